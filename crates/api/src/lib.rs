@@ -1,0 +1,1 @@
+//! Truenear's native REST and gRPC front ends.

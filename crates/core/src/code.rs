@@ -1,0 +1,72 @@
+//! Stable error codes. Each crate has its own error type, which names one of these.
+
+/// The kind of a failure, which decides its HTTP and gRPC status.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    BadInput,
+    TooLarge,
+    Missing,
+    Conflict,
+    Busy,
+    Full,
+    Unavailable,
+    Deadline,
+    DataLoss,
+    Internal,
+}
+
+macro_rules! codes {
+    ($($variant:ident = $name:literal, $class:ident;)*) => {
+        /// What went wrong, in a word that programs can rely on.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        pub enum Code { $($variant),* }
+
+        impl Code {
+            pub const ALL: &[Code] = &[$(Code::$variant),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self { $(Code::$variant => $name),* }
+            }
+
+            pub fn class(self) -> Class {
+                match self { $(Code::$variant => Class::$class),* }
+            }
+        }
+    };
+}
+
+codes! {
+    InvalidRequest = "invalid_request", BadInput;
+    InvalidName = "invalid_name", BadInput;
+    InvalidId = "invalid_id", BadInput;
+    InvalidVector = "invalid_vector", BadInput;
+    InvalidPayload = "invalid_payload", BadInput;
+    InvalidFilter = "invalid_filter", BadInput;
+    InvalidSnapshot = "invalid_snapshot", BadInput;
+    DimensionMismatch = "dimension_mismatch", BadInput;
+    UnknownVectorField = "unknown_vector_field", BadInput;
+    ZeroQuery = "zero_query", BadInput;
+    LimitExceeded = "limit_exceeded", BadInput;
+    TooLarge = "too_large", TooLarge;
+    CollectionNotFound = "collection_not_found", Missing;
+    PointNotFound = "point_not_found", Missing;
+    AliasNotFound = "alias_not_found", Missing;
+    CollectionExists = "collection_exists", Conflict;
+    PointExists = "point_exists", Conflict;
+    QueueFull = "queue_full", Busy;
+    DiskFull = "disk_full", Full;
+    MemoryFull = "memory_full", Full;
+    Starting = "starting", Unavailable;
+    DeviceLost = "device_lost", Unavailable;
+    StorageFailed = "storage_failed", Unavailable;
+    DeadlineExceeded = "deadline_exceeded", Deadline;
+    Damaged = "damaged", DataLoss;
+    Internal = "internal", Internal;
+}
+
+impl Code {
+    /// Whether the same request may succeed later with nothing else done.
+    pub fn is_retryable(self) -> bool {
+        matches!(self.class(), Class::Busy | Class::Unavailable | Class::Deadline)
+    }
+}

@@ -1,0 +1,89 @@
+//! Dense vectors, packed.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use half::f16;
+
+use crate::Storage;
+
+/// Row-major vectors of one dimension, as little-endian bytes with no promised alignment.
+///
+/// A clone or a slice shares the bytes, so a request body reaches the disk and the device uncopied.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Matrix {
+    dimension: u32,
+    storage: Storage,
+    bytes: Bytes,
+}
+
+struct Floats(Vec<f32>);
+
+impl AsRef<[u8]> for Floats {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(&self.0)
+    }
+}
+
+const _: () = assert!(cfg!(target_endian = "little"), "vectors are stored as they lie in memory");
+
+impl Matrix {
+    /// `None` unless `bytes` holds whole rows of a positive dimension.
+    pub fn new(dimension: u32, storage: Storage, bytes: Bytes) -> Option<Self> {
+        let matrix = Self { dimension, storage, bytes };
+        (dimension > 0 && matrix.bytes.len().is_multiple_of(matrix.row_bytes())).then_some(matrix)
+    }
+
+    /// `None` unless `values` holds whole rows of a positive dimension.
+    pub fn from_f32(dimension: u32, values: Vec<f32>) -> Option<Self> {
+        Self::new(dimension, Storage::F32, Bytes::from_owner(Floats(values)))
+    }
+
+    pub fn dimension(&self) -> u32 {
+        self.dimension
+    }
+
+    pub fn storage(&self) -> Storage {
+        self.storage
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub fn row_bytes(&self) -> usize {
+        self.dimension as usize * self.storage.component_bytes()
+    }
+
+    pub fn rows(&self) -> usize {
+        self.bytes.len() / self.row_bytes()
+    }
+
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let bytes = self.bytes.slice(rows.start * self.row_bytes()..rows.end * self.row_bytes());
+        Self { bytes, ..*self }
+    }
+
+    /// Every component, widened if need be.
+    pub fn to_f32(&self) -> Vec<f32> {
+        match self.storage {
+            Storage::F32 => bytemuck::pod_collect_to_vec(&self.bytes),
+            Storage::F16 => {
+                self.bytes.as_chunks().0.iter().map(|&b| f16::from_le_bytes(b).to_f32()).collect()
+            }
+        }
+    }
+
+    /// Converts to `storage`, rounding to nearest. A component too large for f16 becomes infinite.
+    pub fn to_storage(&self, storage: Storage) -> Self {
+        let bytes = match (self.storage, storage) {
+            (Storage::F16, Storage::F32) => Bytes::from_owner(Floats(self.to_f32())),
+            (Storage::F32, Storage::F16) => {
+                let narrow = |&b| f16::from_f32(f32::from_le_bytes(b)).to_le_bytes();
+                self.bytes.as_chunks().0.iter().map(narrow).collect::<Vec<_>>().into_flattened().into()
+            }
+            _ => self.bytes.clone(),
+        };
+        Self { dimension: self.dimension, storage, bytes }
+    }
+}

@@ -1,0 +1,1 @@
+//! Collections: applies writes, plans searches and assembles results.

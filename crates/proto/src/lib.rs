@@ -1,0 +1,1 @@
+//! Truenear's gRPC messages and a thin client.

@@ -1,0 +1,1 @@
+//! What Truenear keeps on disk.
