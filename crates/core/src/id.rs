@@ -3,6 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::RequestError;
+use crate::limits::ID_BYTES_MAX;
+
 /// A point's id. Integers order before strings, and strings order by their bytes.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum PointId {
@@ -28,5 +33,59 @@ impl fmt::Display for PointId {
             Self::Int(id) => write!(f, "{id}"),
             Self::Text(id) => write!(f, "{id:?}"),
         }
+    }
+}
+
+impl PointId {
+    /// `position` is the id's place in its list, for the error.
+    pub fn check(&self, position: usize) -> Result<(), RequestError> {
+        match self {
+            Self::Text(id) if id.is_empty() || id.len() > ID_BYTES_MAX => {
+                Err(RequestError::IdLength { position, bytes: id.len() })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The ids of a matrix whose rows are numbered from `first_id`.
+    pub fn range(first_id: u64, rows: usize) -> Result<Vec<Self>, RequestError> {
+        match first_id.checked_add(rows.saturating_sub(1) as u64) {
+            Some(_) => Ok((0..rows as u64).map(|row| Self::Int(first_id + row)).collect()),
+            None => Err(RequestError::IdOverflow { first_id, rows }),
+        }
+    }
+}
+
+impl Serialize for PointId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Int(id) => serializer.serialize_u64(*id),
+            Self::Text(id) => serializer.serialize_str(id),
+        }
+    }
+}
+
+/// Takes an unsigned integer or a string, and never a float. [`PointId::check`] tests the length.
+impl<'de> Deserialize<'de> for PointId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(IdVisitor)
+    }
+}
+
+struct IdVisitor;
+
+impl de::Visitor<'_> for IdVisitor {
+    type Value = PointId;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "an id: an integer from 0 to {} or a string of 1 to {ID_BYTES_MAX} bytes", u64::MAX)
+    }
+
+    fn visit_u64<E: de::Error>(self, id: u64) -> Result<PointId, E> {
+        Ok(id.into())
+    }
+
+    fn visit_str<E: de::Error>(self, id: &str) -> Result<PointId, E> {
+        Ok(id.into())
     }
 }

@@ -2,21 +2,42 @@
 //!
 //! Nothing here does I/O.
 
+mod batch;
 mod code;
+mod components;
+mod edit;
+pub mod filter;
 mod id;
+mod ids;
 pub mod limits;
 mod matrix;
 mod mutation;
+mod name;
 mod paged;
 mod payload;
+mod points;
+mod pool;
 mod predicate;
+mod request_error;
 mod schema;
+mod scroll;
+mod search;
 
+pub use batch::{BatchBuilder, WriteMode};
 pub use code::{Class, Code};
+pub use edit::{PayloadEdit, Selector, Written};
+pub use filter::{Filter, FilterError};
 pub use id::PointId;
+pub use ids::Ids;
 pub use matrix::Matrix;
 pub use mutation::{FieldVectors, Mutation, PointBatch, Sequence};
+pub use name::check_name;
 pub use paged::{Lineage, PAGE_LEN, Paged, Words};
 pub use payload::Payload;
+pub use points::{Detail, Hits, Outcome, Points};
+pub use pool::{Bag, BagShape, Missing, Pool, PoolMode, Pooled};
 pub use predicate::{Label, Predicate};
-pub use schema::{DEFAULT_FIELD, DenseField, Metric, Schema, Storage};
+pub use request_error::{ComponentFault, Item, NameFault, PayloadFault, Quoted, RequestError};
+pub use schema::{DEFAULT_FIELD, DenseField, Metric, NamedField, Schema, Storage};
+pub use scroll::{Cursor, Page, Scroll};
+pub use search::{BatchOptions, Queries, SearchBatch, SearchOptions, Target};

@@ -15,3 +15,28 @@ pub const ID_BYTES_MAX: usize = 256;
 pub const NAME_BYTES_MAX: usize = 255;
 /// The largest component under dot and l2. It keeps every score finite in float32.
 pub const COMPONENT_MAX: f32 = 1e15;
+/// Vector fields in one collection.
+pub const FIELDS_MAX: usize = 64;
+/// Points in one write, ids in one list, and ids over all the bags of one request.
+pub const IDS_MAX: usize = 4_194_304;
+/// Points that the queries of one request leave out, counting a shared `exclude` once for each `like`.
+pub const EXCLUDED_IN_REQUEST_MAX: usize = 16_777_216;
+/// Bags in one pool request.
+pub const BAGS_MAX: usize = 1_048_576;
+/// Points in one page of a scroll.
+pub const PAGE_POINTS_MAX: usize = 65_536;
+/// Keys in one `unset`.
+pub const UNSET_KEYS_MAX: usize = 65_536;
+/// Payloads, vectors and string ids in one reply.
+pub const REPLY_BYTES_MAX: usize = 256 << 20;
+/// The payloads that one edit writes, over all its points.
+pub const EDIT_BYTES_MAX: usize = 1 << 30;
+pub const FILTER_BYTES_MAX: usize = 8 << 20;
+/// Conditions in one filter, at all depths.
+pub const FILTER_CONDITIONS_MAX: usize = 1024;
+/// Entries in all of one filter's `any`, `except` and `has_id` lists.
+pub const FILTER_VALUES_MAX: usize = 262_144;
+/// Points in all of one filter's polygons.
+pub const FILTER_CORNERS_MAX: usize = 4096;
+pub const FILTER_KEY_BYTES_MAX: usize = 1024;
+pub const FILTER_TEXT_BYTES_MAX: usize = 4096;

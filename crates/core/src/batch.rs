@@ -1,0 +1,230 @@
+//! Batches of points on their way in: built, checked, and put in the form that a mutation promises.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::Deserialize;
+
+use crate::limits::IDS_MAX;
+use crate::{FieldVectors, Item, Matrix, Payload, PointBatch, PointId, RequestError, Schema};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WriteMode {
+    /// Replaces a point that exists. The last of a repeated id wins.
+    #[default]
+    Upsert,
+    /// Refuses an id that exists or is repeated.
+    Insert,
+}
+
+impl FieldVectors {
+    /// One row for each point of the batch, in order.
+    pub fn for_all(field: impl Into<String>, matrix: Matrix) -> Self {
+        Self { field: field.into(), points: (0..matrix.rows() as u32).collect(), matrix }
+    }
+
+    /// Drops the rows for which `place` gives `None`, and renumbers the points of the others.
+    fn retain(&mut self, place: impl Fn(usize) -> Option<u32>) {
+        let (mut points, mut bytes) = (Vec::new(), Vec::new());
+        for (row, values) in self.matrix.bytes().chunks_exact(self.matrix.row_bytes()).enumerate() {
+            if let Some(point) = place(row) {
+                points.push(point);
+                bytes.extend_from_slice(values);
+            }
+        }
+        self.points = points;
+        self.matrix = Matrix::new(self.matrix.dimension(), self.matrix.storage(), bytes.into())
+            .expect("whole rows were copied");
+    }
+}
+
+impl PointBatch {
+    /// Points from a matrix with one row for each id. `payloads` may be empty.
+    pub fn packed(
+        ids: Vec<PointId>,
+        payloads: Vec<Payload>,
+        field: impl Into<String>,
+        matrix: Matrix,
+    ) -> Result<Self, RequestError> {
+        RequestError::check_count((matrix.rows(), "vectors"), (ids.len(), "ids"))?;
+        Ok(Self { ids, payloads, vectors: vec![FieldVectors::for_all(field, matrix)] })
+    }
+
+    /// Roughly the memory that the batch holds.
+    pub fn bytes(&self) -> usize {
+        let text = |id: &PointId| if let PointId::Text(id) = id { id.len() } else { 0 };
+        self.ids.iter().map(|id| size_of::<PointId>() + text(id)).sum::<usize>()
+            + self.payloads.iter().map(|p| size_of::<Payload>() + p.stored().len()).sum::<usize>()
+            + self.vectors.iter().map(|v| v.matrix.bytes().len() + 4 * v.points.len()).sum::<usize>()
+    }
+
+    /// Checks an upsert, and returns it with distinct ids, a payload for each, and vectors as stored.
+    pub fn into_upsert(
+        mut self,
+        collection: &str,
+        schema: &Schema,
+        mode: WriteMode,
+    ) -> Result<Self, RequestError> {
+        self.check(collection, schema)?;
+        self.payloads.resize(self.ids.len(), Payload::default());
+        if let Some(last) = last_occurrences(&self.ids) {
+            if mode == WriteMode::Insert {
+                let repeated = last.iter().position(|&last| !last).expect("some id is repeated");
+                return Err(RequestError::PointRepeated { id: self.ids[repeated].clone() });
+            }
+            self.keep(&last);
+        }
+        self.convert(schema);
+        Ok(self)
+    }
+
+    /// Checks a vector-only update, and returns it with distinct ids and vectors as stored. Of a
+    /// point's vectors in one field the last wins.
+    pub fn into_vector_update(mut self, collection: &str, schema: &Schema) -> Result<Self, RequestError> {
+        self.check(collection, schema)?;
+        let refuse =
+            |at: usize, rule| Err(RequestError::Rule { item: Item::Point(self.ids[at].clone()), rule });
+        if let Some(at) = self.payloads.iter().position(|payload| !payload.is_empty()) {
+            return refuse(at, "has a payload, but this request replaces only vectors");
+        }
+        let mut given = vec![false; self.ids.len()];
+        self.vectors.iter().flat_map(|vectors| &vectors.points).for_each(|&at| given[at as usize] = true);
+        if let Some(at) = given.iter().position(|&given| !given) {
+            return refuse(at, "has no vector to write");
+        }
+        self.payloads.clear();
+        if let Some(last) = last_occurrences(&self.ids) {
+            self.merge_repeats(&last);
+        }
+        self.convert(schema);
+        Ok(self)
+    }
+
+    fn check(&self, collection: &str, schema: &Schema) -> Result<(), RequestError> {
+        RequestError::check_limit("the number of points in the write", self.ids.len(), IDS_MAX)?;
+        self.ids.iter().enumerate().try_for_each(|(position, id)| id.check(position))?;
+        if !self.payloads.is_empty() {
+            RequestError::check_count((self.payloads.len(), "payloads"), (self.ids.len(), "ids"))?;
+        }
+        for (at, FieldVectors { field: name, points, matrix }) in self.vectors.iter().enumerate() {
+            let field = schema.field(collection, name)?;
+            if self.vectors[..at].iter().any(|earlier| earlier.field == *name) {
+                return Err(RequestError::rule("vectors", "names one field twice"));
+            }
+            RequestError::check_count((matrix.rows(), "vectors"), (points.len(), "points"))?;
+            let in_range = points.last().is_none_or(|&last| (last as usize) < self.ids.len());
+            if !in_range || !points.is_sorted_by(|a, b| a < b) {
+                return Err(RequestError::rule(
+                    "vectors",
+                    "must name points of the batch, in ascending order",
+                ));
+            }
+            field.check_vectors(matrix, |row| Item::Point(self.ids[points[row] as usize].clone()))?;
+        }
+        Ok(())
+    }
+
+    fn convert(&mut self, schema: &Schema) {
+        self.vectors.retain(|vectors| !vectors.points.is_empty());
+        for vectors in &mut self.vectors {
+            vectors.matrix = vectors.matrix.to_storage(schema.dense[&vectors.field].storage);
+        }
+    }
+
+    /// Keeps only the marked points.
+    fn keep(&mut self, kept: &[bool]) {
+        let mut next = 0..;
+        let places: Vec<Option<u32>> = kept.iter().map(|&kept| kept.then(|| next.next()).flatten()).collect();
+        for vectors in &mut self.vectors {
+            let points = std::mem::take(&mut vectors.points);
+            vectors.retain(|row| places[points[row] as usize]);
+        }
+        retain_marked(&mut self.ids, kept);
+        retain_marked(&mut self.payloads, kept);
+    }
+
+    /// Gives the last occurrence of each id the latest vector that any occurrence has in each field.
+    fn merge_repeats(&mut self, last: &[bool]) {
+        let mut ids = self.ids.clone();
+        retain_marked(&mut ids, last);
+        let places: BTreeMap<&PointId, u32> = ids.iter().zip(0..).collect();
+        for vectors in &mut self.vectors {
+            let rows = vectors.matrix.bytes().chunks_exact(vectors.matrix.row_bytes());
+            let mut latest = BTreeMap::new();
+            latest.extend(vectors.points.iter().map(|&at| places[&self.ids[at as usize]]).zip(rows));
+            let bytes = latest.values().copied().collect::<Vec<&[u8]>>().concat();
+            vectors.points = latest.into_keys().collect();
+            vectors.matrix = Matrix::new(vectors.matrix.dimension(), vectors.matrix.storage(), bytes.into())
+                .expect("whole rows were copied");
+        }
+        self.ids = ids;
+    }
+}
+
+fn retain_marked<T>(items: &mut Vec<T>, kept: &[bool]) {
+    let mut kept = kept.iter();
+    items.retain(|_| kept.next() == Some(&true));
+}
+
+/// Marks the last occurrence of each id, or gives `None` if they are all distinct.
+fn last_occurrences(ids: &[PointId]) -> Option<Vec<bool>> {
+    if ids.is_sorted_by(|a, b| a < b) {
+        return None;
+    }
+    let mut seen = HashSet::with_capacity(ids.len());
+    let mut last: Vec<bool> = ids.iter().rev().map(|id| seen.insert(id)).collect();
+    last.reverse();
+    (seen.len() < ids.len()).then_some(last)
+}
+
+/// Gathers points given one at a time into columns.
+pub struct BatchBuilder<'a> {
+    collection: &'a str,
+    schema: &'a Schema,
+    batch: PointBatch,
+    /// For each field of the schema, its points and their values.
+    fields: Vec<(Vec<u32>, Vec<f32>)>,
+}
+
+impl<'a> BatchBuilder<'a> {
+    pub fn new(collection: &'a str, schema: &'a Schema) -> Self {
+        let fields = vec![Default::default(); schema.dense.len()];
+        Self { collection, schema, batch: PointBatch::default(), fields }
+    }
+
+    /// Adds a point with the JSON text of its payload (none if empty) and its vectors by field name.
+    /// After an error the builder is of no further use.
+    pub fn push<'v>(
+        &mut self,
+        id: PointId,
+        payload: &[u8],
+        vectors: impl IntoIterator<Item = (&'v str, &'v [f32])>,
+    ) -> Result<(), RequestError> {
+        let position = self.batch.ids.len();
+        RequestError::check_limit("the number of points in the write", position + 1, IDS_MAX)?;
+        id.check(position)?;
+        let item = || Item::Point(id.clone());
+        for (name, vector) in vectors {
+            let field = self.schema.field(self.collection, name)?;
+            field.check_dimension(vector.len(), item)?;
+            let (points, values) = &mut self.fields[field.index];
+            if points.last() == Some(&(position as u32)) {
+                return Err(RequestError::Rule { item: item(), rule: "has two vectors for one field" });
+            }
+            points.push(position as u32);
+            values.extend_from_slice(vector);
+        }
+        self.batch.payloads.push(Payload::parse(payload).map_err(|fault| fault.of(item()))?);
+        self.batch.ids.push(id);
+        Ok(())
+    }
+
+    pub fn finish(self) -> PointBatch {
+        let columns = self.schema.dense.iter().zip(self.fields).filter(|(_, (points, _))| !points.is_empty());
+        let vectors = columns.map(|((name, field), (points, values))| {
+            let matrix = Matrix::from_f32(field.dimension, values).expect("each vector had the dimension");
+            FieldVectors { field: name.clone(), points, matrix }
+        });
+        PointBatch { vectors: vectors.collect(), ..self.batch }
+    }
+}

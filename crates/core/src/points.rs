@@ -1,0 +1,68 @@
+//! Points and hits on their way out, in columns.
+
+use std::ops::Range;
+
+use crate::{FieldVectors, Ids, Matrix, Payload, RequestError, Sequence};
+
+/// What a reply holds for each point, besides its id.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Detail {
+    /// The payload and the version.
+    pub payload: bool,
+    /// The vectors of every field.
+    pub vectors: bool,
+}
+
+impl Detail {
+    pub const FULL: Self = Self { payload: true, vectors: true };
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Points {
+    pub ids: Ids,
+    /// One for each id, or none at all if no payload was asked for.
+    pub payloads: Vec<Payload>,
+    /// For each payload, the sequence of its point's last write.
+    pub versions: Vec<Sequence>,
+    /// For each field in which one of the points has a vector, those vectors as stored.
+    pub vectors: Vec<FieldVectors>,
+}
+
+impl Points {
+    pub fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
+    /// One point's vectors, by field name, each as a matrix of one row.
+    pub fn vectors_of(&self, point: usize) -> impl Iterator<Item = (&str, Matrix)> {
+        self.vectors.iter().filter_map(move |vectors| {
+            let row = vectors.points.binary_search(&(point as u32)).ok()?;
+            Some((vectors.field.as_str(), vectors.matrix.slice(row..row + 1)))
+        })
+    }
+}
+
+/// How one query of a batch came out.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Outcome {
+    /// Its place in [`Hits::points`] and [`Hits::scores`], which follows that of the query before.
+    pub hits: Range<usize>,
+    /// With a threshold: whether more rows met it than were returned.
+    pub truncated: Option<bool>,
+    /// What it asked for. Where only others asked for payloads, its own stand empty.
+    pub detail: Detail,
+    /// Why it was refused, in which case it has no hits.
+    pub error: Option<Box<RequestError>>,
+}
+
+/// The hits of every query of a request, end to end, each query's best first.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Hits {
+    pub queries: Vec<Outcome>,
+    pub points: Points,
+    pub scores: Vec<f32>,
+}
