@@ -1,0 +1,78 @@
+//! What a filter means, one point at a time.
+
+use super::{Condition, FieldCondition, Filter, Json, Number, Test, TextQuery};
+use crate::{Payload, PointId};
+
+/// All that a filter can ask about a point.
+pub struct PointFacts<'a> {
+    pub id: &'a PointId,
+    pub payload: &'a Payload,
+    /// The fields in which the point has a vector.
+    pub vectors: &'a [&'a str],
+}
+
+impl Filter {
+    pub fn matches(&self, point: &PointFacts) -> bool {
+        let payload = Json::of_stored(point.payload.json(), &|_| true);
+        self.holds(&|leaf| match leaf {
+            Condition::Field(field) => field.matches(&payload),
+            Condition::HasId(ids) => ids.contains(point.id),
+            Condition::HasVector(field) => point.vectors.contains(&field.as_str()),
+            Condition::Filter(_) => false,
+        })
+    }
+
+    /// Tests one object, as `nested` does.
+    pub fn matches_object(&self, object: &Json) -> bool {
+        self.holds(&|leaf| matches!(leaf, Condition::Field(field) if field.matches(object)))
+    }
+
+    fn holds(&self, leaf_holds: &dyn Fn(&Condition) -> bool) -> bool {
+        let holds = |condition: &Condition| match condition {
+            Condition::Filter(inner) => inner.holds(leaf_holds),
+            leaf => leaf_holds(leaf),
+        };
+        self.must.iter().all(holds)
+            && (self.should.is_empty() || self.should.iter().any(holds))
+            && !self.must_not.iter().any(holds)
+            && self.min_should.as_ref().is_none_or(|clause| {
+                clause.conditions.iter().filter(|condition| holds(condition)).count()
+                    >= clause.min_count as usize
+            })
+    }
+}
+
+impl FieldCondition {
+    pub fn matches(&self, object: &Json) -> bool {
+        let key = &self.key;
+        let any = |test: &dyn Fn(&Json) -> bool| key.any(object, |value| value.elements().iter().any(test));
+        match &self.test {
+            Test::AnyOf(terms) => any(&|value| value.as_term().is_some_and(|term| terms.contains(&term))),
+            Test::Except(terms) => {
+                any(&|value| !value.is_null() && value.as_term().is_none_or(|term| !terms.contains(&term)))
+            }
+            Test::Text(query) => {
+                any(&|value| value.as_text().is_some_and(|text| query.matches_folded(&TextQuery::fold(text))))
+            }
+            Test::Range(range) => {
+                any(&|value| value.as_number().is_some_and(|number| range.contains(number)))
+            }
+            Test::DatetimeRange(range) => {
+                any(&|value| value.as_datetime().is_some_and(|at| range.contains(at)))
+            }
+            Test::Geo(shape) => any(&|value| value.as_geo_point().is_some_and(|point| shape.contains(point))),
+            Test::IsNull => any(&|value| value.is_null()),
+            Test::IsEmpty => !key.any(object, |value| value.count() > 0),
+            Test::ValuesCount(range) => {
+                let mut found = false;
+                key.each_count(object, |count| found |= range.contains(Number::Int(count as i128)));
+                found
+            }
+            Test::Nested(filter) => {
+                let mut found = false;
+                key.each_object(object, |inner| found = found || filter.matches_object(inner));
+                found
+            }
+        }
+    }
+}

@@ -1,0 +1,262 @@
+//! Reads a filter's JSON form.
+
+use super::{
+    Condition, Datetime, Filter, FilterError, GeoPoint, GeoShape, Json, Key, MinShould, Number, Range, Term,
+    Terms, Test, TextMode, TextQuery,
+};
+use crate::limits::{FILTER_BYTES_MAX, ID_BYTES_MAX};
+use crate::{PointId, Quoted};
+
+type Parsed<T> = Result<T, FilterError>;
+
+const CLAUSES: [&str; 4] = ["must", "should", "must_not", "min_should"];
+const KEYLESS: [&str; 5] = ["has_id", "has_vector", "nested", "is_empty", "is_null"];
+const KEYED: [&str; 8] = [
+    "match",
+    "range",
+    "values_count",
+    "geo_bounding_box",
+    "geo_radius",
+    "geo_polygon",
+    "is_empty",
+    "is_null",
+];
+const MATCHES: [&str; 6] = ["value", "any", "except", "text", "text_any", "phrase"];
+
+impl Filter {
+    /// Reads and validates a filter. A field that is `null` counts as left out.
+    pub fn parse(json: impl AsRef<[u8]>) -> Parsed<Self> {
+        let json = json.as_ref();
+        if json.len() > FILTER_BYTES_MAX {
+            return Err(FilterError::TooLarge { bytes: json.len() });
+        }
+        let filter = filter(&Json::of_filter(json)?)?;
+        filter.validate().map(|()| filter)
+    }
+}
+
+/// An object whose fields are all known and distinct.
+struct Object<'j>(&'j Json<'j>);
+
+impl<'j> Object<'j> {
+    fn new(json: &'j Json<'j>, known: &[&[&str]]) -> Parsed<Self> {
+        let Json::Object(fields) = json else { return Err(expected("an object", json)) };
+        for (at, (name, _)) in fields.iter().enumerate() {
+            if !known.iter().any(|names| names.contains(&name.as_ref())) {
+                let problem = format!("unknown field {}; expected {}", Quoted(name), listed(&known.concat()));
+                return Err(FilterError::invalid(problem));
+            }
+            if fields[..at].iter().any(|(earlier, _)| earlier == name) {
+                return Err(FilterError::invalid(format!("field `{name}` is given twice")));
+            }
+        }
+        Ok(Self(json))
+    }
+
+    fn optional<T>(&self, name: &str, read: impl FnOnce(&'j Json<'j>) -> Parsed<T>) -> Parsed<Option<T>> {
+        given(self.0, name).map(read).transpose().map_err(|error| error.within(format_args!(".{name}")))
+    }
+
+    fn required<T>(&self, name: &str, read: impl FnOnce(&'j Json<'j>) -> Parsed<T>) -> Parsed<T> {
+        self.optional(name, read)?.ok_or_else(|| FilterError::invalid(format!("field `{name}` is missing")))
+    }
+
+    /// Reads whichever of `names` is given, which must be exactly one.
+    fn one_of<T>(&self, names: &[&str], read: impl FnOnce(&str, &'j Json<'j>) -> Parsed<T>) -> Parsed<T> {
+        let mut found = names.iter().filter(|name| given(self.0, name).is_some());
+        match (found.next(), found.next()) {
+            (Some(name), None) => self.required(name, |json| read(name, json)),
+            (Some(first), Some(second)) => Err(FilterError::invalid(format!(
+                "`{first}` and `{second}` cannot share a condition; give each its own"
+            ))),
+            (None, _) => Err(FilterError::invalid(format!("needs one of {}", listed(names)))),
+        }
+    }
+}
+
+fn given<'j>(json: &'j Json<'j>, name: &str) -> Option<&'j Json<'j>> {
+    json.get(name).filter(|value| !value.is_null())
+}
+
+fn listed(names: &[&str]) -> String {
+    format!("`{}`", names.join("`, `"))
+}
+
+fn expected(what: &str, found: &Json) -> FilterError {
+    let found = match found {
+        Json::Null => "null".to_owned(),
+        Json::Bool(value) => value.to_string(),
+        Json::Number(Number::Int(value)) => value.to_string(),
+        Json::Number(Number::Float(value)) => format!("the float {value:?}"),
+        Json::Text(text) => format!("the string {}", Quoted(text)),
+        Json::Array(_) => "a list".to_owned(),
+        Json::Object(_) => "an object".to_owned(),
+    };
+    FilterError::invalid(format!("expected {what}, found {found}"))
+}
+
+fn list<T>(json: &Json, read: impl Fn(&Json) -> Parsed<T>) -> Parsed<Vec<T>> {
+    let Json::Array(items) = json else { return Err(expected("a list", json)) };
+    let read_at = |(at, item)| read(item).map_err(|error| error.within(format_args!("[{at}]")));
+    items.iter().enumerate().map(read_at).collect()
+}
+
+fn filter(json: &Json) -> Parsed<Filter> {
+    let object = Object::new(json, &[&CLAUSES])?;
+    let clause = |name| object.optional(name, conditions).map(Option::unwrap_or_default);
+    Ok(Filter {
+        must: clause("must")?,
+        should: clause("should")?,
+        must_not: clause("must_not")?,
+        min_should: object.optional("min_should", min_should)?,
+    })
+}
+
+fn min_should(json: &Json) -> Parsed<MinShould> {
+    let object = Object::new(json, &[&["conditions", "min_count"]])?;
+    let count = |json: &Json| integer(json).ok_or_else(|| expected("a count", json));
+    Ok(MinShould {
+        conditions: object.required("conditions", conditions)?,
+        min_count: object.required("min_count", count)?,
+    })
+}
+
+fn conditions(json: &Json) -> Parsed<Vec<Condition>> {
+    if let Json::Object(_) = json { Ok(vec![condition(json)?]) } else { list(json, condition) }
+}
+
+fn condition(json: &Json) -> Parsed<Condition> {
+    let has_any = |names: &[&str]| names.iter().any(|name| json.get(name).is_some());
+    if has_any(&["key"]) || (has_any(&KEYED) && !has_any(&KEYLESS)) {
+        let object = Object::new(json, &[&["key"], &KEYED])?;
+        let key = object.required("key", key)?;
+        object.one_of(&KEYED, |name, json| keyed(key, name, json))
+    } else if has_any(&KEYLESS) {
+        Object::new(json, &[&KEYLESS])?.one_of(&KEYLESS, keyless)
+    } else {
+        // Checked against all that may stand here, so that the message offers every choice.
+        Object::new(json, &[&["key"], &KEYLESS, &CLAUSES])?;
+        filter(json).map(Condition::Filter)
+    }
+}
+
+fn keyless(name: &str, json: &Json) -> Parsed<Condition> {
+    let only_key = || Object::new(json, &[&["key"]])?.required("key", key);
+    Ok(match name {
+        "has_id" => Condition::HasId(list(json, id)?),
+        "has_vector" => Condition::HasVector(text(json)?.to_owned()),
+        "is_empty" => Condition::field(only_key()?, Test::IsEmpty),
+        "is_null" => Condition::field(only_key()?, Test::IsNull),
+        _ => {
+            let object = Object::new(json, &[&["key", "filter"]])?;
+            Condition::field(object.required("key", key)?, Test::Nested(object.required("filter", filter)?))
+        }
+    })
+}
+
+fn keyed(key: Key, name: &str, json: &Json) -> Parsed<Condition> {
+    let test = match name {
+        "match" => Object::new(json, &[&MATCHES])?.one_of(&MATCHES, match_test)?,
+        "range" if is_of_datetimes(json) => Test::DatetimeRange(range(json, datetime)?),
+        "range" => Test::Range(range(json, number)?),
+        "values_count" => Test::ValuesCount(range(json, number)?),
+        "geo_bounding_box" => Test::Geo(geo_box(json)?),
+        "geo_radius" => Test::Geo(geo_circle(json)?),
+        "geo_polygon" => Test::Geo(geo_polygon(json)?),
+        _ => {
+            let Json::Bool(wanted) = json else { return Err(expected("true or false", json)) };
+            let condition =
+                Condition::field(key, if name == "is_null" { Test::IsNull } else { Test::IsEmpty });
+            return Ok(if *wanted { condition } else { condition.negated() });
+        }
+    };
+    Ok(Condition::field(key, test))
+}
+
+fn match_test(name: &str, json: &Json) -> Parsed<Test> {
+    let words = |mode| TextQuery::new(mode, text(json)?).map(Test::Text);
+    match name {
+        "value" => Ok(Test::AnyOf(Terms::from_iter([term(json)?]))),
+        "any" => Ok(Test::AnyOf(Terms::from_iter(list(json, term)?))),
+        "except" => Ok(Test::Except(Terms::from_iter(list(json, term)?))),
+        "text" => words(TextMode::All),
+        "text_any" => words(TextMode::Any),
+        _ => words(TextMode::Phrase),
+    }
+}
+
+fn is_of_datetimes(range: &Json) -> bool {
+    matches!(range, Json::Object(bounds) if bounds.iter().any(|(_, bound)| bound.as_text().is_some()))
+}
+
+fn range<T>(json: &Json, bound: fn(&Json) -> Parsed<T>) -> Parsed<Range<T>> {
+    let object = Object::new(json, &[&["gt", "gte", "lt", "lte"]])?;
+    Ok(Range {
+        gt: object.optional("gt", bound)?,
+        gte: object.optional("gte", bound)?,
+        lt: object.optional("lt", bound)?,
+        lte: object.optional("lte", bound)?,
+    })
+}
+
+fn geo_box(json: &Json) -> Parsed<GeoShape> {
+    let object = Object::new(json, &[&["top_left", "bottom_right"]])?;
+    Ok(GeoShape::Box {
+        top_left: object.required("top_left", geo_point)?,
+        bottom_right: object.required("bottom_right", geo_point)?,
+    })
+}
+
+fn geo_circle(json: &Json) -> Parsed<GeoShape> {
+    let object = Object::new(json, &[&["center", "radius"]])?;
+    Ok(GeoShape::Circle {
+        center: object.required("center", geo_point)?,
+        radius_metres: object.required("radius", number)?,
+    })
+}
+
+fn geo_polygon(json: &Json) -> Parsed<GeoShape> {
+    let object = Object::new(json, &[&["exterior", "interiors"]])?;
+    let ring =
+        |json: &Json| Object::new(json, &[&["points"]])?.required("points", |all| list(all, geo_point));
+    Ok(GeoShape::Polygon {
+        exterior: object.required("exterior", ring)?,
+        interiors: object.optional("interiors", |rings| list(rings, ring))?.unwrap_or_default(),
+    })
+}
+
+fn geo_point(json: &Json) -> Parsed<GeoPoint> {
+    let object = Object::new(json, &[&["lat", "lon"]])?;
+    GeoPoint::new(object.required("lat", number)?.to_f64(), object.required("lon", number)?.to_f64())
+}
+
+fn id(json: &Json) -> Parsed<PointId> {
+    let text = json.as_text().filter(|text| (1..=ID_BYTES_MAX).contains(&text.len()));
+    text.map(PointId::from).or_else(|| integer(json).map(PointId::Int)).ok_or_else(|| {
+        expected(&format!("an unsigned integer or a string of 1 to {ID_BYTES_MAX} bytes"), json)
+    })
+}
+
+fn key(json: &Json) -> Parsed<Key> {
+    Key::parse(text(json)?)
+}
+
+fn term(json: &Json) -> Parsed<Term> {
+    json.as_term().ok_or_else(|| expected("a string, an integer or a boolean (`range` tests floats)", json))
+}
+
+fn text<'j>(json: &'j Json) -> Parsed<&'j str> {
+    json.as_text().ok_or_else(|| expected("a string", json))
+}
+
+fn number(json: &Json) -> Parsed<Number> {
+    json.as_number().ok_or_else(|| expected("a number", json))
+}
+
+fn integer<T: TryFrom<i128>>(json: &Json) -> Option<T> {
+    if let Number::Int(value) = json.as_number()? { value.try_into().ok() } else { None }
+}
+
+fn datetime(json: &Json) -> Parsed<Datetime> {
+    json.as_datetime().ok_or_else(|| expected("a datetime such as 2024-05-17T09:30:00Z in every bound", json))
+}
