@@ -1,0 +1,229 @@
+//! Which collections and aliases exist. It is kept twice, since every collection depends on it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::disk::Disk;
+use crate::document::{self, Staged};
+use crate::error::{Flaw, Result, StoreError};
+use crate::folder::Folder;
+use crate::fs::{FileSystem, Lock};
+use crate::reserve::Claim;
+
+const COPIES: [&str; 2] = ["catalog", "catalog.copy"];
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum AliasChange {
+    /// Creates the alias, or points it elsewhere.
+    Set {
+        alias: String,
+        collection: String,
+    },
+    Remove {
+        alias: String,
+    },
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Contents {
+    /// Of two sound copies that differ, the higher generation holds.
+    generation: u64,
+    /// No folder's number is used twice.
+    last_folder: u64,
+    pub collections: BTreeMap<String, u64>,
+    pub aliases: BTreeMap<String, String>,
+}
+
+impl Contents {
+    pub fn folder_of(&self, name: &str) -> Result<u64> {
+        self.collections
+            .get(name)
+            .copied()
+            .ok_or_else(|| StoreError::CollectionNotFound { name: name.into() })
+    }
+
+    pub fn check_free(&self, name: &str) -> Result<()> {
+        if self.collections.contains_key(name) || self.aliases.contains_key(name) {
+            return Err(StoreError::NameTaken { name: name.into() });
+        }
+        Ok(())
+    }
+
+    fn change_alias(&mut self, change: &AliasChange) -> Result<()> {
+        match change {
+            AliasChange::Set { alias, collection } => {
+                self.folder_of(collection)?;
+                self.aliases.remove(alias);
+                self.check_free(alias)?;
+                self.aliases.insert(alias.clone(), collection.clone());
+            }
+            AliasChange::Remove { alias } => {
+                self.aliases
+                    .remove(alias)
+                    .ok_or_else(|| StoreError::AliasNotFound { alias: alias.clone() })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) struct Catalog {
+    disk: Arc<Disk>,
+    dir: PathBuf,
+    current: Mutex<Arc<Contents>>,
+    writer: Mutex<Writer>,
+    /// A change failed part way, so the files may differ from `current`.
+    in_doubt: AtomicBool,
+    /// Everything that can write holds the catalogue, and with it the directory's lock.
+    _lock: Lock,
+}
+
+struct Writer {
+    generation: u64,
+    last_folder: u64,
+    /// Folders that only a catalogue in doubt may name.
+    limbo: Vec<Arc<Folder>>,
+}
+
+impl Catalog {
+    /// Also gives the damage that it found in one copy. [`Catalog::settle`] then makes the copies agree.
+    pub fn open(disk: Arc<Disk>, dir: &Path, lock: Lock, is_new: bool) -> Result<(Self, Option<StoreError>)> {
+        let copies = COPIES.map(|name| document::read::<Contents>(&disk.fs, &dir.join(name)));
+        let agree = matches!(&copies, [Ok(first), Ok(second)] if first == second);
+        let (contents, damage) = choose(copies, is_new)?;
+        if let Some(error @ StoreError::Damaged { file, .. }) = &damage {
+            tracing::error!(%error, "using the catalogue's other copy, and keeping this one as *.damaged");
+            disk.fs.rename(file, &file.with_added_extension("damaged")).ok();
+        }
+        let writer =
+            Writer { generation: contents.generation, last_folder: contents.last_folder, limbo: Vec::new() };
+        let catalog = Self {
+            disk,
+            dir: dir.to_owned(),
+            current: Mutex::new(Arc::new(contents)),
+            writer: Mutex::new(writer),
+            in_doubt: AtomicBool::new(is_new || !agree),
+            _lock: lock,
+        };
+        Ok((catalog, damage))
+    }
+
+    pub fn contents(&self) -> Arc<Contents> {
+        self.current.lock().clone()
+    }
+
+    /// Makes sure that no new folder gets `number`.
+    pub fn note_folder(&self, number: u64) {
+        let mut writer = self.writer.lock();
+        writer.last_folder = writer.last_folder.max(number);
+    }
+
+    pub fn next_folder(&self) -> u64 {
+        let mut writer = self.writer.lock();
+        writer.last_folder += 1;
+        writer.last_folder
+    }
+
+    /// Lists a doomed folder, which is then kept.
+    pub fn add(&self, name: &str, folder: &Arc<Folder>) -> Result<()> {
+        self.change(Claim::Growth, Some(folder), |contents| {
+            contents.check_free(name)?;
+            contents.collections.insert(name.to_owned(), folder.number);
+            Ok(())
+        })
+    }
+
+    /// Unlists a collection with its aliases, and gives its folder's number.
+    pub fn remove(&self, name: &str) -> Result<u64> {
+        self.change(Claim::Reclaim, None, |contents| {
+            let number = contents.folder_of(name)?;
+            contents.collections.remove(name);
+            contents.aliases.retain(|_, collection| collection != name);
+            Ok(number)
+        })
+    }
+
+    /// Even a full disk lets an alias move, since that is often the step before a drop.
+    pub fn change_aliases(&self, changes: &[AliasChange]) -> Result<()> {
+        self.change(Claim::Delete, None, |contents| {
+            changes.iter().try_for_each(|change| contents.change_alias(change))
+        })
+    }
+
+    /// Undoes on disk a change that failed. No write may be acknowledged until this has succeeded: a
+    /// failed drop could otherwise take that write with it at the next start.
+    pub fn settle(&self) -> Result<()> {
+        if !self.in_doubt.load(SeqCst) {
+            return Ok(());
+        }
+        self.settle_with(&mut self.writer.lock())
+    }
+
+    fn settle_with(&self, writer: &mut Writer) -> Result<()> {
+        if self.in_doubt.load(SeqCst) {
+            self.write(writer, Claim::Reclaim, Contents::clone(&self.contents()))?;
+            writer.limbo.drain(..).for_each(|folder| folder.set_doomed(true));
+        }
+        Ok(())
+    }
+
+    fn change<T>(
+        &self,
+        claim: Claim,
+        new_folder: Option<&Arc<Folder>>,
+        edit: impl FnOnce(&mut Contents) -> Result<T>,
+    ) -> Result<T> {
+        let writer = &mut *self.writer.lock();
+        self.settle_with(writer)?;
+        let mut contents = Contents::clone(&self.contents());
+        let outcome = edit(&mut contents)?;
+        let written = self.write(writer, claim, contents);
+        let in_doubt = self.in_doubt.load(SeqCst);
+        if let Some(folder) = new_folder {
+            folder.set_doomed(written.is_err() && !in_doubt);
+            writer.limbo.extend(in_doubt.then(|| folder.clone()));
+        }
+        self.settle_with(writer).ok();
+        written.map(|()| outcome)
+    }
+
+    fn write(&self, writer: &mut Writer, claim: Claim, mut contents: Contents) -> Result<()> {
+        writer.generation += 1;
+        (contents.generation, contents.last_folder) = (writer.generation, writer.last_folder);
+        let bytes = document::encode(&contents);
+        let [first, second] = COPIES.map(|name| self.dir.join(name));
+        self.disk.reserve.with_room(claim, || {
+            let fs = &self.disk.fs;
+            let staged = [Staged::write(fs, &first, &bytes)?, Staged::write(fs, &second, &bytes)?];
+            let replaced = staged.into_iter().try_for_each(Staged::replace);
+            let synced = replaced.and_then(|()| self.disk.sync_dir(&self.dir));
+            self.in_doubt.store(synced.is_err(), SeqCst);
+            synced
+        })?;
+        *self.current.lock() = Arc::new(contents);
+        Ok(())
+    }
+}
+
+/// The contents to go by, and the damage to the other copy if there is any.
+fn choose(copies: [Result<Contents>; 2], is_new: bool) -> Result<(Contents, Option<StoreError>)> {
+    let copies = copies.map(|copy| match copy {
+        Err(StoreError::Damaged { flaw: Flaw::Missing, .. }) if is_new => Ok(Contents::default()),
+        other => other,
+    });
+    match copies {
+        [Ok(first), Ok(second)] => Ok((std::cmp::max_by_key(first, second, |copy| copy.generation), None)),
+        [Ok(contents), Err(error)] | [Err(error), Ok(contents)] => match error {
+            StoreError::Damaged { flaw: Flaw::Unknown(_), .. } | StoreError::Io { .. } => Err(error),
+            _ => Ok((contents, Some(error))),
+        },
+        [Err(error), Err(_)] => Err(error),
+    }
+}

@@ -1,0 +1,77 @@
+//! Taking over a data directory: creating it, locking it and checking its format.
+
+use std::io;
+use std::path::Path;
+
+use crate::FORMAT;
+use crate::document::{self, Staged};
+use crate::error::{During, Flaw, Result, StoreError};
+use crate::fs::{FileSystem, Lock};
+
+pub(crate) const COLLECTIONS: &str = "collections";
+const FORMAT_PREFIX: &str = "truenear format ";
+
+pub(crate) struct Claimed {
+    pub lock: Lock,
+    /// Whether the first start has yet to finish. It ends by creating the folder of collections.
+    pub is_new: bool,
+}
+
+/// Changes nothing in a directory that is in use or of a newer format.
+pub(crate) fn claim(fs: &dyn FileSystem, dir: &Path) -> Result<Claimed> {
+    create_all(fs, dir)?;
+    let lock_path = dir.join("lock");
+    let lock = match fs.lock(&lock_path) {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+            return Err(StoreError::Locked { dir: dir.to_owned() });
+        }
+        other => other.during("lock", &lock_path)?,
+    };
+    let entries = fs.list(dir).during("list", dir)?;
+    let is_new = !entries.iter().any(|entry| entry.name == COLLECTIONS);
+    let format_path = dir.join("format");
+    if is_new && !entries.iter().any(|entry| entry.name == "format") {
+        // An earlier start may have created the directory and been killed before it could do this.
+        sync_parent(fs, dir)?;
+        Staged::write(fs, &format_path, format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes())?.replace()?;
+    }
+    check_format(&format_path, &document::read_bytes(fs, &format_path)?)?;
+    // What a killed server left unsynced must be durable before anything is built on it.
+    fs.sync_dir(dir).during("sync", dir)?;
+    Ok(Claimed { lock, is_new })
+}
+
+fn check_format(path: &Path, text: &[u8]) -> Result<()> {
+    let found =
+        str::from_utf8(text).ok().and_then(|text| text.strip_prefix(FORMAT_PREFIX)?.trim().parse().ok());
+    match found {
+        Some(1..=FORMAT) => Ok(()),
+        Some(found @ 1..) => Err(StoreError::NewerFormat { file: path.to_owned(), found }),
+        _ => Err(StoreError::damaged(path, 0, Flaw::Malformed("it does not name a format"))),
+    }
+}
+
+fn create_all(fs: &dyn FileSystem, dir: &Path) -> Result<()> {
+    let mut created = fs.create_dir(dir);
+    if let (Err(error), Some(parent)) = (&created, dir.parent())
+        && error.kind() == io::ErrorKind::NotFound
+    {
+        create_all(fs, parent)?;
+        sync_parent(fs, parent)?;
+        created = fs.create_dir(dir);
+    }
+    match created {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        other => other.during("create", dir),
+    }
+}
+
+fn sync_parent(fs: &dyn FileSystem, dir: &Path) -> Result<()> {
+    let Some(parent) = dir.parent() else { return Ok(()) };
+    let parent = if parent.as_os_str().is_empty() { Path::new(".") } else { parent };
+    match fs.sync_dir(parent) {
+        // Then someone else made the directory for us.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
+        other => other.during("sync", parent),
+    }
+}

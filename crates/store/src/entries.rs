@@ -1,0 +1,105 @@
+//! Turning a mutation into entries.
+
+use bytes::Bytes;
+use truenear_core::limits::{ID_BYTES_MAX, PAYLOAD_BYTES_MAX};
+use truenear_core::{FieldVectors, Mutation, Payload, PointId, Sequence};
+
+use crate::append::Appender;
+use crate::error::{Result, StoreError};
+use crate::home::Home;
+use crate::payloads::PayloadRef;
+use crate::record::{Entry, VectorChange};
+
+/// What a mutation does to each of its points, checked so that it cannot make an unreadable record.
+pub(crate) struct Change<'a> {
+    ids: &'a [PointId],
+    clears: bool,
+    payloads: Option<&'a [Payload]>,
+    /// By field: the points that get a vector, their vectors, and whether every point loses its own.
+    points: Vec<&'a [u32]>,
+    sources: Vec<Bytes>,
+    dropped: Vec<bool>,
+}
+
+fn require(holds: bool, otherwise: &'static str) -> Result<()> {
+    if holds { Ok(()) } else { Err(StoreError::Misuse(otherwise)) }
+}
+
+fn field_number(home: &Home, name: &str) -> Result<usize> {
+    home.field_number(name).ok_or(StoreError::Misuse("a mutation names an unknown field"))
+}
+
+impl<'a> Change<'a> {
+    pub fn of(mutation: &'a Mutation, home: &Home) -> Result<Self> {
+        let new = |ids, clears| Self::new(ids, clears, home.row_sizes.len());
+        match mutation {
+            Mutation::Upsert(batch) => {
+                new(&batch.ids, true)?.with_payloads(&batch.payloads)?.with_vectors(&batch.vectors, home)
+            }
+            Mutation::Delete { ids } => new(ids, true),
+            Mutation::SetPayloads { ids, payloads } => new(ids, false)?.with_payloads(payloads),
+            Mutation::SetVectors { ids, vectors } => new(ids, false)?.with_vectors(vectors, home),
+            Mutation::DeleteVectors { ids, fields } => new(ids, false)?.without_vectors(fields, home),
+        }
+    }
+
+    fn new(ids: &'a [PointId], clears: bool, fields: usize) -> Result<Self> {
+        let too_long = |id: &PointId| matches!(id, PointId::Text(text) if text.len() > ID_BYTES_MAX);
+        require(!ids.iter().any(too_long), "an id is too long")?;
+        let (points, sources) = (vec![&[][..]; fields], vec![Bytes::new(); fields]);
+        Ok(Self { ids, clears, payloads: None, points, sources, dropped: vec![false; fields] })
+    }
+
+    fn with_payloads(self, payloads: &'a [Payload]) -> Result<Self> {
+        require(payloads.len() == self.ids.len(), "ids and payloads differ in number")?;
+        let fits = |payload: &Payload| payload.stored().len() <= PAYLOAD_BYTES_MAX;
+        require(payloads.iter().all(fits), "a payload is too large")?;
+        Ok(Self { payloads: Some(payloads), ..self })
+    }
+
+    fn with_vectors(mut self, vectors: &'a [FieldVectors], home: &Home) -> Result<Self> {
+        for FieldVectors { field, points, matrix } in vectors {
+            let number = field_number(home, field)?;
+            let shape = home.schema.dense[field];
+            let fits = (matrix.dimension(), matrix.storage()) == (shape.dimension, shape.storage);
+            require(fits && self.points[number].is_empty(), "a matrix does not fit its field")?;
+            let in_range = points.last().is_none_or(|&last| (last as usize) < self.ids.len());
+            let named = points.len() == matrix.rows() && points.is_sorted_by(|a, b| a < b) && in_range;
+            require(named, "a matrix's rows do not name ascending points")?;
+            (self.points[number], self.sources[number]) = (points, matrix.bytes().clone());
+        }
+        Ok(self)
+    }
+
+    fn without_vectors(mut self, fields: &[String], home: &Home) -> Result<Self> {
+        for field in fields {
+            self.dropped[field_number(home, field)?] = true;
+        }
+        Ok(self)
+    }
+
+    /// Gives a reference for each payload.
+    pub fn append(&self, sequence: Sequence, appender: &mut Appender) -> Result<Vec<PayloadRef>> {
+        let mut references = Vec::with_capacity(self.payloads.map_or(0, <[_]>::len));
+        let mut next_rows = vec![0; self.points.len()];
+        let mut vectors = Vec::new();
+        // A deleted point has no version, and a zero keeps its tombstone short.
+        let version = if self.clears && self.payloads.is_none() { 0 } else { sequence };
+        for (index, id) in self.ids.iter().enumerate() {
+            vectors.clear();
+            for (field, row) in next_rows.iter_mut().enumerate() {
+                if self.points[field].get(*row).is_some_and(|&point| point as usize == index) {
+                    vectors.push(VectorChange { field, row: Some(*row) });
+                    *row += 1;
+                } else if self.dropped[field] {
+                    vectors.push(VectorChange { field, row: None });
+                }
+            }
+            let head = self.payloads.map(|payloads| payloads[index].stored());
+            let entry = Entry { id: id.into(), version, clears: self.clears, head, vectors: &vectors };
+            let reference = appender.push(&entry, &self.sources)?;
+            references.extend(head.map(|_| reference));
+        }
+        Ok(references)
+    }
+}

@@ -1,0 +1,105 @@
+//! A collection's folder and its data files. One that is doomed goes when its last user does.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::disk::Disk;
+use crate::error::{During, Flaw, Result, StoreError};
+use crate::fs::{File, FileSystem};
+use crate::handles::HandleSlot;
+
+pub(crate) struct Folder {
+    pub disk: Arc<Disk>,
+    pub number: u64,
+    pub path: PathBuf,
+    doomed: AtomicBool,
+}
+
+impl Folder {
+    pub fn new(disk: Arc<Disk>, parent: &Path, number: u64) -> Arc<Self> {
+        Arc::new(Self { disk, number, path: parent.join(format!("{number:08}")), doomed: false.into() })
+    }
+
+    pub fn set_doomed(&self, doomed: bool) {
+        self.doomed.store(doomed, Relaxed);
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        self.disk.sync_dir(&self.path)
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if *self.doomed.get_mut() {
+            self.disk.discard_folder(&self.path);
+        }
+    }
+}
+
+/// A data file, opened on demand.
+pub(crate) struct DataFile {
+    folder: Arc<Folder>,
+    pub path: PathBuf,
+    handle: Arc<HandleSlot>,
+    doomed: AtomicBool,
+}
+
+impl DataFile {
+    pub fn new(folder: &Arc<Folder>, name: &str) -> Arc<Self> {
+        let path = folder.path.join(name);
+        Arc::new(Self { folder: folder.clone(), path, handle: Arc::default(), doomed: false.into() })
+    }
+
+    pub fn set_doomed(&self, doomed: bool) {
+        self.doomed.store(doomed, Relaxed);
+    }
+
+    pub fn create(&self) -> Result<Arc<dyn File>> {
+        let file = self.folder.disk.fs.create(&self.path).during("create", &self.path)?;
+        self.folder.disk.handles.fill(&self.handle, file.clone());
+        Ok(file)
+    }
+
+    pub fn open(&self) -> Result<Arc<dyn File>> {
+        if let Some(file) = self.handle.get() {
+            return Ok(file);
+        }
+        let file = self.folder.disk.fs.open(&self.path).required(&self.path)?;
+        self.folder.disk.handles.fill(&self.handle, file.clone());
+        Ok(file)
+    }
+
+    pub fn reopen(&self) -> Result<Arc<dyn File>> {
+        self.handle.close();
+        self.open()
+    }
+
+    /// Reads as much as there is.
+    pub fn read_some(&self, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        self.open()?.read_at(offset, buffer).during("read", &self.path)
+    }
+
+    /// Reads committed bytes, so that a short read is damage.
+    pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        match self.read_some(offset, buffer)? {
+            count if count < buffer.len() => Err(self.damaged(offset + count as u64, Flaw::Truncated)),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn damaged(&self, offset: u64, flaw: Flaw) -> StoreError {
+        StoreError::damaged(&self.path, offset, flaw)
+    }
+}
+
+impl Drop for DataFile {
+    fn drop(&mut self) {
+        if *self.doomed.get_mut() {
+            self.handle.close();
+            self.folder.disk.discard(&self.path);
+        }
+    }
+}

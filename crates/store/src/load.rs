@@ -1,0 +1,207 @@
+//! Reading a collection's live points and vectors back.
+
+use std::num::NonZero;
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use bytes::{Bytes, BytesMut};
+use truenear_core::{DenseField, Matrix, PointId, Sequence};
+
+use crate::error::{Result, StoreError};
+use crate::home::{Home, State};
+use crate::payloads::PayloadRef;
+use crate::replay::{LaneBlock, NONE, Replay, Slot};
+
+const BATCH_BYTES: usize = 8 << 20;
+const READERS_MAX: usize = 4;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LivePoint {
+    pub id: PointId,
+    pub payload: PayloadRef,
+    /// The sequence of the last mutation that named the point.
+    pub version: Sequence,
+}
+
+/// What was live in a collection at one moment. It keeps that moment's files on disk.
+pub struct Live {
+    home: Arc<Home>,
+    state: Arc<State>,
+    points: Vec<Slot>,
+    fields: Vec<Field>,
+}
+
+struct Field {
+    /// For each stored row, the index of its point if it is live.
+    points: Vec<u32>,
+    /// Those with a live row.
+    blocks: Vec<LaneBlock>,
+}
+
+impl Field {
+    fn points_of(&self, block: &LaneBlock) -> &[u32] {
+        &self.points[block.first_item..][..block.placed.block.rows]
+    }
+
+    /// Runs of blocks whose stored bytes fit a batch.
+    fn batches(&self) -> Vec<&[LaneBlock]> {
+        let mut bytes = 0;
+        let fits = move |previous: &LaneBlock, next: &LaneBlock| {
+            bytes += previous.placed.block.bytes;
+            let fits = bytes + next.placed.block.bytes <= BATCH_BYTES;
+            bytes = if fits { bytes } else { 0 };
+            fits
+        };
+        self.blocks.chunk_by(fits).collect()
+    }
+}
+
+/// Live rows, and the index of each one's point.
+#[derive(Default)]
+struct Batch {
+    points: Vec<u32>,
+    bytes: BytesMut,
+}
+
+impl Live {
+    pub(crate) fn read(home: Arc<Home>, state: Arc<State>) -> Result<Self> {
+        state.check_not_dropped()?;
+        let Replay { slots: mut points, heads, rows, blocks, .. } = Replay::run(&home, &state.chunks)?;
+        let (mut indexes, mut count) = (Vec::with_capacity(points.len()), 0);
+        points.retain(|_| {
+            let is_live = heads.holds(indexes.len());
+            indexes.push(count);
+            count += u32::from(is_live);
+            is_live
+        });
+        let fields = rows.into_iter().zip(blocks).map(|(lane, blocks)| {
+            let mut field = Field { points: lane.owners, blocks: Vec::new() };
+            field
+                .points
+                .iter_mut()
+                .filter(|slot| **slot != NONE)
+                .for_each(|slot| *slot = indexes[*slot as usize]);
+            let has_live_row = |block: &LaneBlock| field.points_of(block).iter().any(|&point| point != NONE);
+            field.blocks = blocks.into_iter().filter(has_live_row).collect();
+            field
+        });
+        Ok(Self { home, state, points, fields: fields.collect() })
+    }
+
+    pub fn sequence(&self) -> Sequence {
+        self.state.sequence
+    }
+
+    pub fn point_count(&self) -> usize {
+        self.points.len()
+    }
+
+    /// How many points have a vector in `field`.
+    pub fn row_count(&self, field: &str) -> usize {
+        let field = self.home.field_number(field).map(|number| &self.fields[number]);
+        field.map_or(0, |field| field.points.iter().filter(|&&point| point != NONE).count())
+    }
+
+    /// The points, in no promised order. The nth has index n.
+    pub fn points(&self) -> impl ExactSizeIterator<Item = LivePoint> + '_ {
+        self.points.iter().map(|slot| LivePoint {
+            id: slot.id.clone(),
+            payload: slot.payload,
+            version: slot.version,
+        })
+    }
+
+    /// Visits a field's vectors in the order in which they were written, with the index of each one's point.
+    ///
+    /// Batches are of up to 8 MiB. Other threads read and check them ahead of `visit`.
+    pub fn read_vectors<E: From<StoreError>>(
+        &self,
+        field: &str,
+        mut visit: impl FnMut(&[u32], &Matrix) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let number = self.home.field_number(field).ok_or(StoreError::Misuse("an unknown field was read"))?;
+        let (shape, field) = (self.home.schema.dense[field], &self.fields[number]);
+        let batches = field.batches();
+        if let [] | [_] = batches[..] {
+            return batches.iter().try_for_each(|blocks| {
+                deliver(self.fill(field, blocks, Batch::default())?, shape, &mut visit).map(drop)
+            });
+        }
+        let count = thread::available_parallelism().map_or(1, NonZero::get).min(READERS_MAX);
+        thread::scope(|scope| {
+            let start =
+                |first| self.start_reader(scope, field, batches.iter().copied().skip(first).step_by(count));
+            let readers: Vec<Reader> = (0..count).map(start).collect();
+            readers.iter().cycle().take(batches.len()).try_for_each(|reader| {
+                let batch = reader.filled.recv().expect("a reader sends each of its batches")?;
+                reader.spent.send(deliver(batch, shape, &mut visit)?).ok();
+                Ok(())
+            })
+        })
+    }
+
+    fn start_reader<'scope>(
+        &'scope self,
+        scope: &'scope thread::Scope<'scope, '_>,
+        field: &'scope Field,
+        batches: impl Iterator<Item = &'scope [LaneBlock]> + Send + 'scope,
+    ) -> Reader {
+        let ((send_filled, filled), (spent, take_spent)) = (mpsc::sync_channel(0), mpsc::channel());
+        scope.spawn(move || {
+            for blocks in batches {
+                if send_filled
+                    .send(self.fill(field, blocks, take_spent.try_recv().unwrap_or_default()))
+                    .is_err()
+                {
+                    return;
+                }
+            }
+        });
+        Reader { filled, spent }
+    }
+
+    /// Reads `blocks` over whatever `batch` holds, and closes up the gaps that dead rows leave.
+    fn fill(&self, field: &Field, blocks: &[LaneBlock], mut batch: Batch) -> Result<Batch> {
+        batch.points.clear();
+        batch.bytes.resize(blocks.iter().map(|block| block.placed.block.bytes).sum(), 0);
+        let mut end = 0;
+        for block in blocks {
+            let (start, bytes) = (end, block.placed.block.bytes);
+            self.state.chunks[block.chunk]
+                .read_block(&block.placed, &mut batch.bytes[start..start + bytes])?;
+            let row_bytes = bytes / block.placed.block.rows;
+            for (row, &point) in
+                field.points_of(block).iter().enumerate().filter(|(_, point)| **point != NONE)
+            {
+                let from = start + row * row_bytes;
+                if from != end {
+                    batch.bytes.copy_within(from..from + row_bytes, end);
+                }
+                end += row_bytes;
+                batch.points.push(point);
+            }
+        }
+        batch.bytes.truncate(end);
+        Ok(batch)
+    }
+}
+
+/// A thread that fills batches. Spent ones go back to it, since fresh memory costs more than the read.
+struct Reader {
+    filled: mpsc::Receiver<Result<Batch>>,
+    spent: mpsc::Sender<Batch>,
+}
+
+/// Shows a batch to `visit`, and gives back its memory unless `visit` has kept it.
+fn deliver<E>(
+    Batch { points, bytes }: Batch,
+    shape: DenseField,
+    visit: &mut impl FnMut(&[u32], &Matrix) -> Result<(), E>,
+) -> Result<Batch, E> {
+    let bytes = Bytes::from(bytes);
+    visit(
+        &points,
+        &Matrix::new(shape.dimension, shape.storage, bytes.clone()).expect("blocks hold whole rows"),
+    )?;
+    Ok(Batch { points, bytes: bytes.try_into_mut().unwrap_or_default() })
+}

@@ -1,0 +1,136 @@
+//! The record: the unit of logs and snapshots. Integers are little-endian, and a varint is LEB128.
+//!
+//! ```text
+//! record   = length:u32 crc:u32 section*       the seeded CRC-32 covers the length and the sections
+//! section  = tag:u8 length:u32 bytes           tags ascend; each is optional
+//! 1 payloads = (crc:u32 length:u32 json)*      one for each entry that has the PAYLOAD flag
+//! 2 entries  = (flags:u8 id version:varint count:varint change:varint*)*
+//!              id is a varint, or a varint length and UTF-8; change is 2 * field, + 1 to drop the vector
+//! 3 blocks   = (field:varint rows:varint crc:u32)*   the vectors that the entries set, a block a field
+//! 4 commit   = sequence:varint weight:varint   present in the last record of a commit
+//! ```
+//!
+//! The blocks themselves lie elsewhere, in the order listed, each padded to a multiple of four bytes.
+
+mod decode;
+mod encode;
+mod varint;
+
+pub(crate) use decode::{Origin, Record, payload_item};
+pub(crate) use encode::{BlockPieces, RecordBuilder};
+use truenear_core::{PointId, Schema, Sequence};
+
+use crate::payloads::rounded_bytes;
+
+pub(crate) const HEADER_BYTES: usize = 8;
+pub(crate) const PAYLOAD_HEADER_BYTES: usize = 8;
+/// A record is closed at 2 MiB, and one more entry cannot double that.
+const BODY_BYTES_MAX: usize = 4 << 20;
+const SECTION_HEADER_BYTES: usize = 5;
+
+const PAYLOADS: u8 = 1;
+const ENTRIES: u8 = 2;
+const BLOCKS: u8 = 3;
+const COMMIT: u8 = 4;
+
+const TEXT_ID: u8 = 1;
+const CLEARS: u8 = 2;
+const HEAD: u8 = 4;
+const PAYLOAD: u8 = 8;
+
+/// The weight of a head without its payload, and of a tombstone.
+pub(crate) const ENTRY_WEIGHT: u64 = 32;
+
+/// The bytes in a row of each field. A field's number is its place among the schema's sorted names.
+pub(crate) fn row_sizes(schema: &Schema) -> Box<[usize]> {
+    schema.dense.values().map(|field| field.row_bytes()).collect()
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Id<'a> {
+    Int(u64),
+    Text(&'a str),
+}
+
+impl<'a> From<&'a PointId> for Id<'a> {
+    fn from(id: &'a PointId) -> Self {
+        match id {
+            PointId::Int(id) => Self::Int(*id),
+            PointId::Text(id) => Self::Text(id),
+        }
+    }
+}
+
+impl From<Id<'_>> for PointId {
+    fn from(id: Id<'_>) -> Self {
+        match id {
+            Id::Int(id) => id.into(),
+            Id::Text(id) => id.into(),
+        }
+    }
+}
+
+/// One change to one point. A point is a head (its payload) and a vector for each field, and each of
+/// these components is whatever the last entry to touch it made it. A point with no head does not exist.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    pub id: Id<'a>,
+    /// A point's version is the highest of its entries since it was last cleared.
+    pub version: Sequence,
+    /// Whether every component is removed first.
+    pub clears: bool,
+    /// A new head, with its stored payload.
+    pub head: Option<&'a [u8]>,
+    pub vectors: &'a [VectorChange],
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct VectorChange {
+    pub field: usize,
+    /// Where the new vector is in the field's block. `None` drops the vector.
+    pub row: Option<usize>,
+}
+
+impl Entry<'_> {
+    /// Whether it only serves to hide older entries.
+    pub fn is_tombstone(&self) -> bool {
+        self.head.is_none() && self.vectors.iter().all(|change| change.row.is_none())
+    }
+
+    /// Roughly its size, in a measure that can also be worked out from a collection's live totals. What
+    /// the stored weight has over the live weight is garbage, and that is zero right after a sweep.
+    pub fn weight(&self, row_sizes: &[usize]) -> u64 {
+        let rows = self.vectors.iter().filter(|change| change.row.is_some());
+        let head = self.head.map(|payload| ENTRY_WEIGHT + rounded_bytes(payload.len()));
+        let rest = head.unwrap_or(if self.is_tombstone() { ENTRY_WEIGHT } else { 0 });
+        rest + rows.map(|change| row_sizes[change.field] as u64).sum::<u64>()
+    }
+}
+
+/// The vectors that a record holds for one field.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Block {
+    pub field: usize,
+    pub rows: usize,
+    pub bytes: usize,
+    pub crc: u32,
+}
+
+/// The zeros that follow a block, so that every block is aligned when its file is mapped.
+pub(crate) fn padding(block_bytes: usize) -> &'static [u8] {
+    &[0; 4][..block_bytes.next_multiple_of(4) - block_bytes]
+}
+
+/// The end of a commit, with the collection's sequence and the chunk's weight after it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct CommitEnd {
+    pub sequence: Sequence,
+    pub weight: u64,
+}
+
+fn checksum(record: &[u8], seed: u32) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(seed);
+    hasher.update(&record[..4]);
+    hasher.update(&record[HEADER_BYTES..]);
+    hasher.finalize()
+}

@@ -1,0 +1,175 @@
+//! Replaying a collection's logs to learn which components are live.
+
+use std::hash::BuildHasher;
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+use truenear_core::{PointId, Sequence};
+
+use crate::chunk::Chunk;
+use crate::error::Result;
+use crate::home::Home;
+use crate::payloads::PayloadRef;
+use crate::record::{Entry, Id};
+
+/// Stands for no slot and no item.
+pub(crate) const NONE: u32 = u32::MAX;
+
+/// An id that the logs name. It keeps its slot when it is deleted.
+pub(crate) struct Slot {
+    pub id: PointId,
+    pub payload: PayloadRef,
+    pub version: Sequence,
+    /// Whether an entry after the head has raised the version.
+    pub outdates_head: bool,
+}
+
+/// All the heads, or all the vectors of one field, numbered in the order in which they were written.
+#[derive(Default)]
+pub(crate) struct Lane {
+    /// For each item, the slot that it is live in.
+    pub owners: Vec<u32>,
+    /// For each slot, its live item.
+    items: Vec<u32>,
+}
+
+impl Lane {
+    pub fn holds(&self, slot: usize) -> bool {
+        self.items.get(slot).is_some_and(|&item| item != NONE)
+    }
+
+    fn clear(&mut self, slot: usize) {
+        if self.holds(slot) {
+            self.owners[std::mem::replace(&mut self.items[slot], NONE) as usize] = NONE;
+        }
+    }
+
+    fn push(&mut self, slot: usize) {
+        self.clear(slot);
+        if self.items.len() <= slot {
+            self.items.resize(slot + 1, NONE);
+        }
+        self.items[slot] = number(self.owners.len());
+        self.owners.push(slot as u32);
+    }
+}
+
+fn number(index: usize) -> u32 {
+    u32::try_from(index).ok().filter(|&number| number != NONE).expect("under 2^32 items await compaction")
+}
+
+/// Where a chunk's items lie in each lane.
+pub(crate) struct ChunkItems {
+    pub heads: std::ops::Range<usize>,
+    pub rows: Vec<std::ops::Range<usize>>,
+    pub has_tombstones: bool,
+}
+
+/// A block of vectors, with its chunk's index and the item of its first row.
+pub(crate) struct LaneBlock {
+    pub chunk: usize,
+    pub placed: crate::chunk::PlacedBlock,
+    pub first_item: usize,
+}
+
+pub(crate) struct Replay {
+    pub slots: Vec<Slot>,
+    pub heads: Lane,
+    /// By field.
+    pub rows: Vec<Lane>,
+    pub blocks: Vec<Vec<LaneBlock>>,
+    pub chunks: Vec<ChunkItems>,
+}
+
+#[derive(Default)]
+struct IdIndex {
+    hasher: DefaultHashBuilder,
+    slots: HashTable<u32>,
+}
+
+impl IdIndex {
+    fn slot(&mut self, id: Id, slots: &mut Vec<Slot>) -> usize {
+        let id_of = |slot: &u32| Id::from(&slots[*slot as usize].id);
+        let entry = self.slots.entry(
+            self.hasher.hash_one(id),
+            |slot| id_of(slot) == id,
+            |slot| self.hasher.hash_one(id_of(slot)),
+        );
+        let slot = *entry.or_insert(number(slots.len())).get() as usize;
+        if slot == slots.len() {
+            slots.push(Slot { id: id.into(), payload: PayloadRef::EMPTY, version: 0, outdates_head: false });
+        }
+        slot
+    }
+}
+
+impl Replay {
+    /// Reads and checks every record of `chunks`.
+    pub fn run(home: &Home, chunks: &[Chunk]) -> Result<Self> {
+        let fields = || home.row_sizes.iter();
+        let mut replay = Self {
+            slots: Vec::new(),
+            heads: Lane::default(),
+            rows: fields().map(|_| Lane::default()).collect(),
+            blocks: fields().map(|_| Vec::new()).collect(),
+            chunks: Vec::new(),
+        };
+        let mut index = IdIndex::default();
+        for chunk in chunks {
+            replay.read_chunk(home, chunk, &mut index)?;
+        }
+        for slot in (0..replay.slots.len()).filter(|&slot| !replay.heads.holds(slot)) {
+            replay.rows.iter_mut().for_each(|lane| lane.clear(slot));
+        }
+        Ok(replay)
+    }
+
+    fn read_chunk(&mut self, home: &Home, chunk: &Chunk, index: &mut IdIndex) -> Result<()> {
+        let first_head = self.heads.owners.len();
+        let first_rows: Vec<usize> = self.rows.iter().map(|lane| lane.owners.len()).collect();
+        let mut has_tombstones = false;
+        chunk.visit(&home.row_sizes, |record, blocks| {
+            for &placed in blocks {
+                let first_item = self.rows[placed.block.field].owners.len();
+                self.blocks[placed.block.field].push(LaneBlock {
+                    chunk: self.chunks.len(),
+                    placed,
+                    first_item,
+                });
+            }
+            record.visit(|entry, payload_offset| {
+                let payload =
+                    chunk.addresses.reference(entry, record.origin.offset + payload_offset as u64)?;
+                let slot = index.slot(entry.id, &mut self.slots);
+                self.apply(entry, slot, payload);
+                has_tombstones |= entry.is_tombstone();
+                Ok(())
+            })
+        })?;
+        let rows = first_rows.iter().zip(&self.rows).map(|(&first, lane)| first..lane.owners.len()).collect();
+        self.chunks.push(ChunkItems { heads: first_head..self.heads.owners.len(), rows, has_tombstones });
+        Ok(())
+    }
+
+    fn apply(&mut self, entry: &Entry, slot: usize, payload: PayloadRef) {
+        let point = &mut self.slots[slot];
+        if entry.clears {
+            point.version = 0;
+            self.heads.clear(slot);
+            self.rows.iter_mut().for_each(|lane| lane.clear(slot));
+        }
+        if entry.head.is_some() {
+            self.heads.push(slot);
+            point.payload = payload;
+            point.outdates_head = entry.version < point.version;
+        } else {
+            point.outdates_head |= entry.version > point.version;
+        }
+        point.version = point.version.max(entry.version);
+        for change in entry.vectors {
+            match change.row {
+                Some(_) => self.rows[change.field].push(slot),
+                None => self.rows[change.field].clear(slot),
+            }
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Saving a collection as one self-checking stream.
+//!
+//! ```text
+//! snapshot = "TNSNAPSH" format:u32 length:u32 description (record block*)*
+//! ```
+//!
+//! The description is a document with the schema and the sequence. Each record's checksum is seeded with
+//! the one before, and the first with that of all the bytes before it, so nothing can be left out or moved.
+//! The last record, and no other, has a commit section.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use truenear_core::{Schema, Sequence};
+
+use crate::error::{Result, StoreError};
+use crate::home::{Home, State};
+use crate::record::{BlockPieces, CommitEnd, RecordBuilder};
+use crate::survey::survey;
+use crate::{FORMAT, document};
+
+pub(crate) const MAGIC: &[u8; 8] = b"TNSNAPSH";
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Description {
+    pub schema: Schema,
+    pub sequence: Sequence,
+}
+
+pub(crate) fn stream_error(error: io::Error) -> StoreError {
+    StoreError::SnapshotStream { source: Arc::new(error) }
+}
+
+/// A collection as it was at one commit, whatever has happened to it since.
+pub struct Snapshot {
+    home: Arc<Home>,
+    state: Arc<State>,
+}
+
+impl Snapshot {
+    pub(crate) fn new(home: Arc<Home>, state: Arc<State>) -> Self {
+        Self { home, state }
+    }
+
+    pub fn sequence(&self) -> Sequence {
+        self.state.sequence
+    }
+
+    /// Writes the live points, checking all that it reads. What a failure leaves in `out` cannot be restored.
+    pub fn write_to(&self, mut out: impl Write) -> Result<()> {
+        self.state.check_not_dropped()?;
+        let (home, sequence) = (&*self.home, self.sequence());
+        let surveys = survey(home, &self.state.chunks)?;
+        let description = document::encode(&Description { schema: home.schema.clone(), sequence });
+        let length = description.len() as u32;
+        let header = [&MAGIC[..], &FORMAT.to_le_bytes(), &length.to_le_bytes(), &description].concat();
+        out.write_all(&header).map_err(stream_error)?;
+        let mut seed = crc32fast::hash(&header);
+        let mut record = RecordBuilder::new(&home.row_sizes);
+        for survey in surveys {
+            survey.copy_live(home, |entry, sources, _| {
+                if record.size() >= home.disk().sizes.record_bytes {
+                    seed = write_record(&mut out, record.take(), None, seed)?;
+                }
+                record.push(entry, sources);
+                Ok(())
+            })?;
+        }
+        write_record(&mut out, record, Some(CommitEnd { sequence, weight: 0 }), seed)?;
+        out.flush().map_err(stream_error)
+    }
+}
+
+/// Gives the seed for the next record.
+fn write_record(
+    out: &mut impl Write,
+    mut record: RecordBuilder,
+    end: Option<CommitEnd>,
+    seed: u32,
+) -> Result<u32> {
+    let (bytes, crc) = record.finish(end, seed);
+    let mut pieces = [&bytes[..]].into_iter().chain(record.blocks().flat_map(BlockPieces::pieces));
+    pieces.try_for_each(|piece| out.write_all(piece)).map_err(stream_error)?;
+    Ok(crc)
+}

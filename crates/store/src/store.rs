@@ -1,0 +1,202 @@
+//! A data directory: its collections and aliases.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use truenear_core::Schema;
+
+use crate::catalog::{AliasChange, Catalog};
+use crate::collection::Collection;
+use crate::config::StoreConfig;
+use crate::directory::{self, COLLECTIONS};
+use crate::disk::Disk;
+use crate::error::{During, Result, StoreError};
+use crate::folder::Folder;
+use crate::fs::FileSystem;
+use crate::home::{Home, State};
+use crate::recover::recover;
+use crate::restore::SnapshotReader;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DiskUsage {
+    /// The size of the data directory, the reserve included.
+    pub used_bytes: u64,
+    pub budget_bytes: Option<u64>,
+    /// Whether writes are being refused for lack of space.
+    pub short: bool,
+}
+
+/// A handle to a data directory, cheap to clone. Its methods block.
+///
+/// A change to the catalogue is durable when it returns. One that fails is undone, as a failed commit is.
+#[derive(Clone)]
+pub struct Store(Arc<Inner>);
+
+struct Inner {
+    disk: Arc<Disk>,
+    folders_path: PathBuf,
+    catalog: Arc<Catalog>,
+    mended: Option<StoreError>,
+    /// By folder. A slot is empty until its collection has been recovered, and is locked meanwhile.
+    opened: Mutex<HashMap<u64, Slot>>,
+}
+
+type Slot = Arc<Mutex<Option<Collection>>>;
+
+impl Store {
+    /// Opens or creates the directory, and reads the catalogue but no collection.
+    ///
+    /// The directory stays locked until the store and its every [`Collection`] have been dropped.
+    pub fn open(fs: Arc<dyn FileSystem>, dir: &Path, config: &StoreConfig) -> Result<Self> {
+        let claimed = directory::claim(&*fs, dir)?;
+        let disk = Arc::new(Disk::open(fs, dir, config)?);
+        let (catalog, mended) = Catalog::open(disk.clone(), dir, claimed.lock, claimed.is_new)?;
+        let folders_path = dir.join(COLLECTIONS);
+        if claimed.is_new {
+            catalog.settle()?;
+            disk.fs.create_dir(&folders_path).during("create", &folders_path)?;
+            disk.sync_dir(dir)?;
+        }
+        let catalog = Arc::new(catalog);
+        let store = Self(Arc::new(Inner { disk, folders_path, catalog, mended, opened: Mutex::default() }));
+        store.remove_unlisted_folders()?;
+        Ok(store)
+    }
+
+    /// Those are what is left of a drop, or of a create or a restore that never finished.
+    fn remove_unlisted_folders(&self) -> Result<()> {
+        let Inner { disk, folders_path, catalog, .. } = &*self.0;
+        // Reads can be served even if this fails, as on a disk with no room at all.
+        let settled =
+            catalog.settle().inspect_err(|error| tracing::warn!(%error, "could not mend the catalogue"));
+        let listed: BTreeSet<u64> = catalog.contents().collections.values().copied().collect();
+        for entry in disk.fs.list(folders_path).during("list", folders_path)? {
+            if let Some(number) = entry.name.parse().ok().filter(|number| !listed.contains(number)) {
+                catalog.note_folder(number);
+                self.folder(number).set_doomed(settled.is_ok());
+            }
+        }
+        Ok(())
+    }
+
+    /// Damage to one copy of the catalogue that was found, logged and mended at the start.
+    pub fn mended(&self) -> Option<&StoreError> {
+        self.0.mended.as_ref()
+    }
+
+    /// The collections' names, sorted.
+    pub fn names(&self) -> Vec<String> {
+        self.0.catalog.contents().collections.keys().cloned().collect()
+    }
+
+    /// Each alias, with the name of its collection.
+    pub fn aliases(&self) -> BTreeMap<String, String> {
+        self.0.catalog.contents().aliases.clone()
+    }
+
+    pub fn usage(&self) -> DiskUsage {
+        let (meter, short) = (&self.0.disk.fs.meter, self.0.disk.reserve.is_short());
+        DiskUsage { used_bytes: meter.used_bytes(), budget_bytes: meter.budget_bytes, short }
+    }
+
+    /// The first call for a collection recovers it. Damage concerns that collection alone, which stays
+    /// listed with its files untouched until it is dropped.
+    pub fn collection(&self, name: &str) -> Result<Collection> {
+        let (number, slot) = {
+            // Looked up under this lock, so that a drop cannot miss the slot.
+            let mut opened = self.0.opened.lock();
+            let number = self.0.catalog.contents().folder_of(name)?;
+            (number, opened.entry(number).or_default().clone())
+        };
+        let mut slot = slot.lock();
+        if let Some(collection) = &*slot {
+            return Ok(collection.clone());
+        }
+        if self.0.catalog.contents().folder_of(name)? != number {
+            return Err(StoreError::Dropped);
+        }
+        let (home, state) = recover(self.folder(number))?;
+        Ok(slot.insert(Collection::new(self.0.catalog.clone(), home, state)).clone())
+    }
+
+    /// Creates an empty collection. The caller has validated the name and the schema.
+    pub fn create(&self, name: &str, schema: &Schema) -> Result<Collection> {
+        self.0.catalog.contents().check_free(name)?;
+        self.build(name, schema.clone(), |_| Ok(State::default()))?.publish()
+    }
+
+    /// Checks a snapshot and writes it to a collection that nothing lists yet.
+    pub fn restore(&self, name: &str, input: impl Read) -> Result<Restored> {
+        self.0.catalog.contents().check_free(name)?;
+        let (snapshot, schema) = SnapshotReader::start(input)?;
+        self.build(name, schema, |home| snapshot.copy_to(home))
+    }
+
+    fn build(
+        &self,
+        name: &str,
+        schema: Schema,
+        fill: impl FnOnce(&Home) -> Result<State>,
+    ) -> Result<Restored> {
+        let Inner { disk, folders_path, catalog, .. } = &*self.0;
+        let home = Home::new(self.folder(catalog.next_folder()), schema);
+        home.folder.set_doomed(true);
+        let state = disk.reserve.grow(|| {
+            disk.fs.create_dir(&home.folder.path).during("create", &home.folder.path)?;
+            let state = fill(&home)?;
+            home.write_manifest(&state)?;
+            disk.sync_dir(folders_path)?;
+            Ok(state)
+        })?;
+        state.chunks.iter().for_each(|chunk| chunk.set_doomed(false));
+        let collection = Collection::new(catalog.clone(), home, state);
+        Ok(Restored { store: self.clone(), name: name.to_owned(), collection })
+    }
+
+    /// Drops a collection and its aliases, even if it is damaged or the disk is full.
+    ///
+    /// Readers that are held go on working, and each file goes when its last one does.
+    pub fn drop_collection(&self, name: &str) -> Result<()> {
+        let number = self.0.catalog.remove(name)?;
+        let slot = self.0.opened.lock().remove(&number).unwrap_or_default();
+        match &*slot.lock() {
+            Some(collection) => collection.retire(),
+            None => self.folder(number).set_doomed(true),
+        }
+        Ok(())
+    }
+
+    /// Makes all the changes, in order, or none.
+    pub fn change_aliases(&self, changes: &[AliasChange]) -> Result<()> {
+        self.0.catalog.change_aliases(changes)
+    }
+
+    fn folder(&self, number: u64) -> Arc<Folder> {
+        Folder::new(self.0.disk.clone(), &self.0.folders_path, number)
+    }
+}
+
+/// A whole collection on disk that the catalogue does not list yet. If it is dropped, nothing is left.
+pub struct Restored {
+    store: Store,
+    name: String,
+    collection: Collection,
+}
+
+impl Restored {
+    pub fn collection(&self) -> &Collection {
+        &self.collection
+    }
+
+    /// Lists the collection, unless its name has been taken meanwhile.
+    pub fn publish(self) -> Result<Collection> {
+        let Inner { catalog, opened, .. } = &*self.store.0;
+        let folder = &self.collection.home().folder;
+        opened.lock().insert(folder.number, Arc::new(Mutex::new(Some(self.collection.clone()))));
+        catalog.add(&self.name, folder).inspect_err(|_| drop(opened.lock().remove(&folder.number)))?;
+        Ok(self.collection)
+    }
+}

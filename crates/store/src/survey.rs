@@ -1,0 +1,133 @@
+//! What is live in each chunk of a pinned state, and how to copy just that. Sweeps and snapshots share it.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use truenear_core::{PointId, Sequence};
+
+use crate::chunk::{Chunk, PlacedBlock};
+use crate::error::Result;
+use crate::home::Home;
+use crate::payloads::PayloadRef;
+use crate::record::{Entry, PAYLOAD_HEADER_BYTES};
+use crate::replay::{ChunkItems, Lane, NONE, Replay, Slot};
+
+/// More than an entry takes, apart from the text of its id, its payload and its vectors.
+const ENTRY_BYTES_MAX: u64 = 24;
+
+pub(crate) struct ChunkSurvey {
+    pub chunk: Chunk,
+    /// An upper estimate of its size once rewritten.
+    pub live_bytes: u64,
+    /// Whether a rewrite would change what it says.
+    pub is_stale: bool,
+    /// Whether each head, and each field's each row, is live.
+    heads: Vec<bool>,
+    rows: Vec<Vec<bool>>,
+    /// The versions of live heads that a later entry has raised, by their place in `heads`. They must be
+    /// written into the heads before that entry is swept away.
+    versions: HashMap<usize, Sequence>,
+}
+
+pub(crate) fn survey(home: &Home, chunks: &[Chunk]) -> Result<Vec<ChunkSurvey>> {
+    let replay = Replay::run(home, chunks)?;
+    Ok(chunks
+        .iter()
+        .zip(&replay.chunks)
+        .map(|(chunk, items)| ChunkSurvey::new(home, chunk, items, &replay))
+        .collect())
+}
+
+fn entry_bytes(slot: &Slot) -> u64 {
+    ENTRY_BYTES_MAX + if let PointId::Text(id) = &slot.id { id.len() as u64 } else { 0 }
+}
+
+impl ChunkSurvey {
+    fn new(home: &Home, chunk: &Chunk, items: &ChunkItems, replay: &Replay) -> Self {
+        let (mut live_bytes, mut versions) = (0, HashMap::new());
+        let heads = liveness(&replay.heads, items.heads.clone(), replay, |place, slot| {
+            live_bytes += entry_bytes(slot) + PAYLOAD_HEADER_BYTES as u64 + slot.payload.bytes();
+            versions.extend(slot.outdates_head.then_some((place, slot.version)));
+        });
+        let fields = replay.rows.iter().zip(&items.rows).zip(&home.row_sizes);
+        let rows: Vec<Vec<bool>> = fields
+            .map(|((lane, range), &row_bytes)| {
+                liveness(lane, range.clone(), replay, |_, slot| {
+                    live_bytes += entry_bytes(slot) + row_bytes as u64
+                })
+            })
+            .collect();
+        let has_dead = rows.iter().chain([&heads]).any(|lane| lane.contains(&false));
+        let is_stale = has_dead || items.has_tombstones || !versions.is_empty();
+        let live_bytes = live_bytes.min(chunk.extent.bytes());
+        Self { chunk: chunk.clone(), live_bytes, is_stale, heads, rows, versions }
+    }
+
+    /// Gives `keep` each entry cut down to its live components, with its vectors by field and its payload's
+    /// reference. Those entries clear nothing, as no dead component is left before them.
+    pub fn copy_live(
+        &self,
+        home: &Home,
+        mut keep: impl FnMut(&Entry, &[Bytes], PayloadRef) -> Result<()>,
+    ) -> Result<()> {
+        if self.live_bytes == 0 {
+            return Ok(());
+        }
+        let mut heads = self.heads.iter().enumerate();
+        let mut rows: Vec<&[bool]> = self.rows.iter().map(Vec::as_slice).collect();
+        let mut vectors = Vec::new();
+        self.chunk.visit(&home.row_sizes, |record, blocks| {
+            let sources = self.read_live_blocks(blocks, &rows)?;
+            record.visit(|entry, payload_offset| {
+                vectors.clear();
+                let set = entry.vectors.iter().filter(|change| change.row.is_some());
+                vectors.extend(set.filter(|change| rows[change.field].split_off_first() == Some(&true)));
+                let live_head = entry.head.and_then(|_| heads.next()).filter(|(_, is_live)| **is_live);
+                let version =
+                    live_head.map(|(place, _)| *self.versions.get(&place).unwrap_or(&entry.version));
+                let head = version.and(entry.head);
+                let kept = Entry {
+                    id: entry.id,
+                    version: version.unwrap_or(0),
+                    clears: false,
+                    head,
+                    vectors: &vectors,
+                };
+                if kept.is_tombstone() {
+                    return Ok(());
+                }
+                let offset = record.origin.offset + payload_offset as u64;
+                keep(&kept, &sources, self.chunk.addresses.reference(&kept, offset)?)
+            })
+        })
+    }
+
+    /// `rows` tells, by field, whether each row from these blocks on is live.
+    fn read_live_blocks(&self, blocks: &[PlacedBlock], rows: &[&[bool]]) -> Result<Vec<Bytes>> {
+        let mut sources = vec![Bytes::new(); rows.len()];
+        for placed in blocks {
+            if rows[placed.block.field].iter().take(placed.block.rows).any(|&is_live| is_live) {
+                let mut bytes = vec![0; placed.block.bytes];
+                self.chunk.read_block(placed, &mut bytes)?;
+                sources[placed.block.field] = bytes.into();
+            }
+        }
+        Ok(sources)
+    }
+}
+
+/// Whether each item of `range` is live. Shows `visit` the place and the slot of those that are.
+fn liveness(
+    lane: &Lane,
+    range: std::ops::Range<usize>,
+    replay: &Replay,
+    mut visit: impl FnMut(usize, &Slot),
+) -> Vec<bool> {
+    let is_live = |(place, &owner): (usize, &u32)| {
+        if owner != NONE {
+            visit(place, &replay.slots[owner as usize]);
+        }
+        owner != NONE
+    };
+    lane.owners[range].iter().enumerate().map(is_live).collect()
+}

@@ -1,0 +1,91 @@
+//! Compaction: a sweep from the oldest chunk to the newest.
+//!
+//! Each step keeps only what was live when the sweep began. The order is what lets it drop tombstones:
+//! by the time it reaches one, the entries that it hid are gone. So the collection replays to the same
+//! points after any step, and a sweep can be abandoned anywhere.
+
+use std::collections::VecDeque;
+
+use crate::append::Appender;
+use crate::chunk::Chunk;
+use crate::collection::{Collection, SweepPermit};
+use crate::error::Result;
+use crate::payloads::{Addresses, Moved};
+use crate::reserve::Claim;
+use crate::survey::{ChunkSurvey, survey};
+
+/// A compaction in progress. Commits go on beside it, and dropping it abandons it.
+pub struct Sweep {
+    permit: SweepPermit,
+    /// Runs of adjacent chunks, each of which is to become one chunk or none.
+    steps: VecDeque<Vec<ChunkSurvey>>,
+}
+
+impl Sweep {
+    pub(crate) fn plan(permit: SweepPermit) -> Result<Self> {
+        let collection = permit.collection();
+        let state = collection.close_chunk()?;
+        let surveys = survey(collection.home(), &state.chunks)?;
+        Ok(Self { steps: group(surveys, collection.home().disk().sizes.chunk_bytes), permit })
+    }
+
+    /// Rewrites the next chunk, or merges the next few, atomically. Says whether more steps remain.
+    ///
+    /// The old logs stay on disk until every [`PayloadReader`](crate::PayloadReader) from before the step
+    /// is dropped. A step that failed has changed nothing, and may be tried again.
+    pub fn step(&mut self) -> Result<bool> {
+        if let Some(run) = self.steps.front() {
+            let collection = self.permit.collection();
+            collection.home().disk().reserve.with_room(Claim::Reclaim, || {
+                let new = rewrite(collection, run)?;
+                collection.replace_chunks(run[0].chunk.number, run.len(), &new)
+            })?;
+            self.steps.pop_front();
+        }
+        Ok(!self.steps.is_empty())
+    }
+}
+
+/// Leaves out chunks that have nothing to lose, unless they are small and have a neighbour to join.
+fn group(surveys: Vec<ChunkSurvey>, chunk_bytes: u64) -> VecDeque<Vec<ChunkSurvey>> {
+    let mut runs: VecDeque<Vec<ChunkSurvey>> = VecDeque::new();
+    let mut room = None;
+    for survey in surveys {
+        if !survey.is_stale && survey.live_bytes > chunk_bytes / 2 {
+            room = None;
+        } else if let (Some(run), Some(left)) =
+            (runs.back_mut(), room.and_then(|room: u64| room.checked_sub(survey.live_bytes)))
+        {
+            room = Some(left);
+            run.push(survey);
+        } else {
+            room = Some(chunk_bytes.saturating_sub(survey.live_bytes));
+            runs.push_back(vec![survey]);
+        }
+    }
+    runs.retain(|run| run.len() > 1 || run[0].is_stale);
+    runs
+}
+
+/// Writes what is live in `run` to one synced chunk, or to none if nothing is.
+fn rewrite(collection: &Collection, run: &[ChunkSurvey]) -> Result<Vec<Chunk>> {
+    collection.check_not_dropped()?;
+    let home = collection.home();
+    // In a single chunk that starts at address zero, addresses are offsets.
+    let mut appender = Appender::new(home, None, 0, u64::MAX);
+    let mut moved = Moved::default();
+    for survey in run {
+        survey.copy_live(home, |entry, sources, old| {
+            let new = appender.push(entry, sources)?;
+            if !old.is_empty() {
+                moved.push(old.address(), new.address());
+            }
+            Ok(())
+        })?;
+    }
+    let mut chunks = appender.finish_closed()?;
+    if let [chunk] = &mut chunks[..] {
+        chunk.addresses = Addresses::moved(run[0].chunk.addresses.first, moved);
+    }
+    Ok(chunks)
+}
