@@ -48,6 +48,8 @@ codes! {
     ZeroQuery = "zero_query", BadInput;
     LimitExceeded = "limit_exceeded", BadInput;
     TooLarge = "too_large", TooLarge;
+    MethodNotAllowed = "method_not_allowed", BadInput;
+    RouteNotFound = "route_not_found", Missing;
     CollectionNotFound = "collection_not_found", Missing;
     PointNotFound = "point_not_found", Missing;
     AliasNotFound = "alias_not_found", Missing;
@@ -57,6 +59,7 @@ codes! {
     DiskFull = "disk_full", Full;
     MemoryFull = "memory_full", Full;
     Starting = "starting", Unavailable;
+    ShuttingDown = "shutting_down", Unavailable;
     DeviceLost = "device_lost", Unavailable;
     StorageFailed = "storage_failed", Unavailable;
     DeadlineExceeded = "deadline_exceeded", Deadline;

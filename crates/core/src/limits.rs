@@ -8,6 +8,12 @@ pub const QUERIES_MAX: usize = 65_536;
 pub const HITS_MAX: usize = 4_194_304;
 pub const EXCLUDE_IDS_MAX: usize = 1_048_576;
 pub const BODY_BYTES_MAX: usize = 64 << 20;
+/// Nested messages in one gRPC request. Each costs far more memory than the two bytes that it may take.
+pub const GRPC_MESSAGES_MAX: usize = 1_048_576;
+/// Strings, byte strings and packed arrays in one gRPC request.
+pub const GRPC_STRINGS_MAX: usize = 12_582_912;
+/// Snapshots being saved or restored at once. Each holds a thread.
+pub const SNAPSHOTS_MAX: usize = 16;
 pub const PAYLOAD_BYTES_MAX: usize = 1 << 20;
 /// Levels of nesting in a payload or a filter.
 pub const NESTING_MAX: usize = 32;
@@ -40,3 +46,9 @@ pub const FILTER_VALUES_MAX: usize = 262_144;
 pub const FILTER_CORNERS_MAX: usize = 4096;
 pub const FILTER_KEY_BYTES_MAX: usize = 1024;
 pub const FILTER_TEXT_BYTES_MAX: usize = 4096;
+/// Ids in one `sum` or `mean` bag, and in one `like`.
+pub const BAG_IDS_MAX: usize = 65_536;
+/// Rows that the queries of one request rank: their hits, and those that `offset` passes over.
+pub const RANKED_MAX: usize = 4 * HITS_MAX;
+/// Points in one collection.
+pub const POINTS_MAX: usize = 1 << 31;

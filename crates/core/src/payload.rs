@@ -49,6 +49,11 @@ impl Payload {
     pub fn json(&self) -> &[u8] {
         if self.0.is_empty() { b"{}" } else { &self.0 }
     }
+
+    /// The text of the object, uncopied.
+    pub fn into_json(self) -> Bytes {
+        if self.0.is_empty() { Bytes::from_static(b"{}") } else { self.0 }
+    }
 }
 
 /// Copies `json` without white space outside strings, and checks its depth.

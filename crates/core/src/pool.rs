@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::Deserialize;
 
-use crate::limits::{BAGS_MAX, EXCLUDE_IDS_MAX, IDS_MAX};
+use crate::limits::{BAG_IDS_MAX, BAGS_MAX, IDS_MAX};
 use crate::{Ids, Item, Matrix, RequestError};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -45,7 +45,7 @@ impl Bag {
         if self.mode == PoolMode::Concat {
             return Err(RequestError::rule("like", "takes the mode `mean` or `sum`, not `concat`"));
         }
-        self.ids.check("the number of ids in `like`", EXCLUDE_IDS_MAX)?;
+        self.ids.check("the number of ids in `like`", BAG_IDS_MAX)?;
         let Some(weights) = &self.weights else { return Ok(()) };
         RequestError::check_count((weights.len(), "weights"), (self.ids.len(), "ids"))?;
         check_weights(weights, || Item::Query(query))
@@ -113,6 +113,9 @@ impl Pool {
     pub fn check(&self) -> Result<(), RequestError> {
         RequestError::check_limit("the number of bags", self.bags.len(), BAGS_MAX)?;
         self.ids.check("the number of ids in all bags", IDS_MAX)?;
+        let summed = self.bags.iter().filter(|bag| bag.mode != PoolMode::Concat);
+        let longest = summed.map(|bag| bag.len as usize).max().unwrap_or(0);
+        RequestError::check_limit("the number of ids in a `sum` or `mean` bag", longest, BAG_IDS_MAX)?;
         let places = self.bags.iter().map(|bag| bag.len as usize).sum();
         RequestError::check_count((self.ids.len(), "ids"), (places, "places in bags"))?;
         let Some(weights) = &self.weights else { return Ok(()) };

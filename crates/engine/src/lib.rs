@@ -1,1 +1,29 @@
 //! Collections: applies writes, plans searches and assembles results.
+//!
+//! An [`Engine`] owns a data directory and its [`Collection`]s. Each point has a label, a small integer
+//! that it keeps until it is deleted. A request pins an immutable view, which maps labels to ids, to
+//! payloads on disk and to rows on the device. One writer at a time makes the next view.
+//!
+//! Async methods never block their thread for long: they use the blocking pool of the tokio runtime that
+//! polls them, or work in place if there is none. Methods that block say so.
+
+mod catalogue;
+mod collection;
+mod config;
+mod engine;
+mod error;
+mod ids;
+mod index;
+mod maintenance;
+mod offload;
+mod read;
+mod search;
+mod shared;
+mod view;
+mod write;
+
+pub use collection::{Collection, CollectionInfo, Snapshot};
+pub use config::EngineConfig;
+pub use engine::{Engine, EngineStats};
+pub use error::{Deadline, EngineError, Result};
+pub use {truenear_device as device, truenear_store as store};

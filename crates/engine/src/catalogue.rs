@@ -1,0 +1,192 @@
+//! Which collections and aliases there are: loading them, and the changes that add and remove them.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::Instant;
+
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use truenear_core::{Code, Quoted, Schema, check_name};
+use truenear_store::{AliasChange, Store};
+
+use crate::collection::State;
+use crate::shared::Shared;
+use crate::write::load;
+use crate::{CollectionInfo, EngineError, Result};
+
+/// Collections that load at once. More would only contend for the disk and the device.
+const LOADERS_MAX: usize = 8;
+/// Progress is logged at least once for this many collections.
+const PROGRESS_COLLECTIONS: usize = 500;
+/// A collection of this many points is logged on its own.
+const PROGRESS_POINTS: u64 = 10_000;
+
+/// Its methods block.
+pub struct Catalogue {
+    pub shared: Arc<Shared>,
+    /// Held through each change, so that the names in memory follow those on disk. Gone after shutdown.
+    store: Mutex<Option<Store>>,
+}
+
+impl Catalogue {
+    pub fn new(shared: Arc<Shared>, store: Store) -> Self {
+        Self { shared, store: Mutex::new(Some(store)) }
+    }
+
+    fn store(&self) -> Result<MappedMutexGuard<'_, Store>> {
+        MutexGuard::try_map(self.store.lock(), Option::as_mut).map_err(|_| EngineError::ShuttingDown)
+    }
+
+    /// Loads every collection. One that fails keeps its name and its error, and harms no other.
+    pub fn load(&self, in_parallel: bool) -> Result<()> {
+        let (started, guard) = (Instant::now(), self.store()?);
+        let store: &Store = &guard;
+        let names = store.names();
+        tracing::info!(collections = names.len(), "loading");
+        let (next, finished) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let work = || {
+            while let Some(name) = names.get(next.fetch_add(1, Ordering::Relaxed)) {
+                let open = self.shared.check_running().and_then(|()| Ok(store.collection(name)?));
+                let loaded = open.and_then(|log| load(&self.shared, name, log));
+                report(name, &loaded, finished.fetch_add(1, Ordering::Relaxed) + 1, names.len());
+                self.shared.names.write().collections.insert(name.clone(), loaded);
+            }
+        };
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let loaders = if in_parallel { cores.min(LOADERS_MAX).min(names.len()) } else { 1 };
+        thread::scope(|scope| {
+            for _ in 1..loaders {
+                // Fewer threads only make the load slower.
+                let _ = thread::Builder::new().name("loader".into()).spawn_scoped(scope, work);
+            }
+            work();
+        });
+        self.shared.check_running()?;
+        self.shared.device.health()?;
+        self.shared.names.write().aliases = store.aliases();
+        tracing::info!(collections = names.len(), seconds = started.elapsed().as_secs_f64(), "loaded");
+        Ok(())
+    }
+
+    pub fn create(&self, name: &str, schema: &Schema) -> Result<CollectionInfo> {
+        check_name("collection", name)?;
+        schema.check()?;
+        let store = self.store()?;
+        let existing = self.shared.names.read().resolve(name);
+        match existing {
+            Ok(collection) if *collection.schema == *schema => return Ok(collection.info()),
+            Ok(collection) => return Err(EngineError::OtherDefinition(collection.name.clone())),
+            Err(EngineError::CollectionNotFound(_)) => {}
+            Err(damage) => return Err(damage),
+        }
+        let log = self.retry_with_room(|| Ok(store.create(name, schema)?))?;
+        let loaded = load(&self.shared, name, log);
+        self.shared.names.write().collections.insert(name.to_owned(), loaded.clone());
+        Ok(loaded?.info())
+    }
+
+    pub fn drop_collection(&self, name: &str) -> Result<CollectionInfo> {
+        let store = self.store()?;
+        let info = {
+            let names = self.shared.names.read();
+            if let Some(collection) = names.aliases.get(name) {
+                return Err(EngineError::DropByAlias {
+                    alias: name.to_owned(),
+                    collection: collection.clone(),
+                });
+            }
+            let entry = names.collections.get(name);
+            describe(name, entry.ok_or_else(|| EngineError::CollectionNotFound(name.to_owned()))?)
+        };
+        store.drop_collection(name)?;
+        let dropped = {
+            let mut names = self.shared.names.write();
+            names.aliases.retain(|_, collection| collection != name);
+            names.collections.remove(name)
+        };
+        if let Some(Ok(collection)) = dropped {
+            collection.close(EngineError::CollectionNotFound(name.to_owned()));
+        }
+        Ok(info)
+    }
+
+    /// `collection` may itself be an alias, which stands for the collection that it names now.
+    pub fn set_alias(&self, alias: &str, collection: &str) -> Result<()> {
+        check_name("alias", alias)?;
+        let store = self.store()?;
+        let collection = {
+            let names = self.shared.names.read();
+            if names.collections.contains_key(alias) {
+                return Err(EngineError::NameTaken(alias.to_owned()));
+            }
+            names.resolve(collection)?.name.clone()
+        };
+        store.change_aliases(&[AliasChange::Set {
+            alias: alias.to_owned(),
+            collection: collection.clone(),
+        }])?;
+        self.shared.names.write().aliases.insert(alias.to_owned(), collection);
+        Ok(())
+    }
+
+    pub fn remove_alias(&self, alias: &str) -> Result<String> {
+        let store = self.store()?;
+        let collection = self.shared.names.read().aliases.get(alias).cloned();
+        let collection = collection.ok_or_else(|| EngineError::AliasNotFound(alias.to_owned()))?;
+        store.change_aliases(&[AliasChange::Remove { alias: alias.to_owned() }])?;
+        self.shared.names.write().aliases.remove(alias);
+        Ok(collection)
+    }
+
+    /// The collection appears only once the whole file has been checked and loaded.
+    pub fn restore(&self, name: &str, input: impl Read) -> Result<CollectionInfo> {
+        check_name("collection", name)?;
+        if self.shared.names.read().is_taken(name) {
+            return Err(EngineError::NameTaken(name.to_owned()));
+        }
+        // Other changes to the catalogue go on while the file streams in.
+        let store = self.store()?.clone();
+        let restored = store.restore(name, input)?;
+        let collection = self.retry_with_room(|| load(&self.shared, name, restored.collection().clone()))?;
+        let _store = self.store()?;
+        restored.publish()?;
+        self.shared.names.write().collections.insert(name.to_owned(), Ok(collection.clone()));
+        self.shared.maintenance.wake();
+        Ok(collection.info())
+    }
+
+    fn retry_with_room<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        attempt().or_else(|error| if self.shared.make_room(error.code()) { attempt() } else { Err(error) })
+    }
+
+    /// Finishes the queued writes, and lets go of every collection and of the data directory.
+    pub fn close(&self) {
+        let store = self.store.lock().take();
+        let collections = self.shared.open_collections();
+        collections.iter().for_each(|collection| collection.queue.close());
+        self.shared.maintenance.stop();
+        collections.iter().for_each(|collection| collection.close(EngineError::ShuttingDown));
+        *self.shared.names.write() = Default::default();
+        drop(store);
+    }
+}
+
+pub fn describe(name: &str, entry: &Result<Arc<State>>) -> CollectionInfo {
+    match entry {
+        Ok(collection) => collection.info(),
+        Err(error) => CollectionInfo::failed(name, Schema::default(), error.clone()),
+    }
+}
+
+fn report(name: &str, loaded: &Result<Arc<State>>, done: usize, of: usize) {
+    match loaded.as_ref().map(|collection| collection.info().count) {
+        Ok(points) if points >= PROGRESS_POINTS || done.is_multiple_of(PROGRESS_COLLECTIONS) => {
+            tracing::info!(collection = %Quoted(name), points, done, of, "loaded a collection");
+        }
+        Err(error) if error.code() != Code::ShuttingDown => {
+            tracing::error!(collection = %Quoted(name), %error, "a collection cannot be served");
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,256 @@
+//! One open collection, and how requests pin a version of it.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
+use tokio::sync::Semaphore;
+use truenear_core::{Filter, NamedField, Predicate, RequestError, Schema, Sequence};
+use truenear_store as store;
+
+use crate::ids::IdTable;
+use crate::index::{Index, NamedLabels};
+use crate::offload::{self, INLINE_WORK_MAX};
+use crate::shared::Shared;
+use crate::view::View;
+use crate::write::{WriteQueue, Writer};
+use crate::{Deadline, EngineError, Result};
+
+/// Requests of one collection that may hold a blocking thread while filter columns are built.
+const LOWERINGS_MAX: usize = 8;
+/// Lowering one filter over built columns, in the units of [`offload`].
+pub(crate) const FILTER_WORK: usize = 32;
+
+/// A handle to a collection. Once that is dropped, or the engine shuts down, its requests fail.
+#[derive(Clone)]
+pub struct Collection(pub(crate) Arc<State>);
+
+#[derive(Debug, Clone)]
+pub struct CollectionInfo {
+    pub name: String,
+    pub schema: Schema,
+    pub count: u64,
+    pub sequence: Sequence,
+    pub disk_bytes: u64,
+    /// The engine's tables of ids and rows, without filter columns.
+    pub host_bytes: u64,
+    /// Why the collection cannot serve. Its figures are then zero, and its schema may be empty.
+    pub error: Option<EngineError>,
+}
+
+impl CollectionInfo {
+    pub(crate) fn failed(name: &str, schema: Schema, error: EngineError) -> Self {
+        Self {
+            name: name.to_owned(),
+            schema,
+            count: 0,
+            sequence: 0,
+            disk_bytes: 0,
+            host_bytes: 0,
+            error: Some(error),
+        }
+    }
+}
+
+/// A collection as it was at one moment. Writes and compaction go on while it is held.
+pub struct Snapshot(store::Snapshot);
+
+impl Snapshot {
+    pub fn sequence(&self) -> Sequence {
+        self.0.sequence()
+    }
+
+    /// Writes the snapshot file. Blocks.
+    pub fn write_to(self, out: impl Write) -> Result<()> {
+        Ok(self.0.write_to(out)?)
+    }
+}
+
+impl Collection {
+    /// Its own name, even if an alias led here.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub fn schema(&self) -> &Schema {
+        &self.0.schema
+    }
+
+    pub fn info(&self) -> CollectionInfo {
+        self.0.info()
+    }
+
+    pub fn snapshot(&self) -> Result<Snapshot> {
+        Ok(Snapshot(self.0.published()?.log.snapshot()))
+    }
+}
+
+#[derive(Clone)]
+struct Published {
+    view: Arc<View>,
+    log: store::Collection,
+}
+
+/// Locks are taken in the order `writer`, `ids`, `published`.
+pub(crate) struct State {
+    pub name: String,
+    pub schema: Arc<Schema>,
+    pub shared: Arc<Shared>,
+    pub queue: WriteQueue,
+    /// Like `published`, it holds the reason once the collection is closed.
+    writer: Mutex<Result<Writer>>,
+    /// Always agrees with the published view, which changes along with it under this lock.
+    pub ids: RwLock<IdTable>,
+    /// Held only to clone or swap a pointer, so that no search waits for a writer here.
+    published: RwLock<Result<Published>>,
+    pub index: Index<View>,
+    lowerings: Arc<Semaphore>,
+    pub maintenance_due: AtomicBool,
+    pub maintenance_failed_at: Mutex<Option<Instant>>,
+}
+
+impl State {
+    pub fn new(shared: Arc<Shared>, name: &str, writer: Writer) -> Arc<Self> {
+        let published = Published { view: Arc::new(writer.draft.view.clone()), log: writer.log.clone() };
+        Arc::new(Self {
+            name: name.to_owned(),
+            schema: writer.draft.view.schema.clone(),
+            index: Index::new(&shared.index_budget),
+            shared,
+            queue: WriteQueue::default(),
+            writer: Mutex::new(Ok(writer)),
+            ids: RwLock::default(),
+            published: RwLock::new(Ok(published)),
+            lowerings: Arc::new(Semaphore::new(LOWERINGS_MAX)),
+            maintenance_due: AtomicBool::new(false),
+            maintenance_failed_at: Mutex::new(None),
+        })
+    }
+
+    pub fn field(&self, name: &str) -> Result<NamedField<'_>, RequestError> {
+        self.schema.field(&self.name, name)
+    }
+
+    fn published(&self) -> Result<Published> {
+        self.published.read().clone()
+    }
+
+    pub fn view(&self) -> Result<Arc<View>> {
+        self.published.read().as_ref().map(|published| published.view.clone()).map_err(Clone::clone)
+    }
+
+    /// Returns the view that it replaces. Only the holder of the writer calls this.
+    pub fn replace_view(&self, view: Arc<View>) -> Option<Arc<View>> {
+        self.published.write().as_mut().ok().map(|published| std::mem::replace(&mut published.view, view))
+    }
+
+    /// Blocks while another thread is changing the collection.
+    pub fn writer(&self) -> Result<MappedMutexGuard<'_, Writer>> {
+        MutexGuard::try_map_or_err(self.writer.lock(), |writer| match writer {
+            Ok(writer) if writer.unsettled => Err(EngineError::WriterStopped(self.name.clone())),
+            Ok(writer) => Ok(writer),
+            Err(reason) => Err(reason.clone()),
+        })
+        .map_err(|(_, error)| error)
+    }
+
+    pub fn request_maintenance(&self) {
+        self.maintenance_due.store(true, Ordering::Release);
+        self.shared.maintenance.wake();
+    }
+
+    /// Gives back its memory and files, whatever handles remain. Later requests get `reason`.
+    pub fn close(&self, reason: EngineError) {
+        let mut writer = self.writer.lock();
+        let mut ids = self.ids.write();
+        let published = std::mem::replace(&mut *self.published.write(), Err(reason.clone()));
+        (*writer, *ids) = (Err(reason), IdTable::default());
+        drop(published);
+    }
+
+    pub fn info(&self) -> CollectionInfo {
+        let schema = Schema::clone(&self.schema);
+        match self.published() {
+            Ok(Published { view, log }) => CollectionInfo {
+                name: self.name.clone(),
+                schema,
+                count: view.count as u64,
+                sequence: view.sequence,
+                disk_bytes: log.disk_bytes(),
+                host_bytes: view.host_bytes() as u64,
+                error: None,
+            },
+            Err(error) => CollectionInfo::failed(&self.name, schema, error),
+        }
+    }
+
+    /// Runs `work` on the current view and the id table that goes with it: on this thread if `size` is
+    /// small and no writer is publishing.
+    pub async fn with_ids<T: Send + 'static>(
+        self: &Arc<Self>,
+        size: usize,
+        work: impl FnOnce(&State, Arc<View>, &IdTable) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if size <= INLINE_WORK_MAX
+            && let Some(ids) = self.ids.try_read()
+        {
+            return work(self, self.view()?, &ids);
+        }
+        let state = self.clone();
+        offload::blocking(move || {
+            let ids = state.ids.read();
+            work(&state, state.view()?, &ids)
+        })
+        .await
+    }
+
+    /// Pins a view and lowers a filter against it. `also` reads that view's id table, with `size` work.
+    pub async fn pin_filtered<T: Send + 'static>(
+        self: &Arc<Self>,
+        filter: Arc<Filter>,
+        deadline: Deadline,
+        size: usize,
+        also: impl FnOnce(&IdTable) -> T + Send + 'static,
+    ) -> Result<(Arc<View>, Predicate, T)> {
+        let filters = vec![filter.clone()];
+        let size = size + filter.ids().count();
+        let pinning = self.with_ids(size, move |_, view, ids| {
+            Ok((view, NamedLabels::resolve([&*filter], |id| ids.get(id)), also(ids)))
+        });
+        let (view, named, extra) = pinning.await?;
+        let predicate = self.lower(&view, filters, named, deadline).await?.remove(0);
+        Ok((view, predicate, extra))
+    }
+
+    /// One predicate for each filter. Only a filter that needs a new column waits for a thread.
+    pub async fn lower(
+        self: &Arc<Self>,
+        view: &Arc<View>,
+        filters: Vec<Arc<Filter>>,
+        named: NamedLabels,
+        deadline: Deadline,
+    ) -> Result<Vec<Predicate>> {
+        let (state, pinned) = (self.clone(), view.clone());
+        let attempt = offload::sized(filters.len() * FILTER_WORK, move || {
+            let lowered = state.index.lower_now(&pinned, &borrowed(&filters), &named);
+            Ok(lowered.ok_or((filters, named)))
+        });
+        let (filters, named) = match attempt.await? {
+            Ok(predicates) => return Ok(predicates),
+            Err(inputs) => inputs,
+        };
+        let turn = self.lowerings.clone().acquire_owned().await;
+        let (state, view) = (self.clone(), view.clone());
+        offload::blocking(move || {
+            let _turn = turn;
+            state.index.lower(&view, &borrowed(&filters), &named, deadline)
+        })
+        .await
+    }
+}
+
+fn borrowed(filters: &[Arc<Filter>]) -> Vec<&Filter> {
+    filters.iter().map(|filter| &**filter).collect()
+}

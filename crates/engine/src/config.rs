@@ -1,0 +1,37 @@
+//! What an engine runs on.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use truenear_device::Device;
+use truenear_store::{FileSystem, RealFs, StoreConfig};
+
+#[derive(Clone)]
+pub struct EngineConfig {
+    pub data_dir: PathBuf,
+    pub fs: Arc<dyn FileSystem>,
+    pub store: StoreConfig,
+    pub device: Device,
+    /// Writes waiting or running, over all collections. An empty queue takes a write of any size.
+    pub write_queue_bytes_max: usize,
+    /// Host memory for filter columns, over all collections.
+    pub index_bytes_max: usize,
+    /// If false, collections load one after another and only [`crate::Engine::maintain`] compacts the
+    /// disk, so that the same calls always make the same file operations.
+    pub background_maintenance: bool,
+}
+
+impl EngineConfig {
+    /// Real files, and the default budgets.
+    pub fn new(data_dir: impl Into<PathBuf>, device: Device) -> Self {
+        Self {
+            data_dir: data_dir.into(),
+            fs: Arc::new(RealFs),
+            store: StoreConfig::default(),
+            device,
+            write_queue_bytes_max: 1 << 30,
+            index_bytes_max: 1 << 30,
+            background_maintenance: true,
+        }
+    }
+}

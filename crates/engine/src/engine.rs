@@ -1,0 +1,194 @@
+//! The engine's life, from starting to shutdown, and the requests that concern whole collections.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use truenear_core::{Schema, check_name};
+use truenear_device::Device;
+use truenear_store::Store;
+
+use crate::catalogue::{Catalogue, describe};
+use crate::shared::Shared;
+use crate::{Collection, CollectionInfo, EngineConfig, EngineError, Result, offload};
+
+/// A handle to the collections of one data directory. Dropping the last one shuts the engine down.
+#[derive(Clone)]
+pub struct Engine(Arc<Life>);
+
+#[derive(Default)]
+struct Life {
+    catalogue: OnceLock<Arc<Catalogue>>,
+    stopping: Arc<AtomicBool>,
+    /// Held while loading and while shutting down.
+    changing: Mutex<()>,
+}
+
+/// Host memory and work that belong to no one collection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct EngineStats {
+    /// Writes that are waiting or running.
+    pub write_queue_bytes: usize,
+    /// Filter columns.
+    pub index_bytes: usize,
+    /// Times that filter columns were built from the payloads.
+    pub index_builds: u64,
+}
+
+impl Engine {
+    /// An engine that answers every request with [`EngineError::Starting`] until it is loaded.
+    pub fn starting() -> Self {
+        Self(Arc::default())
+    }
+
+    /// Starts and loads an engine. Blocks.
+    pub fn open(config: EngineConfig) -> Result<Self> {
+        let engine = Self::starting();
+        engine.load(config).map(|()| engine)
+    }
+
+    /// Locks the data directory and loads its collections. Blocks.
+    ///
+    /// An error means that nothing can be served. A damaged collection is not one: it stays listed, and
+    /// answers each request with its damage.
+    pub fn load(&self, config: EngineConfig) -> Result<()> {
+        let _changing = self.0.changing.lock();
+        match self.catalogue() {
+            Err(EngineError::Starting) => {}
+            other => return other.and(Err(EngineError::Internal("the engine is loaded already"))),
+        }
+        let store = Store::open(config.fs.clone(), &config.data_dir, &config.store)?;
+        let catalogue = Catalogue::new(Shared::new(&config, self.0.stopping.clone()), store);
+        let mut loaded = catalogue.load(config.background_maintenance);
+        if config.background_maintenance {
+            loaded = loaded.and_then(|()| catalogue.shared.start_maintenance());
+        }
+        loaded.inspect_err(|_| catalogue.close())?;
+        self.0.catalogue.get_or_init(|| Arc::new(catalogue));
+        Ok(())
+    }
+
+    fn catalogue(&self) -> Result<&Arc<Catalogue>> {
+        if self.0.stopping.load(Ordering::Acquire) {
+            return Err(EngineError::ShuttingDown);
+        }
+        self.0.catalogue.get().ok_or(EngineError::Starting)
+    }
+
+    fn shared(&self) -> Result<&Shared> {
+        Ok(&self.catalogue()?.shared)
+    }
+
+    /// Fails while starting, once the device is lost, and after shutdown begins.
+    pub fn ready(&self) -> Result<()> {
+        Ok(self.shared()?.device.health()?)
+    }
+
+    /// None while starting. Each reports its own memory, time and search paths.
+    pub fn devices(&self) -> Vec<Device> {
+        self.0.catalogue.get().map(|catalogue| catalogue.shared.device.clone()).into_iter().collect()
+    }
+
+    pub fn stats(&self) -> Result<EngineStats> {
+        let shared = self.shared()?;
+        Ok(EngineStats {
+            write_queue_bytes: shared.write_budget.used_bytes(),
+            index_bytes: shared.index_budget.used_bytes(),
+            index_builds: shared.index_budget.builds(),
+        })
+    }
+
+    /// Compacts until nothing is due. Blocks.
+    pub fn maintain(&self) -> Result<()> {
+        self.shared()?.maintain()
+    }
+
+    /// Interrupts a load, finishes the queued writes, stops compaction and unlocks the directory. Blocks.
+    pub fn shutdown(&self) {
+        self.0.shutdown();
+    }
+
+    /// The collection with this name or alias. The handle stays with it if the alias is switched.
+    pub fn collection(&self, name: &str) -> Result<Collection> {
+        let shared = self.shared()?;
+        check_name("collection", name)?;
+        shared.names.read().resolve(name).map(Collection)
+    }
+
+    pub fn describe(&self, name: &str) -> Result<CollectionInfo> {
+        Ok(self.collection(name)?.info())
+    }
+
+    /// Every collection, in the order of their names, with those that cannot serve.
+    pub fn collections(&self) -> Result<Vec<CollectionInfo>> {
+        let entries = self.shared()?.names.read().collections.clone();
+        Ok(entries.iter().map(|(name, entry)| describe(name, entry)).collect())
+    }
+
+    /// Creating a collection again, with the same definition, changes nothing.
+    pub async fn create_collection(&self, name: &str, schema: Schema) -> Result<CollectionInfo> {
+        let name = name.to_owned();
+        self.change(move |catalogue| catalogue.create(&name, &schema)).await
+    }
+
+    /// Drops a collection and its aliases, and returns what it was. An alias is refused.
+    pub async fn drop_collection(&self, name: &str) -> Result<CollectionInfo> {
+        check_name("collection", name)?;
+        let name = name.to_owned();
+        self.change(move |catalogue| catalogue.drop_collection(&name)).await
+    }
+
+    /// Creates a collection from a snapshot file, or leaves nothing behind. Blocks.
+    pub fn restore(&self, name: &str, input: impl Read) -> Result<CollectionInfo> {
+        self.catalogue()?.restore(name, input)
+    }
+
+    /// Each alias, with its collection.
+    pub fn aliases(&self) -> Result<BTreeMap<String, String>> {
+        Ok(self.shared()?.names.read().aliases.clone())
+    }
+
+    /// The collection that an alias names.
+    pub fn alias(&self, alias: &str) -> Result<String> {
+        let collection = self.shared()?.names.read().aliases.get(alias).cloned();
+        collection.ok_or_else(|| EngineError::AliasNotFound(alias.to_owned()))
+    }
+
+    /// Creates an alias, or switches it in one step.
+    pub async fn set_alias(&self, alias: &str, collection: &str) -> Result<()> {
+        let (alias, collection) = (alias.to_owned(), collection.to_owned());
+        self.change(move |catalogue| catalogue.set_alias(&alias, &collection)).await
+    }
+
+    /// Returns the collection that it named.
+    pub async fn remove_alias(&self, alias: &str) -> Result<String> {
+        let alias = alias.to_owned();
+        self.change(move |catalogue| catalogue.remove_alias(&alias)).await
+    }
+
+    async fn change<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Catalogue) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let catalogue = self.catalogue()?.clone();
+        offload::blocking(move || change(&catalogue)).await
+    }
+}
+
+impl Life {
+    fn shutdown(&self) {
+        self.stopping.store(true, Ordering::Release);
+        let _changing = self.changing.lock();
+        if let Some(catalogue) = self.catalogue.get() {
+            catalogue.close();
+        }
+    }
+}
+
+impl Drop for Life {
+    fn drop(&mut self) {
+        self.shutdown();
+    }
+}

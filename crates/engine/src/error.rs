@@ -1,0 +1,84 @@
+//! Every way in which the engine refuses or fails a request.
+
+use std::time::Instant;
+
+use truenear_core::limits::{HITS_MAX, POINTS_MAX, RANKED_MAX};
+use truenear_core::{Code, Quoted, RequestError};
+use truenear_device::DeviceError;
+use truenear_store::StoreError;
+
+use crate::index::IndexError;
+
+pub type Result<T, E = EngineError> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum EngineError {
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Device(#[from] DeviceError),
+    #[error(transparent)]
+    Index(#[from] IndexError),
+    #[error("the server is still loading its collections")]
+    Starting,
+    #[error("the server is shutting down")]
+    ShuttingDown,
+    #[error("there is no collection or alias named {}", Quoted(.0))]
+    CollectionNotFound(String),
+    #[error("there is no alias named {}", Quoted(.0))]
+    AliasNotFound(String),
+    #[error("collection {} already exists, with another definition", Quoted(.0))]
+    OtherDefinition(String),
+    #[error("a collection or alias named {} already exists", Quoted(.0))]
+    NameTaken(String),
+    #[error("{} is an alias of {}; drop a collection by its own name", Quoted(alias), Quoted(collection))]
+    DropByAlias { alias: String, collection: String },
+    #[error("{} is full; a collection holds at most {POINTS_MAX} points", Quoted(.0))]
+    CollectionFull(String),
+    #[error("the write queue has no room for {wanted_bytes} more bytes; the limit is {bytes_max}")]
+    WriteQueueFull { wanted_bytes: usize, bytes_max: usize },
+    #[error("the reply would hold more than the limit of {HITS_MAX} hits")]
+    TooManyHits,
+    #[error("the queries rank more than the limit of {RANKED_MAX} rows, counting those under `offset`")]
+    TooManyRanked,
+    #[error("the deadline passed before the request was done")]
+    DeadlineExceeded,
+    #[error("{} takes no writes until the server restarts, because one stopped half way", Quoted(.0))]
+    WriterStopped(String),
+    #[error("internal error: {0}")]
+    Internal(&'static str),
+}
+
+impl EngineError {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Request(error) => error.code(),
+            Self::Store(error) => error.code(),
+            Self::Device(error) => error.code(),
+            Self::Index(error) => error.code(),
+            Self::Starting => Code::Starting,
+            Self::ShuttingDown => Code::ShuttingDown,
+            Self::CollectionNotFound(_) => Code::CollectionNotFound,
+            Self::AliasNotFound(_) => Code::AliasNotFound,
+            Self::OtherDefinition(_) | Self::NameTaken(_) => Code::CollectionExists,
+            Self::DropByAlias { .. } => Code::InvalidRequest,
+            Self::CollectionFull(_) | Self::TooManyHits | Self::TooManyRanked => Code::LimitExceeded,
+            Self::WriteQueueFull { .. } => Code::QueueFull,
+            Self::DeadlineExceeded => Code::DeadlineExceeded,
+            Self::WriterStopped(_) | Self::Internal(_) => Code::Internal,
+        }
+    }
+}
+
+/// When a request stops being worth an answer. It is checked before each stage, so a caller that must
+/// not wait past it also drops the future then.
+pub type Deadline = Option<Instant>;
+
+pub(crate) fn check_deadline(deadline: Deadline) -> Result<()> {
+    match deadline {
+        Some(deadline) if Instant::now() >= deadline => Err(EngineError::DeadlineExceeded),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,197 @@
+//! Gives back the disk, host and device memory of deleted and overwritten points.
+//!
+//! One thread serves every collection. It sleeps until a write leaves enough garbage behind.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use truenear_core::{Code, Quoted};
+
+use crate::collection::State;
+use crate::shared::Shared;
+use crate::{EngineError, Result};
+
+/// Steps that one collection takes before the next has its turn.
+const STEPS_A_TURN: usize = 16;
+/// Steps that a refused write takes in one collection, whose own writes may go on leaving dead rows.
+const URGENT_STEPS_MAX: usize = 256;
+/// How long a write that found the disk full waits for compaction before it is refused.
+const DISK_WAIT_MAX: Duration = Duration::from_secs(2);
+/// How long a collection is left alone after its compaction failed, unless a write lacks room.
+const BACK_OFF: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Maintenance {
+    signals: Mutex<Signals>,
+    changed: Condvar,
+    /// Held for a whole pass, since a collection takes one sweep at a time.
+    passing: Mutex<()>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+#[derive(Default)]
+struct Signals {
+    running: bool,
+    wanted: bool,
+    /// Urgent passes asked for, and how many of those requests a finished pass has covered.
+    urgent_asked: u64,
+    urgent_served: u64,
+}
+
+impl Maintenance {
+    pub fn wake(&self) {
+        if !std::mem::replace(&mut self.signals.lock().wanted, true) {
+            self.changed.notify_all();
+        }
+    }
+
+    /// Blocks until the thread has finished its step and ended.
+    pub fn stop(&self) {
+        self.signals.lock().running = false;
+        self.changed.notify_all();
+        let thread = self.thread.lock().take();
+        if let Some(thread) = thread {
+            let _ = thread.join();
+        }
+        drop(self.passing.lock());
+    }
+
+    /// Waits for work. Returns the urgent requests so far and whether any is new, or `None` to stop.
+    fn next(&self) -> Option<(u64, bool)> {
+        let mut signals = self.signals.lock();
+        self.changed
+            .wait_while(&mut signals, |s| s.running && !s.wanted && s.urgent_asked == s.urgent_served);
+        signals.wanted = false;
+        signals.running.then_some((signals.urgent_asked, signals.urgent_asked > signals.urgent_served))
+    }
+
+    /// Asks for a pass over every collection, and waits a while for it. False if there is no thread.
+    fn urge(&self) -> bool {
+        let mut signals = self.signals.lock();
+        signals.urgent_asked += 1;
+        let asked = signals.urgent_asked;
+        self.changed.notify_all();
+        self.changed.wait_while_for(&mut signals, |s| s.running && s.urgent_served < asked, DISK_WAIT_MAX);
+        signals.running
+    }
+}
+
+impl Shared {
+    pub fn start_maintenance(self: &Arc<Self>) -> Result<()> {
+        self.maintenance.signals.lock().running = true;
+        let shared = self.clone();
+        let thread = thread::Builder::new().name("maintenance".into()).spawn(move || {
+            while let Some((asked, urgent)) = shared.maintenance.next() {
+                if catch_unwind(AssertUnwindSafe(|| shared.background_pass(urgent))).is_err() {
+                    tracing::error!("compaction panicked");
+                }
+                shared.maintenance.signals.lock().urgent_served = asked;
+                shared.maintenance.changed.notify_all();
+            }
+        });
+        let thread = thread.map_err(|_| EngineError::Internal("the maintenance thread did not start"))?;
+        *self.maintenance.thread.lock() = Some(thread);
+        Ok(())
+    }
+
+    fn background_pass(&self, urgent: bool) {
+        let _passing = self.maintenance.passing.lock();
+        for collection in self.open_collections() {
+            let resting = collection.maintenance_failed_at.lock().is_some_and(|at| at.elapsed() < BACK_OFF);
+            let due = !resting && collection.maintenance_due.swap(false, Ordering::AcqRel);
+            if !due && !urgent {
+                continue;
+            }
+            let Err(error) = collection.maintain() else { continue };
+            if !resting && !matches!(error.code(), Code::ShuttingDown | Code::CollectionNotFound) {
+                tracing::warn!(collection = %Quoted(&collection.name), %error, "compaction failed");
+                *collection.maintenance_failed_at.lock() = Some(Instant::now());
+            }
+        }
+    }
+
+    /// Compacts every collection until nothing is due. One that fails does not hold up the others.
+    pub fn maintain(&self) -> Result<()> {
+        let _passing = self.maintenance.passing.lock();
+        let finish = |collection: Arc<State>| loop {
+            match collection.maintain() {
+                Ok(true) => {}
+                Err(error) if error.code() != Code::CollectionNotFound => return Err(error),
+                _ => return Ok(()),
+            }
+        };
+        self.open_collections().into_iter().map(finish).fold(Ok(()), Result::and)
+    }
+
+    /// Reclaims what it can after a refusal with this code. Returns whether to try again. The caller
+    /// must hold no writer.
+    pub fn make_room(&self, lack: Code) -> bool {
+        match lack {
+            Code::DiskFull => self.maintenance.urge(),
+            Code::MemoryFull => {
+                for collection in self.open_collections() {
+                    // A collection that cannot be compacted now only leaves less room.
+                    let _ = collection.compact_memory(true, URGENT_STEPS_MAX);
+                }
+                self.device.settle().is_ok()
+            }
+            _ => false,
+        }
+    }
+}
+
+impl State {
+    /// Takes one turn, and returns whether it did anything.
+    fn maintain(&self) -> Result<bool> {
+        let (memory, disk) = (self.compact_memory(false, STEPS_A_TURN), self.compact_disk());
+        Ok(memory? | disk?)
+    }
+
+    /// Writes go on between its steps.
+    fn compact_memory(&self, urgent: bool, steps_max: usize) -> Result<bool> {
+        for step in 0..steps_max {
+            self.shared.check_running()?;
+            let mut writer = self.writer()?;
+            if !writer.wants_memory_step(urgent) {
+                return Ok(step > 0);
+            }
+            if let Some(table) = writer.draft.tables.iter_mut().find(|table| table.wants_compaction(urgent)) {
+                table.compact_step(urgent)?;
+                writer.publish(self);
+            } else {
+                let points = writer.draft.view.count;
+                writer.draft.trim();
+                writer.publish_with(self, |ids| ids.shrink(points));
+            }
+            parking_lot::MappedMutexGuard::unlock_fair(writer);
+        }
+        Ok(true)
+    }
+
+    fn compact_disk(&self) -> Result<bool> {
+        let writer = self.writer()?;
+        if !writer.wants_sweep() {
+            return Ok(false);
+        }
+        let (log, sequence) = (writer.log.clone(), writer.draft.view.sequence);
+        drop(writer);
+        let mut sweep = log.sweep()?;
+        loop {
+            self.shared.check_running()?;
+            let more = sweep.step();
+            let mut writer = self.writer()?;
+            if matches!(more, Ok(false)) {
+                writer.swept_at = Some(sequence);
+            }
+            // The files that the step replaced go once no view reads from them.
+            writer.publish(self);
+            if !more? {
+                return Ok(true);
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! From labels to the points of a reply: ids from memory, payloads from disk, vectors from the device.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use truenear_core::limits::REPLY_BYTES_MAX;
+use truenear_core::{Detail, FieldVectors, Label, Matrix, Points, RequestError};
+use truenear_device::Row;
+use truenear_store::PayloadRef;
+
+use crate::error::check_deadline;
+use crate::view::View;
+use crate::{Deadline, EngineError, Result, offload};
+
+/// Integer ids that can be mapped for the work of looking one up.
+const INT_IDS_A_UNIT: usize = 8;
+
+/// The points of a reply, and which of them need more than an id.
+pub struct Wanted {
+    pub labels: Vec<Label>,
+    /// Ascending ranges of `labels`.
+    pub details: Vec<(Range<usize>, Detail)>,
+}
+
+impl Wanted {
+    pub fn all(labels: Vec<Label>, detail: Detail) -> Self {
+        let details = (detail != Detail::default()).then_some((0..labels.len(), detail));
+        Self { labels, details: details.into_iter().collect() }
+    }
+
+    /// The place and label of each point whose detail passes `test`.
+    fn having(&self, test: fn(Detail) -> bool) -> impl Iterator<Item = (usize, Label)> {
+        let ranges = self.details.iter().filter(move |(_, detail)| test(*detail));
+        ranges.flat_map(|(range, _)| range.clone()).map(|at| (at, self.labels[at]))
+    }
+
+    fn reply_bytes(&self, view: &View) -> usize {
+        let texts =
+            self.labels.iter().take_while(|_| view.has_text_ids()).map(|&label| id_bytes(view, label));
+        let details = self.details.iter().flat_map(|(range, detail)| {
+            self.labels[range.clone()].iter().map(|&label| detail_bytes(view, label, *detail))
+        });
+        texts.chain(details).sum()
+    }
+}
+
+/// The work of mapping `count` labels to ids.
+pub fn id_work(view: &View, count: usize) -> usize {
+    if view.has_text_ids() { count } else { count / INT_IDS_A_UNIT }
+}
+
+/// A point's share of the limit on a reply's bytes.
+pub fn point_bytes(view: &View, label: Label, detail: Detail) -> usize {
+    id_bytes(view, label) + detail_bytes(view, label, detail)
+}
+
+fn id_bytes(view: &View, label: Label) -> usize {
+    view.text_id(label).map_or(0, |id| id.len())
+}
+
+/// Vectors count as float32, as the device gives them.
+fn detail_bytes(view: &View, label: Label, detail: Detail) -> usize {
+    let fields = view.fields.iter().filter(|field| detail.vectors && field.present.bit(label as usize));
+    let vectors: usize = fields.map(|field| field.table.field().dimension as usize * size_of::<f32>()).sum();
+    vectors + if detail.payload { view.slot(label).payload.bytes() as usize } else { 0 }
+}
+
+/// What can be had from memory, and where the rest is.
+struct Located {
+    points: Points,
+    /// One for each point, if any payload is wanted.
+    payloads: Vec<PayloadRef>,
+    /// For each field, the points that want a vector and have one, and their rows. Empty if none do.
+    rows: Vec<(Vec<u32>, Vec<Row>)>,
+}
+
+fn locate(view: &View, wanted: &Wanted) -> Result<Located> {
+    let what = "the payloads, vectors and string ids of the reply";
+    RequestError::check_size(what, wanted.reply_bytes(view), REPLY_BYTES_MAX)?;
+    let mut points = Points { ids: view.ids(&wanted.labels), ..Points::default() };
+    let (mut payloads, mut rows) = (Vec::new(), Vec::new());
+    if wanted.details.iter().any(|(_, detail)| detail.payload) {
+        payloads.resize(wanted.labels.len(), PayloadRef::EMPTY);
+        points.versions.resize(wanted.labels.len(), 0);
+        for (at, label) in wanted.having(|detail| detail.payload) {
+            let slot = view.slot(label);
+            (payloads[at], points.versions[at]) = (slot.payload, slot.version);
+        }
+    }
+    if wanted.details.iter().any(|(_, detail)| detail.vectors) {
+        rows.extend(view.fields.iter().map(|field| {
+            let asking = wanted.having(|detail| detail.vectors);
+            asking.filter_map(|(at, label)| Some((at as u32, field.row(label)?))).unzip()
+        }));
+    }
+    Ok(Located { points, payloads, rows })
+}
+
+/// Refuses a reply past the limit on bytes before it reads any of them.
+pub async fn fetch(view: &Arc<View>, wanted: Wanted, deadline: Deadline) -> Result<Points> {
+    let detailed: usize = wanted.details.iter().map(|(range, _)| range.len()).sum();
+    let pinned = view.clone();
+    let locating =
+        offload::sized(id_work(view, wanted.labels.len()) + detailed, move || locate(&pinned, &wanted));
+    let Located { mut points, payloads, rows } = locating.await?;
+
+    if payloads.iter().all(|payload| payload.is_empty()) {
+        points.payloads.resize(payloads.len(), Default::default());
+    } else {
+        let view = view.clone();
+        let read = move || check_deadline(deadline).and_then(|()| view.read_payloads(&payloads));
+        points.payloads = offload::blocking(read).await?;
+    }
+
+    for (((name, dense), field), (owners, rows)) in view.schema.dense.iter().zip(&view.fields).zip(rows) {
+        if rows.is_empty() {
+            continue;
+        }
+        let values = field.table.gather(rows, deadline)?.await?.values;
+        let matrix =
+            Matrix::from_f32(dense.dimension, values).ok_or(EngineError::Internal("a gather is ragged"))?;
+        let (storage, converted) = (dense.storage, usize::from(dense.storage != matrix.storage()));
+        let matrix =
+            offload::sized(converted * matrix.bytes().len() / 16, move || Ok(matrix.to_storage(storage)));
+        points.vectors.push(FieldVectors { field: name.clone(), points: owners, matrix: matrix.await? });
+    }
+    Ok(points)
+}

@@ -1,0 +1,74 @@
+//! Embedding lookup: stored vectors, gathered by id and reduced on the device.
+
+use truenear_core::limits::REPLY_BYTES_MAX;
+use truenear_core::{Item, Matrix, Pool, PoolMode, Pooled, RequestError};
+use truenear_device::Bags;
+
+use super::rows::{Locator, divisor, found_weights};
+use crate::error::check_deadline;
+use crate::{Collection, Deadline, EngineError, Result, offload};
+
+impl Collection {
+    /// Reduces each bag to one vector, in float32. A fault in any bag refuses the request.
+    pub async fn pool(&self, pool: Pool, deadline: Deadline) -> Result<Pooled> {
+        check_deadline(deadline)?;
+        let planning = self.0.with_ids(pool.ids.len() + pool.bags.len(), move |collection, view, ids| {
+            pool.check()?;
+            let field = collection.field(&pool.field)?;
+            let view = &view.fields[field.index];
+            let (bags, rows) = plan(&pool, Locator { ids, view, field })?;
+            Ok((view.table.pool(bags, deadline)?, rows, field.dense.dimension))
+        });
+        let (pending, rows, dimension) = planning.await?;
+        let values = pending.await?.values;
+        offload::sized(offload::work_of_bytes(size_of_val(&values[..])) / 4, move || {
+            check_finite(&values, &rows, dimension as usize)?;
+            let matrix =
+                Matrix::from_f32(dimension, values).ok_or(EngineError::Internal("a pool is ragged"))?;
+            Ok(Pooled { matrix, rows })
+        })
+        .await
+    }
+}
+
+/// The device's bags, and how many of them each bag of the request became.
+fn plan(pool: &Pool, locator: Locator<'_>) -> Result<(Bags, Vec<u32>), RequestError> {
+    let located = locator.rows(&pool.ids);
+    let mut bags = Bags {
+        ends: Vec::with_capacity(pool.bags.len()),
+        rows: Vec::with_capacity(located.len()),
+        weights: pool.weights.as_ref().map(|weights| found_weights(&located, weights).collect()),
+        divisors: None,
+    };
+    let mut divisors = Vec::with_capacity(pool.bags.len());
+    let mut counts = Vec::with_capacity(pool.bags.len());
+    for (at, (bag, range)) in pool.ranges().enumerate() {
+        let rows = &located[range.clone()];
+        locator.check_found(rows, bag.missing, |absent| pool.ids.at(range.start + absent))?;
+        let (start, bags_before) = (bags.rows.len(), bags.ends.len());
+        bags.rows.extend(rows.iter().flatten());
+        let end = bags.rows.len();
+        match bag.mode {
+            PoolMode::Concat => bags.ends.extend(start as u32 + 1..=end as u32),
+            PoolMode::Mean | PoolMode::Sum => bags.ends.push(end as u32),
+        }
+        let weights = bags.weights.as_ref().map(|weights| &weights[start..end]);
+        divisors.resize(bags.ends.len(), divisor(bag.mode, end - start, weights, Item::Bag(at))?);
+        counts.push((bags.ends.len() - bags_before) as u32);
+    }
+    let bytes = bags.ends.len() * locator.field.dense.dimension as usize * size_of::<f32>();
+    RequestError::check_size("the pooled vectors", bytes, REPLY_BYTES_MAX)?;
+    bags.divisors = divisors.iter().any(|&divisor| divisor != 1.0).then_some(divisors);
+    Ok((bags, counts))
+}
+
+fn check_finite(values: &[f32], rows: &[u32], dimension: usize) -> Result<(), RequestError> {
+    let overflows = |row: &[f32]| row.iter().fold(false, |any, value| any | !value.is_finite());
+    let Some(row) = values.chunks(dimension).position(overflows) else { return Ok(()) };
+    let ends = rows.iter().scan(0, |end, &rows| {
+        *end += rows as usize;
+        Some(*end)
+    });
+    let item = Item::Bag(ends.take_while(|&end| end <= row).count());
+    Err(RequestError::Rule { item, rule: "pools to a value that overflows float32" })
+}

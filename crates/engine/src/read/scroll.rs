@@ -1,0 +1,84 @@
+//! Pages of points in id order.
+
+use std::sync::Arc;
+
+use truenear_core::limits::REPLY_BYTES_MAX;
+use truenear_core::{Cursor, Detail, Label, Page, PointId, Predicate, Scroll};
+
+use super::fetch::{Wanted, fetch, point_bytes};
+use crate::error::check_deadline;
+use crate::ids::IdTable;
+use crate::view::View;
+use crate::{Collection, Deadline, Result, offload};
+
+/// A filtered page looks at this many ids for each that it needs, and then scans the whole collection.
+const LOOK_AHEAD: usize = 32;
+/// The most ids read while the id table is held.
+const LOOK_AHEAD_MAX: usize = 1 << 18;
+
+impl Collection {
+    /// Each page is consistent in itself. A point that exists throughout a scroll comes exactly once.
+    pub async fn scroll(&self, scroll: Scroll, deadline: Deadline) -> Result<Page> {
+        check_deadline(deadline)?;
+        scroll.check()?;
+        let Scroll { filter, limit, cursor, detail } = scroll;
+        let first = cursor.map_or(PointId::Int(0), |cursor| cursor.0);
+        // One more than the page holds gives the next cursor.
+        let needed = limit as usize + 1;
+        let ahead = if filter.is_some() { (needed * LOOK_AHEAD).min(LOOK_AHEAD_MAX) } else { needed };
+        let from = first.clone();
+        let next_labels = move |ids: &IdTable| ids.labels_from(&from).take(ahead).collect::<Vec<_>>();
+
+        let (view, labels) = match filter {
+            None => self.0.with_ids(ahead, move |_, view, ids| Ok((view, next_labels(ids)))).await?,
+            Some(filter) => {
+                let (view, predicate, next) =
+                    self.0.pin_filtered(filter, deadline, ahead, next_labels).await?;
+                offload::blocking(move || {
+                    let passing = next.iter().copied().filter(|&label| predicate.passes(label));
+                    let mut labels: Vec<_> = passing.take(needed).collect();
+                    if labels.len() < needed && next.len() == ahead {
+                        labels = lowest_passing(&view, &predicate, &first, needed);
+                    }
+                    Ok((view, labels))
+                })
+                .await?
+            }
+        };
+        page(&view, labels, limit as usize, detail, deadline).await
+    }
+}
+
+/// The `count` points with the lowest ids from `first` on, among all that pass.
+fn lowest_passing(view: &View, predicate: &Predicate, first: &PointId, count: usize) -> Vec<Label> {
+    let first = match first {
+        PointId::Int(id) => (None, *id),
+        PointId::Text(id) => (Some(&**id), 0),
+    };
+    let mut labels = view.labels_passing(predicate);
+    labels.retain(|&label| view.id_order(label) >= first);
+    if labels.len() > count {
+        labels.select_nth_unstable_by_key(count, |&label| view.id_order(label));
+        labels.truncate(count);
+    }
+    labels.sort_unstable_by_key(|&label| view.id_order(label));
+    labels
+}
+
+async fn page(
+    view: &Arc<View>,
+    mut labels: Vec<Label>,
+    limit: usize,
+    detail: Detail,
+    deadline: Deadline,
+) -> Result<Page> {
+    let mut bytes = 0;
+    let fits = |&&label: &&Label| {
+        bytes += point_bytes(view, label, detail);
+        bytes <= REPLY_BYTES_MAX
+    };
+    let held = labels.iter().take(limit).take_while(fits).count();
+    let cursor = labels.get(held).map(|&label| Cursor(view.id(label)));
+    labels.truncate(held);
+    Ok(Page { points: fetch(view, Wanted::all(labels, detail), deadline).await?, cursor })
+}

@@ -1,0 +1,68 @@
+//! What all the collections of an engine have in common.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::RwLock;
+use truenear_device::Device;
+
+use crate::collection::State;
+use crate::index::IndexBudget;
+use crate::maintenance::Maintenance;
+use crate::write::WriteBudget;
+use crate::{EngineConfig, EngineError, Result};
+
+pub struct Shared {
+    pub device: Device,
+    pub write_budget: Arc<WriteBudget>,
+    pub index_budget: IndexBudget,
+    pub maintenance: Maintenance,
+    /// Collections point back here, so shutdown empties this to free them.
+    pub names: RwLock<Names>,
+    stopping: Arc<AtomicBool>,
+}
+
+#[derive(Default)]
+pub struct Names {
+    /// One that did not load stays, with the reason, until it is dropped.
+    pub collections: BTreeMap<String, Result<Arc<State>>>,
+    pub aliases: BTreeMap<String, String>,
+}
+
+impl Names {
+    /// The collection with this name or alias.
+    pub fn resolve(&self, name: &str) -> Result<Arc<State>> {
+        let own_name = self.aliases.get(name).map_or(name, String::as_str);
+        self.collections
+            .get(own_name)
+            .ok_or_else(|| EngineError::CollectionNotFound(name.to_owned()))?
+            .clone()
+    }
+
+    pub fn is_taken(&self, name: &str) -> bool {
+        self.collections.contains_key(name) || self.aliases.contains_key(name)
+    }
+}
+
+impl Shared {
+    pub fn new(config: &EngineConfig, stopping: Arc<AtomicBool>) -> Arc<Self> {
+        Arc::new(Self {
+            device: config.device.clone(),
+            write_budget: WriteBudget::new(config.write_queue_bytes_max),
+            index_budget: IndexBudget::new(config.index_bytes_max),
+            maintenance: Maintenance::default(),
+            names: RwLock::default(),
+            stopping,
+        })
+    }
+
+    pub fn open_collections(&self) -> Vec<Arc<State>> {
+        self.names.read().collections.values().flatten().cloned().collect()
+    }
+
+    /// Long work calls this between steps.
+    pub fn check_running(&self) -> Result<()> {
+        if self.stopping.load(Ordering::Acquire) { Err(EngineError::ShuttingDown) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,190 @@
+//! One version of a collection: everything that a request reads, by label.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use truenear_core::{Ids, Label, PAGE_LEN, Paged, Payload, PointId, Predicate, Schema, Sequence, Words};
+use truenear_device::{Row, RowKey, TableView};
+use truenear_store::{PayloadReader, PayloadRef};
+
+use crate::index::Rows;
+use crate::{EngineError, Result};
+
+/// Up to this many payloads are read one by one, and more in the order in which they lie on disk.
+const SINGLE_READS_MAX: usize = 64;
+/// Ids that one thread maps before more threads are worth waking.
+pub const SERIAL_IDS_MAX: usize = 1 << 16;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Slot {
+    pub payload: PayloadRef,
+    pub version: Sequence,
+}
+
+/// One dense field of a view.
+#[derive(Clone)]
+pub struct FieldView {
+    /// The default key stands for no vector.
+    pub keys: Paged<RowKey>,
+    pub present: Words,
+    pub table: TableView,
+}
+
+impl FieldView {
+    pub fn new(table: TableView) -> Self {
+        Self { keys: Paged::default(), present: Words::default(), table }
+    }
+
+    #[inline]
+    pub fn key(&self, label: Label) -> RowKey {
+        self.keys.get(label as usize).copied().unwrap_or_default()
+    }
+
+    pub fn row(&self, label: Label) -> Option<Row> {
+        self.table.row(self.key(label))
+    }
+}
+
+/// A published view never changes. The writer edits a clone, which shares all the pages it leaves alone.
+#[derive(Clone)]
+pub struct View {
+    pub schema: Arc<Schema>,
+    pub sequence: Sequence,
+    pub count: usize,
+    pub live: Words,
+    /// Apart from the slots, so that mapping hits to ids touches 8 bytes a point.
+    pub int_ids: Paged<u64>,
+    /// Overrides `int_ids`. It has no pages in a collection with only integer ids.
+    pub text_ids: Paged<Option<Arc<str>>>,
+    pub slots: Paged<Slot>,
+    /// In the schema's order.
+    pub fields: Vec<FieldView>,
+    pub payloads: PayloadReader,
+    /// Host memory of the id table that goes with this view.
+    pub id_table_bytes: usize,
+}
+
+impl View {
+    pub fn has_text_ids(&self) -> bool {
+        self.text_ids.page_count() > 0
+    }
+
+    #[inline]
+    fn int_id(&self, label: Label) -> u64 {
+        self.int_ids.get(label as usize).copied().unwrap_or_default()
+    }
+
+    pub fn text_id(&self, label: Label) -> Option<&Arc<str>> {
+        self.text_ids.get(label as usize)?.as_ref()
+    }
+
+    pub fn id(&self, label: Label) -> PointId {
+        self.text_id(label).map_or_else(|| PointId::Int(self.int_id(label)), |id| PointId::Text(id.clone()))
+    }
+
+    /// Sorts as the point's id does, without cloning it.
+    pub fn id_order(&self, label: Label) -> (Option<&str>, u64) {
+        self.text_id(label).map_or_else(|| (None, self.int_id(label)), |id| (Some(&**id), 0))
+    }
+
+    pub fn ids(&self, labels: &[Label]) -> Ids {
+        if self.has_text_ids() {
+            labels.iter().map(|&label| self.id(label)).collect()
+        } else if labels.len() <= SERIAL_IDS_MAX {
+            Ids::Int(labels.iter().map(|&label| self.int_id(label)).collect())
+        } else {
+            Ids::Int(
+                labels.par_iter().with_min_len(SERIAL_IDS_MAX / 4).map(|&label| self.int_id(label)).collect(),
+            )
+        }
+    }
+
+    pub fn slot(&self, label: Label) -> Slot {
+        self.slots.get(label as usize).copied().unwrap_or_default()
+    }
+
+    /// Blocks on the disk, unless every payload is empty.
+    pub fn read_payloads(&self, refs: &[PayloadRef]) -> Result<Vec<Payload>> {
+        if refs.len() <= SINGLE_READS_MAX {
+            return refs.iter().map(|&payload| Ok(self.payloads.read(payload)?)).collect();
+        }
+        let mut payloads = vec![Payload::default(); refs.len()];
+        self.payloads.scan(refs, |at, json| {
+            if !refs[at].is_empty() {
+                payloads[at] = Payload::from_stored(json.to_vec().into());
+            }
+        })?;
+        Ok(payloads)
+    }
+
+    /// For each word of the live bitmap, its first label and the bits of the points that pass.
+    fn passing<'a>(&'a self, predicate: &'a Predicate) -> impl ParallelIterator<Item = (Label, u32)> + 'a {
+        (0..self.live.page_count()).into_par_iter().flat_map_iter(move |page| {
+            let words = self.live.page(page).into_iter().flatten().zip(page * PAGE_LEN..);
+            words.filter(|&(&live, _)| live != 0).map(move |(&live, word)| {
+                let first = 32 * word as Label;
+                (first, predicate.passing(&std::array::from_fn(|bit| first + bit as Label), live))
+            })
+        })
+    }
+
+    pub fn count_passing(&self, predicate: &Predicate) -> u64 {
+        self.passing(predicate).map(|(_, bits)| u64::from(bits.count_ones())).sum()
+    }
+
+    /// The labels of the points that pass, ascending.
+    pub fn labels_passing(&self, predicate: &Predicate) -> Vec<Label> {
+        let labels = |(first, mut bits): (Label, u32)| {
+            std::iter::from_fn(move || {
+                let label = (bits != 0).then(|| first + bits.trailing_zeros())?;
+                bits &= bits - 1;
+                Some(label)
+            })
+        };
+        self.passing(predicate).flat_map_iter(labels).collect()
+    }
+
+    /// Host memory for ids and bookkeeping, without filter columns.
+    pub fn host_bytes(&self) -> usize {
+        let fields = self.fields.iter().map(|field| held_bytes(&field.keys) + held_bytes(&field.present));
+        self.id_table_bytes
+            + held_bytes(&self.live)
+            + held_bytes(&self.int_ids)
+            + held_bytes(&self.text_ids)
+            + held_bytes(&self.slots)
+            + fields.sum::<usize>()
+    }
+}
+
+/// A run of pages that were never written is one shared page.
+fn held_bytes<T>(column: &Paged<T>) -> usize {
+    let address = |page: usize| column.page(page).map(|page| page.as_ptr());
+    let distinct = (0..column.page_count()).filter(|&page| address(page) != address(page + 1));
+    distinct.count() * PAGE_LEN * size_of::<T>()
+}
+
+impl Rows for View {
+    type Slot = Slot;
+    type Error = EngineError;
+
+    fn sequence(&self) -> Sequence {
+        self.sequence
+    }
+
+    fn slots(&self) -> &Paged<Slot> {
+        &self.slots
+    }
+
+    fn payload_key(slot: &Slot) -> Option<u64> {
+        (!slot.payload.is_empty()).then_some(slot.version)
+    }
+
+    fn payloads(&self, labels: &[Label]) -> Result<Vec<Payload>> {
+        self.read_payloads(&labels.iter().map(|&label| self.slot(label).payload).collect::<Vec<_>>())
+    }
+
+    fn with_vector(&self, field: &str) -> Option<&Words> {
+        let index = self.schema.dense.keys().position(|name| name == field)?;
+        Some(&self.fields[index].present)
+    }
+}

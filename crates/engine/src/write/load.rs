@@ -1,0 +1,56 @@
+//! Rebuilds a collection's tables, on the host and on the device, from what is live on disk.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use truenear_core::limits::POINTS_MAX;
+use truenear_core::{Label, Quoted};
+use truenear_store as store;
+
+use super::Writer;
+use super::draft::Draft;
+use crate::collection::State;
+use crate::ids::IdTable;
+use crate::shared::Shared;
+use crate::{EngineError, Result};
+
+const PROGRESS_EVERY: Duration = Duration::from_secs(2);
+
+pub fn load(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Result<Arc<State>> {
+    let live = log.load()?;
+    let points = live.point_count();
+    if points > POINTS_MAX {
+        return Err(EngineError::CollectionFull(name.to_owned()));
+    }
+    let schema = Arc::new(log.schema().clone());
+    let mut draft = Draft::new(schema.clone(), &shared.device, log.payloads());
+    let mut ids = IdTable::default();
+    for (point, label) in live.points().zip(0..) {
+        ids.insert(&point.id, label, points);
+        draft.add_point(label, &point.id);
+        draft.set_slot(label, point.payload, point.version);
+    }
+    draft.first_free = points as Label;
+    draft.view.sequence = live.sequence();
+
+    let mut reported = Instant::now();
+    for (field, field_name) in schema.dense.keys().enumerate() {
+        let (mut done, rows) = (0, live.row_count(field_name));
+        draft.tables[field].reserve(rows)?;
+        live.read_vectors(field_name, |labels, matrix| -> Result<()> {
+            shared.check_running()?;
+            let first_key = draft.tables[field].append(matrix, labels)?;
+            draft.attach(field, labels.iter().copied(), first_key);
+            done += labels.len();
+            if reported.elapsed() >= PROGRESS_EVERY {
+                tracing::info!(collection = %Quoted(name), field = %Quoted(field_name), done, rows, "loading vectors");
+                reported = Instant::now();
+            }
+            Ok(())
+        })?;
+    }
+    let collection =
+        State::new(shared.clone(), name, Writer { draft, log, unsettled: false, swept_at: None });
+    collection.writer()?.publish_with(&collection, |table| *table = ids);
+    Ok(collection)
+}

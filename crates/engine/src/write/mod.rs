@@ -1,0 +1,106 @@
+//! Writes: checked, queued, committed in groups, and visible before they are acknowledged.
+//!
+//! Each is atomic. A caller that stops waiting leaves it either whole or absent.
+
+mod commit;
+mod draft;
+mod group;
+mod load;
+mod queue;
+mod writer;
+
+use truenear_core::{Ids, PayloadEdit, PointBatch, PointId, Selector, WriteMode, Written};
+
+pub(crate) use self::load::load;
+pub(crate) use self::queue::{WriteBudget, WriteQueue};
+pub(crate) use self::writer::Writer;
+use crate::collection::State;
+use crate::error::check_deadline;
+use crate::{Collection, Deadline, Result, offload};
+
+enum Write {
+    Upsert(PointBatch, WriteMode),
+    UpdateVectors(PointBatch),
+    Delete(Selector),
+    EditPayloads(Selector, PayloadEdit),
+}
+
+impl Collection {
+    /// Writes whole points, dropping any vector or payload that they had before.
+    pub async fn upsert(&self, points: PointBatch, mode: WriteMode, deadline: Deadline) -> Result<Written> {
+        self.write(Write::Upsert(points, mode), deadline).await
+    }
+
+    /// Replaces only the vectors given. Every point must exist.
+    pub async fn update_vectors(&self, points: PointBatch, deadline: Deadline) -> Result<Written> {
+        self.write(Write::UpdateVectors(points), deadline).await
+    }
+
+    pub async fn delete(&self, points: Selector, deadline: Deadline) -> Result<Written> {
+        self.write(Write::Delete(points), deadline).await
+    }
+
+    pub async fn edit_payloads(
+        &self,
+        points: Selector,
+        edit: PayloadEdit,
+        deadline: Deadline,
+    ) -> Result<Written> {
+        self.write(Write::EditPayloads(points, edit), deadline).await
+    }
+
+    async fn write(&self, write: Write, deadline: Deadline) -> Result<Written> {
+        check_deadline(deadline)?;
+        let bytes = write.bytes();
+        let ticket = self.0.shared.write_budget.admit(bytes)?;
+        let state = self.0.clone();
+        let write = offload::sized(offload::work_of_bytes(bytes), move || write.checked(&state)).await?;
+        if let Some(Selector::Filter(filter)) = write.selector() {
+            // Any column that the filter needs is built now, while other writes can still go on.
+            self.0.pin_filtered(filter.clone(), deadline, 0, |_| ()).await?;
+        }
+        queue::submit(&self.0, write, ticket, deadline).await
+    }
+}
+
+impl Write {
+    fn checked(self, collection: &State) -> Result<Self> {
+        let (name, schema) = (&collection.name, &collection.schema);
+        Ok(match self {
+            Self::Upsert(points, mode) => Self::Upsert(points.into_upsert(name, schema, mode)?, mode),
+            Self::UpdateVectors(points) => Self::UpdateVectors(points.into_vector_update(name, schema)?),
+            Self::Delete(ref points) => points.check_for_delete().map(|()| self)?,
+            Self::EditPayloads(ref points, _) => points.check().map(|()| self)?,
+        })
+    }
+
+    fn selector(&self) -> Option<&Selector> {
+        match self {
+            Self::Delete(points) | Self::EditPayloads(points, _) => Some(points),
+            Self::Upsert(..) | Self::UpdateVectors(_) => None,
+        }
+    }
+
+    /// Whether it finds its points by looking at all of them.
+    fn scans(&self) -> bool {
+        matches!(self.selector(), Some(Selector::Filter(_) | Selector::All))
+    }
+
+    /// Roughly the memory that it holds while it waits.
+    fn bytes(&self) -> usize {
+        let text_bytes = |id: &PointId| if let PointId::Text(id) = id { id.len() } else { 0 };
+        let selected = |points: &Selector| match points {
+            Selector::Ids(Ids::Int(ids)) => size_of_val(&ids[..]),
+            Selector::Ids(Ids::Mixed(ids)) => {
+                size_of_val(&ids[..]) + ids.iter().map(text_bytes).sum::<usize>()
+            }
+            Selector::Filter(filter) => size_of::<PointId>() * filter.ids().count(),
+            Selector::All => 0,
+        };
+        match self {
+            Self::Upsert(points, _) | Self::UpdateVectors(points) => points.bytes(),
+            Self::Delete(points) => selected(points),
+            Self::EditPayloads(points, edit) => selected(points) + edit.bytes(),
+        }
+    }
+}
