@@ -1,0 +1,78 @@
+//! Which device to use, and how.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// A device as the user names it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum DeviceChoice {
+    /// The best device that works.
+    Auto,
+    Cpu,
+    Cuda(u32),
+}
+
+impl fmt::Display for DeviceChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Cpu => f.write_str("cpu"),
+            Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
+        }
+    }
+}
+
+impl FromStr for DeviceChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let numbered = text.split_once(':').and_then(|(kind, ordinal)| Some((kind, ordinal.parse().ok()?)));
+        match (text, numbered) {
+            ("auto", _) => Ok(Self::Auto),
+            ("cpu", _) => Ok(Self::Cpu),
+            (_, Some(("cuda", ordinal))) => Ok(Self::Cuda(ordinal)),
+            _ => Err(format!("{text:?} is not a device; use auto, cpu or cuda:N")),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct DeviceConfig {
+    /// The most memory to take. By default, 90% of what a GPU has free, or 75% of the host's.
+    pub memory_bytes: Option<u64>,
+    /// Queries and bags waiting or running. An empty queue takes a request of any size.
+    pub queue_queries_max: usize,
+    pub queue_bytes_max: usize,
+    pub tuning: Tuning,
+}
+
+impl Default for DeviceConfig {
+    fn default() -> Self {
+        Self {
+            memory_bytes: None,
+            queue_queries_max: 1 << 18,
+            queue_bytes_max: 512 << 20,
+            tuning: Tuning::default(),
+        }
+    }
+}
+
+/// Forces paths that would otherwise be chosen by size or by card. No setting changes a result.
+#[derive(Debug, Clone, Default)]
+pub struct Tuning {
+    /// The size of a full segment. By default it follows the memory budget.
+    pub segment_bytes: Option<u64>,
+    pub scan: Option<ScanKernel>,
+    /// Use the kernels built for the oldest supported cards.
+    pub oldest_kernels: bool,
+    /// Sieve even when so few rows qualify that scoring them all is quicker.
+    pub always_sieve: bool,
+    /// Survivors that one query may have before it takes the full-precision scan.
+    pub survivors_max: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ScanKernel {
+    Dp4a,
+    TensorCores,
+}

@@ -1,0 +1,155 @@
+//! The handle through which every thread reaches a device's worker.
+
+use std::sync::{Arc, OnceLock, mpsc};
+use std::thread::{self, JoinHandle};
+
+use parking_lot::Mutex;
+
+use crate::backend::Backend;
+use crate::error::{DeviceError, Result};
+use crate::memory::Ledger;
+use crate::pending::Reply;
+use crate::worker::{Admission, Command, Worker};
+use crate::{DeviceChoice, DeviceConfig, DeviceStats, MemoryUse, Pending};
+
+const SEGMENT_BYTES_MAX: u64 = 128 << 20;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct DeviceInfo {
+    /// Never [`DeviceChoice::Auto`].
+    pub id: DeviceChoice,
+    pub name: String,
+    pub memory_total_bytes: u64,
+    /// Peak memory bandwidth from the clock and bus width, where the device reports them.
+    pub bandwidth_bytes_per_s: Option<f64>,
+    /// The instructions and kernels in use.
+    pub features: Vec<String>,
+}
+
+/// A device and its worker thread, which ends when the last handle, table and view are gone.
+#[derive(Debug, Clone)]
+pub struct Device(Arc<Handle>);
+
+#[derive(Debug)]
+struct Handle {
+    info: DeviceInfo,
+    ledger: Arc<Ledger>,
+    segment_bytes: u64,
+    admission: Arc<Admission>,
+    status: Arc<Status>,
+    // Fields drop in order: the worker sees its queue close, and is then joined.
+    commands: mpsc::Sender<Command>,
+    _worker: Joiner,
+}
+
+/// What the worker publishes.
+#[derive(Debug, Default)]
+pub(crate) struct Status {
+    pub stats: Mutex<DeviceStats>,
+    pub loss: OnceLock<DeviceError>,
+}
+
+#[derive(Debug)]
+struct Joiner(Option<JoinHandle<()>>);
+
+impl Drop for Joiner {
+    fn drop(&mut self) {
+        // The worker itself drops the last handle when a cancelled request held it.
+        if let Some(worker) = self.0.take().filter(|worker| worker.thread().id() != thread::current().id()) {
+            let _ = worker.join();
+        }
+    }
+}
+
+impl Device {
+    /// Opens a device, which must pass a probe. [`DeviceChoice::Auto`] takes the best one that does.
+    pub fn open(choice: DeviceChoice, config: &DeviceConfig) -> Result<Self> {
+        crate::select(choice, config).map(|selection| selection.device)
+    }
+
+    /// Starts a worker, which opens its back end on its own thread.
+    pub(crate) fn start<B: Backend>(
+        id: DeviceChoice,
+        config: &DeviceConfig,
+        open: impl FnOnce(&DeviceConfig) -> Result<B> + Send + 'static,
+    ) -> Result<Self> {
+        let (commands, inbox) = mpsc::channel();
+        let (report, opened) = mpsc::channel();
+        let status = Arc::new(Status::default());
+        let run = {
+            let (config, status) = (config.clone(), status.clone());
+            move || match open(&config).and_then(Worker::new) {
+                Ok(worker) => {
+                    let _ = report.send(Ok((worker.backend().info(), worker.backend().ledger().clone())));
+                    worker.run(inbox, &status);
+                }
+                Err(error) => drop(report.send(Err(error))),
+            }
+        };
+        let unusable = |reason: String| DeviceError::Unusable { device: id, reason };
+        let worker = thread::Builder::new().name(format!("device {id}")).spawn(run);
+        let worker = worker.map_err(|error| unusable(format!("its thread did not start: {error}")))?;
+        let (info, ledger) = opened.recv().map_err(|_| unusable("its back end panicked".into()))??;
+        let by_budget = (ledger.usage().budget_bytes / 64).min(SEGMENT_BYTES_MAX);
+        Ok(Self(Arc::new(Handle {
+            info,
+            ledger,
+            segment_bytes: config.tuning.segment_bytes.unwrap_or(by_budget),
+            admission: Admission::new(id, config),
+            status,
+            commands,
+            _worker: Joiner(Some(worker)),
+        })))
+    }
+
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    pub fn memory(&self) -> MemoryUse {
+        self.0.ledger.usage()
+    }
+
+    pub fn stats(&self) -> DeviceStats {
+        *self.0.status.stats.lock()
+    }
+
+    /// Fails from the moment the device is lost. It never recovers.
+    pub fn health(&self) -> Result<()> {
+        self.0.status.loss.get().map_or(Ok(()), |loss| Err(loss.clone()))
+    }
+
+    /// Blocks until the memory of every table and view dropped so far is free.
+    pub fn settle(&self) -> Result<()> {
+        self.ask(Command::Settle).wait()
+    }
+
+    /// Makes the worker panic, as a driver fault or a bug would, for testing what depends on it.
+    pub fn inject_fault(&self) {
+        self.send(Command::Fault);
+    }
+
+    pub(crate) fn loss(&self) -> DeviceError {
+        let stopped = || DeviceError::Lost { device: self.0.info.id, reason: "its worker stopped".into() };
+        self.health().err().unwrap_or_else(stopped)
+    }
+
+    pub(crate) fn segment_bytes(&self) -> u64 {
+        self.0.segment_bytes
+    }
+
+    pub(crate) fn admission(&self) -> &Arc<Admission> {
+        &self.0.admission
+    }
+
+    /// A command that a dead worker never gets drops its reply, which reports the loss.
+    pub(crate) fn send(&self, command: Command) {
+        let _ = self.0.commands.send(command);
+    }
+
+    pub(crate) fn ask<T>(&self, command: impl FnOnce(Reply<T>) -> Command) -> Pending<T> {
+        let (reply, pending) = Pending::new(self);
+        self.send(command(reply));
+        pending
+    }
+}

@@ -1,0 +1,47 @@
+//! What can go wrong on a device.
+
+use truenear_core::Code;
+
+use crate::DeviceChoice;
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum DeviceError {
+    #[error("device {device} cannot be used: {reason}")]
+    Unusable { device: DeviceChoice, reason: String },
+    #[error("device {device} was lost: {reason}")]
+    Lost { device: DeviceChoice, reason: String },
+    #[error(
+        "device {device} has no room for {wanted_bytes} more bytes: {used_bytes} are in use, and the limit is {limit_bytes}"
+    )]
+    MemoryFull { device: DeviceChoice, wanted_bytes: u64, used_bytes: u64, limit_bytes: u64 },
+    #[error("a vector field holds at most {rows_max} rows on one device")]
+    TableFull { rows_max: u64 },
+    #[error("the queue of device {device} is full; it holds {queries_max} queries or {bytes_max} bytes")]
+    QueueFull { device: DeviceChoice, queries_max: usize, bytes_max: usize },
+    #[error("the deadline passed before the device could run the request")]
+    DeadlineExceeded,
+    #[error("the search finds more than {hits_max} hits")]
+    TooManyHits { hits_max: usize },
+    /// The caller broke a documented precondition.
+    #[error("the device was misused: {0}")]
+    Misuse(&'static str),
+}
+
+impl DeviceError {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Unusable { .. } | Self::Lost { .. } => Code::DeviceLost,
+            Self::MemoryFull { .. } | Self::TableFull { .. } => Code::MemoryFull,
+            Self::QueueFull { .. } => Code::QueueFull,
+            Self::DeadlineExceeded => Code::DeadlineExceeded,
+            Self::TooManyHits { .. } => Code::LimitExceeded,
+            Self::Misuse(_) => Code::Internal,
+        }
+    }
+}
+
+pub(crate) type Result<T, E = DeviceError> = std::result::Result<T, E>;
+
+pub(crate) fn require(holds: bool, what: &'static str) -> Result<()> {
+    if holds { Ok(()) } else { Err(DeviceError::Misuse(what)) }
+}

@@ -1,0 +1,93 @@
+//! The memory budget of a device.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::DeviceChoice;
+use crate::error::{DeviceError, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct MemoryUse {
+    /// Rows, scratch space and mirrored columns.
+    pub used_bytes: u64,
+    /// The part of `used_bytes` that holds rows.
+    pub row_bytes: u64,
+    pub budget_bytes: u64,
+}
+
+/// What memory is wanted for, which decides how much of the budget it may reach.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// New rows, which must leave room for the other two.
+    Growth,
+    /// Rows being compacted, which will give back more than they take.
+    Compaction,
+    /// Scratch space and mirrors.
+    Search,
+}
+
+#[derive(Debug)]
+pub(crate) struct Ledger {
+    device: DeviceChoice,
+    budget_bytes: u64,
+    growth_bytes_max: u64,
+    used_bytes: AtomicU64,
+    row_bytes: AtomicU64,
+}
+
+/// A share of the budget, given back when dropped.
+#[derive(Debug)]
+pub(crate) struct Lease {
+    ledger: Arc<Ledger>,
+    bytes: u64,
+    purpose: Purpose,
+}
+
+impl Ledger {
+    /// Rows may fill what is left after `scratch_bytes` and a sixteenth for compaction and mirrors.
+    pub fn new(device: DeviceChoice, budget_bytes: u64, scratch_bytes: u64) -> Arc<Self> {
+        let growth_bytes_max = (budget_bytes - budget_bytes / 16).saturating_sub(scratch_bytes);
+        Arc::new(Self { device, budget_bytes, growth_bytes_max, used_bytes: 0.into(), row_bytes: 0.into() })
+    }
+
+    pub fn lease(self: &Arc<Self>, bytes: u64, purpose: Purpose) -> Result<Lease> {
+        let take = |counter: &AtomicU64, limit_bytes: u64| {
+            let within = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= limit_bytes);
+            counter.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).map_err(|used_bytes| {
+                DeviceError::MemoryFull { device: self.device, wanted_bytes: bytes, used_bytes, limit_bytes }
+            })
+        };
+        take(&self.used_bytes, self.budget_bytes)?;
+        let mut lease = Lease { ledger: self.clone(), bytes, purpose: Purpose::Search };
+        match purpose {
+            Purpose::Growth => take(&self.row_bytes, self.growth_bytes_max)?,
+            Purpose::Compaction => take(&self.row_bytes, self.budget_bytes)?,
+            Purpose::Search => 0,
+        };
+        lease.purpose = purpose;
+        Ok(lease)
+    }
+
+    /// The error for an allocation that the budget allows and the device refuses.
+    pub fn exhausted(&self, wanted_bytes: u64) -> DeviceError {
+        let used_bytes = self.usage().used_bytes.saturating_sub(wanted_bytes);
+        DeviceError::MemoryFull { device: self.device, wanted_bytes, used_bytes, limit_bytes: used_bytes }
+    }
+
+    pub fn usage(&self) -> MemoryUse {
+        MemoryUse {
+            used_bytes: self.used_bytes.load(Ordering::Relaxed),
+            row_bytes: self.row_bytes.load(Ordering::Relaxed),
+            budget_bytes: self.budget_bytes,
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.ledger.used_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+        if self.purpose != Purpose::Search {
+            self.ledger.row_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Counts of the work that a device has done.
+
+use std::ops::AddAssign;
+use std::time::Duration;
+
+/// What some queries cost, and the paths they took.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Work {
+    /// Time on the device of every batch that they were part of.
+    pub device_time: Duration,
+    pub batches: u64,
+    pub queries: u64,
+    /// Rows scored in full precision, outside the fallback.
+    pub rows_rescored: u64,
+    /// Queries with so few eligible rows that all were scored, with no scan.
+    pub direct: u64,
+    /// Queries that took the full-precision scan.
+    pub fallbacks: u64,
+}
+
+impl AddAssign for Work {
+    fn add_assign(&mut self, other: Self) {
+        self.device_time += other.device_time;
+        self.batches += other.batches;
+        self.queries += other.queries;
+        self.rows_rescored += other.rows_rescored;
+        self.direct += other.direct;
+        self.fallbacks += other.fallbacks;
+    }
+}
+
+/// Totals since the device was opened.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct DeviceStats {
+    pub searches: Work,
+    /// Bytes of bitmaps and columns copied to the device for searches.
+    pub mirrored_bytes: u64,
+}

@@ -1,0 +1,103 @@
+//! A run of rows in one allocation, and the keys that name them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{RowKey, Shared};
+use crate::Device;
+use crate::error::Result;
+use crate::memory::Purpose;
+use crate::worker::Command;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct SegmentId(u64);
+
+/// Device memory for `capacity` rows, freed when its last view and its last job are gone.
+#[derive(Debug)]
+pub(super) struct Allocation {
+    pub id: SegmentId,
+    capacity: u32,
+    device: Device,
+}
+
+impl Allocation {
+    pub fn new(table: &Shared, capacity: u32, purpose: Purpose) -> Result<Arc<Self>> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let id = SegmentId(NEXT.fetch_add(1, Ordering::Relaxed));
+        table
+            .device
+            .ask(|reply| Command::Create { id, field: table.field, capacity, purpose, reply })
+            .wait()?;
+        Ok(Arc::new(Self { id, capacity, device: table.device.clone() }))
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.device.send(Command::Free(self.id));
+    }
+}
+
+/// Keys ascend. Rows that a compaction kept list theirs; rows appended since are numbered on from one.
+#[derive(Debug, Clone)]
+pub(super) struct Segment {
+    pub memory: Arc<Allocation>,
+    pub rows: u32,
+    pub live: u32,
+    first_key: u64,
+    kept_keys: Arc<[u64]>,
+    run_key: u64,
+}
+
+impl Segment {
+    pub fn new(memory: Arc<Allocation>) -> Self {
+        Self::with_keys(memory, Vec::new())
+    }
+
+    pub fn with_keys(memory: Arc<Allocation>, keys: Vec<u64>) -> Self {
+        let (rows, first_key) = (keys.len() as u32, keys.first().copied().unwrap_or_default());
+        Self { memory, rows, live: rows, first_key, kept_keys: keys.into(), run_key: u64::MAX }
+    }
+
+    pub fn capacity(&self) -> u32 {
+        self.memory.capacity
+    }
+
+    pub fn room(&self) -> u32 {
+        self.capacity() - self.rows
+    }
+
+    /// Records `count` more rows, with keys from `key` on.
+    pub fn extend(&mut self, key: u64, count: u32) {
+        if self.rows == 0 {
+            self.first_key = key;
+        }
+        if self.rows as usize == self.kept_keys.len() {
+            self.run_key = key;
+        }
+        debug_assert_eq!(self.key(self.rows), key, "a segment's run of keys has no gaps");
+        self.rows += count;
+        self.live += count;
+    }
+
+    pub fn key(&self, offset: u32) -> u64 {
+        let in_run = || self.run_key + (offset as usize - self.kept_keys.len()) as u64;
+        self.kept_keys.get(offset as usize).copied().unwrap_or_else(in_run)
+    }
+
+    #[inline]
+    fn offset(&self, key: u64) -> Option<u32> {
+        let offset = match key.checked_sub(self.run_key) {
+            Some(along) => along.checked_add(self.kept_keys.len() as u64)?,
+            None => self.kept_keys.binary_search(&key).ok()? as u64,
+        };
+        (offset < u64::from(self.rows)).then_some(offset as u32)
+    }
+}
+
+/// The row that `key` names in `segments`, none of which is empty. It may be dead.
+#[inline]
+pub(super) fn find(segments: &[Segment], shift: u32, key: RowKey) -> Option<u32> {
+    let at = segments.partition_point(|segment| segment.first_key <= key.0).checked_sub(1)?;
+    Some((at as u32) << shift | segments[at].offset(key.0)?)
+}

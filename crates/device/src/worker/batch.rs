@@ -1,0 +1,112 @@
+//! Turns the parts of several clients' searches into one batch for a back end.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use truenear_core::{Matrix, Metric};
+
+use super::residents::Residents;
+use super::schedule::Part;
+use super::{Job, Request};
+use crate::backend::{Ask, Backend, Batch, Input, Mask};
+use crate::error::Result;
+use crate::{Bags, Query, Source, TableView};
+
+/// Equal for queries of one table that are open to the same rows.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct MaskKey {
+    version: u64,
+    filter: usize,
+    exclude: usize,
+}
+
+impl MaskKey {
+    pub fn of(view: &TableView, query: &Query) -> Self {
+        Self {
+            version: view.version(),
+            filter: query.filter.as_ref().map_or(0, |filter| Arc::as_ptr(filter).addr()),
+            exclude: query.exclude.as_ref().map_or(0, |rows| rows.as_ptr().addr()),
+        }
+    }
+}
+
+/// Scans the newest view once. A query on an older one gets its own view's live rows as a mask.
+pub(super) fn launch<B: Backend>(
+    backend: &mut B,
+    residents: &mut Residents<B>,
+    lane: &mut B::Lane,
+    parts: &[Part],
+) -> Result<B::Event> {
+    let views = parts.iter().map(|part| &part.request.view);
+    let newest = views.max_by_key(|view| view.version()).expect("a batch has a part");
+    let centre = residents.encode_view(backend, newest)?;
+    let mut assembly = Assembly::default();
+    for part in parts {
+        assembly.add(&part.request, part.items.clone(), newest.version());
+    }
+    let pieces: Vec<&[u8]> =
+        assembly.runs.iter().map(|(matrix, bytes)| &matrix.bytes()[bytes.clone()]).collect();
+    let batch = Batch {
+        centre: &centre,
+        live: newest.live(),
+        live_count: newest.live_rows(),
+        vectors: backend.stage(lane, &pieces)?,
+        bags: assembly.bags,
+        masks: assembly.masks,
+        queries: assembly.queries,
+    };
+    backend.search(lane, &residents.rows(newest), &batch)
+}
+
+#[derive(Default)]
+struct Assembly<'a> {
+    /// Adjacent query vectors, to be copied together.
+    runs: Vec<(&'a Matrix, Range<usize>)>,
+    vector_count: usize,
+    bags: Bags,
+    masks: Vec<Mask<'a>>,
+    mask_places: HashMap<MaskKey, usize>,
+    queries: Vec<Ask>,
+}
+
+impl<'a> Assembly<'a> {
+    fn add(&mut self, request: &'a Request, items: Range<usize>, newest_version: u64) {
+        let Job::Search(search, _) = &request.job else { return };
+        let sign = if request.view.field().metric == Metric::L2 { -1.0 } else { 1.0 };
+        for query in &search.queries[items] {
+            let input = match &query.source {
+                Source::Vector(index) => {
+                    self.vector(search.vectors.as_ref().expect("checked on entry"), *index)
+                }
+                Source::Bag(bag) => {
+                    self.bags.push(bag);
+                    Input::Bag(self.bags.ends.len() - 1)
+                }
+            };
+            let is_plain =
+                query.filter.is_none() && query.exclude.is_none() && request.view.version() == newest_version;
+            let mask = (!is_plain).then(|| self.mask(&request.view, query));
+            let floor = query.threshold.map_or(f32::NEG_INFINITY, |threshold| sign * threshold);
+            self.queries.push(Ask { input, k: request.k(query), floor, mask });
+        }
+    }
+
+    fn vector(&mut self, matrix: &'a Matrix, index: usize) -> Input {
+        let bytes = index * matrix.row_bytes()..(index + 1) * matrix.row_bytes();
+        match self.runs.last_mut() {
+            Some((last, run)) if std::ptr::eq(*last, matrix) && run.end == bytes.start => run.end = bytes.end,
+            _ => self.runs.push((matrix, bytes)),
+        }
+        self.vector_count += 1;
+        Input::Vector(self.vector_count - 1)
+    }
+
+    fn mask(&mut self, view: &'a TableView, query: &'a Query) -> usize {
+        *self.mask_places.entry(MaskKey::of(view, query)).or_insert_with(|| {
+            let exclude = query.exclude.as_deref().unwrap_or_default();
+            self.masks.push(Mask { live: view.live(), filter: query.filter.as_deref(), exclude });
+            self.masks.len() - 1
+        })
+    }
+}

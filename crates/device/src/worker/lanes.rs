@@ -1,0 +1,61 @@
+//! Jobs in flight, each on a lane of its own.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use crate::backend::Backend;
+use crate::error::{DeviceError, Result};
+
+/// Work that takes this long has hung the device.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub(super) struct Lanes<B: Backend, T> {
+    free: Vec<B::Lane>,
+    busy: VecDeque<Flight<B, T>>,
+}
+
+struct Flight<B: Backend, T> {
+    lane: B::Lane,
+    event: B::Event,
+    since: Instant,
+    job: T,
+}
+
+impl<B: Backend, T> Lanes<B, T> {
+    pub fn new(count: usize, mut open: impl FnMut() -> Result<B::Lane>) -> Result<Self> {
+        Ok(Self { free: (0..count).map(|_| open()).collect::<Result<_>>()?, busy: VecDeque::new() })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.busy.is_empty()
+    }
+
+    /// Drops the jobs in flight. Their lanes are leaked, since the device may still write to them.
+    pub fn abandon(&mut self) {
+        self.busy.drain(..).for_each(|flight| std::mem::forget(flight.lane));
+    }
+
+    /// The lane that [`Self::depart`] will take.
+    pub fn next_free(&mut self) -> Option<&mut B::Lane> {
+        self.free.last_mut()
+    }
+
+    pub fn depart(&mut self, event: B::Event, job: T) {
+        let lane = self.free.pop().expect("the job was launched on a free lane");
+        self.busy.push_back(Flight { lane, event, since: Instant::now(), job });
+    }
+
+    /// The oldest job, if it is done, with the lane that holds its output and its time on the device.
+    pub fn arrive(&mut self, backend: &mut B) -> Result<Option<(T, &B::Lane, Duration)>> {
+        let Some(oldest) = self.busy.front() else { return Ok(None) };
+        let Some(device_time) = backend.poll(&oldest.event)? else {
+            if oldest.since.elapsed() < PATIENCE {
+                return Ok(None);
+            }
+            let reason = format!("it gave no answer for {} s", PATIENCE.as_secs());
+            return Err(DeviceError::Lost { device: backend.info().id, reason });
+        };
+        let flight = self.busy.pop_front().expect("just seen");
+        Ok(Some((flight.job, self.free.push_mut(flight.lane), device_time)))
+    }
+}

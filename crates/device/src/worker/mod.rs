@@ -1,0 +1,176 @@
+//! The thread that owns a device.
+
+mod admission;
+mod batch;
+mod lanes;
+mod reads;
+mod request;
+mod residents;
+mod schedule;
+mod writes;
+
+use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
+use std::time::{Duration, Instant};
+
+use truenear_core::DenseField;
+
+pub(crate) use self::admission::{Admission, Ticket};
+use self::reads::Reads;
+pub(crate) use self::request::{Answer, Job, Request};
+use self::residents::{Resident, Residents};
+use self::writes::Writes;
+pub(crate) use self::writes::{Fill, Write};
+use crate::TableView;
+use crate::backend::Backend;
+use crate::device::Status;
+use crate::error::{DeviceError, Result};
+use crate::memory::Purpose;
+use crate::pending::Reply;
+use crate::table::SegmentId;
+
+/// Waking a sleeping thread costs a tenth of a GPU search, so the worker polls this long before it sleeps.
+const ALERT_TIME: Duration = Duration::from_micros(300);
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+/// Bounds the commands taken at once, so that a flood of them cannot hold up the device.
+const COMMANDS_PER_TURN: usize = 4096;
+
+pub(crate) enum Command {
+    Run(Request),
+    Create {
+        id: SegmentId,
+        field: DenseField,
+        capacity: u32,
+        purpose: Purpose,
+        reply: Reply<()>,
+    },
+    Fill(Fill),
+    /// Brings a view's codes up to a new centre, so that no search has to.
+    Encode(TableView),
+    Free(SegmentId),
+    Settle(Reply<()>),
+    Fault,
+}
+
+pub(crate) struct Worker<B: Backend> {
+    reads: Reads<B>,
+    writes: Writes<B>,
+    residents: Residents<B>,
+    settling: Vec<Reply<()>>,
+    trimmed_at: Instant,
+    backend: B,
+}
+
+impl<B: Backend> Worker<B> {
+    pub fn new(mut backend: B) -> Result<Self> {
+        Ok(Self {
+            reads: Reads::new(&mut backend)?,
+            writes: Writes::new(&mut backend)?,
+            residents: Residents(HashMap::new()),
+            settling: Vec::new(),
+            trimmed_at: Instant::now(),
+            backend,
+        })
+    }
+
+    pub fn backend(&self) -> &B {
+        &self.backend
+    }
+
+    /// Serves until every handle is gone or the device is lost. Then every waiting client hears of it,
+    /// because its reply is dropped.
+    pub fn run(mut self, inbox: Receiver<Command>, status: &Status) {
+        let device = self.backend.info().id;
+        let loss = match catch_unwind(AssertUnwindSafe(|| self.serve(&inbox, status))) {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => error,
+            Err(_) => DeviceError::Lost { device, reason: "its worker panicked".into() },
+        };
+        tracing::error!("{loss}");
+        status.loss.get_or_init(|| loss);
+        drop(inbox);
+        self.settling.clear();
+        self.writes.abandon();
+        self.reads.abandon();
+        // Freeing memory waits for the device, which may never answer again.
+        std::mem::forget(self);
+    }
+
+    fn serve(&mut self, inbox: &Receiver<Command>, status: &Status) -> Result<()> {
+        let mut busy_at = Instant::now();
+        loop {
+            if !self.reads.is_idle() || !self.writes.is_idle() || !self.settling.is_empty() {
+                busy_at = Instant::now();
+            } else if !B::ASYNCHRONOUS || busy_at.elapsed() > ALERT_TIME {
+                match inbox.recv_timeout(TRIM_INTERVAL) {
+                    Ok(command) => self.accept(command)?,
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                }
+            }
+            self.take_commands(inbox)?;
+            self.turn(status)?;
+            std::hint::spin_loop();
+        }
+    }
+
+    fn take_commands(&mut self, inbox: &Receiver<Command>) -> Result<()> {
+        for _ in 0..COMMANDS_PER_TURN {
+            match inbox.try_recv() {
+                Ok(command) => self.accept(command)?,
+                Err(TryRecvError::Empty | TryRecvError::Disconnected) => break,
+            }
+        }
+        if !self.settling.is_empty() || self.trimmed_at.elapsed() >= TRIM_INTERVAL {
+            self.backend.trim();
+            self.trimmed_at = Instant::now();
+            self.settling.drain(..).for_each(|reply| drop(reply.send(Ok(()))));
+        }
+        Ok(())
+    }
+
+    /// Where searching occupies this thread, writes get up to half as long, so that neither starves.
+    fn turn(&mut self, status: &Status) -> Result<()> {
+        let Self { reads, writes, residents, backend, .. } = self;
+        let start = Instant::now();
+        reads.launch(backend, residents)?;
+        let share = start.elapsed() / 2;
+        reads.finish(backend, status)?;
+        let start = Instant::now();
+        while !writes.is_idle() {
+            writes.launch(backend, residents)?;
+            writes.finish(backend, residents)?;
+            if start.elapsed() >= share {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, command: Command) -> Result<()> {
+        match command {
+            Command::Run(request) => self.reads.schedule.push(request),
+            Command::Create { id, field, capacity, purpose, reply } => {
+                let created = survivable(self.backend.create_segment(field, capacity, purpose))?;
+                let place =
+                    |segment| drop(self.residents.0.insert(id, Resident::new(segment, field.row_bytes())));
+                let _ = reply.send(created.map(place));
+            }
+            Command::Fill(fill) => self.writes.queue.push_back(fill),
+            Command::Encode(view) => drop(survivable(self.residents.encode_view(&mut self.backend, &view))?),
+            Command::Free(id) => drop(self.residents.0.remove(&id)),
+            Command::Settle(reply) => self.settling.push(reply),
+            Command::Fault => panic!("injected fault"),
+        }
+        Ok(())
+    }
+}
+
+/// Separates a lack of memory, which fails one job, from the errors that lose the device.
+fn survivable<T>(result: Result<T>) -> Result<Result<T>> {
+    match result {
+        Err(error) if !matches!(error, DeviceError::MemoryFull { .. }) => Err(error),
+        survived => Ok(survived),
+    }
+}

@@ -1,0 +1,87 @@
+//! Runs searches and pools, and hands their results back.
+
+use std::time::Duration;
+
+use super::lanes::Lanes;
+use super::residents::Residents;
+use super::schedule::{Part, Schedule};
+use super::{Job, batch, survivable};
+use crate::Work;
+use crate::backend::{Backend, Outcome};
+use crate::device::Status;
+use crate::error::Result;
+
+/// Two let one batch's copies and replies overlap another's scan. More would only make batches smaller.
+const IN_FLIGHT_MAX: usize = 2;
+
+pub(super) struct Reads<B: Backend> {
+    pub schedule: Schedule,
+    lanes: Lanes<B, Vec<Part>>,
+}
+
+impl<B: Backend> Reads<B> {
+    pub fn new(backend: &mut B) -> Result<Self> {
+        let count = if B::ASYNCHRONOUS { IN_FLIGHT_MAX } else { 1 };
+        Ok(Self { schedule: Schedule::default(), lanes: Lanes::new(count, || backend.search_lane())? })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.schedule.is_empty() && self.lanes.is_idle()
+    }
+
+    pub fn abandon(&mut self) {
+        self.schedule = Schedule::default();
+        self.lanes.abandon();
+    }
+
+    /// Starts the next job, if there is one and a lane for it.
+    pub fn launch(&mut self, backend: &mut B, residents: &mut Residents<B>) -> Result<()> {
+        let Some(lane) = self.lanes.next_free() else { return Ok(()) };
+        let Some(parts) = self.schedule.next(|load| backend.fits(load)) else { return Ok(()) };
+        let Part { request, items } = &parts[0];
+        let launched = match &request.job {
+            Job::Search(..) => batch::launch(backend, residents, lane, &parts),
+            Job::Pool(bags, _) => backend.pool(lane, &residents.rows(&request.view), bags, items.clone()),
+        };
+        match survivable(launched)? {
+            Ok(event) => self.lanes.depart(event, parts),
+            Err(error) => parts.iter().for_each(|part| part.request.end(Err(error.clone()))),
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self, backend: &mut B, status: &Status) -> Result<()> {
+        while let Some((parts, lane, device_time)) = self.lanes.arrive(backend)? {
+            if let Job::Pool(..) = parts[0].request.job {
+                parts[0].request.add_pooled(backend.pooled(lane), device_time);
+                continue;
+            }
+            let (mut outcomes, mut hits) = backend.results(lane);
+            let mut stats = status.stats.lock();
+            stats.searches += work(outcomes, device_time);
+            stats.mirrored_bytes = backend.mirrored_bytes();
+            drop(stats);
+            for Part { request, items } in &parts {
+                let Job::Search(search, _) = &request.job else { continue };
+                let room = search.queries[items.clone()].iter().map(|query| request.k(query) as usize).sum();
+                let (own_outcomes, own_hits);
+                (own_outcomes, outcomes) = outcomes.split_at(items.len());
+                (own_hits, hits) = hits.split_at(room);
+                request.add_found(own_outcomes, own_hits, work(own_outcomes, device_time));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn work(outcomes: &[Outcome], device_time: Duration) -> Work {
+    let taking = |route| outcomes.iter().filter(|outcome| outcome.route == route).count() as u64;
+    Work {
+        device_time,
+        batches: 1,
+        queries: outcomes.len() as u64,
+        rows_rescored: outcomes.iter().map(|outcome| u64::from(outcome.rescored)).sum(),
+        direct: taking(Outcome::DIRECT),
+        fallbacks: taking(Outcome::FALLBACK),
+    }
+}

@@ -1,0 +1,58 @@
+//! The segments in device memory, and how far each one's codes are current.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use crate::TableView;
+use crate::backend::{Backend, Rows};
+use crate::error::Result;
+use crate::table::{Centre, SegmentId};
+
+pub(super) struct Resident<B: Backend> {
+    pub segment: B::Segment,
+    pub row_bytes: usize,
+    /// Rows whose vectors have arrived.
+    pub filled: u32,
+    /// Rows coded relative to centre number `centre_version`.
+    encoded: u32,
+    centre_version: u64,
+}
+
+impl<B: Backend> Resident<B> {
+    pub fn new(segment: B::Segment, row_bytes: usize) -> Self {
+        Self { segment, row_bytes, filled: 0, encoded: 0, centre_version: 0 }
+    }
+
+    /// Codes the rows that are new, or all of them if the centre is.
+    pub fn encode(&mut self, backend: &mut B, centre: &Centre) -> Result<()> {
+        if self.centre_version != centre.version {
+            (self.centre_version, self.encoded) = (centre.version, 0);
+        }
+        if self.encoded < self.filled {
+            backend.encode(&mut self.segment, self.encoded..self.filled, centre)?;
+            self.encoded = self.filled;
+        }
+        Ok(())
+    }
+}
+
+/// Whoever names a segment holds its allocation, so a lookup cannot miss.
+pub(super) struct Residents<B: Backend>(pub HashMap<SegmentId, Resident<B>>);
+
+impl<B: Backend> Residents<B> {
+    pub fn get(&mut self, id: SegmentId) -> &mut Resident<B> {
+        self.0.get_mut(&id).expect("a held segment is resident")
+    }
+
+    /// Brings a view's codes up to its table's centre, and returns that centre.
+    pub fn encode_view(&mut self, backend: &mut B, view: &TableView) -> Result<Arc<Centre>> {
+        let centre = view.table().centre.lock().clone();
+        view.segments().try_for_each(|(id, _)| self.get(id).encode(backend, &centre))?;
+        Ok(centre)
+    }
+
+    pub fn rows(&self, view: &TableView) -> Rows<'_, B> {
+        let segments = view.segments().map(|(id, rows)| (&self.0[&id].segment, rows)).collect();
+        Rows { field: view.field(), shift: view.table().shift, segments, tiles: view.tiles() }
+    }
+}

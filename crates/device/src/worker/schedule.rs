@@ -1,0 +1,148 @@
+//! Decides what runs next. Tables take turns, and whatever has queued for one forms its next batch.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use truenear_core::DenseField;
+
+use super::batch::MaskKey;
+use super::{Job, Request};
+use crate::backend::{Load, POOLED_BYTES_MAX};
+use crate::{Bags, Search};
+
+/// Rows that one pool reads, unless a single bag has more.
+const POOL_ROWS_MAX: usize = 1 << 19;
+
+/// Some of a request's queries or bags.
+pub(super) struct Part {
+    pub request: Rc<Request>,
+    pub items: Range<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Schedule {
+    /// By table. A queued request keeps its table, and so its address, alive.
+    queues: HashMap<usize, VecDeque<Rc<Request>>>,
+    turns: VecDeque<usize>,
+}
+
+impl Schedule {
+    pub fn is_empty(&self) -> bool {
+        self.turns.is_empty()
+    }
+
+    pub fn push(&mut self, request: Request) {
+        let table = Arc::as_ptr(request.view.table()).addr();
+        let queue = self.queues.entry(table).or_insert_with(|| {
+            self.turns.push_back(table);
+            VecDeque::new()
+        });
+        queue.push_back(Rc::new(request));
+    }
+
+    /// One part of a pool, or parts of searches that can share a scan. It never waits for more to come.
+    pub fn next(&mut self, fits: impl Fn(&Load) -> bool) -> Option<Vec<Part>> {
+        let now = Instant::now();
+        loop {
+            let table = self.turns.pop_front()?;
+            let mut queue = self.queues.remove(&table)?;
+            let parts = take_parts(&mut queue, now, &fits);
+            if !queue.is_empty() {
+                self.queues.insert(table, queue);
+                self.turns.push_back(table);
+            }
+            if !parts.is_empty() {
+                return Some(parts);
+            }
+        }
+    }
+}
+
+/// A request that is cut short goes to the back, so that a giant one cannot starve the rest.
+fn take_parts(queue: &mut VecDeque<Rc<Request>>, now: Instant, fits: &impl Fn(&Load) -> bool) -> Vec<Part> {
+    let (mut parts, mut passed_over) = (Vec::<Part>::new(), Vec::new());
+    let mut forming = None;
+    while let Some(request) = queue.pop_front() {
+        if !request.is_due(now) {
+            continue;
+        }
+        let start = request.started.get();
+        let (count, closes) = match (&request.job, parts.first()) {
+            (Job::Pool(bags, _), None) => (bags_that_fit(&request, bags), true),
+            (Job::Search(search, _), first)
+                if first.is_none_or(|f| f.request.view.shares_layout(&request.view)) =>
+            {
+                let forming = forming.get_or_insert_with(|| Forming::new(request.view.field()));
+                let count = queries_that_fit(&request, search, forming, fits);
+                (count, start + count < request.len())
+            }
+            _ => (0, false),
+        };
+        request.started.set(start + count);
+        if count == 0 {
+            passed_over.push(request);
+        } else {
+            if start + count < request.len() {
+                queue.push_back(request.clone());
+            }
+            parts.push(Part { request, items: start..start + count });
+        }
+        if closes {
+            break;
+        }
+    }
+    passed_over.into_iter().rev().for_each(|request| queue.push_front(request));
+    parts
+}
+
+fn bags_that_fit(request: &Request, bags: &Bags) -> usize {
+    let start = request.started.get();
+    let rows_end = bags.span(start..start).start + POOL_ROWS_MAX;
+    let by_rows = bags.ends[start..].partition_point(|&end| end as usize <= rows_end);
+    by_rows.clamp(1, POOLED_BYTES_MAX / (4 * request.view.field().dimension as usize))
+}
+
+fn queries_that_fit(
+    request: &Request,
+    search: &Search,
+    forming: &mut Forming,
+    fits: &impl Fn(&Load) -> bool,
+) -> usize {
+    let Forming { load, masks } = forming;
+    let (before, tiles) = (load.queries, load.tiles.max(request.view.tiles()));
+    let mut previous = None;
+    for query in &search.queries[request.started.get()..] {
+        let (k, key) = (request.k(query), MaskKey::of(&request.view, query));
+        let is_new = previous != Some(key) && masks.insert(key);
+        let grown = Load {
+            field: load.field,
+            tiles,
+            queries: load.queries + 1,
+            masks: masks.len(),
+            k_max: load.k_max.max(k),
+            hits: load.hits + k as usize,
+            list_bytes: load.list_bytes + query.bag_bytes() + if is_new { query.exclude_bytes() } else { 0 },
+        };
+        if load.queries > 0 && !fits(&grown) {
+            break;
+        }
+        (*load, previous) = (grown, Some(key));
+    }
+    load.queries - before
+}
+
+/// A batch so far.
+struct Forming {
+    load: Load,
+    masks: HashSet<MaskKey>,
+}
+
+impl Forming {
+    fn new(field: DenseField) -> Self {
+        let load = Load { field, tiles: 0, queries: 0, masks: 0, k_max: 0, hits: 0, list_bytes: 0 };
+        Self { load, masks: HashSet::new() }
+    }
+}

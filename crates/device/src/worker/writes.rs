@@ -1,0 +1,110 @@
+//! Fills segments in small pieces, between searches.
+//!
+//! A write touches only rows that no view has yet, and is acknowledged once they have arrived. So a
+//! search of any later view is ordered after it, and no search ever waits for one.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use truenear_core::{Label, Matrix};
+
+use super::lanes::Lanes;
+use super::residents::Residents;
+use super::survivable;
+use crate::backend::{Backend, UPLOAD_BYTES_MAX};
+use crate::error::Result;
+use crate::pending::Reply;
+use crate::table::{Centre, SegmentId};
+
+/// One lane is filled while the other is copied.
+const IN_FLIGHT_MAX: usize = 2;
+
+/// At least one row, for consecutive rows of a segment.
+pub(crate) enum Write {
+    Upload { vectors: Matrix, labels: Vec<Label> },
+    Repack { from: SegmentId, rows: Vec<u32> },
+}
+
+pub(crate) struct Fill {
+    pub to: SegmentId,
+    pub first: u32,
+    pub write: Write,
+    pub centre: Arc<Centre>,
+    pub reply: Reply<()>,
+}
+
+struct Piece {
+    to: SegmentId,
+    end: u32,
+    centre: Arc<Centre>,
+    /// Held by a write's last piece.
+    reply: Option<Reply<()>>,
+}
+
+pub(super) struct Writes<B: Backend> {
+    pub queue: VecDeque<Fill>,
+    /// Rows of the first in the queue that are under way.
+    started: usize,
+    lanes: Lanes<B, Piece>,
+}
+
+impl<B: Backend> Writes<B> {
+    pub fn new(backend: &mut B) -> Result<Self> {
+        Ok(Self {
+            queue: VecDeque::new(),
+            started: 0,
+            lanes: Lanes::new(IN_FLIGHT_MAX, || backend.write_lane())?,
+        })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.queue.is_empty() && self.lanes.is_idle()
+    }
+
+    pub fn abandon(&mut self) {
+        self.queue.clear();
+        self.lanes.abandon();
+    }
+
+    /// Starts the next piece, if there is one and a lane for it.
+    pub fn launch(&mut self, backend: &mut B, residents: &mut Residents<B>) -> Result<()> {
+        let (Some(fill), Some(lane)) = (self.queue.front(), self.lanes.next_free()) else { return Ok(()) };
+        let piece_rows = UPLOAD_BYTES_MAX / (residents.get(fill.to).row_bytes + size_of::<Label>());
+        let total = match &fill.write {
+            Write::Upload { labels, .. } => labels.len(),
+            Write::Repack { rows, .. } => rows.len(),
+        };
+        let part = self.started..total.min(self.started + piece_rows);
+        let (first, end) = (fill.first + part.start as u32, fill.first + part.end as u32);
+        let event = match &fill.write {
+            Write::Upload { vectors, labels } => {
+                let to = &mut residents.get(fill.to).segment;
+                backend.upload(lane, to, first, vectors.slice(part.clone()).bytes(), &labels[part.clone()])?
+            }
+            Write::Repack { from, rows } => {
+                let [Some(to), Some(from)] = residents.0.get_disjoint_mut([&fill.to, from]) else {
+                    unreachable!("the writer holds both segments")
+                };
+                backend.repack(lane, &mut to.segment, first, &from.segment, &rows[part.clone()])?
+            }
+        };
+        let (to, centre) = (fill.to, fill.centre.clone());
+        self.started = part.end % total;
+        let reply = self.queue.pop_front_if(|_| part.end == total).map(|fill| fill.reply);
+        self.lanes.depart(event, Piece { to, end, centre, reply });
+        Ok(())
+    }
+
+    pub fn finish(&mut self, backend: &mut B, residents: &mut Residents<B>) -> Result<()> {
+        while let Some((piece, ..)) = self.lanes.arrive(backend)? {
+            let resident = residents.get(piece.to);
+            resident.filled = piece.end;
+            // Short of memory, the first search that needs these codes will try again.
+            let _ = survivable(resident.encode(backend, &piece.centre))?;
+            if let Some(reply) = piece.reply {
+                let _ = reply.send(Ok(()));
+            }
+        }
+        Ok(())
+    }
+}
