@@ -42,7 +42,7 @@ impl Tally {
             return Err(FilterError::TooDeep);
         }
         let counted = filter.min_should.as_ref();
-        require(counted.is_none_or(|clause| clause.min_count > 0), "`min_count` must be at least 1")?;
+
         let clauses = [
             ("must", &filter.must[..]),
             ("should", &filter.should),
@@ -95,7 +95,8 @@ impl Tally {
             | Test::Text(_)
             | Test::DatetimeRange(_)
             | Test::IsEmpty
-            | Test::IsNull => Ok(()),
+            | Test::IsNull
+            | Test::IsNotNull => Ok(()),
         }
     }
 

@@ -14,11 +14,16 @@ impl Datetime {
     /// Reads RFC 3339, or a shorter form without the zone (UTC), the seconds or the time.
     pub fn parse(text: &str) -> Option<Self> {
         let in_utc = DateTime::parse_from_rfc3339(text)
+            .or_else(|_| text.parse())
             .ok()
             .or_else(|| WITH_ZONE.iter().find_map(|form| DateTime::parse_from_str(text, form).ok()))
             .map(|instant| instant.naive_utc())
             .or_else(|| WITHOUT_ZONE.iter().find_map(|form| NaiveDateTime::parse_from_str(text, form).ok()))
             .or_else(|| Some(NaiveDate::parse_from_str(text, "%Y-%m-%d").ok()?.and_time(NaiveTime::MIN)))?;
-        Some(Self(in_utc.and_utc().timestamp_micros()))
+        // A leap second counts as the last moment of the second before it.
+        let instant = in_utc.and_utc();
+        Some(Self(
+            instant.timestamp() * 1_000_000 + i64::from(instant.timestamp_subsec_micros().min(999_999)),
+        ))
     }
 }

@@ -62,6 +62,10 @@ impl FieldCondition {
             }
             Test::Geo(shape) => any(&|value| value.as_geo_point().is_some_and(|point| shape.contains(point))),
             Test::IsNull => any(&|value| value.is_null()),
+            Test::IsNotNull => {
+                !key.any(object, |_| true)
+                    || key.any(object, |value| !value.elements().iter().any(Json::is_null))
+            }
             Test::IsEmpty => !key.any(object, |value| value.count() > 0),
             Test::ValuesCount(range) => {
                 let mut found = false;

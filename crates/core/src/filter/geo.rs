@@ -10,11 +10,11 @@ const EARTH_RADIUS_METRES: f64 = 6_371_008.8;
 /// A latitude and a longitude, in degrees.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct GeoPoint {
-    lat: f64,
-    lon: f64,
+    pub(super) lat: f64,
+    pub(super) lon: f64,
 }
 
-// The constructor admits no NaN.
+// Neither the constructor nor JSON admits a NaN.
 impl Eq for GeoPoint {}
 
 impl Hash for GeoPoint {

@@ -21,8 +21,8 @@ pub enum Json<'a> {
     Object(Vec<(Cow<'a, str>, Json<'a>)>),
 }
 
-/// A level of filter takes at most three of JSON, and a polygon's corner lies seven inside a filter.
-const FILTER_JSON_DEPTH_MAX: usize = 3 * NESTING_MAX + 8;
+/// A level of filter takes at most four of JSON, and a polygon's corner lies seven inside a filter.
+const FILTER_JSON_DEPTH_MAX: usize = 4 * NESTING_MAX + 8;
 /// Generous, since it only keeps an oversized filter from being read whole before it is refused.
 const FILTER_JSON_NODES_MAX: usize = FILTER_VALUES_MAX + 64 * FILTER_CONDITIONS_MAX;
 
@@ -31,7 +31,7 @@ impl<'a> Json<'a> {
     /// the fields whose names are `wanted` are kept.
     pub fn of_stored(text: &'a [u8], wanted: &dyn Fn(&str) -> bool) -> Self {
         let allowance = Allowance::new(usize::MAX);
-        let reader = Reader { depth_left: usize::MAX, allowance: &allowance, wanted: Some(wanted) };
+        let reader = Reader { depth_left: 2 * NESTING_MAX, allowance: &allowance, wanted: Some(wanted) };
         reader.read(text).unwrap_or(Self::Null)
     }
 
@@ -88,7 +88,10 @@ impl<'a> Json<'a> {
     }
 
     pub fn as_geo_point(&self) -> Option<GeoPoint> {
-        GeoPoint::new(self.get("lat")?.as_number()?.to_f64(), self.get("lon")?.as_number()?.to_f64()).ok()
+        Some(GeoPoint {
+            lat: self.get("lat")?.as_number()?.to_f64(),
+            lon: self.get("lon")?.as_number()?.to_f64(),
+        })
     }
 }
 
@@ -133,6 +136,8 @@ struct Reader<'r> {
 impl Reader<'_> {
     fn read(self, text: &[u8]) -> serde_json::Result<Json<'_>> {
         let mut source = serde_json::Deserializer::from_slice(text);
+        // `depth_left` bounds the recursion instead, a little past where serde_json would.
+        source.disable_recursion_limit();
         let json = self.deserialize(&mut source)?;
         source.end().map(|()| json)
     }

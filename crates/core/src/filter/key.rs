@@ -35,6 +35,12 @@ impl Key {
         if let Some(Step::Field(name)) = self.0.first() { name } else { "" }
     }
 
+    /// An estimate of the memory that it owns.
+    pub fn bytes(&self) -> usize {
+        let name_bytes = |step: &Step| if let Step::Field(name) = step { name.len() } else { 0 };
+        size_of_val(&*self.0) + self.0.iter().map(name_bytes).sum::<usize>()
+    }
+
     /// Whether `test` passes one of the values that the key leads to. An array there is one value.
     pub fn any<'j, 'a>(&self, object: &'j Json<'a>, mut test: impl FnMut(&'j Json<'a>) -> bool) -> bool {
         follow(&self.0, object, &mut test)

@@ -9,6 +9,9 @@ mod json;
 mod key;
 mod number;
 mod parse;
+mod size;
+#[cfg(test)]
+mod tests;
 mod text;
 
 pub use datetime::Datetime;
@@ -69,6 +72,8 @@ pub enum Test {
     Geo(GeoShape),
     IsEmpty,
     IsNull,
+    /// The key leads nowhere, or to some value that neither is nor holds a null.
+    IsNotNull,
     /// Some one object passes the whole filter, whose keys start from that object.
     Nested(Filter),
 }
@@ -105,14 +110,18 @@ impl Terms {
     }
 }
 
+impl Test {
+    /// What `"is_empty": wanted` means beside a `key`. It tests each value that the key leads to.
+    pub fn has_empty_value(wanted: bool) -> Self {
+        let one = Some(Number::Int(1));
+        let (lt, gte) = if wanted { (one, None) } else { (None, one) };
+        Self::ValuesCount(Range { gt: None, gte, lt, lte: None })
+    }
+}
+
 impl Condition {
     pub fn field(key: Key, test: Test) -> Self {
         Self::Field(FieldCondition { key, test })
-    }
-
-    /// Passes exactly where `self` fails.
-    pub fn negated(self) -> Self {
-        Self::Filter(Filter { must_not: vec![self], ..Filter::default() })
     }
 }
 

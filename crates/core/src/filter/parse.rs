@@ -163,12 +163,9 @@ fn keyed(key: Key, name: &str, json: &Json) -> Parsed<Condition> {
         "geo_bounding_box" => Test::Geo(geo_box(json)?),
         "geo_radius" => Test::Geo(geo_circle(json)?),
         "geo_polygon" => Test::Geo(geo_polygon(json)?),
-        _ => {
-            let Json::Bool(wanted) = json else { return Err(expected("true or false", json)) };
-            let condition =
-                Condition::field(key, if name == "is_null" { Test::IsNull } else { Test::IsEmpty });
-            return Ok(if *wanted { condition } else { condition.negated() });
-        }
+        "is_empty" => Test::has_empty_value(boolean(json)?),
+        _ if boolean(json)? => Test::IsNull,
+        _ => Test::IsNotNull,
     };
     Ok(Condition::field(key, test))
 }
@@ -247,6 +244,10 @@ fn term(json: &Json) -> Parsed<Term> {
 
 fn text<'j>(json: &'j Json) -> Parsed<&'j str> {
     json.as_text().ok_or_else(|| expected("a string", json))
+}
+
+fn boolean(json: &Json) -> Parsed<bool> {
+    if let Json::Bool(value) = json { Ok(*value) } else { Err(expected("true or false", json)) }
 }
 
 fn number(json: &Json) -> Parsed<Number> {

@@ -50,6 +50,10 @@ impl TextQuery {
         folded
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.words.iter().map(|word| size_of_val(word) + word.len()).sum()
+    }
+
     /// Tests what [`TextQuery::fold`] gave. A query without words matches nothing.
     pub fn matches_folded(&self, folded: &str) -> bool {
         let mut found = self.words.iter().map(|word| folded.contains(&**word));

@@ -1,0 +1,159 @@
+//! The column behind ranges: each number as a code that keeps its order, in 32 bits where it fits.
+//!
+//! No one code holds every integer and every float, so there are several scales, each with its own
+//! lanes. A number lives on one that holds it exactly, and a range is the union of a span of each.
+
+use truenear_core::filter::{Number, Range};
+use truenear_core::{Label, Predicate};
+
+use super::combine;
+use super::effort::Effort;
+use super::lanes::Lanes;
+
+/// An ascending map from codes to numbers.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Scale {
+    I32,
+    F32,
+    /// Whole seconds from 1970 to 2106, as microseconds.
+    Seconds,
+    I64,
+    F64,
+    U64,
+}
+
+/// In order of preference.
+pub(super) const NUMBER_SCALES: &[Scale] = &[Scale::I32, Scale::F32, Scale::I64, Scale::F64, Scale::U64];
+pub(super) const DATETIME_SCALES: &[Scale] = &[Scale::Seconds, Scale::I64];
+
+const SIGN_32: u32 = 1 << 31;
+const SIGN_64: u64 = 1 << 63;
+const MICROS: i128 = 1_000_000;
+
+impl Scale {
+    fn is_wide(self) -> bool {
+        matches!(self, Self::I64 | Self::F64 | Self::U64)
+    }
+
+    /// The first and last code. Zero, infinities and NaNs lie outside.
+    fn span(self) -> (u64, u64) {
+        match self {
+            Self::I32 | Self::Seconds => (1, u32::MAX.into()),
+            Self::I64 | Self::U64 => (1, u64::MAX),
+            Self::F32 => (f32_code(f32::MIN), f32_code(f32::MAX)),
+            Self::F64 => (f64_code(f64::MIN), f64_code(f64::MAX)),
+        }
+    }
+
+    fn number(self, code: u64) -> Number {
+        let narrow = code as u32;
+        match self {
+            Self::I32 => Number::Int(i128::from(code) - i128::from(SIGN_32)),
+            Self::I64 => Number::Int(i128::from(code) - i128::from(SIGN_64)),
+            Self::U64 => Number::Int(code.into()),
+            Self::Seconds => Number::Int((i128::from(code) - 1) * MICROS),
+            Self::F32 => Number::Float(f32::from_bits(narrow.checked_sub(SIGN_32).unwrap_or(!narrow)).into()),
+            Self::F64 => Number::Float(f64::from_bits(code.checked_sub(SIGN_64).unwrap_or(!code))),
+        }
+    }
+
+    /// The code of exactly this number, if there is one.
+    fn code(self, number: Number) -> Option<u64> {
+        let whole = || match number {
+            Number::Int(value) => value,
+            Number::Float(value) => value as i128,
+        };
+        let nearby = match self {
+            Self::I32 => whole().checked_add(SIGN_32.into())?.try_into().ok()?,
+            Self::I64 => whole().checked_add(SIGN_64.into())?.try_into().ok()?,
+            Self::U64 => whole().try_into().ok()?,
+            Self::Seconds => (whole() / MICROS + 1).try_into().ok()?,
+            Self::F32 => f32_code(number.to_f64() as f32),
+            Self::F64 => f64_code(number.to_f64()),
+        };
+        let (first, last) = self.span();
+        ((first..=last).contains(&nearby) && self.number(nearby) == number).then_some(nearby)
+    }
+
+    /// The first and last code within `range`. Bisecting with the exact comparison leaves no
+    /// rounding to reason about.
+    fn codes_within(self, range: &Range<Number>) -> Option<(u64, u64)> {
+        let (first, last) = self.span();
+        let min = first_where(first, last, |code| !range.starts_above(self.number(code)))?;
+        let max =
+            first_where(min, last, |code| range.ends_below(self.number(code))).map_or(last, |past| past - 1);
+        (min <= max).then_some((min, max))
+    }
+}
+
+fn f32_code(value: f32) -> u64 {
+    (if value.is_sign_negative() { !value.to_bits() } else { value.to_bits() | SIGN_32 }).into()
+}
+
+fn f64_code(value: f64) -> u64 {
+    if value.is_sign_negative() { !value.to_bits() } else { value.to_bits() | SIGN_64 }
+}
+
+/// The first code from `low` to `high` that passes `test`, given that all after it pass too.
+fn first_where(mut low: u64, mut high: u64, test: impl Fn(u64) -> bool) -> Option<u64> {
+    if test(low) {
+        return Some(low);
+    }
+    if !test(high) {
+        return None;
+    }
+    while high - low > 1 {
+        let middle = low.midpoint(high);
+        if test(middle) { high = middle } else { low = middle }
+    }
+    Some(high)
+}
+
+#[derive(Clone)]
+pub(super) struct NumberColumn {
+    scales: Vec<(Scale, Lanes)>,
+}
+
+impl NumberColumn {
+    /// `scales` must between them hold every number that will be set.
+    pub fn new(scales: &[Scale], label_end: usize) -> Self {
+        Self { scales: scales.iter().map(|&scale| (scale, Lanes::new(scale.is_wide(), label_end))).collect() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.scales.iter().map(|(_, lanes)| size_of::<Lanes>() + lanes.bytes()).sum()
+    }
+
+    pub fn set(&mut self, label: Label, numbers: impl Iterator<Item = Number>) {
+        let mut placed: Vec<_> = numbers.filter_map(|number| self.place(number)).collect();
+        placed.sort_unstable();
+        placed.dedup();
+        for (at, (_, lanes)) in self.scales.iter_mut().enumerate() {
+            let codes: Vec<u64> =
+                placed.iter().filter(|(scale, _)| *scale == at).map(|&(_, code)| code).collect();
+            if !codes.is_empty() || !lanes.is_empty() {
+                lanes.set(label, &codes);
+            }
+        }
+    }
+
+    /// A scale and a code. Scales that already have lanes come first, so that the round numbers among
+    /// fractions do not open lanes of their own.
+    fn place(&self, number: Number) -> Option<(usize, u64)> {
+        let scales = self.scales.iter().enumerate();
+        let open = scales.clone().filter(|(_, (_, lanes))| lanes.has_lanes());
+        open.chain(scales).find_map(|(at, (scale, _))| Some((at, scale.code(number)?)))
+    }
+
+    /// Passes labels with a number in `range`.
+    pub fn within(&self, range: &Range<Number>, effort: &mut Effort) -> Option<Predicate> {
+        let mut parts = Vec::new();
+        for (scale, lanes) in self.scales.iter().filter(|(_, lanes)| !lanes.is_empty()) {
+            effort.spend(12)?;
+            if let Some((min, max)) = scale.codes_within(range) {
+                parts.push(lanes.any_between(min, max, effort)?);
+            }
+        }
+        Some(combine::any(parts))
+    }
+}

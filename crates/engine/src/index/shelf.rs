@@ -1,0 +1,183 @@
+//! The columns that one collection keeps, and the views that they describe.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use truenear_core::{Paged, Sequence};
+
+use super::IndexBudget;
+use super::budget::{Charge, Tenant};
+use super::column::{Column, Spec};
+
+/// Every write updates every column, so their number is bounded as well as their size. Bitmaps are
+/// counted apart, so that a stream of new texts or places cannot evict the columns of keys.
+pub(super) const VALUE_COLUMNS_MAX: usize = 128;
+pub(super) const BITMAPS_MAX: usize = 64;
+/// How long a column that outgrew the whole budget is not tried again.
+const OVERSIZED_FOR: Duration = Duration::from_secs(60);
+
+/// The view that a column describes.
+#[derive(Clone)]
+pub(super) struct Basis<S> {
+    pub sequence: Sequence,
+    pub slots: Paged<S>,
+}
+
+/// Columns that describe one view.
+pub(super) struct Group<S> {
+    pub basis: Basis<S>,
+    pub columns: Vec<Arc<Column>>,
+}
+
+/// Its lock is held only to look up or to swap.
+pub(super) struct Shelf<S> {
+    budget: IndexBudget,
+    admitted: Once,
+    state: Mutex<State<S>>,
+}
+
+struct State<S> {
+    entries: HashMap<Spec, Entry<S>>,
+    oversized: HashMap<Spec, Instant>,
+    /// The last sequence that the writer announced.
+    head: Sequence,
+}
+
+struct Entry<S> {
+    basis: Basis<S>,
+    column: Arc<Column>,
+    /// For requests that took their view just before a write was published.
+    previous: Option<(Sequence, Arc<Column>)>,
+    used: Instant,
+    _charge: Charge,
+}
+
+impl<S> Entry<S> {
+    fn at(&self, sequence: Sequence) -> Option<&Arc<Column>> {
+        let previous = || self.previous.as_ref().filter(|(at, _)| *at == sequence).map(|(_, column)| column);
+        if self.basis.sequence == sequence { Some(&self.column) } else { previous() }
+    }
+}
+
+impl<S: Clone + Send + Sync + 'static> Shelf<S> {
+    pub fn new(budget: IndexBudget) -> Self {
+        let state = State { entries: HashMap::new(), oversized: HashMap::new(), head: 0 };
+        Self { budget, admitted: Once::new(), state: Mutex::new(state) }
+    }
+
+    /// The column as of `sequence`, if that version is at hand. Asking counts as a use.
+    pub fn at(&self, spec: &Spec, sequence: Sequence, now: Instant) -> Option<Arc<Column>> {
+        let mut state = self.state.lock();
+        let entry = state.entries.get_mut(spec)?;
+        entry.used = now;
+        entry.at(sequence).cloned()
+    }
+
+    /// The latest versions of those of `specs` that are kept.
+    pub fn latest<'a>(&self, specs: impl Iterator<Item = &'a Spec>) -> Vec<Group<S>> {
+        let state = self.state.lock();
+        grouped(specs.filter_map(|spec| state.entries.get(spec)))
+    }
+
+    /// Notes that `sequence` is about to be published. Gives the one before, and the columns behind it.
+    pub fn announce(&self, sequence: Sequence) -> (Sequence, Vec<Group<S>>) {
+        let mut state = self.state.lock();
+        let before = std::mem::replace(&mut state.head, sequence);
+        (before, grouped(state.entries.values().filter(|entry| entry.basis.sequence < sequence)))
+    }
+
+    /// Keeps a column that was just made.
+    pub fn add(self: &Arc<Self>, basis: &Basis<S>, column: &Arc<Column>) {
+        if column.bytes() > self.budget.bytes_max() {
+            return;
+        }
+        self.admitted.call_once(|| self.budget.admit(Arc::<Self>::downgrade(self)));
+        let is_bitmap = column.spec.is_bitmap();
+        let of_its_sort = |spec: &Spec| spec.is_bitmap() == is_bitmap;
+        let entry = self.entry(basis, column, Instant::now());
+        let mut state = self.state.lock();
+        let replaced = state.entries.insert(column.spec.clone(), entry);
+        let count = state.entries.keys().filter(|spec| of_its_sort(spec)).count();
+        let is_crowded = count > if is_bitmap { BITMAPS_MAX } else { VALUE_COLUMNS_MAX };
+        let evicted = is_crowded.then(|| state.take_oldest(of_its_sort));
+        drop(state);
+        drop((replaced, evicted));
+        self.budget.enforce();
+    }
+
+    /// Replaces a column with a later version, unless it was evicted or overtaken meanwhile.
+    pub fn advance(&self, basis: &Basis<S>, column: &Arc<Column>) {
+        if column.bytes() > self.budget.bytes_max() {
+            self.note_oversized(&column.spec);
+            return self.discard(&column.spec, Duration::ZERO);
+        }
+        let mut state = self.state.lock();
+        let Some(entry) = state.entries.get_mut(&column.spec) else { return };
+        if entry.basis.sequence < basis.sequence {
+            let old = std::mem::replace(entry, self.entry(basis, column, entry.used));
+            entry.previous = Some((old.basis.sequence, old.column.clone()));
+            drop(state);
+            drop(old);
+            self.budget.enforce();
+        }
+    }
+
+    /// Drops a column if it has not been used for `idle`.
+    pub fn discard(&self, spec: &Spec, idle: Duration) {
+        let mut state = self.state.lock();
+        let is_idle = state.entries.get(spec).is_some_and(|entry| entry.used.elapsed() >= idle);
+        let removed = is_idle.then(|| state.entries.remove(spec));
+        drop(state);
+        drop(removed);
+    }
+
+    pub fn note_oversized(&self, spec: &Spec) {
+        let oversized = &mut self.state.lock().oversized;
+        oversized.retain(|_, since| since.elapsed() < OVERSIZED_FOR);
+        if !spec.is_bitmap() && oversized.len() < VALUE_COLUMNS_MAX {
+            oversized.insert(spec.clone(), Instant::now());
+        }
+    }
+
+    pub fn is_oversized(&self, spec: &Spec) -> bool {
+        self.state.lock().oversized.get(spec).is_some_and(|since| since.elapsed() < OVERSIZED_FOR)
+    }
+
+    fn entry(&self, basis: &Basis<S>, column: &Arc<Column>, used: Instant) -> Entry<S> {
+        let _charge = self.budget.charge(column.bytes());
+        Entry { basis: basis.clone(), column: column.clone(), previous: None, used, _charge }
+    }
+}
+
+impl<S> State<S> {
+    /// The caller drops the entry after unlocking, since freeing a large column takes a while.
+    fn take_oldest(&mut self, among: impl Fn(&Spec) -> bool) -> Option<Entry<S>> {
+        let candidates = self.entries.iter().filter(|(spec, _)| among(spec));
+        let spec = candidates.min_by_key(|(_, entry)| entry.used)?.0.clone();
+        self.entries.remove(&spec)
+    }
+}
+
+impl<S: Send + Sync> Tenant for Shelf<S> {
+    fn oldest_use(&self) -> Option<Instant> {
+        self.state.lock().entries.values().map(|entry| entry.used).min()
+    }
+
+    fn evict_oldest(&self) {
+        let evicted = self.state.lock().take_oldest(|_| true);
+        drop(evicted);
+    }
+}
+
+fn grouped<'a, S: Clone + 'a>(entries: impl Iterator<Item = &'a Entry<S>>) -> Vec<Group<S>> {
+    let mut groups: Vec<Group<S>> = Vec::new();
+    for entry in entries {
+        match groups.iter_mut().find(|group| group.basis.sequence == entry.basis.sequence) {
+            Some(group) => group.columns.push(entry.column.clone()),
+            None => groups.push(Group { basis: entry.basis.clone(), columns: vec![entry.column.clone()] }),
+        }
+    }
+    groups
+}

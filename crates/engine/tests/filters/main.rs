@@ -1,0 +1,9 @@
+//! Filters through the whole engine, against a reference that shares no code with it.
+//!
+//! `TRUENEAR_TEST_DEVICE` names the device, such as `cuda:0`. The default is `cpu`.
+
+mod generate;
+mod histories;
+mod reference;
+mod truth_table;
+mod world;
