@@ -31,8 +31,8 @@ pub(crate) fn claim(fs: &dyn FileSystem, dir: &Path) -> Result<Claimed> {
     let is_new = !entries.iter().any(|entry| entry.name == COLLECTIONS);
     let format_path = dir.join("format");
     if is_new && !entries.iter().any(|entry| entry.name == "format") {
-        // An earlier start may have created the directory and been killed before it could do this.
-        sync_parent(fs, dir)?;
+        // Any of them may have been given a new entry, by this start or by one that was killed.
+        dir.ancestors().skip(1).try_for_each(|ancestor| sync_ancestor(fs, ancestor))?;
         Staged::write(fs, &format_path, format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes())?.replace()?;
     }
     check_format(&format_path, &document::read_bytes(fs, &format_path)?)?;
@@ -57,7 +57,6 @@ fn create_all(fs: &dyn FileSystem, dir: &Path) -> Result<()> {
         && error.kind() == io::ErrorKind::NotFound
     {
         create_all(fs, parent)?;
-        sync_parent(fs, parent)?;
         created = fs.create_dir(dir);
     }
     match created {
@@ -66,12 +65,12 @@ fn create_all(fs: &dyn FileSystem, dir: &Path) -> Result<()> {
     }
 }
 
-fn sync_parent(fs: &dyn FileSystem, dir: &Path) -> Result<()> {
-    let Some(parent) = dir.parent() else { return Ok(()) };
-    let parent = if parent.as_os_str().is_empty() { Path::new(".") } else { parent };
-    match fs.sync_dir(parent) {
-        // Then someone else made the directory for us.
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(()),
-        other => other.during("sync", parent),
+fn sync_ancestor(fs: &dyn FileSystem, dir: &Path) -> Result<()> {
+    use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+    let dir = if dir.as_os_str().is_empty() { Path::new(".") } else { dir };
+    match fs.sync_dir(dir).map_err(|error| (error.kind(), error)) {
+        // We cannot have created anything in such a place.
+        Ok(()) | Err((PermissionDenied | ReadOnlyFilesystem | InvalidInput | Unsupported, _)) => Ok(()),
+        Err((_, error)) => Err(error).during("sync", dir),
     }
 }

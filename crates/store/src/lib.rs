@@ -26,6 +26,8 @@ mod recover;
 mod replay;
 mod reserve;
 mod restore;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod snapshot;
 mod store;
 mod survey;

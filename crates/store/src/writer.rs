@@ -77,9 +77,7 @@ impl Writer {
                 committed.push(Committed { sequence, payloads: change.append(sequence, &mut appender)? });
             }
             let sequence = state.sequence + changes.len() as u64;
-            let next = writer.adopt(home, state, appender.finish_commit(sequence)?, sequence)?;
-            writer.tail_in_doubt = false;
-            Ok((next, committed))
+            Ok((writer.adopt(home, state, appender.finish_commit(sequence)?, sequence)?, committed))
         })
     }
 
@@ -97,8 +95,8 @@ impl Writer {
         } else {
             self.switch(home, &next, &next.chunks[state.chunks.len()..])?;
         }
-        // The commit stands without the copy, which the next commit or start writes again.
-        mark.write(&chunk, &*log, Place::Second).ok();
+        // The commit stands without the copy, but the next one must not begin with a torn copy.
+        self.tail_in_doubt = mark.write(&chunk, &*log, Place::Second).is_err();
         Ok(next)
     }
 

@@ -1,0 +1,87 @@
+//! A data directory and a snapshot of format 1, which every later version must open.
+//!
+//! The directory has a compacted chunk, an open one with every kind of mutation, and a dropped collection.
+//! Never write them again: a new format gets fixtures of its own, beside these.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use truenear_core::{DenseField, Matrix, Metric, Payload, PointId, Schema, Storage};
+use truenear_store::sim::SimFs;
+use truenear_store::{RealFs, Store};
+
+use crate::model::{Model, World};
+use crate::support::*;
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1").join(name)
+}
+
+fn docs_schema() -> Schema {
+    let plain = DenseField { dimension: 2, metric: Metric::Cosine, storage: Storage::F32 };
+    let half = DenseField { dimension: 3, metric: Metric::L2, storage: Storage::F16 };
+    Schema { dense: [(String::new(), plain), ("half".into(), half)].into() }
+}
+
+fn matrix(field: &str, values: &[f32]) -> Matrix {
+    let DenseField { dimension, storage, .. } = docs_schema().dense[field];
+    Matrix::from_f32(dimension, values.to_vec()).unwrap().to_storage(storage)
+}
+
+fn payload(json: &str) -> Payload {
+    Payload::parse(json.as_bytes()).unwrap()
+}
+
+fn docs() -> Model {
+    let row = |field, id: PointId, values: &[f32]| (id, matrix(field, values).bytes().to_vec());
+    let plain = vec![
+        row("", "naïve".into(), &[1e-30, -0.0]),
+        row("", 7.into(), &[7.0, 7.5]),
+        row("", 1.into(), &[1.0, 1e30]),
+    ];
+    let half =
+        vec![row("half", u64::MAX.into(), &[0.5, -2.0, 65504.0]), row("half", 7.into(), &[7.0, 0.0, 0.25])];
+    let points = [
+        (1.into(), (payload(r#"{"big":18446744073709551615}"#), 7)),
+        (7.into(), (payload(r#"{"tags":["a",{"b":null}]}"#), 4)),
+        (u64::MAX.into(), (payload("{}"), 1)),
+        ("1".into(), (payload(r#"{"edited":true}"#), 5)),
+        ("naïve".into(), (payload(r#"{"text":"✓"}"#), 6)),
+    ];
+    let rows = [(String::new(), plain), ("half".into(), half)].into();
+    Model { schema: docs_schema(), sequence: 8, points: points.into(), rows }
+}
+
+#[test]
+fn a_data_directory_of_format_1_opens_with_every_value_and_takes_writes() {
+    let dir = tempfile::tempdir().unwrap();
+    copy_tree(&fixture("data"), dir.path());
+    let store = Store::open(Arc::new(RealFs), dir.path(), &tiny()).unwrap();
+    let collections = [("docs".into(), docs()), ("empty ✓".into(), Model::new(Schema::default()))].into();
+    let aliases = [("current".into(), "docs".into())].into();
+    assert_eq!(World::read(&store).unwrap(), World { collections, aliases });
+
+    let (collection, mut model) = (store.collection("docs").unwrap(), docs());
+    commit(&collection, &mut model, upsert(6..8, 2, 0)).unwrap();
+    compact(&collection).unwrap();
+    assert_eq!(Model::read(&collection).unwrap(), model);
+}
+
+fn copy_tree(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
+        match entry.path().is_dir() {
+            true => copy_tree(&entry.path(), &to.join(entry.file_name())),
+            false => {
+                std::fs::write(to.join(entry.file_name()), std::fs::read(entry.path()).unwrap()).unwrap()
+            }
+        }
+    }
+}
+
+#[test]
+fn a_snapshot_of_format_1_restores_with_every_value() {
+    let file = std::fs::File::open(fixture("docs.snapshot")).unwrap();
+    let restored = open(&SimFs::new(0)).unwrap().restore("copy", file).unwrap();
+    assert_eq!(Model::read(restored.collection()).unwrap(), docs());
+}

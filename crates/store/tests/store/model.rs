@@ -1,0 +1,103 @@
+//! A plain model of a data directory, and how to read a real one into the same shape.
+
+use std::collections::BTreeMap;
+
+use truenear_core::{FieldVectors, Mutation, Payload, PointId, Schema, Sequence};
+use truenear_store::{Collection, Store, StoreError};
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct World {
+    pub collections: BTreeMap<String, Model>,
+    pub aliases: BTreeMap<String, String>,
+}
+
+impl World {
+    pub fn read(store: &Store) -> Result<Self, StoreError> {
+        let read = |name: String| Ok((name.clone(), Model::read(&store.collection(&name)?)?));
+        let collections = store.names().into_iter().map(read).collect::<Result<_, StoreError>>()?;
+        Ok(Self { collections, aliases: store.aliases() })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Model {
+    pub schema: Schema,
+    pub sequence: Sequence,
+    /// Each point's payload and version.
+    pub points: BTreeMap<PointId, (Payload, Sequence)>,
+    /// Each field's vectors, in the order in which they were last written.
+    pub rows: BTreeMap<String, Vec<(PointId, Vec<u8>)>>,
+}
+
+impl Model {
+    pub fn new(schema: Schema) -> Self {
+        let rows = schema.dense.keys().map(|field| (field.clone(), Vec::new())).collect();
+        Self { schema, sequence: 0, points: BTreeMap::new(), rows }
+    }
+
+    pub fn read(collection: &Collection) -> Result<Self, StoreError> {
+        let (live, payloads) = (collection.load()?, collection.payloads());
+        let mut model = Self { sequence: live.sequence(), ..Self::new(collection.schema().clone()) };
+        let points: Vec<_> = live.points().collect();
+        for point in &points {
+            model.points.insert(point.id.clone(), (payloads.read(point.payload)?, point.version));
+        }
+        assert_eq!(model.points.len(), live.point_count(), "each id is loaded once");
+        for (field, rows) in &mut model.rows {
+            live.read_vectors(field, |indexes, matrix| {
+                assert_eq!(indexes.len(), matrix.rows());
+                let ids = indexes.iter().map(|&index| points[index as usize].id.clone());
+                rows.extend(ids.zip(matrix.bytes().chunks(matrix.row_bytes()).map(<[u8]>::to_vec)));
+                Ok::<_, StoreError>(())
+            })?;
+            assert_eq!(rows.len(), live.row_count(field));
+        }
+        Ok(model)
+    }
+
+    pub fn apply(&mut self, mutation: &Mutation) {
+        self.sequence += 1;
+        let all_fields: Vec<String> = self.rows.keys().cloned().collect();
+        match mutation {
+            Mutation::Upsert(batch) => {
+                self.drop_vectors(&batch.ids, &all_fields);
+                self.set_payloads(&batch.ids, &batch.payloads);
+                self.set_vectors(&batch.ids, &batch.vectors);
+            }
+            Mutation::Delete { ids } => {
+                self.drop_vectors(ids, &all_fields);
+                self.points.retain(|id, _| !ids.contains(id));
+            }
+            Mutation::SetPayloads { ids, payloads } => self.set_payloads(ids, payloads),
+            Mutation::SetVectors { ids, vectors } => self.set_vectors(ids, vectors),
+            Mutation::DeleteVectors { ids, fields } => self.drop_vectors(ids, fields),
+        }
+    }
+
+    fn set_payloads(&mut self, ids: &[PointId], payloads: &[Payload]) {
+        let heads = payloads.iter().map(|payload| (payload.clone(), self.sequence));
+        self.points.extend(ids.iter().cloned().zip(heads));
+    }
+
+    fn set_vectors(&mut self, ids: &[PointId], vectors: &[FieldVectors]) {
+        self.touch(ids);
+        for FieldVectors { field, points, matrix } in vectors {
+            let owners: Vec<PointId> = points.iter().map(|&point| ids[point as usize].clone()).collect();
+            self.drop_vectors(&owners, std::slice::from_ref(field));
+            let values = matrix.bytes().chunks(matrix.row_bytes()).map(<[u8]>::to_vec);
+            self.rows.get_mut(field).unwrap().extend(owners.into_iter().zip(values));
+        }
+    }
+
+    fn drop_vectors(&mut self, ids: &[PointId], fields: &[String]) {
+        self.touch(ids);
+        let ids: std::collections::BTreeSet<_> = ids.iter().collect();
+        fields.iter().for_each(|field| self.rows.get_mut(field).unwrap().retain(|(id, _)| !ids.contains(id)));
+    }
+
+    fn touch(&mut self, ids: &[PointId]) {
+        for id in ids {
+            self.points.entry(id.clone()).and_modify(|(_, version)| *version = self.sequence);
+        }
+    }
+}

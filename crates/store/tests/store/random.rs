@@ -1,0 +1,65 @@
+//! Random schemas and mutations, over few ids so that they often meet.
+
+use rand::RngExt;
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, SliceRandom};
+use truenear_core::{
+    DenseField, FieldVectors, Matrix, Metric, Mutation, Payload, PointBatch, PointId, Schema, Storage,
+};
+
+use crate::model::Model;
+
+pub fn schema(rng: &mut StdRng) -> Schema {
+    let count = *[0, 1, 1, 2, 2, 3].choose(rng).unwrap();
+    let field = |name: &str| {
+        let storage = *[Storage::F32, Storage::F16].choose(rng).unwrap();
+        (name.to_owned(), DenseField { dimension: rng.random_range(1..40), metric: Metric::Dot, storage })
+    };
+    Schema { dense: ["", "image", "title"].into_iter().take(count).map(field).collect() }
+}
+
+pub fn mutation(rng: &mut StdRng, model: &Model) -> Mutation {
+    let ids = some_of(rng, model.points.keys().cloned().collect());
+    match rng.random_range(0..10) {
+        0 | 1 => Mutation::Delete { ids },
+        2 => Mutation::SetPayloads { payloads: ids.iter().map(|_| payload(rng)).collect(), ids },
+        3 => Mutation::SetVectors { vectors: vectors(rng, &model.schema, ids.len()), ids },
+        4 => Mutation::DeleteVectors { ids, fields: some_of(rng, model.rows.keys().cloned().collect()) },
+        _ => upsert(rng, &model.schema),
+    }
+}
+
+pub fn upsert(rng: &mut StdRng, schema: &Schema) -> Mutation {
+    let others = [u64::MAX.into(), "1".into(), "ünï\0code".into(), "long".repeat(64).as_str().into()];
+    let ids = some_of(rng, (0..16).map(PointId::Int).chain(others).collect());
+    let payloads = ids.iter().map(|_| payload(rng)).collect();
+    Mutation::Upsert(PointBatch { vectors: vectors(rng, schema, ids.len()), ids, payloads })
+}
+
+/// Usually a few, in any order, and now and then all.
+fn some_of<T>(rng: &mut StdRng, mut items: Vec<T>) -> Vec<T> {
+    items.shuffle(rng);
+    items.truncate(if rng.random_bool(0.15) { usize::MAX } else { rng.random_range(1..6) });
+    items
+}
+
+fn payload(rng: &mut StdRng) -> Payload {
+    let padding = match rng.random_range(0..8) {
+        0 | 1 => return Payload::default(),
+        2 => rng.random_range(100..400),
+        _ => 0,
+    };
+    let json = format!(r#"{{"n":{},"pad":"{}"}}"#, rng.random::<u64>(), "x".repeat(padding));
+    Payload::parse(json.as_bytes()).unwrap()
+}
+
+fn vectors(rng: &mut StdRng, schema: &Schema, count: usize) -> Vec<FieldVectors> {
+    let field = |(name, field): (&String, &DenseField)| {
+        let points: Vec<u32> = (0..count as u32).filter(|_| rng.random_bool(0.8)).collect();
+        let values =
+            (0..points.len() * field.dimension as usize).map(|_| rng.random_range(-9.0..9.0)).collect();
+        let matrix = Matrix::from_f32(field.dimension, values).unwrap().to_storage(field.storage);
+        FieldVectors { field: name.clone(), points, matrix }
+    };
+    schema.dense.iter().map(field).collect()
+}
