@@ -15,7 +15,7 @@ use super::effort::Effort;
 
 const LANES_MAX: usize = 16;
 /// Entries in a chunk of a copy-on-write map, which an edit copies whole.
-pub(super) const CHUNK_LEN: usize = 64;
+const CHUNK_LEN: usize = 64;
 /// Chunks are taken to be half full.
 const ASIDE_LABEL_BYTES: usize = 2 * size_of::<(Label, Arc<[u64]>)>() + 32;
 const ASIDE_CODE_BYTES: usize = 2 * size_of::<(u64, Label)>() + size_of::<u64>();

@@ -9,6 +9,7 @@ mod budget;
 mod build;
 mod column;
 mod combine;
+mod dictionary;
 mod effort;
 mod fill;
 mod held;

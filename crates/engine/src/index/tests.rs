@@ -292,7 +292,7 @@ fn the_least_recently_used_column_goes_whichever_collection_has_it() {
 #[test]
 fn a_column_that_outgrows_the_budget_gives_way_to_bitmaps() {
     let payload = |i| json!({"k": format!("key {i}")});
-    let mut fixture = Fixture::new(&IndexBudget::new(40_000), 40, payload);
+    let mut fixture = Fixture::new(&IndexBudget::new(50_000), 40, payload);
     assert_eq!(shape(&fixture.lower(&equals("k", "key 7"))), "Range");
     fixture.write(0..2000, payload);
     assert_eq!(fixture.budget.used_bytes(), 0);
