@@ -1,1 +1,53 @@
-fn main() {}
+//! The `truenear` command.
+
+mod bench;
+mod client;
+mod devices;
+mod options;
+mod serve;
+mod signals;
+mod snapshot;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// A vector-search server that returns the true nearest neighbours.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve REST and gRPC
+    Serve(serve::Args),
+    /// List the devices that work on this machine, and why the others do not
+    Devices(devices::Args),
+    /// Save a running server's collection to a file, or restore one
+    Snapshot(snapshot::Args),
+    /// Measure the engine or a server, and check its answers
+    Bench(Box<bench::Args>),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Serve(args) => serve::run(args),
+        Command::Devices(args) => devices::run(args),
+        Command::Snapshot(args) => snapshot::run(args),
+        Command::Bench(args) => bench::run(&args),
+    };
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    // With standard error closed, the exit status is all that is left to report.
+    let _ = writeln!(std::io::stderr(), "error: {}", one_line(&error));
+    ExitCode::FAILURE
+}
+
+/// The error and its causes, without those that it already quotes.
+fn one_line(error: &anyhow::Error) -> String {
+    let causes = error.chain().skip(1).map(ToString::to_string);
+    causes.fold(error.to_string(), |line, cause| if line.contains(&cause) { line } else { format!("{line}: {cause}") })
+}

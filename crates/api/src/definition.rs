@@ -1,0 +1,44 @@
+//! A collection's definition as both transports spell it: a default field beside named ones.
+
+use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Schema, Storage};
+
+use crate::{ApiError, Result};
+
+pub(crate) struct Definition {
+    pub dimension: Option<u32>,
+    pub metric: Option<Metric>,
+    pub storage: Option<Storage>,
+    pub fields: Option<Vec<(String, DenseField)>>,
+}
+
+impl Definition {
+    pub fn into_schema(self) -> Result<Schema> {
+        let default = match (self.dimension, self.metric, self.storage) {
+            (Some(dimension), Some(metric), storage) => Some((
+                DEFAULT_FIELD.to_owned(),
+                DenseField { dimension, metric, storage: storage.unwrap_or_default() },
+            )),
+            (None, None, None) if self.fields.is_some() => None,
+            (Some(_), None, _) => return Err(metric_needed()),
+            (None, ..) => return Err(ApiError::rule("dimension", "is needed, unless `fields` stands alone")),
+        };
+        let mut schema = Schema::default();
+        for (name, field) in default.into_iter().chain(self.fields.into_iter().flatten()) {
+            if schema.dense.insert(name, field).is_some() {
+                return Err(ApiError::rule("fields", "defines one field twice"));
+            }
+        }
+        Ok(schema)
+    }
+}
+
+pub(crate) fn metric_needed() -> ApiError {
+    ApiError::rule("metric", "is needed: cosine, dot or l2")
+}
+
+/// The default field, and the others by name.
+pub(crate) fn split_fields(
+    mut schema: Schema,
+) -> (Option<DenseField>, impl Iterator<Item = (String, DenseField)>) {
+    (schema.dense.remove(DEFAULT_FIELD), schema.dense.into_iter())
+}

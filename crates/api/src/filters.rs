@@ -1,0 +1,28 @@
+//! Filters from their JSON text.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use truenear_core::Filter;
+
+use crate::Result;
+
+pub(crate) fn parse_filter(json: Option<&str>) -> Result<Option<Arc<Filter>>> {
+    Ok(json.map(Filter::parse).transpose()?.map(Arc::new))
+}
+
+/// Parses each distinct filter of a batch once, so that its queries share the work of planning it.
+#[derive(Default)]
+pub(crate) struct BatchFilters(HashMap<String, Option<Arc<Filter>>>);
+
+impl BatchFilters {
+    pub fn parse(&mut self, json: Option<&str>) -> Result<Option<Arc<Filter>>> {
+        let Some(json) = json else { return Ok(None) };
+        if let Some(known) = self.0.get(json) {
+            return Ok(known.clone());
+        }
+        let filter = parse_filter(Some(json))?;
+        self.0.insert(json.to_owned(), filter.clone());
+        Ok(filter)
+    }
+}

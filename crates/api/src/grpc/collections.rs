@@ -1,0 +1,86 @@
+//! The messages about collections and devices.
+
+use truenear_core::{DenseField, Metric, Schema, Storage};
+use truenear_engine::CollectionInfo;
+use truenear_proto::v1 as pb;
+
+use super::columns::{known, read_storage, write_storage};
+use crate::definition::{Definition, metric_needed, split_fields};
+use crate::{DeviceReport, ErrorReport, RejectedDevice, Result, UsableDevice};
+
+/// The collection's name and schema.
+pub fn read_definition(request: pb::CreateCollectionRequest) -> Result<(String, Schema)> {
+    let pb::CreateCollectionRequest { collection, dimension, metric, storage, fields } = request;
+    let fields = fields.into_iter().map(|(name, field)| Ok((name, read_field(field)?)));
+    let definition = Definition {
+        dimension: Some(dimension).filter(|&dimension| dimension > 0),
+        metric: read_metric(metric)?,
+        storage: Some(read_storage(storage)?).filter(|&storage| storage != Storage::default()),
+        fields: Some(fields.collect::<Result<Vec<_>>>()?).filter(|fields| !fields.is_empty()),
+    };
+    Ok((collection, definition.into_schema()?))
+}
+
+fn read_field(pb::Field { dimension, metric, storage }: pb::Field) -> Result<DenseField> {
+    Ok(DenseField {
+        dimension,
+        metric: read_metric(metric)?.ok_or_else(metric_needed)?,
+        storage: read_storage(storage)?,
+    })
+}
+
+fn read_metric(metric: i32) -> Result<Option<Metric>> {
+    Ok(match known("metric", metric)? {
+        pb::Metric::Unspecified => None,
+        pb::Metric::Cosine => Some(Metric::Cosine),
+        pb::Metric::Dot => Some(Metric::Dot),
+        pb::Metric::L2 => Some(Metric::L2),
+    })
+}
+
+fn write_field(DenseField { dimension, metric, storage }: DenseField) -> pb::Field {
+    let metric = match metric {
+        Metric::Cosine => pb::Metric::Cosine,
+        Metric::Dot => pb::Metric::Dot,
+        Metric::L2 => pb::Metric::L2,
+    };
+    pb::Field { dimension, metric: metric.into(), storage: write_storage(storage) }
+}
+
+pub fn write_collection(info: CollectionInfo) -> pb::Collection {
+    let CollectionInfo { name, schema, count, sequence, disk_bytes, host_bytes, error } = info;
+    let (default, named) = split_fields(schema);
+    let pb::Field { dimension, metric, storage } = default.map(write_field).unwrap_or_default();
+    let fields = named.map(|(name, field)| (name, write_field(field))).collect();
+    let error = error.map(|error| {
+        let ErrorReport { code, message } = ErrorReport::new(error.code(), &error);
+        pb::Error { code: code.to_owned(), message }
+    });
+    pb::Collection {
+        name,
+        dimension,
+        metric,
+        storage,
+        fields,
+        count,
+        sequence,
+        disk_bytes,
+        host_bytes,
+        error,
+    }
+}
+
+pub fn write_devices(DeviceReport { devices, rejected }: DeviceReport) -> pb::ListDevicesResponse {
+    let usable = |UsableDevice { id, name, memory_used, memory_budget, features }| pb::Device {
+        id,
+        name,
+        memory_used,
+        memory_budget,
+        features,
+    };
+    let unusable = |RejectedDevice { id, reason }| pb::RejectedDevice { id, reason };
+    pb::ListDevicesResponse {
+        devices: devices.into_iter().map(usable).collect(),
+        rejected: rejected.into_iter().map(unusable).collect(),
+    }
+}

@@ -1,0 +1,123 @@
+//! The messages that write and read points.
+
+use truenear_core::{
+    BatchBuilder, DEFAULT_FIELD, Detail, FieldVectors, Item, Payload, PayloadEdit, PointBatch, PointId,
+    Points, RequestError, Scroll, Selector, WriteMode,
+};
+use truenear_engine::Collection;
+use truenear_proto::v1 as pb;
+
+use super::columns::{given, known, read_id, read_ids, read_matrix, write_packed_points, write_point};
+use crate::filters::parse_filter;
+use crate::numbering::numbered_ids;
+use crate::offload::spelt_bytes;
+use crate::{ApiError, Result, offload};
+
+pub fn read_mode(mode: i32) -> Result<WriteMode> {
+    Ok(match known("mode", mode)? {
+        pb::WriteMode::Upsert => WriteMode::Upsert,
+        pb::WriteMode::Insert => WriteMode::Insert,
+    })
+}
+
+pub fn read_points(
+    collection: &Collection,
+    points: Vec<pb::Point>,
+    packed: Option<pb::PackedPoints>,
+) -> Result<PointBatch> {
+    match packed {
+        None => read_spelt_points(collection, points),
+        Some(packed) if points.is_empty() => read_packed_points(packed),
+        Some(_) => Err(ApiError::rule("points", "and `packed` cannot both be given")),
+    }
+}
+
+fn read_spelt_points(collection: &Collection, points: Vec<pb::Point>) -> Result<PointBatch> {
+    let mut batch = BatchBuilder::new(collection.name(), collection.schema());
+    for (at, pb::Point { id, vector, vectors, payload }) in points.into_iter().enumerate() {
+        let id = read_id(id)
+            .ok_or_else(|| ApiError::malformed(format!("`points[{at}]`"), "missing field `id`"))?;
+        let default = (!vector.is_empty()).then_some((DEFAULT_FIELD, &vector[..]));
+        let named = vectors.iter().map(|(field, pb::Vector { values })| (&**field, &**values));
+        batch.push(id, payload.as_bytes(), default.into_iter().chain(named))?;
+    }
+    Ok(batch.finish())
+}
+
+fn read_packed_points(packed: pb::PackedPoints) -> Result<PointBatch> {
+    let pb::PackedPoints { ids, first_id, vectors, payloads } = packed;
+    let vectors = vectors.into_iter().map(|pb::FieldVectors { field, matrix, points }| {
+        let matrix =
+            read_matrix(matrix.ok_or_else(|| ApiError::rule("vectors", "has an entry with no `matrix`"))?)?;
+        Ok(FieldVectors { field, points, matrix })
+    });
+    let mut vectors = vectors.collect::<Result<Vec<_>>>()?;
+    let ids: Vec<PointId> = match (ids, first_id) {
+        (ids @ Some(_), None) => read_ids(ids)?.iter().collect(),
+        (None, Some(first_id)) => {
+            numbered_ids(first_id, vectors.iter().map(|vectors| vectors.matrix.rows()).max().unwrap_or(0))?
+        }
+        _ => return Err(ApiError::rule("ids", "or `first_id` is needed, and only one of them")),
+    };
+    for vectors in vectors.iter_mut().filter(|vectors| vectors.points.is_empty()) {
+        RequestError::check_count((vectors.matrix.rows(), "vectors"), (ids.len(), "ids"))?;
+        vectors.points.extend(0..ids.len() as u32);
+    }
+    if !payloads.is_empty() {
+        RequestError::check_count((payloads.len(), "payloads"), (ids.len(), "ids"))?;
+    }
+    let payloads = ids.iter().zip(payloads).map(|(id, json)| {
+        Payload::parse(&json).map_err(|fault| ApiError::from(fault.of(Item::Point(id.clone()))))
+    });
+    Ok(PointBatch { payloads: payloads.collect::<Result<_>>()?, ids, vectors })
+}
+
+/// The points in one of their two forms.
+pub fn write_points(points: Points, packed: bool) -> (Vec<pb::Point>, Option<pb::PackedPoints>) {
+    offload(spelt_bytes(&points), || match packed {
+        true => (Vec::new(), Some(write_packed_points(points))),
+        false => ((0..points.len()).map(|at| write_point(&points, at)).collect(), None),
+    })
+}
+
+pub fn read_deletion(selection: Option<pb::delete_points_request::Selection>) -> Result<Selector> {
+    use pb::delete_points_request::Selection;
+    match selection {
+        Some(Selection::Ids(ids)) => selector(Some(ids), "", false),
+        Some(Selection::Filter(filter)) => selector(None, &filter, false),
+        Some(Selection::All(all)) => selector(None, "", all),
+        None => selector(None, "", false),
+    }
+}
+
+pub fn read_edit(
+    selection: Option<pb::edit_payload_request::Selection>,
+    set: &str,
+    unset: Vec<String>,
+) -> Result<(Selector, PayloadEdit)> {
+    use pb::edit_payload_request::Selection;
+    let selector = match selection {
+        Some(Selection::Ids(ids)) => selector(Some(ids), "", false),
+        Some(Selection::Filter(filter)) => selector(None, &filter, false),
+        Some(Selection::All(all)) => selector(None, "", all),
+        None => selector(None, "", false),
+    }?;
+    let unset = Some(unset).filter(|keys| !keys.is_empty());
+    Ok((selector, PayloadEdit::new(given(set).map(str::as_bytes), unset)?))
+}
+
+fn selector(ids: Option<pb::Ids>, filter: &str, all: bool) -> Result<Selector> {
+    let ids = ids.map(|ids| read_ids(Some(ids))).transpose()?;
+    Ok(Selector::one_of(ids, parse_filter(given(filter))?, all)?)
+}
+
+pub fn read_scroll(request: &pb::ScrollRequest) -> Result<Scroll> {
+    let pb::ScrollRequest { collection: _, filter, limit, cursor, with_payload, with_vector, packed: _ } =
+        request;
+    Ok(Scroll {
+        filter: parse_filter(given(filter))?,
+        limit: limit.map_or(Scroll::default().limit, u64::from),
+        cursor: given(cursor).map(str::parse).transpose()?,
+        detail: Detail { payload: with_payload.unwrap_or(true), vectors: *with_vector },
+    })
+}

@@ -1,0 +1,55 @@
+//! Reads NumPy's `.npy` files as matrices.
+//!
+//! [`parse`] takes a whole file. To stream one, read its [`Header`], then fetch the byte ranges of
+//! [`Header::spans`] for a block of rows and hand them to [`Header::decode`].
+
+mod element;
+mod header;
+#[cfg(test)]
+mod tests;
+
+use bytes::Bytes;
+use truenear_core::{Code, Matrix};
+
+pub use header::{HEADER_BYTES_MAX, Header};
+
+/// The bytes that every `.npy` file starts with.
+pub const MAGIC: &[u8] = b"\x93NUMPY";
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum NpyError {
+    #[error("the data is not an .npy file: it does not start with \\x93NUMPY")]
+    NotNpy,
+    #[error(".npy version {0}.{1} is not supported; versions 1.0 to 3.0 are")]
+    Version(u8, u8),
+    #[error("the .npy header claims {0} bytes; the limit is {HEADER_BYTES_MAX}")]
+    HeaderTooLong(usize),
+    #[error("the .npy header is malformed: {0}")]
+    Malformed(&'static str),
+    #[error(".npy dtype {0:?} is not supported; use float16, float32, float64 or an integer type")]
+    Dtype(String),
+    #[error("the .npy array has {0} axes; a matrix has 2, and a single vector 1")]
+    Axes(usize),
+    #[error("the .npy rows have {0} values; a vector has 1 to {max}", max = truenear_core::limits::DIMENSION_MAX)]
+    Dimension(u64),
+    #[error("the .npy header promises {rows} rows of {dimension} in {promised} bytes, but {actual} follow")]
+    Size { rows: u64, dimension: u32, promised: u128, actual: u64 },
+    #[error(".npy row {row}, column {column} holds {value:e}, which is too large for a 32-bit float")]
+    Overflow { row: u64, column: usize, value: f64 },
+}
+
+impl NpyError {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Overflow { .. } => Code::InvalidVector,
+            Self::Dimension(_) => Code::DimensionMismatch,
+            _ => Code::InvalidRequest,
+        }
+    }
+}
+
+/// Reads a whole file. Little-endian f32 or f16 in C order shares `file`'s bytes; the rest becomes f32.
+pub fn parse(file: Bytes) -> Result<Matrix, NpyError> {
+    let header = Header::parse(&file, file.len() as u64)?;
+    header.decode(0, file.slice(header.data_offset()..))
+}

@@ -1,0 +1,155 @@
+//! Collections, their snapshots and their aliases.
+
+use std::collections::BTreeMap;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+use truenear_core::{DenseField, Metric, Storage};
+use truenear_engine::CollectionInfo;
+
+use super::extract::{JsonBody, Name, NoOptions, NoParameters, body_chunks};
+use super::json::{self, Json, sized_reply};
+use super::lists::Members;
+use crate::definition::{Definition, split_fields};
+use crate::{Api, ErrorReport, Result, offload};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CreateRequest {
+    dimension: Option<u32>,
+    metric: Option<Metric>,
+    storage: Option<Storage>,
+    fields: Option<Members<DenseField>>,
+}
+
+#[derive(Serialize)]
+pub struct CollectionReply {
+    name: String,
+    #[serde(flatten)]
+    default_field: Option<DenseField>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    fields: BTreeMap<String, DenseField>,
+    count: u64,
+    sequence: u64,
+    disk_bytes: u64,
+    host_bytes: u64,
+    /// Why the collection cannot be served.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<ErrorReport>,
+}
+
+impl From<CollectionInfo> for CollectionReply {
+    fn from(info: CollectionInfo) -> Self {
+        let CollectionInfo { name, schema, count, sequence, disk_bytes, host_bytes, error } = info;
+        let (default_field, fields) = split_fields(schema);
+        let error = error.map(|error| ErrorReport::new(error.code(), &error));
+        Self { name, default_field, fields: fields.collect(), count, sequence, disk_bytes, host_bytes, error }
+    }
+}
+
+#[derive(Serialize)]
+struct CollectionsReply {
+    collections: Vec<CollectionReply>,
+}
+
+pub async fn list(State(api): State<Api>, _: NoParameters) -> Result<Response> {
+    let collections: Vec<_> = api.engine().collections()?.into_iter().map(Into::into).collect();
+    Ok(sized_reply(200 * collections.len(), &CollectionsReply { collections }))
+}
+
+pub async fn create(
+    State(api): State<Api>,
+    Name(name): Name,
+    JsonBody(body): JsonBody,
+) -> Result<Json<CollectionReply>> {
+    let schema = offload(body.len(), || {
+        let CreateRequest { dimension, metric, storage, fields } = json::parse(&body)?;
+        Definition { dimension, metric, storage, fields: fields.map(|fields| fields.0) }.into_schema()
+    })?;
+    Ok(Json(api.engine().create_collection(&name, schema).await?.into()))
+}
+
+pub async fn describe(
+    State(api): State<Api>,
+    Name(name): Name,
+    _: NoParameters,
+) -> Result<Json<CollectionReply>> {
+    Ok(Json(api.engine().describe(&name)?.into()))
+}
+
+pub async fn delete(State(api): State<Api>, Name(name): Name, _: NoOptions) -> Result<Json<CollectionReply>> {
+    Ok(Json(api.engine().drop_collection(&name).await?.into()))
+}
+
+/// A failure before the first chunk gets its status. A later one can only break the connection.
+pub async fn save(State(api): State<Api>, Name(name): Name, _: NoParameters) -> Result<Response> {
+    let mut chunks = api.snapshot_chunks(&name)?;
+    let first = chunks.try_next().await?;
+    let rest =
+        chunks.inspect_err(move |error| tracing::warn!(collection = name, %error, "a snapshot broke off"));
+    let body = Body::from_stream(stream::iter(first.map(Ok)).chain(rest));
+    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response())
+}
+
+pub async fn restore(
+    State(api): State<Api>,
+    Name(name): Name,
+    _: NoParameters,
+    request: Request,
+) -> Result<Json<CollectionReply>> {
+    let (parts, body) = request.into_parts();
+    Ok(Json(api.restore_from_chunks(name, body_chunks(&parts.headers, body)?).await?.into()))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AliasRequest {
+    collection: String,
+}
+
+#[derive(Serialize)]
+pub struct AliasReply {
+    alias: String,
+    collection: String,
+}
+
+#[derive(Serialize)]
+struct AliasesReply {
+    aliases: Vec<AliasReply>,
+}
+
+pub async fn list_aliases(State(api): State<Api>, _: NoParameters) -> Result<Response> {
+    let aliases =
+        api.engine().aliases()?.into_iter().map(|(alias, collection)| AliasReply { alias, collection });
+    Ok(sized_reply(64 * aliases.len(), &AliasesReply { aliases: aliases.collect() }))
+}
+
+pub async fn get_alias(
+    State(api): State<Api>,
+    Name(alias): Name,
+    _: NoParameters,
+) -> Result<Json<AliasReply>> {
+    Ok(Json(AliasReply { collection: api.engine().alias(&alias)?, alias }))
+}
+
+pub async fn set_alias(
+    State(api): State<Api>,
+    Name(alias): Name,
+    JsonBody(body): JsonBody,
+) -> Result<Json<AliasReply>> {
+    let AliasRequest { collection } = offload(body.len(), || json::parse(&body))?;
+    api.engine().set_alias(&alias, &collection).await?;
+    Ok(Json(AliasReply { alias, collection }))
+}
+
+pub async fn delete_alias(
+    State(api): State<Api>,
+    Name(alias): Name,
+    _: NoOptions,
+) -> Result<Json<AliasReply>> {
+    Ok(Json(AliasReply { collection: api.engine().remove_alias(&alias).await?, alias }))
+}

@@ -1,0 +1,168 @@
+//! The parts of a request: the name in its path, its query parameters and its body.
+
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::request::Parts;
+use axum::http::{HeaderMap, Uri, header};
+use bytes::{Bytes, BytesMut};
+use futures_util::{Stream, TryStreamExt};
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use truenear_core::limits::BODY_BYTES_MAX;
+use truenear_core::{Code, Quoted};
+
+use super::json;
+use crate::transfer::next_chunk;
+use crate::{ApiError, Result, npy, offload};
+
+/// The collection or alias that the path names.
+pub struct Name(pub String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Name {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self> {
+        check_escapes(parts.uri.path(), "the path", Code::InvalidName)?;
+        let Path(name) = Path::from_request_parts(parts, state).await.map_err(|_| ApiError::Bug)?;
+        Ok(Self(name))
+    }
+}
+
+/// Decoders pass over bad escapes or replace them, which would quietly name something else.
+fn check_escapes(text: &str, place: &str, code: Code) -> Result<()> {
+    let is_hex = |rest: &str| rest.get(..2).is_some_and(|pair| pair.bytes().all(|b| b.is_ascii_hexdigit()));
+    let problem = if !text.split('%').skip(1).all(is_hex) {
+        "has a % without two hex digits after it; write a percent sign as %25"
+    } else if percent_decode_str(text).decode_utf8().is_err() {
+        "does not decode to UTF-8"
+    } else {
+        return Ok(());
+    };
+    Err(ApiError::Decode { code, place: place.to_owned(), problem: format!("{} {problem}", Quoted(text)) })
+}
+
+/// Refuses every query parameter.
+pub struct NoParameters;
+
+impl<S: Send + Sync> FromRequestParts<S> for NoParameters {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self> {
+        refuse_parameters(&parts.uri, "this route takes none").map(|()| Self)
+    }
+}
+
+fn refuse_parameters(uri: &Uri, why: &str) -> Result<()> {
+    match form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).next() {
+        Some((name, _)) => Err(ApiError::malformed(format!("query parameter {}", Quoted(&name)), why)),
+        None => Ok(()),
+    }
+}
+
+fn parameters<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
+    let query = uri.query().unwrap_or_default();
+    check_escapes(query, "the query", Code::InvalidRequest)?;
+    let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
+    serde_path_to_error::deserialize(pairs).map_err(|error| match error.path().iter().next() {
+        Some(name) => {
+            ApiError::malformed(format!("query parameter {}", Quoted(&name.to_string())), error.inner())
+        }
+        None => ApiError::malformed("the query", error.inner()),
+    })
+}
+
+/// The whole body of a route that takes only JSON, unparsed so that the request may borrow from it.
+pub struct JsonBody(pub Bytes);
+
+impl<S: Send + Sync> FromRequest<S> for JsonBody {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        refuse_parameters(request.uri(), "this route takes none; its options go in the JSON body")?;
+        let (parts, body) = request.into_parts();
+        read_body(&parts.headers, body).await.map(Self)
+    }
+}
+
+/// Refuses parameters and members alike, so that `DELETE` with `{"ids":[1]}` drops no collection.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoOptions {}
+
+impl<S: Send + Sync> FromRequest<S> for NoOptions {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        refuse_parameters(request.uri(), "this route takes none")?;
+        let (parts, body) = request.into_parts();
+        let body = read_body(&parts.headers, body).await?;
+        offload(body.len(), || json::parse(&body))
+    }
+}
+
+/// The whole body of a route that also takes a matrix, whose options `P` come as query parameters.
+pub enum Upload<P> {
+    Json(Bytes),
+    Npy(Bytes, P),
+}
+
+impl<P> Upload<P> {
+    pub fn bytes(&self) -> usize {
+        let (Self::Json(body) | Self::Npy(body, _)) = self;
+        body.len()
+    }
+}
+
+impl<S: Send + Sync, P: DeserializeOwned> FromRequest<S> for Upload<P> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self> {
+        let (parts, body) = request.into_parts();
+        let body = read_body(&parts.headers, body).await?;
+        if declares_npy(&parts.headers) || body.starts_with(npy::MAGIC) {
+            return Ok(Self::Npy(body, parameters(&parts.uri)?));
+        }
+        refuse_parameters(
+            &parts.uri,
+            "only an .npy body takes parameters; a JSON body holds its own options",
+        )?;
+        Ok(Self::Json(body))
+    }
+}
+
+fn declares_npy(headers: &HeaderMap) -> bool {
+    let media_type =
+        headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("application/x-npy"))
+}
+
+/// A body piece by piece, of any size.
+pub fn body_chunks(
+    headers: &HeaderMap,
+    body: axum::body::Body,
+) -> Result<impl Stream<Item = Result<Bytes>> + Send + use<>> {
+    if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        return Err(ApiError::malformed("Content-Encoding", "a compressed body is not supported"));
+    }
+    Ok(body.into_data_stream().map_err(ApiError::BodyBroken))
+}
+
+async fn read_body(headers: &HeaderMap, body: axum::body::Body) -> Result<Bytes> {
+    let declared = usize::try_from(axum::body::HttpBody::size_hint(&body).lower()).unwrap_or(usize::MAX);
+    if declared > BODY_BYTES_MAX {
+        return Err(ApiError::BodyTooLarge);
+    }
+    let mut chunks = body_chunks(headers, body)?;
+    let mut whole = BytesMut::new();
+    while let Some(chunk) = next_chunk(&mut chunks).await? {
+        if whole.len() + chunk.len() > BODY_BYTES_MAX {
+            return Err(ApiError::BodyTooLarge);
+        }
+        if whole.is_empty() && chunk.len() == declared && declared > 0 {
+            return Ok(chunk);
+        }
+        whole.reserve(declared.saturating_sub(whole.len()));
+        whole.extend_from_slice(&chunk);
+    }
+    Ok(whole.freeze())
+}

@@ -1,0 +1,93 @@
+//! JSON in and out.
+
+use axum::body::Body;
+use axum::http::{HeaderValue, header};
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+use serde_path_to_error::{Path, Segment};
+use truenear_core::{Code, Quoted};
+
+use crate::{ApiError, Result, offload};
+
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+/// Room that a reply starts with, however large it is expected to be.
+const RESERVED_BYTES_MAX: usize = 16 << 20;
+
+/// Parses a request's body. No body at all stands for `{}`.
+pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
+    let body = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body);
+    let body = match body.trim_ascii_start() {
+        [] => b"{}",
+        [b'{', ..] => body,
+        _ => return Err(ApiError::malformed("the body", "expected a JSON object")),
+    };
+    let text = str::from_utf8(body).map_err(|error| ApiError::malformed("the body", error))?;
+    serde_json::from_str(text).map_err(|error| {
+        // Tracking the path costs time on every value, so only a refused body pays for it.
+        match serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(text)) {
+            Err(located) => explain(located.path(), located.inner()),
+            Ok(_) => ApiError::malformed("the body", error),
+        }
+    })
+}
+
+fn explain(path: &Path, error: &serde_json::Error) -> ApiError {
+    let mut problem = error.to_string();
+    if error.is_eof() || matches!(path.iter().next(), None | Some(Segment::Unknown)) {
+        return ApiError::malformed("the body", problem);
+    }
+    let code = if problem.starts_with("unknown field") { Code::InvalidRequest } else { code_of(path) };
+    if let Some(position) = problem.strip_prefix("number out of range")
+        && code != Code::InvalidId
+    {
+        problem = format!("the number is too large (a 32-bit float holds up to {:e}){position}", f32::MAX);
+    } else if code == Code::InvalidVector && error.is_syntax() {
+        problem.push_str("; a vector holds only finite numbers, so NaN and infinity are refused");
+    }
+    ApiError::Decode { code, place: Quoted(path.to_string().trim_end_matches(".?")).to_string(), problem }
+}
+
+/// The outermost member that has a code of its own decides, since names below it are the user's.
+fn code_of(path: &Path) -> Code {
+    let code = path.iter().find_map(|segment| match segment {
+        Segment::Map { key } => match key.as_str() {
+            "id" | "ids" | "exclude" => Some(Code::InvalidId),
+            "vector" | "vectors" => Some(Code::InvalidVector),
+            "payload" | "set" => Some(Code::InvalidPayload),
+            "filter" => Some(Code::InvalidFilter),
+            "fields" => Some(Code::InvalidRequest),
+            _ => None,
+        },
+        _ => None,
+    });
+    code.unwrap_or(Code::InvalidRequest)
+}
+
+/// A short reply.
+pub struct Json<T>(pub T);
+
+impl<T: Serialize> IntoResponse for Json<T> {
+    fn into_response(self) -> Response {
+        sized_reply(256, &self.0)
+    }
+}
+
+/// A reply of about `bytes`.
+pub fn sized_reply(bytes: usize, reply: &impl Serialize) -> Response {
+    let mut body = Vec::with_capacity(bytes.min(RESERVED_BYTES_MAX) + 32);
+    match offload(bytes, || serde_json::to_writer(&mut body, reply)) {
+        Ok(()) => json_response(body),
+        Err(error) => {
+            tracing::error!(%error, "a reply could not be written as JSON");
+            ApiError::Bug.into_response()
+        }
+    }
+}
+
+pub fn json_response(mut body: Vec<u8>) -> Response {
+    body.push(b'\n');
+    let mut response = Response::new(Body::from(body));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}

@@ -1,0 +1,87 @@
+//! Arrays and objects, as requests and replies need them.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use serde::de::{IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use truenear_core::RequestError;
+
+use crate::Result;
+
+/// An array that keeps at most `MAX` items and only counts the rest, since an item as short as `{}`
+/// may take a hundred times its length in memory.
+pub struct Capped<T, const MAX: usize> {
+    items: Vec<T>,
+    count: usize,
+}
+
+impl<T, const MAX: usize> Capped<T, MAX> {
+    /// `what` names the number of items, for the error.
+    pub fn checked(self, what: &'static str) -> Result<Vec<T>> {
+        RequestError::check_limit(what, self.count, MAX)?;
+        Ok(self.items)
+    }
+}
+
+impl<'de, T: Deserialize<'de>, const MAX: usize> Deserialize<'de> for Capped<T, MAX> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self { items: Vec::new(), count: 0 })
+    }
+}
+
+impl<'de, T: Deserialize<'de>, const MAX: usize> Visitor<'de> for Capped<T, MAX> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut array: A) -> Result<Self, A::Error> {
+        while self.items.len() < MAX {
+            let Some(item) = array.next_element()? else { return Ok(self) };
+            self.items.push(item);
+            self.count += 1;
+        }
+        while array.next_element::<IgnoredAny>()?.is_some() {
+            self.count += 1;
+        }
+        Ok(self)
+    }
+}
+
+/// An object's members in order. Unlike a map it keeps a repeated name, so that it can be refused.
+pub struct Members<T>(pub Vec<(String, T)>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Members<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(MembersVisitor(PhantomData))
+    }
+}
+
+struct MembersVisitor<T>(PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for MembersVisitor<T> {
+    type Value = Members<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object with a member for each field")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Members<T>, A::Error> {
+        let mut members = Vec::with_capacity(1);
+        while let Some(member) = object.next_entry()? {
+            members.push(member);
+        }
+        Ok(Members(members))
+    }
+}
+
+/// An array whose items are made as it is written, so that a reply needs no copy of its own.
+pub struct Lazy<F>(pub F);
+
+impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Lazy<F> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq((self.0)())
+    }
+}

@@ -1,0 +1,87 @@
+//! Points, hits and vectors as JSON, written straight from the engine's columns.
+
+use half::f16;
+use serde::ser::Error;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
+use truenear_core::{DEFAULT_FIELD, Detail, Matrix, Payload, PointId, Points, Storage};
+
+use super::lists::Lazy;
+
+/// A point or a hit, with what its request asked for.
+#[derive(Serialize)]
+pub struct PointReply<'a> {
+    id: PointId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    score: Option<f32>,
+    /// The default field's vector.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    vector: Option<Components>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    vectors: Option<NamedVectors<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload: Option<PayloadText<'a>>,
+}
+
+impl<'a> PointReply<'a> {
+    pub fn new(points: &'a Points, at: usize, score: Option<f32>, detail: Detail) -> Self {
+        let default = points.vectors_of(at).find(|(field, _)| *field == DEFAULT_FIELD);
+        let named = NamedVectors { points, at };
+        let has_named = named.iter().next().is_some();
+        Self {
+            id: points.ids.at(at),
+            score,
+            vector: default.map(|(_, row)| Components(row)),
+            vectors: has_named.then_some(named),
+            payload: points.payloads.get(at).filter(|_| detail.payload).map(PayloadText),
+        }
+    }
+
+    pub fn all(points: &'a Points, detail: Detail) -> impl Serialize {
+        Lazy(move || (0..points.len()).map(move |at| Self::new(points, at, None, detail)))
+    }
+}
+
+/// A matrix as one flat array. Each number has the fewest digits that read back as the same f32.
+pub struct Components(pub Matrix);
+
+impl Serialize for Components {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let bytes = self.0.bytes();
+        match self.0.storage() {
+            Storage::F32 => {
+                serializer.collect_seq(bytes.as_chunks().0.iter().map(|&b| f32::from_le_bytes(b)))
+            }
+            Storage::F16 => {
+                serializer.collect_seq(bytes.as_chunks().0.iter().map(|&b| f16::from_le_bytes(b).to_f32()))
+            }
+        }
+    }
+}
+
+struct NamedVectors<'a> {
+    points: &'a Points,
+    at: usize,
+}
+
+impl NamedVectors<'_> {
+    fn iter(&self) -> impl Iterator<Item = (&str, Components)> {
+        let named = self.points.vectors_of(self.at).filter(|(field, _)| *field != DEFAULT_FIELD);
+        named.map(|(field, row)| (field, Components(row)))
+    }
+}
+
+impl Serialize for NamedVectors<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+/// A payload's stored text, so that its numbers keep every digit.
+struct PayloadText<'a>(&'a Payload);
+
+impl Serialize for PayloadText<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serde_json::from_slice::<&RawValue>(self.0.json()).map_err(S::Error::custom)?.serialize(serializer)
+    }
+}

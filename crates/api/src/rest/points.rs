@@ -1,0 +1,254 @@
+//! Writing and reading points.
+
+use axum::extract::State;
+use axum::response::Response;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use truenear_core::limits::{IDS_MAX, UNSET_KEYS_MAX};
+use truenear_core::{
+    BatchBuilder, DEFAULT_FIELD, Detail, Ids, Page, PayloadEdit, PointBatch, PointId, Scroll, Selector,
+    WriteMode, Written,
+};
+use truenear_engine::Collection;
+
+use super::extract::{JsonBody, Name, Upload};
+use super::json::{self, Json, sized_reply};
+use super::lists::{Capped, Members};
+use super::point_replies::PointReply;
+use crate::filters::parse_filter;
+use crate::numbering::numbered_ids;
+use crate::offload::spelt_bytes;
+use crate::{Api, ApiError, Result, npy, offload};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WriteRequest<'a> {
+    #[serde(borrow)]
+    points: Capped<PointRequest<'a>, IDS_MAX>,
+    mode: Option<WriteMode>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a point: an object with an `id`")]
+struct PointRequest<'a> {
+    id: PointId,
+    vector: Option<Vec<f32>>,
+    vectors: Option<Members<Vec<f32>>>,
+    #[serde(borrow)]
+    payload: Option<&'a RawValue>,
+}
+
+/// What goes with an `.npy` matrix of points.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WriteParameters {
+    first_id: u64,
+    #[serde(default)]
+    field: String,
+    mode: Option<WriteMode>,
+}
+
+#[derive(Serialize)]
+pub struct WriteReply {
+    written: u64,
+    sequence: u64,
+}
+
+fn read_points(
+    collection: &Collection,
+    upload: Upload<WriteParameters>,
+) -> Result<(PointBatch, Option<WriteMode>)> {
+    offload(upload.bytes(), || match upload {
+        Upload::Json(body) => read_json_points(collection, &body),
+        Upload::Npy(body, WriteParameters { first_id, field, mode }) => {
+            let matrix = npy::parse(body)?;
+            Ok((PointBatch::packed(numbered_ids(first_id, matrix.rows())?, Vec::new(), field, matrix)?, mode))
+        }
+    })
+}
+
+fn read_json_points(collection: &Collection, body: &Bytes) -> Result<(PointBatch, Option<WriteMode>)> {
+    let WriteRequest { points, mode } = json::parse(body)?;
+    let mut batch = BatchBuilder::new(collection.name(), collection.schema());
+    for PointRequest { id, vector, vectors, payload } in
+        points.checked("the number of points in the write")?
+    {
+        let default = vector.as_deref().map(|values| (DEFAULT_FIELD, values));
+        let named = vectors.iter().flat_map(|named| &named.0).map(|(field, values)| (&**field, &**values));
+        batch.push(id, payload.map_or("", RawValue::get).as_bytes(), default.into_iter().chain(named))?;
+    }
+    Ok((batch.finish(), mode))
+}
+
+pub async fn upsert(
+    State(api): State<Api>,
+    Name(name): Name,
+    upload: Upload<WriteParameters>,
+) -> Result<Json<WriteReply>> {
+    let collection = api.engine().collection(&name)?;
+    let (batch, mode) = read_points(&collection, upload)?;
+    let Written { count, sequence } = collection.upsert(batch, mode.unwrap_or_default(), None).await?;
+    Ok(Json(WriteReply { written: count, sequence }))
+}
+
+pub async fn update_vectors(
+    State(api): State<Api>,
+    Name(name): Name,
+    upload: Upload<WriteParameters>,
+) -> Result<Json<WriteReply>> {
+    let collection = api.engine().collection(&name)?;
+    let (batch, mode) = read_points(&collection, upload)?;
+    if mode == Some(WriteMode::Insert) {
+        return Err(ApiError::rule("mode", "cannot be `insert` here: this route changes points that exist"));
+    }
+    let Written { count, sequence } = collection.update_vectors(batch, None).await?;
+    Ok(Json(WriteReply { written: count, sequence }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GetRequest {
+    ids: Ids,
+    with_payload: Option<bool>,
+    with_vector: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct PointsReply<P> {
+    points: P,
+}
+
+pub async fn get(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBody) -> Result<Response> {
+    let collection = api.engine().collection(&name)?;
+    let GetRequest { ids, with_payload, with_vector } = offload(body.len(), || json::parse(&body))?;
+    let detail = Detail { payload: with_payload.unwrap_or(true), vectors: with_vector.unwrap_or(true) };
+    let points = collection.get(ids, detail, None).await?;
+    Ok(sized_reply(spelt_bytes(&points), &PointsReply { points: PointReply::all(&points, detail) }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct DeleteRequest<'a> {
+    ids: Option<Ids>,
+    #[serde(borrow)]
+    filter: Option<&'a RawValue>,
+    all: Option<bool>,
+}
+
+#[derive(Serialize)]
+pub struct DeleteReply {
+    deleted: u64,
+    sequence: u64,
+}
+
+fn selector(ids: Option<Ids>, filter: Option<&RawValue>, all: Option<bool>) -> Result<Selector> {
+    Ok(Selector::one_of(ids, parse_filter(filter.map(RawValue::get))?, all.unwrap_or(false))?)
+}
+
+pub async fn delete(
+    State(api): State<Api>,
+    Name(name): Name,
+    JsonBody(body): JsonBody,
+) -> Result<Json<DeleteReply>> {
+    let collection = api.engine().collection(&name)?;
+    let selector = offload(body.len(), || {
+        let DeleteRequest { ids, filter, all } = json::parse(&body)?;
+        selector(ids, filter, all)
+    })?;
+    let Written { count, sequence } = collection.delete(selector, None).await?;
+    Ok(Json(DeleteReply { deleted: count, sequence }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct EditRequest<'a> {
+    ids: Option<Ids>,
+    #[serde(borrow)]
+    filter: Option<&'a RawValue>,
+    all: Option<bool>,
+    #[serde(borrow)]
+    set: Option<&'a RawValue>,
+    unset: Option<Capped<String, UNSET_KEYS_MAX>>,
+}
+
+#[derive(Serialize)]
+pub struct EditReply {
+    updated: u64,
+    sequence: u64,
+}
+
+pub async fn edit_payloads(
+    State(api): State<Api>,
+    Name(name): Name,
+    JsonBody(body): JsonBody,
+) -> Result<Json<EditReply>> {
+    let collection = api.engine().collection(&name)?;
+    let (selector, edit) = offload(body.len(), || -> Result<_> {
+        let EditRequest { ids, filter, all, set, unset } = json::parse(&body)?;
+        let unset = unset.map(|keys| keys.checked("the number of keys in `unset`")).transpose()?;
+        Ok((selector(ids, filter, all)?, PayloadEdit::new(set.map(|set| set.get().as_bytes()), unset)?))
+    })?;
+    let Written { count, sequence } = collection.edit_payloads(selector, edit, None).await?;
+    Ok(Json(EditReply { updated: count, sequence }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct CountRequest<'a> {
+    #[serde(borrow)]
+    filter: Option<&'a RawValue>,
+}
+
+#[derive(Serialize)]
+pub struct CountReply {
+    count: u64,
+}
+
+pub async fn count(
+    State(api): State<Api>,
+    Name(name): Name,
+    JsonBody(body): JsonBody,
+) -> Result<Json<CountReply>> {
+    let collection = api.engine().collection(&name)?;
+    let filter = offload(body.len(), || {
+        let CountRequest { filter } = json::parse(&body)?;
+        parse_filter(filter.map(RawValue::get))
+    })?;
+    Ok(Json(CountReply { count: collection.count(filter, None).await? }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ScrollRequest<'a> {
+    #[serde(borrow)]
+    filter: Option<&'a RawValue>,
+    limit: Option<u64>,
+    cursor: Option<String>,
+    with_payload: Option<bool>,
+    with_vector: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct ScrollReply<P> {
+    points: P,
+    /// Null on the last page.
+    cursor: Option<String>,
+}
+
+pub async fn scroll(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBody) -> Result<Response> {
+    let collection = api.engine().collection(&name)?;
+    let scroll = offload(body.len(), || -> Result<_> {
+        let ScrollRequest { filter, limit, cursor, with_payload, with_vector } = json::parse(&body)?;
+        Ok(Scroll {
+            filter: parse_filter(filter.map(RawValue::get))?,
+            limit: limit.unwrap_or(Scroll::default().limit),
+            cursor: cursor.map(|cursor| cursor.parse()).transpose()?,
+            detail: Detail { payload: with_payload.unwrap_or(true), vectors: with_vector.unwrap_or(false) },
+        })
+    })?;
+    let detail = scroll.detail;
+    let Page { points, cursor } = collection.scroll(scroll, None).await?;
+    let cursor = cursor.map(|cursor| cursor.to_string());
+    Ok(sized_reply(spelt_bytes(&points), &ScrollReply { points: PointReply::all(&points, detail), cursor }))
+}

@@ -1,0 +1,123 @@
+//! `truenear snapshot save|restore`.
+
+use std::fs::{File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail, ensure};
+use axum::body::Body;
+use bytes::BytesMut;
+use futures_util::{TryStreamExt, stream};
+use http_body_util::BodyExt;
+use hyper::{Method, header};
+use serde::Deserialize;
+use tempfile::NamedTempFile;
+use tokio::io::AsyncReadExt;
+use tokio::time::timeout;
+use truenear_api::STALL_LIMIT;
+use truenear_core::Quoted;
+
+use crate::client::{ClientOptions, read_json};
+use crate::options::format_bytes;
+use crate::signals::StopSignals;
+
+const CHUNK_BYTES: usize = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    client: ClientOptions,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Write a collection to one self-checking file, while writes to it go on
+    Save {
+        /// A collection or an alias
+        collection: String,
+        /// Made or replaced only once the whole snapshot has arrived
+        file: PathBuf,
+    },
+    /// Create a collection from such a file
+    Restore {
+        /// A name that is free; it need not be the one saved
+        collection: String,
+        file: PathBuf,
+    },
+}
+
+pub fn run(Args { action, client }: Args) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let summary = runtime.block_on(async {
+        let mut signals = StopSignals::catch()?;
+        let transfer = async {
+            match &action {
+                Action::Save { collection, file } => save(&client, collection, file).await,
+                Action::Restore { collection, file } => restore(&client, collection, file).await,
+            }
+        };
+        // Dropping the transfer removes its unfinished file.
+        tokio::select! {
+            summary = transfer => summary,
+            signal = signals.next() => bail!("stopped by {signal}"),
+        }
+    });
+    runtime.shutdown_background();
+    Ok(writeln!(io::stdout(), "{}", summary?)?)
+}
+
+async fn save(client: &ClientOptions, collection: &str, path: &Path) -> anyhow::Result<String> {
+    let cannot_write = || format!("cannot write {}", path.display());
+    let mut unfinished = unfinished_beside(path).with_context(cannot_write)?;
+    let response = client.send(Method::GET, collection, "/snapshot", Body::empty()).await?;
+    let is_file =
+        response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/octet-stream");
+    ensure!(is_file, "the reply is not a snapshot; does --url name a Truenear server?");
+    let (mut chunks, mut bytes) = (response.into_body().into_data_stream(), 0);
+    loop {
+        let chunk = timeout(STALL_LIMIT, chunks.try_next()).await.context("the server stopped sending")?;
+        let Some(chunk) = chunk.context("the snapshot broke off, so nothing was saved")? else { break };
+        unfinished.write_all(&chunk).with_context(cannot_write)?;
+        bytes += chunk.len() as u64;
+    }
+    publish(unfinished, path).with_context(cannot_write)?;
+    Ok(format!("saved {} to {} ({})", Quoted(collection), path.display(), format_bytes(bytes)))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn unfinished_beside(path: &Path) -> anyhow::Result<NamedTempFile> {
+    // Renaming over a link, a device or a pipe would replace it rather than write to it.
+    ensure!(path.symlink_metadata().ok().is_none_or(|found| found.is_file()), "it is not a regular file");
+    let mut file = tempfile::Builder::new();
+    Ok(file.prefix(".truenear-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(path))?)
+}
+
+fn publish(file: NamedTempFile, path: &Path) -> io::Result<()> {
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    File::open(folder_of(path))?.sync_all()
+}
+
+#[derive(Deserialize)]
+struct Restored {
+    count: u64,
+}
+
+async fn restore(client: &ClientOptions, collection: &str, path: &Path) -> anyhow::Result<String> {
+    let cannot_read = || format!("cannot read {}", path.display());
+    let file = tokio::fs::File::open(path).await.with_context(cannot_read)?;
+    ensure!(!file.metadata().await.with_context(cannot_read)?.is_dir(), "{} is a folder", path.display());
+    let chunks = stream::try_unfold(file, |mut file| async {
+        let mut chunk = BytesMut::with_capacity(CHUNK_BYTES);
+        io::Result::Ok((file.read_buf(&mut chunk).await? > 0).then(|| (chunk.freeze(), file)))
+    });
+    let response = client.send(Method::PUT, collection, "/snapshot", Body::from_stream(chunks)).await?;
+    let Restored { count } = read_json(response).await?;
+    Ok(format!("restored {} with {count} points", Quoted(collection)))
+}
