@@ -1,0 +1,209 @@
+//! The options of `truenear bench`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::ValueEnum;
+use clap::builder::RangedU64ValueParser;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use tempfile::TempDir;
+use truenear_core::limits::{DIMENSION_MAX, IDS_MAX, QUERIES_MAX, RANK_MAX};
+use truenear_core::{Metric, PoolMode, Storage};
+
+use super::generate::Distribution;
+use crate::options::DeviceOptions;
+
+const ROWS_MAX: usize = 1 << 30;
+const THREADS_MAX: usize = 1024;
+const CALLS_MAX: usize = 1_000_000;
+const CHECK_MAX: usize = 1024;
+const SECONDS_MAX: f64 = 3600.0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Workload {
+    /// Unfiltered searches, at each batch size, k and number of clients
+    Search,
+    /// Filters, exclusions and large k, against an unfiltered search
+    Filters,
+    /// Pooled lookups
+    Pool,
+    /// Durable bulk writes, against the disk's synced write rate
+    Ingest,
+    /// Many writers of single points, against one
+    Writers,
+    /// Searches during bulk writes, against searches alone
+    Mixed,
+    /// The time from starting a server to its first answer
+    Restart,
+    /// Time, disk and memory at a tenth, a half and all of the rows
+    Growth,
+    /// A server with many small collections
+    Collections,
+}
+
+impl Workload {
+    /// Whether it measures server processes of its own, whatever the other workloads drive.
+    pub fn starts_servers(self) -> bool {
+        matches!(self, Self::Restart | Self::Growth | Self::Collections)
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// What to measure, in order
+    #[arg(value_enum, default_value = "search", value_name = "WORKLOAD")]
+    pub workloads: Vec<Workload>,
+    /// Print one JSON document in place of tables
+    #[arg(long)]
+    pub json: bool,
+    #[command(flatten, next_help_heading = "What is driven")]
+    pub target: TargetArgs,
+    #[command(flatten, next_help_heading = "Data")]
+    pub data: DataArgs,
+    #[command(flatten, next_help_heading = "Cases")]
+    pub cases: CaseArgs,
+}
+
+impl Args {
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        for (at, &workload) in self.workloads.iter().enumerate() {
+            let name = super::name(workload);
+            ensure!(!self.workloads[..at].contains(&workload), "`{name}` is named twice");
+            let elsewhere = workload.starts_servers() && self.target.grpc.is_some();
+            ensure!(!elsewhere, "`{name}` starts servers of its own, so it cannot run with --grpc");
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct TargetArgs {
+    #[command(flatten)]
+    pub device: DeviceOptions,
+    /// Drive the running server at this gRPC address (http://host:port), not an engine in this process
+    #[arg(long, value_name = "URL")]
+    pub grpc: Option<String>,
+    /// Start a server on loopback, and drive that over gRPC
+    #[arg(long, conflicts_with = "grpc")]
+    pub serve: bool,
+    /// Search this collection of the running server. It is loaded if it does not exist, and is kept
+    #[arg(long, value_name = "NAME", requires = "grpc")]
+    pub collection: Option<String>,
+    /// Where temporary data directories go [default: the system's temporary folder]
+    #[arg(long, value_name = "DIR")]
+    scratch_dir: Option<PathBuf>,
+}
+
+impl TargetArgs {
+    pub fn scratch_dir(&self) -> PathBuf {
+        self.scratch_dir.clone().unwrap_or_else(std::env::temp_dir)
+    }
+
+    /// A new folder, which is removed when it is dropped.
+    pub fn scratch(&self) -> anyhow::Result<TempDir> {
+        let parent = self.scratch_dir();
+        TempDir::with_prefix_in("truenear-bench-", &parent)
+            .with_context(|| format!("cannot make a folder in {}", parent.display()))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct DataArgs {
+    /// The vectors to generate
+    #[arg(long = "data", value_name = "KIND", value_enum, default_value = "gaussian")]
+    pub distribution: Distribution,
+    /// An .npy matrix to store in place of generated vectors
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["distribution", "dimension"])]
+    pub vectors: Option<PathBuf>,
+    /// An .npy matrix of queries [default: rows that are not stored]
+    #[arg(long, value_name = "FILE")]
+    pub queries: Option<PathBuf>,
+    /// Rows to store [default: 1000000, or a file's rows less those kept as queries]
+    #[arg(long, value_parser = up_to(ROWS_MAX))]
+    pub rows: Option<usize>,
+    /// Components in a generated vector
+    #[arg(long, default_value_t = 768, value_parser = up_to(DIMENSION_MAX as usize))]
+    pub dimension: usize,
+    /// cosine, dot or l2
+    #[arg(long, default_value = "cosine", value_parser = named::<Metric>)]
+    pub metric: Metric,
+    /// f32 or f16
+    #[arg(long, default_value = "f32", value_parser = named::<Storage>)]
+    pub storage: Storage,
+    /// Decides the vectors, payloads, filters and bags
+    #[arg(long, default_value_t = 1)]
+    pub seed: u64,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct CaseArgs {
+    /// Queries in a call (search, mixed)
+    #[arg(long, value_delimiter = ',', default_value = "1,64,1024", value_parser = up_to(QUERIES_MAX))]
+    pub batch: Vec<usize>,
+    /// Hits for each query (search)
+    #[arg(long, value_delimiter = ',', default_value = "10", value_parser = up_to(RANK_MAX as usize))]
+    pub k: Vec<usize>,
+    /// Concurrent clients (search, pool)
+    #[arg(long, value_delimiter = ',', default_value = "1", value_parser = up_to(THREADS_MAX))]
+    pub clients: Vec<usize>,
+    /// Bags in a call, by ids in a bag (pool)
+    #[arg(long, value_delimiter = ',', default_value = "1024x16,4096x64,16384x32", value_parser = bag_shape)]
+    pub bags: Vec<BagShape>,
+    /// sum or mean (pool)
+    #[arg(long, value_name = "MODE", default_value = "sum", value_parser = reducing_mode)]
+    pub pool_mode: PoolMode,
+    /// Concurrent writers [default: 1,4 for ingest; 1,64 for writers]
+    #[arg(long, value_delimiter = ',', value_parser = up_to(THREADS_MAX))]
+    pub writers: Vec<usize>,
+    /// Points in a bulk write [default: 8192, or fewer to stay within 16 MiB]
+    #[arg(long, value_name = "POINTS", value_parser = up_to(IDS_MAX))]
+    pub write_batch: Option<usize>,
+    /// Collections to create (collections)
+    #[arg(long, default_value_t = 5000, value_parser = up_to(CALLS_MAX))]
+    pub collections: usize,
+    /// The most timed calls by one client in one case [default: 100; 10000 for writers and mixed]
+    #[arg(long, value_parser = up_to(CALLS_MAX))]
+    pub calls: Option<usize>,
+    /// The most time for the timed calls of one case
+    #[arg(long, default_value = "2", value_parser = seconds)]
+    pub seconds: Duration,
+    /// Queries in each case whose answers are compared whole with float64
+    #[arg(long, value_name = "QUERIES", default_value_t = 32, value_parser = up_to(CHECK_MAX))]
+    pub check: usize,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct BagShape {
+    pub bags: usize,
+    pub length: usize,
+}
+
+fn up_to(max: usize) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=max as u64)
+}
+
+/// A value under the name that the API gives it.
+fn named<T: DeserializeOwned>(text: &str) -> Result<T, serde::de::value::Error> {
+    T::deserialize(text.into_deserializer())
+}
+
+fn reducing_mode(text: &str) -> Result<PoolMode, &'static str> {
+    named(text).ok().filter(|&mode| mode != PoolMode::Concat).ok_or("expected `sum` or `mean`")
+}
+
+fn bag_shape(text: &str) -> Result<BagShape, String> {
+    let parts =
+        text.split_once('x').and_then(|(bags, length)| Some((bags.parse().ok()?, length.parse().ok()?)));
+    match parts {
+        Some((bags, length)) if (1..=IDS_MAX).contains(&usize::saturating_mul(bags, length)) => {
+            Ok(BagShape { bags, length })
+        }
+        _ => Err(format!("expected BAGSxLENGTH, such as 1024x16, with 1 to {IDS_MAX} ids in all")),
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().filter(|seconds| (0.0..=SECONDS_MAX).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or_else(|| format!("expected 0 to {SECONDS_MAX} seconds"))
+}

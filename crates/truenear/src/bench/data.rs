@@ -1,0 +1,152 @@
+//! The points and queries of a run.
+
+use std::borrow::Cow;
+use std::fs;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use rayon::prelude::*;
+use truenear_core::{DenseField, Matrix, Storage};
+
+use super::args::DataArgs;
+use super::attributes::Attributes;
+use super::generate::Generator;
+
+const GENERATED_ROWS: usize = 1_000_000;
+/// The most rows of a file that are kept as queries unless `--rows` says otherwise.
+const HELD_OUT_MAX: usize = 16_384;
+
+/// Point `id` has the vector and payload of row `id % rows`, so there are as many points as are needed.
+pub struct Dataset {
+    pub field: DenseField,
+    pub attributes: Attributes,
+    /// Aligned f32, each a value that the field's storage holds exactly.
+    vectors: Matrix,
+    queries: Queries,
+}
+
+enum Queries {
+    /// The generator's rows after those stored.
+    Generated(Generator),
+    /// Aligned f32, used round and round.
+    Given(Matrix),
+}
+
+impl Dataset {
+    pub fn new(args: &DataArgs) -> Result<Self> {
+        let given = args.queries.as_deref().map(read).transpose()?;
+        let (vectors, queries) = match &args.vectors {
+            Some(path) => split(read(path)?, args.rows, given).with_context(|| path.display().to_string())?,
+            None => {
+                let generator = Generator::new(args.distribution, args.dimension, args.seed);
+                let vectors = matrix(args.dimension, generator.matrix(args.rows.unwrap_or(GENERATED_ROWS))?);
+                (vectors, given.map_or(Queries::Generated(generator), Queries::Given))
+            }
+        };
+        let dimension = vectors.dimension();
+        if let Queries::Given(queries) = &queries {
+            let theirs = queries.dimension();
+            ensure!(theirs == dimension, "the queries have {theirs} values and the vectors have {dimension}");
+        }
+        Ok(Self {
+            field: DenseField { dimension, metric: args.metric, storage: args.storage },
+            attributes: Attributes::new(vectors.rows(), args.seed),
+            vectors: rounded(vectors, args.storage),
+            queries,
+        })
+    }
+
+    #[cfg(test)]
+    pub fn literal(metric: truenear_core::Metric, dimension: usize, rows: &[f32], queries: &[f32]) -> Self {
+        Self {
+            field: DenseField { dimension: dimension as u32, metric, storage: Storage::F32 },
+            attributes: Attributes::new(rows.len() / dimension, 0),
+            vectors: matrix(dimension, rows.to_vec()),
+            queries: Queries::Given(matrix(dimension, queries.to_vec())),
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        self.vectors.rows()
+    }
+
+    pub fn dimension(&self) -> usize {
+        self.field.dimension as usize
+    }
+
+    pub fn row_of(&self, id: usize) -> usize {
+        id % self.rows()
+    }
+
+    pub fn vector(&self, id: usize) -> &[f32] {
+        row(&self.vectors, self.row_of(id))
+    }
+
+    /// The vectors of these points, uncopied unless they pass the last row.
+    pub fn vectors(&self, ids: Range<usize>) -> Matrix {
+        let first = self.row_of(ids.start);
+        if first + ids.len() <= self.rows() {
+            return self.vectors.slice(first..first + ids.len());
+        }
+        matrix(self.dimension(), ids.flat_map(|id| self.vector(id)).copied().collect())
+    }
+
+    pub fn query(&self, number: usize) -> Cow<'_, [f32]> {
+        match &self.queries {
+            Queries::Given(queries) => row(queries, number % queries.rows()).into(),
+            Queries::Generated(generator) => {
+                let mut query = vec![0.0; self.dimension()];
+                generator.fill(self.rows() + number, &mut query);
+                query.into()
+            }
+        }
+    }
+
+    pub fn queries(&self, numbers: impl Iterator<Item = usize>) -> Matrix {
+        matrix(self.dimension(), numbers.map(|number| self.query(number)).collect::<Vec<_>>().concat())
+    }
+}
+
+fn matrix(dimension: usize, values: Vec<f32>) -> Matrix {
+    Matrix::from_f32(dimension as u32, values).expect("callers give whole rows")
+}
+
+fn row(matrix: &Matrix, row: usize) -> &[f32] {
+    bytemuck::cast_slice(&matrix.bytes()[row * matrix.row_bytes()..][..matrix.row_bytes()])
+}
+
+fn read(path: &Path) -> Result<Matrix> {
+    let parse = || -> Result<_> { Ok(truenear_api::npy::parse(Bytes::from(fs::read(path)?))?) };
+    let parsed = parse().with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(parsed.rows() > 0, "{} has no rows", path.display());
+    let usable = parsed.storage() == Storage::F32 && parsed.bytes().as_ptr().cast::<f32>().is_aligned();
+    Ok(if usable { parsed } else { matrix(parsed.dimension() as usize, parsed.to_f32()) })
+}
+
+/// The rows of a file to store, and the queries: those given, or else the rest of its rows.
+fn split(file: Matrix, rows: Option<usize>, given: Option<Matrix>) -> Result<(Matrix, Queries)> {
+    let total = file.rows();
+    let held_out = if given.is_some() { 0 } else { (total / 10).min(HELD_OUT_MAX) };
+    let rows = rows.unwrap_or(total - held_out);
+    ensure!(rows <= total, "it has {total} rows, and --rows asks for {rows}");
+    let queries = given.unwrap_or_else(|| file.slice(rows..total));
+    ensure!(queries.rows() > 0, "no row is left to be a query; give --queries, or fewer --rows");
+    Ok((file.slice(0..rows), Queries::Given(queries)))
+}
+
+/// The values as `storage` will hold them.
+fn rounded(vectors: Matrix, storage: Storage) -> Matrix {
+    if storage == Storage::F32 {
+        return vectors;
+    }
+    let dimension = vectors.dimension() as usize;
+    let mut values = vec![0.0; vectors.rows() * dimension];
+    values.par_chunks_mut(dimension).enumerate().for_each(|(at, out)| {
+        out.iter_mut()
+            .zip(row(&vectors, at))
+            .for_each(|(out, &value)| *out = half::f16::from_f32(value).into());
+    });
+    matrix(dimension, values)
+}

@@ -1,0 +1,86 @@
+//! `truenear bench`: measures the engine or a server, and checks its answers against float64.
+
+mod args;
+mod attributes;
+mod data;
+mod generate;
+mod host;
+mod loading;
+mod reference;
+mod report;
+mod searches;
+mod session;
+mod target;
+mod timing;
+mod workload;
+
+use std::io::{Write, stdout};
+
+use anyhow::{Result, ensure};
+pub use args::Args;
+use clap::ValueEnum;
+use data::Dataset;
+use report::{Report, Row, Table, mebibytes};
+use session::Session;
+use target::{Grpc, InProcess, Server, Target};
+
+pub fn run(args: &Args) -> Result<()> {
+    args.check()?;
+    let data = Dataset::new(&args.data)?;
+    if let Some(url) = &args.target.grpc {
+        measure(args, &data, &Grpc::connect(url)?, "grpc")
+    } else if args.target.serve || args.workloads.iter().all(|workload| workload.starts_servers()) {
+        measure(args, &data, &Server::start(&args.target)?.client, "grpc")
+    } else {
+        let engine = InProcess::open(args.target.device.open()?.device, args.target.scratch()?)?;
+        measure(args, &data, &engine, "engine")
+    }
+}
+
+/// Runs every workload, even after one fails.
+fn measure(args: &Args, data: &Dataset, target: &dyn Target, through: &str) -> Result<()> {
+    let mut report = Report { setup: setup(args, data, target, through)?, ..Report::default() };
+    if !args.json {
+        write!(stdout(), "{}", report.setup)?;
+    }
+    let session = Session::new(args, data, target);
+    for &workload in &args.workloads {
+        let (name, mut table) = (name(workload), Table::default());
+        if let Err(error) = workload::run(workload, &session, &mut table) {
+            table.failures.push(crate::one_line(&error));
+        }
+        if !args.json {
+            write!(stdout(), "\n{name}\n{table}")?;
+        }
+        report.failures.extend(table.failures.iter().map(|failure| format!("{name}: {failure}")));
+        report.results.push((name, table));
+    }
+    if args.json {
+        writeln!(stdout(), "{}", serde_json::to_string_pretty(&report)?)?;
+    }
+    ensure!(report.failures.is_empty(), "{}", report.failures.join("\n"));
+    Ok(())
+}
+
+fn setup(args: &Args, data: &Dataset, target: &dyn Target, through: &str) -> Result<Row> {
+    let device = target.device()?;
+    let source = args.data.vectors.as_ref().map(|path| path.display().to_string());
+    Ok(Row::default()
+        .with("through", through)
+        .with("device", device.id)
+        .with("device_name", device.name)
+        .with("bandwidth_gb_per_s", device.bandwidth_bytes_per_s.map(|bytes| bytes / 1e9))
+        .with("build", if cfg!(debug_assertions) { "debug" } else { "release" })
+        .with("data", source.unwrap_or_else(|| name(args.data.distribution)))
+        .with("rows", data.rows())
+        .with("dimension", data.dimension())
+        .with("metric", serde_json::to_value(data.field.metric)?)
+        .with("storage", serde_json::to_value(data.field.storage)?)
+        .with("raw_mib", mebibytes((data.rows() * data.field.row_bytes()) as u64))
+        .with("seed", args.data.seed))
+}
+
+/// A choice as the command line spells it.
+fn name(choice: impl ValueEnum) -> String {
+    choice.to_possible_value().map_or_else(String::new, |value| value.get_name().to_owned())
+}

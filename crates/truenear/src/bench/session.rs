@@ -1,0 +1,86 @@
+//! What the workloads of one run share. Each part is set up when it is first needed.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+
+use super::args::{Args, CaseArgs};
+use super::data::Dataset;
+use super::loading::{Loader, Scratch};
+use super::reference::Reference;
+use super::searches::Searcher;
+use super::target::Target;
+
+pub struct Session<'a> {
+    pub args: &'a Args,
+    pub cases: &'a CaseArgs,
+    pub data: &'a Dataset,
+    pub target: &'a dyn Target,
+    pub loader: Loader<'a>,
+    reference: OnceCell<Reference<'a>>,
+    loaded: OnceCell<Scratch<'a>>,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(args: &'a Args, data: &'a Dataset, target: &'a dyn Target) -> Self {
+        let loader = Loader::new(data, args.cases.write_batch);
+        Self {
+            args,
+            cases: &args.cases,
+            data,
+            target,
+            loader,
+            reference: OnceCell::new(),
+            loaded: OnceCell::new(),
+        }
+    }
+
+    /// The name of a collection that holds all the rows, for workloads that only read.
+    pub fn loaded(&self) -> Result<&str> {
+        let rows = self.data.rows();
+        if let Some(name) = &self.args.target.collection {
+            match self.target.count(name)? {
+                Some(count) => {
+                    ensure!(count == rows, "{name:?} has {count} points, and the data has {rows} rows")
+                }
+                None => {
+                    self.target.create(name, self.data.field)?;
+                    self.loader.load(self.target, name, 0..rows)?;
+                }
+            }
+            return Ok(name);
+        }
+        if let Some(scratch) = self.loaded.get() {
+            return Ok(&scratch.name);
+        }
+        let scratch = self.load_scratch()?;
+        Ok(&self.loaded.get_or_init(|| scratch).name)
+    }
+
+    /// A new collection that holds all the rows.
+    pub fn load_scratch(&self) -> Result<Scratch<'a>> {
+        let scratch = Scratch::create(self.target, self.data)?;
+        self.loader.load(self.target, &scratch.name, 0..self.data.rows())?;
+        Ok(scratch)
+    }
+
+    /// Searches a collection that holds these points, written in order.
+    pub fn searcher<'s>(
+        &'s self,
+        target: &'s dyn Target,
+        name: &'s str,
+        present: Range<usize>,
+    ) -> Searcher<'s> {
+        Searcher {
+            target,
+            collection: name,
+            data: self.data,
+            reference: self.reference.get_or_init(|| Reference::new(self.data, self.cases.check)),
+            seed: self.args.data.seed,
+            arriving_end: present.end,
+            present,
+            in_id_order: true,
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! A server, over gRPC. A call's time includes encoding its request and decoding its reply.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokio::runtime::Runtime;
+use tonic::{Response, Status};
+use truenear_core::{Code, DenseField, Matrix, Metric, PoolMode, Storage};
+use truenear_proto::{Client, error_code, v1};
+
+use super::{Answers, DeviceFacts, Lookup, Points, Restriction, Searches, Target};
+use crate::bench::timing::{Call, timed};
+
+/// Calls take these in turn, so that concurrent clients do not queue behind one socket.
+const CONNECTIONS: usize = 8;
+/// A server that takes longer over one call is taken to have hung.
+const CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
+
+pub struct Grpc {
+    connections: Vec<Client>,
+    turn: AtomicUsize,
+    runtime: Runtime,
+}
+
+/// A failed call.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {}", error_code(.0).unwrap_or_else(|| .0.code().to_string()), .0.message())]
+struct Refusal(Status);
+
+/// Whether the server gave `error` this code.
+pub fn has_code(error: &anyhow::Error, code: Code) -> bool {
+    error
+        .downcast_ref()
+        .and_then(|Refusal(status)| error_code(status))
+        .is_some_and(|got| got == code.as_str())
+}
+
+impl Grpc {
+    pub fn connect(url: &str) -> Result<Self> {
+        let runtime = Runtime::new()?;
+        let connect = |_| runtime.block_on(truenear_proto::connect(url));
+        let connections = (0..CONNECTIONS).map(connect).collect::<Result<_, _>>();
+        let connections = connections.with_context(|| format!("cannot connect to {url}"))?;
+        Ok(Self { connections, turn: AtomicUsize::new(0), runtime })
+    }
+
+    /// A call that times `send`, and then turns its reply by `read`.
+    fn call<R, T: 'static, F>(
+        &self,
+        send: impl FnOnce(Client) -> F + Send + 'static,
+        read: impl FnOnce(R) -> Result<T> + Send + 'static,
+    ) -> Call<T>
+    where
+        F: Future<Output = Result<Response<R>, Status>>,
+    {
+        let client = self.connections[self.turn.fetch_add(1, Ordering::Relaxed) % CONNECTIONS].clone();
+        let runtime = self.runtime.handle().clone();
+        Box::new(move || {
+            let reply = async { tokio::time::timeout(CALL_TIMEOUT, send(client)).await };
+            let (latency, reply) = timed(|| runtime.block_on(reply)).context("the server did not answer")?;
+            Ok((latency, read(reply.map_err(Refusal)?.into_inner())?))
+        })
+    }
+
+    fn ask<R: 'static, F>(&self, send: impl FnOnce(Client) -> F + Send + 'static) -> Result<R>
+    where
+        F: Future<Output = Result<Response<R>, Status>>,
+    {
+        Ok(self.call(send, Ok)()?.1)
+    }
+}
+
+impl Target for Grpc {
+    fn device(&self) -> Result<DeviceFacts> {
+        let listed = self.ask(async |mut client| client.list_devices(v1::ListDevicesRequest {}).await)?;
+        let used_bytes = listed.devices.iter().map(|device| device.memory_used).sum();
+        let v1::Device { id, name, .. } =
+            listed.devices.into_iter().next().context("the server is starting")?;
+        Ok(DeviceFacts { id, name, used_bytes, bandwidth_bytes_per_s: None, stats: None })
+    }
+
+    fn create(&self, collection: &str, field: DenseField) -> Result<()> {
+        let metric = match field.metric {
+            Metric::Cosine => v1::Metric::Cosine,
+            Metric::Dot => v1::Metric::Dot,
+            Metric::L2 => v1::Metric::L2,
+        };
+        let request = v1::CreateCollectionRequest {
+            collection: collection.to_owned(),
+            dimension: field.dimension,
+            metric: metric.into(),
+            storage: storage(field.storage).into(),
+            ..Default::default()
+        };
+        self.ask(async |mut client| client.create_collection(request).await).map(drop)
+    }
+
+    fn remove(&self, collection: &str) -> Result<()> {
+        let request = v1::DeleteCollectionRequest { collection: collection.to_owned() };
+        self.ask(async |mut client| client.delete_collection(request).await).map(drop)
+    }
+
+    fn count(&self, collection: &str) -> Result<Option<usize>> {
+        let request = v1::GetCollectionRequest { collection: collection.to_owned() };
+        match self.ask(async |mut client| client.get_collection(request).await) {
+            Err(error) if has_code(&error, Code::CollectionNotFound) => Ok(None),
+            described => Ok(Some(described?.count as usize)),
+        }
+    }
+
+    fn upsert(&self, collection: &str, points: Points) -> Result<Call<()>> {
+        let packed = v1::PackedPoints {
+            first_id: Some(points.first_id),
+            vectors: vec![v1::FieldVectors { matrix: Some(matrix(&points.vectors)), ..Default::default() }],
+            payloads: points.payloads.into_iter().map(Into::into).collect(),
+            ids: None,
+        };
+        let request = v1::UpsertRequest {
+            collection: collection.to_owned(),
+            packed: Some(packed),
+            ..Default::default()
+        };
+        Ok(self.call(async |mut client| client.upsert(request).await, |_| Ok(())))
+    }
+
+    fn search(&self, collection: &str, searches: Searches) -> Result<Call<Answers>> {
+        let options = |Restriction { filter, exclude }| v1::SearchOptions {
+            k: Some(searches.k as u32),
+            filter: filter.unwrap_or_default(),
+            exclude: Some(exclude.into_iter().collect()),
+            ..Default::default()
+        };
+        let search = |restriction| v1::Search { options: Some(options(restriction)), ..Default::default() };
+        let request = v1::SearchBatchRequest {
+            collection: collection.to_owned(),
+            vectors: Some(matrix(&searches.queries)),
+            options: searches.restrictions.is_empty().then(|| options(Restriction::default())),
+            searches: searches.restrictions.into_iter().map(search).collect(),
+        };
+        Ok(self.call(async |mut client| client.search_batch(request).await, answers))
+    }
+
+    fn pool(&self, collection: &str, Lookup { shape, mode, ids }: Lookup) -> Result<Call<Matrix>> {
+        let mode = match mode {
+            PoolMode::Mean => v1::PoolMode::Mean,
+            PoolMode::Sum => v1::PoolMode::Sum,
+            PoolMode::Concat => v1::PoolMode::Concat,
+        };
+        let packed = v1::PackedBags {
+            ids: Some(ids.into_iter().collect()),
+            lengths: vec![shape.length as u32; shape.bags],
+            mode: mode.into(),
+            ..Default::default()
+        };
+        let request =
+            v1::PoolRequest { collection: collection.to_owned(), packed: Some(packed), ..Default::default() };
+        let read = |reply: v1::PoolResponse| {
+            let matrix = reply.vectors.and_then(|got| Matrix::new(got.dimension, Storage::F32, got.data));
+            matrix.ok_or_else(|| anyhow!("the reply holds no whole matrix"))
+        };
+        Ok(self.call(async |mut client| client.pool(request).await, read))
+    }
+}
+
+fn storage(storage: Storage) -> v1::Storage {
+    match storage {
+        Storage::F32 => v1::Storage::F32,
+        Storage::F16 => v1::Storage::F16,
+    }
+}
+
+fn matrix(matrix: &Matrix) -> v1::Matrix {
+    let storage = storage(matrix.storage()).into();
+    v1::Matrix { dimension: matrix.dimension(), storage, data: matrix.bytes().clone() }
+}
+
+fn answers(reply: v1::SearchBatchResponse) -> Result<Answers> {
+    if let Some(error) = reply.errors.first() {
+        bail!("a query failed: {}", error.message);
+    }
+    let ids = reply.ids.unwrap_or_default();
+    ensure!(ids.texts.is_empty(), "a hit has a string id, and none was written");
+    let counts = reply.counts.into_iter().map(|count| count as usize).collect();
+    Ok(Answers { counts, ids: ids.ints, scores: reply.scores })
+}

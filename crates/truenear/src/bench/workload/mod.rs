@@ -1,0 +1,33 @@
+//! The workloads. Each adds its cases to a table as it goes, so a failure loses none that came before.
+
+mod lifecycle;
+mod pool;
+mod search;
+mod write;
+
+use anyhow::Result;
+
+use super::args::Workload;
+use super::report::Table;
+use super::session::Session;
+
+/// Timed calls by one client in one case, for a median.
+const CALLS: usize = 100;
+/// The same where a rate or a high percentile is wanted.
+const SUSTAINED_CALLS: usize = 10_000;
+/// Where k is not what is being varied.
+const K: usize = 10;
+
+pub fn run(workload: Workload, session: &Session, table: &mut Table) -> Result<()> {
+    match workload {
+        Workload::Search => search::search(session, table),
+        Workload::Filters => search::filters(session, table),
+        Workload::Pool => pool::pool(session, table),
+        Workload::Ingest => write::ingest(session, table),
+        Workload::Writers => write::writers(session, table),
+        Workload::Mixed => write::mixed(session, table),
+        Workload::Restart => lifecycle::restart(session, table),
+        Workload::Growth => lifecycle::growth(session, table),
+        Workload::Collections => lifecycle::collections(session, table),
+    }
+}

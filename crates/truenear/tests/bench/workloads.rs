@@ -1,0 +1,77 @@
+use crate::{bench, column, report};
+
+#[test]
+fn search_reports_each_batch_k_and_client_count() {
+    let report = report("search --rows=600 --dimension=19 --batch=1,5 --k=3,700 --clients=1,2");
+    assert_eq!(column(&report, "search", "batch"), [1, 5, 1, 5, 1, 5, 1, 5].map(f64::from));
+    assert_eq!(column(&report, "search", "k"), [3, 3, 700, 700, 3, 3, 700, 700].map(f64::from));
+    assert_eq!(column(&report, "search", "clients"), [1, 1, 1, 1, 2, 2, 2, 2].map(f64::from));
+    assert_eq!(column(&report, "search", "checked"), [3.0; 8]);
+    assert_eq!(column(&report, "search", "recall"), [1.0; 8]);
+    for figure in ["p50_ms", "p99_ms", "queries_per_s", "device_ms", "rescored", "device_mib"] {
+        assert!(column(&report, "search", figure).iter().all(|&value| value > 0.0), "{figure}: {report}");
+    }
+    assert_eq!((&report["setup"]["device"], &report["setup"]["through"]), (&"cpu".into(), &"engine".into()));
+}
+
+#[test]
+fn every_metric_storage_and_distribution_passes_the_check() {
+    for options in ["--metric=dot --storage=f16", "--metric=l2 --data=clustered", "--storage=f16 --serve"] {
+        let report = report(&format!("search pool --rows=400 --dimension=9 --batch=4 --bags=3x7 {options}"));
+        assert_eq!(column(&report, "search", "recall"), [1.0]);
+    }
+}
+
+#[test]
+fn filters_pass_the_shares_that_their_cases_name() {
+    for through in ["", "--serve"] {
+        let report = report(&format!("filters --rows=400 --dimension=4 {through}"));
+        let passing = column(&report, "filters", "passing");
+        assert_eq!(passing, [400, 1, 4, 200, 396, 400, 400, 200, 200, 400, 398, 400].map(f64::from));
+        let (ratios, medians) = (column(&report, "filters", "ratio"), column(&report, "filters", "p50_ms"));
+        assert_eq!([ratios[8], ratios[11]], [medians[8] / medians[0], medians[11] / medians[9]]);
+    }
+}
+
+#[test]
+fn pool_checks_every_bag_of_a_call() {
+    let report = report("pool --rows=200 --dimension=128 --bags=5x1,40x9 --pool-mode=mean");
+    assert_eq!(column(&report, "pool", "checked"), [5.0, 40.0]);
+    assert!(column(&report, "pool", "kernel_ms").iter().all(|&ms| ms > 0.0));
+}
+
+#[test]
+fn write_workloads_find_what_they_wrote() {
+    let report =
+        report("ingest writers mixed --rows=500 --dimension=8 --write-batch=64 --batch=1,4 --writers=1,8");
+    assert_eq!(column(&report, "ingest", "points"), [500.0; 2]);
+    assert!(column(&report, "ingest", "disk_mb_per_s").iter().all(|&rate| rate > 0.0));
+    assert_eq!(column(&report, "writers", "writers"), [1.0, 8.0]);
+    assert_eq!(column(&report, "mixed", "points"), [500.0, 692.0]);
+    assert_eq!(column(&report, "mixed", "added"), [192.0; 2]);
+}
+
+#[test]
+fn lifecycle_workloads_search_restarted_servers() {
+    let report = report("restart growth collections --rows=300 --dimension=4 --collections=12");
+    assert_eq!(column(&report, "restart", "points"), [300.0; 3]);
+    assert_eq!(column(&report, "growth", "points"), [30.0, 150.0, 300.0]);
+    assert!(column(&report, "growth", "disk_mib").is_sorted_by(|less, more| less < more));
+    assert_eq!(column(&report, "collections", "checked"), [1.0, 12.0]);
+    if cfg!(target_os = "linux") {
+        assert!(column(&report, "collections", "threads").iter().all(|&threads| threads > 1.0));
+        assert!(report["results"]["growth"][2]["restarted_point_bytes"].is_number());
+    }
+}
+
+#[test]
+fn the_table_has_a_cell_under_each_heading() {
+    let output = bench("--rows=100 --dimension=3 --batch=1,2");
+    let text = String::from_utf8(output.stdout).unwrap();
+    let (setup, table) = text.split_once("\nsearch\n").unwrap();
+    assert!(setup.contains("rows: 100\n"), "{text}");
+    let lines: Vec<Vec<_>> = table.lines().map(|line| line.split_whitespace().collect()).collect();
+    let starts: Vec<_> = lines.iter().map(|line| line[..3].join(" ")).collect();
+    assert_eq!(starts, ["clients batch k", "1 1 10", "1 2 10"]);
+    assert!(lines.iter().all(|line| line.len() == lines[0].len()), "{text}");
+}
