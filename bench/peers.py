@@ -1,0 +1,183 @@
+"""FAISS and PyTorch, measured the way that `truenear bench` measures Truenear.
+
+Each measurement runs in a process of its own, so that it has the whole card and a crash harms no other.
+"""
+
+import contextlib
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from workload import Floats, Ids, bag_ids, lengths, load
+
+Search = Callable[[Floats], Ids]
+
+WARM_UP_CALLS = 3
+WARM_UP_SHARE = 0.05
+CALLS_MIN = 3
+# About a millisecond, which is ample for the host to queue what follows.
+HOLD_CYCLES = 2_000_000
+
+
+class Unavailable(Exception):
+    """The peer is not installed, or cannot use the device."""
+
+
+@dataclass(frozen=True)
+class Job:
+    vectors: Path
+    queries: Path
+    rows: int
+    metric: str
+    gpu: int | None
+    k: int
+    batches: list[int]
+    bags: list[tuple[int, int]]
+    pool_mode: str
+    calls: int
+    seconds: float
+    check: int
+    seed: int
+
+
+@dataclass(frozen=True)
+class Searched:
+    version: str
+    median_ms: list[float]
+    # For each batch size, the hits of the first queries.
+    found: list[Ids]
+
+
+@dataclass(frozen=True)
+class Pooled:
+    version: str
+    median_ms: list[float]
+    # For each shape, the sum of the first call's ids.
+    id_sums: list[int]
+
+
+def open_torch(job: Job) -> tuple[Any, str]:
+    try:
+        import torch
+    except ImportError as error:
+        raise Unavailable(str(error)) from error
+    torch.set_float32_matmul_precision("highest")  # No TF32.
+    torch.set_grad_enabled(False)
+    if job.gpu is None:
+        return torch, "cpu"
+    if not torch.cuda.is_available():
+        raise Unavailable("this PyTorch has no CUDA device")
+    torch.cuda.set_device(job.gpu)
+    return torch, f"cuda:{job.gpu}"
+
+
+def prepared(vectors: Floats, metric: str) -> Floats:
+    """A copy in memory. Both peers lack cosine, so they get unit rows before the clock starts."""
+    return np.asarray(vectors / lengths(vectors), np.float32) if metric == "cosine" else np.array(vectors)
+
+
+def search_torch(job: Job) -> Searched:
+    torch, device = open_torch(job)
+    table = torch.from_numpy(prepared(load(job.vectors)[: job.rows], job.metric)).to(device)
+    bias = -0.5 * table.square().sum(dim=1) if job.metric == "l2" else None
+
+    def search(queries: Floats) -> Ids:
+        batch = torch.from_numpy(queries).to(device)
+        scores = batch @ table.T if bias is None else torch.addmm(bias, batch, table.T)
+        best = scores.topk(job.k, dim=1)
+        best.values.cpu()
+        ids: Ids = best.indices.cpu().numpy()
+        return ids
+
+    return time_searches(job, torch.__version__, search)
+
+
+def search_faiss(job: Job) -> Searched:
+    if job.gpu is not None:
+        # A FAISS that brings no cuBLAS uses the one that PyTorch loads.
+        with contextlib.suppress(Unavailable):
+            open_torch(job)
+    try:
+        import faiss
+    except ImportError as error:
+        raise Unavailable(str(error)) from error
+    vectors = prepared(load(job.vectors)[: job.rows], job.metric)
+    metric = faiss.METRIC_L2 if job.metric == "l2" else faiss.METRIC_INNER_PRODUCT
+    if job.gpu is None:
+        index = faiss.IndexFlat(vectors.shape[1], metric)
+    elif hasattr(faiss, "StandardGpuResources"):
+        resources, config = faiss.StandardGpuResources(), faiss.GpuIndexFlatConfig()
+        config.device = job.gpu
+        flat = faiss.GpuIndexFlatL2 if job.metric == "l2" else faiss.GpuIndexFlatIP
+        index = flat(resources, vectors.shape[1], config)
+    else:
+        raise Unavailable("this FAISS has no GPU support")
+    index.add(vectors)
+    return time_searches(job, faiss.__version__, lambda queries: index.search(queries, job.k)[1])
+
+
+def time_searches(job: Job, version: str, search: Search) -> Searched:
+    queries = prepared(load(job.queries), job.metric)
+    medians, found = [], []
+    for batch in job.batches:
+        calls = range(job.calls)
+        requests = [queries[np.arange(call * batch, (call + 1) * batch) % len(queries)] for call in calls]
+        spare = queries[np.arange(-batch, 0) % len(queries)]
+        for _ in warm_up(job):
+            search(spare)
+        times, answers = [], []
+        for call in timed_calls(job):
+            start = time.perf_counter()
+            answers.append(search(requests[call]))
+            times.append(time.perf_counter() - start)
+        medians.append(1e3 * statistics.median(times))
+        found.append(np.concatenate(answers)[: job.check])
+    return Searched(version, medians, found)
+
+
+def pool_torch(job: Job) -> Pooled:
+    torch, device = open_torch(job)
+    table = torch.from_numpy(np.array(load(job.vectors)[: job.rows])).to(device)
+
+    def look_up_ms(ids: Any, offsets: Any) -> float:
+        if job.gpu is None:
+            start = time.perf_counter()
+            torch.nn.functional.embedding_bag(ids, table, offsets, mode=job.pool_mode)
+            return 1e3 * (time.perf_counter() - start)
+        before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        # With the stream held busy, the events bracket kernels and none of the host's dispatch.
+        torch.cuda._sleep(HOLD_CYCLES)
+        before.record()
+        torch.nn.functional.embedding_bag(ids, table, offsets, mode=job.pool_mode)
+        after.record()
+        after.synchronize()
+        return float(before.elapsed_time(after))
+
+    def median_ms(bags: int, length: int, width: Any) -> float:
+        def ids(call: int) -> Any:
+            return torch.from_numpy(bag_ids(job.seed, call, bags * length, job.rows)).to(device, width)
+
+        offsets, spare = torch.arange(0, bags * length, length, dtype=width, device=device), ids(job.calls)
+        for _ in warm_up(job):
+            look_up_ms(spare, offsets)
+        return statistics.median(look_up_ms(ids(call), offsets) for call in timed_calls(job))
+
+    medians = [min(median_ms(*shape, width) for width in (torch.int32, torch.int64)) for shape in job.bags]
+    id_sums = [int(bag_ids(job.seed, 0, bags * length, job.rows).sum()) for bags, length in job.bags]
+    return Pooled(torch.__version__, medians, id_sums)
+
+
+def warm_up(job: Job) -> Iterator[int]:
+    yield from range(WARM_UP_CALLS)
+    end = time.monotonic() + WARM_UP_SHARE * job.seconds
+    yield from itertools.takewhile(lambda _: time.monotonic() < end, itertools.count())
+
+
+def timed_calls(job: Job) -> Iterator[int]:
+    end = time.monotonic() + job.seconds
+    return itertools.takewhile(lambda call: call < CALLS_MIN or time.monotonic() < end, range(job.calls))
