@@ -32,7 +32,7 @@ pub(crate) fn sieve_bytes(field: &DenseField) -> usize {
     code_bytes(field) + 16 + 4
 }
 
-/// Any error but `MemoryFull` loses the device.
+/// Any error but `MemoryFull` and `Misuse` loses the device.
 pub(crate) trait Backend: Sized + 'static {
     /// Rows with their labels and codes. Dropping it frees them once queued work is done.
     type Segment;
@@ -88,7 +88,7 @@ pub(crate) trait Backend: Sized + 'static {
     fn fits(&self, load: &Load) -> bool;
 
     /// Moves f32 queries, given in pieces, to the device.
-    fn stage(&mut self, lane: &mut Self::Lane, pieces: &[&[u8]]) -> Result<Self::Vectors>;
+    fn stage(&mut self, lane: &mut Self::Lane, dimension: u32, pieces: &[&[u8]]) -> Result<Self::Vectors>;
 
     /// Searches from device memory into the lane's output buffer.
     fn search(

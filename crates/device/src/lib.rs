@@ -8,6 +8,7 @@ mod config;
 mod cpu;
 mod device;
 mod error;
+mod gpu;
 mod memory;
 mod pending;
 mod pool;

@@ -68,6 +68,20 @@ impl Ledger {
         Ok(lease)
     }
 
+    /// Fails if new rows of this size would not fit even with nothing else in memory.
+    pub fn check_growth(&self, wanted_bytes: u64, purpose: Purpose) -> Result<()> {
+        let (used_bytes, limit_bytes) = (self.usage().row_bytes, self.growth_bytes_max);
+        if purpose == Purpose::Growth && used_bytes + wanted_bytes > limit_bytes {
+            return Err(DeviceError::MemoryFull {
+                device: self.device,
+                wanted_bytes,
+                used_bytes,
+                limit_bytes,
+            });
+        }
+        Ok(())
+    }
+
     /// The error for an allocation that the budget allows and the device refuses.
     pub fn exhausted(&self, wanted_bytes: u64) -> DeviceError {
         let used_bytes = self.usage().used_bytes.saturating_sub(wanted_bytes);

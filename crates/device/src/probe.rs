@@ -4,6 +4,7 @@ use truenear_core::{DenseField, Matrix, Metric, Storage};
 
 use crate::cpu::Cpu;
 use crate::error::{DeviceError, Result};
+use crate::gpu::{self, Gpu};
 use crate::{Device, DeviceChoice, DeviceConfig, Hit, Search, Table};
 
 /// A device that was tried and is not used.
@@ -43,7 +44,7 @@ pub fn survey(config: &DeviceConfig) -> impl Iterator<Item = Result<Device, Reje
 
 /// The first is named even when there is none, so that opening it gives the reason.
 fn accelerators() -> impl Iterator<Item = DeviceChoice> {
-    (0..1).map(DeviceChoice::Cuda)
+    (0..gpu::card_count().max(1)).map(DeviceChoice::Cuda)
 }
 
 fn reason(error: DeviceError) -> String {
@@ -55,9 +56,7 @@ fn reason(error: DeviceError) -> String {
 
 fn open(id: DeviceChoice, config: &DeviceConfig) -> Result<Device> {
     let device = match id {
-        DeviceChoice::Cuda(_) => {
-            return Err(DeviceError::Unusable { device: id, reason: "no driver".into() });
-        }
+        DeviceChoice::Cuda(ordinal) => Device::start(id, config, move |config| Gpu::open(ordinal, config))?,
         DeviceChoice::Cpu | DeviceChoice::Auto => Device::start(id, config, Cpu::open)?,
     };
     let failed =

@@ -33,6 +33,8 @@ impl AddAssign for Work {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct DeviceStats {
     pub searches: Work,
+    /// Time in the pooling kernel.
+    pub pool_time: Duration,
     /// Bytes of bitmaps and columns copied to the device for searches.
     pub mirrored_bytes: u64,
 }

@@ -151,7 +151,7 @@ impl Backend for Cpu {
             && (load.queries <= 16 || multiplies <= MULTIPLIES_MAX)
     }
 
-    fn stage(&mut self, _: &mut Lane, pieces: &[&[u8]]) -> Result<Vec<f32>> {
+    fn stage(&mut self, _: &mut Lane, _: u32, pieces: &[&[u8]]) -> Result<Vec<f32>> {
         Ok(pieces
             .iter()
             .flat_map(|piece| piece.as_chunks().0)

@@ -51,7 +51,7 @@ pub(super) fn launch<B: Backend>(
         centre: &centre,
         live: newest.live(),
         live_count: newest.live_rows(),
-        vectors: backend.stage(lane, &pieces)?,
+        vectors: backend.stage(lane, newest.field().dimension, &pieces)?,
         bags: assembly.bags,
         masks: assembly.masks,
         queries: assembly.queries,

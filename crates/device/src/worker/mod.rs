@@ -167,10 +167,10 @@ impl<B: Backend> Worker<B> {
     }
 }
 
-/// Separates a lack of memory, which fails one job, from the errors that lose the device.
+/// Separates the errors that fail one job from those that lose the device.
 fn survivable<T>(result: Result<T>) -> Result<Result<T>> {
     match result {
-        Err(error) if !matches!(error, DeviceError::MemoryFull { .. }) => Err(error),
+        Err(error) if !matches!(error, DeviceError::MemoryFull { .. } | DeviceError::Misuse(_)) => Err(error),
         survived => Ok(survived),
     }
 }

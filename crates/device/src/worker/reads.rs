@@ -53,6 +53,7 @@ impl<B: Backend> Reads<B> {
     pub fn finish(&mut self, backend: &mut B, status: &Status) -> Result<()> {
         while let Some((parts, lane, device_time)) = self.lanes.arrive(backend)? {
             if let Job::Pool(..) = parts[0].request.job {
+                status.stats.lock().pool_time += device_time;
                 parts[0].request.add_pooled(backend.pooled(lane), device_time);
                 continue;
             }

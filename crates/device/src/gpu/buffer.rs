@@ -1,0 +1,147 @@
+//! Device memory, pinned host memory, and copies between them.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::api;
+use super::driver::{Context, Stream};
+use crate::error::Result;
+use crate::memory::{Lease, Ledger, Purpose};
+
+/// Where memory comes from.
+#[derive(Clone)]
+pub(super) struct Heap {
+    pub context: Rc<Context>,
+    pub ledger: Arc<Ledger>,
+}
+
+impl Heap {
+    pub fn device(&self, bytes: usize, purpose: Purpose) -> Result<DeviceBuffer> {
+        let lease = self.ledger.lease(bytes as u64, purpose)?;
+        let mut address = 0;
+        // SAFETY: `address` is a valid place for the answer.
+        self.check(unsafe { (self.context.api.memory_alloc)(&mut address, bytes.max(1)) }, bytes)?;
+        Ok(DeviceBuffer { context: self.context.clone(), address, bytes, _lease: lease })
+    }
+
+    pub fn pinned(&self, bytes: usize) -> Result<PinnedBuffer> {
+        let (api, mut host) = (self.context.api, std::ptr::null_mut());
+        // SAFETY: `host` is a valid place for the answer.
+        self.check(unsafe { (api.host_alloc)(&mut host, bytes.max(1), api::HOST_ALLOC_MAPPED) }, bytes)?;
+        let mut buffer = PinnedBuffer { context: self.context.clone(), host: host.cast(), address: 0, bytes };
+        // SAFETY: `host` is a mapped allocation of that size, which slices may cover once it is initialised.
+        unsafe {
+            buffer.host.write_bytes(0, bytes);
+            self.check((api.host_address)(&mut buffer.address, host, 0), bytes)?;
+        }
+        Ok(buffer)
+    }
+
+    /// Replaces a buffer that is too small. Only a query larger than any batch needs that.
+    pub fn fit_device(&self, buffer: &mut DeviceBuffer, bytes: usize) -> Result<()> {
+        if buffer.bytes < bytes {
+            *buffer = self.device(bytes, Purpose::Search)?;
+        }
+        Ok(())
+    }
+
+    pub fn fit_pinned(&self, buffer: &mut PinnedBuffer, bytes: usize) -> Result<()> {
+        if buffer.bytes < bytes {
+            *buffer = self.pinned(bytes)?;
+        }
+        Ok(())
+    }
+
+    fn check(&self, status: api::Status, bytes: usize) -> Result<()> {
+        match status {
+            api::OUT_OF_MEMORY => Err(self.ledger.exhausted(bytes as u64)),
+            status => self.context.check(status, "allocating memory"),
+        }
+    }
+}
+
+/// Dropping it waits for all queued work, so a kernel never outlives its memory.
+pub(super) struct DeviceBuffer {
+    context: Rc<Context>,
+    address: u64,
+    bytes: usize,
+    _lease: Lease,
+}
+
+impl DeviceBuffer {
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes
+    }
+
+    /// Queues a copy from ordinary memory, which the driver reads before it returns.
+    pub fn write(&self, at: usize, bytes: &[u8], stream: &Stream) -> Result<()> {
+        assert!(at + bytes.len() <= self.bytes, "a copy stays inside its buffer");
+        let (to, copy) = (self.address + at as u64, self.context.api.copy_in);
+        // SAFETY: the target is in bounds. The source is pageable, or comes from `send`.
+        let status = unsafe { copy(to, bytes.as_ptr().cast(), bytes.len(), stream.handle()) };
+        self.context.check(status, "copying to the device")
+    }
+}
+
+impl Drop for DeviceBuffer {
+    fn drop(&mut self) {
+        self.context.drain();
+        // SAFETY: the allocation is this buffer's own, and no work still uses it.
+        unsafe { (self.context.api.memory_free)(self.address) };
+    }
+}
+
+/// Host memory that the device can read and write. It belongs to a lane, and the host touches it only
+/// while that lane has nothing in flight, or in parts that nothing queued uses.
+pub(super) struct PinnedBuffer {
+    context: Rc<Context>,
+    host: *mut u8,
+    address: u64,
+    bytes: usize,
+}
+
+impl PinnedBuffer {
+    /// Where kernels find it.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub fn part(&self, part: Range<usize>) -> &[u8] {
+        assert!(part.start <= part.end && part.end <= self.bytes, "a part lies inside its buffer");
+        // SAFETY: the part is in bounds and initialised, and the device is not writing to it.
+        unsafe { std::slice::from_raw_parts(self.host.add(part.start), part.len()) }
+    }
+
+    pub fn fill(&mut self, at: usize, bytes: &[u8]) {
+        assert!(at + bytes.len() <= self.bytes, "a copy stays inside its buffer");
+        // SAFETY: the target is in bounds, and `&mut self` keeps `bytes` from being part of it.
+        unsafe { self.host.add(at).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    }
+
+    /// Queues a copy of `part` to the device. It is read later, so it must stay as it is until then.
+    pub fn send(&self, part: Range<usize>, to: &DeviceBuffer, at: usize, stream: &Stream) -> Result<()> {
+        to.write(at, self.part(part), stream)
+    }
+
+    /// Queues a copy of the first `bytes` of `from` to the start of this buffer.
+    pub fn receive(&mut self, from: &DeviceBuffer, bytes: usize, stream: &Stream) -> Result<()> {
+        assert!(bytes <= self.bytes.min(from.bytes), "a copy stays inside its buffers");
+        // SAFETY: both ends are in bounds, and both buffers wait for queued work when dropped.
+        let status =
+            unsafe { (self.context.api.copy_out)(self.host.cast(), from.address, bytes, stream.handle()) };
+        self.context.check(status, "copying from the device")
+    }
+}
+
+impl Drop for PinnedBuffer {
+    fn drop(&mut self) {
+        self.context.drain();
+        // SAFETY: the allocation is this buffer's own, and no work still uses it.
+        unsafe { (self.context.api.host_free)(self.host.cast()) };
+    }
+}

@@ -1,0 +1,298 @@
+//! The back end for NVIDIA cards. It needs only their driver.
+
+mod api;
+mod buffer;
+mod driver;
+mod kernels;
+mod lane;
+mod masks;
+mod mirrors;
+mod params;
+mod plan;
+mod program;
+mod search;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytemuck::cast_slice;
+use truenear_core::{DenseField, Label};
+
+use self::buffer::{DeviceBuffer, Heap};
+pub(crate) use self::driver::card_count;
+use self::driver::{Context, Launch, Stream};
+use self::kernels::Kernels;
+use self::lane::{Completion, Lane};
+use self::mirrors::Mirrors;
+use self::plan::{Plan, Scratch};
+use crate::backend::{
+    Backend, Batch, Load, Outcome, POOLED_BYTES_MAX, Rows, TILE_ROWS, UPLOAD_BYTES_MAX, sieve_bytes,
+};
+use crate::error::{DeviceError, Result};
+use crate::memory::{Ledger, Purpose};
+use crate::table::Centre;
+use crate::{Bags, DeviceConfig, DeviceInfo, Hit, Tuning};
+
+const QUERIES_MAX: usize = 1024;
+const BUDGET_BYTES_MIN: u64 = 32 << 20;
+/// Kernels read up to this much of queries straight from host memory, which is quicker than a copy.
+const MAPPED_BYTES_MAX: usize = 256 << 10;
+/// Larger sets of queries are sent in pieces, so that the bus works while the host copies.
+const STAGE_PIECE_BYTES: usize = 512 << 10;
+
+pub(crate) struct Gpu {
+    info: DeviceInfo,
+    tuning: Tuning,
+    multiprocessors: u32,
+    heap: Heap,
+    kernels: Kernels,
+    /// Runs every search, so they can share one workspace.
+    compute: Stream,
+    staging: Stream,
+    uploads: Stream,
+    workspace: DeviceBuffer,
+    workspace_bytes: usize,
+    mirrors: Mirrors,
+}
+
+pub(crate) struct Segment {
+    buffer: DeviceBuffer,
+    field: DenseField,
+    /// Rows that have room for a code.
+    padded: u32,
+}
+
+impl Segment {
+    fn describe(&self, rows: u32) -> params::Segment {
+        params::Segment { base: self.buffer.address(), padded: self.padded, rows }
+    }
+
+    /// Labels come just before the vectors.
+    fn vectors_start(&self) -> usize {
+        self.padded as usize * sieve_bytes(&self.field)
+    }
+}
+
+/// f32 rows at any address that the device can read.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Vectors {
+    address: u64,
+    stride_bytes: u64,
+}
+
+impl Vectors {
+    fn row(&self, index: usize) -> u64 {
+        self.address + index as u64 * self.stride_bytes
+    }
+}
+
+impl Gpu {
+    pub fn open(ordinal: u32, config: &DeviceConfig) -> Result<Self> {
+        let context = Context::open(ordinal)?;
+        let attribute = |attribute| context.attribute(attribute);
+        let capability =
+            10 * attribute(api::ATTRIBUTE_CAPABILITY_MAJOR)? + attribute(api::ATTRIBUTE_CAPABILITY_MINOR)?;
+        let kernels = Kernels::load(&context, capability, config.tuning.oldest_kernels)?;
+        let (free_bytes, memory_total_bytes) = context.memory()?;
+        let budget_bytes = config.memory_bytes.unwrap_or(free_bytes / 10 * 9);
+        if !(BUDGET_BYTES_MIN..=free_bytes).contains(&budget_bytes) {
+            let reason = format!(
+                "a memory budget of {budget_bytes} bytes is outside the range from {BUDGET_BYTES_MIN} to the {free_bytes} free"
+            );
+            return Err(DeviceError::Unusable { device: context.id, reason });
+        }
+        // Memory moves data on both edges of its clock.
+        let transfers_per_s = 2e3 * f64::from(attribute(api::ATTRIBUTE_MEMORY_CLOCK_KHZ).unwrap_or(0));
+        let bandwidth = transfers_per_s * f64::from(attribute(api::ATTRIBUTE_MEMORY_BUS_BITS)? / 8);
+        let info = DeviceInfo {
+            id: context.id,
+            name: context.name()?,
+            memory_total_bytes,
+            bandwidth_bytes_per_s: (bandwidth > 0.0).then_some(bandwidth),
+            features: vec![format!("sm_{capability}"), format!("compute_{} kernels", kernels.capability)],
+        };
+        let workspace_bytes = (budget_bytes / 8).clamp(12 << 20, 256 << 20) as usize;
+        let ledger = Ledger::new(context.id, budget_bytes, (workspace_bytes + workspace_bytes / 8) as u64);
+        let heap = Heap { context: context.clone(), ledger };
+        Ok(Self {
+            info,
+            tuning: config.tuning.clone(),
+            multiprocessors: attribute(api::ATTRIBUTE_MULTIPROCESSORS)?,
+            kernels,
+            compute: Stream::new(&context)?,
+            staging: Stream::new(&context)?,
+            uploads: Stream::new(&context)?,
+            workspace: heap.device(workspace_bytes, Purpose::Search)?,
+            workspace_bytes,
+            mirrors: Mirrors::default(),
+            heap,
+        })
+    }
+
+    /// The size of each of a search lane's two inlets. Those of both lanes add an eighth to the workspace.
+    fn inlet_bytes(&self) -> usize {
+        self.workspace_bytes / 32
+    }
+
+    fn centre(&self, centre: &Centre) -> params::Centre {
+        params::Centre { components: self.mirrors.address(&centre.components), norm: centre.norm }
+    }
+}
+
+impl Backend for Gpu {
+    type Segment = Segment;
+    type Lane = Lane;
+    type Vectors = Vectors;
+    type Event = Completion;
+
+    const ASYNCHRONOUS: bool = true;
+
+    fn info(&self) -> DeviceInfo {
+        self.info.clone()
+    }
+
+    fn ledger(&self) -> &Arc<Ledger> {
+        &self.heap.ledger
+    }
+
+    fn mirrored_bytes(&self) -> u64 {
+        self.mirrors.copied_bytes
+    }
+
+    fn trim(&mut self) {
+        self.mirrors.trim();
+    }
+
+    fn search_lane(&mut self) -> Result<Lane> {
+        Lane::new(&self.heap, [self.inlet_bytes(); 2], [self.inlet_bytes(); 2], POOLED_BYTES_MAX)
+    }
+
+    fn write_lane(&mut self) -> Result<Lane> {
+        Lane::new(&self.heap, [UPLOAD_BYTES_MAX, 0], [0, 0], 0)
+    }
+
+    fn poll(&mut self, event: &Completion) -> Result<Option<Duration>> {
+        event.poll()
+    }
+
+    fn create_segment(&mut self, field: DenseField, capacity: u32, purpose: Purpose) -> Result<Segment> {
+        let padded = capacity.next_multiple_of(TILE_ROWS);
+        let bytes = padded as usize * sieve_bytes(&field) + capacity as usize * field.row_bytes();
+        self.mirrors.begin_job();
+        self.heap.ledger.check_growth(bytes as u64, purpose)?;
+        Ok(Segment { buffer: self.mirrors.evicting(|| self.heap.device(bytes, purpose))?, field, padded })
+    }
+
+    fn upload(
+        &mut self,
+        lane: &mut Lane,
+        to: &mut Segment,
+        first: u32,
+        vectors: &[u8],
+        labels: &[Label],
+    ) -> Result<Completion> {
+        let (host, split, first) = (&mut lane.vectors.host, vectors.len(), first as usize);
+        host.fill(0, vectors);
+        host.fill(split, cast_slice(labels));
+        host.send(0..split, &to.buffer, to.vectors_start() + first * to.field.row_bytes(), &self.uploads)?;
+        let labels_at = to.vectors_start() - size_of::<Label>() * (to.padded as usize - first);
+        host.send(split..split + size_of_val(labels), &to.buffer, labels_at, &self.uploads)?;
+        lane.deliver(&self.uploads, false)
+    }
+
+    fn repack(
+        &mut self,
+        lane: &mut Lane,
+        to: &mut Segment,
+        first: u32,
+        from: &Segment,
+        rows: &[u32],
+    ) -> Result<Completion> {
+        lane.vectors.host.fill(0, cast_slice(rows));
+        let (shape, count) = ((&to.field).into(), rows.len() as u32);
+        let job = params::Repack {
+            shape,
+            to: to.describe(0),
+            from: from.describe(0),
+            rows: lane.vectors.host.address(),
+            count,
+            first,
+        };
+        // SAFETY: the table names rows that `from` holds and gave `to` room for them, and holds both until the end.
+        unsafe { self.uploads.launch(self.kernels.repack, Launch::warps(count), &job) }?;
+        lane.deliver(&self.uploads, false)
+    }
+
+    fn encode(&mut self, segment: &mut Segment, rows: Range<u32>, centre: &Centre) -> Result<()> {
+        self.mirrors.begin_job();
+        self.mirrors.reserve(&self.heap, &centre.components)?;
+        self.mirrors.sync(&centre.components, &self.compute)?;
+        let (shape, centre) = ((&segment.field).into(), self.centre(centre));
+        let job = params::Encode {
+            shape,
+            segment: segment.describe(rows.end),
+            centre,
+            first: rows.start,
+            unused: [0; 3],
+        };
+        // SAFETY: these rows have arrived in the segment, and the centre's mirror covers a whole code.
+        unsafe { self.compute.launch(self.kernels.encode, Launch::warps(rows.len() as u32), &job) }
+    }
+
+    fn fits(&self, load: &Load) -> bool {
+        load.queries <= QUERIES_MAX
+            && load.queries * 4 * load.field.dimension as usize <= self.inlet_bytes()
+            && load.list_bytes <= self.inlet_bytes() / 2
+            && load.hits * size_of::<Hit>() <= POOLED_BYTES_MAX - (QUERIES_MAX + 2) * size_of::<Outcome>()
+            && Scratch::new(load, &Plan::new(load, &self.tuning)).total_bytes <= self.workspace_bytes
+    }
+
+    fn stage(&mut self, lane: &mut Lane, dimension: u32, pieces: &[&[u8]]) -> Result<Vectors> {
+        let (inlet, stride_bytes) = (&mut lane.vectors, 4 * u64::from(dimension));
+        let is_mapped = pieces.iter().map(|piece| piece.len()).sum::<usize>() <= MAPPED_BYTES_MAX;
+        let (mut sent, mut filled) = (0, 0);
+        for piece in pieces.iter().flat_map(|piece| piece.chunks(STAGE_PIECE_BYTES)) {
+            if filled - sent >= STAGE_PIECE_BYTES {
+                inlet.host.send(sent..filled, &inlet.device, sent, &self.staging)?;
+                sent = filled;
+            }
+            inlet.host.fill(filled, piece);
+            filled += piece.len();
+        }
+        if is_mapped {
+            return Ok(Vectors { address: inlet.host.address(), stride_bytes });
+        }
+        inlet.host.send(sent..filled, &inlet.device, sent, &self.staging)?;
+        self.staging.record(&lane.marks.staged)?;
+        self.compute.wait(&lane.marks.staged)?;
+        Ok(Vectors { address: inlet.device.address(), stride_bytes })
+    }
+
+    fn search(&mut self, lane: &mut Lane, rows: &Rows<Self>, batch: &Batch<Self>) -> Result<Completion> {
+        // A failed job's lane is used again at once, so nothing queued may still be reading it.
+        self.queue_search(lane, rows, batch).inspect_err(|_| self.heap.context.drain())
+    }
+
+    fn results<'a>(&self, lane: &'a Lane) -> (&'a [Outcome], &'a [Hit]) {
+        let hits_start = lane.output_split.next_multiple_of(size_of::<Hit>());
+        (
+            cast_slice(lane.output.part(0..lane.output_split)),
+            cast_slice(lane.output.part(hits_start..lane.output_end)),
+        )
+    }
+
+    fn pool(
+        &mut self,
+        lane: &mut Lane,
+        rows: &Rows<Self>,
+        bags: &Bags,
+        part: Range<usize>,
+    ) -> Result<Completion> {
+        self.queue_pool(lane, rows, bags, part)
+    }
+
+    fn pooled<'a>(&self, lane: &'a Lane) -> &'a [f32] {
+        cast_slice(lane.output.part(0..lane.output_end))
+    }
+}

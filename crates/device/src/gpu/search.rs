@@ -1,0 +1,242 @@
+//! Queues one batch's kernels. docs/search.md describes the steps.
+
+use std::ops::Range;
+
+use super::driver::{Function, Launch};
+use super::kernels::SCANNERS;
+use super::lane::{Completion, Lane, Parcel};
+use super::masks::{Masks, Placed};
+use super::plan::{Plan, Scratch};
+use super::{Gpu, Vectors, params};
+use crate::backend::{Batch, Input, Load, Outcome, Rows, TILE_ROWS};
+use crate::error::Result;
+use crate::{Bags, Hit};
+
+/// The most keys that one block sorts.
+const RUN_KEYS: u32 = 2048;
+
+/// What was packed for a batch.
+struct Packed {
+    table: params::Table,
+    pool: params::Pool,
+    masks: Placed,
+    asks: u64,
+    signals: u64,
+}
+
+impl Gpu {
+    pub(super) fn queue_search(
+        &mut self,
+        lane: &mut Lane,
+        rows: &Rows<Self>,
+        batch: &Batch<Self>,
+    ) -> Result<Completion> {
+        let load = load_of(rows, batch);
+        let plan = Plan::new(&load, &self.tuning);
+        let scratch = Scratch::new(&load, &plan);
+        let masks = Masks::new(&batch.masks)?;
+
+        self.mirrors.begin_job();
+        self.mirrors.evicting(|| self.heap.fit_device(&mut self.workspace, scratch.total_bytes))?;
+        let mut read = masks.words().chain([batch.live, &batch.centre.components]);
+        read.try_for_each(|words| self.mirrors.reserve(&self.heap, words))?;
+        lane.output_split = load.queries * size_of::<Outcome>();
+        let hits_start = lane.output_split.next_multiple_of(size_of::<Hit>());
+        lane.output_end = hits_start + load.hits * size_of::<Hit>();
+        self.heap.fit_pinned(&mut lane.output, lane.output_end)?;
+
+        self.compute.record(&lane.marks.start)?;
+        let pack = |parcel: &mut Parcel| self.pack(parcel, rows, batch, &masks, (&plan, &scratch));
+        let packed = lane.send_parcel(&self.heap, &self.compute, pack)?;
+        self.run_pool(&packed.pool)?;
+        self.build_masks(&masks, &packed.masks, packed.table)?;
+        self.mirrors.sync(batch.live, &self.compute)?;
+        self.mirrors.sync(&batch.centre.components, &self.compute)?;
+
+        let (base, sample) = (self.workspace.address(), plan.sample);
+        let search = params::Search {
+            table: packed.table,
+            centre: self.centre(batch.centre),
+            asks: packed.asks,
+            signals: packed.signals,
+            outcomes: lane.output.address(),
+            hits: lane.output.address() + hits_start as u64,
+            values: base + scratch.values,
+            codes: base + scratch.codes,
+            probes: base + scratch.probes,
+            tallies: base + scratch.tallies,
+            fallbacks: base + scratch.fallbacks,
+            sample: base + scratch.sample,
+            survivors: base + scratch.survivors,
+            scored: base + scratch.scored,
+            queries: load.queries as u32,
+            query_tile: SCANNERS[plan.scanner].query_tile,
+            capacity: plan.capacity,
+            survivors_max: plan.survivors_max,
+            direct_max: plan.direct_max,
+            sample_stride: sample.stride,
+            sample_tiles: sample.tiles,
+            sample_entries: sample.entries,
+            sample_groups: sample.groups,
+            // Rounding errors of d components add up like a random walk, to well under the bound over √d.
+            sample_doubt: (4.0 / (rows.field.dimension as f32).sqrt()).min(1.0),
+            rescores_widely: (load.queries < 24).into(),
+            fallback_slices: plan.fallback_slices,
+            sorts_long: (load.k_max > RUN_KEYS).into(),
+            unused: 0,
+        };
+        self.run_steps(&search, plan.scanner, load.k_max)?;
+        self.compute.record(&lane.marks.stop)?;
+        Ok(Completion { marks: lane.marks.clone(), is_timed: true, is_delivered: false })
+    }
+
+    fn pack(
+        &self,
+        parcel: &mut Parcel,
+        rows: &Rows<Self>,
+        batch: &Batch<Self>,
+        masks: &Masks,
+        (plan, scratch): (&Plan, &Scratch),
+    ) -> Packed {
+        let base = self.workspace.address();
+        let table = pack_table(parcel, rows);
+        let pool = pack_pool(parcel, table, &batch.bags, 0..batch.bags.ends.len(), base + scratch.pooled);
+        let placed = masks.pack(parcel, &self.mirrors, base + scratch.masks, scratch.mask_bytes);
+        let live = (self.mirrors.address(batch.live), parcel.put(&[batch.live_count]));
+        let pooled = Vectors { address: pool.out, stride_bytes: 4 * u64::from(rows.field.dimension) };
+        let mut hits = 0;
+        let asks = batch.queries.iter().map(|ask| {
+            let vector = match ask.input {
+                Input::Vector(index) => batch.vectors.row(index),
+                Input::Bag(index) => pooled.row(index),
+            };
+            let (open, open_count) =
+                ask.mask.map_or(live, |mask| (placed.open(mask), placed.open_count(mask)));
+            let (k, first_hit) = (ask.k, hits);
+            hits += k;
+            params::Ask {
+                vector,
+                open,
+                open_count,
+                k,
+                sample_rank: plan.sample.rank(k),
+                floor: ask.floor,
+                first_hit,
+            }
+        });
+        let asks = parcel.put(&asks.collect::<Vec<_>>());
+        Packed { table, pool, masks: placed, asks, signals: parcel.put(&[0u32; 2]) }
+    }
+
+    fn run_steps(&self, search: &params::Search, scanner: usize, k_max: u32) -> Result<()> {
+        let (kernels, queries) = (&self.kernels, search.queries);
+        // SAFETY: `queue_search` sized the workspace, the parcel and the output for this plan, and all the
+        // buffers wait for queued work when dropped. Each grid below is the one that its kernel describes.
+        let run = |kernel: Function, blocks, threads| unsafe {
+            self.compute.launch(kernel, Launch::new(blocks, threads), search)
+        };
+        let scan = |tiles: u32, is_sample: bool| {
+            let shape = SCANNERS[scanner];
+            let blocks = [tiles * queries.div_ceil(shape.query_tile), 1];
+            let launch = Launch { blocks, threads: shape.threads, shared_bytes: shape.shared_bytes };
+            let job = params::Scan { search: *search, is_sample: is_sample.into(), unused: 0 };
+            // SAFETY: as above.
+            unsafe { self.compute.launch(kernels.scans[scanner], launch, &job) }
+        };
+        // More threads get through a long list sooner, and fewer let more queries run at once.
+        let threads_for = |keys: u32| if keys > 4096 || (queries < 64 && keys > 512) { 1024 } else { 256 };
+        let may_sieve = search.table.tiles * TILE_ROWS > search.direct_max;
+
+        run(kernels.prepare, [queries, 1], 256)?;
+        if may_sieve {
+            scan(search.sample_tiles, true)?;
+            run(kernels.guess_cut, [queries, 1], threads_for(search.sample_groups))?;
+            scan(search.table.tiles, false)?;
+        }
+        if search.rescores_widely == 1 {
+            let blocks = (6 * self.multiprocessors).div_ceil(queries).min(search.capacity.div_ceil(16));
+            run(kernels.rescore_widely, [blocks, queries], 256)?;
+        }
+        run(kernels.prove, [queries, 1], if queries > self.multiprocessors { 256 } else { 512 })?;
+        if may_sieve {
+            run(kernels.fall_back, [self.multiprocessors, 1], 512)?;
+        }
+        run(kernels.choose, [queries, 1], threads_for(8 * k_max))?;
+        if search.sorts_long == 1 {
+            run(kernels.sort_runs, [k_max.div_ceil(RUN_KEYS), queries], 1024)?;
+            run(kernels.merge_runs, [k_max.div_ceil(128), queries], 128)?;
+            run(kernels.write_hits, [k_max.div_ceil(256), queries], 256)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn queue_pool(
+        &mut self,
+        lane: &mut Lane,
+        rows: &Rows<Self>,
+        bags: &Bags,
+        part: Range<usize>,
+    ) -> Result<Completion> {
+        (lane.output_split, lane.output_end) = (0, part.len() * 4 * rows.field.dimension as usize);
+        self.mirrors.begin_job();
+        self.mirrors.evicting(|| self.heap.fit_device(&mut self.workspace, lane.output_end))?;
+        let job = lane.send_parcel(&self.heap, &self.compute, |parcel| {
+            let table = pack_table(parcel, rows);
+            pack_pool(parcel, table, bags, part.clone(), self.workspace.address())
+        })?;
+        self.compute.record(&lane.marks.start)?;
+        self.run_pool(&job)?;
+        self.compute.record(&lane.marks.stop)?;
+        lane.output.receive(&self.workspace, lane.output_end, &self.compute)?;
+        lane.deliver(&self.compute, true)
+    }
+
+    fn run_pool(&self, job: &params::Pool) -> Result<()> {
+        let mut launch = Launch::warps(job.bags);
+        launch.blocks[1] = job.table.shape.dimension.div_ceil(128);
+        // SAFETY: the view checked that it holds every row of these bags, and `out` has a row for each bag.
+        unsafe { self.compute.launch(self.kernels.pool, launch, job) }
+    }
+}
+
+fn load_of(rows: &Rows<Gpu>, batch: &Batch<Gpu>) -> Load {
+    Load {
+        field: rows.field,
+        tiles: rows.tiles,
+        queries: batch.queries.len(),
+        masks: batch.masks.len(),
+        k_max: batch.queries.iter().map(|ask| ask.k).max().unwrap_or(0),
+        hits: batch.queries.iter().map(|ask| ask.k as usize).sum(),
+        list_bytes: 0,
+    }
+}
+
+fn pack_table(parcel: &mut Parcel, rows: &Rows<Gpu>) -> params::Table {
+    let segments: Vec<_> = rows.segments.iter().map(|&(segment, rows)| segment.describe(rows)).collect();
+    params::Table {
+        shape: (&rows.field).into(),
+        segments: parcel.put(&segments),
+        shift: rows.shift,
+        tiles: rows.tiles,
+    }
+}
+
+fn pack_pool(
+    parcel: &mut Parcel,
+    table: params::Table,
+    bags: &Bags,
+    part: Range<usize>,
+    out: u64,
+) -> params::Pool {
+    let members = bags.span(part.clone());
+    params::Pool {
+        table,
+        ends: parcel.put(&bags.ends[part.clone()]),
+        rows: parcel.put(&bags.rows[members.clone()]),
+        weights: bags.weights.as_ref().map_or(0, |weights| parcel.put(&weights[members.clone()])),
+        divisors: bags.divisors.as_ref().map_or(0, |divisors| parcel.put(&divisors[part.clone()])),
+        out,
+        bags: part.len() as u32,
+        first_member: members.start as u32,
+    }
+}

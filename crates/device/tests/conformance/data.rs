@@ -1,0 +1,36 @@
+//! Seeded vectors.
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use truenear_core::{DenseField, Metric, Storage};
+
+pub const METRICS: [Metric; 3] = [Metric::Cosine, Metric::Dot, Metric::L2];
+
+pub type Vectors = Vec<Vec<f32>>;
+
+pub fn field(dimension: usize, metric: Metric) -> DenseField {
+    DenseField { dimension: dimension as u32, metric, storage: Storage::F32 }
+}
+
+pub fn rng(seed: u64) -> StdRng {
+    StdRng::seed_from_u64(seed)
+}
+
+/// Close to a standard normal.
+pub fn bell(rng: &mut StdRng) -> f32 {
+    let sum: f32 = rng.random::<[u16; 4]>().into_iter().map(f32::from).sum();
+    (sum / 65_535.0 - 2.0) * 3f32.sqrt()
+}
+
+pub fn random(rng: &mut StdRng, count: usize, dimension: usize) -> Vectors {
+    (0..count).map(|_| (0..dimension).map(|_| bell(rng)).collect()).collect()
+}
+
+/// `centre + spread · noise`.
+pub fn around(rng: &mut StdRng, centre: &[f32], spread: f32, count: usize) -> Vectors {
+    (0..count).map(|_| centre.iter().map(|value| value + spread * bell(rng)).collect()).collect()
+}
+
+pub fn scaled(vectors: &[Vec<f32>], factor: f32) -> Vectors {
+    vectors.iter().map(|vector| vector.iter().map(|value| value * factor).collect()).collect()
+}

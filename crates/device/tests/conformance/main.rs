@@ -1,0 +1,81 @@
+//! One suite for every back end. Each case runs on each set-up, and those with no device are reported as ignored.
+//!
+//! `TRUENEAR_TEST_REQUIRE=cuda:0` makes a missing device a failure instead.
+
+mod data;
+mod exactness;
+mod filters;
+mod model;
+mod pooling;
+mod scale;
+mod worker;
+mod writes;
+
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Trial};
+use truenear_device::{Device, DeviceChoice, DeviceConfig, ScanKernel, Tuning};
+
+/// A device, and what opened it, for the cases that need one of their own.
+#[derive(Clone)]
+pub struct Setup {
+    pub device: Device,
+    pub config: DeviceConfig,
+}
+
+impl Setup {
+    pub fn reopen(&self, change: impl FnOnce(&mut DeviceConfig)) -> Device {
+        let mut config = self.config.clone();
+        change(&mut config);
+        Device::open(self.device.info().id, &config).unwrap()
+    }
+}
+
+pub type Case = (&'static str, fn(&Setup));
+
+#[macro_export]
+macro_rules! cases {
+    ($($case:ident),* $(,)?) => {
+        pub const CASES: &[$crate::Case] = &[$((stringify!($case), $case)),*];
+    };
+}
+
+fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
+    let small = Tuning { segment_bytes: Some(64 << 10), always_sieve: true, ..Tuning::default() };
+    let cuda = DeviceChoice::Cuda(0);
+    vec![
+        ("cpu", DeviceChoice::Cpu, Tuning::default()),
+        ("cpu_small_segments", DeviceChoice::Cpu, small.clone()),
+        ("cuda", cuda, Tuning::default()),
+        ("cuda_dp4a", cuda, Tuning { scan: Some(ScanKernel::Dp4a), ..small.clone() }),
+        ("cuda_tensor", cuda, Tuning { scan: Some(ScanKernel::TensorCores), ..small.clone() }),
+        ("cuda_oldest", cuda, Tuning { oldest_kernels: true, ..small.clone() }),
+        ("cuda_fallback", cuda, Tuning { survivors_max: Some(0), ..small }),
+    ]
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::from_args();
+    let required = std::env::var("TRUENEAR_TEST_REQUIRE").ok();
+    let mut trials = Vec::new();
+    for (name, choice, tuning) in setups() {
+        let config = DeviceConfig { memory_bytes: Some(2 << 30), tuning, ..DeviceConfig::default() };
+        let setup = Device::open(choice, &config).map(|device| Setup { device, config });
+        if let Err(error) = &setup {
+            assert!(choice != DeviceChoice::Cpu && required != Some(choice.to_string()), "{error}");
+            eprintln!("SKIPPED {name}: {error}");
+        }
+        let everywhere = [exactness::CASES, filters::CASES, pooling::CASES, writes::CASES, worker::CASES];
+        let large = if name == "cuda" { scale::CASES } else { &[] };
+        for &(case, run) in everywhere.into_iter().flatten().chain(large) {
+            let is_too_large = |setup: &Setup| {
+                large.iter().any(|large| large.0 == case)
+                    && setup.device.info().memory_total_bytes < scale::BYTES
+            };
+            let (is_skipped, setup) = (setup.as_ref().ok().is_none_or(is_too_large), setup.clone());
+            let trial = Trial::test(format!("{name}::{case}"), move || Ok(run(&setup?)));
+            trials.push(trial.with_ignored_flag(is_skipped));
+        }
+    }
+    libtest_mimic::run(&arguments, trials).exit_code()
+}

@@ -1,0 +1,95 @@
+// Step 1 of a search: validate, normalise, centre and quantise each query, and choose its route.
+#pragma once
+#include "bound.cuh"
+
+// Copies a query to `values`, reading it only once, since it may lie in host memory. Returns its fault, or SIEVE.
+DEVICE Route take_query(const Shape& shape, const float* vector, double* values) {
+  bool not_finite = false, too_large = false, non_zero = false;
+#pragma unroll 4
+  for (u32 at = threadIdx.x; at < shape.code_bytes; at += blockDim.x) {
+    const float value = at < shape.dimension ? vector[at] : 0;
+    not_finite |= !(fabsf(value) < infinity()), too_large |= fabsf(value) > COMPONENT_MAX, non_zero |= value != 0;
+    values[at] = value;
+  }
+  if (__syncthreads_or(not_finite)) return NOT_FINITE;
+  if (shape.metric == COSINE) return __syncthreads_or(non_zero) ? SIEVE : ZERO;
+  return __syncthreads_or(too_large) ? TOO_LARGE : SIEVE;
+}
+
+// Makes survivors of all open rows, with bounds that nothing can cut. Returns their number.
+DEVICE u32 list_open_rows(const Table& table, const u32* open, u64* survivors) {
+  __shared__ u32 count;
+  if (threadIdx.x == 0) count = 0;
+  __syncthreads();
+  constexpr u32 TILES_AT_ONCE = 8;
+  for (u32 start = threadIdx.x; start < table.tiles; start += TILES_AT_ONCE * blockDim.x) {
+    uint4 bits[TILES_AT_ONCE];
+#pragma unroll
+    for (u32 i = 0; i < TILES_AT_ONCE; i++) {
+      const u32 tile = start + i * blockDim.x;
+      bits[i] = tile < table.tiles ? reinterpret_cast<const uint4*>(open)[tile] : uint4{0, 0, 0, 0};
+    }
+#pragma unroll
+    for (u32 i = 0; i < TILES_AT_ONCE; i++) {
+      u64 low = u64(bits[i].y) << 32 | bits[i].x, high = u64(bits[i].w) << 32 | bits[i].z;
+      if ((low | high) == 0) continue;
+      u32 slot = atomicAdd(&count, __popcll(low) + __popcll(high));
+      const u32 first = (start + i * blockDim.x) * TILE_ROWS;
+      for (; low; low &= low - 1) survivors[slot++] = make_key(infinity(), first + __ffsll(low) - 1);
+      for (; high; high &= high - 1) survivors[slot++] = make_key(infinity(), first + 63 + __ffsll(high));
+    }
+  }
+  __syncthreads();
+  return count;
+}
+
+// One block for each query. Its first warp does the arithmetic.
+KERNEL void __launch_bounds__(256) prepare(Search search) {
+  const u32 query = blockIdx.x;
+  const Shape& shape = search.table.shape;
+  const Ask ask = search.asks[query];
+  double* values = search.values + u64(query) * shape.code_bytes;
+
+  Route route = take_query(shape, ask.vector, values);
+  if (route == SIEVE && (ask.k == 0 || *ask.open_count <= search.direct_max)) route = DIRECT;
+  Tally tally = {};
+  if (route == DIRECT && ask.k > 0) tally.survivors = list_open_rows(search.table, ask.open, search.survivors_of(query));
+  if (warp() > 0) return;
+
+  Probe probe = {{0, 0, 0, 0}, ask.open, infinity(), route};
+  if (route <= DIRECT) {
+    double square = 0, along = 0;
+    for (u32 at = 4 * lane(); at < shape.code_bytes; at += WARP_SPAN) {
+      const Four q = load_doubles(values, at), c = centre_at(search.centre, at);
+#pragma unroll
+      for (u32 i = 0; i < 4; i++) square += q.v[i] * q.v[i], along += q.v[i] * c.v[i];
+    }
+    double norm = sqrt(warp_sum(square));
+    along = warp_sum(along);
+    if (shape.metric == COSINE) {
+      const double factor = 1 / norm;
+      for (u32 at = 4 * lane(); at < shape.code_bytes; at += WARP_SPAN) {
+#pragma unroll
+        for (u32 i = 0; i < 4; i++) values[at + i] *= factor;
+      }
+      along *= factor, norm = 1;
+    }
+
+    const double centre_norm = search.centre.norm;
+    const float alpha = shape.metric == L2 ? 1 : centre_norm > 0 ? float(along / (centre_norm * centre_norm)) : 0;
+    uint4* code = search.codes + query / search.query_tile * shape.chunks() * search.query_tile + query % search.query_tile;
+    auto vector_at = [&](u32 at) { return load_doubles(values, at); };
+    const Quantised q = quantise(shape, vector_at, search.centre, alpha, code, search.query_tile);
+
+    const double bias_rounding = shape.metric == L2 ? 0 : ROUNDING * fabs(double(alpha)) * centre_norm;
+    tally.shift = shape.metric == L2 ? -q.norm * q.norm / 2 : along;
+    tally.slack = 1e-11 * (shape.metric == L2 ? q.norm * q.norm : norm * centre_norm) + 1e-42;
+    probe.terms = {q.scale, alpha, above(q.norm + bias_rounding), above(q.error_norm + ROUNDING * q.code_norm + bias_rounding)};
+    probe.cut = cut_for(shape.metric, tally, ask.floor);
+  }
+  if (lane() == 0) {
+    search.probes[query] = probe;
+    search.tallies[query] = tally;
+    if (route == SIEVE) search.signals->needs_scan = 1;
+  }
+}

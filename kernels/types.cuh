@@ -1,0 +1,170 @@
+// What the host and the kernels share. crates/device/src/gpu/params.rs has the same structures, and both
+// sides assert their sizes.
+#pragma once
+#include "vendor.cuh"
+
+constexpr u32 TILE_ROWS = 128;
+constexpr u32 TILE_WORDS = TILE_ROWS / 32;
+// Codes are laid out [tile][chunk][row in tile][16 bytes]. Threads on adjacent rows then read adjacent
+// memory, and eight rows of a chunk are one tensor-core matrix.
+constexpr u32 CHUNK_BYTES = 16;
+
+enum Metric : u32 { COSINE, DOT, L2 };
+enum Route : u32 { SIEVE, DIRECT, FALLBACK, NOT_FINITE, TOO_LARGE, ZERO };
+
+struct Shape {
+  u32 dimension;
+  u32 code_bytes;  // The dimension, rounded up to 64.
+  u32 metric;
+  u32 is_half;
+
+  DEVICE u32 row_bytes() const { return dimension * (is_half ? 2 : 4); }
+  DEVICE u32 chunks() const { return code_bytes / CHUNK_BYTES; }
+};
+
+// One allocation: codes, terms and labels for `padded` rows, then the stored vectors.
+struct alignas(16) Segment {
+  char* base;
+  u32 padded;  // A multiple of TILE_ROWS.
+  u32 rows;
+
+  DEVICE uint4* codes() const { return reinterpret_cast<uint4*>(base); }
+  DEVICE float4* terms(const Shape& s) const { return reinterpret_cast<float4*>(base + u64(padded) * s.code_bytes); }
+  DEVICE u32* labels(const Shape& s) const { return reinterpret_cast<u32*>(terms(s) + padded); }
+  DEVICE char* vector(const Shape& s, u32 at) const {
+    return reinterpret_cast<char*>(labels(s) + padded) + u64(at) * s.row_bytes();
+  }
+};
+
+// Row r is row r % 2^shift of segment r >> shift. Rows past a segment's end are never live.
+struct Table {
+  Shape shape;
+  const Segment* segments;
+  u32 shift;
+  u32 tiles;
+
+  DEVICE Segment segment(u32 row) const { return segments[row >> shift]; }
+  DEVICE u32 place(u32 row) const { return row & ((1u << shift) - 1); }
+  DEVICE const char* vector(u32 row) const { return segment(row).vector(shape, place(row)); }
+  DEVICE u32 label(u32 row) const { return segment(row).labels(shape)[place(row)]; }
+};
+
+struct Centre {
+  const float* components;  // Null at the origin.
+  double norm;
+};
+
+// A query as the host gives it.
+struct Ask {
+  const float* vector;
+  const u32* open;        // One bit for each row that it may return, for every tile.
+  const u32* open_count;  // At least the number of those bits.
+  u32 k;
+  u32 sample_rank;  // The rank in the sample whose score is taken as the first cut.
+  float floor;      // The worst merit wanted. A merit is the score, negated under l2.
+  u32 first_hit;
+};
+
+// A query as the scan sees it.
+struct alignas(16) Probe {
+  float4 terms;  // See upper_bound.
+  const u32* open;
+  float cut;
+  u32 route;
+};
+
+struct Tally {
+  double shift;  // The part of the score that is the same for every row, and so left out of the bound.
+  double slack;
+  u32 survivors;  // May pass the capacity; only that many are kept.
+  u32 scored;
+  u32 rescored;
+  u32 chosen;
+};
+
+struct Outcome {
+  u32 count;
+  u32 route;
+  u32 rescored;
+};
+
+struct alignas(8) Hit {
+  u32 label;
+  float score;
+};
+
+// Zero when a batch starts.
+struct Signals {
+  u32 needs_scan;
+  u32 fallback_count;
+};
+
+struct Search {
+  Table table;
+  Centre centre;
+  const Ask* asks;
+  Signals* signals;
+  Outcome* outcomes;
+  Hit* hits;
+
+  // Scratch space, with one row for each query.
+  double* values;  // [query][code_bytes]: of unit length under cosine, and padded with zeros.
+  uint4* codes;    // [query / query_tile][chunk][query % query_tile]
+  Probe* probes;
+  Tally* tallies;
+  u32* fallbacks;
+  u32* sample;     // [query][sample_entries]
+  u64* survivors;  // [query][capacity]: keys of upper bounds.
+  u64* scored;     // [query][capacity]: keys of merits.
+
+  u32 queries;
+  u32 query_tile;
+  u32 capacity;
+  u32 survivors_max;
+  u32 direct_max;
+  u32 sample_stride;   // One tile in this many is sampled.
+  u32 sample_tiles;
+  u32 sample_entries;  // For each sampled tile: one for each row, or the best of each word of rows.
+  u32 sample_groups;
+  float sample_doubt;  // The share of the bound that is taken off a sampled score.
+  u32 rescores_widely;
+  u32 fallback_slices;
+  u32 sorts_long;
+  u32 unused;
+
+  DEVICE const double* values_of(u32 query) const { return values + u64(query) * table.shape.code_bytes; }
+  DEVICE u32* sample_of(u32 query) const { return sample + u64(query) * sample_entries; }
+  DEVICE u64* survivors_of(u32 query) const { return survivors + u64(query) * capacity; }
+  DEVICE u64* scored_of(u32 query) const { return scored + u64(query) * capacity; }
+};
+
+static_assert(sizeof(Table) == 32 && sizeof(Ask) == 40 && sizeof(Probe) == 32 && sizeof(Tally) == 32, "");
+static_assert(sizeof(Search) == 200, "");
+
+DEVICE float infinity() { return __uint_as_float(0x7f800000); }
+
+// Maps floats to integers that order alike, none of them zero.
+DEVICE u32 ordered(float value) {
+  const u32 bits = __float_as_uint(value);
+  return bits >> 31 ? ~bits : bits | 1u << 31;
+}
+
+DEVICE float unordered(u32 bits) { return __uint_as_float(bits >> 31 ? bits ^ 1u << 31 : ~bits); }
+
+// A key orders rows by value, and then by age. Zero stands for no row.
+DEVICE u64 make_key(float value, u32 row) { return u64(ordered(value)) << 32 | ~row; }
+DEVICE float key_value(u64 key) { return unordered(u32(key >> 32)); }
+DEVICE u32 key_row(u64 key) { return ~u32(key); }
+
+// Every lane gets the same bits, since each step adds the same two numbers on both sides.
+template <class T> DEVICE T warp_sum(T value) {
+#pragma unroll
+  for (u32 distance = LANES / 2; distance > 0; distance /= 2) value += from_partner(value, distance);
+  return value;
+}
+
+template <class T> DEVICE T warp_max(T value) {
+#pragma unroll
+  for (u32 distance = LANES / 2; distance > 0; distance /= 2) value = max(value, from_partner(value, distance));
+  return value;
+}
