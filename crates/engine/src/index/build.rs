@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::{Mutex, MutexGuard};
 use rayon::prelude::*;
 use truenear_core::filter::{Condition, FieldCondition};
 use truenear_core::{Filter, Label, Paged, Words};
@@ -11,6 +12,7 @@ use truenear_core::{Filter, Label, Paged, Words};
 use super::column::{Column, Spec};
 use super::effort::paged;
 use super::fill::{STRIDE_LEN, basis_of, changed, fill_in_parallel};
+use super::held::HeldColumn;
 use super::{BITMAP_BYTES_MAX, Index, IndexError, Rows, check_deadline};
 
 /// Columns filled in one reading of the payloads.
@@ -43,14 +45,16 @@ impl<R: Rows> Index<R> {
         let open = fields.collect::<HashSet<_>>().into_iter().collect();
         let mut gathering = Gathering { index: self, rows, deadline, open, found: Found::new() };
         gathering.adopt_kept()?;
-        if !gathering.open.is_empty() {
-            let _turn = match deadline {
-                Some(deadline) => self.building.try_lock_until(deadline).ok_or(IndexError::Deadline)?,
-                None => self.building.lock(),
-            };
+        if !gathering.unheld().is_empty() {
+            let _turn = take_turn(&self.building, deadline)?;
             gathering.adopt_kept()?;
             gathering.build_values()?;
-            gathering.build_bitmaps()?;
+            gathering.scan(&gathering.unheld())?;
+        }
+        if !gathering.open.is_empty() {
+            let _turn = take_turn(&self.deriving, deadline)?;
+            gathering.adopt_kept()?;
+            gathering.derive_bitmaps()?;
         }
         Ok(gathering.found)
     }
@@ -77,12 +81,12 @@ impl<R: Rows> Index<R> {
 impl<R: Rows> Gathering<'_, R> {
     fn adopt_kept(&mut self) -> Result<(), R::Error> {
         self.adopt(&self.wanted(Spec::device_values))?;
-        self.adopt(&self.wanted(|field| Some(Spec::bitmap(field))))
+        self.adopt(&self.wanted(|field| Some(Spec::bitmap(field))))?;
+        self.adopt(&self.wanted(Spec::values))
     }
 
     /// Makes columns of values, as many as fit the budget together.
     fn build_values(&mut self) -> Result<(), R::Error> {
-        self.adopt(&self.wanted(Spec::values))?;
         let mut specs = self.wanted(Spec::values);
         specs.retain(|spec| !self.index.shelf.is_oversized(spec));
         // Conditions without a constant share the reading.
@@ -90,21 +94,25 @@ impl<R: Rows> Gathering<'_, R> {
         self.scan(&specs)
     }
 
-    /// Answers the rest from values in memory, or else straight from the payloads.
-    fn build_bitmaps(&mut self) -> Result<(), R::Error> {
-        let mut unheld = Vec::new();
+    /// Answers the open conditions from values in memory.
+    fn derive_bitmaps(&mut self) -> Result<(), IndexError> {
         self.check_bitmap_count(self.open.len())?;
         for field in std::mem::take(&mut self.open) {
-            let values = Spec::values(field).and_then(|spec| self.found.get(&spec));
-            let Some(held) = values.and_then(|column| column.held()) else {
-                unheld.push(Spec::bitmap(field));
-                continue;
-            };
+            let held = self.held(field).ok_or(IndexError::ColumnLost)?;
             let push = |bits: u32, &label: &Label| bits << 1 | u32::from(held.passes(label, &field.test));
             let bits = self.index.bitmap(self.rows, self.deadline, |labels| labels.iter().rfold(0, push))?;
             self.keep(Column::of_bits(Spec::bitmap(field), bits));
         }
-        self.scan(&unheld)
+        Ok(())
+    }
+
+    fn held(&self, field: &FieldCondition) -> Option<&HeldColumn> {
+        self.found.get(&Spec::values(field)?)?.held()
+    }
+
+    /// The bitmaps of the open conditions that only the payloads can answer.
+    fn unheld(&self) -> Vec<Spec> {
+        self.wanted(|field| self.held(field).is_none().then(|| Spec::bitmap(field)))
     }
 
     /// The distinct columns that `spec_of` names for open conditions, less those already found.
@@ -115,8 +123,10 @@ impl<R: Rows> Gathering<'_, R> {
 
     fn adopt(&mut self, specs: &[Spec]) -> Result<(), R::Error> {
         let columns = self.index.adopt(self.rows, specs)?;
-        self.found.extend(columns.into_iter().map(|column| (column.spec.clone(), column)));
-        self.close_answered();
+        if !columns.is_empty() {
+            self.found.extend(columns.into_iter().map(|column| (column.spec.clone(), column)));
+            self.close_answered();
+        }
         Ok(())
     }
 
@@ -175,9 +185,18 @@ impl<R: Rows> Gathering<'_, R> {
         while value_bytes(columns.iter()) > room {
             let values = columns.iter().enumerate().filter(|(_, column)| !column.spec.is_bitmap());
             let Some((largest, _)) = values.max_by_key(|(_, column)| column.bytes()) else { return };
-            self.index.shelf.note_oversized(&columns.swap_remove(largest).spec);
+            let shed = columns.swap_remove(largest);
+            // A small one was only crowded out by this request's others, and may well fit another time.
+            if shed.bytes() > self.index.budget.bytes_max() / 2 {
+                self.index.shelf.note_oversized(&shed.spec);
+            }
         }
     }
+}
+
+fn take_turn(lock: &Mutex<()>, deadline: Option<Instant>) -> Result<MutexGuard<'_, ()>, IndexError> {
+    deadline
+        .map_or_else(|| Ok(lock.lock()), |deadline| lock.try_lock_until(deadline).ok_or(IndexError::Deadline))
 }
 
 fn value_bytes<'a>(columns: impl Iterator<Item = &'a Column>) -> usize {

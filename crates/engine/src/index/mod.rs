@@ -83,6 +83,8 @@ pub struct Index<R: Rows> {
     building: Mutex<()>,
     /// The same for bringing new columns up to date, which must not wait behind a build.
     catching_up: Mutex<()>,
+    /// And for bitmaps made from values in memory.
+    deriving: Mutex<()>,
 }
 
 impl<R: Rows> Index<R> {
@@ -92,6 +94,7 @@ impl<R: Rows> Index<R> {
             shelf: Arc::new(Shelf::new(budget.clone())),
             building: Mutex::new(()),
             catching_up: Mutex::new(()),
+            deriving: Mutex::new(()),
         }
     }
 
