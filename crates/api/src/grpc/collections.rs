@@ -10,13 +10,15 @@ use crate::{DeviceReport, ErrorReport, RejectedDevice, Result, UsableDevice};
 
 /// The collection's name and schema.
 pub fn read_definition(request: pb::CreateCollectionRequest) -> Result<(String, Schema)> {
-    let pb::CreateCollectionRequest { collection, dimension, metric, storage, fields } = request;
+    let pb::CreateCollectionRequest { collection, dimension, metric, storage, fields, allow_no_fields } =
+        request;
     let fields = fields.into_iter().map(|(name, field)| Ok((name, read_field(field)?)));
     let definition = Definition {
         dimension: Some(dimension).filter(|&dimension| dimension > 0),
         metric: read_metric(metric)?,
         storage: Some(read_storage(storage)?).filter(|&storage| storage != Storage::default()),
-        fields: Some(fields.collect::<Result<Vec<_>>>()?).filter(|fields| !fields.is_empty()),
+        fields: Some(fields.collect::<Result<Vec<_>>>()?)
+            .filter(|fields| allow_no_fields || !fields.is_empty()),
     };
     Ok((collection, definition.into_schema()?))
 }

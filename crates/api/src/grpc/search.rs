@@ -1,7 +1,7 @@
 //! The messages of searches and pooled lookups.
 
 use bytes::Bytes;
-use truenear_core::limits::QUERIES_MAX;
+use truenear_core::limits::{BAGS_MAX, QUERIES_MAX};
 use truenear_core::{
     Bag, BagShape, BatchOptions, Hits, Item, Missing, Outcome, Payload, Points, Pool, PoolMode, Queries,
     RequestError, SearchBatch, SearchOptions, Target,
@@ -164,6 +164,7 @@ pub fn read_pool(request: pb::PoolRequest) -> Result<Pool> {
     if !bags.is_empty() {
         return Err(ApiError::rule("bags", "and `packed` cannot both be given"));
     }
+    RequestError::check_limit("the number of bags", lengths.len(), BAGS_MAX)?;
     let (mode, missing) = read_reduction(mode, missing)?;
     Ok(Pool {
         field,

@@ -128,7 +128,9 @@ impl<'a> Literal<'a> {
                 "fortran_order" => column_major = Some(self.boolean()?),
                 "shape" => shape = Some(self.tuple()?),
                 _ => {
-                    return Err(NpyError::Malformed("it has a key other than descr, fortran_order and shape"));
+                    return Err(NpyError::Malformed(
+                        "it has a key other than descr, fortran_order and shape",
+                    ));
                 }
             }
             self.take(",");

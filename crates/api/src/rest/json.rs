@@ -11,6 +11,9 @@ use crate::{ApiError, Result, offload};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
+/// A path may hold the user's names, and must leave a message room for the cause.
+const PATH_BYTES_SHOWN: usize = 80;
+
 /// Room that a reply starts with, however large it is expected to be.
 const RESERVED_BYTES_MAX: usize = 16 << 20;
 
@@ -45,7 +48,9 @@ fn explain(path: &Path, error: &serde_json::Error) -> ApiError {
     } else if code == Code::InvalidVector && error.is_syntax() {
         problem.push_str("; a vector holds only finite numbers, so NaN and infinity are refused");
     }
-    ApiError::Decode { code, place: Quoted(path.to_string().trim_end_matches(".?")).to_string(), problem }
+    let path = path.to_string();
+    let place = &path[..path.floor_char_boundary(PATH_BYTES_SHOWN)];
+    ApiError::Decode { code, place: Quoted(place.trim_end_matches(".?")).to_string(), problem }
 }
 
 /// The outermost member that has a code of its own decides, since names below it are the user's.

@@ -25,6 +25,9 @@ pub struct Args {
     /// The most disk space to use, such as 100GiB [default: all that is free]
     #[arg(long, env = "TRUENEAR_DISK_BUDGET", value_name = "SIZE", value_parser = parse_bytes)]
     pub disk_budget: Option<u64>,
+    /// The most host memory for the columns that filters build [default: 1GiB]
+    #[arg(long, env = "TRUENEAR_INDEX_MEMORY", value_name = "SIZE", value_parser = parse_bytes)]
+    pub index_memory: Option<u64>,
     /// How long requests in progress may go on after SIGTERM or SIGINT
     #[arg(long, env = "TRUENEAR_DRAIN_SECONDS", value_name = "N", default_value_t = 20)]
     pub drain_seconds: u32,

@@ -87,6 +87,9 @@ fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
 
     let mut config = EngineConfig::new(&args.data_dir, device);
     config.store.disk_bytes_max = args.disk_budget;
+    if let Some(bytes) = args.index_memory {
+        config.index_bytes_max = bytes.try_into()?;
+    }
     api.engine().load(config)?;
     info!(data_dir = ?args.data_dir, took = ?started.elapsed(), "ready");
     Ok(())

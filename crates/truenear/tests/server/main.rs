@@ -1,0 +1,17 @@
+//! The real binary, as its users meet it: over REST, over gRPC and on the command line.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod collections;
+mod exactness;
+mod fixture;
+mod grpc_calls;
+mod grpc_protocol;
+mod input;
+mod lifecycle;
+mod limits;
+mod points;
+mod readiness;
+mod search;
+mod snapshots;
