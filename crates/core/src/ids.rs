@@ -24,6 +24,7 @@ impl Ids {
     }
 
     /// Panics past the end, as indexing does.
+    #[inline]
     pub fn at(&self, position: usize) -> PointId {
         match self {
             Self::Int(ids) => PointId::Int(ids[position]),
@@ -35,6 +36,7 @@ impl Ids {
         (0..self.len()).map(|position| self.at(position))
     }
 
+    #[inline]
     pub fn push(&mut self, id: PointId) {
         match (&mut *self, id) {
             (Self::Int(ids), PointId::Int(id)) => ids.push(id),

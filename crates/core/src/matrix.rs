@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use bytemuck::Pod;
 use bytes::Bytes;
 use half::f16;
+use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 
 use crate::Storage;
 
@@ -17,9 +19,9 @@ pub struct Matrix {
     bytes: Bytes,
 }
 
-struct Floats(Vec<f32>);
+struct Components<T>(Vec<T>);
 
-impl AsRef<[u8]> for Floats {
+impl<T: Pod> AsRef<[u8]> for Components<T> {
     fn as_ref(&self) -> &[u8] {
         bytemuck::cast_slice(&self.0)
     }
@@ -36,7 +38,7 @@ impl Matrix {
 
     /// `None` unless `values` holds whole rows of a positive dimension.
     pub fn from_f32(dimension: u32, values: Vec<f32>) -> Option<Self> {
-        Self::new(dimension, Storage::F32, Bytes::from_owner(Floats(values)))
+        Self::new(dimension, Storage::F32, Bytes::from_owner(Components(values)))
     }
 
     pub fn dimension(&self) -> u32 {
@@ -68,22 +70,36 @@ impl Matrix {
     pub fn to_f32(&self) -> Vec<f32> {
         match self.storage {
             Storage::F32 => bytemuck::pod_collect_to_vec(&self.bytes),
-            Storage::F16 => {
-                self.bytes.as_chunks().0.iter().map(|&b| f16::from_le_bytes(b).to_f32()).collect()
-            }
+            Storage::F16 => convert(&self.bytes, |halves: &[u16], floats| {
+                halves.reinterpret_cast::<f16>().convert_to_f32_slice(floats);
+            }),
         }
     }
 
     /// Converts to `storage`, rounding to nearest. A component too large for f16 becomes infinite.
     pub fn to_storage(&self, storage: Storage) -> Self {
         let bytes = match (self.storage, storage) {
-            (Storage::F16, Storage::F32) => Bytes::from_owner(Floats(self.to_f32())),
+            (Storage::F16, Storage::F32) => Bytes::from_owner(Components(self.to_f32())),
             (Storage::F32, Storage::F16) => {
-                let narrow = |&b| f16::from_f32(f32::from_le_bytes(b)).to_le_bytes();
-                self.bytes.as_chunks().0.iter().map(narrow).collect::<Vec<_>>().into_flattened().into()
+                Bytes::from_owner(Components(convert(&self.bytes, |floats, halves: &mut [u16]| {
+                    halves.reinterpret_cast_mut::<f16>().convert_from_f32_slice(floats);
+                })))
             }
             _ => self.bytes.clone(),
         };
         Self { dimension: self.dimension, storage, bytes }
     }
+}
+
+/// Converts components through a small aligned buffer, so that `block` can use vector instructions.
+fn convert<A: Pod, B: Pod>(bytes: &[u8], block: impl Fn(&[A], &mut [B])) -> Vec<B> {
+    const BLOCK: usize = 1024;
+    let mut converted = bytemuck::zeroed_vec(bytes.len() / size_of::<A>());
+    let mut aligned = [A::zeroed(); BLOCK];
+    for (from, to) in bytes.chunks(size_of_val(&aligned)).zip(converted.chunks_mut(BLOCK)) {
+        let aligned = &mut aligned[..to.len()];
+        bytemuck::cast_slice_mut(aligned).copy_from_slice(from);
+        block(aligned, to);
+    }
+    converted
 }

@@ -75,7 +75,9 @@ impl Catalogue {
         let store = self.store()?;
         let existing = self.shared.names.read().resolve(name);
         match existing {
-            Ok(collection) if *collection.schema == *schema => return Ok(collection.info()),
+            Ok(collection) if *collection.schema == *schema => {
+                return collection.settle().map(|()| collection.info());
+            }
             Ok(collection) => return Err(EngineError::OtherDefinition(collection.name.clone())),
             Err(EngineError::CollectionNotFound(_)) => {}
             Err(damage) => return Err(damage),

@@ -156,6 +156,12 @@ impl State {
         .map_err(|(_, error)| error)
     }
 
+    /// Finishes undoing any change that failed, which a restart could otherwise find. An answer that
+    /// rests on the state in memory, and stores nothing, needs this first. Blocks.
+    pub fn settle(&self) -> Result<()> {
+        Ok(self.published()?.log.commit(&[]).map(drop)?)
+    }
+
     pub fn request_maintenance(&self) {
         self.maintenance_due.store(true, Ordering::Release);
         self.shared.maintenance.wake();

@@ -12,6 +12,7 @@ mod collection;
 mod config;
 mod engine;
 mod error;
+mod field;
 mod ids;
 mod index;
 mod maintenance;

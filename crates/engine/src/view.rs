@@ -4,45 +4,21 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use truenear_core::{Ids, Label, PAGE_LEN, Paged, Payload, PointId, Predicate, Schema, Sequence, Words};
-use truenear_device::{Row, RowKey, TableView};
 use truenear_store::{PayloadReader, PayloadRef};
 
+use crate::field::{FieldView, gather};
 use crate::index::Rows;
 use crate::{EngineError, Result};
 
 /// Up to this many payloads are read one by one, and more in the order in which they lie on disk.
 const SINGLE_READS_MAX: usize = 64;
 /// Ids that one thread maps before more threads are worth waking.
-pub const SERIAL_IDS_MAX: usize = 1 << 16;
+const SERIAL_IDS_MAX: usize = 1 << 16;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Slot {
     pub payload: PayloadRef,
     pub version: Sequence,
-}
-
-/// One dense field of a view.
-#[derive(Clone)]
-pub struct FieldView {
-    /// The default key stands for no vector.
-    pub keys: Paged<RowKey>,
-    pub present: Words,
-    pub table: TableView,
-}
-
-impl FieldView {
-    pub fn new(table: TableView) -> Self {
-        Self { keys: Paged::default(), present: Words::default(), table }
-    }
-
-    #[inline]
-    pub fn key(&self, label: Label) -> RowKey {
-        self.keys.get(label as usize).copied().unwrap_or_default()
-    }
-
-    pub fn row(&self, label: Label) -> Option<Row> {
-        self.table.row(self.key(label))
-    }
 }
 
 /// A published view never changes. The writer edits a clone, which shares all the pages it leaves alone.
@@ -89,14 +65,16 @@ impl View {
 
     pub fn ids(&self, labels: &[Label]) -> Ids {
         if self.has_text_ids() {
-            labels.iter().map(|&label| self.id(label)).collect()
-        } else if labels.len() <= SERIAL_IDS_MAX {
-            Ids::Int(labels.iter().map(|&label| self.int_id(label)).collect())
-        } else {
-            Ids::Int(
-                labels.par_iter().with_min_len(SERIAL_IDS_MAX / 4).map(|&label| self.int_id(label)).collect(),
-            )
+            return labels.iter().map(|&label| self.id(label)).collect();
         }
+        let mut ids = vec![0; labels.len()];
+        if labels.len() <= SERIAL_IDS_MAX {
+            gather(&self.int_ids, labels, &mut ids);
+        } else {
+            let tasks = labels.par_chunks(SERIAL_IDS_MAX / 4).zip(ids.par_chunks_mut(SERIAL_IDS_MAX / 4));
+            tasks.for_each(|(labels, ids)| gather(&self.int_ids, labels, ids));
+        }
+        Ids::Int(ids)
     }
 
     pub fn slot(&self, label: Label) -> Slot {
@@ -146,7 +124,11 @@ impl View {
 
     /// Host memory for ids and bookkeeping, without filter columns.
     pub fn host_bytes(&self) -> usize {
-        let fields = self.fields.iter().map(|field| held_bytes(&field.keys) + held_bytes(&field.present));
+        let fields = self.fields.iter().map(|field| {
+            held_bytes(&field.keys)
+                + held_bytes(&field.present)
+                + field.rows_by_label().map_or(0, size_of_val)
+        });
         self.id_table_bytes
             + held_bytes(&self.live)
             + held_bytes(&self.int_ids)
@@ -175,6 +157,7 @@ impl Rows for View {
         &self.slots
     }
 
+    /// A slot's version changes with every write to it, and so with its payload.
     fn payload_key(slot: &Slot) -> Option<u64> {
         (!slot.payload.is_empty()).then_some(slot.version)
     }

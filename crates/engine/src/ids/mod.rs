@@ -88,26 +88,48 @@ impl IdTable {
         }
     }
 
+    /// The table of a collection whose points have these ids, labelled from 0.
+    pub fn of(ids: impl Iterator<Item = PointId>, points: usize) -> Self {
+        let (mut table, mut sparse, mut texts) = (Self::default(), Vec::new(), Vec::new());
+        for (id, label) in ids.zip(0..) {
+            match id {
+                _ if table.insert_unordered(&id, label, points) => {}
+                PointId::Int(id) => sparse.push(id),
+                PointId::Text(id) => texts.push(id),
+            }
+        }
+        // A tree is built from a sorted list many times faster than it grows.
+        sparse.sort_unstable();
+        texts.sort_unstable();
+        Self { sparse_order: sparse.into_iter().collect(), text_order: texts.into_iter().collect(), ..table }
+    }
+
     /// Adds a new id to a collection that is to hold `points`.
     pub fn insert(&mut self, id: &PointId, label: Label, points: usize) {
-        match *id {
-            PointId::Int(id) if id < self.dense.len() as u64 => self.dense[id as usize] = label,
-            PointId::Int(id) if id < DENSE_SPREAD * points as u64 + DENSE_MIN => {
-                self.dense.resize(id as usize, NO_LABEL);
-                self.dense.push(label);
-            }
-            PointId::Int(id) => self.insert_sparse(id, label),
-            PointId::Text(ref id) => {
-                self.texts.insert(TextEntry(id.clone(), label));
-                self.text_order.insert(id.clone());
-                self.text_bytes += id.len();
-            }
+        if !self.insert_unordered(id, label, points) {
+            match id {
+                PointId::Int(id) => self.sparse_order.insert(*id),
+                PointId::Text(id) => self.text_order.insert(id.clone()),
+            };
         }
     }
 
-    fn insert_sparse(&mut self, id: u64, label: Label) {
-        self.sparse.insert(IntEntry(id, label));
-        self.sparse_order.insert(id);
+    /// Returns whether the id went into the array. If not, it has yet to be put in its tree.
+    fn insert_unordered(&mut self, id: &PointId, label: Label, points: usize) -> bool {
+        let dense_end = (DENSE_SPREAD * points as u64 + DENSE_MIN).max(self.dense.len() as u64);
+        match *id {
+            PointId::Int(id) if id < dense_end => {
+                self.dense.resize(self.dense.len().max(id as usize + 1), NO_LABEL);
+                self.dense[id as usize] = label;
+                return true;
+            }
+            PointId::Int(id) => self.sparse.insert(IntEntry(id, label)),
+            PointId::Text(ref id) => {
+                self.texts.insert(TextEntry(id.clone(), label));
+                self.text_bytes += id.len();
+            }
+        }
+        false
     }
 
     pub fn remove(&mut self, id: &PointId) {
@@ -157,7 +179,8 @@ impl IdTable {
         let kept = self.dense.len().min(DENSE_SPREAD as usize * points);
         for (id, label) in (kept as u64..).zip(self.dense.split_off(kept)) {
             if label != NO_LABEL {
-                self.insert_sparse(id, label);
+                self.sparse.insert(IntEntry(id, label));
+                self.sparse_order.insert(id);
             }
         }
         self.dense.shrink_to_fit();

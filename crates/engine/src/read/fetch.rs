@@ -60,7 +60,7 @@ fn id_bytes(view: &View, label: Label) -> usize {
 
 /// Vectors count as float32, as the device gives them.
 fn detail_bytes(view: &View, label: Label, detail: Detail) -> usize {
-    let fields = view.fields.iter().filter(|field| detail.vectors && field.present.bit(label as usize));
+    let fields = view.fields.iter().filter(|field| detail.vectors && field.has_vector(label));
     let vectors: usize = fields.map(|field| field.table.field().dimension as usize * size_of::<f32>()).sum();
     vectors + if detail.payload { view.slot(label).payload.bytes() as usize } else { 0 }
 }

@@ -1,10 +1,10 @@
 //! Embedding lookup: stored vectors, gathered by id and reduced on the device.
 
 use truenear_core::limits::REPLY_BYTES_MAX;
-use truenear_core::{Item, Matrix, Pool, PoolMode, Pooled, RequestError};
+use truenear_core::{Item, Matrix, Missing, Pool, PoolMode, Pooled, RequestError};
 use truenear_device::Bags;
 
-use super::rows::{Locator, divisor, found_weights};
+use super::rows::{Locator, divisor};
 use crate::error::check_deadline;
 use crate::{Collection, Deadline, EngineError, Result, offload};
 
@@ -16,7 +16,10 @@ impl Collection {
             pool.check()?;
             let field = collection.field(&pool.field)?;
             let view = &view.fields[field.index];
-            let (bags, rows) = plan(&pool, Locator { ids, view, field })?;
+            if pool.ids.len() > offload::INLINE_WORK_MAX {
+                view.expect_lookups(pool.ids.len());
+            }
+            let (bags, rows) = plan(pool, Locator { ids, view, field })?;
             Ok((view.table.pool(bags, deadline)?, rows, field.dense.dimension))
         });
         let (pending, rows, dimension) = planning.await?;
@@ -32,22 +35,23 @@ impl Collection {
 }
 
 /// The device's bags, and how many of them each bag of the request became.
-fn plan(pool: &Pool, locator: Locator<'_>) -> Result<(Bags, Vec<u32>), RequestError> {
-    let located = locator.rows(&pool.ids);
-    let mut bags = Bags {
-        ends: Vec::with_capacity(pool.bags.len()),
-        rows: Vec::with_capacity(located.len()),
-        weights: pool.weights.as_ref().map(|weights| found_weights(&located, weights).collect()),
-        divisors: None,
-    };
+fn plan(mut pool: Pool, locator: Locator<'_>) -> Result<(Bags, Vec<u32>), RequestError> {
+    let located = locator.locate(&pool.ids);
+    let mut weights = pool.weights.take();
+    weights.iter_mut().for_each(|weights| located.keep_found(weights));
+    let mut bags =
+        Bags { ends: Vec::with_capacity(pool.bags.len()), rows: located.rows, weights, divisors: None };
     let mut divisors = Vec::with_capacity(pool.bags.len());
     let mut counts = Vec::with_capacity(pool.bags.len());
+    let mut skipped = 0;
     for (at, (bag, range)) in pool.ranges().enumerate() {
-        let rows = &located[range.clone()];
-        locator.check_found(rows, bag.missing, |absent| pool.ids.at(range.start + absent))?;
-        let (start, bags_before) = (bags.rows.len(), bags.ends.len());
-        bags.rows.extend(rows.iter().flatten());
-        let end = bags.rows.len();
+        let absent = located.absent[skipped..].iter().take_while(|&&absent| absent < range.end).count();
+        if absent > 0 && bag.missing == Missing::Error {
+            return Err(locator.not_found(pool.ids.at(located.absent[skipped])));
+        }
+        let (start, end) = (range.start - skipped, range.end - skipped - absent);
+        skipped += absent;
+        let bags_before = bags.ends.len();
         match bag.mode {
             PoolMode::Concat => bags.ends.extend(start as u32 + 1..=end as u32),
             PoolMode::Mean | PoolMode::Sum => bags.ends.push(end as u32),

@@ -1,16 +1,14 @@
 //! From ids to a device's rows, for exclusions and pools.
 
+use bytemuck::Zeroable;
 use rayon::prelude::*;
-use truenear_core::Item;
-use truenear_core::{Ids, Missing, NamedField, PointId, PoolMode, RequestError};
+use truenear_core::{Ids, Item, NamedField, PointId, PoolMode, RequestError};
 use truenear_device::{Row, RowKey};
 
+use crate::field::{BLOCK, FieldView, gather};
 use crate::ids::{IdTable, NO_LABEL};
 use crate::offload::INLINE_WORK_MAX;
-use crate::view::FieldView;
 
-/// Ids taken through each table together, so that their cache misses overlap.
-const BLOCK: usize = 256;
 /// Ids that one thread takes at a time.
 const TASK: usize = 16 * BLOCK;
 
@@ -22,48 +20,73 @@ pub struct Locator<'a> {
     pub field: NamedField<'a>,
 }
 
-impl Locator<'_> {
-    /// Each id's row, if it has a point with a vector in the field.
-    pub fn rows(&self, ids: &Ids) -> Vec<Option<Row>> {
-        let mut rows = vec![None; ids.len()];
-        if ids.len() <= INLINE_WORK_MAX {
-            self.fill(ids, 0, &mut rows);
-        } else {
-            rows.par_chunks_mut(TASK).enumerate().for_each(|(task, rows)| self.fill(ids, task * TASK, rows));
-        }
-        rows
-    }
+pub struct Located {
+    /// For each id that has a point with a vector in the field.
+    pub rows: Vec<Row>,
+    /// The positions of the other ids, ascending.
+    pub absent: Vec<usize>,
+}
 
-    fn fill(&self, ids: &Ids, start: usize, rows: &mut [Option<Row>]) {
-        let (mut labels, mut keys) = ([NO_LABEL; BLOCK], [RowKey::default(); BLOCK]);
-        for (rows, start) in rows.chunks_mut(BLOCK).zip((start..).step_by(BLOCK)) {
-            let labels = &mut labels[..rows.len()];
-            self.ids.look_up(ids, start..start + rows.len(), labels);
-            keys.iter_mut().zip(&*labels).for_each(|(key, &label)| *key = self.view.key(label));
-            rows.iter_mut().zip(&keys).for_each(|(row, &key)| *row = self.view.table.row(key));
-        }
-    }
-
-    /// Refuses the first id that has no row, unless such ids are to be skipped.
-    pub fn check_found(
-        &self,
-        rows: &[Option<Row>],
-        missing: Missing,
-        id: impl FnOnce(usize) -> PointId,
-    ) -> Result<(), RequestError> {
-        let absent = (missing == Missing::Error).then(|| rows.iter().position(Option::is_none)).flatten();
-        let Some(id) = absent.map(id) else { return Ok(()) };
-        let collection = self.field.collection.to_owned();
-        Err(match self.ids.get(&id) {
-            Some(_) => RequestError::VectorNotFound { collection, field: self.field.name.to_owned(), id },
-            None => RequestError::PointNotFound { collection, id },
-        })
+impl Located {
+    /// Removes the entries of absent ids from a list that has one for each id.
+    pub fn keep_found<T>(&self, entries: &mut Vec<T>) {
+        remove_at(entries, &self.absent);
     }
 }
 
-/// The weights of the ids that have rows.
-pub fn found_weights(rows: &[Option<Row>], weights: &[f32]) -> impl Iterator<Item = f32> {
-    rows.iter().zip(weights).filter_map(|(row, &weight)| row.map(|_| weight))
+fn remove_at<T>(entries: &mut Vec<T>, positions: &[usize]) {
+    if !positions.is_empty() {
+        let (mut positions, mut at) = (positions.iter().peekable(), 0..);
+        entries.retain(|_| {
+            let at = at.next();
+            positions.next_if(|&&position| Some(position) == at).is_none()
+        });
+    }
+}
+
+impl Locator<'_> {
+    pub fn locate(&self, ids: &Ids) -> Located {
+        let mut rows = bytemuck::zeroed_vec(ids.len());
+        let absent = if ids.len() <= INLINE_WORK_MAX {
+            self.fill(ids, 0, &mut rows)
+        } else {
+            let tasks = rows.par_chunks_mut(TASK).enumerate();
+            tasks.flat_map_iter(|(task, rows)| self.fill(ids, task * TASK, rows)).collect()
+        };
+        remove_at(&mut rows, &absent);
+        Located { rows, absent }
+    }
+
+    /// Finds the rows of the ids from `start` on, and returns the positions of those that have none.
+    fn fill(&self, ids: &Ids, start: usize, rows: &mut [Row]) -> Vec<usize> {
+        let (mut labels, mut keys, mut absent) = ([NO_LABEL; BLOCK], [RowKey::default(); BLOCK], Vec::new());
+        for (rows, start) in rows.chunks_mut(BLOCK).zip((start..).step_by(BLOCK)) {
+            let labels = &mut labels[..rows.len()];
+            self.ids.look_up(ids, start..start + rows.len(), labels);
+            if let Some(by_label) = self.view.rows_by_label() {
+                for (row, &label) in rows.iter_mut().zip(&*labels) {
+                    *row = by_label.get(label as usize).copied().unwrap_or(Row::zeroed());
+                }
+                let lacking = labels.iter().zip(start..).filter(|&(&label, _)| !self.view.has_vector(label));
+                absent.extend(lacking.map(|(_, at)| at));
+            } else {
+                gather(&self.view.keys, labels, &mut keys);
+                for ((row, &key), at) in rows.iter_mut().zip(&keys).zip(start..) {
+                    self.view.table.row(key).map_or_else(|| absent.push(at), |found| *row = found);
+                }
+            }
+        }
+        absent
+    }
+
+    /// The error for an id that has no row.
+    pub fn not_found(&self, id: PointId) -> RequestError {
+        let collection = self.field.collection.to_owned();
+        match self.ids.get(&id) {
+            Some(_) => RequestError::VectorNotFound { collection, field: self.field.name.to_owned(), id },
+            None => RequestError::PointNotFound { collection, id },
+        }
+    }
 }
 
 /// What a bag's weighted sum is divided by. `weights` are those of its `found` rows.

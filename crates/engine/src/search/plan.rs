@@ -6,8 +6,8 @@ use hashbrown::HashMap;
 use rayon::prelude::*;
 use truenear_core::limits::EXCLUDED_IN_REQUEST_MAX;
 use truenear_core::{
-    Bag, BatchOptions, Filter, Item, Matrix, NamedField, Predicate, Queries, RequestError, SearchBatch,
-    SearchOptions, Storage, Target,
+    Bag, BatchOptions, Filter, Item, Matrix, Missing, NamedField, Predicate, Queries, RequestError,
+    SearchBatch, SearchOptions, Storage, Target,
 };
 use truenear_device::{self as device, Query, Row, Source};
 
@@ -16,7 +16,7 @@ use crate::collection::{FILTER_WORK, State};
 use crate::ids::IdTable;
 use crate::index::NamedLabels;
 use crate::offload::{INLINE_WORK_MAX, work_of_bytes};
-use crate::read::rows::{Locator, divisor, found_weights};
+use crate::read::rows::{Locator, divisor};
 use crate::view::View;
 
 /// The queries for one field.
@@ -159,6 +159,14 @@ impl<'a> Planner<'a> {
         options: &BatchOptions,
         queries: &Queries,
     ) -> Result<Vec<Result<Shape<'a>, RequestError>>> {
+        let excluded: usize = options.as_slice().iter().map(|options| options.exclude.len()).sum();
+        if excluded > INLINE_WORK_MAX {
+            for options in options.as_slice() {
+                if let Ok(field) = self.collection.field(&options.field) {
+                    self.view.fields[field.index].expect_lookups(options.exclude.len());
+                }
+            }
+        }
         match options {
             BatchOptions::Shared(options) => {
                 let shape = self.shape(options)?;
@@ -169,9 +177,7 @@ impl<'a> Planner<'a> {
                 }
                 Ok(vec![Ok(shape)])
             }
-            BatchOptions::Each(each)
-                if each.iter().map(|o| o.exclude.len()).sum::<usize>() > INLINE_WORK_MAX =>
-            {
+            BatchOptions::Each(each) if excluded > INLINE_WORK_MAX => {
                 Ok(each.par_iter().map(|options| self.shape(options)).collect())
             }
             BatchOptions::Each(each) => Ok(each.iter().map(|options| self.shape(options)).collect()),
@@ -181,11 +187,8 @@ impl<'a> Planner<'a> {
     fn shape(&self, options: &SearchOptions) -> Result<Shape<'a>, RequestError> {
         let k = options.check()? + u32::from(options.threshold.is_some());
         let field = self.collection.field(&options.field)?;
-        let exclude = (!options.exclude.is_empty()).then(|| {
-            let mut rows = Vec::with_capacity(options.exclude.len());
-            rows.extend(self.locator(field).rows(&options.exclude).into_iter().flatten());
-            rows.into()
-        });
+        let rows = || self.locator(field).locate(&options.exclude).rows.into();
+        let exclude = (!options.exclude.is_empty()).then(rows);
         Ok(Shape { field, k, threshold: options.threshold, exclude })
     }
 
@@ -258,11 +261,13 @@ impl<'a> Planner<'a> {
     fn bag(&self, bag: &Bag, query: usize, field: NamedField<'a>) -> Result<device::Bag, RequestError> {
         bag.check_as_query(query)?;
         let locator = self.locator(field);
-        let located = locator.rows(&bag.ids);
-        locator.check_found(&located, bag.missing, |at| bag.ids.at(at))?;
-        let weights: Option<Vec<_>> =
-            bag.weights.as_ref().map(|weights| found_weights(&located, weights).collect());
-        let rows: Vec<_> = located.into_iter().flatten().collect();
+        let located = locator.locate(&bag.ids);
+        if let (Some(&at), Missing::Error) = (located.absent.first(), bag.missing) {
+            return Err(locator.not_found(bag.ids.at(at)));
+        }
+        let mut weights = bag.weights.clone();
+        weights.iter_mut().for_each(|weights| located.keep_found(weights));
+        let rows = located.rows;
         let divisor = divisor(bag.mode, rows.len(), weights.as_deref(), Item::Query(query))?;
         Ok(device::Bag { rows, weights, divisor })
     }

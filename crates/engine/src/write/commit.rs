@@ -36,8 +36,8 @@ pub fn run(collection: &State, mut jobs: Vec<Job>) {
     }
 }
 
-/// Commits the first of `jobs`, and nearly always all of them, and returns their answers in order.
-/// An error is that of the group: none of it was acknowledged.
+/// Commits `jobs` and returns their answers in order. It stops early, with fewer answers, once their
+/// edits have made a group's worth of payloads. An error is that of the whole group.
 fn commit(collection: &State, jobs: &[Job]) -> Result<Vec<Result<Written>>> {
     collection.shared.device.health()?;
     let mut writer = collection.writer()?;
@@ -55,7 +55,9 @@ fn commit(collection: &State, jobs: &[Job]) -> Result<Vec<Result<Written>>> {
     let group = resolver.group;
     drop(ids);
     let mut sequences = vec![writer.draft.view.sequence];
-    if !group.mutations.is_empty() {
+    if group.mutations.is_empty() {
+        collection.settle()?;
+    } else {
         sequences.extend(writer.store(collection, &group)?);
     }
     let written = |(count, mutations): (u64, usize)| Written { count, sequence: sequences[mutations] };

@@ -6,7 +6,8 @@ use truenear_core::{FieldVectors, Label, Mutation, PAGE_LEN, Paged, PointId, Sch
 use truenear_device::{Device, RowKey, Table};
 use truenear_store::{Committed, LiveTotals, PayloadReader, PayloadRef};
 
-use crate::view::{FieldView, Slot, View};
+use crate::field::FieldView;
+use crate::view::{Slot, View};
 
 /// Deletes that leave fewer free slots than this are not worth trimming after.
 const TRIM_SLOTS_MIN: usize = 4 * PAGE_LEN;

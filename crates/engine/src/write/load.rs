@@ -24,12 +24,12 @@ pub fn load(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Result<
     }
     let schema = Arc::new(log.schema().clone());
     let mut draft = Draft::new(schema.clone(), &shared.device, log.payloads());
-    let mut ids = IdTable::default();
-    for (point, label) in live.points().zip(0..) {
-        ids.insert(&point.id, label, points);
+    let placed = live.points().zip(0..).map(|(point, label)| {
         draft.add_point(label, &point.id);
         draft.set_slot(label, point.payload, point.version);
-    }
+        point.id
+    });
+    let ids = IdTable::of(placed, points);
     draft.first_free = points as Label;
     draft.view.sequence = live.sequence();
 

@@ -102,6 +102,24 @@ async fn each_write_of_a_group_sees_those_before_it() {
 }
 
 #[tokio::test]
+async fn writes_behind_an_edit_that_fills_its_group_still_commit_in_order() {
+    let (_rig, gate, docs) = gated(|config| config.store.chunk_bytes = 16 << 20).await;
+    upsert(&docs, numbered(1000, 1, vec![0.0; 700])).await;
+    let large = set(&serde_json::json!({"text": "x".repeat(100_000)}).to_string());
+    let (held, _first) = stall(&gate, &docs);
+    let writes = [
+        queue(docs.edit_payloads(by_ids(1000..1700), large, None)),
+        queue(docs.delete(by_ids(1001..1700), None)),
+        queue_point(&docs, 1001, r#"{"a":1}"#, WriteMode::Insert),
+    ];
+    drop(held);
+    for (write, (count, sequence)) in writes.into_iter().zip([(700, 4), (699, 5), (1, 6)]) {
+        assert_eq!(write.await.unwrap(), Written { count, sequence });
+    }
+    assert_eq!(payloads(&docs, 1000..1700).await.iter().map(String::len).collect::<Vec<_>>(), [100_011, 7]);
+}
+
+#[tokio::test]
 async fn reads_go_on_during_a_commit_and_do_not_see_it() {
     let (_rig, gate, docs) = gated(|_| {}).await;
     let (held, write) = stall(&gate, &docs);

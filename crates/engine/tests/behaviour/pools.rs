@@ -1,5 +1,7 @@
 //! Pooled lookups, and searches that start from them.
 
+use std::ops::Range;
+
 use serde_json::{Value, json};
 use truenear_core::{Code, Metric, PointBatch, Pool, SearchOptions, Target};
 use truenear_engine::{Collection, Result};
@@ -68,15 +70,37 @@ async fn a_bad_bag_is_named() {
 }
 
 #[tokio::test]
-async fn a_pool_of_many_ids_keeps_each_in_its_bag() {
+async fn large_lookups_follow_writes_and_compaction() {
     let rig = Rig::new();
     let docs = rig.docs(1, Metric::Dot).await;
     upsert(&docs, numbered(0, 1, (0..1000).map(|id| id as f32).collect())).await;
     let members = |bag: u64| (0..bag % 40).map(move |at| (bag * 31 + at * 17) % 1100);
-    let bags = (0..1500)
-        .map(|bag| json!({"ids": members(bag).collect::<Vec<_>>(), "mode": "sum", "missing": "skip"}));
-    let sums = (0..1500).map(|bag| vec![members(bag).filter(|&id| id < 1000).sum::<u64>() as f32]);
-    assert_eq!(pool(&docs, bags.collect()).await.unwrap(), sums.collect::<Vec<_>>());
+    let check = async |stored: Range<u64>| {
+        let bag = |bag| json!({"ids": members(bag).collect::<Vec<_>>(), "mode": "sum", "missing": "skip"});
+        let sum = |bag| vec![members(bag).filter(|id| stored.contains(id)).sum::<u64>() as f32];
+        let sums = pool(&docs, (0..1500).map(bag).collect()).await.unwrap();
+        assert_eq!(sums, (0..1500).map(sum).collect::<Vec<_>>());
+        let exclude = ids((0..20_000).filter(|id| id % 100 != 0));
+        let hits = search(&docs, &[-1.0], SearchOptions { exclude, ..top(100) }).await;
+        assert_eq!(hits.points.ids, ids(stored.step_by(100)));
+    };
+    check(0..1000).await;
+    docs.delete(by_ids(0..300), None).await.unwrap();
+    upsert(&docs, PointBatch { ids: (900..1000).map(Into::into).collect(), ..PointBatch::default() }).await;
+    check(300..900).await;
+    rig.engine.maintain().unwrap();
+    check(300..900).await;
+}
+
+#[tokio::test]
+async fn a_few_large_lookups_in_a_larger_collection_keep_each_id_in_its_bag() {
+    let rig = Rig::new();
+    let docs = rig.docs(1, Metric::Dot).await;
+    upsert(&docs, numbered(0, 1, (0..20_000).map(|id| id as f32).collect())).await;
+    let asked: Vec<u64> = (0..10_000).map(|at| at * 7919 % 25_000).collect();
+    let found = asked.iter().filter(|&&id| id < 20_000).map(|&id| id as f32).collect::<Vec<_>>();
+    let bags = json!([{"ids": asked, "mode": "concat", "missing": "skip"}, {"ids": [7]}]);
+    assert_eq!(pool(&docs, bags).await.unwrap(), [found, vec![7.0]]);
 }
 
 #[tokio::test]

@@ -1,0 +1,77 @@
+//! One dense field of a view: where each label's vector lies on the device.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use bytemuck::Zeroable;
+use rayon::prelude::*;
+use truenear_core::{Label, Paged, Words};
+use truenear_device::{Row, RowKey, TableView};
+
+/// Labels taken through a table together, so that their cache misses overlap.
+pub const BLOCK: usize = 256;
+
+#[derive(Clone)]
+pub struct FieldView {
+    /// The default key stands for no vector.
+    pub keys: Paged<RowKey>,
+    pub present: Words,
+    pub table: TableView,
+    flat: Arc<FlatRows>,
+}
+
+/// Each label's row in one table view. It is made only for a view that lives through enough lookups to
+/// pay for it, so writes never keep it current.
+#[derive(Default)]
+struct FlatRows {
+    lookups: AtomicUsize,
+    rows: OnceLock<Vec<Row>>,
+}
+
+impl FieldView {
+    pub fn new(table: TableView) -> Self {
+        Self { keys: Paged::default(), present: Words::default(), table, flat: Arc::default() }
+    }
+
+    pub fn set_table(&mut self, table: TableView) {
+        (self.table, self.flat) = (table, Arc::default());
+    }
+
+    #[inline]
+    pub fn has_vector(&self, label: Label) -> bool {
+        self.present.bit(label as usize)
+    }
+
+    pub fn row(&self, label: Label) -> Option<Row> {
+        self.table.row(*self.keys.get(label as usize)?)
+    }
+
+    /// Its entries mean nothing for labels that have no vector.
+    pub fn rows_by_label(&self) -> Option<&[Row]> {
+        self.flat.rows.get().map(Vec::as_slice)
+    }
+
+    /// Notes that a large request is about to look up `count` ids. One such call may make the flat table,
+    /// which takes time in proportion to the lookups before it. No other waits for that.
+    pub fn expect_lookups(&self, count: usize) {
+        let labels = self.keys.capacity();
+        let before = self.flat.lookups.fetch_add(count, Ordering::Relaxed);
+        if (before..before + count).contains(&labels) {
+            let row = |label| self.row(label).unwrap_or(Row::zeroed());
+            let _ = self.flat.rows.set((0..labels as Label).into_par_iter().map(row).collect());
+        }
+    }
+}
+
+/// Reads `column` at each label. Finding a block's addresses first leaves a loop of bare loads, of which
+/// the processor keeps many in flight.
+pub fn gather<T: Copy + Default>(column: &Paged<T>, labels: &[Label], values: &mut [T]) {
+    let absent = T::default();
+    let mut places = [&absent; BLOCK];
+    for (labels, values) in labels.chunks(BLOCK).zip(values.chunks_mut(BLOCK)) {
+        for (place, &label) in places.iter_mut().zip(labels) {
+            *place = column.get(label as usize).unwrap_or(&absent);
+        }
+        values.iter_mut().zip(&places).for_each(|(value, &&place)| *value = place);
+    }
+}
