@@ -63,7 +63,7 @@ async fn collections_aliases_and_devices_are_those_of_rest() {
     );
     assert_eq!(
         client.list_aliases(pb::ListAliasesRequest {}).await.unwrap().get_ref().aliases,
-        [alias.clone()]
+        std::slice::from_ref(&alias)
     );
     let docs = client
         .get_collection(message!(GetCollectionRequest { collection: "live" }))
