@@ -70,20 +70,23 @@ impl Collection {
     /// After a failed sync it reopens its files and rewrites the commit mark, since a retried sync can
     /// succeed despite lost pages.
     ///
+    /// An empty group does only that undoing. Commit one before acknowledging a write that changes nothing,
+    /// such as the delete of a point whose upsert failed, or a restart could contradict the answer.
+    ///
     /// A full disk still admits a group that only deletes points or vectors.
     pub fn commit(&self, mutations: &[Mutation]) -> Result<Vec<Committed>> {
         let home = self.home();
         let changes: Vec<Change> =
             mutations.iter().map(|one| Change::of(one, home)).collect::<Result<_>>()?;
-        if changes.is_empty() {
-            return Ok(Vec::new());
-        }
         let deletes =
             |one: &Mutation| matches!(one, Mutation::Delete { .. } | Mutation::DeleteVectors { .. });
         let claim = if mutations.iter().all(deletes) { Claim::Delete } else { Claim::Growth };
         self.0.catalog.settle()?;
         let (mut writer, state) = self.lock_writer()?;
         writer.settle(home, &state)?;
+        if changes.is_empty() {
+            return Ok(Vec::new());
+        }
         let (next, committed) =
             home.disk().reserve.with_room(claim, || writer.commit(home, &state, &changes))?;
         self.publish(next);

@@ -7,7 +7,7 @@ use std::thread;
 use bytes::{Bytes, BytesMut};
 use truenear_core::{DenseField, Matrix, PointId, Sequence};
 
-use crate::error::{Result, StoreError};
+use crate::error::{During, Result, StoreError};
 use crate::home::{Home, State};
 use crate::payloads::PayloadRef;
 use crate::replay::{LaneBlock, NONE, Replay, Slot};
@@ -131,7 +131,7 @@ impl Live {
         thread::scope(|scope| {
             let start =
                 |first| self.start_reader(scope, field, batches.iter().copied().skip(first).step_by(count));
-            let readers: Vec<Reader> = (0..count).map(start).collect();
+            let readers: Vec<Reader> = (0..count).map(start).collect::<Result<_>>()?;
             readers.iter().cycle().take(batches.len()).try_for_each(|reader| {
                 let batch = reader.filled.recv().expect("a reader sends each of its batches")?;
                 reader.spent.send(deliver(batch, shape, &mut visit)?).ok();
@@ -145,9 +145,9 @@ impl Live {
         scope: &'scope thread::Scope<'scope, '_>,
         field: &'scope Field,
         batches: impl Iterator<Item = &'scope [LaneBlock]> + Send + 'scope,
-    ) -> Reader {
+    ) -> Result<Reader> {
         let ((send_filled, filled), (spent, take_spent)) = (mpsc::sync_channel(0), mpsc::channel());
-        scope.spawn(move || {
+        let read = move || {
             for blocks in batches {
                 if send_filled
                     .send(self.fill(field, blocks, take_spent.try_recv().unwrap_or_default()))
@@ -156,8 +156,10 @@ impl Live {
                     return;
                 }
             }
-        });
-        Reader { filled, spent }
+        };
+        let started = thread::Builder::new().name("vector reader".into()).spawn_scoped(scope, read);
+        started.during("start a thread to read", &self.home.folder.path)?;
+        Ok(Reader { filled, spent })
     }
 
     /// Reads `blocks` over whatever `batch` holds, and closes up the gaps that dead rows leave.

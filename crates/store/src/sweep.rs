@@ -25,8 +25,12 @@ impl Sweep {
     pub(crate) fn plan(permit: SweepPermit) -> Result<Self> {
         let collection = permit.collection();
         let state = collection.close_chunk()?;
-        let surveys = survey(collection.home(), &state.chunks)?;
-        Ok(Self { steps: group(surveys, collection.home().disk().sizes.chunk_bytes), permit })
+        let home = collection.home();
+        let steps = group(survey(home, &state.chunks)?, home.disk().sizes.chunk_bytes);
+        if !steps.is_empty() {
+            tracing::info!(folder = ?home.folder.path, bytes = collection.disk_bytes(), "compacting");
+        }
+        Ok(Self { permit, steps })
     }
 
     /// Rewrites the next chunk, or merges the next few, atomically. Says whether more steps remain.
@@ -41,6 +45,9 @@ impl Sweep {
                 collection.replace_chunks(run[0].chunk.number, run.len(), &new)
             })?;
             self.steps.pop_front();
+            if self.steps.is_empty() {
+                tracing::info!(folder = ?collection.home().folder.path, bytes = collection.disk_bytes(), "compacted");
+            }
         }
         Ok(!self.steps.is_empty())
     }
