@@ -73,7 +73,11 @@ fn kill_under_writes(
 
 fn kill_at_start(dir: &Path, rng: &mut StdRng, tally: &mut Tally) {
     let mut server = Server::spawn(dir, ARGS);
-    pause(rng, 5000);
+    // Most kills aim at the collections' recovery, and the rest at the opening of the directory.
+    if rng.random_bool(0.8) {
+        wait_for("the load to begin", || server.log().contains(" loading ").then_some(()));
+    }
+    pause(rng, 2000);
     let log = tally.kill(&mut server);
     tally.kills_at_start += 1;
     tally.of_which_in_recovery += u32::from(log.contains(" loading ") && !log.contains(" loaded "));
