@@ -17,8 +17,10 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
-EMBEDDED = (75, 80)
-ASSEMBLED = (75, 80, 90)
+# Each is a source and an architecture.
+Target = tuple[str, str]
+EMBEDDED = [("truenear.cu", "75"), ("truenear.cu", "80"), ("hopper.cu", "90a")]
+ASSEMBLED = [*EMBEDDED, ("truenear.cu", "90")]
 # The server sets the stack size to zero, which saves hundreds of megabytes on a large card.
 USES_STACK = re.compile(r"properties for (\w+)\n.* [1-9]\d* bytes stack frame")
 
@@ -39,13 +41,13 @@ def strings(values: list[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
     return (ctypes.c_char_p * len(values))(*values)
 
 
-def compile_kernels(options: list[str]) -> tuple[str, str]:
+def compile_kernels(name: str, options: list[str]) -> tuple[str, str]:
     """Return the PTX and the compiler's log."""
     nvrtc, program = load_nvrtc(), ctypes.c_void_p()
     headers = sorted(FOLDER.glob("*.cuh"))
     texts, names = strings([h.read_bytes() for h in headers]), strings([h.name.encode() for h in headers])
-    source = (FOLDER / "truenear.cu").read_bytes()
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"truenear.cu", len(headers), texts, names)
+    source = (FOLDER / name).read_bytes()
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, name.encode(), len(headers), texts, names)
     flags = strings([option.encode() for option in ("--std=c++17", *options)])
     status = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
 
@@ -61,36 +63,36 @@ def compile_kernels(options: list[str]) -> tuple[str, str]:
     return fetch("PTX"), fetch("ProgramLog")
 
 
-def generate(architecture: int) -> str:
-    return compile_kernels([f"--gpu-architecture=compute_{architecture}"])[0]
+def generate(target: Target) -> str:
+    return compile_kernels(target[0], [f"--gpu-architecture=compute_{target[1]}"])[0]
 
 
-def assemble(architecture: int) -> str:
+def assemble(target: Target) -> str:
     """Return the assembler's report of registers and shared memory."""
-    return compile_kernels([f"--gpu-architecture=sm_{architecture}", "--ptxas-options=-v"])[1]
+    return compile_kernels(target[0], [f"--gpu-architecture=sm_{target[1]}", "--ptxas-options=-v"])[1]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--check", action="store_true")
-    parser.add_argument("--report", type=int, metavar="SM", help="print each kernel's resources on this card")
+    parser.add_argument("--report", choices=[sm for _, sm in ASSEMBLED], help="print each kernel's resources")
     arguments = parser.parse_args()
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         print("kernels: SKIPPED, since this release of NVRTC runs only on x86-64 Linux")
         return 0 if arguments.check else 1
     if arguments.report:
-        print(assemble(arguments.report))
+        print(assemble(next(target for target in ASSEMBLED if target[1] == arguments.report)))
         return 0
     with ProcessPoolExecutor() as pool:
         assembling = pool.map(assemble, ASSEMBLED if arguments.check else ())
-        for architecture, ptx in zip(EMBEDDED, pool.map(generate, EMBEDDED), strict=True):
+        for (_, architecture), ptx in zip(EMBEDDED, pool.map(generate, EMBEDDED), strict=True):
             path = FOLDER / "ptx" / f"compute_{architecture}.ptx"
             if not arguments.check:
                 path.write_text(ptx)
             elif path.read_text() != ptx:
                 print(f"kernels: {path.name} is stale; run kernels/build.py", file=sys.stderr)
                 return 1
-        for architecture, report in zip(ASSEMBLED, assembling, strict=False):
+        for (_, architecture), report in zip(ASSEMBLED, assembling, strict=False):
             if spilling := USES_STACK.findall(report):
                 print(f"kernels: on sm_{architecture}, {', '.join(spilling)} spill(s)", file=sys.stderr)
                 return 1

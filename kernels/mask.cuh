@@ -5,10 +5,11 @@
 constexpr u32 SHEET_ROWS = 32 * LANES;
 
 // A filter is a program for a stack of bits. crates/device/src/gpu/program.rs writes them.
-enum Op : u32 { CONSTANT, BIT, RANGE, WIDE_RANGE, ONE_OF, LABELS, NOT, AND, OR, START_COUNT, COUNT, REACH };
+enum Op : u16 { CONSTANT, BIT, RANGE, WIDE_RANGE, ONE_OF, LABELS, NOT, AND, OR, START_COUNT, COUNT, REACH };
 
 struct Step {
-  u32 op;
+  u16 op;
+  u16 plane;   // The first plane that holds the column, or NO_PLANE.
   u32 length;  // Words in the column, past which it reads as zero; or the bits of a counter.
   const u32* column;
   u64 low;   // Or the address of an ascending list.
@@ -27,13 +28,28 @@ struct Mask {
   u32 unused;
 };
 
+// Word `label * stride + offset` of a column that several masks read. A block gathers it once for its sheet.
+struct Plane {
+  const u32* column;
+  u32 length;
+  u16 stride;
+  u16 offset;
+};
+
+constexpr u32 NO_PLANE = 0xffff;
+// A lane's 32 rows, and padding that puts the lanes on different banks.
+constexpr u32 PLANE_LANE_WORDS = 36, PLANE_WORDS = LANES * PLANE_LANE_WORDS;
+
 struct Masks {
   Table table;
   const Mask* masks;
+  const Plane* planes;
   u32 count;
+  u32 plane_count;
   u32 has_filters;
+  u32 unused;
 };
-static_assert(sizeof(Step) == 32 && sizeof(Mask) == 56 && sizeof(Masks) == 48, "");
+static_assert(sizeof(Step) == 32 && sizeof(Mask) == 56 && sizeof(Plane) == 16 && sizeof(Masks) == 64, "");
 
 DEVICE bool is_listed(const Step& step, u32 value) {
   const u32* list = reinterpret_cast<const u32*>(step.low);
@@ -43,44 +59,71 @@ DEVICE bool is_listed(const Step& step, u32 value) {
   return step.high > 0 && __ldg(list + at) == value;
 }
 
-// Bit i of the result is the test on row 32i + lane of the sheet, so that a warp's loads are adjacent.
-template <u32 UNROLL, class Test> DEVICE u32 test_rows(const u32* labels, Test test) {
+// Each lane gets the results for its own word of the sheet. Lanes test adjacent rows, so that loads are adjacent.
+template <u32 UNROLL, class Test> DEVICE u32 test_labels(const u32* labels, Test test) {
+  u32 own = 0;
+#pragma unroll 1
+  for (u32 start = 0; start < LANES; start += UNROLL) {
+    bool passes[UNROLL];
+#pragma unroll
+    for (u32 i = 0; i < UNROLL; i++) passes[i] = test(labels[(start + i) * LANES + lane()]);
+#pragma unroll
+    for (u32 i = 0; i < UNROLL; i++) {
+      const u32 bits = vote(passes[i]);
+      if (lane() == start + i) own = bits;
+    }
+  }
+  return own;
+}
+
+// The same, from a plane and the one after it.
+template <class Test> DEVICE u32 test_plane(const u32* plane, Test test) {
+  const uint4* own = reinterpret_cast<const uint4*>(plane + lane() * PLANE_LANE_WORDS);
   u32 bits = 0;
-#pragma unroll UNROLL
-  for (u32 i = 0; i < 32; i++) bits |= u32(test(labels[i * LANES + lane()])) << i;
+#pragma unroll
+  for (u32 i = 0; i < 8; i++) {
+    const uint4 &low = own[i], &high = own[PLANE_WORDS / 4 + i];
+    if (test(low.x, high.x)) bits |= 1u << 4 * i;
+    if (test(low.y, high.y)) bits |= 2u << 4 * i;
+    if (test(low.z, high.z)) bits |= 4u << 4 * i;
+    if (test(low.w, high.w)) bits |= 8u << 4 * i;
+  }
   return bits;
 }
 
-DEVICE u32 test_leaf(const Step& step, const u32* labels) {
+DEVICE u32 test_leaf(const Step& step, const u32* labels, const u32* planes) {
   auto word = [&](u32 at) { return at < step.length ? __ldg(step.column + at) : 0; };
+  auto in_range = [&](u32 value) { return value - u32(step.low) <= u32(step.high - step.low); };
+  auto in_wide_range = [&](u64 value) { return value - step.low <= step.high - step.low; };
+  const u32* plane = planes + step.plane * PLANE_WORDS;
   switch (step.op) {
     case BIT:
-      return test_rows<16>(labels, [&](u32 label) { return word(label / 32) >> label % 32 & 1; });
+      return test_labels<16>(labels, [&](u32 label) { return word(label / 32) >> label % 32 & 1; });
     case RANGE:
-      return test_rows<32>(labels, [&](u32 label) { return word(label) - u32(step.low) <= u32(step.high - step.low); });
+      if (step.plane != NO_PLANE) return test_plane(plane, [&](u32 value, const u32&) { return in_range(value); });
+      return test_labels<16>(labels, [&](u32 label) { return in_range(word(label)); });
     case WIDE_RANGE:
-      return test_rows<16>(labels, [&](u32 label) {
-        const u64 value = label < step.length / 2 ? __ldg(reinterpret_cast<const u64*>(step.column) + label) : 0;
-        return value - step.low <= step.high - step.low;
+      if (step.plane != NO_PLANE) return test_plane(plane, [&](u32 low, u32 high) { return in_wide_range(u64(high) << 32 | low); });
+      return test_labels<16>(labels, [&](u32 label) {
+        return in_wide_range(label < step.length / 2 ? __ldg(reinterpret_cast<const u64*>(step.column) + label) : 0);
       });
     case ONE_OF:
-      return test_rows<2>(labels, [&](u32 label) { return is_listed(step, word(label)); });
+      return test_labels<2>(labels, [&](u32 label) { return is_listed(step, word(label)); });
     case LABELS:
-      return test_rows<2>(labels, [&](u32 label) { return is_listed(step, label); });
+      return test_labels<2>(labels, [&](u32 label) { return is_listed(step, label); });
     default:
       return step.low ? ~0u : 0;
   }
 }
 
-// Runs a program on 32 rows at once. A counter is `length` stack entries, lowest bit first.
-DEVICE u32 run_program(const Mask& mask, const u32* labels) {
-  extern __shared__ u32 stacks[];
+// Runs a program on a lane's 32 rows at once. A counter is `length` stack entries, lowest bit first.
+DEVICE u32 run_program(const Mask& mask, const u32* labels, const u32* planes, u32* stacks) {
   auto slot = [&](u32 depth) -> u32& { return stacks[depth * blockDim.x + threadIdx.x]; };
   u32 depth = 0;
   for (u32 at = 0; at < mask.step_count; at++) {
     const Step step = mask.steps[at];
     if (step.op < NOT) {
-      slot(depth++) = test_leaf(step, labels);
+      slot(depth++) = test_leaf(step, labels, planes);
     } else if (step.op == NOT) {
       slot(depth - 1) = ~slot(depth - 1);
     } else if (step.op == AND || step.op == OR) {
@@ -105,30 +148,31 @@ DEVICE u32 run_program(const Mask& mask, const u32* labels) {
   return slot(0);
 }
 
-// Grid: [sheets][teams of masks]. A block's warps take different masks over one sheet of rows, and so find its
-// columns in L1. Dynamic shared memory holds the deepest stack for each thread.
+// Grid: [sheets][teams of masks]. A block's warps take different masks over one sheet of rows. Dynamic shared
+// memory holds the planes, and then the deepest stack for each thread.
 KERNEL void __launch_bounds__(256, 4) open_rows(Masks job) {
   __shared__ u32 labels[SHEET_ROWS];
-  const Table& table = job.table;
-#pragma unroll 8
+  extern __shared__ uint4 dynamic_shared[];
+  u32* planes = reinterpret_cast<u32*>(dynamic_shared);
+#pragma unroll 4
   for (u32 i = threadIdx.x; i < SHEET_ROWS; i += blockDim.x) {
     const u32 row = blockIdx.x * SHEET_ROWS + i;
-    const bool exists = job.has_filters && row / TILE_ROWS < table.tiles && table.place(row) < table.segment(row).rows;
-    labels[i] = exists ? table.label(row) : 0;
+    labels[i] = job.has_filters && job.table.has(row) ? job.table.label(row) : 0;
+  }
+  for (u32 p = 0; p < job.plane_count; p++) {
+    const Plane plane = job.planes[p];
+#pragma unroll 4
+    for (u32 i = threadIdx.x; i < SHEET_ROWS; i += blockDim.x) {
+      const u64 at = u64(labels[i]) * plane.stride + plane.offset;
+      planes[p * PLANE_WORDS + i / 32 * PLANE_LANE_WORDS + i % 32] = at < plane.length ? __ldg(plane.column + at) : 0;
+    }
   }
   __syncthreads();
   const u32 word = blockIdx.x * LANES + lane();
   for (u32 index = blockIdx.y * warps() + warp(); index < job.count; index += gridDim.y * warps()) {
     const Mask mask = job.masks[index];
     u32 open = word < mask.live_words ? mask.live[word] : 0;
-    if (mask.step_count > 0 && vote(open != 0)) {
-      const u32 passing = run_program(mask, labels);
-#pragma unroll
-      for (u32 i = 0; i < 32; i++) {
-        const u32 bits = vote(passing >> i & 1);
-        if (lane() == i) open &= bits;
-      }
-    }
+    if (mask.step_count > 0) open &= run_program(mask, labels, planes, planes + job.plane_count * PLANE_WORDS);
     mask.open[word] = open;
     const u32 count = warp_sum(__popc(open));
     if (lane() == 0 && count > 0) atomicAdd(mask.open_count, count);

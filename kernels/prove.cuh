@@ -4,17 +4,33 @@
 #include "bound.cuh"
 #include "ranking.cuh"
 
+// A group takes every sample_groups-th tile, or single row. The scan writes nothing for a tile with no rows.
+DEVICE u32 best_in_group(const Search& search, const u32* sample, u32 group) {
+  auto was_scanned = [&](u32 turn) { return search.table.has(search.sampled_tile(turn) * TILE_ROWS); };
+  u32 best = 0;
+  if (search.sample_width < TILE_ROWS) {
+    for (u32 turn = group; turn < search.sample_tiles; turn += search.sample_groups) {
+      const uint4 scores = reinterpret_cast<const uint4*>(sample)[turn];
+      if (was_scanned(turn)) best = max(max(best, max(scores.x, scores.y)), max(scores.z, scores.w));
+    }
+    return best;
+  }
+#pragma unroll 4
+  for (u32 turn = group; turn < search.sample_tiles * TILE_ROWS / search.sample_thinning; turn += search.sample_groups) {
+    const u32 at = one_in(search.sample_thinning, turn), score = sample[at];
+    if (was_scanned(at / TILE_ROWS)) best = max(best, score);
+  }
+  return best;
+}
+
 // One block for each query. Raises the cut to the score of a chosen rank among the best of each group of the
 // sample. Nothing rests on the guess, since `prove` checks it.
 KERNEL void __launch_bounds__(1024) guess_cut(Search search) {
   const u32 query = blockIdx.x;
   if (search.probes[query].route != SIEVE) return;
-  const u32* sample = search.sample_of(query);
   u64* groups = search.scored_of(query);
   for (u32 group = threadIdx.x; group < search.sample_groups; group += blockDim.x) {
-    u32 best = 0;
-#pragma unroll 4
-    for (u32 at = group; at < search.sample_entries; at += search.sample_groups) best = max(best, sample[at]);
+    const u32 best = best_in_group(search, search.sample_of(query), group);
     groups[group] = best ? u64(best) << 32 | group : 0;
   }
   __syncthreads();
@@ -33,10 +49,13 @@ DEVICE void rescore(const Search& search, u32 query, const u64* from, u64* to, u
   constexpr u32 R = 2;
   const double* values[1] = {search.values_of(query)};
   const float floor = search.asks[query].floor;
+  auto row_at = [&](u32 start) { return start < end ? key_row(from[min(start + lane() % R, end - 1)]) : 0; };
+  u32 next_row = row_at(begin + turn * R);
 #pragma unroll 1
   for (u32 start = begin + turn * R; start < end; start += turns * R) {
-    const u32 row = key_row(from[min(start + lane() % R, end - 1)]);
+    const u32 row = next_row;
     const u64 address = reinterpret_cast<u64>(search.table.vector(row));
+    next_row = row_at(start + turns * R);
     const char* rows[R];
 #pragma unroll
     for (u32 r = 0; r < R; r++) rows[r] = reinterpret_cast<const char*>(from_lane(address, r));
@@ -81,7 +100,7 @@ DEVICE u32 rescore_best_first(const Search& search, u32 query, const Tally& tall
 
 // One block for each query. The scan dropped only rows whose bounds are under the cut. If k rows have exact
 // scores that put the cut out of reach, none of the dropped rows is in the top k.
-KERNEL void __launch_bounds__(512) prove(Search search) {
+KERNEL void __launch_bounds__(1024) prove(Search search) {
   const u32 query = blockIdx.x, metric = search.table.shape.metric;
   const Probe probe = search.probes[query];
   if (probe.route > DIRECT) return;

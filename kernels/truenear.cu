@@ -1,7 +1,8 @@
-// Every kernel, as one module. After changing any, run kernels/build.py.
+// The kernels that every card runs, as one module. After changing any, run kernels/build.py.
 #include "choose.cuh"
 #include "mask.cuh"
 #include "pool.cuh"
 #include "prepare.cuh"
 #include "prove.cuh"
-#include "scan.cuh"
+#include "scan_dp4a.cuh"
+#include "scan_mma.cuh"

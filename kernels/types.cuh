@@ -45,6 +45,7 @@ struct Table {
 
   DEVICE Segment segment(u32 row) const { return segments[row >> shift]; }
   DEVICE u32 place(u32 row) const { return row & ((1u << shift) - 1); }
+  DEVICE bool has(u32 row) const { return row / TILE_ROWS < tiles && place(row) < segment(row).rows; }
   DEVICE const char* vector(u32 row) const { return segment(row).vector(shape, place(row)); }
   DEVICE u32 label(u32 row) const { return segment(row).labels(shape)[place(row)]; }
 };
@@ -99,6 +100,9 @@ struct Signals {
   u32 fallback_count;
 };
 
+// One number from the turn-th run of `stride`. The jitter keeps it from falling in step with periodic data.
+DEVICE u32 one_in(u32 stride, u32 turn) { return turn * stride + __umulhi(turn * 0x9e3779b9u, stride); }
+
 struct Search {
   Table table;
   Centre centre;
@@ -113,7 +117,7 @@ struct Search {
   Probe* probes;
   Tally* tallies;
   u32* fallbacks;
-  u32* sample;     // [query][sample_entries]
+  u32* sample;     // [query][sampled tile][sample_width]
   u64* survivors;  // [query][capacity]: keys of upper bounds.
   u64* scored;     // [query][capacity]: keys of merits.
 
@@ -124,16 +128,17 @@ struct Search {
   u32 direct_max;
   u32 sample_stride;   // One tile in this many is sampled.
   u32 sample_tiles;
-  u32 sample_entries;  // For each sampled tile: one for each row, or the best of each word of rows.
+  u32 sample_width;    // Scores for each sampled tile: one for each row, or the best of each quarter.
   u32 sample_groups;
+  u32 sample_thinning;  // Of single rows, one in this many is read.
   float sample_doubt;  // The share of the bound that is taken off a sampled score.
   u32 rescores_widely;
   u32 fallback_slices;
   u32 sorts_long;
-  u32 unused;
 
   DEVICE const double* values_of(u32 query) const { return values + u64(query) * table.shape.code_bytes; }
-  DEVICE u32* sample_of(u32 query) const { return sample + u64(query) * sample_entries; }
+  DEVICE u32* sample_of(u32 query) const { return sample + u64(query) * sample_tiles * sample_width; }
+  DEVICE u32 sampled_tile(u32 turn) const { return one_in(sample_stride, turn); }
   DEVICE u64* survivors_of(u32 query) const { return survivors + u64(query) * capacity; }
   DEVICE u64* scored_of(u32 query) const { return scored + u64(query) * capacity; }
 };

@@ -25,6 +25,23 @@ DEVICE int dot4(u32 a, u32 b, int sum) {
   return sum;
 }
 
+// If `value` reaches `cut` and `open` has `bit`: sets that bit of `kept`, and raises `best` to the value.
+DEVICE void keep_if_reached(float value, float cut, u32 open, u32 bit, u32& kept, float& best) {
+  asm("{ .reg .pred p; .reg .b32 t; and.b32 t, %4, %5; setp.ne.u32 p, t, 0; setp.ge.and.f32 p, %2, %3, p;\n"
+      "@p or.b32 %0, %0, %5; @p max.f32 %1, %1, %2; }"
+      : "+r"(kept), "+f"(best)
+      : "f"(value), "f"(cut), "r"(open), "r"(bit));
+}
+
+// An atomic add that touches no memory when `count` is zero, and needs no branch for that.
+DEVICE u32 claim(u32* counter, u32 count) {
+  u32 first = 0;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %2, 0; @p atom.global.add.u32 %0, [%1], %2; }"
+               : "+r"(first)
+               : "l"(__cvta_generic_to_global(counter)), "r"(count));
+  return first;
+}
+
 DEVICE float from_half(u16 bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));

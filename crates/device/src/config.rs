@@ -74,5 +74,8 @@ pub struct Tuning {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ScanKernel {
     Dp4a,
-    TensorCores,
+    /// Tensor cores, as every card has them.
+    Mma,
+    /// Hopper's tensor cores.
+    Wgmma,
 }

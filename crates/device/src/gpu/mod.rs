@@ -10,6 +10,7 @@ mod mirrors;
 mod params;
 mod plan;
 mod program;
+mod scanner;
 mod search;
 
 use std::ops::Range;
@@ -93,7 +94,7 @@ impl Gpu {
         let attribute = |attribute| context.attribute(attribute);
         let capability =
             10 * attribute(api::ATTRIBUTE_CAPABILITY_MAJOR)? + attribute(api::ATTRIBUTE_CAPABILITY_MINOR)?;
-        let kernels = Kernels::load(&context, capability, config.tuning.oldest_kernels)?;
+        let kernels = Kernels::load(&context, capability, &config.tuning)?;
         let (free_bytes, memory_total_bytes) = context.memory()?;
         let budget_bytes = config.memory_bytes.unwrap_or(free_bytes / 10 * 9);
         if !(BUDGET_BYTES_MIN..=free_bytes).contains(&budget_bytes) {
@@ -110,7 +111,10 @@ impl Gpu {
             name: context.name()?,
             memory_total_bytes,
             bandwidth_bytes_per_s: (bandwidth > 0.0).then_some(bandwidth),
-            features: vec![format!("sm_{capability}"), format!("compute_{} kernels", kernels.capability)],
+            features: [format!("sm_{capability}"), format!("compute_{}", kernels.capability)]
+                .into_iter()
+                .chain(kernels.scan_names())
+                .collect(),
         };
         let workspace_bytes = (budget_bytes / 8).clamp(12 << 20, 256 << 20) as usize;
         let ledger = Ledger::new(context.id, budget_bytes, (workspace_bytes + workspace_bytes / 8) as u64);

@@ -26,18 +26,20 @@ shared! {
         table: Table, centre: Centre, asks: u64, signals: u64, outcomes: u64, hits: u64,
         values: u64, codes: u64, probes: u64, tallies: u64, fallbacks: u64, sample: u64, survivors: u64, scored: u64,
         queries: u32, query_tile: u32, capacity: u32, survivors_max: u32, direct_max: u32,
-        sample_stride: u32, sample_tiles: u32, sample_entries: u32, sample_groups: u32, sample_doubt: f32,
-        rescores_widely: u32, fallback_slices: u32, sorts_long: u32, unused: u32,
+        sample_stride: u32, sample_tiles: u32, sample_width: u32, sample_groups: u32, sample_thinning: u32,
+        sample_doubt: f32,
+        rescores_widely: u32, fallback_slices: u32, sorts_long: u32,
     }
-    Scan [208] { search: Search, is_sample: u32, unused: u32 }
+    Scan [216] { search: Search, is_sample: u32, stages: u32, keeps_queries: u32, unused: u32 }
     Encode [64] { shape: Shape, segment: Segment, centre: Centre, first: u32, unused: [u32; 3] }
     Repack [64] { shape: Shape, to: Segment, from: Segment, rows: u64, count: u32, first: u32 }
-    Step [32] { op: u32, length: u32, column: u64, low: u64, high: u64 }
+    Plane [16] { column: u64, length: u32, stride: u16, offset: u16 }
+    Step [32] { op: u16, plane: u16, length: u32, column: u64, low: u64, high: u64 }
     Mask [56] {
         live: u64, steps: u64, excluded: u64, open: u64, open_count: u64,
         live_words: u32, step_count: u32, excluded_count: u32, unused: u32,
     }
-    Masks [48] { table: Table, masks: u64, count: u32, has_filters: u32 }
+    Masks [64] { table: Table, masks: u64, planes: u64, count: u32, plane_count: u32, has_filters: u32, unused: u32 }
     Pool [80] { table: Table, ends: u64, rows: u64, weights: u64, divisors: u64, out: u64, bags: u32, first_member: u32 }
 }
 

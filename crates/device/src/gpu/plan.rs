@@ -1,12 +1,12 @@
 //! Sizes a batch: its sample, its room for survivors and its scratch space. No choice here changes a result.
 
-use super::kernels::{SCANNERS, scanner_for};
 use super::params::{PROBE_BYTES, TALLY_BYTES};
 use crate::Tuning;
 use crate::backend::{Load, TILE_ROWS, code_bytes};
 
 /// Rows that one block of `open_rows` covers.
 pub(super) const SHEET_ROWS: u32 = 1024;
+const QUERY_TILE_MAX: usize = 128;
 const SAMPLE_STRIDE_MAX: u32 = 48;
 const SAMPLE_TILES_MIN: u32 = 96;
 /// Bounds a sample of single rows, at 8 MiB a query.
@@ -14,7 +14,6 @@ const SAMPLE_ROWS_MAX: u32 = 1 << 21;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Plan {
-    pub scanner: usize,
     /// Keys that each query has room for.
     pub capacity: u32,
     pub survivors_max: u32,
@@ -29,32 +28,37 @@ pub(super) struct Plan {
 pub(super) struct Sample {
     pub stride: u32,
     pub tiles: u32,
-    pub entries: u32,
+    /// Scores kept for each tile.
+    pub width: u32,
+    /// Of single rows, one in this many is read.
+    pub thinning: u32,
     pub groups: u32,
-    /// How many times its even share of the top k the sample is allowed to hold.
-    margin: f32,
 }
 
 impl Sample {
     /// Prefers to keep one score a tile. Neighbours are often written together, and a tile full of them then
     /// counts once, as a lone one would.
     fn new(tiles: u32, k_max: u32, capacity: u32) -> Self {
-        let of = |stride: u32, entries_per_tile: u32, margin: f32| {
+        let of = |stride: u32, width: u32, thinning: u32| {
             let tiles = tiles.div_ceil(stride);
-            Self { stride, tiles, entries: tiles * entries_per_tile, groups: tiles.min(capacity), margin }
+            Self { stride, tiles, width, thinning, groups: tiles.min(capacity) }
         };
-        let by_tile = of((tiles / SAMPLE_TILES_MIN).clamp(1, SAMPLE_STRIDE_MAX), TILE_ROWS / 32, 1.0);
+        let by_tile = of((tiles / SAMPLE_TILES_MIN).clamp(1, SAMPLE_STRIDE_MAX), TILE_ROWS / 32, 1);
         if 2 * by_tile.rank(k_max) <= by_tile.groups {
             return by_tile;
         }
-        let by_row = of(tiles.div_ceil(SAMPLE_ROWS_MAX / TILE_ROWS).max(1), TILE_ROWS, 2.0);
-        Self { groups: (6 * by_row.rank(k_max)).max(256).min(by_row.entries).min(capacity), ..by_row }
+        let stride = tiles.div_ceil(SAMPLE_ROWS_MAX / TILE_ROWS).max(1);
+        let by_row = of(stride, TILE_ROWS, (k_max / stride / 1024).clamp(1, 32));
+        let rows = by_row.tiles * TILE_ROWS / by_row.thinning;
+        Self { groups: (8 * by_row.rank(k_max)).max(256).min(rows).min(capacity), ..by_row }
     }
 
     /// The rank in the sample that lies inside the top k about once in a million times.
     pub fn rank(&self, k: u32) -> u32 {
-        let expected = k as f32 / self.stride as f32;
-        ((self.margin * expected + 5.0 * expected.sqrt() + 3.0).ceil() as u32).min(k).max(1)
+        let expected = k as f32 / (self.stride * self.thinning) as f32;
+        // Single rows of a few tiles are not independent draws, so they may hold twice their share.
+        let margin = if self.width == TILE_ROWS && self.stride > 1 { 2.0 } else { 1.0 };
+        ((margin * expected + 5.0 * expected.sqrt() + 3.0).ceil() as u32).min(k).max(1)
     }
 }
 
@@ -68,7 +72,6 @@ impl Plan {
         // Scoring a row reads four times what scanning it does, and a scan is shared by the batch.
         let direct_max = (rows / (8 * load.queries.max(1) as u32)).max(256).min(capacity);
         Self {
-            scanner: scanner_for(load.queries, tuning.scan),
             capacity,
             survivors_max: tuning.survivors_max.unwrap_or(capacity).min(capacity),
             direct_max: if tuning.always_sieve { 0 } else { direct_max },
@@ -107,11 +110,11 @@ impl Scratch {
         let mask_bytes = (load.tiles * TILE_ROWS).next_multiple_of(SHEET_ROWS) as usize / 8;
         Self {
             values: take(queries, 8 * width),
-            codes: take(queries.next_multiple_of(SCANNERS[plan.scanner].query_tile as usize), width),
+            codes: take(queries.next_multiple_of(QUERY_TILE_MAX), width),
             probes: take(queries, PROBE_BYTES),
             tallies: take(queries, TALLY_BYTES),
             fallbacks: take(queries, 4),
-            sample: take(queries, 4 * plan.sample.entries as usize),
+            sample: take(queries, 4 * (plan.sample.tiles * plan.sample.width) as usize),
             survivors: take(queries, 8 * plan.capacity as usize),
             scored: take(queries, 8 * plan.capacity as usize),
             pooled: take(queries, 4 * width),

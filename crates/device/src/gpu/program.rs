@@ -4,7 +4,7 @@ use truenear_core::{Predicate, Words};
 
 /// In the order of `Op` in the kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[repr(u32)]
+#[repr(u16)]
 pub(super) enum Op {
     Constant,
     Bit,

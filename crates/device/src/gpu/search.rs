@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::driver::{Function, Launch};
-use super::kernels::SCANNERS;
 use super::lane::{Completion, Lane, Parcel};
 use super::masks::{Masks, Placed};
 use super::plan::{Plan, Scratch};
@@ -49,7 +48,7 @@ impl Gpu {
         let pack = |parcel: &mut Parcel| self.pack(parcel, rows, batch, &masks, (&plan, &scratch));
         let packed = lane.send_parcel(&self.heap, &self.compute, pack)?;
         self.run_pool(&packed.pool)?;
-        self.build_masks(&masks, &packed.masks, packed.table)?;
+        self.build_masks(&masks, &packed.masks)?;
         self.mirrors.sync(batch.live, &self.compute)?;
         self.mirrors.sync(&batch.centre.components, &self.compute)?;
 
@@ -70,22 +69,22 @@ impl Gpu {
             survivors: base + scratch.survivors,
             scored: base + scratch.scored,
             queries: load.queries as u32,
-            query_tile: SCANNERS[plan.scanner].query_tile,
+            query_tile: self.kernels.scanner_for(load.queries).0.query_tile,
             capacity: plan.capacity,
             survivors_max: plan.survivors_max,
             direct_max: plan.direct_max,
             sample_stride: sample.stride,
             sample_tiles: sample.tiles,
-            sample_entries: sample.entries,
+            sample_width: sample.width,
+            sample_thinning: sample.thinning,
             sample_groups: sample.groups,
             // Rounding errors of d components add up like a random walk, to well under the bound over √d.
             sample_doubt: (4.0 / (rows.field.dimension as f32).sqrt()).min(1.0),
             rescores_widely: (load.queries < 24).into(),
             fallback_slices: plan.fallback_slices,
             sorts_long: (load.k_max > RUN_KEYS).into(),
-            unused: 0,
         };
-        self.run_steps(&search, plan.scanner, load.k_max)?;
+        self.run_steps(&search, load.k_max)?;
         self.compute.record(&lane.marks.stop)?;
         Ok(Completion { marks: lane.marks.clone(), is_timed: true, is_delivered: false })
     }
@@ -101,7 +100,7 @@ impl Gpu {
         let base = self.workspace.address();
         let table = pack_table(parcel, rows);
         let pool = pack_pool(parcel, table, &batch.bags, 0..batch.bags.ends.len(), base + scratch.pooled);
-        let placed = masks.pack(parcel, &self.mirrors, base + scratch.masks, scratch.mask_bytes);
+        let placed = masks.pack(parcel, table, &self.mirrors, base + scratch.masks, scratch.mask_bytes);
         let live = (self.mirrors.address(batch.live), parcel.put(&[batch.live_count]));
         let pooled = Vectors { address: pool.out, stride_bytes: 4 * u64::from(rows.field.dimension) };
         let mut hits = 0;
@@ -128,20 +127,18 @@ impl Gpu {
         Packed { table, pool, masks: placed, asks, signals: parcel.put(&[0u32; 2]) }
     }
 
-    fn run_steps(&self, search: &params::Search, scanner: usize, k_max: u32) -> Result<()> {
+    fn run_steps(&self, search: &params::Search, k_max: u32) -> Result<()> {
         let (kernels, queries) = (&self.kernels, search.queries);
         // SAFETY: `queue_search` sized the workspace, the parcel and the output for this plan, and all the
         // buffers wait for queued work when dropped. Each grid below is the one that its kernel describes.
         let run = |kernel: Function, blocks, threads| unsafe {
             self.compute.launch(kernel, Launch::new(blocks, threads), search)
         };
-        let scan = |tiles: u32, is_sample: bool| {
-            let shape = SCANNERS[scanner];
-            let blocks = [tiles * queries.div_ceil(shape.query_tile), 1];
-            let launch = Launch { blocks, threads: shape.threads, shared_bytes: shape.shared_bytes };
-            let job = params::Scan { search: *search, is_sample: is_sample.into(), unused: 0 };
+        let scan = |is_sample: bool| {
+            let (scanner, function) = kernels.scanner_for(queries as usize);
+            let (launch, job) = scanner.pass(search, is_sample, self.multiprocessors);
             // SAFETY: as above.
-            unsafe { self.compute.launch(kernels.scans[scanner], launch, &job) }
+            unsafe { self.compute.launch(*function, launch, &job) }
         };
         // More threads get through a long list sooner, and fewer let more queries run at once.
         let threads_for = |keys: u32| if keys > 4096 || (queries < 64 && keys > 512) { 1024 } else { 256 };
@@ -149,15 +146,15 @@ impl Gpu {
 
         run(kernels.prepare, [queries, 1], 256)?;
         if may_sieve {
-            scan(search.sample_tiles, true)?;
+            scan(true)?;
             run(kernels.guess_cut, [queries, 1], threads_for(search.sample_groups))?;
-            scan(search.table.tiles, false)?;
+            scan(false)?;
         }
         if search.rescores_widely == 1 {
             let blocks = (6 * self.multiprocessors).div_ceil(queries).min(search.capacity.div_ceil(16));
             run(kernels.rescore_widely, [blocks, queries], 256)?;
         }
-        run(kernels.prove, [queries, 1], if queries > self.multiprocessors { 256 } else { 512 })?;
+        run(kernels.prove, [queries, 1], if queries > self.multiprocessors { 256 } else { 1024 })?;
         if may_sieve {
             run(kernels.fall_back, [self.multiprocessors, 1], 512)?;
         }

@@ -45,8 +45,37 @@ pub(super) struct Segment {
     pub rows: u32,
     pub live: u32,
     first_key: u64,
-    kept_keys: Arc<[u64]>,
+    kept: Arc<KeptKeys>,
     run_key: u64,
+}
+
+/// Ascending keys, and where each stretch of `2^shift` key values starts among them.
+#[derive(Debug)]
+struct KeptKeys {
+    keys: Vec<u64>,
+    starts: Vec<u32>,
+    shift: u32,
+}
+
+impl KeptKeys {
+    /// Stretches hold about eight keys, so that a search touches one or two cache lines.
+    fn new(keys: Vec<u64>) -> Self {
+        let (first, last) = (keys.first().copied().unwrap_or(0), keys.last().copied().unwrap_or(0));
+        let shift = ((last - first) / (keys.len() as u64 / 8 + 1) + 1).next_power_of_two().ilog2();
+        let mut starts = Vec::new();
+        for (at, key) in keys.iter().enumerate() {
+            starts.resize(((key - first) >> shift) as usize + 1, at as u32);
+        }
+        starts.push(keys.len() as u32);
+        Self { keys, starts, shift }
+    }
+
+    #[inline]
+    fn place(&self, key: u64) -> Option<usize> {
+        let stretch = (key.checked_sub(*self.keys.first()?)? >> self.shift) as usize;
+        let (start, end) = (*self.starts.get(stretch)? as usize, *self.starts.get(stretch + 1)? as usize);
+        Some(start + self.keys[start..end].binary_search(&key).ok()?)
+    }
 }
 
 impl Segment {
@@ -56,7 +85,7 @@ impl Segment {
 
     pub fn with_keys(memory: Arc<Allocation>, keys: Vec<u64>) -> Self {
         let (rows, first_key) = (keys.len() as u32, keys.first().copied().unwrap_or_default());
-        Self { memory, rows, live: rows, first_key, kept_keys: keys.into(), run_key: u64::MAX }
+        Self { memory, rows, live: rows, first_key, kept: Arc::new(KeptKeys::new(keys)), run_key: u64::MAX }
     }
 
     pub fn capacity(&self) -> u32 {
@@ -72,7 +101,7 @@ impl Segment {
         if self.rows == 0 {
             self.first_key = key;
         }
-        if self.rows as usize == self.kept_keys.len() {
+        if self.rows as usize == self.kept.keys.len() {
             self.run_key = key;
         }
         debug_assert_eq!(self.key(self.rows), key, "a segment's run of keys has no gaps");
@@ -81,15 +110,15 @@ impl Segment {
     }
 
     pub fn key(&self, offset: u32) -> u64 {
-        let in_run = || self.run_key + (offset as usize - self.kept_keys.len()) as u64;
-        self.kept_keys.get(offset as usize).copied().unwrap_or_else(in_run)
+        let in_run = || self.run_key + (offset as usize - self.kept.keys.len()) as u64;
+        self.kept.keys.get(offset as usize).copied().unwrap_or_else(in_run)
     }
 
     #[inline]
     fn offset(&self, key: u64) -> Option<u32> {
         let offset = match key.checked_sub(self.run_key) {
-            Some(along) => along.checked_add(self.kept_keys.len() as u64)?,
-            None => self.kept_keys.binary_search(&key).ok()? as u64,
+            Some(along) => along.checked_add(self.kept.keys.len() as u64)?,
+            None => self.kept.place(key)? as u64,
         };
         (offset < u64::from(self.rows)).then_some(offset as u32)
     }

@@ -7,12 +7,16 @@ use super::residents::Residents;
 use super::schedule::{Part, Schedule};
 use super::{Job, batch, survivable};
 use crate::Work;
-use crate::backend::{Backend, Outcome};
+use crate::backend::{Backend, Load, Outcome};
 use crate::device::Status;
 use crate::error::Result;
 
 /// Two let one batch's copies and replies overlap another's scan. More would only make batches smaller.
 const IN_FLIGHT_MAX: usize = 2;
+
+/// An idle device starts on this many of a large request's queries, and scans while the rest are copied.
+const HEAD_START_QUERIES: usize = 256;
+const HEAD_START_BYTES_MIN: usize = 2 << 20;
 
 pub(super) struct Reads<B: Backend> {
     pub schedule: Schedule,
@@ -36,8 +40,13 @@ impl<B: Backend> Reads<B> {
 
     /// Starts the next job, if there is one and a lane for it.
     pub fn launch(&mut self, backend: &mut B, residents: &mut Residents<B>) -> Result<()> {
+        let wants_head_start = B::ASYNCHRONOUS
+            && self.lanes.is_idle()
+            && self.schedule.next_is_at_least(3 * HEAD_START_QUERIES, HEAD_START_BYTES_MIN);
         let Some(lane) = self.lanes.next_free() else { return Ok(()) };
-        let Some(parts) = self.schedule.next(|load| backend.fits(load)) else { return Ok(()) };
+        let fits =
+            |load: &Load| backend.fits(load) && (!wants_head_start || load.queries <= HEAD_START_QUERIES);
+        let Some(parts) = self.schedule.next(fits) else { return Ok(()) };
         let Part { request, items } = &parts[0];
         let launched = match &request.job {
             Job::Search(..) => batch::launch(backend, residents, lane, &parts),

@@ -43,6 +43,14 @@ impl Schedule {
         queue.push_back(Rc::new(request));
     }
 
+    /// Whether the next request has this many queries yet to start, with this many bytes of vectors.
+    pub fn next_is_at_least(&self, queries: usize, vector_bytes: usize) -> bool {
+        self.turns.front().and_then(|table| self.queues[table].front()).is_some_and(|next| {
+            let left = next.len() - next.started.get();
+            left >= queries && left * 4 * next.view.field().dimension as usize >= vector_bytes
+        })
+    }
+
     /// One part of a pool, or parts of searches that can share a scan. It never waits for more to come.
     pub fn next(&mut self, fits: impl Fn(&Load) -> bool) -> Option<Vec<Part>> {
         let now = Instant::now();

@@ -28,7 +28,8 @@ crate::cases! {
 
 fn every_metric_dimension_and_storage(setup: &Setup) {
     let rng = &mut rng(1);
-    for (dimension, rows) in [(1, 700), (3, 700), (19, 700), (64, 700), (65, 700), (769, 400), (16_384, 140)]
+    for (dimension, rows) in
+        [(1, 700), (3, 700), (19, 700), (64, 700), (65, 700), (769, 400), (1536, 300), (16_384, 140)]
     {
         for metric in METRICS {
             for storage in [Storage::F32, Storage::F16] {

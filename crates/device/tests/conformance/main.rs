@@ -48,7 +48,8 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
         ("cpu_small_segments", DeviceChoice::Cpu, small.clone()),
         ("cuda", cuda, Tuning::default()),
         ("cuda_dp4a", cuda, Tuning { scan: Some(ScanKernel::Dp4a), ..small.clone() }),
-        ("cuda_tensor", cuda, Tuning { scan: Some(ScanKernel::TensorCores), ..small.clone() }),
+        ("cuda_mma", cuda, Tuning { scan: Some(ScanKernel::Mma), ..small.clone() }),
+        ("cuda_wgmma", cuda, Tuning { scan: Some(ScanKernel::Wgmma), ..small.clone() }),
         ("cuda_oldest", cuda, Tuning { oldest_kernels: true, ..small.clone() }),
         ("cuda_fallback", cuda, Tuning { survivors_max: Some(0), ..small }),
     ]

@@ -1,0 +1,75 @@
+// The instructions that only Hopper has: bulk copies, their barriers, and warpgroup matrix products.
+#pragma once
+#include "vendor.cuh"
+
+constexpr u32 GROUP_THREADS = 128;
+
+DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
+
+DEVICE void sync_group(u32 group) { asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory"); }
+
+// Counts the bytes of bulk copies. Each phase ends when the bytes announced by `expect` have arrived.
+struct Barrier {
+  u32 address;
+
+  DEVICE void init() const { asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address) : "memory"); }
+
+  DEVICE void expect(u32 bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+
+  DEVICE void copy(u32 to, const void* from, u32 bytes) const {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(address)
+                 : "memory");
+  }
+
+  DEVICE void wait(u32 parity) const {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(address),
+        "r"(parity)
+        : "memory");
+  }
+};
+
+// Lets the copy engine see barriers that were just initialised.
+DEVICE void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// Describes a matrix in shared memory whose 16-byte chunks of eight rows are contiguous, with no swizzle.
+DEVICE u64 describe_matrix(u32 address, u32 chunk_stride_bytes) {
+  return u64(128 / 16) << 32 | (chunk_stride_bytes / 16) << 16 | (address & 0x3ffff) / 16;
+}
+
+DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void close_product_group() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int GROUPS_LEFT> DEVICE void wait_for_products() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(GROUPS_LEFT) : "memory");
+}
+
+#define FOUR(n) "+r"(sums[n][0]), "+r"(sums[n][1]), "+r"(sums[n][2]), "+r"(sums[n][3])
+#define ALL_SUMS                                                                                       \
+  FOUR(0), FOUR(1), FOUR(2), FOUR(3), FOUR(4), FOUR(5), FOUR(6), FOUR(7), FOUR(8), FOUR(9), FOUR(10), \
+      FOUR(11), FOUR(12), FOUR(13), FOUR(14), FOUR(15)
+
+// Starts sums[64 x 128] = a[64 x 32] * b[32 x 128] in int8, plus the old sums if `adds`.
+DEVICE void start_product(int (&sums)[16][4], u64 a, u64 b, bool adds) {
+  asm volatile(
+      "{ .reg .pred adds; setp.ne.u32 adds, %66, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 "
+      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, "
+      "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, "
+      "%42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, "
+      "%62, %63}, "
+      "%64, %65, adds; }"
+      : ALL_SUMS
+      : "l"(a), "l"(b), "r"(u32(adds)));
+}
+
+// Keeps the compiler from reading sums before the wait that precedes this.
+DEVICE void take_products(int (&sums)[16][4]) { asm volatile("" : ALL_SUMS::"memory"); }
+
+#undef ALL_SUMS
+#undef FOUR

@@ -1,0 +1,47 @@
+// The scan for tiny batches. One thread for each row, with every query's code broadcast from L1.
+#pragma once
+#include "scan.cuh"
+
+template <u32 QUERIES> DEVICE void scan_dp4a(const Search& search, bool is_sample) {
+  const Block block = own_block<QUERIES>(search, is_sample);
+  if (!search.signals->needs_scan || block.is_empty()) return;
+  const float4 row_terms = block.row_terms[threadIdx.x];
+  int sums[QUERIES] = {};
+#pragma unroll 2
+  for (u32 start = 0; start < search.table.shape.chunks(); start += 4) {
+    uint4 x[4];
+#pragma unroll
+    for (u32 i = 0; i < 4; i++) x[i] = load_once(block.row_codes + (start + i) * TILE_ROWS + threadIdx.x);
+#pragma unroll
+    for (u32 i = 0; i < 4; i++) {
+#pragma unroll
+      for (u32 q = 0; q < QUERIES; q++) {
+        const uint4 y = __ldg(block.query_codes + (start + i) * QUERIES + q);
+        sums[q] = dot4(x[i].x, y.x, dot4(x[i].y, y.y, dot4(x[i].z, y.z, dot4(x[i].w, y.w, sums[q]))));
+      }
+    }
+  }
+  const u32 row = block.tile * TILE_ROWS + threadIdx.x;
+#pragma unroll
+  for (u32 q = 0; q < QUERIES; q++) {
+    const u32 query = block.first_query + q;
+    if (query >= search.queries) break;
+    const Probe probe = search.probes[query];
+    if (probe.route != SIEVE) continue;
+    auto is_open = [&] { return probe.open[row / 32] >> row % 32 & 1; };
+    if (is_sample) {
+      u32 entry = is_open() ? ordered(upper_bound(sums[q], row_terms, doubting(search, probe.terms))) : 0;
+      if (samples_every_row(search)) search.sample_of(query)[sample_entry(search, block, threadIdx.x)] = entry;
+      else if (entry = warp_max(entry); lane() == 0) search.sample_of(query)[sample_entry(search, block, warp())] = entry;
+      continue;
+    }
+    const float bound = upper_bound(sums[q], row_terms, probe.terms);
+    if (bound >= probe.cut && is_open()) {
+      const u32 slot = atomicAdd(&search.tallies[query].survivors, 1);
+      if (slot < search.capacity) search.survivors_of(query)[slot] = make_key(bound, row);
+    }
+  }
+}
+
+KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_1(Scan job) { scan_dp4a<1>(job.search, job.is_sample); }
+KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_4(Scan job) { scan_dp4a<4>(job.search, job.is_sample); }
