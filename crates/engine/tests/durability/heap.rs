@@ -37,15 +37,14 @@ pub fn share() -> RwLockReadGuard<'static, ()> {
 /// The heap, with no other test running.
 pub struct Gauge {
     _turn: RwLockWriteGuard<'static, ()>,
-    start_bytes: u64,
 }
 
 impl Gauge {
     pub fn new() -> Self {
-        Self { _turn: TURN.write(), start_bytes: HELD_BYTES.load(Relaxed) }
+        Self { _turn: TURN.write() }
     }
 
-    pub fn grown_bytes(&self) -> u64 {
-        HELD_BYTES.load(Relaxed).saturating_sub(self.start_bytes)
+    pub fn held_bytes(&self) -> u64 {
+        HELD_BYTES.load(Relaxed)
     }
 }

@@ -12,8 +12,9 @@ use crate::support::*;
 
 const ROUNDS: u64 = 20;
 const POINTS: u64 = 4000;
-/// The first rounds, which show the level that the others must keep to.
-const EARLY_ROUNDS: usize = 5;
+/// The rounds that show the level that later ones must keep to. Before them, the threads of an earlier test
+/// may still hold memory, which would hide a leak.
+const EARLY_ROUNDS: std::ops::Range<usize> = 2..5;
 
 /// Every file and folder counts as a block at least, so that leaking empty ones shows.
 fn disk_bytes(path: &Path) -> u64 {
@@ -45,14 +46,14 @@ fn levels_off(round: impl Fn(&Engine, u64)) {
         round(&engine, number);
         engine.maintain().unwrap();
         device.settle().unwrap();
-        [disk_bytes(&dir.path().join("collections")), heap.grown_bytes(), device.memory().used_bytes]
+        [disk_bytes(&dir.path().join("collections")), heap.held_bytes(), device.memory().used_bytes]
     };
     let levels: Vec<[u64; 3]> = (0..ROUNDS).map(measure).collect();
     for (index, (what, slack_bytes)) in
         [("disk", 0), ("heap", 32 << 10), ("device", 0)].into_iter().enumerate()
     {
         let levels: Vec<u64> = levels.iter().map(|level| level[index]).collect();
-        let (early, late) = levels.split_at(EARLY_ROUNDS);
+        let (early, late) = (&levels[EARLY_ROUNDS], &levels[EARLY_ROUNDS.end..]);
         let (early, late) = (early.iter().max().unwrap(), late.iter().max().unwrap());
         println!("{what}: at most {early} bytes in the early rounds, and {late} in the rest");
         assert!(*late <= early + early / 20 + slack_bytes, "{what} keeps growing: {levels:?}");
