@@ -80,8 +80,15 @@ pub struct UsableDevice {
     pub memory_used: u64,
     /// In bytes.
     pub memory_budget: u64,
+    /// In bytes.
+    pub memory_total: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pci_bus_id: Option<String>,
     /// The instructions and kernels in use.
     pub features: Vec<String>,
+    /// Why it no longer works.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<String>,
 }
 
 impl From<&Device> for UsableDevice {
@@ -92,7 +99,10 @@ impl From<&Device> for UsableDevice {
             name: info.name.clone(),
             memory_used: memory.used_bytes,
             memory_budget: memory.budget_bytes,
+            memory_total: info.memory_total_bytes,
+            pci_bus_id: info.pci_bus_id.clone(),
             features: info.features.clone(),
+            lost: device.health().err().map(|loss| loss.to_string()),
         }
     }
 }

@@ -19,6 +19,8 @@ pub struct DeviceInfo {
     /// Never [`DeviceChoice::Auto`].
     pub id: DeviceChoice,
     pub name: String,
+    /// The card's address as its driver spells it, by which two back ends know it for the same.
+    pub pci_bus_id: Option<String>,
     pub memory_total_bytes: u64,
     /// Peak memory bandwidth from the clock and bus width, where the device reports them.
     pub bandwidth_bytes_per_s: Option<f64>,
@@ -64,7 +66,7 @@ impl Drop for Joiner {
 impl Device {
     /// Opens a device, which must pass a probe. [`DeviceChoice::Auto`] takes the best one that does.
     pub fn open(choice: DeviceChoice, config: &DeviceConfig) -> Result<Self> {
-        crate::select(choice, config).map(|selection| selection.device)
+        crate::select(&[choice], config).map(|selection| selection.devices[0].clone())
     }
 
     /// Starts a worker, which opens its back end on its own thread.
@@ -127,6 +129,11 @@ impl Device {
     /// Makes the worker panic, as a driver fault or a bug would, for testing what depends on it.
     pub fn inject_fault(&self) {
         self.send(Command::Fault);
+    }
+
+    /// Starts the totals again, so that they leave out the probe.
+    pub(crate) fn forget_work(&self) {
+        *self.0.status.stats.lock() = DeviceStats::default();
     }
 
     pub(crate) fn loss(&self) -> DeviceError {

@@ -14,7 +14,9 @@ pub enum DeviceError {
         "device {device} has no room for {wanted_bytes} more bytes: {used_bytes} are in use, and the limit is {limit_bytes}"
     )]
     MemoryFull { device: DeviceChoice, wanted_bytes: u64, used_bytes: u64, limit_bytes: u64 },
-    #[error("a vector field holds at most {rows_max} rows on one device")]
+    #[error("the {devices} devices have no room for {rows} more rows")]
+    DevicesFull { devices: usize, rows: usize },
+    #[error("a vector field holds at most {rows_max} rows, counting deleted ones that await compaction")]
     TableFull { rows_max: u64 },
     #[error("the queue of device {device} is full; it holds {queries_max} queries or {bytes_max} bytes")]
     QueueFull { device: DeviceChoice, queries_max: usize, bytes_max: usize },
@@ -31,11 +33,19 @@ impl DeviceError {
     pub fn code(&self) -> Code {
         match self {
             Self::Unusable { .. } | Self::Lost { .. } => Code::DeviceLost,
-            Self::MemoryFull { .. } | Self::TableFull { .. } => Code::MemoryFull,
+            Self::MemoryFull { .. } | Self::DevicesFull { .. } | Self::TableFull { .. } => Code::MemoryFull,
             Self::QueueFull { .. } => Code::QueueFull,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
             Self::TooManyHits { .. } => Code::LimitExceeded,
             Self::Misuse(_) => Code::Internal,
+        }
+    }
+
+    /// The cause, without the device's name.
+    pub(crate) fn reason(&self) -> String {
+        match self {
+            Self::Unusable { reason, .. } | Self::Lost { reason, .. } => reason.clone(),
+            other => other.to_string(),
         }
     }
 }

@@ -1,12 +1,14 @@
 //! Exact search on one device: the worker thread, the sieve and the back ends.
 //!
 //! A [`Table`] appends one field's vectors to a [`Device`]. Its [`TableView`]s are immutable, and any
-//! thread may search them. This crate knows rows and labels, not ids or payloads.
+//! thread may search them. A [`Spread`] does the same over several [`Devices`]. This crate knows rows and
+//! labels, not ids or payloads.
 
 mod backend;
 mod config;
 mod cpu;
 mod device;
+mod devices;
 mod error;
 mod gpu;
 mod memory;
@@ -14,17 +16,21 @@ mod pending;
 mod pool;
 mod probe;
 mod search;
+mod select;
+mod spread;
 mod stats;
 mod table;
 mod worker;
 
 pub use config::{DeviceChoice, DeviceConfig, ScanKernel, Tuning};
 pub use device::{Device, DeviceInfo};
+pub use devices::Devices;
 pub use error::DeviceError;
 pub use memory::MemoryUse;
 pub use pending::Pending;
 pub use pool::{Bag, Bags, Pooled};
-pub use probe::{Rejected, Selection, select, survey};
 pub use search::{Found, Hit, Query, QueryFault, Search, Source};
+pub use select::{Rejected, Selection, select, survey};
+pub use spread::{Merging, Spread, SpreadView};
 pub use stats::{DeviceStats, Work};
 pub use table::{Row, RowKey, Table, TableView};

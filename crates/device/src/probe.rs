@@ -1,83 +1,79 @@
-//! Finds the devices that work.
+//! Opens a device, and makes it prove that it works.
 
-use truenear_core::{DenseField, Matrix, Metric, Storage};
+use truenear_core::{DenseField, Label, Matrix, Metric, Storage};
 
 use crate::cpu::Cpu;
 use crate::error::{DeviceError, Result};
-use crate::gpu::{self, Gpu};
-use crate::{Device, DeviceChoice, DeviceConfig, Hit, Search, Table};
+use crate::gpu::Gpu;
+use crate::{Device, DeviceChoice, DeviceConfig, Hit, RowKey, Search, Table};
 
-/// A device that was tried and is not used.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Rejected {
-    pub id: DeviceChoice,
-    pub reason: String,
-}
+/// More than any back end would score without the sieve.
+const ROWS: usize = 1500;
+const DIMENSION: usize = 40;
+const K: usize = 3;
+/// A lone query and a batch take different scan kernels.
+const BATCHES: [usize; 2] = [1, 20];
+/// The nearest row to the first query, which must not be found.
+const DELETED: usize = 0;
 
-#[derive(Debug, Clone)]
-pub struct Selection {
-    pub device: Device,
-    /// Better devices that `auto` tried first.
-    pub rejected: Vec<Rejected>,
-}
-
-/// Opens the device named, or under `auto` the best one that works. A named device never falls back.
-pub fn select(choice: DeviceChoice, config: &DeviceConfig) -> Result<Selection> {
-    let mut rejected = Vec::new();
-    if choice != DeviceChoice::Auto {
-        return Ok(Selection { device: open(choice, config)?, rejected });
+fn start(id: DeviceChoice, config: &DeviceConfig) -> Result<Device> {
+    match id {
+        DeviceChoice::Cuda(ordinal) => Device::start(id, config, move |config| Gpu::open(ordinal, config)),
+        DeviceChoice::Cpu | DeviceChoice::Auto => Device::start(id, config, Cpu::open),
     }
-    for id in accelerators() {
-        match open(id, config) {
-            Ok(device) => return Ok(Selection { device, rejected }),
-            Err(error) => rejected.push(Rejected { id, reason: reason(error) }),
+}
+
+pub(crate) fn open(id: DeviceChoice, config: &DeviceConfig) -> Result<Device> {
+    let device = start(id, config)?;
+    let failure = match probe(&device) {
+        Ok(None) => return Ok(device),
+        Ok(Some(mistake)) => mistake,
+        Err(error) => error.reason(),
+    };
+    Err(DeviceError::Unusable { device: id, reason: format!("its probe failed: {failure}") })
+}
+
+/// Allocates, transfers, deletes, searches and reads back. Returns what the device got wrong, if anything.
+fn probe(device: &Device) -> Result<Option<String>> {
+    let values: Vec<f32> = (0..ROWS * DIMENSION).map(component).collect();
+    let rows =
+        Matrix::from_f32(DIMENSION as u32, values.clone()).ok_or(DeviceError::Misuse("ragged probe"))?;
+    let field = DenseField { dimension: DIMENSION as u32, metric: Metric::Dot, storage: Storage::F32 };
+    let mut table = Table::new(device, field);
+    let first_key = table.append(&rows, &(0..ROWS as Label).collect::<Vec<_>>())?;
+    table.remove(RowKey(first_key.0 + DELETED as u64));
+    let view = table.view();
+
+    let expected: Vec<_> =
+        values.chunks(DIMENSION).take(BATCHES[1]).map(|query| nearest(&values, query)).collect();
+    for queries in BATCHES {
+        let found = view.search(Search::nearest(rows.slice(0..queries), K as u32))?.wait()?;
+        debug_assert_eq!(found.work.direct, 0, "the probe has too few rows for this back end to sieve them");
+        if let Some((hits, right)) = found.iter().zip(&expected).find(|(hits, right)| *hits != Ok(&right[..]))
+        {
+            return Ok(Some(format!("a test search gave {hits:?}, not {right:?}")));
         }
     }
-    Ok(Selection { device: open(DeviceChoice::Cpu, config)?, rejected })
-}
-
-/// Tries every device in turn, best first.
-pub fn survey(config: &DeviceConfig) -> impl Iterator<Item = Result<Device, Rejected>> {
-    let ids = accelerators().chain([DeviceChoice::Cpu]);
-    ids.map(|id| open(id, config).map_err(|error| Rejected { id, reason: reason(error) }))
-}
-
-/// The first is named even when there is none, so that opening it gives the reason.
-fn accelerators() -> impl Iterator<Item = DeviceChoice> {
-    (0..gpu::card_count().max(1)).map(DeviceChoice::Cuda)
-}
-
-fn reason(error: DeviceError) -> String {
-    match error {
-        DeviceError::Unusable { reason, .. } | DeviceError::Lost { reason, .. } => reason,
-        other => other.to_string(),
+    let last = view.row(RowKey(first_key.0 + ROWS as u64 - 1));
+    if view.gather(last.into_iter().collect(), None)?.wait()?.values != values[values.len() - DIMENSION..] {
+        return Ok(Some("a vector did not read back as it was written".into()));
     }
+    drop((table, view));
+    device.forget_work();
+    device.settle().map(|()| None)
 }
 
-fn open(id: DeviceChoice, config: &DeviceConfig) -> Result<Device> {
-    let device = match id {
-        DeviceChoice::Cuda(ordinal) => Device::start(id, config, move |config| Gpu::open(ordinal, config))?,
-        DeviceChoice::Cpu | DeviceChoice::Auto => Device::start(id, config, Cpu::open)?,
-    };
-    let failed =
-        |why: String| DeviceError::Unusable { device: id, reason: format!("its probe failed: {why}") };
-    let expected = [Hit { label: 12, score: 0.0 }, Hit { label: 10, score: 5.0 }];
-    match probe(&device) {
-        Ok(hits) if hits == expected => Ok(device),
-        Ok(hits) => Err(failed(format!("a test search gave {hits:?}"))),
-        Err(error) => Err(failed(reason(error))),
-    }
+/// A scattered integer from -128 to 127, so that every score is exact in float32.
+fn component(at: usize) -> f32 {
+    let mixed = (at as u32 + 1).wrapping_mul(0x9e37_79b9);
+    f32::from(((mixed ^ mixed >> 15).wrapping_mul(0x85eb_ca6b) >> 24) as i8)
 }
 
-/// Allocates, transfers and searches.
-fn probe(device: &Device) -> Result<Vec<Hit>> {
-    let matrix =
-        |values: &[f32]| Matrix::from_f32(2, values.to_vec()).ok_or(DeviceError::Misuse("ragged probe"));
-    let mut table =
-        Table::new(device, DenseField { dimension: 2, metric: Metric::L2, storage: Storage::F32 });
-    table.append(&matrix(&[4.0, 5.0, -9.0, 2.0, 1.0, 1.0])?, &[10, 11, 12])?;
-    let found = table.view().search(Search::nearest(matrix(&[1.0, 1.0])?, 2))?.wait()?;
-    drop(table);
-    device.settle()?;
-    Ok(found.get(0).unwrap_or_default().to_vec())
+fn nearest(values: &[f32], query: &[f32]) -> Vec<Hit> {
+    let hit =
+        |(row, label): (&[f32], Label)| Hit { label, score: row.iter().zip(query).map(|(x, q)| x * q).sum() };
+    let mut hits: Vec<_> = values.chunks(DIMENSION).zip(0..).map(hit).collect();
+    hits.remove(DELETED);
+    hits.sort_by(|a, b| b.score.total_cmp(&a.score));
+    hits[..K].to_vec()
 }

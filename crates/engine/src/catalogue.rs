@@ -63,7 +63,7 @@ impl Catalogue {
             work();
         });
         self.shared.check_running()?;
-        self.shared.device.health()?;
+        self.shared.devices.health()?;
         self.shared.names.write().aliases = store.aliases();
         tracing::info!(collections = names.len(), seconds = started.elapsed().as_secs_f64(), "loaded");
         Ok(())

@@ -8,6 +8,7 @@ use std::time::Instant;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use tokio::sync::Semaphore;
 use truenear_core::{Filter, NamedField, Predicate, RequestError, Schema, Sequence};
+use truenear_device::DeviceChoice;
 use truenear_store as store;
 
 use crate::ids::IdTable;
@@ -36,8 +37,32 @@ pub struct CollectionInfo {
     pub disk_bytes: u64,
     /// The engine's tables of ids and rows, without filter columns.
     pub host_bytes: u64,
+    /// Where its vectors are, by field and then by device.
+    pub placement: Vec<Placement>,
     /// Why the collection cannot serve. Its figures are then zero, and its schema may be empty.
     pub error: Option<EngineError>,
+}
+
+/// The live vectors of one dense field on one device.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Placement {
+    pub field: String,
+    pub device: DeviceChoice,
+    pub rows: u64,
+}
+
+impl Placement {
+    fn of(view: &View) -> Vec<Self> {
+        let fields = view.schema.dense.keys().zip(&view.fields);
+        let placed = fields.flat_map(|(name, field)| field.table.placement().map(move |part| (name, part)));
+        placed
+            .map(|(name, (device, rows))| Self {
+                field: name.clone(),
+                device: device.info().id,
+                rows: rows.into(),
+            })
+            .collect()
+    }
 }
 
 impl CollectionInfo {
@@ -49,6 +74,7 @@ impl CollectionInfo {
             sequence: 0,
             disk_bytes: 0,
             host_bytes: 0,
+            placement: Vec::new(),
             error: Some(error),
         }
     }
@@ -186,6 +212,7 @@ impl State {
                 sequence: view.sequence,
                 disk_bytes: log.disk_bytes(),
                 host_bytes: view.host_bytes() as u64,
+                placement: Placement::of(&view),
                 error: None,
             },
             Err(error) => CollectionInfo::failed(&self.name, schema, error),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use truenear_device::Device;
+use truenear_device::Devices;
 use truenear_store::{FileSystem, RealFs, StoreConfig};
 
 #[derive(Clone)]
@@ -11,7 +11,7 @@ pub struct EngineConfig {
     pub data_dir: PathBuf,
     pub fs: Arc<dyn FileSystem>,
     pub store: StoreConfig,
-    pub device: Device,
+    pub devices: Devices,
     /// Writes waiting or running, over all collections. An empty queue takes a write of any size.
     pub write_queue_bytes_max: usize,
     /// Host memory for filter columns, over all collections.
@@ -23,12 +23,12 @@ pub struct EngineConfig {
 
 impl EngineConfig {
     /// Real files, and the default budgets.
-    pub fn new(data_dir: impl Into<PathBuf>, device: Device) -> Self {
+    pub fn new(data_dir: impl Into<PathBuf>, devices: impl Into<Devices>) -> Self {
         Self {
             data_dir: data_dir.into(),
             fs: Arc::new(RealFs),
             store: StoreConfig::default(),
-            device,
+            devices: devices.into(),
             write_queue_bytes_max: 1 << 30,
             index_bytes_max: 1 << 30,
             background_maintenance: true,

@@ -81,14 +81,14 @@ impl Engine {
         Ok(&self.catalogue()?.shared)
     }
 
-    /// Fails while starting, once the device is lost, and after shutdown begins.
+    /// Fails while starting, once a device is lost, and after shutdown begins.
     pub fn ready(&self) -> Result<()> {
-        Ok(self.shared()?.device.health()?)
+        Ok(self.shared()?.devices.health()?)
     }
 
     /// None while starting. Each reports its own memory, time and search paths.
     pub fn devices(&self) -> Vec<Device> {
-        self.0.catalogue.get().map(|catalogue| catalogue.shared.device.clone()).into_iter().collect()
+        self.0.catalogue.get().map(|catalogue| catalogue.shared.devices.to_vec()).unwrap_or_default()
     }
 
     pub fn stats(&self) -> Result<EngineStats> {

@@ -1,4 +1,4 @@
-//! One dense field of a view: where each label's vector lies on the device.
+//! One dense field of a view: where each label's vector lies on the devices.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use bytemuck::Zeroable;
 use rayon::prelude::*;
 use truenear_core::{Label, Paged, Words};
-use truenear_device::{Row, RowKey, TableView};
+use truenear_device::{Row, RowKey, SpreadView};
 
 /// Labels taken through a table together, so that their cache misses overlap.
 pub const BLOCK: usize = 256;
@@ -16,7 +16,7 @@ pub struct FieldView {
     /// The default key stands for no vector.
     pub keys: Paged<RowKey>,
     pub present: Words,
-    pub table: TableView,
+    pub table: SpreadView,
     flat: Arc<FlatRows>,
 }
 
@@ -29,11 +29,11 @@ struct FlatRows {
 }
 
 impl FieldView {
-    pub fn new(table: TableView) -> Self {
+    pub fn new(table: SpreadView) -> Self {
         Self { keys: Paged::default(), present: Words::default(), table, flat: Arc::default() }
     }
 
-    pub fn set_table(&mut self, table: TableView) {
+    pub fn set_table(&mut self, table: SpreadView) {
         (self.table, self.flat) = (table, Arc::default());
     }
 

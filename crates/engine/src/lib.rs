@@ -23,7 +23,7 @@ mod shared;
 mod view;
 mod write;
 
-pub use collection::{Collection, CollectionInfo, Snapshot};
+pub use collection::{Collection, CollectionInfo, Placement, Snapshot};
 pub use config::EngineConfig;
 pub use engine::{Engine, EngineStats};
 pub use error::{Deadline, EngineError, Result};

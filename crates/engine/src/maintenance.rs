@@ -137,7 +137,7 @@ impl Shared {
                     // A collection that cannot be compacted now only leaves less room.
                     let _ = collection.compact_memory(true, URGENT_STEPS_MAX);
                 }
-                self.device.settle().is_ok()
+                self.devices.settle().is_ok()
             }
             _ => false,
         }

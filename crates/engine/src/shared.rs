@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
-use truenear_device::Device;
+use truenear_device::Devices;
 
 use crate::collection::State;
 use crate::index::IndexBudget;
@@ -14,7 +14,7 @@ use crate::write::WriteBudget;
 use crate::{EngineConfig, EngineError, Result};
 
 pub struct Shared {
-    pub device: Device,
+    pub devices: Devices,
     pub write_budget: Arc<WriteBudget>,
     pub index_budget: IndexBudget,
     pub maintenance: Maintenance,
@@ -48,7 +48,7 @@ impl Names {
 impl Shared {
     pub fn new(config: &EngineConfig, stopping: Arc<AtomicBool>) -> Arc<Self> {
         Arc::new(Self {
-            device: config.device.clone(),
+            devices: config.devices.clone(),
             write_budget: WriteBudget::new(config.write_queue_bytes_max),
             index_budget: IndexBudget::new(config.index_bytes_max),
             maintenance: Maintenance::default(),

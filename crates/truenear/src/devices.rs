@@ -15,20 +15,20 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let mut report = DeviceReport::default();
-    for tried in survey(&DeviceConfig::default()) {
-        match tried {
-            Ok(device) => report.devices.push((&device).into()),
-            Err(rejected) => report.rejected.push((&rejected).into()),
-        }
-    }
+    let (devices, rejected) = survey(&DeviceConfig::default());
+    let report = DeviceReport {
+        devices: devices.iter().map(Into::into).collect(),
+        rejected: rejected.iter().map(Into::into).collect(),
+    };
     let mut out = io::stdout().lock();
     if args.json {
         return Ok(writeln!(out, "{}", serde_json::to_string(&report)?)?);
     }
-    for UsableDevice { id, name, memory_used: _, memory_budget, features } in report.devices {
+    for UsableDevice { id, name, memory_budget, memory_total, pci_bus_id, features, .. } in report.devices {
         let features: String = features.iter().map(|feature| format!(", {feature}")).collect();
-        writeln!(out, "{id:<8} {name}, {} usable{features}", format_bytes(memory_budget))?;
+        let place = pci_bus_id.map(|address| format!(" at {address}")).unwrap_or_default();
+        let (budget, total) = (format_bytes(memory_budget), format_bytes(memory_total));
+        writeln!(out, "{id:<8} {name}{place}, {budget} usable of {total}{features}")?;
     }
     for RejectedDevice { id, reason } in report.rejected {
         writeln!(out, "{id:<8} not usable: {reason}")?;

@@ -49,5 +49,8 @@ fn main() -> ExitCode {
 /// The error and its causes, without those that it already quotes.
 fn one_line(error: &anyhow::Error) -> String {
     let causes = error.chain().skip(1).map(ToString::to_string);
-    causes.fold(error.to_string(), |line, cause| if line.contains(&cause) { line } else { format!("{line}: {cause}") })
+    causes.fold(
+        error.to_string(),
+        |line, cause| if line.contains(&cause) { line } else { format!("{line}: {cause}") },
+    )
 }

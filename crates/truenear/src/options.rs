@@ -4,10 +4,10 @@ use truenear_device::{DeviceChoice, DeviceConfig, DeviceError, Selection, select
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct DeviceOptions {
-    /// Where to search: auto, cpu or cuda:N. A named device that does not work is an error
-    #[arg(long, env = "TRUENEAR_DEVICE", default_value = "auto")]
-    pub device: DeviceChoice,
-    /// The most device memory to use, such as 512MiB [default: 90% of a GPU's free memory, 75% of the host's]
+    /// Where to search: auto, cpu or cuda:N. Repeat it to use several. A named device that does not work is an error
+    #[arg(long, env = "TRUENEAR_DEVICE", default_value = "auto", value_delimiter = ',')]
+    pub device: Vec<DeviceChoice>,
+    /// The most memory to use on each device, such as 512MiB [default: 90% of a GPU's free memory, 75% of the host's]
     #[arg(long, env = "TRUENEAR_DEVICE_MEMORY", value_name = "SIZE", value_parser = parse_bytes)]
     pub device_memory: Option<u64>,
 }
@@ -18,7 +18,7 @@ impl DeviceOptions {
     }
 
     pub fn open(&self) -> Result<Selection, DeviceError> {
-        select(self.device, &self.config())
+        select(&self.device, &self.config())
     }
 }
 

@@ -1,7 +1,7 @@
 //! The messages about collections and devices.
 
 use truenear_core::{DenseField, Metric, Schema, Storage};
-use truenear_engine::CollectionInfo;
+use truenear_engine::{CollectionInfo, Placement};
 use truenear_proto::v1 as pb;
 
 use super::columns::{known, read_storage, write_storage};
@@ -50,7 +50,9 @@ fn write_field(DenseField { dimension, metric, storage }: DenseField) -> pb::Fie
 }
 
 pub fn write_collection(info: CollectionInfo) -> pb::Collection {
-    let CollectionInfo { name, schema, count, sequence, disk_bytes, host_bytes, error } = info;
+    let CollectionInfo { name, schema, count, sequence, disk_bytes, host_bytes, placement, error } = info;
+    let placed =
+        |Placement { field, device, rows }| pb::Placement { field, device: device.to_string(), rows };
     let (default, named) = split_fields(schema);
     let pb::Field { dimension, metric, storage } = default.map(write_field).unwrap_or_default();
     let fields = named.map(|(name, field)| (name, write_field(field))).collect();
@@ -68,18 +70,16 @@ pub fn write_collection(info: CollectionInfo) -> pb::Collection {
         sequence,
         disk_bytes,
         host_bytes,
+        placement: placement.into_iter().map(placed).collect(),
         error,
     }
 }
 
 pub fn write_devices(DeviceReport { devices, rejected }: DeviceReport) -> pb::ListDevicesResponse {
-    let usable = |UsableDevice { id, name, memory_used, memory_budget, features }| pb::Device {
-        id,
-        name,
-        memory_used,
-        memory_budget,
-        features,
-    };
+    let usable =
+        |UsableDevice { id, name, memory_used, memory_budget, memory_total, pci_bus_id, features, lost }| {
+            pb::Device { id, name, memory_used, memory_budget, memory_total, pci_bus_id, features, lost }
+        };
     let unusable = |RejectedDevice { id, reason }| pb::RejectedDevice { id, reason };
     pb::ListDevicesResponse {
         devices: devices.into_iter().map(usable).collect(),

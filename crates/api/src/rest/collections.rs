@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use truenear_core::{DenseField, Metric, Storage};
-use truenear_engine::CollectionInfo;
+use truenear_engine::{CollectionInfo, Placement};
 
 use super::extract::{JsonBody, Name, NoOptions, NoParameters, body_chunks};
 use super::json::{self, Json, sized_reply};
@@ -37,17 +37,39 @@ pub struct CollectionReply {
     sequence: u64,
     disk_bytes: u64,
     host_bytes: u64,
+    placement: Vec<PlacementReply>,
     /// Why the collection cannot be served.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<ErrorReport>,
 }
 
+/// The vectors of one field on one device.
+#[derive(Serialize)]
+struct PlacementReply {
+    field: String,
+    device: String,
+    rows: u64,
+}
+
 impl From<CollectionInfo> for CollectionReply {
     fn from(info: CollectionInfo) -> Self {
-        let CollectionInfo { name, schema, count, sequence, disk_bytes, host_bytes, error } = info;
+        let CollectionInfo { name, schema, count, sequence, disk_bytes, host_bytes, placement, error } = info;
+        let placed =
+            |Placement { field, device, rows }| PlacementReply { field, device: device.to_string(), rows };
+        let placement = placement.into_iter().map(placed).collect();
         let (default_field, fields) = split_fields(schema);
         let error = error.map(|error| ErrorReport::new(error.code(), &error));
-        Self { name, default_field, fields: fields.collect(), count, sequence, disk_bytes, host_bytes, error }
+        Self {
+            name,
+            default_field,
+            fields: fields.collect(),
+            count,
+            sequence,
+            disk_bytes,
+            host_bytes,
+            placement,
+            error,
+        }
     }
 }
 

@@ -55,6 +55,7 @@ impl Cpu {
         let info = DeviceInfo {
             id: DeviceChoice::Cpu,
             name: format!("{brand}, {} threads", threads.current_num_threads()),
+            pci_bus_id: None,
             memory_total_bytes,
             bandwidth_bytes_per_s: None,
             features: vec![dot::Kernel::best().name().to_owned()],

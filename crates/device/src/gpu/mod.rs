@@ -109,6 +109,7 @@ impl Gpu {
         let info = DeviceInfo {
             id: context.id,
             name: context.name()?,
+            pci_bus_id: None,
             memory_total_bytes,
             bandwidth_bytes_per_s: (bandwidth > 0.0).then_some(bandwidth),
             features: [format!("sm_{capability}"), format!("compute_{}", kernels.capability)]

@@ -17,8 +17,8 @@ impl Table {
     ///
     /// The old memory is free once the views that hold it are gone, so take a new view after each step.
     pub fn compact_step(&mut self, urgent: bool) -> Result<bool> {
-        let used = self.used().len();
-        self.segments.truncate(used);
+        self.release();
+        let used = self.segments.len();
         let Some(window) = self.next_window(urgent) else { return Ok(false) };
         let merged = self.merge(window.clone())?;
 

@@ -122,8 +122,32 @@ impl Table {
         }
     }
 
-    fn segment_rows(&self) -> u32 {
+    /// Gives back the segments that were reserved and hold no row.
+    pub(crate) fn release(&mut self) {
+        self.segments.truncate(self.used().len());
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        &self.shared.device
+    }
+
+    pub(crate) fn live_rows(&self) -> u32 {
+        self.live_count
+    }
+
+    /// Rows in a full segment.
+    pub(crate) fn segment_rows(&self) -> u32 {
         1 << self.shared.shift
+    }
+
+    /// Rows, live or dead, in the segment that is filling.
+    pub(crate) fn last_rows(&self) -> usize {
+        self.used().last().map_or(0, |segment| segment.rows as usize)
+    }
+
+    /// No row's number reaches this, even in the room reserved.
+    pub(crate) fn span_rows(&self) -> u64 {
+        (self.segments.len() as u64) << self.shared.shift
     }
 
     /// The segments that hold rows.

@@ -39,7 +39,7 @@ pub fn run(collection: &State, mut jobs: Vec<Job>) {
 /// Commits `jobs` and returns their answers in order. It stops early, with fewer answers, once their
 /// edits have made a group's worth of payloads. An error is that of the whole group.
 fn commit(collection: &State, jobs: &[Job]) -> Result<Vec<Result<Written>>> {
-    collection.shared.device.health()?;
+    collection.shared.devices.health()?;
     let mut writer = collection.writer()?;
     let ids = collection.ids.read();
     let mut resolver = Resolver::new(collection, &ids, &writer.draft);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use truenear_core::{FieldVectors, Label, Mutation, PAGE_LEN, Paged, PointId, Schema, Sequence, Words};
-use truenear_device::{Device, RowKey, Table};
+use truenear_device::{Devices, RowKey, Spread};
 use truenear_store::{Committed, LiveTotals, PayloadReader, PayloadRef};
 
 use crate::field::FieldView;
@@ -16,7 +16,7 @@ pub struct Draft {
     /// Its table views and its payload reader are brought up to date only when it is published.
     pub view: View,
     /// In the schema's order.
-    pub tables: Vec<Table>,
+    pub tables: Vec<Spread>,
     /// No label below this one is free.
     pub first_free: Label,
     payload_bytes: u64,
@@ -25,8 +25,8 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(schema: Arc<Schema>, device: &Device, payloads: PayloadReader) -> Self {
-        let tables: Vec<_> = schema.dense.values().map(|&field| Table::new(device, field)).collect();
+    pub fn new(schema: Arc<Schema>, devices: &Devices, payloads: PayloadReader) -> Self {
+        let tables: Vec<_> = schema.dense.values().map(|&field| Spread::new(devices, field)).collect();
         let view = View {
             schema,
             sequence: 0,
@@ -35,7 +35,7 @@ impl Draft {
             int_ids: Paged::default(),
             text_ids: Paged::default(),
             slots: Paged::default(),
-            fields: tables.iter().map(|table| FieldView::new(table.view())).collect(),
+            fields: tables.iter().map(|table| FieldView::new(table.view(&Paged::default()))).collect(),
             payloads,
             id_table_bytes: 0,
         };

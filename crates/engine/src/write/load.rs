@@ -23,7 +23,7 @@ pub fn load(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Result<
         return Err(EngineError::CollectionFull(name.to_owned()));
     }
     let schema = Arc::new(log.schema().clone());
-    let mut draft = Draft::new(schema.clone(), &shared.device, log.payloads());
+    let mut draft = Draft::new(schema.clone(), &shared.devices, log.payloads());
     let placed = live.points().zip(0..).map(|(point, label)| {
         draft.add_point(label, &point.id);
         draft.set_slot(label, point.payload, point.version);

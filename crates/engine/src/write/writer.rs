@@ -121,7 +121,10 @@ impl Writer {
     fn refresh(&mut self, collection: &State) {
         let Draft { view, tables, .. } = &mut self.draft;
         view.payloads = self.log.payloads();
-        view.fields.iter_mut().zip(tables).for_each(|(field, table)| field.set_table(table.view()));
+        view.fields
+            .iter_mut()
+            .zip(tables)
+            .for_each(|(field, table)| field.set_table(table.view(&field.keys)));
         collection.index.refresh(view);
         if self.wants_memory_step(false) || self.wants_sweep() {
             collection.request_maintenance();

@@ -11,6 +11,7 @@ use truenear_core::{
     BatchBuilder, Code, DenseField, Detail, Hits, Metric, Outcome, PayloadEdit, PointBatch, PointId, Scroll,
     SearchBatch, SearchOptions, Selector, Storage, Target, WriteMode, Written,
 };
+use truenear_engine::device::Devices;
 use truenear_engine::{Collection, Result};
 
 use crate::model::{Model, Point, Test, point_at};
@@ -269,23 +270,32 @@ impl History {
     }
 }
 
+/// Returns the number of steps after which some field had rows on several devices.
+pub fn run(seed: u64, steps: usize, devices: Devices) -> usize {
+    let rig = Rig::with(|config| {
+        config.devices = devices;
+        config.store.chunk_bytes = 32 << 10;
+        config.background_maintenance = seed % 3 == 2;
+    });
+    let (name, rng) = ("docs".to_owned(), StdRng::seed_from_u64(seed));
+    let mut history = History { rig, name, model: Model::default(), rng, text_ids: seed % 2 == 1 };
+    pollster::block_on(async {
+        history.rig.create("docs", schema(&FIELDS)).await;
+        let mut spread_steps = 0;
+        for step in 0..steps {
+            println!("seed {seed}, step {step}");
+            history.step().await;
+            history.check_reads().await;
+            history.check_searches().await;
+            spread_steps += usize::from(history.collection().info().placement.len() > FIELDS.len());
+        }
+        spread_steps
+    })
+}
+
 #[test]
 fn random_histories_agree_with_a_plain_model() {
     for seed in 0..6 {
-        let rig = Rig::with(|config| {
-            config.store.chunk_bytes = 32 << 10;
-            config.background_maintenance = seed % 3 == 2;
-        });
-        let (name, rng) = ("docs".to_owned(), StdRng::seed_from_u64(seed));
-        let mut history = History { rig, name, model: Model::default(), rng, text_ids: seed % 2 == 1 };
-        pollster::block_on(async {
-            history.rig.create("docs", schema(&FIELDS)).await;
-            for step in 0..60 {
-                println!("seed {seed}, step {step}");
-                history.step().await;
-                history.check_reads().await;
-                history.check_searches().await;
-            }
-        });
+        run(seed, 60, device(1 << 30));
     }
 }

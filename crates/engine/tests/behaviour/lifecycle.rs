@@ -20,9 +20,9 @@ async fn requests_get_starting_until_the_engine_is_loaded() {
     assert_refused(engine.create_collection("more", Schema::default()).await, Code::Starting, &[]);
     assert!(engine.devices().is_empty());
     drop(rig.engine);
-    engine.load(rig.config).unwrap();
+    engine.load(rig.config.clone()).unwrap();
     engine.ready().unwrap();
-    assert_eq!((engine.collections().unwrap().len(), engine.devices().len()), (1, 1));
+    assert_eq!((engine.collections().unwrap().len(), engine.devices().len()), (1, rig.config.devices.len()));
 }
 
 #[tokio::test]
@@ -82,12 +82,12 @@ async fn a_lost_device_drops_readiness_and_loses_no_point() {
     let mut rig = Rig::new();
     let docs = rig.docs(1, Metric::Dot).await;
     put(&docs, &[(1, &[1.0], "")]).await;
-    rig.config.device.inject_fault();
+    rig.config.devices[0].inject_fault();
     assert_refused(docs.search(Target::Vector(vec![1.0]), top(1), None).await, Code::DeviceLost, &["lost"]);
     assert_refused(rig.engine.ready(), Code::DeviceLost, &[]);
     let write = docs.upsert(numbered(2, 1, vec![2.0]), WriteMode::Upsert, None);
     assert_refused(write.await, Code::DeviceLost, &[]);
-    rig.config.device = device(1 << 30);
+    rig.config.devices = device(1 << 30);
     rig.restart();
     assert_eq!(search(&rig.engine.collection("docs").unwrap(), &[1.0], top(10)).await.points.ids, ids([1]));
 }

@@ -1,4 +1,5 @@
-//! The engine as its callers see it. `TRUENEAR_TEST_DEVICE` names the device, which is `cpu` by default.
+//! The engine as its callers see it. `TRUENEAR_TEST_DEVICE` lists the devices, such as `cuda:0,cpu`.
+//! The default is `cpu`.
 
 mod catalogue;
 mod gate;
@@ -10,5 +11,6 @@ mod pools;
 mod reads;
 mod room;
 mod searches;
+mod spread;
 mod support;
 mod writes;

@@ -48,10 +48,10 @@ async fn writes_resume_after_deletes(
 #[tokio::test]
 async fn a_full_device_refuses_writes_whole_until_deletes_make_room() {
     // A GPU keeps part of its budget for scratch space, so it needs a larger one.
-    let on_cpu = device(1 << 30).info().id.to_string() == "cpu";
+    let on_cpu = device(1 << 30).iter().all(|device| device.info().id.to_string() == "cpu");
     let (budget, rows) = if on_cpu { (8 << 20, 256) } else { (256 << 20, 4096) };
     let rig = Rig::with(|config| {
-        config.device = device(budget);
+        config.devices = device(budget);
         config.store.chunk_bytes = 8 << 20;
     });
     // Too few dead rows for ordinary compaction to want them.

@@ -9,15 +9,21 @@ use truenear_core::{
     Bag, BatchBuilder, Code, DenseField, Detail, Filter, Hits, Ids, Matrix, Metric, PayloadEdit, PointBatch,
     PointId, Schema, SearchOptions, Selector, Storage, Target, WriteMode, Written,
 };
-use truenear_engine::device::{Device, DeviceConfig};
+use truenear_engine::device::{Device, DeviceConfig, Devices};
 use truenear_engine::{Collection, Engine, EngineConfig, EngineError};
 
-pub fn device(memory_bytes: u64) -> Device {
-    let name = std::env::var("TRUENEAR_TEST_DEVICE").unwrap_or_else(|_| "cpu".into());
+/// The devices under test, which share this much memory.
+pub fn device(memory_bytes: u64) -> Devices {
+    let names = std::env::var("TRUENEAR_TEST_DEVICE").unwrap_or_else(|_| "cpu".into());
+    devices(&names, memory_bytes / names.split(',').count() as u64)
+}
+
+/// A device for each name in a list, with this much memory. `cpu,cpu` gives two.
+pub fn devices(names: &str, memory_bytes: u64) -> Devices {
     let mut config = DeviceConfig { memory_bytes: Some(memory_bytes), ..DeviceConfig::default() };
     // Small segments, so that a few hundred points span several.
     config.tuning.segment_bytes = Some(1);
-    Device::open(name.parse().unwrap(), &config).unwrap()
+    Devices::new(names.split(',').map(|name| Device::open(name.parse().unwrap(), &config).unwrap())).unwrap()
 }
 
 pub struct Rig {
@@ -57,8 +63,8 @@ impl Rig {
     }
 
     pub fn row_bytes(&self) -> u64 {
-        self.config.device.settle().unwrap();
-        self.config.device.memory().row_bytes
+        self.config.devices.settle().unwrap();
+        self.config.devices.iter().map(|device| device.memory().row_bytes).sum()
     }
 }
 

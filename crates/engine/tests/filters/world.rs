@@ -10,7 +10,7 @@ use truenear_core::{
     BatchBuilder, DenseField, Filter, Hits, Metric, PayloadEdit, PointId, Schema, Scroll, SearchBatch,
     SearchOptions, Selector, Storage, Target, WriteMode,
 };
-use truenear_engine::device::{Device, DeviceConfig};
+use truenear_engine::device::{Device, DeviceConfig, Devices};
 use truenear_engine::{Collection, Engine, EngineConfig};
 
 use crate::reference::{self, Facts};
@@ -53,8 +53,11 @@ pub fn parsed(filter: &Value) -> Arc<Filter> {
 
 fn open(dir: &TempDir, index_bytes_max: usize) -> Engine {
     let choice = std::env::var("TRUENEAR_TEST_DEVICE").unwrap_or_else(|_| "cpu".to_owned());
-    let config = DeviceConfig { memory_bytes: Some(2 << 30), ..DeviceConfig::default() };
-    let device = Device::open(choice.parse().unwrap(), &config).unwrap();
+    let mut config = DeviceConfig { memory_bytes: Some(2 << 30), ..DeviceConfig::default() };
+    // Small segments, so that several devices all get rows.
+    config.tuning.segment_bytes = choice.contains(',').then_some(1);
+    let open = |name: &str| Device::open(name.parse().unwrap(), &config).unwrap();
+    let device = Devices::new(choice.split(',').map(open)).unwrap();
     Engine::open(EngineConfig { index_bytes_max, ..EngineConfig::new(dir.path(), device) }).unwrap()
 }
 

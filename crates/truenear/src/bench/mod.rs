@@ -32,7 +32,7 @@ pub fn run(args: &Args) -> Result<()> {
     } else if args.target.serve || args.workloads.iter().all(|workload| workload.starts_servers()) {
         measure(args, &data, &Server::start(&args.target)?.client, "grpc")
     } else {
-        let engine = InProcess::open(args.target.device.open()?.device, args.target.scratch()?)?;
+        let engine = InProcess::open(args.target.device.open()?.devices, args.target.scratch()?)?;
         measure(args, &data, &engine, "engine")
     }
 }

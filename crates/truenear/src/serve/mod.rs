@@ -3,6 +3,7 @@
 mod args;
 mod linger;
 mod listen;
+mod loss;
 
 use std::time::{Duration, Instant};
 
@@ -58,6 +59,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         never = connections.accept(ports) => match never {},
         failure = failure => return failure,
         signal = signals.next() => signal,
+        () = loss::announced(api.engine()) => "none: a device was lost",
     };
 
     info!(signal, limit_seconds = drain_limit.as_secs(), "draining");
@@ -67,25 +69,28 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         () = tokio::time::sleep(drain_limit) => warn!("the drain ran out of time; dropping the remaining connections"),
         signal = signals.next() => warn!(signal, "told again to stop; dropping the remaining connections"),
     }
+    let outcome = loss::check(api.engine());
     if tokio::time::timeout(CLOSE_LIMIT, spawn_blocking(move || api.engine().shutdown())).await.is_err() {
         warn!("the engine is still busy; the next start will recover from its files");
     }
     info!("stopped");
-    Ok(())
+    Ok(outcome?)
 }
 
 /// Opens the device and reads the data directory, while the ports already answer.
 fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
     let started = Instant::now();
-    let Selection { device, rejected } = args.device.open()?;
+    let Selection { devices, rejected } = args.device.open()?;
     for passed_over in &rejected {
         info!(device = %passed_over.id, reason = passed_over.reason, "passed over");
     }
-    let budget = format_bytes(device.memory().budget_bytes);
-    info!(device = %device.info().id, name = device.info().name, budget, "using");
+    for device in devices.iter() {
+        let budget = format_bytes(device.memory().budget_bytes);
+        info!(device = %device.info().id, name = device.info().name, budget, "using");
+    }
     api.set_rejected(rejected);
 
-    let mut config = EngineConfig::new(&args.data_dir, device);
+    let mut config = EngineConfig::new(&args.data_dir, devices);
     config.store.disk_bytes_max = args.disk_budget;
     if let Some(bytes) = args.index_memory {
         config.index_bytes_max = bytes.try_into()?;

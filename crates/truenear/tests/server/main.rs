@@ -11,6 +11,8 @@ mod grpc_protocol;
 mod input;
 mod lifecycle;
 mod limits;
+#[cfg(target_os = "linux")]
+mod loss;
 mod points;
 mod readiness;
 mod search;

@@ -67,7 +67,12 @@ impl Server {
 
     /// Returns once the ports are open. The server may still be loading.
     pub fn spawn(data_dir: &Path, args: &[&str]) -> Self {
-        let mut process = Process::spawn(serve_command(data_dir, args));
+        Self::spawn_with(serve_command(data_dir, args))
+    }
+
+    /// As [`Self::spawn`], for a [`serve_command`] that has been changed.
+    pub fn spawn_with(command: Command) -> Self {
+        let mut process = Process::spawn(command);
         let line = wait_for("the server to listen", || {
             let running = process.is_running();
             let line = process.log().lines().find(|line| line.contains("listening")).map(str::to_owned);

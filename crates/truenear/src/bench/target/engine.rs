@@ -9,7 +9,7 @@ use truenear_core::{
     BagShape, BatchOptions, Code, DEFAULT_FIELD, DenseField, Filter, Hits, Ids, Item, Matrix, Missing,
     Payload, PointBatch, PointId, Pool, Queries, Schema, SearchBatch, SearchOptions, WriteMode,
 };
-use truenear_device::Device;
+use truenear_device::{Device, DeviceStats, Devices};
 use truenear_engine::{Engine, EngineConfig};
 
 use super::{Answers, DeviceFacts, Lookup, Points, Restriction, Searches, Target};
@@ -18,17 +18,18 @@ use crate::bench::timing::{Call, timed};
 
 pub struct InProcess {
     engine: Engine,
-    device: Device,
+    devices: Devices,
     bandwidth_bytes_per_s: Option<f64>,
     _data_dir: TempDir,
 }
 
 impl InProcess {
-    pub fn open(device: Device, data_dir: TempDir) -> Result<Self> {
+    pub fn open(devices: Devices, data_dir: TempDir) -> Result<Self> {
+        let bandwidth = |device: &Device| device.info().bandwidth_bytes_per_s.or_else(host::memory_bandwidth);
         Ok(Self {
-            engine: Engine::open(EngineConfig::new(data_dir.path(), device.clone()))?,
-            bandwidth_bytes_per_s: device.info().bandwidth_bytes_per_s.or_else(host::memory_bandwidth),
-            device,
+            engine: Engine::open(EngineConfig::new(data_dir.path(), devices.clone()))?,
+            bandwidth_bytes_per_s: devices.iter().map(bandwidth).sum(),
+            devices,
             _data_dir: data_dir,
         })
     }
@@ -42,13 +43,21 @@ impl Drop for InProcess {
 
 impl Target for InProcess {
     fn device(&self) -> Result<DeviceFacts> {
-        self.device.settle()?;
+        self.devices.settle()?;
+        let list =
+            |fact: fn(&Device) -> String| self.devices.iter().map(fact).collect::<Vec<_>>().join(" + ");
+        let mut stats = DeviceStats::default();
+        for own in self.devices.iter().map(Device::stats) {
+            stats.searches += own.searches;
+            stats.pool_time += own.pool_time;
+            stats.mirrored_bytes += own.mirrored_bytes;
+        }
         Ok(DeviceFacts {
-            id: self.device.info().id.to_string(),
-            name: self.device.info().name.clone(),
-            used_bytes: self.device.memory().used_bytes,
+            id: list(|device| device.info().id.to_string()),
+            name: list(|device| device.info().name.clone()),
+            used_bytes: self.devices.iter().map(|device| device.memory().used_bytes).sum(),
             bandwidth_bytes_per_s: self.bandwidth_bytes_per_s,
-            stats: Some(self.device.stats()),
+            stats: Some(stats),
         })
     }
 

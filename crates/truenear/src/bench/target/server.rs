@@ -88,7 +88,7 @@ impl Process {
         command
             .args(["serve", "--http=127.0.0.1:0", "--grpc=127.0.0.1:0", "--data-dir"])
             .arg(data_dir(folder));
-        command.arg(format!("--device={}", device.device));
+        command.args(device.device.iter().map(|choice| format!("--device={choice}")));
         command.args(device.device_memory.map(|bytes| format!("--device-memory={bytes}")));
         // Settings meant for the user's own server do not apply to this one.
         for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"TRUENEAR_"))

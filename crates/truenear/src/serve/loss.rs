@@ -1,0 +1,22 @@
+//! A lost device ends the server, so that its supervisor starts one that loads from disk.
+
+use std::time::Duration;
+
+use truenear_device::{Device, DeviceError};
+use truenear_engine::Engine;
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// How long the ports go on answering, so that clients and probes learn why the server is going.
+const NOTICE: Duration = Duration::from_secs(2);
+
+pub fn check(engine: &Engine) -> Result<(), DeviceError> {
+    engine.devices().iter().try_for_each(Device::health)
+}
+
+/// Returns a little after a device is lost.
+pub async fn announced(engine: &Engine) {
+    while check(engine).is_ok() {
+        tokio::time::sleep(CHECK_INTERVAL).await;
+    }
+    tokio::time::sleep(NOTICE).await;
+}
