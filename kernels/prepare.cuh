@@ -53,6 +53,12 @@ KERNEL void __launch_bounds__(256) prepare(Search search) {
   Route route = take_query(shape, ask.vector, values);
   if (route == SIEVE && (ask.k == 0 || *ask.open_count <= search.direct_max)) route = DIRECT;
   Tally tally = {};
+  // The L2 bound holds under Manhattan too, but is too loose to be worth a scan.
+  if (route == SIEVE && shape.is_manhattan) {
+    route = FALLBACK;
+    tally.scored = search.capacity / search.fallback_slices * search.fallback_slices;
+    if (threadIdx.x == 0) search.fallbacks[atomicAdd(&search.signals->fallback_count, 1)] = query;
+  }
   if (route == DIRECT && ask.k > 0) tally.survivors = list_open_rows(search.table, ask.open, search.survivors_of(query));
   if (warp() > 0) return;
 

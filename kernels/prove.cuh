@@ -122,7 +122,7 @@ KERNEL void __launch_bounds__(1024) prove(Search search) {
   search.fallbacks[atomicAdd(&search.signals->fallback_count, 1)] = query;
 }
 
-// The full-precision scan, for the queries that `prove` listed; with none, it returns at once.
+// The full-precision scan, for the queries that `prepare` or `prove` listed; with none, it returns at once.
 //
 // A block takes every fallback_slices-th tile for four queries at a time, and keeps each one's best rows in
 // its own slice of the scored keys, which has room for 2k + 2 tiles. `choose` then picks among the slices.

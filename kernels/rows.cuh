@@ -36,7 +36,9 @@ DEVICE Four load_doubles(const double* values, u32 at) {
   return {{low.x, low.y, high.x, high.y}};
 }
 
-template <Format FORMAT, bool IS_L2, u32 R, u32 Q>
+enum Term { PRODUCT, SQUARED_GAP, GAP };
+
+template <Format FORMAT, Term TERM, u32 R, u32 Q>
 DEVICE void accumulate(const Shape& shape, const char* (&rows)[R], const double* (&queries)[Q], double (&sums)[R][Q],
                        double (&squares)[R]) {
 #pragma unroll(FORMAT == RAGGED || Q > 1 ? 1 : 3)
@@ -52,8 +54,9 @@ DEVICE void accumulate(const Shape& shape, const char* (&rows)[R], const double*
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
           const double gap = x[r].v[i] - y.v[i];
-          sums[r][q] = IS_L2 ? fma(gap, gap, sums[r][q]) : fma(x[r].v[i], y.v[i], sums[r][q]);
-          if (!IS_L2 && q == 0) squares[r] = fma(x[r].v[i], x[r].v[i], squares[r]);
+          if (TERM == GAP) sums[r][q] += fabs(gap);
+          else sums[r][q] = TERM == SQUARED_GAP ? fma(gap, gap, sums[r][q]) : fma(x[r].v[i], y.v[i], sums[r][q]);
+          if (TERM == PRODUCT && q == 0) squares[r] = fma(x[r].v[i], x[r].v[i], squares[r]);
         }
       }
     }
@@ -67,14 +70,17 @@ DEVICE void accumulate(const Shape& shape, const char* (&rows)[R], const double*
 template <u32 R, u32 Q> DEVICE float merits(const Shape& shape, const char* (&rows)[R], const double* (&queries)[Q]) {
   double sums[R][Q] = {}, squares[R] = {};
   const Format format = format_of(shape);
-  if (shape.metric == L2) {
-    if (format == WHOLE_F32) accumulate<WHOLE_F32, true>(shape, rows, queries, sums, squares);
-    else if (format == WHOLE_F16) accumulate<WHOLE_F16, true>(shape, rows, queries, sums, squares);
-    else accumulate<RAGGED, true>(shape, rows, queries, sums, squares);
+  if (shape.is_manhattan) {
+    if (format == WHOLE_F32) accumulate<WHOLE_F32, GAP>(shape, rows, queries, sums, squares);
+    else accumulate<RAGGED, GAP>(shape, rows, queries, sums, squares);
+  } else if (shape.metric == L2) {
+    if (format == WHOLE_F32) accumulate<WHOLE_F32, SQUARED_GAP>(shape, rows, queries, sums, squares);
+    else if (format == WHOLE_F16) accumulate<WHOLE_F16, SQUARED_GAP>(shape, rows, queries, sums, squares);
+    else accumulate<RAGGED, SQUARED_GAP>(shape, rows, queries, sums, squares);
   } else {
-    if (format == WHOLE_F32) accumulate<WHOLE_F32, false>(shape, rows, queries, sums, squares);
-    else if (format == WHOLE_F16) accumulate<WHOLE_F16, false>(shape, rows, queries, sums, squares);
-    else accumulate<RAGGED, false>(shape, rows, queries, sums, squares);
+    if (format == WHOLE_F32) accumulate<WHOLE_F32, PRODUCT>(shape, rows, queries, sums, squares);
+    else if (format == WHOLE_F16) accumulate<WHOLE_F16, PRODUCT>(shape, rows, queries, sums, squares);
+    else accumulate<RAGGED, PRODUCT>(shape, rows, queries, sums, squares);
   }
   double sum = 0, square = 0;
 #pragma unroll
@@ -86,7 +92,7 @@ template <u32 R, u32 Q> DEVICE float merits(const Shape& shape, const char* (&ro
       if (lane() == r * Q + q) sum = total, square = squares[r];
     }
   }
-  if (shape.metric == L2) sum = -sqrt(sum);
+  if (shape.metric == L2) sum = shape.is_manhattan ? -sum : -sqrt(sum);
   if (shape.metric == COSINE) sum = square > 0 ? sum * rsqrt(square) : 0;
   // Negative zero becomes zero, so that equal scores have equal bits.
   const float merit = float(sum);

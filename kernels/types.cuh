@@ -16,7 +16,8 @@ struct Shape {
   u32 dimension;
   u32 code_bytes;  // The dimension, rounded up to 64.
   u32 metric;
-  u32 is_half;
+  u16 is_half;
+  u16 is_manhattan;  // The metric is then L2, which it follows in all but the final score.
 
   DEVICE u32 row_bytes() const { return dimension * (is_half ? 2 : 4); }
   DEVICE u32 chunks() const { return code_bytes / CHUNK_BYTES; }

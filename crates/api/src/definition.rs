@@ -33,7 +33,7 @@ impl Definition {
 }
 
 pub(crate) fn metric_needed() -> ApiError {
-    ApiError::rule("metric", "is needed: cosine, dot or l2")
+    ApiError::rule("metric", "is needed: cosine, dot, l2 or manhattan")
 }
 
 /// The default field, and the others by name.

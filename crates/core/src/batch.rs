@@ -1,11 +1,15 @@
 //! Batches of points on their way in: built, checked, and put in the form that a mutation promises.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::limits::IDS_MAX;
-use crate::{FieldVectors, Item, Matrix, Payload, PointBatch, PointId, RequestError, Schema};
+use crate::limits::{IDS_MAX, SPARSE_TERMS_MAX};
+use crate::{
+    FieldVectors, Filter, Item, Matrix, Payload, PointBatch, PointId, RequestError, Schema, SparseVector,
+    SparseVectors,
+};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -15,6 +19,17 @@ pub enum WriteMode {
     Upsert,
     /// Refuses an id that exists or is repeated.
     Insert,
+}
+
+/// Which points of an upsert are written. The others are passed over.
+#[derive(Debug, Clone)]
+pub struct WriteCondition {
+    /// What a point that exists must pass, as it is before the write.
+    pub filter: Option<Arc<Filter>>,
+    /// Whether new ids are written.
+    pub inserts: bool,
+    /// Whether ids that exist are written.
+    pub updates: bool,
 }
 
 impl FieldVectors {
@@ -47,7 +62,7 @@ impl PointBatch {
         matrix: Matrix,
     ) -> Result<Self, RequestError> {
         RequestError::check_count((matrix.rows(), "vectors"), (ids.len(), "ids"))?;
-        Ok(Self { ids, payloads, vectors: vec![FieldVectors::for_all(field, matrix)] })
+        Ok(Self { ids, payloads, vectors: vec![FieldVectors::for_all(field, matrix)], sparse: Vec::new() })
     }
 
     /// Roughly the memory that the batch holds.
@@ -56,6 +71,7 @@ impl PointBatch {
         self.ids.iter().map(|id| size_of::<PointId>() + text(id)).sum::<usize>()
             + self.payloads.iter().map(|p| size_of::<Payload>() + p.stored().len()).sum::<usize>()
             + self.vectors.iter().map(|v| v.matrix.bytes().len() + 4 * v.points.len()).sum::<usize>()
+            + self.sparse.iter().map(SparseVectors::bytes).sum::<usize>()
     }
 
     /// Checks an upsert, and returns it with distinct ids, a payload for each, and vectors as stored.
@@ -89,6 +105,7 @@ impl PointBatch {
         }
         let mut given = vec![false; self.ids.len()];
         self.vectors.iter().flat_map(|vectors| &vectors.points).for_each(|&at| given[at as usize] = true);
+        self.sparse.iter().flat_map(|field| &field.vectors).for_each(|&(at, _)| given[at as usize] = true);
         if let Some(at) = given.iter().position(|&given| !given) {
             return refuse(at, "has no vector to write");
         }
@@ -121,24 +138,54 @@ impl PointBatch {
             }
             field.check_vectors(matrix, |row| Item::Point(self.ids[points[row] as usize].clone()))?;
         }
-        Ok(())
+        self.check_sparse(collection, schema)
+    }
+
+    fn check_sparse(&self, collection: &str, schema: &Schema) -> Result<(), RequestError> {
+        let mut terms = vec![0; if self.sparse.is_empty() { 0 } else { self.ids.len() }];
+        for (at, SparseVectors { field, vectors }) in self.sparse.iter().enumerate() {
+            schema.sparse_field(collection, field)?;
+            if self.sparse[..at].iter().any(|earlier| earlier.field == *field) {
+                return Err(RequestError::rule("vectors", "names one field twice"));
+            }
+            let in_range = vectors.last().is_none_or(|&(last, _)| (last as usize) < self.ids.len());
+            if !in_range || !vectors.is_sorted_by(|a, b| a.0 < b.0) {
+                return Err(RequestError::rule(
+                    "vectors",
+                    "must name points of the batch, in ascending order",
+                ));
+            }
+            vectors.iter().for_each(|(point, vector)| terms[*point as usize] += vector.len());
+        }
+        let most = terms.into_iter().max().unwrap_or(0);
+        RequestError::check_limit("the number of terms in one point's sparse vectors", most, SPARSE_TERMS_MAX)
+    }
+
+    fn drop_empty_fields(&mut self) {
+        self.vectors.retain(|vectors| !vectors.points.is_empty());
+        self.sparse.retain(|field| !field.vectors.is_empty());
     }
 
     fn convert(&mut self, schema: &Schema) {
-        self.vectors.retain(|vectors| !vectors.points.is_empty());
+        self.drop_empty_fields();
         for vectors in &mut self.vectors {
             vectors.matrix = vectors.matrix.to_storage(schema.dense[&vectors.field].storage);
         }
     }
 
-    /// Keeps only the marked points.
-    fn keep(&mut self, kept: &[bool]) {
+    /// Keeps only the marked points of a batch that has been checked.
+    pub fn keep(&mut self, kept: &[bool]) {
         let mut next = 0..;
         let places: Vec<Option<u32>> = kept.iter().map(|&kept| kept.then(|| next.next()).flatten()).collect();
         for vectors in &mut self.vectors {
             let points = std::mem::take(&mut vectors.points);
             vectors.retain(|row| places[points[row] as usize]);
         }
+        for SparseVectors { vectors, .. } in &mut self.sparse {
+            let placed = vectors.drain(..).filter_map(|(at, vector)| Some((places[at as usize]?, vector)));
+            *vectors = placed.collect();
+        }
+        self.drop_empty_fields();
         retain_marked(&mut self.ids, kept);
         retain_marked(&mut self.payloads, kept);
     }
@@ -156,6 +203,11 @@ impl PointBatch {
             vectors.points = latest.into_keys().collect();
             vectors.matrix = Matrix::new(vectors.matrix.dimension(), vectors.matrix.storage(), bytes.into())
                 .expect("whole rows were copied");
+        }
+        for SparseVectors { vectors, .. } in &mut self.sparse {
+            let mut latest = BTreeMap::new();
+            latest.extend(vectors.drain(..).map(|(at, vector)| (places[&self.ids[at as usize]], vector)));
+            vectors.extend(latest);
         }
         self.ids = ids;
     }
@@ -216,6 +268,26 @@ impl<'a> BatchBuilder<'a> {
         }
         self.batch.payloads.push(Payload::parse(payload).map_err(|fault| fault.of(item()))?);
         self.batch.ids.push(id);
+        Ok(())
+    }
+
+    /// Gives a sparse vector to the point that was pushed last.
+    pub fn push_sparse(&mut self, field: &str, vector: SparseVector) -> Result<(), RequestError> {
+        let PointBatch { ids, sparse, .. } = &mut self.batch;
+        let id = ids.last().ok_or(RequestError::rule("vectors", "has a sparse vector before any point"))?;
+        self.schema.sparse_field(self.collection, field)?;
+        let at = sparse.iter().position(|known| known.field == field).unwrap_or_else(|| {
+            sparse.push(SparseVectors { field: field.to_owned(), vectors: Vec::new() });
+            sparse.len() - 1
+        });
+        let point = ids.len() as u32 - 1;
+        if sparse[at].vectors.last().is_some_and(|&(last, _)| last == point) {
+            return Err(RequestError::Rule {
+                item: Item::Point(id.clone()),
+                rule: "has two vectors for one field",
+            });
+        }
+        sparse[at].vectors.push((point, vector));
         Ok(())
     }
 

@@ -19,7 +19,7 @@ impl NamedField<'_> {
         let (largest, too_large) = match (self.dense.storage, self.dense.metric) {
             (Storage::F16, _) => (F16_INPUT_MAX, ComponentFault::OverflowsF16),
             (_, Metric::Cosine) => (f32::MAX, ComponentFault::NotFinite),
-            (_, Metric::Dot | Metric::L2) => (COMPONENT_MAX, ComponentFault::TooLarge),
+            (_, Metric::Dot | Metric::L2 | Metric::Manhattan) => (COMPONENT_MAX, ComponentFault::TooLarge),
         };
         // Without their sign, floats order as their bits do, with infinity and NaN last.
         let found = match matrix.storage() {

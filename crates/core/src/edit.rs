@@ -7,8 +7,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 
-use crate::limits::{IDS_MAX, PAYLOAD_BYTES_MAX, UNSET_KEYS_MAX};
-use crate::{Filter, Ids, Item, Payload, PayloadFault, RequestError, Sequence};
+use crate::filter::Key;
+use crate::limits::{IDS_MAX, PAYLOAD_BYTES_MAX, REMOVED_KEYS_MAX, UNSET_KEYS_MAX};
+use crate::{Filter, Ids, Item, Payload, PayloadFault, RequestError, Sequence, nested_edit};
 
 /// What a write did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,10 +20,13 @@ pub struct Written {
     pub sequence: Sequence,
 }
 
-/// The points that a write applies to. Ids that do not exist are passed over.
+/// The points that a write applies to.
 #[derive(Debug, Clone)]
 pub enum Selector {
+    /// Ids that do not exist are passed over.
     Ids(Ids),
+    /// An id that does not exist refuses the write.
+    Existing(Ids),
     Filter(Arc<Filter>),
     All,
 }
@@ -43,7 +47,7 @@ impl Selector {
 
     pub fn check(&self) -> Result<(), RequestError> {
         match self {
-            Self::Ids(ids) => ids.check("the number of ids", IDS_MAX),
+            Self::Ids(ids) | Self::Existing(ids) => ids.check("the number of ids", IDS_MAX),
             Self::Filter(_) | Self::All => Ok(()),
         }
     }
@@ -59,17 +63,76 @@ impl Selector {
     }
 }
 
-/// Sets some top-level keys of a payload and removes others. Keys are taken literally, dots and all.
+/// A change to each selected point's payload.
 #[derive(Debug, Clone)]
-pub struct PayloadEdit {
+pub struct PayloadEdit(Edit);
+
+#[derive(Debug, Clone)]
+enum Edit {
+    TopLevel(TopLevel),
+    Replace(Payload),
+    Merge(Payload, Option<Key>),
+    Remove(Vec<Key>),
+}
+
+impl PayloadEdit {
+    /// Sets some top-level keys and removes others. Keys are taken literally, dots and all.
+    ///
+    /// `set` is the text of a JSON object. At least one of the two must be given.
+    pub fn new(set: Option<&[u8]>, unset: Option<Vec<String>>) -> Result<Self, RequestError> {
+        TopLevel::new(set, unset).map(|edit| Self(Edit::TopLevel(edit)))
+    }
+
+    /// Replaces the whole payload. No bytes at all clear it.
+    pub fn replace(json: &[u8]) -> Result<Self, RequestError> {
+        Ok(Self(Edit::Replace(given_payload(json)?)))
+    }
+
+    /// Sets the members of `json` at the top, or in each object that `at` leads to, which is made if need
+    /// be. A null member removes its key.
+    pub fn merge(json: &[u8], at: Option<Key>) -> Result<Self, RequestError> {
+        Ok(Self(Edit::Merge(given_payload(json)?, at)))
+    }
+
+    /// Removes what `keys` lead to. A last `[]` empties its array, and a last `[n]` does nothing.
+    pub fn remove(keys: Vec<Key>) -> Result<Self, RequestError> {
+        RequestError::check_limit("the number of keys to remove", keys.len(), REMOVED_KEYS_MAX)?;
+        Ok(Self(Edit::Remove(keys)))
+    }
+
+    /// Roughly the memory that the edit holds.
+    pub fn bytes(&self) -> usize {
+        match &self.0 {
+            Edit::TopLevel(edit) => edit.bytes(),
+            Edit::Replace(payload) | Edit::Merge(payload, _) => payload.stored().len(),
+            Edit::Remove(keys) => keys.iter().map(Key::bytes).sum(),
+        }
+    }
+
+    /// The edited payload. Values that stay keep their text.
+    pub fn apply(&self, payload: &Payload) -> Result<Payload, PayloadFault> {
+        match &self.0 {
+            Edit::TopLevel(edit) => edit.apply(payload),
+            Edit::Replace(new) => Ok(new.clone()),
+            Edit::Merge(source, at) => nested_edit::merge(payload, source, at.as_ref()),
+            Edit::Remove(keys) => nested_edit::remove(payload, keys),
+        }
+    }
+}
+
+fn given_payload(json: &[u8]) -> Result<Payload, RequestError> {
+    Payload::parse(json).map_err(|fault| fault.of(Item::Member("payload")))
+}
+
+#[derive(Debug, Clone)]
+struct TopLevel {
     set: Payload,
     /// The keys of `set` and of `unset`: both lose their old values.
     replaced: HashSet<String>,
 }
 
-impl PayloadEdit {
-    /// `set` is the text of a JSON object. At least one of the two must be given.
-    pub fn new(set: Option<&[u8]>, unset: Option<Vec<String>>) -> Result<Self, RequestError> {
+impl TopLevel {
+    fn new(set: Option<&[u8]>, unset: Option<Vec<String>>) -> Result<Self, RequestError> {
         if set.is_none() && unset.is_none() {
             return Err(RequestError::rule("set", "or `unset` is needed"));
         }
@@ -78,7 +141,7 @@ impl PayloadEdit {
         let in_set = |fault: PayloadFault| fault.of(Item::Member("set"));
         let set = Payload::parse(set.unwrap_or_default()).map_err(in_set)?;
         let mut replaced: HashSet<_> =
-            entries(&set).map_err(in_set)?.into_iter().map(|(key, _)| key).collect();
+            entries(set.json()).map_err(in_set)?.into_iter().map(|(key, _)| key).collect();
         if let Some(key) = unset.iter().find(|&key| replaced.contains(key)) {
             return Err(RequestError::SetAndUnset { key: key.clone() });
         }
@@ -86,19 +149,19 @@ impl PayloadEdit {
         Ok(Self { set, replaced })
     }
 
-    /// Roughly the memory that the edit holds.
-    pub fn bytes(&self) -> usize {
+    fn bytes(&self) -> usize {
         self.set.stored().len()
             + self.replaced.iter().map(|key| size_of::<String>() + key.len()).sum::<usize>()
     }
 
-    /// The edited payload. Values that stay keep their text.
-    pub fn apply(&self, payload: &Payload) -> Result<Payload, PayloadFault> {
+    fn apply(&self, payload: &Payload) -> Result<Payload, PayloadFault> {
         if payload.is_empty() {
             return Ok(self.set.clone());
         }
         let mut text = Vec::with_capacity(payload.stored().len() + self.set.stored().len());
-        for (key, value) in entries(payload)?.into_iter().filter(|(key, _)| !self.replaced.contains(key)) {
+        for (key, value) in
+            entries(payload.json())?.into_iter().filter(|(key, _)| !self.replaced.contains(key))
+        {
             text.push(if text.is_empty() { b'{' } else { b',' });
             serde_json::to_writer(&mut text, &key).expect("a vector takes any string");
             text.push(b':');
@@ -116,8 +179,8 @@ impl PayloadEdit {
     }
 }
 
-fn entries(payload: &Payload) -> Result<Vec<(String, &RawValue)>, PayloadFault> {
-    let parsed = serde_json::from_slice::<Entries>(payload.json());
+pub(crate) fn entries(object: &[u8]) -> Result<Vec<(String, &RawValue)>, PayloadFault> {
+    let parsed = serde_json::from_slice::<Entries>(object);
     parsed.map(|entries| entries.0).map_err(|error| PayloadFault::Syntax(error.to_string()))
 }
 

@@ -19,7 +19,7 @@ pub const PAYLOAD_BYTES_MAX: usize = 1 << 20;
 pub const NESTING_MAX: usize = 32;
 pub const ID_BYTES_MAX: usize = 256;
 pub const NAME_BYTES_MAX: usize = 255;
-/// The largest component under dot and l2. It keeps every score finite in float32.
+/// The largest component under all but cosine. It keeps every score finite in float32.
 pub const COMPONENT_MAX: f32 = 1e15;
 /// Vector fields in one collection.
 pub const FIELDS_MAX: usize = 64;
@@ -52,3 +52,19 @@ pub const BAG_IDS_MAX: usize = 65_536;
 pub const RANKED_MAX: usize = 4 * HITS_MAX;
 /// Points in one collection.
 pub const POINTS_MAX: usize = 1 << 31;
+/// Terms in one sparse vector, and in all that one write gives to one point.
+pub const SPARSE_TERMS_MAX: usize = 65_536;
+/// Nested keys that one edit removes.
+pub const REMOVED_KEYS_MAX: usize = 1024;
+/// The text of one collection's settings.
+pub const SETTINGS_BYTES_MAX: usize = 128 << 10;
+/// Alias changes in one step.
+pub const ALIAS_ACTIONS_MAX: usize = 4096;
+/// Stages in one query: itself, and its prefetches at all depths.
+pub const STAGES_MAX: usize = 64;
+/// Examples in one recommendation.
+pub const EXAMPLES_MAX: usize = 1024;
+/// Components that one MMR selection multiplies: its limit, times those of all its candidates.
+pub const MMR_WORK_MAX: usize = 1 << 34;
+/// Distinct values that one facet counts.
+pub const FACET_VALUES_MAX: usize = 4_194_304;

@@ -1,6 +1,6 @@
 //! The changes that a collection can undergo.
 
-use crate::{Matrix, Payload, PointId};
+use crate::{Matrix, Payload, PointId, SparseVectors};
 
 /// A mutation's place in its collection's history. The first is 1.
 pub type Sequence = u64;
@@ -14,7 +14,7 @@ pub struct FieldVectors {
     pub matrix: Matrix,
 }
 
-/// Points in columns. A point that no entry of `vectors` names has no vector.
+/// Points in columns. A point that no entry of `vectors` or `sparse` names has no vector.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct PointBatch {
     pub ids: Vec<PointId>,
@@ -22,6 +22,8 @@ pub struct PointBatch {
     pub payloads: Vec<Payload>,
     /// At most one for each field.
     pub vectors: Vec<FieldVectors>,
+    /// At most one for each field.
+    pub sparse: Vec<SparseVectors>,
 }
 
 /// One atomic change, already validated and resolved: its ids are distinct, its matrices are in their
@@ -42,6 +44,7 @@ pub enum Mutation {
     SetVectors {
         ids: Vec<PointId>,
         vectors: Vec<FieldVectors>,
+        sparse: Vec<SparseVectors>,
     },
     DeleteVectors {
         ids: Vec<PointId>,

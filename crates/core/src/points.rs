@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{FieldVectors, Ids, Matrix, Payload, RequestError, Sequence};
+use crate::{FieldVectors, Ids, Matrix, Payload, RequestError, Sequence, SparseVector, SparseVectors};
 
 /// What a reply holds for each point, besides its id.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub struct Points {
     pub versions: Vec<Sequence>,
     /// For each field in which one of the points has a vector, those vectors as stored.
     pub vectors: Vec<FieldVectors>,
+    /// The same for sparse fields.
+    pub sparse: Vec<SparseVectors>,
 }
 
 impl Points {
@@ -43,6 +45,11 @@ impl Points {
             let row = vectors.points.binary_search(&(point as u32)).ok()?;
             Some((vectors.field.as_str(), vectors.matrix.slice(row..row + 1)))
         })
+    }
+
+    /// One point's sparse vectors, by field name.
+    pub fn sparse_of(&self, point: usize) -> impl Iterator<Item = (&str, &SparseVector)> {
+        self.sparse.iter().filter_map(move |vectors| Some((vectors.field.as_str(), vectors.of(point)?)))
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::limits::{
     COMPONENT_MAX, DIMENSION_MAX, ID_BYTES_MAX, NAME_BYTES_MAX, NESTING_MAX, PAYLOAD_BYTES_MAX,
 };
-use crate::{Code, DEFAULT_FIELD, PointId};
+use crate::{Code, DEFAULT_FIELD, PointId, SparseFault};
 
 /// The part of a request that an error is about.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -58,7 +58,7 @@ pub enum NameFault {
 pub enum ComponentFault {
     #[error("NaN and infinity are refused")]
     NotFinite,
-    #[error("dot and l2 take no component beyond {COMPONENT_MAX:e}")]
+    #[error("dot, l2 and manhattan take no component beyond {COMPONENT_MAX:e}")]
     TooLarge,
     #[error("f16 storage holds no component beyond 65504")]
     OverflowsF16,
@@ -105,6 +105,10 @@ pub enum RequestError {
     ZeroQuery { item: Item },
     #[error("the payload of {item} {fault}")]
     Payload { item: Item, fault: PayloadFault },
+    #[error("the sparse vector of {item} {fault}")]
+    Sparse { item: Item, fault: SparseFault },
+    #[error("{} is {is}, and the request needs a {needed} one", owner_phrase(collection, field))]
+    FieldKind { collection: String, field: String, is: &'static str, needed: &'static str },
     /// A number past its limit.
     #[error("{what} is {actual}; the limit is {limit}")]
     Limit { what: &'static str, actual: u64, limit: u64 },
@@ -138,6 +142,9 @@ impl RequestError {
             Self::DimensionMismatch { .. } => Code::DimensionMismatch,
             Self::UnknownField { .. } => Code::UnknownVectorField,
             Self::Component { .. } | Self::QueryRange { .. } => Code::InvalidVector,
+            Self::Sparse { fault: SparseFault::TooLong(_), .. } => Code::LimitExceeded,
+            Self::Sparse { .. } => Code::InvalidVector,
+            Self::FieldKind { .. } => Code::InvalidRequest,
             Self::ZeroQuery { .. } => Code::ZeroQuery,
             Self::Payload { fault: PayloadFault::TooLarge(_), .. } | Self::TooLarge { .. } => Code::TooLarge,
             Self::Payload { fault: PayloadFault::TooDeep, .. } => Code::LimitExceeded,
@@ -172,7 +179,7 @@ impl RequestError {
         if actual == expected { Ok(()) } else { Err(Self::Count { what, actual, of, expected }) }
     }
 
-    pub(crate) fn rule(member: &'static str, rule: &'static str) -> Self {
+    pub fn rule(member: &'static str, rule: &'static str) -> Self {
         Self::Rule { item: Item::Member(member), rule }
     }
 }

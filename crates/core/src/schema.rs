@@ -16,6 +16,14 @@ pub enum Metric {
     Cosine,
     Dot,
     L2,
+    Manhattan,
+}
+
+impl Metric {
+    /// Whether a lower score is better.
+    pub fn is_distance(self) -> bool {
+        matches!(self, Self::L2 | Self::Manhattan)
+    }
 }
 
 /// How each component is stored. Searches are exact over the stored values.
@@ -51,26 +59,38 @@ impl DenseField {
     }
 }
 
+/// A field of sparse vectors, which are scored by their dot product.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SparseField {
+    /// Whether a query's terms are weighted by how few of the field's vectors have them.
+    #[serde(default)]
+    pub idf: bool,
+}
+
 /// A collection's vector fields, by name. A point may have a vector in any of them, or in none.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Schema {
     pub dense: BTreeMap<String, DenseField>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sparse: BTreeMap<String, SparseField>,
 }
 
 impl Schema {
     /// A schema with only the default field.
     pub fn single(field: DenseField) -> Self {
-        Self { dense: BTreeMap::from([(DEFAULT_FIELD.to_owned(), field)]) }
+        Self { dense: BTreeMap::from([(DEFAULT_FIELD.to_owned(), field)]), sparse: BTreeMap::new() }
     }
 
     /// Checks the definition of a new collection.
     pub fn check(&self) -> Result<(), RequestError> {
-        RequestError::check_limit("the number of vector fields", self.dense.len(), FIELDS_MAX)?;
+        RequestError::check_limit("the number of vector fields", self.names().count(), FIELDS_MAX)?;
+        self.names().filter(|&name| name != DEFAULT_FIELD).try_for_each(|name| check_name("field", name))?;
+        if self.sparse.keys().any(|name| self.dense.contains_key(name)) {
+            return Err(RequestError::rule("vectors", "gives one name to a dense field and to a sparse one"));
+        }
         for (name, field) in &self.dense {
-            if name != DEFAULT_FIELD {
-                check_name("field", name)?;
-            }
             if !(1..=DIMENSION_MAX).contains(&field.dimension) {
                 return Err(RequestError::Dimension { field: name.clone(), dimension: field.dimension });
             }
@@ -82,13 +102,38 @@ impl Schema {
     pub fn field<'a>(&'a self, collection: &'a str, name: &str) -> Result<NamedField<'a>, RequestError> {
         match self.dense.iter().enumerate().find(|(_, (known, _))| *known == name) {
             Some((index, (name, &dense))) => Ok(NamedField { collection, name, index, dense }),
-            None => {
-                let known: Vec<_> = self.dense.keys().map(|name| Quoted(name).to_string()).collect();
-                let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
-                let field = name[..name.floor_char_boundary(2 * NAME_BYTES_MAX)].to_owned();
-                Err(RequestError::UnknownField { collection: collection.to_owned(), field, known })
-            }
+            None => Err(self.lacks(collection, name)),
         }
+    }
+
+    /// The place in [`Schema::sparse`] of a field that a request names.
+    pub fn sparse_field(&self, collection: &str, name: &str) -> Result<usize, RequestError> {
+        self.sparse.keys().position(|known| known == name).ok_or_else(|| self.lacks(collection, name))
+    }
+
+    /// Refuses a name that is no field of either kind.
+    pub fn check_known(&self, collection: &str, name: &str) -> Result<(), RequestError> {
+        if self.names().any(|known| known == name) { Ok(()) } else { Err(self.lacks(collection, name)) }
+    }
+
+    /// The dense fields, and then the sparse ones.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.dense.keys().chain(self.sparse.keys()).map(String::as_str)
+    }
+
+    /// The error for a field that is unknown, or is not of the kind wanted.
+    fn lacks(&self, collection: &str, name: &str) -> RequestError {
+        let collection = collection.to_owned();
+        let field = name[..name.floor_char_boundary(2 * NAME_BYTES_MAX)].to_owned();
+        if self.dense.contains_key(name) {
+            return RequestError::FieldKind { collection, field, is: "a dense field", needed: "sparse" };
+        }
+        if self.sparse.contains_key(name) {
+            return RequestError::FieldKind { collection, field, is: "a sparse field", needed: "dense" };
+        }
+        let known: Vec<_> = self.names().map(|name| Quoted(name).to_string()).collect();
+        let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+        RequestError::UnknownField { collection, field, known }
     }
 }
 

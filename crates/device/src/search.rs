@@ -79,7 +79,7 @@ pub struct Hit {
 pub enum QueryFault {
     #[error("it holds NaN or infinity")]
     NotFinite,
-    #[error("it has a component beyond 1e15, the limit under dot and l2")]
+    #[error("it has a component beyond 1e15, the limit under all but cosine")]
     TooLarge,
     #[error("it is a zero vector, which has no direction for cosine to compare")]
     Zero,

@@ -13,7 +13,7 @@ use truenear_store::{AliasChange, Store};
 use crate::collection::State;
 use crate::shared::Shared;
 use crate::write::load;
-use crate::{CollectionInfo, EngineError, Result};
+use crate::{AliasAction, CollectionInfo, EngineError, Result, aliases, settings};
 
 /// Collections that load at once. More would only contend for the disk and the device.
 const LOADERS_MAX: usize = 8;
@@ -82,7 +82,22 @@ impl Catalogue {
             Err(EngineError::CollectionNotFound(_)) => {}
             Err(damage) => return Err(damage),
         }
-        let log = self.retry_with_room(|| Ok(store.create(name, schema)?))?;
+        self.add(&store, name, schema, "")
+    }
+
+    pub fn create_new(&self, name: &str, schema: &Schema, settings: &str) -> Result<CollectionInfo> {
+        check_name("collection", name)?;
+        schema.check()?;
+        settings::check(settings)?;
+        let store = self.store()?;
+        if self.shared.names.read().is_taken(name) {
+            return Err(EngineError::NameTaken(name.to_owned()));
+        }
+        self.add(&store, name, schema, settings)
+    }
+
+    fn add(&self, store: &Store, name: &str, schema: &Schema, settings: &str) -> Result<CollectionInfo> {
+        let log = self.retry_with_room(|| Ok(store.create_with(name, schema, settings)?))?;
         let loaded = load(&self.shared, name, log);
         self.shared.names.write().collections.insert(name.to_owned(), loaded.clone());
         Ok(loaded?.info())
@@ -113,22 +128,11 @@ impl Catalogue {
         Ok(info)
     }
 
-    /// `collection` may itself be an alias, which stands for the collection that it names now.
-    pub fn set_alias(&self, alias: &str, collection: &str) -> Result<()> {
-        check_name("alias", alias)?;
+    pub fn change_aliases(&self, actions: &[AliasAction]) -> Result<()> {
         let store = self.store()?;
-        let collection = {
-            let names = self.shared.names.read();
-            if names.collections.contains_key(alias) {
-                return Err(EngineError::NameTaken(alias.to_owned()));
-            }
-            names.resolve(collection)?.name.clone()
-        };
-        store.change_aliases(&[AliasChange::Set {
-            alias: alias.to_owned(),
-            collection: collection.clone(),
-        }])?;
-        self.shared.names.write().aliases.insert(alias.to_owned(), collection);
+        let changes = aliases::plan(&self.shared.names.read(), actions)?;
+        store.change_aliases(&changes)?;
+        self.shared.names.write().aliases = store.aliases();
         Ok(())
     }
 

@@ -163,6 +163,10 @@ impl State {
         self.published.read().clone()
     }
 
+    pub fn log(&self) -> Result<store::Collection> {
+        Ok(self.published()?.log)
+    }
+
     pub fn view(&self) -> Result<Arc<View>> {
         self.published.read().as_ref().map(|published| published.view.clone()).map_err(Clone::clone)
     }

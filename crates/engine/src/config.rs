@@ -16,6 +16,8 @@ pub struct EngineConfig {
     pub write_queue_bytes_max: usize,
     /// Host memory for filter columns, over all collections.
     pub index_bytes_max: usize,
+    /// Host memory for sparse vectors and their indexes, over all collections.
+    pub sparse_bytes_max: usize,
     /// If false, collections load one after another and only [`crate::Engine::maintain`] compacts the
     /// disk, so that the same calls always make the same file operations.
     pub background_maintenance: bool,
@@ -31,6 +33,7 @@ impl EngineConfig {
             devices: devices.into(),
             write_queue_bytes_max: 1 << 30,
             index_bytes_max: 1 << 30,
+            sparse_bytes_max: 8 << 30,
             background_maintenance: true,
         }
     }

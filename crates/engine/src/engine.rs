@@ -12,7 +12,7 @@ use truenear_store::Store;
 
 use crate::catalogue::{Catalogue, describe};
 use crate::shared::Shared;
-use crate::{Collection, CollectionInfo, EngineConfig, EngineError, Result, offload};
+use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Result, offload};
 
 /// A handle to the collections of one data directory. Dropping the last one shuts the engine down.
 #[derive(Clone)]
@@ -35,6 +35,8 @@ pub struct EngineStats {
     pub index_bytes: usize,
     /// Times that filter columns were built from the payloads.
     pub index_builds: u64,
+    /// Sparse vectors and their indexes, as their budget counts them.
+    pub sparse_bytes: usize,
 }
 
 impl Engine {
@@ -97,6 +99,7 @@ impl Engine {
             write_queue_bytes: shared.write_budget.used_bytes(),
             index_bytes: shared.index_budget.used_bytes(),
             index_builds: shared.index_budget.builds(),
+            sparse_bytes: shared.sparse_budget.used_bytes(),
         })
     }
 
@@ -133,6 +136,17 @@ impl Engine {
         self.change(move |catalogue| catalogue.create(&name, &schema)).await
     }
 
+    /// Creates a collection with its settings, as one step. A name that is taken is refused.
+    pub async fn create_new_collection(
+        &self,
+        name: &str,
+        schema: Schema,
+        settings: String,
+    ) -> Result<CollectionInfo> {
+        let name = name.to_owned();
+        self.change(move |catalogue| catalogue.create_new(&name, &schema, &settings)).await
+    }
+
     /// Drops a collection and its aliases, and returns what it was. An alias is refused.
     pub async fn drop_collection(&self, name: &str) -> Result<CollectionInfo> {
         check_name("collection", name)?;
@@ -158,8 +172,16 @@ impl Engine {
 
     /// Creates an alias, or switches it in one step.
     pub async fn set_alias(&self, alias: &str, collection: &str) -> Result<()> {
-        let (alias, collection) = (alias.to_owned(), collection.to_owned());
-        self.change(move |catalogue| catalogue.set_alias(&alias, &collection)).await
+        self.change_aliases(vec![AliasAction::Set {
+            alias: alias.to_owned(),
+            collection: collection.to_owned(),
+        }])
+        .await
+    }
+
+    /// Takes all the actions, in order, or none.
+    pub async fn change_aliases(&self, actions: Vec<AliasAction>) -> Result<()> {
+        self.change(move |catalogue| catalogue.change_aliases(&actions)).await
     }
 
     /// Returns the collection that it named.

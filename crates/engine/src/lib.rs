@@ -7,6 +7,8 @@
 //! Async methods never block their thread for long: they use the blocking pool of the tokio runtime that
 //! polls them, or work in place if there is none. Methods that block say so.
 
+mod aliases;
+mod best;
 mod catalogue;
 mod collection;
 mod config;
@@ -19,10 +21,13 @@ mod maintenance;
 mod offload;
 mod read;
 mod search;
+mod settings;
 mod shared;
+mod sparse;
 mod view;
 mod write;
 
+pub use aliases::AliasAction;
 pub use collection::{Collection, CollectionInfo, Placement, Snapshot};
 pub use config::EngineConfig;
 pub use engine::{Engine, EngineStats};

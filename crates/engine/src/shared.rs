@@ -10,6 +10,7 @@ use truenear_device::Devices;
 use crate::collection::State;
 use crate::index::IndexBudget;
 use crate::maintenance::Maintenance;
+use crate::sparse::SparseBudget;
 use crate::write::WriteBudget;
 use crate::{EngineConfig, EngineError, Result};
 
@@ -17,6 +18,7 @@ pub struct Shared {
     pub devices: Devices,
     pub write_budget: Arc<WriteBudget>,
     pub index_budget: IndexBudget,
+    pub sparse_budget: Arc<SparseBudget>,
     pub maintenance: Maintenance,
     /// Collections point back here, so shutdown empties this to free them.
     pub names: RwLock<Names>,
@@ -51,6 +53,7 @@ impl Shared {
             devices: config.devices.clone(),
             write_budget: WriteBudget::new(config.write_queue_bytes_max),
             index_budget: IndexBudget::new(config.index_bytes_max),
+            sparse_budget: SparseBudget::new(config.sparse_bytes_max),
             maintenance: Maintenance::default(),
             names: RwLock::default(),
             stopping,

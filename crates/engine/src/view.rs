@@ -8,6 +8,7 @@ use truenear_store::{PayloadReader, PayloadRef};
 
 use crate::field::{FieldView, gather};
 use crate::index::Rows;
+use crate::sparse::SparseView;
 use crate::{EngineError, Result};
 
 /// Up to this many payloads are read one by one, and more in the order in which they lie on disk.
@@ -35,6 +36,7 @@ pub struct View {
     pub slots: Paged<Slot>,
     /// In the schema's order.
     pub fields: Vec<FieldView>,
+    pub sparse: Vec<SparseView>,
     pub payloads: PayloadReader,
     /// Host memory of the id table that goes with this view.
     pub id_table_bytes: usize,
@@ -135,6 +137,7 @@ impl View {
             + held_bytes(&self.text_ids)
             + held_bytes(&self.slots)
             + fields.sum::<usize>()
+            + self.sparse.iter().map(SparseView::charged_bytes).sum::<usize>()
     }
 }
 
@@ -167,7 +170,9 @@ impl Rows for View {
     }
 
     fn with_vector(&self, field: &str) -> Option<&Words> {
-        let index = self.schema.dense.keys().position(|name| name == field)?;
-        Some(&self.fields[index].present)
+        let present = self.fields.iter().map(|field| &field.present);
+        present
+            .chain(self.sparse.iter().map(|field| &field.present))
+            .nth(self.schema.names().position(|name| name == field)?)
     }
 }

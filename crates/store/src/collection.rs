@@ -26,7 +26,8 @@ pub struct LiveTotals {
     pub points: u64,
     /// The sum of [`PayloadRef::bytes`](crate::PayloadRef::bytes) over the points.
     pub payload_bytes: u64,
-    /// The stored size of their vectors, in all fields.
+    /// The stored size of their vectors, in all fields. A sparse one takes its terms and
+    /// [`SPARSE_HEADER_BYTES`](crate::SPARSE_HEADER_BYTES).
     pub vector_bytes: u64,
 }
 
@@ -51,6 +52,25 @@ impl Collection {
 
     pub fn schema(&self) -> &Schema {
         &self.0.home.schema
+    }
+
+    /// Text that the store keeps for its owner, and does not read.
+    pub fn settings(&self) -> Arc<str> {
+        self.state().settings.clone()
+    }
+
+    /// Replaces the settings durably, or fails as a commit does. The caller has checked their size.
+    pub fn set_settings(&self, settings: &str) -> Result<()> {
+        let home = self.home();
+        self.0.catalog.settle()?;
+        let (mut writer, state) = self.lock_writer()?;
+        if *state.settings == *settings {
+            return writer.settle(home, &state);
+        }
+        self.publish(
+            home.disk().reserve.with_room(Claim::Growth, || writer.set_settings(home, &state, settings))?,
+        );
+        Ok(())
     }
 
     /// The sequence of the last mutation, or zero. It survives compaction, restarts and snapshots.

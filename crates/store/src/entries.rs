@@ -1,14 +1,14 @@
 //! Turning a mutation into entries.
 
 use bytes::Bytes;
-use truenear_core::limits::{ID_BYTES_MAX, PAYLOAD_BYTES_MAX};
-use truenear_core::{FieldVectors, Mutation, Payload, PointId, Sequence};
+use truenear_core::limits::{ID_BYTES_MAX, PAYLOAD_BYTES_MAX, SPARSE_TERMS_MAX};
+use truenear_core::{FieldVectors, Mutation, Payload, PointId, Sequence, SparseVector, SparseVectors};
 
 use crate::append::Appender;
 use crate::error::{Result, StoreError};
 use crate::home::Home;
 use crate::payloads::PayloadRef;
-use crate::record::{Entry, VectorChange};
+use crate::record::{Entry, SPARSE_ROW, VectorChange, put_sparse};
 
 /// What a mutation does to each of its points, checked so that it cannot make an unreadable record.
 pub(crate) struct Change<'a> {
@@ -19,6 +19,8 @@ pub(crate) struct Change<'a> {
     points: Vec<&'a [u32]>,
     sources: Vec<Bytes>,
     dropped: Vec<bool>,
+    /// By field: the sparse vectors, each with its point.
+    sparse: Vec<&'a [(u32, SparseVector)]>,
 }
 
 fn require(holds: bool, otherwise: &'static str) -> Result<()> {
@@ -33,12 +35,15 @@ impl<'a> Change<'a> {
     pub fn of(mutation: &'a Mutation, home: &Home) -> Result<Self> {
         let new = |ids, clears| Self::new(ids, clears, home.row_sizes.len());
         match mutation {
-            Mutation::Upsert(batch) => {
-                new(&batch.ids, true)?.with_payloads(&batch.payloads)?.with_vectors(&batch.vectors, home)
-            }
+            Mutation::Upsert(batch) => new(&batch.ids, true)?
+                .with_payloads(&batch.payloads)?
+                .with_vectors(&batch.vectors, home)?
+                .with_sparse(&batch.sparse, home),
             Mutation::Delete { ids } => new(ids, true),
             Mutation::SetPayloads { ids, payloads } => new(ids, false)?.with_payloads(payloads),
-            Mutation::SetVectors { ids, vectors } => new(ids, false)?.with_vectors(vectors, home),
+            Mutation::SetVectors { ids, vectors, sparse } => {
+                new(ids, false)?.with_vectors(vectors, home)?.with_sparse(sparse, home)
+            }
             Mutation::DeleteVectors { ids, fields } => new(ids, false)?.without_vectors(fields, home),
         }
     }
@@ -47,7 +52,15 @@ impl<'a> Change<'a> {
         let too_long = |id: &PointId| matches!(id, PointId::Text(text) if text.len() > ID_BYTES_MAX);
         require(!ids.iter().any(too_long), "an id is too long")?;
         let (points, sources) = (vec![&[][..]; fields], vec![Bytes::new(); fields]);
-        Ok(Self { ids, clears, payloads: None, points, sources, dropped: vec![false; fields] })
+        Ok(Self {
+            ids,
+            clears,
+            payloads: None,
+            points,
+            sources,
+            dropped: vec![false; fields],
+            sparse: vec![&[]; fields],
+        })
     }
 
     fn with_payloads(self, payloads: &'a [Payload]) -> Result<Self> {
@@ -60,7 +73,8 @@ impl<'a> Change<'a> {
     fn with_vectors(mut self, vectors: &'a [FieldVectors], home: &Home) -> Result<Self> {
         for FieldVectors { field, points, matrix } in vectors {
             let number = field_number(home, field)?;
-            let shape = home.schema.dense[field];
+            let shape =
+                home.schema.dense.get(field).ok_or(StoreError::Misuse("a matrix names a sparse field"))?;
             let fits = (matrix.dimension(), matrix.storage()) == (shape.dimension, shape.storage);
             require(fits && self.points[number].is_empty(), "a matrix does not fit its field")?;
             let in_range = points.last().is_none_or(|&last| (last as usize) < self.ids.len());
@@ -68,6 +82,22 @@ impl<'a> Change<'a> {
             require(named, "a matrix's rows do not name ascending points")?;
             (self.points[number], self.sources[number]) = (points, matrix.bytes().clone());
         }
+        Ok(self)
+    }
+
+    fn with_sparse(mut self, fields: &'a [SparseVectors], home: &Home) -> Result<Self> {
+        let mut terms = vec![0; if fields.is_empty() { 0 } else { self.ids.len() }];
+        for SparseVectors { field, vectors } in fields {
+            let number = field_number(home, field)?;
+            let fits = home.row_sizes[number] == SPARSE_ROW && self.sparse[number].is_empty();
+            require(fits, "sparse vectors do not fit their field")?;
+            let in_range = vectors.last().is_none_or(|&(last, _)| (last as usize) < self.ids.len());
+            let named = in_range && vectors.is_sorted_by(|a, b| a.0 < b.0);
+            require(named, "sparse vectors do not name ascending points")?;
+            vectors.iter().for_each(|(point, vector)| terms[*point as usize] += vector.len());
+            self.sparse[number] = vectors;
+        }
+        require(terms.iter().all(|&terms| terms <= SPARSE_TERMS_MAX), "a point has too many terms")?;
         Ok(self)
     }
 
@@ -82,21 +112,34 @@ impl<'a> Change<'a> {
     pub fn append(&self, sequence: Sequence, appender: &mut Appender) -> Result<Vec<PayloadRef>> {
         let mut references = Vec::with_capacity(self.payloads.map_or(0, <[_]>::len));
         let mut next_rows = vec![0; self.points.len()];
-        let mut vectors = Vec::new();
+        let (mut vectors, mut sparse) = (Vec::new(), Vec::new());
         // A deleted point has no version, and a zero keeps its tombstone short.
         let version = if self.clears && self.payloads.is_none() { 0 } else { sequence };
         for (index, id) in self.ids.iter().enumerate() {
             vectors.clear();
+            sparse.clear();
             for (field, row) in next_rows.iter_mut().enumerate() {
                 if self.points[field].get(*row).is_some_and(|&point| point as usize == index) {
                     vectors.push(VectorChange { field, row: Some(*row) });
+                    *row += 1;
+                } else if let Some((_, vector)) =
+                    self.sparse[field].get(*row).filter(|next| next.0 as usize == index)
+                {
+                    vectors.push(VectorChange { field, row: Some(put_sparse(&mut sparse, vector)) });
                     *row += 1;
                 } else if self.dropped[field] {
                     vectors.push(VectorChange { field, row: None });
                 }
             }
             let head = self.payloads.map(|payloads| payloads[index].stored());
-            let entry = Entry { id: id.into(), version, clears: self.clears, head, vectors: &vectors };
+            let entry = Entry {
+                id: id.into(),
+                version,
+                clears: self.clears,
+                head,
+                vectors: &vectors,
+                sparse: &sparse,
+            };
             let reference = appender.push(&entry, &self.sources)?;
             references.extend(head.map(|_| reference));
         }

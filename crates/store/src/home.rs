@@ -21,6 +21,8 @@ use crate::record::row_sizes;
 struct Manifest {
     folder: u64,
     schema: Schema,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    settings: Arc<str>,
     sequence: Sequence,
     /// No chunk's number is used twice.
     last_chunk: u64,
@@ -41,13 +43,21 @@ pub(crate) struct State {
     pub next_address: u64,
     pub payloads: PayloadReader,
     pub dropped: bool,
+    pub settings: Arc<str>,
 }
 
 impl State {
     /// For chunks that no sweep of this process has rewritten.
     pub fn new(sequence: Sequence, chunks: Vec<Chunk>, open: bool) -> Self {
         let next_address = chunks.last().map_or(0, |last| last.addresses.first + last.extent.log_bytes);
-        Self { sequence, payloads: PayloadReader::new(&chunks), chunks, open, next_address, dropped: false }
+        Self {
+            sequence,
+            payloads: PayloadReader::new(&chunks),
+            chunks,
+            open,
+            next_address,
+            ..Self::default()
+        }
     }
 
     pub fn check_not_dropped(&self) -> Result<()> {
@@ -85,7 +95,10 @@ impl Home {
             address += extent.log_bytes;
             Chunk::new(&folder, number, extent, address - extent.log_bytes)
         });
-        let state = State::new(manifest.sequence, chunks.collect(), manifest.open);
+        let state = State {
+            settings: manifest.settings,
+            ..State::new(manifest.sequence, chunks.collect(), manifest.open)
+        };
         Ok((Self { last_chunk: manifest.last_chunk.into(), ..Self::new(folder, manifest.schema) }, state))
     }
 
@@ -103,13 +116,14 @@ impl Home {
     }
 
     pub fn field_number(&self, name: &str) -> Option<usize> {
-        self.schema.dense.keys().position(|field| field == name)
+        self.schema.names().position(|field| field == name)
     }
 
     pub fn stage_manifest(&self, state: &State) -> Result<Staged<'_>> {
         let manifest = Manifest {
             folder: self.folder.number,
             schema: self.schema.clone(),
+            settings: state.settings.clone(),
             sequence: state.sequence,
             last_chunk: self.last_chunk.load(Relaxed),
             chunks: state.chunks.iter().map(|chunk| (chunk.number, chunk.extent)).collect(),

@@ -41,6 +41,7 @@ pub use error::{Flaw, StoreError};
 pub use fs::{DirEntry, File, FileSystem, Lock, RealFs};
 pub use load::{Live, LivePoint};
 pub use payloads::{PayloadReader, PayloadRef};
+pub use record::SPARSE_HEADER_BYTES;
 pub use snapshot::Snapshot;
 pub use store::{DiskUsage, Restored, Store};
 pub use sweep::Sweep;

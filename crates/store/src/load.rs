@@ -5,9 +5,9 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 
 use bytes::{Bytes, BytesMut};
-use truenear_core::{DenseField, Matrix, PointId, Sequence};
+use truenear_core::{DenseField, Matrix, PointId, Sequence, SparseVector};
 
-use crate::error::{During, Result, StoreError};
+use crate::error::{During, Flaw, Result, StoreError};
 use crate::home::{Home, State};
 use crate::payloads::PayloadRef;
 use crate::replay::{LaneBlock, NONE, Replay, Slot};
@@ -111,7 +111,7 @@ impl Live {
         })
     }
 
-    /// Visits a field's vectors in the order in which they were written, with the index of each one's point.
+    /// Visits a dense field's vectors in the order in which they were written, with the index of each one's point.
     ///
     /// Batches are of up to 8 MiB. Other threads read and check them ahead of `visit`.
     pub fn read_vectors<E: From<StoreError>>(
@@ -119,7 +119,8 @@ impl Live {
         field: &str,
         mut visit: impl FnMut(&[u32], &Matrix) -> Result<(), E>,
     ) -> Result<(), E> {
-        let number = self.home.field_number(field).ok_or(StoreError::Misuse("an unknown field was read"))?;
+        let number = self.home.schema.dense.keys().position(|name| name == field);
+        let number = number.ok_or(StoreError::Misuse("an unknown field was read"))?;
         let (shape, field) = (self.home.schema.dense[field], &self.fields[number]);
         let batches = field.batches();
         if let [] | [_] = batches[..] {
@@ -138,6 +139,40 @@ impl Live {
                 Ok(())
             })
         })
+    }
+
+    /// Visits the sparse vectors in the order in which they were written, each with its field's place in
+    /// the schema's sparse fields and the index of its point. It reads the logs again.
+    pub fn read_sparse<E: From<StoreError>>(
+        &self,
+        mut visit: impl FnMut(usize, u32, SparseVector) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (first, row_sizes) = (self.home.schema.dense.len(), &self.home.row_sizes);
+        let mut owners: Vec<_> = self.fields[first..].iter().map(|field| field.points.iter()).collect();
+        for chunk in &self.state.chunks {
+            if owners.iter().all(|left| left.len() == 0) {
+                break;
+            }
+            let mut live = Vec::new();
+            chunk.visit(row_sizes, |record, _| {
+                record.visit(|entry, _| {
+                    for (field, terms) in entry.sparse_vectors(row_sizes) {
+                        if let Some(&point) = owners[field - first].next().filter(|&&point| point != NONE) {
+                            let invalid = |fault| Flaw::Invalid(format!("a sparse vector {fault}"));
+                            let vector = SparseVector::from_stored(terms).map_err(invalid);
+                            live.push((
+                                field - first,
+                                point,
+                                vector.map_err(|flaw| record.origin.error(flaw))?,
+                            ));
+                        }
+                    }
+                    Ok(())
+                })
+            })?;
+            live.into_iter().try_for_each(|(field, point, vector)| visit(field, point, vector))?;
+        }
+        Ok(())
     }
 
     fn start_reader<'scope>(

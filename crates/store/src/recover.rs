@@ -28,7 +28,7 @@ pub(crate) fn recover(folder: Arc<Folder>) -> Result<(Home, State)> {
         let (mark, marks_agree) = last_commit(&home, chunk, listed, lengths)?;
         is_settled = marks_agree && lengths == [mark.extent.log_bytes, mark.extent.vector_bytes];
         chunk.extent = mark.extent;
-        state = State::new(mark.sequence, state.chunks, true);
+        state = State { settings: state.settings, ..State::new(mark.sequence, state.chunks, true) };
     }
     state.chunks.iter().try_for_each(|chunk| lengths(chunk, &listing).map(drop))?;
     let strays = strays(&home, &state, &listing);

@@ -9,7 +9,7 @@ use crate::chunk::Chunk;
 use crate::error::Result;
 use crate::home::Home;
 use crate::payloads::PayloadRef;
-use crate::record::{Entry, Id};
+use crate::record::{Entry, Id, SPARSE_HEADER_BYTES};
 
 /// Stands for no slot and no item.
 pub(crate) const NONE: u32 = u32::MAX;
@@ -30,6 +30,8 @@ pub(crate) struct Lane {
     pub owners: Vec<u32>,
     /// For each slot, its live item.
     items: Vec<u32>,
+    /// For each item of a sparse field, its stored size.
+    pub sparse_bytes: Vec<u32>,
 }
 
 impl Lane {
@@ -141,6 +143,9 @@ impl Replay {
                     chunk.addresses.reference(entry, record.origin.offset + payload_offset as u64)?;
                 let slot = index.slot(entry.id, &mut self.slots);
                 self.apply(entry, slot, payload);
+                for (field, terms) in entry.sparse_vectors(&home.row_sizes) {
+                    self.rows[field].sparse_bytes.push((SPARSE_HEADER_BYTES + terms.len()) as u32);
+                }
                 has_tombstones |= entry.is_tombstone();
                 Ok(())
             })

@@ -1,9 +1,11 @@
 //! Reading a snapshot. Its bytes are untrusted, so each size is bounded and each value is validated.
 
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use truenear_core::{Item, Matrix, NamedField, Payload, PointId, Schema, Sequence};
+use truenear_core::limits::SETTINGS_BYTES_MAX;
+use truenear_core::{Item, Matrix, NamedField, Payload, PointId, Schema, Sequence, SparseVector};
 
 use crate::append::Appender;
 use crate::error::{Flaw, Result, StoreError};
@@ -21,6 +23,7 @@ pub(crate) struct SnapshotReader<R> {
     offset: u64,
     seed: u32,
     sequence: Sequence,
+    settings: Arc<str>,
 }
 
 fn invalid(error: impl ToString) -> Flaw {
@@ -30,7 +33,7 @@ fn invalid(error: impl ToString) -> Flaw {
 impl<R: Read> SnapshotReader<R> {
     /// Reads as far as the first record.
     pub fn start(input: R) -> Result<(Self, Schema)> {
-        let mut reader = Self { input, offset: 0, seed: 0, sequence: 0 };
+        let mut reader = Self { input, offset: 0, seed: 0, sequence: 0, settings: Arc::default() };
         let origin = reader.origin();
         let mut header = Vec::new();
         if reader.read(&mut header, MAGIC.len())? != MAGIC {
@@ -45,13 +48,16 @@ impl<R: Read> SnapshotReader<R> {
         if length > DESCRIPTION_BYTES_MAX {
             return Err(origin.error(Flaw::Malformed("its description is longer than 1 MiB")));
         }
-        let Description { schema, sequence } =
+        let Description { schema, settings, sequence } =
             document::decode(reader.read(&mut header, length)?).map_err(|flaw| origin.error(flaw))?;
         schema.check().map_err(|error| origin.error(invalid(error)))?;
+        if settings.len() > SETTINGS_BYTES_MAX {
+            return Err(origin.error(Flaw::Malformed("its settings are longer than 128 KiB")));
+        }
         if sequence > SEQUENCE_MAX {
             return Err(origin.error(Flaw::Malformed("its sequence is above 2^62")));
         }
-        Ok((Self { seed: crc32fast::hash(&header), sequence, ..reader }, schema))
+        Ok((Self { seed: crc32fast::hash(&header), sequence, settings, ..reader }, schema))
     }
 
     /// Writes all the points to synced chunks, which are doomed.
@@ -62,7 +68,7 @@ impl<R: Read> SnapshotReader<R> {
         if self.input.take(1).read_to_end(&mut Vec::new()).map_err(stream_error)? > 0 {
             return Err(origin.error(Flaw::Malformed("more bytes follow its end")));
         }
-        Ok(State::new(self.sequence, appender.finish_closed()?, false))
+        Ok(State { settings: self.settings, ..State::new(self.sequence, appender.finish_closed()?, false) })
     }
 
     /// Says whether that record was the last.
@@ -79,7 +85,7 @@ impl<R: Read> SnapshotReader<R> {
         }
         let mut position = 0;
         record.visit(|entry, _| {
-            self.check_entry(entry, position).map_err(|flaw| origin.error(flaw))?;
+            self.check_entry(entry, position, &home.row_sizes).map_err(|flaw| origin.error(flaw))?;
             position += 1;
             appender.push(entry, &sources).map(drop)
         })?;
@@ -109,7 +115,7 @@ impl<R: Read> SnapshotReader<R> {
         Ok(matrix.bytes().clone())
     }
 
-    fn check_entry(&self, entry: &Entry, position: usize) -> Result<(), Flaw> {
+    fn check_entry(&self, entry: &Entry, position: usize, row_sizes: &[usize]) -> Result<(), Flaw> {
         if entry.clears || entry.is_tombstone() || entry.vectors.iter().any(|change| change.row.is_none()) {
             return Err(Flaw::Malformed("it holds a deletion"));
         }
@@ -118,6 +124,12 @@ impl<R: Read> SnapshotReader<R> {
         }
         let id = PointId::from(entry.id);
         id.check(position).map_err(invalid)?;
+        for (_, terms) in entry.sparse_vectors(row_sizes) {
+            let vector = SparseVector::from_stored(terms);
+            if vector.map_err(|fault| invalid(fault.of(Item::Point(id.clone()))))?.stored() != terms {
+                return Err(Flaw::Malformed("a sparse vector's indices do not ascend"));
+            }
+        }
         let stored = entry.head.unwrap_or_default();
         if Payload::parse(stored).map_err(|fault| invalid(fault.of(Item::Point(id))))?.stored() != stored {
             return Err(Flaw::Malformed("a payload is not in its stored form"));

@@ -4,9 +4,9 @@
 //! snapshot = "TNSNAPSH" format:u32 length:u32 description (record block*)*
 //! ```
 //!
-//! The description is a document with the schema and the sequence. Each record's checksum is seeded with
-//! the one before, and the first with that of all the bytes before it, so nothing can be left out or moved.
-//! The last record, and no other, has a commit section.
+//! The description is a document with the schema, the settings and the sequence. Each record's checksum is
+//! seeded with the one before, and the first with that of all the bytes before it, so nothing can be left out
+//! or moved. The last record, and no other, has a commit section.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -26,6 +26,8 @@ pub(crate) const MAGIC: &[u8; 8] = b"TNSNAPSH";
 #[serde(deny_unknown_fields)]
 pub(crate) struct Description {
     pub schema: Schema,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub settings: Arc<str>,
     pub sequence: Sequence,
 }
 
@@ -53,7 +55,8 @@ impl Snapshot {
         self.state.check_not_dropped()?;
         let (home, sequence) = (&*self.home, self.sequence());
         let surveys = survey(home, &self.state.chunks)?;
-        let description = document::encode(&Description { schema: home.schema.clone(), sequence });
+        let (schema, settings) = (home.schema.clone(), self.state.settings.clone());
+        let description = document::encode(&Description { schema, settings, sequence });
         let length = description.len() as u32;
         let header = [&MAGIC[..], &FORMAT.to_le_bytes(), &length.to_le_bytes(), &description].concat();
         out.write_all(&header).map_err(stream_error)?;

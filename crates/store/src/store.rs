@@ -124,8 +124,14 @@ impl Store {
 
     /// Creates an empty collection. The caller has validated the name and the schema.
     pub fn create(&self, name: &str, schema: &Schema) -> Result<Collection> {
+        self.create_with(name, schema, "")
+    }
+
+    /// Creates an empty collection and its settings, as one step.
+    pub fn create_with(&self, name: &str, schema: &Schema, settings: &str) -> Result<Collection> {
         self.0.catalog.contents().check_free(name)?;
-        self.build(name, schema.clone(), |_| Ok(State::default()))?.publish()
+        self.build(name, schema.clone(), |_| Ok(State { settings: settings.into(), ..State::default() }))?
+            .publish()
     }
 
     /// Checks a snapshot and writes it to a collection that nothing lists yet.

@@ -52,8 +52,9 @@ impl ChunkSurvey {
         let fields = replay.rows.iter().zip(&items.rows).zip(&home.row_sizes);
         let rows: Vec<Vec<bool>> = fields
             .map(|((lane, range), &row_bytes)| {
-                liveness(lane, range.clone(), replay, |_, slot| {
-                    live_bytes += entry_bytes(slot) + row_bytes as u64
+                liveness(lane, range.clone(), replay, |place, slot| {
+                    let sparse_bytes = lane.sparse_bytes.get(range.start + place).copied().unwrap_or(0);
+                    live_bytes += entry_bytes(slot) + row_bytes as u64 + u64::from(sparse_bytes)
                 })
             })
             .collect();
@@ -92,6 +93,7 @@ impl ChunkSurvey {
                     clears: false,
                     head,
                     vectors: &vectors,
+                    sparse: entry.sparse,
                 };
                 if kept.is_tombstone() {
                     return Ok(());

@@ -8,6 +8,7 @@ use crate::append::{Appended, Appender, ChunkWriter};
 use crate::chunk::Chunk;
 use crate::entries::Change;
 use crate::error::{During, Result};
+use crate::fs::FileSystem;
 use crate::home::{Home, State};
 use crate::mark::{Mark, Place};
 use crate::payloads::{PayloadReader, PayloadRef};
@@ -88,7 +89,15 @@ impl Writer {
         let chunks = [closed, &filled, std::slice::from_ref(&chunk)].concat();
         let payloads = if in_place { state.payloads.clone() } else { PayloadReader::new(&chunks) };
         let next_address = chunk.addresses.first + chunk.extent.log_bytes;
-        let next = State { sequence, chunks, open: true, next_address, payloads, dropped: false };
+        let next = State {
+            sequence,
+            chunks,
+            open: true,
+            next_address,
+            payloads,
+            dropped: false,
+            settings: state.settings.clone(),
+        };
         let mark = Mark { extent: chunk.extent, sequence };
         if in_place {
             mark.commit(&chunk, &*log)?;
@@ -104,11 +113,27 @@ impl Writer {
     pub fn replace(&mut self, home: &Home, state: &State, old: Range<usize>, new: &[Chunk]) -> Result<State> {
         self.attempt(home, state, |writer| {
             let chunks = [&state.chunks[..old.start], new, &state.chunks[old.end..]].concat();
-            let next = State { payloads: PayloadReader::new(&chunks), chunks, ..*state };
+            let next = State {
+                payloads: PayloadReader::new(&chunks),
+                chunks,
+                settings: state.settings.clone(),
+                ..*state
+            };
             writer.switch(home, &next, new)?;
             state.chunks[old].iter().for_each(|chunk| chunk.set_doomed(true));
             Ok(next)
         })
+    }
+
+    /// The manifest is the commit point.
+    pub fn set_settings(&mut self, home: &Home, state: &State, settings: &str) -> Result<State> {
+        let next = State { settings: settings.into(), ..state.clone() };
+        // Recovery syncs a folder only if it finds unfinished work there, and no chunk will show this.
+        let sign = home.folder.path.join("settings.new");
+        home.disk().fs.create(&sign).during("create", &sign)?;
+        self.attempt(home, state, |writer| writer.switch(home, &next, &[]))?;
+        home.disk().discard(&sign);
+        Ok(next)
     }
 
     /// Replaces the manifest with one that also lists the synced chunks `new`.

@@ -37,6 +37,7 @@ fn read_metric(metric: i32) -> Result<Option<Metric>> {
         pb::Metric::Cosine => Some(Metric::Cosine),
         pb::Metric::Dot => Some(Metric::Dot),
         pb::Metric::L2 => Some(Metric::L2),
+        pb::Metric::Manhattan => Some(Metric::Manhattan),
     })
 }
 
@@ -45,6 +46,7 @@ fn write_field(DenseField { dimension, metric, storage }: DenseField) -> pb::Fie
         Metric::Cosine => pb::Metric::Cosine,
         Metric::Dot => pb::Metric::Dot,
         Metric::L2 => pb::Metric::L2,
+        Metric::Manhattan => pb::Metric::Manhattan,
     };
     pb::Field { dimension, metric: metric.into(), storage: write_storage(storage) }
 }
@@ -53,6 +55,7 @@ pub fn write_collection(info: CollectionInfo) -> pb::Collection {
     let CollectionInfo { name, schema, count, sequence, disk_bytes, host_bytes, placement, error } = info;
     let placed =
         |Placement { field, device, rows }| pb::Placement { field, device: device.to_string(), rows };
+    let sparse_fields = schema.sparse.keys().cloned().collect();
     let (default, named) = split_fields(schema);
     let pb::Field { dimension, metric, storage } = default.map(write_field).unwrap_or_default();
     let fields = named.map(|(name, field)| (name, write_field(field))).collect();
@@ -66,6 +69,7 @@ pub fn write_collection(info: CollectionInfo) -> pb::Collection {
         metric,
         storage,
         fields,
+        sparse_fields,
         count,
         sequence,
         disk_bytes,

@@ -69,7 +69,7 @@ fn read_packed_points(packed: pb::PackedPoints) -> Result<PointBatch> {
     let payloads = ids.iter().zip(payloads).map(|(id, json)| {
         Payload::parse(&json).map_err(|fault| ApiError::from(fault.of(Item::Point(id.clone()))))
     });
-    Ok(PointBatch { payloads: payloads.collect::<Result<_>>()?, ids, vectors })
+    Ok(PointBatch { payloads: payloads.collect::<Result<_>>()?, ids, vectors, sparse: Vec::new() })
 }
 
 /// The points in one of their two forms.

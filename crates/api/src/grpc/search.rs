@@ -106,7 +106,7 @@ pub fn write_hits(found: Hits) -> pb::SearchResponse {
 }
 
 pub fn write_packed_hits(found: Hits) -> pb::SearchBatchResponse {
-    let Hits { queries, points: Points { ids, payloads, versions: _, vectors }, scores } = found;
+    let Hits { queries, points: Points { ids, payloads, versions: _, vectors, sparse: _ }, scores } = found;
     let mut payloads: Vec<Bytes> = payloads.into_iter().map(Payload::into_json).collect();
     let (mut counts, mut statuses) = (Vec::with_capacity(queries.len()), Vec::with_capacity(queries.len()));
     let mut errors = Vec::new();

@@ -33,6 +33,8 @@ pub struct CollectionReply {
     default_field: Option<DenseField>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     fields: BTreeMap<String, DenseField>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    sparse_fields: Vec<String>,
     count: u64,
     sequence: u64,
     disk_bytes: u64,
@@ -57,12 +59,14 @@ impl From<CollectionInfo> for CollectionReply {
         let placed =
             |Placement { field, device, rows }| PlacementReply { field, device: device.to_string(), rows };
         let placement = placement.into_iter().map(placed).collect();
+        let sparse_fields = schema.sparse.keys().cloned().collect();
         let (default_field, fields) = split_fields(schema);
         let error = error.map(|error| ErrorReport::new(error.code(), &error));
         Self {
             name,
             default_field,
             fields: fields.collect(),
+            sparse_fields,
             count,
             sequence,
             disk_bytes,

@@ -11,7 +11,7 @@ use crate::limits::FILTER_KEY_BYTES_MAX;
 pub struct Key(Arc<[Step]>);
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-enum Step {
+pub(crate) enum Step {
     Field(Box<str>),
     Element(usize),
     EachElement,
@@ -28,6 +28,10 @@ impl Key {
                 Quoted(text)
             ))
         })
+    }
+
+    pub(crate) fn steps(&self) -> &[Step] {
+        &self.0
     }
 
     /// The top-level field that the key starts from.

@@ -153,6 +153,7 @@ fn a_batch_whose_columns_disagree_is_refused() {
             ids: vec![1.into(), 2.into()],
             payloads: vec![Payload::default(); payloads],
             vectors,
+            sparse: Vec::new(),
         };
         assert_eq!(
             batch.into_upsert("docs", &schema, WriteMode::Upsert).unwrap_err().code(),

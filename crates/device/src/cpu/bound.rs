@@ -20,7 +20,7 @@ pub(super) struct RowTerms {
     code_norm: f32,
 }
 
-/// A metric and a centre.
+/// A metric and a centre. No row is nearer under manhattan than under l2, so l2's bound serves both.
 pub(super) struct Space {
     metric: Metric,
     centre: Vec<f64>,
@@ -94,7 +94,7 @@ impl Space {
             .extend(row.iter().zip(&self.centre).map(|(&value, centre)| f64::from(value) * factor - centre));
         let Quantised { scale, error_norm, code_norm } = quantise(centred, code);
         let bias = match self.metric {
-            Metric::L2 => above(-norm(centred).powi(2) / 2.0),
+            Metric::L2 | Metric::Manhattan => above(-norm(centred).powi(2) / 2.0),
             Metric::Cosine | Metric::Dot => sum(centred, &self.centre, |x, centre| x * centre) as f32,
         };
         RowTerms { scale, bias, error_norm: above(error_norm), code_norm: above(code_norm) }
@@ -107,7 +107,7 @@ impl Space {
         }
         match self.metric {
             Metric::Cosine if query.iter().all(|&value| value == 0.0) => return Err(Outcome::ZERO),
-            Metric::Dot | Metric::L2 if query.iter().any(|v| v.abs() > COMPONENT_MAX) => {
+            Metric::Dot | Metric::L2 | Metric::Manhattan if query.iter().any(|v| v.abs() > COMPONENT_MAX) => {
                 return Err(Outcome::TOO_LARGE);
             }
             _ => {}
@@ -116,7 +116,7 @@ impl Space {
         let values: Vec<f64> = query.iter().map(|&value| f64::from(value) * factor).collect();
         let along = sum(&values, &self.centre, |q, centre| q * centre);
         let alpha = match self.metric {
-            Metric::L2 => 1.0,
+            Metric::L2 | Metric::Manhattan => 1.0,
             _ if self.centre_norm > 0.0 => (along / self.centre_norm.powi(2)) as f32,
             _ => 0.0,
         };
@@ -125,7 +125,9 @@ impl Space {
         let (mut code, centred_norm) = (vec![0; code_bytes], norm(&centred));
         let Quantised { scale, error_norm, code_norm } = quantise(&centred, &mut code);
         let (shift, slack, bias_rounding) = match self.metric {
-            Metric::L2 => (-centred_norm.powi(2) / 2.0, 1e-11 * centred_norm.powi(2), 0.0),
+            Metric::L2 | Metric::Manhattan => {
+                (-centred_norm.powi(2) / 2.0, 1e-11 * centred_norm.powi(2), 0.0)
+            }
             _ => (
                 along,
                 1e-11 * norm(&values) * self.centre_norm,
@@ -157,7 +159,7 @@ impl Probe {
     /// Every row whose rounded merit is at least `merit` has an upper bound of at least this.
     pub fn cut(&self, merit: f32) -> f32 {
         let unrounded = f64::from(merit.next_down());
-        let score = if self.metric == Metric::L2 { unrounded * unrounded.abs() / 2.0 } else { unrounded };
+        let score = if self.metric.is_distance() { unrounded * unrounded.abs() / 2.0 } else { unrounded };
         ((score - self.shift - self.slack) as f32).next_down()
     }
 }

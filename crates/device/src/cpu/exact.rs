@@ -25,11 +25,12 @@ pub(super) fn norm<T: Copy + Into<f64>>(values: &[T]) -> f64 {
     sum(values, values, |a, _| a * a).sqrt()
 }
 
-/// The score, negated under l2. Under cosine, `query` has unit length.
+/// The score, negated if it is a distance. Under cosine, `query` has unit length.
 pub(super) fn merit(metric: Metric, query: &[f64], row: &[f32]) -> f32 {
     let merit = match metric {
         Metric::Dot => sum(query, row, |q, x| q * x),
         Metric::L2 => -sum(query, row, |q, x| (q - x) * (q - x)).sqrt(),
+        Metric::Manhattan => -sum(query, row, |q, x| (q - x).abs()),
         Metric::Cosine => sum(query, row, |q, x| q * x) / norm(row).max(f64::MIN_POSITIVE),
     };
     // Adding zero turns negative zero into zero, so that equal scores have equal bits.

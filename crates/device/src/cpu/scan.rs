@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rayon::prelude::*;
-use truenear_core::{Label, Metric};
+use truenear_core::Label;
 
 use super::bound::{Probe, Space};
 use super::dot::Kernel;
@@ -100,7 +100,7 @@ fn merge(mut lists: Vec<Shortlist>, others: Vec<Shortlist>) -> Vec<Shortlist> {
 
 fn hit(rows: &Rows<Cpu>, key: Key) -> Hit {
     let (segment, row) = rows.locate(key.row());
-    let score = if rows.field.metric == Metric::L2 { 0.0 - key.merit() } else { key.merit() };
+    let score = if rows.field.metric.is_distance() { 0.0 - key.merit() } else { key.merit() };
     Hit { label: segment.labels[row], score }
 }
 

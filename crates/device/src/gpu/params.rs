@@ -17,7 +17,7 @@ macro_rules! shared {
 }
 
 shared! {
-    Shape [16] { dimension: u32, code_bytes: u32, metric: u32, is_half: u32 }
+    Shape [16] { dimension: u32, code_bytes: u32, metric: u32, is_half: u16, is_manhattan: u16 }
     Segment [16] { base: u64, padded: u32, rows: u32 }
     Table [32] { shape: Shape, segments: u64, shift: u32, tiles: u32 }
     Centre [16] { components: u64, norm: f64 }
@@ -52,9 +52,16 @@ impl From<&DenseField> for Shape {
         let metric = match field.metric {
             Metric::Cosine => 0,
             Metric::Dot => 1,
-            Metric::L2 => 2,
+            Metric::L2 | Metric::Manhattan => 2,
         };
         let is_half = (field.storage == Storage::F16).into();
-        Self { dimension: field.dimension, code_bytes: code_bytes(field) as u32, metric, is_half }
+        let is_manhattan = (field.metric == Metric::Manhattan).into();
+        Self {
+            dimension: field.dimension,
+            code_bytes: code_bytes(field) as u32,
+            metric,
+            is_half,
+            is_manhattan,
+        }
     }
 }

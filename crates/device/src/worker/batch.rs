@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use truenear_core::{Matrix, Metric};
+use truenear_core::Matrix;
 
 use super::residents::Residents;
 use super::schedule::Part;
@@ -73,7 +73,7 @@ struct Assembly<'a> {
 impl<'a> Assembly<'a> {
     fn add(&mut self, request: &'a Request, items: Range<usize>, newest_version: u64) {
         let Job::Search(search, _) = &request.job else { return };
-        let sign = if request.view.field().metric == Metric::L2 { -1.0 } else { 1.0 };
+        let sign = if request.view.field().metric.is_distance() { -1.0 } else { 1.0 };
         for query in &search.queries[items] {
             let input = match &query.source {
                 Source::Vector(index) => {

@@ -4,7 +4,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use truenear_core::{DenseField, Metric, Storage};
 
-pub const METRICS: [Metric; 3] = [Metric::Cosine, Metric::Dot, Metric::L2];
+pub const METRICS: [Metric; 4] = [Metric::Cosine, Metric::Dot, Metric::L2, Metric::Manhattan];
 
 pub type Vectors = Vec<Vec<f32>>;
 

@@ -138,7 +138,7 @@ fn large_shared_offset(setup: &Setup) {
         query[0] += 1.0;
         let frozen = Model::with(&setup.device, field(19, metric), &rows).freeze();
         let found = frozen.verify(&[query, random(rng, 1, 19).remove(0)], 10);
-        if metric == Metric::L2 {
+        if metric.is_distance() {
             assert_eq!((found.get(0).unwrap()[0].label, found.get(0).unwrap()[0].score), (1234, 1.0));
         }
     }
@@ -147,7 +147,8 @@ fn large_shared_offset(setup: &Setup) {
 fn extreme_magnitudes(setup: &Setup) {
     let rng = &mut rng(9);
     let (cosine, bounded) = ([1e-42, 1e-30, 1.0, 1e30, 5e37], [1e-42, 1e-30, 1e-12, 1.0, 2e14]);
-    for (metric, factors) in [(Metric::Cosine, cosine), (Metric::Dot, bounded), (Metric::L2, bounded)] {
+    for metric in METRICS {
+        let factors = if metric == Metric::Cosine { cosine } else { bounded };
         let of_each = |rng: &mut _, count| factors.map(|factor| scaled(&random(rng, count, 20), factor));
         let (rows, queries) = (of_each(rng, 300), of_each(rng, 1).concat());
         for rows in rows.iter().chain([&rows.concat()]) {
@@ -196,7 +197,7 @@ fn thresholds_are_inclusive(setup: &Setup) {
         let vector = random(rng, 1, 40);
         let ranking = frozen.verify(&vector, 3000);
         let ranking = ranking.get(0).unwrap();
-        let stricter = |score: f32| if metric == Metric::L2 { score.next_down() } else { score.next_up() };
+        let stricter = |score: f32| if metric.is_distance() { score.next_down() } else { score.next_up() };
         let within = |threshold, k| {
             let query = Query { threshold: Some(threshold), ..Query::nearest(0, k) };
             frozen.run(&vector, vec![query]).get(0).unwrap().to_vec()
@@ -212,9 +213,10 @@ fn thresholds_are_inclusive(setup: &Setup) {
 /// bound holds. Few dimensions, and errors that line up with the query, make the bound tight.
 fn the_bound_always_holds(setup: &Setup) {
     const ROWS: usize = 280;
-    for seed in 0..60 {
+    for seed in 0..80 {
         let rng = &mut rng(1000 + seed);
-        let (metric, dimension) = (METRICS[seed as usize % 3], [1, 2, 3, 7, 32][rng.random_range(0..5)]);
+        let (metric, dimension) =
+            (METRICS[seed as usize % METRICS.len()], [1, 2, 3, 7, 32][rng.random_range(0..5)]);
         let size = 10f32.powi(rng.random_range(-20..9));
         let offset = [0.0, 1.0, 3e3][rng.random_range(0..3)] * size;
         let centre: Vec<f32> = (0..dimension).map(|_| offset * bell(rng)).collect();
@@ -246,7 +248,8 @@ fn the_bound_always_holds(setup: &Setup) {
 /// Exactness alone would allow rescoring everything. The offset is lost on codes that are not centred.
 fn the_sieve_rescores_few_rows(setup: &Setup) {
     let rng = &mut rng(13);
-    for metric in METRICS {
+    // Manhattan has no bound tight enough to promise this.
+    for metric in [Metric::Cosine, Metric::Dot, Metric::L2] {
         let mut centre = vec![1.0; 64];
         centre[5] = 200.0;
         let mut rows = around(rng, &centre, 1.0, 30_000);

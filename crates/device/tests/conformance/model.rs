@@ -80,6 +80,10 @@ pub fn truth(metric: Metric, query: &[f32], row: &[f32]) -> (f64, f64) {
     let (merit, scale) = match metric {
         Metric::Dot => (sum(|q, x| q * x), norms()),
         Metric::Cosine => (sum(|q, x| q * x) / norms().max(f64::MIN_POSITIVE), 1.0),
+        Metric::Manhattan => {
+            let distance = sum(|q, x| (q - x).abs());
+            (-distance, distance)
+        }
         Metric::L2 => {
             let distance = sum(|q, x| (q - x) * (q - x)).sqrt();
             (-distance, distance)
@@ -121,7 +125,7 @@ impl Frozen {
     /// Holds `hits` to the contract: the top k among the labels that are open, with ties in write order.
     pub fn check(&self, query: &[f32], k: u32, hits: &[Hit], is_open: impl Fn(Label) -> bool) {
         let field = self.view.field();
-        let merit = |hit: &Hit| if field.metric == Metric::L2 { -hit.score } else { hit.score };
+        let merit = |hit: &Hit| if field.metric.is_distance() { -hit.score } else { hit.score };
         let open: Vec<_> = self.rows.iter().filter(|(label, _)| is_open(**label)).collect();
         assert_eq!(hits.len(), open.len().min(k as usize), "{field:?}: wrong number of hits");
         let returned: HashSet<Label> = hits.iter().map(|hit| hit.label).collect();

@@ -74,7 +74,7 @@ fn random_histories_keep_old_views_exact(setup: &Setup) {
     for seed in 0..6 {
         let rng = &mut rng(430 + seed);
         let (dimension, storage) = [(5, Storage::F16), (32, Storage::F32)][seed as usize % 2];
-        let field = DenseField { storage, ..field(dimension, METRICS[seed as usize % 3]) };
+        let field = DenseField { storage, ..field(dimension, METRICS[seed as usize % METRICS.len()]) };
         let (mut model, mut views) = (Model::new(&setup.device, field), Vec::new());
         for _ in 0..40 {
             let (first, count) = (rng.random_range(0..1500), rng.random_range(1..700));

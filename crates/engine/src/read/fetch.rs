@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use truenear_core::limits::REPLY_BYTES_MAX;
-use truenear_core::{Detail, FieldVectors, Label, Matrix, Points, RequestError};
+use truenear_core::{Detail, FieldVectors, Label, Matrix, Points, RequestError, SparseVectors};
 use truenear_device::Row;
 use truenear_store::PayloadRef;
 
@@ -62,7 +62,9 @@ fn id_bytes(view: &View, label: Label) -> usize {
 fn detail_bytes(view: &View, label: Label, detail: Detail) -> usize {
     let fields = view.fields.iter().filter(|field| detail.vectors && field.has_vector(label));
     let vectors: usize = fields.map(|field| field.table.field().dimension as usize * size_of::<f32>()).sum();
-    vectors + if detail.payload { view.slot(label).payload.bytes() as usize } else { 0 }
+    let sparse = view.sparse.iter().filter(|_| detail.vectors).filter_map(|field| field.vector(label));
+    let sparse: usize = sparse.map(|vector| vector.stored().len()).sum();
+    vectors + sparse + if detail.payload { view.slot(label).payload.bytes() as usize } else { 0 }
 }
 
 /// What can be had from memory, and where the rest is.
@@ -92,6 +94,12 @@ fn locate(view: &View, wanted: &Wanted) -> Result<Located> {
             let asking = wanted.having(|detail| detail.vectors);
             asking.filter_map(|(at, label)| Some((at as u32, field.row(label)?))).unzip()
         }));
+        for (name, field) in view.schema.sparse.keys().zip(&view.sparse) {
+            let asking = wanted.having(|detail| detail.vectors);
+            let vectors = asking.filter_map(|(at, label)| Some((at as u32, field.vector(label)?.clone())));
+            points.sparse.push(SparseVectors { field: name.clone(), vectors: vectors.collect() });
+        }
+        points.sparse.retain(|field| !field.vectors.is_empty());
     }
     Ok(Located { points, payloads, rows })
 }

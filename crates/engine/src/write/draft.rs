@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use truenear_core::{FieldVectors, Label, Mutation, PAGE_LEN, Paged, PointId, Schema, Sequence, Words};
+use truenear_core::{
+    FieldVectors, Label, Mutation, PAGE_LEN, Paged, PointId, Schema, Sequence, SparseVectors, Words,
+};
 use truenear_device::{Devices, RowKey, Spread};
 use truenear_store::{Committed, LiveTotals, PayloadReader, PayloadRef};
 
 use crate::field::FieldView;
+use crate::sparse::SparseView;
 use crate::view::{Slot, View};
 
 /// Deletes that leave fewer free slots than this are not worth trimming after.
@@ -28,6 +31,7 @@ impl Draft {
     pub fn new(schema: Arc<Schema>, devices: &Devices, payloads: PayloadReader) -> Self {
         let tables: Vec<_> = schema.dense.values().map(|&field| Spread::new(devices, field)).collect();
         let view = View {
+            sparse: schema.sparse.values().map(|&field| SparseView::new(field)).collect(),
             schema,
             sequence: 0,
             count: 0,
@@ -61,27 +65,33 @@ impl Draft {
             Mutation::Upsert(batch) => {
                 for ((id, &label), &payload) in batch.ids.iter().zip(labels).zip(&committed.payloads) {
                     if self.view.live.bit(label as usize) {
-                        (0..self.tables.len()).for_each(|field| self.clear_vector(field, label));
+                        self.clear_vectors(label);
                     } else {
                         self.add_point(label, id);
                     }
                     self.set_slot(label, payload, version);
                 }
                 self.attach_all(&batch.vectors, labels, first_keys);
+                self.attach_sparse(&batch.sparse, labels);
             }
             Mutation::Delete { .. } => labels.iter().for_each(|&label| self.remove_point(label)),
             Mutation::SetPayloads { .. } => {
                 let edits = labels.iter().zip(&committed.payloads);
                 edits.for_each(|(&label, &payload)| self.set_slot(label, payload, version));
             }
-            Mutation::SetVectors { vectors, .. } => {
+            Mutation::SetVectors { vectors, sparse, .. } => {
                 self.attach_all(vectors, labels, first_keys);
+                self.attach_sparse(sparse, labels);
                 self.set_versions(labels, version);
             }
             Mutation::DeleteVectors { fields, .. } => {
                 for name in fields {
-                    let field = self.field_index(name);
-                    labels.iter().for_each(|&label| self.clear_vector(field, label));
+                    if let Some(field) = self.sparse_mut(name) {
+                        labels.iter().for_each(|&label| field.clear(label));
+                    } else {
+                        let field = self.field_index(name);
+                        labels.iter().for_each(|&label| self.clear_vector(field, label));
+                    }
                 }
                 self.set_versions(labels, version);
             }
@@ -124,6 +134,18 @@ impl Draft {
         }
     }
 
+    fn sparse_mut(&mut self, name: &str) -> Option<&mut SparseView> {
+        let field = self.view.schema.sparse.keys().position(|known| known == name)?;
+        Some(&mut self.view.sparse[field])
+    }
+
+    fn attach_sparse(&mut self, sparse: &[SparseVectors], labels: &[Label]) {
+        for SparseVectors { field, vectors } in sparse {
+            let field = self.sparse_mut(field).expect("the field was validated");
+            vectors.iter().for_each(|(point, vector)| field.set(labels[*point as usize], vector.clone()));
+        }
+    }
+
     fn set_versions(&mut self, labels: &[Label], version: Sequence) {
         labels.iter().for_each(|&label| self.view.slots.get_mut(label as usize).version = version);
     }
@@ -136,8 +158,13 @@ impl Draft {
         }
     }
 
-    fn remove_point(&mut self, label: Label) {
+    fn clear_vectors(&mut self, label: Label) {
         (0..self.tables.len()).for_each(|field| self.clear_vector(field, label));
+        self.view.sparse.iter_mut().for_each(|field| field.clear(label));
+    }
+
+    fn remove_point(&mut self, label: Label) {
+        self.clear_vectors(label);
         self.set_slot(label, PayloadRef::EMPTY, 0);
         if self.view.text_id(label).is_some() {
             self.view.text_ids.set(label as usize, None);
@@ -169,7 +196,8 @@ impl Draft {
     pub fn live_totals(&self) -> LiveTotals {
         let bytes =
             |field: &FieldView| u64::from(field.table.live_rows()) * field.table.field().row_bytes() as u64;
-        let vector_bytes = self.view.fields.iter().map(bytes).sum();
+        let sparse_bytes = self.view.sparse.iter().map(|field| field.stored_bytes() as u64);
+        let vector_bytes = self.view.fields.iter().map(bytes).chain(sparse_bytes).sum();
         LiveTotals { points: self.view.count as u64, payload_bytes: self.payload_bytes, vector_bytes }
     }
 
@@ -187,11 +215,12 @@ impl Draft {
         keep_pages(&mut view.text_ids, &pages);
         keep_pages(&mut view.slots, &pages);
         view.fields.iter_mut().for_each(|field| keep_pages(&mut field.keys, &pages));
+        view.sparse.iter_mut().for_each(|field| field.trim(&pages));
         self.peak_count = view.count;
     }
 }
 
-fn keep_pages<T: Clone + Default>(column: &mut Paged<T>, pages: &[usize]) {
+pub fn keep_pages<T: Clone + Default>(column: &mut Paged<T>, pages: &[usize]) {
     let old = column.clone();
     column.clear();
     for &page in pages {

@@ -3,8 +3,8 @@
 use hashbrown::{HashMap, HashSet};
 use truenear_core::limits::{EDIT_BYTES_MAX, POINTS_MAX};
 use truenear_core::{
-    FieldVectors, Ids, Item, Label, Mutation, Payload, PayloadEdit, PointBatch, PointId, Predicate,
-    RequestError, Selector, WriteMode,
+    FieldVectors, Filter, Ids, Item, Label, Mutation, Payload, PayloadEdit, PointBatch, PointId, Predicate,
+    RequestError, Selector, SparseVector, WriteCondition, WriteMode,
 };
 use truenear_store::PayloadRef;
 
@@ -44,6 +44,14 @@ impl Group {
         let each = self.mutations.iter().zip(&self.placed);
         each.flat_map(|(mutation, placed)| vectors_of(mutation).iter().map(|v| (v, &placed.labels[..])))
     }
+
+    pub fn sparse_vectors(&self) -> impl Iterator<Item = &SparseVector> {
+        let fields = self.mutations.iter().flat_map(|mutation| match mutation {
+            Mutation::Upsert(PointBatch { sparse, .. }) | Mutation::SetVectors { sparse, .. } => &sparse[..],
+            Mutation::Delete { .. } | Mutation::SetPayloads { .. } | Mutation::DeleteVectors { .. } => &[],
+        });
+        fields.flat_map(|field| &field.vectors).map(|(_, vector)| vector)
+    }
 }
 
 pub fn vectors_of(mutation: &Mutation) -> &[FieldVectors] {
@@ -81,9 +89,21 @@ impl<'a> Resolver<'a> {
                 let placed = self.place(&batch.ids, *mode)?;
                 (Mutation::Upsert(batch.clone()), placed)
             }
-            Write::UpdateVectors(PointBatch { ids, vectors, .. }) => {
+            Write::UpsertIf(batch, condition) => {
+                let batch = self.meeting(batch, condition, deadline)?;
+                let placed = self.place(&batch.ids, WriteMode::Upsert)?;
+                (Mutation::Upsert(batch), placed)
+            }
+            Write::UpdateVectors(batch, filter) => {
+                // A missing id is kept, to be refused.
+                let condition = WriteCondition { filter: filter.clone(), inserts: true, updates: true };
+                let PointBatch { ids, vectors, sparse, .. } = self.meeting(batch, &condition, deadline)?;
                 let labels = ids.iter().map(|id| self.existing(id)).collect::<Result<_>>()?;
-                (Mutation::SetVectors { ids: ids.clone(), vectors: vectors.clone() }, in_place(labels))
+                (Mutation::SetVectors { ids, vectors, sparse }, in_place(labels))
+            }
+            Write::DeleteVectors(selector, fields) => {
+                let (ids, labels) = self.select(selector, deadline)?;
+                (Mutation::DeleteVectors { ids, fields: fields.clone() }, in_place(labels))
             }
             Write::Delete(selector) => {
                 let (ids, labels) = self.select(selector, deadline)?;
@@ -164,15 +184,41 @@ impl<'a> Resolver<'a> {
         let view = &self.draft.view;
         let predicate = match selector {
             Selector::Ids(ids) => return Ok(self.select_ids(ids)),
-            Selector::All => Predicate::Const(true),
-            Selector::Filter(filter) => {
-                let named = NamedLabels::resolve([&**filter], |id| self.ids.get(id));
-                self.collection.index.lower(view, &[filter], &named, deadline)?.remove(0)
+            Selector::Existing(ids) => {
+                ids.iter().try_for_each(|id| self.existing(&id).map(drop))?;
+                return Ok(self.select_ids(ids));
             }
+            Selector::All => Predicate::Const(true),
+            Selector::Filter(filter) => self.lower(filter, deadline)?,
         };
         assert!(self.group.mutations.is_empty(), "a write that scans the collection leads its group");
         let labels = view.labels_passing(&predicate);
         Ok((labels.iter().map(|&label| view.id(label)).collect(), labels))
+    }
+
+    /// It is true of the collection only while the group is empty.
+    fn lower(&self, filter: &Filter, deadline: Deadline) -> Result<Predicate> {
+        let named = NamedLabels::resolve([filter], |id| self.ids.get(id));
+        Ok(self.collection.index.lower(&self.draft.view, &[filter], &named, deadline)?.remove(0))
+    }
+
+    /// The points of `batch` that the condition lets through.
+    fn meeting(
+        &self,
+        batch: &PointBatch,
+        condition: &WriteCondition,
+        deadline: Deadline,
+    ) -> Result<PointBatch> {
+        let WriteCondition { filter, inserts, updates } = condition;
+        assert!(filter.is_none() || self.group.mutations.is_empty(), "a write with a filter leads its group");
+        let predicate =
+            filter.as_ref().map_or(Ok(Predicate::Const(true)), |filter| self.lower(filter, deadline))?;
+        let meets = |id| self.label(id).map_or(*inserts, |label| *updates && predicate.passes(label));
+        let (kept, mut batch) = (batch.ids.iter().map(meets).collect::<Vec<_>>(), batch.clone());
+        if kept.contains(&false) {
+            batch.keep(&kept);
+        }
+        Ok(batch)
     }
 
     fn select_ids(&self, ids: &Ids) -> (Vec<PointId>, Vec<Label>) {

@@ -12,6 +12,7 @@ use super::draft::Draft;
 use crate::collection::State;
 use crate::ids::IdTable;
 use crate::shared::Shared;
+use crate::sparse::SparseCharge;
 use crate::{EngineError, Result};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
@@ -49,8 +50,18 @@ pub fn load(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Result<
             Ok(())
         })?;
     }
-    let collection =
-        State::new(shared.clone(), name, Writer { draft, log, unsettled: false, swept_at: None });
+    let mut sparse_charge = SparseCharge::new(&shared.sparse_budget);
+    live.read_sparse(|field, label, vector| -> Result<()> {
+        shared.check_running()?;
+        sparse_charge.reserve(1, vector.len())?;
+        draft.view.sparse[field].set(label, vector);
+        Ok(())
+    })?;
+    let collection = State::new(
+        shared.clone(),
+        name,
+        Writer { draft, log, sparse_charge, unsettled: false, swept_at: None },
+    );
     collection.writer()?.publish_with(&collection, |table| *table = ids);
     Ok(collection)
 }

@@ -9,8 +9,13 @@ mod load;
 mod queue;
 mod writer;
 
-use truenear_core::{Ids, PayloadEdit, PointBatch, PointId, Selector, WriteMode, Written};
+use std::sync::Arc;
 
+use truenear_core::{
+    Filter, Ids, PayloadEdit, PointBatch, PointId, RequestError, Selector, WriteCondition, WriteMode, Written,
+};
+
+pub(crate) use self::draft::keep_pages;
 pub(crate) use self::load::load;
 pub(crate) use self::queue::{WriteBudget, WriteQueue};
 pub(crate) use self::writer::Writer;
@@ -20,7 +25,9 @@ use crate::{Collection, Deadline, Result, offload};
 
 enum Write {
     Upsert(PointBatch, WriteMode),
-    UpdateVectors(PointBatch),
+    UpsertIf(PointBatch, WriteCondition),
+    UpdateVectors(PointBatch, Option<Arc<Filter>>),
+    DeleteVectors(Selector, Vec<String>),
     Delete(Selector),
     EditPayloads(Selector, PayloadEdit),
 }
@@ -31,9 +38,39 @@ impl Collection {
         self.write(Write::Upsert(points, mode), deadline).await
     }
 
+    /// Upserts the points that meet the condition.
+    pub async fn upsert_if(
+        &self,
+        points: PointBatch,
+        condition: WriteCondition,
+        deadline: Deadline,
+    ) -> Result<Written> {
+        self.write(Write::UpsertIf(points, condition), deadline).await
+    }
+
     /// Replaces only the vectors given. Every point must exist.
     pub async fn update_vectors(&self, points: PointBatch, deadline: Deadline) -> Result<Written> {
-        self.write(Write::UpdateVectors(points), deadline).await
+        self.write(Write::UpdateVectors(points, None), deadline).await
+    }
+
+    /// Replaces the vectors given of the points that pass the filter. Every point must exist.
+    pub async fn update_vectors_if(
+        &self,
+        points: PointBatch,
+        filter: Arc<Filter>,
+        deadline: Deadline,
+    ) -> Result<Written> {
+        self.write(Write::UpdateVectors(points, Some(filter)), deadline).await
+    }
+
+    /// Drops the points' vectors in these fields, dense or sparse.
+    pub async fn delete_vectors(
+        &self,
+        points: Selector,
+        fields: Vec<String>,
+        deadline: Deadline,
+    ) -> Result<Written> {
+        self.write(Write::DeleteVectors(points, fields), deadline).await
     }
 
     pub async fn delete(&self, points: Selector, deadline: Deadline) -> Result<Written> {
@@ -55,7 +92,7 @@ impl Collection {
         let ticket = self.0.shared.write_budget.admit(bytes)?;
         let state = self.0.clone();
         let write = offload::sized(offload::work_of_bytes(bytes), move || write.checked(&state)).await?;
-        if let Some(Selector::Filter(filter)) = write.selector() {
+        if let Some(filter) = write.filter() {
             // Any column that the filter needs is built now, while other writes can still go on.
             self.0.pin_filtered(filter.clone(), deadline, 0, |_| ()).await?;
         }
@@ -68,7 +105,22 @@ impl Write {
         let (name, schema) = (&collection.name, &collection.schema);
         Ok(match self {
             Self::Upsert(points, mode) => Self::Upsert(points.into_upsert(name, schema, mode)?, mode),
-            Self::UpdateVectors(points) => Self::UpdateVectors(points.into_vector_update(name, schema)?),
+            Self::UpsertIf(points, condition) => {
+                Self::UpsertIf(points.into_upsert(name, schema, WriteMode::Upsert)?, condition)
+            }
+            Self::UpdateVectors(points, filter) => {
+                Self::UpdateVectors(points.into_vector_update(name, schema)?, filter)
+            }
+            Self::DeleteVectors(_, fields) if fields.is_empty() => {
+                return Err(RequestError::rule("vectors", "must name at least one field").into());
+            }
+            Self::DeleteVectors(points, mut fields) => {
+                points.check()?;
+                fields.iter().try_for_each(|field| schema.check_known(name, field))?;
+                fields.sort_unstable();
+                fields.dedup();
+                Self::DeleteVectors(points, fields)
+            }
             Self::Delete(ref points) => points.check_for_delete().map(|()| self)?,
             Self::EditPayloads(ref points, _) => points.check().map(|()| self)?,
         })
@@ -76,30 +128,44 @@ impl Write {
 
     fn selector(&self) -> Option<&Selector> {
         match self {
-            Self::Delete(points) | Self::EditPayloads(points, _) => Some(points),
-            Self::Upsert(..) | Self::UpdateVectors(_) => None,
+            Self::Delete(points) | Self::EditPayloads(points, _) | Self::DeleteVectors(points, _) => {
+                Some(points)
+            }
+            Self::Upsert(..) | Self::UpsertIf(..) | Self::UpdateVectors(..) => None,
         }
     }
 
-    /// Whether it finds its points by looking at all of them.
+    fn filter(&self) -> Option<&Arc<Filter>> {
+        match (self, self.selector()) {
+            (Self::UpsertIf(_, WriteCondition { filter, .. }) | Self::UpdateVectors(_, filter), _) => {
+                filter.as_ref()
+            }
+            (_, Some(Selector::Filter(filter))) => Some(filter),
+            _ => None,
+        }
+    }
+
+    /// Whether it chooses its points by more than their ids.
     fn scans(&self) -> bool {
-        matches!(self.selector(), Some(Selector::Filter(_) | Selector::All))
+        self.filter().is_some() || matches!(self.selector(), Some(Selector::All))
     }
 
     /// Roughly the memory that it holds while it waits.
     fn bytes(&self) -> usize {
         let text_bytes = |id: &PointId| if let PointId::Text(id) = id { id.len() } else { 0 };
         let selected = |points: &Selector| match points {
-            Selector::Ids(Ids::Int(ids)) => size_of_val(&ids[..]),
-            Selector::Ids(Ids::Mixed(ids)) => {
+            Selector::Ids(Ids::Int(ids)) | Selector::Existing(Ids::Int(ids)) => size_of_val(&ids[..]),
+            Selector::Ids(Ids::Mixed(ids)) | Selector::Existing(Ids::Mixed(ids)) => {
                 size_of_val(&ids[..]) + ids.iter().map(text_bytes).sum::<usize>()
             }
             Selector::Filter(filter) => size_of::<PointId>() * filter.ids().count(),
             Selector::All => 0,
         };
         match self {
-            Self::Upsert(points, _) | Self::UpdateVectors(points) => points.bytes(),
-            Self::Delete(points) => selected(points),
+            Self::Upsert(points, _) | Self::UpsertIf(points, _) | Self::UpdateVectors(points, _) => {
+                points.bytes()
+            }
+            Self::Delete(points) | Self::DeleteVectors(points, _) => selected(points),
             Self::EditPayloads(points, edit) => selected(points) + edit.bytes(),
         }
     }

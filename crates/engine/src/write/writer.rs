@@ -11,6 +11,7 @@ use super::draft::Draft;
 use super::group::{Group, vectors_of};
 use crate::collection::State;
 use crate::ids::IdTable;
+use crate::sparse::{SparseCharge, SparseView};
 use crate::{EngineError, Result};
 
 /// From this many bytes of vectors, they go to the device while the disk is writing them.
@@ -21,6 +22,7 @@ const JOINED_BYTES_MAX: usize = 256 << 10;
 pub struct Writer {
     pub draft: Draft,
     pub log: store::Collection,
+    pub sparse_charge: SparseCharge,
     /// Set while the draft may disagree with the disk. A panic or a fault that leaves it set stops writes.
     pub unsettled: bool,
     /// The sequence at which the last finished sweep began. Another would gain nothing until a write.
@@ -59,6 +61,9 @@ impl Writer {
     }
 
     fn reserve(&mut self, group: &Group) -> Result<()> {
+        let (vectors, terms) =
+            group.sparse_vectors().fold((0, 0), |(count, terms), one| (count + 1, terms + one.len()));
+        self.sparse_charge.reserve(vectors, terms)?;
         let mut rows = vec![0; self.draft.tables.len()];
         for (vectors, _) in group.matrices() {
             rows[self.draft.field_index(&vectors.field)] += vectors.points.len();
@@ -125,6 +130,8 @@ impl Writer {
             .iter_mut()
             .zip(tables)
             .for_each(|(field, table)| field.set_table(table.view(&field.keys)));
+        view.sparse.iter_mut().for_each(SparseView::settle);
+        self.sparse_charge.shrink_to(view.sparse.iter().map(SparseView::charged_bytes).sum());
         collection.index.refresh(view);
         if self.wants_memory_step(false) || self.wants_sweep() {
             collection.request_maintenance();

@@ -81,7 +81,7 @@ impl Model {
         let scored = |id: PointId| {
             let score = score(metric, query, self.points[&id].vectors.get(field)?);
             let written = self.written[&(id.clone(), field.to_owned())];
-            Some((if metric == Metric::L2 { score } else { -score }, written, id, score))
+            Some((if metric.is_distance() { score } else { -score }, written, id, score))
         };
         let mut ranked: Vec<_> = self.passing(test).into_iter().filter_map(scored).collect();
         ranked.sort_by(|a, b| a.partial_cmp(b).unwrap());
@@ -95,6 +95,7 @@ fn score(metric: Metric, query: &[f32], vector: &[f32]) -> f64 {
     };
     match metric {
         Metric::Dot => sum(|q, x| q * x),
+        Metric::Manhattan => sum(|q, x| (q - x).abs()),
         Metric::L2 => sum(|q, x| (q - x) * (q - x)).sqrt(),
         Metric::Cosine => {
             sum(|q, x| q * x) / (sum(|q, _| q * q) * sum(|_, x| x * x)).sqrt().max(f64::MIN_POSITIVE)

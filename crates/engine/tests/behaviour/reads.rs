@@ -42,7 +42,7 @@ async fn a_filtered_scroll_finds_its_points_whether_they_are_many_or_few() {
         |n: u64| Payload::parse(json!({"half": n % 2, "few": n % 400}).to_string().as_bytes()).unwrap();
     let shuffled = || (0..3000).map(|n| n * 7 % 3000);
     let (ids, payloads) = (shuffled().map(id).collect(), shuffled().map(payload).collect());
-    upsert(&docs, PointBatch { ids, payloads, vectors: Vec::new() }).await;
+    upsert(&docs, PointBatch { ids, payloads, ..PointBatch::default() }).await;
     for (key, every, limit) in [("half", 2, 100), ("few", 400, 1), ("few", 400, 3)] {
         let found =
             scroll_all(&docs, Scroll { filter: Some(matching(key, 0)), limit, ..Scroll::default() }).await;

@@ -73,7 +73,10 @@ pub fn field(dimension: u32, metric: Metric) -> DenseField {
 }
 
 pub fn schema(fields: &[(&str, DenseField)]) -> Schema {
-    Schema { dense: fields.iter().map(|&(name, field)| (name.to_owned(), field)).collect() }
+    Schema {
+        dense: fields.iter().map(|&(name, field)| (name.to_owned(), field)).collect(),
+        ..Schema::default()
+    }
 }
 
 /// Points with a default vector and the text of a payload.

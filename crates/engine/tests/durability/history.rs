@@ -141,9 +141,10 @@ pub fn send((name, op): &Request, engine: &Engine) -> Result<(), EngineError> {
         (name.to_owned(), DenseField { dimension: DIMENSION as u32, metric: Metric::Dot, storage })
     };
     match op {
-        Op::Create => {
-            block_on(engine.create_collection(name, Schema { dense: FIELDS.map(field).into() })).map(drop)
-        }
+        Op::Create => block_on(
+            engine.create_collection(name, Schema { dense: FIELDS.map(field).into(), ..Schema::default() }),
+        )
+        .map(drop),
         Op::Drop => block_on(engine.drop_collection(name)).map(drop),
         Op::Maintain => engine.maintain(),
         Op::Copy(other) => {

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use truenear_core::limits::SPARSE_TERMS_MAX;
+
 use super::varint::Cursor;
 use super::*;
 use crate::config::RECORD_TARGET_BYTES;
@@ -32,6 +34,7 @@ pub(crate) struct Record<'a> {
     row_sizes: &'a [usize],
     payloads: &'a [u8],
     entries: &'a [u8],
+    sparse: &'a [u8],
 }
 
 impl<'a> Record<'a> {
@@ -49,8 +52,16 @@ impl<'a> Record<'a> {
         if bytes[4..HEADER_BYTES] != crc.to_le_bytes() {
             return Err(origin.error(Flaw::Checksum));
         }
-        let mut record =
-            Self { origin, crc, blocks: Vec::new(), end: None, row_sizes, payloads: &[], entries: &[] };
+        let mut record = Self {
+            origin,
+            crc,
+            blocks: Vec::new(),
+            end: None,
+            row_sizes,
+            payloads: &[],
+            entries: &[],
+            sparse: &[],
+        };
         record.read_sections(Cursor(&bytes[HEADER_BYTES..])).map_err(|flaw| origin.error(flaw))?;
         Ok(record)
     }
@@ -64,6 +75,7 @@ impl<'a> Record<'a> {
                 _ if tag <= last_tag => return Err(Flaw::Malformed("a record's sections are out of order")),
                 PAYLOADS => self.payloads = section.0,
                 ENTRIES => self.entries = section.0,
+                SPARSE => self.sparse = section.0,
                 BLOCKS => self.read_blocks(section)?,
                 COMMIT => {
                     self.end = Some(CommitEnd { sequence: section.varint()?, weight: section.varint()? })
@@ -94,6 +106,9 @@ impl<'a> Record<'a> {
         let mut reader = EntryReader {
             entries: Cursor(self.entries),
             payloads: Cursor(self.payloads),
+            row_sizes: self.row_sizes,
+            sparse: self.sparse,
+            sparse_offset: 0,
             rows: vec![0..0; self.row_sizes.len()],
         };
         self.blocks.iter().for_each(|block| reader.rows[block.field].end = block.rows);
@@ -102,7 +117,8 @@ impl<'a> Record<'a> {
             let offset = HEADER_BYTES + SECTION_HEADER_BYTES + self.payloads.len() - reader.payloads.0.len();
             visit(&reader.next(&mut changes).map_err(|flaw| self.origin.error(flaw))?, offset)?;
         }
-        if !reader.payloads.is_empty() || reader.rows.iter().any(|rows| !rows.is_empty()) {
+        let sparse_remains = reader.sparse_offset < self.sparse.len();
+        if !reader.payloads.is_empty() || sparse_remains || reader.rows.iter().any(|rows| !rows.is_empty()) {
             return Err(self.origin.error(Flaw::Malformed("a payload or a vector belongs to no entry")));
         }
         Ok(())
@@ -112,6 +128,10 @@ impl<'a> Record<'a> {
 struct EntryReader<'a> {
     entries: Cursor<'a>,
     payloads: Cursor<'a>,
+    row_sizes: &'a [usize],
+    sparse: &'a [u8],
+    /// Where the next sparse vector begins.
+    sparse_offset: usize,
     /// For each field, the rows that no entry has taken yet.
     rows: Vec<std::ops::Range<usize>>,
 }
@@ -130,7 +150,7 @@ impl<'a> EntryReader<'a> {
         self.read_changes(changes)?;
         let payload = if flags & PAYLOAD != 0 { self.payload()? } else { &[] };
         let head = (flags & HEAD != 0).then_some(payload);
-        Ok(Entry { id, version, clears: flags & CLEARS != 0, head, vectors: changes })
+        Ok(Entry { id, version, clears: flags & CLEARS != 0, head, vectors: changes, sparse: self.sparse })
     }
 
     fn id(&mut self, flags: u8) -> Result<Id<'a>, Flaw> {
@@ -145,17 +165,30 @@ impl<'a> EntryReader<'a> {
 
     fn read_changes(&mut self, changes: &mut Vec<VectorChange>) -> Result<(), Flaw> {
         changes.clear();
+        let mut terms_left = SPARSE_TERMS_MAX;
         for _ in 0..self.entries.size()? {
             let change = self.entries.size()?;
             let field = change / 2;
             let ascends = changes.last().is_none_or(|last| last.field < field);
             let rows = self.rows.get_mut(field).filter(|_| ascends);
             let rows = rows.ok_or(Flaw::Malformed("an entry names an impossible field"))?;
-            let row =
-                (change % 2 == 0).then(|| rows.next().ok_or(Flaw::Malformed("an entry lacks its vector")));
-            changes.push(VectorChange { field, row: row.transpose()? });
+            let row = match self.row_sizes[field] {
+                _ if change % 2 == 1 => None,
+                SPARSE_ROW => Some(self.sparse_item(&mut terms_left)?),
+                _ => Some(rows.next().ok_or(Flaw::Malformed("an entry lacks its vector"))?),
+            };
+            changes.push(VectorChange { field, row });
         }
         Ok(())
+    }
+
+    /// Passes over the next sparse vector, and gives its offset.
+    fn sparse_item(&mut self, terms_left: &mut usize) -> Result<usize, Flaw> {
+        let mut rest = Cursor(&self.sparse[self.sparse_offset..]);
+        let terms = rest.u32()? as usize;
+        *terms_left = terms_left.checked_sub(terms).ok_or(Flaw::Malformed("an entry has too many terms"))?;
+        rest.take(terms * SparseVector::TERM_BYTES)?;
+        Ok(std::mem::replace(&mut self.sparse_offset, self.sparse.len() - rest.0.len()))
     }
 
     /// The record's checksum has covered it already.

@@ -70,6 +70,7 @@ pub(crate) struct RecordBuilder<'a> {
     /// The record so far: its header and its payloads, which come first so that their places are known.
     bytes: Vec<u8>,
     entries: Vec<u8>,
+    sparse: Vec<u8>,
     blocks: Vec<BlockPieces>,
     block_bytes: usize,
     weight: u64,
@@ -81,6 +82,7 @@ impl<'a> RecordBuilder<'a> {
             row_sizes,
             bytes: vec![0; HEADER_BYTES],
             entries: Vec::new(),
+            sparse: Vec::new(),
             blocks: row_sizes.iter().map(|_| BlockPieces::default()).collect(),
             block_bytes: 0,
             weight: 0,
@@ -98,7 +100,7 @@ impl<'a> RecordBuilder<'a> {
 
     /// The size so far, vectors included.
     pub fn size(&self) -> u64 {
-        (self.bytes.len() + self.entries.len() + self.block_bytes) as u64
+        (self.bytes.len() + self.entries.len() + self.sparse.len() + self.block_bytes) as u64
     }
 
     pub fn weight(&self) -> u64 {
@@ -126,10 +128,13 @@ impl<'a> RecordBuilder<'a> {
         varint::put(&mut self.entries, entry.vectors.len() as u64);
         for &VectorChange { field, row } in entry.vectors {
             varint::put(&mut self.entries, 2 * field as u64 + u64::from(row.is_none()));
-            if let Some(row) = row {
-                let size = self.row_sizes[field];
-                self.blocks[field].push(&sources[field], row * size..(row + 1) * size);
-                self.block_bytes += size;
+            match (row, self.row_sizes[field]) {
+                (None, _) => {}
+                (Some(offset), SPARSE_ROW) => self.sparse.extend_from_slice(entry.sparse_item(offset)),
+                (Some(row), size) => {
+                    self.blocks[field].push(&sources[field], row * size..(row + 1) * size);
+                    self.block_bytes += size;
+                }
             }
         }
         self.weight += entry.weight(self.row_sizes);
@@ -172,8 +177,9 @@ impl<'a> RecordBuilder<'a> {
             varint::put(&mut section, end.weight);
             put_section(&mut bytes, COMMIT, &section);
         }
+        put_section(&mut bytes, SPARSE, &self.sparse);
         let body_bytes = bytes.len() - HEADER_BYTES;
-        assert!(body_bytes <= BODY_BYTES_MAX, "ids and payloads are checked against their limits");
+        assert!(body_bytes <= BODY_BYTES_MAX, "each part of an entry is checked against its limit");
         set_u32(&mut bytes, 0, body_bytes as u32);
         let crc = checksum(&bytes, seed);
         set_u32(&mut bytes, 4, crc);

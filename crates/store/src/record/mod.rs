@@ -8,6 +8,7 @@
 //!              id is a varint, or a varint length and UTF-8; change is 2 * field, + 1 to drop the vector
 //! 3 blocks   = (field:varint rows:varint crc:u32)*   the vectors that the entries set, a block a field
 //! 4 commit   = sequence:varint weight:varint   present in the last record of a commit
+//! 5 sparse   = (terms:u32 (index:u32 value:f32)*)*   one for each change that sets a sparse field
 //! ```
 //!
 //! The blocks themselves lie elsewhere, in the order listed, each padded to a multiple of four bytes.
@@ -18,7 +19,7 @@ mod varint;
 
 pub(crate) use decode::{Origin, Record, payload_item};
 pub(crate) use encode::{BlockPieces, RecordBuilder};
-use truenear_core::{PointId, Schema, Sequence};
+use truenear_core::{PointId, Schema, Sequence, SparseVector};
 
 use crate::payloads::rounded_bytes;
 
@@ -32,6 +33,7 @@ const PAYLOADS: u8 = 1;
 const ENTRIES: u8 = 2;
 const BLOCKS: u8 = 3;
 const COMMIT: u8 = 4;
+const SPARSE: u8 = 5;
 
 const TEXT_ID: u8 = 1;
 const CLEARS: u8 = 2;
@@ -41,9 +43,27 @@ const PAYLOAD: u8 = 8;
 /// The weight of a head without its payload, and of a tombstone.
 pub(crate) const ENTRY_WEIGHT: u64 = 32;
 
-/// The bytes in a row of each field. A field's number is its place among the schema's sorted names.
+/// Stands for the row size of a sparse field, whose vectors lie in the record and in no block.
+pub(crate) const SPARSE_ROW: usize = 0;
+/// The count that comes before a sparse vector's terms.
+pub const SPARSE_HEADER_BYTES: usize = 4;
+
+/// The bytes in a row of each field. A field's number is its place in [`Schema::names`].
 pub(crate) fn row_sizes(schema: &Schema) -> Box<[usize]> {
-    schema.dense.values().map(|field| field.row_bytes()).collect()
+    schema
+        .dense
+        .values()
+        .map(|field| field.row_bytes())
+        .chain(schema.sparse.keys().map(|_| SPARSE_ROW))
+        .collect()
+}
+
+/// Appends a sparse vector as section 5 holds it, and gives its offset.
+pub(crate) fn put_sparse(out: &mut Vec<u8>, vector: &SparseVector) -> usize {
+    let offset = out.len();
+    out.extend((vector.len() as u32).to_le_bytes());
+    out.extend_from_slice(vector.stored());
+    offset
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -82,16 +102,32 @@ pub(crate) struct Entry<'a> {
     /// A new head, with its stored payload.
     pub head: Option<&'a [u8]>,
     pub vectors: &'a [VectorChange],
+    /// Holds the sparse vectors that it sets.
+    pub sparse: &'a [u8],
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct VectorChange {
     pub field: usize,
-    /// Where the new vector is in the field's block. `None` drops the vector.
+    /// Where the new vector is: its row in the field's block, or its offset in [`Entry::sparse`].
+    /// `None` drops the vector.
     pub row: Option<usize>,
 }
 
 impl Entry<'_> {
+    /// The sparse vector at `offset`, with its count.
+    pub fn sparse_item(&self, offset: usize) -> &[u8] {
+        let terms = varint::Cursor(&self.sparse[offset..]).u32().expect("the offset is that of an item");
+        &self.sparse[offset..][..SPARSE_HEADER_BYTES + terms as usize * SparseVector::TERM_BYTES]
+    }
+
+    /// The sparse vectors that it sets, by field, as [`SparseVector::stored`] gives them.
+    pub fn sparse_vectors(&self, row_sizes: &[usize]) -> impl Iterator<Item = (usize, &[u8])> {
+        let sparse = self.vectors.iter().filter(|change| row_sizes[change.field] == SPARSE_ROW);
+        sparse
+            .filter_map(|change| Some((change.field, &self.sparse_item(change.row?)[SPARSE_HEADER_BYTES..])))
+    }
+
     /// Whether it only serves to hide older entries.
     pub fn is_tombstone(&self) -> bool {
         self.head.is_none() && self.vectors.iter().all(|change| change.row.is_none())
@@ -103,7 +139,8 @@ impl Entry<'_> {
         let rows = self.vectors.iter().filter(|change| change.row.is_some());
         let head = self.head.map(|payload| ENTRY_WEIGHT + rounded_bytes(payload.len()));
         let rest = head.unwrap_or(if self.is_tombstone() { ENTRY_WEIGHT } else { 0 });
-        rest + rows.map(|change| row_sizes[change.field] as u64).sum::<u64>()
+        let sparse = self.sparse_vectors(row_sizes).map(|(_, terms)| SPARSE_HEADER_BYTES + terms.len());
+        rest + rows.map(|change| row_sizes[change.field]).chain(sparse).sum::<usize>() as u64
     }
 }
 

@@ -20,7 +20,7 @@ fn fixture(name: &str) -> PathBuf {
 fn docs_schema() -> Schema {
     let plain = DenseField { dimension: 2, metric: Metric::Cosine, storage: Storage::F32 };
     let half = DenseField { dimension: 3, metric: Metric::L2, storage: Storage::F16 };
-    Schema { dense: [(String::new(), plain), ("half".into(), half)].into() }
+    Schema { dense: [(String::new(), plain), ("half".into(), half)].into(), ..Schema::default() }
 }
 
 fn matrix(field: &str, values: &[f32]) -> Matrix {
@@ -49,7 +49,7 @@ fn docs() -> Model {
         ("naïve".into(), (payload(r#"{"text":"✓"}"#), 6)),
     ];
     let rows = [(String::new(), plain), ("half".into(), half)].into();
-    Model { schema: docs_schema(), sequence: 8, points: points.into(), rows }
+    Model { schema: docs_schema(), sequence: 8, points: points.into(), rows, settings: String::new() }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use truenear_core::{FieldVectors, Mutation, Payload, PointId, Schema, Sequence};
+use truenear_core::{FieldVectors, Mutation, Payload, PointId, Schema, Sequence, SparseVectors};
 use truenear_store::{Collection, Store, StoreError};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -22,6 +22,7 @@ impl World {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Model {
     pub schema: Schema,
+    pub settings: String,
     pub sequence: Sequence,
     /// Each point's payload and version.
     pub points: BTreeMap<PointId, (Payload, Sequence)>,
@@ -31,8 +32,8 @@ pub struct Model {
 
 impl Model {
     pub fn new(schema: Schema) -> Self {
-        let rows = schema.dense.keys().map(|field| (field.clone(), Vec::new())).collect();
-        Self { schema, sequence: 0, points: BTreeMap::new(), rows }
+        let rows = schema.names().map(|field| (field.to_owned(), Vec::new())).collect();
+        Self { schema, settings: String::new(), sequence: 0, points: BTreeMap::new(), rows }
     }
 
     pub fn read(collection: &Collection) -> Result<Self, StoreError> {
@@ -43,7 +44,15 @@ impl Model {
             model.points.insert(point.id.clone(), (payloads.read(point.payload)?, point.version));
         }
         assert_eq!(model.points.len(), live.point_count(), "each id is loaded once");
-        for (field, rows) in &mut model.rows {
+        model.settings = collection.settings().to_string();
+        live.read_sparse(|field, index, vector| {
+            let rows = model.rows.get_mut(model.schema.sparse.keys().nth(field).unwrap()).unwrap();
+            rows.push((points[index as usize].id.clone(), vector.stored().to_vec()));
+            Ok::<_, StoreError>(())
+        })?;
+        for (field, rows) in
+            model.rows.iter_mut().filter(|(field, _)| model.schema.dense.contains_key(*field))
+        {
             live.read_vectors(field, |indexes, matrix| {
                 assert_eq!(indexes.len(), matrix.rows());
                 let ids = indexes.iter().map(|&index| points[index as usize].id.clone());
@@ -62,14 +71,14 @@ impl Model {
             Mutation::Upsert(batch) => {
                 self.drop_vectors(&batch.ids, &all_fields);
                 self.set_payloads(&batch.ids, &batch.payloads);
-                self.set_vectors(&batch.ids, &batch.vectors);
+                self.set_vectors(&batch.ids, &batch.vectors, &batch.sparse);
             }
             Mutation::Delete { ids } => {
                 self.drop_vectors(ids, &all_fields);
                 self.points.retain(|id, _| !ids.contains(id));
             }
             Mutation::SetPayloads { ids, payloads } => self.set_payloads(ids, payloads),
-            Mutation::SetVectors { ids, vectors } => self.set_vectors(ids, vectors),
+            Mutation::SetVectors { ids, vectors, sparse } => self.set_vectors(ids, vectors, sparse),
             Mutation::DeleteVectors { ids, fields } => self.drop_vectors(ids, fields),
         }
     }
@@ -79,8 +88,15 @@ impl Model {
         self.points.extend(ids.iter().cloned().zip(heads));
     }
 
-    fn set_vectors(&mut self, ids: &[PointId], vectors: &[FieldVectors]) {
+    fn set_vectors(&mut self, ids: &[PointId], vectors: &[FieldVectors], sparse: &[SparseVectors]) {
         self.touch(ids);
+        for SparseVectors { field, vectors } in sparse {
+            for (point, vector) in vectors {
+                let (rows, id) = (self.rows.get_mut(field).unwrap(), &ids[*point as usize]);
+                rows.retain(|(owner, _)| owner != id);
+                rows.push((id.clone(), vector.stored().to_vec()));
+            }
+        }
         for FieldVectors { field, points, matrix } in vectors {
             let owners: Vec<PointId> = points.iter().map(|&point| ids[point as usize].clone()).collect();
             self.drop_vectors(&owners, std::slice::from_ref(field));

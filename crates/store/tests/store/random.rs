@@ -4,7 +4,8 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use truenear_core::{
-    DenseField, FieldVectors, Matrix, Metric, Mutation, Payload, PointBatch, PointId, Schema, Storage,
+    DenseField, FieldVectors, Matrix, Metric, Mutation, Payload, PointBatch, PointId, Schema, SparseField,
+    SparseVector, SparseVectors, Storage,
 };
 
 use crate::model::Model;
@@ -15,7 +16,9 @@ pub fn schema(rng: &mut StdRng) -> Schema {
         let storage = *[Storage::F32, Storage::F16].choose(rng).unwrap();
         (name.to_owned(), DenseField { dimension: rng.random_range(1..40), metric: Metric::Dot, storage })
     };
-    Schema { dense: ["", "image", "title"].into_iter().take(count).map(field).collect() }
+    let dense = ["", "image", "title"].into_iter().take(count).map(field).collect();
+    let sparse = [("bm25", true), ("words", false)].into_iter().take(rng.random_range(0..3));
+    Schema { dense, sparse: sparse.map(|(name, idf)| (name.to_owned(), SparseField { idf })).collect() }
 }
 
 pub fn mutation(rng: &mut StdRng, model: &Model) -> Mutation {
@@ -23,7 +26,11 @@ pub fn mutation(rng: &mut StdRng, model: &Model) -> Mutation {
     match rng.random_range(0..10) {
         0 | 1 => Mutation::Delete { ids },
         2 => Mutation::SetPayloads { payloads: ids.iter().map(|_| payload(rng)).collect(), ids },
-        3 => Mutation::SetVectors { vectors: vectors(rng, &model.schema, ids.len()), ids },
+        3 => Mutation::SetVectors {
+            vectors: vectors(rng, &model.schema, ids.len()),
+            sparse: sparse(rng, &model.schema, ids.len()),
+            ids,
+        },
         4 => Mutation::DeleteVectors { ids, fields: some_of(rng, model.rows.keys().cloned().collect()) },
         _ => upsert(rng, &model.schema),
     }
@@ -33,7 +40,12 @@ pub fn upsert(rng: &mut StdRng, schema: &Schema) -> Mutation {
     let others = [u64::MAX.into(), "1".into(), "ünï\0code".into(), "long".repeat(64).as_str().into()];
     let ids = some_of(rng, (0..16).map(PointId::Int).chain(others).collect());
     let payloads = ids.iter().map(|_| payload(rng)).collect();
-    Mutation::Upsert(PointBatch { vectors: vectors(rng, schema, ids.len()), ids, payloads })
+    Mutation::Upsert(PointBatch {
+        vectors: vectors(rng, schema, ids.len()),
+        sparse: sparse(rng, schema, ids.len()),
+        ids,
+        payloads,
+    })
 }
 
 /// Usually a few, in any order, and now and then all.
@@ -62,4 +74,18 @@ fn vectors(rng: &mut StdRng, schema: &Schema, count: usize) -> Vec<FieldVectors>
         FieldVectors { field: name.clone(), points, matrix }
     };
     schema.dense.iter().map(field).collect()
+}
+
+fn sparse(rng: &mut StdRng, schema: &Schema, count: usize) -> Vec<SparseVectors> {
+    let mut vector = |point: u32| {
+        let indices: Vec<u32> =
+            [0, 1, 7, 1 << 20, u32::MAX].into_iter().filter(|_| rng.random_bool(0.4)).collect();
+        let values: Vec<f32> = indices.iter().map(|_| rng.random_range(-9.0..9.0)).collect();
+        rng.random_bool(0.7).then(|| (point, SparseVector::new(&indices, &values).unwrap()))
+    };
+    let field = |name: &String| SparseVectors {
+        field: name.clone(),
+        vectors: (0..count as u32).filter_map(&mut vector).collect(),
+    };
+    schema.sparse.keys().map(field).collect()
 }

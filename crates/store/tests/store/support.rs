@@ -46,6 +46,7 @@ pub fn upsert(ids: Range<u64>, dimension: u32, round: u32) -> Mutation {
         ids: ids.clone().map(PointId::Int).collect(),
         payloads: ids.map(payload).collect(),
         vectors: vec![FieldVectors { field: String::new(), points, matrix }],
+        sparse: Vec::new(),
     })
 }
 
@@ -71,14 +72,21 @@ pub fn save(collection: &Collection) -> Result<Vec<u8>, StoreError> {
 pub fn totals(collection: &Collection) -> LiveTotals {
     let live = collection.load().unwrap();
     let fields = collection.schema().dense.iter();
+    let mut sparse_bytes = 0;
+    live.read_sparse(|_, _, vector| {
+        sparse_bytes += (truenear_store::SPARSE_HEADER_BYTES + vector.stored().len()) as u64;
+        Ok::<_, StoreError>(())
+    })
+    .unwrap();
     LiveTotals {
         points: live.point_count() as u64,
         payload_bytes: live.points().map(|point| point.payload.bytes()).sum(),
-        vector_bytes: fields.map(|(name, field)| (live.row_count(name) * field.row_bytes()) as u64).sum(),
+        vector_bytes: sparse_bytes
+            + fields.map(|(name, field)| (live.row_count(name) * field.row_bytes()) as u64).sum::<u64>(),
     }
 }
 
-/// A collection with two fields and a random past: compacted chunks, then garbage, and an open chunk that
+/// A collection with three fields and a random past: compacted chunks, then garbage, and an open chunk that
 /// ends with a commit of new points.
 pub fn weathered(store: &Store, name: &str, seed: u64) -> (Collection, Model) {
     let rng = &mut StdRng::seed_from_u64(seed);
@@ -88,7 +96,10 @@ pub fn weathered(store: &Store, name: &str, seed: u64) -> (Collection, Model) {
         .dense
         .insert("half".into(), DenseField { dimension: 5, metric: Metric::L2, storage: Storage::F16 });
     model.rows.insert("half".into(), Vec::new());
-    let collection = store.create(name, &model.schema).unwrap();
+    model.schema.sparse.insert("words".into(), truenear_core::SparseField { idf: true });
+    model.rows.insert("words".into(), Vec::new());
+    model.settings = "{\"kept\":true}".into();
+    let collection = store.create_with(name, &model.schema, &model.settings).unwrap();
     for step in 0..16 {
         let mutation = random::mutation(rng, &model);
         commit(&collection, &mut model, mutation).unwrap();

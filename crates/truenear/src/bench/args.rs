@@ -125,7 +125,7 @@ pub struct DataArgs {
     /// Components in a generated vector
     #[arg(long, default_value_t = 768, value_parser = up_to(DIMENSION_MAX as usize))]
     pub dimension: usize,
-    /// cosine, dot or l2
+    /// cosine, dot, l2 or manhattan
     #[arg(long, default_value = "cosine", value_parser = named::<Metric>)]
     pub metric: Metric,
     /// f32 or f16

@@ -104,6 +104,7 @@ impl Wide {
             Metric::Cosine if other.length == 0.0 => 0.0,
             Metric::Cosine => dot() / (self.length * other.length),
             Metric::L2 => sum(&self.values, &other.values, |a, b| (a - b) * (a - b)).sqrt(),
+            Metric::Manhattan => sum(&self.values, &other.values, |a, b| (a - b).abs()),
         }
     }
 }
@@ -158,14 +159,14 @@ impl<'a> Reference<'a> {
 
     /// Turns a score into a number that is higher for a better row.
     fn merit(&self, score: f64) -> f64 {
-        if self.data.field.metric == Metric::L2 { -score } else { score }
+        if self.data.field.metric.is_distance() { -score } else { score }
     }
 
     fn tolerance(&self, query: &Wide, id: usize, score: f64) -> f64 {
         let scale = match self.data.field.metric {
             Metric::Cosine => 1.0,
             Metric::Dot => query.length * self.lengths[self.data.row_of(id)],
-            Metric::L2 => score,
+            Metric::L2 | Metric::Manhattan => score,
         };
         (TOLERANCE * scale).max(TOLERANCE_MIN)
     }
@@ -254,6 +255,7 @@ mod tests {
         match metric {
             Metric::Cosine | Metric::Dot => [1.0, 0.8, 0.8, 0.0, -1.0],
             Metric::L2 => [0.0, 0.4f32.sqrt(), 0.4f32.sqrt(), 2f32.sqrt(), 2.0],
+            Metric::Manhattan => [0.0, 0.8, 0.8, 2.0, 2.0],
         }
     }
 
@@ -267,7 +269,7 @@ mod tests {
 
     #[test]
     fn the_true_top_k_passes() {
-        for metric in [Metric::Cosine, Metric::Dot, Metric::L2] {
+        for metric in [Metric::Cosine, Metric::Dot, Metric::L2, Metric::Manhattan] {
             let verdict = check(metric, &hits(metric, &[0, 1, 2, 3, 4]), &among(0..5, 9));
             assert_eq!((verdict.checked, verdict.recall(), verdict.wrong), (1, Some(1.0), vec![]));
         }

@@ -15,6 +15,7 @@ pub enum Op {
     /// Points the one alias at a collection, or removes it.
     Alias(Option<String>),
     Commit(String, Vec<Mutation>),
+    Settings(String, String),
     /// Starts a sweep if none is running, and takes up to this many steps.
     Sweep(String, u32),
     /// Takes a snapshot and a payload reader, to be used after more has happened.
@@ -34,11 +35,12 @@ impl Op {
                 _ => Self::Create(name, random::schema(rng)),
             };
         };
-        match rng.random_range(0..24) {
+        match rng.random_range(0..26) {
             0 | 1 => Self::Drop(name),
             2 => Self::Alias((world.aliases.is_empty() || rng.random()).then_some(name)),
             3..=5 => Self::Pin(name),
             6..=10 => Self::Sweep(name, *[0, 1, 1, 100].choose(rng).unwrap()),
+            11 | 12 => Self::Settings(name, format!("\"{}\"\n", rng.random::<u32>())),
             _ => Self::Commit(name, group(rng, model.clone())),
         }
     }
@@ -61,6 +63,9 @@ impl Op {
                     mutations.iter().for_each(|mutation| model.apply(mutation));
                 }
             }
+            Self::Settings(name, text) => {
+                world.collections.get_mut(name).into_iter().for_each(|model| model.settings = text.clone())
+            }
             Self::Sweep(..) | Self::Pin(_) => {}
         }
     }
@@ -79,7 +84,7 @@ impl Op {
     /// The collection that it commits to, or the empty name for the catalogue. `None` if it changes no value.
     pub fn target(&self) -> Option<&str> {
         match self {
-            Self::Commit(name, _) => Some(name),
+            Self::Commit(name, _) | Self::Settings(name, _) => Some(name),
             Self::Sweep(..) | Self::Pin(_) => None,
             _ => Some(""),
         }

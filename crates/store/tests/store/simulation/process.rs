@@ -54,6 +54,7 @@ impl Process {
                 None => AliasChange::Remove { alias: ALIAS.into() },
             }]),
             Op::Commit(name, mutations) => self.commit(name, mutations, &world.collections[name]),
+            Op::Settings(name, text) => self.store.collection(name)?.set_settings(text),
             Op::Sweep(name, steps) => self.sweep(name, *steps),
             Op::Pin(name) => {
                 let (collection, model) = (self.store.collection(name)?, world.collections[name].clone());

@@ -84,6 +84,7 @@ impl Target for Grpc {
             Metric::Cosine => v1::Metric::Cosine,
             Metric::Dot => v1::Metric::Dot,
             Metric::L2 => v1::Metric::L2,
+            Metric::Manhattan => v1::Metric::Manhattan,
         };
         let request = v1::CreateCollectionRequest {
             collection: collection.to_owned(),

@@ -1,0 +1,220 @@
+//! Sparse fields: each point's vector by label, and an inverted index over them, in host memory.
+//!
+//! The index is a list of immutable segments in the order of writing. A view shares them with the views
+//! before it, and marks its own dead vectors. The writer indexes new vectors when it publishes, merges
+//! small neighbours, and rebuilds a segment once a third of it is dead.
+
+mod budget;
+mod search;
+mod segment;
+
+use std::sync::Arc;
+
+use truenear_core::{Label, Paged, SparseField, SparseVector, Words};
+use truenear_store::SPARSE_HEADER_BYTES;
+
+pub use self::budget::{SparseBudget, SparseCharge};
+use self::segment::{Member, Segment};
+
+/// The weight at which segments stop growing. It bounds the time that one merge takes from a write.
+const SEGMENT_WEIGHT_MAX: usize = 1 << 20;
+/// A vector's weight is its terms and this.
+const VECTOR_WEIGHT: usize = 4;
+
+fn weight(vector: &SparseVector) -> usize {
+    VECTOR_WEIGHT + vector.len()
+}
+
+#[derive(Clone)]
+struct Held {
+    /// Ascends in the order of writing.
+    key: u64,
+    vector: SparseVector,
+}
+
+/// A segment, and which of its members this view has lost.
+#[derive(Clone)]
+struct Part {
+    segment: Arc<Segment>,
+    dead: Words,
+    dead_weight: usize,
+}
+
+impl Part {
+    fn live_weight(&self) -> usize {
+        self.segment.weight - self.dead_weight
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct SparseView {
+    pub idf: bool,
+    pub present: Words,
+    held: Paged<Option<Held>>,
+    parts: Vec<Part>,
+    /// Written since the last [`SparseView::settle`], so empty in a published view.
+    unindexed: Vec<Member>,
+    next_key: u64,
+    count: usize,
+    terms: usize,
+}
+
+impl SparseView {
+    pub fn new(field: SparseField) -> Self {
+        Self { idf: field.idf, ..Self::default() }
+    }
+
+    fn held(&self, label: Label) -> Option<&Held> {
+        self.held.get(label as usize)?.as_ref()
+    }
+
+    pub fn vector(&self, label: Label) -> Option<&SparseVector> {
+        self.held(label).map(|held| &held.vector)
+    }
+
+    /// Orders the labels that have a vector by when it was written.
+    pub fn key(&self, label: Label) -> u64 {
+        self.held(label).map_or(0, |held| held.key)
+    }
+
+    /// What its live vectors take on disk.
+    pub fn stored_bytes(&self) -> usize {
+        self.count * SPARSE_HEADER_BYTES + self.terms * SparseVector::TERM_BYTES
+    }
+
+    /// What its live vectors count against the budget.
+    pub fn charged_bytes(&self) -> usize {
+        budget::charge(self.count, self.terms)
+    }
+
+    pub fn set(&mut self, label: Label, vector: SparseVector) {
+        self.clear(label);
+        self.next_key += 1;
+        (self.count, self.terms) = (self.count + 1, self.terms + vector.len());
+        self.unindexed.push(Member { key: self.next_key, label });
+        self.held.set(label as usize, Some(Held { key: self.next_key, vector }));
+        self.present.set_bit(label as usize, true);
+    }
+
+    pub fn clear(&mut self, label: Label) {
+        if !self.present.bit(label as usize) {
+            return;
+        }
+        self.present.set_bit(label as usize, false);
+        let Held { key, vector } = self.held.get_mut(label as usize).take().expect("it is marked present");
+        (self.count, self.terms) = (self.count - 1, self.terms - vector.len());
+        let after = self.parts.partition_point(|part| part.segment.members[0].key <= key);
+        if let Some(part) = self.parts[..after].last_mut()
+            && let Ok(place) = part.segment.members.binary_search_by_key(&key, |member| member.key)
+        {
+            part.dead.set_bit(place, true);
+            part.dead_weight += weight(&vector);
+        }
+    }
+
+    /// Brings the index up to date. It must come between a change and a search.
+    pub fn settle(&mut self) {
+        self.parts.retain(|part| part.live_weight() > 0);
+        let is_stale = |part: &Part| 3 * part.dead_weight > part.segment.weight;
+        if self.unindexed.is_empty() && !self.parts.iter().any(is_stale) {
+            return;
+        }
+        let mut runs = Runs::default();
+        for part in std::mem::take(&mut self.parts) {
+            runs.push(part.live_weight(), part);
+        }
+        let unindexed = std::mem::take(&mut self.unindexed);
+        for part in self.index(unindexed.iter()) {
+            runs.push(part.live_weight(), part);
+        }
+        for (_, run) in runs.0 {
+            let parts = match &run[..] {
+                [only] if !is_stale(only) => run,
+                _ => self.index(run.iter().flat_map(|part| &part.segment.members)),
+            };
+            self.parts.extend(parts);
+        }
+    }
+
+    /// Segments for those of `members` that are live.
+    fn index<'a>(&self, members: impl Iterator<Item = &'a Member>) -> Vec<Part> {
+        let current = |member: &Member| self.held(member.label).filter(|held| held.key == member.key);
+        let mut live = members.filter_map(|member| Some((*member, &current(member)?.vector))).peekable();
+        let mut parts = Vec::new();
+        while live.peek().is_some() {
+            let mut room = Some(SEGMENT_WEIGHT_MAX);
+            let taken = std::iter::from_fn(|| {
+                live.next_if(|(_, vector)| {
+                    room = room.and_then(|room| room.checked_sub(weight(vector)));
+                    room.is_some()
+                })
+            });
+            parts.push(Part {
+                segment: Arc::new(Segment::of(taken)),
+                dead: Words::default(),
+                dead_weight: 0,
+            });
+        }
+        parts
+    }
+
+    /// Gives back the pages of labels that are not among `pages`.
+    pub fn trim(&mut self, pages: &[usize]) {
+        crate::write::keep_pages(&mut self.held, pages);
+    }
+}
+
+/// Neighbours that are to become one segment, each run with its live weight. A run joins the one before
+/// it unless that is over twice its size, so a vector is rewritten a logarithmic number of times.
+#[derive(Default)]
+struct Runs(Vec<(usize, Vec<Part>)>);
+
+impl Runs {
+    fn push(&mut self, mut weight: usize, part: Part) {
+        let mut run = vec![part];
+        while let Some((before, mut parts)) =
+            self.0.pop_if(|(before, _)| *before <= 2 * weight && *before + weight <= SEGMENT_WEIGHT_MAX)
+        {
+            parts.append(&mut run);
+            (weight, run) = (before + weight, parts);
+        }
+        self.0.push((weight, run));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use truenear_core::Predicate;
+
+    use super::*;
+
+    fn vector(first: u32, terms: usize) -> SparseVector {
+        SparseVector::new(&(first..).take(terms).collect::<Vec<_>>(), &vec![1.0; terms]).unwrap()
+    }
+
+    #[test]
+    fn overwrites_leave_few_segments_and_little_garbage_and_older_views_alone() {
+        let (mut view, mut early) = (SparseView::default(), SparseView::default());
+        for step in 0..3000 {
+            view.set(step * 7 % 500, vector(step / 500, 3));
+            view.settle();
+            let indexed: usize = view.parts.iter().map(|part| part.segment.weight).sum();
+            assert!(view.parts.len() <= 12 && 2 * indexed <= 3 * 500 * 7, "step {step}");
+            if step == 499 {
+                early = view.clone();
+            }
+        }
+        let found = |view: &SparseView| view.search(&vector(0, 1), &Predicate::Const(true), None, 999, None);
+        assert_eq!((found(&early).unwrap().len(), found(&view).unwrap().len()), (500, 0));
+    }
+
+    #[test]
+    fn a_large_write_is_split_into_full_segments_whose_ties_keep_the_order_of_writing() {
+        let (mut view, long) = (SparseView::default(), vector(0, 60_000));
+        (0..20).rev().for_each(|label| view.set(label, long.clone()));
+        view.settle();
+        assert_eq!(view.parts.iter().map(|part| part.segment.members.len()).collect::<Vec<_>>(), [17, 3]);
+        let hits = view.search(&vector(5, 2), &Predicate::Const(true), None, 19, None).unwrap();
+        assert!(hits.iter().map(|hit| (hit.label, hit.score)).eq((1..20).rev().map(|label| (label, 2.0))));
+    }
+}

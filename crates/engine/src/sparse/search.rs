@@ -1,0 +1,75 @@
+//! Exact search of a sparse field: every posting of every query term is added up, in float64.
+
+use rayon::prelude::*;
+use truenear_core::{Predicate, SparseVector};
+use truenear_device::Hit;
+
+use super::{Part, SparseView};
+use crate::best::Best;
+use crate::error::check_deadline;
+use crate::{Deadline, Result};
+
+impl SparseView {
+    /// The terms of a query, weighted by their rarity among the live vectors if the field asks for that.
+    pub fn weighted(&self, query: &SparseVector) -> Vec<(u32, f64)> {
+        let rarity = |index: u32| {
+            let having = self.parts.iter().map(|part| part.having(index)).sum::<usize>() as f64;
+            ((self.count as f64 - having + 0.5) / (having + 0.5)).ln_1p()
+        };
+        let weigh = |(index, value)| (index, f64::from(value) * if self.idf { rarity(index) } else { 1.0 });
+        query.iter().map(weigh).collect()
+    }
+
+    /// The best `k` of the vectors that share an index with the query and score more than `above`. Equal
+    /// scores come in the order of writing. Blocks.
+    pub fn search(
+        &self,
+        query: &SparseVector,
+        filter: &Predicate,
+        above: Option<f32>,
+        k: usize,
+        deadline: Deadline,
+    ) -> Result<Vec<Hit>> {
+        let terms = self.weighted(query);
+        let search = |mut best: Best, part: &Part| -> Result<Best> {
+            check_deadline(deadline)?;
+            for (place, (member, sum)) in part.segment.members.iter().zip(part.sums(&terms)).enumerate() {
+                let hit = Hit { label: member.label, score: sum as f32 + 0.0 };
+                if !sum.is_nan() && best.wants(hit.score) && !part.dead.bit(place) && filter.passes(hit.label)
+                {
+                    best.offer(hit, member.key);
+                }
+            }
+            Ok(best)
+        };
+        let each = self.parts.par_iter().try_fold(|| Best::new(k, above), search);
+        Ok(each.try_reduce(|| Best::new(k, above), |a, b| Ok(a.join(b)))?.finish())
+    }
+}
+
+impl Part {
+    /// How many live vectors have this index.
+    fn having(&self, index: u32) -> usize {
+        let postings = self.segment.postings(index);
+        if self.dead_weight == 0 {
+            return postings.len();
+        }
+        postings.iter().filter(|posting| !self.dead.bit(posting.place as usize)).count()
+    }
+
+    /// Each member's dot product, or NaN if it shares no index. Nothing at all if none does.
+    fn sums(&self, terms: &[(u32, f64)]) -> Vec<f64> {
+        let mut sums = Vec::new();
+        for &(index, weight) in terms {
+            let postings = self.segment.postings(index);
+            if !postings.is_empty() {
+                sums.resize(self.segment.members.len(), f64::NAN);
+            }
+            for posting in postings {
+                let sum = &mut sums[posting.place as usize];
+                *sum = if sum.is_nan() { 0.0 } else { *sum } + weight * f64::from(posting.value);
+            }
+        }
+        sums
+    }
+}
