@@ -19,6 +19,7 @@ mod ids;
 mod index;
 mod maintenance;
 mod offload;
+pub mod query;
 mod read;
 mod search;
 mod settings;

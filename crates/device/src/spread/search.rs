@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use truenear_core::{Matrix, Metric};
+use truenear_core::Matrix;
 
 use super::merging::{all, sized};
 use super::pool;
@@ -80,7 +80,7 @@ fn divide(split: &Split, rows: &[Row]) -> Vec<Option<Arc<[Row]>>> {
 }
 
 fn merge(split: &Split, found: &[Found], ks: &[u32], hits_max: usize) -> Result<Found> {
-    let sign = if split.field().metric == Metric::L2 { -1.0 } else { 1.0 };
+    let sign = if split.field().metric.is_distance() { -1.0 } else { 1.0 };
     let key = |hit: &Hit| split.by_label.get(hit.label as usize);
     let beats = |a: &Hit, b: &Hit| sign * a.score > sign * b.score || (a.score == b.score && key(a) < key(b));
     let (mut merged, mut lists) = (Found::default(), Vec::<&[Hit]>::new());

@@ -3,7 +3,7 @@
 pub(crate) mod fetch;
 mod pool;
 pub(crate) mod rows;
-mod scroll;
+pub(crate) mod scroll;
 
 use std::sync::Arc;
 

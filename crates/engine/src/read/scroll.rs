@@ -50,7 +50,7 @@ impl Collection {
 }
 
 /// The `count` points with the lowest ids from `first` on, among all that pass.
-fn lowest_passing(view: &View, predicate: &Predicate, first: &PointId, count: usize) -> Vec<Label> {
+pub fn lowest_passing(view: &View, predicate: &Predicate, first: &PointId, count: usize) -> Vec<Label> {
     let first = match first {
         PointId::Int(id) => (None, *id),
         PointId::Text(id) => (Some(&**id), 0),

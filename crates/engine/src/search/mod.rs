@@ -10,6 +10,7 @@ use truenear_core::{BatchOptions, Hits, Queries, SearchBatch, SearchOptions, Tar
 use truenear_device::{DeviceError, Found, Search};
 
 use self::plan::{Cost, Plan};
+pub(crate) use self::rank::explain;
 use self::rank::{Ranked, rank, surplus};
 use crate::error::check_deadline;
 use crate::ids::IdTable;
@@ -17,7 +18,7 @@ use crate::read::fetch::fetch;
 use crate::{Collection, Deadline, EngineError, Result, offload};
 
 /// Hits that can be copied for the work of looking one id up.
-const HITS_A_UNIT: usize = 32;
+pub(crate) const HITS_A_UNIT: usize = 32;
 
 impl Collection {
     /// One query, whose own fault is the error.

@@ -60,7 +60,7 @@ fn page<'a>(hits: &'a [Hit], options: &SearchOptions) -> (&'a [Hit], Option<bool
     (&hits[start.min(hits.len())..end.min(hits.len())], options.threshold.map(|_| hits.len() > end))
 }
 
-fn explain(fault: QueryFault, query: usize) -> RequestError {
+pub fn explain(fault: QueryFault, query: usize) -> RequestError {
     let item = Item::Query(query);
     match fault {
         QueryFault::NotFinite => RequestError::QueryRange { item, fault: ComponentFault::NotFinite },

@@ -1,0 +1,89 @@
+//! Maximal marginal relevance: hits that are near the target and far from one another.
+
+use rayon::prelude::*;
+use truenear_core::limits::{MMR_WORK_MAX, REPLY_BYTES_MAX};
+use truenear_core::{Metric, RequestError};
+use truenear_device::Hit;
+
+use super::run::Run;
+use super::vectors::{Field, Probe, Vector, stored};
+use crate::error::check_deadline;
+use crate::{Deadline, Result};
+
+/// Candidates that one thread compares before more threads are worth waking.
+const SERIAL_CANDIDATES_MAX: usize = 256;
+
+struct Candidate {
+    hit: Hit,
+    vector: Vector,
+    relevance: f64,
+    /// Its highest similarity to a hit that has been chosen.
+    redundancy: f64,
+}
+
+impl Run {
+    /// Chooses `limit` of the nearest `hits`.
+    pub async fn diversify(
+        &self,
+        hits: Vec<Hit>,
+        field: Field,
+        target: &Vector,
+        diversity: f32,
+        limit: usize,
+    ) -> Result<Vec<Hit>> {
+        let labels: Vec<_> = hits.iter().map(|hit| hit.label).collect();
+        let bytes: usize = labels.iter().map(|&label| field.bytes(&self.view, label)).sum();
+        RequestError::check_size("the vectors of the MMR candidates", bytes, REPLY_BYTES_MAX)?;
+        let work = limit.min(hits.len()) * (bytes / size_of::<f32>() + hits.len());
+        RequestError::check_limit(
+            "the MMR limit times the components of its candidates",
+            work,
+            MMR_WORK_MAX,
+        )?;
+        let vectors = stored(&self.view, field, &labels, self.deadline).await?;
+        let (metric, target) = (field.metric(), target.clone());
+        self.blocking(move |_, deadline| {
+            let target = Probe::new(&target.comparable(metric), metric);
+            let candidate = |(hit, vector)| Candidate {
+                relevance: target.similarity(&vector),
+                hit,
+                vector,
+                redundancy: f64::NEG_INFINITY,
+            };
+            choose(
+                hits.into_iter().zip(vectors).map(candidate).collect(),
+                metric,
+                diversity.into(),
+                limit,
+                deadline,
+            )
+        })
+        .await
+    }
+}
+
+/// Of equally good candidates the nearer is taken.
+fn choose(
+    mut left: Vec<Candidate>,
+    metric: Metric,
+    diversity: f64,
+    limit: usize,
+    deadline: Deadline,
+) -> Result<Vec<Hit>> {
+    let mut chosen = Vec::new();
+    while chosen.len() < limit && !left.is_empty() {
+        check_deadline(deadline)?;
+        let worth = |at: usize| match &left[at] {
+            candidate if chosen.is_empty() => candidate.relevance,
+            candidate => (1.0 - diversity) * candidate.relevance - diversity * candidate.redundancy,
+        };
+        let best = (1..left.len()).fold(0, |best, at| if worth(at) > worth(best) { at } else { best });
+        let Candidate { hit, vector, .. } = left.remove(best);
+        chosen.push(hit);
+        let latest = Probe::new(&vector, metric);
+        left.par_iter_mut().with_min_len(SERIAL_CANDIDATES_MAX).for_each(|candidate| {
+            candidate.redundancy = candidate.redundancy.max(latest.similarity(&candidate.vector));
+        });
+    }
+    Ok(chosen)
+}

@@ -1,0 +1,209 @@
+//! Recommendations from positive and negative examples, exactly.
+//!
+//! An average, and a sum under cosine or dot, is one nearest search. A best score is first sought among
+//! each positive's nearest points, which is enough if it beats what any farther point could score. All
+//! else is scored on the host, point by point.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use truenear_core::limits::{COMPONENT_MAX, HITS_MAX, RANK_MAX};
+use truenear_core::{ComponentFault, Item, Label, Metric, RequestError, SparseVector};
+use truenear_device::Hit;
+
+use super::Strategy;
+use super::nearest::Ask;
+use super::run::{Method, Node, Run};
+use super::vectors::{Field, Probe, Vector, length, similarity_of, stored};
+use crate::Result;
+use crate::best::Best;
+use crate::view::View;
+
+/// Dense vectors that are read from the device at once, times the examples that each meets.
+const STEP_BYTES: usize = 16 << 20;
+const STEP_POINTS_MAX: usize = 16_384;
+/// Covers the difference between a device's similarity and the host's.
+const ROUNDING: f64 = 4e-6;
+
+pub struct Recommendation {
+    field: Field,
+    /// Comparable, with the positive ones first.
+    examples: Vec<Vector>,
+    positives: usize,
+    sums: bool,
+}
+
+/// The first `positives` of the examples are positive.
+pub fn method(
+    field: Field,
+    examples: Vec<Vector>,
+    positives: usize,
+    strategy: Strategy,
+    query: usize,
+) -> Result<Method, RequestError> {
+    let (metric, negatives, item) = (field.metric(), examples.len() - positives, Item::Query(query));
+    examples.iter().try_for_each(|example| check(example, metric, &item))?;
+    if strategy == Strategy::AverageVector {
+        let positive = if negatives == 0 { 1.0 } else { 2.0 } / positives as f64;
+        let weight = |at| if at < positives { positive } else { -1.0 / negatives as f64 };
+        return Ok(Method::Nearest(field, combine(field, &examples, weight, item)?));
+    }
+    let examples: Vec<_> = examples.iter().map(|example| example.comparable(metric)).collect();
+    let sums = strategy == Strategy::SumScores;
+    if sums && matches!(field, Field::Dense(..)) && !metric.is_distance() {
+        let total = combine(field, &examples, |at| if at < positives { 1.0 } else { -1.0 }, item)?;
+        return Ok(match &total {
+            Vector::Dense(values) if metric == Metric::Cosine && length(values) > 0.0 => {
+                Method::Scaled(field, total.clone(), length(values))
+            }
+            _ => Method::Nearest(field, total),
+        });
+    }
+    Ok(Method::Recommend(Arc::new(Recommendation { field, examples, positives, sums })))
+}
+
+fn check(example: &Vector, metric: Metric, item: &Item) -> Result<(), RequestError> {
+    let fault = |(_, value): (u32, f64)| match value {
+        _ if !value.is_finite() => Some(ComponentFault::NotFinite),
+        _ if metric != Metric::Cosine && value.abs() > COMPONENT_MAX.into() => Some(ComponentFault::TooLarge),
+        _ => None,
+    };
+    example
+        .terms()
+        .find_map(fault)
+        .map_or(Ok(()), |fault| Err(RequestError::QueryRange { item: item.clone(), fault }))
+}
+
+/// The sum of the vectors, each times the weight of its place.
+fn combine(
+    field: Field,
+    vectors: &[Vector],
+    weight: impl Fn(usize) -> f64,
+    item: Item,
+) -> Result<Vector, RequestError> {
+    let terms = vectors.iter().enumerate().flat_map(|(at, vector)| {
+        let weight = weight(at);
+        vector.terms().map(move |(index, value)| (index, weight * value))
+    });
+    if let Field::Dense(_, dense) = field {
+        let mut totals = vec![0.0; dense.dimension as usize];
+        terms.for_each(|(index, value)| totals[index as usize] += value);
+        return Ok(Vector::Dense(Arc::new(totals.into_iter().map(|total| total as f32).collect())));
+    }
+    let mut totals = BTreeMap::new();
+    terms.for_each(|(index, value)| *totals.entry(index).or_insert(0.0) += value);
+    let (indices, values): (Vec<_>, Vec<_>) =
+        totals.into_iter().map(|(index, total)| (index, total as f32)).unzip();
+    SparseVector::new(&indices, &values).map(Vector::Sparse).map_err(|fault| fault.of(item))
+}
+
+/// Maps every similarity to between 0 and 1, in order.
+fn squashed(similarity: f64) -> f64 {
+    (1.0 + similarity / (1.0 + similarity.abs())) / 2.0
+}
+
+impl Recommendation {
+    fn probes(&self, view: &View) -> Vec<Probe> {
+        let probe = |example: &Vector| match (self.field, example) {
+            (Field::Sparse(at), Vector::Sparse(terms)) => Probe::Sparse(view.sparse[at].weighted(terms)),
+            _ => Probe::new(example, self.field.metric()),
+        };
+        self.examples.iter().map(probe).collect()
+    }
+
+    fn score(&self, probes: &[Probe], vector: &Vector) -> f32 {
+        let (positive, negative) = probes.split_at(self.positives);
+        let [positive, negative] =
+            [positive, negative].map(|side| side.iter().map(|probe| probe.similarity(vector)));
+        let score = if self.sums {
+            (positive.sum::<f64>() - negative.sum::<f64>()).clamp(f32::MIN.into(), f32::MAX.into())
+        } else {
+            let [positive, negative] =
+                [positive, negative].map(|side| side.fold(f64::NEG_INFINITY, f64::max));
+            if positive > negative { squashed(positive) } else { -squashed(negative) }
+        };
+        score as f32 + 0.0
+    }
+}
+
+impl Run {
+    pub async fn recommend(&self, recommendation: &Arc<Recommendation>, node: &Node) -> Result<Vec<Hit>> {
+        let &Recommendation { field, positives, sums, .. } = &**recommendation;
+        if !sums && positives > 0 && matches!(field, Field::Dense(..)) {
+            let first = 2 * node.k() + 32;
+            for depth in
+                [first, 16 * first].map(|depth| depth.min(RANK_MAX as usize).min(HITS_MAX / 4 / positives))
+            {
+                if let Some(hits) = self.near_positives(recommendation, node, depth).await? {
+                    return Ok(hits);
+                }
+            }
+        }
+        let filter = node.filter.clone();
+        let labels = self.blocking(move |view, _| Ok(field.labels(view, filter.as_deref()))).await?;
+        self.score_each(recommendation, node, &labels).await
+    }
+
+    /// The best scores, if they are surely among the `depth` nearest of some positive.
+    async fn near_positives(
+        &self,
+        recommendation: &Arc<Recommendation>,
+        node: &Node,
+        depth: usize,
+    ) -> Result<Option<Vec<Hit>>> {
+        let field = recommendation.field;
+        let ask = |vector: &Vector| Ask {
+            query: node.query,
+            field,
+            vector: vector.clone(),
+            k: depth,
+            threshold: None,
+            filter: node.filter.clone(),
+        };
+        let asks = recommendation.examples[..recommendation.positives].iter().map(ask).collect();
+        // These hits are not kept, so they do not count against the request's.
+        let found = Run::new(self.view.clone(), self.deadline).nearest(asks).await?;
+        let is_whole = found[0].len() < depth;
+        let edges = found.iter().filter_map(|hits| Some(similarity_of(hits.last()?.score, field.metric())));
+        let edge = edges.fold(f64::MIN, f64::max);
+        let others_at_most = squashed(edge + ROUNDING * (1.0 + edge.abs())) as f32;
+        let distinct = self.blocking(move |_, _| {
+            let mut labels: Vec<_> = found.iter().flatten().map(|hit| hit.label).collect();
+            labels.sort_unstable();
+            labels.dedup();
+            Ok(labels)
+        });
+        let hits = self.score_each(recommendation, node, &distinct.await?).await?;
+        let is_full = hits.len() == node.k() && hits.last().is_none_or(|last| last.score > others_at_most);
+        let is_cut = node.threshold.is_some_and(|threshold| threshold >= others_at_most);
+        Ok((is_whole || is_full || is_cut).then_some(hits))
+    }
+
+    async fn score_each(
+        &self,
+        recommendation: &Arc<Recommendation>,
+        node: &Node,
+        labels: &[Label],
+    ) -> Result<Vec<Hit>> {
+        let (field, shared) = (recommendation.field, recommendation.clone());
+        let probes = Arc::new(self.blocking(move |view, _| Ok(shared.probes(view))).await?);
+        let example_bytes: usize = recommendation.examples.iter().map(Vector::bytes).sum();
+        let step = (STEP_BYTES / example_bytes.max(1)).clamp(64, STEP_POINTS_MAX);
+        let mut best = Best::new(node.k(), node.threshold);
+        for labels in labels.chunks(step) {
+            let vectors = stored(&self.view, field, labels, self.deadline).await?;
+            let (labels, recommendation, probes) = (labels.to_vec(), recommendation.clone(), probes.clone());
+            let scoring = self.blocking(move |view, _| {
+                let scores: Vec<_> =
+                    vectors.par_iter().map(|vector| recommendation.score(&probes, vector)).collect();
+                for (label, score) in labels.into_iter().zip(scores) {
+                    best.offer(Hit { label, score }, field.key(view, label));
+                }
+                Ok(best)
+            });
+            best = scoring.await?;
+        }
+        self.blocking(move |_, _| Ok(best.finish())).await
+    }
+}

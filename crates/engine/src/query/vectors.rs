@@ -1,0 +1,181 @@
+//! Vectors of either kind on the host, and how alike two are.
+
+use std::sync::Arc;
+
+use truenear_core::{DenseField, Label, Metric, Predicate, RequestError, SparseVector, Words};
+
+use crate::collection::State;
+use crate::view::View;
+use crate::{Deadline, EngineError, Result, offload};
+
+/// A field, by its place among those of its kind.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Field {
+    Dense(usize, DenseField),
+    Sparse(usize),
+}
+
+impl Field {
+    pub fn named(state: &State, name: &str) -> Result<Self, RequestError> {
+        if state.schema.sparse.contains_key(name) {
+            return state.schema.sparse_field(&state.name, name).map(Self::Sparse);
+        }
+        state.field(name).map(|field| Self::Dense(field.index, field.dense))
+    }
+
+    pub fn metric(self) -> Metric {
+        match self {
+            Self::Dense(_, dense) => dense.metric,
+            Self::Sparse(_) => Metric::Dot,
+        }
+    }
+
+    pub fn present(self, view: &View) -> &Words {
+        match self {
+            Self::Dense(at, _) => &view.fields[at].present,
+            Self::Sparse(at) => &view.sparse[at].present,
+        }
+    }
+
+    /// The points that have a vector here and pass the filter, ascending. Blocks.
+    pub fn labels(self, view: &View, filter: Option<&Predicate>) -> Vec<Label> {
+        let present = Predicate::Bit(self.present(view).clone());
+        view.labels_passing(&Predicate::All([present].into_iter().chain(filter.cloned()).collect()))
+    }
+
+    /// Orders ties: the vector that was written first has the lowest key.
+    pub fn key(self, view: &View, label: Label) -> u64 {
+        match self {
+            Self::Dense(at, _) => view.fields[at].keys.get(label as usize).map_or(0, |key| key.0),
+            Self::Sparse(at) => view.sparse[at].key(label),
+        }
+    }
+
+    /// The host memory of a point's vector.
+    pub fn bytes(self, view: &View, label: Label) -> usize {
+        match self {
+            Self::Dense(_, dense) => dense.dimension as usize * size_of::<f32>(),
+            Self::Sparse(at) => view.sparse[at].vector(label).map_or(0, |vector| vector.stored().len()),
+        }
+    }
+}
+
+/// A clone shares the values.
+#[derive(Debug, Clone)]
+pub enum Vector {
+    Dense(Arc<Vec<f32>>),
+    Sparse(SparseVector),
+}
+
+impl Vector {
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Dense(values) => size_of_val(&values[..]),
+            Self::Sparse(terms) => terms.stored().len(),
+        }
+    }
+
+    /// Its components that may be other than zero, by ascending index.
+    pub fn terms(&self) -> impl Iterator<Item = (u32, f64)> {
+        let (dense, sparse) = match self {
+            Self::Dense(values) => (&values[..], None),
+            Self::Sparse(terms) => (&[][..], Some(terms.iter())),
+        };
+        (0..)
+            .zip(dense.iter().copied())
+            .chain(sparse.into_iter().flatten())
+            .map(|(at, value)| (at, value.into()))
+    }
+
+    /// As [`Probe::similarity`] takes it: of unit length under cosine, unless it is zero.
+    pub fn comparable(&self, metric: Metric) -> Self {
+        match self {
+            Self::Dense(values) if metric == Metric::Cosine => Self::Dense(Arc::new(unit(values))),
+            other => other.clone(),
+        }
+    }
+}
+
+pub fn length(values: &[f32]) -> f64 {
+    sum(values, values, |a, _| a * a).sqrt()
+}
+
+fn unit(values: &[f32]) -> Vec<f32> {
+    let length = length(values).max(f64::MIN_POSITIVE);
+    values.iter().map(|&value| (f64::from(value) / length) as f32).collect()
+}
+
+/// Reads the comparable vectors of labels that all have one.
+pub async fn stored(view: &View, field: Field, labels: &[Label], deadline: Deadline) -> Result<Vec<Vector>> {
+    const LACKING: EngineError = EngineError::Internal("a point lacks the vector that it was chosen for");
+    match field {
+        Field::Sparse(at) => {
+            let vector = |&label: &Label| view.sparse[at].vector(label).cloned().map(Vector::Sparse);
+            labels.iter().map(vector).collect::<Option<_>>().ok_or(LACKING)
+        }
+        Field::Dense(..) if labels.is_empty() => Ok(Vec::new()),
+        Field::Dense(at, DenseField { dimension, metric, .. }) => {
+            let rows = labels.iter().map(|&label| view.fields[at].row(label)).collect::<Option<_>>();
+            let values = view.fields[at].table.gather(rows.ok_or(LACKING)?, deadline)?.await?.values;
+            offload::sized(offload::work_of_bytes(size_of_val(&values[..])), move || {
+                let row = |row: &[f32]| if metric == Metric::Cosine { unit(row) } else { row.to_vec() };
+                Ok(values
+                    .chunks(dimension as usize)
+                    .map(|values| Vector::Dense(Arc::new(row(values))))
+                    .collect())
+            })
+            .await
+        }
+    }
+}
+
+/// A vector that many others are compared with.
+pub enum Probe {
+    Dense(Arc<Vec<f32>>, Metric),
+    Sparse(Vec<(u32, f64)>),
+}
+
+impl Probe {
+    /// `vector` is comparable.
+    pub fn new(vector: &Vector, metric: Metric) -> Self {
+        match vector {
+            Vector::Dense(values) => Self::Dense(values.clone(), metric),
+            Vector::Sparse(_) => Self::Sparse(vector.terms().collect()),
+        }
+    }
+
+    /// Higher for a nearer vector, which is comparable and of the same field.
+    pub fn similarity(&self, other: &Vector) -> f64 {
+        match (self, other) {
+            (Self::Dense(a, Metric::Cosine | Metric::Dot), Vector::Dense(b)) => sum(a, b, |a, b| a * b),
+            (Self::Dense(a, Metric::L2), Vector::Dense(b)) => -sum(a, b, |a, b| (a - b) * (a - b)),
+            (Self::Dense(a, Metric::Manhattan), Vector::Dense(b)) => -sum(a, b, |a, b| (a - b).abs()),
+            (Self::Sparse(terms), Vector::Sparse(other)) => {
+                let weight =
+                    |index| terms.binary_search_by_key(&index, |term| term.0).map_or(0.0, |at| terms[at].1);
+                other.iter().map(|(index, value)| weight(index) * f64::from(value)).sum()
+            }
+            _ => unreachable!("the vectors of one field are of one kind"),
+        }
+    }
+}
+
+/// The similarity that a search's score stands for.
+pub fn similarity_of(score: f32, metric: Metric) -> f64 {
+    match metric {
+        Metric::Cosine | Metric::Dot => score.into(),
+        Metric::L2 => -f64::from(score).powi(2),
+        Metric::Manhattan => -f64::from(score),
+    }
+}
+
+/// Keeps several totals, so that it vectorises.
+fn sum(a: &[f32], b: &[f32], term: impl Fn(f64, f64) -> f64) -> f64 {
+    let ((a_blocks, a_rest), (b_blocks, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let mut totals = [0.0; 8];
+    for (a, b) in a_blocks.iter().zip(b_blocks) {
+        (0..8).for_each(|i| totals[i] += term(a[i].into(), b[i].into()));
+    }
+    let rest = a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a.into(), b.into()));
+    totals.into_iter().chain(rest).sum()
+}
