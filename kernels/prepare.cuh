@@ -11,9 +11,9 @@ DEVICE Route take_query(const Shape& shape, const float* vector, double* values)
     not_finite |= !(fabsf(value) < infinity()), too_large |= fabsf(value) > COMPONENT_MAX, non_zero |= value != 0;
     values[at] = value;
   }
-  if (__syncthreads_or(not_finite)) return NOT_FINITE;
-  if (shape.metric == COSINE) return __syncthreads_or(non_zero) ? SIEVE : ZERO;
-  return __syncthreads_or(too_large) ? TOO_LARGE : SIEVE;
+  if (any_in_block(not_finite)) return NOT_FINITE;
+  if (shape.metric == COSINE) return any_in_block(non_zero) ? SIEVE : ZERO;
+  return any_in_block(too_large) ? TOO_LARGE : SIEVE;
 }
 
 // Makes survivors of all open rows, with bounds that nothing can cut. Returns their number.

@@ -82,7 +82,7 @@ KERNEL void __launch_bounds__(256) rescore_widely(Search search) {
 DEVICE u32 rescore_best_first(const Search& search, u32 query, const Tally& tally, u32 route, u32 k) {
   const u64* survivors = search.survivors_of(query);
   u64* scored = search.scored_of(query);
-  const u32 first = k + max(22, k / 4);
+  const u32 first = k + max(22u, k / 4);
   const u64 edge = route == SIEVE && tally.survivors > first ? edge_of_top(survivors, tally.survivors, first) : 0;
   u64 below = ~0ull, least = edge;
   u32 done = 0;

@@ -62,7 +62,7 @@ DEVICE u64 edge_of_top(const u64* keys, u32 count, u32 k) {
   Extent range = extent_of(keys, count, [](u64) { return true; });
   if (range.count < k) return 0;
   while (range.count > k) {
-    const u32 shift = max(0, 64 - int(BITS) - __clzll(range.high - range.low));
+    const u32 shift = max(0, 64 - int(BITS) - int(__clzll(range.high - range.low)));
     __syncthreads();
     for (u32 bin = threadIdx.x; bin < 1 << BITS; bin += blockDim.x) bins[bin] = 0;
     __syncthreads();

@@ -41,7 +41,8 @@ enum Term { PRODUCT, SQUARED_GAP, GAP };
 template <Format FORMAT, Term TERM, u32 R, u32 Q>
 DEVICE void accumulate(const Shape& shape, const char* (&rows)[R], const double* (&queries)[Q], double (&sums)[R][Q],
                        double (&squares)[R]) {
-#pragma unroll(FORMAT == RAGGED || Q > 1 ? 1 : 3)
+  constexpr u32 UNROLL = FORMAT == RAGGED || Q > 1 ? 1 : 3;
+#pragma unroll UNROLL
   for (u32 at = 4 * lane(); at < shape.dimension; at += WARP_SPAN) {
     Four x[R];
 #pragma unroll

@@ -1,26 +1,10 @@
-// The scan for tiny batches. One thread for each row, with every query's code broadcast from L1.
+// The scan without tensor cores. One thread for each row, with every query's code broadcast from L1.
 #pragma once
 #include "scan.cuh"
 
-template <u32 QUERIES> DEVICE void scan_dp4a(const Search& search, bool is_sample) {
-  const Block block = own_block<QUERIES>(search, is_sample);
-  if (!search.signals->needs_scan || block.is_empty()) return;
-  const float4 row_terms = block.row_terms[threadIdx.x];
-  int sums[QUERIES] = {};
-#pragma unroll 2
-  for (u32 start = 0; start < search.table.shape.chunks(); start += 4) {
-    uint4 x[4];
-#pragma unroll
-    for (u32 i = 0; i < 4; i++) x[i] = load_once(block.row_codes + (start + i) * TILE_ROWS + threadIdx.x);
-#pragma unroll
-    for (u32 i = 0; i < 4; i++) {
-#pragma unroll
-      for (u32 q = 0; q < QUERIES; q++) {
-        const uint4 y = __ldg(block.query_codes + (start + i) * QUERIES + q);
-        sums[q] = dot4(x[i].x, y.x, dot4(x[i].y, y.y, dot4(x[i].z, y.z, dot4(x[i].w, y.w, sums[q]))));
-      }
-    }
-  }
+// Takes a thread's products, of its own row with each of the block's queries, into the sample or the survivors.
+template <u32 QUERIES>
+DEVICE void sift_row(const Search& search, bool is_sample, const Block& block, float4 row_terms, const int (&sums)[QUERIES]) {
   const u32 row = block.tile * TILE_ROWS + threadIdx.x;
 #pragma unroll
   for (u32 q = 0; q < QUERIES; q++) {
@@ -41,6 +25,28 @@ template <u32 QUERIES> DEVICE void scan_dp4a(const Search& search, bool is_sampl
       if (slot < search.capacity) search.survivors_of(query)[slot] = make_key(bound, row);
     }
   }
+}
+
+template <u32 QUERIES> DEVICE void scan_dp4a(const Search& search, bool is_sample) {
+  const Block block = own_block<QUERIES>(search, is_sample);
+  if (!search.signals->needs_scan || block.is_empty()) return;
+  const float4 row_terms = block.row_terms[threadIdx.x];
+  int sums[QUERIES] = {};
+#pragma unroll 2
+  for (u32 start = 0; start < search.table.shape.chunks(); start += 4) {
+    uint4 x[4];
+#pragma unroll
+    for (u32 i = 0; i < 4; i++) x[i] = load_once(block.row_codes + (start + i) * TILE_ROWS + threadIdx.x);
+#pragma unroll
+    for (u32 i = 0; i < 4; i++) {
+#pragma unroll
+      for (u32 q = 0; q < QUERIES; q++) {
+        const uint4 y = __ldg(block.query_codes + (start + i) * QUERIES + q);
+        sums[q] = dot4(x[i].x, y.x, dot4(x[i].y, y.y, dot4(x[i].z, y.z, dot4(x[i].w, y.w, sums[q]))));
+      }
+    }
+  }
+  sift_row(search, is_sample, block, row_terms, sums);
 }
 
 KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_1(Scan job) { scan_dp4a<1>(job.search, job.is_sample); }

@@ -1,4 +1,4 @@
-// The kernels that every card runs, as one module. After changing any, run kernels/build.py.
+// The kernels that every NVIDIA card runs, as one module. After changing any, run kernels/build.py.
 #include "choose.cuh"
 #include "mask.cuh"
 #include "pool.cuh"

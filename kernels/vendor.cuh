@@ -8,17 +8,58 @@ typedef unsigned long long u64;
 #define DEVICE __device__ __forceinline__
 #define KERNEL extern "C" __global__
 
-// Threads that cooperate through shuffles. Exact scores are summed across this many, so it fixes their bits.
+// A warp is the threads that cooperate through shuffles. Exact scores are summed across this many, so it fixes
+// their bits. On AMD cards a wavefront of 64 holds two warps, which may take different branches or leave apart, so
+// a shuffle or a vote needs all of its own warp, and nothing of any other.
 constexpr u32 LANES = 32;
 
 DEVICE u32 lane() { return threadIdx.x % LANES; }
 DEVICE u32 warp() { return threadIdx.x / LANES; }
 DEVICE u32 warps() { return blockDim.x / LANES; }
 
+#ifdef __HIP__
+
+template <class T> DEVICE T from_lane(T value, u32 source) { return __shfl(value, source, LANES); }
+template <class T> DEVICE T from_partner(T value, u32 distance) { return __shfl_xor(value, distance, LANES); }
+// A ballot covers the wavefront. In one of 32, no lane's number has the bit that selects the upper half.
+DEVICE u32 vote(bool yes) { return u32(__ballot(yes) >> (__lane_id() & LANES)); }
+
+// Also a barrier. HIP's reduction does not promise to order writes to global memory.
+DEVICE bool any_in_block(bool yes) {
+  __syncthreads();
+  return __syncthreads_or(yes);
+}
+
+DEVICE int dot4(u32 a, u32 b, int sum) {
+#if defined(__GFX11__) || defined(__GFX12__)
+  return __builtin_amdgcn_sudot4(true, a, true, b, sum, false);
+#else
+  return __builtin_amdgcn_sdot4(a, b, sum, false);
+#endif
+}
+
+DEVICE void keep_if_reached(float value, float cut, u32 open, u32 bit, u32& kept, float& best) {
+  if (open & bit && value >= cut) kept |= bit, best = fmaxf(best, value);
+}
+
+DEVICE u32 claim(u32* counter, u32 count) { return count ? atomicAdd(counter, count) : 0; }
+
+DEVICE float from_half(u16 bits) {
+  const union { u16 bits; _Float16 value; } half = {bits};
+  return half.value;
+}
+
+// These cards have no separate path for read-only data.
+#define __ldg(from) (*(from))
+DEVICE uint4 load_once(const uint4* from) { return *from; }
+
+#else
+
 template <class T> DEVICE T from_lane(T value, u32 source) { return __shfl_sync(~0u, value, source); }
 template <class T> DEVICE T from_partner(T value, u32 distance) { return __shfl_xor_sync(~0u, value, distance); }
 DEVICE u32 vote(bool yes) { return __ballot_sync(~0u, yes); }
 DEVICE void sync_warp() { __syncwarp(); }
+DEVICE bool any_in_block(bool yes) { return __syncthreads_or(yes); }
 
 DEVICE int dot4(u32 a, u32 b, int sum) {
   asm("dp4a.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));
@@ -108,3 +149,5 @@ DEVICE void multiply_fragments(int (&sums)[4], uint4 a, u32 b_low, u32 b_high) {
   quarter(sums[2], sums[3], a.w, b_high);
 #endif
 }
+
+#endif

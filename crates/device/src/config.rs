@@ -10,6 +10,7 @@ pub enum DeviceChoice {
     Auto,
     Cpu,
     Cuda(u32),
+    Hip(u32),
 }
 
 impl fmt::Display for DeviceChoice {
@@ -18,6 +19,7 @@ impl fmt::Display for DeviceChoice {
             Self::Auto => f.write_str("auto"),
             Self::Cpu => f.write_str("cpu"),
             Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
+            Self::Hip(ordinal) => write!(f, "hip:{ordinal}"),
         }
     }
 }
@@ -31,7 +33,8 @@ impl FromStr for DeviceChoice {
             ("auto", _) => Ok(Self::Auto),
             ("cpu", _) => Ok(Self::Cpu),
             (_, Some(("cuda", ordinal))) => Ok(Self::Cuda(ordinal)),
-            _ => Err(format!("{text:?} is not a device; use auto, cpu or cuda:N")),
+            (_, Some(("hip", ordinal))) => Ok(Self::Hip(ordinal)),
+            _ => Err(format!("{text:?} is not a device; use auto, cpu, cuda:N or hip:N")),
         }
     }
 }
@@ -63,6 +66,8 @@ pub struct Tuning {
     /// The size of a full segment. By default it follows the memory budget.
     pub segment_bytes: Option<u64>,
     pub scan: Option<ScanKernel>,
+    /// Tiles of rows that rocBLAS multiplies at once.
+    pub slab_tiles_max: Option<u32>,
     /// Use the kernels built for the oldest supported cards.
     pub oldest_kernels: bool,
     /// Sieve even when so few rows qualify that scoring them all is quicker.
@@ -78,4 +83,6 @@ pub enum ScanKernel {
     Mma,
     /// Hopper's tensor cores.
     Wgmma,
+    /// AMD's matrix library.
+    Rocblas,
 }

@@ -4,7 +4,7 @@ use truenear_core::{DenseField, Label, Matrix, Metric, Storage};
 
 use crate::cpu::Cpu;
 use crate::error::{DeviceError, Result};
-use crate::gpu::Gpu;
+use crate::gpu::{Gpu, Vendor};
 use crate::{Device, DeviceChoice, DeviceConfig, Hit, RowKey, Search, Table};
 
 /// More than any back end would score without the sieve.
@@ -18,7 +18,12 @@ const DELETED: usize = 0;
 
 fn start(id: DeviceChoice, config: &DeviceConfig) -> Result<Device> {
     match id {
-        DeviceChoice::Cuda(ordinal) => Device::start(id, config, move |config| Gpu::open(ordinal, config)),
+        DeviceChoice::Cuda(ordinal) => {
+            Device::start(id, config, move |config| Gpu::open(Vendor::Nvidia, ordinal, config))
+        }
+        DeviceChoice::Hip(ordinal) => {
+            Device::start(id, config, move |config| Gpu::open(Vendor::Amd, ordinal, config))
+        }
         DeviceChoice::Cpu | DeviceChoice::Auto => Device::start(id, config, Cpu::open),
     }
 }

@@ -27,7 +27,8 @@ struct Candidate {
 
 /// Each back end's devices, best first.
 const BACK_ENDS: &[fn() -> Vec<Candidate>] = &[
-    || numbered(DeviceChoice::Cuda, gpu::card_count()),
+    || numbered(DeviceChoice::Cuda, gpu::card_count(gpu::Vendor::Nvidia)),
+    || numbered(DeviceChoice::Hip, gpu::card_count(gpu::Vendor::Amd)),
     || vec![Candidate { id: DeviceChoice::Cpu, shunned: None }],
 ];
 

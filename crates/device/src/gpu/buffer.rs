@@ -28,7 +28,7 @@ impl Heap {
     pub fn pinned(&self, bytes: usize) -> Result<PinnedBuffer> {
         let (api, mut host) = (self.context.api, std::ptr::null_mut());
         // SAFETY: `host` is a valid place for the answer.
-        self.check(unsafe { (api.host_alloc)(&mut host, bytes.max(1), api::HOST_ALLOC_MAPPED) }, bytes)?;
+        self.check(unsafe { (api.host_alloc)(&mut host, bytes.max(1), api.host_alloc_flags()) }, bytes)?;
         let mut buffer = PinnedBuffer { context: self.context.clone(), host: host.cast(), address: 0, bytes };
         // SAFETY: `host` is a mapped allocation of that size, which slices may cover once it is initialised.
         unsafe {

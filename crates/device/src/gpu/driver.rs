@@ -1,13 +1,13 @@
 //! Owning types over the raw calls: a context, and its streams, events and modules.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::ptr::null_mut;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytemuck::NoUninit;
 
-use super::api::{self, Api, Handle, Status};
+use super::api::{self, Api, Handle, HipCalls, HipProperties, Own, Status, Vendor};
 use crate::DeviceChoice;
 use crate::error::{DeviceError, Result};
 
@@ -23,9 +23,9 @@ pub(super) struct Context {
 }
 
 /// Cards that the driver sees, or zero if there is no driver.
-pub(crate) fn card_count() -> u32 {
+pub(crate) fn card_count(vendor: Vendor) -> u32 {
     let mut count = 0;
-    if let Ok(api) = Api::get() {
+    if let Ok(api) = Api::get(vendor) {
         // SAFETY: `count` is a valid place for the answer.
         unsafe { (api.device_count)(&mut count) };
     }
@@ -33,29 +33,38 @@ pub(crate) fn card_count() -> u32 {
 }
 
 impl Context {
-    pub fn open(ordinal: u32) -> Result<Rc<Self>> {
-        let id = DeviceChoice::Cuda(ordinal);
+    pub fn open(vendor: Vendor, ordinal: u32) -> Result<Rc<Self>> {
+        let id = vendor.device(ordinal);
         let unusable = |reason| DeviceError::Unusable { device: id, reason };
-        let api = Api::get().map_err(unusable)?;
-        if ordinal >= card_count() {
-            return Err(unusable(format!("the driver sees {} card(s)", card_count())));
+        let api = Api::get(vendor).map_err(unusable)?;
+        if ordinal >= card_count(vendor) {
+            return Err(unusable(format!("the driver sees {} card(s)", card_count(vendor))));
         }
         let check = |status| if status == 0 { Ok(()) } else { Err(unusable(api.describe(status))) };
+        let own = |device| Rc::new(Self { api, id, device, _this_thread: Default::default() });
         let (mut version, mut device, mut handle) = (0, 0, null_mut());
         // SAFETY: each pointer is a valid place for its answer, and each handle comes from the call before.
         unsafe {
-            check((api.driver_version)(&mut version))?;
+            check((api.device_get)(&mut device, ordinal as c_int))?;
+            let cuda = match &api.own {
+                Own::Cuda(cuda) => cuda,
+                Own::Hip(hip, _) => return check((hip.device_set)(device)).map(|()| own(device)),
+            };
+            check((cuda.driver_version)(&mut version))?;
             if version < DRIVER_VERSION_MIN {
                 return Err(unusable("the NVIDIA driver is older than 525 (CUDA 12.0)".into()));
             }
-            check((api.device_get)(&mut device, ordinal as c_int))?;
-            check((api.context_retain)(&mut handle, device))?;
-            let context = Rc::new(Self { api, id, device, _this_thread: Default::default() });
-            check((api.context_set)(handle))?;
+            check((cuda.context_retain)(&mut handle, device))?;
+            let context = own(device);
+            check((cuda.context_set)(handle))?;
             // No kernel has a stack, and the default one takes a kilobyte for each thread that the card can hold.
-            (api.context_set_limit)(api::LIMIT_STACK_BYTES, 0);
+            (cuda.context_set_limit)(api::CUDA_LIMIT_STACK_BYTES, 0);
             Ok(context)
         }
+    }
+
+    pub fn unusable(&self, reason: impl Into<String>) -> DeviceError {
+        DeviceError::Unusable { device: self.id, reason: reason.into() }
     }
 
     pub fn check(&self, status: Status, doing: &str) -> Result<()> {
@@ -68,21 +77,37 @@ impl Context {
     pub fn attribute(&self, attribute: c_int) -> Result<u32> {
         let mut value = 0;
         // SAFETY: `value` is a valid place for the answer.
-        self.check(
-            unsafe { (self.api.device_attribute)(&mut value, attribute, self.device) },
-            "reading an attribute",
-        )?;
+        let status = unsafe { (self.api.device_attribute)(&mut value, attribute, self.device) };
+        self.check(status, "reading an attribute")?;
         Ok(value as u32)
     }
 
     pub fn name(&self) -> Result<String> {
-        let mut name = [0u8; 256];
+        self.text(self.api.device_name, "reading the name")
+    }
+
+    pub fn pci_bus_id(&self) -> Option<String> {
+        self.text(self.api.device_bus_id, "reading the bus id").ok().filter(|id| !id.is_empty())
+    }
+
+    fn text(
+        &self,
+        read: unsafe extern "system" fn(*mut c_char, c_int, c_int) -> Status,
+        doing: &str,
+    ) -> Result<String> {
+        let mut text = [0u8; 256];
         // SAFETY: the driver writes no more than the length given.
-        self.check(
-            unsafe { (self.api.device_name)(name.as_mut_ptr().cast(), 255, self.device) },
-            "reading the name",
-        )?;
-        Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
+        self.check(unsafe { read(text.as_mut_ptr().cast(), 255, self.device) }, doing)?;
+        Ok(until_zero(&text))
+    }
+
+    /// What hiprtc must compile for.
+    pub fn hip_target(&self, hip: &HipCalls) -> Result<String> {
+        let mut properties = HipProperties::EMPTY;
+        // SAFETY: the symbol's name fixes the structure's layout.
+        let status = unsafe { (hip.device_properties)(&mut properties, self.device) };
+        self.check(status, "reading the properties")?;
+        Ok(until_zero(&properties.target))
     }
 
     /// Free and total bytes.
@@ -113,9 +138,15 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: this balances the retain in `open`, and everything made in the context held it until now.
-        unsafe { (self.api.context_release)(self.device) };
+        if let Own::Cuda(cuda) = &self.api.own {
+            // SAFETY: this balances the retain in `open`, and everything made in the context held it until now.
+            unsafe { (cuda.context_release)(self.device) };
+        }
     }
+}
+
+fn until_zero(text: &[u8]) -> String {
+    CStr::from_bytes_until_nul(text).unwrap_or_default().to_string_lossy().into_owned()
 }
 
 type Destroy = unsafe extern "system" fn(Handle) -> Status;
@@ -238,10 +269,12 @@ pub(super) struct Module(Owned);
 pub(super) struct Function(Handle);
 
 impl Module {
-    pub fn load(context: &Rc<Context>, ptx: &CStr) -> Result<Self> {
-        // SAFETY: `create` passes a valid place for the handle, and the image is terminated text.
-        let create = |handle| unsafe { (context.api.module_load)(handle, ptx.as_ptr().cast()) };
-        context.create("compiling the kernels", create, context.api.module_unload).map(Self)
+    /// # Safety
+    /// `image` must be whole, since its length is not passed on: terminated PTX, or a code object from hiprtc.
+    pub unsafe fn load(context: &Rc<Context>, image: &[u8]) -> Result<Self> {
+        // SAFETY: `create` passes a valid place for the handle, and the caller vouches for the image.
+        let create = |handle| unsafe { (context.api.module_load)(handle, image.as_ptr().cast()) };
+        context.create("loading the kernels", create, context.api.module_unload).map(Self)
     }
 
     pub fn function(&self, name: &CStr, shared_bytes_max: u32) -> Result<Function> {
@@ -252,12 +285,11 @@ impl Module {
                 (context.api.module_function)(&mut handle, self.0.handle, name.as_ptr()),
                 "finding a kernel",
             )?;
-            if shared_bytes_max > 0 {
-                let (attribute, bytes) = (api::FUNCTION_DYNAMIC_SHARED_BYTES_MAX, shared_bytes_max as c_int);
-                context.check(
-                    (context.api.function_set_attribute)(handle, attribute, bytes),
-                    "sizing shared memory",
-                )?;
+            // HIP grants all of a card's shared memory without being asked.
+            if let (Own::Cuda(cuda), 1..) = (&context.api.own, shared_bytes_max) {
+                let (attribute, bytes) = (api::CUDA_DYNAMIC_SHARED_BYTES_MAX, shared_bytes_max as c_int);
+                context
+                    .check((cuda.function_set_attribute)(handle, attribute, bytes), "sizing shared memory")?;
             }
         }
         Ok(Function(handle))

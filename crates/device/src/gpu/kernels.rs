@@ -1,11 +1,13 @@
 //! The embedded kernels.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString};
 use std::rc::Rc;
 
+use super::card::{Model, architecture};
 use super::driver::{Context, Function, Module};
-use super::scanner::{SCANNERS, Scanner};
-use crate::error::{DeviceError, Result};
+use super::hip::{self, Rocm};
+use super::scanner::{AMD_SCANNERS, SCANNERS, Scanner};
+use crate::error::Result;
 use crate::{ScanKernel, Tuning};
 
 /// Compute capabilities, and PTX that the driver compiles for any card at least that new.
@@ -21,8 +23,8 @@ const HOPPER_IMAGE: &str = include_str!("../../../../kernels/ptx/compute_90a.ptx
 pub(super) const MASK_SHARED_BYTES_MAX: u32 = 56 << 10;
 
 pub(super) struct Kernels {
-    /// The capability that the PTX was built for.
-    pub capability: u32,
+    /// What they were built for.
+    pub features: Vec<String>,
     pub encode: Function,
     pub repack: Function,
     pub pool: Function,
@@ -38,41 +40,94 @@ pub(super) struct Kernels {
     pub sort_runs: Function,
     pub merge_runs: Function,
     pub write_hits: Function,
-    _modules: (Module, Option<Module>),
+    module: Module,
+    _hopper: Option<Module>,
 }
 
 impl Kernels {
-    pub fn load(context: &Rc<Context>, card_capability: u32, tuning: &Tuning) -> Result<Self> {
+    pub fn load(context: &Rc<Context>, model: &Model, tuning: &Tuning) -> Result<Self> {
+        match model {
+            Model::Nvidia { capability } => Self::load_ptx(context, *capability, tuning),
+            Model::Amd { rocm, target, wavefront_lanes } => {
+                Self::compile(context, rocm, target, *wavefront_lanes, tuning)
+            }
+        }
+    }
+
+    fn load_ptx(context: &Rc<Context>, card_capability: u32, tuning: &Tuning) -> Result<Self> {
         let mut usable = IMAGES.iter().filter(|&&(capability, _)| capability <= card_capability);
         let &(capability, ptx) = if tuning.oldest_kernels { usable.next_back() } else { usable.next() }
             .ok_or_else(|| {
                 let (major, minor) = (card_capability / 10, card_capability % 10);
-                let reason =
-                    format!("its compute capability is {major}.{minor}, and 7.5 (Turing) is the least");
-                DeviceError::Unusable { device: context.id, reason }
+                context.unusable(format!(
+                    "its compute capability is {major}.{minor}, and 7.5 (Turing) is the least"
+                ))
             })?;
-        let load = |ptx: &str| Module::load(context, &CString::new(ptx).expect("PTX is text"));
+        // SAFETY: the text is terminated.
+        let load = |ptx: &str| unsafe {
+            Module::load(context, CString::new(ptx).expect("PTX is text").as_bytes_with_nul())
+        };
         let module = load(ptx)?;
         let hopper =
             (card_capability == 90 && !tuning.oldest_kernels).then(|| load(HOPPER_IMAGE)).transpose()?;
         if tuning.scan == Some(ScanKernel::Wgmma) && hopper.is_none() {
-            return Err(DeviceError::Unusable { device: context.id, reason: "only Hopper has wgmma".into() });
+            return Err(context.unusable("only Hopper has wgmma"));
         }
-        let is_wanted = |scanner: &&Scanner| tuning.scan.is_none_or(|kind| kind == scanner.kind);
+        if tuning.scan == Some(ScanKernel::Rocblas) {
+            return Err(context.unusable("only AMD cards have rocBLAS"));
+        }
+        let features = vec![format!("sm_{card_capability}"), format!("compute_{capability}")];
+        Self::bind(module, hopper, &SCANNERS, tuning.scan, features)
+    }
+
+    fn compile(
+        context: &Rc<Context>,
+        rocm: &Rocm,
+        target: &str,
+        wavefront_lanes: u32,
+        tuning: &Tuning,
+    ) -> Result<Self> {
+        if matches!(tuning.scan, Some(ScanKernel::Mma | ScanKernel::Wgmma)) {
+            return Err(context.unusable("only NVIDIA cards have mma and wgmma"));
+        }
+        if !matches!(wavefront_lanes, 32 | 64) {
+            return Err(
+                context.unusable(format!("its wavefronts have {wavefront_lanes} lanes, not 32 or 64"))
+            );
+        }
+        let code = hip::compile(rocm, target).map_err(|why| context.unusable(why))?;
+        // SAFETY: the code is as hiprtc gave it.
+        let module = unsafe { Module::load(context, &code) }?;
+        let features = vec![
+            architecture(target).into(),
+            format!("wave{wavefront_lanes}"),
+            format!("rocm{}", rocm.major),
+        ];
+        Self::bind(module, None, &AMD_SCANNERS, None, features)
+    }
+
+    fn bind(
+        module: Module,
+        hopper: Option<Module>,
+        scanners: &[Scanner],
+        only: Option<ScanKernel>,
+        features: Vec<String>,
+    ) -> Result<Self> {
+        let is_wanted = |scanner: &&Scanner| only.is_none_or(|kind| kind == scanner.kind);
         let scan = |scanner: &Scanner| {
             let module = if scanner.kind == ScanKernel::Wgmma { hopper.as_ref()? } else { &module };
             Some(module.function(scanner.name, scanner.shared_bytes_max).map(|function| (*scanner, function)))
         };
         let plain = |name| module.function(name, 0);
         Ok(Self {
-            capability,
+            features,
             encode: plain(c"encode")?,
             repack: plain(c"repack")?,
             pool: plain(c"pool")?,
             open_rows: module.function(c"open_rows", MASK_SHARED_BYTES_MAX)?,
             exclude_rows: plain(c"exclude_rows")?,
             prepare: plain(c"prepare")?,
-            scans: SCANNERS.iter().filter(is_wanted).filter_map(scan).collect::<Result<_>>()?,
+            scans: scanners.iter().filter(is_wanted).filter_map(scan).collect::<Result<_>>()?,
             guess_cut: plain(c"guess_cut")?,
             rescore_widely: plain(c"rescore_widely")?,
             prove: plain(c"prove")?,
@@ -81,8 +136,14 @@ impl Kernels {
             sort_runs: plain(c"sort_runs")?,
             merge_runs: plain(c"merge_runs")?,
             write_hits: plain(c"write_hits")?,
-            _modules: (module, hopper),
+            module,
+            _hopper: hopper,
         })
+    }
+
+    /// A kernel that only some cards have.
+    pub fn find(&self, name: &CStr) -> Result<Function> {
+        self.module.function(name, 0)
     }
 
     /// The narrowest scanner that takes all the queries at once, or else the widest.

@@ -1,8 +1,10 @@
-//! The back end for NVIDIA cards. It needs only their driver.
+//! The back end for NVIDIA cards, which needs only their driver, and for AMD cards, which needs ROCm.
 
 mod api;
 mod buffer;
+mod card;
 mod driver;
+mod hip;
 mod kernels;
 mod lane;
 mod masks;
@@ -12,6 +14,7 @@ mod plan;
 mod program;
 mod scanner;
 mod search;
+mod slabs;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,20 +23,23 @@ use std::time::Duration;
 use bytemuck::cast_slice;
 use truenear_core::{DenseField, Label};
 
+pub(crate) use self::api::Vendor;
 use self::buffer::{DeviceBuffer, Heap};
+use self::card::Card;
 pub(crate) use self::driver::card_count;
 use self::driver::{Context, Launch, Stream};
 use self::kernels::Kernels;
 use self::lane::{Completion, Lane};
 use self::mirrors::Mirrors;
 use self::plan::{Plan, Scratch};
+use self::slabs::SlabScanner;
 use crate::backend::{
     Backend, Batch, Load, Outcome, POOLED_BYTES_MAX, Rows, TILE_ROWS, UPLOAD_BYTES_MAX, sieve_bytes,
 };
 use crate::error::{DeviceError, Result};
 use crate::memory::{Ledger, Purpose};
 use crate::table::Centre;
-use crate::{Bags, DeviceConfig, DeviceInfo, Hit, Tuning};
+use crate::{Bags, DeviceChoice, DeviceConfig, DeviceInfo, Hit, Tuning};
 
 const QUERIES_MAX: usize = 1024;
 const BUDGET_BYTES_MIN: u64 = 32 << 20;
@@ -47,6 +53,8 @@ pub(crate) struct Gpu {
     tuning: Tuning,
     multiprocessors: u32,
     heap: Heap,
+    /// Dropped before the kernels and the stream that it uses.
+    slabs: Option<SlabScanner>,
     kernels: Kernels,
     /// Runs every search, so they can share one workspace.
     compute: Stream,
@@ -89,12 +97,10 @@ impl Vectors {
 }
 
 impl Gpu {
-    pub fn open(ordinal: u32, config: &DeviceConfig) -> Result<Self> {
-        let context = Context::open(ordinal)?;
-        let attribute = |attribute| context.attribute(attribute);
-        let capability =
-            10 * attribute(api::ATTRIBUTE_CAPABILITY_MAJOR)? + attribute(api::ATTRIBUTE_CAPABILITY_MINOR)?;
-        let kernels = Kernels::load(&context, capability, &config.tuning)?;
+    pub fn open(vendor: Vendor, ordinal: u32, config: &DeviceConfig) -> Result<Self> {
+        let context = Context::open(vendor, ordinal)?;
+        let card = Card::read(&context)?;
+        let kernels = Kernels::load(&context, &card.model, &config.tuning)?;
         let (free_bytes, memory_total_bytes) = context.memory()?;
         let budget_bytes = config.memory_bytes.unwrap_or(free_bytes / 10 * 9);
         if !(BUDGET_BYTES_MIN..=free_bytes).contains(&budget_bytes) {
@@ -103,27 +109,22 @@ impl Gpu {
             );
             return Err(DeviceError::Unusable { device: context.id, reason });
         }
-        // Memory moves data on both edges of its clock.
-        let transfers_per_s = 2e3 * f64::from(attribute(api::ATTRIBUTE_MEMORY_CLOCK_KHZ).unwrap_or(0));
-        let bandwidth = transfers_per_s * f64::from(attribute(api::ATTRIBUTE_MEMORY_BUS_BITS)? / 8);
         let info = DeviceInfo {
             id: context.id,
             name: context.name()?,
-            pci_bus_id: None,
+            pci_bus_id: context.pci_bus_id(),
             memory_total_bytes,
-            bandwidth_bytes_per_s: (bandwidth > 0.0).then_some(bandwidth),
-            features: [format!("sm_{capability}"), format!("compute_{}", kernels.capability)]
-                .into_iter()
-                .chain(kernels.scan_names())
-                .collect(),
+            bandwidth_bytes_per_s: card.bandwidth_bytes_per_s,
+            features: kernels.features.iter().cloned().chain(kernels.scan_names()).collect(),
         };
         let workspace_bytes = (budget_bytes / 8).clamp(12 << 20, 256 << 20) as usize;
         let ledger = Ledger::new(context.id, budget_bytes, (workspace_bytes + workspace_bytes / 8) as u64);
         let heap = Heap { context: context.clone(), ledger };
-        Ok(Self {
+        let mut gpu = Self {
             info,
             tuning: config.tuning.clone(),
-            multiprocessors: attribute(api::ATTRIBUTE_MULTIPROCESSORS)?,
+            multiprocessors: card.multiprocessors,
+            slabs: None,
             kernels,
             compute: Stream::new(&context)?,
             staging: Stream::new(&context)?,
@@ -132,12 +133,21 @@ impl Gpu {
             workspace_bytes,
             mirrors: Mirrors::default(),
             heap,
-        })
+        };
+        gpu.start_rocblas(&card.model)?;
+        Ok(gpu)
     }
 
     /// The size of each of a search lane's two inlets. Those of both lanes add an eighth to the workspace.
     fn inlet_bytes(&self) -> usize {
         self.workspace_bytes / 32
+    }
+
+    /// HIP counts a grid's threads in 32 bits, and a scan has one for each row and tile of queries.
+    fn has_threads_for(&self, load: &Load) -> bool {
+        let query_tiles = load.queries.div_ceil(self.kernels.scanner_for(load.queries).0.query_tile as usize);
+        let threads = u64::from(load.tiles) * u64::from(TILE_ROWS) * query_tiles as u64;
+        matches!(self.info.id, DeviceChoice::Cuda(_)) || threads <= u32::MAX.into()
     }
 
     fn centre(&self, centre: &Centre) -> params::Centre {
@@ -250,7 +260,9 @@ impl Backend for Gpu {
             && load.queries * 4 * load.field.dimension as usize <= self.inlet_bytes()
             && load.list_bytes <= self.inlet_bytes() / 2
             && load.hits * size_of::<Hit>() <= POOLED_BYTES_MAX - (QUERIES_MAX + 2) * size_of::<Outcome>()
-            && Scratch::new(load, &Plan::new(load, &self.tuning)).total_bytes <= self.workspace_bytes
+            && Scratch::new(load, &Plan::new(load, &self.tuning)).total_bytes
+                <= self.workspace_bytes - self.slab_reserve_bytes()
+            && self.has_threads_for(load)
     }
 
     fn stage(&mut self, lane: &mut Lane, dimension: u32, pieces: &[&[u8]]) -> Result<Vectors> {
@@ -276,7 +288,13 @@ impl Backend for Gpu {
 
     fn search(&mut self, lane: &mut Lane, rows: &Rows<Self>, batch: &Batch<Self>) -> Result<Completion> {
         // A failed job's lane is used again at once, so nothing queued may still be reading it.
-        self.queue_search(lane, rows, batch).inspect_err(|_| self.heap.context.drain())
+        match self.queue_search(lane, rows, batch).inspect_err(|_| self.heap.context.drain()) {
+            Err(error) if self.slabs.take_if(|slabs| slabs.has_failed()).is_some() => {
+                tracing::warn!(%error, "going on without rocBLAS");
+                self.search(lane, rows, batch)
+            }
+            queued => queued,
+        }
     }
 
     fn results<'a>(&self, lane: &'a Lane) -> (&'a [Outcome], &'a [Hit]) {

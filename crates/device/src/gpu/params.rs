@@ -31,6 +31,7 @@ shared! {
         rescores_widely: u32, fallback_slices: u32, sorts_long: u32,
     }
     Scan [216] { search: Search, is_sample: u32, stages: u32, keeps_queries: u32, unused: u32 }
+    SlabScan [232] { search: Search, codes: u64, products: u64, first_turn: u32, turns: u32, is_sample: u32, unused: u32 }
     Encode [64] { shape: Shape, segment: Segment, centre: Centre, first: u32, unused: [u32; 3] }
     Repack [64] { shape: Shape, to: Segment, from: Segment, rows: u64, count: u32, first: u32 }
     Plane [16] { column: u64, length: u32, stride: u16, offset: u16 }

@@ -46,6 +46,10 @@ pub(super) const SCANNERS: [Scanner; 6] = [
     mma(c"scan_mma_128", 128, 3),
 ];
 
+/// AMD's matrix cores are reached through rocBLAS, so its own kernels go wider.
+pub(super) const AMD_SCANNERS: [Scanner; 4] =
+    [dp4a(c"scan_dp4a_1", 1), dp4a(c"scan_dp4a_4", 4), dp4a(c"scan_dp4a_16", 16), dp4a(c"scan_dp4a_32", 32)];
+
 impl Scanner {
     /// The launch and the argument for a pass over `tiles` tiles.
     pub fn pass(

@@ -6,6 +6,7 @@ use super::driver::{Function, Launch};
 use super::lane::{Completion, Lane, Parcel};
 use super::masks::{Masks, Placed};
 use super::plan::{Plan, Scratch};
+use super::slabs::Slab;
 use super::{Gpu, Vectors, params};
 use crate::backend::{Batch, Input, Load, Outcome, Rows, TILE_ROWS};
 use crate::error::Result;
@@ -53,6 +54,7 @@ impl Gpu {
         self.mirrors.sync(&batch.centre.components, &self.compute)?;
 
         let (base, sample) = (self.workspace.address(), plan.sample);
+        let slab = self.slab_for(&load, &scratch);
         let search = params::Search {
             table: packed.table,
             centre: self.centre(batch.centre),
@@ -69,7 +71,7 @@ impl Gpu {
             survivors: base + scratch.survivors,
             scored: base + scratch.scored,
             queries: load.queries as u32,
-            query_tile: self.kernels.scanner_for(load.queries).0.query_tile,
+            query_tile: if slab.is_some() { 1 } else { self.kernels.scanner_for(load.queries).0.query_tile },
             capacity: plan.capacity,
             survivors_max: plan.survivors_max,
             direct_max: plan.direct_max,
@@ -84,7 +86,7 @@ impl Gpu {
             fallback_slices: plan.fallback_slices,
             sorts_long: (load.k_max > RUN_KEYS).into(),
         };
-        self.run_steps(&search, load.k_max)?;
+        self.run_steps(&search, load.k_max, slab.as_ref())?;
         self.compute.record(&lane.marks.stop)?;
         Ok(Completion { marks: lane.marks.clone(), is_timed: true, is_delivered: false })
     }
@@ -127,7 +129,7 @@ impl Gpu {
         Packed { table, pool, masks: placed, asks, signals: parcel.put(&[0u32; 2]) }
     }
 
-    fn run_steps(&self, search: &params::Search, k_max: u32) -> Result<()> {
+    fn run_steps(&self, search: &params::Search, k_max: u32, slab: Option<&Slab>) -> Result<()> {
         let (kernels, queries) = (&self.kernels, search.queries);
         // SAFETY: `queue_search` sized the workspace, the parcel and the output for this plan, and all the
         // buffers wait for queued work when dropped. Each grid below is the one that its kernel describes.
@@ -135,6 +137,9 @@ impl Gpu {
             self.compute.launch(kernel, Launch::new(blocks, threads), search)
         };
         let scan = |is_sample: bool| {
+            if let Some(slab) = slab {
+                return self.scan_slabs(slab, search, is_sample);
+            }
             let (scanner, function) = kernels.scanner_for(queries as usize);
             let (launch, job) = scanner.pass(search, is_sample, self.multiprocessors);
             // SAFETY: as above.

@@ -43,9 +43,15 @@ macro_rules! cases {
 fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
     let small = Tuning { segment_bytes: Some(64 << 10), always_sieve: true, ..Tuning::default() };
     let cuda = DeviceChoice::Cuda(0);
+    let (hip, rocblas) = (DeviceChoice::Hip(0), Some(ScanKernel::Rocblas));
     vec![
         ("cpu", DeviceChoice::Cpu, Tuning::default()),
         ("cpu_small_segments", DeviceChoice::Cpu, small.clone()),
+        ("hip", hip, Tuning::default()),
+        ("hip_dp4a", hip, Tuning { scan: Some(ScanKernel::Dp4a), ..small.clone() }),
+        ("hip_rocblas", hip, Tuning { scan: rocblas, always_sieve: true, ..Tuning::default() }),
+        ("hip_rocblas_small_slabs", hip, Tuning { scan: rocblas, slab_tiles_max: Some(3), ..small.clone() }),
+        ("hip_fallback", hip, Tuning { survivors_max: Some(0), ..small.clone() }),
         ("cuda", cuda, Tuning::default()),
         ("cuda_dp4a", cuda, Tuning { scan: Some(ScanKernel::Dp4a), ..small.clone() }),
         ("cuda_mma", cuda, Tuning { scan: Some(ScanKernel::Mma), ..small.clone() }),
@@ -60,6 +66,15 @@ fn main() -> ExitCode {
     let required = std::env::var("TRUENEAR_TEST_REQUIRE").ok();
     let mut trials = Vec::new();
     for (name, choice, tuning) in setups() {
+        // A filter such as `hip::` names one set-up, and then the others need not be opened.
+        if arguments
+            .filter
+            .as_ref()
+            .and_then(|filter| filter.split_once("::"))
+            .is_some_and(|(end, _)| !name.ends_with(end))
+        {
+            continue;
+        }
         let config = DeviceConfig { memory_bytes: Some(2 << 30), tuning, ..DeviceConfig::default() };
         let setup = Device::open(choice, &config).map(|device| Setup { device, config });
         if let Err(error) = &setup {
@@ -67,14 +82,14 @@ fn main() -> ExitCode {
             eprintln!("SKIPPED {name}: {error}");
         }
         let everywhere = [exactness::CASES, filters::CASES, pooling::CASES, writes::CASES, worker::CASES];
-        let large = if name == "cuda" { scale::CASES } else { &[] };
+        let large = if matches!(name, "cuda" | "hip" | "hip_rocblas") { scale::CASES } else { &[] };
         for &(case, run) in everywhere.into_iter().flatten().chain(large) {
             let is_too_large = |setup: &Setup| {
                 large.iter().any(|large| large.0 == case)
                     && setup.device.info().memory_total_bytes < scale::BYTES
             };
             let (is_skipped, setup) = (setup.as_ref().ok().is_none_or(is_too_large), setup.clone());
-            let trial = Trial::test(format!("{name}::{case}"), move || Ok(run(&setup?)));
+            let trial = Trial::test(format!("{name}::{case}"), move || Ok(setup.map(|setup| run(&setup))?));
             trials.push(trial.with_ignored_flag(is_skipped));
         }
     }

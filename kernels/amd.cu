@@ -1,0 +1,12 @@
+// The kernels that AMD cards run, as one module. The server embeds this source and compiles it with hiprtc, so a
+// new header must also be listed in crates/device/src/gpu/hip/compiler.rs.
+#include "choose.cuh"
+#include "mask.cuh"
+#include "pool.cuh"
+#include "prepare.cuh"
+#include "prove.cuh"
+#include "scan_dp4a.cuh"
+#include "scan_slab.cuh"
+
+KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_16(Scan job) { scan_dp4a<16>(job.search, job.is_sample); }
+KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_32(Scan job) { scan_dp4a<32>(job.search, job.is_sample); }
