@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
 use serde::Serialize;
 use tonic::Status;
 use tonic_types::{ErrorDetails, StatusExt};
@@ -12,10 +13,13 @@ use truenear_core::{Class, Code, FilterError, Item, Quoted, RequestError};
 use truenear_engine::EngineError;
 use truenear_proto::ERROR_DOMAIN;
 
+use crate::Refusal;
+use crate::guard::current_request_id;
 use crate::npy::NpyError;
+use crate::openapi::shapes;
 use crate::transfer::STALL_LIMIT;
 
-const RETRY_DELAY: Duration = Duration::from_secs(1);
+pub(crate) const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// gRPC carries a message twice, escaped, in headers that clients limit to 8 KiB.
 const MESSAGE_BYTES_MAX: usize = 1024;
@@ -32,6 +36,8 @@ pub enum ApiError {
     Filter(#[from] FilterError),
     #[error(transparent)]
     Npy(#[from] NpyError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
     #[error("{item}: {source}")]
     Within { item: Item, source: Box<ApiError> },
     /// Bytes that do not decode to the request's type. `place` says where in them.
@@ -62,6 +68,7 @@ impl ApiError {
             Self::Request(error) => error.code(),
             Self::Filter(error) => error.code(),
             Self::Npy(error) => error.code(),
+            Self::Refused(refusal) => refusal.code(),
             Self::Within { source, .. } => source.code(),
             Self::Decode { code, .. } => *code,
             Self::BodyTooLarge => Code::TooLarge,
@@ -91,15 +98,16 @@ impl ApiError {
     fn report(&self) -> ErrorReport {
         let report = ErrorReport::new(self.code(), self);
         if matches!(self.code().class(), Class::Internal | Class::DataLoss) {
-            tracing::error!(code = report.code, "a request failed: {}", report.message);
+            tracing::error!(request_id = current_request_id(), code = report.code, "a request failed: {}", report.message);
         }
         report
     }
 }
 
 /// An error as a client sees it.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct ErrorReport {
+    #[schemars(with = "shapes::ErrorCode")]
     pub code: &'static str,
     pub message: String,
 }
@@ -110,7 +118,7 @@ impl ErrorReport {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct ErrorReply {
     pub error: ErrorReport,
 }
@@ -136,6 +144,8 @@ pub fn statuses(code: Code) -> (StatusCode, tonic::Code) {
         (Code::MethodNotAllowed, _) => (StatusCode::METHOD_NOT_ALLOWED, Grpc::Unimplemented),
         (_, Class::BadInput) => (StatusCode::BAD_REQUEST, Grpc::InvalidArgument),
         (_, Class::TooLarge) => (StatusCode::PAYLOAD_TOO_LARGE, Grpc::OutOfRange),
+        (_, Class::Unauthenticated) => (StatusCode::UNAUTHORIZED, Grpc::Unauthenticated),
+        (_, Class::Forbidden) => (StatusCode::FORBIDDEN, Grpc::PermissionDenied),
         (_, Class::Missing) => (StatusCode::NOT_FOUND, Grpc::NotFound),
         (_, Class::Conflict) => (StatusCode::CONFLICT, Grpc::AlreadyExists),
         (_, Class::Busy) => (StatusCode::TOO_MANY_REQUESTS, Grpc::ResourceExhausted),

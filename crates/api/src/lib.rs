@@ -1,19 +1,26 @@
 //! The native REST and gRPC front ends: each translates its requests to engine calls.
 //!
-//! Both are plain routers. The binary merges them with any others, wraps them, and owns the sockets.
+//! Each gives [`Routes`]. The binary merges them with any others, puts them behind one [`Guard`], and owns
+//! the sockets.
 
 mod definition;
 mod error;
 mod filters;
 pub mod grpc;
+mod guard;
+pub mod metrics;
 pub mod npy;
 mod numbering;
 mod offload;
+mod openapi;
 pub mod rest;
+mod routes;
 mod state;
 mod transfer;
 
 pub use error::{ApiError, ErrorReply, ErrorReport, Result, statuses};
+pub use guard::{Guard, GuardConfig, Hosts, Keys, Lapse, Peer, Protocol, Refusal};
 pub use offload::offload;
+pub use routes::{Access, Refuse, Routes, Rule};
 pub use state::{Api, DeviceReport, RejectedDevice, UsableDevice};
 pub use transfer::STALL_LIMIT;

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::Semaphore;
 use truenear_core::limits::SNAPSHOTS_MAX;
@@ -66,13 +67,13 @@ impl Api {
     }
 }
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct DeviceReport {
     pub devices: Vec<UsableDevice>,
     pub rejected: Vec<RejectedDevice>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct UsableDevice {
     pub id: String,
     pub name: String,
@@ -107,7 +108,7 @@ impl From<&Device> for UsableDevice {
     }
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct RejectedDevice {
     pub id: String,
     pub reason: String,

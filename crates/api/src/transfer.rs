@@ -4,16 +4,15 @@ use std::io::{self, BufWriter, Read, Write};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 use truenear_engine::CollectionInfo;
 
 use crate::{Api, ApiError, Result};
 
-/// A peer that neither sends nor takes a byte for this long is given up on.
+/// By default, a peer that neither sends nor takes a byte for this long is given up on.
 pub const STALL_LIMIT: Duration = Duration::from_secs(60);
 
 /// Well under the 4 MiB that gRPC clients accept by default.
@@ -102,7 +101,7 @@ impl Read for ChunkReader {
             if let Some(failure) = &self.failure {
                 return Err(io::Error::other(failure.to_string()));
             }
-            match self.runtime.block_on(next_chunk(&mut self.chunks)) {
+            match self.runtime.block_on(self.chunks.try_next()) {
                 Ok(Some(chunk)) => self.rest = chunk,
                 Ok(None) => return Ok(0),
                 Err(failure) => self.failure = Some(failure),
@@ -112,9 +111,4 @@ impl Read for ChunkReader {
         self.rest.copy_to_slice(&mut into[..count]);
         Ok(count)
     }
-}
-
-/// The next item that a peer sends, unless it stalls.
-pub(crate) async fn next_chunk<T>(chunks: &mut (impl Stream<Item = Result<T>> + Unpin)) -> Result<Option<T>> {
-    timeout(STALL_LIMIT, chunks.next()).await.map_err(|_| ApiError::Stalled)?.transpose()
 }

@@ -5,6 +5,8 @@
 pub enum Class {
     BadInput,
     TooLarge,
+    Unauthenticated,
+    Forbidden,
     Missing,
     Conflict,
     Busy,
@@ -48,6 +50,9 @@ codes! {
     ZeroQuery = "zero_query", BadInput;
     LimitExceeded = "limit_exceeded", BadInput;
     TooLarge = "too_large", TooLarge;
+    Unauthenticated = "unauthenticated", Unauthenticated;
+    ReadOnly = "read_only", Forbidden;
+    ForeignOrigin = "foreign_origin", Forbidden;
     MethodNotAllowed = "method_not_allowed", BadInput;
     RouteNotFound = "route_not_found", Missing;
     CollectionNotFound = "collection_not_found", Missing;

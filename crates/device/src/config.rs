@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::time::Duration;
 
 /// A device as the user names it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -46,6 +47,8 @@ pub struct DeviceConfig {
     /// Queries and bags waiting or running. An empty queue takes a request of any size.
     pub queue_queries_max: usize,
     pub queue_bytes_max: usize,
+    /// A request is refused if, at the device's recent pace, it would wait longer than this.
+    pub queue_wait_max: Option<Duration>,
     pub tuning: Tuning,
 }
 
@@ -55,6 +58,7 @@ impl Default for DeviceConfig {
             memory_bytes: None,
             queue_queries_max: 1 << 18,
             queue_bytes_max: 512 << 20,
+            queue_wait_max: None,
             tuning: Tuning::default(),
         }
     }

@@ -9,8 +9,8 @@ use crate::backend::Backend;
 use crate::error::{DeviceError, Result};
 use crate::memory::Ledger;
 use crate::pending::Reply;
-use crate::worker::{Admission, Command, Worker};
-use crate::{DeviceChoice, DeviceConfig, DeviceStats, MemoryUse, Pending};
+use crate::worker::{Admission, Command, Pace, Worker};
+use crate::{BatchHistograms, DeviceChoice, DeviceConfig, DeviceStats, MemoryUse, Pending};
 
 const SEGMENT_BYTES_MAX: u64 = 128 << 20;
 
@@ -48,6 +48,8 @@ struct Handle {
 #[derive(Debug, Default)]
 pub(crate) struct Status {
     pub stats: Mutex<DeviceStats>,
+    pub histograms: BatchHistograms,
+    pub pace: Pace,
     pub loss: OnceLock<DeviceError>,
 }
 
@@ -97,7 +99,7 @@ impl Device {
             info,
             ledger,
             segment_bytes: config.tuning.segment_bytes.unwrap_or(by_budget),
-            admission: Admission::new(id, config),
+            admission: Admission::new(id, config, status.clone()),
             status,
             commands,
             _worker: Joiner(Some(worker)),
@@ -114,6 +116,15 @@ impl Device {
 
     pub fn stats(&self) -> DeviceStats {
         *self.0.status.stats.lock()
+    }
+
+    pub fn histograms(&self) -> &BatchHistograms {
+        &self.0.status.histograms
+    }
+
+    /// Queries and bags that are waiting or running.
+    pub fn queued(&self) -> usize {
+        self.0.admission.queries()
     }
 
     /// Fails from the moment the device is lost. It never recovers.

@@ -20,6 +20,8 @@ pub enum DeviceError {
     TableFull { rows_max: u64 },
     #[error("the queue of device {device} is full; it holds {queries_max} queries or {bytes_max} bytes")]
     QueueFull { device: DeviceChoice, queries_max: usize, bytes_max: usize },
+    #[error("the queue of device {device} is full; a new request would wait for more than {wait_max:?}")]
+    QueueSlow { device: DeviceChoice, wait_max: std::time::Duration },
     #[error("the deadline passed before the device could run the request")]
     DeadlineExceeded,
     #[error("the search finds more than {hits_max} hits")]
@@ -34,7 +36,7 @@ impl DeviceError {
         match self {
             Self::Unusable { .. } | Self::Lost { .. } => Code::DeviceLost,
             Self::MemoryFull { .. } | Self::DevicesFull { .. } | Self::TableFull { .. } => Code::MemoryFull,
-            Self::QueueFull { .. } => Code::QueueFull,
+            Self::QueueFull { .. } | Self::QueueSlow { .. } => Code::QueueFull,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
             Self::TooManyHits { .. } => Code::LimitExceeded,
             Self::Misuse(_) => Code::Internal,

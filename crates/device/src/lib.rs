@@ -32,5 +32,5 @@ pub use pool::{Bag, Bags, Pooled};
 pub use search::{Found, Hit, Query, QueryFault, Search, Source};
 pub use select::{Rejected, Selection, select, survey};
 pub use spread::{Merging, Spread, SpreadView};
-pub use stats::{DeviceStats, Work};
+pub use stats::{BatchHistograms, DeviceStats, Work};
 pub use table::{Row, RowKey, Table, TableView};

@@ -3,6 +3,8 @@
 use std::ops::AddAssign;
 use std::time::Duration;
 
+use truenear_core::Histogram;
+
 /// What some queries cost, and the paths they took.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Work {
@@ -26,6 +28,23 @@ impl AddAssign for Work {
         self.rows_rescored += other.rows_rescored;
         self.direct += other.direct;
         self.fallbacks += other.fallbacks;
+    }
+}
+
+/// The spread of searches and pools since the device was opened.
+#[derive(Debug)]
+pub struct BatchHistograms {
+    /// From a request's arrival until its first batch starts.
+    pub queue_wait: Histogram,
+    /// Queries or bags in a batch.
+    pub size: Histogram,
+    pub device_time: Histogram,
+}
+
+impl Default for BatchHistograms {
+    fn default() -> Self {
+        let (queue_wait, device_time) = (Histogram::of_times(), Histogram::of_times());
+        Self { queue_wait, size: Histogram::of_counts(), device_time }
     }
 }
 

@@ -34,7 +34,7 @@ impl Catalogue {
         Self { shared, store: Mutex::new(Some(store)) }
     }
 
-    fn store(&self) -> Result<MappedMutexGuard<'_, Store>> {
+    pub fn store(&self) -> Result<MappedMutexGuard<'_, Store>> {
         MutexGuard::try_map(self.store.lock(), Option::as_mut).map_err(|_| EngineError::ShuttingDown)
     }
 

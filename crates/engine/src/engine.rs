@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use truenear_core::{Schema, check_name};
+use truenear_core::{Histogram, Schema, check_name};
 use truenear_device::Device;
-use truenear_store::Store;
+use truenear_store::{DiskUsage, Store};
 
 use crate::catalogue::{Catalogue, describe};
 use crate::shared::Shared;
@@ -101,6 +101,16 @@ impl Engine {
             index_builds: shared.index_budget.builds(),
             sparse_bytes: shared.sparse_budget.used_bytes(),
         })
+    }
+
+    /// The time that each group of writes took to become durable and visible.
+    pub fn commit_times(&self) -> Result<&Histogram> {
+        Ok(&self.shared()?.commit_times)
+    }
+
+    /// Blocks while a collection is being created or dropped.
+    pub fn disk_usage(&self) -> Result<DiskUsage> {
+        Ok(self.catalogue()?.store()?.usage())
     }
 
     /// Compacts until nothing is due. Blocks.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
+use truenear_core::Histogram;
 use truenear_device::Devices;
 
 use crate::collection::State;
@@ -20,6 +21,7 @@ pub struct Shared {
     pub index_budget: IndexBudget,
     pub sparse_budget: Arc<SparseBudget>,
     pub maintenance: Maintenance,
+    pub commit_times: Histogram,
     /// Collections point back here, so shutdown empties this to free them.
     pub names: RwLock<Names>,
     stopping: Arc<AtomicBool>,
@@ -55,6 +57,7 @@ impl Shared {
             index_budget: IndexBudget::new(config.index_bytes_max),
             sparse_budget: SparseBudget::new(config.sparse_bytes_max),
             maintenance: Maintenance::default(),
+            commit_times: Histogram::of_times(),
             names: RwLock::default(),
             stopping,
         })

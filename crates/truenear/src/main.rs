@@ -3,10 +3,13 @@
 mod bench;
 mod client;
 mod devices;
+mod dial;
+mod health;
 mod options;
 mod serve;
 mod signals;
 mod snapshot;
+mod tls;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -24,7 +27,11 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve REST and gRPC
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
+    /// Exit with 0 if the server that these settings start is ready
+    Health(Box<serve::Args>),
+    /// List every route and gRPC method, with the key that it takes
+    Routes(serve::routes::Args),
     /// List the devices that work on this machine, and why the others do not
     Devices(devices::Args),
     /// Save a running server's collection to a file, or restore one
@@ -35,7 +42,9 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
-        Command::Serve(args) => serve::run(args),
+        Command::Serve(args) => serve::run(*args),
+        Command::Health(args) => health::run(*args),
+        Command::Routes(args) => serve::routes::run(&args),
         Command::Devices(args) => devices::run(args),
         Command::Snapshot(args) => snapshot::run(args),
         Command::Bench(args) => bench::run(&args),

@@ -15,7 +15,6 @@ use super::points::{read_deletion, read_edit, read_mode, read_points, read_scrol
 use super::search::{read_batch, read_pool, read_search, write_hits, write_packed_hits};
 use crate::filters::parse_filter;
 use crate::offload::spelt_bytes;
-use crate::transfer::next_chunk;
 use crate::{Api, ApiError, Result, offload};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -238,7 +237,7 @@ impl Truenear for Api {
             tonic::Code::OutOfRange => ApiError::BodyTooLarge,
             _ => ApiError::malformed("the stream", status.message()),
         });
-        let first = next_chunk(&mut pieces).await?.unwrap_or_default();
+        let first = pieces.try_next().await?.unwrap_or_default();
         let name = first.collection.clone();
         let expected = name.clone();
         let chunks = stream::iter([Ok(first)]).chain(pieces).map(move |piece| match piece? {

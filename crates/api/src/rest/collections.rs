@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use axum::body::Body;
-use axum::extract::{Request, State};
+use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use truenear_core::{DenseField, Metric, Storage};
 use truenear_engine::{CollectionInfo, Placement};
@@ -15,23 +16,62 @@ use super::extract::{JsonBody, Name, NoOptions, NoParameters, body_chunks};
 use super::json::{self, Json, sized_reply};
 use super::lists::Members;
 use crate::definition::{Definition, split_fields};
-use crate::{Api, ErrorReport, Result, offload};
+use super::{in_collection, native};
+use crate::Access::{Read, Write};
+use crate::openapi::{Operation, shapes};
+use crate::{Api, ErrorReport, Result, Routes, offload};
 
-#[derive(Deserialize)]
+const SNAPSHOT: &str = "application/octet-stream";
+
+pub fn routes() -> Routes<Api> {
+    let collection = |id, summary| Operation::new(id, summary).gives::<CollectionReply>();
+    let alias = |id, summary| Operation::new(id, summary).gives::<AliasReply>();
+    native()
+        .get("/v1/collections", Read, list)
+        .doc(Operation::new("listCollections", "List the collections").gives::<CollectionsReply>())
+        .put(&in_collection(""), Write, create)
+        .doc(collection("createCollection", "Create a collection").takes::<CreateRequest>())
+        .get(&in_collection(""), Read, describe)
+        .doc(collection("getCollection", "Describe a collection"))
+        .delete(&in_collection(""), Write, delete)
+        .doc(collection("deleteCollection", "Drop a collection and its aliases"))
+        .get(&in_collection("/snapshot"), Read, save)
+        .streamed()
+        .doc(Operation::new("saveSnapshot", "Stream a collection as one file").gives_file(SNAPSHOT))
+        .put(&in_collection("/snapshot"), Write, restore)
+        .streamed()
+        .doc(collection("restoreSnapshot", "Create a collection from a snapshot").takes_file(SNAPSHOT))
+        .get("/v1/aliases", Read, list_aliases)
+        .doc(Operation::new("listAliases", "List the aliases").gives::<AliasesReply>())
+        .get("/v1/aliases/{name}", Read, get_alias)
+        .doc(alias("getAlias", "Read an alias"))
+        .put("/v1/aliases/{name}", Write, set_alias)
+        .doc(alias("setAlias", "Create an alias, or switch it in one step").takes::<AliasRequest>())
+        .delete("/v1/aliases/{name}", Write, delete_alias)
+        .doc(alias("deleteAlias", "Remove an alias"))
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct CreateRequest {
+    #[schemars(with = "Option<shapes::Dimension>")]
     dimension: Option<u32>,
+    #[schemars(with = "Option<shapes::Metric>")]
     metric: Option<Metric>,
+    #[schemars(with = "Option<shapes::Storage>")]
     storage: Option<Storage>,
+    #[schemars(with = "Option<Members<shapes::FieldDefinition>>")]
     fields: Option<Members<DenseField>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct CollectionReply {
     name: String,
     #[serde(flatten)]
+    #[schemars(with = "Option<shapes::Field>")]
     default_field: Option<DenseField>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "Members<shapes::Field>")]
     fields: BTreeMap<String, DenseField>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     sparse_fields: Vec<String>,
@@ -46,7 +86,7 @@ pub struct CollectionReply {
 }
 
 /// The vectors of one field on one device.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct PlacementReply {
     field: String,
     device: String,
@@ -77,7 +117,7 @@ impl From<CollectionInfo> for CollectionReply {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct CollectionsReply {
     collections: Vec<CollectionReply>,
 }
@@ -118,32 +158,31 @@ pub async fn save(State(api): State<Api>, Name(name): Name, _: NoParameters) -> 
     let rest =
         chunks.inspect_err(move |error| tracing::warn!(collection = name, %error, "a snapshot broke off"));
     let body = Body::from_stream(stream::iter(first.map(Ok)).chain(rest));
-    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], body).into_response())
+    Ok(([(header::CONTENT_TYPE, SNAPSHOT)], body).into_response())
 }
 
 pub async fn restore(
     State(api): State<Api>,
     Name(name): Name,
     _: NoParameters,
-    request: Request,
+    body: Body,
 ) -> Result<Json<CollectionReply>> {
-    let (parts, body) = request.into_parts();
-    Ok(Json(api.restore_from_chunks(name, body_chunks(&parts.headers, body)?).await?.into()))
+    Ok(Json(api.restore_from_chunks(name, body_chunks(body)).await?.into()))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct AliasRequest {
     collection: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct AliasReply {
     alias: String,
     collection: String,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct AliasesReply {
     aliases: Vec<AliasReply>,
 }

@@ -12,7 +12,6 @@ use truenear_core::limits::BODY_BYTES_MAX;
 use truenear_core::{Code, Quoted};
 
 use super::json;
-use crate::transfer::next_chunk;
 use crate::{ApiError, Result, npy, offload};
 
 /// The collection or alias that the path names.
@@ -79,8 +78,7 @@ impl<S: Send + Sync> FromRequest<S> for JsonBody {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         refuse_parameters(request.uri(), "this route takes none; its options go in the JSON body")?;
-        let (parts, body) = request.into_parts();
-        read_body(&parts.headers, body).await.map(Self)
+        read_body(request.into_body()).await.map(Self)
     }
 }
 
@@ -94,8 +92,7 @@ impl<S: Send + Sync> FromRequest<S> for NoOptions {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         refuse_parameters(request.uri(), "this route takes none")?;
-        let (parts, body) = request.into_parts();
-        let body = read_body(&parts.headers, body).await?;
+        let body = read_body(request.into_body()).await?;
         offload(body.len(), || json::parse(&body))
     }
 }
@@ -118,7 +115,7 @@ impl<S: Send + Sync, P: DeserializeOwned> FromRequest<S> for Upload<P> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self> {
         let (parts, body) = request.into_parts();
-        let body = read_body(&parts.headers, body).await?;
+        let body = read_body(body).await?;
         if declares_npy(&parts.headers) || body.starts_with(npy::MAGIC) {
             return Ok(Self::Npy(body, parameters(&parts.uri)?));
         }
@@ -137,24 +134,18 @@ fn declares_npy(headers: &HeaderMap) -> bool {
 }
 
 /// A body piece by piece, of any size.
-pub fn body_chunks(
-    headers: &HeaderMap,
-    body: axum::body::Body,
-) -> Result<impl Stream<Item = Result<Bytes>> + Send + use<>> {
-    if headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        return Err(ApiError::malformed("Content-Encoding", "a compressed body is not supported"));
-    }
-    Ok(body.into_data_stream().map_err(ApiError::BodyBroken))
+pub fn body_chunks(body: axum::body::Body) -> impl Stream<Item = Result<Bytes>> + Send {
+    body.into_data_stream().map_err(ApiError::BodyBroken)
 }
 
-async fn read_body(headers: &HeaderMap, body: axum::body::Body) -> Result<Bytes> {
+async fn read_body(body: axum::body::Body) -> Result<Bytes> {
     let declared = usize::try_from(axum::body::HttpBody::size_hint(&body).lower()).unwrap_or(usize::MAX);
     if declared > BODY_BYTES_MAX {
         return Err(ApiError::BodyTooLarge);
     }
-    let mut chunks = body_chunks(headers, body)?;
+    let mut chunks = body_chunks(body);
     let mut whole = BytesMut::new();
-    while let Some(chunk) = next_chunk(&mut chunks).await? {
+    while let Some(chunk) = chunks.try_next().await? {
         if whole.len() + chunk.len() > BODY_BYTES_MAX {
             return Err(ApiError::BodyTooLarge);
         }

@@ -3,6 +3,7 @@
 use axum::body::Body;
 use axum::http::{HeaderValue, header};
 use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_path_to_error::{Path, Segment};
 use truenear_core::{Code, Quoted};
@@ -92,6 +93,10 @@ pub fn sized_reply(bytes: usize, reply: &impl Serialize) -> Response {
 
 pub fn json_response(mut body: Vec<u8>) -> Response {
     body.push(b'\n');
+    json_bytes(body.into())
+}
+
+pub fn json_bytes(body: Bytes) -> Response {
     let mut response = Response::new(Body::from(body));
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response

@@ -3,70 +3,46 @@
 mod collections;
 mod extract;
 mod json;
-mod lists;
+pub mod lists;
 mod point_replies;
 mod points;
 mod search;
 mod status;
 
-use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, OnceLock};
 
 use axum::Router;
-use axum::extract::Request;
-use axum::http::{Method, Uri};
-use axum::middleware::{Next, from_fn};
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post, put};
-use futures_util::FutureExt;
+use axum::response::IntoResponse;
+use bytes::Bytes;
 
 pub(crate) use json::json_response;
 
-use crate::{Api, ApiError};
+use crate::openapi::{self, Operation, shapes};
+use crate::{Access, Api, ApiError, Guard, Protocol, Routes};
 
 /// The native routes. Merge in any others, then [`finish`] the whole.
-pub fn routes(api: Api) -> Router {
-    let collection = |rest: &str| format!("/v1/collections/{{name}}{rest}");
-    Router::new()
-        .route("/healthz", get(status::healthz))
-        .route("/readyz", get(status::readyz))
-        .route("/v1/devices", get(status::devices))
-        .route("/v1/collections", get(collections::list))
-        .route(
-            &collection(""),
-            put(collections::create).get(collections::describe).delete(collections::delete),
-        )
-        .route(&collection("/snapshot"), get(collections::save).put(collections::restore))
-        .route(&collection("/points"), put(points::upsert))
-        .route(&collection("/points/vectors"), put(points::update_vectors))
-        .route(&collection("/points/get"), post(points::get))
-        .route(&collection("/points/delete"), post(points::delete))
-        .route(&collection("/points/payload"), post(points::edit_payloads))
-        .route(&collection("/points/count"), post(points::count))
-        .route(&collection("/points/scroll"), post(points::scroll))
-        .route(&collection("/search"), post(search::search))
-        .route(&collection("/search/batch"), post(search::batch))
-        .route(&collection("/pool"), post(search::pool))
-        .route("/v1/aliases", get(collections::list_aliases))
-        .route(
-            "/v1/aliases/{name}",
-            get(collections::get_alias).put(collections::set_alias).delete(collections::delete_alias),
-        )
-        .with_state(api)
+pub fn routes(api: Api) -> Routes {
+    status::routes().merge(collections::routes()).merge(points::routes()).merge(search::routes()).with_state(api)
 }
 
-/// Gives an unknown route, a wrong method and a handler's panic the shape of every other error.
-pub fn finish(router: Router) -> Router {
-    router.fallback(no_route).method_not_allowed_fallback(wrong_method).layer(from_fn(catch_panic))
+fn native<S: Clone + Send + Sync + 'static>() -> Routes<S> {
+    Routes::new(ApiError::into_response)
 }
 
-async fn no_route(uri: Uri) -> ApiError {
-    ApiError::NoRoute(uri.path().to_owned())
+/// The path of something that belongs to a collection.
+fn in_collection(rest: &str) -> String {
+    format!("/v1/collections/{{name}}{rest}")
 }
 
-async fn wrong_method(method: Method, uri: Uri) -> ApiError {
-    ApiError::WrongMethod { method, path: uri.path().to_owned() }
-}
-
-async fn catch_panic(request: Request, next: Next) -> Response {
-    AssertUnwindSafe(next.run(request)).catch_unwind().await.unwrap_or_else(|_| ApiError::Bug.into_response())
+/// Adds `/openapi.json`, and puts everything behind the guard.
+pub fn finish(routes: Routes, guard: &Guard) -> Router {
+    let document = Arc::new(OnceLock::<Bytes>::new());
+    let served = document.clone();
+    let serve = async move || json::json_bytes(served.get().cloned().unwrap_or_default());
+    let own = native()
+        .get("/openapi.json", Access::Open, serve)
+        .doc(Operation::new("openapi", "This document").gives::<shapes::Document>());
+    let routes = routes.merge(own);
+    document.get_or_init(|| format!("{}\n", openapi::document(&routes.rules)).into());
+    guard.protect(Protocol::Rest, routes)
 }

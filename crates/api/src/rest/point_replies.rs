@@ -1,25 +1,31 @@
 //! Points, hits and vectors as JSON, written straight from the engine's columns.
 
 use half::f16;
+use schemars::JsonSchema;
 use serde::ser::Error;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use truenear_core::{DEFAULT_FIELD, Detail, Matrix, Payload, PointId, Points, Storage};
 
-use super::lists::Lazy;
+use super::lists::{Lazy, Members};
+use crate::openapi::shapes;
 
 /// A point or a hit, with what its request asked for.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct PointReply<'a> {
+    #[schemars(with = "shapes::Id")]
     id: PointId,
     #[serde(skip_serializing_if = "Option::is_none")]
     score: Option<f32>,
     /// The default field's vector.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<shapes::Vector>")]
     vector: Option<Components>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Members<shapes::Vector>>")]
     vectors: Option<NamedVectors<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<shapes::Payload>")]
     payload: Option<PayloadText<'a>>,
 }
 

@@ -3,6 +3,7 @@
 use axum::extract::State;
 use axum::response::Response;
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use truenear_core::limits::{IDS_MAX, UNSET_KEYS_MAX};
@@ -19,37 +20,65 @@ use super::point_replies::PointReply;
 use crate::filters::parse_filter;
 use crate::numbering::numbered_ids;
 use crate::offload::spelt_bytes;
-use crate::{Api, ApiError, Result, npy, offload};
+use super::{in_collection, native};
+use crate::Access::{Read, Write};
+use crate::openapi::{Operation, shapes};
+use crate::{Api, ApiError, Result, Routes, npy, offload};
 
-#[derive(Deserialize)]
+pub fn routes() -> Routes<Api> {
+    let doc = Operation::new;
+    let write = |id, summary| doc(id, summary).takes::<WriteRequest>().takes_npy::<WriteParameters>().gives::<WriteReply>();
+    native()
+        .put(&in_collection("/points"), Write, upsert)
+        .doc(write("upsert", "Write whole points"))
+        .put(&in_collection("/points/vectors"), Write, update_vectors)
+        .doc(write("updateVectors", "Replace vectors of points that exist"))
+        .post(&in_collection("/points/delete"), Write, delete)
+        .doc(doc("deletePoints", "Delete points").takes::<DeleteRequest>().gives::<DeleteReply>())
+        .post(&in_collection("/points/payload"), Write, edit_payloads)
+        .doc(doc("editPayload", "Set and remove keys of payloads").takes::<EditRequest>().gives::<EditReply>())
+        .post(&in_collection("/points/get"), Read, get)
+        .doc(doc("getPoints", "Read points by id").takes::<GetRequest>().gives::<PointsReply<Vec<PointReply>>>())
+        .post(&in_collection("/points/count"), Read, count)
+        .doc(doc("count", "Count points").takes::<CountRequest>().gives::<CountReply>())
+        .post(&in_collection("/points/scroll"), Read, scroll)
+        .doc(doc("scroll", "Page through points").takes::<ScrollRequest>().gives::<ScrollReply<Vec<PointReply>>>())
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct WriteRequest<'a> {
     #[serde(borrow)]
     points: Capped<PointRequest<'a>, IDS_MAX>,
+    #[schemars(with = "Option<shapes::WriteMode>")]
     mode: Option<WriteMode>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a point: an object with an `id`")]
 struct PointRequest<'a> {
+    #[schemars(with = "shapes::Id")]
     id: PointId,
     vector: Option<Vec<f32>>,
     vectors: Option<Members<Vec<f32>>>,
     #[serde(borrow)]
+    #[schemars(with = "Option<shapes::Payload>")]
     payload: Option<&'a RawValue>,
 }
 
 /// What goes with an `.npy` matrix of points.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WriteParameters {
+    /// Required: the id of the first row, from which the others are numbered.
     first_id: u64,
     #[serde(default)]
     field: String,
+    #[schemars(with = "Option<shapes::WriteMode>")]
     mode: Option<WriteMode>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct WriteReply {
     written: u64,
     sequence: u64,
@@ -106,15 +135,16 @@ pub async fn update_vectors(
     Ok(Json(WriteReply { written: count, sequence }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct GetRequest {
+    #[schemars(with = "shapes::Ids")]
     ids: Ids,
     with_payload: Option<bool>,
     with_vector: Option<bool>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct PointsReply<P> {
     points: P,
 }
@@ -127,16 +157,18 @@ pub async fn get(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonB
     Ok(sized_reply(spelt_bytes(&points), &PointsReply { points: PointReply::all(&points, detail) }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct DeleteRequest<'a> {
+    #[schemars(with = "Option<shapes::Ids>")]
     ids: Option<Ids>,
     #[serde(borrow)]
+    #[schemars(with = "Option<shapes::Filter>")]
     filter: Option<&'a RawValue>,
     all: Option<bool>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct DeleteReply {
     deleted: u64,
     sequence: u64,
@@ -160,19 +192,22 @@ pub async fn delete(
     Ok(Json(DeleteReply { deleted: count, sequence }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct EditRequest<'a> {
+    #[schemars(with = "Option<shapes::Ids>")]
     ids: Option<Ids>,
     #[serde(borrow)]
+    #[schemars(with = "Option<shapes::Filter>")]
     filter: Option<&'a RawValue>,
     all: Option<bool>,
     #[serde(borrow)]
+    #[schemars(with = "Option<shapes::Payload>")]
     set: Option<&'a RawValue>,
     unset: Option<Capped<String, UNSET_KEYS_MAX>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct EditReply {
     updated: u64,
     sequence: u64,
@@ -193,14 +228,15 @@ pub async fn edit_payloads(
     Ok(Json(EditReply { updated: count, sequence }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct CountRequest<'a> {
     #[serde(borrow)]
+    #[schemars(with = "Option<shapes::Filter>")]
     filter: Option<&'a RawValue>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct CountReply {
     count: u64,
 }
@@ -218,10 +254,11 @@ pub async fn count(
     Ok(Json(CountReply { count: collection.count(filter, None).await? }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ScrollRequest<'a> {
     #[serde(borrow)]
+    #[schemars(with = "Option<shapes::Filter>")]
     filter: Option<&'a RawValue>,
     limit: Option<u64>,
     cursor: Option<String>,
@@ -229,7 +266,7 @@ struct ScrollRequest<'a> {
     with_vector: Option<bool>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct ScrollReply<P> {
     points: P,
     /// Null on the last page.

@@ -2,6 +2,7 @@
 
 use axum::extract::State;
 use axum::response::Response;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use truenear_core::limits::{BAGS_MAX, QUERIES_MAX};
@@ -15,24 +16,47 @@ use super::lists::{Capped, Lazy};
 use super::point_replies::{Components, PointReply};
 use crate::filters::{BatchFilters, parse_filter};
 use crate::offload::spelt_bytes;
-use crate::{Api, ApiError, ErrorReport, Result, npy, offload};
+use super::{in_collection, native};
+use crate::Access::Read;
+use crate::openapi::{Operation, shapes};
+use crate::{Api, ApiError, ErrorReport, Result, Routes, npy, offload};
+
+pub fn routes() -> Routes<Api> {
+    type Found = QueryReply<Vec<PointReply<'static>>>;
+    let doc = Operation::new;
+    let batches = doc("searchBatch", "Run many searches").takes::<BatchRequest>().takes_npy::<SearchParameters>();
+    native()
+        .post(&in_collection("/search"), Read, search)
+        .doc(doc("search", "Find the nearest points").takes::<SearchRequest>().gives::<Found>())
+        .post(&in_collection("/search/batch"), Read, batch)
+        .doc(batches.gives::<BatchReply<Vec<Found>>>())
+        .post(&in_collection("/pool"), Read, pool)
+        .doc(doc("pool", "Combine stored vectors").takes::<PoolRequest>().gives::<PoolReply<Vec<shapes::Vector>>>())
+}
 
 /// Declares a request that has the search options beside members of its own. `#[serde(flatten)]` would
 /// pass floats through f64, lose raw filters and accept unknown members.
 macro_rules! with_search_options {
     (struct $name:ident<$a:lifetime> { $($(#[$attribute:meta])* $member:ident: $type:ty,)* }) => {
-        #[derive(Deserialize)]
+        #[derive(Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields, expecting = "a search: an object")]
         struct $name<$a> {
             $($(#[$attribute])* $member: $type,)*
+            /// Hits to return; 10 by default.
             k: Option<u64>,
+            /// Best hits to pass over first.
             offset: Option<u64>,
             #[serde(borrow)]
+            #[schemars(with = "Option<shapes::Filter>")]
             filter: Option<&$a RawValue>,
+            /// Ids to leave out before selection.
+            #[schemars(with = "Option<shapes::Ids>")]
             exclude: Option<Ids>,
+            /// The lowest score to return, or the greatest distance; inclusive.
             threshold: Option<f32>,
             with_payload: Option<bool>,
             with_vector: Option<bool>,
+            /// The vector field to search.
             field: Option<String>,
             probes: Option<u64>,
         }
@@ -54,6 +78,7 @@ macro_rules! with_search_options {
 with_search_options! {
     struct SearchRequest<'a> {
         vector: Option<Vec<f32>>,
+        #[schemars(with = "Option<shapes::Bag>")]
         like: Option<Bag>,
     }
 }
@@ -128,7 +153,7 @@ impl BatchRequest<'_> {
 }
 
 /// What goes with an `.npy` matrix of queries.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SearchParameters {
     k: Option<u64>,
@@ -158,7 +183,7 @@ impl SearchParameters {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 enum QueryReply<H> {
     Found {
@@ -172,7 +197,7 @@ enum QueryReply<H> {
     },
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct BatchReply<R> {
     results: R,
 }
@@ -210,14 +235,15 @@ pub async fn batch(
     Ok(sized_reply(bytes, &BatchReply { results }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct PoolRequest {
+    #[schemars(with = "Capped<shapes::Bag, BAGS_MAX>")]
     bags: Capped<Bag, BAGS_MAX>,
     field: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct PoolReply<V> {
     vectors: V,
 }

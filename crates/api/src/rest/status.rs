@@ -1,13 +1,27 @@
 //! Probes and devices.
 
 use axum::extract::State;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::extract::NoParameters;
 use super::json::Json;
-use crate::{Api, DeviceReport, Result};
+use super::native;
+use crate::Access::{Open, Read};
+use crate::openapi::Operation;
+use crate::{Api, DeviceReport, Result, Routes};
 
-#[derive(Serialize)]
+pub fn routes() -> Routes<Api> {
+    native()
+        .get("/healthz", Open, healthz)
+        .doc(Operation::new("healthz", "Whether the process answers").gives::<ProbeReply>())
+        .get("/readyz", Open, readyz)
+        .doc(Operation::new("readyz", "Whether requests can be served").gives::<ProbeReply>())
+        .get("/v1/devices", Read, devices)
+        .doc(Operation::new("listDevices", "List the devices").gives::<DeviceReport>())
+}
+
+#[derive(Serialize, JsonSchema)]
 pub struct ProbeReply {
     status: &'static str,
 }

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use truenear_core::DenseField;
 
-pub(crate) use self::admission::{Admission, Ticket};
+pub(crate) use self::admission::{Admission, Pace, Ticket};
 use self::reads::Reads;
 pub(crate) use self::request::{Answer, Job, Request};
 use self::residents::{Resident, Residents};
@@ -134,7 +134,7 @@ impl<B: Backend> Worker<B> {
     fn turn(&mut self, status: &Status) -> Result<()> {
         let Self { reads, writes, residents, backend, .. } = self;
         let start = Instant::now();
-        reads.launch(backend, residents)?;
+        reads.launch(backend, residents, status)?;
         let share = start.elapsed() / 2;
         reads.finish(backend, status)?;
         let start = Instant::now();

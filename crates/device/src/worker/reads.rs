@@ -1,6 +1,6 @@
 //! Runs searches and pools, and hands their results back.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::lanes::Lanes;
 use super::residents::Residents;
@@ -39,7 +39,7 @@ impl<B: Backend> Reads<B> {
     }
 
     /// Starts the next job, if there is one and a lane for it.
-    pub fn launch(&mut self, backend: &mut B, residents: &mut Residents<B>) -> Result<()> {
+    pub fn launch(&mut self, backend: &mut B, residents: &mut Residents<B>, status: &Status) -> Result<()> {
         let wants_head_start = B::ASYNCHRONOUS
             && self.lanes.is_idle()
             && self.schedule.next_is_at_least(3 * HEAD_START_QUERIES, HEAD_START_BYTES_MIN);
@@ -47,6 +47,10 @@ impl<B: Backend> Reads<B> {
         let fits =
             |load: &Load| backend.fits(load) && (!wants_head_start || load.queries <= HEAD_START_QUERIES);
         let Some(parts) = self.schedule.next(fits) else { return Ok(()) };
+        let now = Instant::now();
+        for part in parts.iter().filter(|part| part.items.start == 0) {
+            status.histograms.queue_wait.record_time(now - part.request.arrived);
+        }
         let Part { request, items } = &parts[0];
         let launched = match &request.job {
             Job::Search(..) => batch::launch(backend, residents, lane, &parts),
@@ -61,6 +65,10 @@ impl<B: Backend> Reads<B> {
 
     pub fn finish(&mut self, backend: &mut B, status: &Status) -> Result<()> {
         while let Some((parts, lane, device_time)) = self.lanes.arrive(backend)? {
+            let size = parts.iter().map(|part| part.items.len()).sum();
+            status.pace.record(size, device_time);
+            status.histograms.size.record(size as u64);
+            status.histograms.device_time.record_time(device_time);
             if let Job::Pool(..) = parts[0].request.job {
                 status.stats.lock().pool_time += device_time;
                 parts[0].request.add_pooled(backend.pooled(lane), device_time);

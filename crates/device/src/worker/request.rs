@@ -14,6 +14,7 @@ pub(crate) struct Request {
     pub job: Job,
     /// Queries or bags handed to the device so far.
     pub started: Cell<usize>,
+    pub arrived: Instant,
     deadline: Option<Instant>,
     ticket: Cell<Ticket>,
 }
@@ -48,7 +49,7 @@ impl<T: Default> Answer<T> {
 
 impl Request {
     pub fn new(view: TableView, job: Job, ticket: Ticket, deadline: Option<Instant>) -> Self {
-        Self { view, job, started: Cell::new(0), deadline, ticket: Cell::new(ticket) }
+        Self { view, job, started: Cell::new(0), arrived: Instant::now(), deadline, ticket: Cell::new(ticket) }
     }
 
     pub fn len(&self) -> usize {

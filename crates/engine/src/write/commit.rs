@@ -1,6 +1,7 @@
 //! Takes a group of writes from the queue to their answers.
 
 use std::slice;
+use std::time::Instant;
 
 use truenear_core::{Code, Written};
 
@@ -58,7 +59,9 @@ fn commit(collection: &State, jobs: &[Job]) -> Result<Vec<Result<Written>>> {
     if group.mutations.is_empty() {
         collection.settle()?;
     } else {
+        let started = Instant::now();
         sequences.extend(writer.store(collection, &group)?);
+        collection.shared.commit_times.record_time(started.elapsed());
     }
     let written = |(count, mutations): (u64, usize)| Written { count, sequence: sequences[mutations] };
     Ok(resolved.into_iter().map(|resolved| resolved.map(written)).collect())

@@ -1,14 +1,22 @@
-//! The server's settings.
+//! The server's settings. Each is a flag, a variable and a key of the configuration file.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
 
+use clap::builder::{BoolishValueParser, RangedU64ValueParser};
+use clap::{Arg, ArgAction};
 use tracing::level_filters::LevelFilter;
 
+use super::log::LogFormat;
 use crate::options::{DeviceOptions, parse_bytes};
 
+/// It has no `Debug`, since it holds keys.
 #[derive(clap::Args)]
+#[command(mut_args = switch)]
 pub struct Args {
+    /// A TOML file of these settings. Flags beat variables, which beat the file
+    #[arg(long, env = "TRUENEAR_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
     /// Where collections are kept; made if it is missing
     #[arg(long, env = "TRUENEAR_DATA_DIR", value_name = "DIR", default_value = "./data")]
     pub data_dir: PathBuf,
@@ -25,15 +33,113 @@ pub struct Args {
     /// The most disk space to use, such as 100GiB [default: all that is free]
     #[arg(long, env = "TRUENEAR_DISK_BUDGET", value_name = "SIZE", value_parser = parse_bytes)]
     pub disk_budget: Option<u64>,
-    /// The most host memory for the columns that filters build [default: 1GiB]
-    #[arg(long, env = "TRUENEAR_INDEX_MEMORY", value_name = "SIZE", value_parser = parse_bytes)]
-    pub index_memory: Option<u64>,
+    /// The most host memory for the columns that filters build
+    #[arg(long, env = "TRUENEAR_INDEX_MEMORY", value_name = "SIZE", default_value = "1GiB")]
+    #[arg(value_parser = parse_memory)]
+    pub index_memory: usize,
     /// How long requests in progress may go on after SIGTERM or SIGINT
     #[arg(long, env = "TRUENEAR_DRAIN_SECONDS", value_name = "N", default_value_t = 20)]
     pub drain_seconds: u32,
+    #[command(flatten, next_help_heading = "Access")]
+    pub access: AccessArgs,
+    #[command(flatten, next_help_heading = "Overload")]
+    pub limits: LimitArgs,
+    #[command(flatten, next_help_heading = "Logs")]
+    pub log: LogArgs,
+}
+
+/// The parser quotes any value that it refuses, so keys are checked later.
+#[derive(clap::Args)]
+pub struct AccessArgs {
+    /// A key that reads and writes. Repeatable
+    #[arg(long, env = "TRUENEAR_API_KEY", value_name = "KEY", hide_env_values = true, allow_hyphen_values = true)]
+    pub api_key: Vec<String>,
+    /// A file of such keys, one on each line
+    #[arg(long, env = "TRUENEAR_API_KEY_FILE", value_name = "FILE")]
+    pub api_key_file: Option<PathBuf>,
+    /// A key that only reads. Repeatable
+    #[arg(long, env = "TRUENEAR_READ_ONLY_API_KEY", value_name = "KEY")]
+    #[arg(hide_env_values = true, allow_hyphen_values = true)]
+    pub read_only_api_key: Vec<String>,
+    /// A file of such keys, one on each line
+    #[arg(long, env = "TRUENEAR_READ_ONLY_API_KEY_FILE", value_name = "FILE")]
+    pub read_only_api_key_file: Option<PathBuf>,
+    /// Start without a key on an address other than loopback
+    #[arg(long, env = "TRUENEAR_ALLOW_ANONYMOUS")]
+    pub allow_anonymous: bool,
+    /// A host name under which a server without keys may be reached, or * for any. Repeatable
+    #[arg(long, env = "TRUENEAR_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
+    #[arg(value_parser = parse_host)]
+    pub allow_host: Vec<String>,
+    /// Serve /metrics, which names collections, without a key
+    #[arg(long, env = "TRUENEAR_OPEN_METRICS")]
+    pub open_metrics: bool,
+    /// A PEM certificate chain. With --tls-key, both ports speak only TLS
+    #[arg(long, env = "TRUENEAR_TLS_CERT", value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+    /// The PEM private key of that certificate
+    #[arg(long, env = "TRUENEAR_TLS_KEY", value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct LimitArgs {
+    /// Open connections, over both ports
+    #[arg(long, env = "TRUENEAR_CONNECTIONS_MAX", value_name = "N", default_value_t = 4096)]
+    #[arg(value_parser = positive::<usize>())]
+    pub connections_max: usize,
+    /// Requests in progress
+    #[arg(long, env = "TRUENEAR_REQUESTS_MAX", value_name = "N", default_value_t = 8192)]
+    #[arg(value_parser = positive::<usize>())]
+    pub requests_max: usize,
+    /// Memory for request bodies, and as much again for replies that clients have yet to take
+    #[arg(long, env = "TRUENEAR_BODY_MEMORY", value_name = "SIZE", default_value = "1GiB")]
+    #[arg(value_parser = parse_memory)]
+    pub body_memory: usize,
+    /// Refuse a search that would wait longer than this for its device
+    #[arg(long, env = "TRUENEAR_QUEUE_WAIT_MS", value_name = "N", default_value_t = 250)]
+    #[arg(value_parser = positive::<u64>())]
+    pub queue_wait_ms: u64,
+    /// How long a client may pause while it sends a request or takes a reply
+    #[arg(long, env = "TRUENEAR_CLIENT_TIMEOUT_SECONDS", value_name = "N", default_value_t = 60)]
+    #[arg(value_parser = positive::<u64>())]
+    pub client_timeout_seconds: u64,
+}
+
+#[derive(clap::Args)]
+pub struct LogArgs {
     /// One of off, error, warn, info, debug and trace
     #[arg(long, env = "TRUENEAR_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
     pub log_level: LevelFilter,
+    /// Lines for people, or one JSON object on each line
+    #[arg(long, env = "TRUENEAR_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+    /// Log a line for every request
+    #[arg(long, env = "TRUENEAR_ACCESS_LOG")]
+    pub access_log: bool,
+}
+
+/// Lets a switch take `=false`, so that a flag can undo a variable or the file, and read `1` or `yes`.
+fn switch(arg: Arg) -> Arg {
+    if !matches!(arg.get_action(), ArgAction::SetTrue) {
+        return arg;
+    }
+    let arg = arg.action(ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL");
+    let arg = arg.default_value("false").default_missing_value("true").hide_default_value(true);
+    arg.value_parser(BoolishValueParser::new()).hide_possible_values(true)
+}
+
+fn positive<T: TryFrom<u64>>() -> RangedU64ValueParser<T> {
+    RangedU64ValueParser::new().range(1..=100_000_000)
+}
+
+fn parse_memory(text: &str) -> Result<usize, String> {
+    parse_bytes(text).map(|bytes| bytes.try_into().unwrap_or(usize::MAX / 2))
+}
+
+fn parse_host(text: &str) -> Result<String, &'static str> {
+    let is_name = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    (is_name || text == "*").then(|| text.to_owned()).ok_or("expected a host name without a port, or *")
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, String> {

@@ -5,11 +5,13 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
+use truenear_api::Peer;
 
 /// A client silent for this long has stopped sending.
 const QUIET: Duration = Duration::from_millis(250);
@@ -17,6 +19,8 @@ const LINGER_MAX: Duration = Duration::from_secs(10);
 
 pub struct Lingering<S> {
     stream: S,
+    /// Hears of each write, to tell a slow reader from one that has stopped.
+    peer: Arc<Peer>,
     closing: Option<Closing>,
 }
 
@@ -26,8 +30,8 @@ struct Closing {
 }
 
 impl<S> Lingering<S> {
-    pub fn new(stream: S) -> Self {
-        Self { stream, closing: None }
+    pub fn new(stream: S, peer: Arc<Peer>) -> Self {
+        Self { stream, peer, closing: None }
     }
 }
 
@@ -43,7 +47,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Lingering<S> {
 
 impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Lingering<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
+        self.as_mut().poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -51,7 +55,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Lingering<S> {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, parts)
+        let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, parts))?;
+        self.peer.wrote(written);
+        Poll::Ready(Ok(written))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -63,7 +69,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Lingering<S> {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Self { stream, closing } = self.get_mut();
+        let Self { stream, closing, .. } = self.get_mut();
         if closing.is_none() {
             ready!(Pin::new(&mut *stream).poll_shutdown(cx))?;
         }

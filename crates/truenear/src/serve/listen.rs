@@ -1,28 +1,27 @@
-//! The one accept loop behind every port. Each connection may speak HTTP/1.1 or HTTP/2.
+//! The one accept loop behind every port.
 
 use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use axum::Router;
 use futures_util::future::select_all;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto::Builder;
-use hyper_util::server::graceful::GracefulShutdown;
-use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tracing::{debug, warn};
-use truenear_proto::STREAM_WINDOW_BYTES;
+use truenear_api::{Guard, Peer};
 
-use super::linger::Lingering;
+use super::connection::Protocols;
 
 const BACKLOG: u32 = 4096;
-const STREAMS_PER_CONNECTION_MAX: u32 = 4096;
-const FRAME_BYTES_MAX: u32 = 1 << 20;
-/// For a request's headers, and so also for an idle HTTP/1.1 connection. It outlasts most client pools.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
+/// Connections past the limit that are kept just long enough to answer a probe or to say 429.
+const SURPLUS_MAX: usize = 256;
+/// Descriptors that connections must leave for the data files and the drivers.
+const FILES_RESERVED: u64 = 384;
 /// The pause when accepting fails for want of descriptors or memory, which would otherwise spin.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 
@@ -48,35 +47,40 @@ impl Port {
     }
 }
 
+/// Raises the limit on open files as far as it goes, and gives the connections that then fit.
+pub fn connections_that_fit(wanted: usize) -> usize {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    // If this is refused, the limit stays as it was.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let room = files.saturating_sub(FILES_RESERVED + SURPLUS_MAX as u64).max(files / 8);
+    wanted.min(room.try_into().unwrap_or(usize::MAX))
+}
+
 /// The open connections of all ports.
 pub struct Connections {
-    protocols: Builder<TokioExecutor>,
-    graceful: GracefulShutdown,
+    protocols: Arc<Protocols>,
+    guard: Guard,
+    places: Arc<Semaphore>,
+    /// Also counts the surplus. With none left, clients wait in the kernel's backlog.
+    sockets: Arc<Semaphore>,
+    drain: watch::Sender<()>,
 }
 
 impl Connections {
-    pub fn new() -> Self {
-        let mut protocols = Builder::new(TokioExecutor::new());
-        protocols.http1().timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-        protocols
-            .http2()
-            .timer(TokioTimer::new())
-            .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(4 * STREAM_WINDOW_BYTES)
-            .max_frame_size(FRAME_BYTES_MAX)
-            .max_concurrent_streams(STREAMS_PER_CONNECTION_MAX)
-            // A client that cancels all of its calls at once is not an attacker.
-            .max_pending_accept_reset_streams(STREAMS_PER_CONNECTION_MAX as usize);
-        Self { protocols, graceful: GracefulShutdown::new() }
+    pub fn new(protocols: Protocols, guard: Guard, connections_max: usize) -> Self {
+        let [places, sockets] = [0, SURPLUS_MAX].map(|more| Arc::new(Semaphore::new(connections_max + more)));
+        Self { protocols: Arc::new(protocols), guard, places, sockets, drain: watch::Sender::new(()) }
     }
 
     /// Accepts until it is dropped, which closes the ports and leaves the connections open.
     pub async fn accept<const N: usize>(&self, mut ports: [Port; N]) -> Infallible {
         loop {
+            let socket = self.sockets.clone().acquire_owned().await.expect("it is never closed");
             let (accepted, at, _) =
                 select_all(ports.iter().map(|port| Box::pin(port.listener.accept()))).await;
             match accepted {
-                Ok((stream, peer)) => self.serve(stream, peer, ports[at].router.clone()),
+                Ok((stream, peer)) => self.serve(stream, peer, ports[at].router.clone(), socket),
                 Err(error)
                     if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}
                 Err(error) => {
@@ -89,22 +93,21 @@ impl Connections {
         }
     }
 
-    fn serve(&self, stream: TcpStream, peer: SocketAddr, router: Router) {
-        if let Err(error) = stream.set_nodelay(true) {
-            debug!(%peer, %error, "cannot set TCP_NODELAY");
-        }
-        let io = TokioIo::new(Lingering::new(stream));
-        let connection = self.protocols.serve_connection(io, TowerToHyperService::new(router)).into_owned();
-        let connection = self.graceful.watch(connection);
+    fn serve(&self, stream: TcpStream, address: SocketAddr, router: Router, socket: OwnedSemaphorePermit) {
+        let place = self.places.clone().try_acquire_owned().ok();
+        let peer = Peer::new(&self.guard, place.is_none());
+        let (protocols, mut drain) = (self.protocols.clone(), self.drain.subscribe());
         tokio::spawn(async move {
-            if let Err(error) = connection.await {
-                debug!(%peer, %error, "a connection failed");
+            if let Err(error) = protocols.serve(stream, router, peer, &mut drain).await {
+                debug!(peer = %address, %error, "a connection failed");
             }
+            drop((place, socket));
         });
     }
 
     /// Lets each connection finish the requests that it has begun, and waits for all to close.
     pub async fn drain(self) {
-        self.graceful.shutdown().await;
+        self.drain.send_replace(());
+        self.drain.closed().await;
     }
 }

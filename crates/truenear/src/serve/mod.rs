@@ -1,31 +1,39 @@
 //! `truenear serve`: listen, load, serve until told to stop, then drain.
 
+mod access;
 mod args;
+pub mod config;
+mod connection;
 mod linger;
 mod listen;
+mod log;
 mod loss;
+pub mod routes;
 
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use tokio::task::spawn_blocking;
 use tracing::{info, warn};
-use truenear_api::{Api, grpc, rest};
+use truenear_api::metrics::Facts;
+use truenear_api::{Api, Guard};
 use truenear_device::Selection;
 use truenear_engine::{Engine, EngineConfig};
 
 pub use args::Args;
 
-use self::listen::{Connections, Port};
+use self::connection::Protocols;
+use self::listen::{Connections, Port, connections_that_fit};
 use crate::options::format_bytes;
 use crate::signals::StopSignals;
+use crate::tls;
 
 /// How long the engine may take to finish its queued writes once the connections are gone.
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let log = tracing_subscriber::fmt().with_max_level(args.log_level).with_target(false);
-    log.with_writer(std::io::stderr).log_internal_errors(false).init();
+    let args = config::apply(args)?;
+    log::start(&args.log);
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let outcome = runtime.block_on(serve(args));
     // Whatever outlived the drain is not waited for: no acknowledged write depends on it.
@@ -36,15 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 async fn serve(args: Args) -> anyhow::Result<()> {
     let mut signals = StopSignals::catch()?;
     let api = Api::new(Engine::starting());
-    let ports = [
-        Port::bind("http", args.http, rest::finish(rest::routes(api.clone())))?,
-        Port::bind("grpc", args.grpc, grpc::finish(grpc::routes(api.clone()), &[]))?,
-    ];
-    info!(http = %ports[0].address, grpc = %ports[1].address, "listening");
-    for port in ports.iter().filter(|port| !port.address.ip().is_loopback()) {
-        warn!(address = %port.address, "anyone who can reach this address can read and write");
-    }
-
+    let (ports, connections) = open_ports(&api, &args)?;
     let drain_limit = Duration::from_secs(args.drain_seconds.into());
     let loading = spawn_blocking({
         let api = api.clone();
@@ -54,7 +54,6 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         loading.await.context("loading panicked")??;
         std::future::pending().await
     };
-    let connections = Connections::new();
     let signal = tokio::select! {
         never = connections.accept(ports) => match never {},
         failure = failure => return failure,
@@ -77,10 +76,35 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     Ok(outcome?)
 }
 
+fn open_ports(api: &Api, args: &Args) -> anyhow::Result<([Port; 2], Connections)> {
+    let guard = Guard::new(access::guard_config(args)?);
+    let tls = tls::acceptor(args.access.tls_cert.as_deref(), args.access.tls_key.as_deref())?;
+    let connections_max = connections_that_fit(args.limits.connections_max);
+    let facts = Facts { data_dir: args.data_dir.clone(), connections_max, index_bytes_max: args.index_memory };
+    let (http, grpc) = routes::routers(api, &guard, facts);
+    let ports = [Port::bind("http", args.http, http)?, Port::bind("grpc", args.grpc, grpc)?];
+
+    let keys = !guard.config().keys.is_empty();
+    info!(http = %ports[0].address, grpc = %ports[1].address, tls = tls.is_some(), keys, "listening");
+    for Port { address, .. } in ports.iter().filter(|port| !port.address.ip().is_loopback()) {
+        if !keys {
+            warn!(%address, "anyone who can reach this address can read and write");
+        } else if tls.is_none() {
+            warn!(%address, "without TLS, keys reach this address unencrypted");
+        }
+    }
+    if connections_max < args.limits.connections_max {
+        warn!(connections_max, "the limit on open files allows fewer connections than --connections-max");
+    }
+    let protocols = Protocols::new(tls, guard.config().client_timeout);
+    Ok((ports, Connections::new(protocols, guard, connections_max)))
+}
+
 /// Opens the device and reads the data directory, while the ports already answer.
 fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
     let started = Instant::now();
-    let Selection { devices, rejected } = args.device.open()?;
+    let queue_wait_max = Duration::from_millis(args.limits.queue_wait_ms);
+    let Selection { devices, rejected } = args.device.open_queued(Some(queue_wait_max))?;
     for passed_over in &rejected {
         info!(device = %passed_over.id, reason = passed_over.reason, "passed over");
     }
@@ -92,9 +116,7 @@ fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
 
     let mut config = EngineConfig::new(&args.data_dir, devices);
     config.store.disk_bytes_max = args.disk_budget;
-    if let Some(bytes) = args.index_memory {
-        config.index_bytes_max = bytes.try_into()?;
-    }
+    config.index_bytes_max = args.index_memory;
     api.engine().load(config)?;
     info!(data_dir = ?args.data_dir, took = ?started.elapsed(), "ready");
     Ok(())

@@ -99,7 +99,7 @@ fn json_is_read_under_any_content_type_and_with_a_byte_order_mark() {
             2
         );
     }
-    send("Content-Encoding: gzip", "{}").refused(400, "invalid_request", "Content-Encoding");
+    send("Content-Encoding: br", "{}").refused(400, "invalid_request", "Content-Encoding");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use axum::Router;
 use axum::body::{Body, to_bytes};
-use axum::routing::get;
+use axum::response::IntoResponse;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use serde_json::Value;
@@ -11,7 +11,7 @@ use tonic::Code;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
-use truenear_api::{Api, grpc, rest};
+use truenear_api::{Access, Api, ApiError, Guard, GuardConfig, Routes, grpc, rest};
 use truenear_device::{Device, DeviceChoice, DeviceConfig};
 use truenear_engine::{Engine, EngineConfig};
 use truenear_proto::v1 as pb;
@@ -31,8 +31,9 @@ async fn fetch(router: &Router, path: &str) -> (u16, bool, Value) {
 #[tokio::test]
 async fn readiness_and_health_follow_the_load_and_the_device() {
     let api = Api::new(Engine::starting());
-    let (rest, grpc) =
-        (rest::finish(rest::routes(api.clone())), grpc::finish(grpc::routes(api.clone()), &[]));
+    let guard = Guard::new(GuardConfig::default());
+    let rest = rest::finish(rest::routes(api.clone()), &guard);
+    let grpc = grpc::finish(grpc::routes(api.clone()), &[], &guard);
     let mut watch =
         HealthClient::new(grpc.clone()).watch(HealthCheckRequest::default()).await.unwrap().into_inner();
     let mut next_health = async || watch.message().await.unwrap().unwrap().status();
@@ -64,12 +65,14 @@ async fn a_handler_that_panics_gives_an_internal_error() {
     async fn faulty() {
         panic!("on purpose");
     }
-    let rest = rest::finish(Router::new().route("/faulty", get(faulty)));
+    let guard = Guard::new(GuardConfig::default());
+    let rest = rest::finish(Routes::new(ApiError::into_response).get("/faulty", Access::Read, faulty), &guard);
     assert_eq!(fetch(&rest, "/faulty").await, (500, false, "internal".into()));
 
     let grpc = grpc::finish(
-        Router::new().route("/truenear.v1.Truenear/ListAliases", axum::routing::post(faulty)),
+        Routes::new(grpc::refusal).post("/truenear.v1.Truenear/ListAliases", Access::Read, faulty),
         &[],
+        &guard,
     );
     let refusal = TruenearClient::new(grpc).list_aliases(pb::ListAliasesRequest {}).await;
     assert_refused(refusal, Code::Internal, "internal", "log");

@@ -1,13 +1,11 @@
 //! What surrounds every call: its deadline, and the details of failures that tonic reports itself.
 
-use std::panic::AssertUnwindSafe;
 use std::time::{Duration, Instant};
 
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, Uri, header};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
-use futures_util::FutureExt;
+use axum::response::Response;
 use tonic::Status;
 use truenear_core::Code;
 use truenear_engine::Deadline;
@@ -23,15 +21,7 @@ pub fn deadline_of<T>(request: &tonic::Request<T>) -> Deadline {
     request.extensions().get().map(|&CallDeadline(deadline)| deadline)
 }
 
-pub async fn no_service(uri: Uri) -> Response {
-    refusal(ApiError::NoRoute(uri.path().to_owned()))
-}
-
-pub async fn guard(request: Request, next: Next) -> Response {
-    if !is_grpc(request.headers()) {
-        let problem = "this port speaks gRPC; REST is served on the HTTP port";
-        return ApiError::malformed("Content-Type", problem).into_response();
-    }
+pub async fn surround(request: Request, next: Next) -> Response {
     let uri = request.uri().clone();
     match run_until_deadline(request, next).await {
         Ok(response) => add_details(response, &uri),
@@ -39,7 +29,7 @@ pub async fn guard(request: Request, next: Next) -> Response {
     }
 }
 
-fn is_grpc(headers: &HeaderMap) -> bool {
+pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
     headers.get(header::CONTENT_TYPE).is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"))
 }
 
@@ -49,14 +39,11 @@ async fn run_until_deadline(mut request: Request, next: Next) -> Result<Response
     if let Some(deadline) = deadline {
         request.extensions_mut().insert(CallDeadline(deadline));
     }
-    let call = AssertUnwindSafe(next.run(request)).catch_unwind();
-    let outcome = match deadline {
-        Some(deadline) => {
-            tokio::time::timeout_at(deadline.into(), call).await.map_err(|_| ApiError::Deadline)?
-        }
-        None => call.await,
-    };
-    outcome.map_err(|_| ApiError::Bug)
+    let call = next.run(request);
+    match deadline {
+        Some(deadline) => tokio::time::timeout_at(deadline.into(), call).await.map_err(|_| ApiError::Deadline),
+        None => Ok(call.await),
+    }
 }
 
 fn parse_timeout(value: &HeaderValue) -> Result<Duration> {
@@ -94,7 +81,8 @@ fn add_details(response: Response, uri: &Uri) -> Response {
     Response::from_parts(parts, body)
 }
 
-fn refusal(error: ApiError) -> Response {
+/// An error as a gRPC status.
+pub fn refusal(error: ApiError) -> Response {
     Status::from(error).into_http()
 }
 

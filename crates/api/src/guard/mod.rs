@@ -1,0 +1,115 @@
+//! The one layer around every route of both ports: keys, origins, overload, request ids and counts.
+
+mod gzip;
+mod intake;
+mod keys;
+mod layer;
+mod load;
+mod origin;
+mod outflow;
+mod peer;
+mod refusal;
+mod request_id;
+mod traffic;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+pub use self::keys::Keys;
+use self::load::Load;
+pub use self::origin::Hosts;
+pub use self::peer::{Lapse, Peer};
+pub use self::refusal::Refusal;
+pub(crate) use self::request_id::current_request_id;
+use self::request_id::RequestIds;
+pub(crate) use self::traffic::Traffic;
+use crate::{Routes, Rule, STALL_LIMIT};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Rest,
+    Grpc,
+}
+
+impl Protocol {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Rest => "rest",
+            Self::Grpc => "grpc",
+        }
+    }
+}
+
+pub struct GuardConfig {
+    pub keys: Keys,
+    /// Lets [`crate::Access::Monitor`] routes be used without a key.
+    pub open_metrics: bool,
+    /// The names under which a server without keys may be addressed.
+    pub hosts: Hosts,
+    pub requests_max: usize,
+    /// For the bodies of requests, and again for replies that their clients have yet to take.
+    pub bytes_max: usize,
+    /// The longest that a client may neither send nor take what it should.
+    pub client_timeout: Duration,
+    /// Logs each request at the level `info`, rather than `debug`.
+    pub access_log: bool,
+}
+
+impl Default for GuardConfig {
+    fn default() -> Self {
+        Self {
+            keys: Keys::default(),
+            open_metrics: false,
+            hosts: Hosts::default(),
+            requests_max: 8192,
+            bytes_max: 1 << 30,
+            client_timeout: STALL_LIMIT,
+            access_log: false,
+        }
+    }
+}
+
+/// A cheap handle. The ports that share one share its limits.
+#[derive(Clone)]
+pub struct Guard(Arc<Shared>);
+
+struct Shared {
+    config: GuardConfig,
+    load: Load,
+    ids: RequestIds,
+    traffic: Mutex<Vec<Arc<Traffic>>>,
+}
+
+impl Guard {
+    pub fn new(config: GuardConfig) -> Self {
+        Self(Arc::new(Shared { config, load: Load::default(), ids: RequestIds::new(), traffic: Mutex::default() }))
+    }
+
+    pub fn config(&self) -> &GuardConfig {
+        &self.0.config
+    }
+
+    /// Every route behind this guard.
+    pub fn rules(&self) -> Vec<(Protocol, Rule)> {
+        self.traffic().iter().filter_map(|traffic| Some((traffic.protocol, traffic.rule.clone()?))).collect()
+    }
+
+    pub(crate) fn protect(&self, protocol: Protocol, Routes { router, rules, .. }: Routes) -> Router {
+        let table = layer::Table::new(self.clone(), protocol, rules);
+        self.0.traffic.lock().extend(table.traffic());
+        router.layer(layer::GuardLayer(Arc::new(table)))
+    }
+
+    pub(crate) fn load(&self) -> &Load {
+        &self.0.load
+    }
+
+    pub(crate) fn traffic(&self) -> Vec<Arc<Traffic>> {
+        self.0.traffic.lock().clone()
+    }
+}

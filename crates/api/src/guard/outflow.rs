@@ -1,0 +1,84 @@
+//! A reply on its way to the client, charged until its bytes have left.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+
+use axum::body::Body;
+use axum::response::Response;
+use bytes::Bytes;
+use http_body::{Body as _, Frame, SizeHint};
+
+use super::load::SMALL_BYTES;
+use super::peer::Working;
+use super::{Guard, Peer};
+
+struct Outflow {
+    body: Body,
+    guard: Guard,
+    peer: Arc<Peer>,
+    /// A stream may be silent for long. Any other reply that is, is not being read.
+    _stream: Option<Working>,
+}
+
+pub(super) fn watch(guard: &Guard, working: Working, streamed: bool, response: Response) -> Response {
+    if response.body().size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BYTES as u64) {
+        return response;
+    }
+    let (guard, peer) = (guard.clone(), working.0.clone());
+    response.map(|body| Body::new(Outflow { body, guard, peer, _stream: streamed.then_some(working) }))
+}
+
+impl http_body::Body for Outflow {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        let charge = |data: Bytes| match data.len() {
+            ..=SMALL_BYTES => data,
+            _ => Bytes::from_owner(Unsent::new(data, self.guard.clone(), self.peer.clone())),
+        };
+        polled.map_ok(|frame| frame.map_data(charge))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// The connection keeps a frame long after it has dropped the body, so the charge goes with the bytes.
+struct Unsent {
+    data: Bytes,
+    guard: Guard,
+    peer: Arc<Peer>,
+}
+
+impl Unsent {
+    fn new(data: Bytes, guard: Guard, peer: Arc<Peer>) -> Self {
+        guard.load().reply_bytes.fetch_add(data.len(), Relaxed);
+        peer.unsent.begin();
+        Self { data, guard, peer }
+    }
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        self.guard.load().reply_bytes.fetch_sub(self.data.len(), Relaxed);
+        self.peer.unsent.end();
+    }
+}

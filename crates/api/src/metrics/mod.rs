@@ -1,0 +1,57 @@
+//! `/metrics`.
+
+mod engine;
+mod host;
+mod requests;
+mod text;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use tokio::sync::Semaphore;
+
+use self::text::Page;
+use crate::openapi::Operation;
+use crate::{Access, Api, ApiError, Guard, Result, Routes};
+
+/// What only the binary knows.
+#[derive(Default)]
+pub struct Facts {
+    pub data_dir: PathBuf,
+    pub connections_max: usize,
+    pub index_bytes_max: usize,
+}
+
+struct Sources {
+    api: Api,
+    guard: Guard,
+    facts: Facts,
+    started: SystemTime,
+    /// Scrapes are never shed, so they take turns instead.
+    turn: Arc<Semaphore>,
+}
+
+pub fn routes(api: Api, guard: Guard, facts: Facts) -> Routes {
+    let sources = Sources { api, guard, facts, started: SystemTime::now(), turn: Arc::new(Semaphore::new(1)) };
+    Routes::new(ApiError::into_response)
+        .get("/metrics", Access::Monitor, scrape)
+        .doc(Operation::new("metrics", "Metrics for Prometheus").gives_file("text/plain"))
+        .with_state(Arc::new(sources))
+}
+
+async fn scrape(State(sources): State<Arc<Sources>>) -> Result<Response> {
+    let turn = sources.turn.clone().acquire_owned().await;
+    let writing = tokio::task::spawn_blocking(move || {
+        let (_turn, mut page) = (turn, Page::default());
+        requests::write(&mut page, &sources.guard, &sources.facts);
+        engine::write(&mut page, sources.api.engine(), &sources.facts);
+        host::write(&mut page, sources.started);
+        page.0
+    });
+    let page = writing.await.map_err(|_| ApiError::Bug)?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page).into_response())
+}

@@ -1,0 +1,157 @@
+//! The OpenAPI document, made from the routes and from the types that their handlers read and write.
+
+mod filter;
+pub mod shapes;
+
+use std::collections::BTreeMap;
+
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::{Map, Value, json};
+use truenear_core::Code;
+
+use crate::{Access, ErrorReply, Rule, statuses};
+
+const JSON: &str = "application/json";
+
+type Shape = fn(&mut SchemaGenerator) -> Schema;
+
+/// What a route takes and gives.
+#[derive(Clone)]
+pub struct Operation {
+    id: &'static str,
+    summary: &'static str,
+    /// By media type.
+    takes: Vec<(&'static str, Shape)>,
+    gives: Vec<(&'static str, Shape)>,
+    /// An object whose members are the query parameters.
+    parameters: Option<Shape>,
+}
+
+impl Operation {
+    pub fn new(id: &'static str, summary: &'static str) -> Self {
+        Self { id, summary, takes: Vec::new(), gives: Vec::new(), parameters: None }
+    }
+
+    pub fn takes<T: JsonSchema>(mut self) -> Self {
+        self.takes.push((JSON, SchemaGenerator::subschema_for::<T>));
+        self
+    }
+
+    pub fn takes_file(mut self, media_type: &'static str) -> Self {
+        self.takes.push((media_type, shapes::File::json_schema));
+        self
+    }
+
+    /// Also a matrix, with the query parameters `P`.
+    pub fn takes_npy<P: JsonSchema>(self) -> Self {
+        Self { parameters: Some(P::json_schema), ..self.takes_file("application/x-npy") }
+    }
+
+    pub fn gives<T: JsonSchema>(mut self) -> Self {
+        self.gives.push((JSON, SchemaGenerator::subschema_for::<T>));
+        self
+    }
+
+    pub fn gives_file(mut self, media_type: &'static str) -> Self {
+        self.gives.push((media_type, shapes::File::json_schema));
+        self
+    }
+}
+
+/// A member may be optional in a request and certain in a reply, so each side has its own generator.
+struct Generators {
+    requests: SchemaGenerator,
+    replies: SchemaGenerator,
+}
+
+pub fn document(rules: &[Rule]) -> Value {
+    let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
+    let mut generators = Generators {
+        requests: settings.clone().for_deserialize().into_generator(),
+        replies: settings.for_serialize().into_generator(),
+    };
+    let mut paths = json!({});
+    for (rule, operation) in rules.iter().filter_map(|rule| Some((rule, rule.operation.as_ref()?))) {
+        paths[&rule.path][rule.method.as_str().to_lowercase()] = generators.describe(rule, operation);
+    }
+    let error = generators.replies.subschema_for::<ErrorReply>();
+    let refusal = |(status, codes): (u16, Vec<_>)| {
+        let description = format!("Refused with one of these codes: {}.", codes.join(", "));
+        (format!("Error{status}"), json!({"description": description, "content": {JSON: {"schema": error}}}))
+    };
+    let mut schemas = generators.requests.take_definitions(true);
+    schemas.extend(generators.replies.take_definitions(true));
+    json!({
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Truenear",
+            "version": env!("CARGO_PKG_VERSION"),
+            "description": "Exact vector search. A server that was given no API keys asks for none.",
+            "license": {"name": "Apache-2.0", "identifier": "Apache-2.0"},
+        },
+        "paths": paths,
+        "security": [{"bearer": []}, {"apiKey": []}],
+        "components": {
+            "schemas": schemas,
+            "responses": codes_by_status().into_iter().map(refusal).collect::<Map<_, _>>(),
+            "securitySchemes": {
+                "bearer": {"type": "http", "scheme": "bearer"},
+                "apiKey": {"type": "apiKey", "in": "header", "name": "api-key"},
+            },
+        },
+    })
+}
+
+fn codes_by_status() -> BTreeMap<u16, Vec<&'static str>> {
+    let mut codes = BTreeMap::<_, Vec<_>>::new();
+    Code::ALL.iter().for_each(|&code| codes.entry(statuses(code).0.as_u16()).or_default().push(code.as_str()));
+    codes
+}
+
+impl Generators {
+    fn describe(&mut self, rule: &Rule, operation: &Operation) -> Value {
+        let Operation { id, summary, takes, gives, parameters } = operation;
+        let mut responses = json!({"200": {"description": "Done.", "content": content(gives, &mut self.replies)}});
+        for status in codes_by_status().keys() {
+            responses[status.to_string()] = json!({"$ref": format!("#/components/responses/Error{status}")});
+        }
+        let mut described = json!({
+            "operationId": id,
+            "summary": summary,
+            "x-access": rule.access,
+            "parameters": self.parameters(&rule.path, *parameters),
+            "responses": responses,
+        });
+        if !takes.is_empty() {
+            described["requestBody"] = json!({"required": true, "content": content(takes, &mut self.requests)});
+        }
+        if rule.access == Access::Open {
+            described["security"] = json!([]);
+        }
+        described
+    }
+
+    fn parameters(&mut self, path: &str, query: Option<Shape>) -> Vec<Value> {
+        let name = self.requests.subschema_for::<shapes::Name>();
+        let in_path = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+        let in_path = in_path.map(|part| json!({"name": part, "in": "path", "required": true, "schema": name}));
+        let query = query.map(|shape| shape(&mut self.requests));
+        let members = query.iter().filter_map(|query| query.get("properties")?.as_object()).flatten();
+        let in_query = members.map(|(member, schema)| {
+            let mut schema = schema.clone();
+            // A parameter that is left out is simply not there.
+            if let Some(first) = schema.pointer("/type/0").cloned() {
+                schema["type"] = first;
+            } else if let Some(first) = schema.pointer("/anyOf/0").cloned() {
+                schema = first;
+            }
+            json!({"name": member, "in": "query", "description": "Only with an .npy body.", "schema": schema})
+        });
+        in_path.chain(in_query).collect()
+    }
+}
+
+fn content(shapes: &[(&str, Shape)], generator: &mut SchemaGenerator) -> Map<String, Value> {
+    shapes.iter().map(|(media_type, shape)| ((*media_type).to_owned(), json!({"schema": shape(generator)}))).collect()
+}

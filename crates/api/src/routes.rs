@@ -1,0 +1,132 @@
+//! Routes, each with what the guard needs to know about it. There is no other way onto a port.
+
+use std::convert::Infallible;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::handler::Handler;
+use axum::http::Method;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, on, post_service};
+use serde::Serialize;
+use tonic::server::NamedService;
+use tower::Service;
+
+use crate::ApiError;
+use crate::openapi::Operation;
+
+/// Who may use a route.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    /// Anyone, also under overload. Only for probes and static pages.
+    Open,
+    /// Either key, unless a setting opens it. It is answered under overload.
+    Monitor,
+    /// Either key.
+    Read,
+    /// The read-write key.
+    Write,
+}
+
+impl Access {
+    /// Such a request is never shed, and so may hold next to nothing.
+    pub(crate) fn is_probe(self) -> bool {
+        matches!(self, Self::Open | Self::Monitor)
+    }
+}
+
+/// Gives an error the shape that a route's clients expect.
+pub type Refuse = fn(ApiError) -> Response;
+
+#[derive(Clone)]
+pub struct Rule {
+    pub method: Method,
+    /// A pattern, so that it is a bounded label.
+    pub path: String,
+    pub access: Access,
+    pub(crate) streamed: bool,
+    pub(crate) refuse: Refuse,
+    pub(crate) operation: Option<Operation>,
+}
+
+/// A router under construction, whose handlers need the state `S`.
+pub struct Routes<S = ()> {
+    pub(crate) router: Router<S>,
+    pub(crate) rules: Vec<Rule>,
+    refuse: Refuse,
+}
+
+macro_rules! shorthands {
+    ($($name:ident => $method:ident),*) => {$(
+        pub fn $name<T: 'static>(self, path: &str, access: Access, handler: impl Handler<T, S>) -> Self {
+            self.on(Method::$method, path, access, handler)
+        }
+    )*};
+}
+
+impl<S: Clone + Send + Sync + 'static> Routes<S> {
+    pub fn new(refuse: Refuse) -> Self {
+        Self { router: Router::new(), rules: Vec::new(), refuse }
+    }
+
+    shorthands!(get => GET, post => POST, put => PUT, patch => PATCH, delete => DELETE);
+
+    pub fn on<T: 'static>(
+        mut self,
+        method: Method,
+        path: &str,
+        access: Access,
+        handler: impl Handler<T, S>,
+    ) -> Self {
+        let filter = MethodFilter::try_from(method.clone()).expect("a standard method");
+        self.router = self.router.route(path, on(filter, handler));
+        self.declare(method, path.to_owned(), access)
+    }
+
+    /// Serves these methods of a gRPC service. Any others stay out of reach.
+    pub fn service<T>(mut self, service: T, methods: &[(&str, Access)]) -> Self
+    where
+        T: Service<Request, Error = Infallible, Response: IntoResponse, Future: Send>,
+        T: NamedService + Clone + Send + Sync + 'static,
+    {
+        for &(method, access) in methods {
+            let path = format!("/{}/{method}", T::NAME);
+            self.router = self.router.route(&path, post_service(service.clone()));
+            self = self.declare(Method::POST, path, access);
+        }
+        self
+    }
+
+    fn declare(mut self, method: Method, path: String, access: Access) -> Self {
+        self.rules.push(Rule { method, path, access, streamed: false, refuse: self.refuse, operation: None });
+        self
+    }
+
+    /// Marks the last route as one that never holds a whole body, so that it may be of any size and last
+    /// for any time.
+    pub fn streamed(mut self) -> Self {
+        self.last().streamed = true;
+        self
+    }
+
+    /// Puts the last route in the OpenAPI document.
+    pub(crate) fn doc(mut self, operation: Operation) -> Self {
+        self.last().operation = Some(operation);
+        self
+    }
+
+    fn last(&mut self) -> &mut Rule {
+        self.rules.last_mut().expect("a route comes first")
+    }
+
+    pub fn merge(mut self, other: Self) -> Self {
+        self.router = self.router.merge(other.router);
+        self.rules.extend(other.rules);
+        self
+    }
+
+    pub fn with_state(self, state: S) -> Routes {
+        Routes { router: self.router.with_state(state), rules: self.rules, refuse: self.refuse }
+    }
+}

@@ -1,0 +1,108 @@
+//! The life of one connection, which may speak HTTP/1.1 or HTTP/2.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use axum::Router;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use truenear_api::{Lapse, Peer};
+use truenear_proto::STREAM_WINDOW_BYTES;
+
+use super::linger::Lingering;
+
+const STREAMS_PER_CONNECTION_MAX: u32 = 4096;
+const FRAME_BYTES_MAX: u32 = 1 << 20;
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
+/// A connection past the limit has this long to ask, and as long again to hear the answer.
+const SURPLUS_TIME: Duration = Duration::from_secs(2);
+
+/// How every connection is served.
+pub struct Protocols {
+    http: Builder<TokioExecutor>,
+    tls: Option<TlsAcceptor>,
+    client_timeout: Duration,
+}
+
+impl Protocols {
+    pub fn new(tls: Option<TlsAcceptor>, client_timeout: Duration) -> Self {
+        let mut http = Builder::new(TokioExecutor::new());
+        // Headers that never end leave a connection idle, which is watched for every protocol alike.
+        http.http1().header_read_timeout(None);
+        http.http2()
+            .timer(TokioTimer::new())
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(4 * STREAM_WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES_MAX)
+            .max_concurrent_streams(STREAMS_PER_CONNECTION_MAX)
+            // A client that cancels all of its calls at once is not an attacker.
+            .max_pending_accept_reset_streams(STREAMS_PER_CONNECTION_MAX as usize);
+        Self { http, tls, client_timeout }
+    }
+
+    /// A change of `drain` lets the requests that have begun finish, and then closes the connection.
+    pub async fn serve(
+        &self,
+        stream: TcpStream,
+        router: Router,
+        peer: Arc<Peer>,
+        drain: &mut watch::Receiver<()>,
+    ) -> anyhow::Result<()> {
+        stream.set_nodelay(true)?;
+        let stream = Lingering::new(stream, peer.clone());
+        let Some(tls) = &self.tls else { return self.converse(stream, router, peer, drain).await };
+        let limit = if peer.surplus { SURPLUS_TIME } else { HANDSHAKE_LIMIT.min(self.client_timeout) };
+        let stream = tokio::select! {
+            shaken = timeout(limit, tls.accept(stream)) => shaken.context("the TLS handshake stalled")??,
+            _ = drain.changed() => return Ok(()),
+        };
+        self.converse(stream, router, peer, drain).await
+    }
+
+    async fn converse(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        router: Router,
+        peer: Arc<Peer>,
+        drain: &mut watch::Receiver<()>,
+    ) -> anyhow::Result<()> {
+        let (router, asker) = (TowerToHyperService::new(router), peer.clone());
+        let service = service_fn(move |mut request: hyper::Request<_>| {
+            request.extensions_mut().insert(asker.clone());
+            router.call(request)
+        });
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        let mut lapse = pin!(peer.lapse());
+        let grace = tokio::select! {
+            biased;
+            ended = &mut connection => return ended.map_err(anyhow::Error::from_boxed),
+            _ = drain.changed() => Duration::MAX,
+            () = sleep(SURPLUS_TIME), if peer.surplus => SURPLUS_TIME,
+            lapse = &mut lapse => match lapse {
+                Lapse::Idle => self.client_timeout,
+                Lapse::NotReading => bail!("the client is not reading its replies"),
+            },
+        };
+        connection.as_mut().graceful_shutdown();
+        // A request that slipped in as the connection was closing gets all the time that it needs.
+        let patience = async {
+            sleep(grace).await;
+            while !peer.surplus && peer.is_working() {
+                sleep(grace).await;
+            }
+        };
+        tokio::select! {
+            ended = connection => ended.map_err(anyhow::Error::from_boxed),
+            () = patience => bail!("the client did not close"),
+        }
+    }
+}

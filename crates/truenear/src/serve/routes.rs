@@ -1,0 +1,40 @@
+//! Everything that the two ports serve, and `truenear routes`, which lists it.
+
+use std::io::{self, Write};
+
+use axum::Router;
+use serde_json::json;
+use truenear_api::metrics::{self, Facts};
+use truenear_api::{Api, Guard, GuardConfig, grpc, rest};
+use truenear_engine::Engine;
+
+/// The routers of the HTTP port and of the gRPC port.
+pub fn routers(api: &Api, guard: &Guard, facts: Facts) -> (Router, Router) {
+    let http = rest::routes(api.clone()).merge(metrics::routes(api.clone(), guard.clone(), facts));
+    let calls = grpc::routes(api.clone());
+    (rest::finish(http, guard), grpc::finish(calls, &[], guard))
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let guard = Guard::new(GuardConfig::default());
+    drop(routers(&Api::new(Engine::starting()), &guard, Facts::default()));
+    let (rules, mut out) = (guard.rules(), io::stdout().lock());
+    if args.json {
+        let rules = rules.iter().map(|(protocol, rule)| {
+            json!({"protocol": protocol, "method": rule.method.as_str(), "path": rule.path, "access": rule.access})
+        });
+        return Ok(writeln!(out, "{}", json!({"routes": rules.collect::<Vec<_>>()}))?);
+    }
+    for (protocol, rule) in rules {
+        let access = format!("{:?}", rule.access).to_lowercase();
+        writeln!(out, "{}  {access:<7}  {:<6}  {}", protocol.as_str(), rule.method.as_str(), rule.path)?;
+    }
+    Ok(())
+}
