@@ -41,6 +41,8 @@ pub enum EngineError {
     WriteQueueFull { wanted_bytes: usize, bytes_max: usize },
     #[error("sparse vectors have no room for {wanted_bytes} more bytes; the limit is {bytes_max}")]
     SparseFull { wanted_bytes: usize, bytes_max: usize },
+    #[error("replies in transfer leave no room for {bytes} more bytes; the limit is {bytes_max}")]
+    RepliesFull { bytes: usize, bytes_max: usize },
     #[error("the reply would hold more than the limit of {HITS_MAX} hits")]
     TooManyHits,
     #[error("the queries rank more than the limit of {RANKED_MAX} rows, counting those under `offset`")]
@@ -67,7 +69,7 @@ impl EngineError {
             Self::OtherDefinition(_) | Self::NameTaken(_) => Code::CollectionExists,
             Self::DropByAlias { .. } => Code::InvalidRequest,
             Self::CollectionFull(_) | Self::TooManyHits | Self::TooManyRanked => Code::LimitExceeded,
-            Self::WriteQueueFull { .. } => Code::QueueFull,
+            Self::WriteQueueFull { .. } | Self::RepliesFull { .. } => Code::QueueFull,
             Self::SparseFull { .. } => Code::MemoryFull,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
             Self::WriterStopped(_) | Self::Internal(_) => Code::Internal,

@@ -2,8 +2,6 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 
 use axum::body::Body;
@@ -11,35 +9,18 @@ use axum::extract::Request;
 use axum::http::{HeaderMap, header};
 use bytes::Bytes;
 use http_body::{Frame, SizeHint};
-use parking_lot::Mutex;
 use tokio::time::{Instant, Sleep, sleep_until};
 use truenear_core::Quoted;
 use truenear_core::limits::BODY_BYTES_MAX;
 
 use super::gzip::Inflater;
-use super::load::SMALL_BYTES;
+use super::load::{Account, SMALL_BYTES};
 use super::peer::time_to_transfer;
 use super::{Guard, Refusal};
 use crate::{ApiError, Result, Rule};
 
 /// The largest message, and the prefix that gRPC puts before it.
 const HELD_BYTES_MAX: usize = BODY_BYTES_MAX + 5;
-
-/// What a body has cost, which lasts as long as its request.
-pub(super) struct Account {
-    guard: Guard,
-    charged: AtomicUsize,
-    /// Why the body was cut off. The handler sees only that it was.
-    pub failure: Mutex<Option<ApiError>>,
-}
-
-impl Drop for Account {
-    fn drop(&mut self) {
-        if let charged @ 1.. = *self.charged.get_mut() {
-            self.guard.load().request_bytes.fetch_sub(charged, Relaxed);
-        }
-    }
-}
 
 struct Intake {
     body: Body,
@@ -57,7 +38,7 @@ struct Intake {
 /// Replaces the body of `request`.
 pub(super) fn watch(guard: &Guard, request: &mut Request, rule: &Rule, started: Instant) -> Result<Arc<Account>> {
     let inflater = take_encoding(request.headers_mut())?;
-    let account = Arc::new(Account { guard: guard.clone(), charged: 0.into(), failure: Mutex::new(None) });
+    let account = Arc::new(Account::new(guard.clone()));
     *request.body_mut() = Body::new(Intake {
         body: std::mem::take(request.body_mut()),
         account: account.clone(),
@@ -120,17 +101,14 @@ impl Intake {
     fn charge(&mut self, bytes: usize) -> Result<()> {
         self.given_bytes += bytes;
         if self.is_probe && self.given_bytes > SMALL_BYTES {
-            return Err(ApiError::malformed("the body", format!("a probe takes at most {SMALL_BYTES} bytes")));
-        } else if self.streamed || self.given_bytes <= SMALL_BYTES {
-            return Ok(());
+            Err(ApiError::malformed("the body", format!("a probe takes at most {SMALL_BYTES} bytes")))
+        } else if self.streamed {
+            Ok(())
         } else if self.given_bytes > HELD_BYTES_MAX {
-            return Err(ApiError::BodyTooLarge);
+            Err(ApiError::BodyTooLarge)
+        } else {
+            Ok(self.account.receive(bytes)?)
         }
-        let Account { guard, charged, .. } = &*self.account;
-        let own = charged.load(Relaxed);
-        guard.load().charge(guard.config(), own, self.given_bytes - own)?;
-        charged.store(self.given_bytes, Relaxed);
-        Ok(())
     }
 }
 

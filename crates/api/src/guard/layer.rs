@@ -17,12 +17,13 @@ use http_body::Body;
 use tokio::time::Instant;
 use tower::{Layer, Service};
 use truenear_core::limits::BODY_BYTES_MAX;
+use truenear_engine::with_reply_room;
 
-use super::intake::{self, Account};
+use super::load::Account;
 use super::peer::Working;
 use super::request_id::{self, CURRENT, REQUEST_ID};
 use super::traffic::Ending;
-use super::{Guard, Peer, Protocol, Refusal, Traffic, outflow};
+use super::{Guard, Peer, Protocol, Refusal, Traffic, intake, outflow};
 use crate::error::RETRY_DELAY;
 use crate::{Access, ApiError, Refuse, Result, Rule, grpc};
 
@@ -104,7 +105,9 @@ impl Service<Request> for Guarded {
 
     fn call(&mut self, mut request: Request) -> Self::Future {
         let mut visit = Visit::new(&self.table, &mut request);
-        let answer = visit.admit(&mut request).map(|()| self.route.call(request));
+        let admitted = visit.admit(&mut request);
+        let room = visit.account.clone().map(|account| account as _);
+        let answer = admitted.map(|()| with_reply_room(room, self.route.call(request)));
         Box::pin(CURRENT.scope(visit.id.clone(), async move {
             let answer = match answer {
                 Ok(answer) => AssertUnwindSafe(answer).catch_unwind().await.map_err(|_| ApiError::Bug),

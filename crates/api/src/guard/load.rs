@@ -3,7 +3,11 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use super::{GuardConfig, Refusal};
+use parking_lot::Mutex;
+use truenear_engine::ReplyRoom;
+
+use super::{Guard, GuardConfig, Refusal};
+use crate::ApiError;
 
 /// A body of up to this size is bounded by the count of requests alone, so that bulk transfers cannot
 /// shut single queries out.
@@ -23,23 +27,76 @@ impl Load {
     /// arrive, so that a promise holds no memory.
     pub(super) fn admit(&self, config: &GuardConfig, declared: usize) -> Result<(), Refusal> {
         let held = self.request_bytes.load(Relaxed);
-        let body_fits = declared <= SMALL_BYTES || held == 0 || held + declared <= config.bytes_max;
-        // A reply cannot be refused once it is made, so those that pile up stop new requests instead.
-        if !body_fits || self.reply_bytes.load(Relaxed) > config.bytes_max {
+        if declared > SMALL_BYTES && held > 0 && held + declared > config.bytes_max {
             return Err(Refusal::Bytes(config.bytes_max));
         }
         let take = |count| (count < config.requests_max).then_some(count + 1);
         self.requests.fetch_update(Relaxed, Relaxed, take).map(drop).map_err(Refusal::Requests)
     }
 
-    /// Charges `more` bytes to a request that has been charged `own`. One that is alone always fits.
-    pub(super) fn charge(&self, config: &GuardConfig, own: usize, more: usize) -> Result<(), Refusal> {
-        let take = |held| (held == own || held + more <= config.bytes_max).then_some(held + more);
-        let taken = self.request_bytes.fetch_update(Relaxed, Relaxed, take);
-        taken.map(drop).map_err(|_| Refusal::Bytes(config.bytes_max))
-    }
-
     pub(super) fn count(&self, refusal: &Refusal) {
         self.refusals[refusal.kind()].fetch_add(1, Relaxed);
+    }
+}
+
+/// The memory that one request holds, which is given back when it ends.
+pub(super) struct Account {
+    pub guard: Guard,
+    request: Tally,
+    /// Claimed before the reply is read from the engine, since one that is made cannot be refused.
+    reply: Tally,
+    /// Why the body was cut off. The handler sees only that it was.
+    pub failure: Mutex<Option<ApiError>>,
+}
+
+#[derive(Default)]
+struct Tally {
+    asked: AtomicUsize,
+    charged: AtomicUsize,
+}
+
+impl Tally {
+    /// A request that is alone always fits, since it could otherwise never be served.
+    fn add(&self, bytes: usize, total: &AtomicUsize, bytes_max: usize) -> Result<(), usize> {
+        if self.asked.fetch_add(bytes, Relaxed) + bytes <= SMALL_BYTES {
+            return Ok(());
+        }
+        let own = self.charged.load(Relaxed);
+        let more = self.asked.load(Relaxed) - own;
+        let take = |held| (held == own || held + more <= bytes_max).then_some(held + more);
+        total.fetch_update(Relaxed, Relaxed, take).map_err(|_| bytes_max)?;
+        self.charged.fetch_add(more, Relaxed);
+        Ok(())
+    }
+
+    fn give_back(&mut self, total: &AtomicUsize) {
+        if let charged @ 1.. = *self.charged.get_mut() {
+            total.fetch_sub(charged, Relaxed);
+        }
+    }
+}
+
+impl Account {
+    pub fn new(guard: Guard) -> Self {
+        Self { guard, request: Tally::default(), reply: Tally::default(), failure: Mutex::new(None) }
+    }
+
+    pub fn receive(&self, bytes: usize) -> Result<(), Refusal> {
+        let Self { guard, request, .. } = self;
+        request.add(bytes, &guard.load().request_bytes, guard.config().bytes_max).map_err(Refusal::Bytes)
+    }
+}
+
+impl ReplyRoom for Account {
+    fn claim(&self, bytes: usize) -> Result<(), usize> {
+        let (load, bytes_max) = (self.guard.load(), self.guard.config().bytes_max);
+        self.reply.add(bytes, &load.reply_bytes, bytes_max).inspect_err(|_| load.count(&Refusal::Bytes(bytes_max)))
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        self.request.give_back(&self.guard.load().request_bytes);
+        self.reply.give_back(&self.guard.load().reply_bytes);
     }
 }

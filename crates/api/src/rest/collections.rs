@@ -14,7 +14,7 @@ use truenear_engine::{CollectionInfo, Placement};
 
 use super::extract::{JsonBody, Name, NoOptions, NoParameters, body_chunks};
 use super::json::{self, Json, sized_reply};
-use super::lists::Members;
+use super::lists::{Members, Object};
 use crate::definition::{Definition, split_fields};
 use super::{in_collection, native};
 use crate::Access::{Read, Write};
@@ -61,7 +61,7 @@ struct CreateRequest {
     #[schemars(with = "Option<shapes::Storage>")]
     storage: Option<Storage>,
     #[schemars(with = "Option<Members<shapes::FieldDefinition>>")]
-    fields: Option<Members<DenseField>>,
+    fields: Option<Members<Object<DenseField>>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -134,7 +134,8 @@ pub async fn create(
 ) -> Result<Json<CollectionReply>> {
     let schema = offload(body.len(), || {
         let CreateRequest { dimension, metric, storage, fields } = json::parse(&body)?;
-        Definition { dimension, metric, storage, fields: fields.map(|fields| fields.0) }.into_schema()
+        let fields = fields.map(|fields| fields.0.into_iter().map(|(name, field)| (name, field.0)).collect());
+        Definition { dimension, metric, storage, fields }.into_schema()
     })?;
     Ok(Json(api.engine().create_collection(&name, schema).await?.into()))
 }

@@ -15,7 +15,7 @@ use truenear_engine::Collection;
 
 use super::extract::{JsonBody, Name, Upload};
 use super::json::{self, Json, sized_reply};
-use super::lists::{Capped, Members};
+use super::lists::{Capped, Members, Object};
 use super::point_replies::PointReply;
 use crate::filters::parse_filter;
 use crate::numbering::numbered_ids;
@@ -49,7 +49,7 @@ pub fn routes() -> Routes<Api> {
 #[serde(deny_unknown_fields)]
 struct WriteRequest<'a> {
     #[serde(borrow)]
-    points: Capped<PointRequest<'a>, IDS_MAX>,
+    points: Capped<Object<PointRequest<'a>>, IDS_MAX>,
     #[schemars(with = "Option<shapes::WriteMode>")]
     mode: Option<WriteMode>,
 }
@@ -100,7 +100,7 @@ fn read_points(
 fn read_json_points(collection: &Collection, body: &Bytes) -> Result<(PointBatch, Option<WriteMode>)> {
     let WriteRequest { points, mode } = json::parse(body)?;
     let mut batch = BatchBuilder::new(collection.name(), collection.schema());
-    for PointRequest { id, vector, vectors, payload } in
+    for Object(PointRequest { id, vector, vectors, payload }) in
         points.checked("the number of points in the write")?
     {
         let default = vector.as_deref().map(|values| (DEFAULT_FIELD, values));

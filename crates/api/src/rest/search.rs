@@ -12,7 +12,7 @@ use truenear_core::{
 
 use super::extract::{JsonBody, Name, Upload};
 use super::json::{self, sized_reply};
-use super::lists::{Capped, Lazy};
+use super::lists::{Capped, Lazy, Object};
 use super::point_replies::{Components, PointReply};
 use crate::filters::{BatchFilters, parse_filter};
 use crate::offload::spelt_bytes;
@@ -79,7 +79,7 @@ with_search_options! {
     struct SearchRequest<'a> {
         vector: Option<Vec<f32>>,
         #[schemars(with = "Option<shapes::Bag>")]
-        like: Option<Bag>,
+        like: Option<Object<Bag>>,
     }
 }
 
@@ -87,7 +87,7 @@ with_search_options! {
     struct BatchRequest<'a> {
         vectors: Option<Capped<Vec<f32>, QUERIES_MAX>>,
         #[serde(borrow)]
-        searches: Option<Capped<SearchRequest<'a>, QUERIES_MAX>>,
+        searches: Option<Capped<Object<SearchRequest<'a>>, QUERIES_MAX>>,
     }
 }
 
@@ -125,7 +125,7 @@ impl GivenOptions<'_> {
 impl SearchRequest<'_> {
     fn resolve(self, filters: Option<&mut BatchFilters>) -> Result<(Target, SearchOptions)> {
         let ((vector, like), options) = self.split();
-        Ok((Target::one_of(vector, like)?, options.resolve(filters)?))
+        Ok((Target::one_of(vector, like.map(|Object(bag)| bag))?, options.resolve(filters)?))
     }
 }
 
@@ -139,7 +139,7 @@ impl BatchRequest<'_> {
             }),
             ((None, Some(searches)), options) if options == GivenOptions::default() => {
                 let mut filters = BatchFilters::default();
-                let searches = searches.checked(COUNT)?.into_iter().enumerate().map(|(at, search)| {
+                let searches = searches.checked(COUNT)?.into_iter().enumerate().map(|(at, Object(search))| {
                     search.resolve(Some(&mut filters)).map_err(|error| error.within(Item::Query(at)))
                 });
                 Ok(SearchBatch::listed(searches.collect::<Result<Vec<_>>>()?))
@@ -239,7 +239,7 @@ pub async fn batch(
 #[serde(deny_unknown_fields)]
 struct PoolRequest {
     #[schemars(with = "Capped<shapes::Bag, BAGS_MAX>")]
-    bags: Capped<Bag, BAGS_MAX>,
+    bags: Capped<Object<Bag>, BAGS_MAX>,
     field: Option<String>,
 }
 
@@ -252,7 +252,8 @@ pub async fn pool(State(api): State<Api>, Name(name): Name, JsonBody(body): Json
     let collection = api.engine().collection(&name)?;
     let pool = offload(body.len(), || -> Result<_> {
         let PoolRequest { bags, field } = json::parse(&body)?;
-        Ok(Pool::from_bags(field.unwrap_or_default(), bags.checked("the number of bags")?)?)
+        let bags: Vec<_> = bags.checked("the number of bags")?.into_iter().map(|Object(bag)| bag).collect();
+        Ok(Pool::from_bags(field.unwrap_or_default(), bags)?)
     })?;
     let pooled = collection.pool(pool, None).await?;
     let bytes = 3 * (pooled.matrix.bytes().len() + pooled.rows.len());

@@ -70,6 +70,8 @@ fn detail_bytes(view: &View, label: Label, detail: Detail) -> usize {
 /// What can be had from memory, and where the rest is.
 struct Located {
     points: Points,
+    /// Of all that the reply will hold.
+    bytes: usize,
     /// One for each point, if any payload is wanted.
     payloads: Vec<PayloadRef>,
     /// For each field, the points that want a vector and have one, and their rows. Empty if none do.
@@ -78,7 +80,8 @@ struct Located {
 
 fn locate(view: &View, wanted: &Wanted) -> Result<Located> {
     let what = "the payloads, vectors and string ids of the reply";
-    RequestError::check_size(what, wanted.reply_bytes(view), REPLY_BYTES_MAX)?;
+    let bytes = wanted.reply_bytes(view);
+    RequestError::check_size(what, bytes, REPLY_BYTES_MAX)?;
     let mut points = Points { ids: view.ids(&wanted.labels), ..Points::default() };
     let (mut payloads, mut rows) = (Vec::new(), Vec::new());
     if wanted.details.iter().any(|(_, detail)| detail.payload) {
@@ -101,7 +104,7 @@ fn locate(view: &View, wanted: &Wanted) -> Result<Located> {
         }
         points.sparse.retain(|field| !field.vectors.is_empty());
     }
-    Ok(Located { points, payloads, rows })
+    Ok(Located { points, bytes, payloads, rows })
 }
 
 /// Refuses a reply past the limit on bytes before it reads any of them.
@@ -110,7 +113,8 @@ pub async fn fetch(view: &Arc<View>, wanted: Wanted, deadline: Deadline) -> Resu
     let pinned = view.clone();
     let locating =
         offload::sized(id_work(view, wanted.labels.len()) + detailed, move || locate(&pinned, &wanted));
-    let Located { mut points, payloads, rows } = locating.await?;
+    let Located { mut points, bytes, payloads, rows } = locating.await?;
+    crate::room::claim(bytes + points.len() * size_of::<(u64, f32)>())?;
 
     if payloads.iter().all(|payload| payload.is_empty()) {
         points.payloads.resize(payloads.len(), Default::default());

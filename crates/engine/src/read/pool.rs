@@ -23,6 +23,7 @@ impl Collection {
             Ok((view.table.pool(bags, deadline)?, rows, field.dense.dimension))
         });
         let (pending, rows, dimension) = planning.await?;
+        crate::room::claim(rows.iter().sum::<u32>() as usize * dimension as usize * size_of::<f32>())?;
         let values = pending.await?.values;
         offload::sized(offload::work_of_bytes(size_of_val(&values[..])) / 4, move || {
             check_finite(&values, &rows, dimension as usize)?;
