@@ -98,7 +98,12 @@ impl ApiError {
     fn report(&self) -> ErrorReport {
         let report = ErrorReport::new(self.code(), self);
         if matches!(self.code().class(), Class::Internal | Class::DataLoss) {
-            tracing::error!(request_id = current_request_id(), code = report.code, "a request failed: {}", report.message);
+            tracing::error!(
+                request_id = current_request_id(),
+                code = report.code,
+                "a request failed: {}",
+                report.message
+            );
         }
         report
     }

@@ -46,7 +46,9 @@ impl ClientOptions {
         truenear_core::check_name("collection", collection)?;
         let path = format!("/v1/collections/{}{route}", utf8_percent_encode(collection, NON_ALPHANUMERIC));
         let mut request = Request::builder().method(method).uri(path).body(body)?;
-        request.headers_mut().extend(self.credentials.authorization()?.map(|key| (header::AUTHORIZATION, key)));
+        request
+            .headers_mut()
+            .extend(self.credentials.authorization()?.map(|key| (header::AUTHORIZATION, key)));
         exchange(&self.credentials.dialer(&self.url, tls::HTTP_1)?, request).await
     }
 }
@@ -57,7 +59,8 @@ pub async fn exchange(dialer: &Dialer, mut request: Request<Body>) -> anyhow::Re
     request.headers_mut().insert(header::HOST, server.authority().parse()?);
     let (mut sender, connection) = hyper::client::conn::http1::handshake(dialer.dial().await?).await?;
     tokio::spawn(connection);
-    let response = sender.send_request(request).await.with_context(|| format!("the request to {server} failed"))?;
+    let response =
+        sender.send_request(request).await.with_context(|| format!("the request to {server} failed"))?;
     let status = response.status();
     if status.is_success() {
         return Ok(response);

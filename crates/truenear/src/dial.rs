@@ -38,7 +38,8 @@ impl FromStr for ServerUrl {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let read = |url: Uri| {
-            let secure = [false, true][["http", "https"].iter().position(|&it| Some(it) == url.scheme_str())?];
+            let secure =
+                [false, true][["http", "https"].iter().position(|&it| Some(it) == url.scheme_str())?];
             let (authority, host) = (url.authority()?.as_str(), url.host()?);
             let port = match authority.strip_prefix(host)? {
                 "" if secure => 443,

@@ -23,7 +23,7 @@ pub fn run(args: serve::Args) -> anyhow::Result<()> {
         SocketAddr::V6(address) => format!("[{}]", address.ip()),
     };
     let url = ServerUrl { secure: args.access.tls_cert.is_some(), host, port: args.http.port() };
-    let dialer = Dialer { tls: url.secure.then(tls::probing_connector), url };
+    let dialer = Dialer { tls: url.secure.then(tls::probing_connector).transpose()?, url };
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let probe = exchange(&dialer, Request::get("/readyz").body(Body::empty())?);
         tokio::time::timeout(PATIENCE, probe).await.context("the server did not answer")?.map(drop)

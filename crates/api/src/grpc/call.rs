@@ -41,7 +41,9 @@ async fn run_until_deadline(mut request: Request, next: Next) -> Result<Response
     }
     let call = next.run(request);
     match deadline {
-        Some(deadline) => tokio::time::timeout_at(deadline.into(), call).await.map_err(|_| ApiError::Deadline),
+        Some(deadline) => {
+            tokio::time::timeout_at(deadline.into(), call).await.map_err(|_| ApiError::Deadline)
+        }
         None => Ok(call.await),
     }
 }

@@ -21,7 +21,12 @@ pub(super) struct Inflater {
 
 impl Default for Inflater {
     fn default() -> Self {
-        Self { decoder: MultiGzDecoder::new(Vec::new()), input: Some(Bytes::new()), finished: false, rested: true }
+        Self {
+            decoder: MultiGzDecoder::new(Vec::new()),
+            input: Some(Bytes::new()),
+            finished: false,
+            rested: true,
+        }
     }
 }
 

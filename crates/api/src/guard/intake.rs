@@ -36,7 +36,12 @@ struct Intake {
 }
 
 /// Replaces the body of `request`.
-pub(super) fn watch(guard: &Guard, request: &mut Request, rule: &Rule, started: Instant) -> Result<Arc<Account>> {
+pub(super) fn watch(
+    guard: &Guard,
+    request: &mut Request,
+    rule: &Rule,
+    started: Instant,
+) -> Result<Arc<Account>> {
     let inflater = take_encoding(request.headers_mut())?;
     let account = Arc::new(Account::new(guard.clone()));
     *request.body_mut() = Body::new(Intake {
@@ -61,7 +66,10 @@ fn take_encoding(headers: &mut HeaderMap) -> Result<Option<Box<Inflater>>> {
             headers.remove(header::CONTENT_LENGTH);
             Ok(Some(Box::default()))
         }
-        other => Err(ApiError::malformed("Content-Encoding", format!("{} is not supported; gzip is", Quoted(other)))),
+        other => Err(ApiError::malformed(
+            "Content-Encoding",
+            format!("{} is not supported; gzip is", Quoted(other)),
+        )),
     }
 }
 
@@ -93,7 +101,9 @@ impl Intake {
             self.inflater.as_mut().expect("just seen").feed(input);
         }
         match &mut self.inflater {
-            Some(inflater) => inflater.poll_piece(cx).map_err(|error| ApiError::malformed("the gzip body", error)),
+            Some(inflater) => {
+                inflater.poll_piece(cx).map_err(|error| ApiError::malformed("the gzip body", error))
+            }
             None => self.poll_client(cx),
         }
     }

@@ -56,13 +56,15 @@ impl Table {
         let path = request.extensions().get::<MatchedPath>();
         let on_path = path.and_then(|path| self.by_path.get(path.as_str())).map_or(&[][..], Vec::as_slice);
         let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
-        let found = on_path.iter().find(|traffic| traffic.rule.as_ref().is_some_and(|rule| rule.method == method));
-        let refuse = match (self.protocol, found.or(on_path.first()).and_then(|traffic| traffic.rule.as_ref())) {
-            (Protocol::Grpc, _) if !grpc::is_grpc(request.headers()) => ApiError::into_response,
-            (_, Some(rule)) => rule.refuse,
-            (Protocol::Grpc, None) => grpc::refusal,
-            (Protocol::Rest, None) => ApiError::into_response,
-        };
+        let found =
+            on_path.iter().find(|traffic| traffic.rule.as_ref().is_some_and(|rule| rule.method == method));
+        let refuse =
+            match (self.protocol, found.or(on_path.first()).and_then(|traffic| traffic.rule.as_ref())) {
+                (Protocol::Grpc, _) if !grpc::is_grpc(request.headers()) => ApiError::into_response,
+                (_, Some(rule)) => rule.refuse,
+                (Protocol::Grpc, None) => grpc::refusal,
+                (Protocol::Rest, None) => ApiError::into_response,
+            };
         (found.unwrap_or(&self.unmatched), refuse)
     }
 
@@ -162,7 +164,11 @@ impl Visit {
         let Some(rule) = rule else {
             let (method, path) = (request.method().clone(), request.uri().path().to_owned());
             let is_known = request.extensions().get::<MatchedPath>().is_some();
-            return Err(if is_known { ApiError::WrongMethod { method, path } } else { ApiError::NoRoute(path) });
+            return Err(if is_known {
+                ApiError::WrongMethod { method, path }
+            } else {
+                ApiError::NoRoute(path)
+            });
         };
         if !rule.access.is_probe() {
             if self.working.as_ref().is_some_and(|Working(peer)| peer.surplus) {

@@ -90,7 +90,9 @@ impl Account {
 impl ReplyRoom for Account {
     fn claim(&self, bytes: usize) -> Result<(), usize> {
         let (load, bytes_max) = (self.guard.load(), self.guard.config().bytes_max);
-        self.reply.add(bytes, &load.reply_bytes, bytes_max).inspect_err(|_| load.count(&Refusal::Bytes(bytes_max)))
+        self.reply
+            .add(bytes, &load.reply_bytes, bytes_max)
+            .inspect_err(|_| load.count(&Refusal::Bytes(bytes_max)))
     }
 }
 

@@ -24,8 +24,8 @@ use self::load::Load;
 pub use self::origin::Hosts;
 pub use self::peer::{Lapse, Peer};
 pub use self::refusal::Refusal;
-pub(crate) use self::request_id::current_request_id;
 use self::request_id::RequestIds;
+pub(crate) use self::request_id::current_request_id;
 pub(crate) use self::traffic::Traffic;
 use crate::{Routes, Rule, STALL_LIMIT};
 
@@ -87,7 +87,12 @@ struct Shared {
 
 impl Guard {
     pub fn new(config: GuardConfig) -> Self {
-        Self(Arc::new(Shared { config, load: Load::default(), ids: RequestIds::new(), traffic: Mutex::default() }))
+        Self(Arc::new(Shared {
+            config,
+            load: Load::default(),
+            ids: RequestIds::new(),
+            traffic: Mutex::default(),
+        }))
     }
 
     pub fn config(&self) -> &GuardConfig {

@@ -70,13 +70,19 @@ mod tests {
         let accepted = |private, listed: &str, authority| {
             Hosts { private, listed: vec![listed.to_owned()] }.accepts(host_of(authority))
         };
-        for own in ["localhost", "LocalHost.:1", "ui.localhost:80", "127.0.0.1:6333", "[::1]:6333", "Db.Example"] {
+        for own in
+            ["localhost", "LocalHost.:1", "ui.localhost:80", "127.0.0.1:6333", "[::1]:6333", "Db.Example"]
+        {
             assert!(accepted(false, "db.example", own), "{own}");
         }
-        for private in ["truenear:6333", "truenear.search.svc", "t.s.svc.cluster.local", "host.docker.internal"] {
+        for private in
+            ["truenear:6333", "truenear.search.svc", "t.s.svc.cluster.local", "host.docker.internal"]
+        {
             assert!(accepted(true, "x", private) && !accepted(false, "x", private), "{private}");
         }
-        for foreign in ["a.example", "localhost.a.example:1", "127.0.0.1.a.example", "a.notlocalhost", "svc.example"] {
+        for foreign in
+            ["a.example", "localhost.a.example:1", "127.0.0.1.a.example", "a.notlocalhost", "svc.example"]
+        {
             assert!(!accepted(true, "db.example", foreign) && accepted(false, "*", foreign), "{foreign}");
         }
     }

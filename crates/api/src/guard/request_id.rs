@@ -34,10 +34,12 @@ impl RequestIds {
     pub fn of(&self, headers: &HeaderMap) -> HeaderValue {
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(byte);
         let given = headers.get(REQUEST_ID);
-        let given = given.filter(|id| (1..=ID_BYTES_MAX).contains(&id.len()) && id.as_bytes().iter().all(is_plain));
+        let given =
+            given.filter(|id| (1..=ID_BYTES_MAX).contains(&id.len()) && id.as_bytes().iter().all(is_plain));
         given.cloned().unwrap_or_else(|| {
             let number = self.0.fetch_add(1, Ordering::Relaxed);
-            let digits: [u8; 16] = std::array::from_fn(|at| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15]);
+            let digits: [u8; 16] =
+                std::array::from_fn(|at| b"0123456789abcdef"[(number >> (60 - 4 * at)) as usize & 15]);
             HeaderValue::from_bytes(&digits).expect("hex digits are valid")
         })
     }

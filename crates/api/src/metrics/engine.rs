@@ -55,7 +55,8 @@ pub fn write(page: &mut Page, engine: &Engine, facts: &Facts) {
     if let Ok(stats) = engine.stats() {
         page.gauge("truenear_write_queue_bytes", "Writes waiting or running.").only(stats.write_queue_bytes);
         page.gauge("truenear_index_memory_used_bytes", "Filter columns on the host.").only(stats.index_bytes);
-        page.gauge("truenear_index_memory_budget_bytes", "The limit on filter columns.").only(facts.index_bytes_max);
+        page.gauge("truenear_index_memory_budget_bytes", "The limit on filter columns.")
+            .only(facts.index_bytes_max);
         page.counter("truenear_index_builds_total", "Builds of filter columns.").only(stats.index_builds);
     }
     if let Ok(times) = engine.commit_times() {
@@ -64,7 +65,8 @@ pub fn write(page: &mut Page, engine: &Engine, facts: &Facts) {
     }
     if let Ok(disk) = engine.disk_usage() {
         page.gauge("truenear_disk_used_bytes", "The size of the data directory.").only(disk.used_bytes);
-        page.gauge("truenear_disk_full", "1 while writes are refused for lack of space.").only(u8::from(disk.short));
+        page.gauge("truenear_disk_full", "1 while writes are refused for lack of space.")
+            .only(u8::from(disk.short));
         let free = super::host::free_bytes(&facts.data_dir).map(|free| disk.used_bytes + free);
         if let Some(budget) = disk.budget_bytes.into_iter().chain(free).min() {
             let help = "The size that the data directory may reach, by its budget or the free space.";
@@ -96,7 +98,8 @@ fn write_collections(page: &mut Page, mut collections: Vec<CollectionInfo>) {
     let failed = collections.iter().filter(|collection| collection.error.is_some()).count();
     page.gauge("truenear_collections", "Collections.").only(collections.len());
     page.gauge("truenear_collections_failed", "Collections that cannot be served.").only(failed);
-    page.gauge("truenear_points", "Points in all collections.").only(collections.iter().map(|it| it.count).sum::<u64>());
+    page.gauge("truenear_points", "Points in all collections.")
+        .only(collections.iter().map(|it| it.count).sum::<u64>());
     collections.sort_by_key(|collection| Reverse(collection.count));
     collections.truncate(COLLECTIONS_LABELLED_MAX);
     for (name, help, read) in COLLECTION_GAUGES {
@@ -122,8 +125,14 @@ mod tests {
         };
         let mut page = Page::default();
         write_collections(&mut page, (1..=1002).map(collection).collect());
-        let points: Vec<_> = page.0.lines().filter(|line| line.starts_with("truenear_collection_points")).collect();
-        assert_eq!((points.len(), points[999]), (1000, r#"truenear_collection_points{collection="c\"3\\"} 3"#));
-        assert!(page.0.contains("\ntruenear_collections 1002\n") && page.0.contains("\ntruenear_points 502503\n"));
+        let points: Vec<_> =
+            page.0.lines().filter(|line| line.starts_with("truenear_collection_points")).collect();
+        assert_eq!(
+            (points.len(), points[999]),
+            (1000, r#"truenear_collection_points{collection="c\"3\\"} 3"#)
+        );
+        assert!(
+            page.0.contains("\ntruenear_collections 1002\n") && page.0.contains("\ntruenear_points 502503\n")
+        );
     }
 }

@@ -36,7 +36,8 @@ struct Sources {
 }
 
 pub fn routes(api: Api, guard: Guard, facts: Facts) -> Routes {
-    let sources = Sources { api, guard, facts, started: SystemTime::now(), turn: Arc::new(Semaphore::new(1)) };
+    let sources =
+        Sources { api, guard, facts, started: SystemTime::now(), turn: Arc::new(Semaphore::new(1)) };
     Routes::new(ApiError::into_response)
         .get("/metrics", Access::Monitor, scrape)
         .doc(Operation::new("metrics", "Metrics for Prometheus").gives_file("text/plain"))

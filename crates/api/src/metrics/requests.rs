@@ -38,9 +38,11 @@ pub fn write(page: &mut Page, guard: &Guard, facts: &Facts) {
     page.gauge("truenear_connections", "Open connections.").only(load.connections.load(Relaxed));
     page.gauge("truenear_connections_max", "The limit on connections.").only(facts.connections_max);
     page.gauge("truenear_requests_in_flight", "Requests in progress.").only(load.requests.load(Relaxed));
-    page.gauge("truenear_requests_in_flight_max", "The limit on requests in progress.").only(config.requests_max);
+    page.gauge("truenear_requests_in_flight_max", "The limit on requests in progress.")
+        .only(config.requests_max);
     let mut family = page.gauge("truenear_body_bytes", "Large bodies that are held in memory.");
     family.sample(&[("direction", "request")], load.request_bytes.load(Relaxed));
     family.sample(&[("direction", "reply")], load.reply_bytes.load(Relaxed));
-    page.gauge("truenear_body_budget_bytes", "The limit on bodies, in each direction.").only(config.bytes_max);
+    page.gauge("truenear_body_budget_bytes", "The limit on bodies, in each direction.")
+        .only(config.bytes_max);
 }

@@ -56,7 +56,8 @@ impl Family<'_> {
     }
 
     fn line(&mut self, suffix: &str, labels: &Labels, value: impl Display) {
-        writeln!(self.out, "{}{suffix}{} {value}", self.name, Braced(labels)).expect("a string takes any text");
+        writeln!(self.out, "{}{suffix}{} {value}", self.name, Braced(labels))
+            .expect("a string takes any text");
     }
 }
 

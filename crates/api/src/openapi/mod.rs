@@ -66,7 +66,8 @@ struct Generators {
 }
 
 pub fn document(rules: &[Rule]) -> Value {
-    let settings = SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
+    let settings =
+        SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
     let mut generators = Generators {
         requests: settings.clone().for_deserialize().into_generator(),
         replies: settings.for_serialize().into_generator(),
@@ -105,14 +106,17 @@ pub fn document(rules: &[Rule]) -> Value {
 
 fn codes_by_status() -> BTreeMap<u16, Vec<&'static str>> {
     let mut codes = BTreeMap::<_, Vec<_>>::new();
-    Code::ALL.iter().for_each(|&code| codes.entry(statuses(code).0.as_u16()).or_default().push(code.as_str()));
+    Code::ALL
+        .iter()
+        .for_each(|&code| codes.entry(statuses(code).0.as_u16()).or_default().push(code.as_str()));
     codes
 }
 
 impl Generators {
     fn describe(&mut self, rule: &Rule, operation: &Operation) -> Value {
         let Operation { id, summary, takes, gives, parameters } = operation;
-        let mut responses = json!({"200": {"description": "Done.", "content": content(gives, &mut self.replies)}});
+        let mut responses =
+            json!({"200": {"description": "Done.", "content": content(gives, &mut self.replies)}});
         for status in codes_by_status().keys() {
             responses[status.to_string()] = json!({"$ref": format!("#/components/responses/Error{status}")});
         }
@@ -124,7 +128,8 @@ impl Generators {
             "responses": responses,
         });
         if !takes.is_empty() {
-            described["requestBody"] = json!({"required": true, "content": content(takes, &mut self.requests)});
+            described["requestBody"] =
+                json!({"required": true, "content": content(takes, &mut self.requests)});
         }
         if rule.access == Access::Open {
             described["security"] = json!([]);
@@ -135,7 +140,8 @@ impl Generators {
     fn parameters(&mut self, path: &str, query: Option<Shape>) -> Vec<Value> {
         let name = self.requests.subschema_for::<shapes::Name>();
         let in_path = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
-        let in_path = in_path.map(|part| json!({"name": part, "in": "path", "required": true, "schema": name}));
+        let in_path =
+            in_path.map(|part| json!({"name": part, "in": "path", "required": true, "schema": name}));
         let query = query.map(|shape| shape(&mut self.requests));
         let members = query.iter().filter_map(|query| query.get("properties")?.as_object()).flatten();
         let in_query = members.map(|(member, schema)| {
@@ -153,5 +159,8 @@ impl Generators {
 }
 
 fn content(shapes: &[(&str, Shape)], generator: &mut SchemaGenerator) -> Map<String, Value> {
-    shapes.iter().map(|(media_type, shape)| ((*media_type).to_owned(), json!({"schema": shape(generator)}))).collect()
+    shapes
+        .iter()
+        .map(|(media_type, shape)| ((*media_type).to_owned(), json!({"schema": shape(generator)})))
+        .collect()
 }

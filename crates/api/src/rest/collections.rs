@@ -15,9 +15,9 @@ use truenear_engine::{CollectionInfo, Placement};
 use super::extract::{JsonBody, Name, NoOptions, NoParameters, body_chunks};
 use super::json::{self, Json, sized_reply};
 use super::lists::{Members, Object};
-use crate::definition::{Definition, split_fields};
 use super::{in_collection, native};
 use crate::Access::{Read, Write};
+use crate::definition::{Definition, split_fields};
 use crate::openapi::{Operation, shapes};
 use crate::{Api, ErrorReport, Result, Routes, offload};
 

@@ -22,7 +22,11 @@ use crate::{Access, Api, ApiError, Guard, Protocol, Routes};
 
 /// The native routes. Merge in any others, then [`finish`] the whole.
 pub fn routes(api: Api) -> Routes {
-    status::routes().merge(collections::routes()).merge(points::routes()).merge(search::routes()).with_state(api)
+    status::routes()
+        .merge(collections::routes())
+        .merge(points::routes())
+        .merge(search::routes())
+        .with_state(api)
 }
 
 fn native<S: Clone + Send + Sync + 'static>() -> Routes<S> {

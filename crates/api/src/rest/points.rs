@@ -17,17 +17,19 @@ use super::extract::{JsonBody, Name, Upload};
 use super::json::{self, Json, sized_reply};
 use super::lists::{Capped, Members, Object};
 use super::point_replies::PointReply;
+use super::{in_collection, native};
+use crate::Access::{Read, Write};
 use crate::filters::parse_filter;
 use crate::numbering::numbered_ids;
 use crate::offload::spelt_bytes;
-use super::{in_collection, native};
-use crate::Access::{Read, Write};
 use crate::openapi::{Operation, shapes};
 use crate::{Api, ApiError, Result, Routes, npy, offload};
 
 pub fn routes() -> Routes<Api> {
     let doc = Operation::new;
-    let write = |id, summary| doc(id, summary).takes::<WriteRequest>().takes_npy::<WriteParameters>().gives::<WriteReply>();
+    let write = |id, summary| {
+        doc(id, summary).takes::<WriteRequest>().takes_npy::<WriteParameters>().gives::<WriteReply>()
+    };
     native()
         .put(&in_collection("/points"), Write, upsert)
         .doc(write("upsert", "Write whole points"))
@@ -36,13 +38,23 @@ pub fn routes() -> Routes<Api> {
         .post(&in_collection("/points/delete"), Write, delete)
         .doc(doc("deletePoints", "Delete points").takes::<DeleteRequest>().gives::<DeleteReply>())
         .post(&in_collection("/points/payload"), Write, edit_payloads)
-        .doc(doc("editPayload", "Set and remove keys of payloads").takes::<EditRequest>().gives::<EditReply>())
+        .doc(
+            doc("editPayload", "Set and remove keys of payloads").takes::<EditRequest>().gives::<EditReply>(),
+        )
         .post(&in_collection("/points/get"), Read, get)
-        .doc(doc("getPoints", "Read points by id").takes::<GetRequest>().gives::<PointsReply<Vec<PointReply>>>())
+        .doc(
+            doc("getPoints", "Read points by id")
+                .takes::<GetRequest>()
+                .gives::<PointsReply<Vec<PointReply>>>(),
+        )
         .post(&in_collection("/points/count"), Read, count)
         .doc(doc("count", "Count points").takes::<CountRequest>().gives::<CountReply>())
         .post(&in_collection("/points/scroll"), Read, scroll)
-        .doc(doc("scroll", "Page through points").takes::<ScrollRequest>().gives::<ScrollReply<Vec<PointReply>>>())
+        .doc(
+            doc("scroll", "Page through points")
+                .takes::<ScrollRequest>()
+                .gives::<ScrollReply<Vec<PointReply>>>(),
+        )
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -14,24 +14,29 @@ use super::extract::{JsonBody, Name, Upload};
 use super::json::{self, sized_reply};
 use super::lists::{Capped, Lazy, Object};
 use super::point_replies::{Components, PointReply};
-use crate::filters::{BatchFilters, parse_filter};
-use crate::offload::spelt_bytes;
 use super::{in_collection, native};
 use crate::Access::Read;
+use crate::filters::{BatchFilters, parse_filter};
+use crate::offload::spelt_bytes;
 use crate::openapi::{Operation, shapes};
 use crate::{Api, ApiError, ErrorReport, Result, Routes, npy, offload};
 
 pub fn routes() -> Routes<Api> {
     type Found = QueryReply<Vec<PointReply<'static>>>;
     let doc = Operation::new;
-    let batches = doc("searchBatch", "Run many searches").takes::<BatchRequest>().takes_npy::<SearchParameters>();
+    let batches =
+        doc("searchBatch", "Run many searches").takes::<BatchRequest>().takes_npy::<SearchParameters>();
     native()
         .post(&in_collection("/search"), Read, search)
         .doc(doc("search", "Find the nearest points").takes::<SearchRequest>().gives::<Found>())
         .post(&in_collection("/search/batch"), Read, batch)
         .doc(batches.gives::<BatchReply<Vec<Found>>>())
         .post(&in_collection("/pool"), Read, pool)
-        .doc(doc("pool", "Combine stored vectors").takes::<PoolRequest>().gives::<PoolReply<Vec<shapes::Vector>>>())
+        .doc(
+            doc("pool", "Combine stored vectors")
+                .takes::<PoolRequest>()
+                .gives::<PoolReply<Vec<shapes::Vector>>>(),
+        )
 }
 
 /// Declares a request that has the search options beside members of its own. `#[serde(flatten)]` would
@@ -139,9 +144,10 @@ impl BatchRequest<'_> {
             }),
             ((None, Some(searches)), options) if options == GivenOptions::default() => {
                 let mut filters = BatchFilters::default();
-                let searches = searches.checked(COUNT)?.into_iter().enumerate().map(|(at, Object(search))| {
-                    search.resolve(Some(&mut filters)).map_err(|error| error.within(Item::Query(at)))
-                });
+                let searches =
+                    searches.checked(COUNT)?.into_iter().enumerate().map(|(at, Object(search))| {
+                        search.resolve(Some(&mut filters)).map_err(|error| error.within(Item::Query(at)))
+                    });
                 Ok(SearchBatch::listed(searches.collect::<Result<Vec<_>>>()?))
             }
             ((None, Some(_)), _) => {

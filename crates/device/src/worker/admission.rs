@@ -102,7 +102,8 @@ impl Pace {
     }
 
     fn time_for(&self, queries: usize) -> Duration {
-        let each = 16 * self.nanoseconds.load(Ordering::Relaxed) / self.queries.load(Ordering::Relaxed).max(1);
+        let each =
+            16 * self.nanoseconds.load(Ordering::Relaxed) / self.queries.load(Ordering::Relaxed).max(1);
         Duration::from_nanos(each.saturating_mul(queries as u64))
     }
 }

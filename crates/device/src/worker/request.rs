@@ -49,7 +49,14 @@ impl<T: Default> Answer<T> {
 
 impl Request {
     pub fn new(view: TableView, job: Job, ticket: Ticket, deadline: Option<Instant>) -> Self {
-        Self { view, job, started: Cell::new(0), arrived: Instant::now(), deadline, ticket: Cell::new(ticket) }
+        Self {
+            view,
+            job,
+            started: Cell::new(0),
+            arrived: Instant::now(),
+            deadline,
+            ticket: Cell::new(ticket),
+        }
     }
 
     pub fn len(&self) -> usize {

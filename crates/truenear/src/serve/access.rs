@@ -12,7 +12,11 @@ use crate::options::{check_key, read_small_file};
 pub fn guard_config(Args { access, limits, log, http, grpc, .. }: &Args) -> anyhow::Result<GuardConfig> {
     let keys = Keys {
         read_write: keys("api-key", &access.api_key, access.api_key_file.as_deref())?,
-        read_only: keys("read-only-api-key", &access.read_only_api_key, access.read_only_api_key_file.as_deref())?,
+        read_only: keys(
+            "read-only-api-key",
+            &access.read_only_api_key,
+            access.read_only_api_key_file.as_deref(),
+        )?,
     };
     let overlap = keys.read_only.iter().any(|key| keys.read_write.contains(key));
     ensure!(!overlap, "a key given as --read-only-api-key is also an --api-key, so it could write");
@@ -45,7 +49,9 @@ fn key_file(path: &Path) -> anyhow::Result<Vec<String>> {
     let bytes = read_small_file(path)?;
     let text = String::from_utf8_lossy(&bytes);
     let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty());
-    let checked = |(number, key): (usize, &str)| check_key(key).map(|()| key.to_owned()).context(format!("line {number}"));
+    let checked = |(number, key): (usize, &str)| {
+        check_key(key).map(|()| key.to_owned()).context(format!("line {number}"))
+    };
     let keys = lines.map(checked).collect::<anyhow::Result<Vec<_>>>()?;
     ensure!(!keys.is_empty(), "it holds no key");
     Ok(keys)

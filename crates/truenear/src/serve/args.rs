@@ -52,7 +52,13 @@ pub struct Args {
 #[derive(clap::Args)]
 pub struct AccessArgs {
     /// A key that reads and writes. Repeatable
-    #[arg(long, env = "TRUENEAR_API_KEY", value_name = "KEY", hide_env_values = true, allow_hyphen_values = true)]
+    #[arg(
+        long,
+        env = "TRUENEAR_API_KEY",
+        value_name = "KEY",
+        hide_env_values = true,
+        allow_hyphen_values = true
+    )]
     pub api_key: Vec<String>,
     /// A file of such keys, one on each line
     #[arg(long, env = "TRUENEAR_API_KEY_FILE", value_name = "FILE")]

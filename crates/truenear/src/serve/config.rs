@@ -47,14 +47,17 @@ fn checked(key: &str, value: &Value) -> anyhow::Result<Vec<String>> {
         bail!("there is no such setting; expected one of {}", known.join(", "));
     };
     let values = match value {
-        Value::Array(values) if matches!(arg.get_action(), ArgAction::Append) => values.iter().map(spelt).collect(),
+        Value::Array(values) if matches!(arg.get_action(), ArgAction::Append) => {
+            values.iter().map(spelt).collect()
+        }
         value => spelt(value).map(|value| vec![value]),
     }?;
     for value in &values {
         let alone = Command::new("serve").arg(arg.clone().env(None));
         let given = format!("--{}={value}", arg.get_long().unwrap_or(key));
         if let Err(error) = alone.try_get_matches_from(["serve", &given]) {
-            let choices: Vec<_> = arg.get_possible_values().iter().map(|it| it.get_name().to_owned()).collect();
+            let choices: Vec<_> =
+                arg.get_possible_values().iter().map(|it| it.get_name().to_owned()).collect();
             ensure!(choices.is_empty(), "{} is not one of {}", Quoted(value), choices.join(", "));
             let problem = error.source().map_or_else(|| error.kind().to_string(), ToString::to_string);
             bail!("{} is refused: {problem}", Quoted(value));
@@ -81,8 +84,11 @@ mod tests {
 
     #[test]
     fn the_example_file_and_the_manual_have_every_setting_with_its_default() {
-        let uncommented: Vec<_> =
-            EXAMPLE.lines().filter_map(|line| line.strip_prefix('#')).filter(|line| !line.starts_with(' ')).collect();
+        let uncommented: Vec<_> = EXAMPLE
+            .lines()
+            .filter_map(|line| line.strip_prefix('#'))
+            .filter(|line| !line.starts_with(' '))
+            .collect();
         let mut example: Table = uncommented.join("\n").parse().unwrap();
         for arg in flags().get_arguments() {
             let (key, flag) = (arg.get_id().as_str(), arg.get_long().unwrap());
@@ -92,7 +98,10 @@ mod tests {
             if key != "config" {
                 let value = example.remove(key).unwrap_or_else(|| panic!("config/truenear.toml lacks {key}"));
                 let values = checked(key, &value).unwrap();
-                assert!(arg.get_default_values().iter().zip(values).all(|(default, shown)| default == &*shown), "{key}");
+                assert!(
+                    arg.get_default_values().iter().zip(values).all(|(default, shown)| default == &*shown),
+                    "{key}"
+                );
             }
         }
         assert!(example.is_empty(), "{example:?}");

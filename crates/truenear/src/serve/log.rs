@@ -13,6 +13,8 @@ pub fn start(args: &LogArgs) {
     let log = log.with_writer(std::io::stderr).log_internal_errors(false);
     match args.log_format {
         LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().flatten_event(true).with_current_span(false).with_span_list(false).init(),
+        LogFormat::Json => {
+            log.json().flatten_event(true).with_current_span(false).with_span_list(false).init()
+        }
     }
 }

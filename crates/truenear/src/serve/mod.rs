@@ -80,7 +80,8 @@ fn open_ports(api: &Api, args: &Args) -> anyhow::Result<([Port; 2], Connections)
     let guard = Guard::new(access::guard_config(args)?);
     let tls = tls::acceptor(args.access.tls_cert.as_deref(), args.access.tls_key.as_deref())?;
     let connections_max = connections_that_fit(args.limits.connections_max);
-    let facts = Facts { data_dir: args.data_dir.clone(), connections_max, index_bytes_max: args.index_memory };
+    let facts =
+        Facts { data_dir: args.data_dir.clone(), connections_max, index_bytes_max: args.index_memory };
     let (http, grpc) = routes::routers(api, &guard, facts);
     let ports = [Port::bind("http", args.http, http)?, Port::bind("grpc", args.grpc, grpc)?];
 

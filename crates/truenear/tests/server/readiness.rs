@@ -66,7 +66,8 @@ async fn a_handler_that_panics_gives_an_internal_error() {
         panic!("on purpose");
     }
     let guard = Guard::new(GuardConfig::default());
-    let rest = rest::finish(Routes::new(ApiError::into_response).get("/faulty", Access::Read, faulty), &guard);
+    let rest =
+        rest::finish(Routes::new(ApiError::into_response).get("/faulty", Access::Read, faulty), &guard);
     assert_eq!(fetch(&rest, "/faulty").await, (500, false, "internal".into()));
 
     let grpc = grpc::finish(
