@@ -8,11 +8,22 @@ DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_sh
 
 DEVICE void sync_group(u32 group) { asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory"); }
 
-// Counts the bytes of bulk copies. Each phase ends when the bytes announced by `expect` have arrived.
+// Warpgroups trade registers, which starts them all with an equal share.
+template <int COUNT> DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+template <int COUNT> DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }
+
+// Each phase ends when enough threads have arrived, and so have the bytes that they announced.
 struct Barrier {
   u32 address;
 
-  DEVICE void init() const { asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(address) : "memory"); }
+  DEVICE void init(u32 arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+
+  DEVICE void arrive_if(bool yes) const {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(address), "r"(u32(yes))
+                 : "memory");
+  }
 
   DEVICE void expect(u32 bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
@@ -38,9 +49,8 @@ struct Barrier {
 DEVICE void publish_barriers() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Describes a matrix in shared memory whose 16-byte chunks of eight rows are contiguous, with no swizzle.
-DEVICE u64 describe_matrix(u32 address, u32 chunk_stride_bytes) {
-  return u64(128 / 16) << 32 | (chunk_stride_bytes / 16) << 16 | (address & 0x3ffff) / 16;
-}
+// Adding n moves it on by 16n bytes. start_product supplies the upper half: 128 bytes between groups of rows.
+DEVICE u32 describe_matrix(u32 address, u32 chunk_stride_bytes) { return chunk_stride_bytes / 16 << 16 | (address & 0x3ffff) / 16; }
 
 DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void close_product_group() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -55,17 +65,18 @@ template <int GROUPS_LEFT> DEVICE void wait_for_products() {
       FOUR(11), FOUR(12), FOUR(13), FOUR(14), FOUR(15)
 
 // Starts sums[64 x 128] = a[64 x 32] * b[32 x 128] in int8, plus the old sums if `adds`.
-DEVICE void start_product(int (&sums)[16][4], u64 a, u64 b, bool adds) {
+DEVICE void start_product(int (&sums)[16][4], u32 a, u32 b, bool adds) {
   asm volatile(
       "{ .reg .pred adds; setp.ne.u32 adds, %66, 0;\n"
+      ".reg .b64 a, b; mov.b64 a, {%64, 8}; mov.b64 b, {%65, 8};\n"
       "wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 "
       "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, "
       "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, "
       "%42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, "
       "%62, %63}, "
-      "%64, %65, adds; }"
+      "a, b, adds; }"
       : ALL_SUMS
-      : "l"(a), "l"(b), "r"(u32(adds)));
+      : "r"(a), "r"(b), "r"(u32(adds)));
 }
 
 // Keeps the compiler from reading sums before the wait that precedes this.

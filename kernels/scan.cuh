@@ -68,6 +68,9 @@ template <u32 M, u32 WORDS> struct Sifter {
   float cuts[QUERIES];
   const u32* open[QUERIES];  // Null for a query that is not being sieved.
   u32 open_words[QUERIES][WORDS];
+  // What the last sifting found.
+  u32 tile, kept[QUERIES], slots[QUERIES];
+  float best[QUERIES];
 
   DEVICE u32 query(u32 q) const { return first_query + q / 2 * matrix_stride + q % 2 * 8 + lane() / 4; }
   DEVICE static u32 bit(u32 n, u32 c) { return n % 4 * 8 + n / 4 * 2 + c; }
@@ -108,12 +111,11 @@ template <u32 M, u32 WORDS> struct Sifter {
 
   // A lane's survivors for one query all get the highest of their bounds. There is seldom more than one, and
   // so the test needs no branches, and the products no indexing.
-  DEVICE void sift(const Block& block, const int (&sums)[M][4 * WORDS][4], const float4* row_terms) const {
-    u32 is_open[QUERIES] = {}, kept[QUERIES] = {};
-    float best[QUERIES];
+  DEVICE void sift(const Block& block, const int (&sums)[M][4 * WORDS][4], const float4* row_terms) {
+    u32 is_open[QUERIES] = {};
 #pragma unroll
     for (u32 q = 0; q < QUERIES; q++) {
-      best[q] = -infinity();
+      kept[q] = 0, best[q] = -infinity();
 #pragma unroll
       for (u32 w = 0; w < WORDS; w++) is_open[q] |= (open_words[q][w] >> lane() % 4 * 2 & 0x03030303) << 2 * w;
     }
@@ -123,11 +125,13 @@ template <u32 M, u32 WORDS> struct Sifter {
       });
     }
     for_each_bound(sums, row_terms, [&](u32 q, u32 bit, float bound) { keep_if_reached(bound, cuts[q], is_open[q], 1u << bit, kept[q], best[q]); });
-    if (is_sample) write_sample(block, kept, best);
-    else write_survivors(block, kept, best);
+    if (is_sample) return write_sample(block);
+    tile = block.tile;
+#pragma unroll
+    for (u32 q = 0; q < QUERIES; q++) slots[q] = claim(&search.tallies[query(q)].survivors, __popc(kept[q]));
   }
 
-  DEVICE void write_sample(const Block& block, const u32 (&kept)[QUERIES], const float (&best)[QUERIES]) const {
+  DEVICE void write_sample(const Block& block) const {
 #pragma unroll
     for (u32 q = 0; q < QUERIES; q++) {
       u32 entry = kept[q] ? ordered(best[q]) : 0;
@@ -137,16 +141,14 @@ template <u32 M, u32 WORDS> struct Sifter {
     }
   }
 
-  // Claims every slot before it fills any, so that the atomics overlap.
-  DEVICE void write_survivors(const Block& block, const u32 (&kept)[QUERIES], const float (&best)[QUERIES]) const {
-    u32 slots[QUERIES];
-#pragma unroll
-    for (u32 q = 0; q < QUERIES; q++) slots[q] = claim(&search.tallies[query(q)].survivors, __popc(kept[q]));
+  // Fills the slots that the last sifting claimed. Other work in between hides the latency of the atomics.
+  DEVICE void write_survivors() {
+    if (is_sample) return;
 #pragma unroll
     for (u32 q = 0; q < QUERIES; q++) {
 #pragma unroll 1
       for (u32 left = kept[q]; left && slots[q] < search.capacity; left &= left - 1)
-        search.survivors_of(query(q))[slots[q]++] = make_key(best[q], block.tile * TILE_ROWS + row(__ffs(left) - 1));
+        search.survivors_of(query(q))[slots[q]++] = make_key(best[q], tile * TILE_ROWS + row(__ffs(left) - 1));
     }
   }
 };

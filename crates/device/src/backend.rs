@@ -17,6 +17,8 @@ use crate::{Bags, DeviceInfo, Hit, QueryFault, Row};
 
 /// Rows that a scan handles together. Segments start on a tile.
 pub(crate) const TILE_ROWS: u32 = 128;
+/// Larger batches are no more efficient, and keep others waiting longer.
+pub(crate) const BATCH_QUERIES_MAX: usize = 1024;
 /// The most that one upload carries, so that searches never wait long behind a large write.
 pub(crate) const UPLOAD_BYTES_MAX: usize = 1 << 20;
 /// The most that one pool returns.

@@ -1,8 +1,8 @@
 //! Queues the kernels that turn a batch's views, filters and exclusions into bitmaps of open rows.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use hashbrown::HashMap;
 use truenear_core::Words;
 
 use super::driver::Launch;

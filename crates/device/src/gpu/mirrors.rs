@@ -1,7 +1,6 @@
 //! Copies on the device of the host's bitmaps and columns, updated in place, a page at a time.
 
-use std::collections::HashMap;
-
+use hashbrown::HashMap;
 use truenear_core::{Lineage, PAGE_LEN, Words};
 
 use super::buffer::{DeviceBuffer, Heap};

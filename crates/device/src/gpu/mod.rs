@@ -41,7 +41,6 @@ use crate::memory::{Ledger, Purpose};
 use crate::table::Centre;
 use crate::{Bags, DeviceChoice, DeviceConfig, DeviceInfo, Hit, Tuning};
 
-const QUERIES_MAX: usize = 1024;
 const BUDGET_BYTES_MIN: u64 = 32 << 20;
 /// Kernels read up to this much of queries straight from host memory, which is quicker than a copy.
 const MAPPED_BYTES_MAX: usize = 256 << 10;
@@ -256,10 +255,9 @@ impl Backend for Gpu {
     }
 
     fn fits(&self, load: &Load) -> bool {
-        load.queries <= QUERIES_MAX
-            && load.queries * 4 * load.field.dimension as usize <= self.inlet_bytes()
+        load.queries * 4 * load.field.dimension as usize <= self.inlet_bytes()
             && load.list_bytes <= self.inlet_bytes() / 2
-            && load.hits * size_of::<Hit>() <= POOLED_BYTES_MAX - (QUERIES_MAX + 2) * size_of::<Outcome>()
+            && load.hits * size_of::<Hit>() <= POOLED_BYTES_MAX - (load.queries + 1) * size_of::<Outcome>()
             && Scratch::new(load, &Plan::new(load, &self.tuning)).total_bytes
                 <= self.workspace_bytes - self.slab_reserve_bytes()
             && self.has_threads_for(load)

@@ -2,6 +2,9 @@
 
 use truenear_core::{Predicate, Words};
 
+/// A set with no more runs of consecutive values than this is quicker to test as ranges than to search.
+const RUNS_MAX: usize = 8;
+
 /// In the order of `Op` in the kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u16)]
@@ -59,7 +62,19 @@ impl<'a> Program<'a> {
                 Self::leaf(Step { low: *min, high: *max, ..on(Op::WideRange, column) })
             }
             Predicate::OneOf { column, values } => {
-                Self::leaf(Step { list: Some(values), ..on(Op::OneOf, column) })
+                let runs = values.chunk_by(|a, b| b - a == 1);
+                if runs.clone().nth(RUNS_MAX).is_some() {
+                    return Self::leaf(Step { list: Some(values), ..on(Op::OneOf, column) });
+                }
+                let range = |run: &[u32]| {
+                    Self::leaf(Step {
+                        low: run[0].into(),
+                        high: run[run.len() - 1].into(),
+                        ..on(Op::Range, column)
+                    })
+                };
+                Self::join(runs.map(range).collect(), None, Step::of(Op::Or))
+                    .unwrap_or_else(|| constant(false))
             }
             Predicate::Labels(labels) => Self::leaf(Step { list: Some(labels), ..Step::of(Op::Labels) }),
             Predicate::Not(inner) => Self::compile(inner).then(Step::of(Op::Not)),
@@ -91,9 +106,12 @@ impl<'a> Program<'a> {
         self
     }
 
-    /// Runs the deepest part first, while the stack holds nothing else.
     fn fold(parts: &'a [Predicate], start: Option<Step<'a>>, join: Step<'a>) -> Option<Self> {
-        let mut parts: Vec<Self> = parts.iter().map(Self::compile).collect();
+        Self::join(parts.iter().map(Self::compile).collect(), start, join)
+    }
+
+    /// Runs the deepest part first, while the stack holds nothing else.
+    fn join(mut parts: Vec<Self>, start: Option<Step<'a>>, join: Step<'a>) -> Option<Self> {
         parts.sort_by_key(|part| part.depth);
         let mut whole = parts.pop()?;
         let held = start.map_or(1, |start| start.counter_bits);

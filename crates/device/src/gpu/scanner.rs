@@ -9,7 +9,7 @@ use crate::backend::TILE_ROWS;
 
 /// Bytes of each code that a tensor-core kernel takes at a time.
 const SLAB_WIDTH: u32 = 64;
-const WGMMA_HEADER_BYTES: u32 = 4352;
+const WGMMA_HEADER_BYTES: u32 = 8704;
 const WGMMA_SHARED_BYTES_MAX: u32 = 227 << 10;
 
 #[derive(Debug, Clone, Copy)]
@@ -40,7 +40,7 @@ pub(super) const SCANNERS: [Scanner; 6] = [
         name: c"scan_wgmma",
         kind: ScanKernel::Wgmma,
         query_tile: 128,
-        threads: 256,
+        threads: 384,
         shared_bytes_max: WGMMA_SHARED_BYTES_MAX,
     },
     mma(c"scan_mma_128", 128, 3),

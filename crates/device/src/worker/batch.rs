@@ -1,9 +1,9 @@
 //! Turns the parts of several clients' searches into one batch for a back end.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
 use truenear_core::Matrix;
 
 use super::residents::Residents;

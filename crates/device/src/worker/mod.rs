@@ -9,11 +9,11 @@ mod residents;
 mod schedule;
 mod writes;
 
-use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
 use std::time::{Duration, Instant};
 
+use hashbrown::HashMap;
 use truenear_core::DenseField;
 
 pub(crate) use self::admission::{Admission, Pace, Ticket};

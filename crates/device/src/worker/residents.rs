@@ -1,7 +1,8 @@
 //! The segments in device memory, and how far each one's codes are current.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use hashbrown::HashMap;
 
 use crate::TableView;
 use crate::backend::{Backend, Rows};

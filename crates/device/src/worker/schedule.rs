@@ -1,16 +1,17 @@
 //! Decides what runs next. Tables take turns, and whatever has queued for one forms its next batch.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
+use hashbrown::{HashMap, HashSet};
 use truenear_core::DenseField;
 
 use super::batch::MaskKey;
 use super::{Job, Request};
-use crate::backend::{Load, POOLED_BYTES_MAX};
+use crate::backend::{BATCH_QUERIES_MAX, Load, POOLED_BYTES_MAX};
 use crate::{Bags, Search};
 
 /// Rows that one pool reads, unless a single bag has more.
@@ -120,26 +121,27 @@ fn queries_that_fit(
     fits: &impl Fn(&Load) -> bool,
 ) -> usize {
     let Forming { load, masks } = forming;
-    let (before, tiles) = (load.queries, load.tiles.max(request.view.tiles()));
-    let mut previous = None;
-    for query in &search.queries[request.started.get()..] {
+    let (mut grown, mut previous) = (Load { tiles: load.tiles.max(request.view.tiles()), ..*load }, None);
+    let add = |query| {
         let (k, key) = (request.k(query), MaskKey::of(&request.view, query));
-        let is_new = previous != Some(key) && masks.insert(key);
-        let grown = Load {
-            field: load.field,
-            tiles,
-            queries: load.queries + 1,
-            masks: masks.len(),
-            k_max: load.k_max.max(k),
-            hits: load.hits + k as usize,
-            list_bytes: load.list_bytes + query.bag_bytes() + if is_new { query.exclude_bytes() } else { 0 },
-        };
-        if load.queries > 0 && !fits(&grown) {
-            break;
+        if previous.replace(key) != Some(key) && masks.insert(key) {
+            grown.masks += 1;
+            grown.list_bytes += query.exclude_bytes();
         }
-        (*load, previous) = (grown, Some(key));
-    }
-    load.queries - before
+        grown.queries += 1;
+        grown.k_max = grown.k_max.max(k);
+        grown.hits += k as usize;
+        grown.list_bytes += query.bag_bytes();
+        grown
+    };
+    let waiting = &search.queries[request.started.get()..];
+    let loads: Vec<Load> = waiting.iter().take(BATCH_QUERIES_MAX - load.queries).map(add).collect();
+    let count = match loads.last() {
+        Some(all) if fits(all) => loads.len(),
+        _ => loads.partition_point(|load| load.queries == 1 || fits(load)),
+    };
+    *load = loads[..count].last().copied().unwrap_or(*load);
+    count
 }
 
 /// A batch so far.
