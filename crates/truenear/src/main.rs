@@ -16,6 +16,10 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+/// The system allocator hands large buffers back at once, and a search then pays to fault them in again.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// A vector-search server that returns the true nearest neighbours.
 #[derive(Parser)]
 #[command(version)]
