@@ -1,4 +1,5 @@
-// Pooled lookups: out[bag] = sum of weights[i] * row rows[i], in order, over divisors[bag].
+// Pooled lookups: out[bag] = sum of weights[i] * row rows[i], over divisors[bag].
+// The sum is in float64, so that a mean keeps the small differences between rows with a large shared offset.
 #pragma once
 #include "rows.cuh"
 
@@ -14,15 +15,15 @@ struct Pool {
 };
 static_assert(sizeof(Pool) == 80, "");
 
-template <Format FORMAT> DEVICE float4 sum_members(const Pool& job, u32 begin, u32 end, u32 at) {
+template <Format FORMAT> DEVICE Four sum_members(const Pool& job, u32 begin, u32 end, u32 at) {
   constexpr u32 AT_ONCE = FORMAT == RAGGED ? 1 : 8;
   // Negative zero is the one value that changes nothing it is added to.
-  float4 sum = {-0.0f, -0.0f, -0.0f, -0.0f};
+  Four sum = {{-0.0, -0.0, -0.0, -0.0}};
   for (u32 start = begin; start < end; start += LANES) {
     // Lanes find 32 members together. Spare ones repeat the last, which is read but not added.
     const u32 own = min(start + lane(), end - 1), count = min(LANES, end - start);
     const u64 address = reinterpret_cast<u64>(job.table.vector(job.rows[own]));
-    const float weight = job.weights ? job.weights[own] : 1;
+    const double weight = job.weights ? job.weights[own] : 1;
     for (u32 member = 0; member < count; member += AT_ONCE) {
       float4 x[AT_ONCE];
 #pragma unroll
@@ -30,12 +31,15 @@ template <Format FORMAT> DEVICE float4 sum_members(const Pool& job, u32 begin, u
         x[i] = load_four<FORMAT>(job.table.shape, reinterpret_cast<const char*>(from_lane(address, member + i)), at);
 #pragma unroll
       for (u32 i = 0; i < AT_ONCE; i++) {
-        const float w = from_lane(weight, member + i);
-        if (member + i < count) sum = {fmaf(w, x[i].x, sum.x), fmaf(w, x[i].y, sum.y), fmaf(w, x[i].z, sum.z), fmaf(w, x[i].w, sum.w)};
+        const double w = job.weights ? from_lane(weight, member + i) : 1;
+        if (member + i >= count) continue;
+        const Four wide = widen(x[i]);
+#pragma unroll
+        for (u32 c = 0; c < 4; c++) sum.v[c] = fma(w, wide.v[c], sum.v[c]);
       }
     }
   }
-  return begin < end ? sum : float4{0, 0, 0, 0};
+  return begin < end ? sum : Four{};
 }
 
 // Grid: [warps over bags][spans of 128 components].
@@ -47,14 +51,12 @@ KERNEL void __launch_bounds__(128) pool(Pool job) {
   // Lanes past the end still take part in the shuffles.
   const u32 read_at = at < shape.dimension ? at : 0;
   const Format format = format_of(shape);
-  float4 sum = format == WHOLE_F32   ? sum_members<WHOLE_F32>(job, begin, end, read_at)
-               : format == WHOLE_F16 ? sum_members<WHOLE_F16>(job, begin, end, read_at)
-                                     : sum_members<RAGGED>(job, begin, end, read_at);
+  const Four total = format == WHOLE_F32   ? sum_members<WHOLE_F32>(job, begin, end, read_at)
+                     : format == WHOLE_F16 ? sum_members<WHOLE_F16>(job, begin, end, read_at)
+                                           : sum_members<RAGGED>(job, begin, end, read_at);
   if (at >= shape.dimension) return;
-  if (job.divisors && begin < end) {
-    const float divisor = job.divisors[bag];
-    sum = {sum.x / divisor, sum.y / divisor, sum.z / divisor, sum.w / divisor};
-  }
+  const double share = job.divisors && begin < end ? 1.0 / job.divisors[bag] : 1;
+  const float4 sum = {float(total.v[0] * share), float(total.v[1] * share), float(total.v[2] * share), float(total.v[3] * share)};
   float* out = job.out + u64(bag) * shape.dimension + at;
   if (format != RAGGED) {
     *reinterpret_cast<float4*>(out) = sum;

@@ -116,6 +116,13 @@ impl BatchOptions {
         }
     }
 
+    pub fn as_mut_slice(&mut self) -> &mut [SearchOptions] {
+        match self {
+            Self::Shared(options) => std::slice::from_mut(options),
+            Self::Each(options) => options,
+        }
+    }
+
     pub fn as_slice(&self) -> &[SearchOptions] {
         match self {
             Self::Shared(options) => std::slice::from_ref(options),

@@ -30,7 +30,8 @@ pub(crate) enum Purpose {
 pub(crate) struct Ledger {
     device: DeviceChoice,
     budget_bytes: u64,
-    growth_bytes_max: u64,
+    scratch_bytes: u64,
+    largest_segment_bytes: AtomicU64,
     used_bytes: AtomicU64,
     row_bytes: AtomicU64,
 }
@@ -44,10 +45,17 @@ pub(crate) struct Lease {
 }
 
 impl Ledger {
-    /// Rows may fill what is left after `scratch_bytes` and a sixteenth for compaction and mirrors.
     pub fn new(device: DeviceChoice, budget_bytes: u64, scratch_bytes: u64) -> Arc<Self> {
-        let growth_bytes_max = (budget_bytes - budget_bytes / 16).saturating_sub(scratch_bytes);
-        Arc::new(Self { device, budget_bytes, growth_bytes_max, used_bytes: 0.into(), row_bytes: 0.into() })
+        let [largest_segment_bytes, used_bytes, row_bytes] = Default::default();
+        Arc::new(Self { device, budget_bytes, scratch_bytes, largest_segment_bytes, used_bytes, row_bytes })
+    }
+
+    /// What rows may fill, with a new segment of this size. The rest is for scratch space, for mirrors, and
+    /// for compacting any one segment.
+    fn growth_bytes_max(&self, segment_bytes: u64) -> u64 {
+        let largest = self.largest_segment_bytes.load(Ordering::Relaxed).max(segment_bytes);
+        let headroom = (self.budget_bytes / 16).max(largest + self.budget_bytes / 32);
+        self.budget_bytes.saturating_sub(self.scratch_bytes + headroom)
     }
 
     pub fn lease(self: &Arc<Self>, bytes: u64, purpose: Purpose) -> Result<Lease> {
@@ -60,7 +68,10 @@ impl Ledger {
         take(&self.used_bytes, self.budget_bytes)?;
         let mut lease = Lease { ledger: self.clone(), bytes, purpose: Purpose::Search };
         match purpose {
-            Purpose::Growth => take(&self.row_bytes, self.growth_bytes_max)?,
+            Purpose::Growth => {
+                take(&self.row_bytes, self.growth_bytes_max(bytes))?;
+                self.largest_segment_bytes.fetch_max(bytes, Ordering::Relaxed)
+            }
             Purpose::Compaction => take(&self.row_bytes, self.budget_bytes)?,
             Purpose::Search => 0,
         };
@@ -70,7 +81,7 @@ impl Ledger {
 
     /// Fails if new rows of this size would not fit even with nothing else in memory.
     pub fn check_growth(&self, wanted_bytes: u64, purpose: Purpose) -> Result<()> {
-        let (used_bytes, limit_bytes) = (self.usage().row_bytes, self.growth_bytes_max);
+        let (used_bytes, limit_bytes) = (self.usage().row_bytes, self.growth_bytes_max(wanted_bytes));
         if purpose == Purpose::Growth && used_bytes + wanted_bytes > limit_bytes {
             return Err(DeviceError::MemoryFull {
                 device: self.device,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::Row;
 
-/// `Σ weights[i] · rows[i] / divisor`, summed in order in float32, so it can overflow.
+/// `Σ weights[i] · rows[i] / divisor`, summed in float64 where the device has it. The result can overflow float32.
 ///
 /// One lane of the device sums a bag, so callers keep bags to some tens of thousands of rows.
 #[derive(Debug, Clone, PartialEq)]

@@ -14,7 +14,7 @@ use crate::{EngineError, Result};
 /// Up to this many payloads are read one by one, and more in the order in which they lie on disk.
 const SINGLE_READS_MAX: usize = 64;
 /// Ids that one thread maps before more threads are worth waking.
-const SERIAL_IDS_MAX: usize = 1 << 16;
+const SERIAL_IDS_MAX: usize = 1 << 15;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Slot {
@@ -31,6 +31,8 @@ pub struct View {
     pub live: Words,
     /// Apart from the slots, so that mapping hits to ids touches 8 bytes a point.
     pub int_ids: Paged<u64>,
+    /// What every integer id exceeds its label by, while that is one number, as after loading numbered rows.
+    pub id_offset: Option<u64>,
     /// Overrides `int_ids`. It has no pages in a collection with only integer ids.
     pub text_ids: Paged<Option<Arc<str>>>,
     pub slots: Paged<Slot>,
@@ -68,6 +70,9 @@ impl View {
     pub fn ids(&self, labels: &[Label]) -> Ids {
         if self.has_text_ids() {
             return labels.iter().map(|&label| self.id(label)).collect();
+        }
+        if let Some(offset) = self.id_offset {
+            return Ids::Int(labels.iter().map(|&label| offset.wrapping_add(label.into())).collect());
         }
         let mut ids = vec![0; labels.len()];
         if labels.len() <= SERIAL_IDS_MAX {
@@ -163,6 +168,10 @@ impl Rows for View {
     /// A slot's version changes with every write to it, and so with its payload.
     fn payload_key(slot: &Slot) -> Option<u64> {
         (!slot.payload.is_empty()).then_some(slot.version)
+    }
+
+    fn payload_bytes(slot: &Slot) -> usize {
+        slot.payload.bytes() as usize
     }
 
     fn payloads(&self, labels: &[Label]) -> Result<Vec<Payload>> {

@@ -189,9 +189,10 @@ impl Backend for Cpu {
 fn pool(rows: &Rows<Cpu>, bags: &Bags, part: Range<usize>) -> Vec<f32> {
     let dimension = rows.field.dimension as usize;
     let mut pooled = vec![0.0; part.len() * dimension];
+    let buffers = || (Vec::new(), vec![0.0; dimension]);
     pooled.par_chunks_mut(dimension).zip(part).with_min_len(16).for_each_init(
-        Vec::new,
-        |spare, (sum, bag)| {
+        buffers,
+        |(spare, sum), (out, bag)| {
             let members = bags.span(bag..bag + 1);
             if members.is_empty() {
                 return;
@@ -200,13 +201,13 @@ fn pool(rows: &Rows<Cpu>, bags: &Bags, part: Range<usize>) -> Vec<f32> {
             sum.fill(-0.0);
             for member in members {
                 let (segment, row) = rows.locate(bags.rows[member].0);
-                let weight = bags.weights.as_ref().map_or(1.0, |weights| weights[member]);
+                let weight = bags.weights.as_ref().map_or(1.0, |weights| f64::from(weights[member]));
                 sum.iter_mut()
                     .zip(segment.vector(row, spare))
-                    .for_each(|(sum, value)| *sum += weight * value);
+                    .for_each(|(sum, &value)| *sum += weight * f64::from(value));
             }
-            let divisor = bags.divisors.as_ref().map_or(1.0, |divisors| divisors[bag]);
-            sum.iter_mut().for_each(|sum| *sum /= divisor);
+            let divisor = bags.divisors.as_ref().map_or(1.0, |divisors| f64::from(divisors[bag]));
+            out.iter_mut().zip(&*sum).for_each(|(out, sum)| *out = (sum / divisor) as f32);
         },
     );
     pooled

@@ -32,6 +32,8 @@ pub(crate) struct Lane {
     pub(super) vectors: Inlet,
     /// Everything else that a job's kernels read.
     pub(super) parcel: Inlet,
+    /// The size that the parcel goes back to after a job that needed more.
+    parcel_bytes: usize,
     /// Kernels write a search's results straight here.
     pub(super) output: PinnedBuffer,
     /// What the last job put in the output: outcomes then hits, or pooled vectors.
@@ -83,6 +85,7 @@ impl Lane {
         Ok(Self {
             vectors: Inlet::new(heap, vectors[0], vectors[1])?,
             parcel: Inlet::new(heap, parcel[0], parcel[1])?,
+            parcel_bytes: parcel[1],
             output: heap.pinned(output_bytes)?,
             output_split: 0,
             output_end: 0,
@@ -103,6 +106,9 @@ impl Lane {
         stream: &Stream,
         pack: impl Fn(&mut Parcel) -> T,
     ) -> Result<T> {
+        if self.parcel.device.len() > self.parcel_bytes {
+            self.parcel = Inlet::new(heap, self.parcel_bytes, self.parcel_bytes)?;
+        }
         loop {
             let mut parcel = Parcel { inlet: &mut self.parcel, len: 0 };
             let packed = pack(&mut parcel);

@@ -82,13 +82,18 @@ impl Mirrors {
     pub fn evicting<T>(&mut self, mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
         loop {
             let result = allocate();
-            let idle = self.by_lineage.iter().filter(|(_, mirror)| mirror.used_in < self.job);
-            let oldest = || idle.min_by_key(|(_, mirror)| mirror.used_in).map(|(&key, _)| key);
-            match matches!(result, Err(DeviceError::MemoryFull { .. })).then(oldest).flatten() {
-                Some(key) => drop(self.by_lineage.remove(&key)),
-                None => return result,
+            if !self.evicts_for(&result) {
+                return result;
             }
         }
+    }
+
+    /// Drops an idle mirror if `result` is a lack of memory, and returns whether it did.
+    pub fn evicts_for<T>(&mut self, result: &Result<T>) -> bool {
+        let idle = self.by_lineage.iter().filter(|(_, mirror)| mirror.used_in < self.job);
+        let oldest = || idle.min_by_key(|(_, mirror)| mirror.used_in).map(|(&key, _)| key);
+        let evicted = matches!(result, Err(DeviceError::MemoryFull { .. })).then(oldest).flatten();
+        evicted.is_some_and(|key| self.by_lineage.remove(&key).is_some())
     }
 
     pub fn trim(&mut self) {

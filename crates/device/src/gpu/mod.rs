@@ -176,6 +176,11 @@ impl Backend for Gpu {
 
     fn trim(&mut self) {
         self.mirrors.trim();
+        if self.workspace.len() > self.workspace_bytes
+            && let Ok(usual) = self.heap.device(self.workspace_bytes, Purpose::Search)
+        {
+            self.workspace = usual;
+        }
     }
 
     fn search_lane(&mut self) -> Result<Lane> {

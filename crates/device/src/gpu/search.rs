@@ -46,8 +46,13 @@ impl Gpu {
         self.heap.fit_pinned(&mut lane.output, lane.output_end)?;
 
         self.compute.record(&lane.marks.start)?;
-        let pack = |parcel: &mut Parcel| self.pack(parcel, rows, batch, &masks, (&plan, &scratch));
-        let packed = lane.send_parcel(&self.heap, &self.compute, pack)?;
+        let packed = loop {
+            let pack = |parcel: &mut Parcel| self.pack(parcel, rows, batch, &masks, (&plan, &scratch));
+            let packed = lane.send_parcel(&self.heap, &self.compute, pack);
+            if !self.mirrors.evicts_for(&packed) {
+                break packed?;
+            }
+        };
         self.run_pool(&packed.pool)?;
         self.build_masks(&masks, &packed.masks)?;
         self.mirrors.sync(batch.live, &self.compute)?;

@@ -55,12 +55,27 @@ impl Spread {
     ///
     /// Calls do not add up, and a compaction step may give the room back.
     pub fn reserve(&mut self, rows: usize) -> Result<()> {
+        self.reserve_by(Table::reserve, rows)
+    }
+
+    /// As [`Table::reserve_tightly`].
+    pub fn reserve_tightly(&mut self, rows: usize) -> Result<()> {
+        self.reserve_by(Table::reserve_tightly, rows)
+    }
+
+    /// Gives back the room that was reserved and not used.
+    pub fn release(&mut self) {
+        self.planned.clear();
+        self.tables.iter_mut().for_each(Table::release);
+    }
+
+    fn reserve_by(&mut self, reserve: place::Reserve, rows: usize) -> Result<()> {
         if let [only] = &mut self.tables[..] {
-            return only.reserve(rows);
+            return reserve(only, rows);
         }
         if self.planned.iter().map(|stint| stint.rows).sum::<usize>() < rows {
             self.planned.clear();
-            let planned = place::plan(&mut self.tables, self.current, rows);
+            let planned = place::plan(&mut self.tables, self.current, rows, reserve);
             self.planned = planned.inspect_err(|_| self.tables.iter_mut().for_each(Table::release))?;
         }
         Ok(())
@@ -105,8 +120,7 @@ impl Spread {
 
     /// Takes a [`Table::compact_step`] on one device. A device with no room for it holds up no other.
     pub fn compact_step(&mut self, urgent: bool) -> Result<bool> {
-        self.planned.clear();
-        self.tables.iter_mut().for_each(Table::release);
+        self.release();
         self.keys.prune();
         let mut outcome = Ok(false);
         for table in &mut self.tables {

@@ -5,6 +5,8 @@ use std::collections::VecDeque;
 use crate::Table;
 use crate::error::{DeviceError, Result};
 
+pub(super) type Reserve = fn(&mut Table, usize) -> Result<()>;
+
 /// A view numbers the rows of all its tables in 32 bits.
 const SPAN_ROWS_MAX: u64 = u32::MAX as u64;
 
@@ -17,7 +19,12 @@ pub(super) struct Stint {
 
 /// Places `rows`, going on with `current` while its last segment has room. After a failure the tables may
 /// hold room that nothing will use.
-pub(super) fn plan(tables: &mut [Table], current: Option<usize>, rows: usize) -> Result<VecDeque<Stint>> {
+pub(super) fn plan(
+    tables: &mut [Table],
+    current: Option<usize>,
+    rows: usize,
+    reserve: Reserve,
+) -> Result<VecDeque<Stint>> {
     let total = tables.iter().map(|table| table.live_rows() as usize).sum::<usize>() + rows;
     let (mut reserved, mut is_full) = (vec![0; tables.len()], vec![false; tables.len()]);
     let (mut stints, mut left) = (VecDeque::new(), rows);
@@ -32,7 +39,7 @@ pub(super) fn plan(tables: &mut [Table], current: Option<usize>, rows: usize) ->
         let at = at.ok_or(DeviceError::DevicesFull { devices: tables.len(), rows: left })?;
         let full = tables[at].segment_rows() as usize;
         let wanted = left.min(full - (tables[at].last_rows() + reserved[at]) % full);
-        match reserve_some(&mut tables[at], reserved[at], wanted)? {
+        match reserve_some(&mut tables[at], reserved[at], wanted, reserve)? {
             0 => is_full[at] = true,
             rows => {
                 stints.push_back(Stint { table: at, rows });
@@ -58,9 +65,9 @@ fn emptiest(tables: &[Table], is_full: &[bool]) -> Option<usize> {
 }
 
 /// Reserves up to `wanted` rows beyond `reserved`, and returns how many: none only if not one fits.
-fn reserve_some(table: &mut Table, reserved: usize, mut wanted: usize) -> Result<usize> {
+fn reserve_some(table: &mut Table, reserved: usize, mut wanted: usize, reserve: Reserve) -> Result<usize> {
     while wanted > 0 {
-        match table.reserve(reserved + wanted) {
+        match reserve(table, reserved + wanted) {
             Ok(()) => break,
             Err(DeviceError::MemoryFull { .. } | DeviceError::TableFull { .. }) => wanted /= 2,
             Err(error) => return Err(error),

@@ -1,4 +1,4 @@
-//! Pools bags whose rows lie on several devices. Each sums its own rows, and the host adds the sums.
+//! Pools bags whose rows lie on several devices. Each pools its own rows, and the host adds the parts.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -44,6 +44,9 @@ fn divide(split: &Split, bags: &Bags) -> Vec<Share> {
                 own.ends.pop();
             } else {
                 owners.push(bag);
+                if let Some(divisors) = &bags.divisors {
+                    own.divisors.get_or_insert_default().push(divisors[bag]);
+                }
             }
             own.rows.push(row);
             own.ends.push(own.rows.len() as u32);
@@ -66,8 +69,6 @@ fn combine(bags: &Bags, dimension: usize, owners: &[Vec<usize>], sums: &[Pooled]
     for (bag, total) in values.chunks_mut(dimension).enumerate() {
         if bags.span(bag..bag + 1).is_empty() {
             total.fill(0.0);
-        } else if let Some(divisors) = &bags.divisors {
-            total.iter_mut().for_each(|total| *total /= divisors[bag]);
         }
     }
     Pooled { values, device_time: sums.iter().map(|sums| sums.device_time).sum() }

@@ -88,7 +88,16 @@ impl Table {
     /// Calls do not add up, and a compaction step may give the room back.
     pub fn reserve(&mut self, rows: usize) -> Result<()> {
         let held = self.segments.len();
-        self.make_room(rows as u64).inspect_err(|_| self.segments.truncate(held))
+        match self.make_room(rows as u64, false).inspect_err(|_| self.segments.truncate(held)) {
+            Err(DeviceError::MemoryFull { .. }) => self.reserve_tightly(rows),
+            outcome => outcome,
+        }
+    }
+
+    /// As [`Self::reserve`], with no room to grow into. So rows that once fitted a budget fit it again.
+    pub fn reserve_tightly(&mut self, rows: usize) -> Result<()> {
+        let held = self.segments.len();
+        self.make_room(rows as u64, true).inspect_err(|_| self.segments.truncate(held))
     }
 
     /// Appends rows in the field's storage, with finite values. Returns the first one's key.
@@ -161,13 +170,14 @@ impl Table {
     }
 
     /// Only the last segment grows by copying, and only up to a full one.
-    fn make_room(&mut self, rows: u64) -> Result<()> {
+    fn make_room(&mut self, rows: u64, is_tight: bool) -> Result<()> {
         let full = self.segment_rows();
         loop {
             let room: u64 = self.segments[self.first_open()..].iter().map(|s| u64::from(s.room())).sum();
             let Some(lacking) = rows.checked_sub(room).filter(|&lacking| lacking > 0) else { return Ok(()) };
             let sized = |held: u32| {
-                (u64::from(held) + lacking).next_power_of_two().clamp(CAPACITY_MIN.into(), full.into()) as u32
+                let needed = (u64::from(held) + lacking).next_multiple_of(CAPACITY_MIN.into());
+                if is_tight { needed } else { needed.next_power_of_two() }.min(full.into()) as u32
             };
             match self.segments.last().map(Segment::capacity) {
                 Some(capacity) if capacity < full => self.grow_last(sized(capacity))?,
@@ -175,7 +185,7 @@ impl Table {
                     return Err(DeviceError::TableFull { rows_max: ROWS_MAX });
                 }
                 last => {
-                    let capacity = if last.is_some() { full } else { sized(0) };
+                    let capacity = if last.is_some() && !is_tight { full } else { sized(0) };
                     self.segments.push(Segment::new(Allocation::new(
                         &self.shared,
                         capacity,

@@ -1,5 +1,6 @@
 //! Runs searches and pools, and hands their results back.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::lanes::Lanes;
@@ -20,21 +21,28 @@ const HEAD_START_BYTES_MIN: usize = 2 << 20;
 
 pub(super) struct Reads<B: Backend> {
     pub schedule: Schedule,
+    /// Parts of a batch that failed. They run one by one, so that only those at fault fail.
+    suspects: VecDeque<Part>,
     lanes: Lanes<B, Vec<Part>>,
 }
 
 impl<B: Backend> Reads<B> {
     pub fn new(backend: &mut B) -> Result<Self> {
         let count = if B::ASYNCHRONOUS { IN_FLIGHT_MAX } else { 1 };
-        Ok(Self { schedule: Schedule::default(), lanes: Lanes::new(count, || backend.search_lane())? })
+        Ok(Self {
+            schedule: Schedule::default(),
+            suspects: VecDeque::new(),
+            lanes: Lanes::new(count, || backend.search_lane())?,
+        })
     }
 
     pub fn is_idle(&self) -> bool {
-        self.schedule.is_empty() && self.lanes.is_idle()
+        self.schedule.is_empty() && self.suspects.is_empty() && self.lanes.is_idle()
     }
 
     pub fn abandon(&mut self) {
         self.schedule = Schedule::default();
+        self.suspects.clear();
         self.lanes.abandon();
     }
 
@@ -46,11 +54,16 @@ impl<B: Backend> Reads<B> {
         let Some(lane) = self.lanes.next_free() else { return Ok(()) };
         let fits =
             |load: &Load| backend.fits(load) && (!wants_head_start || load.queries <= HEAD_START_QUERIES);
-        let Some(parts) = self.schedule.next(fits) else { return Ok(()) };
-        let now = Instant::now();
-        for part in parts.iter().filter(|part| part.items.start == 0) {
-            status.histograms.queue_wait.record_time(now - part.request.arrived);
-        }
+        let scheduled = || {
+            let (parts, now) = (self.schedule.next(fits)?, Instant::now());
+            for part in parts.iter().filter(|part| part.items.start == 0) {
+                status.histograms.queue_wait.record_time(now - part.request.arrived);
+            }
+            Some(parts)
+        };
+        let Some(parts) = self.suspects.pop_front().map(|part| vec![part]).or_else(scheduled) else {
+            return Ok(());
+        };
         let Part { request, items } = &parts[0];
         let launched = match &request.job {
             Job::Search(..) => batch::launch(backend, residents, lane, &parts),
@@ -58,7 +71,8 @@ impl<B: Backend> Reads<B> {
         };
         match survivable(launched)? {
             Ok(event) => self.lanes.depart(event, parts),
-            Err(error) => parts.iter().for_each(|part| part.request.end(Err(error.clone()))),
+            Err(_) if parts.len() > 1 => self.suspects.extend(parts),
+            Err(error) => request.end(Err(error)),
         }
         Ok(())
     }

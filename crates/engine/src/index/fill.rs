@@ -15,6 +15,8 @@ use super::{Index, Rows};
 const READ_LEN: usize = 64;
 /// Payloads in memory at a time while columns are filled in parallel.
 pub(super) const STRIDE_LEN: usize = 16 * READ_LEN;
+/// Bytes of those payloads. Parsed, they can take sixteen times as much.
+const STRIDE_BYTES: usize = 2 << 20;
 /// The most changes that the writer takes on for a new column. Requests work off a larger backlog.
 const BACKLOG_MAX: usize = 16_384;
 /// A column that far behind pins old slots, so it goes if no request comes to bring it up to date.
@@ -54,9 +56,7 @@ impl<R: Rows> Index<R> {
         }
         let fill = |rows: &R, columns: &mut [Column], labels: &[Label]| match labels.len() {
             ..=STRIDE_LEN => fill_here(rows, columns, labels),
-            _ => self.budget.in_parallel(|| {
-                labels.chunks(STRIDE_LEN).try_for_each(|stride| fill_in_parallel(rows, columns, stride))
-            }),
+            _ => self.budget.in_parallel(|| fill_in_parallel(rows, columns, labels)),
         };
         for Group { basis, columns } in groups {
             let changed: Vec<_> = changed::<R>(&basis.slots, rows.slots()).collect();
@@ -101,6 +101,18 @@ pub(super) fn changed<R: Rows>(from: &Paged<R::Slot>, to: &Paged<R::Slot>) -> im
     })
 }
 
+/// Cuts `labels` into runs of at most `len`, and of at most `STRIDE_BYTES` of payloads.
+fn strides<'a, R: Rows>(rows: &R, mut labels: &'a [Label], len: usize) -> impl Iterator<Item = &'a [Label]> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let fits = |&&label: &&Label| {
+            bytes += rows.slots().get(label as usize).map_or(0, R::payload_bytes);
+            bytes <= STRIDE_BYTES
+        };
+        labels.split_off(..labels.iter().take(len).take_while(fits).count().max(1))
+    })
+}
+
 /// One payload for each label, empty where it has none.
 fn read<R: Rows>(rows: &R, labels: &[Label]) -> Result<Vec<Payload>, R::Error> {
     let has_payload = |label: &Label| payload_key::<R>(rows.slots(), *label).is_some();
@@ -119,7 +131,7 @@ fn parse<'a>(payloads: &'a [Payload], columns: &[Column]) -> Vec<Json<'a>> {
 
 /// Stays on the calling thread, so that the writer never queues behind a build.
 fn fill_here<R: Rows>(rows: &R, columns: &mut [Column], labels: &[Label]) -> Result<(), R::Error> {
-    for labels in labels.chunks(READ_LEN) {
+    for labels in strides(rows, labels, READ_LEN) {
         let payloads = read(rows, labels)?;
         for (&label, payload) in labels.iter().zip(parse(&payloads, columns)) {
             columns.iter_mut().for_each(|column| column.set(label, &payload));
@@ -133,6 +145,10 @@ pub(super) fn fill_in_parallel<R: Rows>(
     columns: &mut [Column],
     labels: &[Label],
 ) -> Result<(), R::Error> {
+    strides(rows, labels, STRIDE_LEN).try_for_each(|stride| fill_stride(rows, columns, stride))
+}
+
+fn fill_stride<R: Rows>(rows: &R, columns: &mut [Column], labels: &[Label]) -> Result<(), R::Error> {
     let payloads =
         labels.par_chunks(READ_LEN).map(|labels| read(rows, labels)).collect::<Result<Vec<_>, _>>()?;
     let parsed: Vec<_> = payloads.par_iter().map(|payloads| parse(payloads, columns)).collect();

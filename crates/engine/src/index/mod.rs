@@ -49,6 +49,7 @@ pub trait Rows: Sync {
     fn slots(&self) -> &Paged<Self::Slot>;
     /// A number that changes whenever the slot's payload does. `None` if it has none.
     fn payload_key(slot: &Self::Slot) -> Option<u64>;
+    fn payload_bytes(slot: &Self::Slot) -> usize;
     /// Asked only for labels that have a payload.
     fn payloads(&self, labels: &[Label]) -> Result<Vec<Payload>, Self::Error>;
     /// The labels that have a vector in `field`.

@@ -79,9 +79,12 @@ impl Scale {
     /// rounding to reason about.
     fn codes_within(self, range: &Range<Number>) -> Option<(u64, u64)> {
         let (first, last) = self.span();
-        let min = first_where(first, last, |code| !range.starts_above(self.number(code)))?;
+        let hint = |bound: Option<Number>| self.code(bound?);
+        let starts = |code| !range.starts_above(self.number(code));
+        let min = first_where(first, last, hint(range.gte.or(range.gt)), starts)?;
+        let has_ended = |code| range.ends_below(self.number(code));
         let max =
-            first_where(min, last, |code| range.ends_below(self.number(code))).map_or(last, |past| past - 1);
+            first_where(min, last, hint(range.lt.or(range.lte)), has_ended).map_or(last, |past| past - 1);
         (min <= max).then_some((min, max))
     }
 }
@@ -95,15 +98,17 @@ fn f64_code(value: f64) -> u64 {
 }
 
 /// The first code from `low` to `high` that passes `test`, given that all after it pass too.
-fn first_where(mut low: u64, mut high: u64, test: impl Fn(u64) -> bool) -> Option<u64> {
+/// It looks around `hint` first.
+fn first_where(mut low: u64, mut high: u64, hint: Option<u64>, test: impl Fn(u64) -> bool) -> Option<u64> {
     if test(low) {
         return Some(low);
     }
     if !test(high) {
         return None;
     }
+    let mut near = hint.into_iter().flat_map(|hint| [hint, hint - 1, hint.saturating_add(1)]);
     while high - low > 1 {
-        let middle = low.midpoint(high);
+        let middle = near.find(|&code| low < code && code < high).unwrap_or(low.midpoint(high));
         if test(middle) { high = middle } else { low = middle }
     }
     Some(high)

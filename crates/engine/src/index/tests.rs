@@ -35,6 +35,10 @@ impl Rows for Fake {
         (!payload.is_empty()).then_some(*written)
     }
 
+    fn payload_bytes((_, payload): &Self::Slot) -> usize {
+        payload.stored().len()
+    }
+
     fn payloads(&self, labels: &[Label]) -> Result<Vec<Payload>, IndexError> {
         self.before_read.as_ref().map_or(Ok(()), |hook| hook())?;
         self.reads.fetch_add(labels.len(), Relaxed);

@@ -72,7 +72,12 @@ async fn run(plan: &mut Plan, deadline: Deadline) -> Result<Vec<Found>> {
         let mut found = Found::default();
         if !part.queries.is_empty() {
             let search = Search { vectors: part.vectors, queries: part.queries, hits_max, deadline };
-            found = plan.view.fields[part.field].table.search(search)?.await.map_err(explain)?;
+            let pending = plan.view.fields[part.field].table.search(search)?;
+            // Freeing these takes a while, which costs nothing while the device is busy.
+            for options in plan.options.as_mut_slice() {
+                (options.filter, options.exclude) = Default::default();
+            }
+            found = pending.await.map_err(explain)?;
         }
         hits_max = hits_max.saturating_sub(found.hit_count());
         all.push(found);

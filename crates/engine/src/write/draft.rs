@@ -37,6 +37,7 @@ impl Draft {
             count: 0,
             live: Words::default(),
             int_ids: Paged::default(),
+            id_offset: None,
             text_ids: Paged::default(),
             slots: Paged::default(),
             fields: tables.iter().map(|table| FieldView::new(table.view(&Paged::default()))).collect(),
@@ -101,7 +102,12 @@ impl Draft {
 
     pub fn add_point(&mut self, label: Label, id: &PointId) {
         match id {
-            PointId::Int(id) => self.view.int_ids.set(label as usize, *id),
+            PointId::Int(id) => {
+                self.view.int_ids.set(label as usize, *id);
+                let offset = Some(id.wrapping_sub(label.into()));
+                self.view.id_offset =
+                    offset.filter(|_| self.view.count == 0 || offset == self.view.id_offset);
+            }
             PointId::Text(id) => self.view.text_ids.set(label as usize, Some(id.clone())),
         }
         self.view.live.set_bit(label as usize, true);

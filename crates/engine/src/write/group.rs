@@ -16,7 +16,7 @@ use crate::index::NamedLabels;
 use crate::{Deadline, EngineError, Result};
 
 /// Payloads read at once for an edit.
-const EDIT_CHUNK: usize = 1024;
+const EDIT_CHUNK: usize = 128;
 
 /// Where a mutation's points are.
 pub struct Placed {

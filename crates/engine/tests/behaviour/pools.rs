@@ -132,3 +132,13 @@ async fn like_searches_from_the_pool_and_leaves_its_own_ids_out() {
     let huge = like(json!({"ids": [4, 4], "mode": "sum"}), top(1)).await;
     assert_refused(huge, Code::InvalidVector, &["query 0", "1e15"]);
 }
+
+#[tokio::test]
+async fn a_mean_keeps_small_differences_beside_a_large_offset() {
+    let rig = Rig::with(|config| config.devices = devices("cpu", 1 << 30));
+    let docs = rig.docs(1, Metric::L2).await;
+    upsert(&docs, numbered(0, 1, [vec![1_000_001.0; 1001], vec![1_000_000.0]].concat())).await;
+    let like = truenear_core::Target::Like(bag(json!({"ids": (0..1000).collect::<Vec<_>>()})));
+    let hits = docs.search(like, top(2), None).await.unwrap();
+    assert_eq!((hits.points.ids, hits.scores), (ids([1000, 1001]), vec![0.0, 1.0]));
+}

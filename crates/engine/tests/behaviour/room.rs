@@ -114,3 +114,50 @@ async fn the_tables_take_under_100_bytes_a_point_however_integer_ids_are_spread(
         assert!((32..=bytes_max).contains(&bytes), "{name} ids take {bytes} bytes a point");
     }
 }
+
+/// A rig on the CPU, whose budget is all for rows.
+fn small_rig(budget: u64) -> Rig {
+    Rig::with(|config| config.devices = devices("cpu", budget))
+}
+
+#[tokio::test]
+async fn what_fitted_a_budget_fits_it_after_a_restart() {
+    let (mut rig, mut counts) = (small_rig(4 << 20), Vec::new());
+    loop {
+        let docs = rig.create(&counts.len().to_string(), Schema::single(field(128, Metric::Dot))).await;
+        if docs.upsert(numbered(0, 128, vec![1.0; 64 * 128]), WriteMode::Upsert, None).await.is_err() {
+            break;
+        }
+        // Thirty-three rows round up to 64, and compaction packs them into 48.
+        docs.delete(by_ids(0..31), None).await.unwrap();
+        rig.engine.maintain().unwrap();
+        counts.push(docs.info().count);
+    }
+    rig.restart();
+    for (name, count) in counts.into_iter().enumerate() {
+        assert_eq!(rig.engine.collection(&name.to_string()).unwrap().info().count, count);
+    }
+}
+
+#[tokio::test]
+async fn a_refused_write_to_several_fields_keeps_no_memory() {
+    let rig = small_rig(4 << 20);
+    let docs =
+        rig.create("docs", schema(&[("a", field(1, Metric::Dot)), ("b", field(1, Metric::Dot))])).await;
+    let mut batch = numbered(0, 1, vec![1.0; 40_000]);
+    batch.vectors.push(batch.vectors[0].clone());
+    (batch.vectors[0].field, batch.vectors[1].field) = ("a".into(), "b".into());
+    assert_refused(docs.upsert(batch, WriteMode::Upsert, None).await, Code::MemoryFull, &["no room"]);
+    assert_eq!(rig.row_bytes(), 0);
+}
+
+#[tokio::test]
+async fn a_full_device_has_room_to_compact_its_widest_segment() {
+    let rig = small_rig(32 << 20);
+    let wide = rig.create("wide", Schema::single(field(16_384, Metric::Dot))).await;
+    upsert(&wide, numbered(0, 16_384, vec![1.0; 128 * 16_384])).await;
+    let docs = rig.docs(256, Metric::Dot).await;
+    let stored = fill(&docs, 256, 1024, Code::MemoryFull).await;
+    wide.delete(by_ids(0..64), None).await.unwrap();
+    assert_eq!(upsert(&docs, numbered(stored, 256, vec![1.0; 1024 * 256])).await.count, 1024);
+}
