@@ -56,6 +56,8 @@ pub struct SparseView {
     unindexed: Vec<Member>,
     next_key: u64,
     count: usize,
+    /// Those of `count` that have a term. As in Qdrant, IDF counts no others.
+    documents: usize,
     terms: usize,
 }
 
@@ -91,6 +93,7 @@ impl SparseView {
         self.clear(label);
         self.next_key += 1;
         (self.count, self.terms) = (self.count + 1, self.terms + vector.len());
+        self.documents += usize::from(!vector.is_empty());
         self.unindexed.push(Member { key: self.next_key, label });
         self.held.set(label as usize, Some(Held { key: self.next_key, vector }));
         self.present.set_bit(label as usize, true);
@@ -103,6 +106,7 @@ impl SparseView {
         self.present.set_bit(label as usize, false);
         let Held { key, vector } = self.held.get_mut(label as usize).take().expect("it is marked present");
         (self.count, self.terms) = (self.count - 1, self.terms - vector.len());
+        self.documents -= usize::from(!vector.is_empty());
         let after = self.parts.partition_point(|part| part.segment.members[0].key <= key);
         if let Some(part) = self.parts[..after].last_mut()
             && let Ok(place) = part.segment.members.binary_search_by_key(&key, |member| member.key)

@@ -14,7 +14,7 @@ impl SparseView {
     pub fn weighted(&self, query: &SparseVector) -> Vec<(u32, f64)> {
         let rarity = |index: u32| {
             let having = self.parts.iter().map(|part| part.having(index)).sum::<usize>() as f64;
-            ((self.count as f64 - having + 0.5) / (having + 0.5)).ln_1p()
+            ((self.documents as f64 - having + 0.5) / (having + 0.5)).ln_1p()
         };
         let weigh = |(index, value)| (index, f64::from(value) * if self.idf { rarity(index) } else { 1.0 });
         query.iter().map(weigh).collect()

@@ -8,6 +8,7 @@ mod histories;
 mod lifecycle;
 mod model;
 mod pools;
+mod ranking;
 mod reads;
 mod room;
 mod searches;
