@@ -46,6 +46,8 @@ pub(crate) trait Backend: Sized + 'static {
 
     /// Whether work goes on after a call returns, so that the worker should poll rather than sleep.
     const ASYNCHRONOUS: bool;
+    /// Whether each segment remembers its own centre, so that searches can run while a new one spreads.
+    const MIXES_CENTRES: bool = false;
 
     fn info(&self) -> DeviceInfo;
     fn ledger(&self) -> &Arc<Ledger>;
@@ -133,7 +135,7 @@ impl<'a, B: Backend> Rows<'a, B> {
 }
 
 pub(crate) struct Batch<'a, B: Backend> {
-    /// What every row's code is relative to.
+    /// What every row's code is relative to, unless the back end mixes centres.
     pub centre: &'a Centre,
     /// The live rows of the newest view in the batch, and their number.
     pub live: &'a Words,

@@ -72,6 +72,8 @@ pub struct Tuning {
     pub scan: Option<ScanKernel>,
     /// Tiles of rows that rocBLAS multiplies at once.
     pub slab_tiles_max: Option<u32>,
+    /// What the CPU scans with. A processor that lacks them cannot be opened.
+    pub instructions: Option<Instructions>,
     /// Use the kernels built for the oldest supported cards.
     pub oldest_kernels: bool,
     /// Sieve even when so few rows qualify that scoring them all is quicker.
@@ -89,4 +91,34 @@ pub enum ScanKernel {
     Wgmma,
     /// AMD's matrix library.
     Rocblas,
+}
+
+/// The instructions with which a CPU multiplies int8 codes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Instructions {
+    Avx512Vnni,
+    AvxVnni,
+    Avx2,
+    NeonDotprod,
+    Neon,
+    Portable,
+}
+
+impl Instructions {
+    /// Best first.
+    pub const ALL: [Self; 6] =
+        [Self::Avx512Vnni, Self::AvxVnni, Self::Avx2, Self::NeonDotprod, Self::Neon, Self::Portable];
+}
+
+impl fmt::Display for Instructions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Avx512Vnni => "avx512_vnni",
+            Self::AvxVnni => "avx_vnni",
+            Self::Avx2 => "avx2",
+            Self::NeonDotprod => "neon_dotprod",
+            Self::Neon => "neon",
+            Self::Portable => "portable",
+        })
+    }
 }

@@ -22,7 +22,7 @@ mod stats;
 mod table;
 mod worker;
 
-pub use config::{DeviceChoice, DeviceConfig, ScanKernel, Tuning};
+pub use config::{DeviceChoice, DeviceConfig, Instructions, ScanKernel, Tuning};
 pub use device::{Device, DeviceInfo};
 pub use devices::Devices;
 pub use error::DeviceError;

@@ -1,23 +1,51 @@
 //! The int8 codes and the bound on their error. docs/search.md derives it, and `kernels/bound.cuh` is
 //! the same arithmetic for GPUs.
 
-use bytemuck::Zeroable;
+use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use truenear_core::limits::COMPONENT_MAX;
 use truenear_core::{DenseField, Metric};
 
 use super::exact::{norm, sum};
+use super::kernel::{BLOCK_ROWS, Kernel, Products, Quad};
 use crate::backend::Outcome;
 use crate::table::Centre;
 
-/// Covers the float32 roundings in [`Probe::upper_bound`], each of at most 6e-8.
+/// Covers the float32 roundings in [`Probe::estimate`], each of at most 6e-8.
 const ROUNDING: f64 = 1e-6;
 
-#[derive(Debug, Clone, Copy, Zeroable)]
 pub(super) struct RowTerms {
     scale: f32,
     bias: f32,
     error_norm: f32,
     code_norm: f32,
+}
+
+/// The terms of a block's rows, in columns.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub(super) struct BlockTerms {
+    scale: [f32; BLOCK_ROWS],
+    bias: [f32; BLOCK_ROWS],
+    error_norm: [f32; BLOCK_ROWS],
+    code_norm: [f32; BLOCK_ROWS],
+}
+
+impl BlockTerms {
+    pub fn set(&mut self, lane: usize, RowTerms { scale, bias, error_norm, code_norm }: RowTerms) {
+        (self.scale[lane], self.bias[lane]) = (scale, bias);
+        (self.error_norm[lane], self.code_norm[lane]) = (error_norm, code_norm);
+    }
+}
+
+/// The route that names a query's fault, if it has one.
+pub(super) fn fault(metric: Metric, query: &[f32]) -> Option<u32> {
+    // Without their signs, floats order as their bits do, with infinity and NaN last.
+    let peak = f32::from_bits(query.iter().fold(0, |peak, value| peak.max(value.abs().to_bits())));
+    match metric {
+        _ if !peak.is_finite() => Some(Outcome::NOT_FINITE),
+        Metric::Cosine => (peak == 0.0).then_some(Outcome::ZERO),
+        _ => (peak > COMPONENT_MAX).then_some(Outcome::TOO_LARGE),
+    }
 }
 
 /// A metric and a centre. No row is nearer under manhattan than under l2, so l2's bound serves both.
@@ -31,7 +59,9 @@ pub(super) struct Space {
 pub(super) struct Probe {
     /// Of unit length under cosine.
     pub values: Vec<f64>,
-    pub code: Vec<i8>,
+    pub code: Vec<Quad>,
+    /// What the kernel adds to each product.
+    excess: i32,
     metric: Metric,
     scale: f32,
     alpha: f32,
@@ -48,17 +78,16 @@ struct Quantised {
     code_norm: f64,
 }
 
+#[inline(always)]
 fn quantise(values: &[f64], code: &mut [i8]) -> Quantised {
     // Adding this leaves the nearest integer in the low bits of the sum.
     const SHIFTER: f64 = (3u64 << 51) as f64;
-    let mut peaks = [0.0; 8];
-    for block in values.chunks(8) {
-        peaks
-            .iter_mut()
-            .zip(block)
-            .for_each(|(peak, v)| *peak = if v.abs() > *peak { v.abs() } else { *peak });
+    // Without their signs, floats order as their bits do, and a maximum of integers vectorises.
+    let mut peak = 0;
+    for value in values {
+        peak = peak.max(value.abs().to_bits() as i64);
     }
-    let scale = (peaks.into_iter().fold(0.0, f64::max) / 127.0) as f32;
+    let scale = (f64::from_bits(peak as u64) / 127.0) as f32;
     let (step, code) = (f64::from(scale), &mut code[..values.len()]);
     let inverse = if step > 0.0 { step.recip() } else { 0.0 };
     for (code, value) in code.iter_mut().zip(values) {
@@ -83,15 +112,18 @@ impl Space {
     }
 
     /// What makes a vector unit length under cosine.
+    #[inline(always)]
     fn factor(&self, vector: &[f32]) -> f64 {
         if self.metric == Metric::Cosine { norm(vector).max(f64::MIN_POSITIVE).recip() } else { 1.0 }
     }
 
+    #[inline(always)]
     pub fn encode_row(&self, row: &[f32], centred: &mut Vec<f64>, code: &mut [i8]) -> RowTerms {
         let factor = self.factor(row);
-        centred.clear();
-        centred
-            .extend(row.iter().zip(&self.centre).map(|(&value, centre)| f64::from(value) * factor - centre));
+        centred.resize(row.len(), 0.0);
+        for (centred, (&value, centre)) in centred.iter_mut().zip(row.iter().zip(&self.centre)) {
+            *centred = f64::from(value) * factor - centre;
+        }
         let Quantised { scale, error_norm, code_norm } = quantise(centred, code);
         let bias = match self.metric {
             Metric::L2 | Metric::Manhattan => above(-norm(centred).powi(2) / 2.0),
@@ -100,18 +132,9 @@ impl Space {
         RowTerms { scale, bias, error_norm: above(error_norm), code_norm: above(code_norm) }
     }
 
-    /// Fails with the route that names the query's fault.
-    pub fn probe(&self, query: &[f32], code_bytes: usize) -> Result<Probe, u32> {
-        if !query.iter().all(|value| value.is_finite()) {
-            return Err(Outcome::NOT_FINITE);
-        }
-        match self.metric {
-            Metric::Cosine if query.iter().all(|&value| value == 0.0) => return Err(Outcome::ZERO),
-            Metric::Dot | Metric::L2 | Metric::Manhattan if query.iter().any(|v| v.abs() > COMPONENT_MAX) => {
-                return Err(Outcome::TOO_LARGE);
-            }
-            _ => {}
-        }
+    /// `query` must have no [`fault`].
+    #[inline(always)]
+    pub fn probe(&self, query: &[f32], kernel: Kernel) -> Probe {
         let factor = self.factor(query);
         let values: Vec<f64> = query.iter().map(|&value| f64::from(value) * factor).collect();
         let along = sum(&values, &self.centre, |q, centre| q * centre);
@@ -122,8 +145,8 @@ impl Space {
         };
         let centred: Vec<f64> =
             values.iter().zip(&self.centre).map(|(q, c)| q - f64::from(alpha) * c).collect();
-        let (mut code, centred_norm) = (vec![0; code_bytes], norm(&centred));
-        let Quantised { scale, error_norm, code_norm } = quantise(&centred, &mut code);
+        let (mut code, centred_norm) = (vec![0; query.len().div_ceil(size_of::<Quad>())], norm(&centred));
+        let Quantised { scale, error_norm, code_norm } = quantise(&centred, cast_slice_mut(&mut code));
         let (shift, slack, bias_rounding) = match self.metric {
             Metric::L2 | Metric::Manhattan => {
                 (-centred_norm.powi(2) / 2.0, 1e-11 * centred_norm.powi(2), 0.0)
@@ -134,8 +157,9 @@ impl Space {
                 ROUNDING * f64::from(alpha.abs()) * self.centre_norm,
             ),
         };
-        Ok(Probe {
+        Probe {
             values,
+            excess: kernel.excess(cast_slice(&code)),
             code,
             metric: self.metric,
             scale,
@@ -144,16 +168,31 @@ impl Space {
             per_code_norm: above(error_norm + ROUNDING * code_norm + bias_rounding),
             shift,
             slack: slack + 1e-42,
-        })
+        }
     }
 }
 
 impl Probe {
-    /// Never less than the row's true score, in the units of [`Self::cut`].
+    /// A row's likely score in the units of [`Self::cut`], and a margin. Their sum is never less than the
+    /// true score.
     #[inline(always)]
-    pub fn upper_bound(&self, code_product: i32, row: &RowTerms) -> f32 {
-        let estimate = code_product as f32 * row.scale * self.scale + self.alpha * row.bias;
-        estimate + (self.per_error_norm * row.error_norm + self.per_code_norm * row.code_norm)
+    pub fn estimate(&self, products: &Products, terms: &BlockTerms, lane: usize) -> (f32, f32) {
+        let product = products[lane].wrapping_sub(self.excess) as f32;
+        (
+            product * terms.scale[lane] * self.scale + self.alpha * terms.bias[lane],
+            self.per_error_norm * terms.error_norm[lane] + self.per_code_norm * terms.code_norm[lane],
+        )
+    }
+
+    /// A bit for each row of a block whose bound reaches `cut`.
+    #[inline(always)]
+    pub fn reaching(&self, products: &Products, terms: &BlockTerms, cut: f32) -> u32 {
+        let mut bits = 0;
+        for lane in 0..BLOCK_ROWS {
+            let (estimate, margin) = self.estimate(products, terms, lane);
+            bits |= u32::from(estimate + margin >= cut) << lane;
+        }
+        bits
     }
 
     /// Every row whose rounded merit is at least `merit` has an upper bound of at least this.

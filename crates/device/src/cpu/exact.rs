@@ -14,10 +14,15 @@ pub(super) fn sum<A: Copy + Into<f64>, B: Copy + Into<f64>>(
     let ((a_blocks, a_rest), (b_blocks, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
     let mut lanes = [0.0; LANES];
     for (a, b) in a_blocks.iter().zip(b_blocks) {
-        (0..LANES).for_each(|i| lanes[i] += term(a[i].into(), b[i].into()));
+        for (lane, (&a, &b)) in lanes.iter_mut().zip(a.iter().zip(b)) {
+            *lane += term(a.into(), b.into());
+        }
     }
-    lanes.iter().sum::<f64>()
-        + a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a.into(), b.into())).sum::<f64>()
+    let mut total = lanes.iter().sum::<f64>();
+    for (&a, &b) in a_rest.iter().zip(b_rest) {
+        total += term(a.into(), b.into());
+    }
+    total
 }
 
 #[inline(always)]
@@ -26,6 +31,7 @@ pub(super) fn norm<T: Copy + Into<f64>>(values: &[T]) -> f64 {
 }
 
 /// The score, negated if it is a distance. Under cosine, `query` has unit length.
+#[inline(always)]
 pub(super) fn merit(metric: Metric, query: &[f64], row: &[f32]) -> f32 {
     let merit = match metric {
         Metric::Dot => sum(query, row, |q, x| q * x),
@@ -39,11 +45,16 @@ pub(super) fn merit(metric: Metric, query: &[f64], row: &[f32]) -> f32 {
 
 /// Orders rows by merit, and then by age. No key is zero.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key(u64);
+pub(super) struct Key(pub u64);
 
 impl Key {
     pub fn new(merit: f32, row: u32) -> Self {
         Self(u64::from(ordered(merit)) << 32 | u64::from(!row))
+    }
+
+    /// Below every row that has this merit, and above every row that has less.
+    pub fn below(merit: f32) -> Self {
+        Self::new(merit + 0.0, u32::MAX)
     }
 
     pub fn merit(self) -> f32 {

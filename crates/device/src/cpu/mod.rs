@@ -1,19 +1,24 @@
 //! The CPU back end: the same sieve, on all cores. Each call finishes its work before it returns.
 
 mod bound;
-mod dot;
 mod exact;
+mod kernel;
+mod leaders;
+mod pages;
 mod scan;
+mod search;
 mod segment;
+mod threads;
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rayon::prelude::*;
 use truenear_core::{DenseField, Label};
 
+use self::kernel::Kernel;
 use self::segment::Segment;
+use self::threads::Threads;
 use crate::backend::{Backend, Batch, Load, Outcome, Rows, TILE_ROWS, code_bytes};
 use crate::error::{DeviceError, Result};
 use crate::memory::{Ledger, Purpose};
@@ -22,14 +27,18 @@ use crate::{Bags, DeviceChoice, DeviceConfig, DeviceInfo, Hit};
 
 const QUERIES_MAX: usize = 256;
 const HITS_MAX: usize = 1 << 18;
-/// Bounds the time that one batch keeps others waiting.
-const MULTIPLIES_MAX: usize = 1 << 36;
+/// Bounds the time that one batch keeps others waiting, to some tens of milliseconds.
+const THREAD_MULTIPLIES_MAX: usize = 1 << 32;
+/// Bags that a thread takes at a time.
+const TASK_BAGS: usize = 16;
+/// Reaching a row at random takes about as long as scanning this many bytes.
+const ROW_SEEK_WORK: usize = 1024;
 
 pub(crate) struct Cpu {
     info: DeviceInfo,
     ledger: Arc<Ledger>,
-    /// Its own, so that searches never queue behind other parallel work.
-    threads: rayon::ThreadPool,
+    kernel: Kernel,
+    threads: Threads,
 }
 
 #[derive(Default)]
@@ -41,11 +50,10 @@ pub(crate) struct Lane {
 
 impl Cpu {
     pub fn open(config: &DeviceConfig) -> Result<Self> {
-        let threads = rayon::ThreadPoolBuilder::new().thread_name(|index| format!("cpu {index}")).build();
-        let threads = threads.map_err(|error| DeviceError::Unusable {
-            device: DeviceChoice::Cpu,
-            reason: error.to_string(),
-        })?;
+        let unusable = |reason: String| DeviceError::Unusable { device: DeviceChoice::Cpu, reason };
+        let forced = |wanted| Kernel::new(wanted).ok_or_else(|| unusable(format!("it lacks {wanted}")));
+        let kernel = config.tuning.instructions.map_or(Ok(Kernel::best()), forced)?;
+        let threads = Threads::new().map_err(|error| unusable(error.to_string()))?;
         let mut system = sysinfo::System::new();
         system.refresh_memory();
         system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
@@ -54,21 +62,38 @@ impl Cpu {
         let brand = system.cpus().first().map_or("CPU", |cpu| cpu.brand().trim());
         let info = DeviceInfo {
             id: DeviceChoice::Cpu,
-            name: format!("{brand}, {} threads", threads.current_num_threads()),
+            name: format!("{brand}, {} threads", threads.count()),
             pci_bus_id: None,
             memory_total_bytes,
             bandwidth_bytes_per_s: None,
-            features: vec![dot::Kernel::best().name().to_owned()],
+            features: vec![kernel.instructions().to_string()],
         };
         let budget_bytes = config.memory_bytes.unwrap_or(memory_total_bytes / 4 * 3);
-        Ok(Self { info, ledger: Ledger::new(DeviceChoice::Cpu, budget_bytes, 0), threads })
+        Ok(Self { info, ledger: Ledger::new(DeviceChoice::Cpu, budget_bytes, 0), kernel, threads })
     }
 
-    fn timed(&self, work: impl FnOnce() + Send) -> Result<Duration> {
-        let start = Instant::now();
-        self.threads.install(work);
-        Ok(start.elapsed())
+    fn sum_bags(&self, rows: &Rows<Self>, bags: &Bags, part: Range<usize>) -> Vec<f32> {
+        let dimension = rows.field.dimension as usize;
+        let mut pooled = vec![0.0; part.len() * dimension];
+        let work = bags.span(part.clone()).len() * (rows.field.row_bytes() + ROW_SEEK_WORK);
+        let tasks = pooled.chunks_mut(TASK_BAGS * dimension).zip(part.step_by(TASK_BAGS));
+        self.threads.map(tasks, work, |(sums, first)| {
+            let (mut sum, mut spare) = (vec![0.0; dimension], Vec::new());
+            for (out, bag) in sums.chunks_mut(dimension).zip(first..) {
+                self.kernel.widely(
+                    #[inline(always)]
+                    || sum_bag(rows, bags, bag, out, &mut sum, &mut spare),
+                );
+            }
+        });
+        pooled
     }
+}
+
+fn timed(work: impl FnOnce()) -> Result<Duration> {
+    let start = Instant::now();
+    work();
+    Ok(start.elapsed())
 }
 
 impl Backend for Cpu {
@@ -78,6 +103,7 @@ impl Backend for Cpu {
     type Event = Duration;
 
     const ASYNCHRONOUS: bool = false;
+    const MIXES_CENTRES: bool = true;
 
     fn info(&self) -> DeviceInfo {
         self.info.clone()
@@ -130,18 +156,13 @@ impl Backend for Cpu {
         rows: &[u32],
     ) -> Result<Duration> {
         for (at, &row) in (first as usize..).zip(rows) {
-            to.write(at, from.stored(row as usize), &[from.labels[row as usize]]);
+            to.write(at, from.stored(row as usize), &[from.label(row as usize)]);
         }
         Ok(Duration::ZERO)
     }
 
     fn encode(&mut self, segment: &mut Segment, rows: Range<u32>, centre: &Centre) -> Result<()> {
-        let rows = rows.start as usize..rows.end as usize;
-        if rows.len() <= segment::ENCODE_TASK_ROWS {
-            segment.encode_here(rows, centre);
-        } else {
-            self.threads.install(|| segment.encode(rows, centre));
-        }
+        segment.encode(rows.start as usize..rows.end as usize, centre, self.kernel, &self.threads);
         Ok(())
     }
 
@@ -149,21 +170,21 @@ impl Backend for Cpu {
         let multiplies = load.queries * (load.tiles * TILE_ROWS) as usize * code_bytes(&load.field);
         load.queries <= QUERIES_MAX
             && load.hits <= HITS_MAX
-            && (load.queries <= 16 || multiplies <= MULTIPLIES_MAX)
+            && (load.queries <= 16 || multiplies <= THREAD_MULTIPLIES_MAX * self.threads.count())
     }
 
     fn stage(&mut self, _: &mut Lane, _: u32, pieces: &[&[u8]]) -> Result<Vec<f32>> {
-        Ok(pieces
-            .iter()
-            .flat_map(|piece| piece.as_chunks().0)
-            .map(|&bytes| f32::from_le_bytes(bytes))
-            .collect())
+        let mut vectors = Vec::with_capacity(pieces.iter().map(|piece| piece.len() / 4).sum());
+        for piece in pieces {
+            vectors.extend(piece.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)));
+        }
+        Ok(vectors)
     }
 
     fn search(&mut self, lane: &mut Lane, rows: &Rows<Self>, batch: &Batch<Self>) -> Result<Duration> {
-        self.timed(|| {
-            let pooled = pool(rows, &batch.bags, 0..batch.bags.ends.len());
-            (lane.outcomes, lane.hits) = scan::search(rows, batch, &pooled);
+        timed(|| {
+            let pooled = self.sum_bags(rows, &batch.bags, 0..batch.bags.ends.len());
+            (lane.outcomes, lane.hits) = search::run(self, rows, batch, &pooled);
         })
     }
 
@@ -178,7 +199,7 @@ impl Backend for Cpu {
         bags: &Bags,
         part: Range<usize>,
     ) -> Result<Duration> {
-        self.timed(|| lane.pooled = pool(rows, bags, part))
+        timed(|| lane.pooled = self.sum_bags(rows, bags, part))
     }
 
     fn pooled<'a>(&self, lane: &'a Lane) -> &'a [f32] {
@@ -186,29 +207,22 @@ impl Backend for Cpu {
     }
 }
 
-fn pool(rows: &Rows<Cpu>, bags: &Bags, part: Range<usize>) -> Vec<f32> {
-    let dimension = rows.field.dimension as usize;
-    let mut pooled = vec![0.0; part.len() * dimension];
-    let buffers = || (Vec::new(), vec![0.0; dimension]);
-    pooled.par_chunks_mut(dimension).zip(part).with_min_len(16).for_each_init(
-        buffers,
-        |(spare, sum), (out, bag)| {
-            let members = bags.span(bag..bag + 1);
-            if members.is_empty() {
-                return;
-            }
-            // Negative zero is the one value that changes nothing it is added to.
-            sum.fill(-0.0);
-            for member in members {
-                let (segment, row) = rows.locate(bags.rows[member].0);
-                let weight = bags.weights.as_ref().map_or(1.0, |weights| f64::from(weights[member]));
-                sum.iter_mut()
-                    .zip(segment.vector(row, spare))
-                    .for_each(|(sum, &value)| *sum += weight * f64::from(value));
-            }
-            let divisor = bags.divisors.as_ref().map_or(1.0, |divisors| f64::from(divisors[bag]));
-            out.iter_mut().zip(&*sum).for_each(|(out, sum)| *out = (sum / divisor) as f32);
-        },
-    );
-    pooled
+/// Leaves `out` alone if the bag is empty.
+#[inline(always)]
+fn sum_bag(rows: &Rows<Cpu>, bags: &Bags, bag: usize, out: &mut [f32], sum: &mut [f64], spare: &mut Vec<f32>) {
+    let members = bags.span(bag..bag + 1);
+    if members.is_empty() {
+        return;
+    }
+    // Negative zero is the one value that changes nothing it is added to.
+    sum.fill(-0.0);
+    for member in members {
+        let (segment, row) = rows.locate(bags.rows[member].0);
+        let weight = bags.weights.as_ref().map_or(1.0, |weights| f64::from(weights[member]));
+        for (sum, &value) in sum.iter_mut().zip(segment.vector(row, spare)) {
+            *sum += weight * f64::from(value);
+        }
+    }
+    let divisor = bags.divisors.as_ref().map_or(1.0, |divisors| f64::from(divisors[bag]));
+    out.iter_mut().zip(&*sum).for_each(|(out, sum)| *out = (sum / divisor) as f32);
 }

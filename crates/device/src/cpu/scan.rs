@@ -1,181 +1,272 @@
 //! One pass over the codes for a whole batch.
 //!
-//! Each thread keeps the best rows that it has seen for each query, and rescores a row as soon as its
-//! bound reaches the k-th of them. Nothing can overflow, so the CPU needs no fallback.
+//! Threads take blocks of 32 rows in turn. A block stays in the nearest cache while every query is
+//! multiplied by it. A row whose estimate reaches the query's cut is rescored at once, which raises the cut
+//! for all threads. One that only its bound keeps in is put off, since a later cut will mostly rule it out.
+//! Nothing can overflow, so the CPU needs no fallback.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use rayon::prelude::*;
 use truenear_core::Label;
 
-use super::bound::{Probe, Space};
-use super::dot::Kernel;
+use super::Cpu;
+use super::bound::Probe;
 use super::exact::{self, Key, ordered, unordered};
-use super::{Cpu, Segment};
-use crate::Hit;
-use crate::backend::{Ask, Batch, Input, Outcome, Rows, code_bytes};
+use super::kernel::{BLOCK_ROWS, GROUP_MAX, Kernel, Products, prefetch};
+use super::leaders::Leaders;
+use super::search::SORTING_WORK;
+use super::segment::Block;
+use super::threads::Threads;
+use crate::backend::{Batch, Rows, TILE_ROWS};
+use crate::table::Centre;
 
-/// Rows in one word of a bitmap.
-const WORD_ROWS: usize = 32;
-/// Words that a thread takes at a time.
-const TASK_WORDS: u32 = 32;
+/// The most blocks that a thread takes at a time.
+const TASK_BLOCKS_MAX: usize = 32;
+/// With no more open pairs of a query and a row, scoring them reads less than the block's codes.
+const DIRECT_PAIRS_MAX: u32 = 3;
+/// Rows that one thread puts off for one query.
+const DOUBTFUL_MAX: usize = 512;
+/// Queries that can be multiplied by a code in the time that it takes to come from memory.
+const QUERIES_A_READ: usize = 8;
 
-struct Seeker {
-    ask: Ask,
+pub(super) struct Seeker<'a> {
     probe: Probe,
-    /// The highest cut that any thread has earned, as [`ordered`] bits.
+    mask: Option<usize>,
+    leaders: &'a Leaders,
+    /// The bound that a row must reach, as [`ordered`] bits.
     cut: AtomicU32,
 }
 
-/// One thread's best rows for one query.
+impl<'a> Seeker<'a> {
+    pub fn new(probe: Probe, mask: Option<usize>, leaders: &'a Leaders) -> Self {
+        Self { cut: ordered(probe.cut(leaders.bar().merit())).into(), probe, mask, leaders }
+    }
+
+    #[inline(always)]
+    fn cut(&self) -> f32 {
+        unordered(self.cut.load(Relaxed))
+    }
+
+    fn publish(&self, found: &mut Vec<Key>) {
+        if let Some(bar) = self.leaders.admit(found) {
+            self.cut.fetch_max(ordered(self.probe.cut(bar.merit())), Relaxed);
+        }
+    }
+}
+
+/// What one thread holds for one query.
 #[derive(Clone, Default)]
-struct Shortlist {
-    keys: Vec<Key>,
+struct Notes {
+    /// Rows that were put off, keyed by their bounds.
+    doubtful: Vec<Key>,
+    /// Rescored rows that the leaders have yet to see.
+    found: Vec<Key>,
     rescored: u32,
 }
 
-struct Scan<'a> {
+/// What one thread holds.
+struct Desk {
+    notes: Vec<Notes>,
+    /// For each mask, its open rows in the current block.
+    masks: Vec<u32>,
+    /// The seekers that have open rows in the current block, with those rows.
+    open: Vec<(usize, u32)>,
+    products: [Products; GROUP_MAX],
+    spare: Vec<f32>,
+}
+
+pub(super) struct Scan<'a> {
+    kernel: Kernel,
     rows: &'a Rows<'a, Cpu>,
     batch: &'a Batch<'a, Cpu>,
-    seekers: Vec<&'a Seeker>,
-    /// For each mask, its excluded rows, ascending.
-    excluded: Vec<Vec<u32>>,
-    kernel: Kernel,
-    next_word: AtomicU32,
+    /// Only segments with this centre are scanned.
+    centre: &'a Centre,
+    seekers: &'a [Seeker<'a>],
+    /// One for each mask.
+    excluded: Vec<Exclusion>,
+    next_block: AtomicU32,
 }
 
-pub(super) fn search(rows: &Rows<Cpu>, batch: &Batch<Cpu>, pooled: &[f32]) -> (Vec<Outcome>, Vec<Hit>) {
-    let (space, dimension) = (Space::new(&rows.field, batch.centre), rows.field.dimension as usize);
-    let prepare = |&ask: &Ask| {
-        let vector = match ask.input {
-            Input::Vector(index) => &batch.vectors[index * dimension..],
-            Input::Bag(index) => &pooled[index * dimension..],
-        };
-        let probe = space.probe(&vector[..dimension], code_bytes(&rows.field))?;
-        Ok(Seeker { ask, cut: ordered(probe.cut(ask.floor)).into(), probe })
-    };
-    let prepared: Vec<Result<Seeker, u32>> = batch.queries.par_iter().with_min_len(8).map(prepare).collect();
-    let sorted = |mut rows: Vec<u32>| {
+/// Rows to leave out: each block that has any, ascending, with their bits.
+struct Exclusion(Vec<(u32, u32)>);
+
+impl Exclusion {
+    fn new(rows: &[u32]) -> Self {
+        let mut rows = rows.to_vec();
         rows.sort_unstable();
-        rows
-    };
-    let scan = Scan {
-        rows,
-        batch,
-        seekers: prepared.iter().flatten().filter(|seeker| seeker.ask.k > 0).collect(),
-        excluded: batch
-            .masks
-            .iter()
-            .map(|mask| sorted(bytemuck::cast_slice(mask.exclude).to_vec()))
-            .collect(),
-        kernel: Kernel::best(),
-        next_word: 0.into(),
-    };
-    let threads = (scan.words().div_ceil(TASK_WORDS) as usize).clamp(1, rayon::current_num_threads());
-    let merged = (0..threads).into_par_iter().map(|_| scan.run()).reduce_with(merge);
-    let mut shortlists = merged.into_iter().flatten();
-
-    let (mut outcomes, mut hits) = (Vec::new(), Vec::new());
-    for (seeker, ask) in prepared.iter().zip(&batch.queries) {
-        let end = hits.len() + ask.k as usize;
-        let list = if seeker.is_ok() && ask.k > 0 { shortlists.next() } else { None };
-        let Shortlist { mut keys, rescored } = list.unwrap_or_default();
-        keys.sort_unstable_by(|a, b| b.cmp(a));
-        keys.truncate(ask.k as usize);
-        hits.extend(keys.iter().map(|&key| hit(rows, key)));
-        hits.resize(end, bytemuck::Zeroable::zeroed());
-        let route = seeker.as_ref().err().copied().unwrap_or(Outcome::SIEVE);
-        outcomes.push(Outcome { count: keys.len() as u32, route, rescored });
-    }
-    (outcomes, hits)
-}
-
-fn merge(mut lists: Vec<Shortlist>, others: Vec<Shortlist>) -> Vec<Shortlist> {
-    for (list, other) in lists.iter_mut().zip(others) {
-        list.keys.extend(other.keys);
-        list.rescored += other.rescored;
-    }
-    lists
-}
-
-fn hit(rows: &Rows<Cpu>, key: Key) -> Hit {
-    let (segment, row) = rows.locate(key.row());
-    let score = if rows.field.metric.is_distance() { 0.0 - key.merit() } else { key.merit() };
-    Hit { label: segment.labels[row], score }
-}
-
-impl Scan<'_> {
-    fn words(&self) -> u32 {
-        self.rows.tiles * (crate::backend::TILE_ROWS / WORD_ROWS as u32)
+        let word = |rows: &[u32]| (rows[0] / 32, rows.iter().fold(0, |bits, row| bits | 1 << (row % 32)));
+        Self(rows.chunk_by(|a, b| a / 32 == b / 32).map(word).collect())
     }
 
-    fn run(&self) -> Vec<Shortlist> {
-        let mut lists = vec![Shortlist::default(); self.seekers.len()];
-        let (mut open, mut spare) = (vec![0; self.batch.masks.len()], Vec::new());
-        loop {
-            let start = self.next_word.fetch_add(TASK_WORDS, Relaxed);
-            if start >= self.words() {
-                return lists;
+    fn word(&self, block: u32) -> u32 {
+        self.0.binary_search_by_key(&block, |&(block, _)| block).map_or(0, |at| self.0[at].1)
+    }
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(
+        cpu: &Cpu,
+        rows: &'a Rows<'a, Cpu>,
+        batch: &'a Batch<'a, Cpu>,
+        centre: &'a Centre,
+        seekers: &'a [Seeker<'a>],
+    ) -> Self {
+        let lists = batch.masks.iter().map(|mask| bytemuck::cast_slice(mask.exclude));
+        let work = lists.clone().map(<[u32]>::len).sum::<usize>() * SORTING_WORK;
+        let excluded = cpu.threads.map(lists, work, Exclusion::new);
+        Self { kernel: cpu.kernel, rows, batch, centre, seekers, excluded, next_block: 0.into() }
+    }
+
+    pub fn run(&self, threads: &Threads) {
+        let blocks = (self.rows.tiles * TILE_ROWS) as usize / BLOCK_ROWS;
+        // Even a row of one component has its terms to read and its bound to work out.
+        let row_work = self.rows.field.dimension as usize + 32;
+        let work = blocks * BLOCK_ROWS * row_work * self.seekers.len().div_ceil(QUERIES_A_READ);
+        let count = threads.worth(work);
+        let task_blocks = (blocks / (8 * count)).clamp(1, TASK_BLOCKS_MAX);
+        threads.map(0..count, work, |_| {
+            self.kernel.widely(
+                #[inline(always)]
+                || self.work(blocks as u32, task_blocks as u32),
+            );
+        });
+    }
+
+    #[inline(always)]
+    fn work(&self, blocks: u32, task_blocks: u32) {
+        let mut desk = Desk {
+            notes: vec![Notes::default(); self.seekers.len()],
+            masks: vec![0; self.batch.masks.len()],
+            open: Vec::with_capacity(self.seekers.len()),
+            products: [[0; BLOCK_ROWS]; GROUP_MAX],
+            spare: Vec::new(),
+        };
+        while let Some(start) =
+            Some(self.next_block.fetch_add(task_blocks, Relaxed)).filter(|&at| at < blocks)
+        {
+            for block in start..blocks.min(start + task_blocks) {
+                self.visit(block, &mut desk);
             }
-            for word in start..self.words().min(start + TASK_WORDS) {
-                let first_row = word * WORD_ROWS as u32;
-                let (segment, offset) = self.rows.locate(first_row);
-                let Some(labels) = segment.labels.get(offset..).and_then(<[_]>::first_chunk) else {
-                    continue;
-                };
-                self.open_rows(word, labels, &mut open);
-                let live = self.batch.live.word(word as usize);
-                for (seeker, list) in self.seekers.iter().zip(&mut lists) {
-                    let bits = seeker.ask.mask.map_or(live, |mask| open[mask]);
-                    self.sieve(seeker, list, (segment, offset, first_row), bits, &mut spare);
+        }
+        for (seeker, notes) in self.seekers.iter().zip(&mut desk.notes) {
+            self.settle(seeker, notes, &mut desk.spare);
+            seeker.publish(&mut notes.found);
+            seeker.leaders.rescored.fetch_add(notes.rescored, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    fn visit(&self, index: u32, desk: &mut Desk) {
+        let first_row = index * BLOCK_ROWS as u32;
+        let (segment, offset) = self.rows.locate(first_row);
+        let is_ours = segment.centre.version == self.centre.version;
+        let Some(block) = segment.block(offset / BLOCK_ROWS).filter(|_| is_ours) else { return };
+        self.find_open(index, block.labels, desk);
+        let mut pairs = desk.open.iter().scan(0, |pairs, (_, bits)| {
+            *pairs += bits.count_ones();
+            Some(*pairs)
+        });
+        if pairs.any(|pairs| pairs > DIRECT_PAIRS_MAX) {
+            return self.sieve(&block, first_row, desk);
+        }
+        for &(at, bits) in &desk.open {
+            for lane in lanes(bits) {
+                self.rescore(&self.seekers[at], &mut desk.notes[at], first_row + lane, &mut desk.spare);
+            }
+        }
+    }
+
+    /// Evaluates every mask on one block.
+    #[inline(always)]
+    fn find_open(&self, block: u32, labels: &[Label; BLOCK_ROWS], desk: &mut Desk) {
+        for ((open, mask), excluded) in desk.masks.iter_mut().zip(&self.batch.masks).zip(&self.excluded) {
+            let bits = mask.live.word(block as usize) & !excluded.word(block);
+            *open = mask.filter.map_or(bits, |filter| filter.passing(labels, bits));
+        }
+        let live = self.batch.live.word(block as usize);
+        let open = self.seekers.iter().map(|seeker| seeker.mask.map_or(live, |mask| desk.masks[mask]));
+        desk.open.clear();
+        desk.open.extend(open.enumerate().filter(|&(_, bits)| bits != 0));
+    }
+
+    #[inline(always)]
+    fn sieve(&self, block: &Block, first_row: u32, desk: &mut Desk) {
+        let Desk { notes, open, products, spare, .. } = desk;
+        // A large batch keeps the memory busy by asking for a part of the next block with each group.
+        let groups = open.len().div_ceil(GROUP_MAX);
+        let (mut ahead, share) = (block.codes.as_ptr_range().end, block.codes.len().div_ceil(groups));
+        for group in open.chunks(GROUP_MAX) {
+            for _ in 0..if groups > 1 { share } else { 0 } {
+                prefetch(ahead);
+                ahead = ahead.wrapping_add(1);
+            }
+            let mut codes = [&[][..]; GROUP_MAX];
+            for (code, &(at, _)) in codes.iter_mut().zip(group) {
+                *code = &self.seekers[at].probe.code;
+            }
+            self.kernel.products(block.codes, &codes[..group.len()], products);
+            for (&(at, bits), products) in group.iter().zip(&*products) {
+                let seeker = &self.seekers[at];
+                for lane in lanes(bits & seeker.probe.reaching(products, block.terms, seeker.cut())) {
+                    let (estimate, margin) = seeker.probe.estimate(products, block.terms, lane as usize);
+                    self.consider(seeker, &mut notes[at], first_row + lane, (estimate, margin), spare);
                 }
             }
         }
     }
 
-    /// Evaluates every mask on one word's rows.
-    fn open_rows(&self, word: u32, labels: &[Label; WORD_ROWS], open: &mut [u32]) {
-        for ((open, mask), excluded) in open.iter_mut().zip(&self.batch.masks).zip(&self.excluded) {
-            let later = &excluded[excluded.partition_point(|row| row / 32 < word)..];
-            let here = later.iter().take_while(|&row| row / 32 == word);
-            let bits = here.fold(mask.live.word(word as usize), |bits, row| bits & !(1 << (row % 32)));
-            *open = mask.filter.map_or(bits, |filter| filter.passing(labels, bits));
+    fn consider(
+        &self,
+        seeker: &Seeker,
+        notes: &mut Notes,
+        row: u32,
+        (estimate, margin): (f32, f32),
+        spare: &mut Vec<f32>,
+    ) {
+        if estimate >= seeker.cut() {
+            return self.rescore(seeker, notes, row, spare);
+        }
+        notes.doubtful.push(Key::new(estimate + margin, row));
+        if notes.doubtful.len() == DOUBTFUL_MAX {
+            self.settle(seeker, notes, spare);
         }
     }
 
-    fn sieve(
-        &self,
-        seeker: &Seeker,
-        list: &mut Shortlist,
-        (segment, offset, first_row): (&Segment, usize, u32),
-        mut bits: u32,
-        spare: &mut Vec<f32>,
-    ) {
-        let (probe, width) = (&seeker.probe, seeker.probe.code.len());
-        while bits != 0 {
-            let (row, at) = (first_row + bits.trailing_zeros(), offset + bits.trailing_zeros() as usize);
-            bits &= bits - 1;
-            let product = self.kernel.product(&probe.code, &segment.codes[at * width..][..width]);
-            if probe.upper_bound(product, &segment.terms[at]) >= unordered(seeker.cut.load(Relaxed)) {
-                let merit = exact::merit(self.rows.field.metric, &probe.values, segment.vector(at, spare));
-                list.offer(seeker, merit, row);
+    /// Rescores the rows that were put off and can still matter, best bound first.
+    fn settle(&self, seeker: &Seeker, notes: &mut Notes, spare: &mut Vec<f32>) {
+        notes.doubtful.retain(|bound| bound.merit() >= seeker.cut());
+        notes.doubtful.sort_unstable();
+        while let Some(bound) = notes.doubtful.pop() {
+            if bound.merit() >= seeker.cut() {
+                self.rescore(seeker, notes, bound.row(), spare);
+            }
+        }
+    }
+
+    fn rescore(&self, seeker: &Seeker, notes: &mut Notes, row: u32, spare: &mut Vec<f32>) {
+        let (segment, offset) = self.rows.locate(row);
+        let vector = segment.vector(offset, spare);
+        let merit = self.kernel.widely(
+            #[inline(always)]
+            || exact::merit(self.rows.field.metric, &seeker.probe.values, vector),
+        );
+        notes.rescored += 1;
+        let key = Key::new(merit, row);
+        if key > seeker.leaders.bar() {
+            notes.found.push(key);
+            if notes.found.len() >= seeker.leaders.batch_len() {
+                seeker.publish(&mut notes.found);
             }
         }
     }
 }
 
-impl Shortlist {
-    fn offer(&mut self, seeker: &Seeker, merit: f32, row: u32) {
-        self.rescored += 1;
-        if merit < seeker.ask.floor {
-            return;
-        }
-        self.keys.push(Key::new(merit, row));
-        let k = seeker.ask.k as usize;
-        if self.keys.len() > k + k / 2 {
-            let (_, kth, _) = self.keys.select_nth_unstable_by(k - 1, |a, b| b.cmp(a));
-            seeker.cut.fetch_max(ordered(seeker.probe.cut(kth.merit())), Relaxed);
-            self.keys.truncate(k);
-        }
-    }
+/// The bits that are set, lowest first.
+#[inline(always)]
+fn lanes(mut bits: u32) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        let lane = (bits != 0).then(|| bits.trailing_zeros())?;
+        bits &= bits - 1;
+        Some(lane)
+    })
 }

@@ -3,28 +3,44 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
-use rayon::prelude::*;
 use truenear_core::{DenseField, Label, Storage};
 
-use super::bound::{RowTerms, Space};
-use crate::backend::{code_bytes, sieve_bytes};
+use super::bound::{BlockTerms, Space};
+use super::kernel::{BLOCK_ROWS, Kernel, Quad, Step};
+use super::pages::Pages;
+use super::threads::Threads;
+use crate::backend::sieve_bytes;
 use crate::error::Result;
 use crate::memory::{Lease, Ledger, Purpose};
 use crate::table::Centre;
 
-pub(super) const ENCODE_TASK_ROWS: usize = 64;
+/// Coding a component takes about as long as scanning this many.
+pub(super) const CODING_WORK: usize = 16;
+
+/// Quads in a code, and so steps in a block.
+pub(super) fn steps(field: &DenseField) -> usize {
+    (field.dimension as usize).div_ceil(size_of::<Quad>())
+}
 
 pub(crate) struct Segment {
     field: DenseField,
     /// Stored vectors, in words so that they are aligned.
-    vectors: Vec<u32>,
-    pub(super) codes: Vec<i8>,
-    pub(super) terms: Vec<RowTerms>,
-    /// Padded to whole words of a bitmap.
-    pub(super) labels: Vec<Label>,
+    vectors: Pages<u32>,
+    codes: Pages<Step>,
+    terms: Pages<BlockTerms>,
+    labels: Pages<Label>,
+    /// What its codes are relative to.
+    pub(super) centre: Centre,
     _lease: Lease,
+}
+
+/// What a scan reads of 32 rows.
+pub(super) struct Block<'a> {
+    pub codes: &'a [Step],
+    pub terms: &'a BlockTerms,
+    pub labels: &'a [Label; BLOCK_ROWS],
 }
 
 impl Segment {
@@ -34,22 +50,32 @@ impl Segment {
         capacity: usize,
         purpose: Purpose,
     ) -> Result<Self> {
-        fn zeroed<T: Zeroable>(len: usize) -> Option<Vec<T>> {
-            bytemuck::try_zeroed_vec(len).ok()
-        }
-        let bytes = (capacity * (field.row_bytes() + sieve_bytes(&field))) as u64;
+        let blocks = capacity.div_ceil(BLOCK_ROWS);
+        let bytes = (capacity * field.row_bytes() + blocks * BLOCK_ROWS * sieve_bytes(&field)) as u64;
         let lease = ledger.lease(bytes, purpose)?;
-        let parts = zeroed((capacity * field.row_bytes()).div_ceil(4))
-            .zip(zeroed(capacity * code_bytes(&field)))
-            .zip(zeroed(capacity).zip(zeroed(capacity.next_multiple_of(32))));
-        let ((vectors, codes), (terms, labels)) = parts.ok_or_else(|| ledger.exhausted(bytes))?;
-        Ok(Self { field, vectors, codes, terms, labels, _lease: lease })
+        let allocate = || {
+            Some(Self {
+                field,
+                vectors: Pages::zeroed((capacity * field.row_bytes()).div_ceil(4))?,
+                codes: Pages::zeroed(blocks * steps(&field))?,
+                terms: Pages::zeroed(blocks)?,
+                labels: Pages::zeroed(blocks * BLOCK_ROWS)?,
+                centre: Centre::default(),
+                _lease: lease,
+            })
+        };
+        let refusal = ledger.exhausted(bytes);
+        allocate().ok_or(refusal)
     }
 
     pub(super) fn write(&mut self, first: usize, vectors: &[u8], labels: &[Label]) {
         cast_slice_mut(&mut self.vectors)[first * self.field.row_bytes()..][..vectors.len()]
             .copy_from_slice(vectors);
         self.labels[first..][..labels.len()].copy_from_slice(labels);
+    }
+
+    pub(super) fn label(&self, row: usize) -> Label {
+        self.labels[row]
     }
 
     pub(super) fn stored(&self, row: usize) -> &[u8] {
@@ -61,35 +87,38 @@ impl Segment {
         widen(self.stored(row), &self.field, spare)
     }
 
-    /// Codes rows on the current thread pool.
-    pub(super) fn encode(&mut self, rows: Range<usize>, centre: &Centre) {
-        let (space, width) = (Space::new(&self.field, centre), code_bytes(&self.field));
-        let codes = self.codes[rows.start * width..rows.end * width].par_chunks_mut(ENCODE_TASK_ROWS * width);
-        let terms = self.terms[rows.clone()].par_chunks_mut(ENCODE_TASK_ROWS);
-        codes.zip(terms).enumerate().for_each(|(task, (codes, terms))| {
-            encode(&self.vectors, &self.field, &space, rows.start + task * ENCODE_TASK_ROWS, codes, terms);
-        });
+    /// `None` past the segment's capacity.
+    #[inline]
+    pub(super) fn block(&self, block: usize) -> Option<Block<'_>> {
+        let (terms, steps) = (self.terms.get(block)?, steps(&self.field));
+        let labels = &self.labels.as_chunks().0[block];
+        Some(Block { codes: &self.codes[block * steps..][..steps], terms, labels })
     }
 
-    /// Codes rows on this thread.
-    pub(super) fn encode_here(&mut self, rows: Range<usize>, centre: &Centre) {
-        let (space, first) = (Space::new(&self.field, centre), rows.start);
-        let codes = &mut self.codes[first * code_bytes(&self.field)..];
-        encode(&self.vectors, &self.field, &space, first, codes, &mut self.terms[rows]);
-    }
-}
-
-fn encode(
-    vectors: &[u32],
-    field: &DenseField,
-    space: &Space,
-    first: usize,
-    codes: &mut [i8],
-    terms: &mut [RowTerms],
-) {
-    let (mut spare, mut centred) = (Vec::new(), Vec::new());
-    for ((row, code), terms) in (first..).zip(codes.chunks_mut(code_bytes(field))).zip(terms) {
-        *terms = space.encode_row(widen(stored(vectors, field, row), field, &mut spare), &mut centred, code);
+    /// Codes `rows`, which must start at the first if `centre` is new to the segment.
+    pub(super) fn encode(&mut self, rows: Range<usize>, centre: &Centre, kernel: Kernel, threads: &Threads) {
+        self.centre = centre.clone();
+        let (space, steps) = (Space::new(&self.field, centre), steps(&self.field));
+        let (field, vectors) = (&self.field, &*self.vectors);
+        let blocks = self.codes.chunks_mut(steps).zip(self.terms.iter_mut()).zip((0..).step_by(BLOCK_ROWS));
+        let blocks = blocks.take(rows.end.div_ceil(BLOCK_ROWS)).skip(rows.start / BLOCK_ROWS);
+        threads.map(
+            blocks,
+            rows.len() * field.dimension as usize * CODING_WORK,
+            |((codes, terms), first)| {
+                let (mut spare, mut centred, mut code) = (Vec::new(), Vec::new(), vec![0; steps]);
+                for row in rows.start.max(first)..rows.end.min(first + BLOCK_ROWS) {
+                    let vector = widen(stored(vectors, field, row), field, &mut spare);
+                    let own = kernel.widely(
+                        #[inline(always)]
+                        || space.encode_row(vector, &mut centred, cast_slice_mut(&mut code)),
+                    );
+                    let lane = row % BLOCK_ROWS;
+                    terms.set(lane, own);
+                    codes.iter_mut().zip(&code).for_each(|(step, &quad)| step.0[lane] = kernel.stored(quad));
+                }
+            },
+        );
     }
 }
 

@@ -14,7 +14,7 @@ const WORTHWHILE_SHARE: f64 = 0.9;
 /// A query is scaled by the inverse of the centre's length, which must therefore stay well inside float32.
 const NORM_MIN: f64 = 1e-10;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Centre {
     /// Counts a table's centres.
     pub version: u64,

@@ -158,6 +158,10 @@ impl<B: Backend> Worker<B> {
                 let _ = reply.send(created.map(place));
             }
             Command::Fill(fill) => self.writes.queue.push_back(fill),
+            Command::Encode(view) if B::MIXES_CENTRES => {
+                let centre = view.table().centre.lock().clone();
+                self.writes.recoding.extend(view.segments().map(|(id, _)| (id, centre.clone())));
+            }
             Command::Encode(view) => drop(survivable(self.residents.encode_view(&mut self.backend, &view))?),
             Command::Free(id) => drop(self.residents.0.remove(&id)),
             Command::Settle(reply) => self.settling.push(reply),

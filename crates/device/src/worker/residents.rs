@@ -48,8 +48,16 @@ impl<B: Backend> Residents<B> {
     /// Brings a view's codes up to its table's centre, and returns that centre.
     pub fn encode_view(&mut self, backend: &mut B, view: &TableView) -> Result<Arc<Centre>> {
         let centre = view.table().centre.lock().clone();
-        view.segments().try_for_each(|(id, _)| self.get(id).encode(backend, &centre))?;
+        if !B::MIXES_CENTRES {
+            view.segments().try_for_each(|(id, _)| self.get(id).encode(backend, &centre))?;
+        }
         Ok(centre)
+    }
+
+    /// Brings one segment's codes up to `centre`, unless it is gone or has a later one.
+    pub fn recode(&mut self, backend: &mut B, id: SegmentId, centre: &Centre) -> Result<()> {
+        let behind = self.0.get_mut(&id).filter(|resident| resident.centre_version < centre.version);
+        behind.map_or(Ok(()), |resident| resident.encode(backend, centre))
     }
 
     pub fn rows(&self, view: &TableView) -> Rows<'_, B> {

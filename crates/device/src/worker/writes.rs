@@ -46,6 +46,8 @@ pub(super) struct Writes<B: Backend> {
     /// Rows of the first in the queue that are under way.
     started: usize,
     lanes: Lanes<B, Piece>,
+    /// Segments that have a new centre to take, on a back end that can search them meanwhile.
+    pub recoding: VecDeque<(SegmentId, Arc<Centre>)>,
 }
 
 impl<B: Backend> Writes<B> {
@@ -54,11 +56,12 @@ impl<B: Backend> Writes<B> {
             queue: VecDeque::new(),
             started: 0,
             lanes: Lanes::new(IN_FLIGHT_MAX, || backend.write_lane())?,
+            recoding: VecDeque::new(),
         })
     }
 
     pub fn is_idle(&self) -> bool {
-        self.queue.is_empty() && self.lanes.is_idle()
+        self.queue.is_empty() && self.recoding.is_empty() && self.lanes.is_idle()
     }
 
     pub fn abandon(&mut self) {
@@ -66,8 +69,11 @@ impl<B: Backend> Writes<B> {
         self.lanes.abandon();
     }
 
-    /// Starts the next piece, if there is one and a lane for it.
+    /// Recodes one segment, or else starts the next piece, if there is one and a lane for it.
     pub fn launch(&mut self, backend: &mut B, residents: &mut Residents<B>) -> Result<()> {
+        if let Some((id, centre)) = self.recoding.pop_front() {
+            return residents.recode(backend, id, &centre);
+        }
         let (Some(fill), Some(lane)) = (self.queue.front(), self.lanes.next_free()) else { return Ok(()) };
         let piece_rows = UPLOAD_BYTES_MAX / (residents.get(fill.to).row_bytes + size_of::<Label>());
         let total = match &fill.write {

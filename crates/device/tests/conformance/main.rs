@@ -2,6 +2,7 @@
 //!
 //! `TRUENEAR_TEST_REQUIRE=cuda:0` makes a missing device a failure instead.
 
+mod cpu;
 mod data;
 mod exactness;
 mod filters;
@@ -14,7 +15,7 @@ mod writes;
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
-use truenear_device::{Device, DeviceChoice, DeviceConfig, ScanKernel, Tuning};
+use truenear_device::{Device, DeviceChoice, DeviceConfig, Instructions, ScanKernel, Tuning};
 
 /// A device, and what opened it, for the cases that need one of their own.
 #[derive(Clone)]
@@ -42,11 +43,17 @@ macro_rules! cases {
 
 fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
     let small = Tuning { segment_bytes: Some(64 << 10), always_sieve: true, ..Tuning::default() };
+    let forcing = |instructions| Tuning { instructions: Some(instructions), ..small.clone() };
     let cuda = DeviceChoice::Cuda(0);
     let (hip, rocblas) = (DeviceChoice::Hip(0), Some(ScanKernel::Rocblas));
     vec![
         ("cpu", DeviceChoice::Cpu, Tuning::default()),
-        ("cpu_small_segments", DeviceChoice::Cpu, small.clone()),
+        ("cpu_avx512_vnni", DeviceChoice::Cpu, forcing(Instructions::Avx512Vnni)),
+        ("cpu_avx_vnni", DeviceChoice::Cpu, forcing(Instructions::AvxVnni)),
+        ("cpu_avx2", DeviceChoice::Cpu, forcing(Instructions::Avx2)),
+        ("cpu_neon_dotprod", DeviceChoice::Cpu, forcing(Instructions::NeonDotprod)),
+        ("cpu_neon", DeviceChoice::Cpu, forcing(Instructions::Neon)),
+        ("cpu_portable", DeviceChoice::Cpu, forcing(Instructions::Portable)),
         ("hip", hip, Tuning::default()),
         ("hip_dp4a", hip, Tuning { scan: Some(ScanKernel::Dp4a), ..small.clone() }),
         ("hip_rocblas", hip, Tuning { scan: rocblas, always_sieve: true, ..Tuning::default() }),
@@ -75,15 +82,19 @@ fn main() -> ExitCode {
         {
             continue;
         }
+        let forces_instructions = tuning.instructions.is_some();
         let config = DeviceConfig { memory_bytes: Some(2 << 30), tuning, ..DeviceConfig::default() };
         let setup = Device::open(choice, &config).map(|device| Setup { device, config });
         if let Err(error) = &setup {
-            assert!(choice != DeviceChoice::Cpu && required != Some(choice.to_string()), "{error}");
+            let is_needed = choice == DeviceChoice::Cpu || required == Some(choice.to_string());
+            let is_lacking = forces_instructions && error.to_string().contains("it lacks");
+            assert!(!is_needed || is_lacking, "{error}");
             eprintln!("SKIPPED {name}: {error}");
         }
         let everywhere = [exactness::CASES, filters::CASES, pooling::CASES, writes::CASES, worker::CASES];
         let large = if matches!(name, "cuda" | "hip" | "hip_rocblas") { scale::CASES } else { &[] };
-        for &(case, run) in everywhere.into_iter().flatten().chain(large) {
+        let own = if name == "cpu" { cpu::CASES } else { &[] };
+        for &(case, run) in everywhere.into_iter().flatten().chain(own).chain(large) {
             let is_too_large = |setup: &Setup| {
                 large.iter().any(|large| large.0 == case)
                     && setup.device.info().memory_total_bytes < scale::BYTES
