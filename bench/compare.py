@@ -99,18 +99,24 @@ def lay_out_data(args: argparse.Namespace, scratch: Path) -> tuple[Path, Path, i
     return vectors_file, queries_file, rows
 
 
+def peer_gpu(device: str) -> int | None:
+    """The card that the peers take: the one with the same number, whichever back end Truenear uses."""
+    kind, _, number = device.partition(":")
+    if device != "cpu" and not (kind in ("cuda", "hip", "wgpu") and number.isdigit()):
+        raise ValueError(f"the peers run on the CPU or on one card, not on {device}")
+    return int(number) if number else None
+
+
 def compare(args: argparse.Namespace, scratch: Path) -> Comparison:
     device = subject.default_device(args.binary) if args.device == "auto" else args.device
-    kind, _, number = device.partition(":")
-    if kind not in ("cpu", "cuda"):
-        raise ValueError(f"the peers run on cpu or cuda:N, not on {device}")
+    gpu = peer_gpu(device)
     vectors, queries, rows = lay_out_data(args, scratch)
     job = Job(
         vectors=vectors,
         queries=queries,
         rows=rows,
         metric=args.metric,
-        gpu=int(number or 0) if kind == "cuda" else None,
+        gpu=gpu,
         k=min(args.k, rows),
         batches=args.batch,
         bags=args.bags,
@@ -172,7 +178,7 @@ def parse_args() -> argparse.Namespace:
     add = parser.add_argument
     add("workload", nargs="?", choices=["search", "pool"], default="search")
     add("--binary", default=os.environ.get("TRUENEAR_BINARY", "target/release/truenear"))
-    add("--device", default="auto", help="auto, cpu or cuda:N")
+    add("--device", default="auto", help="auto, cpu, cuda:N, hip:N or wgpu:N")
     add("--peers", nargs="*", choices=list(SEARCH_PEERS), default=list(SEARCH_PEERS))
     add("--data", choices=["gaussian", "clustered"], default="gaussian")
     add("--vectors", type=Path, help="a float32 .npy matrix to use in place of generated data")

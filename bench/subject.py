@@ -20,9 +20,9 @@ class Measured:
 
 
 def default_device(binary: str) -> str:
-    """The device that `auto` takes."""
+    """The first device that `auto` takes."""
     probe = [binary, "bench", "search", "--rows=1", "--dimension=1", "--batch=1", "--calls=1", "--json"]
-    return str(json.loads(subprocess.check_output(probe))["setup"]["device"])
+    return str(json.loads(subprocess.check_output(probe))["setup"]["device"]).split(" + ")[0]
 
 
 def measure(binary: str, device: str, workload: str, job: Job) -> Measured:
