@@ -209,7 +209,14 @@ impl Backend for Cpu {
 
 /// Leaves `out` alone if the bag is empty.
 #[inline(always)]
-fn sum_bag(rows: &Rows<Cpu>, bags: &Bags, bag: usize, out: &mut [f32], sum: &mut [f64], spare: &mut Vec<f32>) {
+fn sum_bag(
+    rows: &Rows<Cpu>,
+    bags: &Bags,
+    bag: usize,
+    out: &mut [f32],
+    sum: &mut [f64],
+    spare: &mut Vec<f32>,
+) {
     let members = bags.span(bag..bag + 1);
     if members.is_empty() {
         return;

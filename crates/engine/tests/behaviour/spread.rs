@@ -1,7 +1,7 @@
 //! Collections over several devices.
 
 use serde_json::json;
-use truenear_core::{Code, Detail, Metric, SearchOptions, Target, WriteMode};
+use truenear_core::{Code, Detail, Metric, Schema, SearchOptions, Target, WriteMode};
 use truenear_engine::Collection;
 use truenear_engine::device::Devices;
 
@@ -99,6 +99,11 @@ async fn bags_exclusions_and_faults_span_devices() {
     assert_eq!(search(&docs, &[0.0, 0.0], options).await.points.ids, ids([39_998, 39_999]));
     assert_eq!(search(&docs, &[-1.0, 0.0], top(65_536)).await.points.ids, ids(0..40_000));
     assert_says(&docs.search(Target::Vector(vec![f32::NAN, 0.0]), top(1), None).await.unwrap_err(), &["NaN"]);
+
+    let far = rig.create("far", Schema::single(field(1, Metric::Cosine))).await;
+    upsert(&far, numbered(0, 1, vec![2f32.powi(127); 512])).await;
+    let mean = Target::Like(bag(json!({"ids": (0..256).collect::<Vec<_>>()})));
+    assert_eq!(far.search(mean, top(1), None).await.unwrap().points.ids, ids([256]));
 
     let read = docs.get(ids([200, 1, 129]), Detail::FULL, None).await.unwrap();
     assert_eq!(read.vectors[0].matrix, matrix(2, vec![200.0, -0.0, 1.0, -0.0, 129.0, -0.0]));
