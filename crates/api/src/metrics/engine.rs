@@ -58,6 +58,8 @@ pub fn write(page: &mut Page, engine: &Engine, facts: &Facts) {
         page.gauge("truenear_index_memory_budget_bytes", "The limit on filter columns.")
             .only(facts.index_bytes_max);
         page.counter("truenear_index_builds_total", "Builds of filter columns.").only(stats.index_builds);
+        page.gauge("truenear_sparse_memory_used_bytes", "Sparse vectors and their indexes.")
+            .only(stats.sparse_bytes);
     }
     if let Ok(times) = engine.commit_times() {
         let help = "Time for a group of writes to become durable and searchable.";

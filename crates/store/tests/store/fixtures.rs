@@ -6,7 +6,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use truenear_core::{DenseField, Matrix, Metric, Payload, PointId, Schema, Storage};
+use truenear_core::{
+    DenseField, Matrix, Metric, Payload, PointId, Schema, SparseField, SparseVector, Storage,
+};
 use truenear_store::sim::SimFs;
 use truenear_store::{RealFs, Store};
 
@@ -84,4 +86,27 @@ fn a_snapshot_of_format_1_restores_with_every_value() {
     let file = std::fs::File::open(fixture("docs.snapshot")).unwrap();
     let restored = open(&SimFs::new(0)).unwrap().restore("copy", file).unwrap();
     assert_eq!(Model::read(restored.collection()).unwrap(), docs());
+}
+
+fn sparse_docs() -> Model {
+    let dense = DenseField { dimension: 2, metric: Metric::Manhattan, storage: Storage::F32 };
+    let sparse = [("bm25".into(), SparseField { idf: true })].into();
+    let terms =
+        |indices: &[u32], values: &[f32]| SparseVector::new(indices, values).unwrap().stored().to_vec();
+    let bm25 = vec![(2.into(), terms(&[], &[])), (1.into(), terms(&[0, u32::MAX], &[0.5, -1e15]))];
+    let text = vec![(1.into(), matrix("", &[3.0, 4.0]).bytes().to_vec())];
+    Model {
+        schema: Schema { dense: [("text".into(), dense)].into(), sparse },
+        settings: r#"{"kept":"✓"}"#.into(),
+        sequence: 2,
+        points: [(1.into(), (payload(r#"{"a":1}"#), 2)), (2.into(), (payload("{}"), 1))].into(),
+        rows: [("bm25".into(), bm25), ("text".into(), text)].into(),
+    }
+}
+
+#[test]
+fn a_snapshot_with_sparse_fields_and_settings_restores_with_every_value() {
+    let file = std::fs::File::open(fixture("sparse.snapshot")).unwrap();
+    let restored = open(&SimFs::new(0)).unwrap().restore("copy", file).unwrap();
+    assert_eq!(Model::read(restored.collection()).unwrap(), sparse_docs());
 }

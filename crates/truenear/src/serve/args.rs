@@ -37,6 +37,10 @@ pub struct Args {
     #[arg(long, env = "TRUENEAR_INDEX_MEMORY", value_name = "SIZE", default_value = "1GiB")]
     #[arg(value_parser = parse_memory)]
     pub index_memory: usize,
+    /// The most host memory for sparse vectors and their indexes
+    #[arg(long, env = "TRUENEAR_SPARSE_MEMORY", value_name = "SIZE", default_value = "8GiB")]
+    #[arg(value_parser = parse_memory)]
+    pub sparse_memory: usize,
     /// How long requests in progress may go on after SIGTERM or SIGINT
     #[arg(long, env = "TRUENEAR_DRAIN_SECONDS", value_name = "N", default_value_t = 20)]
     pub drain_seconds: u32,

@@ -118,6 +118,7 @@ fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
     let mut config = EngineConfig::new(&args.data_dir, devices);
     config.store.disk_bytes_max = args.disk_budget;
     config.index_bytes_max = args.index_memory;
+    config.sparse_bytes_max = args.sparse_memory;
     api.engine().load(config)?;
     info!(data_dir = ?args.data_dir, took = ?started.elapsed(), "ready");
     Ok(())

@@ -6,6 +6,9 @@ use truenear_engine::query::Strategy;
 use super::*;
 use crate::support::*;
 
+/// A field, a kind of query, and its hits.
+type Case = (&'static str, &'static str, &'static [(u64, f32)]);
+
 async fn six_points(rig: &Rig) -> Collection {
     let points: [([f32; 2], Example); 6] = [
         ([1.0, 0.1], sparse(&[1, 2], &[1.0, 2.0])),
@@ -27,7 +30,7 @@ async fn six_points(rig: &Rig) -> Collection {
 #[tokio::test]
 async fn searches_recommendations_and_mmr_score_as_qdrant_does() {
     #[rustfmt::skip]
-    let cases: [(&str, &str, &[(u64, f32)]); 22] = [
+    let cases: [Case; 22] = [
         ("cosine", "near", &[(4, 0.99388), (1, 0.96152), (0, 0.77396), (2, 0.31623)]),
         ("cosine", "best", &[(3, 0.74972), (4, 0.74923), (1, 0.7451), (0, 0.71814), (5, -0.66986), (2, -0.74342)]),
         ("cosine", "sum", &[(0, 1.30769), (3, 1.09186), (1, 0.7506), (4, 0.10258)]),
