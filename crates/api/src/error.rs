@@ -86,7 +86,7 @@ impl ApiError {
         RequestError::Rule { item: Item::Member(member), rule }.into()
     }
 
-    pub(crate) fn malformed(place: impl Into<String>, problem: impl ToString) -> Self {
+    pub fn malformed(place: impl Into<String>, problem: impl ToString) -> Self {
         Self::Decode { code: Code::InvalidRequest, place: place.into(), problem: problem.to_string() }
     }
 
@@ -95,7 +95,7 @@ impl ApiError {
     }
 
     /// What the client is told. A fault of the server's own is also logged.
-    fn report(&self) -> ErrorReport {
+    pub fn report(&self) -> ErrorReport {
         let report = ErrorReport::new(self.code(), self);
         if matches!(self.code().class(), Class::Internal | Class::DataLoss) {
             tracing::error!(
@@ -167,11 +167,16 @@ impl IntoResponse for ApiError {
         let code = self.code();
         let body = serde_json::to_vec(&ErrorReply { error: self.report() }).expect("two strings serialise");
         let mut response = crate::rest::json_response(body);
-        *response.status_mut() = statuses(code).0;
-        if code.is_retryable() {
-            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(RETRY_DELAY.as_secs()));
-        }
+        set_status(&mut response, code);
         response
+    }
+}
+
+/// Gives a reply the status of `code`, and a delay if that is retryable.
+pub fn set_status(response: &mut Response, code: Code) {
+    *response.status_mut() = statuses(code).0;
+    if code.is_retryable() {
+        response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(RETRY_DELAY.as_secs()));
     }
 }
 
@@ -181,7 +186,8 @@ impl From<ApiError> for Status {
     }
 }
 
-pub(crate) fn detailed_status(status: tonic::Code, code: Code, message: impl Into<String>) -> Status {
+/// A gRPC status whose details carry `code`, and a delay if that is retryable.
+pub fn detailed_status(status: tonic::Code, code: Code, message: impl Into<String>) -> Status {
     let mut details = ErrorDetails::with_error_info(code.as_str(), ERROR_DOMAIN, []);
     if code.is_retryable() {
         details.set_retry_info(Some(RETRY_DELAY));

@@ -18,9 +18,9 @@ mod routes;
 mod state;
 mod transfer;
 
-pub use error::{ApiError, ErrorReply, ErrorReport, Result, statuses};
+pub use error::{ApiError, ErrorReply, ErrorReport, Result, detailed_status, set_status, statuses};
 pub use guard::{Guard, GuardConfig, Hosts, Keys, Lapse, Peer, Protocol, Refusal};
-pub use offload::offload;
+pub use offload::{offload, spelt_bytes};
 pub use routes::{Access, Refuse, Routes, Rule};
 pub use state::{Api, DeviceReport, RejectedDevice, UsableDevice};
 pub use transfer::STALL_LIMIT;

@@ -13,7 +13,7 @@ pub fn offload<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
 }
 
 /// Roughly the bytes that it takes to spell out `points`.
-pub(crate) fn spelt_bytes(points: &truenear_core::Points) -> usize {
+pub fn spelt_bytes(points: &truenear_core::Points) -> usize {
     if points.len() > INLINE_BYTES_MAX {
         return usize::MAX;
     }

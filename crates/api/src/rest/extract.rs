@@ -28,7 +28,7 @@ impl<S: Send + Sync> FromRequestParts<S> for Name {
 }
 
 /// Decoders pass over bad escapes or replace them, which would quietly name something else.
-fn check_escapes(text: &str, place: &str, code: Code) -> Result<()> {
+pub fn check_escapes(text: &str, place: &str, code: Code) -> Result<()> {
     let is_hex = |rest: &str| rest.get(..2).is_some_and(|pair| pair.bytes().all(|b| b.is_ascii_hexdigit()));
     let problem = if !text.split('%').skip(1).all(is_hex) {
         "has a % without two hex digits after it; write a percent sign as %25"
@@ -58,7 +58,8 @@ fn refuse_parameters(uri: &Uri, why: &str) -> Result<()> {
     }
 }
 
-fn parameters<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
+/// The query parameters, as a `T`.
+pub fn parameters<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
     let query = uri.query().unwrap_or_default();
     check_escapes(query, "the query", Code::InvalidRequest)?;
     let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
@@ -138,7 +139,8 @@ pub fn body_chunks(body: axum::body::Body) -> impl Stream<Item = Result<Bytes>> 
     body.into_data_stream().map_err(ApiError::BodyBroken)
 }
 
-async fn read_body(body: axum::body::Body) -> Result<Bytes> {
+/// A whole body, within the limit.
+pub async fn read_body(body: axum::body::Body) -> Result<Bytes> {
     let declared = usize::try_from(axum::body::HttpBody::size_hint(&body).lower()).unwrap_or(usize::MAX);
     if declared > BODY_BYTES_MAX {
         return Err(ApiError::BodyTooLarge);

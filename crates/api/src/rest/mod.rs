@@ -15,7 +15,8 @@ use axum::Router;
 use axum::response::IntoResponse;
 use bytes::Bytes;
 
-pub(crate) use json::json_response;
+pub use extract::{check_escapes, parameters, read_body};
+pub use json::{json_response, parse as parse_json, sized_reply};
 
 use crate::openapi::{self, Operation, shapes};
 use crate::{Access, Api, ApiError, Guard, Protocol, Routes};

@@ -11,7 +11,7 @@ use crate::limits::FILTER_KEY_BYTES_MAX;
 pub struct Key(Arc<[Step]>);
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Step {
+pub enum Step {
     Field(Box<str>),
     Element(usize),
     EachElement,
@@ -30,7 +30,7 @@ impl Key {
         })
     }
 
-    pub(crate) fn steps(&self) -> &[Step] {
+    pub fn steps(&self) -> &[Step] {
         &self.0
     }
 

@@ -19,8 +19,7 @@ pub use error::FilterError;
 pub use eval::PointFacts;
 pub use geo::{GeoPoint, GeoShape};
 pub use json::Json;
-pub use key::Key;
-pub(crate) use key::Step;
+pub use key::{Key, Step};
 pub use number::{Number, Range};
 pub use text::{TextMode, TextQuery};
 

@@ -26,6 +26,8 @@ pub enum Workload {
     Search,
     /// Filters, exclusions and large k, against an unfiltered search
     Filters,
+    /// Single queries through Qdrant's gRPC protocol, against native ones
+    Qdrant,
     /// Pooled lookups
     Pool,
     /// Durable bulk writes, against the disk's synced write rate
@@ -66,6 +68,13 @@ pub struct Args {
 }
 
 impl Args {
+    /// Whether, short of a running server, one must be started for the workloads to drive.
+    pub(super) fn needs_server(&self) -> bool {
+        self.target.serve
+            || self.workloads.contains(&Workload::Qdrant)
+            || self.workloads.iter().all(|workload| workload.starts_servers())
+    }
+
     pub(super) fn check(&self) -> anyhow::Result<()> {
         for (at, &workload) in self.workloads.iter().enumerate() {
             let name = super::name(workload);
@@ -141,10 +150,10 @@ pub struct CaseArgs {
     /// Queries in a call (search, mixed)
     #[arg(long, value_delimiter = ',', default_value = "1,64,1024", value_parser = up_to(QUERIES_MAX))]
     pub batch: Vec<usize>,
-    /// Hits for each query (search)
+    /// Hits for each query (search, qdrant)
     #[arg(long, value_delimiter = ',', default_value = "10", value_parser = up_to(RANK_MAX as usize))]
     pub k: Vec<usize>,
-    /// Concurrent clients (search, pool)
+    /// Concurrent clients (search, qdrant, pool)
     #[arg(long, value_delimiter = ',', default_value = "1", value_parser = up_to(THREADS_MAX))]
     pub clients: Vec<usize>,
     /// Bags in a call, by ids in a bag (pool)
@@ -162,7 +171,7 @@ pub struct CaseArgs {
     /// Collections to create (collections)
     #[arg(long, default_value_t = 5000, value_parser = up_to(CALLS_MAX))]
     pub collections: usize,
-    /// The most timed calls by one client in one case [default: 100; 10000 for writers and mixed]
+    /// The most timed calls by one client in one case [default: 100; 10000 for qdrant, writers and mixed]
     #[arg(long, value_parser = up_to(CALLS_MAX))]
     pub calls: Option<usize>,
     /// The most time for the timed calls of one case

@@ -29,7 +29,7 @@ pub fn run(args: &Args) -> Result<()> {
     let data = Dataset::new(&args.data)?;
     if let Some(url) = &args.target.grpc {
         measure(args, &data, &Grpc::connect(url)?, "grpc")
-    } else if args.target.serve || args.workloads.iter().all(|workload| workload.starts_servers()) {
+    } else if args.needs_server() {
         measure(args, &data, &Server::start(&args.target)?.client, "grpc")
     } else {
         let engine = InProcess::open(args.target.device.open()?.devices, args.target.scratch()?)?;

@@ -64,6 +64,8 @@ pub struct Searcher<'a> {
     pub present: Range<usize>,
     pub arriving_end: usize,
     pub in_id_order: bool,
+    /// Sends each query by Qdrant's protocol. Only for single queries without restrictions.
+    pub as_qdrant: bool,
 }
 
 /// A case's calls, and what was asked in those that will be checked.
@@ -167,6 +169,9 @@ impl Searcher<'_> {
     }
 
     fn call_with(&self, k: usize, asked: &[Asked], queries: Matrix) -> Result<Call<Answers>> {
+        if self.as_qdrant {
+            return self.target.query_as_qdrant(self.collection, queries.to_f32(), k);
+        }
         let restriction = |query: &Asked| Restriction {
             filter: query.condition.as_ref().map(Condition::json),
             exclude: query.exclude.clone(),

@@ -81,6 +81,7 @@ impl<'a> Session<'a> {
             arriving_end: present.end,
             present,
             in_id_order: true,
+            as_qdrant: false,
         }
     }
 }

@@ -12,6 +12,8 @@ use truenear_engine::Engine;
 pub fn routers(api: &Api, guard: &Guard, facts: Facts) -> (Router, Router) {
     let http = rest::routes(api.clone()).merge(metrics::routes(api.clone(), guard.clone(), facts));
     let calls = grpc::routes(api.clone());
+    let (http, calls) =
+        (http.merge(truenear_qdrant::rest::routes(api)), calls.merge(truenear_qdrant::grpc::routes(api)));
     (rest::finish(http, guard), grpc::finish(calls, &[], guard))
 }
 

@@ -34,6 +34,15 @@ fn filters_pass_the_shares_that_their_cases_name() {
 }
 
 #[test]
+fn qdrant_queries_are_checked_and_set_against_native_ones() {
+    let report = report("qdrant --rows=300 --dimension=8 --clients=2");
+    assert_eq!(report["results"]["qdrant"][1]["protocol"], "qdrant");
+    assert_eq!(column(&report, "qdrant", "recall"), [1.0; 2]);
+    let rates = column(&report, "qdrant", "queries_per_s");
+    assert_eq!(column(&report, "qdrant", "ratio"), [1.0, rates[1] / rates[0]]);
+}
+
+#[test]
 fn pool_checks_every_bag_of_a_call() {
     let report = report("pool --rows=200 --dimension=128 --bags=5x1,40x9 --pool-mode=mean");
     assert_eq!(column(&report, "pool", "checked"), [5.0, 40.0]);

@@ -3,7 +3,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use qdrant_client::qdrant::points_client::PointsClient;
+use qdrant_client::qdrant::{self, point_id::PointIdOptions};
 use tokio::runtime::Runtime;
+use tonic::transport::Channel;
 use tonic::{Response, Status};
 use truenear_core::{Code, DenseField, Matrix, Metric, PoolMode, Storage};
 use truenear_proto::{Client, error_code, v1};
@@ -17,7 +20,7 @@ const CONNECTIONS: usize = 8;
 const CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
 
 pub struct Grpc {
-    connections: Vec<Client>,
+    connections: Vec<Channel>,
     turn: AtomicUsize,
     runtime: Runtime,
 }
@@ -38,13 +41,13 @@ pub fn has_code(error: &anyhow::Error, code: Code) -> bool {
 impl Grpc {
     pub fn connect(url: &str) -> Result<Self> {
         let runtime = Runtime::new()?;
-        let connect = |_| runtime.block_on(truenear_proto::connect(url));
+        let connect = |_| runtime.block_on(truenear_proto::channel(url));
         let connections = (0..CONNECTIONS).map(connect).collect::<Result<_, _>>();
         let connections = connections.with_context(|| format!("cannot connect to {url}"))?;
         Ok(Self { connections, turn: AtomicUsize::new(0), runtime })
     }
 
-    /// A call that times `send`, and then turns its reply by `read`.
+    /// A native call that times `send`, and then turns its reply by `read`.
     fn call<R, T: 'static, F>(
         &self,
         send: impl FnOnce(Client) -> F + Send + 'static,
@@ -53,7 +56,21 @@ impl Grpc {
     where
         F: Future<Output = Result<Response<R>, Status>>,
     {
-        let client = self.connections[self.turn.fetch_add(1, Ordering::Relaxed) % CONNECTIONS].clone();
+        self.call_by(|channel| Client::new(channel).max_decoding_message_size(usize::MAX), send, read)
+    }
+
+    /// The same through any service's client.
+    fn call_by<C: Send + 'static, R, T: 'static, F>(
+        &self,
+        client: fn(Channel) -> C,
+        send: impl FnOnce(C) -> F + Send + 'static,
+        read: impl FnOnce(R) -> Result<T> + Send + 'static,
+    ) -> Call<T>
+    where
+        F: Future<Output = Result<Response<R>, Status>>,
+    {
+        let client =
+            client(self.connections[self.turn.fetch_add(1, Ordering::Relaxed) % CONNECTIONS].clone());
         let runtime = self.runtime.handle().clone();
         Box::new(move || {
             let reply = async { tokio::time::timeout(CALL_TIMEOUT, send(client)).await };
@@ -141,6 +158,17 @@ impl Target for Grpc {
         Ok(self.call(async |mut client| client.search_batch(request).await, answers))
     }
 
+    fn query_as_qdrant(&self, collection: &str, vector: Vec<f32>, k: usize) -> Result<Call<Answers>> {
+        let request = qdrant::QueryPoints {
+            collection_name: collection.to_owned(),
+            query: Some(vector.into()),
+            limit: Some(k as u64),
+            ..Default::default()
+        };
+        let client = |channel| PointsClient::new(channel).max_decoding_message_size(usize::MAX);
+        Ok(self.call_by(client, async |mut client| client.query(request).await, qdrant_answers))
+    }
+
     fn pool(&self, collection: &str, Lookup { shape, mode, ids }: Lookup) -> Result<Call<Matrix>> {
         let mode = match mode {
             PoolMode::Mean => v1::PoolMode::Mean,
@@ -173,6 +201,15 @@ fn storage(storage: Storage) -> v1::Storage {
 fn matrix(matrix: &Matrix) -> v1::Matrix {
     let storage = storage(matrix.storage()).into();
     v1::Matrix { dimension: matrix.dimension(), storage, data: matrix.bytes().clone() }
+}
+
+fn qdrant_answers(reply: qdrant::QueryResponse) -> Result<Answers> {
+    let scores: Vec<_> = reply.result.iter().map(|hit| hit.score).collect();
+    let ids = reply.result.into_iter().map(|hit| match hit.id.and_then(|id| id.point_id_options) {
+        Some(PointIdOptions::Num(id)) => Ok(id),
+        _ => bail!("a hit has no integer id, and only those were written"),
+    });
+    Ok(Answers { counts: vec![scores.len()], ids: ids.collect::<Result<_>>()?, scores })
 }
 
 fn answers(reply: v1::SearchBatchResponse) -> Result<Answers> {

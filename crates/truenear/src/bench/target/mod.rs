@@ -97,5 +97,9 @@ pub trait Target: Sync {
     fn count(&self, collection: &str) -> Result<Option<usize>>;
     fn upsert(&self, collection: &str, points: Points) -> Result<Call<()>>;
     fn search(&self, collection: &str, searches: Searches) -> Result<Call<Answers>>;
+    /// One search, by Qdrant's `Query` call.
+    fn query_as_qdrant(&self, _collection: &str, _vector: Vec<f32>, _k: usize) -> Result<Call<Answers>> {
+        anyhow::bail!("only a server speaks Qdrant's protocol")
+    }
     fn pool(&self, collection: &str, lookup: Lookup) -> Result<Call<Matrix>>;
 }

@@ -22,6 +22,7 @@ pub fn run(workload: Workload, session: &Session, table: &mut Table) -> Result<(
     match workload {
         Workload::Search => search::search(session, table),
         Workload::Filters => search::filters(session, table),
+        Workload::Qdrant => search::qdrant(session, table),
         Workload::Pool => pool::pool(session, table),
         Workload::Ingest => write::ingest(session, table),
         Workload::Writers => write::writers(session, table),

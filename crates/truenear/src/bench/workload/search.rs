@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 
-use super::{CALLS, K};
+use super::{CALLS, K, SUSTAINED_CALLS};
 use crate::bench::reference::Verdict;
 use crate::bench::report::{Row, Table, mebibytes};
-use crate::bench::searches::{Case, Exclusion};
+use crate::bench::searches::{Case, Exclusion, Searcher};
 use crate::bench::session::Session;
 use crate::bench::target::{Answers, DeviceFacts};
 use crate::bench::timing::{Pace, Run};
@@ -75,6 +75,33 @@ pub fn search(session: &Session, table: &mut Table) -> Result<()> {
                 .with("queries_per_s", run.calls_per_second() * case.batch as f64)
                 .with("bandwidth_pct", measured.bandwidth_percent(data.rows() * data.dimension()));
             measured.push(row, case, table);
+        }
+    }
+    Ok(())
+}
+
+pub fn qdrant(session: &Session, table: &mut Table) -> Result<()> {
+    let Session { cases, data, target, .. } = session;
+    for (&clients, &k) in cases.clients.iter().flat_map(|clients| cases.k.iter().map(move |k| (clients, k))) {
+        let mut native_rate = None;
+        for (protocol, as_qdrant) in [("native", false), ("qdrant", true)] {
+            let searcher =
+                Searcher { as_qdrant, ..session.searcher(*target, session.loaded()?, 0..data.rows()) };
+            let calls = clients * cases.calls.unwrap_or(SUSTAINED_CALLS);
+            let prepared = searcher.prepare(Case::plain(1, k), calls, cases.seconds)?;
+            let (run, verdict) = searcher.run(prepared, Pace::new(clients, cases.seconds))?;
+            let rate = run.calls_per_second();
+            let row = Row::default()
+                .with("protocol", protocol)
+                .with("clients", clients)
+                .with("k", k)
+                .with("calls", run.calls())
+                .with("p50_ms", run.percentile_ms(50))
+                .with("p99_ms", run.percentile_ms(99))
+                .with("queries_per_s", rate)
+                .with("ratio", rate / *native_rate.get_or_insert(rate))
+                .with("recall", verdict.recall());
+            table.push(row, verdict);
         }
     }
     Ok(())

@@ -1,0 +1,162 @@
+//! Reads a collection's definition, and changes to it. Whatever would alter results is honoured or refused.
+
+use qdrant_client::qdrant as pb;
+use qdrant_client::qdrant::vectors_config::Config;
+use serde_json::{Value, json};
+use truenear_core::limits::DIMENSION_MAX;
+use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Quoted, Schema, SparseField, Storage};
+
+use super::{Mirror, Object, Settings};
+use crate::error::{Error, Result};
+use crate::request::Vector;
+
+/// Members of both a definition and a change.
+const TUNING: [&str; 8] = [
+    "vectors",
+    "sparse_vectors",
+    "hnsw_config",
+    "optimizers_config",
+    "quantization_config",
+    "strict_mode_config",
+    "rescoring_strategy",
+    "metadata",
+];
+/// Members that stand at the top of a definition, and under `params` everywhere else.
+const PARAMS: [&str; 7] = [
+    "shard_number",
+    "sharding_method",
+    "replication_factor",
+    "write_consistency_factor",
+    "on_disk_payload",
+    "payload",
+    "id_tracker",
+];
+const VECTOR_TUNING: [&str; 4] = ["hnsw_config", "quantization_config", "on_disk", "memory"];
+const VECTOR_SHAPE: [&str; 4] = ["size", "distance", "datatype", "multivector_config"];
+
+pub fn read_definition(mut body: Object) -> Result<(Schema, Settings)> {
+    check_members(&body, &[&TUNING, &PARAMS, &["wal_config"]])?;
+    let typed: pb::CreateCollection = typed(&body)?;
+    if typed.sharding_method == Some(pb::ShardingMethod::Custom.into()) {
+        return Err(Error::unsupported("custom shard keys (`sharding_method`)"));
+    }
+    refuse_strict_mode(typed.strict_mode_config)?;
+
+    let mut settings = Settings::default();
+    let dense = match typed.vectors_config.and_then(|vectors| vectors.config) {
+        Some(Config::Params(bare)) => {
+            body["vectors"] = json!({DEFAULT_FIELD: body["vectors"].take()});
+            [(DEFAULT_FIELD.to_owned(), bare)].into()
+        }
+        Some(Config::ParamsMap(named)) => {
+            settings.named = true;
+            named.map
+        }
+        None => Default::default(),
+    };
+    check_each(&body, "vectors", &[&VECTOR_SHAPE, &VECTOR_TUNING])?;
+    check_each(&body, "sparse_vectors", &[&["index", "modifier"]])?;
+
+    let mut schema = Schema::default();
+    for (name, params) in dense {
+        schema.dense.insert(name, dense_field(&params)?);
+    }
+    for (name, params) in typed.sparse_vectors_config.unwrap_or_default().map {
+        schema.sparse.insert(name, sparse_field(&params)?);
+    }
+    let params: Object = PARAMS.iter().filter_map(|name| body.remove_entry(*name)).collect();
+    body.insert("params".to_owned(), params.into());
+    settings.change(body);
+    Ok((schema, settings))
+}
+
+/// Checks changes that [`Settings::change`] is to make.
+pub fn check_changes(collection: &truenear_engine::Collection, body: &Object) -> Result<()> {
+    check_members(body, &[&TUNING, &["params"]])?;
+    let typed: pb::UpdateCollection = typed(body)?;
+    refuse_strict_mode(typed.strict_mode_config)?;
+    check_each(body, "vectors", &[&VECTOR_TUNING])?;
+    check_each(body, "sparse_vectors", &[&["index", "modifier"]])?;
+    if let Some(Value::Object(params)) = body.get("params") {
+        check_members(params, &[&PARAMS[2..], &["read_fan_out_factor", "read_fan_out_delay_ms"]])?;
+    }
+    let schema = collection.schema();
+    for name in body.get("vectors").and_then(Value::as_object).into_iter().flat_map(Object::keys) {
+        schema.field(collection.name(), name)?;
+    }
+    for (name, params) in typed.sparse_vectors_config.unwrap_or_default().map {
+        schema.check_known(collection.name(), &name)?;
+        let known = schema
+            .sparse
+            .get(&name)
+            .ok_or_else(|| Error::malformed(Quoted(&name).to_string(), "it is dense"))?;
+        if sparse_field(&params)?.idf != known.idf && params.modifier.is_some() {
+            return Err(Error::unsupported("changing a sparse vector's `modifier`"));
+        }
+    }
+    Ok(())
+}
+
+fn typed<T: Mirror>(body: &Object) -> Result<T> {
+    T::from_json(&body.clone().into()).map_err(|problem| Error::malformed("the configuration", problem))
+}
+
+/// Refuses a member that is in none of the lists, unless it is null.
+fn check_members(object: &Object, known: &[&[&str]]) -> Result<()> {
+    let is_known = |name: &str| known.iter().any(|names| names.contains(&name));
+    match object.iter().find(|(name, value)| !is_known(name) && !value.is_null()) {
+        Some((name, _)) => Err(Error::malformed(
+            Quoted(name).to_string(),
+            format_args!("unknown field, expected one of `{}`", known.concat().join("`, `")),
+        )),
+        None => Ok(()),
+    }
+}
+
+fn check_each(body: &Object, member: &str, known: &[&[&str]]) -> Result<()> {
+    let fields = body.get(member).and_then(Value::as_object).into_iter().flat_map(Object::values);
+    fields.filter_map(Value::as_object).try_for_each(|params| check_members(params, known))
+}
+
+fn refuse_strict_mode(config: Option<pb::StrictModeConfig>) -> Result<()> {
+    match config.and_then(|config| config.enabled) {
+        Some(true) => Err(Error::unsupported("strict mode (`strict_mode_config`)")),
+        _ => Ok(()),
+    }
+}
+
+fn dense_field(params: &pb::VectorParams) -> Result<DenseField> {
+    if params.multivector_config.is_some() {
+        return Vector::refuse_multivector();
+    }
+    const _: () = assert!(DIMENSION_MAX == 16_384);
+    let dimension = u32::try_from(params.size).ok().filter(|size| (1..=DIMENSION_MAX).contains(size));
+    Ok(DenseField {
+        dimension: dimension.ok_or(Error::OutOfRange { member: "size", allowed: "from 1 to 16384" })?,
+        metric: match params.distance() {
+            pb::Distance::Cosine => Metric::Cosine,
+            pb::Distance::Euclid => Metric::L2,
+            pb::Distance::Dot => Metric::Dot,
+            pb::Distance::Manhattan => Metric::Manhattan,
+            pb::Distance::UnknownDistance => return Err(Error::missing("distance")),
+        },
+        storage: match params.datatype() {
+            pb::Datatype::Default | pb::Datatype::Float32 => Storage::F32,
+            pb::Datatype::Float16 => Storage::F16,
+            other => return Err(refuse_datatype(other, "dense")),
+        },
+    })
+}
+
+fn sparse_field(params: &pb::SparseVectorParams) -> Result<SparseField> {
+    match params.index.map_or(pb::Datatype::Default, |index| index.datatype()) {
+        pb::Datatype::Default | pb::Datatype::Float32 => {
+            Ok(SparseField { idf: params.modifier() == pb::Modifier::Idf })
+        }
+        other => Err(refuse_datatype(other, "sparse")),
+    }
+}
+
+fn refuse_datatype(datatype: pb::Datatype, kind: &str) -> Error {
+    Error::unsupported(format!("the `datatype` {} for {kind} vectors", datatype.as_str_name().to_lowercase()))
+}

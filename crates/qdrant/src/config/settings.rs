@@ -1,0 +1,138 @@
+//! What is remembered for a collection only so that it can be echoed.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use truenear_core::{DEFAULT_FIELD, Metric, Schema, Storage};
+use truenear_engine::Collection;
+
+use super::Object;
+use crate::error::Result;
+
+/// Stored as JSON, in the collection's settings.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    /// Whether the vectors were declared by name, which shows even if the only name is the empty one.
+    pub named: bool,
+    /// What was given, laid out as the `config` of a description, with `params.vectors` always by name.
+    config: Object,
+    metadata: Object,
+    /// The entries of `payload_schema`, without their counts.
+    pub indexes: Object,
+}
+
+impl Settings {
+    /// A collection that was made natively has the defaults.
+    pub fn parse(text: &str) -> Self {
+        serde_json::from_str(text).unwrap_or_default()
+    }
+
+    pub fn of(collection: &Collection) -> Result<Self> {
+        Ok(Self::parse(&collection.settings()?))
+    }
+
+    pub fn text(&self) -> String {
+        serde_json::to_string(self).expect("JSON serialises")
+    }
+
+    /// Takes the checked body of an update.
+    pub fn change(&mut self, changes: Object) {
+        for (name, value) in changes {
+            let change = match (name.as_str(), value) {
+                ("metadata", Value::Object(metadata)) => {
+                    self.metadata.extend(metadata);
+                    self.metadata.retain(|_, value| !value.is_null());
+                    continue;
+                }
+                ("vectors" | "sparse_vectors", value) => json!({"params": {name: value}}),
+                ("optimizers_config", value) => json!({"optimizer_config": value}),
+                (_, value) => json!({name: value}),
+            };
+            if let Value::Object(change) = change {
+                overlay(&mut self.config, change);
+            }
+        }
+    }
+
+    /// The `config` of a description: Qdrant's defaults and the schema, under whatever was given.
+    pub fn config(&self, schema: &Schema) -> Object {
+        let mut config = defaults(schema);
+        overlay(&mut config, self.config.clone());
+        // Only a change may say "auto"; a description leaves the number out.
+        if config["optimizer_config"]["max_optimization_threads"] == "auto" {
+            config["optimizer_config"]["max_optimization_threads"] = Value::Null;
+        }
+        if !self.named && schema.dense.keys().eq([DEFAULT_FIELD]) {
+            config["params"]["vectors"] = config["params"]["vectors"][DEFAULT_FIELD].take();
+        }
+        if !self.metadata.is_empty() {
+            config.insert("metadata".to_owned(), self.metadata.clone().into());
+        }
+        config
+    }
+}
+
+/// Merges objects at every depth, and passes over nulls. A quantization replaces the one before it.
+fn overlay(target: &mut Object, changes: Object) {
+    for (name, value) in changes {
+        if name == "quantization_config" && (value == "Disabled" || is_quantization(&value)) {
+            target.remove(&name);
+        }
+        match value {
+            Value::Null => {}
+            Value::String(text) if name == "quantization_config" && text == "Disabled" => {}
+            Value::Object(inner) => {
+                let mut merged = match target.remove(&name) {
+                    Some(Value::Object(old)) => old,
+                    _ => Object::new(),
+                };
+                overlay(&mut merged, inner);
+                target.insert(name, merged.into());
+            }
+            value => drop(target.insert(name, value)),
+        }
+    }
+}
+
+/// A vector may have any name, so the member's name alone does not tell.
+fn is_quantization(value: &Value) -> bool {
+    ["scalar", "product", "binary", "turbo"].iter().any(|kind| value.get(kind).is_some())
+}
+
+fn defaults(schema: &Schema) -> Object {
+    let dense = schema.dense.iter().map(|(name, field)| {
+        let distance = match field.metric {
+            Metric::Cosine => "Cosine",
+            Metric::L2 => "Euclid",
+            Metric::Dot => "Dot",
+            Metric::Manhattan => "Manhattan",
+        };
+        let mut params = json!({"size": field.dimension, "distance": distance});
+        if field.storage == Storage::F16 {
+            params["datatype"] = "float16".into();
+        }
+        (name.clone(), params)
+    });
+    let sparse = schema
+        .sparse
+        .iter()
+        .map(|(name, field)| (name.clone(), if field.idf { json!({"modifier": "idf"}) } else { json!({}) }));
+    let mut params = json!({
+        "vectors": Value::from_iter(dense), "shard_number": 1, "replication_factor": 1,
+        "write_consistency_factor": 1, "on_disk_payload": true,
+    });
+    if !schema.sparse.is_empty() {
+        params["sparse_vectors"] = Value::from_iter(sparse);
+    }
+    let hnsw = json!({
+        "m": 16, "ef_construct": 100, "full_scan_threshold": 10_000, "max_indexing_threads": 0, "on_disk": false,
+    });
+    let optimizer = json!({
+        "deleted_threshold": 0.2, "vacuum_min_vector_number": 1000, "default_segment_number": 0,
+        "indexing_threshold": 10_000, "flush_interval_sec": 5,
+    });
+    let wal = json!({"wal_capacity_mb": 32, "wal_segments_ahead": 0, "wal_retain_closed": 1});
+    let members =
+        [("params", params), ("hnsw_config", hnsw), ("optimizer_config", optimizer), ("wal_config", wal)];
+    members.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}

@@ -1,0 +1,86 @@
+//! The `Collections` service.
+
+use qdrant_client::qdrant as pb;
+use qdrant_client::qdrant::collections_server::Collections;
+use serde_json::Value;
+use truenear_api::ApiError;
+
+use super::service;
+use super::values::{each, needed};
+use crate::config::{Mirror, Object};
+use crate::error::{CLUSTERS, Result};
+use crate::ops::AliasChange;
+
+/// Only some of these requests name a collection, and their timeout is for a cluster to agree in.
+macro_rules! unaddressed {
+    ($request:ident) => {{
+        let _ = $request;
+        (String::new(), None)
+    }};
+}
+
+service! {
+    Collections, unaddressed;
+
+    Read List list(call, _it: ListCollectionsRequest) -> ListCollectionsResponse {
+        collections: call.collection_names()?.into_iter().map(|name| pb::CollectionDescription { name }).collect()
+    }
+    Read CollectionExists collection_exists(call, it: CollectionExistsRequest) -> CollectionExistsResponse {
+        result: Some(pb::CollectionExists { exists: call.on(it.collection_name).exists()? })
+    }
+    Read Get get(call, it: GetCollectionInfoRequest) -> GetCollectionInfoResponse {
+        result: Mirror::from_json(&call.on(it.collection_name).describe().await?).map_err(|_| ApiError::Bug)?
+    }
+    Write Create create(call, it: CreateCollection) -> CollectionOperationResponse [body = members(&it)] {
+        result: call.on(it.collection_name).create(body).await.map(|()| true)?
+    }
+    Write Update update(call, it: UpdateCollection) -> CollectionOperationResponse [body = members(&it)] {
+        result: call.on(it.collection_name).change(body).await.map(|()| true)?
+    }
+    Write Delete delete(call, it: DeleteCollection) -> CollectionOperationResponse {
+        result: call.on(it.collection_name).delete().await?
+    }
+
+    Write UpdateAliases update_aliases(call, it: ChangeAliases) -> CollectionOperationResponse {
+        result: call.change_aliases(each(it.actions, alias_change)?).await.map(|()| true)?
+    }
+    Read ListAliases list_aliases(call, _it: ListAliasesRequest) -> ListAliasesResponse {
+        aliases: aliases(call.aliases()?)
+    }
+    Read ListCollectionAliases list_collection_aliases(call, it: ListCollectionAliasesRequest) -> ListAliasesResponse {
+        aliases: aliases(call.on(it.collection_name).aliases_of_collection()?)
+    }
+
+    @refused
+    Read CollectionClusterInfo collection_cluster_info(CollectionClusterInfoRequest)
+        -> CollectionClusterInfoResponse = CLUSTERS;
+    Write UpdateCollectionClusterSetup update_collection_cluster_setup(UpdateCollectionClusterSetupRequest)
+        -> UpdateCollectionClusterSetupResponse = CLUSTERS;
+    Write CreateShardKey create_shard_key(CreateShardKeyRequest) -> CreateShardKeyResponse = CLUSTERS;
+    Write DeleteShardKey delete_shard_key(DeleteShardKeyRequest) -> DeleteShardKeyResponse = CLUSTERS;
+    Read ListShardKeys list_shard_keys(ListShardKeysRequest) -> ListShardKeysResponse = CLUSTERS;
+}
+
+/// The body that REST would send.
+fn members(message: &impl Mirror) -> Object {
+    if let Value::Object(members) = message.to_json() { members } else { Object::new() }
+}
+
+fn alias_change(operation: pb::AliasOperations) -> Result<AliasChange> {
+    use pb::alias_operations::Action;
+    Ok(match needed("action", operation.action)? {
+        Action::CreateAlias(pb::CreateAlias { collection_name, alias_name }) => {
+            AliasChange::Create { alias_name, collection_name }
+        }
+        Action::RenameAlias(pb::RenameAlias { old_alias_name, new_alias_name }) => {
+            AliasChange::Rename { old_alias_name, new_alias_name }
+        }
+        Action::DeleteAlias(pb::DeleteAlias { alias_name }) => AliasChange::Delete { alias_name },
+    })
+}
+
+fn aliases(all: Vec<(String, String)>) -> Vec<pb::AliasDescription> {
+    all.into_iter()
+        .map(|(alias_name, collection_name)| pb::AliasDescription { alias_name, collection_name })
+        .collect()
+}

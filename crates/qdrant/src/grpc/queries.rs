@@ -1,0 +1,205 @@
+//! Queries from their messages, the older search and recommend ones included.
+
+use qdrant_client::qdrant as pb;
+use truenear_core::filter::Number;
+
+use super::filter;
+use super::values::{
+    each, enumerated, example, flat_vector, id, needed, no_shard_key, vector, with_payload, with_vector,
+};
+use crate::error::{Error, Result};
+use crate::request::{
+    Direction, Example, Examples, Fusion, Key, List, LookupFrom, Mmr, OrderBy, Prefetches, Query, Rank, Rrf,
+    StartFrom, Strategy, WithLookup,
+};
+
+/// The members that every kind of query message has, whatever else it holds.
+macro_rules! common {
+    ($message:ident) => {{
+        if $message.params.and_then(|params| params.idf?.corpus).is_some() {
+            return Err(Error::unsupported("an IDF `corpus`"));
+        }
+        Query {
+            filter: filter::read($message.filter)?,
+            score_threshold: $message.score_threshold,
+            ..Query::default()
+        }
+    }};
+}
+
+/// The members of every message but a prefetch.
+macro_rules! shown {
+    ($message:ident) => {
+        Query {
+            with_payload: with_payload($message.with_payload)?,
+            with_vector: with_vector($message.with_vectors),
+            _shard_key: no_shard_key($message.shard_key_selector)?,
+            ..common!($message)
+        }
+    };
+}
+
+/// The members of a message in the current form, over `$rest`.
+macro_rules! staged {
+    ($message:ident, $rest:expr) => {
+        Query {
+            prefetch: Some(Prefetches(each($message.prefetch, prefetch)?)),
+            query: $message.query.map(rank).transpose()?,
+            using: $message.using,
+            limit: $message.limit,
+            lookup_from: lookup_from($message.lookup_from)?,
+            ..$rest
+        }
+    };
+}
+
+macro_rules! searching {
+    ($message:ident) => {
+        Query {
+            query: Some(Rank::Nearest(
+                Example::Vector(flat_vector($message.vector, $message.sparse_indices)),
+                None,
+            )),
+            using: $message.vector_name,
+            limit: Some($message.limit.into()),
+            ..shown!($message)
+        }
+    };
+}
+
+macro_rules! recommending {
+    ($message:ident) => {
+        Query {
+            query: Some(Rank::Recommend(Examples {
+                positive: Some(List(ids_and_vectors($message.positive, $message.positive_vectors)?)),
+                negative: Some(List(ids_and_vectors($message.negative, $message.negative_vectors)?)),
+                strategy: strategy($message.strategy)?,
+            })),
+            using: $message.using,
+            limit: Some($message.limit.into()),
+            lookup_from: lookup_from($message.lookup_from)?,
+            ..shown!($message)
+        }
+    };
+}
+
+pub fn query(message: pb::QueryPoints) -> Result<Query> {
+    Ok(Query { offset: message.offset, ..staged!(message, shown!(message)) })
+}
+
+pub fn search(message: pb::SearchPoints) -> Result<Query> {
+    Ok(Query { offset: message.offset, ..searching!(message) })
+}
+
+pub fn recommend(message: pb::RecommendPoints) -> Result<Query> {
+    Ok(Query { offset: message.offset, ..recommending!(message) })
+}
+
+pub fn query_groups(message: pb::QueryPointGroups) -> Result<Query> {
+    let grouped = grouping(&message.group_by, message.group_size, message.with_lookup)?;
+    Ok(grouped(staged!(message, shown!(message))))
+}
+
+pub fn search_groups(message: pb::SearchPointGroups) -> Result<Query> {
+    Ok(grouping(&message.group_by, Some(message.group_size.into()), message.with_lookup)?(searching!(
+        message
+    )))
+}
+
+pub fn recommend_groups(message: pb::RecommendPointGroups) -> Result<Query> {
+    let grouped = grouping(&message.group_by, Some(message.group_size.into()), message.with_lookup)?;
+    Ok(grouped(recommending!(message)))
+}
+
+fn prefetch(message: pb::PrefetchQuery) -> Result<Query> {
+    Ok(staged!(message, common!(message)))
+}
+
+/// What makes a query a grouped one.
+fn grouping(
+    key: &str,
+    group_size: Option<u64>,
+    lookup: Option<pb::WithLookup>,
+) -> Result<impl FnOnce(Query) -> Query + use<>> {
+    let (group_by, with_lookup) = (Some(Key::parse(key)?), lookup.map(with_lookup).transpose()?);
+    Ok(move |query| Query { group_by, group_size, with_lookup, ..query })
+}
+
+fn with_lookup(
+    pb::WithLookup { collection, with_payload: payload, with_vectors }: pb::WithLookup,
+) -> Result<WithLookup> {
+    Ok(WithLookup {
+        collection,
+        with_payload: with_payload(payload)?,
+        with_vector: with_vector(with_vectors),
+    })
+}
+
+fn lookup_from(location: Option<pb::LookupLocation>) -> Result<Option<LookupFrom>> {
+    let Some(pb::LookupLocation { collection_name, vector_name, shard_key_selector }) = location else {
+        return Ok(None);
+    };
+    let _shard_key = no_shard_key(shard_key_selector)?;
+    Ok(Some(LookupFrom { collection: collection_name, vector: vector_name, _shard_key }))
+}
+
+fn ids_and_vectors(ids: Vec<pb::PointId>, vectors: Vec<pb::Vector>) -> Result<Vec<Example>> {
+    let ids = ids.into_iter().map(|given| Ok(Example::Id(id(given)?.0)));
+    ids.chain(vectors.into_iter().map(|given| vector(given).map(Example::Vector))).collect()
+}
+
+fn strategy(number: Option<i32>) -> Result<Option<Strategy>> {
+    let Some(number) = number else { return Ok(None) };
+    Ok(Some(match enumerated("strategy", number)? {
+        pb::RecommendStrategy::AverageVector => Strategy::AverageVector,
+        pb::RecommendStrategy::BestScore => Strategy::BestScore,
+        pb::RecommendStrategy::SumScores => Strategy::SumScores,
+    }))
+}
+
+fn rank(query: pb::Query) -> Result<Rank> {
+    use pb::query::Variant as Kind;
+    Ok(match needed("query", query.variant)? {
+        Kind::Nearest(target) => Rank::Nearest(example(target)?, None),
+        Kind::NearestWithMmr(pb::NearestInputWithMmr { nearest, mmr }) => {
+            let pb::Mmr { diversity, candidates_limit } = mmr.unwrap_or_default();
+            let mmr = Mmr { diversity, candidates_limit: candidates_limit.map(u64::from) };
+            Rank::Nearest(example(needed("nearest", nearest)?)?, Some(mmr))
+        }
+        Kind::Recommend(input) => Rank::Recommend(Examples {
+            positive: Some(each(input.positive, example)?),
+            negative: Some(each(input.negative, example)?),
+            strategy: strategy(input.strategy)?,
+        }),
+        Kind::Fusion(number) => match enumerated("fusion", number)? {
+            pb::Fusion::Rrf => Fusion::Rrf.into(),
+            pb::Fusion::Dbsf => Fusion::Dbsf.into(),
+        },
+        Kind::Rrf(pb::Rrf { k, weights }) => {
+            Rank::Rrf(Rrf { k, weights: Some(weights).filter(|weights| !weights.is_empty()) })
+        }
+        Kind::OrderBy(order) => Rank::OrderBy(order_by(order)?),
+        Kind::Sample(number) => enumerated("sample", number).map(|pb::Sample::Random| Rank::Random)?,
+        Kind::Discover(_) => return Err(Error::unsupported("`discover` queries")),
+        Kind::Context(_) => return Err(Error::unsupported("`context` queries")),
+        Kind::Formula(_) => return Err(Error::unsupported("`formula` queries")),
+        Kind::RelevanceFeedback(_) => return Err(Error::unsupported("`relevance_feedback` queries")),
+        Kind::Text(_) => return Err(Error::unsupported("`text` queries")),
+    })
+}
+
+pub fn order_by(pb::OrderBy { key, direction, start_from }: pb::OrderBy) -> Result<OrderBy> {
+    use pb::start_from::Value as Kind;
+    let direction = match enumerated("direction", direction.unwrap_or_default())? {
+        pb::Direction::Asc => Direction::Asc,
+        pb::Direction::Desc => Direction::Desc,
+    };
+    let start_from = match start_from.and_then(|start| start.value) {
+        None => None,
+        Some(Kind::Float(value)) => Some(StartFrom(filter::number(value)?)),
+        Some(Kind::Integer(value)) => Some(StartFrom(Number::Int(value.into()))),
+        Some(Kind::Timestamp(instant)) => Some(StartFrom(Number::Int(filter::datetime(instant)?.0.into()))),
+        Some(Kind::Datetime(text)) => Some(StartFrom::datetime(&text)?),
+    };
+    Ok(OrderBy { key: Key::parse(&key)?, direction: Some(direction), start_from })
+}

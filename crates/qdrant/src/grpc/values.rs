@@ -1,0 +1,112 @@
+//! The small parts of gRPC requests: ids, vectors, payloads, selectors and enumerations.
+
+use std::collections::HashMap;
+
+use qdrant_client::qdrant as pb;
+use serde_json::value::{RawValue, to_raw_value};
+use truenear_core::PointId;
+
+use crate::config::Mirror;
+use crate::error::{Error, Result};
+use crate::request::{Example, Id, Key, Refused, Vector, Vectors, WithPayload, WithVector};
+
+/// Converts each item of a list.
+pub fn each<A, B, C: FromIterator<B>>(items: Vec<A>, convert: impl FnMut(A) -> Result<B>) -> Result<C> {
+    items.into_iter().map(convert).collect()
+}
+
+/// A oneof that is empty may hold something newer than these messages, so it never counts as a default.
+pub fn needed<T>(member: &str, value: Option<T>) -> Result<T> {
+    value
+        .ok_or_else(|| Error::malformed(format!("`{member}`"), "it is missing, or of a kind that is unknown"))
+}
+
+pub fn enumerated<T: TryFrom<i32>>(member: &str, number: i32) -> Result<T> {
+    needed(member, T::try_from(number).ok())
+}
+
+pub fn no_shard_key(selector: Option<pb::ShardKeySelector>) -> Result<Option<Refused>> {
+    selector.map_or(Ok(None), |_| Err(Error::unsupported("custom shard keys (`shard_key_selector`)")))
+}
+
+/// An id as it was spelt.
+pub fn raw_id(id: pb::PointId) -> Result<PointId> {
+    Ok(match needed("id", id.point_id_options)? {
+        pb::point_id::PointIdOptions::Num(id) => id.into(),
+        pb::point_id::PointIdOptions::Uuid(text) => text.as_str().into(),
+    })
+}
+
+pub fn id(id: pb::PointId) -> Result<Id> {
+    Id::new(raw_id(id)?)
+}
+
+pub fn keys<C: FromIterator<Key>>(keys: Vec<String>) -> Result<C> {
+    each(keys, |key| Key::parse(&key))
+}
+
+pub fn payload(payload: &HashMap<String, pb::Value>) -> Box<RawValue> {
+    to_raw_value(&payload.to_json()).expect("JSON serialises")
+}
+
+/// Dense unless there are indices, which is how the older fields spell a vector.
+pub fn flat_vector(values: Vec<f32>, indices: Option<pb::SparseIndices>) -> Vector {
+    match indices {
+        Some(indices) => Vector::Sparse { indices: indices.data, values },
+        None => Vector::Dense(values),
+    }
+}
+
+#[expect(deprecated, reason = "older clients send these")]
+pub fn vector(pb::Vector { data, indices, vectors_count, vector }: pb::Vector) -> Result<Vector> {
+    use pb::vector::Vector as Kind;
+    match vector {
+        None if vectors_count.is_none() => Ok(flat_vector(data, indices)),
+        None | Some(Kind::MultiDense(_)) => Vector::refuse_multivector(),
+        Some(Kind::Dense(dense)) => Ok(Vector::Dense(dense.data)),
+        Some(Kind::Sparse(pb::SparseVector { values, indices })) => Ok(Vector::Sparse { indices, values }),
+        Some(Kind::Document(_) | Kind::Image(_) | Kind::Object(_)) => Vector::refuse_inference(),
+    }
+}
+
+pub fn vectors(vectors: Option<pb::Vectors>) -> Result<Vectors> {
+    use pb::vectors::VectorsOptions as Kind;
+    match needed("vectors", vectors.and_then(|vectors| vectors.vectors_options))? {
+        Kind::Vector(bare) => vector(bare).map(Vectors::bare),
+        Kind::Vectors(named) => {
+            let named = named.vectors.into_iter().map(|(name, given)| Ok((name, vector(given)?)));
+            named.collect::<Result<_>>().map(Vectors)
+        }
+    }
+}
+
+pub fn example(input: pb::VectorInput) -> Result<Example> {
+    use pb::vector_input::Variant as Kind;
+    match needed("vector", input.variant)? {
+        Kind::Id(given) => Ok(Example::Id(id(given)?.0)),
+        Kind::Dense(dense) => Ok(Example::Vector(Vector::Dense(dense.data))),
+        Kind::Sparse(pb::SparseVector { values, indices }) => {
+            Ok(Example::Vector(Vector::Sparse { indices, values }))
+        }
+        Kind::MultiDense(_) => Vector::refuse_multivector(),
+        Kind::Document(_) | Kind::Image(_) | Kind::Object(_) => Vector::refuse_inference(),
+    }
+}
+
+pub fn with_payload(selector: Option<pb::WithPayloadSelector>) -> Result<Option<WithPayload>> {
+    use pb::with_payload_selector::SelectorOptions as Kind;
+    Ok(match selector.and_then(|selector| selector.selector_options) {
+        None => None,
+        Some(Kind::Enable(all)) => Some(WithPayload::All(all)),
+        Some(Kind::Include(list)) => Some(WithPayload::Include(keys(list.fields)?)),
+        Some(Kind::Exclude(list)) => Some(WithPayload::Exclude(keys(list.fields)?)),
+    })
+}
+
+pub fn with_vector(selector: Option<pb::WithVectorsSelector>) -> Option<WithVector> {
+    use pb::with_vectors_selector::SelectorOptions as Kind;
+    selector?.selector_options.map(|selector| match selector {
+        Kind::Enable(all) => WithVector::All(all),
+        Kind::Include(list) => WithVector::Named(list.names),
+    })
+}

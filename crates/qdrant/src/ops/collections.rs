@@ -1,0 +1,134 @@
+//! Collections, their declared indexes and their aliases.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use truenear_core::filter::{Condition, Key, Test};
+use truenear_core::{Filter, RequestError, Sequence};
+use truenear_engine::{AliasAction, Collection, EngineError};
+
+use super::Call;
+use crate::config::{Object, Settings, check_changes, read_definition, read_index};
+use crate::error::{Error, Result};
+
+/// Declared indexes in one collection. Describing it counts the points of each.
+const INDEXES_MAX: usize = 100;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub enum AliasChange {
+    #[serde(rename = "create_alias")]
+    Create { alias_name: String, collection_name: String },
+    #[serde(rename = "rename_alias")]
+    Rename { old_alias_name: String, new_alias_name: String },
+    #[serde(rename = "delete_alias")]
+    Delete { alias_name: String },
+}
+
+impl Call {
+    pub fn collection_names(&self) -> Result<Vec<String>> {
+        Ok(self.engine.collections()?.into_iter().map(|info| info.name).collect())
+    }
+
+    pub fn exists(&self) -> Result<bool> {
+        match self.collection() {
+            Err(Error::NoCollection(_)) => Ok(false),
+            Err(error) if error.code() == truenear_core::Code::Damaged => Ok(true),
+            found => found.map(|_| true),
+        }
+    }
+
+    pub async fn create(&self, definition: Object) -> Result<()> {
+        let (schema, settings) = read_definition(definition)?;
+        Ok(self.engine.create_new_collection(&self.name, schema, settings.text()).await.map(drop)?)
+    }
+
+    pub async fn change(&self, changes: Object) -> Result<()> {
+        let collection = self.collection()?;
+        check_changes(&collection, &changes)?;
+        edit_settings(&collection, |settings| settings.change(changes)).await.map(drop)
+    }
+
+    /// Whether there was such a collection.
+    pub async fn delete(&self) -> Result<bool> {
+        match self.engine.drop_collection(&self.name).await {
+            Err(EngineError::CollectionNotFound(_)) => Ok(false),
+            dropped => Ok(dropped.map(|_| true)?),
+        }
+    }
+
+    /// The description in its REST form. There is never an index to wait for, so it is always green.
+    pub async fn describe(&self) -> Result<Value> {
+        let collection = self.collection()?;
+        let settings = Settings::of(&collection)?;
+        let config = settings.config(collection.schema());
+        let mut indexes = settings.indexes;
+        for (key, entry) in &mut indexes {
+            let empty = Condition::field(Key::parse(key)?, Test::IsEmpty);
+            let filled = Filter { must_not: vec![empty], ..Filter::default() };
+            entry["points"] = collection.count(Some(Arc::new(filled)), self.deadline).await?.into();
+        }
+        let points = collection.count(None, self.deadline).await?;
+        let mut vectors = 0;
+        for name in collection.schema().dense.keys().chain(collection.schema().sparse.keys()) {
+            let having = Filter { must: vec![Condition::HasVector(name.clone())], ..Filter::default() };
+            vectors += collection.count(Some(Arc::new(having)), self.deadline).await?;
+        }
+        Ok(json!({
+            "status": "green", "optimizer_status": "ok", "segments_count": 1, "points_count": points,
+            "indexed_vectors_count": vectors, "config": config, "payload_schema": indexes,
+        }))
+    }
+
+    pub async fn declare_index(&self, key: String, schema: Value) -> Result<Sequence> {
+        let collection = self.collection()?;
+        Key::parse(&key)?;
+        let entry = read_index(schema)?;
+        let others = Settings::of(&collection)?.indexes.keys().filter(|&other| *other != key).count();
+        RequestError::check_limit("the number of declared indexes", others + 1, INDEXES_MAX)?;
+        edit_settings(&collection, |settings| drop(settings.indexes.insert(key, entry))).await
+    }
+
+    pub async fn forget_index(&self, key: String) -> Result<Sequence> {
+        edit_settings(&self.collection()?, move |settings| drop(settings.indexes.remove(&key))).await
+    }
+
+    /// Each alias, with its collection.
+    pub fn aliases(&self) -> Result<Vec<(String, String)>> {
+        Ok(self.engine.aliases()?.into_iter().collect())
+    }
+
+    pub fn aliases_of_collection(&self) -> Result<Vec<(String, String)>> {
+        let collection = self.collection()?;
+        Ok(self.aliases()?.into_iter().filter(|(_, target)| target == collection.name()).collect())
+    }
+
+    /// Makes all the changes in one step, or none.
+    pub async fn change_aliases(&self, changes: Vec<AliasChange>) -> Result<()> {
+        let actions = changes.into_iter().map(|change| match change {
+            AliasChange::Create { alias_name, collection_name } => {
+                AliasAction::Set { alias: alias_name, collection: collection_name }
+            }
+            AliasChange::Rename { old_alias_name, new_alias_name } => {
+                AliasAction::Rename { from: old_alias_name, to: new_alias_name }
+            }
+            AliasChange::Delete { alias_name } => AliasAction::Remove { alias: alias_name },
+        });
+        Ok(self.engine.change_aliases(actions.collect()).await?)
+    }
+}
+
+/// Returns the collection's latest sequence, since settings have none of their own.
+async fn edit_settings(
+    collection: &Collection,
+    edit: impl FnOnce(&mut Settings) + Send + 'static,
+) -> Result<Sequence> {
+    let rewrite = |text: &str| {
+        let mut settings = Settings::parse(text);
+        edit(&mut settings);
+        settings.text()
+    };
+    collection.update_settings(rewrite).await?;
+    Ok(collection.info().sequence)
+}

@@ -1,0 +1,65 @@
+//! What each request means, for both transports: its defaults, its checks and its engine calls.
+
+mod collections;
+mod query;
+mod read;
+mod write;
+
+use std::time::{Duration, Instant};
+
+use truenear_api::ApiError;
+use truenear_engine::{Collection, Deadline, Engine};
+
+pub use self::collections::AliasChange;
+use crate::error::{Error, Result};
+
+/// The `limit` of a query, a scroll or a facet that gives none.
+const DEFAULT_LIMIT: u64 = 10;
+
+/// One request's hold on the engine.
+#[derive(Clone)]
+pub struct Call {
+    engine: Engine,
+    /// The collection or alias that it names, if any.
+    name: String,
+    deadline: Deadline,
+    /// The size of the request, by which work on it is kept off the async threads.
+    bytes: usize,
+}
+
+impl Call {
+    pub fn new(engine: &Engine, name: String, deadline: Deadline, bytes: usize) -> Self {
+        Self { engine: engine.clone(), name, deadline, bytes }
+    }
+
+    /// The same call, on another collection.
+    pub fn on(&self, name: String) -> Self {
+        Self { name, ..self.clone() }
+    }
+
+    /// Applies Qdrant's `timeout`, unless the transport's own deadline comes first.
+    pub fn with_timeout(mut self, seconds: Option<u64>) -> Result<Self> {
+        let seconds = seconds.map(|seconds| positive("timeout", seconds)).transpose()?;
+        let asked = seconds.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds)));
+        self.deadline = self.deadline.into_iter().chain(asked).min();
+        Ok(self)
+    }
+
+    /// Runs an operation of this call, and stops waiting for it at the deadline.
+    pub async fn in_time<T>(&self, operation: impl Future<Output = Result<T>>) -> Result<T> {
+        let Some(deadline) = self.deadline else { return operation.await };
+        tokio::time::timeout_at(deadline.into(), operation).await.map_err(|_| ApiError::Deadline)?
+    }
+
+    fn collection(&self) -> Result<Collection> {
+        Ok(self.engine.collection(&self.name)?)
+    }
+}
+
+fn positive(member: &'static str, value: u64) -> Result<u64> {
+    if value == 0 { Err(Error::OutOfRange { member, allowed: "at least 1" }) } else { Ok(value) }
+}
+
+fn limit(given: Option<u64>) -> Result<u64> {
+    positive("limit", given.unwrap_or(DEFAULT_LIMIT))
+}

@@ -1,0 +1,175 @@
+//! Queries, single, batched and grouped.
+
+use std::collections::HashMap;
+
+use truenear_api::offload;
+use truenear_core::filter::Term;
+use truenear_core::{Item, PointId, SparseVector};
+use truenear_engine::Collection;
+use truenear_engine::query::{self as ranking, Grouping, Groups, Lookup, Stage};
+
+use super::{Call, limit, positive};
+use crate::error::{Error, Result};
+use crate::reply::{Found, Group, Grouped, Parts};
+use crate::request::{
+    Direction, Example, Examples, Id, List, Mmr, OrderBy, Query, Rank, Retrieve, Rrf, Strategy, Vector,
+    Where, WithLookup, WithPayload,
+};
+
+const DEFAULT_DIVERSITY: f32 = 0.5;
+const DEFAULT_RRF_K: u32 = 2;
+const DEFAULT_GROUP_SIZE: u64 = 3;
+
+impl Call {
+    pub async fn query(&self, query: Query) -> Result<Found> {
+        let collection = self.collection()?;
+        let (query, parts) = offload(self.bytes, || self.plan(&collection, query))?;
+        Ok(parts.of_ranking(collection.query(query, self.deadline).await?))
+    }
+
+    /// All see one version of the collection, and a fault in one refuses them all.
+    pub async fn query_batch(&self, queries: Vec<Query>) -> Result<Vec<Found>> {
+        let collection = self.collection()?;
+        let planned = queries.into_iter().map(|query| self.plan(&collection, query));
+        let (queries, parts): (_, Vec<_>) = offload(self.bytes, || planned.collect::<Result<_>>())?;
+        let rankings = collection.query_batch(queries, self.deadline).await?;
+        Ok(parts.into_iter().zip(rankings).map(|(parts, ranking)| parts.of_ranking(ranking)).collect())
+    }
+
+    pub async fn query_groups(&self, mut query: Query) -> Result<Grouped> {
+        let collection = self.collection()?;
+        refuse_members("a grouped query", [("offset", query.offset.is_some())])?;
+        let grouping = Grouping {
+            key: query.group_by.take().ok_or_else(|| Error::missing("group_by"))?.0,
+            groups: limit(query.limit)?,
+            size: positive("group_size", query.group_size.take().unwrap_or(DEFAULT_GROUP_SIZE))?,
+        };
+        let lookup = query.with_lookup.take();
+        let (query, parts) = offload(self.bytes, || self.plan(&collection, query))?;
+        let Groups { groups, hits } = collection.query_groups(query, grouping, self.deadline).await?;
+        let mut groups: Vec<_> =
+            groups.into_iter().map(|(id, hits)| Group { id, hits, lookup: None }).collect();
+        let lookups = match lookup {
+            Some(lookup) => Some(self.look_up(lookup, &mut groups).await?),
+            None => None,
+        };
+        Ok(Grouped { groups, hits: parts.of_ranking(hits), lookups })
+    }
+
+    /// Reads the points that the groups' ids name, and tells each group which is its own.
+    async fn look_up(&self, lookup: WithLookup, groups: &mut [Group]) -> Result<Found> {
+        let id_of = |group: &Group| match &group.id {
+            Term::Int(id) => u64::try_from(*id).ok().map(|id| Id(id.into())),
+            Term::Keyword(text) => Id::uuid(text).ok(),
+            Term::Bool(_) => None,
+        };
+        let WithLookup { collection, with_payload, with_vector } = lookup;
+        let ids = groups.iter().filter_map(id_of).collect();
+        let found = self
+            .on(collection)
+            .retrieve(Retrieve { ids, with_payload, with_vector, _shard_key: None })
+            .await?;
+        let places: HashMap<PointId, usize> = found.ids().zip(0..).collect();
+        for group in groups {
+            group.lookup = id_of(group).and_then(|id| places.get(&id.0).copied());
+        }
+        Ok(found)
+    }
+
+    fn plan(&self, collection: &Collection, mut query: Query) -> Result<(ranking::Query, Parts)> {
+        let payload = query.with_payload.take().unwrap_or(WithPayload::All(false));
+        let parts = Parts::new(collection, payload, query.with_vector.take())?;
+        let offset = query.offset.take().unwrap_or(0);
+        let stage = self.stage(query, "this query")?;
+        Ok((ranking::Query { stage, offset, detail: parts.detail() }, parts))
+    }
+
+    /// Both decoders bound the depth of prefetches. `place` names the stage in errors.
+    fn stage(&self, query: Query, place: &str) -> Result<Stage> {
+        let misplaced = [
+            ("offset", query.offset.is_some()),
+            ("with_payload", query.with_payload.is_some()),
+            ("with_vector", query.with_vector.is_some()),
+            ("group_by", query.group_by.is_some()),
+            ("group_size", query.group_size.is_some()),
+            ("with_lookup", query.with_lookup.is_some()),
+        ];
+        refuse_members(place, misplaced)?;
+        let prefetches = query.prefetch.unwrap_or_default().0.into_iter();
+        let lookup = query.lookup_from.map(|from| {
+            self.engine
+                .collection(&from.collection)
+                .map(|collection| Lookup { collection, field: from.vector })
+        });
+        Ok(Stage {
+            prefetch: prefetches.map(|prefetch| self.stage(prefetch, "a prefetch")).collect::<Result<_>>()?,
+            rank: query.query.map(rank).transpose()?.unwrap_or_default(),
+            using: query.using.unwrap_or_default(),
+            filter: Where::given(query.filter),
+            threshold: query.score_threshold,
+            limit: limit(query.limit)?,
+            lookup_from: lookup.transpose()?,
+        })
+    }
+}
+
+fn refuse_members<const N: usize>(place: &str, members: [(&str, bool); N]) -> Result<()> {
+    match members.into_iter().find(|&(_, given)| given) {
+        Some((member, _)) => Err(Error::malformed(format!("`{member}`"), format_args!("{place} takes none"))),
+        None => Ok(()),
+    }
+}
+
+fn rank(rank: Rank) -> Result<ranking::Rank> {
+    Ok(match rank {
+        Rank::Nearest(target, None) => ranking::Rank::Nearest(example(target)?),
+        Rank::Nearest(target, Some(Mmr { diversity, candidates_limit })) => {
+            let diversity = diversity.unwrap_or(DEFAULT_DIVERSITY);
+            if !(0.0..=1.0).contains(&diversity) {
+                return Err(Error::OutOfRange { member: "diversity", allowed: "from 0 to 1" });
+            }
+            ranking::Rank::Mmr { target: example(target)?, diversity, candidates: candidates_limit }
+        }
+        Rank::Recommend(Examples { positive, negative, strategy }) => {
+            let examples = |list: Option<List<_, _>>| {
+                list.unwrap_or_default().0.into_iter().map(example).collect::<Result<_>>()
+            };
+            let strategy = match strategy {
+                None | Some(Strategy::AverageVector) => ranking::Strategy::AverageVector,
+                Some(Strategy::BestScore) => ranking::Strategy::BestScore,
+                Some(Strategy::SumScores) => ranking::Strategy::SumScores,
+            };
+            ranking::Rank::Recommend {
+                positive: examples(positive)?,
+                negative: examples(negative)?,
+                strategy,
+            }
+        }
+        Rank::Rrf(Rrf { k, weights }) => {
+            let k = k.unwrap_or(DEFAULT_RRF_K);
+            positive("k", k.into())?;
+            ranking::Rank::Rrf { k, weights }
+        }
+        Rank::Dbsf => ranking::Rank::Dbsf,
+        Rank::OrderBy(order) => order_by(order),
+        Rank::Random => ranking::Rank::Random,
+    })
+}
+
+pub(super) fn order_by(OrderBy { key, direction, start_from }: OrderBy) -> ranking::Rank {
+    ranking::Rank::OrderBy(ranking::OrderBy {
+        key: key.0,
+        descending: direction == Some(Direction::Desc),
+        start_from: start_from.map(|start| start.0),
+    })
+}
+
+fn example(example: Example) -> Result<ranking::Example> {
+    Ok(match example {
+        Example::Id(id) => ranking::Example::Id(id),
+        Example::Vector(Vector::Dense(vector)) => ranking::Example::Dense(vector),
+        Example::Vector(Vector::Sparse { indices, values }) => ranking::Example::Sparse(
+            SparseVector::new(&indices, &values).map_err(|fault| fault.of(Item::Member("query")))?,
+        ),
+    })
+}

@@ -1,0 +1,152 @@
+//! Changes to points. Each is atomic, and is durable and visible before it is answered.
+
+use std::sync::Arc;
+
+use truenear_api::offload;
+use truenear_core::filter::Condition;
+use truenear_core::limits::IDS_MAX;
+use truenear_core::{
+    BatchBuilder, Filter, Item, PayloadEdit, PointBatch, Selector, Sequence, SparseVector, WriteCondition,
+    WriteMode,
+};
+use truenear_engine::Collection;
+
+use super::Call;
+use crate::error::{Error, Result};
+use crate::request::{Id, List, Point, Update, UpdateMode, Vector, Where};
+
+/// An update in the engine's terms.
+enum Write {
+    Upsert(PointBatch, Option<WriteCondition>),
+    UpdateVectors(PointBatch, Option<Arc<Filter>>),
+    Delete(Selector),
+    EditPayloads(Selector, PayloadEdit),
+    DeleteVectors(Selector, Vec<String>),
+}
+
+impl Call {
+    pub async fn update(&self, update: Update) -> Result<Sequence> {
+        let collection = self.collection()?;
+        let write = offload(self.bytes, || prepare(&collection, update))?;
+        self.apply(&collection, write).await
+    }
+
+    /// Applies updates in order, once all are well formed. One that fails stops the rest, and undoes none.
+    pub async fn update_batch(&self, updates: Vec<Update>) -> Result<Vec<Sequence>> {
+        let collection = self.collection()?;
+        let writes = updates.into_iter().map(|update| prepare(&collection, update));
+        let mut sequences = Vec::new();
+        for write in offload(self.bytes, || writes.collect::<Result<Vec<_>>>())? {
+            sequences.push(self.apply(&collection, write).await?);
+        }
+        Ok(sequences)
+    }
+
+    async fn apply(&self, collection: &Collection, write: Write) -> Result<Sequence> {
+        let deadline = self.deadline;
+        let written = match write {
+            Write::Upsert(points, None) => collection.upsert(points, WriteMode::Upsert, deadline).await,
+            Write::Upsert(points, Some(condition)) => collection.upsert_if(points, condition, deadline).await,
+            Write::UpdateVectors(points, None) => collection.update_vectors(points, deadline).await,
+            Write::UpdateVectors(points, Some(filter)) => {
+                collection.update_vectors_if(points, filter, deadline).await
+            }
+            Write::Delete(points) => collection.delete(points, deadline).await,
+            Write::EditPayloads(points, edit) => collection.edit_payloads(points, edit, deadline).await,
+            Write::DeleteVectors(points, names) => collection.delete_vectors(points, names, deadline).await,
+        };
+        Ok(written?.sequence)
+    }
+}
+
+fn prepare(collection: &Collection, update: Update) -> Result<Write> {
+    let existing = |points, filter| selector(points, filter, Selector::Existing);
+    Ok(match update {
+        Update::Upsert(upsert) => {
+            let (filter, mode) = (Where::given(upsert.update_filter), upsert.update_mode);
+            let (inserts, updates) =
+                (mode != Some(UpdateMode::UpdateOnly), mode != Some(UpdateMode::InsertOnly));
+            let conditional = filter.is_some() || !inserts || !updates;
+            let condition = conditional.then_some(WriteCondition { filter, inserts, updates });
+            Write::Upsert(batch(collection, upsert.points)?, condition)
+        }
+        Update::UpdateVectors(update) => {
+            Write::UpdateVectors(batch(collection, update.points.0)?, Where::given(update.update_filter))
+        }
+        Update::Delete(which) => {
+            Write::Delete(deletion(selector(which.points, which.filter, Selector::Ids)?))
+        }
+        Update::SetPayload(set) => {
+            let edit = PayloadEdit::merge(set.payload.get().as_bytes(), set.key.map(|key| key.0))?;
+            Write::EditPayloads(existing(set.points, set.filter)?, edit)
+        }
+        Update::OverwritePayload(set) if set.key.is_some() => {
+            return Err(Error::unsupported("`key` when overwriting payloads"));
+        }
+        Update::OverwritePayload(set) => {
+            let edit = PayloadEdit::replace(set.payload.get().as_bytes())?;
+            Write::EditPayloads(existing(set.points, set.filter)?, edit)
+        }
+        Update::DeletePayload(delete) => {
+            let edit = PayloadEdit::remove(delete.keys.0.into_iter().map(|key| key.0).collect())?;
+            Write::EditPayloads(existing(delete.points, delete.filter)?, edit)
+        }
+        Update::ClearPayload(which) => {
+            Write::EditPayloads(existing(which.points, which.filter)?, PayloadEdit::replace(b"")?)
+        }
+        Update::DeleteVectors(delete) => {
+            Write::DeleteVectors(existing(delete.points, delete.filter)?, delete.vector.0)
+        }
+    })
+}
+
+fn selector(
+    points: Option<List<Id, IDS_MAX>>,
+    filter: Option<Where>,
+    by_ids: fn(truenear_core::Ids) -> Selector,
+) -> Result<Selector> {
+    match (points, filter) {
+        (Some(ids), None) => Ok(by_ids(ids.0.into_iter().collect())),
+        (None, Some(filter)) => Ok(Selector::Filter(filter.0)),
+        _ => Err(Error::malformed("the update", "it needs exactly one of `points` and `filter`")),
+    }
+}
+
+/// The engine will not delete by a filter that asks nothing of a point. In Qdrant that is the way to delete
+/// everything, unless the filter's empty clauses pass nothing.
+fn deletion(selector: Selector) -> Selector {
+    match selector {
+        Selector::Filter(filter) if !filter.has_condition() && passes_all(&filter) => Selector::All,
+        Selector::Filter(filter) if !filter.has_condition() => Selector::Ids(Default::default()),
+        selector => selector,
+    }
+}
+
+/// The verdict of a filter that holds nothing but other filters.
+fn passes_all(filter: &Filter) -> bool {
+    let passing = |conditions: &[Condition]| {
+        conditions.iter().filter(|it| matches!(it, Condition::Filter(inner) if passes_all(inner))).count()
+    };
+    passing(&filter.must) == filter.must.len()
+        && (filter.should.is_empty() || passing(&filter.should) > 0)
+        && passing(&filter.must_not) == 0
+        && filter.min_should.as_ref().is_none_or(|min| passing(&min.conditions) >= min.min_count as usize)
+}
+
+fn batch(collection: &Collection, points: Vec<Point>) -> Result<PointBatch> {
+    let mut builder = BatchBuilder::new(collection.name(), collection.schema());
+    for Point { id: Id(id), vector, payload } in points {
+        let dense = vector.0.iter().filter_map(|(name, vector)| match vector {
+            Vector::Dense(values) => Some((name.as_str(), values.as_slice())),
+            Vector::Sparse { .. } => None,
+        });
+        builder.push(id.clone(), payload.as_ref().map_or(b"", |json| json.get().as_bytes()), dense)?;
+        for (name, vector) in &vector.0 {
+            if let Vector::Sparse { indices, values } = vector {
+                let sparse = SparseVector::new(indices, values);
+                builder.push_sparse(name, sparse.map_err(|fault| fault.of(Item::Point(id.clone())))?)?;
+            }
+        }
+    }
+    Ok(builder.finish())
+}

@@ -1,0 +1,166 @@
+//! Points on their way out, as Qdrant shows them.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use truenear_api::spelt_bytes;
+use truenear_core::filter::{Number, Term};
+use truenear_core::limits::FIELDS_MAX;
+use truenear_core::{DEFAULT_FIELD, Detail, Metric, PointId, Points, RequestError, Sequence};
+use truenear_engine::Collection;
+use truenear_engine::query::Ranking;
+
+use crate::error::Result;
+use crate::projection::{KEYS_MAX, project};
+use crate::request::{Vector, WithPayload, WithVector};
+
+/// The parts of a collection's points that a request asked for.
+pub struct Parts {
+    collection: Collection,
+    payload: WithPayload,
+    vector: WithVector,
+}
+
+impl Parts {
+    pub fn new(collection: &Collection, payload: WithPayload, vector: Option<WithVector>) -> Result<Self> {
+        if let WithPayload::Include(keys) | WithPayload::Exclude(keys) = &payload {
+            RequestError::check_limit("the number of keys in `with_payload`", keys.len(), KEYS_MAX)?;
+        }
+        if let Some(WithVector::Named(names)) = &vector {
+            RequestError::check_limit("the number of names in `with_vector`", names.len(), FIELDS_MAX)?;
+            names.iter().try_for_each(|name| collection.schema().check_known(collection.name(), name))?;
+        }
+        Ok(Self { collection: collection.clone(), payload, vector: vector.unwrap_or(WithVector::All(false)) })
+    }
+
+    pub fn detail(&self) -> Detail {
+        Detail {
+            payload: !matches!(self.payload, WithPayload::All(false)),
+            vectors: !matches!(self.vector, WithVector::All(false)),
+        }
+    }
+
+    pub fn of_ranking(self, ranking: Ranking) -> Found {
+        Found { parts: self, ranking }
+    }
+
+    pub fn of_points(self, points: Points) -> Found {
+        self.of_ranking(Ranking { points, scores: Vec::new(), order_values: Vec::new() })
+    }
+
+    fn shows_vector(&self, name: &str) -> bool {
+        match &self.vector {
+            WithVector::All(all) => *all,
+            WithVector::Named(names) => names.iter().any(|wanted| wanted == name),
+        }
+    }
+}
+
+/// The points of a reply.
+pub struct Found {
+    parts: Parts,
+    ranking: Ranking,
+}
+
+/// One of them.
+pub struct Shown<'a> {
+    pub id: PointId,
+    /// For a ranked point, its score and its version.
+    pub ranked: Option<(f32, Sequence)>,
+    /// The text of an object.
+    pub payload: Option<Cow<'a, [u8]>>,
+    pub vectors: Option<ShownVectors<'a>>,
+    pub order_value: Option<Number>,
+}
+
+pub enum ShownVectors<'a> {
+    Bare(Vector),
+    Named(Vec<(&'a str, Vector)>),
+}
+
+impl Found {
+    pub fn len(&self) -> usize {
+        self.ranking.points.len()
+    }
+
+    /// Roughly what it takes to spell them out.
+    pub fn bytes(&self) -> usize {
+        spelt_bytes(&self.ranking.points)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = PointId> {
+        self.ranking.points.ids.iter()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Shown<'_>> {
+        (0..self.len()).map(|at| self.show(at))
+    }
+
+    pub fn show(&self, at: usize) -> Shown<'_> {
+        let Ranking { points, scores, order_values } = &self.ranking;
+        let payload = || points.payloads[at].json();
+        Shown {
+            id: points.ids.at(at),
+            ranked: scores.get(at).map(|&score| (score, points.versions[at])),
+            payload: match &self.parts.payload {
+                WithPayload::All(all) => all.then(|| payload().into()),
+                WithPayload::Include(keys) => Some(project(payload(), keys, true).into()),
+                WithPayload::Exclude(keys) => Some(project(payload(), keys, false).into()),
+            },
+            vectors: self.parts.detail().vectors.then(|| self.vectors(at)),
+            order_value: order_values.get(at).copied(),
+        }
+    }
+
+    fn vectors(&self, at: usize) -> ShownVectors<'_> {
+        let (points, schema) = (&self.ranking.points, self.parts.collection.schema());
+        let dense = points.vectors_of(at).filter(|(name, _)| self.parts.shows_vector(name));
+        let dense = dense.map(|(name, row)| {
+            let is_cosine = schema.dense[name].metric == Metric::Cosine;
+            (name, Vector::Dense(if is_cosine { normalised(row.to_f32()) } else { row.to_f32() }))
+        });
+        let sparse = points.sparse_of(at).filter(|(name, _)| self.parts.shows_vector(name));
+        let sparse = sparse.map(|(name, vector)| {
+            (name, Vector::Sparse { indices: vector.indices().collect(), values: vector.values().collect() })
+        });
+        let mut named: Vec<_> = dense.chain(sparse).collect();
+        match named[..] {
+            [(DEFAULT_FIELD, Vector::Dense(_))] => ShownVectors::Bare(named.remove(0).1),
+            _ => ShownVectors::Named(named),
+        }
+    }
+}
+
+/// Qdrant stores a cosine vector at unit length, so that is how its clients expect to read it.
+fn normalised(mut vector: Vec<f32>) -> Vec<f32> {
+    let length = vector.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+    if length > 0.0 {
+        vector.iter_mut().for_each(|value| *value = (f64::from(*value) / length) as f32);
+    }
+    vector
+}
+
+/// The answer to a grouped query.
+pub struct Grouped {
+    pub groups: Vec<Group>,
+    pub hits: Found,
+    pub lookups: Option<Found>,
+}
+
+pub struct Group {
+    pub id: Term,
+    /// Its place in [`Grouped::hits`].
+    pub hits: Range<usize>,
+    /// Its place in [`Grouped::lookups`], if its id names a point there.
+    pub lookup: Option<usize>,
+}
+
+impl Grouped {
+    pub fn bytes(&self) -> usize {
+        self.hits.bytes().saturating_add(self.lookups.as_ref().map_or(0, Found::bytes))
+    }
+
+    pub fn lookup(&self, group: &Group) -> Option<Shown<'_>> {
+        Some(self.lookups.as_ref()?.show(group.lookup?))
+    }
+}

@@ -1,0 +1,28 @@
+//! The requests that the operations take. REST bodies deserialise to them, and gRPC messages are converted.
+//!
+//! Unknown members are refused, so that nothing that would change a result is passed over.
+
+mod filter;
+mod id;
+mod legacy;
+mod query;
+mod read;
+mod select;
+mod shapes;
+mod vector;
+mod write;
+
+pub use filter::{Key, Where};
+pub use id::Id;
+pub use legacy::{Recommend, Search};
+pub use query::{
+    Direction, Examples, Fusion, LookupFrom, Mmr, OrderBy, Prefetches, Query, Rank, Rrf, StartFrom, Strategy,
+    WithLookup,
+};
+pub use read::{Count, Facet, Retrieve, Scroll};
+pub use select::{WithPayload, WithVector};
+pub use shapes::{List, Refused};
+pub use vector::{Example, Vector, Vectors};
+pub use write::{
+    DeletePayload, DeleteVectors, Point, Selection, SetPayload, Update, UpdateMode, UpdateVectors, Upsert,
+};

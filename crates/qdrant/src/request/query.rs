@@ -1,0 +1,299 @@
+//! Ranking queries.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use truenear_core::filter::{Datetime, Number};
+use truenear_core::limits::BAG_IDS_MAX;
+
+use super::shapes::by_kind;
+use super::vector::{Component, VectorObject};
+use super::{Example, Id, Key, List, Refused, Vector, Where, WithPayload, WithVector};
+use crate::error::{Error, Result};
+
+/// A query, one of its prefetches, or a grouped query. The operations refuse what is out of place.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Query {
+    pub prefetch: Option<Prefetches>,
+    pub query: Option<Rank>,
+    pub using: Option<String>,
+    pub filter: Option<Where>,
+    #[serde(rename = "params")]
+    pub _params: Option<Params>,
+    pub score_threshold: Option<f32>,
+    pub limit: Option<u64>,
+    pub lookup_from: Option<LookupFrom>,
+
+    pub offset: Option<u64>,
+    pub with_payload: Option<WithPayload>,
+    #[serde(alias = "with_vectors")]
+    pub with_vector: Option<WithVector>,
+
+    pub group_by: Option<Key>,
+    pub group_size: Option<u64>,
+    pub with_lookup: Option<WithLookup>,
+
+    #[serde(rename = "shard_key")]
+    pub _shard_key: Option<Refused>,
+    #[serde(rename = "with_prefetch_scores")]
+    pub _with_prefetch_scores: Option<OnlyFalse>,
+}
+
+#[derive(Debug)]
+pub struct OnlyFalse;
+
+by_kind! {
+    OnlyFalse, "false",
+    visit_bool(wanted: bool) => if wanted { Err(Error::unsupported("this")) } else { Ok(OnlyFalse) },
+}
+
+#[derive(Debug, Default)]
+pub struct Prefetches(pub Vec<Query>);
+
+by_kind! {
+    Prefetches, "a prefetch, or an array of them",
+    array(all: Vec<Query>) => Ok(Prefetches(all)),
+    object(one: Query) => Ok(Prefetches(vec![one])),
+}
+
+/// Search tuning. All that is accepted trades accuracy for speed in Qdrant, and has no effect here.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "the members are only checked")]
+pub struct Params {
+    hnsw_ef: Option<u64>,
+    exact: Option<bool>,
+    quantization: Option<IgnoredAny>,
+    indexed_only: Option<bool>,
+    acorn: Option<IgnoredAny>,
+    idf: Option<GlobalIdf>,
+    max_sparse_dims: Option<Refused>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum GlobalIdf {
+    Global,
+    Corpus(Refused),
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LookupFrom {
+    pub collection: String,
+    pub vector: Option<String>,
+    #[serde(rename = "shard_key")]
+    pub _shard_key: Option<Refused>,
+}
+
+/// The collection whose points the groups' ids name.
+#[derive(Debug, Default)]
+pub struct WithLookup {
+    pub collection: String,
+    pub with_payload: Option<WithPayload>,
+    pub with_vector: Option<WithVector>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct LookupObject {
+    collection: String,
+    with_payload: Option<WithPayload>,
+    #[serde(alias = "with_vector")]
+    with_vectors: Option<WithVector>,
+}
+
+by_kind! {
+    WithLookup, "a collection's name, or an object with `collection`",
+    visit_str(name: &str) => Ok(WithLookup { collection: name.to_owned(), ..WithLookup::default() }),
+    object(lookup: LookupObject) => Ok(WithLookup {
+        collection: lookup.collection,
+        with_payload: lookup.with_payload,
+        with_vector: lookup.with_vectors,
+    }),
+}
+
+/// How points are ordered.
+#[derive(Debug)]
+pub enum Rank {
+    Nearest(Example, Option<Mmr>),
+    Recommend(Examples),
+    Rrf(Rrf),
+    Dbsf,
+    OrderBy(OrderBy),
+    Random,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Mmr {
+    pub diversity: Option<f32>,
+    pub candidates_limit: Option<u64>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Examples {
+    pub positive: Option<List<Example, BAG_IDS_MAX>>,
+    pub negative: Option<List<Example, BAG_IDS_MAX>>,
+    pub strategy: Option<Strategy>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Strategy {
+    AverageVector,
+    BestScore,
+    SumScores,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rrf {
+    pub k: Option<u32>,
+    pub weights: Option<Vec<f32>>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fusion {
+    Rrf,
+    Dbsf,
+}
+
+impl From<Fusion> for Rank {
+    fn from(fusion: Fusion) -> Self {
+        match fusion {
+            Fusion::Rrf => Self::Rrf(Rrf::default()),
+            Fusion::Dbsf => Self::Dbsf,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Dbsf {
+    #[serde(rename = "weights")]
+    _weights: Option<Refused>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Sample {
+    Random,
+}
+
+/// Every member that a query written as an object may have.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+#[expect(dead_code, reason = "some members are only refused")]
+struct RankObject {
+    nearest: Option<Example>,
+    mmr: Option<Mmr>,
+    recommend: Option<Examples>,
+    fusion: Option<Fusion>,
+    rrf: Option<Rrf>,
+    dbsf: Option<Dbsf>,
+    order_by: Option<OrderBy>,
+    sample: Option<Sample>,
+
+    indices: Option<Vec<u32>>,
+    values: Option<Vec<f32>>,
+    model: Option<IgnoredAny>,
+    options: Option<IgnoredAny>,
+    text: Option<IgnoredAny>,
+    image: Option<IgnoredAny>,
+    object: Option<IgnoredAny>,
+
+    discover: Option<Refused>,
+    context: Option<Refused>,
+    formula: Option<Refused>,
+    defaults: Option<Refused>,
+    relevance_feedback: Option<Refused>,
+}
+
+impl RankObject {
+    fn read(self) -> Result<Rank> {
+        let Self { indices, values, model, .. } = self;
+        let is_vector = indices.is_some() || values.is_some() || model.is_some();
+        let vector = is_vector.then(|| VectorObject { indices, values, model }.read()).transpose()?;
+        if self.text.is_some() {
+            return Err(Error::unsupported("`text` queries"));
+        }
+        if self.mmr.is_some() && self.nearest.is_none() {
+            return Err(Error::malformed("`mmr`", "it needs `nearest` beside it"));
+        }
+        let kinds = [
+            vector.map(|vector| Rank::Nearest(Example::Vector(vector), None)),
+            self.nearest.map(|example| Rank::Nearest(example, self.mmr)),
+            self.recommend.map(Rank::Recommend),
+            self.fusion.map(Rank::from),
+            self.rrf.map(Rank::Rrf),
+            self.dbsf.map(|_| Rank::Dbsf),
+            self.order_by.map(Rank::OrderBy),
+            self.sample.map(|Sample::Random| Rank::Random),
+        ];
+        let mut given = kinds.into_iter().flatten();
+        given.next().filter(|_| given.next().is_none()).ok_or_else(|| {
+            let kinds = "`nearest`, `recommend`, `fusion`, `rrf`, `dbsf`, `order_by` and `sample`";
+            Error::malformed("a query", format_args!("it needs exactly one of {kinds}"))
+        })
+    }
+}
+
+by_kind! {
+    Rank, "a vector, a point id or a query object",
+    visit_u64(id: u64) => Ok(Rank::Nearest(Example::Id(id.into()), None)),
+    visit_str(text: &str) => Id::uuid(text).map(|id| Rank::Nearest(Example::Id(id.0), None)),
+    array(components: Vec<Component>) => Ok(Rank::Nearest(Example::Vector(Vector::dense(components)), None)),
+    object(object: RankObject) => object.read(),
+}
+
+#[derive(Debug)]
+pub struct OrderBy {
+    pub key: Key,
+    pub direction: Option<Direction>,
+    pub start_from: Option<StartFrom>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    Asc,
+    Desc,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OrderByObject {
+    key: Key,
+    direction: Option<Direction>,
+    start_from: Option<StartFrom>,
+}
+
+by_kind! {
+    OrderBy, "a payload key, or an object with `key`",
+    visit_str(key: &str) => Key::parse(key).map(|key| OrderBy { key, direction: None, start_from: None }),
+    object(order: OrderByObject) => {
+        Ok(OrderBy { key: order.key, direction: order.direction, start_from: order.start_from })
+    },
+}
+
+/// A number, or a datetime in microseconds.
+#[derive(Debug)]
+pub struct StartFrom(pub Number);
+
+impl StartFrom {
+    pub fn datetime(text: &str) -> Result<Self> {
+        let refusal = || Error::malformed("`start_from`", "expected a datetime such as 2024-05-17T09:30:00Z");
+        Ok(Self(Number::Int(Datetime::parse(text).ok_or_else(refusal)?.0.into())))
+    }
+}
+
+by_kind! {
+    StartFrom, "a number or a datetime",
+    visit_u64(value: u64) => Ok(StartFrom(Number::Int(value.into()))),
+    visit_i64(value: i64) => Ok(StartFrom(Number::Int(value.into()))),
+    visit_f64(value: f64) => Ok(StartFrom(Number::Float(value))),
+    visit_str(text: &str) => StartFrom::datetime(text),
+}

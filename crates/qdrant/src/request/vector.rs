@@ -1,0 +1,108 @@
+//! Vectors, in points and in queries.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use truenear_api::rest::lists::Members;
+use truenear_core::{DEFAULT_FIELD, PointId};
+
+use super::Id;
+use super::shapes::by_kind;
+use crate::error::{Error, Result};
+
+#[derive(Debug, Clone)]
+pub enum Vector {
+    Dense(Vec<f32>),
+    Sparse { indices: Vec<u32>, values: Vec<f32> },
+}
+
+impl Vector {
+    pub fn refuse_multivector<T>() -> Result<T> {
+        Err(Error::unsupported("multivectors"))
+    }
+
+    pub fn refuse_inference<T>() -> Result<T> {
+        Err(Error::unsupported("server-side inference; send vectors in place of documents or images"))
+    }
+
+    pub(super) fn dense(components: Vec<Component>) -> Self {
+        Self::Dense(components.into_iter().map(|component| component.0).collect())
+    }
+}
+
+/// One number of a dense vector.
+pub(super) struct Component(f32);
+
+by_kind! {
+    Component, "a number",
+    visit_f64(value: f64) => Ok(Component(value as f32)),
+    visit_i64(value: i64) => Ok(Component(value as f32)),
+    visit_u64(value: u64) => Ok(Component(value as f32)),
+    array(_row: IgnoredAny) => Vector::refuse_multivector(),
+}
+
+/// A sparse vector, or something to be embedded, which always names a model.
+#[derive(Deserialize)]
+pub(super) struct VectorObject {
+    pub indices: Option<Vec<u32>>,
+    pub values: Option<Vec<f32>>,
+    pub model: Option<IgnoredAny>,
+}
+
+impl VectorObject {
+    pub fn read(self) -> Result<Vector> {
+        match (self.indices, self.values, self.model) {
+            (_, _, Some(_)) => Vector::refuse_inference(),
+            (Some(indices), Some(values), None) => Ok(Vector::Sparse { indices, values }),
+            _ => Err(Error::malformed("a sparse vector", "it needs `indices` and `values`")),
+        }
+    }
+}
+
+by_kind! {
+    Vector, "an array of numbers, or an object with `indices` and `values`",
+    array(components: Vec<Component>) => Ok(Vector::dense(components)),
+    object(object: VectorObject) => object.read(),
+}
+
+/// A point's vectors, by field name.
+#[derive(Debug, Default)]
+pub struct Vectors(pub Vec<(String, Vector)>);
+
+impl Vectors {
+    pub fn bare(vector: Vector) -> Self {
+        Self(vec![(DEFAULT_FIELD.to_owned(), vector)])
+    }
+}
+
+/// A member of a point's `vector`. A string there belongs to a document, and not to a field.
+struct NamedVector(Vector);
+
+by_kind! {
+    NamedVector, "an array of numbers, or an object with `indices` and `values`",
+    array(components: Vec<Component>) => Ok(NamedVector(Vector::dense(components))),
+    object(object: VectorObject) => object.read().map(NamedVector),
+    visit_str(_text: &str) => Vector::refuse_inference(),
+}
+
+by_kind! {
+    Vectors, "an array of numbers, or an object with a vector for each name",
+    array(components: Vec<Component>) => Ok(Vectors::bare(Vector::dense(components))),
+    object(named: Members<NamedVector>) => {
+        Ok(Vectors(named.0.into_iter().map(|(name, vector)| (name, vector.0)).collect()))
+    },
+}
+
+/// What a query compares points with.
+#[derive(Debug, Clone)]
+pub enum Example {
+    Vector(Vector),
+    Id(PointId),
+}
+
+by_kind! {
+    Example, "a vector or a point id",
+    visit_u64(id: u64) => Ok(Example::Id(id.into())),
+    visit_str(text: &str) => Id::uuid(text).map(|id| Example::Id(id.0)),
+    array(components: Vec<Component>) => Ok(Example::Vector(Vector::dense(components))),
+    object(object: VectorObject) => object.read().map(Example::Vector),
+}

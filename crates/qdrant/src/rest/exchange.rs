@@ -1,0 +1,107 @@
+//! What every route shares: its path, its parameters, its body, and the envelope of its reply.
+
+use std::time::Instant;
+
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::response::Response;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use truenear_api::rest::{check_escapes, parameters, parse_json, read_body, sized_reply};
+use truenear_api::{Api, ApiError, offload};
+use truenear_core::limits::{GRPC_MESSAGES_MAX, PAYLOAD_BYTES_MAX};
+use truenear_core::{Code, RequestError, Sequence};
+
+use crate::error::{Error, Result};
+use crate::ops::Call;
+
+/// Objects in the body of a query. Each may take a hundred times its length in memory.
+const QUERY_OBJECTS_MAX: usize = GRPC_MESSAGES_MAX;
+
+pub struct Exchange {
+    pub call: Call,
+    pub path: Segments,
+    wait: bool,
+    body: Bytes,
+    started: Instant,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Segments {
+    pub name: String,
+    /// A point's id or an index's key.
+    pub item: String,
+}
+
+/// One copy of the data satisfies any `consistency` and any `ordering`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Parameters {
+    wait: Option<bool>,
+    timeout: Option<u64>,
+    #[serde(rename = "consistency")]
+    _consistency: Option<String>,
+    #[serde(rename = "ordering")]
+    _ordering: Option<String>,
+}
+
+impl FromRequest<Api> for Exchange {
+    type Rejection = Error;
+
+    async fn from_request(request: Request, api: &Api) -> Result<Self> {
+        let (mut parts, body) = request.into_parts();
+        let body = read_body(body).await?;
+        check_escapes(parts.uri.path(), "the path", Code::InvalidName)?;
+        let path = Path::<Segments>::from_request_parts(&mut parts, api).await.map_err(|_| ApiError::Bug)?.0;
+        let Parameters { wait, timeout, .. } = parameters(&parts.uri)?;
+        let call = Call::new(api.engine(), path.name.clone(), None, body.len()).with_timeout(timeout)?;
+        Ok(Self { call, path, wait: wait.unwrap_or(false), body, started: Instant::now() })
+    }
+}
+
+#[derive(Serialize)]
+struct Envelope<T> {
+    result: T,
+    status: &'static str,
+    time: f64,
+}
+
+#[derive(Serialize)]
+pub struct Outcome {
+    operation_id: Sequence,
+    status: &'static str,
+}
+
+impl Exchange {
+    pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        Ok(offload(self.body.len(), || parse_json(&self.body))?)
+    }
+
+    /// Parses a body whose objects nest, so that no limit on one array bounds them.
+    pub fn parse_query<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        if self.body.len() > QUERY_OBJECTS_MAX {
+            let objects = offload(self.body.len(), || self.body.iter().filter(|&&byte| byte == b'{').count());
+            RequestError::check_limit("the number of objects in the body", objects, QUERY_OBJECTS_MAX)?;
+        }
+        self.parse()
+    }
+
+    /// Parses a configuration, which is held as a tree and stored whole.
+    pub fn parse_config<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        RequestError::check_size("the configuration", self.body.len(), PAYLOAD_BYTES_MAX)?;
+        self.parse()
+    }
+
+    pub fn outcome(&self, operation_id: Sequence) -> Outcome {
+        Outcome { operation_id, status: if self.wait { "completed" } else { "acknowledged" } }
+    }
+
+    pub fn reply(&self, result: impl Serialize) -> Result<Response> {
+        self.reply_of(256, result)
+    }
+
+    /// A reply of about `bytes`.
+    pub fn reply_of(&self, bytes: usize, result: impl Serialize) -> Result<Response> {
+        Ok(sized_reply(bytes, &Envelope { result, status: "ok", time: self.started.elapsed().as_secs_f64() }))
+    }
+}

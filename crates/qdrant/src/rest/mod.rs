@@ -1,0 +1,90 @@
+//! Qdrant's REST routes.
+
+mod collections;
+mod exchange;
+mod points;
+mod replies;
+
+use axum::http::Method;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+use truenear_api::Access::{Open, Read, Write};
+use truenear_api::rest::json_response;
+use truenear_api::{Access, Api, ApiError, Routes};
+
+use crate::error::{CLUSTERS, DISCOVERY, Error, MATRICES, SNAPSHOTS, VECTOR_NAMES};
+use crate::request::{Query, Recommend, Search, Update};
+use crate::{TITLE, VERSION};
+
+/// The routes that are answered only with the reason why not. `C` stands for a collection's path.
+const REFUSED: &[(Method, &str, Access, &str)] = &[
+    (Method::GET, "/cluster", Read, CLUSTERS),
+    (Method::GET, "C/cluster", Read, CLUSTERS),
+    (Method::POST, "C/cluster", Write, CLUSTERS),
+    (Method::GET, "C/shards", Read, CLUSTERS),
+    (Method::PUT, "C/shards", Write, CLUSTERS),
+    (Method::POST, "C/shards/delete", Write, CLUSTERS),
+    (Method::GET, "/snapshots", Read, SNAPSHOTS),
+    (Method::POST, "/snapshots", Write, SNAPSHOTS),
+    (Method::GET, "C/snapshots", Read, SNAPSHOTS),
+    (Method::POST, "C/snapshots", Write, SNAPSHOTS),
+    (Method::PUT, "C/snapshots/recover", Write, SNAPSHOTS),
+    (Method::POST, "C/snapshots/upload", Write, SNAPSHOTS),
+    (Method::PUT, "C/vectors/{vector}", Write, VECTOR_NAMES),
+    (Method::DELETE, "C/vectors/{vector}", Write, VECTOR_NAMES),
+    (Method::POST, "C/points/discover", Read, DISCOVERY),
+    (Method::POST, "C/points/discover/batch", Read, DISCOVERY),
+    (Method::POST, "C/points/search/matrix/pairs", Read, MATRICES),
+    (Method::POST, "C/points/search/matrix/offsets", Read, MATRICES),
+];
+
+pub fn routes(api: &Api) -> Routes {
+    let c = |rest: &str| format!("/collections/{{name}}{rest}");
+    let served = Routes::new(|error: ApiError| Error::from(error).into_response())
+        .get("/", Open, version)
+        .get("/livez", Open, async || "livez check passed")
+        .get("/collections", Read, collections::list)
+        .get(&c(""), Read, collections::describe)
+        .put(&c(""), Write, collections::create)
+        .patch(&c(""), Write, collections::change)
+        .delete(&c(""), Write, collections::delete)
+        .get(&c("/exists"), Read, collections::exists)
+        .put(&c("/index"), Write, collections::declare_index)
+        .delete(&c("/index/{item}"), Write, collections::forget_index)
+        .get("/aliases", Read, collections::aliases)
+        .get(&c("/aliases"), Read, collections::aliases_of_collection)
+        // A fixed `/collections/aliases` would hide a collection of that name from the other methods.
+        .post(&c(""), Write, collections::change_aliases)
+        .put(&c("/points"), Write, |it| points::update(it, Update::Upsert))
+        .post(&c("/points/delete"), Write, |it| points::update(it, Update::Delete))
+        .post(&c("/points/payload"), Write, |it| points::update(it, Update::SetPayload))
+        .put(&c("/points/payload"), Write, |it| points::update(it, Update::OverwritePayload))
+        .post(&c("/points/payload/delete"), Write, |it| points::update(it, Update::DeletePayload))
+        .post(&c("/points/payload/clear"), Write, |it| points::update(it, Update::ClearPayload))
+        .put(&c("/points/vectors"), Write, |it| points::update(it, Update::UpdateVectors))
+        .post(&c("/points/vectors/delete"), Write, |it| points::update(it, Update::DeleteVectors))
+        .post(&c("/points/batch"), Write, points::update_batch)
+        .post(&c("/points"), Read, points::retrieve)
+        .get(&c("/points/{item}"), Read, points::point)
+        .post(&c("/points/scroll"), Read, points::scroll)
+        .post(&c("/points/count"), Read, points::count)
+        .post(&c("/facet"), Read, points::facet)
+        .post(&c("/points/query"), Read, points::query)
+        .post(&c("/points/query/batch"), Read, points::query_batch)
+        .post(&c("/points/query/groups"), Read, points::groups::<Query>)
+        .post(&c("/points/search"), Read, points::legacy::<Search>)
+        .post(&c("/points/search/batch"), Read, points::legacy_batch::<Search>)
+        .post(&c("/points/search/groups"), Read, points::groups::<Search>)
+        .post(&c("/points/recommend"), Read, points::legacy::<Recommend>)
+        .post(&c("/points/recommend/batch"), Read, points::legacy_batch::<Recommend>)
+        .post(&c("/points/recommend/groups"), Read, points::groups::<Recommend>);
+    let all = REFUSED.iter().fold(served, |routes, &(ref method, path, access, what)| {
+        let path = path.strip_prefix('C').map_or(path.to_owned(), c);
+        routes.on(method.clone(), &path, access, move || async move { Error::UnsupportedCall(what) })
+    });
+    all.with_state(api.clone())
+}
+
+async fn version() -> Response {
+    json_response(json!({"title": TITLE, "version": VERSION}).to_string().into_bytes())
+}
