@@ -123,6 +123,7 @@ mod tests {
             sequence: 0,
             disk_bytes: 0,
             host_bytes: 0,
+            placement: Vec::new(),
             error: None,
         };
         let mut page = Page::default();
