@@ -13,7 +13,7 @@ use truenear_core::{DenseField, Label, Predicate, Words};
 use crate::error::Result;
 use crate::memory::{Ledger, Purpose};
 use crate::table::Centre;
-use crate::{Bags, DeviceInfo, Hit, QueryFault, Row};
+use crate::{Bags, DeviceInfo, Hit, QueryFault, Row, Tuning};
 
 /// Rows that a scan handles together. Segments start on a tile.
 pub(crate) const TILE_ROWS: u32 = 128;
@@ -23,6 +23,7 @@ pub(crate) const BATCH_QUERIES_MAX: usize = 1024;
 pub(crate) const UPLOAD_BYTES_MAX: usize = 1 << 20;
 /// The most that one pool returns.
 pub(crate) const POOLED_BYTES_MAX: usize = 8 << 20;
+const SEGMENT_BYTES_MAX: u64 = 128 << 20;
 
 /// Bytes in one row's int8 code, which is padded with zeros.
 pub(crate) fn code_bytes(field: &DenseField) -> usize {
@@ -51,6 +52,10 @@ pub(crate) trait Backend: Sized + 'static {
 
     fn info(&self) -> DeviceInfo;
     fn ledger(&self) -> &Arc<Ledger>;
+    /// The size of a full segment.
+    fn segment_bytes(&self, tuning: &Tuning) -> u64 {
+        tuning.segment_bytes.unwrap_or((self.ledger().usage().budget_bytes / 64).min(SEGMENT_BYTES_MAX))
+    }
     /// Bytes of bitmaps and columns copied to the device so far.
     fn mirrored_bytes(&self) -> u64;
     /// Gives back caches of things that no longer exist.
@@ -144,6 +149,20 @@ pub(crate) struct Batch<'a, B: Backend> {
     pub bags: Bags,
     pub masks: Vec<Mask<'a>>,
     pub queries: Vec<Ask>,
+}
+
+impl<B: Backend> Batch<'_, B> {
+    pub fn load(&self, rows: &Rows<B>) -> Load {
+        Load {
+            field: rows.field,
+            tiles: rows.tiles,
+            queries: self.queries.len(),
+            masks: self.masks.len(),
+            k_max: self.queries.iter().map(|ask| ask.k).max().unwrap_or(0),
+            hits: self.queries.iter().map(|ask| ask.k as usize).sum(),
+            list_bytes: 0,
+        }
+    }
 }
 
 /// The rows open to a query that may not simply use the batch's live rows.

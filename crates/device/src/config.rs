@@ -12,6 +12,8 @@ pub enum DeviceChoice {
     Cpu,
     Cuda(u32),
     Hip(u32),
+    /// A Vulkan, Metal or DX12 adapter. They are numbered best first.
+    Wgpu(u32),
 }
 
 impl fmt::Display for DeviceChoice {
@@ -21,6 +23,7 @@ impl fmt::Display for DeviceChoice {
             Self::Cpu => f.write_str("cpu"),
             Self::Cuda(ordinal) => write!(f, "cuda:{ordinal}"),
             Self::Hip(ordinal) => write!(f, "hip:{ordinal}"),
+            Self::Wgpu(ordinal) => write!(f, "wgpu:{ordinal}"),
         }
     }
 }
@@ -35,7 +38,8 @@ impl FromStr for DeviceChoice {
             ("cpu", _) => Ok(Self::Cpu),
             (_, Some(("cuda", ordinal))) => Ok(Self::Cuda(ordinal)),
             (_, Some(("hip", ordinal))) => Ok(Self::Hip(ordinal)),
-            _ => Err(format!("{text:?} is not a device; use auto, cpu, cuda:N or hip:N")),
+            (_, Some(("wgpu", ordinal))) => Ok(Self::Wgpu(ordinal)),
+            _ => Err(format!("{text:?} is not a device; use auto, cpu, cuda:N, hip:N or wgpu:N")),
         }
     }
 }
@@ -80,6 +84,21 @@ pub struct Tuning {
     pub always_sieve: bool,
     /// Survivors that one query may have before it takes the full-precision scan.
     pub survivors_max: Option<u32>,
+    pub wgpu: WgpuTuning,
+}
+
+/// Makes a wgpu adapter act as a poorer one would.
+#[derive(Debug, Clone, Default)]
+pub struct WgpuTuning {
+    pub without_f16: bool,
+    pub without_subgroups: bool,
+    pub without_packed_dot: bool,
+    /// At least 16 MiB.
+    pub binding_bytes_max: Option<u64>,
+    /// Workgroups in one dispatch.
+    pub dispatch_groups_max: Option<u32>,
+    /// Give a software adapter the workgroups and loops meant for cards.
+    pub hardware_shapes: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -12,8 +12,6 @@ use crate::pending::Reply;
 use crate::worker::{Admission, Command, Pace, Worker};
 use crate::{BatchHistograms, DeviceChoice, DeviceConfig, DeviceStats, MemoryUse, Pending};
 
-const SEGMENT_BYTES_MAX: u64 = 128 << 20;
-
 #[derive(Debug, Clone, PartialEq)]
 pub struct DeviceInfo {
     /// Never [`DeviceChoice::Auto`].
@@ -84,7 +82,12 @@ impl Device {
             let (config, status) = (config.clone(), status.clone());
             move || match open(&config).and_then(Worker::new) {
                 Ok(worker) => {
-                    let _ = report.send(Ok((worker.backend().info(), worker.backend().ledger().clone())));
+                    let backend = worker.backend();
+                    let _ = report.send(Ok((
+                        backend.info(),
+                        backend.ledger().clone(),
+                        backend.segment_bytes(&config.tuning),
+                    )));
                     worker.run(inbox, &status);
                 }
                 Err(error) => drop(report.send(Err(error))),
@@ -93,12 +96,12 @@ impl Device {
         let unusable = |reason: String| DeviceError::Unusable { device: id, reason };
         let worker = thread::Builder::new().name(format!("device {id}")).spawn(run);
         let worker = worker.map_err(|error| unusable(format!("its thread did not start: {error}")))?;
-        let (info, ledger) = opened.recv().map_err(|_| unusable("its back end panicked".into()))??;
-        let by_budget = (ledger.usage().budget_bytes / 64).min(SEGMENT_BYTES_MAX);
+        let (info, ledger, segment_bytes) =
+            opened.recv().map_err(|_| unusable("its back end panicked".into()))??;
         Ok(Self(Arc::new(Handle {
             info,
             ledger,
-            segment_bytes: config.tuning.segment_bytes.unwrap_or(by_budget),
+            segment_bytes,
             admission: Admission::new(id, config, status.clone()),
             status,
             commands,

@@ -5,6 +5,7 @@ use truenear_core::{DenseField, Label, Matrix, Metric, Storage};
 use crate::cpu::Cpu;
 use crate::error::{DeviceError, Result};
 use crate::gpu::{Gpu, Vendor};
+use crate::portable::Portable;
 use crate::{Device, DeviceChoice, DeviceConfig, Hit, RowKey, Search, Table};
 
 /// More than any back end would score without the sieve.
@@ -23,6 +24,9 @@ fn start(id: DeviceChoice, config: &DeviceConfig) -> Result<Device> {
         }
         DeviceChoice::Hip(ordinal) => {
             Device::start(id, config, move |config| Gpu::open(Vendor::Amd, ordinal, config))
+        }
+        DeviceChoice::Wgpu(ordinal) => {
+            Device::start(id, config, move |config| Portable::open(ordinal, config))
         }
         DeviceChoice::Cpu | DeviceChoice::Auto => Device::start(id, config, Cpu::open),
     }

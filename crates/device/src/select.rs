@@ -2,7 +2,7 @@
 
 use crate::error::{DeviceError, Result};
 use crate::probe::open;
-use crate::{Device, DeviceChoice, DeviceConfig, DeviceInfo, Devices, gpu};
+use crate::{Device, DeviceChoice, DeviceConfig, DeviceInfo, Devices, gpu, portable};
 
 /// A device that was tried and is not used.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -29,12 +29,22 @@ struct Candidate {
 const BACK_ENDS: &[fn() -> Vec<Candidate>] = &[
     || numbered(DeviceChoice::Cuda, gpu::card_count(gpu::Vendor::Nvidia)),
     || numbered(DeviceChoice::Hip, gpu::card_count(gpu::Vendor::Amd)),
+    wgpu_adapters,
     || vec![Candidate { id: DeviceChoice::Cpu, shunned: None }],
 ];
 
 /// The first is named even when there is none, so that opening it gives the reason.
 fn numbered(id: fn(u32) -> DeviceChoice, count: u32) -> Vec<Candidate> {
     (0..count.max(1)).map(|ordinal| Candidate { id: id(ordinal), shunned: None }).collect()
+}
+
+fn wgpu_adapters() -> Vec<Candidate> {
+    let is_software = portable::software_flags();
+    let mut candidates = numbered(DeviceChoice::Wgpu, is_software.len() as u32);
+    for (candidate, is_software) in candidates.iter_mut().zip(is_software) {
+        candidate.shunned = is_software.then_some("it is a software renderer, and slower than `cpu`");
+    }
+    candidates
 }
 
 /// Opens the devices named. `auto`, like an empty list, stands for every working device of the best back

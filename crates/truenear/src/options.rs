@@ -10,7 +10,7 @@ use truenear_device::{DeviceChoice, DeviceConfig, DeviceError, Selection, select
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct DeviceOptions {
-    /// Where to search: auto, cpu, cuda:N or hip:N. Repeat it to use several. A named device that does not work is an error
+    /// Where to search: auto, cpu, cuda:N, hip:N or wgpu:N. Repeat it to use several. A named device that does not work is an error
     #[arg(long, env = "TRUENEAR_DEVICE", default_value = "auto", value_delimiter = ',')]
     pub device: Vec<DeviceChoice>,
     /// The most memory to use on each device, such as 512MiB [default: 90% of a GPU's free memory, 75% of the host's]

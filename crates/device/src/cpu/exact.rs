@@ -67,7 +67,7 @@ impl Key {
 }
 
 /// Maps floats to integers that order alike.
-pub(super) fn ordered(value: f32) -> u32 {
+pub(crate) fn ordered(value: f32) -> u32 {
     if value.is_sign_negative() { !value.to_bits() } else { value.to_bits() | 1 << 31 }
 }
 

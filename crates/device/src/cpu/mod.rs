@@ -16,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use truenear_core::{DenseField, Label};
 
+pub(crate) use self::exact::ordered;
 use self::kernel::Kernel;
 use self::segment::Segment;
 use self::threads::Threads;

@@ -13,7 +13,7 @@ const SAMPLE_TILES_MIN: u32 = 96;
 const SAMPLE_ROWS_MAX: u32 = 1 << 21;
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Plan {
+pub(crate) struct Plan {
     /// Keys that each query has room for.
     pub capacity: u32,
     pub survivors_max: u32,
@@ -25,7 +25,7 @@ pub(super) struct Plan {
 
 /// The tiles from which a query guesses its cut.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Sample {
+pub(crate) struct Sample {
     pub stride: u32,
     pub tiles: u32,
     /// Scores kept for each tile.

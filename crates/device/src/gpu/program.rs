@@ -1,4 +1,4 @@
-//! Compiles a predicate for the stack machine in `kernels/mask.cuh`.
+//! Compiles a predicate for the stack machines in `kernels/mask.cuh` and `kernels/wgsl/combine.wgsl`.
 
 use truenear_core::{Predicate, Words};
 
@@ -8,7 +8,7 @@ const RUNS_MAX: usize = 8;
 /// In the order of `Op` in the kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u16)]
-pub(super) enum Op {
+pub(crate) enum Op {
     Constant,
     Bit,
     Range,
@@ -24,7 +24,7 @@ pub(super) enum Op {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Step<'a> {
+pub(crate) struct Step<'a> {
     pub op: Op,
     pub column: Option<&'a Words>,
     pub list: Option<&'a [u32]>,
@@ -34,7 +34,7 @@ pub(super) struct Step<'a> {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Program<'a> {
+pub(crate) struct Program<'a> {
     pub steps: Vec<Step<'a>>,
     /// Stack entries that it needs, which grow with the logarithm of its size rather than with its nesting.
     pub depth: u32,

@@ -8,7 +8,7 @@ use super::masks::{Masks, Placed};
 use super::plan::{Plan, Scratch};
 use super::slabs::Slab;
 use super::{Gpu, Vectors, params};
-use crate::backend::{Batch, Input, Load, Outcome, Rows, TILE_ROWS};
+use crate::backend::{Batch, Input, Outcome, Rows, TILE_ROWS};
 use crate::error::Result;
 use crate::{Bags, Hit};
 
@@ -31,7 +31,7 @@ impl Gpu {
         rows: &Rows<Self>,
         batch: &Batch<Self>,
     ) -> Result<Completion> {
-        let load = load_of(rows, batch);
+        let load = batch.load(rows);
         let plan = Plan::new(&load, &self.tuning);
         let scratch = Scratch::new(&load, &plan);
         let masks = Masks::new(&batch.masks)?;
@@ -203,18 +203,6 @@ impl Gpu {
         launch.blocks[1] = job.table.shape.dimension.div_ceil(128);
         // SAFETY: the view checked that it holds every row of these bags, and `out` has a row for each bag.
         unsafe { self.compute.launch(self.kernels.pool, launch, job) }
-    }
-}
-
-fn load_of(rows: &Rows<Gpu>, batch: &Batch<Gpu>) -> Load {
-    Load {
-        field: rows.field,
-        tiles: rows.tiles,
-        queries: batch.queries.len(),
-        masks: batch.masks.len(),
-        k_max: batch.queries.iter().map(|ask| ask.k).max().unwrap_or(0),
-        hits: batch.queries.iter().map(|ask| ask.k as usize).sum(),
-        list_bytes: 0,
     }
 }
 

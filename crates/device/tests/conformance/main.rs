@@ -6,6 +6,7 @@ mod cpu;
 mod data;
 mod exactness;
 mod filters;
+mod limits;
 mod model;
 mod pooling;
 mod scale;
@@ -15,7 +16,7 @@ mod writes;
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
-use truenear_device::{Device, DeviceChoice, DeviceConfig, Instructions, ScanKernel, Tuning};
+use truenear_device::{Device, DeviceChoice, DeviceConfig, Instructions, ScanKernel, Tuning, WgpuTuning};
 
 /// A device, and what opened it, for the cases that need one of their own.
 #[derive(Clone)]
@@ -44,6 +45,16 @@ macro_rules! cases {
 fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
     let small = Tuning { segment_bytes: Some(64 << 10), always_sieve: true, ..Tuning::default() };
     let forcing = |instructions| Tuning { instructions: Some(instructions), ..small.clone() };
+    let (wgpu, as_a_card) =
+        (DeviceChoice::Wgpu(0), WgpuTuning { hardware_shapes: true, ..WgpuTuning::default() });
+    let poorest = WgpuTuning {
+        without_f16: true,
+        without_subgroups: true,
+        without_packed_dot: true,
+        binding_bytes_max: Some(16 << 20),
+        dispatch_groups_max: Some(100),
+        hardware_shapes: false,
+    };
     let cuda = DeviceChoice::Cuda(0);
     let (hip, rocblas) = (DeviceChoice::Hip(0), Some(ScanKernel::Rocblas));
     vec![
@@ -64,8 +75,34 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
         ("cuda_mma", cuda, Tuning { scan: Some(ScanKernel::Mma), ..small.clone() }),
         ("cuda_wgmma", cuda, Tuning { scan: Some(ScanKernel::Wgmma), ..small.clone() }),
         ("cuda_oldest", cuda, Tuning { oldest_kernels: true, ..small.clone() }),
+        ("wgpu", wgpu, Tuning::default()),
+        ("wgpu_poorest", wgpu, Tuning { wgpu: poorest, ..small.clone() }),
+        (
+            "wgpu_fallback",
+            wgpu,
+            Tuning { survivors_max: Some(0), always_sieve: true, wgpu: as_a_card, ..Tuning::default() },
+        ),
         ("cuda_fallback", cuda, Tuning { survivors_max: Some(0), ..small }),
     ]
+}
+
+/// A software adapter runs every case as `wgpu`. The other set-ups would take it minutes, so there it runs the cases
+/// that bear on what they change, unless `--include-ignored` asks for all.
+fn is_slow_in_software(setup: &str, case: &str) -> bool {
+    let is_in = |cases: &[Case]| cases.iter().any(|other| other.0 == case);
+    let falling_back = [
+        "row_counts_around_tile_and_segment_edges",
+        "constant_vectors",
+        "duplicates_page_without_repeat_or_gap",
+        "rows_sorted_either_way",
+        "thresholds_are_inclusive",
+        "a_filter_may_remove_all_the_best_rows",
+    ];
+    match setup {
+        "wgpu_poorest" => is_in(worker::CASES) || is_in(writes::CASES) || case == "the_bound_always_holds",
+        "wgpu_fallback" => !falling_back.contains(&case),
+        _ => false,
+    }
 }
 
 fn main() -> ExitCode {
@@ -89,17 +126,25 @@ fn main() -> ExitCode {
             let is_needed = choice == DeviceChoice::Cpu || required == Some(choice.to_string());
             let is_lacking = forces_instructions && error.to_string().contains("it lacks");
             assert!(!is_needed || is_lacking, "{error}");
+            assert!(!name.starts_with("wgpu") || std::env::var_os("CI").is_none(), "{error}");
             eprintln!("SKIPPED {name}: {error}");
         }
         let everywhere = [exactness::CASES, filters::CASES, pooling::CASES, writes::CASES, worker::CASES];
         let large = if matches!(name, "cuda" | "hip" | "hip_rocblas") { scale::CASES } else { &[] };
         let own = if name == "cpu" { cpu::CASES } else { &[] };
-        for &(case, run) in everywhere.into_iter().flatten().chain(own).chain(large) {
+        let split = if name.starts_with("wgpu") { limits::CASES } else { &[] };
+        for &(case, run) in everywhere.into_iter().flatten().chain(own).chain(large).chain(split) {
             let is_too_large = |setup: &Setup| {
                 large.iter().any(|large| large.0 == case)
                     && setup.device.info().memory_total_bytes < scale::BYTES
             };
-            let (is_skipped, setup) = (setup.as_ref().ok().is_none_or(is_too_large), setup.clone());
+            let is_too_slow = |setup: &Setup| {
+                setup.device.info().features.iter().any(|feature| feature == "software")
+                    && is_slow_in_software(name, case)
+            };
+            let is_skipped =
+                setup.as_ref().ok().is_none_or(|setup| is_too_large(setup) || is_too_slow(setup));
+            let setup = setup.clone();
             let trial = Trial::test(format!("{name}::{case}"), move || Ok(setup.map(|setup| run(&setup))?));
             trials.push(trial.with_ignored_flag(is_skipped));
         }

@@ -1,0 +1,322 @@
+//! The back end for any card with a Vulkan, Metal or DX12 driver, through wgpu.
+//!
+//! A job is first written down as a [`Script`]. The workspace then grows to fit it, and it is submitted.
+
+mod adapters;
+mod context;
+mod heap;
+mod kernels;
+mod lane;
+mod masks;
+mod mirrors;
+mod params;
+mod pool;
+mod script;
+mod search;
+mod segment;
+#[cfg(test)]
+mod tests;
+mod workspace;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytemuck::cast_slice;
+use truenear_core::{DenseField, Label};
+
+pub(crate) use self::adapters::software_flags;
+use self::context::Context;
+use self::heap::Heap;
+use self::kernels::{Kernel, THREADS};
+use self::lane::{Completion, Lane};
+use self::mirrors::Mirrors;
+use self::script::{Command, Script, Space};
+use self::segment::Segment;
+use self::workspace::Workspace;
+use crate::backend::{
+    BATCH_QUERIES_MAX, Backend, Batch, Load, Outcome, POOLED_BYTES_MAX, Rows, UPLOAD_BYTES_MAX,
+};
+use crate::error::{DeviceError, Result};
+use crate::gpu::plan::Plan;
+use crate::memory::{Ledger, Purpose};
+use crate::table::Centre;
+use crate::{Bags, DeviceChoice, DeviceConfig, DeviceInfo, Hit, Tuning};
+
+const BUDGET_BYTES_MIN: u64 = 32 << 20;
+/// The budget on a card whose driver does not say how much memory it has.
+const BUDGET_BYTES_UNKNOWN: u64 = 2 << 30;
+/// A search dispatches several times for each segment, so segments are larger here than elsewhere.
+const SEGMENT_BYTES_MAX: u64 = 1 << 30;
+/// Turns of all loops together that one invocation is given. See `kernels/wgsl/common.wgsl`.
+const LOOP_TURNS_MAX: u32 = 60_000;
+
+pub(crate) struct Portable {
+    info: DeviceInfo,
+    tuning: Tuning,
+    /// What a batch of several queries may take. A single query takes what it needs.
+    workspace_bytes: u64,
+    workspace: Workspace,
+    /// Of a fixed size, since uploads and repacks must not fail for lack of memory.
+    write_space: Workspace,
+    mirrors: Mirrors,
+    heap: Heap,
+}
+
+/// Each segment, with the rows of the table that it holds.
+fn spans<'a>(rows: &Rows<'a, Portable>) -> impl Iterator<Item = (&'a Segment, Range<u32>)> {
+    let starts = (0..).map(|at: u32| at << rows.shift);
+    rows.segments.iter().zip(starts).map(|(&(segment, count), start)| (segment, start..start + count))
+}
+
+impl Portable {
+    pub fn open(ordinal: u32, config: &DeviceConfig) -> Result<Self> {
+        let id = DeviceChoice::Wgpu(ordinal);
+        let unusable = |reason: String| DeviceError::Unusable { device: id, reason };
+        let adapters = adapters::list();
+        let adapter = adapters.get(ordinal as usize).ok_or_else(|| match adapters.len() {
+            0 => unusable("no Vulkan, Metal or DX12 driver offers a device".into()),
+            count => unusable(format!("the last adapter is wgpu:{}", count - 1)),
+        })?;
+        let memory = adapters::memory(adapter);
+        let by_default = memory.map_or(BUDGET_BYTES_UNKNOWN, |memory| memory.free_bytes / 10 * 9);
+        let budget_bytes = config.memory_bytes.unwrap_or(by_default);
+        // A software device draws on the host's memory, whatever size it claims.
+        let free_bytes = memory.filter(|_| !adapters::is_software(adapter)).map(|memory| memory.free_bytes);
+        if budget_bytes < BUDGET_BYTES_MIN {
+            return Err(unusable(format!(
+                "a memory budget of {budget_bytes} bytes is under the least, {BUDGET_BYTES_MIN}"
+            )));
+        }
+        if let Some(free_bytes) = free_bytes.filter(|&free_bytes| budget_bytes > free_bytes) {
+            return Err(unusable(format!(
+                "a memory budget of {budget_bytes} bytes is over the {free_bytes} free"
+            )));
+        }
+
+        let context = Context::open(id, adapter, &config.tuning.wgpu)?;
+        let binding_bytes = context.grants.binding_bytes;
+        let workspace_bytes = (budget_bytes / 8).clamp(12 << 20, 256 << 20).min(binding_bytes);
+        let heap = Heap::new(context, Ledger::new(id, budget_bytes, workspace_bytes + workspace_bytes / 8))?;
+        let about = adapter.get_info();
+        let mut backend = Self {
+            info: DeviceInfo {
+                id,
+                name: about.name,
+                pci_bus_id: Some(about.device_pci_bus_id).filter(|id| !id.is_empty()),
+                memory_total_bytes: memory.map_or(budget_bytes, |memory| memory.total_bytes),
+                bandwidth_bytes_per_s: None,
+                features: vec![
+                    about.backend.to_string(),
+                    format!("pci_{:04x}_{:04x}", about.vendor, about.device),
+                ],
+            },
+            tuning: config.tuning.clone(),
+            workspace_bytes,
+            workspace: Workspace::new(&heap)?,
+            write_space: Workspace::with_parcel(&heap, UPLOAD_BYTES_MAX as u64)?,
+            mirrors: Mirrors::new(config.tuning.segment_bytes.unwrap_or(u64::MAX).min(binding_bytes)),
+            heap,
+        };
+        backend.heap.context.grants.f16 = backend.heap.context.grants.f16 && backend.converts_halves()?;
+        backend.info.features.extend(backend.heap.context.grants.names());
+        Ok(backend)
+    }
+
+    /// Whether the device widens every positive f16 exactly.
+    fn converts_halves(&mut self) -> Result<bool> {
+        let halves: Vec<u32> = (0..0x7c00).step_by(2).map(|low| (low + 1) << 16 | low).collect();
+        let source = self.heap.source(16 * u64::from(16 * THREADS), Purpose::Search)?;
+        let mut lane = Lane::default();
+        let done = self.launch(&mut lane, |_, script| {
+            let task = params::Check { flag_at: script.take_output(1) };
+            script.clear((Space::Words, task.flag_at, 0), 1);
+            script.commands.push(Command::Write {
+                to: source.block.buffer.clone(),
+                offset: 0,
+                words: halves,
+            });
+            script.run_on(Kernel::CheckF16, 16, (&Default::default(), &task), Some(&source.group), None);
+            Ok(())
+        })?;
+        self.heap.context.drain()?;
+        Ok(done.poll(&self.heap.context)?.is_some() && lane.output() == [0])
+    }
+
+    /// Writes a script, makes room for it and hands it to `submit`. A job that fails has queued nothing.
+    fn run<T>(
+        &mut self,
+        write: impl FnOnce(&mut Self, &mut Script) -> Result<()>,
+        submit: impl FnOnce(&mut Heap, &Workspace, Script) -> Result<T>,
+    ) -> Result<T> {
+        let mut script = Script::default();
+        self.mirrors.cache.begin_job();
+        let submitted = write(self, &mut script)
+            .and_then(|()| self.mirrors.cache.evicting(|| self.workspace.fit(&self.heap, &script)))
+            .and_then(|()| submit(&mut self.heap, &self.workspace, script));
+        if submitted.is_err() {
+            self.mirrors.cache.abandon_job();
+            self.workspace.release();
+        }
+        submitted
+    }
+
+    fn launch(
+        &mut self,
+        lane: &mut Lane,
+        write: impl FnOnce(&mut Self, &mut Script) -> Result<()>,
+    ) -> Result<Completion> {
+        self.run(write, |heap, workspace, script| lane.launch(heap, workspace, script))
+    }
+
+    fn queue_write(&mut self, write: impl FnOnce(&mut Script)) -> Result<Completion> {
+        let mut script = Script::default();
+        write(&mut script);
+        self.write_space.submit(&mut self.heap, script)?;
+        Ok(Completion::Submitted(self.heap.context.submitted))
+    }
+}
+
+impl Backend for Portable {
+    type Segment = Segment;
+    type Lane = Lane;
+    /// They wait in the lane, and travel with the search's parcel.
+    type Vectors = ();
+    type Event = Completion;
+
+    const ASYNCHRONOUS: bool = true;
+
+    fn info(&self) -> DeviceInfo {
+        self.info.clone()
+    }
+
+    fn ledger(&self) -> &Arc<Ledger> {
+        &self.heap.ledger
+    }
+
+    /// Leaves room for the padding of rows.
+    fn segment_bytes(&self, tuning: &Tuning) -> u64 {
+        let by_budget = (self.heap.ledger.usage().budget_bytes / 64).min(SEGMENT_BYTES_MAX);
+        tuning.segment_bytes.unwrap_or(by_budget).min(self.heap.context.grants.binding_bytes / 8 * 7)
+    }
+
+    fn mirrored_bytes(&self) -> u64 {
+        self.mirrors.cache.copied_bytes
+    }
+
+    /// A fault that this poll meets is reported by the next job.
+    fn trim(&mut self) {
+        self.mirrors.cache.trim();
+        let _ = self.heap.context.poll();
+    }
+
+    fn search_lane(&mut self) -> Result<Lane> {
+        Ok(Lane::default())
+    }
+
+    fn write_lane(&mut self) -> Result<Lane> {
+        Ok(Lane::default())
+    }
+
+    fn poll(&mut self, event: &Completion) -> Result<Option<Duration>> {
+        event.poll(&self.heap.context)
+    }
+
+    fn create_segment(&mut self, field: DenseField, capacity: u32, purpose: Purpose) -> Result<Segment> {
+        self.mirrors.cache.begin_job();
+        self.heap.ledger.check_growth(Segment::bytes(&field, capacity), purpose)?;
+        let create = || Segment::new(&self.heap, &field, capacity, purpose);
+        self.mirrors.cache.evicting(create).or_else(|_| {
+            self.workspace.release();
+            create()
+        })
+    }
+
+    fn upload(
+        &mut self,
+        _: &mut Lane,
+        to: &mut Segment,
+        first: u32,
+        vectors: &[u8],
+        labels: &[Label],
+    ) -> Result<Completion> {
+        self.queue_write(|script| to.upload(script, first, vectors, labels))
+    }
+
+    fn repack(
+        &mut self,
+        _: &mut Lane,
+        to: &mut Segment,
+        first: u32,
+        from: &Segment,
+        rows: &[u32],
+    ) -> Result<Completion> {
+        self.queue_write(|script| to.repack(script, first, from, rows))
+    }
+
+    fn encode(&mut self, segment: &mut Segment, rows: Range<u32>, centre: &Centre) -> Result<()> {
+        let write = |backend: &mut Self, script: &mut Script| {
+            let centre_at = backend.script_centre(script, &segment.frame, centre)?;
+            segment.encode(script, rows, centre_at);
+            Ok(())
+        };
+        self.run(write, |heap, workspace, script| workspace.submit(heap, script))
+    }
+
+    fn fits(&self, load: &Load) -> bool {
+        let mut script = Script::default();
+        let task = Self::lay_out(&mut script, load, &Plan::new(load, &self.tuning));
+        let own_bytes: u64 =
+            [Space::Quads, Space::Words, Space::Counters].map(|space| script.bytes(space)).iter().sum();
+        let vector_bytes = 4 * load.queries as u64 * u64::from(load.field.dimension);
+        let mask_bytes = 4 * (load.masks as u64 + 1) * u64::from(task.open_words);
+        let shared_bytes = self.window_bytes() + self.gather_bytes();
+        load.queries <= BATCH_QUERIES_MAX
+            && load.hits * size_of::<Hit>() <= POOLED_BYTES_MAX
+            && own_bytes + vector_bytes + mask_bytes + shared_bytes + 2 * load.list_bytes as u64
+                <= self.workspace_bytes
+    }
+
+    fn stage(&mut self, lane: &mut Lane, _: u32, pieces: &[&[u8]]) -> Result<()> {
+        lane.staged = vec![0; pieces.iter().map(|piece| piece.len() / 4).sum()];
+        let mut rest: &mut [u8] = bytemuck::cast_slice_mut(&mut lane.staged);
+        for piece in pieces {
+            let own;
+            (own, rest) = rest.split_at_mut(piece.len());
+            own.copy_from_slice(piece);
+        }
+        Ok(())
+    }
+
+    fn search(&mut self, lane: &mut Lane, rows: &Rows<Self>, batch: &Batch<Self>) -> Result<Completion> {
+        let vectors = std::mem::take(&mut lane.staged);
+        lane.queries = batch.queries.len();
+        self.launch(lane, |backend, script| {
+            script.parcel = vectors;
+            backend.script_search(script, rows, batch)
+        })
+    }
+
+    fn results<'a>(&self, lane: &'a Lane) -> (&'a [Outcome], &'a [Hit]) {
+        let (outcomes, hits) = lane.output().split_at(lane.queries * size_of::<Outcome>() / 4);
+        (cast_slice(outcomes), cast_slice(hits))
+    }
+
+    fn pool(
+        &mut self,
+        lane: &mut Lane,
+        rows: &Rows<Self>,
+        bags: &Bags,
+        part: Range<usize>,
+    ) -> Result<Completion> {
+        self.launch(lane, |backend, script| {
+            let sums_at = script.take_output(part.len() as u64 * u64::from(rows.field.dimension));
+            backend.script_pool(script, rows, bags, part, sums_at);
+            Ok(())
+        })
+    }
+
+    fn pooled<'a>(&self, lane: &'a Lane) -> &'a [f32] {
+        cast_slice(lane.output())
+    }
+}
