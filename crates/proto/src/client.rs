@@ -21,18 +21,17 @@ pub type Client = TruenearClient<Channel>;
 
 /// Opens one connection to `url` (`http://host:port`) that takes replies of any size.
 pub async fn connect(url: impl Into<String>) -> Result<Client, Error> {
-    Ok(TruenearClient::new(channel(url).await?).max_decoding_message_size(usize::MAX))
+    let channel = endpoint(url)?.connect().await?;
+    Ok(TruenearClient::new(channel).max_decoding_message_size(usize::MAX))
 }
 
-/// Opens one connection, for the client of any service on the port.
-pub async fn channel(url: impl Into<String>) -> Result<Channel, Error> {
-    Endpoint::from_shared(url.into())?
+/// The settings of such a connection, for a caller that adds TLS or a key.
+pub fn endpoint(url: impl Into<String>) -> Result<Endpoint, Error> {
+    Ok(Endpoint::from_shared(url.into())?
         .connect_timeout(CONNECT_TIMEOUT)
         .tcp_nodelay(true)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(4 * STREAM_WINDOW_BYTES)
-        .connect()
-        .await
+        .initial_connection_window_size(4 * STREAM_WINDOW_BYTES))
 }
 
 /// The stable code of a failed call, such as `dimension_mismatch`. `None` if the server did not give it.

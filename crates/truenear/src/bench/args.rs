@@ -12,6 +12,7 @@ use truenear_core::limits::{DIMENSION_MAX, IDS_MAX, QUERIES_MAX, RANK_MAX};
 use truenear_core::{Metric, PoolMode, Storage};
 
 use super::generate::Distribution;
+use crate::dial::{Credentials, ServerUrl};
 use crate::options::DeviceOptions;
 
 const ROWS_MAX: usize = 1 << 30;
@@ -36,6 +37,8 @@ pub enum Workload {
     Writers,
     /// Searches during bulk writes, against searches alone
     Mixed,
+    /// Searches that arrive at five times the rate that a server sustains, for --seconds
+    Overload,
     /// The time from starting a server to its first answer
     Restart,
     /// Time, disk and memory at a tenth, a half and all of the rows
@@ -47,7 +50,7 @@ pub enum Workload {
 impl Workload {
     /// Whether it measures server processes of its own, whatever the other workloads drive.
     pub fn starts_servers(self) -> bool {
-        matches!(self, Self::Restart | Self::Growth | Self::Collections)
+        matches!(self, Self::Overload | Self::Restart | Self::Growth | Self::Collections)
     }
 }
 
@@ -90,9 +93,11 @@ impl Args {
 pub struct TargetArgs {
     #[command(flatten)]
     pub device: DeviceOptions,
-    /// Drive the running server at this gRPC address (http://host:port), not an engine in this process
+    /// Drive the running server at this gRPC address (http[s]://host:port), not an engine in this process
     #[arg(long, value_name = "URL")]
-    pub grpc: Option<String>,
+    pub grpc: Option<ServerUrl>,
+    #[command(flatten)]
+    pub credentials: Credentials,
     /// Start a server on loopback, and drive that over gRPC
     #[arg(long, conflicts_with = "grpc")]
     pub serve: bool,
@@ -147,7 +152,7 @@ pub struct DataArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct CaseArgs {
-    /// Queries in a call (search, mixed)
+    /// Queries in a call (search, mixed, overload)
     #[arg(long, value_delimiter = ',', default_value = "1,64,1024", value_parser = up_to(QUERIES_MAX))]
     pub batch: Vec<usize>,
     /// Hits for each query (search, qdrant)

@@ -28,7 +28,7 @@ pub fn run(args: &Args) -> Result<()> {
     args.check()?;
     let data = Dataset::new(&args.data)?;
     if let Some(url) = &args.target.grpc {
-        measure(args, &data, &Grpc::connect(url)?, "grpc")
+        measure(args, &data, &Grpc::connect(url, &args.target.credentials)?, "grpc")
     } else if args.needs_server() {
         measure(args, &data, &Server::start(&args.target)?.client, "grpc")
     } else {

@@ -84,3 +84,11 @@ fn the_table_has_a_cell_under_each_heading() {
     assert_eq!(starts, ["clients batch k", "1 1 10", "1 2 10"]);
     assert!(lines.iter().all(|line| line.len() == lines[0].len()), "{text}");
 }
+
+#[test]
+fn overload_meets_no_error_but_refusals_and_checks_answers_afterwards() {
+    let report = report("overload --rows=2000 --dimension=16 --batch=8");
+    for figure in ["sustainable_per_s", "offered_x", "answered_per_s", "answered_p99_ms", "after_p50_ms"] {
+        assert!(column(&report, "overload", figure)[0] > 0.0, "{figure}: {report}");
+    }
+}

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod access;
 mod collections;
 mod exactness;
 mod fixture;
@@ -13,7 +14,10 @@ mod lifecycle;
 mod limits;
 #[cfg(target_os = "linux")]
 mod loss;
+mod overload;
 mod points;
 mod readiness;
 mod search;
+mod settings;
 mod snapshots;
+mod telemetry;

@@ -6,21 +6,67 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use qdrant_client::qdrant::points_client::PointsClient;
 use qdrant_client::qdrant::{self, point_id::PointIdOptions};
 use tokio::runtime::Runtime;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
-use tonic::{Response, Status};
+use tonic::{Request, Response, Status};
 use truenear_core::{Code, DenseField, Matrix, Metric, PoolMode, Storage};
-use truenear_proto::{Client, error_code, v1};
+use truenear_proto::v1::truenear_client::TruenearClient;
+use truenear_proto::{error_code, v1};
 
 use super::{Answers, DeviceFacts, Lookup, Points, Restriction, Searches, Target};
 use crate::bench::timing::{Call, timed};
+use crate::dial::{Credentials, ServerUrl};
+use crate::tls;
 
 /// Calls take these in turn, so that concurrent clients do not queue behind one socket.
 const CONNECTIONS: usize = 8;
 /// A server that takes longer over one call is taken to have hung.
 const CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
 
+type Connection = InterceptedService<Channel, Authorization>;
+type Client = TruenearClient<Connection>;
+
+fn native(connection: Connection) -> Client {
+    Client::new(connection).max_decoding_message_size(usize::MAX)
+}
+
+#[derive(Clone)]
+struct Authorization(Option<AsciiMetadataValue>);
+
+impl Interceptor for Authorization {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(value) = &self.0 {
+            request.metadata_mut().insert("authorization", value.clone());
+        }
+        Ok(request)
+    }
+}
+
+/// Searches to send over and over, from any number of tasks at once.
+pub struct Volley {
+    connections: Vec<Client>,
+    requests: Vec<v1::SearchBatchRequest>,
+    turn: AtomicUsize,
+}
+
+impl Volley {
+    /// Sends the next one. `false` if the server was too busy for it.
+    pub async fn send(&self) -> Result<bool> {
+        let turn = self.turn.fetch_add(1, Ordering::Relaxed);
+        let mut client = self.connections[turn % CONNECTIONS].clone();
+        let reply = client.search_batch(self.requests[turn % self.requests.len()].clone());
+        match tokio::time::timeout(CALL_TIMEOUT, reply).await.context("the server did not answer")? {
+            Ok(reply) => answers(reply.into_inner()).map(|_| true),
+            Err(status) if error_code(&status).as_deref() == Some(Code::QueueFull.as_str()) => Ok(false),
+            Err(status) => Err(Refusal(status).into()),
+        }
+    }
+}
+
 pub struct Grpc {
-    connections: Vec<Channel>,
+    connections: Vec<Connection>,
     turn: AtomicUsize,
     runtime: Runtime,
 }
@@ -39,12 +85,40 @@ pub fn has_code(error: &anyhow::Error, code: Code) -> bool {
 }
 
 impl Grpc {
-    pub fn connect(url: &str) -> Result<Self> {
+    pub fn connect(url: &ServerUrl, credentials: &Credentials) -> Result<Self> {
         let runtime = Runtime::new()?;
-        let connect = |_| runtime.block_on(truenear_proto::channel(url));
-        let connections = (0..CONNECTIONS).map(connect).collect::<Result<_, _>>();
+        let key = credentials.authorization()?.map(|value| value.as_bytes().try_into()).transpose()?;
+        let (dialer, endpoint) =
+            (credentials.dialer(url, tls::HTTP_2)?, truenear_proto::endpoint(url.to_string())?);
+        let connector = tower::service_fn(move |_| {
+            let dialer = dialer.clone();
+            async move { dialer.dial().await }
+        });
+        let connect = |_| {
+            let channel = runtime.block_on(endpoint.connect_with_connector(connector.clone()))?;
+            Ok(InterceptedService::new(channel, Authorization(key.clone())))
+        };
+        let connections = (0..CONNECTIONS).map(connect).collect::<Result<_>>();
         let connections = connections.with_context(|| format!("cannot connect to {url}"))?;
         Ok(Self { connections, turn: AtomicUsize::new(0), runtime })
+    }
+
+    pub fn volley(&self, collection: &str, batches: impl Iterator<Item = Matrix>, k: usize) -> Volley {
+        let request = |queries| v1::SearchBatchRequest {
+            collection: collection.to_owned(),
+            vectors: Some(matrix(&queries)),
+            options: Some(v1::SearchOptions { k: Some(k as u32), ..Default::default() }),
+            searches: Vec::new(),
+        };
+        Volley {
+            connections: self.connections.iter().cloned().map(native).collect(),
+            requests: batches.map(request).collect(),
+            turn: 0.into(),
+        }
+    }
+
+    pub fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        self.runtime.block_on(work)
     }
 
     /// A native call that times `send`, and then turns its reply by `read`.
@@ -56,13 +130,13 @@ impl Grpc {
     where
         F: Future<Output = Result<Response<R>, Status>>,
     {
-        self.call_by(|channel| Client::new(channel).max_decoding_message_size(usize::MAX), send, read)
+        self.call_by(native, send, read)
     }
 
     /// The same through any service's client.
     fn call_by<C: Send + 'static, R, T: 'static, F>(
         &self,
-        client: fn(Channel) -> C,
+        client: fn(Connection) -> C,
         send: impl FnOnce(C) -> F + Send + 'static,
         read: impl FnOnce(R) -> Result<T> + Send + 'static,
     ) -> Call<T>

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 pub use engine::InProcess;
-pub use grpc::Grpc;
+pub use grpc::{Grpc, Volley};
 pub use server::Server;
 use truenear_core::{DenseField, Matrix, PoolMode};
 use truenear_device::DeviceStats;

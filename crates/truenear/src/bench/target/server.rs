@@ -14,6 +14,7 @@ use super::grpc::has_code;
 use super::{Grpc, Target};
 use crate::bench::args::TargetArgs;
 use crate::bench::host::Footprint;
+use crate::dial::Credentials;
 use crate::options::DeviceOptions;
 
 const POLL: Duration = Duration::from_millis(2);
@@ -63,7 +64,8 @@ impl Server {
                 lines.find_map(|line| line.split_whitespace().find_map(|word| word.strip_prefix("grpc=")));
             Ok(address.map(str::to_owned))
         })?;
-        let client = Grpc::connect(&format!("http://{address}")).with_context(|| process.log())?;
+        let url = format!("http://{address}").parse().map_err(anyhow::Error::msg)?;
+        let client = Grpc::connect(&url, &Credentials::default()).with_context(|| process.log())?;
         process.wait_until(|_| match client.count("any") {
             Err(error) if has_code(&error, Code::Starting) => Ok(None),
             answer => answer.map(Some),

@@ -1,0 +1,42 @@
+# One image for every machine: the binary loads the GPU's driver at run time, if there is one.
+#
+#   docker build -t truenear .
+#   docker build -t truenear:rocm --build-arg BASE=rocm/dev-ubuntu-24.04:6.3.3-complete .
+
+# BASE needs a glibc at least as new as BUILDER's.
+ARG BUILDER=docker.io/library/rust:1.95-slim-bookworm
+ARG BASE=docker.io/library/debian:bookworm-slim
+
+FROM ${BUILDER} AS build
+# A Cargo profile: release or dev.
+ARG PROFILE=release
+WORKDIR /src
+COPY Cargo.toml Cargo.lock ./
+COPY crates crates
+COPY kernels kernels
+COPY proto proto
+RUN cargo install --locked --profile "$PROFILE" --path crates/truenear --root /out
+
+FROM ${BASE}
+LABEL org.opencontainers.image.title="Truenear" \
+      org.opencontainers.image.description="Exact vector search on a GPU" \
+      org.opencontainers.image.licenses="Apache-2.0"
+RUN install -d -o 10001 -g 10001 /data
+COPY LICENSE /usr/share/doc/truenear/
+COPY --from=build /out/bin/truenear /usr/local/bin/
+
+# With `--gpus all`, NVIDIA's runtime then mounts the driver, which is all that Truenear needs of CUDA.
+# The driver keeps the kernels that it has compiled under HOME.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    HOME=/tmp \
+    TRUENEAR_DATA_DIR=/data \
+    TRUENEAR_HTTP=0.0.0.0:6333 \
+    TRUENEAR_GRPC=0.0.0.0:6334
+# Numeric, so that Kubernetes can tell that it is not root.
+USER 10001:10001
+WORKDIR /data
+VOLUME /data
+EXPOSE 6333 6334
+HEALTHCHECK --interval=15s --timeout=6s --start-period=10m CMD ["truenear", "health"]
+ENTRYPOINT ["truenear"]
+CMD ["serve"]

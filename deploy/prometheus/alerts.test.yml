@@ -1,0 +1,32 @@
+# promtool test rules alerts.test.yml
+rule_files: [alerts.yml]
+
+tests:
+  - name: refusals of both protocols count as shedding, and not as the server's errors
+    interval: 1m
+    input_series:
+      - {series: 'truenear_requests_total{instance="a",protocol="rest",route="x"}', values: 0+600x30}
+      - {series: 'truenear_requests_total{instance="a",protocol="grpc",route="y"}', values: 0+600x30}
+      - {series: 'truenear_request_errors_total{instance="a",protocol="rest",route="x",status="429"}', values: 0+60x30}
+      - {series: 'truenear_request_errors_total{instance="a",protocol="rest",route="x",status="404"}', values: 0+99x30}
+      - {series: 'truenear_request_errors_total{instance="a",protocol="grpc",route="y",status="ResourceExhausted"}', values: 0+60x30}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: TruenearServerErrors}
+      - eval_time: 20m
+        alertname: TruenearShedding
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: a refuses 10% of its requests for lack of time or room.}
+
+  - name: only Truenear's own restarts are reported
+    interval: 1m
+    input_series:
+      - {series: 'process_start_time_seconds{job="truenear",instance="a"}', values: 0+60x30}
+      - {series: 'process_start_time_seconds{job="other",instance="b"}', values: 0+60x30}
+      - {series: 'truenear_ready{job="truenear",instance="a"}', values: 1x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: TruenearRestarting
+        exp_alerts:
+          - exp_labels: {job: truenear, instance: a, severity: critical}
+            exp_annotations: {summary: a keeps restarting. It exits when it loses a device; see its log.}
