@@ -10,8 +10,10 @@ use crate::device::Status;
 use crate::error::{DeviceError, Result};
 use crate::{DeviceChoice, DeviceConfig};
 
-/// This many requests may always wait, however slow the device: they would share a batch or two.
-const REQUESTS_MIN: usize = 64;
+/// This many single queries may always wait, however slow the device: they would share a batch or two.
+const SINGLES_MIN: usize = 64;
+/// The same for larger requests, so that a few bulk clients are slowed rather than refused.
+const REQUESTS_MIN: usize = 8;
 /// A large request gives way after each batch, so a newcomer waits for about this many of its queries.
 const QUERIES_PER_TURN: usize = 256;
 
@@ -53,7 +55,7 @@ impl Admission {
             return Err(DeviceError::QueueFull { device, queries_max, bytes_max });
         }
         if let Some(wait_max) = wait_max
-            && held.requests >= REQUESTS_MIN
+            && held.requests >= REQUESTS_MIN.max(SINGLES_MIN / queries.max(1))
             && self.status.pace.time_for(held.ahead) > wait_max
         {
             return Err(DeviceError::QueueSlow { device, wait_max });
@@ -135,6 +137,16 @@ mod tests {
     #[test]
     fn neither_a_giant_request_nor_a_slow_device_shuts_single_queries_out() {
         assert_eq!(admitted(Duration::from_millis(1), 65_536), 1001 - QUERIES_PER_TURN);
-        assert_eq!(admitted(Duration::from_secs(9), 65_536), REQUESTS_MIN - 1);
+        assert_eq!(admitted(Duration::from_secs(9), 65_536), SINGLES_MIN - 1);
+    }
+
+    #[test]
+    fn a_slow_device_queues_only_a_few_batches() {
+        let config = DeviceConfig { queue_wait_max: Some(Duration::from_secs(1)), ..DeviceConfig::default() };
+        let admission = Admission::new(DeviceChoice::Cpu, &config, Arc::default());
+        admission.status.pace.record(1, Duration::from_secs(1));
+        let held: Vec<_> = std::iter::from_fn(|| admission.admit(16, 0).ok()).collect();
+        assert_eq!(held.len(), REQUESTS_MIN);
+        assert!(admission.admit(1, 0).is_ok());
     }
 }
