@@ -88,8 +88,10 @@ impl Grpc {
     pub fn connect(url: &ServerUrl, credentials: &Credentials) -> Result<Self> {
         let runtime = Runtime::new()?;
         let key = credentials.authorization()?.map(|value| value.as_bytes().try_into()).transpose()?;
-        let (dialer, endpoint) =
-            (credentials.dialer(url, tls::HTTP_2)?, truenear_proto::endpoint(url.to_string())?);
+        let dialer = credentials.dialer(url, tls::HTTP_2)?;
+        // The dialer does any TLS, so tonic must not expect to.
+        let endpoint = truenear_proto::endpoint(format!("http://{}", url.authority()))?;
+        let endpoint = endpoint.origin(url.to_string().parse()?);
         let connector = tower::service_fn(move |_| {
             let dialer = dialer.clone();
             async move { dialer.dial().await }
