@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use truenear_core::{Label, Metric, Predicate, Words};
-use truenear_device::{Query, Search};
+use truenear_device::{Bag, Query, Search, Source};
 
 use crate::Setup;
 use crate::data::{field, random, rng};
@@ -17,6 +17,7 @@ crate::cases! {
     exclusions_come_before_selection,
     each_query_sees_its_own_version_of_a_column,
     an_edit_sends_only_its_page,
+    a_short_tour_of_every_kernel,
 }
 
 const ROWS: u32 = 5000;
@@ -176,4 +177,26 @@ fn an_edit_sends_only_its_page(setup: &Setup) {
     };
     let (first, second) = (mark(19_999), mark(700));
     assert!(second - first <= 4 * truenear_core::PAGE_LEN as u64, "{first}, then {second}");
+}
+
+/// Small enough for a race checker, which takes minutes over the other cases.
+fn a_short_tour_of_every_kernel(setup: &Setup) {
+    let rng = &mut rng(25);
+    let mut model = Model::with(&setup.device, field(200, Metric::L2), &random(rng, 2400, 200));
+    (0..100).for_each(|label| model.delete(label));
+    model.compact(true);
+    let (frozen, columns, vectors) = (model.freeze(), Columns::new(rng), random(rng, 65, 200));
+    for (count, k) in [(1, 2100), (3, 3), (5, 3), (24, 3), (65, 3)] {
+        let found = frozen.nearest(&vectors[..count], k);
+        frozen.check(&vectors[count - 1], k, found.get(count - 1).unwrap(), |_| true);
+    }
+
+    let up_to = |max| Predicate::Range { column: columns.narrow.clone(), min: 0, max };
+    let mut queries: Vec<_> = [1, 20, 40].into_iter().map(|max| filtered(0, 3, up_to(max))).collect();
+    let bag = Bag { rows: vec![frozen.row(500)], weights: None, divisor: 1.0 };
+    let exclude = Some(bag.rows.as_slice().into());
+    queries.push(Query { source: Source::Bag(Box::new(bag)), exclude, ..Query::nearest(0, 3) });
+    let found = frozen.run(&vectors, queries);
+    frozen.check(&vectors[0], 3, found.get(0).unwrap(), |label| holds(&up_to(1), label));
+    frozen.check(&frozen.rows[&500].values, 3, found.get(3).unwrap(), |label| label != 500);
 }
