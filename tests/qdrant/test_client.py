@@ -381,3 +381,28 @@ def test_a_message_past_the_usual_grpc_limit_is_taken(client, name):
     payload = {"text": "x" * 900_000}
     client.upsert(name, [m.PointStruct(id=n, vector=[math.pi, n], payload=payload) for n in range(6)])
     assert client.retrieve(name, [5])[0].payload == payload
+
+
+def test_a_vector_may_be_named_after_its_model(client, name):
+    client.create_collection(name, {"BAAI/bge": PLANE})
+    client.upsert(name, [m.PointStruct(id=1, vector={"BAAI/bge": [0, 1]})])
+    assert ids(client.query_points(name, [0, 1], using="BAAI/bge")) == [1]
+
+
+def test_what_could_not_be_echoed_is_refused_and_changes_nothing(client, http, line):
+    deep = 1
+    for _ in range(100):
+        deep = {"x": deep}
+    before, path = client.get_collection(line), f"/collections/{line}"
+    for method, tail, body, words in [
+        ("PATCH", "", {"hnsw_config": deep}, "nesting"),
+        ("PATCH", "", {"metadata": deep}, "nesting"),
+        ("PATCH", "", {"quantization_config": {"scalar": {}}}, "type"),
+        ("PUT", "/index", {"field_name": "a", "field_schema": {"type": "keyword", "x": deep}}, "nesting"),
+        ("POST", "/points/scroll", {"with_payload": {"include": ["a"], "exclude": ["a"]}}, "exactly one"),
+        ("GET", "/snapshots/old", None, "snapshot"),
+    ]:
+        reply = http.request(method, path + tail, json=body)
+        assert reply.status_code in (400, 422), reply.text
+        assert words in reply.json()["status"]["error"]
+    assert client.get_collection(line) == before

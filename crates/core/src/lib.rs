@@ -35,7 +35,7 @@ pub use id::PointId;
 pub use ids::Ids;
 pub use matrix::Matrix;
 pub use mutation::{FieldVectors, Mutation, PointBatch, Sequence};
-pub use name::check_name;
+pub use name::{check_field_name, check_name};
 pub use paged::{Lineage, PAGE_LEN, Paged, Words};
 pub use payload::Payload;
 pub use points::{Detail, Hits, Outcome, Points};

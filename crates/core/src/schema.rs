@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{DIMENSION_MAX, FIELDS_MAX, NAME_BYTES_MAX};
-use crate::{Item, Quoted, RequestError, check_name};
+use crate::{Item, Quoted, RequestError, check_field_name};
 
 /// The name of the field that the native API calls `vector`.
 pub const DEFAULT_FIELD: &str = "";
@@ -86,7 +86,7 @@ impl Schema {
     /// Checks the definition of a new collection.
     pub fn check(&self) -> Result<(), RequestError> {
         RequestError::check_limit("the number of vector fields", self.names().count(), FIELDS_MAX)?;
-        self.names().filter(|&name| name != DEFAULT_FIELD).try_for_each(|name| check_name("field", name))?;
+        self.names().filter(|&name| name != DEFAULT_FIELD).try_for_each(check_field_name)?;
         if self.sparse.keys().any(|name| self.dense.contains_key(name)) {
             return Err(RequestError::rule("vectors", "gives one name to a dense field and to a sparse one"));
         }

@@ -58,7 +58,8 @@ pub fn routes(api: Api) -> Routes {
         .streamed()
         .service(native, &[("RestoreSnapshot", Write)])
         .streamed()
-        .service(health, &[("Check", Open), ("Watch", Open)])
+        // A watch keeps its connection for as long as it likes, so it takes a key.
+        .service(health, &[("Check", Open), ("Watch", Read)])
         .streamed()
 }
 

@@ -4,7 +4,7 @@ use qdrant_client::qdrant as pb;
 use qdrant_client::qdrant::vectors_config::Config;
 use serde_json::{Value, json};
 use truenear_core::limits::DIMENSION_MAX;
-use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Quoted, Schema, SparseField, Storage};
+use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Quoted, RequestError, Schema, SparseField, Storage};
 
 use super::{Mirror, Object, Settings};
 use crate::error::{Error, Result};
@@ -31,6 +31,8 @@ const PARAMS: [&str; 7] = [
     "payload",
     "id_tracker",
 ];
+/// Each level is three gRPC messages, and clients stop decoding at a hundred.
+const NESTING_MAX: usize = 24;
 const VECTOR_TUNING: [&str; 4] = ["hnsw_config", "quantization_config", "on_disk", "memory"];
 const VECTOR_SHAPE: [&str; 4] = ["size", "distance", "datatype", "multivector_config"];
 
@@ -97,8 +99,25 @@ pub fn check_changes(collection: &truenear_engine::Collection, body: &Object) ->
     Ok(())
 }
 
+/// Refuses what a description could not give back, since it is stored and echoed as it came.
+pub(super) fn check_echoable(value: &Value, depth: usize) -> Result<()> {
+    RequestError::check_limit("the nesting of a configuration", depth, NESTING_MAX)?;
+    for (kind, member) in [("scalar", "type"), ("product", "compression")] {
+        let quantization = &value["quantization_config"][kind];
+        if quantization.is_object() && quantization[member].is_null() {
+            return Err(Error::missing(member));
+        }
+    }
+    let members = value.as_object().into_iter().flat_map(Object::values);
+    members
+        .chain(value.as_array().into_iter().flatten())
+        .try_for_each(|inner| check_echoable(inner, depth + 1))
+}
+
 fn typed<T: Mirror>(body: &Object) -> Result<T> {
-    T::from_json(&body.clone().into()).map_err(|problem| Error::malformed("the configuration", problem))
+    let body = body.clone().into();
+    check_echoable(&body, 0)?;
+    T::from_json(&body).map_err(|problem| Error::malformed("the configuration", problem))
 }
 
 /// Refuses a member that is in none of the lists, unless it is null.

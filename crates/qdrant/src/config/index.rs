@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 
 /// From a `field_schema`, which is a type's name or an object, to its entry in `payload_schema`.
 pub fn read_index(schema: Value) -> Result<Value> {
+    super::definition::check_echoable(&schema, 0)?;
     let entry = match schema {
         Value::Null => return Err(Error::missing("field_schema")),
         Value::Object(mut params) => {

@@ -5,6 +5,7 @@ use truenear_core::limits::FIELDS_MAX;
 
 use super::shapes::by_kind;
 use super::{Key, List};
+use crate::error::Error;
 use crate::projection::KEYS_MAX;
 
 #[derive(Debug, Clone)]
@@ -15,20 +16,21 @@ pub enum WithPayload {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum KeyList {
-    Include(List<Key, KEYS_MAX>),
-    Exclude(List<Key, KEYS_MAX>),
+#[serde(deny_unknown_fields)]
+struct KeyLists {
+    include: Option<List<Key, KEYS_MAX>>,
+    exclude: Option<List<Key, KEYS_MAX>>,
 }
 
 by_kind! {
     WithPayload, "true, false, an array of keys, or an object with `include` or `exclude`",
     visit_bool(all: bool) => Ok(WithPayload::All(all)),
     array(keys: List<Key, KEYS_MAX>) => Ok(WithPayload::Include(keys.0)),
-    object(list: KeyList) => Ok(match list {
-        KeyList::Include(keys) => WithPayload::Include(keys.0),
-        KeyList::Exclude(keys) => WithPayload::Exclude(keys.0),
-    }),
+    object(lists: KeyLists) => match (lists.include, lists.exclude) {
+        (Some(keys), None) => Ok(WithPayload::Include(keys.0)),
+        (None, Some(keys)) => Ok(WithPayload::Exclude(keys.0)),
+        _ => Err(Error::malformed("the selection", "it needs exactly one of `include` and `exclude`")),
+    },
 }
 
 #[derive(Debug, Clone)]

@@ -96,7 +96,7 @@ impl Columns {
         for (name, List(column)) in self.vectors.0 {
             // Each point gets a copy of the name.
             if name != DEFAULT_FIELD {
-                truenear_core::check_name("field", &name)?;
+                truenear_core::check_field_name(&name)?;
             }
             RequestError::check_count((column.len(), "vectors"), ids)?;
             points.iter_mut().zip(column).for_each(|(point, row)| point.vector.0.push((name.clone(), row)));

@@ -48,7 +48,8 @@ fn keys(flag: &str, given: &[String], file: Option<&Path>) -> anyhow::Result<Vec
 fn key_file(path: &Path) -> anyhow::Result<Vec<String>> {
     let bytes = read_small_file(path)?;
     let text = String::from_utf8_lossy(&bytes);
-    let lines = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty());
+    let lines =
+        (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
     let checked = |(number, key): (usize, &str)| {
         check_key(key).map(|()| key.to_owned()).context(format!("line {number}"))
     };

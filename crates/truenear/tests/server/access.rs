@@ -28,20 +28,19 @@ const READER: &str = "secret-reader";
 const KEYS: [&str; 4] = ["--api-key", WRITER, "--read-only-api-key", READER];
 
 /// All that may be used without a key.
-const OPEN: [&str; 8] = [
+const OPEN: [&str; 7] = [
     "/",
     "/healthz",
     "/livez",
     "/openapi.json",
     "/readyz",
     "/grpc.health.v1.Health/Check",
-    "/grpc.health.v1.Health/Watch",
     "/qdrant.Qdrant/HealthCheck",
 ];
 
 /// A POST or a call changes nothing only if a part of its path, after any name, begins with one of these.
 const READING: &str = "get list count scroll search query recommend discover facet pool savesnapshot \
-    collectionexists collectionclusterinfo serverreflectioninfo";
+    collectionexists collectionclusterinfo serverreflectioninfo watch";
 
 #[derive(Debug, Deserialize)]
 pub struct Route {
@@ -204,12 +203,13 @@ fn a_keyless_server_answers_only_to_its_own_names() {
 fn keys_come_from_files_and_only_a_setting_opens_the_metrics() {
     let folder = TempDir::new().unwrap();
     let file = folder.path().join("keys");
-    std::fs::write(&file, "old\r\n\n new \n").unwrap();
+    std::fs::write(&file, "old\r\n\n new \n#retired\n# for the reports\n").unwrap();
     let app = Fixture::with_args(&["--read-only-api-key-file", file.to_str().unwrap(), "--open-metrics"]);
     let send =
         |method, key| app.server.http().request_with(method, "/v1/collections/a", &[key], b"").unwrap();
     send("GET", "api-key: old").refused(404, "collection_not_found", "");
     send("DELETE", "api-key: new").refused(403, "read_only", "read-only");
+    send("GET", "api-key: #retired").refused(401, "unauthenticated", "not one of");
     send("GET", "api-key: other").refused(401, "unauthenticated", "not one of");
     assert_eq!(app.send("GET /metrics", "").status, 200);
 }
