@@ -38,7 +38,7 @@ fn bad_options_and_files_are_refused_with_their_cause() {
         (format!("--vectors={six}.absent"), "cannot read"),
         ("--k=65537".into(), "1..=65536"),
         ("--bags=0x4".into(), "expected BAGSxLENGTH"),
-        ("--metric=manhattan".into(), "`cosine`"),
+        ("--metric=hamming".into(), "`cosine`"),
         ("search search".into(), "`search` is named twice"),
         ("restart --grpc=unused".into(), "`restart` starts servers of its own"),
         ("--rows=5000 --dimension=1024 --device-memory=1MiB".into(), "has no room"),
