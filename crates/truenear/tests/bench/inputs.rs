@@ -40,7 +40,7 @@ fn bad_options_and_files_are_refused_with_their_cause() {
         ("--bags=0x4".into(), "expected BAGSxLENGTH"),
         ("--metric=hamming".into(), "`cosine`"),
         ("search search".into(), "`search` is named twice"),
-        ("restart --grpc=unused".into(), "`restart` starts servers of its own"),
+        ("restart --grpc=http://127.0.0.1:0".into(), "`restart` starts servers of its own"),
         ("--rows=5000 --dimension=1024 --device-memory=1MiB".into(), "has no room"),
     ];
     for (line, cause) in cases {

@@ -14,6 +14,9 @@ use crate::bench::session::Session;
 use crate::bench::target::{Server, Target};
 use crate::bench::timing::{Pace, percentile, timed};
 
+/// What a device keeps for a row besides its vector and its code.
+const TERMS_BYTES: usize = 20;
+
 const COLLECTION: &str = "bench";
 const RESTARTS: usize = 3;
 const SMALL_COLLECTION_POINTS: usize = 10;
@@ -58,9 +61,10 @@ pub fn growth(session: &Session, table: &mut Table) -> Result<()> {
         let (run, verdict) = searcher.run(prepared, Pace::new(1, cases.seconds))?;
 
         // Growth from the smallest size leaves out fixed costs. The CPU device keeps each vector and its
-        // int8 codes in host memory, and they are not bookkeeping.
+        // int8 code, bound and label in host memory, where a GPU has them on the card.
         let (few, few_written, few_restarted) = *smallest.get_or_insert((rows, written, restarted));
-        let vector_bytes = if device.is_cpu() { data.field.row_bytes() + data.dimension() } else { 0 };
+        let vector_bytes =
+            if device.is_cpu() { data.field.row_bytes() + data.dimension() + TERMS_BYTES } else { 0 };
         let each_point =
             |large, small| Some(resident_growth(large, small, rows - few)? - vector_bytes as f64);
         let row = Row::default()
