@@ -25,7 +25,10 @@ pub struct InProcess {
 
 impl InProcess {
     pub fn open(devices: Devices, data_dir: TempDir) -> Result<Self> {
-        let bandwidth = |device: &Device| device.info().bandwidth_bytes_per_s.or_else(host::memory_bandwidth);
+        let bandwidth = |device: &Device| match device.info().id {
+            truenear_device::DeviceChoice::Cpu => host::memory_bandwidth(),
+            _ => device.info().bandwidth_bytes_per_s,
+        };
         Ok(Self {
             engine: Engine::open(EngineConfig::new(data_dir.path(), devices.clone()))?,
             bandwidth_bytes_per_s: devices.iter().map(bandwidth).sum(),
