@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "runtime.h"
@@ -13,6 +14,7 @@ constexpr size_t GUARD_BYTES = 1 << 20, ALIGNMENT = 256, POISON_FILE_BYTES = 4 <
 struct Allocation {
   size_t bytes;
   Memory kind;
+  std::optional<IpcHandle> exported;
 };
 
 static auto& allocations = *new std::map<const char*, Allocation>;
@@ -21,11 +23,15 @@ static size_t used_bytes;
 static size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
 static size_t total_bytes() { return std::stoull(setting("EMULATOR_MEMORY_MIB")) << 20; }
 
-static char* forbid(void* at, size_t bytes) {
+static char* map_nothing(void* at, size_t bytes) {
   void* pages = mmap(at, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0), -1, 0);
   REQUIRE(pages != MAP_FAILED);
   return static_cast<char*>(pages);
 }
+
+char* reserve_pages(size_t bytes) { return map_nothing(nullptr, bytes + 2 * GUARD_BYTES) + GUARD_BYTES; }
+void forbid_pages(char* pages, size_t bytes) { map_nothing(pages, bytes); }
+static char* page_of(char* address) { return address - size_t(address) % PAGE_BYTES; }
 
 // Private views of one file, so that pages cost nothing until they are written.
 static void poison(char* pages, size_t bytes) {
@@ -46,7 +52,7 @@ static Status allocate(char** address, size_t bytes, Memory kind) {
   if (bytes == 0) return INVALID_VALUE;
   if (kind == Memory::DEVICE && bytes > total_bytes() - used_bytes) return OUT_OF_MEMORY;
   const size_t mapped = round_up(bytes, PAGE_BYTES);
-  char* pages = forbid(nullptr, mapped + 2 * GUARD_BYTES) + GUARD_BYTES;
+  char* pages = reserve_pages(mapped);
   poison(pages, mapped);
   *address = pages + mapped - round_up(bytes, ALIGNMENT);
   allocations[*address] = {bytes, kind};
@@ -59,17 +65,18 @@ static size_t forget(char* address, Memory kind) {
   finish_all();
   const auto entry = allocations.extract(address);
   REQUIRE(entry && entry.mapped().kind == kind);
+  if (entry.mapped().exported) close(entry.mapped().exported->file);
   return entry.mapped().bytes;
 }
 
 static Status release(char* address, Memory kind) {
   const Lock lock;
   const size_t bytes = forget(address, kind), mapped = round_up(bytes, PAGE_BYTES);
-  char *pages = address - size_t(address) % PAGE_BYTES, *end = address + bytes;
+  char *pages = page_of(address), *end = address + bytes;
   auto is_poison = [](char byte) { return byte == char(POISON); };
   if (!std::all_of(pages, address, is_poison) || !std::all_of(end, pages + mapped, is_poison))
     fprintf(stderr, "emulator: something wrote just outside an allocation of %zu bytes\n", bytes), abort();
-  forbid(pages, mapped);
+  forbid_pages(pages, mapped);
   if (kind == Memory::DEVICE) used_bytes -= bytes;
   return SUCCESS;
 }
@@ -133,6 +140,25 @@ CALL(cuMemGetAddressRange_v2, hipMemGetAddressRange, (const char** base, size_t*
   return SUCCESS;
 }
 
+CALL(cuIpcGetMemHandle, hipIpcGetMemHandle, (IpcHandle* handle, char* address)) {
+  const Lock lock;
+  if (!allocations.contains(address) || allocations[address].kind != Memory::DEVICE) return INVALID_VALUE;
+  auto& [bytes, kind, exported] = allocations[address];
+  if (!exported) exported = share_pages(page_of(address), round_up(bytes, PAGE_BYTES));
+  exported->offset = address - page_of(address), exported->bytes = bytes;
+  return *handle = *exported, SUCCESS;
+}
+
+CALL(cuIpcOpenMemHandle_v2, hipIpcOpenMemHandle, (char** address, IpcHandle handle, unsigned)) {
+  const Lock lock;
+  REQUIRE(has_context);
+  char* pages = open_pages(handle);
+  if (!pages) return INVALID_HANDLE;
+  return allocations[*address = pages + handle.offset] = {handle.bytes, Memory::IMPORTED}, SUCCESS;
+}
+
+CALL(cuIpcCloseMemHandle, hipIpcCloseMemHandle, (char* address)) { return release(address, Memory::IMPORTED); }
+
 // Pageable memory is read, or written, before the call returns. All other memory waits its turn.
 static Status copy(char* to, const char* from, size_t bytes, Stream* stream, const char* on_device) {
   const Lock lock;
@@ -148,6 +174,9 @@ static Status copy(char* to, const char* from, size_t bytes, Stream* stream, con
 CALL(cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync, (char* to, const char* from, size_t bytes, Stream* stream)) { return copy(to, from, bytes, stream, to); }
 CALL(cuMemcpyDtoHAsync_v2, hipMemcpyDtoHAsync, (char* to, const char* from, size_t bytes, Stream* stream)) { return copy(to, from, bytes, stream, from); }
 CALL(cuMemcpyDtoDAsync_v2, hipMemcpyDtoDAsync, (char* to, const char* from, size_t bytes, Stream* stream)) { return copy(to, from, bytes, stream, from); }
+
+CALL(cuMemcpyHtoD_v2, hipMemcpyHtoD, (char* to, const char* from, size_t bytes)) { return copy(to, from, bytes, nullptr, to), cuStreamSynchronize(nullptr); }
+CALL(cuMemcpyDtoH_v2, hipMemcpyDtoH, (char* to, const char* from, size_t bytes)) { return copy(to, from, bytes, nullptr, from), cuStreamSynchronize(nullptr); }
 
 template <class T> static Status fill(T* to, T value, size_t count, Stream* stream) {
   const Lock lock;

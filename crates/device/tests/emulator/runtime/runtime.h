@@ -29,6 +29,9 @@ enum Status : int {
   NOT_READY = 600,
   ALREADY_REGISTERED = 712,
   NOT_REGISTERED = 713,
+  CAPTURE_UNSUPPORTED = 900,
+  CAPTURE_INVALIDATED = 901,
+  TIMEOUT = 909,
 };
 
 // Defines a call under both vendors' names. One that only one vendor has is `EXPORT Status name(...)`.
@@ -56,13 +59,29 @@ enum class Memory { NONE, DEVICE, PINNED, REGISTERED, IMPORTED };
 // NONE unless one allocation holds the whole range.
 Memory kind_of(const void* address, size_t bytes);
 void print_nearest_allocation(const void* address);
+// Addresses that nothing may touch yet, with more of the same on both sides.
+char* reserve_pages(size_t bytes);
+void forbid_pages(char* pages, size_t bytes);
 
-// streams.cc. A null stream is the default one.
+// sharing.cc
+struct IpcHandle {
+  int process, file;
+  size_t mapped_bytes, offset, bytes;
+  char unused[32];
+};
+static_assert(sizeof(IpcHandle) == 64);
+// The pages keep their address and contents. The caller closes the handle's file.
+IpcHandle share_pages(char* pages, size_t bytes);
+// Null if the handle is not good.
+char* open_pages(const IpcHandle& handle);
+
+// streams.cc. A null stream is the default one, as are the handles 1 and 2.
 struct Stream;
 using Work = std::function<void()>;
 void enqueue(Stream* stream, Work work);
 void finish(Stream* stream);
 void finish_all();
+EXPORT Status cuStreamSynchronize(Stream* stream);
 
 // faults.cc
 void run_watched(const Grid& grid);

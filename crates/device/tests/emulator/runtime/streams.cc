@@ -1,23 +1,33 @@
-// Streams and events. Work runs as late as it may: when the host asks after it, or else some milliseconds after it
-// was queued. A missing wait, or a buffer used again too soon, then gives a wrong answer.
+// Streams, events and graphs. Work runs as late as it may: when the host asks after it, or else EMULATOR_DELAY_MS
+// after it was queued. A missing wait, or a buffer used again too soon, then gives a wrong answer.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "runtime.h"
 
 using Clock = std::chrono::steady_clock;
 
-constexpr auto DELAY = std::chrono::milliseconds(5);
-constexpr unsigned EVENT_DISABLE_TIMING = 2;
+constexpr auto OTHER_PROCESS_WAIT_MAX = std::chrono::seconds(30);
+constexpr unsigned EVENT_DISABLE_TIMING = 2, EVENT_INTERPROCESS = 4;
+
+using Graph = std::vector<Work>;
 
 // Streams are never freed, since events point to them.
 struct Stream {
   std::deque<Work> queue;
   size_t done = 0;
+  std::unique_ptr<Graph> capture;
+  bool is_capture_spoilt = false;
 
   size_t queued() const { return done + queue.size(); }
 
@@ -26,8 +36,15 @@ struct Stream {
   }
 };
 
+// Counts the recordings of an interprocess event.
+struct Progress {
+  std::atomic<size_t> recorded, done;
+};
+
 struct Event {
   bool is_timed;
+  Progress* shared = nullptr;
+  std::optional<IpcHandle> exported;
   // The last recording.
   Stream* stream = nullptr;
   size_t count = 0;
@@ -40,10 +57,10 @@ struct Event {
 static auto& streams = *new std::deque<Stream>(1);
 static auto& has_work = *new std::condition_variable;
 
-static Stream& or_default(Stream* stream) { return stream ? *stream : streams.front(); }
+static Stream& or_default(Stream* stream) { return size_t(stream) > 2 ? *stream : streams.front(); }
 
 // Runs what the host does not ask after, as when it watches memory instead.
-static void sweep() {
+static void sweep(std::chrono::milliseconds delay) {
   Lock lock;
   while (true) {
     std::deque<std::pair<Stream*, size_t>> due;
@@ -53,27 +70,44 @@ static void sweep() {
       has_work.wait(lock);
       continue;
     }
-    lock.unlock(), std::this_thread::sleep_for(DELAY), lock.lock();
+    lock.unlock(), std::this_thread::sleep_for(delay), lock.lock();
     for (const auto& [stream, count] : due) stream->run_until(count);
   }
 }
 
 void enqueue(Stream* stream, Work work) {
   REQUIRE(has_context);
-  [[maybe_unused]] static const bool is_sweeping = (std::thread(sweep).detach(), true);
+  [[maybe_unused]] static const bool is_sweeping = (std::thread(sweep, std::chrono::milliseconds(std::stoi(setting("EMULATOR_DELAY_MS")))).detach(), true);
+  if (or_default(stream).capture) return or_default(stream).capture->push_back(std::move(work));
   or_default(stream).queue.push_back(std::move(work));
   has_work.notify_one();
 }
 
-void finish(Stream* stream) { or_default(stream).run_until(or_default(stream).queued()); }
-
-void finish_all() {
-  for (Stream& stream : streams) finish(&stream);
+void finish(Stream* stream) {
+  REQUIRE(!or_default(stream).capture);
+  or_default(stream).run_until(or_default(stream).queued());
 }
 
+void finish_all() {
+  for (Stream& stream : streams) stream.run_until(stream.queued());
+}
+
+// It is an error while any thread captures a graph, and spoils that graph.
 CALL(cuCtxSynchronize, hipDeviceSynchronize, ()) {
   const Lock lock;
-  return finish_all(), SUCCESS;
+  Status status = SUCCESS;
+  for (Stream& stream : streams)
+    if (stream.capture) stream.is_capture_spoilt = true, status = CAPTURE_UNSUPPORTED;
+  if (status == SUCCESS) finish_all();
+  return status;
+}
+
+// The host waits in the stream's place, since queued work holds the card.
+static Status await(const Progress& progress) {
+  const auto deadline = Clock::now() + OTHER_PROCESS_WAIT_MAX;
+  for (const size_t count = progress.recorded; progress.done < count; std::this_thread::sleep_for(std::chrono::milliseconds(1)))
+    if (Clock::now() > deadline) return TIMEOUT;
+  return SUCCESS;
 }
 
 CALL(cuStreamCreate, hipStreamCreateWithFlags, (Stream** stream, unsigned)) {
@@ -89,25 +123,52 @@ CALL(cuStreamSynchronize, hipStreamSynchronize, (Stream* stream)) {
 CALL(cuStreamDestroy_v2, hipStreamDestroy, (Stream* stream)) { return cuStreamSynchronize(stream); }
 
 CALL(cuStreamWaitEvent, hipStreamWaitEvent, (Stream* stream, Event* event, unsigned)) {
+  if (event->shared) return await(*event->shared);
   const Lock lock;
   if (!event->is_done()) enqueue(stream, [other = event->stream, count = event->count] { other->run_until(count); });
   return SUCCESS;
 }
 
 CALL(cuEventCreate, hipEventCreateWithFlags, (Event** event, unsigned flags)) {
-  return *event = new Event{!(flags & EVENT_DISABLE_TIMING)}, SUCCESS;
+  if (flags & EVENT_INTERPROCESS && !(flags & EVENT_DISABLE_TIMING)) return INVALID_VALUE;
+  *event = new Event{!(flags & EVENT_DISABLE_TIMING)};
+  if (!(flags & EVENT_INTERPROCESS)) return SUCCESS;
+  char* page = reserve_pages(PAGE_BYTES);
+  REQUIRE(mprotect(page, PAGE_BYTES, PROT_READ) == 0);
+  (*event)->exported = share_pages(page, PAGE_BYTES), (*event)->shared = reinterpret_cast<Progress*>(page);
+  return SUCCESS;
 }
 
-CALL(cuEventDestroy_v2, hipEventDestroy, (Event* event)) { return delete event, SUCCESS; }
+CALL(cuIpcGetEventHandle, hipIpcGetEventHandle, (IpcHandle* handle, Event* event)) {
+  return event->exported ? (*handle = *event->exported, SUCCESS) : INVALID_HANDLE;
+}
+
+CALL(cuIpcOpenEventHandle, hipIpcOpenEventHandle, (Event** event, IpcHandle handle)) {
+  char* page = open_pages(handle);
+  return page ? (*event = new Event{false, reinterpret_cast<Progress*>(page)}, SUCCESS) : INVALID_HANDLE;
+}
+
+CALL(cuEventDestroy_v2, hipEventDestroy, (Event* event)) {
+  const Lock lock;
+  if (event->shared) finish_all(), forbid_pages(reinterpret_cast<char*>(event->shared), PAGE_BYTES);
+  if (event->exported) close(event->exported->file);
+  return delete event, SUCCESS;
+}
 
 CALL(cuEventRecord, hipEventRecord, (Event* event, Stream* stream)) {
   const Lock lock;
-  const auto time = std::make_shared<Clock::time_point>();
-  enqueue(stream, [time] { *time = Clock::now(); });
-  return *event = {event->is_timed, &or_default(stream), or_default(stream).queued(), time}, SUCCESS;
+  REQUIRE(!or_default(stream).capture);
+  if (Progress* shared = event->shared) {
+    return enqueue(stream, [shared, count = ++shared->recorded] { shared->done = std::max<size_t>(shared->done, count); }), SUCCESS;
+  }
+  event->time = std::make_shared<Clock::time_point>();
+  enqueue(stream, [time = event->time] { *time = Clock::now(); });
+  event->stream = &or_default(stream), event->count = event->stream->queued(), event->was_asked = false;
+  return SUCCESS;
 }
 
 CALL(cuEventSynchronize, hipEventSynchronize, (Event* event)) {
+  if (event->shared) return await(*event->shared);
   const Lock lock;
   if (event->stream) event->stream->run_until(event->count);
   return SUCCESS;
@@ -115,6 +176,7 @@ CALL(cuEventSynchronize, hipEventSynchronize, (Event* event)) {
 
 // The first answer is "not yet", so that the host's waiting is tested too.
 CALL(cuEventQuery, hipEventQuery, (Event* event)) {
+  if (event->shared) return event->shared->done < event->shared->recorded ? NOT_READY : SUCCESS;
   if (const Lock lock; !event->is_done() && !std::exchange(event->was_asked, true)) return NOT_READY;
   return cuEventSynchronize(event);
 }
@@ -125,3 +187,30 @@ CALL(cuEventElapsedTime, hipEventElapsedTime, (float* milliseconds, Event* start
   if (!start->is_done() || !stop->is_done()) return NOT_READY;
   return *milliseconds = std::chrono::duration<float, std::milli>(*stop->time - *start->time).count(), SUCCESS;
 }
+
+CALL(cuStreamBeginCapture_v2, hipStreamBeginCapture, (Stream* stream, int)) {
+  const Lock lock;
+  REQUIRE(stream && !stream->capture);
+  return stream->capture = std::make_unique<Graph>(), SUCCESS;
+}
+
+CALL(cuStreamEndCapture, hipStreamEndCapture, (Stream* stream, Graph** graph)) {
+  const Lock lock;
+  REQUIRE(stream && stream->capture);
+  if (std::exchange(stream->is_capture_spoilt, false)) stream->capture.reset();
+  *graph = stream->capture.release();
+  return *graph ? SUCCESS : CAPTURE_INVALIDATED;
+}
+
+CALL(cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags, (Graph** executable, Graph* graph, size_t)) {
+  return *executable = new Graph(*graph), SUCCESS;
+}
+
+CALL(cuGraphLaunch, hipGraphLaunch, (Graph* graph, Stream* stream)) {
+  const Lock lock;
+  for (const Work& work : *graph) enqueue(stream, work);
+  return SUCCESS;
+}
+
+CALL(cuGraphDestroy, hipGraphDestroy, (Graph* graph)) { return delete graph, SUCCESS; }
+CALL(cuGraphExecDestroy, hipGraphExecDestroy, (Graph* graph)) { return cuGraphDestroy(graph); }

@@ -1,0 +1,45 @@
+"""The emulator notices the faults that it is there to find, and passes the same code without them."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path(__file__).resolve().parent
+UNSUPPORTED = 77
+FAULTS = {
+    "overrun": ["in overrun, block (0, 0), thread 63", "byte 256 of an allocation of 256", "faults.cu:"],
+    "misaligned": ["a misaligned address"],
+    "shared_overrun": ["thread 63: bad address"],
+    "split_barrier": ["deadlock", "the barrier at faults.cu:"],
+    "split_shuffle": ["deadlock", "others have left"],
+    "endless": ["does not end"],
+    "missing_barrier": ["wrong answer"],
+    "missing_copy_wait": ["wrong answer"],
+    "missing_stream_wait": ["wrong answer"],
+    "graph_never_launched": ["wrong answer"],
+    "missing_interprocess_wait": ["wrong answer"],
+}
+
+
+def play(case, how, delay_ms):
+    settings = {
+        "EMULATOR_CUDA_SOURCE": str(FOLDER / "faults.cu"),
+        "EMULATOR_KERNEL_SECONDS": "1",
+        "EMULATOR_DELAY_MS": str(delay_ms),
+    }
+    command = [FOLDER.parent / "run", "sm_80", sys.executable, FOLDER / "player.py", case, how]
+    played = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, timeout=300)
+    if played.returncode == UNSUPPORTED:
+        pytest.skip(played.stderr)
+    return played.stdout + played.stderr
+
+
+@pytest.mark.parametrize("case", FAULTS)
+def test_a_fault_shows_and_its_absence_does_not(case):
+    assert play(case, "right", delay_ms=200) == "right\n"
+    # So long that nothing runs unasked, however busy the machine.
+    output = play(case, "wrong", delay_ms=600_000)
+    assert all(part in output for part in FAULTS[case]), output
