@@ -8,6 +8,7 @@ mod error;
 mod filters;
 pub mod grpc;
 mod guard;
+mod jobs;
 pub mod metrics;
 pub mod npy;
 mod numbering;

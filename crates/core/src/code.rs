@@ -58,6 +58,7 @@ codes! {
     CollectionNotFound = "collection_not_found", Missing;
     PointNotFound = "point_not_found", Missing;
     AliasNotFound = "alias_not_found", Missing;
+    JobNotFound = "job_not_found", Missing;
     CollectionExists = "collection_exists", Conflict;
     PointExists = "point_exists", Conflict;
     QueueFull = "queue_full", Busy;

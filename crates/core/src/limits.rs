@@ -68,3 +68,11 @@ pub const EXAMPLES_MAX: usize = 1024;
 pub const MMR_WORK_MAX: usize = 1 << 34;
 /// Distinct values that one facet counts.
 pub const FACET_VALUES_MAX: usize = 4_194_304;
+/// Jobs of one kind that run at once.
+pub const JOBS_RUNNING_MAX: usize = 4;
+/// Ended jobs that are remembered. The first to end is the first forgotten.
+pub const JOBS_KEPT_MAX: usize = 256;
+/// The results of the remembered jobs.
+pub const JOB_RESULT_BYTES_MAX: usize = 512 << 20;
+/// Points in one map.
+pub const MAP_POINTS_MAX: usize = 2_097_152;

@@ -123,7 +123,9 @@ impl Catalogue {
             names.collections.remove(name)
         };
         if let Some(Ok(collection)) = dropped {
-            collection.close(EngineError::CollectionNotFound(name.to_owned()));
+            let reason = EngineError::CollectionNotFound(name.to_owned());
+            collection.close(reason.clone());
+            self.shared.jobs.cancel_of(&collection, None, Some(reason));
         }
         Ok(info)
     }
@@ -171,6 +173,7 @@ impl Catalogue {
         let store = self.store.lock().take();
         let collections = self.shared.open_collections();
         collections.iter().for_each(|collection| collection.queue.close());
+        self.shared.jobs.stop();
         self.shared.maintenance.stop();
         collections.iter().for_each(|collection| collection.close(EngineError::ShuttingDown));
         *self.shared.names.write() = Default::default();

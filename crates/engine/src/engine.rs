@@ -11,6 +11,7 @@ use truenear_device::Device;
 use truenear_store::{DiskUsage, Store};
 
 use crate::catalogue::{Catalogue, describe};
+use crate::jobs::{JobInfo, JobKind, JobOutput};
 use crate::shared::Shared;
 use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Result, offload};
 
@@ -118,7 +119,7 @@ impl Engine {
         self.shared()?.maintain()
     }
 
-    /// Interrupts a load, finishes the queued writes, stops compaction and unlocks the directory. Blocks.
+    /// Interrupts a load, finishes the queued writes, stops jobs and compaction, and unlocks the directory. Blocks.
     pub fn shutdown(&self) {
         self.0.shutdown();
     }
@@ -198,6 +199,26 @@ impl Engine {
     pub async fn remove_alias(&self, alias: &str) -> Result<String> {
         let alias = alias.to_owned();
         self.change(move |catalogue| catalogue.remove_alias(&alias)).await
+    }
+
+    /// The jobs that are running or remembered, oldest first.
+    pub fn jobs(&self) -> Result<Vec<JobInfo>> {
+        Ok(self.shared()?.jobs.list())
+    }
+
+    /// A job, whose result is charged as a reply.
+    pub fn job(&self, id: &str) -> Result<JobInfo> {
+        let job = self.shared()?.jobs.get(id)?;
+        crate::room::claim(2 * job.state.output().map_or(0, JobOutput::bytes)).map(|()| job)
+    }
+
+    pub fn job_kind(&self, id: &str) -> Result<JobKind> {
+        Ok(self.shared()?.jobs.get(id)?.kind)
+    }
+
+    /// Does not wait for its thread. A job that has ended, or is storing its work, stays as it is.
+    pub fn cancel_job(&self, id: &str) -> Result<JobInfo> {
+        self.shared()?.jobs.cancel(id)
     }
 
     async fn change<T: Send + 'static>(

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use truenear_core::limits::{HITS_MAX, POINTS_MAX, RANKED_MAX};
+use truenear_core::limits::{HITS_MAX, JOBS_RUNNING_MAX, POINTS_MAX, RANKED_MAX};
 use truenear_core::{Code, Quoted, RequestError};
 use truenear_device::DeviceError;
 use truenear_store::StoreError;
@@ -51,6 +51,13 @@ pub enum EngineError {
     DeadlineExceeded,
     #[error("{} takes no writes until the server restarts, because one stopped half way", Quoted(.0))]
     WriterStopped(String),
+    #[error("there is no job {}; old jobs are forgotten, and none outlives the server", Quoted(.0))]
+    JobNotFound(String),
+    #[error("{JOBS_RUNNING_MAX} {0} jobs are running already, which is the limit")]
+    JobsBusy(&'static str),
+    /// Only a job's own work sees this.
+    #[error("the job was cancelled")]
+    JobCancelled,
     #[error("internal error: {0}")]
     Internal(&'static str),
 }
@@ -72,6 +79,9 @@ impl EngineError {
             Self::WriteQueueFull { .. } | Self::RepliesFull { .. } => Code::QueueFull,
             Self::SparseFull { .. } => Code::MemoryFull,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
+            Self::JobNotFound(_) => Code::JobNotFound,
+            Self::JobsBusy(_) => Code::QueueFull,
+            Self::JobCancelled => Code::Internal,
             Self::WriterStopped(_) | Self::Internal(_) => Code::Internal,
         }
     }

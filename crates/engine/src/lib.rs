@@ -17,6 +17,7 @@ mod error;
 mod field;
 mod ids;
 mod index;
+pub mod jobs;
 mod maintenance;
 mod offload;
 pub mod query;

@@ -10,6 +10,7 @@ use truenear_device::Devices;
 
 use crate::collection::State;
 use crate::index::IndexBudget;
+use crate::jobs::Jobs;
 use crate::maintenance::Maintenance;
 use crate::sparse::SparseBudget;
 use crate::write::WriteBudget;
@@ -21,6 +22,7 @@ pub struct Shared {
     pub index_budget: IndexBudget,
     pub sparse_budget: Arc<SparseBudget>,
     pub maintenance: Maintenance,
+    pub jobs: Arc<Jobs>,
     pub commit_times: Histogram,
     /// Collections point back here, so shutdown empties this to free them.
     pub names: RwLock<Names>,
@@ -57,6 +59,7 @@ impl Shared {
             index_budget: IndexBudget::new(config.index_bytes_max),
             sparse_budget: SparseBudget::new(config.sparse_bytes_max),
             maintenance: Maintenance::default(),
+            jobs: Arc::default(),
             commit_times: Histogram::of_times(),
             names: RwLock::default(),
             stopping,

@@ -5,6 +5,7 @@ mod codec;
 mod collections;
 mod columns;
 mod health;
+mod jobs;
 mod points;
 mod search;
 mod service;
@@ -46,6 +47,9 @@ const UNARY_METHODS: &[(&str, Access)] = &[
     ("Search", Read),
     ("SearchBatch", Read),
     ("Pool", Read),
+    ("GetJob", Read),
+    ("ListJobs", Read),
+    ("CancelJob", Read),
 ];
 
 /// The native service and health. Merge in any others, then [`finish`] the whole.

@@ -11,6 +11,7 @@ use super::collections::{read_definition, write_collection, write_devices};
 use super::columns::{given, read_ids, write_matrix};
 use super::deadline_of;
 use super::generated::truenear_server::Truenear;
+use super::jobs::{write_job, write_job_with_result};
 use super::points::{read_deletion, read_edit, read_mode, read_points, read_scroll, write_points};
 use super::search::{read_batch, read_pool, read_search, write_hits, write_packed_hits};
 use crate::filters::parse_filter;
@@ -218,6 +219,23 @@ impl Truenear for Api {
             Ok(pb::PoolResponse { vectors: Some(write_matrix(&pooled.matrix)), counts: pooled.rows })
         })
         .await
+    }
+
+    async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Reply<pb::Job> {
+        let pb::GetJobRequest { id } = request.into_inner();
+        reply(async { Ok(write_job_with_result(&self.engine().job(&id)?)) }).await
+    }
+
+    async fn list_jobs(&self, _: Request<pb::ListJobsRequest>) -> Reply<pb::ListJobsResponse> {
+        reply(async {
+            Ok(pb::ListJobsResponse { jobs: self.engine().jobs()?.iter().map(write_job).collect() })
+        })
+        .await
+    }
+
+    async fn cancel_job(&self, request: Request<pb::CancelJobRequest>) -> Reply<pb::Job> {
+        let pb::CancelJobRequest { id } = request.get_ref();
+        Ok(Response::new(write_job(&self.cancel_job_for(request.extensions(), id)?)))
     }
 
     async fn save_snapshot(

@@ -15,13 +15,17 @@ pub struct Keys {
     pub read_only: Vec<String>,
 }
 
+/// Marks a request that came with a read-only key.
+#[derive(Clone, Copy)]
+pub(crate) struct ReadOnlyKey;
+
 impl Keys {
     pub fn is_empty(&self) -> bool {
         self.read_write.is_empty() && self.read_only.is_empty()
     }
 
     /// Either header may hold the key, since a proxy may use the other for itself.
-    pub(super) fn check(&self, headers: &HeaderMap, access: Access) -> Result<(), Refusal> {
+    pub(super) fn check(&self, headers: &HeaderMap, access: Access) -> Result<Option<ReadOnlyKey>, Refusal> {
         let bearer = headers.get(header::AUTHORIZATION).and_then(|value| {
             let (scheme, token) = value.as_bytes().split_at_checked("bearer ".len())?;
             scheme.eq_ignore_ascii_case(b"bearer ").then(|| token.trim_ascii())
@@ -29,9 +33,9 @@ impl Keys {
         let given = [headers.get(API_KEY).map(|value| value.as_bytes()), bearer];
         let is_among = |keys| given.iter().flatten().any(|given| contains(keys, given));
         match (is_among(&self.read_write), is_among(&self.read_only)) {
-            (true, _) => Ok(()),
+            (true, _) => Ok(None),
             (_, true) if access == Access::Write => Err(Refusal::ReadOnly),
-            (_, true) => Ok(()),
+            (_, true) => Ok(Some(ReadOnlyKey)),
             _ if given == [None, None] => Err(Refusal::NoKey),
             _ => Err(Refusal::WrongKey),
         }

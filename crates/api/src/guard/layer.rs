@@ -23,7 +23,7 @@ use super::load::Account;
 use super::peer::Working;
 use super::request_id::{self, CURRENT, REQUEST_ID};
 use super::traffic::Ending;
-use super::{Guard, Peer, Protocol, Refusal, Traffic, intake, outflow};
+use super::{Guard, Peer, Protocol, ReadOnlyKey, Refusal, Traffic, intake, outflow};
 use crate::error::RETRY_DELAY;
 use crate::{Access, ApiError, Refuse, Result, Rule, grpc};
 
@@ -68,12 +68,12 @@ impl Table {
         (found.unwrap_or(&self.unmatched), refuse)
     }
 
-    fn authorise(&self, request: &Request, access: Access) -> Result<(), Refusal> {
+    fn authorise(&self, request: &Request, access: Access) -> Result<Option<ReadOnlyKey>, Refusal> {
         let config = self.guard.config();
         match access {
-            Access::Open => Ok(()),
-            _ if config.keys.is_empty() => config.hosts.check(request),
-            Access::Monitor if config.open_metrics => Ok(()),
+            Access::Open => Ok(None),
+            _ if config.keys.is_empty() => config.hosts.check(request).map(|()| None),
+            Access::Monitor if config.open_metrics => Ok(None),
             _ => config.keys.check(request.headers(), access),
         }
     }
@@ -160,7 +160,9 @@ impl Visit {
             let problem = "this port speaks gRPC; REST is served on the HTTP port";
             return Err(ApiError::malformed("Content-Type", problem));
         }
-        self.table.authorise(request, rule.map_or(Access::Read, |rule| rule.access))?;
+        if let Some(key) = self.table.authorise(request, rule.map_or(Access::Read, |rule| rule.access))? {
+            request.extensions_mut().insert(key);
+        }
         let Some(rule) = rule else {
             let (method, path) = (request.method().clone(), request.uri().path().to_owned());
             let is_known = request.extensions().get::<MatchedPath>().is_some();

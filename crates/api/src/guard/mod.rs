@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 pub use self::keys::Keys;
+pub(crate) use self::keys::ReadOnlyKey;
 use self::load::Load;
 pub use self::origin::Hosts;
 pub use self::peer::{Lapse, Peer};

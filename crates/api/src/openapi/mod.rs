@@ -139,9 +139,11 @@ impl Generators {
 
     fn parameters(&mut self, path: &str, query: Option<Shape>) -> Vec<Value> {
         let name = self.requests.subschema_for::<shapes::Name>();
+        let job = self.requests.subschema_for::<shapes::JobId>();
+        let shape = |part| if part == "id" { &job } else { &name };
         let in_path = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
         let in_path =
-            in_path.map(|part| json!({"name": part, "in": "path", "required": true, "schema": name}));
+            in_path.map(|part| json!({"name": part, "in": "path", "required": true, "schema": shape(part)}));
         let query = query.map(|shape| shape(&mut self.requests));
         let members = query.iter().filter_map(|query| query.get("properties")?.as_object()).flatten();
         let in_query = members.map(|(member, schema)| {

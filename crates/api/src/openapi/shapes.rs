@@ -38,6 +38,7 @@ shapes! {
         "description": "A collection or an alias. Its length is in bytes; it has no `/` or control character.",
         "examples": ["docs"],
     });
+    JobId = json_schema!({"type": "string", "minLength": 1, "description": "From the reply that started it."});
     Id = json_schema!({"anyOf": [
         {"type": "integer", "format": "uint64", "minimum": 0, "maximum": u64::MAX},
         {"type": "string", "minLength": 1, "maxLength": ID_BYTES_MAX},

@@ -14,7 +14,7 @@ use truenear_core::{Code, Quoted};
 use super::json;
 use crate::{ApiError, Result, npy, offload};
 
-/// The collection or alias that the path names.
+/// The collection, alias or job that the path names.
 pub struct Name(pub String);
 
 impl<S: Send + Sync> FromRequestParts<S> for Name {

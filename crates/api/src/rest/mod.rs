@@ -2,8 +2,10 @@
 
 mod collections;
 mod extract;
+mod jobs;
 mod json;
 pub mod lists;
+mod map;
 mod point_replies;
 mod points;
 mod search;
@@ -27,6 +29,7 @@ pub fn routes(api: Api) -> Routes {
         .merge(collections::routes())
         .merge(points::routes())
         .merge(search::routes())
+        .merge(jobs::routes())
         .with_state(api)
 }
 

@@ -40,7 +40,7 @@ const OPEN: [&str; 7] = [
 
 /// A POST or a call changes nothing only if a part of its path, after any name, begins with one of these.
 const READING: &str = "get list count scroll search query recommend discover facet pool savesnapshot \
-    collectionexists collectionclusterinfo serverreflectioninfo watch";
+    collectionexists collectionclusterinfo serverreflectioninfo watch map canceljob";
 
 #[derive(Debug, Deserialize)]
 pub struct Route {
@@ -64,6 +64,8 @@ impl Route {
         let reads = |part: &str| READING.split_whitespace().any(|word| part.starts_with(word));
         // Qdrant reads points by a POST to the place where a PUT writes them.
         self.method == "GET"
+            // Only a job that writes needs more to be cancelled, and the walk names none.
+            || path == "/v1/jobs/{id}"
             || (self.method == "POST" && (path.ends_with("}/points") || parts.into_iter().any(reads)))
     }
 }

@@ -1,0 +1,123 @@
+//! Watching and cancelling background jobs.
+
+use axum::extract::State;
+use axum::http::Extensions;
+use axum::response::Response;
+use schemars::JsonSchema;
+use serde::Serialize;
+use truenear_engine::jobs::{JobInfo, JobOutput, JobState};
+
+use super::extract::{Name, NoOptions, NoParameters};
+use super::json::sized_reply;
+use super::map::MapReply;
+use super::native;
+use crate::Access::Read;
+use crate::openapi::Operation;
+use crate::{Api, ErrorReport, Result, Routes};
+
+const SUMMARY_BYTES: usize = 256;
+
+pub fn routes() -> Routes<Api> {
+    native()
+        .get("/v1/jobs", Read, list)
+        .doc(Operation::new("listJobs", "List the jobs, without their results").gives::<JobsReply>())
+        .get("/v1/jobs/{id}", Read, get)
+        .doc(Operation::new("getJob", "Read a job's state, and its result once done").gives::<JobReply>())
+        .delete("/v1/jobs/{id}", Read, cancel)
+        .doc(
+            Operation::new("cancelJob", "Cancel a job; an index build needs the write key")
+                .gives::<JobReply>(),
+        )
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct JobReply<'a> {
+    id: &'a str,
+    /// `map` or `index`.
+    kind: &'static str,
+    collection: &'a str,
+    state: Stage,
+    /// From 0 to 1. It never falls, and is 1 only when the job is done.
+    progress: f32,
+    /// From its start until now, or until it ended.
+    seconds: f64,
+    /// Only `GET /v1/jobs/{id}` gives it, once the job is done.
+    result: Option<JobResult<'a>>,
+    /// Why it failed, or why the server cancelled it.
+    error: Option<ErrorReport>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(rename = "JobState")]
+enum Stage {
+    Running,
+    Done,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum JobResult<'a> {
+    Map(MapReply<'a>),
+}
+
+#[derive(Serialize, JsonSchema)]
+struct JobsReply<'a> {
+    jobs: Vec<JobReply<'a>>,
+}
+
+impl<'a> From<&'a JobOutput> for JobResult<'a> {
+    fn from(output: &'a JobOutput) -> Self {
+        match output {
+            JobOutput::Map(map) => Self::Map(map.into()),
+        }
+    }
+}
+
+impl<'a> From<&'a JobInfo> for JobReply<'a> {
+    fn from(JobInfo { id, kind, collection, state, progress, elapsed }: &'a JobInfo) -> Self {
+        Self {
+            id,
+            kind: kind.as_str(),
+            collection,
+            state: match state {
+                JobState::Running => Stage::Running,
+                JobState::Done(_) => Stage::Done,
+                JobState::Failed(_) => Stage::Failed,
+                JobState::Cancelled(_) => Stage::Cancelled,
+            },
+            progress: *progress,
+            seconds: elapsed.as_secs_f64(),
+            result: None,
+            error: state.error().map(|error| ErrorReport::new(error.code(), error)),
+        }
+    }
+}
+
+/// A job without its result, which is the reply of a route that starts one.
+pub fn job_reply(job: &JobInfo) -> Response {
+    sized_reply(SUMMARY_BYTES, &JobReply::from(job))
+}
+
+async fn list(State(api): State<Api>, _: NoParameters) -> Result<Response> {
+    let jobs = api.engine().jobs()?;
+    Ok(sized_reply(SUMMARY_BYTES * jobs.len(), &JobsReply { jobs: jobs.iter().map(Into::into).collect() }))
+}
+
+async fn get(State(api): State<Api>, Name(id): Name, _: NoParameters) -> Result<Response> {
+    let job = api.engine().job(&id)?;
+    let output = job.state.output();
+    let reply = JobReply { result: output.map(Into::into), ..JobReply::from(&job) };
+    Ok(sized_reply(SUMMARY_BYTES + 2 * output.map_or(0, JobOutput::bytes), &reply))
+}
+
+async fn cancel(
+    State(api): State<Api>,
+    Name(id): Name,
+    request: Extensions,
+    _: NoOptions,
+) -> Result<Response> {
+    Ok(job_reply(&api.cancel_job_for(&request, &id)?))
+}

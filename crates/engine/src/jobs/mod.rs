@@ -1,0 +1,105 @@
+//! Background jobs: long work on one collection, which a client starts, watches and may cancel.
+//!
+//! Each runs on a thread of its own. Nothing about a job is stored, so all end with the process.
+
+mod registry;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use truenear_core::Map;
+
+pub use self::registry::Job;
+pub(crate) use self::registry::Jobs;
+use crate::{Collection, EngineError, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum JobKind {
+    Map,
+    Index,
+}
+
+impl JobKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Map => "map",
+            Self::Index => "index",
+        }
+    }
+
+    /// Whether it changes its collection, so that cancelling it is a write too.
+    pub fn writes(self) -> bool {
+        match self {
+            Self::Map => false,
+            Self::Index => true,
+        }
+    }
+}
+
+/// What a job made.
+#[derive(Debug, Clone, PartialEq)]
+pub enum JobOutput {
+    Map(Map),
+}
+
+impl JobOutput {
+    /// The memory that keeping it takes.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Map(map) => map.bytes(),
+        }
+    }
+}
+
+/// A job leaves `Running` once, and never changes again.
+#[derive(Debug, Clone)]
+pub enum JobState {
+    Running,
+    Done(Arc<JobOutput>),
+    Failed(EngineError),
+    /// With the reason, unless a client asked for it.
+    Cancelled(Option<EngineError>),
+}
+
+impl JobState {
+    pub fn output(&self) -> Option<&JobOutput> {
+        if let Self::Done(output) = self { Some(output) } else { None }
+    }
+
+    pub fn error(&self) -> Option<&EngineError> {
+        if let Self::Failed(error) | Self::Cancelled(Some(error)) = self { Some(error) } else { None }
+    }
+}
+
+/// A job as it stood at one moment.
+#[derive(Debug, Clone)]
+pub struct JobInfo {
+    /// Random, so that an id from before a restart names no job after it.
+    pub id: String,
+    pub kind: JobKind,
+    pub collection: String,
+    pub state: JobState,
+    /// It never falls, and is 1 only when the job is done.
+    pub progress: f32,
+    /// From its start until now, or until it ended.
+    pub elapsed: Duration,
+}
+
+impl Collection {
+    /// Starts `work` on a new thread, unless too many jobs of its kind are running. A panic fails the job.
+    ///
+    /// `work` must call [`Job::check`] or [`Job::advance`] often, and return their error: a cancelled job
+    /// keeps its place and its memory, and holds up shutdown, until it returns.
+    pub fn start_job(
+        &self,
+        kind: JobKind,
+        work: impl FnOnce(&Job) -> Result<JobOutput> + Send + 'static,
+    ) -> Result<JobInfo> {
+        self.0.shared.jobs.start(&self.0, kind, work)
+    }
+
+    /// Cancels its running jobs of this kind, without waiting for their threads.
+    pub fn cancel_jobs(&self, kind: JobKind) {
+        self.0.shared.jobs.cancel_of(&self.0, Some(kind), None);
+    }
+}

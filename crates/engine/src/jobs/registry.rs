@@ -1,0 +1,230 @@
+//! The jobs that are running or remembered, and their threads.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use truenear_core::limits::{JOB_RESULT_BYTES_MAX, JOBS_KEPT_MAX, JOBS_RUNNING_MAX};
+use truenear_core::{Class, Quoted};
+
+use super::{JobInfo, JobKind, JobOutput, JobState};
+use crate::collection::State;
+use crate::{EngineError, Result};
+
+/// The most that a job shows before it is done.
+const PROGRESS_MAX: f32 = 0.999;
+
+/// A job, as its own work sees it.
+pub struct Job {
+    id: String,
+    kind: JobKind,
+    collection: Weak<State>,
+    collection_name: String,
+    started: Instant,
+    status: Mutex<Status>,
+}
+
+struct Status {
+    state: JobState,
+    progress: f32,
+    took: Option<Duration>,
+    is_committed: bool,
+}
+
+impl Job {
+    /// Fails once the job is cancelled.
+    pub fn check(&self) -> Result<()> {
+        self.status.lock().check()
+    }
+
+    /// Reports the share of the work that is done, from 0 to 1, or fails as [`Self::check`] does.
+    pub fn advance(&self, progress: f32) -> Result<()> {
+        let mut status = self.status.lock();
+        status.check()?;
+        status.progress = status.progress.max(progress).min(PROGRESS_MAX);
+        Ok(())
+    }
+
+    /// The last check: once it passes, the job can no longer be cancelled. A job calls this before it
+    /// changes anything, so that one that reads `cancelled` has changed nothing.
+    pub fn commit(&self) -> Result<()> {
+        let mut status = self.status.lock();
+        status.check().map(|()| status.is_committed = true)
+    }
+
+    fn cancel(&self, reason: Option<EngineError>) {
+        let mut status = self.status.lock();
+        if !status.is_committed {
+            status.end(JobState::Cancelled(reason), self.started);
+        }
+    }
+
+    fn info(&self) -> JobInfo {
+        let status = self.status.lock();
+        JobInfo {
+            id: self.id.clone(),
+            kind: self.kind,
+            collection: self.collection_name.clone(),
+            state: status.state.clone(),
+            progress: if status.state.output().is_some() { 1.0 } else { status.progress },
+            elapsed: status.took.unwrap_or_else(|| self.started.elapsed()),
+        }
+    }
+}
+
+impl Status {
+    fn check(&self) -> Result<()> {
+        if self.took.is_none() { Ok(()) } else { Err(EngineError::JobCancelled) }
+    }
+
+    /// Only the first ending counts.
+    fn end(&mut self, state: JobState, started: Instant) {
+        if self.took.is_none() {
+            (self.state, self.took) = (state, Some(started.elapsed()));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Jobs {
+    /// Taken before any job's status.
+    lists: Mutex<Lists>,
+    thread_ended: Condvar,
+}
+
+#[derive(Default)]
+struct Lists {
+    /// Those whose work has yet to return, cancelled or not.
+    working: Vec<Arc<Job>>,
+    /// In the order in which they ended, each with the bytes of its result.
+    kept: VecDeque<(Arc<Job>, usize)>,
+    ids: RandomState,
+    started: u64,
+}
+
+impl Lists {
+    fn all(&self) -> impl Iterator<Item = &Arc<Job>> {
+        self.kept.iter().map(|(job, _)| job).chain(&self.working)
+    }
+
+    /// The newest stays whatever its size.
+    fn keep(&mut self, job: Arc<Job>, bytes: usize) {
+        let mut total = bytes + self.kept.iter().map(|(_, bytes)| bytes).sum::<usize>();
+        while self.kept.len() >= JOBS_KEPT_MAX || total > JOB_RESULT_BYTES_MAX {
+            let Some((_, freed)) = self.kept.pop_front() else { break };
+            total -= freed;
+        }
+        self.kept.push_back((job, bytes));
+    }
+}
+
+impl Jobs {
+    pub(crate) fn start(
+        self: &Arc<Self>,
+        collection: &Arc<State>,
+        kind: JobKind,
+        work: impl FnOnce(&Job) -> Result<JobOutput> + Send + 'static,
+    ) -> Result<JobInfo> {
+        let mut lists = self.lists.lock();
+        // Under the lock, so that a drop or a shutdown either refuses this job or finds it.
+        collection.shared.check_running()?;
+        collection.view()?;
+        if lists.working.iter().filter(|job| job.kind == kind).count() >= JOBS_RUNNING_MAX {
+            return Err(EngineError::JobsBusy(kind.as_str()));
+        }
+        lists.started += 1;
+        let job = Arc::new(Job {
+            id: [0, 1].map(|half| format!("{:016x}", lists.ids.hash_one((lists.started, half)))).concat(),
+            kind,
+            collection: Arc::downgrade(collection),
+            collection_name: collection.name.clone(),
+            started: Instant::now(),
+            status: Mutex::new(Status {
+                state: JobState::Running,
+                progress: 0.0,
+                took: None,
+                is_committed: false,
+            }),
+        });
+        let (info, jobs, running) = (job.info(), self.clone(), job.clone());
+        let run = move || {
+            let outcome = catch_unwind(AssertUnwindSafe(|| work(&running)));
+            jobs.finish(running, outcome.unwrap_or(Err(EngineError::Internal("the job panicked"))));
+        };
+        let thread = thread::Builder::new().name(format!("{} job", kind.as_str())).spawn(run);
+        thread.map_err(|_| EngineError::Internal("the job's thread did not start"))?;
+        lists.working.push(job);
+        Ok(info)
+    }
+
+    /// A client that sees the job end finds its place free.
+    fn finish(&self, job: Arc<Job>, outcome: Result<JobOutput>) {
+        let bytes = outcome.as_ref().map_or(0, JobOutput::bytes);
+        let state = outcome.map_or_else(JobState::Failed, |output| JobState::Done(Arc::new(output)));
+        let mut lists = self.lists.lock();
+        job.status.lock().end(state, job.started);
+        let info = job.info();
+        lists.working.retain(|other| !Arc::ptr_eq(other, &job));
+        lists.keep(job, info.state.output().map_or(0, |_| bytes));
+        self.thread_ended.notify_all();
+        drop(lists);
+        log(&info);
+    }
+
+    fn find(&self, id: &str) -> Result<Arc<Job>> {
+        let found = self.lists.lock().all().find(|job| job.id == id).cloned();
+        found.ok_or_else(|| EngineError::JobNotFound(id.to_owned()))
+    }
+
+    pub fn get(&self, id: &str) -> Result<JobInfo> {
+        Ok(self.find(id)?.info())
+    }
+
+    /// Oldest first.
+    pub fn list(&self) -> Vec<JobInfo> {
+        let mut jobs: Vec<_> = self.lists.lock().all().cloned().collect();
+        jobs.sort_by_key(|job| job.started);
+        jobs.iter().map(|job| job.info()).collect()
+    }
+
+    pub fn cancel(&self, id: &str) -> Result<JobInfo> {
+        let job = self.find(id)?;
+        job.cancel(None);
+        Ok(job.info())
+    }
+
+    /// Cancels a collection's jobs of one kind, or of all.
+    pub(crate) fn cancel_of(&self, collection: &State, kind: Option<JobKind>, reason: Option<EngineError>) {
+        for job in &self.lists.lock().working {
+            if std::ptr::eq(job.collection.as_ptr(), collection) && kind.is_none_or(|kind| kind == job.kind) {
+                job.cancel(reason.clone());
+            }
+        }
+    }
+
+    /// Cancels every job, and waits for their work to return.
+    pub fn stop(&self) {
+        let mut lists = self.lists.lock();
+        lists.working.iter().for_each(|job| job.cancel(Some(EngineError::ShuttingDown)));
+        self.thread_ended.wait_while(&mut lists, |lists| !lists.working.is_empty());
+        lists.kept.clear();
+    }
+}
+
+fn log(JobInfo { id, kind, collection, state, elapsed, .. }: &JobInfo) {
+    let (kind, collection, seconds) = (kind.as_str(), Quoted(collection), elapsed.as_secs_f64());
+    match state {
+        JobState::Failed(error) if matches!(error.code().class(), Class::Internal | Class::DataLoss) => {
+            tracing::error!(id, kind, %collection, seconds, %error, "a job failed");
+        }
+        JobState::Failed(error) => tracing::warn!(id, kind, %collection, seconds, %error, "a job failed"),
+        JobState::Cancelled(_) => tracing::info!(id, kind, %collection, seconds, "a job was cancelled"),
+        JobState::Done(_) | JobState::Running => {
+            tracing::info!(id, kind, %collection, seconds, "a job is done")
+        }
+    }
+}
