@@ -3,12 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use truenear_core::Filter;
+use truenear_core::filter::Key;
+use truenear_core::{Filter, FilterError};
 
-use crate::Result;
+use crate::{ApiError, Result};
 
 pub(crate) fn parse_filter(json: Option<&str>) -> Result<Option<Arc<Filter>>> {
     Ok(json.map(Filter::parse).transpose()?.map(Arc::new))
+}
+
+/// A payload key that stands outside a filter, in the member `key`.
+pub(crate) fn parse_key(text: &str) -> Result<Key> {
+    Key::parse(text).map_err(|error| match error {
+        FilterError::Invalid { problem, .. } => ApiError::malformed("`key`", problem),
+        other => other.into(),
+    })
 }
 
 /// Parses each distinct filter of a batch once, so that its queries share the work of planning it.

@@ -3,6 +3,8 @@
 //! Each gives [`Routes`]. The binary merges them with any others, puts them behind one [`Guard`], and owns
 //! the sockets.
 
+mod activity;
+mod console;
 mod definition;
 mod error;
 mod filters;
@@ -19,6 +21,7 @@ mod routes;
 mod state;
 mod transfer;
 
+pub use activity::Activity;
 pub use error::{ApiError, ErrorReply, ErrorReport, Result, detailed_status, set_status, statuses};
 pub use guard::{Guard, GuardConfig, Hosts, Keys, Lapse, Peer, Protocol, Refusal};
 pub use offload::{offload, spelt_bytes};

@@ -10,7 +10,7 @@ use truenear_core::limits::SNAPSHOTS_MAX;
 use truenear_engine::Engine;
 use truenear_engine::device::{Device, Rejected};
 
-use crate::Result;
+use crate::{Activity, Result};
 
 /// A cheap handle on the engine, and on the little that the front ends add to it.
 #[derive(Clone)]
@@ -87,6 +87,7 @@ pub struct UsableDevice {
     pub pci_bus_id: Option<String>,
     /// The instructions and kernels in use.
     pub features: Vec<String>,
+    pub activity: Activity,
     /// Why it no longer works.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lost: Option<String>,
@@ -103,6 +104,7 @@ impl From<&Device> for UsableDevice {
             memory_total: info.memory_total_bytes,
             pci_bus_id: info.pci_bus_id.clone(),
             features: info.features.clone(),
+            activity: device.into(),
             lost: device.health().err().map(|loss| loss.to_string()),
         }
     }

@@ -50,6 +50,11 @@ impl Histogram {
         self.record(time.as_nanos() as u64);
     }
 
+    /// Values recorded meanwhile may be kept in part.
+    pub fn clear(&self) {
+        self.counts.iter().chain([&self.sum]).for_each(|count| count.store(0, Relaxed));
+    }
+
     /// Each upper bound, with the number of values up to it. The last bound is infinite.
     pub fn buckets(&self) -> impl Iterator<Item = (f64, u64)> {
         let bounds = self.bounds.iter().map(|&bound| bound as f64 / self.scale).chain([f64::INFINITY]);

@@ -148,6 +148,7 @@ impl Device {
     /// Starts the totals again, so that they leave out the probe.
     pub(crate) fn forget_work(&self) {
         *self.0.status.stats.lock() = DeviceStats::default();
+        self.0.status.histograms.latency.clear();
     }
 
     pub(crate) fn loss(&self) -> DeviceError {

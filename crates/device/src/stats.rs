@@ -39,12 +39,14 @@ pub struct BatchHistograms {
     /// Queries or bags in a batch.
     pub size: Histogram,
     pub device_time: Histogram,
+    /// From a search's arrival until its last result.
+    pub latency: Histogram,
 }
 
 impl Default for BatchHistograms {
     fn default() -> Self {
         let (queue_wait, device_time) = (Histogram::of_times(), Histogram::of_times());
-        Self { queue_wait, size: Histogram::of_counts(), device_time }
+        Self { queue_wait, size: Histogram::of_counts(), device_time, latency: Histogram::of_times() }
     }
 }
 

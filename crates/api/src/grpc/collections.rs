@@ -80,10 +80,30 @@ pub fn write_collection(info: CollectionInfo) -> pb::Collection {
 }
 
 pub fn write_devices(DeviceReport { devices, rejected }: DeviceReport) -> pb::ListDevicesResponse {
-    let usable =
-        |UsableDevice { id, name, memory_used, memory_budget, memory_total, pci_bus_id, features, lost }| {
-            pb::Device { id, name, memory_used, memory_budget, memory_total, pci_bus_id, features, lost }
-        };
+    let usable = |UsableDevice {
+                      id,
+                      name,
+                      memory_used,
+                      memory_budget,
+                      memory_total,
+                      pci_bus_id,
+                      features,
+                      activity,
+                      lost,
+                  }| {
+        let activity = Some(activity.into());
+        pb::Device {
+            id,
+            name,
+            memory_used,
+            memory_budget,
+            memory_total,
+            pci_bus_id,
+            features,
+            activity,
+            lost,
+        }
+    };
     let unusable = |RejectedDevice { id, reason }| pb::RejectedDevice { id, reason };
     pb::ListDevicesResponse {
         devices: devices.into_iter().map(usable).collect(),

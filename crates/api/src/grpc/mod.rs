@@ -42,6 +42,7 @@ const UNARY_METHODS: &[(&str, Access)] = &[
     ("DeletePoints", Write),
     ("EditPayload", Write),
     ("GetPoints", Read),
+    ("GetValues", Read),
     ("Count", Read),
     ("Scroll", Read),
     ("Search", Read),

@@ -14,7 +14,7 @@ use super::generated::truenear_server::Truenear;
 use super::jobs::{write_job, write_job_with_result};
 use super::points::{read_deletion, read_edit, read_mode, read_points, read_scroll, write_points};
 use super::search::{read_batch, read_pool, read_search, write_hits, write_packed_hits};
-use crate::filters::parse_filter;
+use crate::filters::{parse_filter, parse_key};
 use crate::offload::spelt_bytes;
 use crate::{Api, ApiError, Result, offload};
 
@@ -157,6 +157,17 @@ impl Truenear for Api {
                 Detail { payload: with_payload.unwrap_or(true), vectors: with_vector.unwrap_or(true) };
             let (points, packed) = write_points(collection.get(ids, detail, deadline).await?, packed);
             Ok(pb::GetPointsResponse { points, packed })
+        })
+        .await
+    }
+
+    async fn get_values(&self, request: Request<pb::GetValuesRequest>) -> Reply<pb::GetValuesResponse> {
+        let (pb::GetValuesRequest { collection, ids, key, strings_max }, bytes, deadline) = open(request);
+        reply(async {
+            let collection = self.engine().collection(&collection)?;
+            let ids = offload(bytes, || read_ids(ids))?;
+            let column = collection.values(ids, parse_key(&key)?, strings_max, deadline).await?;
+            Ok(pb::GetValuesResponse { values: column.values, codes: column.codes })
         })
         .await
     }

@@ -10,6 +10,7 @@ mod point_replies;
 mod points;
 mod search;
 mod status;
+mod values;
 
 use std::sync::{Arc, OnceLock};
 
@@ -28,9 +29,11 @@ pub fn routes(api: Api) -> Routes {
     status::routes()
         .merge(collections::routes())
         .merge(points::routes())
+        .merge(values::routes())
         .merge(search::routes())
         .merge(jobs::routes())
         .with_state(api)
+        .merge(crate::console::routes())
 }
 
 fn native<S: Clone + Send + Sync + 'static>() -> Routes<S> {

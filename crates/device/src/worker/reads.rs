@@ -99,6 +99,9 @@ impl<B: Backend> Reads<B> {
                 let (own_outcomes, own_hits);
                 (own_outcomes, outcomes) = outcomes.split_at(items.len());
                 (own_hits, hits) = hits.split_at(room);
+                if items.end == request.len() {
+                    status.histograms.latency.record_time(request.arrived.elapsed());
+                }
                 request.add_found(own_outcomes, own_hits, work(own_outcomes, device_time));
             }
         }

@@ -4,6 +4,7 @@
 //! the device together, through the same queue as any other search. A stage that rescores is a search
 //! whose filter is its candidates.
 
+mod column;
 mod examples;
 mod facet;
 mod fusion;
@@ -22,6 +23,7 @@ use truenear_core::Detail;
 use truenear_core::limits::{HITS_MAX, REPLY_BYTES_MAX};
 use truenear_core::{Label, RequestError};
 
+pub use self::column::ValueColumn;
 pub use self::request::{
     Example, Facet, Grouping, Groups, Lookup, OrderBy, Query, Rank, Ranking, Stage, Strategy,
 };

@@ -28,19 +28,22 @@ const READER: &str = "secret-reader";
 const KEYS: [&str; 4] = ["--api-key", WRITER, "--read-only-api-key", READER];
 
 /// All that may be used without a key.
-const OPEN: [&str; 7] = [
+const OPEN: [&str; 10] = [
     "/",
     "/healthz",
     "/livez",
     "/openapi.json",
     "/readyz",
+    "/ui",
+    "/ui/",
+    "/ui/{*file}",
     "/grpc.health.v1.Health/Check",
     "/qdrant.Qdrant/HealthCheck",
 ];
 
 /// A POST or a call changes nothing only if a part of its path, after any name, begins with one of these.
 const READING: &str = "get list count scroll search query recommend discover facet pool savesnapshot \
-    collectionexists collectionclusterinfo serverreflectioninfo watch map canceljob";
+    collectionexists collectionclusterinfo serverreflectioninfo watch map canceljob values";
 
 #[derive(Debug, Deserialize)]
 pub struct Route {

@@ -5,6 +5,7 @@ mod support;
 
 mod access;
 mod collections;
+mod console;
 mod exactness;
 mod fixture;
 mod grpc_calls;

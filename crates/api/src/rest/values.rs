@@ -1,0 +1,52 @@
+//! One payload key of many points.
+
+use axum::extract::State;
+use axum::response::Response;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use truenear_core::Ids;
+
+use super::extract::{JsonBody, Name};
+use super::json::{self, sized_reply};
+use super::{in_collection, native};
+use crate::Access::Read;
+use crate::filters::parse_key;
+use crate::openapi::{Operation, shapes};
+use crate::{Api, ApiError, Result, Routes, offload};
+
+pub fn routes() -> Routes<Api> {
+    let operation = Operation::new("getValues", "Read one payload key of many points");
+    native()
+        .post(&in_collection("/points/values"), Read, values)
+        .doc(operation.takes::<ValuesRequest>().gives::<ValuesReply>())
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ValuesRequest {
+    #[schemars(with = "shapes::Ids")]
+    ids: Ids,
+    /// A key as filters write it, such as `a.b`.
+    key: String,
+    /// The most distinct strings to return. Numbers and booleans always come.
+    strings_max: Option<u64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ValuesReply<'a> {
+    /// The distinct strings, numbers and booleans, the commonest first.
+    values: Vec<&'a RawValue>,
+    /// For each id, its place in `values`; -1 if it has no value, and -2 if its string was left out.
+    codes: &'a [i32],
+}
+
+async fn values(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBody) -> Result<Response> {
+    let collection = api.engine().collection(&name)?;
+    let ValuesRequest { ids, key, strings_max } = offload(body.len(), || json::parse(&body))?;
+    let column = collection.values(ids, parse_key(&key)?, strings_max, None).await?;
+    let bytes = column.bytes();
+    let values: serde_json::Result<_> =
+        offload(bytes, || column.values.iter().map(|text| serde_json::from_str(text)).collect());
+    Ok(sized_reply(bytes, &ValuesReply { values: values.map_err(|_| ApiError::Bug)?, codes: &column.codes }))
+}
