@@ -12,6 +12,8 @@ CASE(misaligned) {
   if (*reinterpret_cast<u64*>(words + is_wrong) != 7) reverse(words);
 }
 
+CASE(long_shift) { words[threadIdx.x] = (63 - threadIdx.x) << 32 * is_wrong; }
+
 CASE(shared_overrun) {
   extern __shared__ u32 dynamic[];
   dynamic[threadIdx.x + is_wrong] = 0, reverse(words);

@@ -53,6 +53,14 @@ def play(case, is_wrong):
         if not is_wrong:
             card.call("cuStreamWaitEvent", other, event, 0)
         card.print_verdict(words, other)
+    elif case in ("use_after_free", "write_to_slack"):
+        spare = card.make("cuMemAlloc_v2", c_size_t(252 if is_wrong else 256))
+        if is_wrong and case == "use_after_free":
+            card.call("cuMemFree_v2", spare)
+        card.launch("overrun", spare, False)
+        card.call("cuMemFree_v2", spare)
+        card.launch("overrun", words, False)
+        card.print_verdict(words, card.stream)
     elif case == "graph_never_launched":
         graph = c_void_p()
         card.call("cuStreamBeginCapture_v2", card.stream, 2)
