@@ -16,6 +16,7 @@ mod matrix;
 mod mutation;
 mod name;
 mod nested_edit;
+pub mod npy;
 mod paged;
 mod payload;
 mod points;

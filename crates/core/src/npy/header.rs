@@ -3,16 +3,16 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use truenear_core::Matrix;
-use truenear_core::limits::DIMENSION_MAX;
 
 use super::element::Element;
 use super::{MAGIC, NpyError};
+use crate::Matrix;
+use crate::limits::DIMENSION_MAX;
 
 /// No header is longer, so this much of a file is enough for [`Header::parse`].
 pub const HEADER_BYTES_MAX: usize = 1 << 16;
 
-/// What a file holds, checked against its length.
+/// What a file says that it holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Header {
     element: Element,
@@ -23,8 +23,8 @@ pub struct Header {
 }
 
 impl Header {
-    /// Reads the `start` of a file of `file_bytes`. An array with one axis is a single row.
-    pub fn parse(start: &[u8], file_bytes: u64) -> Result<Self, NpyError> {
+    /// Reads the `start` of a file. An array with one axis is a single row.
+    pub fn parse(start: &[u8]) -> Result<Self, NpyError> {
         let (text, data_offset) = dictionary_text(start)?;
         let (element, column_major, shape) = Literal(text).dictionary()?;
         let (rows, columns) = match shape[..] {
@@ -36,12 +36,27 @@ impl Header {
             .ok()
             .filter(|dimension| (1..=DIMENSION_MAX).contains(dimension))
             .ok_or(NpyError::Dimension(columns))?;
-        let promised = u128::from(rows) * u128::from(dimension) * element.bytes as u128;
-        let actual = file_bytes.saturating_sub(data_offset as u64);
+        Ok(Self { element, column_major, rows, dimension, data_offset })
+    }
+
+    /// Refuses a file that holds more or less than the header promises.
+    pub fn check_length(&self, file_bytes: u64) -> Result<(), NpyError> {
+        let Self { rows, dimension, .. } = *self;
+        let promised = u128::from(rows) * u128::from(dimension) * self.element.bytes as u128;
+        let actual = file_bytes.saturating_sub(self.data_offset as u64);
         if promised != u128::from(actual) {
             return Err(NpyError::Size { rows, dimension, promised, actual });
         }
-        Ok(Self { element, column_major, rows, dimension, data_offset })
+        Ok(())
+    }
+
+    pub fn element(&self) -> Element {
+        self.element
+    }
+
+    /// Whether the array is in Fortran order.
+    pub fn is_column_major(&self) -> bool {
+        self.column_major
     }
 
     pub fn rows(&self) -> u64 {
@@ -52,11 +67,12 @@ impl Header {
         self.dimension
     }
 
-    pub(super) fn data_offset(&self) -> usize {
+    pub fn data_offset(&self) -> usize {
         self.data_offset
     }
 
     /// Where `rows` lie in the file: one span in C order, one for each column in Fortran order.
+    /// The file's length must have been checked.
     pub fn spans(&self, rows: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let (dimension, bytes) = (u64::from(self.dimension), self.element.bytes as u64);
         let (count, row_bytes) = if self.column_major { (dimension, bytes) } else { (1, dimension * bytes) };
@@ -66,22 +82,23 @@ impl Header {
         })
     }
 
-    /// Decodes the spans, joined, of the block of rows that begins at `first_row`.
-    pub fn decode(&self, first_row: u64, block: Bytes) -> Result<Matrix, NpyError> {
+    /// Refuses a float64 in the whole of the array's `data` that float32 cannot hold.
+    pub(super) fn check_range(&self, data: &[u8]) -> Result<(), NpyError> {
+        let Some((at, value)) = self.element.first_overflow(data) else { return Ok(()) };
+        let (rows, columns) = (self.rows as usize, self.dimension as usize);
+        let (row, column) =
+            if self.column_major { (at % rows, at / rows) } else { (at / columns, at % columns) };
+        Err(NpyError::Overflow { row: row as u64, column, value })
+    }
+
+    /// Decodes the spans, joined, of a block of rows. A float64 beyond float32 becomes infinite.
+    pub fn decode(&self, block: Bytes) -> Result<Matrix, NpyError> {
         let columns = self.dimension as usize;
         let rows = block.len() / self.element.bytes / columns;
-        let matrix = match self.element.as_storage() {
-            Some(storage) if !self.column_major => Matrix::new(self.dimension, storage, block),
-            _ if rows * columns * self.element.bytes != block.len() => None,
-            _ => {
-                let values = self.element.to_f32(&block).map_err(|(at, value)| {
-                    let (row, column) =
-                        if self.column_major { (at % rows, at / rows) } else { (at / columns, at % columns) };
-                    NpyError::Overflow { row: first_row + row as u64, column, value }
-                })?;
-                let values = if self.column_major { transpose(&values, rows, columns) } else { values };
-                Matrix::from_f32(self.dimension, values)
-            }
+        let matrix = match self.column_major {
+            false => self.element.matrix(self.dimension, block),
+            true if rows * columns * self.element.bytes != block.len() => None,
+            true => Matrix::from_f32(self.dimension, transpose(&self.element.to_f32(&block), rows, columns)),
         };
         matrix.ok_or(NpyError::Malformed("the data ends within a row"))
     }

@@ -9,8 +9,10 @@ mod header;
 mod tests;
 
 use bytes::Bytes;
-use truenear_core::{Code, Matrix};
 
+use crate::{Code, Matrix};
+
+pub use element::Element;
 pub use header::{HEADER_BYTES_MAX, Header};
 
 /// The bytes that every `.npy` file starts with.
@@ -30,7 +32,7 @@ pub enum NpyError {
     Dtype(String),
     #[error("the .npy array has {0} axes; a matrix has 2, and a single vector 1")]
     Axes(usize),
-    #[error("the .npy rows have {0} values; a vector has 1 to {max}", max = truenear_core::limits::DIMENSION_MAX)]
+    #[error("the .npy rows have {0} values; a vector has 1 to {max}", max = crate::limits::DIMENSION_MAX)]
     Dimension(u64),
     #[error("the .npy header promises {rows} rows of {dimension} in {promised} bytes, but {actual} follow")]
     Size { rows: u64, dimension: u32, promised: u128, actual: u64 },
@@ -50,6 +52,9 @@ impl NpyError {
 
 /// Reads a whole file. Little-endian f32 or f16 in C order shares `file`'s bytes; the rest becomes f32.
 pub fn parse(file: Bytes) -> Result<Matrix, NpyError> {
-    let header = Header::parse(&file, file.len() as u64)?;
-    header.decode(0, file.slice(header.data_offset()..))
+    let header = Header::parse(&file)?;
+    header.check_length(file.len() as u64)?;
+    let data = file.slice(header.data_offset()..);
+    header.check_range(&data)?;
+    header.decode(data)
 }

@@ -1,7 +1,7 @@
 use half::f16;
-use truenear_core::Storage;
 
 use super::*;
+use crate::Storage;
 
 fn file(version: u8, dictionary: &str, data: &[u8]) -> Bytes {
     let length = (dictionary.len() as u32).to_le_bytes();
@@ -40,10 +40,10 @@ fn every_dtype_order_and_version_gives_the_same_matrix_whole_or_streamed() {
                 let matrix = parse(file.clone()).unwrap();
                 assert_eq!((matrix.dimension(), matrix.to_f32()), (2, expected.to_vec()), "{descr}");
 
-                let header = Header::parse(&file, file.len() as u64).unwrap();
+                let header = Header::parse(&file).unwrap();
                 let spans = header.spans(1..3).map(|span| &file[span.start as usize..span.end as usize]);
                 let block = spans.collect::<Vec<_>>().concat();
-                assert_eq!(header.decode(1, block.into()).unwrap().to_f32(), expected[2..], "{descr}");
+                assert_eq!(header.decode(block.into()).unwrap().to_f32(), expected[2..], "{descr}");
             }
         }
     }

@@ -1,0 +1,1 @@
+//! Reads and writes files of vectors, points and hits.
