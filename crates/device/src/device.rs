@@ -117,6 +117,11 @@ impl Device {
         self.0.ledger.usage()
     }
 
+    /// Takes a share of the budget for memory that the caller allocates itself.
+    pub fn reserve(&self, bytes: u64) -> Result<crate::Reservation> {
+        self.0.ledger.lend(bytes)
+    }
+
     pub fn stats(&self) -> DeviceStats {
         *self.0.status.stats.lock()
     }

@@ -28,11 +28,13 @@ pub use config::{DeviceChoice, DeviceConfig, Instructions, ScanKernel, Tuning, W
 pub use device::{Device, DeviceInfo};
 pub use devices::Devices;
 pub use error::DeviceError;
-pub use memory::MemoryUse;
+pub use memory::{MemoryUse, Reservation};
 pub use pending::Pending;
 pub use pool::{Bag, Bags, Pooled};
+pub use portable::Compute;
 pub use search::{Found, Hit, Query, QueryFault, Search, Source};
 pub use select::{Rejected, Selection, select, survey};
 pub use spread::{Merging, Spread, SpreadView};
 pub use stats::{BatchHistograms, DeviceStats, Work};
 pub use table::{Row, RowKey, Table, TableView};
+pub use wgpu;

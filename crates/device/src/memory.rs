@@ -44,6 +44,12 @@ pub(crate) struct Lease {
     purpose: Purpose,
 }
 
+/// Memory that work outside this crate may use on a device, until it is dropped.
+#[derive(Debug)]
+pub struct Reservation {
+    _lease: Lease,
+}
+
 impl Ledger {
     pub fn new(device: DeviceChoice, budget_bytes: u64, scratch_bytes: u64) -> Arc<Self> {
         let [largest_segment_bytes, used_bytes, row_bytes] = Default::default();
@@ -77,6 +83,22 @@ impl Ledger {
         };
         lease.purpose = purpose;
         Ok(lease)
+    }
+
+    /// It counts as rows, so that growth leaves it alone. It may borrow the room kept for compaction, but
+    /// not that for searches.
+    pub fn lend(self: &Arc<Self>, wanted_bytes: u64) -> Result<Reservation> {
+        let limit_bytes = self.budget_bytes.saturating_sub(self.scratch_bytes + self.budget_bytes / 32);
+        let used_bytes = self.usage().row_bytes;
+        if used_bytes.saturating_add(wanted_bytes) > limit_bytes {
+            return Err(DeviceError::MemoryFull {
+                device: self.device,
+                wanted_bytes,
+                used_bytes,
+                limit_bytes,
+            });
+        }
+        Ok(Reservation { _lease: self.lease(wanted_bytes, Purpose::Compaction)? })
     }
 
     /// Fails if new rows of this size would not fit even with nothing else in memory.

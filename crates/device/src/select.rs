@@ -137,7 +137,7 @@ fn is_same_card(a: &DeviceInfo, b: &DeviceInfo) -> bool {
 }
 
 /// Domain, bus, device and function. Drivers differ in case and padding, and may leave the domain out.
-fn pci_address(text: &str) -> Option<[u32; 4]> {
+pub(crate) fn pci_address(text: &str) -> Option<[u32; 4]> {
     let numbers = text.trim().split([':', '.']).map(|number| u32::from_str_radix(number, 16).ok());
     match numbers.collect::<Option<Vec<_>>>()?[..] {
         [bus, device, function] => Some([0, bus, device, function]),

@@ -19,6 +19,7 @@ mod ids;
 mod index;
 pub mod jobs;
 mod maintenance;
+mod map;
 mod offload;
 pub mod query;
 mod read;

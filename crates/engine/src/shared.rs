@@ -10,8 +10,9 @@ use truenear_device::Devices;
 
 use crate::collection::State;
 use crate::index::IndexBudget;
-use crate::jobs::Jobs;
+use crate::jobs::{Jobs, Presence};
 use crate::maintenance::Maintenance;
+use crate::map::MapResources;
 use crate::sparse::SparseBudget;
 use crate::write::WriteBudget;
 use crate::{EngineConfig, EngineError, Result};
@@ -23,6 +24,8 @@ pub struct Shared {
     pub sparse_budget: Arc<SparseBudget>,
     pub maintenance: Maintenance,
     pub jobs: Arc<Jobs>,
+    pub clients: Presence,
+    pub maps: MapResources,
     pub commit_times: Histogram,
     /// Collections point back here, so shutdown empties this to free them.
     pub names: RwLock<Names>,
@@ -60,6 +63,8 @@ impl Shared {
             sparse_budget: SparseBudget::new(config.sparse_bytes_max),
             maintenance: Maintenance::default(),
             jobs: Arc::default(),
+            clients: Presence::default(),
+            maps: MapResources::default(),
             commit_times: Histogram::of_times(),
             names: RwLock::default(),
             stopping,

@@ -48,6 +48,7 @@ const UNARY_METHODS: &[(&str, Access)] = &[
     ("Search", Read),
     ("SearchBatch", Read),
     ("Pool", Read),
+    ("Map", Read),
     ("GetJob", Read),
     ("ListJobs", Read),
     ("CancelJob", Read),

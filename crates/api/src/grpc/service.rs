@@ -3,7 +3,7 @@
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
-use truenear_core::{Detail, Page, Written};
+use truenear_core::{Detail, MapRequest, Page, Written};
 use truenear_engine::Deadline;
 use truenear_proto::v1 as pb;
 
@@ -228,6 +228,16 @@ impl Truenear for Api {
             let collection = self.engine().collection(&request.collection)?;
             let pooled = collection.pool(offload(bytes, || read_pool(request))?, deadline).await?;
             Ok(pb::PoolResponse { vectors: Some(write_matrix(&pooled.matrix)), counts: pooled.rows })
+        })
+        .await
+    }
+
+    async fn map(&self, request: Request<pb::MapRequest>) -> Reply<pb::Job> {
+        let (pb::MapRequest { collection, field, filter, limit, seed }, bytes, deadline) = open(request);
+        reply(async {
+            let collection = self.engine().collection(&collection)?;
+            let filter = offload(bytes, || parse_filter(given(&filter)))?;
+            Ok(write_job(&collection.map(MapRequest { field, filter, limit, seed }, deadline).await?))
         })
         .await
     }

@@ -32,6 +32,7 @@ pub fn routes(api: Api) -> Routes {
         .merge(values::routes())
         .merge(search::routes())
         .merge(jobs::routes())
+        .merge(map::routes())
         .with_state(api)
         .merge(crate::console::routes())
 }

@@ -3,6 +3,7 @@
 //! A job is first written down as a [`Script`]. The workspace then grows to fit it, and it is submitted.
 
 mod adapters;
+mod compute;
 mod context;
 mod heap;
 mod kernels;
@@ -26,6 +27,7 @@ use bytemuck::cast_slice;
 use truenear_core::{DenseField, Label};
 
 pub(crate) use self::adapters::software_flags;
+pub use self::compute::Compute;
 use self::context::Context;
 use self::heap::Heap;
 use self::kernels::{Kernel, THREADS};

@@ -2,6 +2,7 @@
 //!
 //! Each runs on a thread of its own. Nothing about a job is stored, so all end with the process.
 
+mod pacer;
 mod registry;
 
 use std::sync::Arc;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use truenear_core::Map;
 
+pub(crate) use self::pacer::{Pacer, Presence};
 pub use self::registry::Job;
 pub(crate) use self::registry::Jobs;
 use crate::{Collection, EngineError, Result};

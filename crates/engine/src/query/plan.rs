@@ -37,6 +37,7 @@ struct Pinned {
 
 /// Each query's nodes follow those of the one before, and each node follows its parent.
 pub async fn plan(state: &Arc<State>, stages: Vec<Stage>, deadline: Deadline) -> Result<(Run, Vec<Node>)> {
+    state.shared.clients.note();
     check_deadline(deadline)?;
     let queries = stages.len();
     let Pinned { view, flats, filters, filter_of, named, labels } = pin(state, flatten(stages)?).await?;

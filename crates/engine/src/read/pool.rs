@@ -12,6 +12,7 @@ impl Collection {
     /// Reduces each bag to one vector, in float32. A fault in any bag refuses the request.
     pub async fn pool(&self, pool: Pool, deadline: Deadline) -> Result<Pooled> {
         check_deadline(deadline)?;
+        self.0.shared.clients.note();
         let planning = self.0.with_ids(pool.ids.len() + pool.bags.len(), move |collection, view, ids| {
             pool.check()?;
             let field = collection.field(&pool.field)?;

@@ -33,6 +33,7 @@ impl Collection {
     pub async fn search_batch(&self, batch: SearchBatch, deadline: Deadline) -> Result<Hits> {
         check_deadline(deadline)?;
         batch.check()?;
+        self.0.shared.clients.note();
         let mut plan = self.plan(batch).await?;
         if !plan.filters.is_empty() {
             let (filters, named) = (std::mem::take(&mut plan.filters), std::mem::take(&mut plan.named));

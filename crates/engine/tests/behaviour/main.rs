@@ -7,6 +7,7 @@ mod groups;
 mod histories;
 mod jobs;
 mod lifecycle;
+mod maps;
 mod model;
 mod pools;
 mod ranking;

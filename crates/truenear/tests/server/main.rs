@@ -15,6 +15,7 @@ mod lifecycle;
 mod limits;
 #[cfg(target_os = "linux")]
 mod loss;
+mod maps;
 mod overload;
 mod points;
 mod readiness;

@@ -1,0 +1,173 @@
+//! Background priority: a job uses a device in short turns, and gives way while clients are searching.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use truenear_core::Code;
+use truenear_device::{DeviceError, Found, Query, Row, Search, SpreadView};
+
+use super::Job;
+use crate::Result;
+
+/// Clients count as present for this long after a search or a pool.
+const PRESENCE: Duration = Duration::from_secs(1);
+/// The length of a turn, and the least that it is in units of the shortest seen. Even the smallest search
+/// reads every row, so shorter turns would cost much and gain little.
+const TURN_ALONE: (Duration, f64) = (Duration::from_millis(10), 8.0);
+const TURN_SHARED: (Duration, f64) = (Duration::from_micros(400), 1.5);
+/// While clients are present, a job rests this many times as long as it worked.
+const REST: u32 = 2;
+const REST_MAX: Duration = Duration::from_secs(1);
+const RETRY_DELAY: Duration = Duration::from_millis(20);
+const ITEMS_MIN: usize = 16;
+const ITEMS_MAX: usize = 8192;
+const GATHERED_BYTES_MAX: usize = 16 << 20;
+
+/// When a client last searched any collection.
+pub(crate) struct Presence {
+    since: Instant,
+    until_millis: AtomicU64,
+}
+
+impl Default for Presence {
+    fn default() -> Self {
+        Self { since: Instant::now(), until_millis: AtomicU64::new(0) }
+    }
+}
+
+impl Presence {
+    pub fn note(&self) {
+        let until = (self.since.elapsed() + PRESENCE).as_millis() as u64;
+        // Searches on many threads then seldom write to one line of cache.
+        if self.until_millis.load(Ordering::Relaxed) < until {
+            self.until_millis.store(until, Ordering::Relaxed);
+        }
+    }
+
+    fn is_felt(&self) -> bool {
+        (self.since.elapsed().as_millis() as u64) < self.until_millis.load(Ordering::Relaxed)
+    }
+}
+
+/// Does one stage of a job, which takes its progress through a range. Its methods block, and fail once the
+/// job is cancelled.
+pub(crate) struct Pacer<'a> {
+    pub job: &'a Job,
+    pub clients: &'a Presence,
+    pub progress: Range<f32>,
+}
+
+impl Pacer<'_> {
+    /// Reads rows back, and hands them over in order.
+    pub fn gather(
+        &self,
+        view: &SpreadView,
+        rows: &[Row],
+        mut receive: impl FnMut(Range<usize>, Vec<f32>) -> Result<()>,
+    ) -> Result<()> {
+        let rows_max = GATHERED_BYTES_MAX / (size_of::<f32>() * view.field().dimension as usize);
+        self.in_turns(rows.len(), ITEMS_MIN..rows_max.min(ITEMS_MAX), |part| {
+            let (pooled, took) = self.admitted(|| view.gather(rows[part.clone()].to_vec(), None)?.wait())?;
+            receive(part, pooled.values).map(|()| took)
+        })
+    }
+
+    /// Runs `count` queries that bring no vectors, and hands their hits over in order.
+    pub fn search(
+        &self,
+        view: &SpreadView,
+        count: usize,
+        query: impl Fn(usize) -> Query,
+        mut receive: impl FnMut(Range<usize>, Found),
+    ) -> Result<()> {
+        self.in_turns(count, ITEMS_MIN..ITEMS_MAX, |part| {
+            let (found, took) = self.admitted(|| {
+                let queries = part.clone().map(&query).collect();
+                view.search(Search { vectors: None, queries, hits_max: usize::MAX, deadline: None })?.wait()
+            })?;
+            // The device's own time leaves out the wait behind clients, but adds up over devices.
+            let took = took.min(found.work.device_time);
+            receive(part, found);
+            Ok(took)
+        })
+    }
+
+    /// Does `count` items, as many at a time within `sizes` as fill a turn. `turn` says for how long it kept
+    /// the device busy.
+    pub fn in_turns(
+        &self,
+        count: usize,
+        sizes: Range<usize>,
+        mut turn: impl FnMut(Range<usize>) -> Result<Duration>,
+    ) -> Result<()> {
+        let (mut done, mut size, mut shortest) = (0, sizes.start, Duration::MAX);
+        while done < count {
+            let Range { start, end } = self.progress;
+            self.job.advance(start + (end - start) * done as f32 / count as f32)?;
+            let took = turn(done..count.min(done + size))?;
+            (done, shortest) = (done + size, shortest.min(took));
+            let is_shared = self.clients.is_felt();
+            size = next_size(size, took, shortest, is_shared).clamp(sizes.start, sizes.end);
+            if is_shared {
+                sleep((REST * took).min(REST_MAX));
+            }
+        }
+        self.job.advance(self.progress.end)
+    }
+
+    /// A full queue refuses a client, and only delays a job.
+    fn admitted<T>(&self, request: impl Fn() -> Result<T, DeviceError>) -> Result<(T, Duration)> {
+        loop {
+            let started = Instant::now();
+            match request() {
+                Err(error) if error.code() == Code::QueueFull => sleep(RETRY_DELAY),
+                answer => return Ok((answer?, started.elapsed())),
+            }
+            self.job.check()?;
+        }
+    }
+}
+
+/// It grows step by step and shrinks at once.
+fn next_size(size: usize, took: Duration, shortest: Duration, is_shared: bool) -> usize {
+    let (turn, times_shortest) = if is_shared { TURN_SHARED } else { TURN_ALONE };
+    let turn = turn.max(shortest.mul_f64(times_shortest));
+    (size as f64 * turn.div_duration_f64(took).min(2.0)).round() as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The time of a turn once sizes have settled, on a device that takes `fixed + each * size` microseconds.
+    fn settled(fixed: u64, each: u64, phases: &[bool]) -> u128 {
+        let time = |size: usize| Duration::from_micros(fixed + each * size as u64);
+        let turns = phases.iter().flat_map(|&is_shared| [is_shared; 30]);
+        time(turns.fold(ITEMS_MIN, |size, is_shared| next_size(size, time(size), time(ITEMS_MIN), is_shared)))
+            .as_micros()
+    }
+
+    #[test]
+    fn turns_are_long_alone_and_short_beside_clients() {
+        assert!((9_900..=10_100).contains(&settled(150, 2, &[false])));
+        assert!((390..=410).contains(&settled(150, 2, &[false, true])));
+        assert!((9_900..=10_100).contains(&settled(150, 2, &[true, false])));
+    }
+
+    #[test]
+    fn a_slow_scan_is_still_shared_by_many_queries() {
+        assert!((17_000..=18_000).contains(&settled(10_000, 100, &[true])));
+    }
+
+    #[test]
+    fn clients_are_present_only_after_a_search() {
+        let mut clients = Presence::default();
+        assert!(!clients.is_felt());
+        clients.note();
+        assert!(clients.until_millis.load(Ordering::Relaxed) >= PRESENCE.as_millis() as u64);
+        clients.since -= 1000 * PRESENCE;
+        assert!(!clients.is_felt());
+    }
+}

@@ -1,0 +1,101 @@
+//! The job that lays a collection out in two dimensions. `truenear-map` has the method.
+
+mod choose;
+mod corpus;
+mod descend;
+mod resources;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::thread;
+use std::time::Instant;
+
+use rayon::prelude::*;
+use truenear_core::{Ids, Map, MapRequest, Predicate};
+use truenear_map::{Place, Problem};
+
+use self::choose::Chosen;
+use self::corpus::Corpus;
+pub(crate) use self::resources::MapResources;
+use crate::jobs::{Job, JobInfo, JobKind, JobOutput, Pacer};
+use crate::shared::Shared;
+use crate::view::View;
+use crate::{Collection, Deadline, Result};
+
+/// Each stage's part of the progress.
+const SAMPLING: Range<f32> = 0.0..0.01;
+const READING: Range<f32> = 0.01..0.1;
+const SEARCHING: Range<f32> = 0.1..0.6;
+const DESCENDING: Range<f32> = 0.65..1.0;
+
+impl Collection {
+    /// Starts a map of the collection as it is now. `deadline` is for starting it.
+    pub async fn map(&self, request: MapRequest, deadline: Deadline) -> Result<JobInfo> {
+        let (limit, field) = (request.check()?, self.0.field(&request.field)?.index);
+        let (view, predicate) = match request.filter {
+            None => (self.0.view()?, Predicate::Const(true)),
+            Some(filter) => {
+                let (view, predicate, ()) = self.0.pin_filtered(filter, deadline, 0, |_| ()).await?;
+                (view, predicate)
+            }
+        };
+        let shared = self.0.shared.clone();
+        self.start_job(JobKind::Map, move |job| {
+            let mapping = Mapping { shared: &shared, job, seed: request.seed };
+            let map = resources::threads()?.install(|| mapping.run(view, field, predicate, limit));
+            map.map(JobOutput::Map)
+        })
+    }
+}
+
+/// What every stage of one map needs.
+#[derive(Clone, Copy)]
+struct Mapping<'a> {
+    shared: &'a Shared,
+    job: &'a Job,
+    seed: u64,
+}
+
+impl<'a> Mapping<'a> {
+    fn pacer(self, progress: Range<f32>) -> Pacer<'a> {
+        Pacer { job: self.job, clients: &self.shared.clients, progress }
+    }
+
+    fn run(self, view: Arc<View>, field: usize, predicate: Predicate, limit: usize) -> Result<Map> {
+        let Chosen { labels, ids, matches } = Chosen::new(&view, field, predicate, limit, self.seed)?;
+        let device = view.fields[field].table.placement().max_by_key(|&(_, rows)| rows);
+        let device = device.map_or(&self.shared.devices[0], |(device, _)| device).clone();
+        let _room = self.shared.maps.admit(self.job, &device, labels.len())?;
+        let started = Instant::now();
+        let lap = |stage| {
+            tracing::debug!(stage, seconds = started.elapsed().as_secs_f64(), "a map's stage is done")
+        };
+        thread::scope(|scope| {
+            // Opening a card for the first time can take as long as all that comes before the descent.
+            let opening = thread::Builder::new()
+                .name("map card".into())
+                .spawn_scoped(scope, || self.shared.maps.gpu(&device).inspect(|_| lap("card")));
+            let (corpus, mut sketch) = Corpus::read(self, view, field, labels)?;
+            let numbers = sketch.merge_copies();
+            lap("sketch");
+            let neighbours = corpus.neighbours(self, &numbers)?;
+            lap("neighbours");
+            let problem = Problem::new(sketch, neighbours, self.seed);
+            lap("pairs");
+            let gpu = opening.ok().and_then(|opening| opening.join().ok()?);
+            let (places, ran_on) = self.descend(&problem, gpu.as_deref(), &device)?;
+            lap("descent");
+            let (ids, xy) = in_id_order(&ids, |at| places[numbers[at] as usize]);
+            Ok(Map { ids, xy, matches, device: ran_on.to_string() })
+        })
+    }
+}
+
+fn in_id_order(ids: &Ids, place: impl Fn(usize) -> Place) -> (Ids, Vec<Place>) {
+    let mut order: Vec<usize> = (0..ids.len()).collect();
+    match ids {
+        Ids::Int(ids) => order.par_sort_unstable_by_key(|&at| ids[at]),
+        Ids::Mixed(ids) => order.par_sort_unstable_by_key(|&at| &ids[at]),
+    }
+    (order.iter().map(|&at| ids.at(at)).collect(), order.into_iter().map(place).collect())
+}

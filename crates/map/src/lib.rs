@@ -1,0 +1,34 @@
+//! PaCMAP (Wang, Huang, Rudin and Shaposhnik, JMLR 22, 2021): lays points out in two dimensions.
+//!
+//! The caller feeds its rows to a [`Sketch`], finds each distinct one's [`Neighbours`], and makes a
+//! [`Problem`] of both. A [`CpuDescent`] or a [`GpuDescent`] then takes its steps. This crate knows matrices
+//! and neighbour lists, not ids or collections.
+//!
+//! Host work runs on the current rayon pool, and no result depends on the number of its threads.
+
+mod cpu;
+mod gpu;
+mod graph;
+mod linear;
+mod neighbours;
+mod pairs;
+mod problem;
+mod random;
+mod schedule;
+mod sketch;
+#[cfg(test)]
+mod tests;
+
+pub use cpu::CpuDescent;
+pub use gpu::{Gpu, GpuDescent};
+pub use neighbours::Neighbours;
+pub use problem::{Descent, Problem};
+pub use random::Random;
+pub use schedule::STEPS;
+pub use sketch::Sketch;
+
+/// A point's place on the map.
+pub type Place = [f32; 2];
+
+/// Stands where a list has no point.
+const NONE: u32 = u32::MAX;
