@@ -6,3 +6,4 @@
 #include "prove.cuh"
 #include "scan_dp4a.cuh"
 #include "scan_mma.cuh"
+#include "session.cuh"

@@ -51,6 +51,8 @@ pub enum ApiError {
     Stalled,
     #[error("{SNAPSHOTS_MAX} snapshots are being saved or restored already, which is the limit")]
     SnapshotsBusy,
+    #[error("device input is served only on the Unix socket that the server's --unix-socket names")]
+    NotLocal,
     #[error("the deadline passed; a write may still have committed, and is safe to repeat")]
     Deadline,
     #[error("there is no route {}", Quoted(.0))]
@@ -75,6 +77,7 @@ impl ApiError {
             Self::BodyBroken(_) => Code::InvalidRequest,
             Self::Stalled | Self::Deadline => Code::DeadlineExceeded,
             Self::SnapshotsBusy => Code::QueueFull,
+            Self::NotLocal => Code::NoDeviceInput,
             Self::NoRoute(_) => Code::RouteNotFound,
             Self::WrongMethod { .. } => Code::MethodNotAllowed,
             Self::Bug => Code::Internal,

@@ -49,6 +49,7 @@ codes! {
     UnknownVectorField = "unknown_vector_field", BadInput;
     ZeroQuery = "zero_query", BadInput;
     LimitExceeded = "limit_exceeded", BadInput;
+    NoDeviceInput = "no_device_input", BadInput;
     TooLarge = "too_large", TooLarge;
     Unauthenticated = "unauthenticated", Unauthenticated;
     ReadOnly = "read_only", Forbidden;
@@ -59,6 +60,7 @@ codes! {
     PointNotFound = "point_not_found", Missing;
     AliasNotFound = "alias_not_found", Missing;
     JobNotFound = "job_not_found", Missing;
+    SessionNotFound = "session_not_found", Missing;
     CollectionExists = "collection_exists", Conflict;
     PointExists = "point_exists", Conflict;
     QueueFull = "queue_full", Busy;

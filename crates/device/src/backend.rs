@@ -10,8 +10,9 @@ use std::time::Duration;
 use bytemuck::{Pod, Zeroable};
 use truenear_core::{DenseField, Label, Predicate, Words};
 
-use crate::error::Result;
+use crate::error::{DeviceError, Result};
 use crate::memory::{Ledger, Purpose};
+use crate::session::{Sessions, Share};
 use crate::table::Centre;
 use crate::{Bags, DeviceInfo, Hit, QueryFault, Row, Tuning};
 
@@ -35,7 +36,7 @@ pub(crate) fn sieve_bytes(field: &DenseField) -> usize {
     code_bytes(field) + 16 + 4
 }
 
-/// Any error but `MemoryFull` and `Misuse` loses the device.
+/// Any error but `MemoryFull`, `Misuse` and `Session` loses the device.
 pub(crate) trait Backend: Sized + 'static {
     /// Rows with their labels and codes. Dropping it frees them once queued work is done.
     type Segment;
@@ -99,6 +100,16 @@ pub(crate) trait Backend: Sized + 'static {
     /// Moves f32 queries, given in pieces, to the device.
     fn stage(&mut self, lane: &mut Self::Lane, dimension: u32, pieces: &[&[u8]]) -> Result<Self::Vectors>;
 
+    /// What it shares with other processes, if it can.
+    fn sessions(&mut self) -> Option<&mut dyn Sessions> {
+        None
+    }
+
+    /// Takes some of a session's queries, as `stage` takes the host's.
+    fn stage_shared(&mut self, _: &mut Self::Lane, _: &Share, _: Range<usize>) -> Result<Self::Vectors> {
+        Err(DeviceError::Misuse("this back end has no sessions"))
+    }
+
     /// Searches from device memory into the lane's output buffer.
     fn search(
         &mut self,
@@ -149,6 +160,8 @@ pub(crate) struct Batch<'a, B: Backend> {
     pub bags: Bags,
     pub masks: Vec<Mask<'a>>,
     pub queries: Vec<Ask>,
+    /// The session that all the queries come from, and their places in it. Their hits go there too.
+    pub share: Option<(&'a Share, Range<usize>)>,
 }
 
 impl<B: Backend> Batch<'_, B> {

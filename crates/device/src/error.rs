@@ -2,7 +2,7 @@
 
 use truenear_core::Code;
 
-use crate::DeviceChoice;
+use crate::{DeviceChoice, SessionError};
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum DeviceError {
@@ -26,6 +26,8 @@ pub enum DeviceError {
     DeadlineExceeded,
     #[error("the search finds more than {hits_max} hits")]
     TooManyHits { hits_max: usize },
+    #[error(transparent)]
+    Session(#[from] SessionError),
     /// The caller broke a documented precondition.
     #[error("the device was misused: {0}")]
     Misuse(&'static str),
@@ -39,6 +41,7 @@ impl DeviceError {
             Self::QueueFull { .. } | Self::QueueSlow { .. } => Code::QueueFull,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
             Self::TooManyHits { .. } => Code::LimitExceeded,
+            Self::Session(error) => error.code(),
             Self::Misuse(_) => Code::Internal,
         }
     }

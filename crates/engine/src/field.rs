@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytemuck::Zeroable;
 use rayon::prelude::*;
-use truenear_core::{Label, Paged, Words};
+use truenear_core::{Label, PAGE_LEN, Paged, Words};
 use truenear_device::{Row, RowKey, SpreadView};
 
 /// Labels taken through a table together, so that their cache misses overlap.
@@ -66,12 +66,27 @@ impl FieldView {
 /// Reads `column` at each label. Finding a block's addresses first leaves a loop of bare loads, of which
 /// the processor keeps many in flight.
 pub fn gather<T: Copy + Default>(column: &Paged<T>, labels: &[Label], values: &mut [T]) {
-    let absent = T::default();
+    gather_with(labels, values, |at| column.get(at), |&value| value);
+}
+
+/// The same for a column with two words for each label.
+pub fn gather_wide(column: &Words, labels: &[Label], values: &mut [u64]) {
+    let find = |at: usize| column.page(2 * at / PAGE_LEN)?[2 * at % PAGE_LEN..].first_chunk();
+    gather_with(labels, values, find, |&[low, high]: &[u32; 2]| u64::from(low) | u64::from(high) << 32);
+}
+
+fn gather_with<'a, P: Default + 'a, T>(
+    labels: &[Label],
+    values: &mut [T],
+    find: impl Fn(usize) -> Option<&'a P>,
+    load: impl Fn(&P) -> T,
+) {
+    let absent = P::default();
     let mut places = [&absent; BLOCK];
     for (labels, values) in labels.chunks(BLOCK).zip(values.chunks_mut(BLOCK)) {
         for (place, &label) in places.iter_mut().zip(labels) {
-            *place = column.get(label as usize).unwrap_or(&absent);
+            *place = find(label as usize).unwrap_or(&absent);
         }
-        values.iter_mut().zip(&places).for_each(|(value, &&place)| *value = place);
+        values.iter_mut().zip(&places).for_each(|(value, place)| *value = load(place));
     }
 }

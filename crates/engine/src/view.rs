@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use truenear_core::{Ids, Label, PAGE_LEN, Paged, Payload, PointId, Predicate, Schema, Sequence, Words};
 use truenear_store::{PayloadReader, PayloadRef};
 
-use crate::field::{FieldView, gather};
+use crate::field::{FieldView, gather_wide};
 use crate::index::Rows;
 use crate::sparse::SparseView;
 use crate::{EngineError, Result};
@@ -29,12 +29,13 @@ pub struct View {
     pub sequence: Sequence,
     pub count: usize,
     pub live: Words,
-    /// Apart from the slots, so that mapping hits to ids touches 8 bytes a point.
-    pub int_ids: Paged<u64>,
+    /// Apart from the slots, so that mapping hits to ids touches 8 bytes a point. A device can mirror it.
+    pub int_ids: Words,
     /// What every integer id exceeds its label by, while that is one number, as after loading numbered rows.
     pub id_offset: Option<u64>,
     /// Overrides `int_ids`. It has no pages in a collection with only integer ids.
     pub text_ids: Paged<Option<Arc<str>>>,
+    pub text_id_count: usize,
     pub slots: Paged<Slot>,
     /// In the schema's order.
     pub fields: Vec<FieldView>,
@@ -51,7 +52,7 @@ impl View {
 
     #[inline]
     fn int_id(&self, label: Label) -> u64 {
-        self.int_ids.get(label as usize).copied().unwrap_or_default()
+        self.int_ids.wide(label as usize)
     }
 
     pub fn text_id(&self, label: Label) -> Option<&Arc<str>> {
@@ -76,10 +77,10 @@ impl View {
         }
         let mut ids = vec![0; labels.len()];
         if labels.len() <= SERIAL_IDS_MAX {
-            gather(&self.int_ids, labels, &mut ids);
+            gather_wide(&self.int_ids, labels, &mut ids);
         } else {
             let tasks = labels.par_chunks(SERIAL_IDS_MAX / 4).zip(ids.par_chunks_mut(SERIAL_IDS_MAX / 4));
-            tasks.for_each(|(labels, ids)| gather(&self.int_ids, labels, ids));
+            tasks.for_each(|(labels, ids)| gather_wide(&self.int_ids, labels, ids));
         }
         Ids::Int(ids)
     }

@@ -9,6 +9,7 @@ mod jobs;
 mod points;
 mod search;
 mod service;
+mod sessions;
 mod wire;
 
 mod generated {
@@ -22,6 +23,7 @@ use truenear_core::limits::BODY_BYTES_MAX;
 
 pub(crate) use call::is_grpc;
 pub use call::{deadline_of, refusal};
+pub use sessions::LocalConnection;
 
 use self::generated::truenear_server::TruenearServer;
 use crate::Access::{Open, Read, Write};
@@ -47,6 +49,7 @@ const UNARY_METHODS: &[(&str, Access)] = &[
     ("Scroll", Read),
     ("Search", Read),
     ("SearchBatch", Read),
+    ("SearchDevice", Read),
     ("Pool", Read),
     ("Map", Read),
     ("GetJob", Read),
@@ -60,7 +63,7 @@ pub fn routes(api: Api) -> Routes {
     let health = HealthServer::new(api);
     Routes::new(refusal)
         .service(native.clone(), UNARY_METHODS)
-        .service(native.clone(), &[("SaveSnapshot", Read)])
+        .service(native.clone(), &[("SaveSnapshot", Read), ("OpenDeviceSession", Read)])
         .streamed()
         .service(native, &[("RestoreSnapshot", Write)])
         .streamed()

@@ -37,7 +37,7 @@ fn read_target(vector: Vec<f32>, like: Option<pb::Bag>) -> Result<Target> {
     Ok(Target::one_of(Some(vector).filter(|vector| !vector.is_empty()), like.map(read_bag).transpose()?)?)
 }
 
-fn read_options(
+pub fn read_options(
     options: Option<pb::SearchOptions>,
     filters: Option<&mut BatchFilters>,
 ) -> Result<SearchOptions> {

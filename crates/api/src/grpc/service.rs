@@ -14,6 +14,7 @@ use super::generated::truenear_server::Truenear;
 use super::jobs::{write_job, write_job_with_result};
 use super::points::{read_deletion, read_edit, read_mode, read_points, read_scroll, write_points};
 use super::search::{read_batch, read_pool, read_search, write_hits, write_packed_hits};
+use super::sessions::{self, LocalConnection};
 use crate::filters::{parse_filter, parse_key};
 use crate::offload::spelt_bytes;
 use crate::{Api, ApiError, Result, offload};
@@ -33,6 +34,7 @@ fn open<T: Message>(request: Request<T>) -> (T, usize, Deadline) {
 
 #[tonic::async_trait]
 impl Truenear for Api {
+    type OpenDeviceSessionStream = BoxStream<'static, Result<pb::DeviceSession, Status>>;
     type SaveSnapshotStream = BoxStream<'static, Result<pb::SaveSnapshotResponse, Status>>;
 
     async fn list_devices(&self, _: Request<pb::ListDevicesRequest>) -> Reply<pb::ListDevicesResponse> {
@@ -220,6 +222,21 @@ impl Truenear for Api {
             Ok(offload(4 * (found.points.len() + found.queries.len()), || write_packed_hits(found)))
         })
         .await
+    }
+
+    async fn open_device_session(
+        &self,
+        request: Request<pb::OpenDeviceSessionRequest>,
+    ) -> Reply<Self::OpenDeviceSessionStream> {
+        reply(sessions::open(self, LocalConnection::of(&request)?, request.into_inner())).await
+    }
+
+    async fn search_device(
+        &self,
+        request: Request<pb::SearchDeviceRequest>,
+    ) -> Reply<pb::SearchDeviceResponse> {
+        let (connection, (request, bytes, deadline)) = (LocalConnection::of(&request)?, open(request));
+        reply(sessions::search(self, &connection, request, bytes, deadline)).await
     }
 
     async fn pool(&self, request: Request<pb::PoolRequest>) -> Reply<pb::PoolResponse> {

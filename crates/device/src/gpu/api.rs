@@ -149,6 +149,7 @@ pub(super) enum Own {
 
 pub(super) struct Api {
     calls: Calls,
+    pub library: &'static Library,
     pub own: Own,
 }
 
@@ -180,7 +181,7 @@ impl Api {
                 (rocm.runtime, Own::Hip(HipCalls::bind(rocm.runtime, 0).map_err(missing)?, rocm))
             }
         };
-        let api = Self { calls: Calls::bind(library, vendor as usize).map_err(missing)?, own };
+        let api = Self { calls: Calls::bind(library, vendor as usize).map_err(missing)?, library, own };
         // SAFETY: the flags must be zero, and are.
         match unsafe { (api.init)(0) } {
             0 => Ok(api),

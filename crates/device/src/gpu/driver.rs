@@ -1,6 +1,6 @@
 //! Owning types over the raw calls: a context, and its streams, events and modules.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::ptr::null_mut;
 use std::rc::Rc;
 use std::time::Duration;
@@ -236,10 +236,17 @@ pub(super) struct Event(Owned);
 
 impl Event {
     pub fn new(context: &Rc<Context>, is_timed: bool) -> Result<Self> {
-        let flags = if is_timed { 0 } else { api::EVENT_DISABLE_TIMING };
+        Self::with_flags(context, if is_timed { 0 } else { api::EVENT_DISABLE_TIMING })
+    }
+
+    pub fn with_flags(context: &Rc<Context>, flags: c_uint) -> Result<Self> {
         // SAFETY: `create` passes a valid place for the handle.
         let create = |handle| unsafe { (context.api.event_create)(handle, flags) };
         context.create("creating an event", create, context.api.event_destroy).map(Self)
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.0.handle
     }
 
     pub fn is_done(&self) -> Result<bool> {

@@ -5,6 +5,7 @@ mod buffer;
 mod card;
 mod driver;
 mod hip;
+mod ipc;
 mod kernels;
 mod lane;
 mod masks;
@@ -14,6 +15,7 @@ pub(crate) mod plan;
 pub(crate) mod program;
 mod scanner;
 mod search;
+mod session;
 mod slabs;
 
 use std::ops::Range;
@@ -32,12 +34,14 @@ use self::kernels::Kernels;
 use self::lane::{Completion, Lane};
 use self::mirrors::Mirrors;
 use self::plan::{Plan, Scratch};
+use self::session::OpenSessions;
 use self::slabs::SlabScanner;
 use crate::backend::{
     Backend, Batch, Load, Outcome, POOLED_BYTES_MAX, Rows, TILE_ROWS, UPLOAD_BYTES_MAX, sieve_bytes,
 };
 use crate::error::{DeviceError, Result};
 use crate::memory::{Ledger, Purpose};
+use crate::session::{Sessions, Share};
 use crate::table::Centre;
 use crate::{Bags, DeviceChoice, DeviceConfig, DeviceInfo, Hit, Tuning};
 
@@ -62,6 +66,7 @@ pub(crate) struct Gpu {
     workspace: DeviceBuffer,
     workspace_bytes: usize,
     mirrors: Mirrors,
+    sessions: OpenSessions,
 }
 
 pub(crate) struct Segment {
@@ -131,6 +136,7 @@ impl Gpu {
             workspace: heap.device(workspace_bytes, Purpose::Search)?,
             workspace_bytes,
             mirrors: Mirrors::default(),
+            sessions: OpenSessions::default(),
             heap,
         };
         gpu.start_rocblas(&card.model)?;
@@ -287,6 +293,14 @@ impl Backend for Gpu {
         self.staging.record(&lane.marks.staged)?;
         self.compute.wait(&lane.marks.staged)?;
         Ok(Vectors { address: inlet.device.address(), stride_bytes })
+    }
+
+    fn sessions(&mut self) -> Option<&mut dyn Sessions> {
+        Some(self)
+    }
+
+    fn stage_shared(&mut self, lane: &mut Lane, share: &Share, part: Range<usize>) -> Result<Vectors> {
+        self.take_queries(lane, share, part)
     }
 
     fn search(&mut self, lane: &mut Lane, rows: &Rows<Self>, batch: &Batch<Self>) -> Result<Completion> {

@@ -41,6 +41,13 @@ shared! {
         live_words: u32, step_count: u32, excluded_count: u32, unused: u32,
     }
     Masks [64] { table: Table, masks: u64, planes: u64, count: u32, plane_count: u32, has_filters: u32, unused: u32 }
+    IdMap [16] { column: u64, offset: u64 }
+    ExcludeIds [80] { table: Table, ids: IdMap, bitmap: u64, bits: u64, open: u64, open_count: u64 }
+    Deliver [88] {
+        ids: IdMap, outcomes: u64, hits: u64, reported: u64,
+        out_ids: u64, out_scores: u64, out_counts: u64, out_statuses: u64,
+        ranked: u32, offset: u32, k: u32, unused: u32,
+    }
     Pool [80] { table: Table, ends: u64, rows: u64, weights: u64, divisors: u64, out: u64, bags: u32, first_member: u32 }
 }
 

@@ -38,7 +38,7 @@ impl Gpu {
 
         self.mirrors.begin_job();
         self.mirrors.evicting(|| self.heap.fit_device(&mut self.workspace, scratch.total_bytes))?;
-        let mut read = masks.words().chain([batch.live, &batch.centre.components]);
+        let mut read = masks.words().chain([batch.live, &batch.centre.components]).chain(batch.id_column());
         read.try_for_each(|words| self.mirrors.reserve(&self.heap, words))?;
         lane.output_split = load.queries * size_of::<Outcome>();
         let hits_start = lane.output_split.next_multiple_of(size_of::<Hit>());
@@ -56,11 +56,12 @@ impl Gpu {
         self.run_pool(&packed.pool)?;
         self.build_masks(&masks, &packed.masks)?;
         self.mirrors.sync(batch.live, &self.compute)?;
+        batch.id_column().map_or(Ok(()), |column| self.mirrors.sync(column, &self.compute))?;
         self.mirrors.sync(&batch.centre.components, &self.compute)?;
 
         let (base, sample) = (self.workspace.address(), plan.sample);
         let slab = self.slab_for(&load, &scratch);
-        let search = params::Search {
+        let mut search = params::Search {
             table: packed.table,
             centre: self.centre(batch.centre),
             asks: packed.asks,
@@ -91,7 +92,9 @@ impl Gpu {
             fallback_slices: plan.fallback_slices,
             sorts_long: (load.k_max > RUN_KEYS).into(),
         };
+        self.enter_session(batch, &packed.masks, &mut search)?;
         self.run_steps(&search, load.k_max, slab.as_ref())?;
+        self.leave_session(batch, lane, &search)?;
         self.compute.record(&lane.marks.stop)?;
         Ok(Completion { marks: lane.marks.clone(), is_timed: true, is_delivered: false })
     }

@@ -9,7 +9,7 @@ use super::keys::KeyMap;
 use super::{Merging, pool, search};
 use crate::backend::TILE_ROWS;
 use crate::error::Result;
-use crate::{Bags, Device, Found, Pooled, Row, RowKey, Search, TableView};
+use crate::{Bags, Device, Found, Pooled, Row, RowKey, Search, SessionError, TableView};
 
 /// It has the methods and the promises of a [`TableView`], but that with rows on several devices a bag is
 /// summed device by device, and a refusal may come only when the answer is awaited.
@@ -90,6 +90,11 @@ impl SpreadView {
                 used.next().map_or(Ok(first), |_| Err(split))
             }
         }
+    }
+
+    /// The one table that a session can search.
+    pub(crate) fn only_table(&self) -> Result<&TableView, SessionError> {
+        self.route().map_err(|_| SessionError::SeveralDevices(self.placement().count()))
     }
 
     pub fn field(&self) -> DenseField {

@@ -47,14 +47,22 @@ pub(super) fn launch<B: Backend>(
     }
     let pieces: Vec<&[u8]> =
         assembly.runs.iter().map(|(matrix, bytes)| &matrix.bytes()[bytes.clone()]).collect();
+    let share = parts[0].request.share.as_deref().map(|share| (share, parts[0].items.clone()));
+    let vectors = match &share {
+        Some((share, part)) => {
+            share.check_turn().and_then(|()| backend.stage_shared(lane, share, part.clone()))
+        }
+        None => backend.stage(lane, newest.field().dimension, &pieces),
+    };
     let batch = Batch {
         centre: &centre,
         live: newest.live(),
         live_count: newest.live_rows(),
-        vectors: backend.stage(lane, newest.field().dimension, &pieces)?,
+        vectors: vectors?,
         bags: assembly.bags,
         masks: assembly.masks,
         queries: assembly.queries,
+        share,
     };
     backend.search(lane, &residents.rows(newest), &batch)
 }
@@ -76,6 +84,7 @@ impl<'a> Assembly<'a> {
         let sign = if request.view.field().metric.is_distance() { -1.0 } else { 1.0 };
         for query in &search.queries[items] {
             let input = match &query.source {
+                Source::Vector(_) if request.share.is_some() => Input::Vector(self.queries.len()),
                 Source::Vector(index) => {
                     self.vector(search.vectors.as_ref().expect("checked on entry"), *index)
                 }
@@ -86,7 +95,8 @@ impl<'a> Assembly<'a> {
             };
             let is_plain =
                 query.filter.is_none() && query.exclude.is_none() && request.view.version() == newest_version;
-            let mask = (!is_plain).then(|| self.mask(&request.view, query));
+            let has_bitmap = request.share.as_ref().is_some_and(|share| share.has_bitmap);
+            let mask = (!is_plain || has_bitmap).then(|| self.mask(&request.view, query));
             let floor = query.threshold.map_or(f32::NEG_INFINITY, |threshold| sign * threshold);
             self.queries.push(Ask { input, k: request.k(query), floor, mask });
         }

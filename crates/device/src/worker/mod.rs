@@ -7,6 +7,7 @@ mod reads;
 mod request;
 mod residents;
 mod schedule;
+mod sessions;
 mod writes;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,6 +21,8 @@ pub(crate) use self::admission::{Admission, Pace, Ticket};
 use self::reads::Reads;
 pub(crate) use self::request::{Answer, Job, Request};
 use self::residents::{Resident, Residents};
+pub(crate) use self::sessions::SessionCommand;
+use self::sessions::Waiters;
 use self::writes::Writes;
 pub(crate) use self::writes::{Fill, Write};
 use crate::TableView;
@@ -49,6 +52,7 @@ pub(crate) enum Command {
     /// Brings a view's codes up to a new centre, so that no search has to.
     Encode(TableView),
     Free(SegmentId),
+    Session(SessionCommand),
     Settle(Reply<()>),
     Fault,
 }
@@ -57,6 +61,7 @@ pub(crate) struct Worker<B: Backend> {
     reads: Reads<B>,
     writes: Writes<B>,
     residents: Residents<B>,
+    waiters: Waiters,
     settling: Vec<Reply<()>>,
     trimmed_at: Instant,
     backend: B,
@@ -68,6 +73,7 @@ impl<B: Backend> Worker<B> {
             reads: Reads::new(&mut backend)?,
             writes: Writes::new(&mut backend)?,
             residents: Residents(HashMap::new()),
+            waiters: Waiters::default(),
             settling: Vec::new(),
             trimmed_at: Instant::now(),
             backend,
@@ -90,6 +96,7 @@ impl<B: Backend> Worker<B> {
         tracing::error!("{loss}");
         status.loss.get_or_init(|| loss);
         drop(inbox);
+        self.waiters = Waiters::default();
         self.settling.clear();
         self.writes.abandon();
         self.reads.abandon();
@@ -103,13 +110,16 @@ impl<B: Backend> Worker<B> {
             if !self.reads.is_idle() || !self.writes.is_idle() || !self.settling.is_empty() {
                 busy_at = Instant::now();
             } else if !B::ASYNCHRONOUS || busy_at.elapsed() > ALERT_TIME {
-                match inbox.recv_timeout(TRIM_INTERVAL) {
+                match inbox.recv_timeout(self.waiters.pause().unwrap_or(TRIM_INTERVAL)) {
                     Ok(command) => self.accept(command)?,
                     Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 }
             }
             self.take_commands(inbox)?;
+            if self.waiters.poll(&mut self.backend) {
+                busy_at = Instant::now();
+            }
             self.turn(status)?;
             std::hint::spin_loop();
         }
@@ -164,6 +174,7 @@ impl<B: Backend> Worker<B> {
             }
             Command::Encode(view) => drop(survivable(self.residents.encode_view(&mut self.backend, &view))?),
             Command::Free(id) => drop(self.residents.0.remove(&id)),
+            Command::Session(command) => self.waiters.accept(&mut self.backend, command)?,
             Command::Settle(reply) => self.settling.push(reply),
             Command::Fault => panic!("injected fault"),
         }
@@ -173,8 +184,9 @@ impl<B: Backend> Worker<B> {
 
 /// Separates the errors that fail one job from those that lose the device.
 fn survivable<T>(result: Result<T>) -> Result<Result<T>> {
+    use DeviceError::{MemoryFull, Misuse, Session};
     match result {
-        Err(error) if !matches!(error, DeviceError::MemoryFull { .. } | DeviceError::Misuse(_)) => Err(error),
+        Err(error) if !matches!(error, MemoryFull { .. } | Misuse(_) | Session(_)) => Err(error),
         survived => Ok(survived),
     }
 }

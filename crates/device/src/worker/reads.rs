@@ -70,7 +70,13 @@ impl<B: Backend> Reads<B> {
             Job::Pool(bags, _) => backend.pool(lane, &residents.rows(&request.view), bags, items.clone()),
         };
         match survivable(launched)? {
-            Ok(event) => self.lanes.depart(event, parts),
+            Ok(event) => {
+                // A session's client learns of the end from the device.
+                if request.share.is_some() && items.end == request.len() {
+                    request.end(Ok(()));
+                }
+                self.lanes.depart(event, parts);
+            }
             Err(_) if parts.len() > 1 => self.suspects.extend(parts),
             Err(error) => request.end(Err(error)),
         }
@@ -93,7 +99,7 @@ impl<B: Backend> Reads<B> {
             stats.searches += work(outcomes, device_time);
             stats.mirrored_bytes = backend.mirrored_bytes();
             drop(stats);
-            for Part { request, items } in &parts {
+            for Part { request, items } in parts.iter().filter(|part| part.request.share.is_none()) {
                 let Job::Search(search, _) = &request.job else { continue };
                 let room = search.queries[items.clone()].iter().map(|query| request.k(query) as usize).sum();
                 let (own_outcomes, own_hits);

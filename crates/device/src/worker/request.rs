@@ -7,11 +7,14 @@ use super::Ticket;
 use crate::backend::Outcome;
 use crate::error::{DeviceError, Result};
 use crate::pending::Reply;
+use crate::session::Share;
 use crate::{Bags, Found, Hit, Pooled, Query, Search, TableView, Work};
 
 pub(crate) struct Request {
     pub view: TableView,
     pub job: Job,
+    /// For a search whose queries and results lie in a session's buffer. It shares no batch.
+    pub share: Option<Box<Share>>,
     /// Queries or bags handed to the device so far.
     pub started: Cell<usize>,
     pub arrived: Instant,
@@ -52,6 +55,7 @@ impl Request {
         Self {
             view,
             job,
+            share: None,
             started: Cell::new(0),
             arrived: Instant::now(),
             deadline,

@@ -48,7 +48,9 @@ impl Schedule {
     pub fn next_is_at_least(&self, queries: usize, vector_bytes: usize) -> bool {
         self.turns.front().and_then(|table| self.queues[table].front()).is_some_and(|next| {
             let left = next.len() - next.started.get();
-            left >= queries && left * 4 * next.view.field().dimension as usize >= vector_bytes
+            next.share.is_none()
+                && left >= queries
+                && left * 4 * next.view.field().dimension as usize >= vector_bytes
         })
     }
 
@@ -81,12 +83,13 @@ fn take_parts(queue: &mut VecDeque<Rc<Request>>, now: Instant, fits: &impl Fn(&L
         let start = request.started.get();
         let (count, closes) = match (&request.job, parts.first()) {
             (Job::Pool(bags, _), None) => (bags_that_fit(&request, bags), true),
+            (Job::Search(..), Some(_)) if request.share.is_some() => (0, false),
             (Job::Search(search, _), first)
                 if first.is_none_or(|f| f.request.view.shares_layout(&request.view)) =>
             {
                 let forming = forming.get_or_insert_with(|| Forming::new(request.view.field()));
                 let count = queries_that_fit(&request, search, forming, fits);
-                (count, start + count < request.len())
+                (count, start + count < request.len() || request.share.is_some())
             }
             _ => (0, false),
         };

@@ -4,6 +4,7 @@
 
 mod plan;
 mod rank;
+mod session;
 
 use truenear_core::limits::{HITS_MAX, RANKED_MAX};
 use truenear_core::{BatchOptions, Hits, Queries, SearchBatch, SearchOptions, Target};
@@ -33,12 +34,7 @@ impl Collection {
     pub async fn search_batch(&self, batch: SearchBatch, deadline: Deadline) -> Result<Hits> {
         check_deadline(deadline)?;
         batch.check()?;
-        self.0.shared.clients.note();
-        let mut plan = self.plan(batch).await?;
-        if !plan.filters.is_empty() {
-            let (filters, named) = (std::mem::take(&mut plan.filters), std::mem::take(&mut plan.named));
-            plan.attach(self.0.lower(&plan.view, filters, named, deadline).await?);
-        }
+        let mut plan = self.plan_filtered(batch, deadline).await?;
         let found = run(&mut plan, deadline).await?;
 
         let Plan { view, options, routes, .. } = plan;
@@ -46,6 +42,16 @@ impl Collection {
         let Ranked { outcomes, scores, wanted } =
             offload::sized(work, move || rank(routes, &options, &found)).await?;
         Ok(Hits { queries: outcomes, points: fetch(&view, wanted, deadline).await?, scores })
+    }
+
+    async fn plan_filtered(&self, batch: SearchBatch, deadline: Deadline) -> Result<Plan> {
+        self.0.shared.clients.note();
+        let mut plan = self.plan(batch).await?;
+        if !plan.filters.is_empty() {
+            let (filters, named) = (std::mem::take(&mut plan.filters), std::mem::take(&mut plan.named));
+            plan.attach(self.0.lower(&plan.view, filters, named, deadline).await?);
+        }
+        Ok(plan)
     }
 
     async fn plan(&self, batch: SearchBatch) -> Result<Plan> {

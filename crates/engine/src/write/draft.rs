@@ -39,6 +39,7 @@ impl Draft {
             int_ids: Paged::default(),
             id_offset: None,
             text_ids: Paged::default(),
+            text_id_count: 0,
             slots: Paged::default(),
             fields: tables.iter().map(|table| FieldView::new(table.view(&Paged::default()))).collect(),
             payloads,
@@ -103,12 +104,15 @@ impl Draft {
     pub fn add_point(&mut self, label: Label, id: &PointId) {
         match id {
             PointId::Int(id) => {
-                self.view.int_ids.set(label as usize, *id);
+                self.view.int_ids.set_wide(label as usize, *id);
                 let offset = Some(id.wrapping_sub(label.into()));
                 self.view.id_offset =
                     offset.filter(|_| self.view.count == 0 || offset == self.view.id_offset);
             }
-            PointId::Text(id) => self.view.text_ids.set(label as usize, Some(id.clone())),
+            PointId::Text(id) => {
+                self.view.text_ids.set(label as usize, Some(id.clone()));
+                self.view.text_id_count += 1;
+            }
         }
         self.view.live.set_bit(label as usize, true);
         self.view.count += 1;
@@ -174,6 +178,7 @@ impl Draft {
         self.set_slot(label, PayloadRef::EMPTY, 0);
         if self.view.text_id(label).is_some() {
             self.view.text_ids.set(label as usize, None);
+            self.view.text_id_count -= 1;
         }
         self.view.live.set_bit(label as usize, false);
         self.view.count -= 1;
@@ -217,7 +222,8 @@ impl Draft {
         let in_use =
             |page: &usize| (0..PAGE_LEN / 32).any(|word| view.live.word(page * PAGE_LEN / 32 + word) != 0);
         let pages: Vec<usize> = (0..view.slots.page_count()).filter(in_use).collect();
-        keep_pages(&mut view.int_ids, &pages);
+        let wide_pages: Vec<usize> = pages.iter().flat_map(|page| [2 * page, 2 * page + 1]).collect();
+        keep_pages(&mut view.int_ids, &wide_pages);
         keep_pages(&mut view.text_ids, &pages);
         keep_pages(&mut view.slots, &pages);
         view.fields.iter_mut().for_each(|field| keep_pages(&mut field.keys, &pages));

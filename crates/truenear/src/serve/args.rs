@@ -28,6 +28,9 @@ pub struct Args {
     #[arg(long, env = "TRUENEAR_GRPC", value_name = "ADDR", default_value = "127.0.0.1:6334")]
     #[arg(value_parser = parse_address)]
     pub grpc: SocketAddr,
+    /// A Unix socket that also serves gRPC, and alone serves device input [default: none]
+    #[arg(long, env = "TRUENEAR_UNIX_SOCKET", value_name = "FILE")]
+    pub unix_socket: Option<PathBuf>,
     #[command(flatten)]
     pub device: DeviceOptions,
     /// The most disk space to use, such as 100GiB [default: all that is free]

@@ -1,5 +1,6 @@
 //! The life of one connection, which may speak HTTP/1.1 or HTTP/2.
 
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +12,11 @@ use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
+use truenear_api::grpc::LocalConnection;
 use truenear_api::{Lapse, Peer};
 use truenear_proto::STREAM_WINDOW_BYTES;
 
@@ -25,6 +27,17 @@ const FRAME_BYTES_MAX: u32 = 1 << 20;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// A connection past the limit has this long to ask, and as long again to hear the answer.
 const SURPLUS_TIME: Duration = Duration::from_secs(2);
+
+pub enum Socket {
+    Tcp(TcpStream, SocketAddr),
+    Local(UnixStream),
+}
+
+impl Socket {
+    pub fn peer_address(&self) -> Option<SocketAddr> {
+        if let Self::Tcp(_, address) = self { Some(*address) } else { None }
+    }
+}
 
 /// How every connection is served.
 pub struct Protocols {
@@ -52,20 +65,27 @@ impl Protocols {
     /// A change of `drain` lets the requests that have begun finish, and then closes the connection.
     pub async fn serve(
         &self,
-        stream: TcpStream,
+        stream: Socket,
         router: Router,
         peer: Arc<Peer>,
         drain: &mut watch::Receiver<()>,
     ) -> anyhow::Result<()> {
+        let stream = match stream {
+            Socket::Tcp(stream, _) => stream,
+            Socket::Local(stream) => {
+                let (stream, local) = (Lingering::new(stream, peer.clone()), LocalConnection::default());
+                return self.converse(stream, router, peer, Some(local), drain).await;
+            }
+        };
         stream.set_nodelay(true)?;
         let stream = Lingering::new(stream, peer.clone());
-        let Some(tls) = &self.tls else { return self.converse(stream, router, peer, drain).await };
+        let Some(tls) = &self.tls else { return self.converse(stream, router, peer, None, drain).await };
         let limit = if peer.surplus { SURPLUS_TIME } else { HANDSHAKE_LIMIT.min(self.client_timeout) };
         let stream = tokio::select! {
             shaken = timeout(limit, tls.accept(stream)) => shaken.context("the TLS handshake stalled")??,
             _ = drain.changed() => return Ok(()),
         };
-        self.converse(stream, router, peer, drain).await
+        self.converse(stream, router, peer, None, drain).await
     }
 
     async fn converse(
@@ -73,11 +93,15 @@ impl Protocols {
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         router: Router,
         peer: Arc<Peer>,
+        local: Option<LocalConnection>,
         drain: &mut watch::Receiver<()>,
     ) -> anyhow::Result<()> {
         let (router, asker) = (TowerToHyperService::new(router), peer.clone());
         let service = service_fn(move |mut request: hyper::Request<_>| {
             request.extensions_mut().insert(asker.clone());
+            if let Some(local) = &local {
+                request.extensions_mut().insert(local.clone());
+            }
             router.call(request)
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));

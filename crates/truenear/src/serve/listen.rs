@@ -1,8 +1,9 @@
 //! The one accept loop behind every port.
 
 use std::convert::Infallible;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +11,13 @@ use anyhow::Context;
 use axum::Router;
 use futures_util::future::select_all;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tracing::{debug, warn};
 use truenear_api::{Guard, Peer};
 
-use super::connection::Protocols;
+use super::connection::{Protocols, Socket};
+use super::local::LocalListener;
 
 const BACKLOG: u32 = 4096;
 /// Connections past the limit that are kept just long enough to answer a probe or to say 429.
@@ -27,14 +29,18 @@ const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 
 /// A bound socket and what it serves.
 pub struct Port {
-    pub address: SocketAddr,
-    listener: TcpListener,
+    listener: Listener,
     router: Router,
 }
 
+enum Listener {
+    Tcp(TcpListener),
+    Local(LocalListener),
+}
+
 impl Port {
-    /// `flag` is the option that gave the address, for the error.
-    pub fn bind(flag: &str, address: SocketAddr, router: Router) -> anyhow::Result<Self> {
+    /// `flag` is the option that gave the address, for the error. Also returns the address that it got.
+    pub fn bind(flag: &str, address: SocketAddr, router: Router) -> anyhow::Result<(Self, SocketAddr)> {
         let listen = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -42,8 +48,27 @@ impl Port {
             socket.listen(BACKLOG)
         };
         let listener = listen().with_context(|| format!("cannot listen on {address} (--{flag})"))?;
+        let address = listener.local_addr()?;
+        Ok((Self::new(Listener::Tcp(listener), router), address))
+    }
+
+    pub fn local(path: &Path, router: Router) -> anyhow::Result<Self> {
+        let failure = || format!("cannot listen on {} (--unix-socket)", path.display());
+        Ok(Self::new(Listener::Local(LocalListener::bind(path).with_context(failure)?), router))
+    }
+
+    fn new(listener: Listener, router: Router) -> Self {
         // Settles the routes now; otherwise each request would build its handler's layers again.
-        Ok(Self { address: listener.local_addr()?, listener, router: router.with_state(()) })
+        Self { listener, router: router.with_state(()) }
+    }
+
+    async fn accept(&self) -> io::Result<Socket> {
+        match &self.listener {
+            Listener::Tcp(listener) => {
+                listener.accept().await.map(|(stream, from)| Socket::Tcp(stream, from))
+            }
+            Listener::Local(listener) => listener.accept().await.map(Socket::Local),
+        }
     }
 }
 
@@ -74,13 +99,12 @@ impl Connections {
     }
 
     /// Accepts until it is dropped, which closes the ports and leaves the connections open.
-    pub async fn accept<const N: usize>(&self, mut ports: [Port; N]) -> Infallible {
+    pub async fn accept(&self, mut ports: Vec<Port>) -> Infallible {
         loop {
             let socket = self.sockets.clone().acquire_owned().await.expect("it is never closed");
-            let (accepted, at, _) =
-                select_all(ports.iter().map(|port| Box::pin(port.listener.accept()))).await;
+            let (accepted, at, _) = select_all(ports.iter().map(|port| Box::pin(port.accept()))).await;
             match accepted {
-                Ok((stream, peer)) => self.serve(stream, peer, ports[at].router.clone(), socket),
+                Ok(stream) => self.serve(stream, ports[at].router.clone(), socket),
                 Err(error)
                     if matches!(error.kind(), ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}
                 Err(error) => {
@@ -93,13 +117,14 @@ impl Connections {
         }
     }
 
-    fn serve(&self, stream: TcpStream, address: SocketAddr, router: Router, socket: OwnedSemaphorePermit) {
+    fn serve(&self, stream: Socket, router: Router, socket: OwnedSemaphorePermit) {
+        let address = stream.peer_address();
         let place = self.places.clone().try_acquire_owned().ok();
         let peer = Peer::new(&self.guard, place.is_none());
         let (protocols, mut drain) = (self.protocols.clone(), self.drain.subscribe());
         tokio::spawn(async move {
             if let Err(error) = protocols.serve(stream, router, peer, &mut drain).await {
-                debug!(peer = %address, %error, "a connection failed");
+                debug!(peer = address.map(tracing::field::display), %error, "a connection failed");
             }
             drop((place, socket));
         });

@@ -6,6 +6,7 @@ pub mod config;
 mod connection;
 mod linger;
 mod listen;
+mod local;
 mod log;
 mod loss;
 pub mod routes;
@@ -76,18 +77,21 @@ async fn serve(args: Args) -> anyhow::Result<()> {
     Ok(outcome?)
 }
 
-fn open_ports(api: &Api, args: &Args) -> anyhow::Result<([Port; 2], Connections)> {
+fn open_ports(api: &Api, args: &Args) -> anyhow::Result<(Vec<Port>, Connections)> {
     let guard = Guard::new(access::guard_config(args)?);
     let tls = tls::acceptor(args.access.tls_cert.as_deref(), args.access.tls_key.as_deref())?;
     let connections_max = connections_that_fit(args.limits.connections_max);
     let facts =
         Facts { data_dir: args.data_dir.clone(), connections_max, index_bytes_max: args.index_memory };
     let (http, grpc) = routes::routers(api, &guard, facts);
-    let ports = [Port::bind("http", args.http, http)?, Port::bind("grpc", args.grpc, grpc)?];
+    let (http_port, http) = Port::bind("http", args.http, http)?;
+    let local_port = args.unix_socket.as_deref().map(|path| Port::local(path, grpc.clone())).transpose()?;
+    let (grpc_port, grpc) = Port::bind("grpc", args.grpc, grpc)?;
 
     let keys = !guard.config().keys.is_empty();
-    info!(http = %ports[0].address, grpc = %ports[1].address, tls = tls.is_some(), keys, "listening");
-    for Port { address, .. } in ports.iter().filter(|port| !port.address.ip().is_loopback()) {
+    let unix_socket = args.unix_socket.as_ref().map(tracing::field::debug);
+    info!(%http, %grpc, unix_socket, tls = tls.is_some(), keys, "listening");
+    for address in [http, grpc].iter().filter(|address| !address.ip().is_loopback()) {
         if !keys {
             warn!(%address, "anyone who can reach this address can read and write");
         } else if tls.is_none() {
@@ -98,6 +102,7 @@ fn open_ports(api: &Api, args: &Args) -> anyhow::Result<([Port; 2], Connections)
         warn!(connections_max, "the limit on open files allows fewer connections than --connections-max");
     }
     let protocols = Protocols::new(tls, guard.config().client_timeout);
+    let ports = [http_port, grpc_port].into_iter().chain(local_port).collect();
     Ok((ports, Connections::new(protocols, guard, connections_max)))
 }
 

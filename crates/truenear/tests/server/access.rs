@@ -43,7 +43,7 @@ const OPEN: [&str; 10] = [
 
 /// A POST or a call changes nothing only if a part of its path, after any name, begins with one of these.
 const READING: &str = "get list count scroll search query recommend discover facet pool savesnapshot \
-    collectionexists collectionclusterinfo serverreflectioninfo watch map canceljob values";
+    collectionexists collectionclusterinfo serverreflectioninfo watch map canceljob values opendevicesession";
 
 #[derive(Debug, Deserialize)]
 pub struct Route {

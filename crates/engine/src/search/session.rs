@@ -1,0 +1,81 @@
+//! Searches whose queries and results stay on the device, in a buffer that another process shares.
+
+use truenear_core::limits::{QUERIES_MAX, RANK_MAX};
+use truenear_core::{BatchOptions, Queries, RequestError, SearchBatch, SearchOptions, Target};
+use truenear_device::{DeviceError, IdMap, Session, SessionError, SessionSearch, SessionShape};
+
+use super::plan::Plan;
+use crate::view::View;
+use crate::{Collection, Deadline, Result};
+
+impl Collection {
+    /// Opens a session on the card that holds `field`. [`SessionShape`] explains the rest.
+    pub async fn open_session(
+        &self,
+        field: &str,
+        queries_max: u32,
+        k_max: u32,
+        exclusion_ids: u64,
+    ) -> Result<Session> {
+        check_range("queries_max", "`queries_max`", queries_max, QUERIES_MAX as u32)?;
+        check_range("k_max", "`k_max`", k_max, RANK_MAX)?;
+        let (index, view) = (self.0.field(field)?.index, self.0.view()?);
+        id_map(&view)?;
+        let table = &view.fields[index].table;
+        let shape = SessionShape { dimension: table.field().dimension, queries_max, k_max, exclusion_ids };
+        Ok(Session::open(table, shape).await?)
+    }
+
+    /// Searches with the first `queries` rows of the session's buffer, once its client has written them.
+    /// It returns when the work is queued on the device, whose `done` event then tells of the end.
+    pub async fn search_session(
+        &self,
+        session: &Session,
+        turn: u64,
+        queries: u32,
+        options: SearchOptions,
+        deadline: Deadline,
+    ) -> Result<()> {
+        let shape = session.shape();
+        if options.with_payload || options.with_vector {
+            return Err(
+                RequestError::rule("with_payload", "and `with_vector` do not go with device input").into()
+            );
+        }
+        check_range("queries", "the number of queries in this session", queries, shape.queries_max)?;
+        let (offset, k) = (options.offset, options.k);
+        let rank = offset.saturating_add(k) as usize;
+        RequestError::check_limit("`offset` + `k` in this session", rank, shape.k_max as usize)?;
+        session.begin(turn, deadline).await?;
+
+        // All the queries are alike, so the plan of one stand-in serves.
+        let stand_in = Queries::Listed(vec![Target::Vector(vec![1.0; shape.dimension as usize])]);
+        let batch = SearchBatch { queries: stand_in, options: BatchOptions::Shared(options) };
+        let Plan { view, mut parts, mut routes, .. } = self.plan_filtered(batch, deadline).await?;
+        routes.remove(0).map_err(|error| *error)?;
+        let search = SessionSearch {
+            turn,
+            count: queries as usize,
+            query: parts[0].queries.remove(0),
+            offset: offset as u32,
+            k: k as u32,
+            ids: id_map(&view)?,
+            deadline,
+        };
+        Ok(session.search(&view.fields[parts[0].field].table, search)?.await.map(drop)?)
+    }
+}
+
+fn check_range(member: &'static str, what: &'static str, value: u32, limit: u32) -> Result<(), RequestError> {
+    if value == 0 {
+        return Err(RequestError::rule(member, "must be at least 1"));
+    }
+    RequestError::check_limit(what, value as usize, limit as usize)
+}
+
+fn id_map(view: &View) -> Result<IdMap, DeviceError> {
+    if view.text_id_count > 0 {
+        return Err(SessionError::TextIds(view.text_id_count).into());
+    }
+    Ok(view.id_offset.map_or_else(|| IdMap::Wide(view.int_ids.clone()), IdMap::Offset))
+}
