@@ -1,4 +1,6 @@
 // The one card, which EMULATOR_CARD names, and its context.
+#include <vector>
+
 #include "runtime.h"
 
 // Few, so that grids which fill the card stay small.
@@ -27,6 +29,7 @@ CALL(cuDeviceGetCount, hipGetDeviceCount, (int* count)) { return *count = 1, SUC
 CALL(cuDeviceGet, hipDeviceGet, (int* device, int ordinal)) { return *device = 0, ordinal ? INVALID_DEVICE : SUCCESS; }
 CALL(cuDeviceGetName, hipDeviceGetName, (char* name, int room, int)) { return snprintf(name, room, "Emulated %s", card().c_str()), SUCCESS; }
 CALL(cuDeviceGetPCIBusId, hipDeviceGetPCIBusId, (char* id, int room, int)) { return snprintf(id, room, "ffff:ff:00.0"), SUCCESS; }
+CALL(cuDeviceGetByPCIBusId, hipDeviceGetByPCIBusId, (int* device, const char* id)) { return *device = 0, strcmp(id, "ffff:ff:00.0") ? INVALID_DEVICE : SUCCESS; }
 CALL(cuDeviceGetUuid, hipDeviceGetUuid, (char* uuid, int)) { return memcpy(uuid, "an emulated card", 16), SUCCESS; }
 
 CALL(cuGetErrorString, hipDrvGetErrorString, (Status status, const char** text)) {
@@ -62,4 +65,10 @@ EXPORT Status hipSetDevice(int device) { return has_context = device == 0, devic
 EXPORT Status cuDevicePrimaryCtxRetain(void** context, int) { return *context = &card_mutex, SUCCESS; }
 EXPORT Status cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
 EXPORT Status cuCtxSetCurrent(void* context) { return has_context = context, SUCCESS; }
+static thread_local std::vector<bool> pushed_over;
+EXPORT Status cuCtxPushCurrent_v2(void* context) { return pushed_over.push_back(has_context), cuCtxSetCurrent(context); }
+EXPORT Status cuCtxPopCurrent_v2(void** context) {
+  REQUIRE(!pushed_over.empty());
+  return *context = &card_mutex, has_context = pushed_over.back(), pushed_over.pop_back(), SUCCESS;
+}
 EXPORT Status cuCtxSetLimit(int, size_t) { return SUCCESS; }

@@ -140,6 +140,12 @@ CALL(cuMemGetAddressRange_v2, hipMemGetAddressRange, (const char** base, size_t*
   return SUCCESS;
 }
 
+EXPORT Status cuPointerGetAttribute(int* value, int attribute, char* address) {
+  constexpr int DEVICE_ORDINAL = 9;
+  const Lock lock;
+  return *value = 0, attribute == DEVICE_ORDINAL && kind_of(address, 1) != Memory::NONE ? SUCCESS : INVALID_VALUE;
+}
+
 CALL(cuIpcGetMemHandle, hipIpcGetMemHandle, (IpcHandle* handle, char* address)) {
   const Lock lock;
   if (!allocations.contains(address) || allocations[address].kind != Memory::DEVICE) return INVALID_VALUE;

@@ -129,6 +129,11 @@ CALL(cuStreamWaitEvent, hipStreamWaitEvent, (Stream* stream, Event* event, unsig
   return SUCCESS;
 }
 
+CALL(cuLaunchHostFunc, hipLaunchHostFunc, (Stream* stream, void (*function)(void*), void* argument)) {
+  const Lock lock;
+  return enqueue(stream, [=] { function(argument); }), SUCCESS;
+}
+
 CALL(cuEventCreate, hipEventCreateWithFlags, (Event** event, unsigned flags)) {
   if (flags & EVENT_INTERPROCESS && !(flags & EVENT_DISABLE_TIMING)) return INVALID_VALUE;
   *event = new Event{!(flags & EVENT_DISABLE_TIMING)};
