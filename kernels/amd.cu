@@ -7,6 +7,7 @@
 #include "prove.cuh"
 #include "scan_dp4a.cuh"
 #include "scan_slab.cuh"
+#include "tiers.cuh"
 
 KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_16(Scan job) { scan_dp4a<16>(job.search, job.is_sample); }
 KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_32(Scan job) { scan_dp4a<32>(job.search, job.is_sample); }

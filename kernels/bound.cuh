@@ -83,7 +83,7 @@ struct Encode {
   u32 first;
   u32 unused[3];
 };
-static_assert(sizeof(Encode) == 64, "");
+static_assert(sizeof(Encode) == 80, "");
 
 // Derives the code and terms of each row from its stored vector. One warp for each.
 KERNEL void encode(Encode job) {

@@ -83,7 +83,9 @@ DEVICE u32 rescore_best_first(const Search& search, u32 query, const Tally& tall
   const u64* survivors = search.survivors_of(query);
   u64* scored = search.scored_of(query);
   const u32 first = k + max(22u, k / 4);
-  const u64 edge = route == SIEVE && tally.survivors > first ? edge_of_top(survivors, tally.survivors, first) : 0;
+  // Listed rows have no bounds, unless `bound_listed` has run.
+  const bool is_ranked = tally.survivors > first && (route == SIEVE || key_value(survivors[0]) != infinity());
+  const u64 edge = is_ranked ? edge_of_top(survivors, tally.survivors, first) : 0;
   u64 below = ~0ull, least = edge;
   u32 done = 0;
 #pragma unroll 1

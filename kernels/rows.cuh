@@ -100,6 +100,15 @@ template <u32 R, u32 Q> DEVICE float merits(const Shape& shape, const char* (&ro
   return merit == 0 ? 0 : merit;
 }
 
+// The whole warp copies one vector.
+DEVICE void copy_vector(char* to, const char* from, u32 bytes) {
+  if (bytes % 16 == 0) {
+    for (u32 at = lane(); at < bytes / 16; at += LANES) reinterpret_cast<uint4*>(to)[at] = reinterpret_cast<const uint4*>(from)[at];
+  } else {
+    for (u32 at = lane(); at < bytes / 2; at += LANES) reinterpret_cast<u16*>(to)[at] = reinterpret_cast<const u16*>(from)[at];
+  }
+}
+
 struct Repack {
   Shape shape;
   Segment to;
@@ -108,19 +117,13 @@ struct Repack {
   u32 count;
   u32 first;
 };
-static_assert(sizeof(Repack) == 64, "");
+static_assert(sizeof(Repack) == 96, "");
 
 // Copies the vector and label of row rows[i] of `from` to row first + i of `to`. One warp for each.
 KERNEL void repack(Repack job) {
   const u32 i = blockIdx.x * warps() + warp();
   if (i >= job.count) return;
-  const u32 row = job.rows[i], bytes = job.shape.row_bytes();
-  const char* from = job.from.vector(job.shape, row);
-  char* to = job.to.vector(job.shape, job.first + i);
-  if (bytes % 16 == 0) {
-    for (u32 at = lane(); at < bytes / 16; at += LANES) reinterpret_cast<uint4*>(to)[at] = reinterpret_cast<const uint4*>(from)[at];
-  } else {
-    for (u32 at = lane(); at < bytes / 2; at += LANES) reinterpret_cast<u16*>(to)[at] = reinterpret_cast<const u16*>(from)[at];
-  }
+  const u32 row = job.rows[i];
+  copy_vector(job.to.vector(job.shape, job.first + i), job.from.vector(job.shape, row), job.shape.row_bytes());
   if (lane() == 0) job.to.labels(job.shape)[job.first + i] = job.from.labels(job.shape)[row];
 }

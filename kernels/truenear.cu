@@ -7,3 +7,4 @@
 #include "scan_dp4a.cuh"
 #include "scan_mma.cuh"
 #include "session.cuh"
+#include "tiers.cuh"

@@ -23,17 +23,21 @@ struct Shape {
   DEVICE u32 chunks() const { return code_bytes / CHUNK_BYTES; }
 };
 
-// One allocation: codes, terms and labels for `padded` rows, then the stored vectors.
+// Codes, terms and labels for `padded` rows lie at `base`. The stored vectors follow them, or lie in host memory.
 struct alignas(16) Segment {
   char* base;
   u32 padded;  // A multiple of TILE_ROWS.
   u32 rows;
+  char* vectors;
+  const u64* cached;  // For vectors in host memory: the address of each one's copy on the device, or zero.
 
   DEVICE uint4* codes() const { return reinterpret_cast<uint4*>(base); }
   DEVICE float4* terms(const Shape& s) const { return reinterpret_cast<float4*>(base + u64(padded) * s.code_bytes); }
   DEVICE u32* labels(const Shape& s) const { return reinterpret_cast<u32*>(terms(s) + padded); }
-  DEVICE char* vector(const Shape& s, u32 at) const {
-    return reinterpret_cast<char*>(labels(s) + padded) + u64(at) * s.row_bytes();
+  DEVICE char* vector(const Shape& s, u32 at) const { return vectors + u64(at) * s.row_bytes(); }
+  DEVICE const char* nearest_copy(const Shape& s, u32 at) const {
+    const u64 copy = cached ? cached[at] : 0;
+    return copy ? reinterpret_cast<const char*>(copy) : vector(s, at);
   }
 };
 
@@ -47,7 +51,7 @@ struct Table {
   DEVICE Segment segment(u32 row) const { return segments[row >> shift]; }
   DEVICE u32 place(u32 row) const { return row & ((1u << shift) - 1); }
   DEVICE bool has(u32 row) const { return row / TILE_ROWS < tiles && place(row) < segment(row).rows; }
-  DEVICE const char* vector(u32 row) const { return segment(row).vector(shape, place(row)); }
+  DEVICE const char* vector(u32 row) const { return segment(row).nearest_copy(shape, place(row)); }
   DEVICE u32 label(u32 row) const { return segment(row).labels(shape)[place(row)]; }
 };
 

@@ -4,6 +4,7 @@
 //! device runs searches, pools, encodings and repacks in the order given, and uploads beside them.
 
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ use crate::error::{DeviceError, Result};
 use crate::memory::{Ledger, Purpose};
 use crate::session::{Sessions, Share};
 use crate::table::Centre;
+use crate::tiers::{HostRows, Slot, Splitting};
 use crate::{Bags, DeviceInfo, Hit, QueryFault, Row, Tuning};
 
 /// Rows that a scan handles together. Segments start on a tile.
@@ -35,6 +37,13 @@ pub(crate) fn code_bytes(field: &DenseField) -> usize {
 pub(crate) fn sieve_bytes(field: &DenseField) -> usize {
     code_bytes(field) + 16 + 4
 }
+
+/// Bytes that a row takes in the row cache.
+pub(crate) fn slot_bytes(row_bytes: usize) -> usize {
+    row_bytes.next_multiple_of(16)
+}
+
+const CANNOT_SPLIT: DeviceError = DeviceError::Misuse("this back end does not split segments");
 
 /// Any error but `MemoryFull`, `Misuse` and `Session` loses the device.
 pub(crate) trait Backend: Sized + 'static {
@@ -71,7 +80,11 @@ pub(crate) trait Backend: Sized + 'static {
     fn create_segment(&mut self, field: DenseField, capacity: u32, purpose: Purpose)
     -> Result<Self::Segment>;
 
-    /// Writes stored vectors and their labels from row `first` on. No queued work reads those rows.
+    /// The vectors and labels of rows that have arrived in a segment that is not split. It waits for them.
+    fn read(&mut self, segment: &Self::Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)>;
+
+    /// Writes stored vectors and their labels from row `first` on. No queued work reads those rows. A split
+    /// segment has the vectors already.
     fn upload(
         &mut self,
         lane: &mut Self::Lane,
@@ -81,7 +94,7 @@ pub(crate) trait Backend: Sized + 'static {
         labels: &[Label],
     ) -> Result<Self::Event>;
 
-    /// Copies the vectors and labels of `rows` of `from` into `to`, from row `first` on.
+    /// Copies the vectors and labels of `rows` of `from` into `to`, from row `first` on. Neither is split.
     fn repack(
         &mut self,
         lane: &mut Self::Lane,
@@ -131,6 +144,56 @@ pub(crate) trait Backend: Sized + 'static {
 
     /// A finished pool's vectors.
     fn pooled<'a>(&self, lane: &'a Self::Lane) -> &'a [f32];
+
+    /// `Some` if segments can be split, with their vectors in host memory. The methods below serve only those.
+    fn splitting(&self) -> Option<Splitting> {
+        None
+    }
+
+    fn create_split(
+        &mut self,
+        _: DenseField,
+        _capacity: u32,
+        _: Purpose,
+        _: Rc<HostRows>,
+    ) -> Result<Self::Segment> {
+        Err(CANNOT_SPLIT)
+    }
+
+    fn host(_: &Self::Segment) -> Option<&Rc<HostRows>> {
+        None
+    }
+
+    /// Takes some of the rows that a finished search rescored. Other numbers may be among them.
+    fn take_trace<'a>(&self, _: &'a Self::Lane) -> &'a [u32] {
+        &[]
+    }
+
+    /// Allocates slots of the row cache.
+    fn open_shelf(&mut self, _shelf: u16, _row_bytes: usize, _slots: u32) -> Result<()> {
+        Err(CANNOT_SPLIT)
+    }
+
+    /// Frees a shelf that no row points to, once queued work is done.
+    fn close_shelf(&mut self, _shelf: u16) {}
+
+    /// Copies rows to their slots, after all the work queued so far, and without holding up later work.
+    fn stock(&mut self, _: &mut Self::Lane, _: &[Cached<Self>]) -> Result<Self::Event> {
+        Err(CANNOT_SPLIT)
+    }
+
+    /// Has jobs queued from now on read each row from its slot, or from the host if it has none. A back end that asks
+    /// [`HostRows::cached`] for each job has nothing to do.
+    fn point(&mut self, _: &[Cached<Self>]) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// A row of a split segment, and its place in the row cache.
+pub(crate) struct Cached<'a, B: Backend> {
+    pub segment: &'a B::Segment,
+    pub place: u32,
+    pub slot: Option<Slot>,
 }
 
 /// A view's rows as the back end holds them. Row `r` is row `r % 2^shift` of segment `r >> shift`.
@@ -144,6 +207,12 @@ pub(crate) struct Rows<'a, B: Backend> {
 }
 
 impl<'a, B: Backend> Rows<'a, B> {
+    /// The size of the vectors that are in host memory.
+    pub fn host_bytes(&self) -> u64 {
+        let split = self.segments.iter().filter(|(segment, _)| B::host(segment).is_some());
+        split.map(|&(_, rows)| u64::from(rows) * self.field.row_bytes() as u64).sum()
+    }
+
     /// The segment that holds `row`, and its place there.
     pub fn locate(&self, row: u32) -> (&'a B::Segment, usize) {
         (self.segments[(row >> self.shift) as usize].0, (row & ((1 << self.shift) - 1)) as usize)

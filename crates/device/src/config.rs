@@ -48,6 +48,13 @@ impl FromStr for DeviceChoice {
 pub struct DeviceConfig {
     /// The most memory to take. By default, 90% of what a GPU has free, or 75% of the host's.
     pub memory_bytes: Option<u64>,
+    /// The most host memory for rows that cards have no room for, over all that are selected together. By default,
+    /// half of the host's, or an eighth if the CPU is selected too. With none, a full card refuses rows.
+    pub host_memory_bytes: Option<u64>,
+    /// The size of a card's cache of rows whose vectors are in host memory. By default it has all spare memory.
+    pub row_cache_bytes: Option<u64>,
+    /// A field that goes unread for this long gives its memory on a card to those that are read.
+    pub idle_after: Duration,
     /// Queries and bags waiting or running. An empty queue takes a request of any size.
     pub queue_queries_max: usize,
     pub queue_bytes_max: usize,
@@ -60,6 +67,9 @@ impl Default for DeviceConfig {
     fn default() -> Self {
         Self {
             memory_bytes: None,
+            host_memory_bytes: None,
+            row_cache_bytes: None,
+            idle_after: Duration::from_secs(30),
             queue_queries_max: 1 << 18,
             queue_bytes_max: 512 << 20,
             queue_wait_max: None,
@@ -82,6 +92,8 @@ pub struct Tuning {
     pub oldest_kernels: bool,
     /// Sieve even when so few rows qualify that scoring them all is quicker.
     pub always_sieve: bool,
+    /// Keep vectors in host memory even when the card has room for them.
+    pub always_split: bool,
     /// Survivors that one query may have before it takes the full-precision scan.
     pub survivors_max: Option<u32>,
     pub wgpu: WgpuTuning,

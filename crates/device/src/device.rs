@@ -4,11 +4,14 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
+use truenear_core::DenseField;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, sieve_bytes};
 use crate::error::{DeviceError, Result};
 use crate::memory::Ledger;
 use crate::pending::Reply;
+use crate::table::Balance;
+use crate::tiers::{CacheStats, HostMemory, Splitting, TierStats};
 use crate::worker::{Admission, Command, Pace, Worker};
 use crate::{BatchHistograms, DeviceChoice, DeviceConfig, DeviceStats, MemoryUse, Pending};
 
@@ -37,6 +40,9 @@ struct Handle {
     segment_bytes: u64,
     admission: Arc<Admission>,
     status: Arc<Status>,
+    splitting: Option<Splitting>,
+    /// For a card that may use host memory.
+    balance: Option<Balance>,
     // Fields drop in order: the worker sees its queue close, and is then joined.
     commands: mpsc::Sender<Command>,
     _worker: Joiner,
@@ -48,6 +54,7 @@ pub(crate) struct Status {
     pub stats: Mutex<DeviceStats>,
     pub histograms: BatchHistograms,
     pub pace: Pace,
+    pub cache: Mutex<CacheStats>,
     pub loss: OnceLock<DeviceError>,
 }
 
@@ -73,6 +80,7 @@ impl Device {
     pub(crate) fn start<B: Backend>(
         id: DeviceChoice,
         config: &DeviceConfig,
+        host: Option<&Arc<HostMemory>>,
         open: impl FnOnce(&DeviceConfig) -> Result<B> + Send + 'static,
     ) -> Result<Self> {
         let (commands, inbox) = mpsc::channel();
@@ -80,13 +88,14 @@ impl Device {
         let status = Arc::new(Status::default());
         let run = {
             let (config, status) = (config.clone(), status.clone());
-            move || match open(&config).and_then(Worker::new) {
+            move || match open(&config).and_then(|backend| Worker::new(backend, &config)) {
                 Ok(worker) => {
                     let backend = worker.backend();
                     let _ = report.send(Ok((
                         backend.info(),
                         backend.ledger().clone(),
                         backend.segment_bytes(&config.tuning),
+                        backend.splitting(),
                     )));
                     worker.run(inbox, &status);
                 }
@@ -96,9 +105,14 @@ impl Device {
         let unusable = |reason: String| DeviceError::Unusable { device: id, reason };
         let worker = thread::Builder::new().name(format!("device {id}")).spawn(run);
         let worker = worker.map_err(|error| unusable(format!("its thread did not start: {error}")))?;
-        let (info, ledger, segment_bytes) =
+        let (info, ledger, segment_bytes, splitting) =
             opened.recv().map_err(|_| unusable("its back end panicked".into()))??;
+        let balance = |(splitting, host): (Splitting, &Arc<HostMemory>)| {
+            Balance::new(config, ledger.clone(), splitting, host.clone())
+        };
         Ok(Self(Arc::new(Handle {
+            balance: splitting.clone().zip(host).map(balance),
+            splitting,
             info,
             ledger,
             segment_bytes,
@@ -117,9 +131,36 @@ impl Device {
         self.0.ledger.usage()
     }
 
-    /// Takes a share of the budget for memory that the caller allocates itself.
+    /// Takes a share of the budget for memory that the caller allocates itself. Blocks.
     pub fn reserve(&self, bytes: u64) -> Result<crate::Reservation> {
-        self.0.ledger.lend(bytes)
+        let reservation = self.0.ledger.lend(bytes)?;
+        // The row cache gives way to it.
+        self.settle().map(|()| reservation)
+    }
+
+    /// The host memory that it spills into, which other cards may share. `None` if it never spills.
+    pub fn host_memory(&self) -> Option<MemoryUse> {
+        Some(self.balance()?.host.ledger.usage())
+    }
+
+    pub fn tiers(&self) -> TierStats {
+        let unspilled =
+            || TierStats { device_bytes: [self.memory().row_bytes, 0, 0], ..TierStats::default() };
+        let mut stats = self.balance().map_or_else(unspilled, Balance::stats);
+        stats.cache = *self.0.status.cache.lock();
+        stats
+    }
+
+    /// Moves one segment's vectors between the card and the host, if that would help the fields in use or fill idle
+    /// memory. Returns whether it did. Blocks, while searches and writes go on.
+    pub fn balance_step(&self) -> Result<bool> {
+        self.balance().map_or(Ok(false), |balance| balance.step(self))
+    }
+
+    /// Spills vectors to the host until `bytes` more of rows fit, and returns whether they do. Blocks.
+    pub fn make_room(&self, bytes: u64) -> Result<bool> {
+        self.balance()
+            .map_or(Ok(self.0.ledger.spare_bytes(bytes) >= bytes), |balance| balance.make_room(bytes))
     }
 
     pub fn stats(&self) -> DeviceStats {
@@ -137,11 +178,13 @@ impl Device {
 
     /// Fails from the moment the device is lost. It never recovers.
     pub fn health(&self) -> Result<()> {
-        self.0.status.loss.get().map_or(Ok(()), |loss| Err(loss.clone()))
+        self.0.status.loss.get().map_or(Ok(()), |loss| Err(loss.clone()))?;
+        self.overflow_device().map_or(Ok(()), |cpu| cpu.health())
     }
 
     /// Blocks until the memory of every table and view dropped so far is free.
     pub fn settle(&self) -> Result<()> {
+        self.overflow_device().map_or(Ok(()), |cpu| cpu.settle())?;
         self.ask(Command::Settle).wait()
     }
 
@@ -159,6 +202,20 @@ impl Device {
     pub(crate) fn loss(&self) -> DeviceError {
         let stopped = || DeviceError::Lost { device: self.0.info.id, reason: "its worker stopped".into() };
         self.health().err().unwrap_or_else(stopped)
+    }
+
+    pub(crate) fn balance(&self) -> Option<&Balance> {
+        self.0.balance.as_ref()
+    }
+
+    fn overflow_device(&self) -> Option<Self> {
+        self.balance()?.host.started_cpu()
+    }
+
+    /// What a segment with room for this many rows takes of the device's budget.
+    pub(crate) fn bytes_for(&self, field: &DenseField, capacity: u32, is_split: bool) -> u64 {
+        let on_cpu = || u64::from(capacity) * (field.row_bytes() + sieve_bytes(field)) as u64;
+        self.0.splitting.as_ref().map_or_else(on_cpu, |it| (it.segment_bytes)(field, capacity, is_split))
     }
 
     pub(crate) fn segment_bytes(&self) -> u64 {

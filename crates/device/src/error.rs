@@ -16,6 +16,10 @@ pub enum DeviceError {
     MemoryFull { device: DeviceChoice, wanted_bytes: u64, used_bytes: u64, limit_bytes: u64 },
     #[error("the {devices} devices have no room for {rows} more rows")]
     DevicesFull { devices: usize, rows: usize },
+    #[error(
+        "there is no room for {rows} more rows in device memory, or in the {host_bytes_max} bytes of host memory"
+    )]
+    TiersFull { rows: usize, host_bytes_max: u64 },
     #[error("a vector field holds at most {rows_max} rows, counting deleted ones that await compaction")]
     TableFull { rows_max: u64 },
     #[error("the queue of device {device} is full; it holds {queries_max} queries or {bytes_max} bytes")]
@@ -37,7 +41,10 @@ impl DeviceError {
     pub fn code(&self) -> Code {
         match self {
             Self::Unusable { .. } | Self::Lost { .. } => Code::DeviceLost,
-            Self::MemoryFull { .. } | Self::DevicesFull { .. } | Self::TableFull { .. } => Code::MemoryFull,
+            Self::MemoryFull { .. }
+            | Self::DevicesFull { .. }
+            | Self::TiersFull { .. }
+            | Self::TableFull { .. } => Code::MemoryFull,
             Self::QueueFull { .. } | Self::QueueSlow { .. } => Code::QueueFull,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
             Self::TooManyHits { .. } => Code::LimitExceeded,

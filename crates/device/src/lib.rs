@@ -23,6 +23,7 @@ mod session;
 mod spread;
 mod stats;
 mod table;
+mod tiers;
 mod worker;
 
 pub use config::{DeviceChoice, DeviceConfig, Instructions, ScanKernel, Tuning, WgpuTuning};
@@ -36,7 +37,8 @@ pub use portable::Compute;
 pub use search::{Found, Hit, Query, QueryFault, Search, Source};
 pub use select::{Rejected, Selection, select, survey};
 pub use session::{Exported, IdMap, Session, SessionError, SessionLayout, SessionSearch, SessionShape};
-pub use spread::{Merging, Spread, SpreadView};
+pub use spread::{Merging, Spread, SpreadView, Tenancy};
 pub use stats::{BatchHistograms, DeviceStats, Work};
 pub use table::{Row, RowKey, Table, TableView};
+pub use tiers::{CacheStats, Placed, Tier, TierStats};
 pub use wgpu;

@@ -8,7 +8,7 @@ use crate::error::{DeviceError, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct MemoryUse {
-    /// Rows, scratch space and mirrored columns.
+    /// Rows, scratch space, mirrored columns and the row cache.
     pub used_bytes: u64,
     /// The part of `used_bytes` that holds rows.
     pub row_bytes: u64,
@@ -20,9 +20,9 @@ pub struct MemoryUse {
 pub(crate) enum Purpose {
     /// New rows, which must leave room for the other two.
     Growth,
-    /// Rows being compacted, which will give back more than they take.
+    /// Rows being compacted or moved, which replace others.
     Compaction,
-    /// Scratch space and mirrors.
+    /// Scratch space, mirrors and the row cache.
     Search,
 }
 
@@ -74,15 +74,20 @@ impl Ledger {
         take(&self.used_bytes, self.budget_bytes)?;
         let mut lease = Lease { ledger: self.clone(), bytes, purpose: Purpose::Search };
         match purpose {
-            Purpose::Growth => {
-                take(&self.row_bytes, self.growth_bytes_max(bytes))?;
-                self.largest_segment_bytes.fetch_max(bytes, Ordering::Relaxed)
-            }
+            Purpose::Growth => take(&self.row_bytes, self.growth_bytes_max(bytes))?,
             Purpose::Compaction => take(&self.row_bytes, self.budget_bytes)?,
-            Purpose::Search => 0,
+            Purpose::Search => return Ok(lease),
         };
+        if purpose == Purpose::Growth {
+            self.note_segment(bytes);
+        }
         lease.purpose = purpose;
         Ok(lease)
+    }
+
+    /// From now on, keeps room to compact a segment of this size.
+    pub fn note_segment(&self, bytes: u64) {
+        self.largest_segment_bytes.fetch_max(bytes, Ordering::Relaxed);
     }
 
     /// It counts as rows, so that growth leaves it alone. It may borrow the room kept for compaction, but
@@ -101,18 +106,23 @@ impl Ledger {
         Ok(Reservation { _lease: self.lease(wanted_bytes, Purpose::Compaction)? })
     }
 
+    /// What rows may still take, if a segment of this size is to be among them.
+    pub fn spare_bytes(&self, segment_bytes: u64) -> u64 {
+        self.growth_bytes_max(segment_bytes).saturating_sub(self.usage().row_bytes)
+    }
+
     /// Fails if new rows of this size would not fit even with nothing else in memory.
     pub fn check_growth(&self, wanted_bytes: u64, purpose: Purpose) -> Result<()> {
-        let (used_bytes, limit_bytes) = (self.usage().row_bytes, self.growth_bytes_max(wanted_bytes));
-        if purpose == Purpose::Growth && used_bytes + wanted_bytes > limit_bytes {
-            return Err(DeviceError::MemoryFull {
-                device: self.device,
-                wanted_bytes,
-                used_bytes,
-                limit_bytes,
-            });
+        if purpose == Purpose::Growth && wanted_bytes > self.spare_bytes(wanted_bytes) {
+            return Err(self.lacks(wanted_bytes));
         }
         Ok(())
+    }
+
+    /// The error for new rows that the budget has no room for.
+    pub fn lacks(&self, wanted_bytes: u64) -> DeviceError {
+        let (used_bytes, limit_bytes) = (self.usage().row_bytes, self.growth_bytes_max(wanted_bytes));
+        DeviceError::MemoryFull { device: self.device, wanted_bytes, used_bytes, limit_bytes }
     }
 
     /// The error for an allocation that the budget allows and the device refuses.

@@ -1,11 +1,14 @@
 //! Opens a device, and makes it prove that it works.
 
+use std::sync::Arc;
+
 use truenear_core::{DenseField, Label, Matrix, Metric, Storage};
 
 use crate::cpu::Cpu;
 use crate::error::{DeviceError, Result};
 use crate::gpu::{Gpu, Vendor};
 use crate::portable::Portable;
+use crate::tiers::HostMemory;
 use crate::{Device, DeviceChoice, DeviceConfig, Hit, RowKey, Search, Table};
 
 /// More than any back end would score without the sieve.
@@ -17,23 +20,27 @@ const BATCHES: [usize; 2] = [1, 20];
 /// The nearest row to the first query, which must not be found.
 const DELETED: usize = 0;
 
-fn start(id: DeviceChoice, config: &DeviceConfig) -> Result<Device> {
+fn start(id: DeviceChoice, config: &DeviceConfig, host: Option<&Arc<HostMemory>>) -> Result<Device> {
     match id {
         DeviceChoice::Cuda(ordinal) => {
-            Device::start(id, config, move |config| Gpu::open(Vendor::Nvidia, ordinal, config))
+            Device::start(id, config, host, move |config| Gpu::open(Vendor::Nvidia, ordinal, config))
         }
         DeviceChoice::Hip(ordinal) => {
-            Device::start(id, config, move |config| Gpu::open(Vendor::Amd, ordinal, config))
+            Device::start(id, config, host, move |config| Gpu::open(Vendor::Amd, ordinal, config))
         }
         DeviceChoice::Wgpu(ordinal) => {
-            Device::start(id, config, move |config| Portable::open(ordinal, config))
+            Device::start(id, config, host, move |config| Portable::open(ordinal, config))
         }
-        DeviceChoice::Cpu | DeviceChoice::Auto => Device::start(id, config, Cpu::open),
+        DeviceChoice::Cpu | DeviceChoice::Auto => Device::start(id, config, host, Cpu::open),
     }
 }
 
-pub(crate) fn open(id: DeviceChoice, config: &DeviceConfig) -> Result<Device> {
-    let device = start(id, config)?;
+pub(crate) fn open(
+    id: DeviceChoice,
+    config: &DeviceConfig,
+    host: Option<&Arc<HostMemory>>,
+) -> Result<Device> {
+    let device = start(id, config, host)?;
     let failure = match probe(&device) {
         Ok(None) => return Ok(device),
         Ok(Some(mistake)) => mistake,

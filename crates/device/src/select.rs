@@ -1,7 +1,10 @@
 //! Decides which devices to use.
 
+use std::sync::Arc;
+
 use crate::error::{DeviceError, Result};
 use crate::probe::open;
+use crate::tiers::HostMemory;
 use crate::{Device, DeviceChoice, DeviceConfig, DeviceInfo, Devices, gpu, portable};
 
 /// A device that was tried and is not used.
@@ -50,7 +53,7 @@ fn wgpu_adapters() -> Vec<Candidate> {
 /// Opens the devices named. `auto`, like an empty list, stands for every working device of the best back
 /// end that has one. A named device never falls back, and a card is used once however it is named.
 pub fn select(choices: &[DeviceChoice], config: &DeviceConfig) -> Result<Selection> {
-    let mut chooser = Chooser::new(config);
+    let mut chooser = Chooser::new(config, choices.contains(&DeviceChoice::Cpu));
     for &choice in if choices.is_empty() { &[DeviceChoice::Auto] } else { choices } {
         match choice {
             DeviceChoice::Auto => chooser.take_best()?,
@@ -64,7 +67,7 @@ pub fn select(choices: &[DeviceChoice], config: &DeviceConfig) -> Result<Selecti
 
 /// Tries every device of every back end, best first.
 pub fn survey(config: &DeviceConfig) -> (Vec<Device>, Vec<Rejected>) {
-    let mut chooser = Chooser::new(config);
+    let mut chooser = Chooser::new(config, false);
     for Candidate { id, .. } in BACK_ENDS.iter().flat_map(|candidates| candidates()) {
         if let Err(error) = chooser.take(id) {
             chooser.reject(id, error.reason());
@@ -75,13 +78,14 @@ pub fn survey(config: &DeviceConfig) -> (Vec<Device>, Vec<Rejected>) {
 
 struct Chooser<'a> {
     config: &'a DeviceConfig,
+    host: Option<Arc<HostMemory>>,
     devices: Vec<Device>,
     rejected: Vec<Rejected>,
 }
 
 impl<'a> Chooser<'a> {
-    fn new(config: &'a DeviceConfig) -> Self {
-        Self { config, devices: Vec::new(), rejected: Vec::new() }
+    fn new(config: &'a DeviceConfig, has_cpu: bool) -> Self {
+        Self { config, host: HostMemory::new(config, has_cpu), devices: Vec::new(), rejected: Vec::new() }
     }
 
     /// Succeeds once the card is in use, by this name or by an earlier one.
@@ -89,7 +93,7 @@ impl<'a> Chooser<'a> {
         if self.devices.iter().any(|device| device.info().id == id) {
             return Ok(());
         }
-        let device = open(id, self.config)?;
+        let device = open(id, self.config, self.host.as_ref())?;
         match self.devices.iter().find(|other| is_same_card(other.info(), device.info())) {
             Some(other) => self.reject(id, format!("it is the same card as {}", other.info().id)),
             None => self.devices.push(device),
@@ -152,7 +156,7 @@ mod tests {
 
     #[test]
     fn a_card_is_known_by_its_address_across_back_ends_only() {
-        let cpu = open(DeviceChoice::Cpu, &DeviceConfig::default()).unwrap();
+        let cpu = open(DeviceChoice::Cpu, &DeviceConfig::default(), None).unwrap();
         let seen =
             |id, bus: Option<&str>| DeviceInfo { id, pci_bus_id: bus.map(Into::into), ..cpu.info().clone() };
         let card = seen(DeviceChoice::Cuda(0), Some("00000000:AB:00.0"));

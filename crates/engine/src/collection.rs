@@ -8,7 +8,7 @@ use std::time::Instant;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use tokio::sync::Semaphore;
 use truenear_core::{Filter, NamedField, Predicate, RequestError, Schema, Sequence};
-use truenear_device::DeviceChoice;
+use truenear_device::{DeviceChoice, Placed, Tier};
 use truenear_store as store;
 
 use crate::ids::IdTable;
@@ -37,29 +37,36 @@ pub struct CollectionInfo {
     pub disk_bytes: u64,
     /// The engine's tables of ids and rows, without filter columns.
     pub host_bytes: u64,
-    /// Where its vectors are, by field and then by device.
+    /// Where its vectors are, by field and then by device and tier.
     pub placement: Vec<Placement>,
     /// Why the collection cannot serve. Its figures are then zero, and its schema may be empty.
     pub error: Option<EngineError>,
 }
 
-/// The live vectors of one dense field on one device.
+/// The live vectors of one dense field that one device scans in one tier, and the memory that they take.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Placement {
     pub field: String,
     pub device: DeviceChoice,
+    pub tier: Tier,
     pub rows: u64,
+    pub device_bytes: u64,
+    pub host_bytes: u64,
 }
 
 impl Placement {
     fn of(view: &View) -> Vec<Self> {
         let fields = view.schema.dense.keys().zip(&view.fields);
-        let placed = fields.flat_map(|(name, field)| field.table.placement().map(move |part| (name, part)));
+        let placed = fields
+            .flat_map(|(name, field)| field.table.placement().into_iter().map(move |part| (name, part)));
         placed
-            .map(|(name, (device, rows))| Self {
+            .map(|(name, Placed { device, tier, rows, device_bytes, host_bytes })| Self {
                 field: name.clone(),
-                device: device.info().id,
-                rows: rows.into(),
+                device,
+                tier,
+                rows,
+                device_bytes,
+                host_bytes,
             })
             .collect()
     }

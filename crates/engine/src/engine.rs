@@ -114,7 +114,7 @@ impl Engine {
         Ok(self.catalogue()?.store()?.usage())
     }
 
-    /// Compacts until nothing is due. Blocks.
+    /// Compacts, and moves rows between tiers, until nothing is due. Blocks.
     pub fn maintain(&self) -> Result<()> {
         self.shared()?.maintain()
     }

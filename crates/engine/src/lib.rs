@@ -28,6 +28,7 @@ mod search;
 mod settings;
 mod shared;
 mod sparse;
+mod tiers;
 mod view;
 mod write;
 

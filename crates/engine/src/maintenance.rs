@@ -1,6 +1,7 @@
 //! Gives back the disk, host and device memory of deleted and overwritten points.
 //!
-//! One thread serves every collection. It sleeps until a write leaves enough garbage behind.
+//! One thread serves every collection. It sleeps until a write leaves enough garbage behind, and
+//! looks in once a second on rows that are off their card.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -17,12 +18,17 @@ use crate::{EngineError, Result};
 
 /// Steps that one collection takes before the next has its turn.
 const STEPS_A_TURN: usize = 16;
+/// Segments that move between tiers before compaction has its turn.
+const MOVES_A_TURN: usize = 4;
 /// Steps that a refused write takes in one collection, whose own writes may go on leaving dead rows.
-const URGENT_STEPS_MAX: usize = 256;
+const URGENT_STEPS_MAX: usize = 4096;
 /// How long a write that found the disk full waits for compaction before it is refused.
 const DISK_WAIT_MAX: Duration = Duration::from_secs(2);
 /// How long a collection is left alone after its compaction failed, unless a write lacks room.
 const BACK_OFF: Duration = Duration::from_secs(30);
+
+/// How often the tiers are balanced, since a collection goes idle or comes into use with no write.
+const BALANCE_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Maintenance {
@@ -60,13 +66,15 @@ impl Maintenance {
         drop(self.passing.lock());
     }
 
-    /// Waits for work. Returns the urgent requests so far and whether any is new, or `None` to stop.
-    fn next(&self) -> Option<(u64, bool)> {
+    /// Waits a while for work. Returns the urgent requests so far, whether any is new and whether it was woken, or
+    /// `None` to stop.
+    fn next(&self, wait: Duration) -> Option<(u64, bool, bool)> {
         let mut signals = self.signals.lock();
-        self.changed
-            .wait_while(&mut signals, |s| s.running && !s.wanted && s.urgent_asked == s.urgent_served);
-        signals.wanted = false;
-        signals.running.then_some((signals.urgent_asked, signals.urgent_asked > signals.urgent_served))
+        let is_quiet = |s: &mut Signals| s.running && !s.wanted && s.urgent_asked == s.urgent_served;
+        self.changed.wait_while_for(&mut signals, is_quiet, wait);
+        let (wanted, urgent) =
+            (std::mem::take(&mut signals.wanted), signals.urgent_asked > signals.urgent_served);
+        signals.running.then_some((signals.urgent_asked, urgent, wanted || urgent))
     }
 
     /// Asks for a pass over every collection, and waits a while for it. False if there is no thread.
@@ -85,12 +93,19 @@ impl Shared {
         self.maintenance.signals.lock().running = true;
         let shared = self.clone();
         let thread = thread::Builder::new().name("maintenance".into()).spawn(move || {
-            while let Some((asked, urgent)) = shared.maintenance.next() {
-                if catch_unwind(AssertUnwindSafe(|| shared.background_pass(urgent))).is_err() {
+            let mut balance_at = Instant::now();
+            while let Some((asked, urgent, woken)) =
+                shared.maintenance.next(balance_at.saturating_duration_since(Instant::now()))
+            {
+                if woken && catch_unwind(AssertUnwindSafe(|| shared.background_pass(urgent))).is_err() {
                     tracing::error!("compaction panicked");
                 }
                 shared.maintenance.signals.lock().urgent_served = asked;
                 shared.maintenance.changed.notify_all();
+                if balance_at <= Instant::now() {
+                    let rest = shared.background_balance();
+                    balance_at = Instant::now() + rest;
+                }
             }
         });
         let thread = thread.map_err(|_| EngineError::Internal("the maintenance thread did not start"))?;
@@ -114,7 +129,23 @@ impl Shared {
         }
     }
 
-    /// Compacts every collection until nothing is due. One that fails does not hold up the others.
+    /// Takes one turn, and returns how long to rest before the next.
+    fn background_balance(&self) -> Duration {
+        let _passing = self.maintenance.passing.lock();
+        let balanced = catch_unwind(AssertUnwindSafe(|| self.balance(MOVES_A_TURN)));
+        match balanced.unwrap_or(Err(EngineError::Internal("a move panicked"))) {
+            Ok(true) => Duration::ZERO,
+            Ok(false) => BALANCE_EVERY,
+            Err(error) => {
+                if error.code() != Code::ShuttingDown {
+                    tracing::warn!(%error, "moving rows between tiers failed");
+                }
+                BACK_OFF
+            }
+        }
+    }
+
+    /// Compacts every collection and balances the tiers until nothing is due. One that fails does not hold up the others.
     pub fn maintain(&self) -> Result<()> {
         let _passing = self.maintenance.passing.lock();
         let finish = |collection: Arc<State>| loop {
@@ -124,7 +155,8 @@ impl Shared {
                 _ => return Ok(()),
             }
         };
-        self.open_collections().into_iter().map(finish).fold(Ok(()), Result::and)
+        let compacted = self.open_collections().into_iter().map(finish).fold(Ok(()), Result::and);
+        compacted.and(self.balance(usize::MAX).map(drop))
     }
 
     /// Reclaims what it can after a refusal with this code. Returns whether to try again. The caller
@@ -137,7 +169,8 @@ impl Shared {
                     // A collection that cannot be compacted now only leaves less room.
                     let _ = collection.compact_memory(true, URGENT_STEPS_MAX);
                 }
-                self.devices.settle().is_ok()
+                // Rows that return to a card leave room on the host.
+                self.balance(URGENT_STEPS_MAX).is_ok() && self.devices.settle().is_ok()
             }
             _ => false,
         }

@@ -16,11 +16,22 @@ pub struct DeviceOptions {
     /// The most memory to use on each device, such as 512MiB [default: 90% of a GPU's free memory, 75% of the host's]
     #[arg(long, env = "TRUENEAR_DEVICE_MEMORY", value_name = "SIZE", value_parser = parse_bytes)]
     pub device_memory: Option<u64>,
+    /// The most host memory for rows that GPUs have no room for; 0 makes a full GPU refuse writes [default: half of the host's]
+    #[arg(long, env = "TRUENEAR_HOST_MEMORY", value_name = "SIZE", value_parser = parse_bytes_or_zero)]
+    pub host_memory: Option<u64>,
+    /// The part of each GPU's memory that caches hot rows whose vectors are on the host; 0 turns it off [default: what is spare]
+    #[arg(long, env = "TRUENEAR_ROW_CACHE", value_name = "SIZE", value_parser = parse_bytes_or_zero)]
+    pub row_cache: Option<u64>,
 }
 
 impl DeviceOptions {
     pub fn config(&self) -> DeviceConfig {
-        DeviceConfig { memory_bytes: self.device_memory, ..DeviceConfig::default() }
+        DeviceConfig {
+            memory_bytes: self.device_memory,
+            host_memory_bytes: self.host_memory,
+            row_cache_bytes: self.row_cache,
+            ..DeviceConfig::default()
+        }
     }
 
     pub fn open(&self) -> Result<Selection, DeviceError> {
@@ -53,6 +64,11 @@ pub fn parse_bytes(text: &str) -> Result<u64, String> {
     bytes
         .map(|bytes| bytes as u64)
         .ok_or_else(|| "expected a positive size, such as 512MiB or 20GB".to_owned())
+}
+
+/// For a budget that may be nothing.
+fn parse_bytes_or_zero(text: &str) -> Result<u64, String> {
+    if text == "0" { Ok(0) } else { parse_bytes(text).map_err(|expected| format!("{expected}, or 0")) }
 }
 
 /// Refuses what a header could not carry, without quoting it.

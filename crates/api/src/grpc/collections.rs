@@ -1,6 +1,7 @@
 //! The messages about collections and devices.
 
 use truenear_core::{DenseField, Metric, Schema, Storage};
+use truenear_engine::device::Tier;
 use truenear_engine::{CollectionInfo, Placement};
 use truenear_proto::v1 as pb;
 
@@ -51,10 +52,19 @@ fn write_field(DenseField { dimension, metric, storage }: DenseField) -> pb::Fie
     pb::Field { dimension, metric: metric.into(), storage: write_storage(storage) }
 }
 
+fn write_placement(
+    Placement { field, device, tier, rows, device_bytes, host_bytes }: Placement,
+) -> pb::Placement {
+    let tier = match tier {
+        Tier::Device => pb::Tier::Device,
+        Tier::Split => pb::Tier::Split,
+        Tier::Host => pb::Tier::Host,
+    };
+    pb::Placement { field, device: device.to_string(), tier: tier.into(), rows, device_bytes, host_bytes }
+}
+
 pub fn write_collection(info: CollectionInfo) -> pb::Collection {
     let CollectionInfo { name, schema, count, sequence, disk_bytes, host_bytes, placement, error } = info;
-    let placed =
-        |Placement { field, device, rows }| pb::Placement { field, device: device.to_string(), rows };
     let sparse_fields = schema.sparse.keys().cloned().collect();
     let (default, named) = split_fields(schema);
     let pb::Field { dimension, metric, storage } = default.map(write_field).unwrap_or_default();
@@ -74,7 +84,7 @@ pub fn write_collection(info: CollectionInfo) -> pb::Collection {
         sequence,
         disk_bytes,
         host_bytes,
-        placement: placement.into_iter().map(placed).collect(),
+        placement: placement.into_iter().map(write_placement).collect(),
         error,
     }
 }

@@ -18,7 +18,7 @@ type Figure<T, V> = (&'static str, &'static str, fn(&T) -> V);
 #[rustfmt::skip]
 const DEVICE_GAUGES: [Figure<Device, u64>; 5] = [
     ("truenear_device_up", "1 until the device is lost.", |it| it.health().is_ok().into()),
-    ("truenear_device_memory_used_bytes", "Rows, scratch space and filter columns.", |it| it.memory().used_bytes),
+    ("truenear_device_memory_used_bytes", "Rows, scratch space, filter columns and the row cache.", |it| it.memory().used_bytes),
     ("truenear_device_memory_row_bytes", "The part of the memory that holds rows.", |it| it.memory().row_bytes),
     ("truenear_device_memory_budget_bytes", "The most memory to use.", |it| it.memory().budget_bytes),
     ("truenear_device_queued_queries", "Queries and bags waiting or running.", |it| it.queued() as u64),
@@ -52,6 +52,7 @@ const COLLECTION_GAUGES: [Figure<CollectionInfo, u64>; 3] = [
 pub fn write(page: &mut Page, engine: &Engine, facts: &Facts) {
     page.gauge("truenear_ready", "1 while requests can be served.").only(u8::from(engine.ready().is_ok()));
     write_devices(page, &engine.devices());
+    super::tiers::write(page, &engine.devices());
     if let Ok(stats) = engine.stats() {
         page.gauge("truenear_write_queue_bytes", "Writes waiting or running.").only(stats.write_queue_bytes);
         page.gauge("truenear_index_memory_used_bytes", "Filter columns on the host.").only(stats.index_bytes);

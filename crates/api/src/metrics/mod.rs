@@ -4,6 +4,7 @@ mod engine;
 mod host;
 mod requests;
 mod text;
+mod tiers;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -85,19 +85,31 @@ pub struct CollectionReply {
     error: Option<ErrorReport>,
 }
 
-/// The vectors of one field on one device.
+/// The vectors of one field that one device scans in one tier.
 #[derive(Serialize, JsonSchema)]
 struct PlacementReply {
     field: String,
     device: String,
+    /// `device`: codes and vectors are on the device. `split`: the vectors are in host memory. `host`: both are, and
+    /// the CPU scans them.
+    #[schemars(extend("enum" = ["device", "split", "host"]))]
+    tier: &'static str,
     rows: u64,
+    device_bytes: u64,
+    host_bytes: u64,
 }
 
 impl From<CollectionInfo> for CollectionReply {
     fn from(info: CollectionInfo) -> Self {
         let CollectionInfo { name, schema, count, sequence, disk_bytes, host_bytes, placement, error } = info;
-        let placed =
-            |Placement { field, device, rows }| PlacementReply { field, device: device.to_string(), rows };
+        let placed = |Placement { field, device, tier, rows, device_bytes, host_bytes }| PlacementReply {
+            field,
+            device: device.to_string(),
+            tier: tier.name(),
+            rows,
+            device_bytes,
+            host_bytes,
+        };
         let placement = placement.into_iter().map(placed).collect();
         let sparse_fields = schema.sparse.keys().cloned().collect();
         let (default_field, fields) = split_fields(schema);

@@ -49,6 +49,13 @@ pub(crate) struct Lane {
     pooled: Vec<f32>,
 }
 
+/// The host's memory, or the container's limit.
+pub(crate) fn host_total_bytes() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+}
+
 impl Cpu {
     pub fn open(config: &DeviceConfig) -> Result<Self> {
         let unusable = |reason: String| DeviceError::Unusable { device: DeviceChoice::Cpu, reason };
@@ -56,10 +63,8 @@ impl Cpu {
         let kernel = config.tuning.instructions.map_or(Ok(Kernel::best()), forced)?;
         let threads = Threads::new().map_err(|error| unusable(error.to_string()))?;
         let mut system = sysinfo::System::new();
-        system.refresh_memory();
         system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
-        let memory_total_bytes =
-            system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+        let memory_total_bytes = host_total_bytes();
         let brand = system.cpus().first().map_or("CPU", |cpu| cpu.brand().trim());
         let info = DeviceInfo {
             id: DeviceChoice::Cpu,
@@ -71,6 +76,11 @@ impl Cpu {
         };
         let budget_bytes = config.memory_bytes.unwrap_or(memory_total_bytes / 4 * 3);
         Ok(Self { info, ledger: Ledger::new(DeviceChoice::Cpu, budget_bytes, 0), kernel, threads })
+    }
+
+    /// Takes its memory from a budget that it shares.
+    pub fn drawing_on(self, ledger: Arc<Ledger>) -> Self {
+        Self { ledger, ..self }
     }
 
     fn sum_bags(&self, rows: &Rows<Self>, bags: &Bags, part: Range<usize>) -> Vec<f32> {
@@ -134,6 +144,11 @@ impl Backend for Cpu {
 
     fn create_segment(&mut self, field: DenseField, capacity: u32, purpose: Purpose) -> Result<Segment> {
         Segment::new(&self.ledger, field, capacity as usize, purpose)
+    }
+
+    fn read(&mut self, segment: &Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)> {
+        let vectors: Vec<_> = rows.clone().map(|row| segment.stored(row as usize)).collect();
+        Ok((vectors.concat(), rows.map(|row| segment.label(row as usize)).collect()))
     }
 
     fn upload(

@@ -18,6 +18,7 @@ pub(super) const OUT_OF_MEMORY: Status = 2;
 pub(super) const NOT_READY: Status = 600;
 pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
 pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
+pub(super) const HOST_REGISTER_MAPPED: c_uint = 2;
 const HOST_ALLOC_MAPPED: c_uint = 2;
 
 pub(super) const CUDA_MULTIPROCESSORS: c_int = 16;
@@ -94,6 +95,8 @@ calls!(Calls {
     host_alloc = "cuMemHostAlloc" | "hipHostMalloc"(*mut *mut c_void, usize, c_uint);
     host_address = "cuMemHostGetDevicePointer_v2" | "hipHostGetDevicePointer"(*mut u64, *mut c_void, c_uint);
     host_free = "cuMemFreeHost" | "hipHostFree"(*mut c_void);
+    host_register = "cuMemHostRegister_v2" | "hipHostRegister"(*mut c_void, usize, c_uint);
+    host_unregister = "cuMemHostUnregister" | "hipHostUnregister"(*mut c_void);
     copy_in = "cuMemcpyHtoDAsync_v2" | "hipMemcpyHtoDAsync"(u64, *const c_void, usize, Handle);
     copy_out = "cuMemcpyDtoHAsync_v2" | "hipMemcpyDtoHAsync"(*mut c_void, u64, usize, Handle);
     stream_create = "cuStreamCreate" | "hipStreamCreateWithFlags"(*mut Handle, c_uint);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::api;
-use super::driver::{Context, Stream};
+use super::driver::{Context, Event, Stream};
 use crate::error::Result;
 use crate::memory::{Lease, Ledger, Purpose};
 
@@ -85,6 +85,23 @@ impl DeviceBuffer {
         // SAFETY: the target is in bounds. The source is pageable, or comes from `send`.
         let status = unsafe { copy(to, bytes.as_ptr().cast(), bytes.len(), stream.handle()) };
         self.context.check(status, "copying to the device")
+    }
+
+    /// Copies to ordinary memory, and waits for that on an event of this stream.
+    pub fn read(&self, at: usize, bytes: &mut [u8], (stream, done): (&Stream, &Event)) -> Result<()> {
+        assert!(at + bytes.len() <= self.bytes, "a copy stays inside its buffer");
+        let (from, copy) = (self.address + at as u64, self.context.api.copy_out);
+        // SAFETY: the source is in bounds, and `bytes` stays borrowed until the copy has ended.
+        let status = unsafe { copy(bytes.as_mut_ptr().cast(), from, bytes.len(), stream.handle()) };
+        let wait = || {
+            self.context.check(status, "copying from the device")?;
+            stream.record(done)?;
+            while !done.is_done()? {
+                std::hint::spin_loop();
+            }
+            Ok(())
+        };
+        wait().inspect_err(|_| self.context.drain())
     }
 }
 

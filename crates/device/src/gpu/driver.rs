@@ -63,6 +63,10 @@ impl Context {
         }
     }
 
+    pub fn pinner(&self) -> super::pin::Card {
+        super::pin::Card { api: self.api, device: self.device }
+    }
+
     pub fn unusable(&self, reason: impl Into<String>) -> DeviceError {
         DeviceError::Unusable { device: self.id, reason: reason.into() }
     }

@@ -1,5 +1,6 @@
 //! The buffers and events of one job in flight.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -34,6 +35,9 @@ pub(crate) struct Lane {
     pub(super) parcel: Inlet,
     /// The size that the parcel goes back to after a job that needed more.
     parcel_bytes: usize,
+    /// Rows that the last search rescored, for the row cache, and how many it has yet to take.
+    pub(super) trace: PinnedBuffer,
+    pub(super) traced: Cell<usize>,
     /// Kernels write a search's results straight here.
     pub(super) output: PinnedBuffer,
     /// What the last job put in the output: outcomes then hits, or pooled vectors.
@@ -86,6 +90,8 @@ impl Lane {
             vectors: Inlet::new(heap, vectors[0], vectors[1])?,
             parcel: Inlet::new(heap, parcel[0], parcel[1])?,
             parcel_bytes: parcel[1],
+            trace: heap.pinned(0)?,
+            traced: Cell::new(0),
             output: heap.pinned(output_bytes)?,
             output_split: 0,
             output_end: 0,

@@ -11,14 +11,18 @@ mod lane;
 mod masks;
 mod mirrors;
 mod params;
+mod pin;
 pub(crate) mod plan;
 pub(crate) mod program;
 mod scanner;
 mod search;
+mod segment;
 mod session;
 mod slabs;
+mod tiers;
 
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,15 +38,18 @@ use self::kernels::Kernels;
 use self::lane::{Completion, Lane};
 use self::mirrors::Mirrors;
 use self::plan::{Plan, Scratch};
+use self::segment::Segment;
 use self::session::OpenSessions;
 use self::slabs::SlabScanner;
+use self::tiers::Tiers;
 use crate::backend::{
-    Backend, Batch, Load, Outcome, POOLED_BYTES_MAX, Rows, TILE_ROWS, UPLOAD_BYTES_MAX, sieve_bytes,
+    Backend, Batch, Cached, Load, Outcome, POOLED_BYTES_MAX, Rows, TILE_ROWS, UPLOAD_BYTES_MAX,
 };
 use crate::error::{DeviceError, Result};
 use crate::memory::{Ledger, Purpose};
 use crate::session::{Sessions, Share};
 use crate::table::Centre;
+use crate::tiers::{HostRows, Splitting};
 use crate::{Bags, DeviceChoice, DeviceConfig, DeviceInfo, Hit, Tuning};
 
 const BUDGET_BYTES_MIN: u64 = 32 << 20;
@@ -63,28 +70,11 @@ pub(crate) struct Gpu {
     compute: Stream,
     staging: Stream,
     uploads: Stream,
+    tiers: Tiers,
     workspace: DeviceBuffer,
     workspace_bytes: usize,
     mirrors: Mirrors,
     sessions: OpenSessions,
-}
-
-pub(crate) struct Segment {
-    buffer: DeviceBuffer,
-    field: DenseField,
-    /// Rows that have room for a code.
-    padded: u32,
-}
-
-impl Segment {
-    fn describe(&self, rows: u32) -> params::Segment {
-        params::Segment { base: self.buffer.address(), padded: self.padded, rows }
-    }
-
-    /// Labels come just before the vectors.
-    fn vectors_start(&self) -> usize {
-        self.padded as usize * sieve_bytes(&self.field)
-    }
 }
 
 /// f32 rows at any address that the device can read.
@@ -133,6 +123,7 @@ impl Gpu {
             compute: Stream::new(&context)?,
             staging: Stream::new(&context)?,
             uploads: Stream::new(&context)?,
+            tiers: Tiers::new(&heap, config.row_cache_bytes != Some(0))?,
             workspace: heap.device(workspace_bytes, Purpose::Search)?,
             workspace_bytes,
             mirrors: Mirrors::default(),
@@ -202,11 +193,11 @@ impl Backend for Gpu {
     }
 
     fn create_segment(&mut self, field: DenseField, capacity: u32, purpose: Purpose) -> Result<Segment> {
-        let padded = capacity.next_multiple_of(TILE_ROWS);
-        let bytes = padded as usize * sieve_bytes(&field) + capacity as usize * field.row_bytes();
-        self.mirrors.begin_job();
-        self.heap.ledger.check_growth(bytes as u64, purpose)?;
-        Ok(Segment { buffer: self.mirrors.evicting(|| self.heap.device(bytes, purpose))?, field, padded })
+        self.allocate_segment(field, capacity, purpose, None)
+    }
+
+    fn read(&mut self, segment: &Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)> {
+        self.read_back(segment, rows)
     }
 
     fn upload(
@@ -217,12 +208,13 @@ impl Backend for Gpu {
         vectors: &[u8],
         labels: &[Label],
     ) -> Result<Completion> {
-        let (host, split, first) = (&mut lane.vectors.host, vectors.len(), first as usize);
-        host.fill(0, vectors);
+        let (host, split) = (&mut lane.vectors.host, vectors.len());
+        if to.host.is_none() {
+            host.fill(0, vectors);
+            host.send(0..split, &to.buffer, to.vector_start(first), &self.uploads)?;
+        }
         host.fill(split, cast_slice(labels));
-        host.send(0..split, &to.buffer, to.vectors_start() + first * to.field.row_bytes(), &self.uploads)?;
-        let labels_at = to.vectors_start() - size_of::<Label>() * (to.padded as usize - first);
-        host.send(split..split + size_of_val(labels), &to.buffer, labels_at, &self.uploads)?;
+        host.send(split..split + size_of_val(labels), &to.buffer, to.label_start(first), &self.uploads)?;
         lane.deliver(&self.uploads, false)
     }
 
@@ -334,5 +326,43 @@ impl Backend for Gpu {
 
     fn pooled<'a>(&self, lane: &'a Lane) -> &'a [f32] {
         cast_slice(lane.output.part(0..lane.output_end))
+    }
+
+    fn splitting(&self) -> Option<Splitting> {
+        Some(Splitting { segment_bytes: Segment::bytes, pinner: Some(Arc::new(self.heap.context.pinner())) })
+    }
+
+    fn create_split(
+        &mut self,
+        field: DenseField,
+        capacity: u32,
+        purpose: Purpose,
+        host: Rc<HostRows>,
+    ) -> Result<Segment> {
+        self.allocate_segment(field, capacity, purpose, Some(host))
+    }
+
+    fn host(segment: &Segment) -> Option<&Rc<HostRows>> {
+        segment.host.as_ref()
+    }
+
+    fn take_trace<'a>(&self, lane: &'a Lane) -> &'a [u32] {
+        cast_slice(lane.trace.part(0..4 * lane.traced.take()))
+    }
+
+    fn open_shelf(&mut self, shelf: u16, row_bytes: usize, slots: u32) -> Result<()> {
+        self.tiers.open_shelf(&self.heap, shelf, row_bytes, slots)
+    }
+
+    fn close_shelf(&mut self, shelf: u16) {
+        self.tiers.close_shelf(shelf);
+    }
+
+    fn stock(&mut self, lane: &mut Lane, rows: &[Cached<Self>]) -> Result<Completion> {
+        self.queue_stock(lane, rows)
+    }
+
+    fn point(&mut self, rows: &[Cached<Self>]) -> Result<()> {
+        self.queue_pointers(rows)
     }
 }

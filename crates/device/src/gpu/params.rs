@@ -18,7 +18,7 @@ macro_rules! shared {
 
 shared! {
     Shape [16] { dimension: u32, code_bytes: u32, metric: u32, is_half: u16, is_manhattan: u16 }
-    Segment [16] { base: u64, padded: u32, rows: u32 }
+    Segment [32] { base: u64, padded: u32, rows: u32, vectors: u64, cached: u64 }
     Table [32] { shape: Shape, segments: u64, shift: u32, tiles: u32 }
     Centre [16] { components: u64, norm: f64 }
     Ask [40] { vector: u64, open: u64, open_count: u64, k: u32, sample_rank: u32, floor: f32, first_hit: u32 }
@@ -32,8 +32,8 @@ shared! {
     }
     Scan [216] { search: Search, is_sample: u32, stages: u32, keeps_queries: u32, unused: u32 }
     SlabScan [232] { search: Search, codes: u64, products: u64, first_turn: u32, turns: u32, is_sample: u32, unused: u32 }
-    Encode [64] { shape: Shape, segment: Segment, centre: Centre, first: u32, unused: [u32; 3] }
-    Repack [64] { shape: Shape, to: Segment, from: Segment, rows: u64, count: u32, first: u32 }
+    Encode [80] { shape: Shape, segment: Segment, centre: Centre, first: u32, unused: [u32; 3] }
+    Repack [96] { shape: Shape, to: Segment, from: Segment, rows: u64, count: u32, first: u32 }
     Plane [16] { column: u64, length: u32, stride: u16, offset: u16 }
     Step [32] { op: u16, plane: u16, length: u32, column: u64, low: u64, high: u64 }
     Mask [56] {
@@ -48,6 +48,11 @@ shared! {
         out_ids: u64, out_scores: u64, out_counts: u64, out_statuses: u64,
         ranked: u32, offset: u32, k: u32, unused: u32,
     }
+    Trace [32] { tallies: u64, scored: u64, rows: u64, capacity: u32, unused: u32 }
+    Transfer [24] { from: u64, to: u64, bytes: u64 }
+    Stock [16] { transfers: u64, count: u64 }
+    Pointer [16] { entry: u64, address: u64 }
+    Point [24] { pointers: u64, first: u64, count: u64 }
     Pool [80] { table: Table, ends: u64, rows: u64, weights: u64, divisors: u64, out: u64, bags: u32, first_member: u32 }
 }
 

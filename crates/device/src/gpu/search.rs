@@ -7,7 +7,7 @@ use super::lane::{Completion, Lane, Parcel};
 use super::masks::{Masks, Placed};
 use super::plan::{Plan, Scratch};
 use super::slabs::Slab;
-use super::{Gpu, Vectors, params};
+use super::{Gpu, Vectors, params, tiers};
 use crate::backend::{Batch, Input, Outcome, Rows, TILE_ROWS};
 use crate::error::Result;
 use crate::{Bags, Hit};
@@ -88,13 +88,17 @@ impl Gpu {
             sample_groups: sample.groups,
             // Rounding errors of d components add up like a random walk, to well under the bound over √d.
             sample_doubt: (4.0 / (rows.field.dimension as f32).sqrt()).min(1.0),
-            rescores_widely: (load.queries < 24).into(),
+            rescores_widely: tiers::rescores_widely(rows, &load).into(),
             fallback_slices: plan.fallback_slices,
             sorts_long: (load.k_max > RUN_KEYS).into(),
         };
         self.enter_session(batch, &packed.masks, &mut search)?;
-        self.run_steps(&search, load.k_max, slab.as_ref())?;
+        let is_split = rows.host_bytes() > 0;
+        self.run_steps(&search, load.k_max, slab.as_ref(), is_split)?;
         self.leave_session(batch, lane, &search)?;
+        if is_split {
+            self.trace(lane, &search)?;
+        }
         self.compute.record(&lane.marks.stop)?;
         Ok(Completion { marks: lane.marks.clone(), is_timed: true, is_delivered: false })
     }
@@ -137,7 +141,13 @@ impl Gpu {
         Packed { table, pool, masks: placed, asks, signals: parcel.put(&[0u32; 2]) }
     }
 
-    fn run_steps(&self, search: &params::Search, k_max: u32, slab: Option<&Slab>) -> Result<()> {
+    fn run_steps(
+        &self,
+        search: &params::Search,
+        k_max: u32,
+        slab: Option<&Slab>,
+        is_split: bool,
+    ) -> Result<()> {
         let (kernels, queries) = (&self.kernels, search.queries);
         // SAFETY: `queue_search` sized the workspace, the parcel and the output for this plan, and all the
         // buffers wait for queued work when dropped. Each grid below is the one that its kernel describes.
@@ -166,6 +176,8 @@ impl Gpu {
         if search.rescores_widely == 1 {
             let blocks = (6 * self.multiprocessors).div_ceil(queries).min(search.capacity.div_ceil(16));
             run(kernels.rescore_widely, [blocks, queries], 256)?;
+        } else if is_split {
+            self.bound_listed(search)?;
         }
         run(kernels.prove, [queries, 1], if queries > self.multiprocessors { 256 } else { 1024 })?;
         if may_sieve {

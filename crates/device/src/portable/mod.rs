@@ -17,6 +17,7 @@ mod search;
 mod segment;
 #[cfg(test)]
 mod tests;
+mod tiers;
 mod workspace;
 
 use std::ops::Range;
@@ -232,6 +233,10 @@ impl Backend for Portable {
             self.workspace.release();
             create()
         })
+    }
+
+    fn read(&mut self, segment: &Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)> {
+        self.read_back(segment, rows)
     }
 
     fn upload(

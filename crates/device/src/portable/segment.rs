@@ -18,7 +18,7 @@ pub(crate) struct Segment {
     source: Source,
     sink: BindGroup,
     pub(super) frame: Frame,
-    row_bytes: usize,
+    pub(super) row_bytes: usize,
 }
 
 impl Segment {
@@ -58,6 +58,11 @@ impl Segment {
     /// The buffer, and the word of it that holds a row's label.
     pub(super) fn label(&self, place: u32) -> (&wgpu::Buffer, u64) {
         (&self.source.block.buffer, 4 * u64::from(self.frame.labels_at) + u64::from(place))
+    }
+
+    /// The buffer, and the word of it at which a row's vector starts.
+    pub(super) fn vector(&self, place: u32) -> (&wgpu::Buffer, u64) {
+        (&self.source.block.buffer, 4 * u64::from(self.frame.vectors_at + place * self.frame.row_quads))
     }
 
     pub(super) fn upload(&self, script: &mut Script, first: u32, vectors: &[u8], labels: &[Label]) {

@@ -10,6 +10,10 @@ pub enum SessionError {
     NotCuda(DeviceChoice),
     #[error("device input needs a collection on one card, and this one is spread over {0} devices")]
     SeveralDevices(usize),
+    #[error(
+        "device input needs a collection on one card, and the CPU holds rows of this one that the card has no room for"
+    )]
+    Overflowed,
     #[error("the session is on {session} and the collection is on {collection}; open a new session")]
     OtherDevice { session: DeviceChoice, collection: DeviceChoice },
     #[error("device input needs integer ids, and {0} of the collection's points have string ids")]
@@ -35,6 +39,7 @@ impl SessionError {
         match self {
             Self::NotCuda(_)
             | Self::SeveralDevices(_)
+            | Self::Overflowed
             | Self::OtherDevice { .. }
             | Self::TextIds(_)
             | Self::Driver { .. } => Code::NoDeviceInput,

@@ -1,13 +1,15 @@
 //! One dense field's rows over several devices, with the shape of a [`Table`].
 //!
 //! Each device has a table of its own. Rows go to one device until a segment is full, and then to the one
-//! with the largest share of its memory free. They never move between devices.
+//! with the largest share of its memory free. They never move between devices, but a full card
+//! overflows to the CPU.
 
 mod keys;
 mod merging;
 mod place;
 mod pool;
 mod search;
+mod stack;
 mod view;
 
 use std::collections::VecDeque;
@@ -17,8 +19,9 @@ use truenear_core::{DenseField, Label, Matrix, Paged};
 use self::keys::KeyRuns;
 pub use self::merging::Merging;
 use self::place::Stint;
-pub use self::view::SpreadView;
-use crate::error::{Result, require};
+use self::stack::Stack;
+pub use self::view::{SpreadView, Tenancy};
+use crate::error::{DeviceError, Result, require};
 use crate::{Devices, RowKey, Table};
 
 /// Its keys ascend in the order of writing, whichever device has the row.
@@ -27,7 +30,7 @@ use crate::{Devices, RowKey, Table};
 #[derive(Debug)]
 pub struct Spread {
     /// One for each device.
-    tables: Vec<Table>,
+    stacks: Vec<Stack>,
     keys: KeyRuns,
     /// The table that took the last row.
     current: Option<usize>,
@@ -38,20 +41,20 @@ pub struct Spread {
 impl Spread {
     /// Takes no device memory until rows come.
     pub fn new(devices: &Devices, field: DenseField) -> Self {
-        let tables = devices.iter().map(|device| Table::new(device, field)).collect();
-        Self { tables, keys: KeyRuns::default(), current: None, planned: VecDeque::new() }
+        let stacks = devices.iter().map(|device| Stack::new(Table::new(device, field))).collect();
+        Self { stacks, keys: KeyRuns::default(), current: None, planned: VecDeque::new() }
     }
 
     /// `by_label` has the key of each live row at its label. It orders equal scores from different devices.
     pub fn view(&self, by_label: &Paged<RowKey>) -> SpreadView {
-        match &self.tables[..] {
-            [only] => SpreadView::whole(only.view()),
-            tables => SpreadView::split(tables.iter().map(Table::view), self.keys.map(), by_label),
+        match &self.stacks[..] {
+            [only] if only.overflow().is_none() => SpreadView::whole(only.table.view()),
+            stacks => SpreadView::split(stacks, self.keys.map(), by_label),
         }
     }
 
     /// Makes room for `rows` beyond those held, so that appending them can fail only by a lost device.
-    /// It lacks memory only if the devices together do.
+    /// It lacks memory only if the devices and the host together do.
     ///
     /// Calls do not add up, and a compaction step may give the room back.
     pub fn reserve(&mut self, rows: usize) -> Result<()> {
@@ -66,24 +69,32 @@ impl Spread {
     /// Gives back the room that was reserved and not used.
     pub fn release(&mut self) {
         self.planned.clear();
-        self.tables.iter_mut().for_each(Table::release);
+        self.stacks.iter_mut().flat_map(Stack::tables_mut).for_each(Table::release);
     }
 
     fn reserve_by(&mut self, reserve: place::Reserve, rows: usize) -> Result<()> {
-        if let [only] = &mut self.tables[..] {
+        if let Some(only) = self.lone_table() {
             return reserve(only, rows);
         }
         if self.planned.iter().map(|stint| stint.rows).sum::<usize>() < rows {
             self.planned.clear();
-            let planned = place::plan(&mut self.tables, self.current, rows, reserve);
-            self.planned = planned.inspect_err(|_| self.tables.iter_mut().for_each(Table::release))?;
+            let planned = place::plan(&mut self.stacks, self.current, rows, reserve);
+            self.planned = planned.inspect_err(|_| self.release())?;
         }
         Ok(())
     }
 
+    /// The one table that there can ever be, whose keys are then the spread's.
+    fn lone_table(&mut self) -> Option<&mut Table> {
+        match &mut self.stacks[..] {
+            [only] if only.table.device().balance().is_none() => Some(&mut only.table),
+            _ => None,
+        }
+    }
+
     /// Appends rows in the field's storage, with finite values. Returns the first one's key.
     pub fn append(&mut self, vectors: &Matrix, labels: &[Label]) -> Result<RowKey> {
-        if let [only] = &mut self.tables[..] {
+        if let Some(only) = self.lone_table() {
             return only.append(vectors, labels);
         }
         require(vectors.rows() == labels.len(), "each row needs a label")?;
@@ -91,8 +102,9 @@ impl Spread {
         let (first_key, mut done) = (self.keys.next(), 0);
         while let Some(stint) = self.planned.front_mut().filter(|_| done < labels.len()) {
             let part = done..labels.len().min(done + stint.rows);
-            let own_key =
-                self.tables[stint.table].append(&vectors.slice(part.clone()), &labels[part.clone()])?;
+            let table = self.stacks[stint.table].open(stint.overflows)?;
+            let table = table.ok_or(DeviceError::Misuse("rows were planned for a table that is not open"))?;
+            let own_key = table.append(&vectors.slice(part.clone()), &labels[part.clone()])?;
             self.keys.extend(stint.table, own_key, part.len() as u64);
             (self.current, done) = (Some(stint.table), part.end);
             stint.rows -= part.len();
@@ -103,19 +115,15 @@ impl Spread {
 
     /// Deletes a row, if it is live. Its memory comes back through compaction.
     pub fn remove(&mut self, key: RowKey) {
-        match &mut self.tables[..] {
-            [only] => only.remove(key),
-            tables => self.keys.remove(key, |table, own_key| {
-                let before = tables[table].live_rows();
-                tables[table].remove(own_key);
-                tables[table].live_rows() < before
-            }),
+        match self.lone_table() {
+            Some(only) => only.remove(key),
+            None => self.keys.remove(key, |table, own_key| self.stacks[table].remove(own_key)),
         }
     }
 
     /// As [`Table::wants_compaction`], for any device.
     pub fn wants_compaction(&self, urgent: bool) -> bool {
-        self.tables.iter().any(|table| table.wants_compaction(urgent))
+        self.stacks.iter().flat_map(Stack::tables).any(|table| table.wants_compaction(urgent))
     }
 
     /// Takes a [`Table::compact_step`] on one device. A device with no room for it holds up no other.
@@ -123,7 +131,7 @@ impl Spread {
         self.release();
         self.keys.prune();
         let mut outcome = Ok(false);
-        for table in &mut self.tables {
+        for table in self.stacks.iter_mut().flat_map(Stack::tables_mut) {
             match table.compact_step(urgent) {
                 Ok(true) => return Ok(true),
                 Ok(false) => {}
@@ -131,5 +139,18 @@ impl Spread {
             }
         }
         outcome
+    }
+
+    /// Moves a segment that the CPU holds for device number `device` back to it. Returns whether there was one, and
+    /// room for it. As after a compaction step, take a new view.
+    pub fn promote(&mut self, device: usize) -> Result<bool> {
+        self.release();
+        self.stacks.get_mut(device).map_or(Ok(false), Stack::promote)
+    }
+
+    /// The reverse of [`Self::promote`].
+    pub fn demote(&mut self, device: usize) -> Result<bool> {
+        self.release();
+        self.stacks.get_mut(device).map_or(Ok(false), Stack::demote)
     }
 }

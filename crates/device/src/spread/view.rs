@@ -6,10 +6,11 @@ use std::time::Instant;
 use truenear_core::{DenseField, Paged};
 
 use super::keys::KeyMap;
+use super::stack::Stack;
 use super::{Merging, pool, search};
 use crate::backend::TILE_ROWS;
 use crate::error::Result;
-use crate::{Bags, Device, Found, Pooled, Row, RowKey, Search, SessionError, TableView};
+use crate::{Bags, Found, Placed, Pooled, Row, RowKey, Search, SessionError, TableView, Tier};
 
 /// It has the methods and the promises of a [`TableView`], but that with rows on several devices a bag is
 /// summed device by device, and a refusal may come only when the answer is awaited.
@@ -23,9 +24,19 @@ enum Kind {
     Split(Arc<Split>),
 }
 
+/// What decides whether a field's segments should move between a card and the CPU.
+#[derive(Debug, Clone, Copy)]
+pub struct Tenancy {
+    /// Greater for a field that was read later.
+    pub last_use: u64,
+    pub is_active: bool,
+    pub is_on_card: bool,
+    pub overflows: bool,
+}
+
 #[derive(Debug)]
 pub(super) struct Split {
-    /// One for each device.
+    /// One for each device, and then one for each overflow that has rows.
     pub parts: Vec<Part>,
     pub by_label: Paged<RowKey>,
     keys: KeyMap,
@@ -36,6 +47,8 @@ pub(super) struct Part {
     pub view: TableView,
     /// The spread numbers the rows of its tables one table after another.
     first_row: u32,
+    /// The part that has this one's newest keys.
+    overflow: Option<usize>,
 }
 
 impl Split {
@@ -56,19 +69,21 @@ impl SpreadView {
         Self(Kind::Whole(view))
     }
 
-    pub(super) fn split(
-        views: impl Iterator<Item = TableView>,
-        keys: KeyMap,
-        by_label: &Paged<RowKey>,
-    ) -> Self {
+    pub(super) fn split(stacks: &[Stack], keys: KeyMap, by_label: &Paged<RowKey>) -> Self {
         let mut end = 0;
-        let number = |view: TableView| {
+        let mut number = |view: TableView| {
             let first_row = end;
             // A table with no live row takes no numbers, so one that has them all keeps its own.
             end += if view.live_rows() > 0 { view.tiles() * TILE_ROWS } else { 0 };
-            Part { view, first_row }
+            Part { view, first_row, overflow: None }
         };
-        let parts = views.map(number).collect();
+        let mut parts: Vec<_> = stacks.iter().map(|stack| number(stack.table.view())).collect();
+        for (at, overflow) in
+            stacks.iter().enumerate().filter_map(|(at, stack)| Some((at, stack.overflow()?)))
+        {
+            parts[at].overflow = Some(parts.len());
+            parts.push(number(overflow.view()));
+        }
         Self(Kind::Split(Arc::new(Split { parts, by_label: by_label.clone(), keys })))
     }
 
@@ -94,7 +109,13 @@ impl SpreadView {
 
     /// The one table that a session can search.
     pub(crate) fn only_table(&self) -> Result<&TableView, SessionError> {
-        self.route().map_err(|_| SessionError::SeveralDevices(self.placement().count()))
+        let used = || self.tables().filter(|view| view.live_rows() > 0);
+        // Even a search that is refused is a use, which brings rows back from the CPU where it can.
+        self.tables().for_each(|view| view.table().usage.touch());
+        match used().find(|view| view.table().overflow_of.is_some()) {
+            Some(_) => Err(SessionError::Overflowed),
+            None => self.route().map_err(|_| SessionError::SeveralDevices(used().count())),
+        }
     }
 
     pub fn field(&self) -> DenseField {
@@ -108,9 +129,31 @@ impl SpreadView {
         self.tables().map(TableView::live_rows).sum()
     }
 
-    /// Each device that has live rows, and how many.
-    pub fn placement(&self) -> impl Iterator<Item = (&Device, u32)> {
-        self.tables().map(|view| (view.device(), view.live_rows())).filter(|&(_, rows)| rows > 0)
+    /// Each device and tier that has live rows.
+    pub fn placement(&self) -> Vec<Placed> {
+        let mut all = Vec::<Placed>::new();
+        for placed in self.tables().flat_map(TableView::placement) {
+            match all.last_mut().filter(|last| last.tier == Tier::Host) {
+                Some(host) => {
+                    (host.rows, host.host_bytes) =
+                        (host.rows + placed.rows, host.host_bytes + placed.host_bytes)
+                }
+                None => all.push(placed),
+            }
+        }
+        all
+    }
+
+    /// How the field stands with device number `device`, or `None` if that never overflows.
+    pub fn tenancy(&self, device: usize) -> Option<Tenancy> {
+        let view = self.tables().nth(device)?;
+        let (usage, idle_after) = (&view.table().usage, view.device().balance()?.idle_after);
+        Some(Tenancy {
+            last_use: usage.last(),
+            is_active: usage.is_within(idle_after),
+            is_on_card: view.tiles() > 0,
+            overflows: matches!(&self.0, Kind::Split(split) if split.parts[device].overflow.is_some()),
+        })
     }
 
     /// Where the row with this key is, if it is live.
@@ -120,8 +163,8 @@ impl SpreadView {
             Kind::Whole(view) => view.row(key),
             Kind::Split(split) => {
                 let (table, own_key) = split.keys.find(key)?;
-                let Part { view, first_row } = &split.parts[table];
-                Some(Row(first_row + view.row(own_key)?.0))
+                let within = |part: &Part| Some(Row(part.first_row + part.view.row(own_key)?.0));
+                within(&split.parts[table]).or_else(|| within(&split.parts[split.parts[table].overflow?]))
             }
         }
     }

@@ -11,6 +11,8 @@ use crate::worker::Command;
 const SAMPLE_ROWS: u32 = 256;
 /// A new centre must shrink the typical squared distance to this share, since every row is coded again.
 const WORTHWHILE_SHARE: f64 = 0.9;
+/// The same where vectors must cross the bus for that, while searches wait.
+const WORTHWHILE_SHARE_SPLIT: f64 = 0.5;
 /// A query is scaled by the inverse of the centre's length, which must therefore stay well inside float32.
 const NORM_MIN: f64 = 1e-10;
 
@@ -66,7 +68,8 @@ impl Table {
         let proposed = Centre::new(current.version + 1, &trimmed_mean(&sample));
         let spread =
             |centre: &Centre| by_distance(&sample, &centre.to_f64(sample[0].len()))[sample.len() / 2].0;
-        if spread(&proposed) < WORTHWHILE_SHARE * spread(&current) {
+        let share = if view.has_split_rows() { WORTHWHILE_SHARE_SPLIT } else { WORTHWHILE_SHARE };
+        if spread(&proposed) < share * spread(&current) {
             *self.shared.centre.lock() = Arc::new(proposed);
             self.shared.device.send(Command::Encode(view));
         }

@@ -1,11 +1,12 @@
 //! Gives back the memory of dead rows, one segment at a time.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::segment::{Allocation, Segment};
-use super::{CAPACITY_MIN, Table, set_bits};
+use super::balance::{Need, allocate};
+use super::segment::Segment;
+use super::{CAPACITY_MIN, Shared, Table, set_bits};
 use crate::error::Result;
-use crate::memory::Purpose;
 
 impl Table {
     /// Whether a quarter of some segment is dead, or two could be one. `urgent`: whether any row is dead.
@@ -18,25 +19,32 @@ impl Table {
     /// The old memory is free once the views that hold it are gone, so take a new view after each step.
     pub fn compact_step(&mut self, urgent: bool) -> Result<bool> {
         self.release();
-        let used = self.segments.len();
         let Some(window) = self.next_window(urgent) else { return Ok(false) };
-        let merged = self.merge(window.clone())?;
+        let is_split = self.segments[window.clone()].iter().any(|segment| segment.memory.is_split());
+        let merged = self.merge(window.clone(), &self.shared, Need::Compaction { is_split })?;
+        self.splice(window, merged);
+        Ok(true)
+    }
 
+    /// Puts a segment whose rows are all live, or none, in place of any number. No room may be reserved.
+    pub(super) fn splice(&mut self, window: Range<usize>, segment: Option<Segment>) {
         let words = self.segment_rows() as usize / 32;
         let (old, start) = (self.live.clone(), window.start * words);
-        let removed = (window.len() - usize::from(merged.is_some())) * words;
-        let end = if removed == 0 { window.end } else { used } * words;
+        let (old_rest, rest) = (window.end * words, start + usize::from(segment.is_some()) * words);
+        let end =
+            if rest == old_rest { rest } else { self.segments.len() * words + rest.saturating_sub(old_rest) };
         for at in start..end {
-            let word = if at + removed < window.end * words { 0 } else { old.word(at + removed) };
+            let word = at.checked_sub(rest).map_or(0, |along| old.word(old_rest + along));
             if self.live.word(at) != word {
                 self.live.set(at, word);
             }
         }
-        set_bits(&mut self.live, start * 32, merged.as_ref().map_or(0, |segment| segment.rows as usize));
-        self.segments.splice(window, merged);
+        let rows = segment.as_ref().map_or(0, |segment| segment.rows);
+        set_bits(&mut self.live, start * 32, rows as usize);
+        self.live_count += rows;
+        self.live_count -= self.segments.splice(window, segment).map(|old| old.live).sum::<u32>();
         self.version += 1;
         self.layout += 1;
-        Ok(true)
     }
 
     /// Starts at the segment with the most dead rows, and takes in neighbours while their rows fit.
@@ -68,12 +76,18 @@ impl Table {
         Some(window)
     }
 
-    fn merge(&self, window: Range<usize>) -> Result<Option<Segment>> {
+    /// Copies the live rows of some segments into a new one, which may be for another table.
+    pub(super) fn merge(
+        &self,
+        window: Range<usize>,
+        table: &Arc<Shared>,
+        need: Need,
+    ) -> Result<Option<Segment>> {
         let rows: u32 = self.segments[window.clone()].iter().map(|segment| segment.live).sum();
         if rows == 0 {
             return Ok(None);
         }
-        let memory = Allocation::new(&self.shared, rows.next_multiple_of(CAPACITY_MIN), Purpose::Compaction)?;
+        let memory = allocate(table, rows.next_multiple_of(CAPACITY_MIN), need)?;
         let mut keys = Vec::with_capacity(rows as usize);
         for at in window {
             let (segment, start) = (&self.segments[at], at << self.shared.shift);
@@ -81,7 +95,7 @@ impl Table {
                 (0..segment.rows).filter(|&row| self.live.bit(start + row as usize)).collect();
             let first = keys.len() as u32;
             keys.extend(kept.iter().map(|&row| segment.key(row)));
-            self.copy_rows(segment, kept, &memory, first)?;
+            memory.copy(first, &segment.memory, kept)?;
         }
         Ok(Some(Segment::with_keys(memory, keys)))
     }

@@ -1,7 +1,10 @@
 //! One dense field's rows on one device, as their writer sees them.
 
+mod allocation;
+mod balance;
 mod centre;
 mod compact;
+mod overflow;
 mod segment;
 mod view;
 
@@ -10,15 +13,16 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use truenear_core::{DenseField, Label, Matrix, Words};
 
+pub(crate) use self::allocation::SegmentId;
+pub(crate) use self::balance::{Balance, if_room};
+use self::balance::{Need, allocate};
 pub(crate) use self::centre::Centre;
-pub(crate) use self::segment::SegmentId;
-use self::segment::{Allocation, Segment};
+use self::segment::Segment;
 pub use self::view::{Row, RowKey, TableView};
 use crate::Device;
 use crate::backend::{TILE_ROWS, sieve_bytes};
 use crate::error::{DeviceError, Result, require};
-use crate::memory::Purpose;
-use crate::worker::{Command, Fill, Write};
+use crate::tiers::Usage;
 
 const CAPACITY_MIN: u32 = 16;
 const SEGMENT_ROWS_MAX: u64 = 1 << 18;
@@ -34,6 +38,16 @@ pub(crate) struct Shared {
     pub shift: u32,
     /// Not part of a view: codes are only a cache, and any centre gives the same results.
     pub centre: Mutex<Arc<Centre>>,
+    pub usage: Arc<Usage>,
+    /// The card that has no room for these rows, if that is why the CPU has them.
+    pub overflow_of: Option<Device>,
+}
+
+impl Shared {
+    /// The device that was chosen for these rows.
+    pub fn card(&self) -> &Device {
+        self.overflow_of.as_ref().unwrap_or(&self.device)
+    }
 }
 
 /// Rows are only ever appended, and compaction keeps their order, so a lower row was written earlier.
@@ -59,7 +73,11 @@ impl Table {
     pub fn new(device: &Device, field: DenseField) -> Self {
         let rows = device.segment_bytes() / (field.row_bytes() + sieve_bytes(&field)) as u64;
         let shift = rows.clamp(TILE_ROWS.into(), SEGMENT_ROWS_MAX).ilog2();
-        let shared = Shared { device: device.clone(), field, shift, centre: Mutex::default() };
+        let (centre, usage) = Default::default();
+        Self::of(Shared { device: device.clone(), field, shift, centre, usage, overflow_of: None })
+    }
+
+    fn of(shared: Shared) -> Self {
         Self {
             shared: Arc::new(shared),
             segments: Vec::new(),
@@ -140,6 +158,10 @@ impl Table {
         &self.shared.device
     }
 
+    pub(crate) fn card(&self) -> &Device {
+        self.shared.card()
+    }
+
     pub(crate) fn live_rows(&self) -> u32 {
         self.live_count
     }
@@ -186,40 +208,24 @@ impl Table {
                 }
                 last => {
                     let capacity = if last.is_some() && !is_tight { full } else { sized(0) };
-                    self.segments.push(Segment::new(Allocation::new(
-                        &self.shared,
-                        capacity,
-                        Purpose::Growth,
-                    )?));
+                    self.segments.push(Segment::new(allocate(&self.shared, capacity, Need::Growth)?));
                 }
             }
         }
     }
 
     fn grow_last(&mut self, capacity: u32) -> Result<()> {
-        let larger = Allocation::new(&self.shared, capacity, Purpose::Growth)?;
+        let larger = allocate(&self.shared, capacity, Need::Growth)?;
         let last = self.segments.len() - 1;
-        self.copy_rows(&self.segments[last], (0..self.segments[last].rows).collect(), &larger, 0)?;
+        larger.copy(0, &self.segments[last].memory, (0..self.segments[last].rows).collect())?;
         self.segments[last].memory = larger;
         self.version += 1;
         Ok(())
     }
 
-    fn copy_rows(&self, from: &Segment, rows: Vec<u32>, to: &Allocation, first: u32) -> Result<()> {
-        if rows.is_empty() {
-            return Ok(());
-        }
-        self.write(to, first, Write::Repack { from: from.memory.id, rows })
-    }
-
-    fn write(&self, to: &Allocation, first: u32, write: Write) -> Result<()> {
-        let centre = self.shared.centre.lock().clone();
-        self.shared.device.ask(|reply| Command::Fill(Fill { to: to.id, first, write, centre, reply })).wait()
-    }
-
     fn fill(&mut self, at: usize, vectors: Matrix, labels: &[Label]) -> Result<()> {
         let (first, count) = (self.segments[at].rows, labels.len() as u32);
-        self.write(&self.segments[at].memory, first, Write::Upload { vectors, labels: labels.to_vec() })?;
+        self.segments[at].memory.upload(first, vectors, labels.to_vec())?;
         self.segments[at].extend(self.next_key, count);
         let start = (at << self.shared.shift) + first as usize;
         set_bits(&mut self.live, start, count as usize);

@@ -1,42 +1,9 @@
 //! A run of rows in one allocation, and the keys that name them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{RowKey, Shared};
-use crate::Device;
-use crate::error::Result;
-use crate::memory::Purpose;
-use crate::worker::Command;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct SegmentId(u64);
-
-/// Device memory for `capacity` rows, freed when its last view and its last job are gone.
-#[derive(Debug)]
-pub(super) struct Allocation {
-    pub id: SegmentId,
-    capacity: u32,
-    device: Device,
-}
-
-impl Allocation {
-    pub fn new(table: &Shared, capacity: u32, purpose: Purpose) -> Result<Arc<Self>> {
-        static NEXT: AtomicU64 = AtomicU64::new(0);
-        let id = SegmentId(NEXT.fetch_add(1, Ordering::Relaxed));
-        table
-            .device
-            .ask(|reply| Command::Create { id, field: table.field, capacity, purpose, reply })
-            .wait()?;
-        Ok(Arc::new(Self { id, capacity, device: table.device.clone() }))
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        self.device.send(Command::Free(self.id));
-    }
-}
+use super::RowKey;
+use super::allocation::Allocation;
 
 /// Keys ascend. Rows that a compaction kept list theirs; rows appended since are numbered on from one.
 #[derive(Debug, Clone)]
@@ -101,10 +68,13 @@ impl Segment {
         if self.rows == 0 {
             self.first_key = key;
         }
+        // The keys in between went to an overflow, and their rows have died.
+        if self.rows as usize > self.kept.keys.len() && self.key(self.rows) != key {
+            self.kept = Arc::new(KeptKeys::new((0..self.rows).map(|row| self.key(row)).collect()));
+        }
         if self.rows as usize == self.kept.keys.len() {
             self.run_key = key;
         }
-        debug_assert_eq!(self.key(self.rows), key, "a segment's run of keys has no gaps");
         self.rows += count;
         self.live += count;
     }

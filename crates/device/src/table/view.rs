@@ -12,7 +12,7 @@ use super::{SegmentId, Shared};
 use crate::backend::TILE_ROWS;
 use crate::error::{Result, require};
 use crate::worker::{Answer, Command, Job, Request, Ticket};
-use crate::{Bags, Device, Found, Pending, Pooled, Query, Search, Source};
+use crate::{Bags, Device, Found, Pending, Placed, Pooled, Query, Search, Source};
 
 /// Names a row for life. Keys start at 1 and ascend in the order of writing, so the default names no row.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,6 +59,23 @@ impl TableView {
         self.0.segments.iter().map(|segment| u64::from(segment.capacity())).sum()
     }
 
+    /// Each tier that has live rows.
+    pub fn placement(&self) -> Vec<Placed> {
+        let device = self.device().info().id;
+        let empty = |&tier| Placed { device, tier, rows: 0, device_bytes: 0, host_bytes: 0 };
+        let mut placed: Vec<_> = self.0.table.tiers().iter().map(empty).collect();
+        for segment in &self.0.segments {
+            let (tier, [device_bytes, host_bytes]) = segment.memory.placement();
+            for placed in placed.iter_mut().filter(|placed| placed.tier == tier) {
+                placed.rows += u64::from(segment.live);
+                placed.device_bytes += device_bytes;
+                placed.host_bytes += host_bytes;
+            }
+        }
+        placed.retain(|placed| placed.rows > 0);
+        placed
+    }
+
     /// Where the row with this key is, if it is live.
     #[inline]
     pub fn row(&self, key: RowKey) -> Option<Row> {
@@ -82,6 +99,7 @@ impl TableView {
             counted = list;
         }
         let ticket = self.device().admission().admit(queries.len(), bytes)?;
+        self.0.table.usage.touch();
         Ok(self.submit(ticket, *deadline, |answer| Job::Search(search, answer)))
     }
 
@@ -90,6 +108,7 @@ impl TableView {
         require(bags.is_well_formed() && self.holds(&bags.rows), "bags are malformed")?;
         let bytes = 8 * bags.rows.len() + 4 * bags.ends.len() * self.field().dimension as usize;
         let ticket = self.device().admission().admit(bags.ends.len(), bytes)?;
+        self.0.table.usage.touch();
         Ok(self.submit(ticket, deadline, |answer| Job::Pool(bags, answer)))
     }
 
@@ -150,6 +169,10 @@ impl TableView {
 
     pub(crate) fn segments(&self) -> impl Iterator<Item = (SegmentId, u32)> {
         self.0.segments.iter().map(|segment| (segment.memory.id, segment.rows))
+    }
+
+    pub(crate) fn has_split_rows(&self) -> bool {
+        self.0.segments.iter().any(|segment| segment.memory.is_split())
     }
 
     pub(crate) fn tiles(&self) -> u32 {

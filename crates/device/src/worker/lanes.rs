@@ -18,6 +18,7 @@ struct Flight<B: Backend, T> {
     lane: B::Lane,
     event: B::Event,
     since: Instant,
+    patience: Duration,
     job: T,
 }
 
@@ -41,21 +42,28 @@ impl<B: Backend, T> Lanes<B, T> {
     }
 
     pub fn depart(&mut self, event: B::Event, job: T) {
+        self.depart_slowly(event, job, Duration::ZERO);
+    }
+
+    /// For a job that may rightly take `longer` than any other.
+    pub fn depart_slowly(&mut self, event: B::Event, job: T, longer: Duration) {
         let lane = self.free.pop().expect("the job was launched on a free lane");
-        self.busy.push_back(Flight { lane, event, since: Instant::now(), job });
+        self.busy.push_back(Flight { lane, event, since: Instant::now(), patience: PATIENCE + longer, job });
     }
 
     /// The oldest job, if it is done, with the lane that holds its output and its time on the device.
     pub fn arrive(&mut self, backend: &mut B) -> Result<Option<(T, &B::Lane, Duration)>> {
         let Some(oldest) = self.busy.front() else { return Ok(None) };
         let Some(device_time) = backend.poll(&oldest.event)? else {
-            if oldest.since.elapsed() < PATIENCE {
+            if oldest.since.elapsed() < oldest.patience {
                 return Ok(None);
             }
-            let reason = format!("it gave no answer for {} s", PATIENCE.as_secs());
+            let reason = format!("it gave no answer for {} s", oldest.patience.as_secs());
             return Err(DeviceError::Lost { device: backend.info().id, reason });
         };
         let flight = self.busy.pop_front().expect("just seen");
+        // The next job has only been waiting for this one.
+        self.busy.iter_mut().for_each(|next| next.since = Instant::now());
         Ok(Some((flight.job, self.free.push_mut(flight.lane), device_time)))
     }
 }

@@ -2,7 +2,9 @@
 
 mod admission;
 mod batch;
+mod cache;
 mod lanes;
+mod memory;
 mod reads;
 mod request;
 mod residents;
@@ -10,28 +12,32 @@ mod schedule;
 mod sessions;
 mod writes;
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
-use truenear_core::DenseField;
+use truenear_core::Label;
 
 pub(crate) use self::admission::{Admission, Pace, Ticket};
+use self::cache::Cache;
+pub(crate) use self::memory::Create;
 use self::reads::Reads;
 pub(crate) use self::request::{Answer, Job, Request};
-use self::residents::{Resident, Residents};
+use self::residents::Residents;
 pub(crate) use self::sessions::SessionCommand;
 use self::sessions::Waiters;
 use self::writes::Writes;
 pub(crate) use self::writes::{Fill, Write};
-use crate::TableView;
 use crate::backend::Backend;
 use crate::device::Status;
 use crate::error::{DeviceError, Result};
-use crate::memory::Purpose;
 use crate::pending::Reply;
 use crate::table::SegmentId;
+use crate::tiers::HostRows;
+use crate::{DeviceConfig, TableView};
 
 /// Waking a sleeping thread costs a tenth of a GPU search, so the worker polls this long before it sleeps.
 const ALERT_TIME: Duration = Duration::from_micros(300);
@@ -41,14 +47,16 @@ const COMMANDS_PER_TURN: usize = 4096;
 
 pub(crate) enum Command {
     Run(Request),
-    Create {
-        id: SegmentId,
-        field: DenseField,
-        capacity: u32,
-        purpose: Purpose,
-        reply: Reply<()>,
-    },
+    Create(Create, Reply<()>),
     Fill(Fill),
+    /// Brings vectors and their labels back to the host.
+    Read {
+        id: SegmentId,
+        rows: Range<u32>,
+        reply: Reply<(Vec<u8>, Vec<Label>)>,
+    },
+    /// Exchanges the memory of two segments that hold the same rows, and are not being written.
+    Swap([SegmentId; 2]),
     /// Brings a view's codes up to a new centre, so that no search has to.
     Encode(TableView),
     Free(SegmentId),
@@ -60,20 +68,25 @@ pub(crate) enum Command {
 pub(crate) struct Worker<B: Backend> {
     reads: Reads<B>,
     writes: Writes<B>,
+    cache: Cache<B>,
     residents: Residents<B>,
     waiters: Waiters,
+    /// The host's part of freed segments. Unpinning takes milliseconds, so each turn does one.
+    unpinning: Vec<Rc<HostRows>>,
     settling: Vec<Reply<()>>,
     trimmed_at: Instant,
     backend: B,
 }
 
 impl<B: Backend> Worker<B> {
-    pub fn new(mut backend: B) -> Result<Self> {
+    pub fn new(mut backend: B, config: &DeviceConfig) -> Result<Self> {
         Ok(Self {
             reads: Reads::new(&mut backend)?,
             writes: Writes::new(&mut backend)?,
+            cache: Cache::new(&mut backend, config.row_cache_bytes)?,
             residents: Residents(HashMap::new()),
             waiters: Waiters::default(),
+            unpinning: Vec::new(),
             settling: Vec::new(),
             trimmed_at: Instant::now(),
             backend,
@@ -107,7 +120,8 @@ impl<B: Backend> Worker<B> {
     fn serve(&mut self, inbox: &Receiver<Command>, status: &Status) -> Result<()> {
         let mut busy_at = Instant::now();
         loop {
-            if !self.reads.is_idle() || !self.writes.is_idle() || !self.settling.is_empty() {
+            let is_idle = self.reads.is_idle() && self.writes.is_idle() && self.cache.is_idle();
+            if !is_idle || !self.settling.is_empty() || !self.unpinning.is_empty() {
                 busy_at = Instant::now();
             } else if !B::ASYNCHRONOUS || busy_at.elapsed() > ALERT_TIME {
                 match inbox.recv_timeout(self.waiters.pause().unwrap_or(TRIM_INTERVAL)) {
@@ -116,7 +130,7 @@ impl<B: Backend> Worker<B> {
                     Err(RecvTimeoutError::Disconnected) => return Ok(()),
                 }
             }
-            self.take_commands(inbox)?;
+            self.take_commands(inbox, status)?;
             if self.waiters.poll(&mut self.backend) {
                 busy_at = Instant::now();
             }
@@ -125,14 +139,17 @@ impl<B: Backend> Worker<B> {
         }
     }
 
-    fn take_commands(&mut self, inbox: &Receiver<Command>) -> Result<()> {
+    fn take_commands(&mut self, inbox: &Receiver<Command>, status: &Status) -> Result<()> {
         for _ in 0..COMMANDS_PER_TURN {
             match inbox.try_recv() {
                 Ok(command) => self.accept(command)?,
                 Err(TryRecvError::Empty | TryRecvError::Disconnected) => break,
             }
         }
-        if !self.settling.is_empty() || self.trimmed_at.elapsed() >= TRIM_INTERVAL {
+        let is_freed = self.unpinning.pop().is_none();
+        if is_freed && (!self.settling.is_empty() || self.trimmed_at.elapsed() >= TRIM_INTERVAL) {
+            self.fit_cache()?;
+            self.cache.report(status);
             self.backend.trim();
             self.trimmed_at = Instant::now();
             self.settling.drain(..).for_each(|reply| drop(reply.send(Ok(()))));
@@ -142,11 +159,12 @@ impl<B: Backend> Worker<B> {
 
     /// Where searching occupies this thread, writes get up to half as long, so that neither starves.
     fn turn(&mut self, status: &Status) -> Result<()> {
-        let Self { reads, writes, residents, backend, .. } = self;
+        let Self { reads, writes, cache, residents, backend, .. } = self;
         let start = Instant::now();
-        reads.launch(backend, residents, status)?;
+        reads.launch(backend, residents, cache, status)?;
         let share = start.elapsed() / 2;
-        reads.finish(backend, status)?;
+        reads.finish(backend, cache, status)?;
+        cache.turn(backend, residents, status)?;
         let start = Instant::now();
         while !writes.is_idle() {
             writes.launch(backend, residents)?;
@@ -161,20 +179,17 @@ impl<B: Backend> Worker<B> {
     fn accept(&mut self, command: Command) -> Result<()> {
         match command {
             Command::Run(request) => self.reads.schedule.push(request),
-            Command::Create { id, field, capacity, purpose, reply } => {
-                let created = survivable(self.backend.create_segment(field, capacity, purpose))?;
-                let place =
-                    |segment| drop(self.residents.0.insert(id, Resident::new(segment, field.row_bytes())));
-                let _ = reply.send(created.map(place));
-            }
+            Command::Create(create, reply) => drop(reply.send(self.create(create)?)),
+            Command::Read { id, rows, reply } => drop(reply.send(survivable(self.read(id, rows))?)),
+            Command::Swap(ids) => self.swap(ids)?,
             Command::Fill(fill) => self.writes.queue.push_back(fill),
             Command::Encode(view) if B::MIXES_CENTRES => {
                 let centre = view.table().centre.lock().clone();
                 self.writes.recoding.extend(view.segments().map(|(id, _)| (id, centre.clone())));
             }
             Command::Encode(view) => drop(survivable(self.residents.encode_view(&mut self.backend, &view))?),
-            Command::Free(id) => drop(self.residents.0.remove(&id)),
             Command::Session(command) => self.waiters.accept(&mut self.backend, command)?,
+            Command::Free(id) => self.free(id)?,
             Command::Settle(reply) => self.settling.push(reply),
             Command::Fault => panic!("injected fault"),
         }

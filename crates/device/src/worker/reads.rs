@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::cache::Cache;
 use super::lanes::Lanes;
 use super::residents::Residents;
 use super::schedule::{Part, Schedule};
@@ -10,7 +11,7 @@ use super::{Job, batch, survivable};
 use crate::Work;
 use crate::backend::{Backend, Load, Outcome};
 use crate::device::Status;
-use crate::error::Result;
+use crate::error::{DeviceError, Result};
 
 /// Two let one batch's copies and replies overlap another's scan. More would only make batches smaller.
 const IN_FLIGHT_MAX: usize = 2;
@@ -18,6 +19,9 @@ const IN_FLIGHT_MAX: usize = 2;
 /// An idle device starts on this many of a large request's queries, and scans while the rest are copied.
 const HEAD_START_QUERIES: usize = 256;
 const HEAD_START_BYTES_MIN: usize = 2 << 20;
+
+/// A fallback reads every vector once for each four queries. This is a slow bus, over which it would read those on the host.
+const FALLBACK_BYTES_PER_S: u64 = 4 << 30;
 
 pub(super) struct Reads<B: Backend> {
     pub schedule: Schedule,
@@ -47,7 +51,13 @@ impl<B: Backend> Reads<B> {
     }
 
     /// Starts the next job, if there is one and a lane for it.
-    pub fn launch(&mut self, backend: &mut B, residents: &mut Residents<B>, status: &Status) -> Result<()> {
+    pub fn launch(
+        &mut self,
+        backend: &mut B,
+        residents: &mut Residents<B>,
+        cache: &mut Cache<B>,
+        status: &Status,
+    ) -> Result<()> {
         let wants_head_start = B::ASYNCHRONOUS
             && self.lanes.is_idle()
             && self.schedule.next_is_at_least(3 * HEAD_START_QUERIES, HEAD_START_BYTES_MIN);
@@ -75,7 +85,19 @@ impl<B: Backend> Reads<B> {
                 if request.share.is_some() && items.end == request.len() {
                     request.end(Ok(()));
                 }
-                self.lanes.depart(event, parts);
+                let (view, mut longer) = (&request.view, Duration::ZERO);
+                if let Job::Pool(bags, _) = &request.job {
+                    cache.observe(view, bytemuck::cast_slice(&bags.rows[bags.span(items.clone())]));
+                } else if view.has_split_rows() {
+                    let queries: u64 = parts.iter().map(|part| part.items.len() as u64).sum();
+                    longer = Duration::from_secs(
+                        queries * residents.rows(view).host_bytes() / FALLBACK_BYTES_PER_S,
+                    );
+                }
+                self.lanes.depart_slowly(event, parts, longer);
+            }
+            Err(DeviceError::MemoryFull { .. }) if cache.give_way(backend, residents)? => {
+                self.suspects.extend(parts)
             }
             Err(_) if parts.len() > 1 => self.suspects.extend(parts),
             Err(error) => request.end(Err(error)),
@@ -83,7 +105,7 @@ impl<B: Backend> Reads<B> {
         Ok(())
     }
 
-    pub fn finish(&mut self, backend: &mut B, status: &Status) -> Result<()> {
+    pub fn finish(&mut self, backend: &mut B, cache: &mut Cache<B>, status: &Status) -> Result<()> {
         while let Some((parts, lane, device_time)) = self.lanes.arrive(backend)? {
             let size = parts.iter().map(|part| part.items.len()).sum();
             status.pace.record(size, device_time);
@@ -94,6 +116,7 @@ impl<B: Backend> Reads<B> {
                 parts[0].request.add_pooled(backend.pooled(lane), device_time);
                 continue;
             }
+            cache.observe(&parts[0].request.view, backend.take_trace(lane));
             let (mut outcomes, mut hits) = backend.results(lane);
             let mut stats = status.stats.lock();
             stats.searches += work(outcomes, device_time);

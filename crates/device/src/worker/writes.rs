@@ -85,7 +85,11 @@ impl<B: Backend> Writes<B> {
         let event = match &fill.write {
             Write::Upload { vectors, labels } => {
                 let to = &mut residents.get(fill.to).segment;
-                backend.upload(lane, to, first, vectors.slice(part.clone()).bytes(), &labels[part.clone()])?
+                let (vectors, labels) = (vectors.slice(part.clone()), &labels[part.clone()]);
+                if let Some(host) = B::host(to) {
+                    host.write(first, vectors.bytes(), labels);
+                }
+                backend.upload(lane, to, first, vectors.bytes(), labels)?
             }
             Write::Repack { from, rows } => {
                 let [Some(to), Some(from)] = residents.0.get_disjoint_mut([&fill.to, from]) else {

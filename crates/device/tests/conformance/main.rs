@@ -10,6 +10,7 @@ mod limits;
 mod model;
 mod pooling;
 mod scale;
+mod tiers;
 mod worker;
 mod writes;
 
@@ -44,6 +45,7 @@ macro_rules! cases {
 
 fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
     let small = Tuning { segment_bytes: Some(64 << 10), always_sieve: true, ..Tuning::default() };
+    let split = Tuning { segment_bytes: Some(256 << 10), always_split: true, ..Tuning::default() };
     let forcing = |instructions| Tuning { instructions: Some(instructions), ..small.clone() };
     let (wgpu, as_a_card) =
         (DeviceChoice::Wgpu(0), WgpuTuning { hardware_shapes: true, ..WgpuTuning::default() });
@@ -70,6 +72,8 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
         ("hip_rocblas", hip, Tuning { scan: rocblas, always_sieve: true, ..Tuning::default() }),
         ("hip_rocblas_small_slabs", hip, Tuning { scan: rocblas, slab_tiles_max: Some(3), ..small.clone() }),
         ("hip_fallback", hip, Tuning { survivors_max: Some(0), ..small.clone() }),
+        ("hip_split", hip, split.clone()),
+        ("cuda_split", cuda, split.clone()),
         ("cuda", cuda, Tuning::default()),
         ("cuda_dp4a", cuda, Tuning { scan: Some(ScanKernel::Dp4a), ..small.clone() }),
         ("cuda_mma", cuda, Tuning { scan: Some(ScanKernel::Mma), ..small.clone() }),
@@ -133,7 +137,10 @@ fn main() -> ExitCode {
         let large = if matches!(name, "cuda" | "hip" | "hip_rocblas") { scale::CASES } else { &[] };
         let own = if name == "cpu" { cpu::CASES } else { &[] };
         let split = if name.starts_with("wgpu") { limits::CASES } else { &[] };
-        for &(case, run) in everywhere.into_iter().flatten().chain(own).chain(large).chain(split) {
+        let tiered = if matches!(name, "cuda" | "hip") { tiers::CASES } else { &[] };
+        for &(case, run) in
+            everywhere.into_iter().flatten().chain(tiered).chain(own).chain(large).chain(split)
+        {
             let is_too_large = |setup: &Setup| {
                 large.iter().any(|large| large.0 == case)
                     && setup.device.info().memory_total_bytes < scale::BYTES

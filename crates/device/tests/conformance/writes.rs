@@ -101,8 +101,10 @@ fn random_histories_keep_old_views_exact(setup: &Setup) {
 
 fn a_full_budget_refuses_rows_until_deletes_make_room(setup: &Setup) {
     let (rng, budget) = (&mut rng(44), 32 << 20);
-    let device =
-        setup.reopen(|config| (config.memory_bytes, config.tuning.segment_bytes) = (Some(budget), None));
+    let device = setup.reopen(|config| {
+        (config.memory_bytes, config.host_memory_bytes) = (Some(budget), Some(0));
+        config.tuning.segment_bytes = None;
+    });
     let (mut table, rows) = (Table::new(&device, field(256, Metric::Dot)), random(rng, 500, 256));
     let (block, mut keys) = (matrix(&rows), Vec::new());
     for _ in 0..3 {

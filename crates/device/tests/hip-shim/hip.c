@@ -59,6 +59,13 @@ hipError_t hipHostMalloc(void** address, size_t bytes, unsigned flags) {
   return from(cuMemHostAlloc(address, bytes, CU_MEMHOSTALLOC_DEVICEMAP));
 }
 
+hipError_t hipHostRegister(void* address, size_t bytes, unsigned flags) {
+  REQUIRE(flags == hipHostRegisterMapped);
+  return from(cuMemHostRegister(address, bytes, CU_MEMHOSTREGISTER_DEVICEMAP));
+}
+
+hipError_t hipHostUnregister(void* address) { return from(cuMemHostUnregister(address)); }
+
 hipError_t hipHostGetDevicePointer(void** address, void* host, unsigned flags) {
   return from(cuMemHostGetDevicePointer((CUdeviceptr*)address, host, flags));
 }

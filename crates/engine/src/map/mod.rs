@@ -63,8 +63,11 @@ impl<'a> Mapping<'a> {
 
     fn run(self, view: Arc<View>, field: usize, predicate: Predicate, limit: usize) -> Result<Map> {
         let Chosen { labels, ids, matches } = Chosen::new(&view, field, predicate, limit, self.seed)?;
-        let device = view.fields[field].table.placement().max_by_key(|&(_, rows)| rows);
-        let device = device.map_or(&self.shared.devices[0], |(device, _)| device).clone();
+        let placement = view.fields[field].table.placement();
+        let rows_on =
+            |id| placement.iter().filter(|placed| placed.device == id).map(|placed| placed.rows).sum::<u64>();
+        let device = self.shared.devices.iter().rev().max_by_key(|device| rows_on(device.info().id));
+        let device = device.unwrap_or(&self.shared.devices[0]).clone();
         let _room = self.shared.maps.admit(self.job, &device, labels.len())?;
         let started = Instant::now();
         let lap = |stage| {

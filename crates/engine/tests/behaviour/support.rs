@@ -18,9 +18,10 @@ pub fn device(memory_bytes: u64) -> Devices {
     devices(&names, memory_bytes / names.split(',').count() as u64)
 }
 
-/// A device for each name in a list, with this much memory. `cpu,cpu` gives two.
+/// A device for each name in a list, with this much memory and none of the host's. `cpu,cpu` gives two.
 pub fn devices(names: &str, memory_bytes: u64) -> Devices {
     let mut config = DeviceConfig { memory_bytes: Some(memory_bytes), ..DeviceConfig::default() };
+    config.host_memory_bytes = Some(0);
     // Small segments, so that a few hundred points span several.
     config.tuning.segment_bytes = Some(1);
     Devices::new(names.split(',').map(|name| Device::open(name.parse().unwrap(), &config).unwrap())).unwrap()

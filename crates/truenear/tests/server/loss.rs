@@ -32,7 +32,10 @@ fn a_dead_worker_gives_503_then_a_failing_exit_and_loses_no_write() {
     let write = |id: u64| app.send("PUT docs/points", json!({"points": [{"id": id, "vector": [id]}]}));
     let search = |_| app.send("POST docs/search", json!({"vector": [1]}));
     write(0).ok();
-    assert_eq!(app.ok("GET docs", "")["placement"], json!([{"field": "", "device": "cpu", "rows": 1}]));
+    assert_eq!(
+        app.ok("GET docs", "")["placement"],
+        json!([{"field": "", "device": "cpu", "tier": "device", "rows": 1, "device_bytes": 16 * (4 + 64 + 20), "host_bytes": 0}])
+    );
 
     let acknowledged = thread::scope(|scope| {
         let writer = scope.spawn(|| (1..).map(|id| (id, write(id))).find(|(_, reply)| reply.status != 200));

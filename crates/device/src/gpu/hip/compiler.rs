@@ -30,6 +30,7 @@ const SOURCES: &[(&str, &str)] = sources![
     "scan.cuh",
     "scan_dp4a.cuh",
     "scan_slab.cuh",
+    "tiers.cuh",
     "types.cuh",
     "vendor.cuh",
 ];

@@ -92,6 +92,8 @@ impl Process {
             .arg(data_dir(folder));
         command.args(device.device.iter().map(|choice| format!("--device={choice}")));
         command.args(device.device_memory.map(|bytes| format!("--device-memory={bytes}")));
+        command.args(device.host_memory.map(|bytes| format!("--host-memory={bytes}")));
+        command.args(device.row_cache.map(|bytes| format!("--row-cache={bytes}")));
         // Settings meant for the user's own server do not apply to this one.
         for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"TRUENEAR_"))
         {

@@ -1,0 +1,82 @@
+//! Moves rows between a card, host memory and the CPU as collections grow, shrink and go idle.
+//!
+//! A card moves vectors by itself, unseen by views. Moving a segment to or from the CPU renumbers rows, so it is done
+//! here, under the collection's writer, like a compaction step.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use truenear_core::Code;
+use truenear_device::{DeviceError, Spread, Tenancy};
+
+use crate::Result;
+use crate::collection::State;
+use crate::shared::Shared;
+
+/// One dense field of one collection, on one card.
+struct Tenant {
+    collection: Arc<State>,
+    field: usize,
+    device: usize,
+    tenancy: Tenancy,
+}
+
+impl Tenant {
+    /// A collection that has been closed has nothing to move.
+    fn shift(&self, step: fn(&mut Spread, usize) -> Result<bool, DeviceError>) -> Result<bool> {
+        let Ok(mut writer) = self.collection.writer() else { return Ok(false) };
+        let moved = step(&mut writer.draft.tables[self.field], self.device);
+        if moved != Ok(false) {
+            writer.publish(&self.collection);
+        }
+        parking_lot::MappedMutexGuard::unlock_fair(writer);
+        match moved {
+            Err(error) if error.code() == Code::MemoryFull => Ok(false),
+            moved => Ok(moved?),
+        }
+    }
+}
+
+impl Shared {
+    /// Makes up to `steps_max` moves on each card, and returns whether more may be due. The caller must hold no writer.
+    pub fn balance(&self, steps_max: usize) -> Result<bool> {
+        let mut is_unfinished = false;
+        for (at, device) in self.devices.iter().enumerate() {
+            let mut steps = 0;
+            while steps < steps_max && device.host_memory().is_some_and(|host| host.row_bytes > 0) {
+                self.check_running()?;
+                if !self.move_codes(at)? && !device.balance_step()? {
+                    break;
+                }
+                steps += 1;
+            }
+            is_unfinished |= steps == steps_max;
+        }
+        Ok(is_unfinished)
+    }
+
+    /// Brings one segment back from the CPU, or else sends one of an idle field there, for one in use that lacks room.
+    fn move_codes(&self, device: usize) -> Result<bool> {
+        let mut tenants = self.tenants(device);
+        tenants.sort_by_key(|tenant| Reverse(tenant.tenancy.last_use));
+        let Some(first) = tenants.iter().find(|tenant| tenant.tenancy.overflows) else { return Ok(false) };
+        self.devices[device].settle()?;
+        if first.shift(Spread::promote)? {
+            return Ok(true);
+        }
+        let idlest = tenants.iter().rfind(|tenant| tenant.tenancy.is_on_card && !tenant.tenancy.is_active);
+        idlest.filter(|_| first.tenancy.is_active).map_or(Ok(false), |idlest| idlest.shift(Spread::demote))
+    }
+
+    fn tenants(&self, device: usize) -> Vec<Tenant> {
+        let mut tenants = Vec::new();
+        for collection in self.open_collections() {
+            let Ok(view) = collection.view() else { continue };
+            for (field, of) in view.fields.iter().enumerate() {
+                let tenant = |tenancy| Tenant { collection: collection.clone(), field, device, tenancy };
+                tenants.extend(of.table.tenancy(device).map(tenant));
+            }
+        }
+        tenants
+    }
+}
