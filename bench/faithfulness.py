@@ -1,4 +1,4 @@
-"""How well a map keeps its data's neighbourhoods. Each score is exact for the points that it is asked about."""
+"""How well a map keeps its data's neighbourhoods. Each score is exact for the points asked about."""
 
 from collections.abc import Iterator
 

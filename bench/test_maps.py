@@ -24,9 +24,17 @@ def measure(folder, vectors, labels, *options):
     np.save(folder / "vectors.npy", vectors.astype(np.float32))
     np.save(folder / "labels.npy", labels)
     (folder / "pacmap.py").write_text(PACKAGE)
-    command = [sys.executable, Path(__file__).with_name("maps.py"), "--device=cpu", "--metric=l2", "--seeds=1"]
+    command = [
+        sys.executable,
+        Path(__file__).with_name("maps.py"),
+        "--device=cpu",
+        "--metric=l2",
+        "--seeds=1",
+    ]
     command += [f"--vectors={folder}/vectors.npy", f"--labels={folder}/labels.npy", *options]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(folder)})
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(folder)}
+    )
     assert not done.stderr
     return done.returncode, *map(json.loads, done.stdout.splitlines())
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
-use crate::NONE;
 use crate::pairs::{Pairs, widths};
+use crate::{NONE, Sketch};
 
 /// Candidates beyond the near pairs themselves.
 const SPARE: usize = 50;
@@ -59,6 +59,20 @@ impl Neighbours {
 
     fn of(&self, point: usize) -> impl Iterator<Item = &Neighbour> {
         self.lists[point * self.wanted..][..self.wanted].iter().take_while(|other| other.point != NONE)
+    }
+
+    /// Replaces each distance by its geometric mean with that in the sketch, and ranks the lists again.
+    ///
+    /// The paper looks for neighbours after PCA, which drops noise and gives embeddings a better map. This
+    /// gains as much, while every candidate stays a true neighbour.
+    pub(crate) fn blend(&mut self, sketch: &Sketch) {
+        self.lists.par_chunks_mut(self.wanted.max(1)).enumerate().for_each(|(own, list)| {
+            let found = list.partition_point(|other| other.point != NONE);
+            for Neighbour { point, distance } in &mut list[..found] {
+                *distance = distance.sqrt() * sketch.squared_distance(own, *point as usize).sqrt().sqrt();
+            }
+            list[..found].sort_by(|a, b| a.distance.total_cmp(&b.distance));
+        });
     }
 
     /// The nearest by `d² / (σᵢ σⱼ)`, which makes up for differences in density. `σᵢ` is the same for a whole

@@ -26,16 +26,25 @@ impl Problem {
     /// The most host memory that a point takes at any stage, from its sketch to its place.
     pub const HOST_BYTES_A_POINT: u64 = 768;
 
-    /// `neighbours` is of the sketch's points, once copies are merged.
-    pub fn new(sketch: Sketch, neighbours: Neighbours, seed: u64) -> Self {
-        let (points, near) = (sketch.points.len(), neighbours.near_pairs());
+    /// `neighbours` is of the sketch's points, once copies are merged. `go_on` is asked between stages, and
+    /// its error ends the work.
+    pub fn new<E>(
+        sketch: Sketch,
+        mut neighbours: Neighbours,
+        seed: u64,
+        go_on: impl Fn() -> Result<(), E>,
+    ) -> Result<Self, E> {
+        let points = sketch.points.len();
+        neighbours.blend(&sketch);
+        let near = go_on().map(|()| neighbours.near_pairs())?;
         drop(neighbours);
-        let (mid_near, further) = (Pairs::mid_near(&sketch, seed), Pairs::further(points, &near, seed));
+        let mid_near = go_on().map(|()| Pairs::mid_near(&sketch, seed))?;
+        let further = go_on().map(|()| Pairs::further(points, &near, seed))?;
         let (radius, jitter) = if points < POINTS_MIN { (PLAIN_RADIUS, 0.0) } else { (START_RADIUS, JITTER) };
         let (mut start, mut random) = (sketch.flatten(radius), Use::Jitter.of(seed));
         start.as_flattened_mut().iter_mut().for_each(|value| *value += jitter * random.signed());
         drop(sketch);
-        Self { graph: Graph::new(points, &[near, mid_near, further]), start }
+        go_on().map(|()| Self { graph: Graph::new(points, &[near, mid_near, further]), start })
     }
 
     /// Without pairs, no step moves anything.

@@ -1,5 +1,5 @@
-//! Each point's first principal components, which stand in for its vector wherever only the large
-//! distances matter: in the start, and in the choice of mid-near pairs.
+//! Each point's first principal components, which stand in for its vector on the host: in the start, in the
+//! choice of mid-near pairs, and as a second opinion on its neighbours.
 
 use std::hash::BuildHasher;
 

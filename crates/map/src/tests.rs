@@ -55,7 +55,8 @@ fn pairs(points: usize) -> [Pairs; KINDS] {
 
 fn problem(points: usize, seed: u64) -> Problem {
     let rows = rows(points);
-    Problem::new(sketch(&rows, DIMENSION, false), neighbours(&rows, DIMENSION), seed)
+    Problem::new(sketch(&rows, DIMENSION, false), neighbours(&rows, DIMENSION), seed, || Ok::<_, ()>(()))
+        .unwrap()
 }
 
 fn descend(mut descent: impl Descent, steps: usize, at_once: usize) -> Vec<Place> {
@@ -189,6 +190,16 @@ fn the_start_is_the_two_widest_axes_at_any_magnitude() {
     }
 }
 
+/// A job reads rows in pieces whose sizes depend on timing.
+#[test]
+fn a_sketch_does_not_depend_on_the_pieces_in_which_rows_come() {
+    const WIDE: usize = 15 * DIMENSION;
+    let rows = rows(15 * 300);
+    let mut pieces = Sketch::fit(rows.clone(), WIDE, true, 0);
+    rows.chunks(13 * WIDE).for_each(|piece| pieces.extend(piece.to_vec()));
+    assert_eq!(pieces.points, sketch(&rows, WIDE, true).points);
+}
+
 #[test]
 fn copies_merge_and_under_cosine_so_do_multiples() {
     let rows = [1.0, 0.0, 3.0, 4.0, 1.0, -0.0, 6.0, 8.0, 0.0, 0.0, 3.0, 4.0];
@@ -235,6 +246,15 @@ fn a_point_prefers_sparse_neighbours_to_a_nearer_crowd() {
     let rows: Vec<_> = [0.0].into_iter().chain(crowd).chain((2..40).map(|at| at as f32)).collect();
     let near = neighbours(&rows, 1).near_pairs();
     assert_eq!(near.of(0), (31..41).collect::<Vec<_>>());
+}
+
+#[test]
+fn the_sketch_chooses_among_neighbours_that_are_equally_far() {
+    let (line, mut neighbours): (Vec<_>, _) = ((0..40).map(|at| at as f32).collect(), Neighbours::new(40));
+    neighbours.fill(0..40, |_| (5..40).rev().map(|other| (other, 1.0)));
+    assert_eq!(neighbours.near_pairs().of(0), (30..40).rev().collect::<Vec<_>>());
+    neighbours.blend(&sketch(&line, 1, false));
+    assert_eq!(neighbours.near_pairs().of(0), (5..15).collect::<Vec<_>>());
 }
 
 #[test]

@@ -83,7 +83,7 @@ impl<'a> Mapping<'a> {
             lap("sketch");
             let neighbours = corpus.neighbours(self, &numbers)?;
             lap("neighbours");
-            let problem = Problem::new(sketch, neighbours, self.seed);
+            let problem = Problem::new(sketch, neighbours, self.seed, || self.job.check())?;
             lap("pairs");
             let gpu = opening.ok().and_then(|opening| opening.join().ok()?);
             let (places, ran_on) = self.descend(&problem, gpu.as_deref(), &device)?;
