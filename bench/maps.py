@@ -60,7 +60,8 @@ def as_euclidean(data: Data) -> Floats:
     return np.asarray(rows, np.float32)
 
 
-def package_maps(vectors: Floats, seeds: int) -> list[Mapped]:
+def package_maps(vectors: Floats, runs: int) -> list[Mapped]:
+    """It is given no seed, since with one it finds neighbours on a single thread."""
     try:
         import pacmap
     except ImportError as error:
@@ -69,15 +70,15 @@ def package_maps(vectors: Floats, seeds: int) -> list[Mapped]:
     # Its kernels compile on first use, which is left off the clock.
     pacmap.PaCMAP().fit_transform(vectors[:500].copy(), init="pca")
     maps = []
-    for seed in range(seeds):
+    for _ in range(runs):
         rows, started = vectors.copy(), time.perf_counter()
-        xy = pacmap.PaCMAP(random_state=seed).fit_transform(rows, init="pca")
+        xy = pacmap.PaCMAP().fit_transform(rows, init="pca")
         maps.append(Mapped(xy, time.perf_counter() - started, "cpu"))
     return maps
 
 
 def judge(system: str, data: Data, maps: list[Mapped], judged: int) -> Row:
-    """Times are in the order run, so the first includes any set-up. Scores are means over the seeds."""
+    """Times are in the order run, so the first includes any set-up. Scores are means over the maps."""
     rows, dimension = data.vectors.shape
     row: Row = {"system": system, "data": data.name, "rows": rows, "dimension": dimension}
     row |= {"device": maps[0].device, "seconds": [round(mapped.seconds, 3) for mapped in maps]}
@@ -119,7 +120,7 @@ def parse_args() -> argparse.Namespace:
     add("--dimension", type=int, default=384, help="of generated rows")
     add("--metric", choices=["cosine", "l2"], default="cosine")
     add("--seeds", type=int, default=3, help="maps that Truenear makes of each size")
-    add("--package-seeds", type=int, default=3, help="maps that the package makes of each size")
+    add("--package-runs", type=int, default=3, help="maps that the package makes of each size")
     add("--package-rows-max", type=int, default=100_000, help="the package skips larger sizes")
     add("--judged", type=int, default=2000, help="points whose neighbours are scored; 0 for no scores")
     add("--searches", action="store_true", help="also time searches during one more map")
@@ -138,8 +139,8 @@ def main() -> int:
                 searches = beside_searches(server, data.vectors) if args.searches else {}
             ours = judge("truenear", data, maps, args.judged)
             print(json.dumps(ours | searches), flush=True)
-            is_wanted = args.package_seeds and len(data.vectors) <= args.package_rows_max
-            if is_wanted and (maps := package_maps(as_euclidean(data), args.package_seeds)):
+            is_wanted = args.package_runs and len(data.vectors) <= args.package_rows_max
+            if is_wanted and (maps := package_maps(as_euclidean(data), args.package_runs)):
                 theirs = judge("pacmap", data, maps, args.judged)
                 print(json.dumps(theirs), flush=True)
                 shortfalls += [theirs[score] - ours[score] for score in SCORES if score in ours]

@@ -13,7 +13,6 @@ import pytest
 # A stand-in for the package, whose map is the rows' first two components.
 PACKAGE = """
 class PaCMAP:
-    def __init__(self, random_state=None): pass
     def fit_transform(self, rows, init): return rows[:, :2]
 """
 

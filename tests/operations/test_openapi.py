@@ -6,13 +6,13 @@ import sys
 from pathlib import Path
 
 import jsonschema_rs
-from running import WRITER, passes, serving
+from running import WRITER, passes, serving, wait_for
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 # Generated names would find no collection, so all but the routes that make and drop one get `docs`.
 CONFIG = """
 [[operations]]
-include-path-regex = "^/v1/collections/[^/]+/(points|search|pool)"
+include-path-regex = "^/v1/collections/[^/]+/(points|search|map|pool)"
 parameters = { name = "docs" }
 
 [[operations]]
@@ -66,3 +66,15 @@ def test_full_requests_and_their_replies_fit_the_document(tmp_path):
                 }
                 jsonschema_rs.validate(schema, value)
                 assert not jsonschema_rs.is_valid(schema, [value])
+
+
+def test_a_finished_map_fits_the_document(tmp_path):
+    with serving(tmp_path) as server:
+        document = json.loads(server.ask("GET", "/openapi.json"))
+        path = "/v1/jobs/" + json.loads(server.ask("POST", "/v1/collections/docs/map", {}))["id"]
+        wait_for("the map", lambda: json.loads(server.ask("GET", path))["state"] != "running")
+        job = json.loads(server.ask("GET", path))
+    reply = document["paths"]["/v1/jobs/{id}"]["get"]["responses"]["200"]
+    schema = reply["content"]["application/json"]["schema"] | {"components": document["components"]}
+    jsonschema_rs.validate(schema, job)
+    assert not jsonschema_rs.is_valid(schema, job | {"result": job["result"] | {"xy": [[1]]}})
