@@ -92,8 +92,9 @@ def lay_out_data(args: argparse.Namespace, scratch: Path) -> tuple[Path, Path, i
         searching = args.workload == "search"
         rows, dimension = args.rows or 1_000_000, args.dimension or (768 if searching else 128)
         fresh = (args.calls + 1) * max(args.batch) if searching else 1
-        vectors = workload.generate(args.data, rows + fresh, dimension, args.seed)
-        np.save(vectors_file := scratch / "vectors.npy", vectors[:rows])
+        vectors = workload.generate(
+            args.data, rows + fresh, dimension, args.seed, vectors_file := scratch / "vectors.npy"
+        )
     if not args.queries:
         np.save(queries_file, vectors[rows:])
     return vectors_file, queries_file, rows
@@ -107,11 +108,10 @@ def peer_gpu(device: str) -> int | None:
     return int(number) if number else None
 
 
-def compare(args: argparse.Namespace, scratch: Path) -> Comparison:
-    device = subject.default_device(args.binary) if args.device == "auto" else args.device
+def job_of(args: argparse.Namespace, device: str, scratch: Path) -> Job:
     gpu = peer_gpu(device)
     vectors, queries, rows = lay_out_data(args, scratch)
-    job = Job(
+    return Job(
         vectors=vectors,
         queries=queries,
         rows=rows,
@@ -126,12 +126,17 @@ def compare(args: argparse.Namespace, scratch: Path) -> Comparison:
         check=args.check,
         seed=args.seed,
     )
-    ours = subject.measure(args.binary, device, args.workload, job)
+
+
+def compare(args: argparse.Namespace, scratch: Path) -> Comparison:
+    device = subject.default_device(args.binary) if args.device == "auto" else args.device
+    job = job_of(args, device, scratch)
+    ours = subject.measure(args.binary, device, args.workload, job, {"scratch-dir": scratch})
     setup = {
         key: ours.report["setup"][key] for key in ("device", "device_name", "rows", "dimension", "metric")
     }
     setup["data"] = str(args.vectors or args.data)
-    raw_bytes = 4 * rows * setup["dimension"]
+    raw_bytes = 4 * job.rows * setup["dimension"]
     setup["raw_mib"] = raw_bytes / 2**20
     if ours.driver_bytes is not None:
         setup["truenear_driver_mib"] = ours.driver_bytes / 2**20
@@ -173,36 +178,43 @@ def shapes(text: str) -> list[tuple[int, int]]:
     return [(positive(bags), positive(length)) for bags, length in (s.split("x") for s in text.split(","))]
 
 
-def parse_args() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+def add_shared_arguments(
+    parser: argparse.ArgumentParser, data: str, batch: str, peer_names: list[str]
+) -> None:
     add = parser.add_argument
-    add("workload", nargs="?", choices=["search", "pool"], default="search")
     add("--binary", default=os.environ.get("TRUENEAR_BINARY", "target/release/truenear"))
     add("--device", default="auto", help="auto, cpu, cuda:N, hip:N or wgpu:N")
-    add("--peers", nargs="*", choices=list(SEARCH_PEERS), default=list(SEARCH_PEERS))
-    add("--data", choices=["gaussian", "clustered"], default="gaussian")
+    add("--peers", nargs="*", choices=peer_names, default=peer_names)
+    add("--data", choices=["gaussian", "clustered"], default=data)
     add("--vectors", type=Path, help="a float32 .npy matrix to use in place of generated data")
     add("--queries", type=Path, help="a float32 .npy matrix; by default, rows that are not stored")
     add("--rows", type=positive, help="rows to store (1,000,000 of generated data)")
     add("--dimension", type=positive, help="of generated data (768 for search, 128 for pool)")
     add("--metric", choices=["cosine", "dot", "l2"], default="cosine")
-    add("--k", type=positive, default=10)
-    add("--batch", type=sizes, default="1,64,1024", help="queries in a call (%(default)s)")
-    add("--bags", type=shapes, default="1024x16,4096x64,16384x32", help="bags x ids (%(default)s)")
-    add("--pool-mode", choices=["sum", "mean"], default="sum")
+    add("--batch", type=sizes, default=batch, help="queries in a call (%(default)s)")
     add("--calls", type=positive, default=100, help="the most timed calls in a case (%(default)s)")
     add("--seconds", type=float, default=2, help="the most time for a case (%(default)s)")
     add("--check", type=positive, default=32, help="queries compared with float64 (%(default)s)")
     add("--seed", type=positive, default=1)
+    add("--scratch-dir", type=Path, help="for generated data and Truenear's files")
     add("--json", action="store_true")
+
+
+def parse_args() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add = parser.add_argument
+    add("workload", nargs="?", choices=["search", "pool"], default="search")
+    add_shared_arguments(parser, data="gaussian", batch="1,64,1024", peer_names=list(SEARCH_PEERS))
+    add("--k", type=positive, default=10)
+    add("--bags", type=shapes, default="1024x16,4096x64,16384x32", help="bags x ids (%(default)s)")
+    add("--pool-mode", choices=["sum", "mean"], default="sum")
     return parser.parse_args()
 
 
-def main() -> int:
-    args = parse_args()
+def run(args: argparse.Namespace, measure: Callable[[argparse.Namespace, Path], Comparison]) -> int:
     try:
-        with tempfile.TemporaryDirectory(prefix="truenear-compare-") as scratch:
-            comparison = compare(args, Path(scratch))
+        with tempfile.TemporaryDirectory(prefix="truenear-compare-", dir=args.scratch_dir) as scratch:
+            comparison = measure(args, Path(scratch))
     except (OSError, ValueError, subprocess.CalledProcessError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -211,4 +223,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run(parse_args(), compare))

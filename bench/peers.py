@@ -97,7 +97,7 @@ def search_torch(job: Job) -> Searched:
     return time_searches(job, torch.__version__, search)
 
 
-def search_faiss(job: Job) -> Searched:
+def open_faiss(job: Job) -> Any:
     if job.gpu is not None:
         # A FAISS that brings no cuBLAS uses the one that PyTorch loads.
         with contextlib.suppress(Unavailable):
@@ -106,17 +106,22 @@ def search_faiss(job: Job) -> Searched:
         import faiss
     except ImportError as error:
         raise Unavailable(str(error)) from error
+    if job.gpu is not None and not hasattr(faiss, "StandardGpuResources"):
+        raise Unavailable("this FAISS has no GPU support")
+    return faiss
+
+
+def search_faiss(job: Job) -> Searched:
+    faiss = open_faiss(job)
     vectors = prepared(load(job.vectors)[: job.rows], job.metric)
     metric = faiss.METRIC_L2 if job.metric == "l2" else faiss.METRIC_INNER_PRODUCT
     if job.gpu is None:
         index = faiss.IndexFlat(vectors.shape[1], metric)
-    elif hasattr(faiss, "StandardGpuResources"):
+    else:
         resources, config = faiss.StandardGpuResources(), faiss.GpuIndexFlatConfig()
         config.device = job.gpu
         flat = faiss.GpuIndexFlatL2 if job.metric == "l2" else faiss.GpuIndexFlatIP
         index = flat(resources, vectors.shape[1], config)
-    else:
-        raise Unavailable("this FAISS has no GPU support")
     index.add(vectors)
     return time_searches(job, faiss.__version__, lambda queries: index.search(queries, job.k)[1])
 

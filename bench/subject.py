@@ -25,7 +25,7 @@ def default_device(binary: str) -> str:
     return str(json.loads(subprocess.check_output(probe))["setup"]["device"]).split(" + ")[0]
 
 
-def measure(binary: str, device: str, workload: str, job: Job) -> Measured:
+def measure(binary: str, device: str, workload: str, job: Job, extra: dict[str, object]) -> Measured:
     options = {
         "device": device,
         "vectors": job.vectors,
@@ -40,6 +40,7 @@ def measure(binary: str, device: str, workload: str, job: Job) -> Measured:
         "seconds": job.seconds,
         "check": job.check,
         "seed": job.seed,
+        **{name: value for name, value in extra.items() if value is not None},
     }
     command = [binary, "bench", workload, "--json", *(f"--{name}={value}" for name, value in options.items())]
     sampler = start_sampler(job.gpu)

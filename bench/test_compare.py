@@ -19,8 +19,8 @@ QUICK = ["--device=cpu", "--calls=4", "--seconds=0", "--check=6"]
 needs_binary = pytest.mark.skipif("TRUENEAR_BINARY" not in os.environ, reason="TRUENEAR_BINARY is not set")
 
 
-def compare(*args, **environment):
-    command = [sys.executable, SCRIPT, *QUICK, *args]
+def compare(*args, script=SCRIPT, **environment):
+    command = [sys.executable, script, *QUICK, *args]
     return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, check=False)
 
 
@@ -72,6 +72,26 @@ def test_both_sides_pool_the_same_ids():
     found = report("pool", "--rows=300", "--bags=5x3")
     assert [(row["bags"], row["length"]) for row in found["results"]] == [(5, 3)]
     assert ("speedup" in found["results"][0]) == bool(installed("torch"))
+
+
+@needs_binary
+@pytest.mark.parametrize("metric", ["cosine", "l2"])
+def test_both_indexes_reach_each_recall(metric):
+    options = [
+        "--rows=3000",
+        "--dimension=8",
+        "--data=gaussian",
+        "--batch=64",
+        "--recall=0.6,1",
+        f"--metric={metric}",
+    ]
+    done = compare("--json", *options, script=SCRIPT.with_name("ivf.py"))
+    assert done.returncode == 0, done.stderr
+    low, high = json.loads(done.stdout)["results"]
+    assert (low["recall"] >= 0.6, high["recall"]) == (True, 1)
+    if installed("faiss"):
+        assert 0.6 <= low["faiss_recall"] < high["faiss_recall"] == 1
+        assert low["faiss_probes"] < high["faiss_probes"] < 64
 
 
 def test_recall_counts_ties_but_not_misses_or_repeats():

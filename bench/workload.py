@@ -18,10 +18,13 @@ CLUSTER_SPREAD = 0.5
 TIE = 1e-12
 
 
-def generate(kind: str, rows: int, dimension: int, seed: int) -> Floats:
-    """Unit rows: Gaussian directions, or points around CLUSTERS of them."""
+def generate(kind: str, rows: int, dimension: int, seed: int, path: Path | None = None) -> Floats:
+    """Unit rows: Gaussian directions, or points around CLUSTERS of them. A path makes them an .npy file."""
     centres = np.random.default_rng(seed).standard_normal((CLUSTERS, dimension), np.float32)
-    vectors = np.empty((rows, dimension), np.float32)
+    shape = (rows, dimension)
+    vectors: Floats = (
+        np.lib.format.open_memmap(path, "w+", np.float32, shape) if path else np.empty(shape, np.float32)
+    )
 
     def fill(start: int) -> None:
         random = np.random.default_rng([seed, 1, start])

@@ -6,6 +6,7 @@
 #include "prepare.cuh"
 #include "prove.cuh"
 #include "scan_dp4a.cuh"
+#include "scan_lists.cuh"
 #include "scan_slab.cuh"
 #include "tiers.cuh"
 

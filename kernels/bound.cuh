@@ -85,12 +85,8 @@ struct Encode {
 };
 static_assert(sizeof(Encode) == 80, "");
 
-// Derives the code and terms of each row from its stored vector. One warp for each.
-KERNEL void encode(Encode job) {
-  const Shape& shape = job.shape;
-  const u32 row = job.first + blockIdx.x * warps() + warp();
-  if (row >= job.segment.rows) return;
-  const char* vector = job.segment.vector(shape, row);
+// A warp quantises a stored vector, of unit length under cosine, less the centre. `code` is a row's place in a tile.
+DEVICE Quantised quantise_row(const Shape& shape, const char* vector, const Centre& centre, uint4* code) {
   double factor = 1;
   auto vector_at = [&](u32 at) {
     const bool is_plain = format_of(shape) == WHOLE_F32 && at < shape.dimension;
@@ -108,8 +104,16 @@ KERNEL void encode(Encode job) {
     square = warp_sum(square);
     factor = square > 0 ? rsqrt(square) : 0;
   }
+  return quantise(shape, vector_at, centre, 1, code, TILE_ROWS);
+}
+
+// Derives the code and terms of each row from its stored vector. One warp for each.
+KERNEL void encode(Encode job) {
+  const Shape& shape = job.shape;
+  const u32 row = job.first + blockIdx.x * warps() + warp();
+  if (row >= job.segment.rows) return;
   uint4* code = job.segment.codes() + u64(row / TILE_ROWS) * shape.chunks() * TILE_ROWS + row % TILE_ROWS;
-  const Quantised x = quantise(shape, vector_at, job.centre, 1, code, TILE_ROWS);
+  const Quantised x = quantise_row(shape, job.segment.vector(shape, row), job.centre, code);
   const float bias = shape.metric == L2 ? above(-x.norm * x.norm / 2) : float(x.along_centre);
   if (lane() == 0) job.segment.terms(shape)[row] = {x.scale, bias, above(x.error_norm), above(x.code_norm)};
 }

@@ -5,6 +5,7 @@
 #include "prepare.cuh"
 #include "prove.cuh"
 #include "scan_dp4a.cuh"
+#include "scan_lists.cuh"
 #include "scan_mma.cuh"
 #include "session.cuh"
 #include "tiers.cuh"

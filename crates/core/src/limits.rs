@@ -50,6 +50,10 @@ pub const FILTER_TEXT_BYTES_MAX: usize = 4096;
 pub const BAG_IDS_MAX: usize = 65_536;
 /// Rows that the queries of one request rank: their hits, and those that `offset` passes over.
 pub const RANKED_MAX: usize = 4 * HITS_MAX;
+/// Lists in one index.
+pub const LISTS_MAX: usize = 65_536;
+/// An index's lists, times its field's dimension.
+pub const CENTROID_VALUES_MAX: usize = LISTS_MAX * 768;
 /// Points in one collection.
 pub const POINTS_MAX: usize = 1 << 31;
 /// Terms in one sparse vector, and in all that one write gives to one point.

@@ -120,6 +120,8 @@ pub enum RequestError {
     /// A rule that needs no figures to state.
     #[error("{item} {rule}")]
     Rule { item: Item, rule: &'static str },
+    #[error("an index needs a vector for each of its lists, and the field has {vectors} for {lists}")]
+    TooFewVectors { lists: u64, vectors: u32 },
     #[error("the key {} is in both `set` and `unset`", Quoted(key))]
     SetAndUnset { key: String },
     #[error("point {id} is not in {}", Quoted(collection))]
@@ -150,6 +152,7 @@ impl RequestError {
             Self::Payload { fault: PayloadFault::TooDeep, .. } => Code::LimitExceeded,
             Self::Payload { .. } => Code::InvalidPayload,
             Self::Count { .. } | Self::Rule { .. } | Self::SetAndUnset { .. } => Code::InvalidRequest,
+            Self::TooFewVectors { .. } => Code::InvalidRequest,
             Self::PointNotFound { .. } | Self::VectorNotFound { .. } => Code::PointNotFound,
             Self::PointExists { .. } | Self::PointRepeated { .. } => Code::PointExists,
         }

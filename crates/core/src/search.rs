@@ -52,9 +52,8 @@ impl SearchOptions {
         if self.threshold.is_some_and(|threshold| !threshold.is_finite()) {
             return Err(RequestError::rule("threshold", "must be a finite float32"));
         }
-        if self.probes.is_some() {
-            let rule = "needs an index, and this collection has none; leave it out for an exact search";
-            return Err(RequestError::rule("probes", rule));
+        if self.probes == Some(0) {
+            return Err(RequestError::rule("probes", "must be at least 1"));
         }
         self.exclude.check("the number of ids in `exclude`", EXCLUDE_IDS_MAX)?;
         Ok(rank as u32)

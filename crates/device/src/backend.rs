@@ -12,6 +12,7 @@ use bytemuck::{Pod, Zeroable};
 use truenear_core::{DenseField, Label, Predicate, Words};
 
 use crate::error::{DeviceError, Result};
+use crate::ivf::{Chore, Lists, Reach};
 use crate::memory::{Ledger, Purpose};
 use crate::session::{Sessions, Share};
 use crate::table::Centre;
@@ -145,6 +146,11 @@ pub(crate) trait Backend: Sized + 'static {
     /// A finished pool's vectors.
     fn pooled<'a>(&self, lane: &'a Self::Lane) -> &'a [f32];
 
+    /// Works on an index's lists, and returns once that is done. A back end that keeps none searches exactly.
+    fn keep_lists(&mut self, _: &Rows<Self>, _: &Centre, _: &Chore) -> Result<Vec<u32>> {
+        Err(DeviceError::Misuse("this back end keeps no lists"))
+    }
+
     /// `Some` if segments can be split, with their vectors in host memory. The methods below serve only those.
     fn splitting(&self) -> Option<Splitting> {
         None
@@ -231,6 +237,17 @@ pub(crate) struct Batch<'a, B: Backend> {
     pub queries: Vec<Ask>,
     /// The session that all the queries come from, and their places in it. Their hits go there too.
     pub share: Option<(&'a Share, Range<usize>)>,
+    pub probes: Option<Probes<'a>>,
+}
+
+/// The lists that a batch may read in place of every row.
+pub(crate) struct Probes<'a> {
+    pub lists: &'a Lists,
+    /// For each query, from one to all of the lists.
+    pub counts: Vec<u32>,
+    /// Rows that are in no list.
+    pub tail_rows: u32,
+    pub reach: Reach,
 }
 
 impl<B: Backend> Batch<'_, B> {
@@ -243,6 +260,7 @@ impl<B: Backend> Batch<'_, B> {
             k_max: self.queries.iter().map(|ask| ask.k).max().unwrap_or(0),
             hits: self.queries.iter().map(|ask| ask.k as usize).sum(),
             list_bytes: 0,
+            lists: self.probes.as_ref().map_or(0, |probes| probes.lists.count()),
         }
     }
 }
@@ -281,6 +299,8 @@ pub(crate) struct Load {
     pub k_max: u32,
     pub hits: usize,
     pub list_bytes: usize,
+    /// The lists of the index that it probes, or zero.
+    pub lists: u32,
 }
 
 /// How one query ended. `Outcome` in `kernels/types.cuh` is the same.
@@ -299,6 +319,10 @@ impl Outcome {
     pub const NOT_FINITE: u32 = 3;
     pub const TOO_LARGE: u32 = 4;
     pub const ZERO: u32 = 5;
+    /// It read some lists of an index.
+    pub const PROBED: u32 = 16;
+    /// It read some lists, and has no hits because none could be proven.
+    pub const UNSURE: u32 = 17;
 
     pub fn fault(&self) -> Option<QueryFault> {
         match self.route {

@@ -11,6 +11,7 @@ mod device;
 mod devices;
 mod error;
 mod gpu;
+mod ivf;
 mod memory;
 mod mirrors;
 mod pending;
@@ -30,6 +31,7 @@ pub use config::{DeviceChoice, DeviceConfig, Instructions, ScanKernel, Tuning, W
 pub use device::{Device, DeviceInfo};
 pub use devices::Devices;
 pub use error::DeviceError;
+pub use ivf::{Centroids, Ivf, Probing, Reach, sample_vectors, train};
 pub use memory::{MemoryUse, Reservation};
 pub use pending::Pending;
 pub use pool::{Bag, Bags, Pooled};

@@ -7,7 +7,7 @@ use std::time::Instant;
 use bytemuck::{Pod, Zeroable};
 use truenear_core::{Label, Matrix, Predicate};
 
-use crate::{Bag, Row, Work};
+use crate::{Bag, Probing, Row, Work};
 
 /// Queries against one view. They may run in several batches, beside other clients' queries.
 #[derive(Debug, Clone)]
@@ -18,6 +18,8 @@ pub struct Search {
     /// The search fails as soon as its queries have found more hits than this.
     pub hits_max: usize,
     pub deadline: Option<Instant>,
+    /// Only [`Ivf::search`](crate::Ivf::search) sets it.
+    pub probing: Option<Arc<Probing>>,
 }
 
 #[derive(Debug, Clone)]
@@ -62,7 +64,7 @@ impl Search {
     /// The top `k` for every row of `vectors`.
     pub fn nearest(vectors: Matrix, k: u32) -> Self {
         let queries = (0..vectors.rows()).map(|index| Query::nearest(index, k)).collect();
-        Self { vectors: Some(vectors), queries, hits_max: usize::MAX, deadline: None }
+        Self { vectors: Some(vectors), queries, hits_max: usize::MAX, deadline: None, probing: None }
     }
 }
 
@@ -91,6 +93,10 @@ pub struct Found {
     pub(crate) spans: Vec<Result<Range<usize>, QueryFault>>,
     pub(crate) hits: Vec<Hit>,
     pub work: Work,
+    /// Queries whose lists gave no proven answer.
+    pub(crate) unsure: Vec<usize>,
+    /// Queries that were searched exactly after their lists.
+    pub repeated: usize,
 }
 
 impl Found {

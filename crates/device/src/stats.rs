@@ -18,6 +18,8 @@ pub struct Work {
     pub direct: u64,
     /// Queries that took the full-precision scan.
     pub fallbacks: u64,
+    /// Queries that read some lists of an index, and not every row.
+    pub probed: u64,
 }
 
 impl AddAssign for Work {
@@ -28,6 +30,7 @@ impl AddAssign for Work {
         self.rows_rescored += other.rows_rescored;
         self.direct += other.direct;
         self.fallbacks += other.fallbacks;
+        self.probed += other.probed;
     }
 }
 

@@ -1,5 +1,6 @@
 //! One open collection, and how requests pin a version of it.
 
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,7 +8,7 @@ use std::time::Instant;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use tokio::sync::Semaphore;
-use truenear_core::{Filter, NamedField, Predicate, RequestError, Schema, Sequence};
+use truenear_core::{Filter, IndexInfo, NamedField, Predicate, RequestError, Schema, Sequence};
 use truenear_device::{DeviceChoice, Placed, Tier};
 use truenear_store as store;
 
@@ -39,6 +40,7 @@ pub struct CollectionInfo {
     pub host_bytes: u64,
     /// Where its vectors are, by field and then by device and tier.
     pub placement: Vec<Placement>,
+    pub indexes: Vec<IndexInfo>,
     /// Why the collection cannot serve. Its figures are then zero, and its schema may be empty.
     pub error: Option<EngineError>,
 }
@@ -82,6 +84,7 @@ impl CollectionInfo {
             disk_bytes: 0,
             host_bytes: 0,
             placement: Vec::new(),
+            indexes: Vec::new(),
             error: Some(error),
         }
     }
@@ -140,6 +143,8 @@ pub(crate) struct State {
     published: RwLock<Result<Published>>,
     pub index: Index<View>,
     lowerings: Arc<Semaphore>,
+    /// By field, the id of the latest job that builds or removes its IVF index.
+    pub index_jobs: Mutex<BTreeMap<usize, String>>,
     pub maintenance_due: AtomicBool,
     pub maintenance_failed_at: Mutex<Option<Instant>>,
 }
@@ -157,6 +162,7 @@ impl State {
             ids: RwLock::default(),
             published: RwLock::new(Ok(published)),
             lowerings: Arc::new(Semaphore::new(LOWERINGS_MAX)),
+            index_jobs: Mutex::default(),
             maintenance_due: AtomicBool::new(false),
             maintenance_failed_at: Mutex::new(None),
         })
@@ -224,6 +230,7 @@ impl State {
                 disk_bytes: log.disk_bytes(),
                 host_bytes: view.host_bytes() as u64,
                 placement: Placement::of(&view),
+                indexes: view.indexes(),
                 error: None,
             },
             Err(error) => CollectionInfo::failed(&self.name, schema, error),

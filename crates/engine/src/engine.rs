@@ -38,6 +38,10 @@ pub struct EngineStats {
     pub index_builds: u64,
     /// Sparse vectors and their indexes, as their budget counts them.
     pub sparse_bytes: usize,
+    /// Queries that gave `probes`.
+    pub probing_queries: u64,
+    /// Those that were searched exactly after their lists.
+    pub repeated_queries: u64,
 }
 
 impl Engine {
@@ -101,6 +105,8 @@ impl Engine {
             index_bytes: shared.index_budget.used_bytes(),
             index_builds: shared.index_budget.builds(),
             sparse_bytes: shared.sparse_budget.used_bytes(),
+            probing_queries: shared.probe_counts.asked.load(Ordering::Relaxed),
+            repeated_queries: shared.probe_counts.repeated.load(Ordering::Relaxed),
         })
     }
 

@@ -41,6 +41,8 @@ pub enum EngineError {
     WriteQueueFull { wanted_bytes: usize, bytes_max: usize },
     #[error("sparse vectors have no room for {wanted_bytes} more bytes; the limit is {bytes_max}")]
     SparseFull { wanted_bytes: usize, bytes_max: usize },
+    #[error("the index, which holds a second code for each vector, does not fit: {0}")]
+    IndexFull(DeviceError),
     #[error("replies in transfer leave no room for {bytes} more bytes; the limit is {bytes_max}")]
     RepliesFull { bytes: usize, bytes_max: usize },
     #[error("the reply would hold more than the limit of {HITS_MAX} hits")]
@@ -77,7 +79,7 @@ impl EngineError {
             Self::DropByAlias { .. } => Code::InvalidRequest,
             Self::CollectionFull(_) | Self::TooManyHits | Self::TooManyRanked => Code::LimitExceeded,
             Self::WriteQueueFull { .. } | Self::RepliesFull { .. } => Code::QueueFull,
-            Self::SparseFull { .. } => Code::MemoryFull,
+            Self::SparseFull { .. } | Self::IndexFull(_) => Code::MemoryFull,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
             Self::JobNotFound(_) => Code::JobNotFound,
             Self::JobsBusy(_) => Code::QueueFull,

@@ -8,6 +8,8 @@ use rayon::prelude::*;
 use truenear_core::{Label, PAGE_LEN, Paged, Words};
 use truenear_device::{Row, RowKey, SpreadView};
 
+use crate::ivf::FieldIndex;
+
 /// Labels taken through a table together, so that their cache misses overlap.
 pub const BLOCK: usize = 256;
 
@@ -17,6 +19,7 @@ pub struct FieldView {
     pub keys: Paged<RowKey>,
     pub present: Words,
     pub table: SpreadView,
+    pub index: Option<FieldIndex>,
     flat: Arc<FlatRows>,
 }
 
@@ -30,10 +33,13 @@ struct FlatRows {
 
 impl FieldView {
     pub fn new(table: SpreadView) -> Self {
-        Self { keys: Paged::default(), present: Words::default(), table, flat: Arc::default() }
+        Self { keys: Paged::default(), present: Words::default(), table, index: None, flat: Arc::default() }
     }
 
     pub fn set_table(&mut self, table: SpreadView) {
+        if let Some(ivf) = self.index.as_mut().and_then(|index| index.ivf.as_mut()) {
+            ivf.follow(&table);
+        }
         (self.table, self.flat) = (table, Arc::default());
     }
 

@@ -17,6 +17,7 @@ mod error;
 mod field;
 mod ids;
 mod index;
+mod ivf;
 pub mod jobs;
 mod maintenance;
 mod map;

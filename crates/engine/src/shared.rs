@@ -10,6 +10,7 @@ use truenear_device::Devices;
 
 use crate::collection::State;
 use crate::index::IndexBudget;
+use crate::ivf::ProbeCounts;
 use crate::jobs::{Jobs, Presence};
 use crate::maintenance::Maintenance;
 use crate::map::MapResources;
@@ -27,6 +28,7 @@ pub struct Shared {
     pub clients: Presence,
     pub maps: MapResources,
     pub commit_times: Histogram,
+    pub probe_counts: ProbeCounts,
     /// Collections point back here, so shutdown empties this to free them.
     pub names: RwLock<Names>,
     stopping: Arc<AtomicBool>,
@@ -66,6 +68,7 @@ impl Shared {
             clients: Presence::default(),
             maps: MapResources::default(),
             commit_times: Histogram::of_times(),
+            probe_counts: ProbeCounts::default(),
             names: RwLock::default(),
             stopping,
         })

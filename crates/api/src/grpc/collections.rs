@@ -6,6 +6,7 @@ use truenear_engine::{CollectionInfo, Placement};
 use truenear_proto::v1 as pb;
 
 use super::columns::{known, read_storage, write_storage};
+use super::index::write_index;
 use crate::definition::{Definition, metric_needed, split_fields};
 use crate::{DeviceReport, ErrorReport, RejectedDevice, Result, UsableDevice};
 
@@ -64,7 +65,8 @@ fn write_placement(
 }
 
 pub fn write_collection(info: CollectionInfo) -> pb::Collection {
-    let CollectionInfo { name, schema, count, sequence, disk_bytes, host_bytes, placement, error } = info;
+    let CollectionInfo { name, schema, count, sequence, disk_bytes, host_bytes, placement, indexes, error } =
+        info;
     let sparse_fields = schema.sparse.keys().cloned().collect();
     let (default, named) = split_fields(schema);
     let pb::Field { dimension, metric, storage } = default.map(write_field).unwrap_or_default();
@@ -85,6 +87,7 @@ pub fn write_collection(info: CollectionInfo) -> pb::Collection {
         disk_bytes,
         host_bytes,
         placement: placement.into_iter().map(write_placement).collect(),
+        indexes: indexes.into_iter().map(write_index).collect(),
         error,
     }
 }

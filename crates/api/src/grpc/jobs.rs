@@ -5,6 +5,7 @@ use truenear_engine::jobs::{JobInfo, JobOutput, JobState};
 use truenear_proto::v1 as pb;
 
 use super::columns::write_ids;
+use super::index::write_index;
 use crate::{ErrorReport, offload};
 
 /// A job without its result, which is the reply of a call that starts one.
@@ -36,6 +37,10 @@ pub fn write_job_with_result(job: &JobInfo) -> pb::Job {
 fn write_output(output: &JobOutput) -> pb::job::Result {
     match output {
         JobOutput::Map(map) => pb::job::Result::Map(write_map(map)),
+        JobOutput::Index(index) => pb::job::Result::Index(write_index(index.clone())),
+        JobOutput::IndexDeleted { field, deleted } => {
+            pb::job::Result::DeletedIndex(pb::DeletedIndex { field: field.clone(), deleted: *deleted })
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod codec;
 mod collections;
 mod columns;
 mod health;
+mod index;
 mod jobs;
 mod points;
 mod search;
@@ -52,6 +53,8 @@ const UNARY_METHODS: &[(&str, Access)] = &[
     ("SearchDevice", Read),
     ("Pool", Read),
     ("Map", Read),
+    ("CreateIndex", Write),
+    ("DeleteIndex", Write),
     ("GetJob", Read),
     ("ListJobs", Read),
     ("CancelJob", Read),

@@ -3,7 +3,7 @@
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
-use truenear_core::{Detail, MapRequest, Page, Written};
+use truenear_core::{Detail, IndexRequest, MapRequest, Page, Written};
 use truenear_engine::Deadline;
 use truenear_proto::v1 as pb;
 
@@ -257,6 +257,21 @@ impl Truenear for Api {
             Ok(write_job(&collection.map(MapRequest { field, filter, limit, seed }, deadline).await?))
         })
         .await
+    }
+
+    async fn create_index(&self, request: Request<pb::CreateIndexRequest>) -> Reply<pb::Job> {
+        let pb::CreateIndexRequest { collection, kind, lists, field } = request.into_inner();
+        reply(async {
+            let collection = self.engine().collection(&collection)?;
+            Ok(write_job(&collection.build_index(&IndexRequest::new(&kind, field, lists.map(u64::from))?)?))
+        })
+        .await
+    }
+
+    async fn delete_index(&self, request: Request<pb::DeleteIndexRequest>) -> Reply<pb::Job> {
+        let pb::DeleteIndexRequest { collection, field } = request.into_inner();
+        reply(async { Ok(write_job(&self.engine().collection(&collection)?.remove_index(&field).await?)) })
+            .await
     }
 
     async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Reply<pb::Job> {

@@ -25,11 +25,12 @@ const DEVICE_GAUGES: [Figure<Device, u64>; 5] = [
 ];
 
 #[rustfmt::skip]
-const DEVICE_COUNTERS: [Figure<Device, u64>; 4] = [
+const DEVICE_COUNTERS: [Figure<Device, u64>; 5] = [
     ("truenear_queries_total", "Queries searched.", |it| it.stats().searches.queries),
     ("truenear_rows_rescored_total", "Rows scored in full precision.", |it| it.stats().searches.rows_rescored),
     ("truenear_direct_queries_total", "Queries with too few rows to need a scan.", |it| it.stats().searches.direct),
     ("truenear_fallback_queries_total", "Queries that took the full-precision scan.", |it| it.stats().searches.fallbacks),
+    ("truenear_probed_queries_total", "Queries that read lists of an index, and not every row.", |it| it.stats().searches.probed),
 ];
 
 type Spread = (&'static str, &'static str, fn(&Device) -> &Histogram);
@@ -42,10 +43,12 @@ const DEVICE_HISTOGRAMS: [Spread; 3] = [
 ];
 
 #[rustfmt::skip]
-const COLLECTION_GAUGES: [Figure<CollectionInfo, u64>; 3] = [
+const COLLECTION_GAUGES: [Figure<CollectionInfo, u64>; 5] = [
     ("truenear_collection_points", "Points in a collection.", |it| it.count),
     ("truenear_collection_disk_bytes", "A collection's files.", |it| it.disk_bytes),
     ("truenear_collection_host_bytes", "A collection's tables of ids and rows.", |it| it.host_bytes),
+    ("truenear_collection_ivf_bytes", "Device memory of a collection's indexes.", |it| it.indexes.iter().map(|it| it.device_bytes).sum()),
+    ("truenear_collection_ivf_pending_rows", "Rows that wait to be filed in an index.", |it| it.indexes.iter().map(|it| it.pending_rows).sum()),
 ];
 
 /// An engine that is starting or stopping has only its readiness to report.
@@ -61,6 +64,9 @@ pub fn write(page: &mut Page, engine: &Engine, facts: &Facts) {
         page.counter("truenear_index_builds_total", "Builds of filter columns.").only(stats.index_builds);
         page.gauge("truenear_sparse_memory_used_bytes", "Sparse vectors and their indexes.")
             .only(stats.sparse_bytes);
+        page.counter("truenear_ivf_queries_total", "Queries that gave `probes`.").only(stats.probing_queries);
+        page.counter("truenear_ivf_repeated_queries_total", "Queries searched exactly after their lists.")
+            .only(stats.repeated_queries);
     }
     if let Ok(times) = engine.commit_times() {
         let help = "Time for a group of writes to become durable and searchable.";
@@ -125,6 +131,7 @@ mod tests {
             disk_bytes: 0,
             host_bytes: 0,
             placement: Vec::new(),
+            indexes: Vec::new(),
             error: None,
         };
         let mut page = Page::default();

@@ -45,7 +45,11 @@ impl Operation {
 
     /// Also a matrix, with the query parameters `P`.
     pub fn takes_npy<P: JsonSchema>(self) -> Self {
-        Self { parameters: Some(P::json_schema), ..self.takes_file("application/x-npy") }
+        self.takes_file("application/x-npy").takes_parameters::<P>()
+    }
+
+    pub fn takes_parameters<P: JsonSchema>(self) -> Self {
+        Self { parameters: Some(P::json_schema), ..self }
     }
 
     pub fn gives<T: JsonSchema>(mut self) -> Self {

@@ -13,6 +13,7 @@ use truenear_core::{DenseField, Metric, Storage};
 use truenear_engine::{CollectionInfo, Placement};
 
 use super::extract::{JsonBody, Name, NoOptions, NoParameters, body_chunks};
+use super::index::IndexReply;
 use super::json::{self, Json, sized_reply};
 use super::lists::{Members, Object};
 use super::{in_collection, native};
@@ -80,6 +81,8 @@ pub struct CollectionReply {
     disk_bytes: u64,
     host_bytes: u64,
     placement: Vec<PlacementReply>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    indexes: Vec<IndexReply>,
     /// Why the collection cannot be served.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<ErrorReport>,
@@ -101,7 +104,17 @@ struct PlacementReply {
 
 impl From<CollectionInfo> for CollectionReply {
     fn from(info: CollectionInfo) -> Self {
-        let CollectionInfo { name, schema, count, sequence, disk_bytes, host_bytes, placement, error } = info;
+        let CollectionInfo {
+            name,
+            schema,
+            count,
+            sequence,
+            disk_bytes,
+            host_bytes,
+            placement,
+            indexes,
+            error,
+        } = info;
         let placed = |Placement { field, device, tier, rows, device_bytes, host_bytes }| PlacementReply {
             field,
             device: device.to_string(),
@@ -124,6 +137,7 @@ impl From<CollectionInfo> for CollectionReply {
             disk_bytes,
             host_bytes,
             placement,
+            indexes: indexes.into_iter().map(Into::into).collect(),
             error,
         }
     }

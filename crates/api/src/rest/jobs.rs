@@ -8,6 +8,7 @@ use serde::Serialize;
 use truenear_engine::jobs::{JobInfo, JobOutput, JobState};
 
 use super::extract::{Name, NoOptions, NoParameters};
+use super::index::{DeletedIndexReply, IndexReply};
 use super::json::sized_reply;
 use super::map::MapReply;
 use super::native;
@@ -61,6 +62,8 @@ enum Stage {
 #[serde(untagged)]
 enum JobResult<'a> {
     Map(MapReply<'a>),
+    Index(IndexReply),
+    DeletedIndex(DeletedIndexReply<'a>),
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -72,6 +75,10 @@ impl<'a> From<&'a JobOutput> for JobResult<'a> {
     fn from(output: &'a JobOutput) -> Self {
         match output {
             JobOutput::Map(map) => Self::Map(map.into()),
+            JobOutput::Index(index) => Self::Index(index.clone().into()),
+            JobOutput::IndexDeleted { field, deleted } => {
+                Self::DeletedIndex(DeletedIndexReply { field, deleted: *deleted })
+            }
         }
     }
 }

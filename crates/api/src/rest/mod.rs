@@ -2,6 +2,7 @@
 
 mod collections;
 mod extract;
+mod index;
 mod jobs;
 mod json;
 pub mod lists;
@@ -31,6 +32,7 @@ pub fn routes(api: Api) -> Routes {
         .merge(points::routes())
         .merge(values::routes())
         .merge(search::routes())
+        .merge(index::routes())
         .merge(jobs::routes())
         .merge(map::routes())
         .with_state(api)

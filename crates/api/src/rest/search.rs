@@ -63,6 +63,7 @@ macro_rules! with_search_options {
             with_vector: Option<bool>,
             /// The vector field to search.
             field: Option<String>,
+            /// The lists of the field's index to read, which makes the search approximate.
             probes: Option<u64>,
         }
 

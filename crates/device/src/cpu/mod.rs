@@ -2,6 +2,7 @@
 
 mod bound;
 mod exact;
+mod ivf;
 mod kernel;
 mod leaders;
 mod pages;
@@ -22,6 +23,7 @@ use self::segment::Segment;
 use self::threads::Threads;
 use crate::backend::{Backend, Batch, Load, Outcome, Rows, TILE_ROWS, code_bytes};
 use crate::error::{DeviceError, Result};
+use crate::ivf::{Cabinets, Chore};
 use crate::memory::{Ledger, Purpose};
 use crate::table::Centre;
 use crate::{Bags, DeviceChoice, DeviceConfig, DeviceInfo, Hit};
@@ -40,6 +42,8 @@ pub(crate) struct Cpu {
     ledger: Arc<Ledger>,
     kernel: Kernel,
     threads: Threads,
+    cabinets: Cabinets<ivf::Memory>,
+    always_sieve: bool,
 }
 
 #[derive(Default)]
@@ -75,7 +79,9 @@ impl Cpu {
             features: vec![kernel.instructions().to_string()],
         };
         let budget_bytes = config.memory_bytes.unwrap_or(memory_total_bytes / 4 * 3);
-        Ok(Self { info, ledger: Ledger::new(DeviceChoice::Cpu, budget_bytes, 0), kernel, threads })
+        let (ledger, always_sieve) =
+            (Ledger::new(DeviceChoice::Cpu, budget_bytes, 0), config.tuning.always_sieve);
+        Ok(Self { info, ledger, kernel, threads, cabinets: Cabinets::default(), always_sieve })
     }
 
     /// Takes its memory from a budget that it shares.
@@ -128,7 +134,9 @@ impl Backend for Cpu {
         0
     }
 
-    fn trim(&mut self) {}
+    fn trim(&mut self) {
+        self.cabinets.trim();
+    }
 
     fn search_lane(&mut self) -> Result<Lane> {
         Ok(Lane::default())
@@ -220,6 +228,10 @@ impl Backend for Cpu {
 
     fn pooled<'a>(&self, lane: &'a Lane) -> &'a [f32] {
         &lane.pooled
+    }
+
+    fn keep_lists(&mut self, rows: &Rows<Self>, _: &Centre, chore: &Chore) -> Result<Vec<u32>> {
+        self.do_chore(rows, chore)
     }
 }
 

@@ -27,7 +27,7 @@ const DIRECT_PAIRS_MAX: u32 = 3;
 /// Rows that one thread puts off for one query.
 const DOUBTFUL_MAX: usize = 512;
 /// Queries that can be multiplied by a code in the time that it takes to come from memory.
-const QUERIES_A_READ: usize = 8;
+pub(super) const QUERIES_A_READ: usize = 8;
 
 pub(super) struct Seeker<'a> {
     probe: Probe,
@@ -88,9 +88,15 @@ pub(super) struct Scan<'a> {
 }
 
 /// Rows to leave out: each block that has any, ascending, with their bits.
-struct Exclusion(Vec<(u32, u32)>);
+pub(super) struct Exclusion(Vec<(u32, u32)>);
 
 impl Exclusion {
+    pub fn of_masks(cpu: &Cpu, batch: &Batch<Cpu>) -> Vec<Self> {
+        let lists = batch.masks.iter().map(|mask| bytemuck::cast_slice(mask.exclude));
+        let work = lists.clone().map(<[u32]>::len).sum::<usize>() * SORTING_WORK;
+        cpu.threads.map(lists, work, Self::new)
+    }
+
     fn new(rows: &[u32]) -> Self {
         let mut rows = rows.to_vec();
         rows.sort_unstable();
@@ -98,7 +104,7 @@ impl Exclusion {
         Self(rows.chunk_by(|a, b| a / 32 == b / 32).map(word).collect())
     }
 
-    fn word(&self, block: u32) -> u32 {
+    pub fn word(&self, block: u32) -> u32 {
         self.0.binary_search_by_key(&block, |&(block, _)| block).map_or(0, |at| self.0[at].1)
     }
 }
@@ -111,14 +117,14 @@ impl<'a> Scan<'a> {
         centre: &'a Centre,
         seekers: &'a [Seeker<'a>],
     ) -> Self {
-        let lists = batch.masks.iter().map(|mask| bytemuck::cast_slice(mask.exclude));
-        let work = lists.clone().map(<[u32]>::len).sum::<usize>() * SORTING_WORK;
-        let excluded = cpu.threads.map(lists, work, Exclusion::new);
+        let excluded = Exclusion::of_masks(cpu, batch);
         Self { kernel: cpu.kernel, rows, batch, centre, seekers, excluded, next_block: 0.into() }
     }
 
-    pub fn run(&self, threads: &Threads) {
-        let blocks = (self.rows.tiles * TILE_ROWS) as usize / BLOCK_ROWS;
+    pub fn run(&self, threads: &Threads, first_block: u32) {
+        let end = self.rows.tiles * TILE_ROWS / BLOCK_ROWS as u32;
+        let blocks = (end - first_block) as usize;
+        self.next_block.store(first_block, Relaxed);
         // Even a row of one component has its terms to read and its bound to work out.
         let row_work = self.rows.field.dimension as usize + 32;
         let work = blocks * BLOCK_ROWS * row_work * self.seekers.len().div_ceil(QUERIES_A_READ);
@@ -127,7 +133,7 @@ impl<'a> Scan<'a> {
         threads.map(0..count, work, |_| {
             self.kernel.widely(
                 #[inline(always)]
-                || self.work(blocks as u32, task_blocks as u32),
+                || self.work(end, task_blocks as u32),
             );
         });
     }
@@ -263,7 +269,7 @@ impl<'a> Scan<'a> {
 
 /// The bits that are set, lowest first.
 #[inline(always)]
-fn lanes(mut bits: u32) -> impl Iterator<Item = u32> {
+pub(super) fn lanes(mut bits: u32) -> impl Iterator<Item = u32> {
     std::iter::from_fn(move || {
         let lane = (bits != 0).then(|| bits.trailing_zeros())?;
         bits &= bits - 1;

@@ -5,6 +5,7 @@ use bytemuck::Zeroable;
 use super::Cpu;
 use super::bound::{Space, fault};
 use super::exact::Key;
+use super::ivf::Reader;
 use super::leaders::Leaders;
 use super::scan::{Scan, Seeker};
 use super::segment::CODING_WORK;
@@ -30,6 +31,10 @@ pub(super) fn run(
     let faults: Vec<_> = batch.queries.iter().map(|ask| fault(rows.field.metric, vector(ask))).collect();
     let leaders: Vec<_> = batch.queries.iter().map(|ask| Leaders::new(ask.k as usize, ask.floor)).collect();
 
+    let sound = (0..faults.len()).filter(|&query| batch.queries[query].k > 0 && faults[query].is_none());
+    let reader = |query| Reader { query, vector: vector(&batch.queries[query]), leaders: &leaders[query] };
+    let tail_block = cpu.scan_lists(rows, batch, &sound.map(reader).collect::<Vec<_>>());
+
     // While a new centre spreads from segment to segment, each centre has a pass over its own.
     for centre in centres(rows) {
         let space = Space::new(&rows.field, centre);
@@ -43,7 +48,7 @@ pub(super) fn run(
             );
             Seeker::new(probe, ask.mask, leaders)
         });
-        Scan::new(cpu, rows, batch, centre, &seekers).run(&cpu.threads);
+        Scan::new(cpu, rows, batch, centre, &seekers).run(&cpu.threads, tail_block.unwrap_or(0));
     }
 
     let room = batch.queries.iter().map(|ask| ask.k as usize).sum::<usize>();
@@ -56,7 +61,7 @@ pub(super) fn run(
     for (((rescored, ranking), ask), fault) in rankings.into_iter().zip(&batch.queries).zip(faults) {
         outcomes.push(Outcome {
             count: ranking.len() as u32,
-            route: fault.unwrap_or(Outcome::SIEVE),
+            route: fault.unwrap_or(tail_block.map_or(Outcome::SIEVE, |_| Outcome::PROBED)),
             rescored,
         });
         hits.extend(ranking.into_iter().chain(std::iter::repeat(Hit::zeroed())).take(ask.k as usize));

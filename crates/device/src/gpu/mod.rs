@@ -6,6 +6,7 @@ mod card;
 mod driver;
 mod hip;
 mod ipc;
+mod ivf;
 mod kernels;
 mod lane;
 mod masks;
@@ -34,6 +35,7 @@ use self::buffer::{DeviceBuffer, Heap};
 use self::card::Card;
 pub(crate) use self::driver::card_count;
 use self::driver::{Context, Launch, Stream};
+use self::ivf::Ivf;
 use self::kernels::Kernels;
 use self::lane::{Completion, Lane};
 use self::mirrors::Mirrors;
@@ -46,6 +48,7 @@ use crate::backend::{
     Backend, Batch, Cached, Load, Outcome, POOLED_BYTES_MAX, Rows, TILE_ROWS, UPLOAD_BYTES_MAX,
 };
 use crate::error::{DeviceError, Result};
+use crate::ivf::Chore;
 use crate::memory::{Ledger, Purpose};
 use crate::session::{Sessions, Share};
 use crate::table::Centre;
@@ -66,6 +69,7 @@ pub(crate) struct Gpu {
     /// Dropped before the kernels and the stream that it uses.
     slabs: Option<SlabScanner>,
     kernels: Kernels,
+    ivf: Ivf,
     /// Runs every search, so they can share one workspace.
     compute: Stream,
     staging: Stream,
@@ -119,6 +123,7 @@ impl Gpu {
             tuning: config.tuning.clone(),
             multiprocessors: card.multiprocessors,
             slabs: None,
+            ivf: Ivf::new(&kernels)?,
             kernels,
             compute: Stream::new(&context)?,
             staging: Stream::new(&context)?,
@@ -172,6 +177,7 @@ impl Backend for Gpu {
     }
 
     fn trim(&mut self) {
+        self.ivf.trim();
         self.mirrors.trim();
         if self.workspace.len() > self.workspace_bytes
             && let Ok(usual) = self.heap.device(self.workspace_bytes, Purpose::Search)
@@ -264,6 +270,7 @@ impl Backend for Gpu {
             && Scratch::new(load, &Plan::new(load, &self.tuning)).total_bytes
                 <= self.workspace_bytes - self.slab_reserve_bytes()
             && self.has_threads_for(load)
+            && self.fits_lists(load)
     }
 
     fn stage(&mut self, lane: &mut Lane, dimension: u32, pieces: &[&[u8]]) -> Result<Vectors> {
@@ -322,6 +329,10 @@ impl Backend for Gpu {
         part: Range<usize>,
     ) -> Result<Completion> {
         self.queue_pool(lane, rows, bags, part)
+    }
+
+    fn keep_lists(&mut self, rows: &Rows<Self>, centre: &Centre, chore: &Chore) -> Result<Vec<u32>> {
+        self.do_chore(rows, centre, chore)
     }
 
     fn pooled<'a>(&self, lane: &'a Lane) -> &'a [f32] {

@@ -34,6 +34,13 @@ shared! {
     SlabScan [232] { search: Search, codes: u64, products: u64, first_turn: u32, turns: u32, is_sample: u32, unused: u32 }
     Encode [80] { shape: Shape, segment: Segment, centre: Centre, first: u32, unused: [u32; 3] }
     Repack [96] { shape: Shape, to: Segment, from: Segment, rows: u64, count: u32, first: u32 }
+    Centroids [32] { values: u64, codes: u64, terms: u64, count: u32, unused: u32 }
+    Cabinet [16] { parts: u64, shift: u32, unused: u32 }
+    Filing [120] { table: Table, centre: Centre, centroids: Centroids, cabinet: Cabinet, input: u64, lists: u64, count: u32, unused: u32 }
+    Probing [320] {
+        search: Search, centroids: Centroids, cabinet: Cabinet, directory: u64, places: u64, probes: u64,
+        readers: u64, counts: u64, starts: u64, margins: u64, tail_row: u32, tail_tiles: u32, sample_tiles: u32, is_sample: u32,
+    }
     Plane [16] { column: u64, length: u32, stride: u16, offset: u16 }
     Step [32] { op: u16, plane: u16, length: u32, column: u64, low: u64, high: u64 }
     Mask [56] {

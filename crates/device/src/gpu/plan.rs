@@ -21,6 +21,8 @@ pub(crate) struct Plan {
     pub direct_max: u32,
     pub fallback_slices: u32,
     pub sample: Sample,
+    /// Scratch space for reading an index's lists.
+    pub list_bytes: usize,
 }
 
 /// The tiles from which a query guesses its cut.
@@ -77,6 +79,7 @@ impl Plan {
             direct_max: if tuning.always_sieve { 0 } else { direct_max },
             fallback_slices: (capacity / slice_keys).min(load.tiles).clamp(1, 256),
             sample: Sample::new(load.tiles, load.k_max, capacity),
+            list_bytes: 0,
         }
     }
 }
@@ -93,6 +96,7 @@ pub(super) struct Scratch {
     pub survivors: u64,
     pub scored: u64,
     pub pooled: u64,
+    pub lists: u64,
     pub masks: u64,
     pub mask_bytes: u64,
     pub total_bytes: usize,
@@ -118,6 +122,7 @@ impl Scratch {
             survivors: take(queries, 8 * plan.capacity as usize),
             scored: take(queries, 8 * plan.capacity as usize),
             pooled: take(queries, 4 * width),
+            lists: take(1, plan.list_bytes),
             masks: take(load.masks, mask_bytes),
             mask_bytes: mask_bytes as u64,
             total_bytes: end,

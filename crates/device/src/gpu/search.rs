@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::driver::{Function, Launch};
+use super::ivf::{PackedProbes, ProbePlan};
 use super::lane::{Completion, Lane, Parcel};
 use super::masks::{Masks, Placed};
 use super::plan::{Plan, Scratch};
@@ -20,6 +21,7 @@ struct Packed {
     table: params::Table,
     pool: params::Pool,
     masks: Placed,
+    probes: Option<Result<PackedProbes>>,
     asks: u64,
     signals: u64,
 }
@@ -32,13 +34,16 @@ impl Gpu {
         batch: &Batch<Self>,
     ) -> Result<Completion> {
         let load = batch.load(rows);
-        let plan = Plan::new(&load, &self.tuning);
+        let probing = self.plan_probing(batch, &load);
+        let plan = probing.as_ref().map_or_else(|| Plan::new(&load, &self.tuning), |probing| probing.plan);
         let scratch = Scratch::new(&load, &plan);
         let masks = Masks::new(&batch.masks)?;
 
         self.mirrors.begin_job();
         self.mirrors.evicting(|| self.heap.fit_device(&mut self.workspace, scratch.total_bytes))?;
-        let mut read = masks.words().chain([batch.live, &batch.centre.components]).chain(batch.id_column());
+        let optional = || probing.iter().flat_map(ProbePlan::words).chain(batch.id_column());
+        let common = || optional().chain([batch.live, &batch.centre.components]);
+        let mut read = masks.words().chain(common());
         read.try_for_each(|words| self.mirrors.reserve(&self.heap, words))?;
         lane.output_split = load.queries * size_of::<Outcome>();
         let hits_start = lane.output_split.next_multiple_of(size_of::<Hit>());
@@ -47,7 +52,9 @@ impl Gpu {
 
         self.compute.record(&lane.marks.start)?;
         let packed = loop {
-            let pack = |parcel: &mut Parcel| self.pack(parcel, rows, batch, &masks, (&plan, &scratch));
+            let pack = |parcel: &mut Parcel| {
+                self.pack(parcel, rows, batch, &masks, (&plan, &scratch), probing.as_ref())
+            };
             let packed = lane.send_parcel(&self.heap, &self.compute, pack);
             if !self.mirrors.evicts_for(&packed) {
                 break packed?;
@@ -55,9 +62,7 @@ impl Gpu {
         };
         self.run_pool(&packed.pool)?;
         self.build_masks(&masks, &packed.masks)?;
-        self.mirrors.sync(batch.live, &self.compute)?;
-        batch.id_column().map_or(Ok(()), |column| self.mirrors.sync(column, &self.compute))?;
-        self.mirrors.sync(&batch.centre.components, &self.compute)?;
+        common().try_for_each(|words| self.mirrors.sync(words, &self.compute))?;
 
         let (base, sample) = (self.workspace.address(), plan.sample);
         let slab = self.slab_for(&load, &scratch);
@@ -94,7 +99,10 @@ impl Gpu {
         };
         self.enter_session(batch, &packed.masks, &mut search)?;
         let is_split = rows.host_bytes() > 0;
-        self.run_steps(&search, load.k_max, slab.as_ref(), is_split)?;
+        match packed.probes {
+            Some(probes) => self.run_probing(&probes?.with(search), load.k_max, is_split)?,
+            None => self.run_steps(&search, load.k_max, slab.as_ref(), is_split)?,
+        }
         self.leave_session(batch, lane, &search)?;
         if is_split {
             self.trace(lane, &search)?;
@@ -110,6 +118,7 @@ impl Gpu {
         batch: &Batch<Self>,
         masks: &Masks,
         (plan, scratch): (&Plan, &Scratch),
+        probing: Option<&ProbePlan>,
     ) -> Packed {
         let base = self.workspace.address();
         let table = pack_table(parcel, rows);
@@ -138,7 +147,24 @@ impl Gpu {
             }
         });
         let asks = parcel.put(&asks.collect::<Vec<_>>());
-        Packed { table, pool, masks: placed, asks, signals: parcel.put(&[0u32; 2]) }
+        let probes = probing.map(|probing| self.pack_probes(parcel, &rows.field, (probing, scratch)));
+        Packed { table, pool, probes, masks: placed, asks, signals: parcel.put(&[0u32; 2]) }
+    }
+
+    fn run_step(
+        &self,
+        search: &params::Search,
+        kernel: Function,
+        blocks: [u32; 2],
+        threads: u32,
+    ) -> Result<()> {
+        // SAFETY: `queue_search` sized the workspace, the parcel and the output for this plan, and all the
+        // buffers wait for queued work when dropped. Each grid in this file is the one that its kernel describes.
+        unsafe { self.compute.launch(kernel, Launch::new(blocks, threads), search) }
+    }
+
+    pub(super) fn run_prepare(&self, search: &params::Search) -> Result<()> {
+        self.run_step(search, self.kernels.prepare, [search.queries, 1], 256)
     }
 
     fn run_steps(
@@ -149,11 +175,7 @@ impl Gpu {
         is_split: bool,
     ) -> Result<()> {
         let (kernels, queries) = (&self.kernels, search.queries);
-        // SAFETY: `queue_search` sized the workspace, the parcel and the output for this plan, and all the
-        // buffers wait for queued work when dropped. Each grid below is the one that its kernel describes.
-        let run = |kernel: Function, blocks, threads| unsafe {
-            self.compute.launch(kernel, Launch::new(blocks, threads), search)
-        };
+        let run = |kernel, blocks, threads| self.run_step(search, kernel, blocks, threads);
         let scan = |is_sample: bool| {
             if let Some(slab) = slab {
                 return self.scan_slabs(slab, search, is_sample);
@@ -163,16 +185,27 @@ impl Gpu {
             // SAFETY: as above.
             unsafe { self.compute.launch(*function, launch, &job) }
         };
-        // More threads get through a long list sooner, and fewer let more queries run at once.
-        let threads_for = |keys: u32| if keys > 4096 || (queries < 64 && keys > 512) { 1024 } else { 256 };
         let may_sieve = search.table.tiles * TILE_ROWS > search.direct_max;
 
-        run(kernels.prepare, [queries, 1], 256)?;
+        self.run_prepare(search)?;
         if may_sieve {
             scan(true)?;
-            run(kernels.guess_cut, [queries, 1], threads_for(search.sample_groups))?;
+            run(kernels.guess_cut, [queries, 1], threads_for(queries, search.sample_groups))?;
             scan(false)?;
         }
+        self.run_proof(search, k_max, may_sieve, is_split)
+    }
+
+    /// From the survivors to the hits.
+    pub(super) fn run_proof(
+        &self,
+        search: &params::Search,
+        k_max: u32,
+        may_fall_back: bool,
+        is_split: bool,
+    ) -> Result<()> {
+        let (kernels, queries) = (&self.kernels, search.queries);
+        let run = |kernel, blocks, threads| self.run_step(search, kernel, blocks, threads);
         if search.rescores_widely == 1 {
             let blocks = (6 * self.multiprocessors).div_ceil(queries).min(search.capacity.div_ceil(16));
             run(kernels.rescore_widely, [blocks, queries], 256)?;
@@ -180,10 +213,10 @@ impl Gpu {
             self.bound_listed(search)?;
         }
         run(kernels.prove, [queries, 1], if queries > self.multiprocessors { 256 } else { 1024 })?;
-        if may_sieve {
+        if may_fall_back {
             run(kernels.fall_back, [self.multiprocessors, 1], 512)?;
         }
-        run(kernels.choose, [queries, 1], threads_for(8 * k_max))?;
+        run(kernels.choose, [queries, 1], threads_for(queries, 8 * k_max))?;
         if search.sorts_long == 1 {
             run(kernels.sort_runs, [k_max.div_ceil(RUN_KEYS), queries], 1024)?;
             run(kernels.merge_runs, [k_max.div_ceil(128), queries], 128)?;
@@ -221,7 +254,12 @@ impl Gpu {
     }
 }
 
-fn pack_table(parcel: &mut Parcel, rows: &Rows<Gpu>) -> params::Table {
+/// More threads get through a long list sooner, and fewer let more queries run at once.
+fn threads_for(queries: u32, keys: u32) -> u32 {
+    if keys > 4096 || (queries < 64 && keys > 512) { 1024 } else { 256 }
+}
+
+pub(super) fn pack_table(parcel: &mut Parcel, rows: &Rows<Gpu>) -> params::Table {
     let segments: Vec<_> = rows.segments.iter().map(|&(segment, rows)| segment.describe(rows)).collect();
     params::Table {
         shape: (&rows.field).into(),

@@ -152,7 +152,7 @@ impl Session {
         let ticket =
             self.device().admission().admit(count, size_of_val(&queries[..]) + query.exclude_bytes())?;
         let share = Share { claim: self.claim.clone(), has_bitmap: shape.exclusion_ids > 0, search };
-        let search = Search { vectors: None, queries, hits_max: usize::MAX, deadline };
+        let search = Search { vectors: None, queries, hits_max: usize::MAX, deadline, probing: None };
         Ok(self.device().ask(|reply| {
             let job = Job::Search(search, Answer::new(reply));
             let mut request = Request::new(view.clone(), job, ticket, deadline);

@@ -65,7 +65,12 @@ fn submit(split: &Split, search: &Search) -> Result<Vec<Pending<Found>>> {
             Query { exclude, ..query.clone() }
         };
         let queries = search.queries.iter().map(own).collect();
-        part.view.search(Search { vectors: search.vectors.clone(), queries, ..*search })
+        part.view.search(Search {
+            vectors: search.vectors.clone(),
+            queries,
+            probing: search.probing.clone(),
+            ..*search
+        })
     })
     .collect()
 }
@@ -100,5 +105,6 @@ fn merge(split: &Split, found: &[Found], ks: &[u32], hits_max: usize) -> Result<
         merged.spans.push(sound.map(|()| start..merged.hits.len()));
     }
     found.iter().for_each(|found| merged.work += found.work);
+    merged.unsure.extend(found.iter().flat_map(|found| &found.unsure));
     Ok(merged)
 }

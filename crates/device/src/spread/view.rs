@@ -87,7 +87,7 @@ impl SpreadView {
         Self(Kind::Split(Arc::new(Split { parts, by_label: by_label.clone(), keys })))
     }
 
-    fn tables(&self) -> impl Iterator<Item = &TableView> {
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &TableView> {
         let (whole, parts) = match &self.0 {
             Kind::Whole(view) => (Some(view), &[][..]),
             Kind::Split(split) => (None, &split.parts[..]),
@@ -186,5 +186,11 @@ impl SpreadView {
     /// Reads rows back bit for bit, with f16 widened.
     pub fn gather(&self, rows: Vec<Row>, deadline: Option<Instant>) -> Result<Merging<Pooled>> {
         self.pool(Bags::singles(rows), deadline)
+    }
+}
+
+impl From<TableView> for SpreadView {
+    fn from(view: TableView) -> Self {
+        Self::whole(view)
     }
 }

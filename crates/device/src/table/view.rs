@@ -122,7 +122,7 @@ impl TableView {
         self.submit(Ticket::default(), None, |answer| Job::Pool(Bags::singles(rows), answer)).wait()
     }
 
-    fn submit<T: Default>(
+    pub(crate) fn submit<T: Default>(
         &self,
         ticket: Ticket,
         deadline: Option<Instant>,
@@ -160,6 +160,25 @@ impl TableView {
 
     pub(crate) fn version(&self) -> u64 {
         self.0.version
+    }
+
+    /// It changes whenever rows are renumbered.
+    pub(crate) fn layout(&self) -> u64 {
+        self.0.layout
+    }
+
+    /// The key of a row that the view holds, live or dead.
+    pub(crate) fn key_at(&self, Row(row): Row) -> Option<RowKey> {
+        let shift = self.0.table.shift;
+        let (segment, place) = (self.0.segments.get((row >> shift) as usize)?, row & ((1 << shift) - 1));
+        (place < segment.rows).then(|| RowKey(segment.key(place)))
+    }
+
+    /// How many rows it holds from this one on, live or dead.
+    pub(crate) fn rows_from(&self, row: u32) -> u32 {
+        let shift = self.0.table.shift;
+        let later = self.0.segments.iter().skip((row >> shift) as usize);
+        later.map(|segment| segment.rows).sum::<u32>().saturating_sub(row & ((1 << shift) - 1))
     }
 
     /// Whether rows have the same numbers in both, so that one scan of the newer can serve both.

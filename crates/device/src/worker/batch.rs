@@ -9,7 +9,7 @@ use truenear_core::Matrix;
 use super::residents::Residents;
 use super::schedule::Part;
 use super::{Job, Request};
-use crate::backend::{Ask, Backend, Batch, Input, Mask};
+use crate::backend::{Ask, Backend, Batch, Input, Mask, Probes};
 use crate::error::Result;
 use crate::{Bags, Query, Source, TableView};
 
@@ -63,8 +63,18 @@ pub(super) fn launch<B: Backend>(
         masks: assembly.masks,
         queries: assembly.queries,
         share,
+        probes: probes(parts, newest),
     };
     backend.search(lane, &residents.rows(newest), &batch)
+}
+
+fn probes<'a>(parts: &'a [Part], newest: &TableView) -> Option<Probes<'a>> {
+    let (first, lists) = parts[0].request.probing()?;
+    let mut counts = Vec::new();
+    for part in parts {
+        counts.extend(&part.request.probing()?.0.probes[part.items.clone()]);
+    }
+    Some(Probes { lists, counts, tail_rows: newest.rows_from(lists.tail_row), reach: first.reach })
 }
 
 #[derive(Default)]

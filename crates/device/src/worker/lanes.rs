@@ -3,11 +3,28 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use crate::DeviceChoice;
 use crate::backend::Backend;
 use crate::error::{DeviceError, Result};
 
 /// Work that takes this long has hung the device.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+fn hung(device: DeviceChoice, patience: Duration) -> DeviceError {
+    DeviceError::Lost { device, reason: format!("it gave no answer for {} s", patience.as_secs()) }
+}
+
+/// Holds up the worker until some short work is done.
+pub(crate) fn wait_until(device: DeviceChoice, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+    let since = Instant::now();
+    while !is_done()? {
+        if since.elapsed() >= PATIENCE {
+            return Err(hung(device, PATIENCE));
+        }
+        std::thread::yield_now();
+    }
+    Ok(())
+}
 
 pub(super) struct Lanes<B: Backend, T> {
     free: Vec<B::Lane>,
@@ -58,8 +75,7 @@ impl<B: Backend, T> Lanes<B, T> {
             if oldest.since.elapsed() < oldest.patience {
                 return Ok(None);
             }
-            let reason = format!("it gave no answer for {} s", oldest.patience.as_secs());
-            return Err(DeviceError::Lost { device: backend.info().id, reason });
+            return Err(hung(backend.info().id, oldest.patience));
         };
         let flight = self.busy.pop_front().expect("just seen");
         // The next job has only been waiting for this one.

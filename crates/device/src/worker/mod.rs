@@ -15,6 +15,7 @@ mod writes;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
 use std::time::{Duration, Instant};
 
@@ -23,6 +24,7 @@ use truenear_core::Label;
 
 pub(crate) use self::admission::{Admission, Pace, Ticket};
 use self::cache::Cache;
+pub(crate) use self::lanes::wait_until;
 pub(crate) use self::memory::Create;
 use self::reads::Reads;
 pub(crate) use self::request::{Answer, Job, Request};
@@ -34,6 +36,7 @@ pub(crate) use self::writes::{Fill, Write};
 use crate::backend::Backend;
 use crate::device::Status;
 use crate::error::{DeviceError, Result};
+use crate::ivf::Chore;
 use crate::pending::Reply;
 use crate::table::SegmentId;
 use crate::tiers::HostRows;
@@ -61,6 +64,7 @@ pub(crate) enum Command {
     Encode(TableView),
     Free(SegmentId),
     Session(SessionCommand),
+    Lists(TableView, Arc<Chore>, Reply<Vec<u32>>),
     Settle(Reply<()>),
     Fault,
 }
@@ -190,6 +194,14 @@ impl<B: Backend> Worker<B> {
             Command::Encode(view) => drop(survivable(self.residents.encode_view(&mut self.backend, &view))?),
             Command::Session(command) => self.waiters.accept(&mut self.backend, command)?,
             Command::Free(id) => self.free(id)?,
+            Command::Lists(view, chore, reply) => {
+                let Self { residents, backend, .. } = self;
+                let centre = residents.encode_view(backend, &view);
+                let done =
+                    centre.and_then(|centre| backend.keep_lists(&residents.rows(&view), &centre, &chore));
+                self.fit_cache()?;
+                let _ = reply.send(survivable(done)?);
+            }
             Command::Settle(reply) => self.settling.push(reply),
             Command::Fault => panic!("injected fault"),
         }

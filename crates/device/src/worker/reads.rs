@@ -62,8 +62,10 @@ impl<B: Backend> Reads<B> {
             && self.lanes.is_idle()
             && self.schedule.next_is_at_least(3 * HEAD_START_QUERIES, HEAD_START_BYTES_MIN);
         let Some(lane) = self.lanes.next_free() else { return Ok(()) };
-        let fits =
-            |load: &Load| backend.fits(load) && (!wants_head_start || load.queries <= HEAD_START_QUERIES);
+        // Two batches that probe would each read most of the lists.
+        let fits = |load: &Load| {
+            backend.fits(load) && (!wants_head_start || load.lists > 0 || load.queries <= HEAD_START_QUERIES)
+        };
         let scheduled = || {
             let (parts, now) = (self.schedule.next(fits)?, Instant::now());
             for part in parts.iter().filter(|part| part.items.start == 0) {
@@ -147,5 +149,6 @@ fn work(outcomes: &[Outcome], device_time: Duration) -> Work {
         rows_rescored: outcomes.iter().map(|outcome| u64::from(outcome.rescored)).sum(),
         direct: taking(Outcome::DIRECT),
         fallbacks: taking(Outcome::FALLBACK),
+        probed: taking(Outcome::PROBED),
     }
 }

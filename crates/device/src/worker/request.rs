@@ -1,14 +1,16 @@
 //! A client's search or pool, from the queue to its reply.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Ticket;
 use crate::backend::Outcome;
 use crate::error::{DeviceError, Result};
+use crate::ivf::Lists;
 use crate::pending::Reply;
 use crate::session::Share;
-use crate::{Bags, Found, Hit, Pooled, Query, Search, TableView, Work};
+use crate::{Bags, Found, Hit, Pooled, Probing, Query, Search, TableView, Work};
 
 pub(crate) struct Request {
     pub view: TableView,
@@ -70,6 +72,19 @@ impl Request {
         }
     }
 
+    /// The lists that it may read in place of every row.
+    pub fn probing(&self) -> Option<(&Probing, &Arc<Lists>)> {
+        let Job::Search(Search { probing: Some(probing), .. }, _) = &self.job else { return None };
+        Some((probing, probing.lists(&self.view)?))
+    }
+
+    /// Whether both read the same lists on the same terms, or neither reads any.
+    pub fn probes_like(&self, other: &Self) -> bool {
+        let terms =
+            |request: &Self| request.probing().map(|(probing, lists)| (probing.reach, Arc::as_ptr(lists)));
+        terms(self) == terms(other)
+    }
+
     /// No query can find more than the view has.
     pub fn k(&self, query: &Query) -> u32 {
         query.k.min(self.view.live_rows())
@@ -111,6 +126,7 @@ impl Request {
                 let (own, rest) = hits.split_at(self.k(query) as usize);
                 let start = found.hits.len();
                 found.hits.extend_from_slice(&own[..outcome.count as usize]);
+                found.unsure.extend((outcome.route == Outcome::UNSURE).then_some(found.spans.len()));
                 found.spans.push(outcome.fault().map_or(Ok(start..found.hits.len()), Err));
                 hits = rest;
             }

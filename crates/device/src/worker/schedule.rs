@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hashbrown::{HashMap, HashSet};
-use truenear_core::DenseField;
 
 use super::batch::MaskKey;
 use super::{Job, Request};
@@ -85,9 +84,11 @@ fn take_parts(queue: &mut VecDeque<Rc<Request>>, now: Instant, fits: &impl Fn(&L
             (Job::Pool(bags, _), None) => (bags_that_fit(&request, bags), true),
             (Job::Search(..), Some(_)) if request.share.is_some() => (0, false),
             (Job::Search(search, _), first)
-                if first.is_none_or(|f| f.request.view.shares_layout(&request.view)) =>
+                if first.is_none_or(|f| {
+                    f.request.view.shares_layout(&request.view) && f.request.probes_like(&request)
+                }) =>
             {
-                let forming = forming.get_or_insert_with(|| Forming::new(request.view.field()));
+                let forming = forming.get_or_insert_with(|| Forming::new(&request));
                 let count = queries_that_fit(&request, search, forming, fits);
                 (count, start + count < request.len() || request.share.is_some())
             }
@@ -154,8 +155,9 @@ struct Forming {
 }
 
 impl Forming {
-    fn new(field: DenseField) -> Self {
-        let load = Load { field, tiles: 0, queries: 0, masks: 0, k_max: 0, hits: 0, list_bytes: 0 };
+    fn new(first: &Request) -> Self {
+        let (field, lists) = (first.view.field(), first.probing().map_or(0, |(_, lists)| lists.count()));
+        let load = Load { field, tiles: 0, queries: 0, masks: 0, k_max: 0, hits: 0, list_bytes: 0, lists };
         Self { load, masks: HashSet::new() }
     }
 }

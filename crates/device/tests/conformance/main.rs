@@ -6,6 +6,7 @@ mod cpu;
 mod data;
 mod exactness;
 mod filters;
+mod ivf;
 mod limits;
 mod model;
 mod pooling;
@@ -133,7 +134,8 @@ fn main() -> ExitCode {
             assert!(!name.starts_with("wgpu") || std::env::var_os("CI").is_none(), "{error}");
             eprintln!("SKIPPED {name}: {error}");
         }
-        let everywhere = [exactness::CASES, filters::CASES, pooling::CASES, writes::CASES, worker::CASES];
+        let everywhere =
+            [exactness::CASES, filters::CASES, pooling::CASES, writes::CASES, worker::CASES, ivf::CASES];
         let large = if matches!(name, "cuda" | "hip" | "hip_rocblas") { scale::CASES } else { &[] };
         let own = if name == "cpu" { cpu::CASES } else { &[] };
         let split = if name.starts_with("wgpu") { limits::CASES } else { &[] };

@@ -87,6 +87,7 @@ fn a_pooled_query_equals_its_vector(setup: &Setup) {
     assert_eq!(mixed.get(0), Err(QueryFault::Zero));
     frozen.check(&vector[0], 10, mixed.get(2).unwrap(), |_| true);
     assert_eq!(mixed.get(1), mixed.get(2));
-    let alone = Search { vectors: None, queries: vec![from(blend)], hits_max: 10, deadline: None };
+    let alone =
+        Search { vectors: None, queries: vec![from(blend)], hits_max: 10, deadline: None, probing: None };
     assert_eq!(frozen.view.search(alone).unwrap().wait().unwrap().get(0), mixed.get(1));
 }

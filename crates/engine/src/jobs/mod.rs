@@ -8,7 +8,7 @@ mod registry;
 use std::sync::Arc;
 use std::time::Duration;
 
-use truenear_core::Map;
+use truenear_core::{IndexInfo, Map};
 
 pub(crate) use self::pacer::{Pacer, Presence};
 pub use self::registry::Job;
@@ -42,6 +42,12 @@ impl JobKind {
 #[derive(Debug, Clone, PartialEq)]
 pub enum JobOutput {
     Map(Map),
+    Index(IndexInfo),
+    /// `deleted` is false if the field had no index.
+    IndexDeleted {
+        field: String,
+        deleted: bool,
+    },
 }
 
 impl JobOutput {
@@ -49,6 +55,7 @@ impl JobOutput {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Map(map) => map.bytes(),
+            Self::Index(_) | Self::IndexDeleted { .. } => size_of::<Self>(),
         }
     }
 }

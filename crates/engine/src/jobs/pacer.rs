@@ -46,6 +46,13 @@ impl Presence {
         }
     }
 
+    /// Rests after work that was not done in a [`Pacer`]'s turns, if clients are present.
+    pub fn give_way(&self, worked: Duration) {
+        if self.is_felt() {
+            sleep(worked.min(REST_MAX));
+        }
+    }
+
     fn is_felt(&self) -> bool {
         (self.since.elapsed().as_millis() as u64) < self.until_millis.load(Ordering::Relaxed)
     }
@@ -85,7 +92,14 @@ impl Pacer<'_> {
         self.in_turns(count, ITEMS_MIN..ITEMS_MAX, |part| {
             let (found, took) = self.admitted(|| {
                 let queries = part.clone().map(&query).collect();
-                view.search(Search { vectors: None, queries, hits_max: usize::MAX, deadline: None })?.wait()
+                view.search(Search {
+                    vectors: None,
+                    queries,
+                    hits_max: usize::MAX,
+                    deadline: None,
+                    probing: None,
+                })?
+                .wait()
             })?;
             // The device's own time leaves out the wait behind clients, but adds up over devices.
             let took = took.min(found.work.device_time);
@@ -118,7 +132,7 @@ impl Pacer<'_> {
     }
 
     /// A full queue refuses a client, and only delays a job.
-    fn admitted<T>(&self, request: impl Fn() -> Result<T, DeviceError>) -> Result<(T, Duration)> {
+    pub fn admitted<T>(&self, request: impl Fn() -> Result<T, DeviceError>) -> Result<(T, Duration)> {
         loop {
             let started = Instant::now();
             match request() {

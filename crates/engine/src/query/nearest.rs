@@ -92,7 +92,8 @@ impl Run {
         let (parts, others) = offload::sized(work, move || Ok(divide(asks))).await?;
         for Part { field, dimension, values, queries, places } in parts {
             let vectors = Matrix::from_f32(dimension, values);
-            let search = Search { vectors, queries, hits_max: self.hits_left, deadline: self.deadline };
+            let search =
+                Search { vectors, queries, hits_max: self.hits_left, deadline: self.deadline, probing: None };
             let found = match self.view.fields[field].table.search(search)?.await {
                 Err(DeviceError::TooManyHits { .. }) => return Err(EngineError::TooManyRanked),
                 found => found?,

@@ -6,15 +6,18 @@ mod plan;
 mod rank;
 mod session;
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use truenear_core::limits::{HITS_MAX, RANKED_MAX};
 use truenear_core::{BatchOptions, Hits, Queries, SearchBatch, SearchOptions, Target};
-use truenear_device::{DeviceError, Found, Search};
+use truenear_device::{DeviceError, Found, Reach, Search};
 
 use self::plan::{Cost, Plan};
 pub(crate) use self::rank::explain;
 use self::rank::{Ranked, rank, surplus};
 use crate::error::check_deadline;
 use crate::ids::IdTable;
+use crate::ivf::ProbeCounts;
 use crate::read::fetch::fetch;
 use crate::{Collection, Deadline, EngineError, Result, offload};
 
@@ -35,7 +38,7 @@ impl Collection {
         check_deadline(deadline)?;
         batch.check()?;
         let mut plan = self.plan_filtered(batch, deadline).await?;
-        let found = run(&mut plan, deadline).await?;
+        let found = run(&mut plan, &self.0.shared.probe_counts, deadline).await?;
 
         let Plan { view, options, routes, .. } = plan;
         let work = routes.len() + found.iter().map(Found::hit_count).sum::<usize>() / HITS_A_UNIT;
@@ -65,7 +68,7 @@ impl Collection {
 }
 
 /// Runs the parts one after another, so that each knows how many hits it may still find.
-async fn run(plan: &mut Plan, deadline: Deadline) -> Result<Vec<Found>> {
+async fn run(plan: &mut Plan, counts: &ProbeCounts, deadline: Deadline) -> Result<Vec<Found>> {
     let running = plan.routes.iter().enumerate().filter(|(_, route)| route.is_ok());
     let allowed = HITS_MAX + running.map(|(query, _)| surplus(plan.options.of(query))).sum::<usize>();
     let explain = |error| match error {
@@ -78,13 +81,24 @@ async fn run(plan: &mut Plan, deadline: Deadline) -> Result<Vec<Found>> {
     for part in plan.parts.drain(..) {
         let mut found = Found::default();
         if !part.queries.is_empty() {
-            let search = Search { vectors: part.vectors, queries: part.queries, hits_max, deadline };
-            let pending = plan.view.fields[part.field].table.search(search)?;
-            // Freeing these takes a while, which costs nothing while the device is busy.
-            for options in plan.options.as_mut_slice() {
-                (options.filter, options.exclude) = Default::default();
+            let search =
+                Search { vectors: part.vectors, queries: part.queries, hits_max, deadline, probing: None };
+            let field = &plan.view.fields[part.field];
+            let probes = part.probes.inspect(|probes| {
+                counts.asked.fetch_add(probes.len() as u64, Relaxed);
+            });
+            if let Some((probes, ivf)) = probes.zip(field.index.as_ref().and_then(|index| index.ivf.as_ref()))
+            {
+                found = ivf.search(&field.table, search, probes, Reach::Quickest).await.map_err(explain)?;
+                counts.repeated.fetch_add(found.repeated as u64, Relaxed);
+            } else {
+                let pending = field.table.search(search)?;
+                // Freeing these takes a while, which costs nothing while the device is busy.
+                for options in plan.options.as_mut_slice() {
+                    (options.filter, options.exclude) = Default::default();
+                }
+                found = pending.await.map_err(explain)?;
             }
-            found = pending.await.map_err(explain)?;
         }
         hits_max = hits_max.saturating_sub(found.hit_count());
         all.push(found);

@@ -1,4 +1,4 @@
-//! Turns a request into the searches that a device runs: one for each field that its queries name.
+//! Turns a request into the searches that a device runs: one or two for each field that its queries name.
 
 use std::sync::Arc;
 
@@ -19,11 +19,13 @@ use crate::offload::{INLINE_WORK_MAX, work_of_bytes};
 use crate::read::rows::{Locator, divisor};
 use crate::view::View;
 
-/// The queries for one field.
+/// The queries for one field that give `probes`, or those that do not.
 pub struct Part {
     pub field: usize,
     pub vectors: Option<Matrix>,
     pub queries: Vec<Query>,
+    /// One for each query, unless they are exact.
+    pub probes: Option<Vec<u32>>,
     /// The listed vectors so far, which become `vectors`.
     values: Vec<f32>,
 }
@@ -50,6 +52,7 @@ struct Shape<'a> {
     k: u32,
     threshold: Option<f32>,
     exclude: Option<Arc<[Row]>>,
+    probes: Option<u32>,
 }
 
 /// What planning a batch takes.
@@ -187,9 +190,15 @@ impl<'a> Planner<'a> {
     fn shape(&self, options: &SearchOptions) -> Result<Shape<'a>, RequestError> {
         let k = options.check()? + u32::from(options.threshold.is_some());
         let field = self.collection.field(&options.field)?;
+        if options.probes.is_some() && self.view.fields[field.index].index.is_none() {
+            let rule =
+                "needs an index, and this field has none; build one, or leave it out for an exact search";
+            return Err(RequestError::rule("probes", rule));
+        }
+        let probes = options.probes.map(|probes| probes.try_into().unwrap_or(u32::MAX));
         let rows = || self.locator(field).locate(&options.exclude).rows.into();
         let exclude = (!options.exclude.is_empty()).then(rows);
-        Ok(Shape { field, k, threshold: options.threshold, exclude })
+        Ok(Shape { field, k, threshold: options.threshold, exclude, probes })
     }
 
     fn route(
@@ -201,18 +210,21 @@ impl<'a> Planner<'a> {
         let route = |(at, shape): (usize, &Result<Shape<'a>, RequestError>)| {
             let shape = shape.as_ref().map_err(|error| Box::new(error.clone()))?;
             let field = shape.field.index;
-            let part = parts.iter().position(|part| part.field == field).unwrap_or_else(|| {
+            let suits = |part: &Part| part.field == field && part.probes.is_some() == shape.probes.is_some();
+            let part = parts.iter().position(suits).unwrap_or_else(|| {
                 let expected = if parts.is_empty() { queries.len() } else { 0 };
                 parts.push(Part {
                     field,
                     vectors: None,
                     queries: Vec::with_capacity(expected),
+                    probes: shape.probes.map(|_| Vec::with_capacity(expected)),
                     values: Vec::new(),
                 });
                 parts.len() - 1
             });
             let query = self.query(queries, at, shape, &mut parts[part].values)?;
             parts[part].queries.push(query);
+            parts[part].probes.iter_mut().for_each(|probes| probes.extend(shape.probes));
             Ok((part as u32, parts[part].queries.len() as u32 - 1))
         };
         let routes = (0..queries.len()).zip(shapes.iter().cycle()).map(route).collect();

@@ -11,6 +11,7 @@ use super::Writer;
 use super::draft::Draft;
 use crate::collection::State;
 use crate::ids::IdTable;
+use crate::ivf::FieldIndex;
 use crate::shared::Shared;
 use crate::sparse::SparseCharge;
 use crate::{EngineError, Result};
@@ -36,6 +37,7 @@ pub fn load(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Result<
 
     let mut reported = Instant::now();
     for (field, field_name) in schema.dense.keys().enumerate() {
+        draft.view.fields[field].index = FieldIndex::load(&log, name, field_name, schema.dense[field_name])?;
         let (mut done, rows) = (0, live.row_count(field_name));
         draft.tables[field].reserve_tightly(rows)?;
         live.read_vectors(field_name, |labels, matrix| -> Result<()> {

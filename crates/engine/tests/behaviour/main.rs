@@ -5,6 +5,7 @@ mod catalogue;
 mod gate;
 mod groups;
 mod histories;
+mod ivf;
 mod jobs;
 mod lifecycle;
 mod maps;

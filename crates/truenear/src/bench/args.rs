@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use clap::builder::RangedU64ValueParser;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use tempfile::TempDir;
-use truenear_core::limits::{DIMENSION_MAX, IDS_MAX, QUERIES_MAX, RANK_MAX};
+use truenear_core::limits::{DIMENSION_MAX, IDS_MAX, LISTS_MAX, QUERIES_MAX, RANK_MAX};
 use truenear_core::{Metric, PoolMode, Storage};
 
 use super::generate::Distribution;
@@ -29,6 +29,8 @@ pub enum Workload {
     Filters,
     /// Single queries through Qdrant's gRPC protocol, against native ones
     Qdrant,
+    /// Searches through an IVF index, at the fewest probes that reach each --recall
+    Ivf,
     /// Pooled lookups
     Pool,
     /// Durable bulk writes, against the disk's synced write rate
@@ -152,7 +154,7 @@ pub struct DataArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct CaseArgs {
-    /// Queries in a call (search, mixed, overload)
+    /// Queries in a call (search, ivf, mixed, overload)
     #[arg(long, value_delimiter = ',', default_value = "1,64,1024", value_parser = up_to(QUERIES_MAX))]
     pub batch: Vec<usize>,
     /// Hits for each query (search, qdrant)
@@ -161,6 +163,12 @@ pub struct CaseArgs {
     /// Concurrent clients (search, qdrant, pool)
     #[arg(long, value_delimiter = ',', default_value = "1", value_parser = up_to(THREADS_MAX))]
     pub clients: Vec<usize>,
+    /// Lists in the index [default: as the server chooses] (ivf)
+    #[arg(long, value_parser = up_to(LISTS_MAX))]
+    pub lists: Option<usize>,
+    /// Shares of the true top 10 to reach (ivf)
+    #[arg(long, value_delimiter = ',', default_value = "0.95,0.99", value_parser = recall)]
+    pub recall: Vec<f64>,
     /// Bags in a call, by ids in a bag (pool)
     #[arg(long, value_delimiter = ',', default_value = "1024x16,4096x64,16384x32", value_parser = bag_shape)]
     pub bags: Vec<BagShape>,
@@ -215,6 +223,10 @@ fn bag_shape(text: &str) -> Result<BagShape, String> {
         }
         _ => Err(format!("expected BAGSxLENGTH, such as 1024x16, with 1 to {IDS_MAX} ids in all")),
     }
+}
+
+fn recall(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1")
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {

@@ -1,7 +1,8 @@
 //! The points and queries of a run.
 
 use std::borrow::Cow;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 
@@ -117,8 +118,24 @@ fn row(matrix: &Matrix, row: usize) -> &[f32] {
     bytemuck::cast_slice(&matrix.bytes()[row * matrix.row_bytes()..][..matrix.row_bytes()])
 }
 
+/// Reads on every core, since one spends most of its time on fresh pages.
+fn read_whole(path: &Path) -> Result<Vec<u8>> {
+    const PIECE_BYTES: usize = 64 << 20;
+    let size = fs::metadata(path)?.len() as usize;
+    if size <= PIECE_BYTES {
+        return Ok(fs::read(path)?);
+    }
+    let mut bytes = bytemuck::try_zeroed_vec(size).ok().context("it does not fit in memory")?;
+    bytes.par_chunks_mut(PIECE_BYTES).enumerate().try_for_each(|(at, piece)| {
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start((at * PIECE_BYTES) as u64))?;
+        file.read_exact(piece)
+    })?;
+    Ok(bytes)
+}
+
 fn read(path: &Path) -> Result<Matrix> {
-    let parse = || -> Result<_> { Ok(truenear_api::npy::parse(Bytes::from(fs::read(path)?))?) };
+    let parse = || -> Result<_> { Ok(truenear_api::npy::parse(Bytes::from(read_whole(path)?))?) };
     let parsed = parse().with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(parsed.rows() > 0, "{} has no rows", path.display());
     let usable = parsed.storage() == Storage::F32 && parsed.bytes().as_ptr().cast::<f32>().is_aligned();

@@ -178,7 +178,7 @@ impl Searcher<'_> {
         };
         let restricted = asked.iter().any(|query| query.condition.is_some() || !query.exclude.is_empty());
         let restrictions = if restricted { asked.iter().map(restriction).collect() } else { Vec::new() };
-        self.target.search(self.collection, Searches { queries, k, restrictions })
+        self.target.search(self.collection, Searches { queries, k, restrictions, probes: None })
     }
 
     fn check(&self, k: usize, asked: &[Asked], answers: &Answers) -> Verdict {

@@ -43,6 +43,19 @@ fn qdrant_queries_are_checked_and_set_against_native_ones() {
 }
 
 #[test]
+fn ivf_reaches_each_recall_with_more_probes_for_the_higher() {
+    let found = report("ivf --rows=12000 --dimension=6 --lists=60 --batch=8 --recall=0.5,0.9");
+    let (probes, recalls) = (column(&found, "ivf", "probes"), column(&found, "ivf", "recall"));
+    assert!(
+        probes[0] < probes[1] && (0.5..0.9).contains(&recalls[0]) && recalls[1] >= 0.9,
+        "{probes:?}: {recalls:?}"
+    );
+    assert_eq!(column(&found, "ivf", "probed")[0], 1.0);
+    let served = report("ivf --rows=300 --dimension=6 --batch=512 --recall=1 --serve");
+    assert_eq!([column(&served, "ivf", "lists"), column(&served, "ivf", "recall")], [[16.0], [1.0]]);
+}
+
+#[test]
 fn pool_checks_every_bag_of_a_call() {
     let report = report("pool --rows=200 --dimension=128 --bags=5x1,40x9 --pool-mode=mean");
     assert_eq!(column(&report, "pool", "checked"), [5.0, 40.0]);

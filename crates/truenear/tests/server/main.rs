@@ -10,6 +10,7 @@ mod exactness;
 mod fixture;
 mod grpc_calls;
 mod grpc_protocol;
+mod index;
 mod input;
 mod lifecycle;
 mod limits;

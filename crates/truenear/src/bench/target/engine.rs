@@ -6,13 +6,14 @@ use anyhow::{Result, bail};
 use pollster::block_on;
 use tempfile::TempDir;
 use truenear_core::{
-    BagShape, BatchOptions, Code, DEFAULT_FIELD, DenseField, Filter, Hits, Ids, Item, Matrix, Missing,
-    Payload, PointBatch, PointId, Pool, Queries, Schema, SearchBatch, SearchOptions, WriteMode,
+    BagShape, BatchOptions, Code, DEFAULT_FIELD, DenseField, Filter, Hits, Ids, IndexRequest, Item, Matrix,
+    Missing, Payload, PointBatch, PointId, Pool, Queries, Schema, SearchBatch, SearchOptions, WriteMode,
 };
 use truenear_device::{Device, DeviceStats, Devices};
+use truenear_engine::jobs::JobOutput;
 use truenear_engine::{Engine, EngineConfig};
 
-use super::{Answers, DeviceFacts, Lookup, Points, Restriction, Searches, Target};
+use super::{Answers, DeviceFacts, JOB_PAUSE, Lookup, Points, Restriction, Searches, Target};
 use crate::bench::host;
 use crate::bench::timing::{Call, timed};
 
@@ -97,13 +98,27 @@ impl Target for InProcess {
         Ok(Box::new(|| timed(write)))
     }
 
+    fn build_index(&self, collection: &str, lists: Option<u32>) -> Result<u32> {
+        let request = IndexRequest { lists: lists.map(u64::from), ..IndexRequest::default() };
+        let job = self.engine.collection(collection)?.build_index(&request)?;
+        loop {
+            let state = self.engine.job(&job.id)?.state;
+            match (state.output(), state.error()) {
+                (Some(JobOutput::Index(index)), _) => return Ok(index.lists),
+                (_, Some(error)) => bail!("the index was not built: {error}"),
+                _ => std::thread::sleep(JOB_PAUSE),
+            }
+        }
+    }
+
     fn search(&self, collection: &str, searches: Searches) -> Result<Call<Answers>> {
         let collection = self.engine.collection(collection)?;
-        let Searches { queries, k, restrictions } = searches;
+        let Searches { queries, k, restrictions, probes } = searches;
+        let options = |restriction| options(k, probes, restriction);
         let options = if restrictions.is_empty() {
-            BatchOptions::Shared(options(k, Restriction::default())?)
+            BatchOptions::Shared(options(Restriction::default())?)
         } else {
-            BatchOptions::Each(restrictions.into_iter().map(|each| options(k, each)).collect::<Result<_>>()?)
+            BatchOptions::Each(restrictions.into_iter().map(options).collect::<Result<_>>()?)
         };
         let batch = SearchBatch { queries: Queries::Packed(queries), options };
         Ok(Box::new(move || {
@@ -120,13 +135,18 @@ impl Target for InProcess {
     }
 }
 
-fn options(k: usize, Restriction { filter, exclude }: Restriction) -> Result<SearchOptions> {
+fn options(
+    k: usize,
+    probes: Option<u32>,
+    Restriction { filter, exclude }: Restriction,
+) -> Result<SearchOptions> {
     let filter = filter.map(Filter::parse).transpose()?.map(Arc::new);
     Ok(SearchOptions {
         k: k as u64,
         filter,
         exclude: exclude.into(),
         with_payload: false,
+        probes: probes.map(u64::from),
         ..Default::default()
     })
 }

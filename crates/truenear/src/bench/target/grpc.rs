@@ -11,11 +11,11 @@ use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
-use truenear_core::{Code, DenseField, Matrix, Metric, PoolMode, Storage};
+use truenear_core::{Code, DenseField, IVF, Matrix, Metric, PoolMode, Storage};
 use truenear_proto::v1::truenear_client::TruenearClient;
 use truenear_proto::{error_code, v1};
 
-use super::{Answers, DeviceFacts, Lookup, Points, Restriction, Searches, Target};
+use super::{Answers, DeviceFacts, JOB_PAUSE, Lookup, Points, Restriction, Searches, Target};
 use crate::bench::timing::{Call, timed};
 use crate::dial::{Credentials, ServerUrl};
 use crate::tls;
@@ -217,11 +217,34 @@ impl Target for Grpc {
         Ok(self.call(async |mut client| client.upsert(request).await, |_| Ok(())))
     }
 
+    fn build_index(&self, collection: &str, lists: Option<u32>) -> Result<u32> {
+        let request = v1::CreateIndexRequest {
+            collection: collection.to_owned(),
+            kind: IVF.into(),
+            lists,
+            field: String::new(),
+        };
+        let id = self.ask(async |mut client| client.create_index(request).await)?.id;
+        loop {
+            let request = v1::GetJobRequest { id: id.clone() };
+            let job = self.ask(async |mut client| client.get_job(request).await)?;
+            match (job.state(), job.result) {
+                (v1::JobState::Running, _) => std::thread::sleep(JOB_PAUSE),
+                (_, Some(v1::job::Result::Index(index))) => return Ok(index.lists),
+                _ => bail!(
+                    "the index was not built: {}",
+                    job.error.map_or("cancelled".into(), |it| it.message)
+                ),
+            }
+        }
+    }
+
     fn search(&self, collection: &str, searches: Searches) -> Result<Call<Answers>> {
         let options = |Restriction { filter, exclude }| v1::SearchOptions {
             k: Some(searches.k as u32),
             filter: filter.unwrap_or_default(),
             exclude: Some(exclude.into_iter().collect()),
+            probes: searches.probes,
             ..Default::default()
         };
         let search = |restriction| v1::Search { options: Some(options(restriction)), ..Default::default() };

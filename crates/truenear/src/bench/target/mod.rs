@@ -17,6 +17,9 @@ use super::args::BagShape;
 use super::reference::Hit;
 use super::timing::Call;
 
+/// The time between looks at a running job.
+const JOB_PAUSE: Duration = Duration::from_millis(2);
+
 /// Points with consecutive ids.
 pub struct Points {
     pub first_id: u64,
@@ -39,6 +42,7 @@ pub struct Searches {
     pub k: usize,
     /// One for each query, or none at all.
     pub restrictions: Vec<Restriction>,
+    pub probes: Option<u32>,
 }
 
 pub struct Lookup {
@@ -96,6 +100,8 @@ pub trait Target: Sync {
     /// `None` if there is no such collection.
     fn count(&self, collection: &str) -> Result<Option<usize>>;
     fn upsert(&self, collection: &str, points: Points) -> Result<Call<()>>;
+    /// Builds an IVF index, and gives its lists.
+    fn build_index(&self, collection: &str, lists: Option<u32>) -> Result<u32>;
     fn search(&self, collection: &str, searches: Searches) -> Result<Call<Answers>>;
     /// One search, by Qdrant's `Query` call.
     fn query_as_qdrant(&self, _collection: &str, _vector: Vec<f32>, _k: usize) -> Result<Call<Answers>> {

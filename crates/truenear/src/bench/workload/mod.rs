@@ -1,5 +1,6 @@
 //! The workloads. Each adds its cases to a table as it goes, so a failure loses none that came before.
 
+mod ivf;
 mod lifecycle;
 mod overload;
 mod pool;
@@ -24,6 +25,7 @@ pub fn run(workload: Workload, session: &Session, table: &mut Table) -> Result<(
         Workload::Search => search::search(session, table),
         Workload::Filters => search::filters(session, table),
         Workload::Qdrant => search::qdrant(session, table),
+        Workload::Ivf => ivf::ivf(session, table),
         Workload::Pool => pool::pool(session, table),
         Workload::Ingest => write::ingest(session, table),
         Workload::Writers => write::writers(session, table),

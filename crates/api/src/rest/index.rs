@@ -1,0 +1,96 @@
+//! Building and removing a field's IVF index.
+
+use axum::extract::{Request, State};
+use axum::response::Response;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use truenear_core::{IVF, IndexInfo, IndexRequest, Recall};
+
+use super::extract::{JsonBody, Name, parameters, read_body};
+use super::jobs::{JobReply, job_reply};
+use super::{in_collection, json, native};
+use crate::Access::Write;
+use crate::openapi::Operation;
+use crate::{Api, ApiError, ErrorReport, Result, Routes, offload};
+
+pub fn routes() -> Routes<Api> {
+    let doc = |id, summary| Operation::new(id, summary).gives::<JobReply>();
+    native()
+        .put(&in_collection("/index"), Write, create)
+        .doc(doc("createIndex", "Start to build an index, for searches with `probes`").takes::<CreateIndex>())
+        .delete(&in_collection("/index"), Write, delete)
+        .doc(doc("deleteIndex", "Remove an index, and cancel its build").takes_parameters::<DeleteIndex>())
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct CreateIndex {
+    #[schemars(extend("enum" = ["ivf"]))]
+    kind: String,
+    /// By default, the power of two nearest to the square root of the number of vectors.
+    lists: Option<u64>,
+    /// The vector field to index.
+    field: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct DeleteIndex {
+    /// The vector field whose index goes.
+    field: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct IndexReply {
+    field: String,
+    kind: &'static str,
+    lists: u32,
+    /// At k = 10, as measured when it was built.
+    recall: Vec<RecallReply>,
+    /// Rows that are in no list yet, which every search reads.
+    pending_rows: u64,
+    device_bytes: u64,
+    /// Why rows are not being filed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<ErrorReport>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct RecallReply {
+    probes: u32,
+    recall: f32,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct DeletedIndexReply<'a> {
+    pub field: &'a str,
+    /// False if the field had no index.
+    pub deleted: bool,
+}
+
+impl From<IndexInfo> for IndexReply {
+    fn from(IndexInfo { field, lists, recall, pending_rows, device_bytes, error }: IndexInfo) -> Self {
+        let recall =
+            recall.into_iter().map(|Recall { probes, recall }| RecallReply { probes, recall }).collect();
+        let error = error.map(|(code, message)| ErrorReport::new(code, &message));
+        Self { field, kind: IVF, lists, recall, pending_rows, device_bytes, error }
+    }
+}
+
+async fn create(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBody) -> Result<Response> {
+    let collection = api.engine().collection(&name)?;
+    let CreateIndex { kind, lists, field } = offload(body.len(), || json::parse(&body))?;
+    Ok(job_reply(&collection.build_index(&IndexRequest::new(&kind, field.unwrap_or_default(), lists)?)?))
+}
+
+/// Not every client can send a body with `DELETE`, so the field may be a parameter instead.
+async fn delete(State(api): State<Api>, Name(name): Name, request: Request) -> Result<Response> {
+    let collection = api.engine().collection(&name)?;
+    let in_query: DeleteIndex = parameters(request.uri())?;
+    let body = read_body(request.into_body()).await?;
+    let in_body: DeleteIndex = offload(body.len(), || json::parse(&body))?;
+    if in_query.field.is_some() && in_body.field.is_some() {
+        return Err(ApiError::rule("field", "goes in the query or in the body, not in both"));
+    }
+    Ok(job_reply(&collection.remove_index(&in_query.field.or(in_body.field).unwrap_or_default()).await?))
+}

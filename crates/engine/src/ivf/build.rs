@@ -1,0 +1,102 @@
+//! The jobs that build and remove an index. Of two for one field, the later cancels the earlier.
+
+use std::time::Instant;
+
+use tokio::sync::oneshot;
+use truenear_core::IndexRequest;
+use truenear_device::{Ivf, SpreadView, train};
+use truenear_store::StoredIndex;
+
+use super::{FieldIndex, recall};
+use crate::collection::State;
+use crate::jobs::{Job, JobInfo, JobKind, JobOutput, Pacer, Presence};
+use crate::{Collection, EngineError, Result};
+
+/// A build's progress once it has trained, and once it has filed every row.
+const TRAINED: f32 = 0.5;
+const FILED: f32 = 0.9;
+
+impl Collection {
+    /// Starts to build an index, which replaces the field's present one when the job is done.
+    pub fn build_index(&self, request: &IndexRequest) -> Result<JobInfo> {
+        let (state, name) = (self.0.clone(), request.field.clone());
+        let at = self.0.field(&name)?.index;
+        let table = self.0.view()?.fields[at].table.clone();
+        let lists = request.lists_for(&table.field(), table.live_rows())?;
+        self.start_index_job(at, move |job| {
+            let (ivf, recall) = state.shared.with_index_room(|| {
+                let clients = &state.shared.clients;
+                let ivf = fill(&table, lists, job, clients)?;
+                let recall = recall::measure(&ivf, &table, &Pacer { job, clients, progress: FILED..1.0 })?;
+                Ok((ivf, recall))
+            })?;
+            drop(table);
+            let stored = StoredIndex { centroids: ivf.centroids().values().to_vec(), recall };
+            let index = FieldIndex { ivf: Some(ivf), recall: stored.recall[..].into(), failure: None };
+            let mut writer = state.writer()?;
+            job.commit()?;
+            writer.log.set_index(&name, &stored)?;
+            writer.draft.view.fields[at].index = Some(index);
+            writer.publish(&state);
+            let built = writer.draft.view.indexes().into_iter().find(|index| index.field == name);
+            built.map(JobOutput::Index).ok_or(EngineError::Internal("a new index is not in its view"))
+        })
+    }
+
+    /// Removes a field's index, if it has one. That is quick, so this returns once its job has done it.
+    pub async fn remove_index(&self, field: &str) -> Result<JobInfo> {
+        let (state, field, at) = (self.0.clone(), field.to_owned(), self.0.field(field)?.index);
+        let (reply, removed) = oneshot::channel();
+        let started = self.start_index_job(at, move |job| {
+            let outcome = state.remove_index(&field, at, job);
+            let _ = reply.send(outcome.clone());
+            outcome.map(|deleted| JobOutput::IndexDeleted { field, deleted })
+        })?;
+        match removed.await {
+            Ok(Err(error)) if !matches!(error, EngineError::JobCancelled) => Err(error),
+            _ => Ok(self.0.shared.jobs.get(&started.id).unwrap_or(started)),
+        }
+    }
+
+    fn start_index_job(
+        &self,
+        field: usize,
+        work: impl FnOnce(&Job) -> Result<JobOutput> + Send + 'static,
+    ) -> Result<JobInfo> {
+        let mut latest = self.0.index_jobs.lock();
+        if let Some(earlier) = latest.remove(&field) {
+            // One that is past cancelling holds the writer, so it still comes first. An old one may be forgotten.
+            let _ = self.0.shared.jobs.cancel(&earlier);
+        }
+        self.start_job(JobKind::Index, work).inspect(|job| drop(latest.insert(field, job.id.clone())))
+    }
+}
+
+impl State {
+    fn remove_index(&self, name: &str, at: usize, job: &Job) -> Result<bool> {
+        let mut writer = self.writer()?;
+        job.commit()?;
+        writer.log.remove_index(name)?;
+        let existed = writer.draft.view.fields[at].index.take().is_some();
+        writer.publish(self);
+        Ok(existed)
+    }
+}
+
+/// Trains on one view, and files all its rows.
+fn fill(table: &SpreadView, lists: u32, job: &Job, clients: &Presence) -> Result<Ivf> {
+    let mut working_since = Instant::now();
+    let mut advance = |progress: f32| {
+        clients.give_way(working_since.elapsed());
+        working_since = Instant::now();
+        job.advance(progress)
+    };
+    let mut ivf = Ivf::new(train(table, lists, |share| advance(TRAINED * share as f32))?);
+    let rows = ivf.waiting_rows(table).max(1) as f32;
+    while let Some(filed) = ivf.file(table, true)? {
+        ivf = filed;
+        ivf.follow(table);
+        advance(FILED - (FILED - TRAINED) * ivf.waiting_rows(table) as f32 / rows)?;
+    }
+    Ok(ivf)
+}

@@ -1,0 +1,132 @@
+//! A field's IVF index as part of a view: loading it, describing it, and filing new rows in the background.
+
+mod build;
+mod recall;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::{Duration, Instant};
+
+use truenear_core::{Code, DenseField, IndexInfo, Quoted, Recall};
+use truenear_device::{Centroids, DeviceError, Ivf, SpreadView};
+use truenear_store::{self as store, StoredIndex};
+
+use crate::collection::State;
+use crate::shared::Shared;
+use crate::view::View;
+use crate::{EngineError, Result};
+
+/// How long rows are left unfiled after filing them failed.
+const BACK_OFF: Duration = Duration::from_secs(30);
+
+/// Totals since the engine started.
+#[derive(Default)]
+pub struct ProbeCounts {
+    /// Queries that gave `probes`.
+    pub asked: AtomicU64,
+    /// Those that were searched exactly after their lists.
+    pub repeated: AtomicU64,
+}
+
+#[derive(Clone)]
+pub struct FieldIndex {
+    /// `None` if its file is damaged. Searches are then exact.
+    pub ivf: Option<Ivf>,
+    recall: Arc<[Recall]>,
+    failure: Option<(EngineError, Instant)>,
+}
+
+impl FieldIndex {
+    /// Its rows are filed later, in the background.
+    pub fn load(
+        log: &store::Collection,
+        collection: &str,
+        name: &str,
+        field: DenseField,
+    ) -> Result<Option<Self>> {
+        match log.index(name) {
+            Ok(stored) => Ok(stored.map(|StoredIndex { centroids, recall }| Self {
+                ivf: Centroids::new(field, centroids).map(Ivf::new),
+                recall: recall.into(),
+                failure: None,
+            })),
+            Err(error) if error.code() == Code::Damaged => {
+                tracing::error!(collection = %Quoted(collection), %error, "searching without an index");
+                Ok(Some(Self {
+                    ivf: None,
+                    recall: Arc::default(),
+                    failure: Some((error.into(), Instant::now())),
+                }))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn info(&self, field: &str, table: &SpreadView) -> IndexInfo {
+        let ivf = self.ivf.as_ref();
+        IndexInfo {
+            field: field.to_owned(),
+            lists: ivf.map_or(0, |ivf| ivf.centroids().count()),
+            recall: self.recall.to_vec(),
+            pending_rows: ivf.map_or(table.live_rows().into(), |ivf| ivf.waiting_rows(table)),
+            device_bytes: ivf.map_or(0, Ivf::device_bytes),
+            error: self.failure.as_ref().map(|(error, _)| (error.code(), error.to_string())),
+        }
+    }
+}
+
+impl View {
+    pub fn indexes(&self) -> Vec<IndexInfo> {
+        let fields = self.schema.dense.keys().zip(&self.fields);
+        fields.filter_map(|(name, field)| Some(field.index.as_ref()?.info(name, &field.table))).collect()
+    }
+
+    /// The first field whose index has rows to file.
+    pub fn due_for_filing(&self) -> Option<(usize, &Ivf)> {
+        self.fields.iter().enumerate().find_map(|(at, field)| {
+            let index = field.index.as_ref()?;
+            let is_resting = index.failure.as_ref().is_some_and(|(_, since)| since.elapsed() < BACK_OFF);
+            Some((at, index.ivf.as_ref().filter(|ivf| !is_resting && ivf.wants_filing(&field.table))?))
+        })
+    }
+}
+
+impl Shared {
+    /// Runs a step of an index's work, again if memory can be found that it lacked. The caller must hold no writer.
+    fn with_index_room<T>(&self, mut step: impl FnMut() -> Result<T>) -> Result<T> {
+        let lacks_room =
+            |outcome: &Result<T>| matches!(outcome, Err(error) if error.code() == Code::MemoryFull);
+        let outcome = step();
+        let outcome = if lacks_room(&outcome) && self.make_room(Code::MemoryFull) { step() } else { outcome };
+        outcome.map_err(|error| match error {
+            EngineError::Device(full @ DeviceError::MemoryFull { .. }) => EngineError::IndexFull(full),
+            other => other,
+        })
+    }
+}
+
+impl State {
+    /// Files some rows, and returns whether any were due. Writes go on meanwhile. Only a maintenance pass calls this.
+    pub fn file_rows(&self) -> Result<bool> {
+        let view = self.view()?;
+        let Some((at, ivf)) = view.due_for_filing() else { return Ok(false) };
+        self.shared.check_running()?;
+        let filed = self.shared.with_index_room(|| Ok(ivf.file(&view.fields[at].table, false)?));
+
+        let mut writer = self.writer()?;
+        let is_same = |own: &Ivf| Arc::ptr_eq(own.centroids(), ivf.centroids());
+        let current = writer.draft.view.fields[at].index.as_mut();
+        let Some(index) = current.filter(|index| index.ivf.as_ref().is_some_and(is_same)) else {
+            return Ok(true);
+        };
+        match filed {
+            Ok(filed) => (index.ivf, index.failure) = (filed.or(index.ivf.take()), None),
+            Err(error) => {
+                tracing::warn!(collection = %Quoted(&self.name), %error, "rows could not be filed in an index");
+                index.failure = Some((error, Instant::now()));
+            }
+        }
+        writer.publish(self);
+        Ok(true)
+    }
+}

@@ -1,0 +1,65 @@
+//! Measures an index's recall against the exact search, with stored vectors for queries.
+
+use std::ops::Range;
+
+use pollster::block_on;
+use truenear_core::{Matrix, RECALL_K, Recall};
+use truenear_device::{DeviceError, Found, Ivf, Reach, Search, SpreadView, sample_vectors};
+
+use crate::Result;
+use crate::jobs::Pacer;
+
+const QUERIES: usize = 256;
+const QUERIES_AT_ONCE: Range<usize> = 64..QUERIES;
+/// Past this, more probes are not worth reporting.
+const RECALL_ENOUGH: f32 = 0.999;
+
+/// Doubles the probes from one until the recall is all but whole.
+pub fn measure(ivf: &Ivf, table: &SpreadView, pacer: &Pacer) -> Result<Vec<Recall>> {
+    let (queries, lists) = (sample_vectors(table, QUERIES)?, ivf.centroids().count());
+    // A query's own row is its first hit, and is not counted.
+    let search = |queries: Matrix| Search::nearest(queries, RECALL_K + 1);
+    let step = |at: usize| {
+        let Range { start, end } = pacer.progress;
+        let edge = |at: usize| start + (end - start) * at as f32 / (lists.ilog2() + 3) as f32;
+        Pacer { progress: edge(at)..edge(at + 1), ..*pacer }
+    };
+    let exact = run(&step(0), &queries, |part| table.search(search(part))?.wait())?;
+    let sign = if table.field().metric.is_distance() { -1.0 } else { 1.0 };
+    let (mut points, mut probes) = (Vec::new(), 1);
+    loop {
+        let probing = |part: Matrix| {
+            let probes = vec![probes; part.rows()];
+            block_on(ivf.search(table, search(part), probes, Reach::ListsOnly))
+        };
+        let found = run(&step(1 + points.len()), &queries, probing)?;
+        let (mut right, mut wanted) = (0, 0);
+        for pair in exact.iter().flat_map(Found::iter).zip(found.iter().flat_map(Found::iter)) {
+            // A zero vector is no query under cosine. Any of several rows that tie is right.
+            let (Ok([_, exact @ ..]), Ok(found)) = pair else { continue };
+            let Some(last) = exact.last() else { continue };
+            right += found.iter().skip(1).filter(|hit| sign * hit.score >= sign * last.score).count();
+            wanted += exact.len();
+        }
+        let recall = if wanted == 0 { 1.0 } else { right as f32 / wanted as f32 };
+        points.push(Recall { probes, recall });
+        if recall >= RECALL_ENOUGH || probes == lists {
+            return Ok(points);
+        }
+        probes = lists.min(2 * probes);
+    }
+}
+
+fn run(
+    pacer: &Pacer,
+    queries: &Matrix,
+    search: impl Fn(Matrix) -> Result<Found, DeviceError>,
+) -> Result<Vec<Found>> {
+    let mut all = Vec::new();
+    pacer.in_turns(queries.rows(), QUERIES_AT_ONCE, |part| {
+        let (found, took) = pacer.admitted(|| search(queries.slice(part.clone())))?;
+        all.push(found);
+        Ok(took)
+    })?;
+    Ok(all)
+}

@@ -1,0 +1,99 @@
+//! The file of one field's IVF index, which holds only what cannot be worked out again from the vectors.
+//!
+//! It is replaced whole, and has the CRC-32 of the rest, the length of a JSON header, that header, and then the
+//! centroids row by row. Numbers are little-endian, and 32 bits wide.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use truenear_core::{IVF, Recall};
+
+use crate::Collection;
+use crate::document::{self, Staged};
+use crate::error::{During, Flaw, Result, StoreError};
+use crate::fs::FileSystem;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StoredIndex {
+    /// One or more rows of the field's dimension, all finite.
+    pub centroids: Vec<f32>,
+    pub recall: Vec<Recall>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Header {
+    kind: String,
+    folder: u64,
+    field: String,
+    /// Probes, each with its recall.
+    recall: Vec<(u32, f32)>,
+}
+
+impl Collection {
+    fn index_path(&self, field: &str) -> Result<(PathBuf, usize)> {
+        let home = self.home();
+        let known = home.field_number(field).zip(home.schema.dense.get(field));
+        let (number, dense) = known.ok_or(StoreError::Misuse("an index needs a dense field"))?;
+        Ok((home.folder.path.join(format!("index-{number}")), dense.dimension as usize))
+    }
+
+    /// Damage concerns the index alone.
+    pub fn index(&self, field: &str) -> Result<Option<StoredIndex>> {
+        let (path, dimension) = self.index_path(field)?;
+        let bytes = match document::read_bytes(&self.home().disk().fs, &path) {
+            Err(StoreError::Damaged { flaw: Flaw::Missing, .. }) => return Ok(None),
+            read => read?,
+        };
+        let index = decode(&bytes, (self.home().folder.number, field), dimension);
+        index.map(Some).map_err(|flaw| StoreError::damaged(&path, 0, flaw))
+    }
+
+    /// Replaces a field's index durably. After a failure, a restart finds the old one or the new one.
+    pub fn set_index(&self, field: &str, index: &StoredIndex) -> Result<()> {
+        let ((path, _), home) = (self.index_path(field)?, self.home());
+        self.check_not_dropped()?;
+        let recall = index.recall.iter().map(|point| (point.probes, point.recall)).collect();
+        let header = Header { kind: IVF.into(), folder: home.folder.number, field: field.into(), recall };
+        let header = serde_json::to_vec(&header).expect("a header has only string keys");
+        let mut bytes = [&[0; 4][..], &(header.len() as u32).to_le_bytes(), &header].concat();
+        bytes.extend(index.centroids.iter().flat_map(|value| value.to_le_bytes()));
+        let checksum = crc32fast::hash(&bytes[4..]);
+        bytes[..4].copy_from_slice(&checksum.to_le_bytes());
+        home.disk().reserve.grow(|| Staged::write(&home.disk().fs, &path, &bytes)?.replace())?;
+        home.folder.sync()
+    }
+
+    /// Removes a field's index durably, if it has one, even from a full disk.
+    pub fn remove_index(&self, field: &str) -> Result<()> {
+        let ((path, _), home) = (self.index_path(field)?, self.home());
+        match home.disk().fs.remove_file(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            removed => removed.during("remove", &path)?,
+        }
+        home.folder.sync()
+    }
+}
+
+fn decode(bytes: &[u8], owner: (u64, &str), dimension: usize) -> Result<StoredIndex, Flaw> {
+    let (checksum, rest) = bytes.split_first_chunk().ok_or(Flaw::Truncated)?;
+    if u32::from_le_bytes(*checksum) != crc32fast::hash(rest) {
+        return Err(Flaw::Checksum);
+    }
+    let (length, rest) = rest.split_first_chunk().ok_or(Flaw::Truncated)?;
+    let (header, values) =
+        rest.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or(Flaw::Truncated)?;
+    let header = serde_json::from_slice::<Header>(header).ok().filter(|header| header.kind == IVF);
+    let header = header.ok_or_else(|| Flaw::Unknown("a kind of index".into()))?;
+    if (header.folder, &*header.field) != owner {
+        return Err(Flaw::Malformed("it belongs to another collection or field"));
+    }
+    let centroids: Vec<f32> = values.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+    let is_whole = !values.is_empty() && values.len().is_multiple_of(4 * dimension);
+    if !is_whole || !centroids.iter().all(|value| value.is_finite()) {
+        return Err(Flaw::Malformed("its centroids are not whole, finite rows"));
+    }
+    let recall = header.recall.into_iter().map(|(probes, recall)| Recall { probes, recall }).collect();
+    Ok(StoredIndex { centroids, recall })
+}
