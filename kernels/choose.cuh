@@ -14,13 +14,16 @@ KERNEL void __launch_bounds__(1024) choose(Search search) {
   const u32 query = blockIdx.x;
   const Tally tally = search.tallies[query];
   u64* chosen = search.survivors_of(query);
-  const u32 count = copy_top(search.scored_of(query), tally.scored, chosen, search.asks[query].k);
+  const u32 k = search.asks[query].k;
+  const u64* sorted = top_few(search.scored_of(query), tally.scored, k);
+  const u32 count = sorted ? __popc(vote(lane() < k && sorted[lane()])) : copy_top(search.scored_of(query), tally.scored, chosen, k);
+  if (sorted && threadIdx.x < count) chosen[threadIdx.x] = sorted[threadIdx.x];
   if (threadIdx.x == 0) {
     search.tallies[query].chosen = count;
     search.outcomes[query] = {count, search.probes[query].route, tally.rescored};
   }
   if (search.sorts_long) return;
-  const u64* sorted = sort_run(chosen, count);
+  if (!sorted) sorted = sort_run(chosen, count);
   for (u32 rank = threadIdx.x; rank < count; rank += blockDim.x) write_hit(search, query, rank, sorted[rank]);
 }
 

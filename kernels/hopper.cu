@@ -2,11 +2,12 @@
 //
 // Grid: one block for each multiprocessor, a multiple of the query tiles. A block keeps one tile of 128 queries
 // for its whole life, in shared memory if they fit. Two warpgroups each take their own tiles of rows through
-// their own ring, so one's products overlap the other's sifting. A third has a thread to refill each ring.
+// their own ring. They take turns to multiply, so one's products overlap the other's sifting. A third has a thread to
+// refill each ring.
 //
 // Shared memory, whose size is in crates/device/src/gpu/scanner.rs too: Header, the queries, the two rings.
 #include "hopper.cuh"
-#include "scan.cuh"
+#include "sifter.cuh"
 
 constexpr u32 QUERIES = 128, STREAMS = 2, STAGES_MAX = 8;
 constexpr u32 CHUNK_STRIDE_BYTES = TILE_ROWS * CHUNK_BYTES, SLAB_CHUNKS = 4, SLAB_BYTES = SLAB_CHUNKS * CHUNK_STRIDE_BYTES;
@@ -42,12 +43,13 @@ struct Stream {
     if (++stage == job.stages) stage = 0, parity ^= 1;
   }
 
-  template <class Visit> DEVICE void for_each_block(Visit visit) const {
-    const u32 step = gridDim.x / query_tiles() * STREAMS, first = first_query();
-    const u32 end = job.is_sample ? job.search.sample_tiles : job.search.table.tiles;
-#pragma unroll 1
-    for (u32 turn = blockIdx.x / query_tiles() * STREAMS + index; turn < end; turn += step)
-      visit(find_block(job.search, job.is_sample, first, turn));
+  // Both streams have the same rounds. The second may find its last block empty.
+  DEVICE u32 first_round() const { return blockIdx.x / query_tiles() * STREAMS; }
+  DEVICE u32 round_step() const { return gridDim.x / query_tiles() * STREAMS; }
+  DEVICE u32 end() const { return job.is_sample ? job.search.sample_tiles : job.search.table.tiles; }
+
+  DEVICE Block block_of(u32 round) const {
+    return round + index < end() ? find_block(job.search, job.is_sample, first_query(), round + index) : Block{};
   }
 
   // One thread runs this.
@@ -56,8 +58,11 @@ struct Stream {
       queries_arrived().expect(kept_bytes());
       if (job.keeps_queries) queries_arrived().copy(queries(), job.search.codes + first_query() * slabs() * SLAB_CHUNKS, kept_bytes());
     }
-    for_each_block([&](const Block& block) {
-      if (block.is_empty()) return;
+    const u32 step = round_step();
+#pragma unroll 1
+    for (u32 round = first_round(); round < end(); round += step) {
+      const Block block = block_of(round);
+      if (block.is_empty()) continue;
 #pragma unroll 1
       for (u32 slab = 0; slab < slabs(); slab++) {
         const u32 to = ring() + stage * stage_bytes(), offset = slab * SLAB_CHUNKS * TILE_ROWS;
@@ -68,7 +73,7 @@ struct Stream {
         if (!job.keeps_queries) filled().copy(to + SLAB_BYTES, block.query_codes + offset, SLAB_BYTES);
         advance();
       }
-    });
+    }
   }
 
   // Starts one slab's products, and returns the barrier that frees its buffer.
@@ -96,10 +101,26 @@ struct Stream {
     queries_arrived().wait(0);
     int sums[2][16][4] = {};
     u32 side = 0;
-    for_each_block([&](const Block& block) {
-      if (vote(block.is_empty())) return;
-      const float4 own_terms = block.row_terms[member];
-      sifter.load_open(block);
+    const u32 step = round_step();
+    Block next;
+    float4 next_terms = {};
+    auto look_ahead = [&](u32 round) {
+      next = block_of(round);
+      if (!next.is_empty()) next_terms = __ldg(next.row_terms + member);
+    };
+    look_ahead(first_round());
+    if (index == 1) give_turn(0);
+#pragma unroll 1
+    for (u32 round = first_round(); round < end(); round += step) {
+      const Block block = next;
+      const bool is_empty = vote(block.is_empty());
+      if (!is_empty) sifter.load_open(block);
+      wait_for_turn(index);
+      if (is_empty) {
+        give_turn(1 - index);
+        look_ahead(round + step);
+        continue;
+      }
       Barrier previous = start_slab(0, sums);
 #pragma unroll 1
       for (u32 slab = 1; slab < slabs(); slab++) {
@@ -108,16 +129,20 @@ struct Stream {
         previous.arrive_if(lane() == 0);
         previous = current;
       }
+      give_turn(1 - index);
       // A slow warp may still be reading the other side, but no warp is two tiles behind.
       float4* row_terms = header.row_terms[index][side ^= 1];
-      row_terms[member] = own_terms;
+      row_terms[member] = next_terms;
+      look_ahead(round + step);
       sync_group(index);
+      sifter.weigh(block, row_terms, true);
+      sifter.write_survivors();
       wait_for_products<0>();
       take_products(sums[0]), take_products(sums[1]);
       previous.arrive_if(lane() == 0);
-      sifter.write_survivors();
       sifter.sift(block, sums, row_terms);
-    });
+    }
+    if (index == 0) wait_for_turn(0);
     sifter.write_survivors();
   }
 };

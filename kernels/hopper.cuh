@@ -8,6 +8,10 @@ DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_sh
 
 DEVICE void sync_group(u32 group) { asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory"); }
 
+// Two warpgroups take turns. Each wait for a group's turn ends when the other has given it one.
+DEVICE void wait_for_turn(u32 group) { asm volatile("bar.sync %0, 256;" ::"r"(group + 3) : "memory"); }
+DEVICE void give_turn(u32 group) { asm volatile("bar.arrive %0, 256;" ::"r"(group + 3) : "memory"); }
+
 // Warpgroups trade registers, which starts them all with an equal share.
 template <int COUNT> DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }
 template <int COUNT> DEVICE void grow_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT)); }

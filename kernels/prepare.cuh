@@ -43,15 +43,28 @@ DEVICE u32 list_open_rows(const Table& table, const u32* open, u64* survivors) {
   return count;
 }
 
+// Queries up to this long are worked on in shared memory, since each pass would otherwise wait for device memory.
+constexpr u32 NEAR_VALUES = 1536;
+
 // One block for each query. Its first warp does the arithmetic.
 KERNEL void __launch_bounds__(256) prepare(Search search) {
   const u32 query = blockIdx.x;
   const Shape& shape = search.table.shape;
   const Ask ask = search.asks[query];
-  double* values = search.values + u64(query) * shape.code_bytes;
+  __shared__ double2 near_values[NEAR_VALUES / 2];
+  __shared__ float4 near_centre[NEAR_VALUES / 4];
+  const bool is_near = shape.code_bytes <= NEAR_VALUES;
+  double* const kept_values = search.values + u64(query) * shape.code_bytes;
+  double* const values = is_near ? reinterpret_cast<double*>(near_values) : kept_values;
+  Centre centre = search.centre;
+  if (is_near && centre.components) {
+    for (u32 at = threadIdx.x; at < shape.code_bytes / 4; at += blockDim.x) near_centre[at] = reinterpret_cast<const float4*>(centre.components)[at];
+    centre.components = reinterpret_cast<const float*>(near_centre);
+  }
+  const u32 open_count = *ask.open_count;
 
   Route route = take_query(shape, ask.vector, values);
-  if (route == SIEVE && (ask.k == 0 || *ask.open_count <= search.direct_max)) route = DIRECT;
+  if (route == SIEVE && (ask.k == 0 || open_count <= search.direct_max)) route = DIRECT;
   Tally tally = {};
   // The L2 bound holds under Manhattan too, but is too loose to be worth a scan.
   if (route == SIEVE && shape.is_manhattan) {
@@ -66,7 +79,7 @@ KERNEL void __launch_bounds__(256) prepare(Search search) {
   if (route <= DIRECT) {
     double square = 0, along = 0;
     for (u32 at = 4 * lane(); at < shape.code_bytes; at += WARP_SPAN) {
-      const Four q = load_doubles(values, at), c = centre_at(search.centre, at);
+      const Four q = load_doubles(values, at), c = centre_at(centre, at);
 #pragma unroll
       for (u32 i = 0; i < 4; i++) square += q.v[i] * q.v[i], along += q.v[i] * c.v[i];
     }
@@ -85,13 +98,19 @@ KERNEL void __launch_bounds__(256) prepare(Search search) {
     const float alpha = shape.metric == L2 ? 1 : centre_norm > 0 ? float(along / (centre_norm * centre_norm)) : 0;
     uint4* code = search.codes + query / search.query_tile * shape.chunks() * search.query_tile + query % search.query_tile;
     auto vector_at = [&](u32 at) { return load_doubles(values, at); };
-    const Quantised q = quantise(shape, vector_at, search.centre, alpha, code, search.query_tile);
+    const Quantised q = quantise(shape, vector_at, centre, alpha, code, search.query_tile);
 
     const double bias_rounding = shape.metric == L2 ? 0 : ROUNDING * fabs(double(alpha)) * centre_norm;
     tally.shift = shape.metric == L2 ? -q.norm * q.norm / 2 : along;
     tally.slack = 1e-11 * (shape.metric == L2 ? q.norm * q.norm : norm * centre_norm) + 1e-42;
     probe.terms = {q.scale, alpha, above(q.norm + bias_rounding), above(q.error_norm + ROUNDING * q.code_norm + bias_rounding)};
     probe.cut = cut_for(shape.metric, tally, ask.floor);
+  }
+  if (is_near) {
+    for (u32 at = 4 * lane(); at < shape.code_bytes; at += WARP_SPAN) {
+#pragma unroll
+      for (u32 i = 0; i < 2; i++) reinterpret_cast<double2*>(kept_values + at)[i] = near_values[at / 2 + i];
+    }
   }
   if (lane() == 0) {
     search.probes[query] = probe;

@@ -77,12 +77,14 @@ KERNEL void __launch_bounds__(256) rescore_widely(Search search) {
           gridDim.x * warps());
 }
 
+DEVICE u32 first_round(u32 k) { return k + max(22u, k / 4); }
+
 // Rescores the best bounds first, and then only the bounds that still reach the k-th exact score.
 // Returns how many rows that took.
 DEVICE u32 rescore_best_first(const Search& search, u32 query, const Tally& tally, u32 route, u32 k) {
   const u64* survivors = search.survivors_of(query);
   u64* scored = search.scored_of(query);
-  const u32 first = k + max(22u, k / 4);
+  const u32 first = first_round(k);
   // Listed rows have no bounds, unless `bound_listed` has run.
   const bool is_ranked = tally.survivors > first && (route == SIEVE || key_value(survivors[0]) != infinity());
   const u64 edge = is_ranked ? edge_of_top(survivors, tally.survivors, first) : 0;
@@ -100,15 +102,36 @@ DEVICE u32 rescore_best_first(const Search& search, u32 query, const Tally& tall
   }
 }
 
+// For a query that overflowed: the cut that the best of the survivors that it kept make certain.
+DEVICE float certain_cut(const Search& search, u32 query, const Tally& tally, u32 k) {
+  const u64* survivors = search.survivors_of(query);
+  u64* scored = search.scored_of(query);
+  const u64 edge = edge_of_top(survivors, search.survivors_max, first_round(k));
+  const u32 count = append_keys(survivors, search.survivors_max, scored, 0, [&](u64 key) { return key >= edge; });
+  rescore(search, query, scored, scored, 0, count, warp(), warps());
+  __syncthreads();
+  const u64 kth = kth_key(scored, count, k);
+  return kth ? cut_for(search.table.shape.metric, tally, key_value(kth)) : -infinity();
+}
+
 // One block for each query. The scan dropped only rows whose bounds are under the cut. If k rows have exact
 // scores that put the cut out of reach, none of the dropped rows is in the top k.
+//
+// A query that is done gets an infinite cut, so that a second scan and proof leave it alone.
 KERNEL void __launch_bounds__(1024) prove(Search search) {
   const u32 query = blockIdx.x, metric = search.table.shape.metric;
   const Probe probe = search.probes[query];
-  if (probe.route > DIRECT) return;
+  if (probe.route > DIRECT || probe.cut == infinity()) return;
   const Ask ask = search.asks[query];
   const Tally tally = search.tallies[query];
   bool is_proven = !overflows(search, probe.route, tally.survivors);
+  if (!is_proven && search.may_rescan) {
+    const float cut = certain_cut(search, query, tally, ask.k);
+    if (cut > probe.cut) {
+      if (threadIdx.x == 0) search.probes[query].cut = cut, search.tallies[query].survivors = 0, search.signals->needs_rescan = 1;
+      return;
+    }
+  }
   u32 rescored = 0;
   if (is_proven) rescored = search.rescores_widely ? tally.survivors : rescore_best_first(search, query, tally, probe.route, ask.k);
   if (is_proven && probe.route == SIEVE && probe.cut > cut_for(metric, tally, ask.floor)) {
@@ -119,6 +142,7 @@ KERNEL void __launch_bounds__(1024) prove(Search search) {
   if (threadIdx.x > 0) return;
   search.tallies[query].rescored = rescored;
   search.tallies[query].scored = is_proven ? rescored : search.capacity / search.fallback_slices * search.fallback_slices;
+  search.probes[query].cut = infinity();
   if (is_proven) return;
   search.probes[query].route = FALLBACK;
   search.fallbacks[atomicAdd(&search.signals->fallback_count, 1)] = query;

@@ -53,9 +53,56 @@ DEVICE u32 lane_reaching(u32 count, u32& wanted) {
   return found;
 }
 
-// A value that exactly `k` of the keys reach, where k > 0; or zero, if there are fewer than `k` keys.
-// It narrows the range of the k-th key by histograms, ten bits at a time.
-DEVICE u64 edge_of_top(const u64* keys, u32 count, u32 k) {
+constexpr u32 FEW_KEYS = 32, FEW_GROUPS = 128, FEW_ROOM = 256;
+
+// Writes `keys`, of which any may be zero, to `sorted`: greatest first, and then nothing. Several threads count for each.
+DEVICE void sort_by_counting(const u64* keys, u32 count, u64* sorted) {
+  const u32 sharers = blockDim.x >= 4 * FEW_ROOM || count <= FEW_ROOM / 4 ? 4 : 1, own = threadIdx.x / sharers;
+  if (warp() * LANES / sharers < count) {
+    const u64 key = own < count ? keys[own] : 0;
+    u32 rank = 0;
+#pragma unroll 4
+    for (u32 other = threadIdx.x % sharers; other < count; other += sharers) rank += keys[other] > key;
+    for (u32 distance = 1; distance < sharers; distance *= 2) rank += from_partner(rank, distance);
+    if (key && rank < FEW_KEYS && threadIdx.x % sharers == 0) sorted[rank] = key;
+  }
+  __syncthreads();
+}
+
+// The greatest `k` keys in order, with zeros if there are fewer, in shared memory until the next call. It takes two
+// passes at most, and is null if k or the keys do not suit that. A block has at least FEW_ROOM threads.
+DEVICE const u64* top_few(const u64* keys, u32 count, u32 k) {
+  __shared__ u64 held[FEW_ROOM], sorted[FEW_KEYS];
+  __shared__ u32 length;
+  if (k == 0 || k > FEW_KEYS) return nullptr;
+  __syncthreads();
+  if (threadIdx.x < FEW_KEYS) sorted[threadIdx.x] = 0;
+  if (threadIdx.x == 0) length = 0;
+  if (count <= FEW_ROOM) {
+    if (threadIdx.x < count) held[threadIdx.x] = keys[threadIdx.x];
+  } else {
+    // At least k keys reach the k-th of the groups' greatest, and seldom many more.
+    u64 best = 0;
+    for_each_key(keys, count, [&](u64 key) { best = max(best, key); });
+    for (u32 distance = 1; distance < blockDim.x / FEW_GROUPS; distance *= 2) best = max(best, from_partner(best, distance));
+    if (threadIdx.x % (blockDim.x / FEW_GROUPS) == 0) held[threadIdx.x / (blockDim.x / FEW_GROUPS)] = best;
+    __syncthreads();
+    sort_by_counting(held, FEW_GROUPS, sorted);
+    const u64 least = sorted[k - 1];
+    for_each_key(keys, count, [&](u64 key) {
+      if (key < least) return;
+      if (const u32 slot = atomicAdd(&length, 1); slot < FEW_ROOM) held[slot] = key;
+    });
+    __syncthreads();
+    if ((count = length) > FEW_ROOM) return nullptr;
+  }
+  __syncthreads();
+  sort_by_counting(held, count, sorted);
+  return sorted;
+}
+
+// As edge_of_top. It narrows the range of the k-th key by histograms, ten bits at a time.
+DEVICE u64 edge_by_histograms(const u64* keys, u32 count, u32 k) {
   constexpr u32 BITS = 10;
   __shared__ u32 bins[1 << BITS];
   static_assert(1 << BITS == LANES * LANES, "a warp searches the bins in two steps");
@@ -83,9 +130,16 @@ DEVICE u64 edge_of_top(const u64* keys, u32 count, u32 k) {
   return range.low;
 }
 
+// A value that exactly `k` of the keys reach, where k > 0; or zero, if there are fewer than `k` keys.
+DEVICE u64 edge_of_top(const u64* keys, u32 count, u32 k) {
+  const u64* top = top_few(keys, count, k);
+  return top ? top[k - 1] : edge_by_histograms(keys, count, k);
+}
+
 // The k-th greatest key, or zero if there are fewer.
 DEVICE u64 kth_key(const u64* keys, u32 count, u32 k) {
-  const u64 edge = edge_of_top(keys, count, k);
+  if (const u64* top = top_few(keys, count, k)) return top[k - 1];
+  const u64 edge = edge_by_histograms(keys, count, k);
   return edge ? extent_of(keys, count, [&](u64 key) { return key >= edge; }).low : 0;
 }
 
@@ -104,7 +158,7 @@ template <class Accept> DEVICE u32 append_keys(const u64* from, u32 count, u64* 
 
 // Copies the greatest `k` keys, in any order, and returns how many there were.
 DEVICE u32 copy_top(const u64* from, u32 count, u64* to, u32 k) {
-  const u64 edge = count > k ? edge_of_top(from, count, k) : 0;
+  const u64 edge = count > k ? edge_by_histograms(from, count, k) : 0;
   return append_keys(from, count, to, 0, [&](u64 key) { return key >= edge; });
 }
 

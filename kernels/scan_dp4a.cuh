@@ -27,9 +27,17 @@ DEVICE void sift_row(const Search& search, bool is_sample, const Block& block, f
   }
 }
 
-template <u32 QUERIES> DEVICE void scan_dp4a(const Search& search, bool is_sample) {
-  const Block block = own_block<QUERIES>(search, is_sample);
-  if (!search.signals->needs_scan || block.is_empty()) return;
+// Adds the products of one chunk of a row with that chunk of each of the block's queries.
+template <u32 QUERIES> DEVICE void add_chunk(const Block& block, u32 chunk, uint4 x, int (&sums)[QUERIES]) {
+#pragma unroll
+  for (u32 q = 0; q < QUERIES; q++) {
+    const uint4 y = __ldg(block.query_codes + chunk * QUERIES + q);
+    sums[q] = dot4(x.x, y.x, dot4(x.y, y.y, dot4(x.z, y.z, dot4(x.w, y.w, sums[q]))));
+  }
+}
+
+// A thread multiplies and sifts its own row. Only a sample needs the rest of the warp to do the same.
+template <u32 QUERIES> DEVICE void scan_row(const Search& search, bool is_sample, const Block& block) {
   const float4 row_terms = block.row_terms[threadIdx.x];
   int sums[QUERIES] = {};
 #pragma unroll 2
@@ -38,15 +46,14 @@ template <u32 QUERIES> DEVICE void scan_dp4a(const Search& search, bool is_sampl
 #pragma unroll
     for (u32 i = 0; i < 4; i++) x[i] = load_once(block.row_codes + (start + i) * TILE_ROWS + threadIdx.x);
 #pragma unroll
-    for (u32 i = 0; i < 4; i++) {
-#pragma unroll
-      for (u32 q = 0; q < QUERIES; q++) {
-        const uint4 y = __ldg(block.query_codes + (start + i) * QUERIES + q);
-        sums[q] = dot4(x[i].x, y.x, dot4(x[i].y, y.y, dot4(x[i].z, y.z, dot4(x[i].w, y.w, sums[q]))));
-      }
-    }
+    for (u32 i = 0; i < 4; i++) add_chunk(block, start + i, x[i], sums);
   }
   sift_row(search, is_sample, block, row_terms, sums);
+}
+
+template <u32 QUERIES> DEVICE void scan_dp4a(const Search& search, bool is_sample) {
+  const Block block = own_block<QUERIES>(search, is_sample);
+  if (search.signals->needs_scan && !block.is_empty()) scan_row<QUERIES>(search, is_sample, block);
 }
 
 KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_1(Scan job) { scan_dp4a<1>(job.search, job.is_sample); }

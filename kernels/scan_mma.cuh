@@ -1,7 +1,7 @@
 // The scan for larger batches, on the tensor cores of any card. Slabs of 64 bytes of each code pass through a
 // ring of STAGES buffers. Warps form a grid of DOWN (rows) by ACROSS (queries).
 #pragma once
-#include "scan.cuh"
+#include "sifter.cuh"
 
 template <u32 QUERIES, u32 DOWN, u32 ACROSS, u32 STAGES> struct MmaScan {
   static constexpr u32 THREADS = DOWN * ACROSS * LANES, SLAB_CHUNKS = 4;
@@ -84,6 +84,8 @@ template <u32 QUERIES, u32 DOWN, u32 ACROSS, u32 STAGES> struct MmaScan {
     sifter.load_queries();
     sifter.load_open(scan.block);
     scan.multiply();
+    // With long rows and few queries, memory is what the scan waits for.
+    sifter.weigh(scan.block, scan.shared.row_terms, QUERIES >= 16 * slabs);
     sifter.sift(scan.block, scan.sums, scan.shared.row_terms);
     sifter.write_survivors();
   }

@@ -8,4 +8,5 @@
 #include "scan_lists.cuh"
 #include "scan_mma.cuh"
 #include "session.cuh"
+#include "sketch.cuh"
 #include "tiers.cuh"

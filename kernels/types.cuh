@@ -103,6 +103,7 @@ struct alignas(8) Hit {
 struct Signals {
   u32 needs_scan;
   u32 fallback_count;
+  u32 needs_rescan;  // A second scan is pointed here for its `needs_scan`.
 };
 
 // One number from the turn-th run of `stride`. The jitter keeps it from falling in step with periodic data.
@@ -137,7 +138,8 @@ struct Search {
   u32 sample_groups;
   u32 sample_thinning;  // Of single rows, one in this many is read.
   float sample_doubt;  // The share of the bound that is taken off a sampled score.
-  u32 rescores_widely;
+  u16 rescores_widely;
+  u16 may_rescan;  // Whether another scan and another `prove` follow.
   u32 fallback_slices;
   u32 sorts_long;
 

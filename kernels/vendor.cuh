@@ -98,6 +98,19 @@ DEVICE uint4 load_once(const uint4* from) {
   return v;
 }
 
+// The greatest in the warp.
+DEVICE u32 greatest(u32 value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(~0u, value);
+#else
+  for (u32 distance = LANES / 2; distance > 0; distance /= 2) value = max(value, from_partner(value, distance));
+  return value;
+#endif
+}
+
+// Shifts the sign of `value` into `bits` from the right.
+DEVICE u32 append_sign(u32 bits, int value) { return __funnelshift_l(value, bits, 1); }
+
 // Copies 16 bytes from global to shared memory. They have arrived once wait_for_copies lets their group
 // through. Before Ampere the copy is synchronous.
 DEVICE void copy_async(void* to, const void* from) {

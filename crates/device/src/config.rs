@@ -96,6 +96,8 @@ pub struct Tuning {
     pub always_split: bool,
     /// Survivors that one query may have before it takes the full-precision scan.
     pub survivors_max: Option<u32>,
+    /// Whether small batches on a CUDA card start with 4-bit sketches. By default, they do while that pays.
+    pub sketches: Option<bool>,
     pub wgpu: WgpuTuning,
 }
 

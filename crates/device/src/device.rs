@@ -38,6 +38,8 @@ struct Handle {
     info: DeviceInfo,
     ledger: Arc<Ledger>,
     segment_bytes: u64,
+    /// Whether the device works without the host's cores, and there are enough of those to spare one.
+    spares_a_core: bool,
     admission: Arc<Admission>,
     status: Arc<Status>,
     splitting: Option<Splitting>,
@@ -107,12 +109,14 @@ impl Device {
         let worker = worker.map_err(|error| unusable(format!("its thread did not start: {error}")))?;
         let (info, ledger, segment_bytes, splitting) =
             opened.recv().map_err(|_| unusable("its back end panicked".into()))??;
+        let is_card = B::ASYNCHRONOUS && !info.features.iter().any(|feature| feature == "software");
         let balance = |(splitting, host): (Splitting, &Arc<HostMemory>)| {
             Balance::new(config, ledger.clone(), splitting, host.clone())
         };
         Ok(Self(Arc::new(Handle {
             balance: splitting.clone().zip(host).map(balance),
             splitting,
+            spares_a_core: is_card && thread::available_parallelism().is_ok_and(|cores| cores.get() >= 4),
             info,
             ledger,
             segment_bytes,
@@ -220,6 +224,11 @@ impl Device {
 
     pub(crate) fn segment_bytes(&self) -> u64 {
         self.0.segment_bytes
+    }
+
+    /// Whether a client should poll for its answer: see [`Pending::watched`].
+    pub(crate) fn is_worth_watching(&self) -> bool {
+        self.0.spares_a_core && self.0.admission.requests() <= 1
     }
 
     pub(crate) fn admission(&self) -> &Arc<Admission> {

@@ -122,7 +122,24 @@ calls!(CudaCalls {
     context_set = "cuCtxSetCurrent"(Handle);
     context_set_limit = "cuCtxSetLimit"(c_int, usize);
     function_set_attribute = "cuFuncSetAttribute"(Handle, c_int, c_int);
+    outline_create = "cuGraphCreate"(*mut Handle, c_uint);
+    outline_add = "cuGraphAddKernelNode"(*mut Handle, Handle, *const Handle, usize, *const KernelNode);
+    outline_destroy = "cuGraphDestroy"(Handle);
+    graph_create = "cuGraphInstantiateWithFlags"(*mut Handle, Handle, u64);
+    graph_launch = "cuGraphLaunch"(Handle, Handle);
+    graph_destroy = "cuGraphExecDestroy"(Handle);
 });
+
+/// `CUDA_KERNEL_NODE_PARAMS_v1`.
+#[repr(C)]
+pub(super) struct KernelNode {
+    pub function: Handle,
+    pub blocks: [c_uint; 3],
+    pub threads: [c_uint; 3],
+    pub shared_bytes: c_uint,
+    pub arguments: *mut *mut c_void,
+    pub extra: *mut *mut c_void,
+}
 
 calls!(HipCalls {
     device_set = "hipSetDevice"(c_int);

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::api;
+use super::copy::copy_out_of_cache;
 use super::driver::{Context, Event, Stream};
 use crate::error::Result;
 use crate::memory::{Lease, Ledger, Purpose};
@@ -136,8 +137,9 @@ impl PinnedBuffer {
 
     pub fn fill(&mut self, at: usize, bytes: &[u8]) {
         assert!(at + bytes.len() <= self.bytes, "a copy stays inside its buffer");
-        // SAFETY: the target is in bounds, and `&mut self` keeps `bytes` from being part of it.
-        unsafe { self.host.add(at).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        // SAFETY: the target is in bounds and initialised, the device is not using it, and `&mut self` keeps `bytes`
+        // from being part of it.
+        copy_out_of_cache(unsafe { std::slice::from_raw_parts_mut(self.host.add(at), bytes.len()) }, bytes);
     }
 
     /// Queues a copy of `part` to the device. It is read later, so it must stay as it is until then.

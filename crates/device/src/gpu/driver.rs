@@ -1,5 +1,6 @@
 //! Owning types over the raw calls: a context, and its streams, events and modules.
 
+use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::ptr::null_mut;
 use std::rc::Rc;
@@ -169,13 +170,29 @@ impl Drop for Owned {
     }
 }
 
-pub(super) struct Stream(Owned);
+/// While it has a list of steps, it adds launches to that instead of queueing them.
+pub(super) struct Stream(Owned, RefCell<Option<Vec<Step>>>);
+
+/// A launch that has been put off.
+#[derive(PartialEq)]
+pub(super) struct Step {
+    pub function: Function,
+    pub launch: Launch,
+    pub job: Vec<u8>,
+}
 
 impl Stream {
     pub fn new(context: &Rc<Context>) -> Result<Self> {
         // SAFETY: `create` passes a valid place for the handle.
         let create = |handle| unsafe { (context.api.stream_create)(handle, api::STREAM_NON_BLOCKING) };
-        context.create("creating a stream", create, context.api.stream_destroy).map(Self)
+        Ok(Self(context.create("creating a stream", create, context.api.stream_destroy)?, RefCell::default()))
+    }
+
+    /// The launches that `queue` makes, which must be all that it asks of this stream. None is queued.
+    pub fn list_steps(&self, queue: impl FnOnce() -> Result<()>) -> Result<Vec<Step>> {
+        self.1.replace(Some(Vec::new()));
+        let (listed, steps) = (queue(), self.1.take());
+        listed.map(|()| steps.unwrap_or_default())
     }
 
     pub fn context(&self) -> &Context {
@@ -205,11 +222,22 @@ impl Stream {
     /// `job` must be the structure that the kernel declares, `launch` a shape that it allows, and every
     /// address in `job` must stay valid, for all that the kernel does with it, until it has run.
     pub unsafe fn launch<T: NoUninit>(&self, function: Function, launch: Launch, job: &T) -> Result<()> {
+        // SAFETY: the caller's.
+        unsafe { self.launch_with(function, launch, bytemuck::bytes_of(job)) }
+    }
+
+    /// # Safety
+    /// As for [`Self::launch`].
+    pub unsafe fn launch_with(&self, function: Function, launch: Launch, job: &[u8]) -> Result<()> {
         let Launch { blocks: [x, y], threads, shared_bytes } = launch;
         if x == 0 || y == 0 {
             return Ok(());
         }
-        let mut arguments = [std::ptr::from_ref(job).cast_mut().cast()];
+        if let Some(steps) = &mut *self.1.borrow_mut() {
+            steps.push(Step { function, launch, job: job.to_vec() });
+            return Ok(());
+        }
+        let mut arguments = [job.as_ptr().cast_mut().cast()];
         let (call, stream, arguments) = (self.context().api.launch, self.handle(), arguments.as_mut_ptr());
         // SAFETY: the driver copies the argument before it returns, and the caller vouches for the rest.
         let status =
@@ -218,7 +246,7 @@ impl Stream {
     }
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) struct Launch {
     pub blocks: [u32; 2],
     pub threads: u32,
@@ -276,8 +304,8 @@ impl Event {
 pub(super) struct Module(Owned);
 
 /// Valid while its module lives.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Function(Handle);
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) struct Function(pub Handle);
 
 impl Module {
     /// # Safety

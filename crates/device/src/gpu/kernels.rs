@@ -44,8 +44,17 @@ pub(super) struct Kernels {
     pub sort_runs: Function,
     pub merge_runs: Function,
     pub write_hits: Function,
+    /// Only NVIDIA's cards have these.
+    pub sketching: Option<Sketching>,
     module: Module,
     _hopper: Option<Module>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Sketching {
+    pub draw: Function,
+    /// For one query, and for up to four.
+    pub scans: [Function; 2],
 }
 
 impl Kernels {
@@ -81,7 +90,9 @@ impl Kernels {
             return Err(context.unusable("only AMD cards have rocBLAS"));
         }
         let features = vec![format!("sm_{card_capability}"), format!("compute_{capability}")];
-        Self::bind(module, hopper, &SCANNERS, tuning.scan, features)
+        let kernels = Self::bind(module, hopper, &SCANNERS, tuning.scan, features)?;
+        let scans = [kernels.find(c"scan_sketch_1")?, kernels.find(c"scan_sketch_4")?];
+        Ok(Self { sketching: Some(Sketching { draw: kernels.find(c"draw_sketch")?, scans }), ..kernels })
     }
 
     fn compile(
@@ -144,6 +155,7 @@ impl Kernels {
             sort_runs: plain(c"sort_runs")?,
             merge_runs: plain(c"merge_runs")?,
             write_hits: plain(c"write_hits")?,
+            sketching: None,
             module,
             _hopper: hopper,
         })

@@ -8,6 +8,8 @@ use bytemuck::NoUninit;
 
 use super::buffer::{DeviceBuffer, Heap, PinnedBuffer};
 use super::driver::{Event, Stream};
+use super::replay::Replay;
+use super::sketches::Report;
 use crate::error::Result;
 use crate::memory::Purpose;
 
@@ -44,6 +46,8 @@ pub(crate) struct Lane {
     pub(super) output_split: usize,
     pub(super) output_end: usize,
     pub(super) marks: Rc<Marks>,
+    pub(super) replay: Replay,
+    pub(super) report: Report,
 }
 
 pub(super) struct Marks {
@@ -96,6 +100,8 @@ impl Lane {
             output_split: 0,
             output_end: 0,
             marks: Rc::new(marks),
+            replay: Replay::default(),
+            report: Report::new(heap)?,
         })
     }
 

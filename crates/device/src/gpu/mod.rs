@@ -3,6 +3,7 @@
 mod api;
 mod buffer;
 mod card;
+mod copy;
 mod driver;
 mod hip;
 mod ipc;
@@ -15,13 +16,17 @@ mod params;
 mod pin;
 pub(crate) mod plan;
 pub(crate) mod program;
+mod replay;
 mod scanner;
 mod search;
 mod segment;
 mod session;
+mod sketches;
 mod slabs;
+mod steps;
 mod tiers;
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -42,6 +47,7 @@ use self::mirrors::Mirrors;
 use self::plan::{Plan, Scratch};
 use self::segment::Segment;
 use self::session::OpenSessions;
+use self::sketches::Sketches;
 use self::slabs::SlabScanner;
 use self::tiers::Tiers;
 use crate::backend::{
@@ -79,6 +85,9 @@ pub(crate) struct Gpu {
     workspace_bytes: usize,
     mirrors: Mirrors,
     sessions: OpenSessions,
+    sketches: Sketches,
+    /// Batches to come that give a query a second scan if it overflows. A fallback starts the count again.
+    rescanning: Cell<u32>,
 }
 
 /// f32 rows at any address that the device can read.
@@ -133,6 +142,8 @@ impl Gpu {
             workspace_bytes,
             mirrors: Mirrors::default(),
             sessions: OpenSessions::default(),
+            sketches: Sketches::default(),
+            rescanning: Cell::new(0),
             heap,
         };
         gpu.start_rocblas(&card.model)?;
@@ -179,6 +190,7 @@ impl Backend for Gpu {
     fn trim(&mut self) {
         self.ivf.trim();
         self.mirrors.trim();
+        self.sketches.make_way(&self.heap, 0);
         if self.workspace.len() > self.workspace_bytes
             && let Ok(usual) = self.heap.device(self.workspace_bytes, Purpose::Search)
         {
@@ -248,6 +260,7 @@ impl Backend for Gpu {
     }
 
     fn encode(&mut self, segment: &mut Segment, rows: Range<u32>, centre: &Centre) -> Result<()> {
+        segment.sketch.forget_from(rows.start);
         self.mirrors.begin_job();
         self.mirrors.reserve(&self.heap, &centre.components)?;
         self.mirrors.sync(&centre.components, &self.compute)?;
@@ -315,10 +328,9 @@ impl Backend for Gpu {
 
     fn results<'a>(&self, lane: &'a Lane) -> (&'a [Outcome], &'a [Hit]) {
         let hits_start = lane.output_split.next_multiple_of(size_of::<Hit>());
-        (
-            cast_slice(lane.output.part(0..lane.output_split)),
-            cast_slice(lane.output.part(hits_start..lane.output_end)),
-        )
+        let outcomes = cast_slice(lane.output.part(0..lane.output_split));
+        self.learn_from(outcomes);
+        (outcomes, cast_slice(lane.output.part(hits_start..lane.output_end)))
     }
 
     fn pool(

@@ -1,20 +1,21 @@
-//! Queues one batch's kernels. docs/search.md describes the steps.
+//! Lays one batch out on the device, and queues it.
 
 use std::ops::Range;
 
-use super::driver::{Function, Launch};
+use super::driver::Launch;
 use super::ivf::{PackedProbes, ProbePlan};
 use super::lane::{Completion, Lane, Parcel};
 use super::masks::{Masks, Placed};
 use super::plan::{Plan, Scratch};
-use super::slabs::Slab;
+use super::sketches::Sketched;
+use super::steps::{RUN_KEYS, Steps};
 use super::{Gpu, Vectors, params, tiers};
-use crate::backend::{Batch, Input, Outcome, Rows, TILE_ROWS};
+use crate::backend::{Batch, Input, Outcome, Rows};
 use crate::error::Result;
 use crate::{Bags, Hit};
 
-/// The most keys that one block sorts.
-const RUN_KEYS: u32 = 2048;
+/// Queueing a second scan costs every batch a little, so it is done only this soon after a fallback.
+const RESCANNING_BATCHES: u32 = 1 << 16;
 
 /// What was packed for a batch.
 struct Packed {
@@ -24,6 +25,7 @@ struct Packed {
     probes: Option<Result<PackedProbes>>,
     asks: u64,
     signals: u64,
+    sketches: u64,
 }
 
 impl Gpu {
@@ -50,10 +52,14 @@ impl Gpu {
         lane.output_end = hits_start + load.hits * size_of::<Hit>();
         self.heap.fit_pinned(&mut lane.output, lane.output_end)?;
 
+        let sketched =
+            if probing.is_some() { None } else { self.sketch(&mut lane.report, rows, batch, &load)? };
+
         self.compute.record(&lane.marks.start)?;
         let packed = loop {
-            let pack = |parcel: &mut Parcel| {
-                self.pack(parcel, rows, batch, &masks, (&plan, &scratch), probing.as_ref())
+            let pack = |parcel: &mut Parcel| Packed {
+                sketches: sketched.as_ref().map_or(0, |sketched| parcel.put(&sketched.segments)),
+                ..self.pack(parcel, rows, batch, &masks, (&plan, &scratch), probing.as_ref())
             };
             let packed = lane.send_parcel(&self.heap, &self.compute, pack);
             if !self.mirrors.evicts_for(&packed) {
@@ -66,6 +72,7 @@ impl Gpu {
 
         let (base, sample) = (self.workspace.address(), plan.sample);
         let slab = self.slab_for(&load, &scratch);
+        let rescanning = self.rescanning.replace(self.rescanning.get().saturating_sub(1));
         let mut search = params::Search {
             table: packed.table,
             centre: self.centre(batch.centre),
@@ -94,17 +101,26 @@ impl Gpu {
             // Rounding errors of d components add up like a random walk, to well under the bound over √d.
             sample_doubt: (4.0 / (rows.field.dimension as f32).sqrt()).min(1.0),
             rescores_widely: tiers::rescores_widely(rows, &load).into(),
+            // rocBLAS would multiply again even if no query needed it.
+            may_rescan: (rescanning > 0 && slab.is_none()).into(),
             fallback_slices: plan.fallback_slices,
             sorts_long: (load.k_max > RUN_KEYS).into(),
         };
         self.enter_session(batch, &packed.masks, &mut search)?;
-        let is_split = rows.host_bytes() > 0;
-        match packed.probes {
-            Some(probes) => self.run_probing(&probes?.with(search), load.k_max, is_split)?,
-            None => self.run_steps(&search, load.k_max, slab.as_ref(), is_split)?,
-        }
+        let sketched = sketched.map(|Sketched { report_stride, .. }| params::SketchScan {
+            search,
+            sketches: packed.sketches,
+            report: lane.report.address(),
+            report_stride,
+            unused: 0,
+        });
+        let steps = Steps { k_max: load.k_max, slab, sketched, is_split: rows.host_bytes() > 0 };
+        lane.replay.run(&self.compute, || match packed.probes {
+            Some(probes) => self.run_probing(&probes?.with(search), &steps),
+            None => self.run_steps(&search, &steps),
+        })?;
         self.leave_session(batch, lane, &search)?;
-        if is_split {
+        if steps.is_split {
             self.trace(lane, &search)?;
         }
         self.compute.record(&lane.marks.stop)?;
@@ -148,81 +164,14 @@ impl Gpu {
         });
         let asks = parcel.put(&asks.collect::<Vec<_>>());
         let probes = probing.map(|probing| self.pack_probes(parcel, &rows.field, (probing, scratch)));
-        Packed { table, pool, probes, masks: placed, asks, signals: parcel.put(&[0u32; 2]) }
+        Packed { table, pool, probes, masks: placed, asks, signals: parcel.put(&[0u32; 3]), sketches: 0 }
     }
 
-    fn run_step(
-        &self,
-        search: &params::Search,
-        kernel: Function,
-        blocks: [u32; 2],
-        threads: u32,
-    ) -> Result<()> {
-        // SAFETY: `queue_search` sized the workspace, the parcel and the output for this plan, and all the
-        // buffers wait for queued work when dropped. Each grid in this file is the one that its kernel describes.
-        unsafe { self.compute.launch(kernel, Launch::new(blocks, threads), search) }
-    }
-
-    pub(super) fn run_prepare(&self, search: &params::Search) -> Result<()> {
-        self.run_step(search, self.kernels.prepare, [search.queries, 1], 256)
-    }
-
-    fn run_steps(
-        &self,
-        search: &params::Search,
-        k_max: u32,
-        slab: Option<&Slab>,
-        is_split: bool,
-    ) -> Result<()> {
-        let (kernels, queries) = (&self.kernels, search.queries);
-        let run = |kernel, blocks, threads| self.run_step(search, kernel, blocks, threads);
-        let scan = |is_sample: bool| {
-            if let Some(slab) = slab {
-                return self.scan_slabs(slab, search, is_sample);
-            }
-            let (scanner, function) = kernels.scanner_for(queries as usize);
-            let (launch, job) = scanner.pass(search, is_sample, self.multiprocessors);
-            // SAFETY: as above.
-            unsafe { self.compute.launch(*function, launch, &job) }
-        };
-        let may_sieve = search.table.tiles * TILE_ROWS > search.direct_max;
-
-        self.run_prepare(search)?;
-        if may_sieve {
-            scan(true)?;
-            run(kernels.guess_cut, [queries, 1], threads_for(queries, search.sample_groups))?;
-            scan(false)?;
+    /// Takes note of how a batch's queries ended.
+    pub(super) fn learn_from(&self, outcomes: &[Outcome]) {
+        if outcomes.iter().any(|outcome| outcome.route == Outcome::FALLBACK) {
+            self.rescanning.set(RESCANNING_BATCHES);
         }
-        self.run_proof(search, k_max, may_sieve, is_split)
-    }
-
-    /// From the survivors to the hits.
-    pub(super) fn run_proof(
-        &self,
-        search: &params::Search,
-        k_max: u32,
-        may_fall_back: bool,
-        is_split: bool,
-    ) -> Result<()> {
-        let (kernels, queries) = (&self.kernels, search.queries);
-        let run = |kernel, blocks, threads| self.run_step(search, kernel, blocks, threads);
-        if search.rescores_widely == 1 {
-            let blocks = (6 * self.multiprocessors).div_ceil(queries).min(search.capacity.div_ceil(16));
-            run(kernels.rescore_widely, [blocks, queries], 256)?;
-        } else if is_split {
-            self.bound_listed(search)?;
-        }
-        run(kernels.prove, [queries, 1], if queries > self.multiprocessors { 256 } else { 1024 })?;
-        if may_fall_back {
-            run(kernels.fall_back, [self.multiprocessors, 1], 512)?;
-        }
-        run(kernels.choose, [queries, 1], threads_for(queries, 8 * k_max))?;
-        if search.sorts_long == 1 {
-            run(kernels.sort_runs, [k_max.div_ceil(RUN_KEYS), queries], 1024)?;
-            run(kernels.merge_runs, [k_max.div_ceil(128), queries], 128)?;
-            run(kernels.write_hits, [k_max.div_ceil(256), queries], 256)?;
-        }
-        Ok(())
     }
 
     pub(super) fn queue_pool(
@@ -252,11 +201,6 @@ impl Gpu {
         // SAFETY: the view checked that it holds every row of these bags, and `out` has a row for each bag.
         unsafe { self.compute.launch(self.kernels.pool, launch, job) }
     }
-}
-
-/// More threads get through a long list sooner, and fewer let more queries run at once.
-fn threads_for(queries: u32, keys: u32) -> u32 {
-    if keys > 4096 || (queries < 64 && keys > 512) { 1024 } else { 256 }
 }
 
 pub(super) fn pack_table(parcel: &mut Parcel, rows: &Rows<Gpu>) -> params::Table {

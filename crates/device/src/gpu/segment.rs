@@ -6,6 +6,7 @@ use truenear_core::{DenseField, Label};
 
 use super::buffer::DeviceBuffer;
 use super::params;
+use super::sketches::SketchSlot;
 use crate::backend::{TILE_ROWS, sieve_bytes};
 use crate::tiers::HostRows;
 
@@ -16,6 +17,7 @@ pub(crate) struct Segment {
     pub(super) field: DenseField,
     /// Rows that have room for a code.
     pub(super) padded: u32,
+    pub(super) sketch: SketchSlot,
 }
 
 impl Segment {

@@ -79,8 +79,10 @@ impl Gpu {
         let bytes = Segment::bytes(&field, capacity, host.is_some());
         self.mirrors.begin_job();
         self.heap.ledger.check_growth(bytes, purpose)?;
+        self.sketches.make_way(&self.heap, bytes);
         let buffer = self.mirrors.evicting(|| self.heap.device(bytes as usize, purpose))?;
-        let segment = Segment { buffer, host, field, padded: capacity.next_multiple_of(TILE_ROWS) };
+        let padded = capacity.next_multiple_of(TILE_ROWS);
+        let segment = Segment { buffer, host, field, padded, sketch: Default::default() };
         if segment.host.is_some() {
             self.run_point(params::Point {
                 pointers: 0,

@@ -100,7 +100,7 @@ impl TableView {
         }
         let ticket = self.device().admission().admit(queries.len(), bytes)?;
         self.0.table.usage.touch();
-        Ok(self.submit(ticket, *deadline, |answer| Job::Search(search, answer)))
+        Ok(self.submit(ticket, *deadline, |answer| Job::Search(search, answer)).watched())
     }
 
     /// Queues a pooled lookup, or refuses it at once if the queue is full.
@@ -109,7 +109,7 @@ impl TableView {
         let bytes = 8 * bags.rows.len() + 4 * bags.ends.len() * self.field().dimension as usize;
         let ticket = self.device().admission().admit(bags.ends.len(), bytes)?;
         self.0.table.usage.touch();
-        Ok(self.submit(ticket, deadline, |answer| Job::Pool(bags, answer)))
+        Ok(self.submit(ticket, deadline, |answer| Job::Pool(bags, answer)).watched())
     }
 
     /// Reads rows back bit for bit, with f16 widened.

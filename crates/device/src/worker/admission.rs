@@ -65,6 +65,10 @@ impl Admission {
         Ok(Ticket(Some((self.clone(), share))))
     }
 
+    pub fn requests(&self) -> usize {
+        self.held.lock().requests
+    }
+
     pub fn queries(&self) -> usize {
         self.held.lock().queries
     }

@@ -43,7 +43,7 @@ use crate::tiers::HostRows;
 use crate::{DeviceConfig, TableView};
 
 /// Waking a sleeping thread costs a tenth of a GPU search, so the worker polls this long before it sleeps.
-const ALERT_TIME: Duration = Duration::from_micros(300);
+const ALERT_TIME: Duration = Duration::from_millis(1);
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 /// Bounds the commands taken at once, so that a flood of them cannot hold up the device.
 const COMMANDS_PER_TURN: usize = 4096;

@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 use truenear_core::{DenseField, Metric, Storage};
-use truenear_device::{Query, QueryFault};
+use truenear_device::{DeviceChoice, Query, QueryFault};
 
 use crate::Setup;
 use crate::data::{METRICS, Vectors, around, bell, field, random, rng, scaled};
@@ -24,6 +24,7 @@ crate::cases! {
     thresholds_are_inclusive,
     the_bound_always_holds,
     the_sieve_rescores_few_rows,
+    a_query_that_overflows_is_scanned_again,
 }
 
 fn every_metric_dimension_and_storage(setup: &Setup) {
@@ -262,5 +263,24 @@ fn the_sieve_rescores_few_rows(setup: &Setup) {
         let forced = setup.config.tuning.survivors_max.map_or(0, |_| 32);
         assert_eq!(found.work.fallbacks, forced, "{metric:?}");
         assert!(found.work.rows_rescored < 32 * 1500, "{metric:?}: {:?}", found.work);
+    }
+}
+
+/// With room for 60 survivors, the cut that a sample gives is too low, and the one that those 60 give is not.
+fn a_query_that_overflows_is_scanned_again(setup: &Setup) {
+    let rng = &mut rng(14);
+    let device = setup.reopen(|config| {
+        (config.tuning.survivors_max, config.tuning.always_sieve) = (Some(60), true);
+    });
+    let frozen = Model::with(&device, field(16, Metric::L2), &random(rng, 100_000, 16)).freeze();
+    let queries = random(rng, 20, 16);
+    let [first, second] = [(); 2].map(|()| frozen.nearest(&queries, 8));
+    frozen.check(&queries[0], 8, second.get(0).unwrap(), |_| true);
+    assert!(first.iter().eq(second.iter()));
+    let rescans = matches!(device.info().id, DeviceChoice::Cuda(_) | DeviceChoice::Hip(_))
+        && !device.info().features.iter().any(|feature| feature.starts_with("rocblas"));
+    if rescans {
+        assert!(first.work.fallbacks >= 5, "{:?}", first.work);
+        assert_eq!(second.work.fallbacks, 0);
     }
 }

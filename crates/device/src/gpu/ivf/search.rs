@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::gpu::driver::{Function, Launch};
 use crate::gpu::lane::Parcel;
 use crate::gpu::plan::Scratch;
+use crate::gpu::steps::Steps;
 use crate::gpu::{Gpu, params};
 
 /// Blocks of `scan_lists` that one multiprocessor holds.
@@ -50,12 +51,7 @@ impl Gpu {
         }))
     }
 
-    pub(in crate::gpu) fn run_probing(
-        &self,
-        job: &params::Probing,
-        k_max: u32,
-        is_split: bool,
-    ) -> Result<()> {
+    pub(in crate::gpu) fn run_probing(&self, job: &params::Probing, steps: &Steps) -> Result<()> {
         let (kernels, search, queries) = (&self.ivf.kernels, &job.search, job.search.queries);
         // SAFETY: the workspace and the parcel were sized for this plan, the lists' mirrors are in sync and name
         // only tiles of their cabinet and rows of this layout, and all the buffers wait for queued work when dropped.
@@ -74,7 +70,7 @@ impl Gpu {
         run(kernels.scan_lists, scan_blocks, TILE_ROWS, &params::Probing { is_sample: 1, ..*job })?;
         run(kernels.cut_lists, [queries, 1], 256, job)?;
         run(kernels.scan_lists, scan_blocks, TILE_ROWS, job)?;
-        self.run_proof(search, k_max, false, is_split)?;
+        self.run_proof(search, steps, false)?;
         run(kernels.report_probing, [queries.div_ceil(128), 1], 128, job)
     }
 }

@@ -44,6 +44,13 @@ template <class T> T __shfl_xor_sync(unsigned mask, T value, unsigned distance) 
   return __shfl_sync(mask, value, emulator::own_lane() ^ distance);
 }
 
+inline unsigned __reduce_max_sync(unsigned mask, unsigned value) {
+  for (unsigned distance = 1; distance < emulator::WARP_LANES; distance *= 2) value = max(value, __shfl_xor_sync(mask, value, distance));
+  return value;
+}
+
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) { return ((size_t(high) << 32 | low) << shift % 32) >> 32; }
+
 template <class T> T* __cvta_generic_to_global(T* address) { return address; }
 
 inline size_t __cvta_generic_to_shared(const void* address) {

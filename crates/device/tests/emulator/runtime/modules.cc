@@ -108,3 +108,8 @@ CALL(cuLaunchKernel, hipModuleLaunchKernel,
   });
   return SUCCESS;
 }
+
+Status launch_node(void* function, const unsigned* blocks, const unsigned* threads, unsigned shared_bytes, Stream* stream, char** arguments) {
+  return cuLaunchKernel(static_cast<Function*>(function), blocks[0], blocks[1], blocks[2], threads[0], threads[1], threads[2], shared_bytes,
+                        stream, arguments, nullptr);
+}

@@ -29,8 +29,6 @@ enum Status : int {
   NOT_READY = 600,
   ALREADY_REGISTERED = 712,
   NOT_REGISTERED = 713,
-  CAPTURE_UNSUPPORTED = 900,
-  CAPTURE_INVALIDATED = 901,
   TIMEOUT = 909,
 };
 
@@ -62,6 +60,10 @@ void print_nearest_allocation(const void* address);
 // Addresses that nothing may touch yet, with more of the same on both sides.
 char* reserve_pages(size_t bytes);
 void forbid_pages(char* pages, size_t bytes);
+
+// modules.cc
+struct Stream;
+Status launch_node(void* function, const unsigned* blocks, const unsigned* threads, unsigned shared_bytes, Stream* stream, char** arguments);
 
 // sharing.cc
 struct IpcHandle {

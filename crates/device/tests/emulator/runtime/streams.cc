@@ -26,8 +26,6 @@ using Graph = std::vector<Work>;
 struct Stream {
   std::deque<Work> queue;
   size_t done = 0;
-  std::unique_ptr<Graph> capture;
-  bool is_capture_spoilt = false;
 
   size_t queued() const { return done + queue.size(); }
 
@@ -78,13 +76,11 @@ static void sweep(std::chrono::milliseconds delay) {
 void enqueue(Stream* stream, Work work) {
   REQUIRE(has_context);
   [[maybe_unused]] static const bool is_sweeping = (std::thread(sweep, std::chrono::milliseconds(std::stoi(setting("EMULATOR_DELAY_MS")))).detach(), true);
-  if (or_default(stream).capture) return or_default(stream).capture->push_back(std::move(work));
   or_default(stream).queue.push_back(std::move(work));
   has_work.notify_one();
 }
 
 void finish(Stream* stream) {
-  REQUIRE(!or_default(stream).capture);
   or_default(stream).run_until(or_default(stream).queued());
 }
 
@@ -92,14 +88,9 @@ void finish_all() {
   for (Stream& stream : streams) stream.run_until(stream.queued());
 }
 
-// It is an error while any thread captures a graph, and spoils that graph.
 CALL(cuCtxSynchronize, hipDeviceSynchronize, ()) {
   const Lock lock;
-  Status status = SUCCESS;
-  for (Stream& stream : streams)
-    if (stream.capture) stream.is_capture_spoilt = true, status = CAPTURE_UNSUPPORTED;
-  if (status == SUCCESS) finish_all();
-  return status;
+  return finish_all(), SUCCESS;
 }
 
 // The host waits in the stream's place, since queued work holds the card.
@@ -162,7 +153,6 @@ CALL(cuEventDestroy_v2, hipEventDestroy, (Event* event)) {
 
 CALL(cuEventRecord, hipEventRecord, (Event* event, Stream* stream)) {
   const Lock lock;
-  REQUIRE(!or_default(stream).capture);
   if (Progress* shared = event->shared) {
     return enqueue(stream, [shared, count = ++shared->recorded] { shared->done = std::max<size_t>(shared->done, count); }), SUCCESS;
   }
@@ -193,18 +183,22 @@ CALL(cuEventElapsedTime, hipEventElapsedTime, (float* milliseconds, Event* start
   return *milliseconds = std::chrono::duration<float, std::milli>(*stop->time - *start->time).count(), SUCCESS;
 }
 
-CALL(cuStreamBeginCapture_v2, hipStreamBeginCapture, (Stream* stream, int)) {
-  const Lock lock;
-  REQUIRE(stream && !stream->capture);
-  return stream->capture = std::make_unique<Graph>(), SUCCESS;
-}
+CALL(cuGraphCreate, hipGraphCreate, (Graph** graph, unsigned)) { return *graph = new Graph, SUCCESS; }
 
-CALL(cuStreamEndCapture, hipStreamEndCapture, (Stream* stream, Graph** graph)) {
-  const Lock lock;
-  REQUIRE(stream && stream->capture);
-  if (std::exchange(stream->is_capture_spoilt, false)) stream->capture.reset();
-  *graph = stream->capture.release();
-  return *graph ? SUCCESS : CAPTURE_INVALIDATED;
+struct KernelNode {
+  void* function;
+  unsigned blocks[3], threads[3], shared_bytes;
+  char** arguments;
+  void** extra;
+};
+
+// Graphs are chains, and a node's handle is its number. The launch is queued on a stream that never runs.
+CALL(cuGraphAddKernelNode, hipGraphAddKernelNode, (size_t* node, Graph* graph, const size_t* after, size_t count, const KernelNode* kernel)) {
+  REQUIRE(graph->empty() ? count == 0 : count == 1 && *after == graph->size());
+  Stream outline;
+  const Status status = launch_node(kernel->function, kernel->blocks, kernel->threads, kernel->shared_bytes, &outline, kernel->arguments);
+  if (status == SUCCESS) graph->push_back(std::move(outline.queue.front())), *node = graph->size();
+  return status;
 }
 
 CALL(cuGraphInstantiateWithFlags, hipGraphInstantiateWithFlags, (Graph** executable, Graph* graph, size_t)) {

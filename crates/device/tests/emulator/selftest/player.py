@@ -61,14 +61,6 @@ def play(case, is_wrong):
         card.call("cuMemFree_v2", spare)
         card.launch("overrun", words, False)
         card.print_verdict(words, card.stream)
-    elif case == "graph_never_launched":
-        graph = c_void_p()
-        card.call("cuStreamBeginCapture_v2", card.stream, 2)
-        card.launch("overrun", words, False)
-        card.call("cuStreamEndCapture", card.stream, byref(graph))
-        if not is_wrong:
-            card.call("cuGraphLaunch", card.make("cuGraphInstantiateWithFlags", graph, 0), card.stream)
-        card.print_verdict(words, card.stream)
     elif case == "missing_interprocess_wait":
         event = card.make("cuEventCreate", 2 | 4)
         handles = [

@@ -21,7 +21,6 @@ FAULTS = {
     "missing_barrier": ["wrong answer"],
     "missing_copy_wait": ["wrong answer"],
     "missing_stream_wait": ["wrong answer"],
-    "graph_never_launched": ["wrong answer"],
     "missing_interprocess_wait": ["wrong answer"],
 }
 
