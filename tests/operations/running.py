@@ -83,18 +83,20 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(folder, *options, tls=None):
-    """A server with keys and a JSON log, whose collection `docs` has ten points."""
+def empty_server(folder, *options, tls=None):
+    """A server with a JSON log, no key and no data."""
     command = [binary(), "serve", "--device=cpu", f"--data-dir={folder}/data", "--log-format=json"]
-    command += [
-        "--http=127.0.0.1:0",
-        "--grpc=127.0.0.1:0",
-        f"--api-key={WRITER}",
-        f"--read-only-api-key={READER}",
-    ]
-    with started([*command, *options], folder / "log"):
+    with started([*command, "--http=127.0.0.1:0", "--grpc=127.0.0.1:0", *options], folder / "log"):
         server = Server(folder / "log", tls)
         wait_for("the load", lambda: server.ask("GET", "/readyz"))
+        yield server
+
+
+@contextlib.contextmanager
+def serving(folder, *options, tls=None):
+    """A server with keys, whose collection `docs` has ten points."""
+    keys = [f"--api-key={WRITER}", f"--read-only-api-key={READER}"]
+    with empty_server(folder, *keys, *options, tls=tls) as server:
         fields = {"image": {"dimension": 1, "metric": "dot", "storage": "f16"}}
         server.ask("PUT", "/v1/collections/docs", {"dimension": 2, "metric": "l2", "fields": fields})
         points = [

@@ -56,6 +56,7 @@ interface Collection extends Partial<Field> {
   fields?: Record<string, Field>;
   sparse_fields?: string[];
   count: number;
+  sequence: number;
   disk_bytes: number;
   placement: Placement[];
   error?: Fault;

@@ -9,8 +9,8 @@ import { Plot } from "./plot.js";
 import { steer } from "./steering.js";
 import { tooltip } from "./tooltip.js";
 
-/** @param {Scene} scene @param {Layout} layout @param {Call} call */
-export function explorer(scene, { ids, xy, matches }, call) {
+/** @param {Scene} scene @param {Layout} layout @param {Call} call @param {boolean} isStale */
+export function explorer(scene, { ids, xy, matches }, call, isStale) {
   const plot = new Plot(xy, scene.signal);
   const tip = tooltip(scene, ids, plot);
   const colours = colourPanel(scene, ids, plot);
@@ -42,12 +42,14 @@ export function explorer(scene, { ids, xy, matches }, call) {
     ),
   );
   plot.element.setAttribute("aria-describedby", hint.id);
+  const stale =
+    isStale && h("p", { class: "outdated" }, "The collection has changed since this map was drawn.");
   const size = `${matches > ids.length ? `${whole(ids.length)} of ` : ""}${counted(matches, "point")}`;
   const footer = h("footer", { class: "row apart" }, h("span", { class: "muted" }, size), curlButton(call));
   return h(
     "div",
     { class: "explorer card" },
-    h("div", { class: "frame" }, plot.element, zoom, hint, tip.element),
+    h("div", { class: "frame" }, plot.element, zoom, hint, stale, tip.element),
     h("aside", {}, h("div", { class: "panels" }, colours.element, neighbours.element), footer),
   );
 }

@@ -17,14 +17,16 @@ export class MapJob extends EventTarget {
   #path = "";
   #polling = new AbortController();
 
-  /** @param {Call} call */
-  constructor(call) {
+  /** @param {Call} call @param {number} sequence Of the collection's last write. */
+  constructor(call, sequence) {
     super();
+    this.sequence = sequence;
     this.call = call;
     this.#follow().catch((error) => {
       if (this.state !== "running") return;
       this.error = error;
       this.#end("failed");
+      if (this.#path) this.#stopServer();
     });
   }
 
@@ -74,8 +76,8 @@ export function jobFor({ path, body }) {
   return latest?.call.path === path && latest.call.body === body ? latest : undefined;
 }
 
-/** Takes the place of the one before. @param {Call} call */
-export function startJob(call) {
+/** Takes the place of the one before. @param {Call} call @param {Collection} collection */
+export function startJob(call, { sequence }) {
   latest?.cancel();
-  return (latest = new MapJob(call));
+  return (latest = new MapJob(call, sequence));
 }

@@ -53,7 +53,10 @@ export function mapView(scene) {
   const stage = h("div", { class: "stage" });
   const submit = () => {
     try {
-      startJob(mapCall(scene, new URLSearchParams({ ...Object.fromEntries(params), ...typed() })));
+      startJob(
+        mapCall(scene, new URLSearchParams({ ...Object.fromEntries(params), ...typed() })),
+        scene.collection,
+      );
       go(changed(scene.route, typed()));
     } catch (error) {
       fill(stage, problem(error));
@@ -83,7 +86,7 @@ export function mapView(scene) {
 /** Keeps `stage` showing the state of the request's job. @param {Scene} scene @param {Call} call @param {HTMLElement} stage @param {() => void} draw */
 function follow(scene, call, stage, draw) {
   const size = Math.min(scene.collection.count, limitOf(scene.route.params));
-  const job = jobFor(call) ?? (size <= UNASKED_POINTS_MAX ? startJob(call) : undefined);
+  const job = jobFor(call) ?? (size <= UNASKED_POINTS_MAX ? startJob(call, scene.collection) : undefined);
   /** @param {string} title @param {HTMLElement} note @param {HTMLElement} action */
   const notice = (title, note, action) =>
     blank(title, note, h("div", { class: "row" }, action, curlButton(call)));
@@ -103,7 +106,7 @@ function follow(scene, call, stage, draw) {
     } else if (!job.layout) {
       fill(stage, notice("The map was cancelled", h("div"), drawButton("Start again")));
     } else if (job.layout.ids.length) {
-      fill(stage, explorer(scene, job.layout, call));
+      fill(stage, explorer(scene, job.layout, call, job.sequence !== scene.collection.sequence));
     } else {
       fill(
         stage,

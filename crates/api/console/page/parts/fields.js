@@ -3,7 +3,7 @@
 import { h, labelled, select } from "../dom.js";
 import { bytes, counted, visible, whole } from "../format.js";
 
-const TIERS = { device: "in device memory", split: "split with the host", host: "in host memory" };
+const TIERS = { device: "", split: "and host memory", host: "from host memory" };
 
 /** The default field, named "", comes first. @param {Collection} collection @returns {NamedField[]} */
 export function fieldsOf({ dimension, metric = "", storage = "", fields = {} }) {
@@ -43,7 +43,9 @@ export function fieldTags(collection) {
   /** @param {string} name @param {string} text */
   const tag = (name, text) => h("span", { class: "tag" }, name && h("bdi", {}, visible(name)), text);
   const tags = [
-    ...fieldsOf(collection).map((it) => tag(it.name, `${whole(it.dimension)}-d ${it.metric} ${it.storage}`)),
+    ...fieldsOf(collection).map((it) =>
+      tag(it.name, `${whole(it.dimension)}-d · ${it.metric} · ${it.storage}`),
+    ),
     ...(collection.sparse_fields ?? []).map((name) => tag(name, "sparse")),
   ];
   return tags.length ? tags : h("span", { class: "muted" }, "no vectors");
@@ -60,12 +62,7 @@ export function placementLines({ placement }) {
     return h(
       "div",
       { class: "placement" },
-      h(
-        "span",
-        { class: `tag tier-${tier}`, title: `The rows are ${TIERS[tier]}` },
-        h("b", {}, device),
-        tier,
-      ),
+      h("span", { class: `tag tier-${tier}` }, h("b", {}, device), TIERS[tier]),
       h(
         "span",
         { class: "muted" },

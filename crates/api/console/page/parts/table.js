@@ -22,7 +22,7 @@ export function pointTable(scene, points, scoreName) {
     "tr",
     {},
     h("th", {}, "Id"),
-    scoreName && h("th", { class: "number" }, scoreName),
+    scoreName && h("th", {}, scoreName),
     shown.map((key, at) => h("th", { class: isNumeric[at] ? "key number" : "key" }, clipped(key, 40))),
     h(
       "th",
@@ -41,7 +41,7 @@ export function pointTable(scene, points, scoreName) {
       const isControl = target instanceof Element && target.closest("a, button");
       if (!isControl && getSelection()?.isCollapsed) open.click();
     };
-    const score = scoreName && h("td", { class: "number score" }, JSON.stringify(point.score));
+    const score = scoreName && h("td", { class: "score" }, JSON.stringify(point.score));
     return h(
       "tr",
       { onclick },

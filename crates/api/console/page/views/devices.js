@@ -83,7 +83,7 @@ function card({ id, name, memory_used, memory_budget, activity, lost }, readings
     figure("Memory", bytes(memory_used), `of ${bytes(memory_budget)}`, meter),
     figure(
       "Queries/s",
-      rate === undefined ? "–" : rough(rate),
+      rate === undefined ? "–" : rough(Math.round(10 * rate) / 10),
       `${whole(activity.queries)} in all${queued}`,
       chart(rates),
     ),

@@ -1,0 +1,155 @@
+"""The map, judged by the pixels on the screen."""
+
+import io
+import json
+import re
+
+import numpy as np
+import pytest
+from browsing import HOSTILE_KEY, HOSTILE_NAME, LARGEST, MARKUP, PAINTERS, SHELL, in_shell, load, path
+from PIL import Image
+from playwright.sync_api import expect
+from running import wait_for
+
+
+def legend(page):
+    return page.get_by_role("list", name="Legend").get_by_role("button")
+
+
+def places(page, row):
+    """Where the plot has the colour of a row of the legend, as `x, y` in the window."""
+    swatch = legend(page).nth(row).locator(".swatch").evaluate("it => it.style.background")
+    colour = np.array(re.findall(r"\d+", swatch), int)
+    box = page.locator(".plot").bounding_box()
+    pixels = np.array(Image.open(io.BytesIO(page.screenshot(clip=box))).convert("RGB"), int)
+    return np.argwhere(np.abs(pixels - colour).max(axis=2) < 42)[:, ::-1] + [box["x"], box["y"]]
+
+
+def lit_pixels(page):
+    """Of the canvas that holds the marks."""
+    script = "it => it.getContext('2d').getImageData(0, 0, it.width, it.height).data.filter(Boolean).length"
+    return page.locator("canvas").last.evaluate(script)
+
+
+@pytest.mark.parametrize("painter", PAINTERS)
+def test_the_map_is_coloured_hovered_clicked_panned_and_zoomed(tab, server, painter):
+    tab.page.add_init_script(PAINTERS[painter])
+    page = tab.open("fruit", "map")
+    expect(legend(page)).to_have_text(["apple60", "pear40", "plum20"])
+    expect(page.locator("canvas").first).to_have_attribute("data-painter", painter)
+    wait_for("the points", lambda: len(places(page, 2)) > 20)
+
+    for row, kind in enumerate(["apple", "pear", "plum"]):
+        found = places(page, row)
+        page.mouse.move(*found[len(found) // 2])
+        expect(page.get_by_role("tooltip")).to_contain_text(re.compile(rf"(\d+)namefruit \1kind{kind}"))
+    id = int(page.get_by_role("tooltip").locator(".mono").text_content())
+    ring = lit_pixels(page)
+    page.mouse.click(*found[len(found) // 2])
+    hits = json.loads(server.ask("POST", f"{path('fruit')}/search", {"like": {"ids": [id]}, "k": 15}))["hits"]
+    expect(page.locator(".neighbours li")).to_contain_text([f"fruit {hit['id']} ·" for hit in hits])
+    tab.button("Zoom to them").click()
+    wait_for("the neighbours' marks", lambda: lit_pixels(page) > 8 * ring)
+    tab.button("Clear").click()
+    tab.button("Fit the whole map").click()
+    wait_for("the marks to go", lambda: lit_pixels(page) == 0)
+
+    def settles_at(middle):
+        wait_for("the camera", lambda: np.allclose(places(page, 2).mean(axis=0), middle, atol=4))
+
+    box = page.locator(".plot").bounding_box()
+    middle, centre = found.mean(axis=0), np.array([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2])
+    page.mouse.move(*middle)
+    page.mouse.down()
+    page.mouse.move(*centre)
+    page.mouse.up()
+    settles_at(centre)
+    page.mouse.move(centre[0] + 100, centre[1])
+    page.mouse.wheel(0, -300)
+    settles_at(centre - [100, 0])
+
+    legend(page).first.click()
+    wait_for("the other kinds to fade", lambda: len(places(page, 2)) == 0)
+
+
+def test_the_map_outlives_a_lost_webgl_context(tab):
+    tab.page.add_init_script(PAINTERS["webgl"])
+    page = tab.open("fruit", "map")
+    expect(legend(page)).to_have_count(3)
+    canvas = page.locator("canvas").first
+    canvas.evaluate("it => it.getContext('webgl2').getExtension('WEBGL_lose_context').loseContext()")
+    expect(canvas).to_have_attribute("data-painter", "software")
+    wait_for("the points", lambda: len(places(page, 0)) > 20)
+
+
+def test_numbers_get_a_ramp_and_rare_strings_share_a_colour(tab, server):
+    page = tab.open("fruit", "map", filter='{"must_not":{"key":"kind","match":{"value":"plum"}}}')
+    page.get_by_label("Colour by").select_option("size.grams")
+    expect(page.locator(".ticks > span")).to_have_text(["least100", "median149", "greatest199"])
+    page.get_by_label("Colour by").select_option("name")
+    expect(legend(page).nth(12)).to_have_text("other values88")
+    page.get_by_label("Colour by").select_option(label="Another key…")
+    page.get_by_label("Payload key").fill("absent")
+    page.keyboard.press("Enter")
+    expect(legend(page)).to_have_text(["no value100"])
+
+    page.get_by_role("link", name="Browse").click()
+    expect(tab.column(1)).to_have_count(25)
+    server.ask("POST", f"{path('fruit')}/points/payload", {"ids": [119], "set": {"ripe": True}})
+    page.get_by_role("link", name="Map").click()
+    expect(page.get_by_text("has changed since this map was drawn")).to_be_visible()
+    assert sum(request.url.endswith("/map") for request in tab.requests) == 1
+
+
+def test_the_keyboard_explores_a_map_of_hostile_points(tab, tmp_path):
+    page = tab.open(HOSTILE_NAME, "map", colour=HOSTILE_KEY)
+    expect(legend(page)).to_have_text([f"{SHELL}4", f"{MARKUP}4"])
+    page.get_by_label("Colour by").select_option("big")
+    expect(legend(page)).to_have_text([f"{2**53 + at}1" for at in range(8)])
+
+    tab.button("Draw map").focus()
+    for key in ["Tab", "-", "-", "ArrowLeft", "Enter"]:
+        page.keyboard.press(key)
+    expect(page.get_by_role("tooltip")).to_contain_text(HOSTILE_KEY)
+    expect(page.locator(".neighbours li")).to_have_count(7)
+    neighbours = page.get_by_role("region", name="Neighbours")
+    expect(neighbours).to_contain_text(MARKUP)
+    expect(neighbours).not_to_contain_text("not on the map")
+    assert page.locator("main").locator("script, img, [onclick], [onerror]").count() == 0
+    page.keyboard.press("Escape")
+    expect(page.locator(".neighbours li")).to_have_count(0)
+
+    tab.open(HOSTILE_NAME, "map", filter=json.dumps({"must": {"has_id": [LARGEST]}}))
+    expect(page.locator(".explorer footer")).to_contain_text("1 point")
+    page.locator(".plot").click()
+    expect(neighbours.get_by_role("heading")).to_have_text(f"Neighbours of {LARGEST}")
+    assert in_shell(tab.copy(neighbours.get_by_text("Copy as curl")), tmp_path) == {"hits": []}
+    tab.open(HOSTILE_NAME, "map", filter='{"must":{"has_id":[]}}')
+    expect(page.get_by_role("heading", name="There is nothing to map")).to_be_visible()
+
+
+def test_a_large_map_waits_to_be_asked_for_and_can_be_cancelled_or_sampled(tab, server, tmp_path):
+    vectors = np.random.default_rng(1).normal(size=(20_001, 2)).round(3).tolist()
+    points = [{"id": 10**15 + at, "vector": vector} for at, vector in enumerate(vectors)]
+    load(server, "large", {"dimension": 2, "metric": "l2"}, points)
+    page = tab.open("large", "map")
+    tab.button("Draw it").click()
+    tab.button("Cancel").click()
+    expect(page.get_by_role("heading", name="The map was cancelled")).to_be_visible()
+
+    def states():
+        jobs = json.loads(server.ask("GET", "/v1/jobs"))["jobs"]
+        return [job["state"] for job in jobs if job["collection"] == "large"]
+
+    wait_for("the server to cancel it", lambda: states() == ["cancelled"])
+
+    page.get_by_label("Points at most").fill("30")
+    tab.button("Draw map").click()
+    expect(page.locator(".explorer footer")).to_contain_text("30 of 20,001 points")
+    page.locator(".plot").press("Enter")
+    expect(page.locator(".neighbours li").first).to_contain_text("not on the map")
+
+    # This request is longer than a shell may pass as one argument.
+    tab.open("large", filter=json.dumps({"must": {"has_id": [point["id"] for point in points[5:9000]]}}))
+    expect(page.get_by_role("status")).to_contain_text("8,995 of 20,001")
+    assert in_shell(tab.copy(tab.button("Copy as curl")), tmp_path)["points"][0]["id"] == 10**15 + 5

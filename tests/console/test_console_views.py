@@ -1,0 +1,220 @@
+"""The overview, browsing and searching, as a user meets them."""
+
+import json
+import re
+
+import pytest
+from browsing import HOSTILE_FIELD, HOSTILE_KEY, HOSTILE_NAME, LARGEST, MARKUP, SHELL, in_shell, path
+from playwright.sync_api import Error, expect
+from running import READER, empty_server, serving, wait_for
+
+
+def texts(values):
+    return [str(value) for value in values]
+
+
+def add_condition(tab, key, test, value):
+    tab.button("Add condition").click()
+    tab.page.get_by_label("Payload key").fill(key)
+    tab.page.get_by_label("Test").select_option(test)
+    tab.page.get_by_label("Value", exact=True).fill(value)
+    tab.button("Add").click()
+    expect(tab.page.get_by_label("Payload key")).to_be_hidden()
+
+
+def test_the_overview_shows_collections_and_follows_the_devices(tab, server):
+    page = tab.open()
+    expect(page.get_by_role("row", name="fruit")).to_contain_text(re.compile("120.*5-d · l2.*cpu.*120 rows"))
+    expect(page.get_by_role("row", name="line")).to_contain_text(re.compile("down2-d · dot.*up1-d · l2"))
+    expect(page.get_by_role("group", name="Memory")).to_contain_text(
+        re.compile(r"[\d.]+ .?i?B of [\d.]+ .iB")
+    )
+
+    def is_live():
+        server.ask("POST", f"{path('fruit')}/search", {"like": {"ids": [1]}})
+        return re.search(
+            r"Queries/s[\d.]*[1-9].*latency[\d.]+ m?s 99% within", page.locator(".device").text_content()
+        )
+
+    wait_for("a rate and a latency", is_live)
+
+
+def test_points_are_paged_filtered_and_opened(tab, tmp_path):
+    page = tab.open()
+    page.get_by_role("link", name="fruit").click()
+    expect(tab.column(1)).to_have_text(texts(range(25)))
+    tab.button("Next").click()
+    expect(tab.column(1)).to_have_text(texts(range(25, 50)))
+    tab.button("Previous").click()
+    expect(tab.column(1).first).to_have_text("0")
+
+    add_condition(tab, "kind", "is not", "pear")
+    add_condition(tab, "size.grams", "≥", "158")
+    expect(page.get_by_role("status")).to_contain_text("22 of 120 points")
+    page.reload()
+    expect(tab.column(1)).to_have_text(texts([58, 59, *range(100, 120)]))
+    reply = in_shell(tab.copy(tab.button("Copy as curl")), tmp_path)
+    assert [point["id"] for point in reply["points"]] == [58, 59, *range(100, 120)]
+    tab.button('Remove kind is not "pear"').click()
+    expect(page.get_by_role("status")).to_contain_text("62 of 120 points")
+
+    tab.button("58").click()
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile('"grams": 158.*5 values', re.DOTALL))
+
+
+def test_searches_take_a_pasted_vector_or_a_point_in_any_field(tab):
+    page = tab.open("line", "search")
+    page.get_by_label("Field").select_option("up")
+    page.get_by_label("Hits").fill("3")
+    page.get_by_label("Vector", exact=True).fill("array([7.25e0], dtype=float32)")
+    tab.button("Search").click()
+    expect(tab.column(1)).to_have_text(["7", "8", "6"])
+    expect(tab.column(2)).to_have_text(["0.25", "0.75", "1.25"])
+
+    page.get_by_role("link", name="More like this").nth(1).click()
+    expect(tab.column(1)).to_have_text(texts([7, 9, 6, 10, 5, 11, 4, 12, 3, 13]))
+    page.get_by_label("Field").select_option("down")
+    add_condition(tab, "n", "≤", "2")
+    expect(tab.column(2)).to_have_text(["16.0", "8.0", "0.0"])
+    expect(page.get_by_role("columnheader", name="Similarity")).to_be_visible()
+
+
+def test_bad_input_is_explained_in_place(tab):
+    for view, params, message in [
+        ("search", {"vector": "[1, 2]"}, "2 values.*dimension_mismatch"),
+        ("search", {"vector": "1 nan 3"}, "Value 2 .* nan"),
+        ("search", {"vector": "[1, ..., 3]"}, "cut short"),
+        ("search", {"like": "999"}, "999.*point_not_found"),
+        ("browse", {"filter": "{"}, "not valid JSON"),
+        ("browse", {"filter": '{"must":[null,{"key":1}],"mast":1}'}, "invalid_filter"),
+        ("map", {"filter": "[]"}, "is a JSON object"),
+        ("map", {"filter": '{"mast":1}'}, "mast.*invalid_filter"),
+    ]:
+        expect(tab.open("fruit", view, **params).get_by_role("alert")).to_contain_text(re.compile(message))
+    expect(tab.open("absent").get_by_role("alert")).to_contain_text("collection_not_found")
+    for address in ["%zz", "..", "a/b"]:
+        tab.page.goto(f"{tab.url}/ui/#/collections/{address}")
+        expect(tab.page.get_by_role("heading")).to_have_text("There is no such page")
+    tab.forgive(400, 404)
+
+
+def test_hostile_text_stays_text_on_the_page_and_in_the_shell(tab, tmp_path):
+    page = tab.open()
+    expect(page.get_by_role("row", name=HOSTILE_NAME)).to_contain_text(HOSTILE_FIELD)
+    page.get_by_role("link", name=HOSTILE_NAME).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(HOSTILE_NAME)
+    expect(page.get_by_role("columnheader")).to_contain_text([HOSTILE_KEY, "big", "__proto__"])
+    ids = [1, 2**53 + 1, LARGEST - 1, LARGEST, SHELL, "1", MARKUP, "a\u202eb\x1b"]
+    expect(tab.column(1)).to_have_text([json.dumps(id) for id in ids])
+    expect(tab.column(2).nth(1)).to_have_text(MARKUP)
+    expect(tab.column(4).first).to_have_text("1.0")
+
+    tab.button(json.dumps(SHELL)).click()
+    expect(page.get_by_role("dialog")).to_contain_text(json.dumps(MARKUP))
+    assert page.locator("main, dialog").locator("script, img, [onclick], [onerror]").count() == 0
+    page.get_by_role("dialog").get_by_role("link", name="More like this").click()
+    expect(page.get_by_role("status")).to_contain_text(f"7 true neighbours of point {json.dumps(SHELL)}")
+    add_condition(tab, HOSTILE_KEY, "is", SHELL)
+    hits = in_shell(tab.copy(tab.button("Copy as curl")), tmp_path)["hits"]
+    assert [hit["id"] for hit in hits] == ["a\u202eb\x1b", MARKUP, 1, LARGEST - 1]
+
+
+def test_the_policy_would_stop_markup_that_got_through(tab):
+    with pytest.raises(Error, match="TrustedHTML"):
+        tab.open().evaluate("markup => { document.body.innerHTML = markup }", MARKUP)
+    wait_for("the report", lambda: tab.page.title() and tab.errors)
+    assert "TrustedHTML" in tab.errors.pop()
+
+
+def test_integers_past_2_to_the_53_keep_every_digit_both_ways(tab):
+    page = tab.open(HOSTILE_NAME)
+    add_condition(tab, "big", "is", str(2**53 + 1))
+    expect(tab.column(1)).to_have_text([str(LARGEST - 1)])
+    expect(tab.column(3)).to_have_text([str(2**53 + 1)])
+
+    tab.button("Edit as JSON").click()
+    page.get_by_label("Filter as JSON").fill(json.dumps({"must": {"has_id": [LARGEST, 2**53 + 1]}}))
+    tab.button("Apply").click()
+    expect(tab.column(1)).to_have_text(texts([2**53 + 1, LARGEST]))
+    page.get_by_role("link", name="More like this").first.click()
+    expect(tab.column(1)).to_have_text([str(LARGEST)])
+
+    for typed, nearest in [("1", '"1"'), ('"1"', "1")]:
+        tab.open(HOSTILE_NAME, "search", like=typed, filter='{"must":{"has_id":[1,"1"]}}')
+        expect(tab.column(1)).to_have_text([nearest])
+
+
+def test_the_keyboard_reaches_a_point_and_its_neighbours(tab):
+    page = tab.open()
+
+    def press(control):
+        expect(control).to_be_visible()
+        for _ in range(40):
+            page.keyboard.press("Tab")
+            if control.evaluate("it => it === document.activeElement"):
+                return page.keyboard.press("Enter")
+        return pytest.fail(f"Tab never reached {control}")
+
+    press(page.get_by_role("link", name="fruit"))
+    press(tab.button("Next"))
+    expect(tab.button("25")).to_be_visible()
+    expect(tab.button("Next")).to_be_focused()
+    press(tab.button("25"))
+    expect(page.get_by_role("dialog")).to_contain_text("fruit 25")
+    page.keyboard.press("Escape")
+    expect(tab.button("25")).to_be_focused()
+    press(page.get_by_role("link", name="More like this").first)
+    expect(page.get_by_role("status")).to_contain_text("10 true neighbours of point 25")
+
+
+def test_the_theme_follows_the_system_until_it_is_chosen(tab):
+    body = tab.open().locator("body")
+    light, dark = "rgb(245, 246, 248)", "rgb(14, 17, 22)"
+    expect(body).to_have_css("background-color", light)
+    tab.page.emulate_media(color_scheme="dark")
+    expect(body).to_have_css("background-color", dark)
+    tab.button("Light").click()
+    tab.page.reload()
+    expect(body).to_have_css("background-color", light)
+
+
+def test_an_empty_server_shows_commands_that_load_it(tab, tmp_path):
+    with empty_server(tmp_path) as server:
+        tab.url = server.url
+        page = tab.open()
+        expect(page.get_by_role("heading", name="Load your first vectors")).to_be_visible()
+        assert in_shell(tab.copy(tab.button("Copy").last), tmp_path)["written"] == 2
+        expect(page.get_by_role("row", name="docs")).to_contain_text("2 rows")
+
+        server.ask("PUT", path("new"), {"fields": {"a": {"dimension": 2, "metric": "dot"}}})
+        page.get_by_role("link", name="new").click()
+        assert in_shell(tab.copy(tab.button("Copy").last), tmp_path)["written"] == 1
+        tab.open()
+        expect(page.get_by_role("row", name="new")).to_contain_text("1 row")
+        assert tab.errors == []
+    expect(page.get_by_role("alert").first).to_contain_text("The server does not answer")
+    tab.page.goto("about:blank")
+    tab.errors.clear()
+
+
+def test_a_key_is_asked_for_kept_and_never_copied(tab, tmp_path):
+    with serving(tmp_path) as server:
+        tab.url = server.url
+        page = tab.open("docs")
+        for key, refusal in [("clé", "printable ASCII"), ("wrong", "did not accept"), (READER, None)]:
+            page.get_by_label("API key").fill(key)
+            page.keyboard.press("Enter")
+            if refusal:
+                expect(page.get_by_role("alert")).to_contain_text(refusal)
+        expect(tab.column(1)).to_have_count(10)
+        page.reload()
+        expect(tab.column(1)).to_have_count(10)
+
+        tab.button("Requests").click()
+        command = tab.copy(tab.button("Copy").first)
+        assert READER not in command + page.content() + page.url
+        assert len(in_shell(command, tmp_path, TRUENEAR_API_KEY=READER)["points"]) == 10
+        page.keyboard.press("Escape")
+        tab.button("Forget key").click()
+        expect(page.get_by_label("API key")).to_be_focused()
+    tab.forgive(401)
