@@ -91,13 +91,21 @@ def measure(browser: Browser, url: str, painter: str, xy: list[list[float]], fra
         took, size = time.perf_counter() - started, int(reply.value.headers["content-length"])
         print(f"  colour by {key}: {took:.2f} s, a reply of {size / 1e6:.1f} MB")
 
+    tools = page.context.new_cdp_session(page)
+    tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def busy_ms() -> float:
+        metrics = tools.send("Performance.getMetrics")["metrics"]
+        return 1000 * next(float(it["value"]) for it in metrics if it["name"] == "TaskDuration")
+
     plot = page.locator(".plot")
     plot.hover()
     page.mouse.down()
     for gesture in ["pan", "zoom"]:
-        times = plot.evaluate(FRAMES, [gesture, frames])
-        median, slow = np.percentile(times, [50, 95])
-        print(f"  {gesture}: {median:.1f} ms a frame, 95% within {slow:.1f} ms")
+        before = busy_ms()
+        median, slow = np.percentile(plot.evaluate(FRAMES, [gesture, frames]), [50, 95])
+        work = f"{(busy_ms() - before) / frames:.1f} ms of the page's CPU time each"
+        print(f"  {gesture}: {median:.1f} ms between frames, 95% within {slow:.1f} ms; {work}")
     page.close()
 
 

@@ -1,6 +1,8 @@
 import pytest
-from browsing import Tab, chromium, load_samples
 from running import empty_server
+
+pytest.register_assert_rewrite("browsing")
+from browsing import Tab, chromium, load_samples  # noqa: E402
 
 
 # Playwright's event loop must be gone before the tests of other folders start their own.

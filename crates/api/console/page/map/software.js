@@ -4,25 +4,36 @@ import { h } from "../dom.js";
 
 /** Pixels around the image. No disc is wider, so none needs clipping. */
 const BORDER = 24;
+const BANDS = 256;
 
 /** @param {Float32Array} positions @returns {Painter} */
 export function softwarePainter(positions) {
   const canvas = h("canvas", { "data-painter": "software" });
   const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d", { alpha: false }));
-  /** @type {Int32Array} */
-  let colours = new Int32Array(positions.length / 2);
+  const order = topToBottom(positions);
+  const places = positions.map((_, at) => positions[2 * order[at >> 1] + (at & 1)]);
+  const colours = new Int32Array(order.length);
   let image = new ImageData(1, 1);
   return {
     canvas,
-    setColours: (given) => (colours = new Int32Array(given.buffer)),
+    setColours: (given) => order.forEach((point, at) => (colours[at] = given[point])),
     paint(frame) {
       const [width, height] = [canvas.width + 2 * BORDER, canvas.height + 2 * BORDER];
       if (image.width !== width || image.height !== height) image = new ImageData(width, height);
-      blend(image, positions, colours, frame);
+      blend(image, places, colours, frame);
       context.putImageData(image, -BORDER, -BORDER);
     },
     close() {},
   };
+}
+
+/** An order that keeps the pixels in the cache. @param {Float32Array} positions Each within ±0.5. */
+function topToBottom(positions) {
+  /** @type {number[][]} */
+  const bands = Array.from({ length: BANDS + 1 }, () => []);
+  for (let at = 0; 2 * at < positions.length; at++)
+    bands[Math.round((positions[2 * at + 1] + 0.5) * BANDS)].push(at);
+  return Uint32Array.from(bands.flat());
 }
 
 /** Pairs of a pixel's offset from the middle and its cover, out of 256. @param {number} diameter @param {number} stride */
