@@ -9,21 +9,14 @@ import json
 import shutil
 import time
 import urllib.request
+from pathlib import Path
 
 import numpy as np
 from playwright.sync_api import Browser, sync_playwright
 
 COLLECTION = "collections/console-bench"
 WRITE_POINTS = 20_000
-
-# Takes WebGL even where it is emulated, or never.
-FORCE_PAINTER = """{
-  const get = HTMLCanvasElement.prototype.getContext;
-  HTMLCanvasElement.prototype.getContext = function (kind, options) {
-    if (kind !== "2d" && "PAINTER" !== "webgl") return null;
-    return get.call(this, kind, { ...options, failIfMajorPerformanceCaveat: false });
-  };
-}"""
+PAINTER_SCRIPT = Path(__file__).parents[1] / "tests/console/painter.js"
 
 # Steers once a frame, and gives the times between frames. The zoom goes to 8 times and back.
 FRAMES = """async (plot, [gesture, count]) => {
@@ -74,7 +67,7 @@ def measure(browser: Browser, url: str, painter: str, xy: list[list[float]], fra
     job = json.dumps({"id": "bench", "state": "done", "progress": 1, "result": result})
     page = browser.new_page(viewport={"width": 1440, "height": 900})
     page.set_default_timeout(300_000)
-    page.add_init_script(FORCE_PAINTER.replace("PAINTER", painter))
+    page.add_init_script(f"({PAINTER_SCRIPT.read_text()})({painter!r})")
     page.route("**/map", lambda route: route.fulfill(body=job))
     page.goto(f"{url}/ui#/{COLLECTION}/map?limit={len(xy)}&colour=.")
     started = time.perf_counter()

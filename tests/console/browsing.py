@@ -5,28 +5,14 @@ import json
 import random
 import shutil
 import subprocess
+from pathlib import Path
 from urllib.parse import quote, urlencode
 
 from playwright.sync_api import expect, sync_playwright
-from running import ENVIRONMENT, need
+from running import ENVIRONMENT, need, wait_for
 
 PATIENCE_MS = 60_000
 QUIET = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-# The console passes over an emulated WebGL, which is all that a machine without a GPU has.
-ANY_WEBGL = """{
-  const get = HTMLCanvasElement.prototype.getContext;
-  HTMLCanvasElement.prototype.getContext = function (kind, options) {
-    return get.call(this, kind, { ...options, failIfMajorPerformanceCaveat: false });
-  };
-}"""
-NO_WEBGL = """{
-  const get = HTMLCanvasElement.prototype.getContext;
-  HTMLCanvasElement.prototype.getContext = function (kind, options) {
-    return kind === "2d" ? get.call(this, kind, options) : null;
-  };
-}"""
-PAINTERS = {"webgl": ANY_WEBGL, "software": NO_WEBGL}
 
 MARKUP = '<script>window.ran = 1</script><img src=x onerror="window.ran = 1">'
 SHELL = "'; touch ran; echo '$(touch ran)`touch ran`\\'"
@@ -100,6 +86,9 @@ class Tab:
         self.page.goto(f"{self.url}/ui#/{place}")
         return self.page
 
+    def use_painter(self, painter):
+        self.page.add_init_script(f"({Path(__file__).with_name('painter.js').read_text()})({painter!r})")
+
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
 
@@ -107,9 +96,9 @@ class Tab:
         return self.page.locator(f"tbody td:nth-child({number})")
 
     def copy(self, button):
+        self.page.evaluate("navigator.clipboard.write([new ClipboardItem({'text/plain': '-'})])")
         button.click()
-        expect(self.button("Copied").first).to_be_visible()
-        return self.page.evaluate("navigator.clipboard.readText()")
+        return wait_for("the copy", lambda: self.page.evaluate("navigator.clipboard.readText()").lstrip("-"))
 
     def forgive(self, *statuses):
         """The browser logs each refused request as an error."""

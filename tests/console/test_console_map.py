@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 import pytest
-from browsing import HOSTILE_KEY, HOSTILE_NAME, LARGEST, MARKUP, PAINTERS, SHELL, in_shell, load, path
+from browsing import HOSTILE_KEY, HOSTILE_NAME, LARGEST, MARKUP, SHELL, in_shell, load, path
 from PIL import Image
 from playwright.sync_api import expect
 from running import wait_for
@@ -31,21 +31,21 @@ def lit_pixels(page):
     return page.locator("canvas").last.evaluate(script)
 
 
-@pytest.mark.parametrize("painter", PAINTERS)
+@pytest.mark.parametrize("painter", ["webgl", "software"])
 def test_the_map_is_coloured_hovered_clicked_panned_and_zoomed(tab, server, painter):
-    tab.page.add_init_script(PAINTERS[painter])
+    tab.use_painter(painter)
     page = tab.open("fruit", "map")
     expect(legend(page)).to_have_text(["apple60", "pear40", "plum20"])
     expect(page.locator("canvas").first).to_have_attribute("data-painter", painter)
     wait_for("the points", lambda: len(places(page, 2)) > 20)
 
-    for row, kind in enumerate(["apple", "pear", "plum"]):
-        found = places(page, row)
-        page.mouse.move(*found[len(found) // 2])
+    for kind, found in [(kind, places(page, row)) for row, kind in enumerate(["apple", "pear", "plum"])]:
+        page.mouse.move(*found[len(found) // 2].tolist())
         expect(page.get_by_role("tooltip")).to_contain_text(re.compile(rf"(\d+)namefruit \1kind{kind}"))
     id = int(page.get_by_role("tooltip").locator(".mono").text_content())
     ring = lit_pixels(page)
-    page.mouse.click(*found[len(found) // 2])
+    assert ring > 0
+    page.mouse.click(*found[len(found) // 2].tolist())
     hits = json.loads(server.ask("POST", f"{path('fruit')}/search", {"like": {"ids": [id]}, "k": 15}))["hits"]
     expect(page.locator(".neighbours li")).to_contain_text([f"fruit {hit['id']} ·" for hit in hits])
     tab.button("Zoom to them").click()
@@ -59,12 +59,12 @@ def test_the_map_is_coloured_hovered_clicked_panned_and_zoomed(tab, server, pain
 
     box = page.locator(".plot").bounding_box()
     middle, centre = found.mean(axis=0), np.array([box["x"] + box["width"] / 2, box["y"] + box["height"] / 2])
-    page.mouse.move(*middle)
+    page.mouse.move(*middle.tolist())
     page.mouse.down()
-    page.mouse.move(*centre)
+    page.mouse.move(*centre.tolist())
     page.mouse.up()
     settles_at(centre)
-    page.mouse.move(centre[0] + 100, centre[1])
+    page.mouse.move(*np.add(centre, [100, 0]).tolist())
     page.mouse.wheel(0, -300)
     settles_at(centre - [100, 0])
 
@@ -73,7 +73,7 @@ def test_the_map_is_coloured_hovered_clicked_panned_and_zoomed(tab, server, pain
 
 
 def test_the_map_outlives_a_lost_webgl_context(tab):
-    tab.page.add_init_script(PAINTERS["webgl"])
+    tab.use_painter("webgl")
     page = tab.open("fruit", "map")
     expect(legend(page)).to_have_count(3)
     canvas = page.locator("canvas").first
@@ -153,3 +153,18 @@ def test_a_large_map_waits_to_be_asked_for_and_can_be_cancelled_or_sampled(tab, 
     tab.open("large", filter=json.dumps({"must": {"has_id": [point["id"] for point in points[5:9000]]}}))
     expect(page.get_by_role("status")).to_contain_text("8,995 of 20,001")
     assert in_shell(tab.copy(tab.button("Copy as curl")), tmp_path)["points"][0]["id"] == 10**15 + 5
+
+
+def test_two_fingers_zoom_the_map(tab):
+    page = tab.open("fruit", "map")
+    expect(legend(page)).to_have_count(3)
+    wait_for("the points", lambda: len(places(page, 2)) > 20)
+    box = page.locator(".plot").bounding_box()
+    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+    expected = (places(page, 2).mean(axis=0) + np.array([x, y])) / 2
+    tools = tab.context.new_cdp_session(page)
+    for kind, gap in [("touchStart", 200), ("touchMove", 150), ("touchMove", 100), ("touchEnd", None)]:
+        fingers = [{"id": 0, "x": x, "y": y}, {"id": 1, "x": x + gap, "y": y}] if gap else []
+        tools.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+    wait_for("the zoom", lambda: np.allclose(places(page, 2).mean(axis=0), expected, atol=4))
+    expect(page.locator(".neighbours li")).to_have_count(0)

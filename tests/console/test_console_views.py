@@ -3,10 +3,11 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from browsing import HOSTILE_FIELD, HOSTILE_KEY, HOSTILE_NAME, LARGEST, MARKUP, SHELL, in_shell, path
 from playwright.sync_api import Error, expect
-from running import READER, empty_server, serving, wait_for
+from running import READER, binary, empty_server, passes, serving, wait_for
 
 
 def texts(values):
@@ -188,9 +189,13 @@ def test_an_empty_server_shows_commands_that_load_it(tab, tmp_path):
 
         server.ask("PUT", path("new"), {"fields": {"a": {"dimension": 2, "metric": "dot"}}})
         page.get_by_role("link", name="new").click()
-        assert in_shell(tab.copy(tab.button("Copy").last), tmp_path)["written"] == 1
+        expect(page.get_by_role("heading", name="no points yet")).to_be_visible()
+        write, load = (tab.copy(page.locator(".snippet button").nth(at)) for at in (1, 0))
+        assert in_shell(write, tmp_path)["written"] == 1
+        np.save(tmp_path / "vectors.npy", np.eye(5, 2, dtype="f4"))
+        passes("sh", "-c", f'truenear() {{ "$0" "$@"; }}; {load}', binary(), cwd=tmp_path)
         tab.open()
-        expect(page.get_by_role("row", name="new")).to_contain_text("1 row")
+        expect(page.get_by_role("row", name="new")).to_contain_text("5 rows")
         assert tab.errors == []
     expect(page.get_by_role("alert").first).to_contain_text("The server does not answer")
     tab.page.goto("about:blank")
@@ -218,3 +223,16 @@ def test_a_key_is_asked_for_kept_and_never_copied(tab, tmp_path):
         tab.button("Forget key").click()
         expect(page.get_by_label("API key")).to_be_focused()
     tab.forgive(401)
+
+
+def test_the_console_works_under_a_prefix_and_without_the_clipboard_api(tab, server):
+    """As behind a proxy, over plain HTTP."""
+    tab.url = f"{server.url}/db"
+    tab.page.route("**/db/**", lambda it: it.continue_(url=it.request.url.replace("/db/", "/", 1)))
+    tab.page.add_init_script("navigator.clipboard.writeText = undefined")
+    tab.open("fruit")
+    assert tab.copy(tab.button("Copy as curl")).startswith(
+        f"curl {tab.url}/v1/collections/fruit/points/scroll"
+    )
+    expect(tab.column(1)).to_have_count(25)
+    tab.requests.clear()

@@ -13,7 +13,7 @@ export function quoted(text) {
 
 /** The key is named by its variable, so that the command is safe to show. */
 function keyOption() {
-  return hasKey() ? ' -H "api-key: $TRUENEAR_API_KEY"' : "";
+  return hasKey() ? ' \\\n  -H "api-key: $TRUENEAR_API_KEY"' : "";
 }
 
 /** @param {Call} call */

@@ -148,5 +148,12 @@ function legendRows({ entries, ticks, palette }, singled, single) {
       ),
     );
   });
-  return [ramp, h("ul", { "aria-label": "Legend" }, rows)];
+  return [
+    ramp,
+    h(
+      "ul",
+      { "aria-label": "Legend", class: entries.every(({ text }) => text.length < 15) && "paired" },
+      rows,
+    ),
+  ];
 }

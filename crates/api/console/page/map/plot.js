@@ -77,7 +77,7 @@ export class Plot {
   }
 
   get #diameter() {
-    return Math.min((1 + 260 / Math.sqrt(this.count)) * this.#camera.zoom ** 0.4, DIAMETER_MAX);
+    return Math.min((1.2 + 190 / Math.sqrt(this.count)) * this.#camera.zoom ** 0.4, DIAMETER_MAX);
   }
 
   /** Where a point is on the screen. @param {number} at @returns {[number, number]} */

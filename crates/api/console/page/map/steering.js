@@ -47,7 +47,10 @@ function byPointer(plot, { hover, pick }) {
     plot.zoom(after / before, ...other);
   });
   element.addEventListener("pointerup", (event) => {
-    if (pressed.delete(event.pointerId) && travelled < DRAG_MIN) pick(plot.nearest(...placeOf(event), REACH));
+    if (!pressed.delete(event.pointerId) || travelled >= DRAG_MIN) return;
+    pick(plot.nearest(...placeOf(event), REACH));
+    // The tooltip would cover the neighbours.
+    hover();
   });
   element.addEventListener("pointercancel", (event) => pressed.delete(event.pointerId));
   element.addEventListener("pointerleave", () => hover());

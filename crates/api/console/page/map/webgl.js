@@ -33,7 +33,7 @@ export function webglPainter(positions, onLoss) {
   const canvas = h("canvas", { "data-painter": "webgl" });
   const options = { alpha: false, antialias: false, depth: false, failIfMajorPerformanceCaveat: true };
   const gl = /** @type {WebGL2RenderingContext | null} */ (canvas.getContext("webgl2", options));
-  const program = gl && link(gl);
+  const program = gl && !isEmulated(gl) && link(gl);
   if (!gl || !program) return undefined;
   canvas.addEventListener("webglcontextlost", onLoss);
   const [view, size] = ["view", "diameter"].map((name) => gl.getUniformLocation(program, name));
@@ -74,6 +74,12 @@ export function webglPainter(positions, onLoss) {
       gl.getExtension("WEBGL_lose_context")?.loseContext();
     },
   };
+}
+
+/** Not every browser counts emulation as a performance caveat. @param {WebGL2RenderingContext} gl */
+function isEmulated(gl) {
+  const name = gl.getExtension("WEBGL_debug_renderer_info")?.UNMASKED_RENDERER_WEBGL ?? gl.RENDERER;
+  return /SwiftShader|llvmpipe|Basic Render/.test(gl.getParameter(name));
 }
 
 /** @param {WebGL2RenderingContext} gl */
