@@ -40,6 +40,35 @@ def test_the_overview_shows_collections_and_follows_the_devices(tab, server):
     wait_for("a rate and a latency", is_live)
 
 
+def test_the_overview_shows_what_only_a_card_or_a_fault_brings_about(tab, server):
+    devices = json.loads(server.ask("GET", "/v1/devices"))
+    devices["devices"][0]["lost"] = "its worker panicked"
+    devices["rejected"] = [{"id": "cuda:1", "reason": MARKUP}]
+    fruit = json.loads(server.ask("GET", path("fruit")))
+    split = {
+        "field": "",
+        "device": "cuda:0",
+        "tier": "split",
+        "rows": 9,
+        "device_bytes": 2**30,
+        "host_bytes": 2**32,
+    }
+    collections = [fruit | {"name": f"c{at}", "placement": [split]} for at in range(250)]
+    collections[-1]["error"] = {"code": "damaged", "message": "a checksum is wrong"}
+    tab.page.route("**/v1/devices", lambda it: it.fulfill(json=devices))
+    tab.page.route("**/v1/collections", lambda it: it.fulfill(json={"collections": collections}))
+    page = tab.open()
+    expect(page.get_by_role("article", name="cpu")).to_contain_text("its worker panicked")
+    page.get_by_text("1 device not used").click()
+    expect(page.get_by_text(MARKUP)).to_be_visible()
+    expect(tab.column(5)).to_have_count(200)
+    expect(tab.column(5).first).to_contain_text(
+        "vectors on the host9 rows, 1 GiB on the device, 4 GiB on the host"
+    )
+    page.get_by_label("Find by name").fill("249")
+    expect(tab.column(5)).to_have_text(["a checksum is wrong"])
+
+
 def test_points_are_paged_filtered_and_opened(tab, tmp_path):
     page = tab.open()
     page.get_by_role("link", name="fruit").click()
@@ -195,7 +224,7 @@ def test_an_empty_server_shows_commands_that_load_it(tab, tmp_path):
         np.save(tmp_path / "vectors.npy", np.eye(5, 2, dtype="f4"))
         passes("sh", "-c", f'truenear() {{ "$0" "$@"; }}; {load}', binary(), cwd=tmp_path)
         tab.open()
-        expect(page.get_by_role("row", name="new")).to_contain_text("5 rows")
+        expect(page.get_by_role("row", name="new")).to_contain_text("6 rows")
         assert tab.errors == []
     expect(page.get_by_role("alert").first).to_contain_text("The server does not answer")
     tab.page.goto("about:blank")

@@ -46,9 +46,9 @@ interface Placement {
   field: string;
   device: string;
   rows: number;
-  tier?: "device" | "split" | "host";
-  device_bytes?: number;
-  host_bytes?: number;
+  tier: "device" | "split" | "host";
+  device_bytes: number;
+  host_bytes: number;
 }
 
 interface Collection extends Partial<Field> {
@@ -59,6 +59,7 @@ interface Collection extends Partial<Field> {
   sequence: number;
   disk_bytes: number;
   placement: Placement[];
+  indexes?: { field: string; kind: string; lists: number }[];
   error?: Fault;
 }
 

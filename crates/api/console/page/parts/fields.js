@@ -3,7 +3,7 @@
 import { h, labelled, select } from "../dom.js";
 import { bytes, counted, visible, whole } from "../format.js";
 
-const TIERS = { device: "", split: "and host memory", host: "from host memory" };
+const TIERS = { device: "", split: "vectors on the host", host: "spilled from a card" };
 
 /** The default field, named "", comes first. @param {Collection} collection @returns {NamedField[]} */
 export function fieldsOf({ dimension, metric = "", storage = "", fields = {} }) {
@@ -47,13 +47,16 @@ export function fieldTags(collection) {
       tag(it.name, `${whole(it.dimension)}-d · ${it.metric} · ${it.storage}`),
     ),
     ...(collection.sparse_fields ?? []).map((name) => tag(name, "sparse")),
+    ...(collection.indexes ?? []).map((it) =>
+      tag(it.field, `${it.kind} index · ${counted(it.lists, "list")}`),
+    ),
   ];
   return tags.length ? tags : h("span", { class: "muted" }, "no vectors");
 }
 
 /** @param {Collection} collection */
 export function placementLines({ placement }) {
-  return placement.map(({ field, device, rows, tier = "device", device_bytes = 0, host_bytes = 0 }) => {
+  return placement.map(({ field, device, rows, tier, device_bytes, host_bytes }) => {
     const sizes = [
       counted(rows, "row"),
       device_bytes > 0 && `${bytes(device_bytes)} on the device`,
