@@ -1,0 +1,66 @@
+"""The client for Truenear, an exact vector-search server.
+
+with truenear.Client("127.0.0.1:6334") as client:
+    docs = client.create_collection("docs", 768, "cosine")
+    docs.upsert(range(len(vectors)), vectors)
+    ids, scores = docs.search(queries, k=10)
+"""
+
+from ._options import QueryOptions
+from .aio import AsyncClient, AsyncCollection
+from .client import Client, Collection
+from .device import Completion, DeviceArray, DeviceResult, DeviceSession, QueryStatus
+from .errors import (
+    AccessError,
+    ConflictError,
+    CudaError,
+    DeadlineExceededError,
+    FullError,
+    InvalidRequestError,
+    JobError,
+    NotFoundError,
+    QueryError,
+    TruenearError,
+    UnavailableError,
+)
+from .info import CollectionInfo, DeviceInfo, DeviceReport, Field, Job, Placement
+from .results import NO_ID, Hit, Map, Points, SearchResult, Values, WriteResult
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "NO_ID",
+    "AccessError",
+    "AsyncClient",
+    "AsyncCollection",
+    "Client",
+    "Collection",
+    "CollectionInfo",
+    "Completion",
+    "ConflictError",
+    "CudaError",
+    "DeadlineExceededError",
+    "DeviceArray",
+    "DeviceInfo",
+    "DeviceReport",
+    "DeviceResult",
+    "DeviceSession",
+    "Field",
+    "FullError",
+    "Hit",
+    "InvalidRequestError",
+    "Job",
+    "JobError",
+    "Map",
+    "NotFoundError",
+    "Placement",
+    "Points",
+    "QueryError",
+    "QueryOptions",
+    "QueryStatus",
+    "SearchResult",
+    "TruenearError",
+    "UnavailableError",
+    "Values",
+    "WriteResult",
+]

@@ -1,0 +1,112 @@
+"""Runs plans on an asyncio loop."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import Any
+
+import grpc
+import grpc.aio
+
+from ._channel import PARTS_IN_FLIGHT, Endpoint, pieces_of
+from ._plan import Call, Calls, Download, Plan, Sleep, Step, T, Upload
+from ._schema import Message, path_of, reply_type
+from ._status import Attempts
+
+
+async def persist(attempts: Attempts, attempt: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        try:
+            return await attempt()
+        except grpc.RpcError as failure:
+            await asyncio.sleep(attempts.pause_after(failure))
+
+
+class AsyncTransport:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        # A channel belongs to the loop that made it, so it is made by the first call.
+        self._channel: Any = None
+        self._is_closed = False
+
+    async def close(self) -> None:
+        self._is_closed = True
+        if self._channel is not None:
+            await self._channel.close()
+
+    async def run(self, plan: Plan[T], timeout: float | None) -> T:
+        try:
+            step = next(plan)
+            while True:
+                try:
+                    answer = await self._take(step, timeout)
+                except BaseException as error:
+                    step = plan.throw(error)
+                else:
+                    step = plan.send(answer)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    def _start(self, method: str, shape: str, request: Any, attempts: Attempts) -> Any:
+        if self._is_closed:
+            raise ValueError("the client is closed")
+        if self._channel is None:
+            self._channel = self.endpoint.connect(grpc.aio)
+        stub = getattr(self._channel, shape)(path_of(method), None, reply_type(method).FromString)
+        return stub(request, timeout=attempts.timeout(), metadata=self.endpoint.metadata)
+
+    async def _take(self, step: Step, timeout: float | None) -> Any:
+        retries = self.endpoint.retries
+        match step:
+            case Call():
+                attempts = Attempts(retries, timeout, step.repeatable, step.first)
+                return await persist(
+                    attempts, lambda: self._start(step.method, "unary_unary", step.request, attempts)
+                )
+            case Calls():
+                return await self._overlap(step.calls, timeout)
+            case Download():
+                attempts = Attempts(retries, timeout)
+                return await persist(attempts, lambda: self._download(step, attempts))
+            case Upload():
+                attempts = Attempts(retries, timeout, repeatable=False)
+                return await persist(
+                    attempts, lambda: self._start(step.method, "stream_unary", _requests(step), attempts)
+                )
+            case Sleep():
+                await asyncio.sleep(step.seconds)
+        return None
+
+    async def _overlap(self, calls: Iterable[Call], timeout: float | None) -> list[Message]:
+        replies: list[Message] = []
+        flying: deque[asyncio.Task[Message]] = deque()
+        try:
+            for call in calls:
+                if len(flying) == PARTS_IN_FLIGHT:
+                    replies.append(await flying.popleft())
+                flying.append(asyncio.create_task(self._take(call, timeout)))
+                # It sets off while the next is made.
+                await asyncio.sleep(0)
+            while flying:
+                replies.append(await flying.popleft())
+        finally:
+            for task in flying:
+                task.cancel()
+            await asyncio.gather(*flying, return_exceptions=True)
+        return replies
+
+    async def _download(self, step: Download, attempts: Attempts) -> None:
+        replies = self._start(step.method, "unary_stream", step.request, attempts)
+        try:
+            with step.path.open("wb") as file:
+                async for reply in replies:
+                    await asyncio.to_thread(file.write, reply.data)
+        finally:
+            replies.cancel()
+
+
+async def _requests(step: Upload) -> AsyncIterator[bytes]:
+    pieces = pieces_of(step.path)
+    while (piece := await asyncio.to_thread(next, pieces, None)) is not None:
+        yield step.request_of(piece)

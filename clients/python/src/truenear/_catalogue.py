@@ -1,0 +1,108 @@
+"""Collections as wholes, aliases, snapshots and devices."""
+
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+
+from . import _describe as describe
+from ._options import as_count
+from ._plan import Download, Handle, Named, Plan, Upload, call
+from ._schema import enum_number, pb
+from .info import CollectionInfo, DeviceReport, Field, Metric, Storage
+
+FilePath = str | os.PathLike[str]
+
+
+def create(
+    name: str,
+    dimension: int | None,
+    metric: Metric | None,
+    storage: Storage,
+    fields: Mapping[str, Field] | None,
+) -> Plan[None]:
+    def shape(field: Field) -> dict[str, int]:
+        return {
+            "dimension": as_count("dimension", field.dimension),
+            "metric": enum_number("Metric", "metric", field.metric),
+            "storage": enum_number("Storage", "storage", field.storage),
+        }
+
+    if (dimension is None) != (metric is None) or (dimension is None and storage != "f32"):
+        raise ValueError("the default field needs both `dimension` and `metric`")
+    yield call(
+        "CreateCollection",
+        pb.CreateCollectionRequest(
+            collection=name,
+            fields={field: pb.Field(**shape(value)) for field, value in (fields or {}).items()},
+            allow_no_fields=fields is not None,
+            **({} if dimension is None or metric is None else shape(Field(dimension, metric, storage))),
+        ),
+    )
+
+
+def info(self: Named) -> Plan[CollectionInfo]:
+    """Its definition, its size and where it lies."""
+    return describe.collection((yield call("GetCollection", pb.GetCollectionRequest(collection=self.name))))
+
+
+def list_collections(self: Handle) -> Plan[list[CollectionInfo]]:
+    """In order of name."""
+    reply = yield call("ListCollections", pb.ListCollectionsRequest())
+    return [describe.collection(collection) for collection in reply.collections]
+
+
+def delete_collection(self: Handle, name: str) -> Plan[CollectionInfo]:
+    """Drops a collection, by its own name, and returns it as it last stood."""
+    request = pb.DeleteCollectionRequest(collection=name)
+    return describe.collection((yield call("DeleteCollection", request, repeatable=False)))
+
+
+def set_alias(self: Handle, alias: str, collection: str) -> Plan[None]:
+    """Creates an alias, or switches it atomically."""
+    yield call("SetAlias", pb.SetAliasRequest(alias=alias, collection=collection))
+
+
+def get_alias(self: Handle, alias: str) -> Plan[str]:
+    """The name of the alias's collection."""
+    return str((yield call("GetAlias", pb.GetAliasRequest(alias=alias))).collection)
+
+
+def list_aliases(self: Handle) -> Plan[dict[str, str]]:
+    """Each alias, with its collection."""
+    reply = yield call("ListAliases", pb.ListAliasesRequest())
+    return {entry.alias: entry.collection for entry in reply.aliases}
+
+
+def delete_alias(self: Handle, alias: str) -> Plan[None]:
+    """Removes an alias, and leaves its collection."""
+    yield call("DeleteAlias", pb.DeleteAliasRequest(alias=alias), repeatable=False)
+
+
+def list_devices(self: Handle) -> Plan[DeviceReport]:
+    """The devices in use, and those that were passed over."""
+    return describe.devices((yield call("ListDevices", pb.ListDevicesRequest())))
+
+
+def save_snapshot(self: Named, path: FilePath) -> Plan[None]:
+    """Streams a snapshot to a file, which appears only when it is whole."""
+    partial = Path(path).with_name(f".truenear-{secrets.token_hex(8)}.partial")
+    try:
+        yield Download(
+            "SaveSnapshot", pb.SaveSnapshotRequest(collection=self.name).SerializeToString(), partial
+        )
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def restore_snapshot(self: Handle, name: str, path: FilePath) -> Plan[CollectionInfo]:
+    """Creates a collection from a snapshot file. The name must be free."""
+
+    def request_of(data: bytes) -> bytes:
+        return bytes(pb.RestoreSnapshotRequest(collection=name, data=data).SerializeToString())
+
+    # Inside the stream, gRPC would log these failures and raise one of its own.
+    Path(path).open("rb").close()
+    request_of(b"")
+    return describe.collection((yield Upload("RestoreSnapshot", Path(path), request_of)))

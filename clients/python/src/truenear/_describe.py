@@ -1,0 +1,55 @@
+"""From messages to the descriptions of `info`."""
+
+import dataclasses
+from typing import Any, TypeVar
+
+from ._columns import read_ids, read_matrix
+from ._schema import Message, enum_name
+from .errors import JobError, TruenearError
+from .info import CollectionInfo, DeviceInfo, DeviceReport, Field, Job, Placement
+from .results import Map
+
+D = TypeVar("D")
+
+
+def fill(kind: type[D], message: Message, **converted: Any) -> D:
+    """Takes each of a dataclass's other fields from the message's of the same name."""
+    known: Any = kind
+    for name in (field.name for field in dataclasses.fields(known) if field.name not in converted):
+        declared, value = message.DESCRIPTOR.fields_by_name[name], getattr(message, name)
+        if declared.has_presence and not message.HasField(name):
+            value = None
+        elif declared.enum_type is not None:
+            value = enum_name(declared.enum_type.name, value)
+        elif not isinstance(value, str | int | float):
+            value = list(value)
+        converted[name] = value
+    return kind(**converted)
+
+
+def _error(kind: type[TruenearError], message: Message) -> TruenearError | None:
+    return kind(message.error.code, message.error.message) if message.HasField("error") else None
+
+
+def collection(message: Message) -> CollectionInfo:
+    return fill(
+        CollectionInfo,
+        message,
+        fields={name: fill(Field, field) for name, field in sorted(message.fields.items())},
+        placement=[fill(Placement, place) for place in message.placement],
+        error=_error(TruenearError, message),
+        **({} if message.dimension else dict.fromkeys(("dimension", "metric", "storage"))),
+    )
+
+
+def devices(message: Message) -> DeviceReport:
+    usable = [fill(DeviceInfo, device) for device in message.devices]
+    return DeviceReport(usable, {device.id: device.reason for device in message.rejected})
+
+
+def job(message: Message) -> Job:
+    laid_out = None
+    if message.HasField("map"):
+        xy = read_matrix(message.map.xy).reshape(-1, 2).copy()
+        laid_out = fill(Map, message.map, ids=read_ids([message.map.ids]), xy=xy)
+    return fill(Job, message, error=_error(JobError, message), map=laid_out)

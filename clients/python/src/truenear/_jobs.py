@@ -1,0 +1,71 @@
+"""Work that goes on in the server after its call returns."""
+
+import time
+from collections.abc import Callable
+
+from . import _describe as describe
+from ._columns import Filter, write_json
+from ._options import as_count
+from ._plan import Handle, Named, Plan, Sleep, call
+from ._schema import pb
+from .errors import DeadlineExceededError, JobError
+from .info import Job
+
+_FIRST_PAUSE_SECONDS, _PAUSE_SECONDS_MAX = 0.01, 0.5
+
+
+def start_map(
+    self: Named, *, filter: Filter | None = None, limit: int | None = None, seed: int = 0, field: str = ""
+) -> Plan[Job]:
+    """Starts to lay the points that pass, or a sample of `limit` of them, out in two dimensions."""
+    request = pb.MapRequest(
+        collection=self.name,
+        field=field,
+        filter=write_json("filter", filter),
+        limit=None if limit is None else as_count("limit", limit, 64),
+        seed=as_count("seed", seed, 64),
+    )
+    return describe.job((yield call("Map", request, repeatable=False)))
+
+
+def get_job(self: Handle, job: Job | str) -> Plan[Job]:
+    """The job as it stands now, with its result if it is done."""
+    return describe.job((yield call("GetJob", pb.GetJobRequest(id=_id_of(job)))))
+
+
+def list_jobs(self: Handle) -> Plan[list[Job]]:
+    """Oldest first, without their results."""
+    return [describe.job(job) for job in (yield call("ListJobs", pb.ListJobsRequest())).jobs]
+
+
+def cancel_job(self: Handle, job: Job | str) -> Plan[Job]:
+    """Cancels a job. One that has ended stays as it is."""
+    return describe.job((yield call("CancelJob", pb.CancelJobRequest(id=_id_of(job)))))
+
+
+def wait_for_job(
+    self: Handle,
+    job: Job | str,
+    *,
+    timeout: float | None = None,
+    on_progress: Callable[[Job], object] | None = None,
+) -> Plan[Job]:
+    """Returns the job once it is done, or raises JobError. After a timeout the job goes on."""
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    pause = _FIRST_PAUSE_SECONDS
+    while True:
+        now = yield from get_job(self, job)
+        if on_progress is not None:
+            on_progress(now)
+        if now.state == "done":
+            return now
+        if now.state != "running":
+            raise now.error or JobError(now.state, f"job {now.id} was {now.state}")
+        if (left := deadline - time.monotonic()) <= 0:
+            raise DeadlineExceededError("deadline_exceeded", f"job {now.id} is still running", pause)
+        yield Sleep(min(pause, left))
+        pause = min(1.5 * pause, _PAUSE_SECONDS_MAX)
+
+
+def _id_of(job: Job | str) -> str:
+    return job if isinstance(job, str) else job.id

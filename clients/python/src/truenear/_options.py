@@ -1,0 +1,43 @@
+"""The options of a search."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+from ._columns import Filter, IdsLike, as_ids, write_ids, write_json
+from ._schema import Message, pb
+
+
+class QueryOptions(TypedDict, total=False):
+    """What one query of a search may set for itself."""
+
+    k: int
+    offset: int
+    filter: Filter | None
+    exclude: IdsLike | None
+    threshold: float | None
+    probes: int | None
+
+
+def as_count(argument: str, value: Any, bits: int = 32) -> int:
+    count = operator.index(value)
+    if not 0 <= count < 1 << bits:
+        raise ValueError(f"`{argument}` is {count}, which is out of range")
+    return count
+
+
+def write_options(options: Mapping[str, Any], **rest: Any) -> Message:
+    if unknown := options.keys() - QueryOptions.__annotations__.keys():
+        raise ValueError(
+            f"a query has no option {min(unknown)!r}; it has {', '.join(QueryOptions.__annotations__)}"
+        )
+    exclude, threshold, probes = options["exclude"], options["threshold"], options["probes"]
+    return pb.SearchOptions(
+        k=as_count("k", options["k"]),
+        offset=as_count("offset", options["offset"]),
+        filter=write_json("filter", options["filter"]),
+        exclude=None if exclude is None else write_ids(as_ids(exclude)),
+        threshold=None if threshold is None else float(threshold),
+        probes=None if probes is None else as_count("probes", probes),
+        **rest,
+    )

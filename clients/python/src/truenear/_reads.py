@@ -1,0 +1,78 @@
+"""Reading points without a search."""
+
+import json
+
+import numpy as np
+
+from . import _columns as columns
+from ._columns import Filter, IdsLike
+from ._options import as_count
+from ._plan import Calls, Named, Plan, call
+from ._schema import Message, pb
+from ._wire import read_varints, split
+from .results import Points, Values
+
+# Points in one reply, with vectors and without.
+_VECTOR_POINTS_MAX, _POINTS_MAX = 1 << 11, 1 << 15
+
+
+def get(self: Named, ids: IdsLike, *, with_payload: bool = True, with_vector: bool = True) -> Plan[Points]:
+    """The points with these ids, in the order asked, without the missing."""
+    listed = columns.as_ids(ids)
+    rest = {"collection": self.name, "with_payload": with_payload, "with_vector": with_vector, "packed": True}
+    parts = split(len(listed), _VECTOR_POINTS_MAX if with_vector else _POINTS_MAX)
+    requests = (pb.GetPointsRequest(ids=columns.write_ids(listed[part]), **rest) for part in parts)
+    replies = yield Calls(call("GetPoints", request) for request in requests)
+    return _read_points([reply.packed for reply in replies], with_payload)
+
+
+def scroll(
+    self: Named,
+    *,
+    filter: Filter | None = None,
+    limit: int = 100,
+    cursor: str | None = None,
+    with_payload: bool = True,
+    with_vector: bool = False,
+) -> Plan[Points]:
+    """One page of points in id order. Pass its `cursor` back for the next, until that is None."""
+    request = pb.ScrollRequest(
+        collection=self.name,
+        filter=columns.write_json("filter", filter),
+        limit=as_count("limit", limit),
+        cursor=cursor,
+        with_payload=with_payload,
+        with_vector=with_vector,
+        packed=True,
+    )
+    reply = yield call("Scroll", request)
+    return _read_points([reply.packed], with_payload, reply.cursor or None)
+
+
+def count(self: Named, filter: Filter | None = None) -> Plan[int]:
+    """The number of points, or of those that pass a filter."""
+    reply = yield call(
+        "Count", pb.CountRequest(collection=self.name, filter=columns.write_json("filter", filter))
+    )
+    return int(reply.count)
+
+
+def get_values(self: Named, ids: IdsLike, key: str, *, strings_max: int | None = None) -> Plan[Values]:
+    """One payload key of many points, as a code for each. `strings_max` keeps only the commonest strings."""
+    listed = columns.write_ids(columns.as_ids(ids))
+    request = pb.GetValuesRequest(collection=self.name, ids=listed, key=key, strings_max=strings_max)
+    reply = yield call("GetValues", request)
+    zigzag = read_varints(reply.codes)
+    return Values([json.loads(value) for value in reply.values], np.bitwise_xor(zigzag >> 1, -(zigzag & 1)))
+
+
+def _read_points(parts: list[Message], with_payload: bool, cursor: str | None = None) -> Points:
+    vectors = columns.read_vectors(
+        [(part.vectors, len(part.ids.ints) // 8 + len(part.ids.texts)) for part in parts]
+    )
+    payloads = (
+        columns.read_payloads(text for part in parts for text in part.payloads) if with_payload else None
+    )
+    return Points(
+        columns.read_ids(part.ids for part in parts), payloads, vectors.pop("", None), vectors, cursor
+    )

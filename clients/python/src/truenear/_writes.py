@@ -1,0 +1,135 @@
+"""Writes. One that fits a request is atomic; a larger one goes in parts, in order, each atomic."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _columns as columns
+from ._columns import IDS_MAX, REQUEST_BYTES_MAX, Filter, IdsLike
+from ._plan import Call, Named, Plan, call
+from ._schema import Message, enum_number, pb
+from ._wire import nest, split
+from .errors import TruenearError, refuse
+from .results import WriteResult
+
+VectorsLike = ArrayLike | Mapping[str, ArrayLike]
+Payloads = Iterable[Mapping[str, Any] | None]
+Parts = Iterator[tuple[int, Call]]
+
+
+def upsert(
+    self: Named, ids: IdsLike, vectors: VectorsLike | None, payloads: Payloads | None = None
+) -> Plan[WriteResult]:
+    """Writes whole points, replacing any that have the same ids.
+
+    `vectors` has a row for each id, or is a dict of such arrays by field, where "" is the default field.
+    """
+    head = pb.UpsertRequest(collection=self.name)
+    return (yield from _write(_point_parts("Upsert", head, ids, vectors, payloads, True), "written"))
+
+
+def insert(
+    self: Named, ids: IdsLike, vectors: VectorsLike | None, payloads: Payloads | None = None
+) -> Plan[WriteResult]:
+    """As `upsert`, but an id that exists or is repeated raises ConflictError."""
+    head = pb.UpsertRequest(collection=self.name, mode=enum_number("WriteMode", "mode", "insert"))
+    return (yield from _write(_point_parts("Upsert", head, ids, vectors, payloads, False), "written"))
+
+
+def update_vectors(self: Named, ids: IdsLike, vectors: VectorsLike) -> Plan[WriteResult]:
+    """Replaces only the vectors given, of points that exist."""
+    head = pb.UpdateVectorsRequest(collection=self.name)
+    return (yield from _write(_point_parts("UpdateVectors", head, ids, vectors, None, True), "written"))
+
+
+def delete(
+    self: Named, ids: IdsLike | None = None, *, filter: Filter | None = None, all: bool = False
+) -> Plan[WriteResult]:
+    """Deletes the points with these ids, or those that pass a filter, or all."""
+    head = pb.DeletePointsRequest(collection=self.name)
+    return (yield from _write(_selection_parts("DeletePoints", head, ids, filter, all), "deleted"))
+
+
+def edit_payload(
+    self: Named,
+    ids: IdsLike | None = None,
+    *,
+    filter: Filter | None = None,
+    all: bool = False,
+    set: Mapping[str, Any] | None = None,
+    unset: str | Sequence[str] = (),
+) -> Plan[WriteResult]:
+    """Sets and removes top-level keys, in the points that `delete` would select."""
+    keys = [unset] if isinstance(unset, str) else unset
+    head = pb.EditPayloadRequest(collection=self.name, set=columns.write_json("set", set), unset=keys)
+    return (yield from _write(_selection_parts("EditPayload", head, ids, filter, all), "updated"))
+
+
+def _write(parts: Parts, counter: str) -> Plan[WriteResult]:
+    count = sequence = 0
+    for start, part in parts:
+        try:
+            reply = yield part
+        except TruenearError as error:
+            error.completed = start
+            raise
+        count, sequence = count + getattr(reply, counter), reply.sequence
+    return WriteResult(count, sequence)
+
+
+def _point_parts(
+    method: str,
+    head: Message,
+    ids: IdsLike,
+    vectors: VectorsLike | None,
+    payloads: Payloads | None,
+    repeatable: bool,
+) -> Parts:
+    listed = columns.as_ids(ids)
+    named = vectors if isinstance(vectors, Mapping) else {} if vectors is None else {"": vectors}
+    fields = {field: np.atleast_2d(columns.as_rows("vectors", rows)) for field, rows in named.items()}
+    cost: Any = columns.id_bytes(listed) + sum(map(columns.row_bytes, fields.values()))
+    if isinstance(payloads, Mapping | str):
+        raise refuse("payloads", payloads, "a list with a dict for each id")
+    texts = (
+        []
+        if payloads is None
+        else [columns.write_json("payloads", one).encode() or b"{}" for one in payloads]
+    )
+    counted = [(len(rows), "vectors") for rows in fields.values()]
+    for count, what in counted if payloads is None else [*counted, (len(texts), "payloads")]:
+        if count != len(listed):
+            raise ValueError(f"there are {count} {what} for {len(listed)} ids")
+    if texts:
+        cost = cost + 4 + np.fromiter(map(len, texts), np.int64, len(texts))
+    for part in split(len(listed), IDS_MAX, (cost, REQUEST_BYTES_MAX)):
+        packed = [
+            pb.PackedPoints(ids=columns.write_ids(listed[part]), payloads=texts[part]).SerializeToString()
+        ]
+        for field, rows in fields.items():
+            matrix = nest(pb.FieldVectors, "matrix", columns.write_matrix(rows[part]))
+            packed += nest(
+                pb.PackedPoints, "vectors", [pb.FieldVectors(field=field).SerializeToString(), *matrix]
+            )
+        request = b"".join([head.SerializeToString(), *nest(type(head), "packed", packed)])
+        yield part.start, Call(method, request, repeatable)
+
+
+def _selection_parts(
+    method: str, head: Message, ids: IdsLike | None, filter: Filter | None, all: bool
+) -> Parts:
+    if (ids is not None) + (filter is not None) + bool(all) != 1:
+        raise ValueError("give exactly one of `ids`, `filter` and `all=True`")
+    if ids is None:
+        head.MergeFrom(
+            type(head)(all=True) if all else type(head)(filter=columns.write_json("filter", filter))
+        )
+        # Sent twice, it could take in points that others wrote in between.
+        yield 0, call(method, head, repeatable=False)
+        return
+    listed = columns.as_ids(ids)
+    for part in split(len(listed), IDS_MAX, (columns.id_bytes(listed), REQUEST_BYTES_MAX - head.ByteSize())):
+        selection = type(head)(ids=columns.write_ids(listed[part]))
+        yield part.start, Call(method, head.SerializeToString() + selection.SerializeToString())

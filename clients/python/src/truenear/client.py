@@ -1,0 +1,100 @@
+"""The blocking client."""
+
+from collections.abc import Mapping
+
+from . import _bags, _catalogue, _jobs, _reads, _search, _writes
+from ._blocking import BlockingTransport
+from ._catalogue import FilePath
+from ._channel import DEFAULT_ADDRESS, Endpoint
+from ._plan import Handle, Named, blocking
+from .device import DeviceSession
+from .info import Field, Metric, Storage
+
+
+class Collection(Named):
+    """A collection or an alias, by name."""
+
+    info = blocking(_catalogue.info)
+    save_snapshot = blocking(_catalogue.save_snapshot)
+    upsert = blocking(_writes.upsert)
+    insert = blocking(_writes.insert)
+    update_vectors = blocking(_writes.update_vectors)
+    delete = blocking(_writes.delete)
+    edit_payload = blocking(_writes.edit_payload)
+    get = blocking(_reads.get)
+    scroll = blocking(_reads.scroll)
+    count = blocking(_reads.count)
+    get_values = blocking(_reads.get_values)
+    search = blocking(_search.search)
+    search_like = blocking(_search.search_like)
+    pool = blocking(_bags.pool)
+    start_map = blocking(_jobs.start_map)
+
+    def device_session(
+        self, *, queries_max: int = 1024, k_max: int = 100, exclusion_ids: int = 0, field: str = ""
+    ) -> DeviceSession:
+        """Opens GPU buffers that are shared with the server, for searching with CUDA tensors.
+
+        They hold `queries_max` queries, with `offset + k` up to `k_max`, and an exclusion bitmap over the ids
+        below `exclusion_ids`. The client's address must be the server's Unix socket.
+        """
+        return DeviceSession(self, queries_max, k_max, exclusion_ids, field)
+
+
+class Client(Handle):
+    """A connection to a server, which threads may share. It connects at the first call.
+
+    `address` is the gRPC port, as HOST:PORT or https://HOST:PORT, or the Unix socket, as unix:PATH. `api_key`
+    is by default the variable TRUENEAR_API_KEY. Each call may take `timeout` seconds, which include up to
+    `retries` more tries. `ca_file` holds the PEM certificates to trust instead of the usual ones.
+    """
+
+    def __init__(
+        self,
+        address: str = DEFAULT_ADDRESS,
+        *,
+        api_key: str | None = None,
+        timeout: float | None = None,
+        retries: int = 3,
+        ca_file: FilePath | None = None,
+    ) -> None:
+        super().__init__(BlockingTransport(Endpoint.parse(address, api_key, ca_file, retries)), timeout)
+
+    def close(self) -> None:
+        self._transport.channel.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def collection(self, name: str) -> Collection:
+        """Asks nothing of the server, so it does not check that the collection exists."""
+        return Collection(self, name)
+
+    def create_collection(
+        self,
+        name: str,
+        dimension: int | None = None,
+        metric: Metric | None = None,
+        *,
+        storage: Storage = "f32",
+        fields: Mapping[str, Field] | None = None,
+    ) -> Collection:
+        """Defines the default field, named `fields`, or both. The same definition again changes nothing."""
+        self._transport.run(_catalogue.create(name, dimension, metric, storage, fields), self._timeout)
+        return self.collection(name)
+
+    list_collections = blocking(_catalogue.list_collections)
+    delete_collection = blocking(_catalogue.delete_collection)
+    restore_snapshot = blocking(_catalogue.restore_snapshot)
+    set_alias = blocking(_catalogue.set_alias)
+    get_alias = blocking(_catalogue.get_alias)
+    list_aliases = blocking(_catalogue.list_aliases)
+    delete_alias = blocking(_catalogue.delete_alias)
+    list_devices = blocking(_catalogue.list_devices)
+    get_job = blocking(_jobs.get_job)
+    list_jobs = blocking(_jobs.list_jobs)
+    cancel_job = blocking(_jobs.cancel_job)
+    wait_for_job = blocking(_jobs.wait_for_job)
