@@ -76,16 +76,19 @@ def median_ms(search: Callable[[Any], object], batches: Sequence[Any], calls: in
 
 
 def time_device_input(
-    docs: truenear.Collection, args: argparse.Namespace, batches: Sequence[Any]
+    docs: truenear.Collection, args: argparse.Namespace, batches: Sequence[Any], copy: bool
 ) -> tuple[float, Any]:
     """From a tensor that is ready to result tensors that are complete."""
     import torch
 
     with docs.device_session(queries_max=args.batch, k_max=args.k) as session:
+
+        def search(queries: Any) -> truenear.DeviceResult:
+            return session.search(queries, args.k, copy=copy).result()
+
         tensors = [torch.from_numpy(batch).to(f"cuda:{session.device}") for batch in batches]
-        median = median_ms(lambda queries: session.search(queries, args.k).result(), tensors, args.calls)
-        return median, [
-            [part.cpu().numpy() for part in session.search(it, args.k).result()] for it in tensors
+        return median_ms(search, tensors, args.calls), [
+            [part.cpu().numpy() for part in search(it)] for it in tensors
         ]
 
 
@@ -108,8 +111,9 @@ def measure(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
             times[path] = median_ms(functools.partial(collection.search, k=args.k), batches, args.calls)
             answers.append([list(collection.search(batch, args.k)) for batch in batches])
         if args.device.startswith("cuda"):
-            times["device_input"], found = time_device_input(docs, args, batches)
-            answers.append(found)
+            for path, copy in ("device_input", True), ("device_input_in_place", False):
+                times[path], found = time_device_input(docs, args, batches, copy)
+                answers.append(found)
 
     scores = workload.true_scores(vectors, queries[:CHECKED_QUERIES], "cosine")
     pairs = (

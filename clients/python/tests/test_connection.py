@@ -11,7 +11,7 @@ import pytest
 from servers import READER, WRITER, refused, serving
 
 import truenear
-from truenear._schema import pb
+from truenear._schema import path_of, pb
 
 BUSY = (grpc.StatusCode.RESOURCE_EXHAUSTED, "queue_full", 0.01)
 STOPPING = (grpc.StatusCode.UNAVAILABLE, "shutting_down", 0.01)
@@ -118,18 +118,19 @@ def test_keys_are_checked_on_the_port_and_on_the_socket(connect, server, line, m
 
 
 def test_a_client_outlasts_a_killed_server_whose_socket_is_taken_over(connect):
-    with serving() as server:
+    with serving("--device=cpu", "--drain-seconds=600") as server:
         docs = connect(server.address, retries=12).create_collection("docs", 1, "dot")
         docs.upsert([1], [[1]])
+        docs.search([1])
         server.kill()
         with refused(truenear.UnavailableError, "unreachable"):
-            connect(server.address, retries=0).list_collections()
+            connect(server.address, retries=0).collection("docs").search([1])
         restart = threading.Thread(target=lambda: (time.sleep(0.1), server.start()))
         restart.start()
-        assert docs.count() == 1
+        assert docs.search([1]).counts == docs.count() == 1
         restart.join()
         server.process.terminate()
-        assert server.process.wait() == 0 and not server.socket.exists()
+        assert server.process.wait(120) == 0 and not server.socket.exists()
 
 
 def test_a_socket_replaces_neither_a_file_nor_a_running_server(server, tmp_path):
@@ -159,7 +160,11 @@ def test_tls_trusts_only_the_given_certificate(connect, tmp_path):
     )
     with serving("--device=cpu", f"--tls-cert={cert}", f"--tls-key={key}") as server:
         assert connect(f"https://{server.tcp}", ca_file=cert).list_collections() == []
-        assert connect(server.address).list_collections() == []
+        connect(server.address).create_collection("docs", 1024, "l2").upsert([7], np.ones(1024))
+        secure = connect(f"https://{server.tcp}", ca_file=cert).collection("docs")
+        assert secure.search(np.ones((600, 1024)), k=1).ids.tolist() == [[7]] * 600
+        with refused(truenear.UnavailableError, "unreachable"):
+            connect(server.tcp, retries=0).collection("docs").search(np.ones(1024))
         with refused(truenear.UnavailableError, "unreachable"):
             connect(f"https://{server.tcp}", retries=0).list_collections()
         with pytest.raises(ValueError, match="https://"):
@@ -175,6 +180,11 @@ def test_threads_and_tasks_share_a_client(server, name, loop):
         docs = client.create_collection(name, 1, "l2")
         list(threads.map(lambda n: docs.upsert(n, [n]), range(50)))
     assert [result.hits()[0].id for result in loop.run_until_complete(gather())] == list(range(50))
+
+
+def test_the_server_itself_refuses_device_input_on_its_port(server):
+    with grpc.insecure_channel(server.tcp) as channel, pytest.raises(grpc.RpcError, match="--unix-socket"):
+        next(channel.unary_stream(path_of("OpenDeviceSession"))(b"", metadata=[("api-key", WRITER)]))
 
 
 def test_device_input_says_why_it_cannot_serve(connect, server, line):

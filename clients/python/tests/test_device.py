@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import os
 import subprocess
@@ -18,7 +19,8 @@ from servers import READER, key_is, nearest, random_rows, refused, serving, wait
 
 import truenear
 from truenear import NO_ID, QueryStatus
-from truenear._schema import path_of, pb
+from truenear._direct import Connection
+from truenear._schema import pb
 from truenear._status import error_of
 from truenear.device._driver import card_at
 
@@ -101,6 +103,28 @@ def test_results_equal_those_through_the_host(client, arrays, name):
         assert_same(arrays, session.search(arrays.put(queries[3])).wait(), docs.search(queries[3]))
 
 
+def test_results_may_stay_in_the_buffer_until_the_next_search(client, arrays):
+    docs = client.collection("scattered")
+    with docs.device_session() as session:
+        first = session.search(arrays.put(VECTORS[:3]), copy=False).result()
+        assert_same(arrays, first, docs.search(VECTORS[:3]))
+        second = session.search(arrays.put(VECTORS[3:6]), copy=False).wait()
+    for found in second, first:
+        assert_same(arrays, found, docs.search(VECTORS[3:6]))
+
+
+def test_a_search_waits_for_queries_that_take_long_to_make(client, plain):
+    docs, queries = client.collection("numbered"), plain.put(np.zeros((2, DIMENSION), np.float32))
+    source = plain.put(VECTORS[:2])
+    with docs.device_session() as session:
+        with plain.card as card:
+            card.call(
+                "cuLaunchHostFunc", ctypes.c_void_p(1), ctypes.CDLL(None).usleep, ctypes.c_void_p(200_000)
+            )
+            card.copy(queries.address, source.address, VECTORS[:2].nbytes, 1)
+        assert_same(plain, session.search(queries).result(), docs.search(VECTORS[:2]))
+
+
 def test_more_queries_than_a_batch_land_in_their_places(client, plain, name):
     docs, queries = client.create_collection(name, DIMENSION, "dot"), random_rows(1100, DIMENSION, seed=2)
     docs.upsert(range(40), VECTORS[:40])
@@ -179,8 +203,10 @@ def test_torch_streams_order_the_work_and_any_tensor_serves(client, card):
         for dtype in torch.float32, torch.bfloat16, torch.float16, torch.float64:
             making, using = torch.cuda.Stream(), torch.cuda.Stream()
             with torch.cuda.stream(making):
+                # The first use of a kernel or of a stream's memory waits for the card.
+                session.search(torch.zeros_like(source, dtype=dtype).copy_(source).T).result()
                 queries = torch.zeros_like(source, dtype=dtype)
-                torch.cuda._sleep(100_000_000)
+                torch.cuda._sleep(400_000_000)
                 completion = session.search(queries.copy_(source).T.requires_grad_())
                 assert not making.query()
             with torch.cuda.stream(using):
@@ -214,20 +240,21 @@ def test_what_does_not_fit_the_session_is_refused(client, plain):
         session.search(plain.put(VECTORS[:1]))
 
 
-def test_the_server_checks_a_search_whatever_the_client_does(client):
-    def code_of(channel, key=READER, **members):
+def test_the_server_checks_a_search_whatever_the_client_does(server, client):
+    def code_of(connection, **members):
         request = pb.SearchDeviceRequest(
             **{"collection": "numbered", "session": link.opened.session, "queries": 1, **members}
         )
         try:
-            channel.unary_unary(path_of("SearchDevice"))(request.SerializeToString(), 60, [("api-key", key)])
+            connection.start("SearchDevice", [request.SerializeToString()], 60).result()
         except grpc.RpcError as failure:
             return error_of(failure).code
         return "ok"
 
     with client.collection("numbered").device_session(queries_max=2, k_max=10) as session:
         link = session._link
-        own = link._transport.channel
+        own, other = link.connection, Connection(str(server.socket), (("api-key", READER),), 60)
+        stranger = Connection(str(server.socket), (("api-key", "wrong"),), 60)
         assert (
             code_of(own, turn=1, queries=3) == code_of(own, turn=1, options={"offset": 1}) == "limit_exceeded"
         )
@@ -236,12 +263,8 @@ def test_the_server_checks_a_search_whatever_the_client_does(client):
             == code_of(own, turn=1, options={"with_payload": True})
             == "invalid_request"
         )
-        assert code_of(own, key="wrong", turn=1) == "unauthenticated"
-        assert (
-            code_of(client._transport.channel, turn=1)
-            == code_of(own, turn=1, session=1)
-            == "session_not_found"
-        )
+        assert code_of(stranger, turn=1) == "unauthenticated"
+        assert code_of(other, turn=1) == code_of(own, turn=1, session=1) == "session_not_found"
         # The `ready` event has never been recorded.
         assert [code_of(own, turn=turn) for turn in (5, 5, 4, 6)] == [
             "ok",

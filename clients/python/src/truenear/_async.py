@@ -62,7 +62,8 @@ class AsyncTransport:
             case Call():
                 attempts = Attempts(retries, timeout, step.repeatable, step.first)
                 return await persist(
-                    attempts, lambda: self._start(step.method, "unary_unary", step.request, attempts)
+                    attempts,
+                    lambda: self._start(step.method, "unary_unary", b"".join(step.request), attempts),
                 )
             case Calls():
                 return await self._overlap(step.calls, timeout)

@@ -110,7 +110,7 @@ def pool(
         for part in split(len(given), _POOLED_ROWS_MAX, *budgets):
             packed = pb.PackedBags(lengths=write_varints(given.lengths[part]), **given.members(part))
             request = pb.PoolRequest(collection=self.name, packed=packed, field=field)
-            yield Call("Pool", request.SerializeToString(), first=part.start)
+            yield Call("Pool", [request.SerializeToString()], first=part.start)
 
     replies = yield Calls(calls())
     pooled = np.concatenate([read_matrix(reply.vectors) for reply in replies])

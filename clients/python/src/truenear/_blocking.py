@@ -1,7 +1,9 @@
 """Runs plans on the calling thread."""
 
 import functools
+import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import grpc
 
 from ._channel import PARTS_IN_FLIGHT, Endpoint, pieces_of
+from ._direct import Connection, address_of
 from ._plan import Call, Calls, Download, Plan, Sleep, Step, T, Upload
 from ._schema import Message, path_of, reply_type
 from ._status import Attempts
@@ -27,12 +30,20 @@ def persist(attempts: Attempts, attempt: Callable[[], T], begun: Callable[[], T]
 
 class BlockingTransport:
     def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint, self.channel = endpoint, endpoint.connect(grpc)
+        self.endpoint, self._channel = endpoint, endpoint.connect(grpc)
         self._stubs: dict[str, Any] = {}
+        self._local_address = address_of(endpoint.target) if endpoint.credentials is None else None
+        # Each thread that searches has its own.
+        self._direct: weakref.WeakKeyDictionary[threading.Thread, Connection] = weakref.WeakKeyDictionary()
 
-    def stub(self, method: str, shape: str = "unary_unary") -> Any:
+    def close(self) -> None:
+        self._local_address = None
+        self._channel.close()
+        self._direct.clear()
+
+    def _stub(self, method: str, shape: str = "unary_unary") -> Any:
         if method not in self._stubs:
-            self._stubs[method] = getattr(self.channel, shape)(
+            self._stubs[method] = getattr(self._channel, shape)(
                 path_of(method), None, reply_type(method).FromString
             )
         return self._stubs[method]
@@ -70,7 +81,29 @@ class BlockingTransport:
         return None
 
     def _send(self, call: Call, attempts: Attempts) -> Message:
-        return self.stub(call.method)(call.request, attempts.timeout(), self.endpoint.metadata)
+        if self._is_direct(call):
+            return self._land(self._start(call, attempts))
+        return self._stub(call.method)(b"".join(call.request), attempts.timeout(), self.endpoint.metadata)
+
+    def _is_direct(self, call: Call) -> bool:
+        return call.method == "SearchBatch" and self._local_address is not None
+
+    def _start(self, call: Call, attempts: Attempts) -> Any:
+        """Something with `result` and `cancel`."""
+        timeout, metadata, address = attempts.timeout(), self.endpoint.metadata, self._local_address
+        if address is None or not self._is_direct(call):
+            return self._stub(call.method).future(b"".join(call.request), timeout, metadata)
+        connection = self._direct.get(thread := threading.current_thread())
+        if connection is None or not connection.is_usable():
+            connection = self._direct[thread] = Connection(address, metadata, timeout)
+        return connection.start(call.method, call.request, timeout)
+
+    @staticmethod
+    def _land(future: Any) -> Message:
+        try:
+            return future.result()
+        finally:
+            future.cancel()
 
     def _overlap(self, calls: Iterable[Call], timeout: float | None) -> list[Message]:
         replies: list[Message] = []
@@ -86,10 +119,7 @@ class BlockingTransport:
                 if len(flying) == PARTS_IN_FLIGHT:
                     land()
                 attempts = Attempts(self.endpoint.retries, timeout, call.repeatable, call.first)
-                future = self.stub(call.method).future(
-                    call.request, attempts.timeout(), self.endpoint.metadata
-                )
-                flying.append((call, attempts, future))
+                flying.append((call, attempts, self._start(call, attempts)))
             while flying:
                 land()
         finally:
@@ -98,7 +128,7 @@ class BlockingTransport:
         return replies
 
     def _download(self, step: Download, attempts: Attempts) -> None:
-        replies = self.stub(step.method, "unary_stream")(
+        replies = self._stub(step.method, "unary_stream")(
             step.request, attempts.timeout(), self.endpoint.metadata
         )
         try:
@@ -109,4 +139,4 @@ class BlockingTransport:
 
     def _upload(self, step: Upload, attempts: Attempts) -> Message:
         requests = map(step.request_of, pieces_of(step.path))
-        return self.stub(step.method, "stream_unary")(requests, attempts.timeout(), self.endpoint.metadata)
+        return self._stub(step.method, "stream_unary")(requests, attempts.timeout(), self.endpoint.metadata)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ._schema import Message
+from ._wire import Buffers
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -19,7 +20,7 @@ class Call:
     """Its answer is the reply."""
 
     method: str
-    request: bytes
+    request: Buffers
     # Whether to send it again when it may already have taken effect.
     repeatable: bool = True
     # The place of its first query or bag in the caller's input.
@@ -62,7 +63,7 @@ Plan = Generator[Step, Any, T]
 
 
 def call(method: str, request: Message, repeatable: bool = True) -> Call:
-    return Call(method, request.SerializeToString(), repeatable)
+    return Call(method, [request.SerializeToString()], repeatable)
 
 
 class Handle:

@@ -13,7 +13,7 @@ from ._options import QueryOptions, write_options
 from ._plan import Call, Calls, Named, Plan
 from ._schema import Message, enum_number, pb
 from ._status import renumber
-from ._wire import keep_request_memory, nest, read_varints, split
+from ._wire import Buffers, keep_request_memory, nest, read_varints, split
 from .errors import QueryError
 from .results import NO_ID, SearchResult
 
@@ -41,9 +41,9 @@ class _Request:
         if each is not None and len(each) != count:
             raise ValueError(f"`per_query` has {len(each)} entries for {count} queries")
         self.name, self.count, self.with_payload = name, count, rest["with_payload"]
-        self.shared = None if each else write_options(shared, **rest)
+        self.shared: Message = None if each else write_options(shared, **rest)
         self.each = [write_options({**shared, **own}, **rest) for own in each or ()]
-        self.width = max((k for k in np.atleast_1d(self.costs(lambda o: o.k)) if k <= _RANK_MAX), default=0)
+        self.width = max((own.k for own in self.each or [self.shared] if own.k <= _RANK_MAX), default=0)
         self.ranked_max = _RANKED_PAYLOADS_MAX if self.with_payload else _RANKED_MAX
         if rest["with_vector"]:
             self.ranked_max = _RANKED_VECTORS_MAX
@@ -56,12 +56,12 @@ class _Request:
         ranked = self.costs(lambda options: options.offset + options.k), self.ranked_max
         return list(split(self.count, most, (query_bytes + option_bytes, _PART_BYTES_MAX), ranked, *budgets))
 
-    def head(self, searches: list[Message]) -> bytes:
+    def head(self, searches: list[Message]) -> Buffers:
         request = pb.SearchBatchRequest(collection=self.name, options=self.shared, searches=searches)
-        return bytes(request.SerializeToString())
+        return [request.SerializeToString()]
 
     def run(
-        self, parts: list[slice], encode: Callable[[slice], bytes], is_single: bool, on_error: OnError
+        self, parts: list[slice], encode: Callable[[slice], Buffers], is_single: bool, on_error: OnError
     ) -> Plan[SearchResult]:
         if on_error not in ("raise", "keep"):
             raise ValueError(f"`on_error` is {on_error!r}; expected raise or keep")
@@ -151,9 +151,9 @@ def search(
         field=field,
     )
 
-    def encode(part: slice) -> bytes:
+    def encode(part: slice) -> Buffers:
         head = request.head([pb.Search(options=own) for own in request.each[part]])
-        return b"".join([head, *nest(pb.SearchBatchRequest, "vectors", columns.write_matrix(rows[part]))])
+        return head + nest(pb.SearchBatchRequest, "vectors", columns.write_matrix(rows[part]))
 
     # The device works on the first part while the rest are still being sent, unless each must repeat much.
     row_bytes, repeated_bytes = (
@@ -203,7 +203,7 @@ def search_like(
         field=field,
     )
 
-    def encode(part: slice) -> bytes:
+    def encode(part: slice) -> Buffers:
         places = range(part.start, part.stop)
         likes = ((at, pb.Bag(**given.members(slice(at, at + 1)))) for at in places)
         return request.head(

@@ -29,7 +29,7 @@ def write_varints(values: ArrayLike) -> bytes:
 
 
 def nest(message_type: Any, field: str, content: Buffers) -> Buffers:
-    """A field whose content stays uncopied until the request is joined. protobuf would copy it thrice."""
+    """A field whose content stays uncopied. protobuf would copy it thrice."""
     head = bytearray()
     for number in (message_type.DESCRIPTOR.fields_by_name[field].number << 3 | 2, sum(map(len, content))):
         while number > 0x7F:

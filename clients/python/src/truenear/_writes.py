@@ -113,7 +113,7 @@ def _point_parts(
             packed += nest(
                 pb.PackedPoints, "vectors", [pb.FieldVectors(field=field).SerializeToString(), *matrix]
             )
-        request = b"".join([head.SerializeToString(), *nest(type(head), "packed", packed)])
+        request = [head.SerializeToString(), *nest(type(head), "packed", packed)]
         yield part.start, Call(method, request, repeatable)
 
 
@@ -132,4 +132,4 @@ def _selection_parts(
     listed = columns.as_ids(ids)
     for part in split(len(listed), IDS_MAX, (columns.id_bytes(listed), REQUEST_BYTES_MAX - head.ByteSize())):
         selection = type(head)(ids=columns.write_ids(listed[part]))
-        yield part.start, Call(method, head.SerializeToString() + selection.SerializeToString())
+        yield part.start, Call(method, [head.SerializeToString(), selection.SerializeToString()])

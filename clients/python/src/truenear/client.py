@@ -61,7 +61,7 @@ class Client(Handle):
         super().__init__(BlockingTransport(Endpoint.parse(address, api_key, ca_file, retries)), timeout)
 
     def close(self) -> None:
-        self._transport.channel.close()
+        self._transport.close()
 
     def __enter__(self) -> "Client":
         return self

@@ -124,17 +124,22 @@ impl Session {
         &self.exported
     }
 
-    /// Gives the buffers to `turn`, which must exceed all before it, and waits for the `ready` event. Until
-    /// then a search holds neither a view nor a place in the queue.
-    pub async fn begin(&self, turn: u64, deadline: Option<Instant>) -> Result<()> {
+    /// Gives the buffers to `turn`, which must exceed all before it.
+    pub fn begin(&self, turn: u64) -> Result<()> {
         if self.claim.latest_turn.fetch_max(turn, Ordering::Relaxed) >= turn {
             return Err(SessionError::Overtaken.into());
         }
+        Ok(())
+    }
+
+    /// Waits for the `ready` event, holding neither a view nor a place in the queue.
+    pub async fn until_ready(&self, deadline: Option<Instant>) -> Result<()> {
         let (claim, deadline) = (self.claim.clone(), deadline.unwrap_or(Instant::now() + READY_PATIENCE));
         self.device().ask(|reply| Command::Session(SessionCommand::Await(claim, deadline, reply))).await
     }
 
-    /// Answers, with no hits, once the search and then the `done` event are queued on the device.
+    /// Answers, with no hits, once the search and then the `done` event are queued on the device. Unless the
+    /// `ready` event completes almost at once, it fails with [`SessionError::NotReady`].
     pub fn search(&self, view: &SpreadView, search: SessionSearch) -> Result<Pending<Found>> {
         let (view, shape) = (view.only_table()?, self.shape);
         let (session, collection) = (self.device().info().id, view.device().info().id);
@@ -157,7 +162,7 @@ impl Session {
             let job = Job::Search(search, Answer::new(reply));
             let mut request = Request::new(view.clone(), job, ticket, deadline);
             request.share = Some(Box::new(share));
-            Command::Run(request)
+            Command::Session(SessionCommand::Run(self.claim.id, request))
         }))
     }
 }

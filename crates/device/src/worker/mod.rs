@@ -135,9 +135,7 @@ impl<B: Backend> Worker<B> {
                 }
             }
             self.take_commands(inbox, status)?;
-            if self.waiters.poll(&mut self.backend) {
-                busy_at = Instant::now();
-            }
+            self.waiters.poll(&mut self.backend, &mut self.reads.schedule);
             self.turn(status)?;
             std::hint::spin_loop();
         }

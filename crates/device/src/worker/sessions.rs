@@ -3,36 +3,60 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::survivable;
+use super::schedule::Schedule;
+use super::{Request, survivable};
 use crate::backend::Backend;
 use crate::error::Result;
 use crate::pending::Reply;
 use crate::session::{Claim, Exported, SessionError, SessionId, SessionShape};
 
-/// A client is watched without a pause for this long, so that one which is stuck costs no core.
-const EAGER_TIME: Duration = Duration::from_millis(2);
+/// The longest that a search keeps its view and its place in the queue while its queries are not ready.
+const HOLD_TIME: Duration = Duration::from_millis(1);
+/// The worker stays awake for this long after it hears from a session, whose next search tends to follow
+/// its last. A client that is stuck for longer costs no core.
+const EAGER_TIME: Duration = Duration::from_millis(5);
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
 pub(crate) enum SessionCommand {
     Open(SessionId, SessionShape, Reply<Exported>),
+    /// Queues a search once the `ready` event completes, or very soon fails it as not ready.
+    Run(SessionId, Request),
     /// Answers when the `ready` event completes, or at the deadline.
     Await(Arc<Claim>, Instant, Reply<()>),
     Close(SessionId),
 }
 
 struct Waiter {
-    claim: Arc<Claim>,
-    since: Instant,
+    id: SessionId,
     deadline: Instant,
-    reply: Reply<()>,
+    wish: Wish,
 }
 
-/// At most one for each session.
+/// Either holds the session open.
+enum Wish {
+    Run(Request),
+    Tell { reply: Reply<()>, _claim: Arc<Claim> },
+}
+
+impl Wish {
+    fn end(self, ending: Result<()>, schedule: &mut Schedule) {
+        match self {
+            Self::Run(request) if ending.is_ok() => schedule.push(request),
+            Self::Run(request) => request.end(ending),
+            Self::Tell { reply, .. } => drop(reply.send(ending)),
+        }
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Waiters(Vec<Waiter>);
+pub(super) struct Waiters {
+    waiting: Vec<Waiter>,
+    heard_at: Option<Instant>,
+}
 
 impl Waiters {
     pub fn accept<B: Backend>(&mut self, backend: &mut B, command: SessionCommand) -> Result<()> {
+        let now = *self.heard_at.insert(Instant::now());
         match command {
             SessionCommand::Open(id, shape, reply) => {
                 let opened = match backend.sessions() {
@@ -41,11 +65,23 @@ impl Waiters {
                 };
                 let _ = reply.send(survivable(opened)?);
             }
+            SessionCommand::Run(id, request) => {
+                self.waiting.push(Waiter { id, deadline: now + HOLD_TIME, wish: Wish::Run(request) });
+            }
             SessionCommand::Await(claim, deadline, reply) => {
-                for earlier in self.0.extract_if(.., |waiter| waiter.claim.id == claim.id) {
-                    let _ = earlier.reply.send(Err(SessionError::Overtaken.into()));
+                // One long wait for each session bounds the polling. The client has given up on the other.
+                let is_earlier =
+                    |other: &mut Waiter| other.id == claim.id && matches!(other.wish, Wish::Tell { .. });
+                for earlier in self.waiting.extract_if(.., is_earlier) {
+                    if let Wish::Tell { reply, .. } = earlier.wish {
+                        let _ = reply.send(Err(SessionError::Overtaken.into()));
+                    }
                 }
-                self.0.push(Waiter { claim, since: Instant::now(), deadline, reply });
+                self.waiting.push(Waiter {
+                    id: claim.id,
+                    deadline,
+                    wish: Wish::Tell { reply, _claim: claim },
+                });
             }
             SessionCommand::Close(id) => {
                 backend.sessions().into_iter().for_each(|sessions| sessions.close(id))
@@ -54,24 +90,26 @@ impl Waiters {
         Ok(())
     }
 
-    /// How long the worker may sleep before it looks again, if any client is being waited for.
+    /// How long the worker may sleep, if sessions limit that.
     pub fn pause(&self) -> Option<Duration> {
-        let newest = self.0.last()?;
-        Some(if newest.since.elapsed() < EAGER_TIME { Duration::ZERO } else { POLL_INTERVAL })
+        if self.heard_at?.elapsed() < EAGER_TIME {
+            return Some(Duration::ZERO);
+        }
+        (!self.waiting.is_empty()).then_some(POLL_INTERVAL)
     }
 
-    /// Returns whether any wait ended, in which case a search is likely to follow.
-    pub fn poll<B: Backend>(&mut self, backend: &mut B) -> bool {
-        let (Some(sessions), before) = (backend.sessions(), self.0.len()) else { return false };
-        for at in (0..before).rev() {
-            let Waiter { claim, deadline, reply, .. } = &self.0[at];
-            let ending = match sessions.is_ready(claim.id) {
-                Ok(false) if Instant::now() < *deadline && !reply.is_canceled() => continue,
+    pub fn poll<B: Backend>(&mut self, backend: &mut B, schedule: &mut Schedule) {
+        let Some(sessions) = backend.sessions() else { return };
+        for at in (0..self.waiting.len()).rev() {
+            let Waiter { id, deadline, wish } = &self.waiting[at];
+            let is_wanted = !matches!(wish, Wish::Tell { reply, .. } if reply.is_canceled());
+            let ending = match sessions.is_ready(*id) {
+                Ok(false) if is_wanted && Instant::now() < *deadline => continue,
                 Ok(false) => Err(SessionError::NotReady.into()),
                 other => other.map(drop),
             };
-            let _ = self.0.remove(at).reply.send(ending);
+            self.waiting.remove(at).wish.end(ending, schedule);
+            self.heard_at = Some(Instant::now());
         }
-        self.0.len() < before
     }
 }

@@ -6,7 +6,7 @@ use truenear_device::{DeviceError, IdMap, Session, SessionError, SessionSearch, 
 
 use super::plan::Plan;
 use crate::view::View;
-use crate::{Collection, Deadline, Result};
+use crate::{Collection, Deadline, EngineError, Result};
 
 impl Collection {
     /// Opens a session on the card that holds `field`. [`SessionShape`] explains the rest.
@@ -43,11 +43,27 @@ impl Collection {
             );
         }
         check_range("queries", "the number of queries in this session", queries, shape.queries_max)?;
-        let (offset, k) = (options.offset, options.k);
-        let rank = offset.saturating_add(k) as usize;
+        let rank = options.offset.saturating_add(options.k) as usize;
         RequestError::check_limit("`offset` + `k` in this session", rank, shape.k_max as usize)?;
-        session.begin(turn, deadline).await?;
+        session.begin(turn)?;
+        match self.try_session(session, turn, queries, options.clone(), deadline).await {
+            Err(EngineError::Device(DeviceError::Session(SessionError::NotReady))) => {
+                session.until_ready(deadline).await?;
+                self.try_session(session, turn, queries, options, deadline).await
+            }
+            ended => ended,
+        }
+    }
 
+    async fn try_session(
+        &self,
+        session: &Session,
+        turn: u64,
+        queries: u32,
+        options: SearchOptions,
+        deadline: Deadline,
+    ) -> Result<()> {
+        let (shape, offset, k) = (session.shape(), options.offset, options.k);
         // All the queries are alike, so the plan of one stand-in serves.
         let stand_in = Queries::Listed(vec![Target::Vector(vec![1.0; shape.dimension as usize])]);
         let batch = SearchBatch { queries: stand_in, options: BatchOptions::Shared(options) };

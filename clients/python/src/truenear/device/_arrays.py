@@ -77,6 +77,10 @@ class Queries:
         block = _Allocation(self.card, size)
         return block, block.address
 
+    def wrap(self, array: DeviceArray) -> Any:
+        """Memory that exists already, as `allocate` would give it."""
+        return array
+
     def view(self, block: Any, start: int, shape: tuple[int, ...], dtype: str) -> Any:
         return DeviceArray(block.address + start, shape, dtype, block)
 
@@ -96,6 +100,9 @@ class _TorchQueries(Queries):
     def allocate(self, size: int) -> tuple[Any, int]:
         block = self.held.new_empty(size, dtype=sys.modules["torch"].uint8)
         return block, block.data_ptr()
+
+    def wrap(self, array: DeviceArray) -> Any:
+        return sys.modules["torch"].as_tensor(array, device=self.held.device)
 
     def view(self, block: Any, start: int, shape: tuple[int, ...], dtype: str) -> Any:
         # PyTorch cannot index with unsigned integers.
@@ -117,6 +124,10 @@ class _CupyQueries(Queries):
         with self.held.device:
             block = sys.modules["cupy"].cuda.alloc(size)
         return block, block.ptr
+
+    def wrap(self, array: DeviceArray) -> Any:
+        with self.held.device:
+            return sys.modules["cupy"].asarray(array).data
 
     def view(self, block: Any, start: int, shape: tuple[int, ...], dtype: str) -> Any:
         return sys.modules["cupy"].ndarray(shape, dtype, block + start)

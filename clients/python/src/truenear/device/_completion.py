@@ -14,7 +14,7 @@ from typing import Any
 from .._blocking import persist
 from .._schema import Message
 from ..errors import TruenearError
-from ._arrays import Queries, stream_handle
+from ._arrays import DeviceArray, Queries, stream_handle
 from ._link import Link
 
 # A sleep would take longer than most searches have left.
@@ -37,7 +37,7 @@ class QueryStatus(enum.IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class DeviceResult:
-    """The caller's own GPU arrays, of the queries' kind. It unpacks as `ids, scores`."""
+    """GPU arrays of the queries' kind. It unpacks as `ids, scores`."""
 
     ids: Any
     """[queries, k] uint64, padded with NO_ID. PyTorch has the same bits as int64, so the padding is -1."""
@@ -55,7 +55,7 @@ class DeviceResult:
 class Completion:
     """Take its results with `result()`, `await` or `wait()`. Each raises if the search was refused."""
 
-    def __init__(self, link: Link, queries: Queries, request: Message) -> None:
+    def __init__(self, link: Link, queries: Queries, request: Message, is_copied: bool) -> None:
         # Dropped at the end, so that a finished search does not keep its session open.
         self._link: Link | None = link
         self._card, self._queries, self._request, self._attempts = (
@@ -71,7 +71,11 @@ class Completion:
 
         each, k = queries.shape[:-1], request.options.k
         self._size = math.prod(each) * (12 * k + 8)
-        self._block, self._address = queries.allocate(self._size)
+        self._address: int | None = None
+        if is_copied:
+            block, self._address = queries.allocate(self._size)
+        else:
+            block = queries.wrap(DeviceArray(link.results_address, (self._size,), "uint8", link))
         views, start = [], 0
         for shape, dtype, size in (
             ((*each, k), "uint64", 8),
@@ -79,7 +83,7 @@ class Completion:
             (each, "int32", 4),
             (each, "int32", 4),
         ):
-            views.append(queries.view(self._block, start, shape, dtype))
+            views.append(queries.view(block, start, shape, dtype))
             start += size * math.prod(shape)
         self._result = DeviceResult(*views)
 
@@ -107,8 +111,9 @@ class Completion:
 
     def _vacate(self) -> None:
         """Leaves the shared buffer to whatever is queued after the copy of its results."""
-        with self._lock, self._card, contextlib.suppress(TruenearError):
-            self._start_copy(on_host=False)
+        if self._link is not None:
+            with self._lock, self._card, contextlib.suppress(TruenearError):
+                self._start_copy(on_host=False)
 
     def _settle(self) -> None:
         with contextlib.suppress(TruenearError):
@@ -121,10 +126,13 @@ class Completion:
         if (link := self._link) is None or self._is_copying:
             return link
         stream = self._queries.stream
+
+        def send_again() -> Message:
+            link.check()
+            return link.send(self._request, self._attempts).result()
+
         try:
-            persist(
-                self._attempts, lambda: link.send(self._request, self._attempts).result(), self._future.result
-            )
+            persist(self._attempts, send_again, self._future.result)
             link.check()
             if on_host:
                 _poll(link, link.done)
@@ -134,7 +142,11 @@ class Completion:
             # A copy, since a traceback would hold the link.
             self._link, self._error = None, copy.copy(error)
             raise
-        self._card.copy(self._address, link.address + link.opened.results.offset, self._size, stream)
+        if self._address is not None:
+            self._card.copy(self._address, link.results_address, self._size, stream)
+        elif on_host:
+            self._link = None
+            return None
         self._card.record(link.copied, stream)
         self._is_copying = True
         return link

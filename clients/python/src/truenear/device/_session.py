@@ -31,6 +31,7 @@ class DeviceSession:
         link = Link(collection._transport.endpoint, collection._timeout, request)
         self._link: Link | None = link
         self._last: Completion | None = None
+        self._bitmap_bytes = (request.exclusion_ids + 7) // 8
         self._stream: int | None = None
         self.dimension: int = link.opened.dimension
         self.device: int = link.card.ordinal
@@ -43,7 +44,7 @@ class DeviceSession:
         self.close()
 
     def close(self) -> None:
-        """Ends the session, once no array of its `exclusion` is left. Results stay valid."""
+        """Ends the session, once no array that lies in its buffer is left."""
         with self._lock:
             last, self._last, self._link = self._last, None, None
         if last is not None:
@@ -56,11 +57,9 @@ class DeviceSession:
         Change it in place, on the stream of the next search, once the last has been waited for.
         """
         link = self._open_link()
-        if link.opened.exclusion.size == 0:
+        if self._bitmap_bytes == 0:
             raise ValueError("the session has no bitmap; open it with `exclusion_ids`")
-        return DeviceArray(
-            link.address + link.opened.exclusion.offset, (link.opened.exclusion.size,), "uint8", link
-        )
+        return DeviceArray(link.address + link.opened.exclusion.offset, (self._bitmap_bytes,), "uint8", link)
 
     def search(
         self,
@@ -71,10 +70,12 @@ class DeviceSession:
         filter: Filter | None = None,
         exclude: IdsLike | None = None,
         threshold: float | None = None,
+        copy: bool = True,
     ) -> Completion:
         """Starts an exact search with a GPU array, after the work queued on the current stream.
 
         It returns without waiting for that work. A bad query raises nothing: it has a status, and no hits.
+        With `copy=False` the results lie in the session's buffer, which the next search overwrites.
         """
         options = QueryOptions(
             k=k, offset=offset, filter=filter, exclude=exclude, threshold=threshold, probes=None
@@ -94,9 +95,9 @@ class DeviceSession:
                     card.wait(given.stream, link.ready)
                     card.wait(given.stream, link.copied)
                 self._stream, size = given.stream, 4 * request.queries * self.dimension
-                card.copy(link.address + link.opened.queries.offset, given.address, size, given.stream)
+                card.copy(link.queries_address, given.address, size, given.stream)
                 card.record(link.ready, given.stream)
-                self._last = Completion(link, given, request)
+                self._last = Completion(link, given, request, copy)
             return self._last
 
     def _open_link(self) -> Link:
