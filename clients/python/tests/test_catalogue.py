@@ -79,6 +79,20 @@ def test_a_map_is_a_job_that_can_be_waited_for(client, name):
         client.get_job("absent")
 
 
+def test_an_index_serves_only_searches_with_probes(client, name):
+    docs, vectors = client.create_collection(name, 8, "l2"), random_rows(2000, 8)
+    docs.upsert(range(2000), vectors)
+    exact = docs.search(vectors[:5]).ids
+    index = client.wait_for_job(docs.create_index(lists=16)).index
+    assert (index.kind, index.lists, index.error) == ("ivf", 16, None) and 0 < index.recall[1] <= 1
+    assert [(found.lists, found.recall) for found in docs.info().indexes] == [(16, index.recall)]
+    assert np.array_equal(docs.search(vectors[:5], probes=16).ids, exact)
+    assert docs.search(vectors[:5], 1, per_query=[{"probes": 1}] * 5).ids[:, 0].tolist() == [0, 1, 2, 3, 4]
+    assert [client.wait_for_job(docs.delete_index()).deleted_index for _ in range(2)] == [True, False]
+    with pytest.raises(truenear.InvalidRequestError, match="index"):
+        docs.search(vectors[:5], probes=1)
+
+
 def test_a_wait_ends_at_its_timeout_or_when_the_job_is_cancelled(client, name):
     docs = client.create_collection(name, 8, "l2")
     docs.upsert(range(50_000), random_rows(50_000, 8))

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import gpu
 import grpc
@@ -233,6 +234,10 @@ def test_what_does_not_fit_the_session_is_refused(client, plain):
         for queries in VECTORS[:1], plain.put(np.ones(DIMENSION)):
             with pytest.raises(TypeError, match="queries"):
                 session.search(queries)
+        rows = plain.put(VECTORS[:4])
+        gapped = rows.__cuda_array_interface__ | {"shape": (2, DIMENSION), "strides": (8 * DIMENSION, 4)}
+        with pytest.raises(ValueError, match="contiguous"):
+            session.search(SimpleNamespace(__cuda_array_interface__=gapped))
         with refused(truenear.InvalidRequestError, "invalid_filter"):
             session.search(plain.put(VECTORS[:1]), filter={"mist": []}).wait()
         assert_same(plain, session.search(plain.put(VECTORS[:1])).result(), docs.search(VECTORS[:1]))

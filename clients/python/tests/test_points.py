@@ -78,6 +78,7 @@ def test_named_fields_may_be_missing_from_some_points(client, name):
         ("", "cpu", 2),
         ("image", "cpu", 3),
     }
+    assert all(place.tier in ("device", "host") for place in info.placement)
     assert client.create_collection(f"{name}-bare", fields={}).info().metric is None
 
 

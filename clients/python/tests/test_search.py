@@ -135,8 +135,6 @@ def test_bad_searches_are_refused_with_their_cause(line):
             line.search([[1, 2]], k=k)
     with refused(truenear.QueryError, "invalid_vector"):
         line.search([[1e300, 0]])
-    with refused(truenear.InvalidRequestError, "invalid_request", "probes"):
-        line.search([[1, 2]], probes=4)
     for queries in np.zeros((1, 1, 2)), [], 3, [["a", "b"]], [[1j, 0]]:
         with pytest.raises((TypeError, ValueError), match="queries"):
             line.search(queries)

@@ -23,7 +23,7 @@ from .errors import (
     TruenearError,
     UnavailableError,
 )
-from .info import CollectionInfo, DeviceInfo, DeviceReport, Field, Job, Placement
+from .info import CollectionInfo, DeviceInfo, DeviceReport, Field, Index, Job, Placement
 from .results import NO_ID, Hit, Map, Points, SearchResult, Values, WriteResult
 
 __version__ = "0.1.0"
@@ -48,6 +48,7 @@ __all__ = [
     "Field",
     "FullError",
     "Hit",
+    "Index",
     "InvalidRequestError",
     "Job",
     "JobError",

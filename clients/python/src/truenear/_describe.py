@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from ._columns import read_ids, read_matrix
 from ._schema import Message, enum_name
 from .errors import JobError, TruenearError
-from .info import CollectionInfo, DeviceInfo, DeviceReport, Field, Job, Placement
+from .info import CollectionInfo, DeviceInfo, DeviceReport, Field, Index, Job, Placement
 from .results import Map
 
 D = TypeVar("D")
@@ -31,12 +31,18 @@ def _error(kind: type[TruenearError], message: Message) -> TruenearError | None:
     return kind(message.error.code, message.error.message) if message.HasField("error") else None
 
 
+def _index(message: Message) -> Index:
+    recall = {point.probes: point.recall for point in message.recall}
+    return fill(Index, message, recall=recall, error=_error(TruenearError, message))
+
+
 def collection(message: Message) -> CollectionInfo:
     return fill(
         CollectionInfo,
         message,
         fields={name: fill(Field, field) for name, field in sorted(message.fields.items())},
         placement=[fill(Placement, place) for place in message.placement],
+        indexes=[_index(index) for index in message.indexes],
         error=_error(TruenearError, message),
         **({} if message.dimension else dict.fromkeys(("dimension", "metric", "storage"))),
     )
@@ -52,4 +58,11 @@ def job(message: Message) -> Job:
     if message.HasField("map"):
         xy = read_matrix(message.map.xy).reshape(-1, 2).copy()
         laid_out = fill(Map, message.map, ids=read_ids([message.map.ids]), xy=xy)
-    return fill(Job, message, error=_error(JobError, message), map=laid_out)
+    return fill(
+        Job,
+        message,
+        error=_error(JobError, message),
+        map=laid_out,
+        index=_index(message.index) if message.HasField("index") else None,
+        deleted_index=message.deleted_index.deleted if message.HasField("deleted_index") else None,
+    )

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Literal
 
 from . import _describe as describe
 from ._columns import Filter, write_json
@@ -26,6 +27,20 @@ def start_map(
         seed=as_count("seed", seed, 64),
     )
     return describe.job((yield call("Map", request, repeatable=False)))
+
+
+def create_index(
+    self: Named, *, kind: Literal["ivf"] = "ivf", lists: int | None = None, field: str = ""
+) -> Plan[Job]:
+    """Starts to build an index, which only searches with `probes` use."""
+    count = None if lists is None else as_count("lists", lists)
+    request = pb.CreateIndexRequest(collection=self.name, kind=kind, lists=count, field=field)
+    return describe.job((yield call("CreateIndex", request, repeatable=False)))
+
+
+def delete_index(self: Named, *, field: str = "") -> Plan[Job]:
+    """Removes the index and cancels any build of it. It is gone when this returns."""
+    return describe.job((yield call("DeleteIndex", pb.DeleteIndexRequest(collection=self.name, field=field))))
 
 
 def get_job(self: Handle, job: Job | str) -> Plan[Job]:

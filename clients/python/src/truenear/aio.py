@@ -30,6 +30,8 @@ class AsyncCollection(Named):
     search_like = awaitable(_search.search_like)
     pool = awaitable(_bags.pool)
     start_map = awaitable(_jobs.start_map)
+    create_index = awaitable(_jobs.create_index)
+    delete_index = awaitable(_jobs.delete_index)
 
     async def device_session(
         self, *, queries_max: int = 1024, k_max: int = 100, exclusion_ids: int = 0, field: str = ""

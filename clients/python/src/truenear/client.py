@@ -29,6 +29,8 @@ class Collection(Named):
     search_like = blocking(_search.search_like)
     pool = blocking(_bags.pool)
     start_map = blocking(_jobs.start_map)
+    create_index = blocking(_jobs.create_index)
+    delete_index = blocking(_jobs.delete_index)
 
     def device_session(
         self, *, queries_max: int = 1024, k_max: int = 100, exclusion_ids: int = 0, field: str = ""

@@ -21,11 +21,29 @@ class Field:
 
 @dataclass(frozen=True)
 class Placement:
-    """The vectors of one field on one device."""
+    """The vectors of one field that one device scans in one tier."""
 
     field: str
     device: str
+    tier: Literal["device", "split", "host"]
     rows: int
+    device_bytes: int
+    host_bytes: int
+
+
+@dataclass(frozen=True)
+class Index:
+    """The index of one field."""
+
+    field: str
+    kind: str
+    lists: int
+    recall: dict[int, float]
+    """By number of probes, at k = 10, as measured when it was built."""
+    pending_rows: int
+    device_bytes: int
+    error: TruenearError | None
+    """Why new rows are not being filed."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +60,7 @@ class CollectionInfo:
     disk_bytes: int
     host_bytes: int
     placement: list[Placement]
+    indexes: list[Index]
     error: TruenearError | None
     """Why it cannot be served."""
 
@@ -80,4 +99,7 @@ class Job:
     seconds: float
     error: TruenearError | None
     map: Map | None
-    """A finished map, from `get_job` or `wait_for_job`."""
+    """This and the next two are results, which `get_job` and `wait_for_job` give once the job is done."""
+    index: Index | None
+    deleted_index: bool | None
+    """Whether `delete_index` found one."""

@@ -1,5 +1,6 @@
 """The client's side of HTTP/2 (RFC 9113), as far as calls with one request need it."""
 
+import functools
 import itertools
 import os
 import re
@@ -40,6 +41,11 @@ def address_of(target: str) -> Address | None:
         return found[1]
     found = re.fullmatch(r"(localhost|127\.\d+\.\d+\.\d+|\[::1\]):(\d+)", target)
     return (found[1].strip("[]"), int(found[2])) if found else None
+
+
+@functools.cache
+def _path_header(method: str) -> bytes:
+    return headers.encode([(":path", path_of(method))])
 
 
 def _head(kind: int, flags: int, stream: int, length: int) -> bytes:
@@ -96,7 +102,7 @@ class Connection:
             if self._loss or stream.id > _NUMBER_MAX:
                 self.close("the connection has run out of calls")
                 return stream
-            block = headers.encode([(":path", path_of(method))]) + self._headers
+            block = _path_header(method) + self._headers
             if timeout is not None and timeout < 1e5 and not stays_open:
                 block += headers.encode([("grpc-timeout", f"{int(timeout * 1e3) + 1}m")])
             try:

@@ -53,12 +53,11 @@ class Queries:
         self.held, interface = self._take(given)
         self.address, self.shape = int(interface["data"][0]), tuple(interface["shape"])
         self.stream = self.current_stream()
-        if np.dtype(interface["typestr"]) != np.float32:
+        if interface["typestr"] != "<f4":
             raise TypeError(f"`queries` must be float32, not {np.dtype(interface['typestr'])}")
-        steps = (4 * math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape)))
-        pairs = zip(self.shape, interface.get("strides") or (), steps, strict=False)
-        if any(length > 1 and stride != step for length, stride, step in pairs):
-            raise ValueError("`queries` must be contiguous, in C order")
+        for axis, stride in enumerate(interface.get("strides") or ()):
+            if self.shape[axis] > 1 and stride != 4 * math.prod(self.shape[axis + 1 :]):
+                raise ValueError("`queries` must be contiguous, in C order")
 
     def _take(self, given: Any) -> tuple[Any, Mapping[str, Any]]:
         if hasattr(given, "__dlpack_device__") and given.__dlpack_device__()[0] == _dlpack.CUDA:
