@@ -4,10 +4,12 @@ use anyhow::{Context, anyhow};
 use axum::body::Body;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
+use hyper::header::HeaderValue;
 use hyper::{Method, Request, Response, header};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use truenear_core::Code;
 
 use crate::dial::{Credentials, Dialer, ServerUrl};
 use crate::tls;
@@ -28,15 +30,39 @@ struct ErrorReply {
     error: Refusal,
 }
 
-#[derive(Deserialize)]
-struct Refusal {
-    code: String,
-    message: String,
+/// The server's own account of why it did not do something.
+#[derive(Debug, Deserialize, thiserror::Error)]
+#[error("{message} ({code})")]
+pub struct Refusal {
+    pub code: String,
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn has_code(error: &anyhow::Error, code: Code) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.code == code.as_str())
+    }
 }
 
 impl ClientOptions {
-    /// Sends one request to `/v1/collections/{collection}{route}`. A refusal becomes the error.
-    pub async fn send(
+    pub fn server(&self) -> anyhow::Result<Server> {
+        Ok(Server {
+            key: self.credentials.authorization()?,
+            dialer: self.credentials.dialer(&self.url, tls::HTTP_1)?,
+        })
+    }
+}
+
+/// How to reach a server. Each request has a connection of its own, and a refusal becomes its error.
+#[derive(Clone)]
+pub struct Server {
+    dialer: Dialer,
+    key: Option<HeaderValue>,
+}
+
+impl Server {
+    /// Sends a request to `/v1/collections/{collection}{route}`.
+    pub async fn send_to(
         &self,
         method: Method,
         collection: &str,
@@ -45,11 +71,12 @@ impl ClientOptions {
     ) -> anyhow::Result<Response<Incoming>> {
         truenear_core::check_name("collection", collection)?;
         let path = format!("/v1/collections/{}{route}", utf8_percent_encode(collection, NON_ALPHANUMERIC));
-        let mut request = Request::builder().method(method).uri(path).body(body)?;
-        request
-            .headers_mut()
-            .extend(self.credentials.authorization()?.map(|key| (header::AUTHORIZATION, key)));
-        exchange(&self.credentials.dialer(&self.url, tls::HTTP_1)?, request).await
+        self.send(Request::builder().method(method).uri(path).body(body)?).await
+    }
+
+    pub async fn send(&self, mut request: Request<Body>) -> anyhow::Result<Response<Incoming>> {
+        request.headers_mut().extend(self.key.clone().map(|key| (header::AUTHORIZATION, key)));
+        exchange(&self.dialer, request).await
     }
 }
 
@@ -66,7 +93,7 @@ pub async fn exchange(dialer: &Dialer, mut request: Request<Body>) -> anyhow::Re
         return Ok(response);
     }
     Err(match read_json(response).await {
-        Ok(ErrorReply { error: Refusal { code, message } }) => anyhow!("{message} ({code})"),
+        Ok(ErrorReply { error }) => error.into(),
         Err(_) => anyhow!("{server} answered {status}"),
     })
 }

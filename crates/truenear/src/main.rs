@@ -4,12 +4,14 @@ mod bench;
 mod client;
 mod devices;
 mod dial;
+mod files;
 mod health;
 mod options;
 mod serve;
 mod signals;
 mod snapshot;
 mod tls;
+mod unfinished;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -38,6 +40,12 @@ enum Command {
     Routes(serve::routes::Args),
     /// List the devices that work on this machine, and why the others do not
     Devices(devices::Args),
+    /// Write files of vectors into a running server's collection
+    Import(Box<files::import::Args>),
+    /// Write a collection's points to a Parquet, JSON Lines or .npy file
+    Export(files::export::Args),
+    /// Search a collection with each row of a file
+    Search(Box<files::search::Args>),
     /// Save a running server's collection to a file, or restore one
     Snapshot(snapshot::Args),
     /// Measure the engine or a server, and check its answers
@@ -50,6 +58,9 @@ fn main() -> ExitCode {
         Command::Health(args) => health::run(*args),
         Command::Routes(args) => serve::routes::run(&args),
         Command::Devices(args) => devices::run(args),
+        Command::Import(args) => files::import::run(*args),
+        Command::Export(args) => files::export::run(args),
+        Command::Search(args) => files::search::run(*args),
         Command::Snapshot(args) => snapshot::run(args),
         Command::Bench(args) => bench::run(&args),
     };

@@ -1,8 +1,6 @@
 //! `truenear snapshot save|restore`.
 
-use std::fs::{File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -12,7 +10,6 @@ use futures_util::{TryStreamExt, stream};
 use http_body_util::BodyExt;
 use hyper::{Method, header};
 use serde::Deserialize;
-use tempfile::NamedTempFile;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 use truenear_api::STALL_LIMIT;
@@ -21,6 +18,7 @@ use truenear_core::Quoted;
 use crate::client::{ClientOptions, read_json};
 use crate::options::format_bytes;
 use crate::signals::StopSignals;
+use crate::unfinished::{Unfinished, cannot_write};
 
 const CHUNK_BYTES: usize = 1 << 20;
 
@@ -70,38 +68,19 @@ pub fn run(Args { action, client }: Args) -> anyhow::Result<()> {
 }
 
 async fn save(client: &ClientOptions, collection: &str, path: &Path) -> anyhow::Result<String> {
-    let cannot_write = || format!("cannot write {}", path.display());
-    let mut unfinished = unfinished_beside(path).with_context(cannot_write)?;
-    let response = client.send(Method::GET, collection, "/snapshot", Body::empty()).await?;
+    let unfinished = Unfinished::create(path)?;
+    let response = client.server()?.send_to(Method::GET, collection, "/snapshot", Body::empty()).await?;
     let is_file =
         response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/octet-stream");
     ensure!(is_file, "the reply is not a snapshot; does --url name a Truenear server?");
-    let (mut chunks, mut bytes) = (response.into_body().into_data_stream(), 0);
+    let mut chunks = response.into_body().into_data_stream();
     loop {
         let chunk = timeout(STALL_LIMIT, chunks.try_next()).await.context("the server stopped sending")?;
         let Some(chunk) = chunk.context("the snapshot broke off, so nothing was saved")? else { break };
-        unfinished.write_all(&chunk).with_context(cannot_write)?;
-        bytes += chunk.len() as u64;
+        unfinished.file().write_all(&chunk).with_context(|| cannot_write(path))?;
     }
-    publish(unfinished, path).with_context(cannot_write)?;
+    let bytes = unfinished.publish()?;
     Ok(format!("saved {} to {} ({})", Quoted(collection), path.display(), format_bytes(bytes)))
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-fn unfinished_beside(path: &Path) -> anyhow::Result<NamedTempFile> {
-    // Renaming over a link, a device or a pipe would replace it rather than write to it.
-    ensure!(path.symlink_metadata().ok().is_none_or(|found| found.is_file()), "it is not a regular file");
-    let mut file = tempfile::Builder::new();
-    Ok(file.prefix(".truenear-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder_of(path))?)
-}
-
-fn publish(file: NamedTempFile, path: &Path) -> io::Result<()> {
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    File::open(folder_of(path))?.sync_all()
 }
 
 #[derive(Deserialize)]
@@ -117,7 +96,8 @@ async fn restore(client: &ClientOptions, collection: &str, path: &Path) -> anyho
         let mut chunk = BytesMut::with_capacity(CHUNK_BYTES);
         io::Result::Ok((file.read_buf(&mut chunk).await? > 0).then(|| (chunk.freeze(), file)))
     });
-    let response = client.send(Method::PUT, collection, "/snapshot", Body::from_stream(chunks)).await?;
+    let response =
+        client.server()?.send_to(Method::PUT, collection, "/snapshot", Body::from_stream(chunks)).await?;
     let Restored { count } = read_json(response).await?;
     Ok(format!("restored {} with {count} points", Quoted(collection)))
 }

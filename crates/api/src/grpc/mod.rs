@@ -19,11 +19,13 @@ mod generated {
 
 use axum::Router;
 use axum::middleware::from_fn;
+use axum::routing::post_service;
 use tonic_health::pb::health_server::HealthServer;
 use truenear_core::limits::BODY_BYTES_MAX;
 
 pub(crate) use call::is_grpc;
 pub use call::{deadline_of, refusal};
+pub use columns::{read_ids, read_matrix, write_matrix, write_packed_points};
 pub use sessions::LocalConnection;
 
 use self::generated::truenear_server::TruenearServer;
@@ -95,4 +97,13 @@ pub fn finish(routes: Routes, others: &[&'static [u8]], guard: &Guard) -> Router
     let mut routes = routes.merge(Routes::new(refusal).service(current, &method).service(older, &method));
     routes.router = routes.router.layer(from_fn(call::surround));
     guard.protect(Protocol::Grpc, routes)
+}
+
+/// Has the HTTP port answer the packed calls that the file commands make, since those know only its address.
+/// Both routers are finished, so a call passes the same guard on either port.
+pub fn share(http: Router, calls: &Router) -> Router {
+    let calls = calls.clone().with_state(());
+    ["Upsert", "Scroll", "SearchBatch"].into_iter().fold(http, |http, method| {
+        http.route(&format!("/truenear.v1.Truenear/{method}"), post_service(calls.clone()))
+    })
 }

@@ -14,7 +14,8 @@ pub fn routers(api: &Api, guard: &Guard, facts: Facts) -> (Router, Router) {
     let calls = grpc::routes(api.clone());
     let (http, calls) =
         (http.merge(truenear_qdrant::rest::routes(api)), calls.merge(truenear_qdrant::grpc::routes(api)));
-    (rest::finish(http, guard), grpc::finish(calls, &[], guard))
+    let calls = grpc::finish(calls, &[], guard);
+    (grpc::share(rest::finish(http, guard), &calls), calls)
 }
 
 #[derive(clap::Args)]

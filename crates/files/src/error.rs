@@ -1,0 +1,174 @@
+//! What can be wrong with a file, and with one of its rows.
+
+use std::fmt;
+use std::io;
+use std::sync::Arc;
+
+use truenear_core::limits::{DIMENSION_MAX, ID_BYTES_MAX};
+use truenear_core::npy::NpyError;
+use truenear_core::{ComponentFault, DEFAULT_FIELD, PayloadFault, Quoted};
+
+use crate::window::ROW_BYTES_MAX;
+
+/// A file that cannot be read any further.
+#[derive(Debug, thiserror::Error)]
+#[error("{file}: {fault}")]
+pub struct FileError {
+    pub file: Arc<str>,
+    pub fault: FileFault,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FileFault {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Npy(#[from] NpyError),
+    #[error(transparent)]
+    Layout(#[from] LayoutFault),
+    #[error("it is {kind}; {advice}")]
+    Unsupported { kind: &'static str, advice: &'static str },
+    #[error("it is cut short within {0}")]
+    CutShort(&'static str),
+    #[error("its header promises {rows} rows of {dimension} in {promised} bytes, but {actual} follow")]
+    Size { rows: u64, dimension: u32, promised: u128, actual: u64 },
+    #[error("it holds more than the {0} rows that its header promises")]
+    Surplus(u64),
+    #[error("it ends within row {row}, and its header promises {promised} rows")]
+    EndsEarly { row: u64, promised: u64 },
+    #[error("row {row} claims {claimed} values, where 1 to {most} are possible; the file is damaged")]
+    Dimension { row: u64, claimed: i64, most: u32 },
+    #[error("line {line} {problem}")]
+    Text { line: u64, problem: &'static str },
+    #[error("it is not sound Parquet: {0}")]
+    Parquet(String),
+    #[error("{what} would take more than {} MiB of memory; {advice}", limit >> 20)]
+    TooLarge { what: &'static str, limit: usize, advice: &'static str },
+}
+
+/// Column names that do not say where the ids and vectors are.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum LayoutFault {
+    #[error(
+        "no column is named `vector` or `embedding`, and none are numbered like `v0`, `v1`; name the vector's \
+         with --vector-column NAME or FIRST..LAST (the columns are {0})"
+    )]
+    NoVector(String),
+    #[error("there is no column {} for {flag} (the columns are {columns})", Quoted(name))]
+    Missing { flag: &'static str, name: String, columns: String },
+    #[error("both {} and {} could be meant; choose one with {flag}", Quoted(first), Quoted(second))]
+    Ambiguous { flag: &'static str, first: String, second: String },
+    #[error("two columns are named {}", Quoted(.0))]
+    Repeated(String),
+    #[error("the vector's numbered columns go from {} to {}, not one by one", Quoted(.0), Quoted(.1))]
+    Gap(String, String),
+}
+
+/// Where a row is in its file. Rows count from 1, and leave out headers and empty lines.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Place {
+    pub file: Arc<str>,
+    pub row: u64,
+    /// In a text file, the line on which the row begins.
+    pub line: Option<u64>,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, row {}", self.file, self.row)?;
+        self.line.filter(|&line| line != self.row).map_or(Ok(()), |line| write!(f, " (line {line})"))
+    }
+}
+
+/// A row that cannot be used. Those after it can still be read.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("{place}: {fault}")]
+pub struct BadRow {
+    pub place: Place,
+    pub fault: RowFault,
+}
+
+/// Positions in a vector count from 1.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum RowFault {
+    #[error(transparent)]
+    Layout(#[from] LayoutFault),
+    #[error(
+        "it is not valid UTF-8 text; if the file has another encoding, name it, as in --encoding windows-1252"
+    )]
+    InvalidText,
+    #[error("it is longer than the limit of {} MiB", ROW_BYTES_MAX >> 20)]
+    TooLong,
+    #[error("it is cut short")]
+    CutShort,
+    #[error("it is not valid JSON: {0}")]
+    Json(String),
+    #[error("it is neither a JSON object nor a list of numbers")]
+    NotARow,
+    #[error("a quoted cell is not closed, or goes on after its closing quote")]
+    Quoting,
+    #[error("it has {actual} cells, and the table has {expected} columns")]
+    Cells { actual: usize, expected: usize },
+    #[error("it has more than {0} cells")]
+    TooManyCells(usize),
+    #[error("a decimal has more than 38 digits")]
+    LongDecimal,
+    #[error("it looks like a row of totals; if it is a point, pass --text-column {}", Quoted(.0))]
+    Totals(String),
+    #[error("in column {}, {fault}", Quoted(column))]
+    Column { column: String, fault: Box<RowFault> },
+    #[error("the vector is null or empty")]
+    NoVector,
+    #[error("{} is not a list of numbers", Quoted(.0))]
+    NotAVector(String),
+    #[error("the vector is cut with `...`; save it in full (NumPy: `tolist()`, or an .npy file)")]
+    Elided,
+    #[error("value {0} of the vector is null, NaN or empty")]
+    Null(usize),
+    #[error("value {position} of the vector is {}, which is not a number", Quoted(text))]
+    NotANumber { position: usize, text: String },
+    #[error("the vector has more than {DIMENSION_MAX} values")]
+    TooManyValues,
+    #[error("{} has {actual} values, not {expected}", vector_phrase(field))]
+    Dimension { field: String, actual: usize, expected: u32 },
+    #[error("value {position} of {} is {value:e} as a float32; {fault}", vector_phrase(field))]
+    Component { field: String, position: usize, value: f32, fault: ComponentFault },
+    #[error("the collection has no field for {}; --field names one", vector_phrase(.0))]
+    UnknownField(String),
+    #[error("there are two vectors for the field {}", Quoted(.0))]
+    TwoVectors(String),
+    #[error("it has no id, and other rows of the file have")]
+    NoId,
+    #[error("it has an id, and the first rows of the file have none")]
+    StrayId,
+    #[error("{} is not an integer from 0 to 2^64 - 1; --text-column takes such ids as text", Quoted(.0))]
+    Id(String),
+    #[error("the id {} went through a float, and may have lost digits; save ids as integers or text", Quoted(.0))]
+    RoundedId(String),
+    #[error("the id has {0} bytes; a text id takes 1 to {ID_BYTES_MAX}")]
+    IdLength(usize),
+    #[error("its number would pass the largest id; choose where to begin with --first-id")]
+    IdOverflow,
+    #[error("the payload {0}")]
+    Payload(#[from] PayloadFault),
+    /// What the server said of it.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl RowFault {
+    pub(crate) fn within(self, column: &str) -> Self {
+        Self::Column { column: column.to_owned(), fault: Box::new(self) }
+    }
+}
+
+fn vector_phrase(field: &str) -> String {
+    if field == DEFAULT_FIELD { "the vector".to_owned() } else { format!("the vector {}", Quoted(field)) }
+}
+
+/// Enough of a cell to recognise it in a message.
+pub(crate) fn excerpt(text: &str) -> String {
+    const BYTES_MAX: usize = 40;
+    let shown = &text[..text.floor_char_boundary(BYTES_MAX)];
+    if shown.len() < text.len() { format!("{shown}…") } else { shown.to_owned() }
+}

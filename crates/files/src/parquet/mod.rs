@@ -1,0 +1,161 @@
+//! Reads Parquet a row at a time, holding one page of each column however large a row group is.
+
+mod leaf;
+mod pages;
+mod scalar;
+mod tree;
+
+use std::sync::Arc;
+
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use truenear_core::Schema;
+
+use self::leaf::Leaf;
+use self::pages::{Budget, guarded};
+use self::tree::Node;
+use crate::layout::Layout;
+use crate::reader::{Entry, Reader};
+use crate::record::Record;
+use crate::source::{Seekable, Source};
+use crate::{FileFault, ReadOptions, RowFault};
+
+/// The key under which an export's metadata holds its collection's fields, as JSON.
+pub const SCHEMA_KEY: &str = "truenear.schema";
+const FOOTER_BYTES_MAX: usize = 32 << 20;
+
+pub struct Parquet {
+    file: Arc<Seekable>,
+    metadata: ParquetMetaData,
+    schema: Option<Schema>,
+    layout: Layout,
+    columns: Columns,
+    next_group: usize,
+    /// In the row group that is open.
+    rows_left: u64,
+}
+
+/// The top-level columns, each with its leaves in the open row group. One that is not used has none.
+struct Columns(Vec<(Node, Vec<Leaf>)>);
+
+impl Parquet {
+    pub fn open(source: Source, options: &ReadOptions) -> Result<Self, FileFault> {
+        let file = Arc::new(source.into_seekable(u64::MAX)?);
+        let metadata = guarded(|| read_footer(&file))?;
+        let exported = metadata
+            .file_metadata()
+            .key_value_metadata()
+            .into_iter()
+            .flatten()
+            .find(|pair| pair.key == SCHEMA_KEY);
+        let schema: Option<Schema> =
+            exported.and_then(|pair| serde_json::from_str(pair.value.as_ref()?).ok());
+        let fields = metadata.file_metadata().schema().get_fields();
+        let names = fields.iter().map(|field| field.name().to_owned()).collect();
+        let mut layout = Layout::find(names, options, schema.is_some())?;
+        layout.check_options(options)?;
+        // What pandas calls an index that has no name. Beside ids, it is only an old row number.
+        let has_id = layout.id.is_some();
+        layout.drop_payload(|_, name| has_id && name.starts_with("__index_level_"));
+        let columns =
+            guarded(|| Ok(Columns(fields.iter().map(|field| (Node::of(field), Vec::new())).collect())))?;
+        Ok(Self { file, metadata, schema, layout, columns, next_group: 0, rows_left: 0 })
+    }
+
+    fn open_group(&mut self) -> Result<(), FileFault> {
+        let Self { file, metadata, layout, columns, next_group, rows_left, .. } = self;
+        let (group, budget) = (metadata.row_group(*next_group), Budget::default());
+        let mut is_used = vec![false; columns.0.len()];
+        let roles = [layout.id.as_slice(), layout.vector.columns(), &layout.named, &layout.payload];
+        roles.concat().into_iter().for_each(|column| is_used[column] = true);
+        let mut chunks = group.columns().iter();
+        for ((node, leaves), is_used) in columns.0.iter_mut().zip(is_used) {
+            leaves.clear();
+            for chunk in chunks.by_ref().take(node.leaves.len()).filter(|_| is_used) {
+                leaves.push(Leaf::open(file, chunk, &budget)?);
+            }
+        }
+        *rows_left = group.num_rows().try_into().map_err(|_| uneven(*next_group))?;
+        *next_group += 1;
+        Ok(())
+    }
+
+    /// Moves every leaf on, so that a bad value in one column cannot put it out of step with the others.
+    fn advance(&mut self) -> Result<bool, FileFault> {
+        loop {
+            for leaf in self.columns.0.iter_mut().flat_map(|(_, leaves)| leaves) {
+                if leaf.advance()? != (self.rows_left > 0) {
+                    return Err(uneven(self.next_group - 1));
+                }
+            }
+            if self.rows_left > 0 {
+                self.rows_left -= 1;
+                return Ok(true);
+            }
+            if self.next_group == self.metadata.num_row_groups() {
+                return Ok(false);
+            }
+            self.open_group()?;
+        }
+    }
+}
+
+fn uneven(group: usize) -> FileFault {
+    FileFault::Parquet(format!(
+        "a column of row group {} does not have the rows that the footer gives",
+        group + 1
+    ))
+}
+
+/// The file ends with its metadata, their length, and the magic.
+fn read_footer(file: &Seekable) -> Result<ParquetMetaData, FileFault> {
+    let damaged = |problem: &str| FileFault::Parquet(problem.to_owned());
+    let no_footer = || damaged("it does not end with a footer, so it is cut short or of another format");
+    let mut tail = [0; 8];
+    let tail_offset = file.bytes.checked_sub(tail.len() as u64).ok_or_else(no_footer)?;
+    file.read_exact_at(&mut tail, tail_offset)?;
+    let [a, b, c, d, b'P', b'A', b'R', b'1'] = tail else { return Err(no_footer()) };
+    let length = u32::from_le_bytes([a, b, c, d]) as usize;
+    let offset = tail_offset
+        .checked_sub(length as u64)
+        .ok_or_else(|| damaged("its footer claims more than the file holds"))?;
+    if length > FOOTER_BYTES_MAX {
+        let advice = "write the file with fewer row groups, or as several files";
+        return Err(FileFault::TooLarge { what: "its footer", limit: FOOTER_BYTES_MAX, advice });
+    }
+    let mut footer = vec![0; length];
+    file.read_exact_at(&mut footer, offset)?;
+    let metadata = ParquetMetaDataReader::decode_metadata(&footer)?;
+    let rows: i128 = metadata.row_groups().iter().map(|group| i128::from(group.num_rows())).sum();
+    if rows != metadata.file_metadata().num_rows().into() {
+        return Err(damaged("its row groups do not add up to the rows that it claims"));
+    }
+    let chunks = metadata.row_groups().iter().flat_map(|group| group.columns());
+    if chunks.map(|chunk| chunk.byte_range()).any(|(start, bytes)| start.saturating_add(bytes) > offset) {
+        return Err(damaged("a column claims more than the file holds"));
+    }
+    Ok(metadata)
+}
+
+impl Reader for Parquet {
+    fn next(&mut self) -> Result<Option<Entry>, FileFault> {
+        guarded(|| {
+            Ok(self.advance()?.then(|| Entry::Row { line: None, row: self.layout.row(&mut self.columns) }))
+        })
+    }
+
+    fn schema(&self) -> Option<Schema> {
+        self.schema.clone()
+    }
+}
+
+impl Record for Columns {
+    fn json(&mut self, column: usize, out: &mut String) -> Result<(), RowFault> {
+        let (node, leaves) = &mut self.0[column];
+        node.write_json(leaves, out)
+    }
+
+    fn vector(&mut self, column: usize, out: &mut Vec<f32>) -> Result<(), RowFault> {
+        let (node, leaves) = &mut self.0[column];
+        node.read_vector(leaves, out)
+    }
+}

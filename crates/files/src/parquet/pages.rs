@@ -1,0 +1,202 @@
+//! Keeps the Parquet library within the file and within a bound on memory, whatever the headers claim.
+
+use std::cell::Cell;
+use std::io::{self, BufReader, Read};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Once};
+
+use bytes::Bytes;
+use parquet::basic::Type;
+use parquet::column::page::{Page, PageMetadata, PageReader};
+use parquet::data_type::ByteArray;
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
+
+use crate::FileFault;
+use crate::source::Seekable;
+
+/// The pages in use over all columns, with the one being unpacked.
+const PAGES_BYTES_MAX: usize = 320 << 20;
+
+impl From<ParquetError> for FileFault {
+    fn from(error: ParquetError) -> Self {
+        match error {
+            ParquetError::External(cause) => {
+                cause.downcast().map_or_else(|other| Self::Parquet(other.to_string()), |own| *own)
+            }
+            ParquetError::General(problem) | ParquetError::EOF(problem) => Self::Parquet(problem),
+            other => Self::Parquet(other.to_string()),
+        }
+    }
+}
+
+/// Turns the panics with which the library meets some damage into errors, and keeps them off the terminal.
+pub fn guarded<T>(read: impl FnOnce() -> Result<T, FileFault>) -> Result<T, FileFault> {
+    thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if !IS_GUARDED.get() {
+                usual(info);
+            }
+        }));
+    });
+    IS_GUARDED.set(true);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(read));
+    IS_GUARDED.set(false);
+    outcome.unwrap_or_else(|_| Err(FileFault::Parquet("its data does not match its headers".to_owned())))
+}
+
+/// The memory of one row group's pages. Clones share it.
+#[derive(Clone, Default)]
+pub struct Budget(Arc<AtomicUsize>);
+
+impl Budget {
+    fn check(&self, more: usize) -> Result<()> {
+        if self.0.load(Relaxed).saturating_add(more) <= PAGES_BYTES_MAX {
+            return Ok(());
+        }
+        let advice =
+            "write the file with smaller pages or row groups, or leave columns out with --skip-column";
+        let fault = FileFault::TooLarge { what: "a page of each column", limit: PAGES_BYTES_MAX, advice };
+        Err(ParquetError::External(Box::new(fault)))
+    }
+}
+
+/// The file, as one column's reader sees it.
+struct Chunk {
+    file: Arc<Seekable>,
+    budget: Budget,
+    /// What the page whose header was read last claims to unpack to.
+    claimed_bytes: Arc<AtomicUsize>,
+}
+
+impl Length for Chunk {
+    fn len(&self) -> u64 {
+        self.file.bytes
+    }
+}
+
+impl ChunkReader for Chunk {
+    type T = BufReader<HeaderBytes>;
+
+    fn get_read(&self, offset: u64) -> Result<Self::T> {
+        let header =
+            HeaderBytes { file: self.file.clone(), offset, claimed_bytes: Some(self.claimed_bytes.clone()) };
+        Ok(BufReader::with_capacity(1024, header))
+    }
+
+    fn get_bytes(&self, offset: u64, length: usize) -> Result<Bytes> {
+        if offset.saturating_add(length as u64) > self.file.bytes {
+            return Err(ParquetError::EOF("a page lies beyond the end of the file".to_owned()));
+        }
+        self.budget.check(length + self.claimed_bytes.load(Relaxed))?;
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, offset)?;
+        Ok(bytes.into())
+    }
+}
+
+/// Reads a page's header, and notes its size on the way, since the library allocates that unasked.
+struct HeaderBytes {
+    file: Arc<Seekable>,
+    offset: u64,
+    claimed_bytes: Option<Arc<AtomicUsize>>,
+}
+
+impl Read for HeaderBytes {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.file.peek_at(buffer, self.offset)?;
+        self.offset += read as u64;
+        if let Some(claimed_bytes) = self.claimed_bytes.take() {
+            let size = unpacked_size(&buffer[..read])
+                .ok_or_else(|| io::Error::other("a page's header is damaged"))?;
+            claimed_bytes.store(size, Relaxed);
+        }
+        Ok(read)
+    }
+}
+
+/// A header opens with two Thrift i32 fields: the page's type, and its size as a zigzag varint.
+fn unpacked_size(header: &[u8]) -> Option<usize> {
+    const NEXT_I32: u8 = 0x15;
+    let [NEXT_I32, 0..0x80, NEXT_I32, size @ ..] = header else { return None };
+    let last = size.iter().take(5).position(|&byte| byte < 0x80)?;
+    Some(size[..=last].iter().rev().fold(0, |value, &byte| value << 7 | usize::from(byte & 0x7f)) >> 1)
+}
+
+/// One column's pages, charged to the budget.
+pub struct Pages {
+    inner: SerializedPageReader<Chunk>,
+    budget: Budget,
+    /// What a dictionary entry takes once decoded.
+    entry_bytes: usize,
+    /// The same for a value with its levels, in a column of lists.
+    level_bytes: usize,
+    page_bytes: usize,
+    /// Levels in the pages loaded since the leaf last cleared this, which it does for each row.
+    row_levels: Arc<AtomicUsize>,
+}
+
+impl Pages {
+    pub fn open(
+        file: &Arc<Seekable>,
+        column: &ColumnChunkMetaData,
+        budget: &Budget,
+        row_levels: Arc<AtomicUsize>,
+    ) -> Result<Self> {
+        let chunk = Chunk { file: file.clone(), budget: budget.clone(), claimed_bytes: Arc::default() };
+        let entry_bytes = match column.column_type() {
+            Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY => size_of::<ByteArray>(),
+            _ => 0,
+        };
+        let value_bytes = if column.column_type() == Type::FLOAT { 4 } else { entry_bytes.max(8) };
+        let level_bytes = if column.column_descr().max_rep_level() > 0 { value_bytes + 4 } else { 0 };
+        let inner = SerializedPageReader::new(Arc::new(chunk), column, 0, None)?;
+        Ok(Self { inner, budget: budget.clone(), entry_bytes, level_bytes, page_bytes: 0, row_levels })
+    }
+}
+
+impl PageReader for Pages {
+    fn get_next_page(&mut self) -> Result<Option<Page>> {
+        let Some(page) = self.inner.get_next_page()? else { return Ok(None) };
+        let (bytes, values) = (page.buffer().len(), page.num_values() as usize);
+        let held = if page.is_dictionary_page() {
+            if values > bytes {
+                return Err(ParquetError::General(
+                    "a dictionary claims more entries than it holds".to_owned(),
+                ));
+            }
+            bytes + values * self.entry_bytes
+        } else {
+            let levels = self.row_levels.load(Relaxed).saturating_add(values);
+            self.row_levels.store(levels, Relaxed);
+            // Runs take next to no room in a page, and all of these may be one row's.
+            Budget::default().check(levels.saturating_mul(self.level_bytes))?;
+            self.budget.0.fetch_sub(std::mem::replace(&mut self.page_bytes, bytes), Relaxed);
+            bytes
+        };
+        self.budget.check(held)?;
+        self.budget.0.fetch_add(held, Relaxed);
+        Ok(Some(page))
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
+        self.inner.peek_next_page()
+    }
+
+    fn skip_next_page(&mut self) -> Result<()> {
+        self.inner.skip_next_page()
+    }
+}
+
+impl Iterator for Pages {
+    type Item = Result<Page>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
+    }
+}

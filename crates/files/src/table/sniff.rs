@@ -1,0 +1,249 @@
+//! Finds a table's delimiter and header, by trying each on its first rows.
+
+use std::cmp::Reverse;
+
+use super::dialect::Dialect;
+use super::split::{Beyond, Splitter};
+use crate::layout::{Layout, Vector};
+use crate::{FileFault, LayoutFault, ReadOptions};
+
+/// Lines looked at. A title and notes above the header must fit in the first half.
+const PROBE_ROWS: usize = 64;
+/// Where a line splits well by several, the first wins: `0,5;1,5` has decimal commas.
+const DELIMITERS: [u8; 5] = [b';', b'\t', b'|', b',', b' '];
+/// A column without a name is called this and its position, from 1.
+pub const UNNAMED: &str = "column_";
+
+pub struct Found {
+    pub dialect: Dialect,
+    /// Where the first row begins.
+    pub offset: usize,
+    pub note: Option<&'static str>,
+    /// Whether any of the first rows has a sound vector.
+    works: bool,
+}
+
+/// The first lines that hold anything, as one delimiter splits them.
+struct Probe<'a> {
+    delimiter: u8,
+    options: &'a ReadOptions,
+    rows: Vec<Vec<String>>,
+    /// Where each begins and ends.
+    spans: Vec<(usize, usize)>,
+}
+
+/// `None` if the text holds nothing.
+pub fn sniff(
+    text: &[u8],
+    beyond: Beyond,
+    is_tsv: bool,
+    options: &ReadOptions,
+) -> Result<Option<Found>, FileFault> {
+    let declared = match text {
+        [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] => Some(*delimiter),
+        _ => None,
+    };
+    let mut delimiters = options.delimiter.or(declared).map_or(DELIMITERS.to_vec(), |given| vec![given]);
+    delimiters.sort_by_key(|&delimiter| !(is_tsv && delimiter == b'\t'));
+    let probes: Vec<_> =
+        delimiters.into_iter().map(|delimiter| Probe::new(text, beyond, delimiter, options)).collect();
+
+    let headed = probes.iter().filter(|_| !options.no_header).filter_map(Probe::with_header);
+    let rank =
+        |found: &Found| (found.works, found.dialect.delimiter != b' ', found.dialect.layout.names.len());
+    if let Some(found) = headed.min_by_key(|found| Reverse(rank(found))) {
+        let is_garbled = found.dialect.header.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER));
+        if is_garbled && str::from_utf8(&text[..found.offset]).is_err() {
+            let advice = "name its encoding, as in --encoding windows-1252";
+            return Err(FileFault::Unsupported { kind: "not valid UTF-8 text in its header", advice });
+        }
+        return Ok(Some(found));
+    }
+    let mut bare = Vec::new();
+    for probe in &probes {
+        bare.extend(probe.without_header()?);
+    }
+    if let Some(found) =
+        bare.into_iter().min_by_key(|found| Reverse((found.works, found.dialect.layout.names.len() > 1)))
+    {
+        return Ok(Some(found));
+    }
+    let firsts = probes.iter().filter(|probe| probe.delimiter != b' ').filter_map(|probe| probe.rows.first());
+    match firsts.max_by_key(|first| first.len()) {
+        Some(first) => Err(refusal(first, options).into()),
+        None if text.iter().all(|byte| byte.is_ascii_whitespace() || DELIMITERS.contains(byte)) => Ok(None),
+        None if beyond == Beyond::Nothing => {
+            Err(FileFault::Text { line: 1, problem: "has a quoted cell that is not closed" })
+        }
+        None => Err(FileFault::Text { line: 1, problem: "is longer than the limit of 16 MiB" }),
+    }
+}
+
+/// Why a line will not do as a header.
+fn refusal(cells: &[String], options: &ReadOptions) -> LayoutFault {
+    let names = column_names(cells);
+    Layout::find(names.clone(), options, false).err().unwrap_or_else(|| LayoutFault::no_vector(&names))
+}
+
+fn column_names(cells: &[String]) -> Vec<String> {
+    let named = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
+    let name = |(at, cell): (usize, &String)| {
+        if cell.is_empty() { format!("{UNNAMED}{}", at + 1) } else { cell.clone() }
+    };
+    cells[..named].iter().enumerate().map(name).collect()
+}
+
+fn is_integer(cell: &str) -> bool {
+    !cell.is_empty() && cell.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// Whether a cell is a number or a vector, even a bad one, rather than a name or a title.
+fn looks_like_data(cell: &str) -> bool {
+    let begins_number = |text: &str| {
+        text.trim_start_matches([' ', '[', '-', '+', '.']).starts_with(|c: char| c.is_ascii_digit())
+    };
+    let is_numeric = |c: char| !c.is_alphabetic() || c.eq_ignore_ascii_case(&'e');
+    match cell.find(['[', '{', '(']) {
+        Some(0) => begins_number(&cell[1..]) || cell.contains(','),
+        _ if cell.starts_with("array([") || cell.starts_with("tensor([") => true,
+        _ => cell.eq_ignore_ascii_case("nan") || (begins_number(cell) && cell.chars().all(is_numeric)),
+    }
+}
+
+impl<'a> Probe<'a> {
+    fn new(text: &[u8], beyond: Beyond, delimiter: u8, options: &'a ReadOptions) -> Self {
+        let (mut rows, mut spans) = (Vec::new(), Vec::new());
+        let (mut splitter, mut at) = (Splitter::new(delimiter), 0);
+        while at < text.len() && rows.len() < PROBE_ROWS {
+            let Some(bytes) = splitter.split(&text[at..], beyond) else { break };
+            let cells = splitter.lossy_cells();
+            if !splitter.is_blank() && !cells.is_empty() {
+                rows.push(cells);
+                spans.push((at, at + bytes));
+            }
+            at += bytes;
+        }
+        Self { delimiter, options, rows, spans }
+    }
+
+    fn is_comment(&self, row: usize) -> bool {
+        self.rows[row][0].starts_with('#')
+    }
+
+    fn first_data(&self) -> Option<usize> {
+        (0..self.rows.len())
+            .find(|&row| !self.is_comment(row) && self.rows[row].iter().any(|cell| looks_like_data(cell)))
+    }
+
+    /// A title may be a lone word such as `Embeddings`, so a header with more names beats it.
+    fn with_header(&self) -> Option<Found> {
+        let candidates = (0..self.rows.len().min(PROBE_ROWS / 2)).filter_map(|row| self.header_at(row));
+        candidates.min_by_key(|found| Reverse((found.works, found.dialect.layout.names.len() > 1)))
+    }
+
+    fn header_at(&self, row: usize) -> Option<Found> {
+        let (mut cells, rest) = (self.rows[row].clone(), &self.rows[row + 1..]);
+        // NumPy's `savetxt` writes its header as a comment.
+        match cells[0].strip_prefix('#').map(|name| name.trim().to_owned()) {
+            Some(name) if !name.is_empty() => cells[0] = name,
+            Some(_) if self.delimiter == b' ' => drop(cells.remove(0)),
+            _ => {}
+        }
+        let values = cells.iter().filter(|cell| looks_like_data(cell) && !is_integer(cell)).count();
+        if 2 * values >= cells.len() {
+            return None;
+        }
+        let layout = Layout::find(column_names(&cells), self.options, false).ok()?;
+        let note = match &layout.vector {
+            Vector::Columns(columns) if columns.iter().all(|&at| is_integer(&cells[at])) => {
+                self.numbers_as_header(row, &layout)?
+            }
+            &Vector::Cell(at)
+                if self.delimiter == b' ' && !rest.first()?.get(at)?.starts_with(['[', '{', '(']) =>
+            {
+                return None;
+            }
+            _ => None,
+        };
+        let dialect = Dialect::new(self.delimiter, layout, self.rows[row].clone(), rest);
+        let works = rest.iter().any(|row| dialect.reads(row));
+        let is_plain = values == 0 && self.delimiter != b' ' && !self.is_comment(row);
+        (works || is_plain).then_some(Found { dialect, offset: self.spans[row].1, note, works })
+    }
+
+    /// Whether `0,1,2` names columns, as pandas writes them, and any doubt about that.
+    fn numbers_as_header(&self, row: usize, layout: &Layout) -> Option<Option<&'static str>> {
+        /// From this many on, counting up is no chance.
+        const LONG: usize = 8;
+        let columns = layout.vector.columns();
+        let from_zero = layout.names[columns[0]] == "0";
+        if !columns.is_sorted() || self.first_data().is_some_and(|first| first < row) && layout.id.is_none() {
+            return None;
+        }
+        if layout.id.is_some() || (from_zero && !layout.names.iter().all(|name| is_integer(name))) {
+            return Some(None);
+        }
+        let has_fractions = self.rows[row + 1..].iter().flatten().any(|cell| cell.contains(['.', ',']));
+        let doubt = "the line that counts 0, 1, … is taken for the columns' names; if it is a vector, pass --no-header";
+        let is_whole_line = columns.len() == layout.names.len();
+        (from_zero && is_whole_line && (has_fractions || columns.len() >= LONG)).then_some(Some(doubt))
+    }
+
+    /// Every column but the id is then part of the vector, unless an option says otherwise.
+    fn without_header(&self) -> Result<Option<Found>, FileFault> {
+        let Some(first) = self.first_data() else { return Ok(None) };
+        let (rows, options) = (&self.rows[first..], self.options);
+        let width_of =
+            |row: &Vec<String>| row.iter().rposition(|cell| !cell.is_empty()).map_or(1, |last| last + 1);
+        let sharing = |width: &usize| rows.iter().filter(|row| width_of(row) == *width).count();
+        let width = rows.iter().map(width_of).min_by_key(|width| Reverse(sharing(width))).unwrap_or(1);
+        let above = (0..first).rev().find(|&row| !self.is_comment(row)).map(|row| &self.rows[row]);
+        if let Some(above) = above.filter(|above| width > 1 && width_of(above) == width && !options.no_header)
+        {
+            return if self.delimiter == b' ' && rows[0][0].contains(DELIMITERS.map(char::from)) {
+                Ok(None)
+            } else {
+                Err(refusal(above, options).into())
+            };
+        }
+        if width == 1 && self.delimiter != b',' && !rows[0][0].contains(['[', '{', '(']) {
+            return Ok(None);
+        }
+        let names = (1..=width).map(|position| format!("{UNNAMED}{position}")).collect();
+        let vector_column = options.vector_column.clone().or(Some(UNNAMED.to_owned()));
+        let mut layout = match Layout::find(names, &ReadOptions { vector_column, ..options.clone() }, false) {
+            Err(fault)
+                if width > 1 && self.delimiter != b' ' && above.is_none() && !rows[0][0].starts_with('[') =>
+            {
+                return Err(fault.into());
+            }
+            Err(_) => return Ok(None),
+            Ok(layout) => layout,
+        };
+        if let &[column] = layout.vector.columns() {
+            layout.vector = Vector::Cell(column);
+        }
+        let is_unguided = layout.id.is_none() && options.vector_column.is_none() && !options.no_header;
+        let dialect = Dialect::new(self.delimiter, layout, Vec::new(), rows);
+        let works = rows.iter().any(|row| dialect.reads(row));
+        if works && is_unguided && counts_up(rows) {
+            let advice = "pass --id-column column_1, or --no-header if that column is part of the vector";
+            return Err(FileFault::Unsupported {
+                kind: "a table without a header whose first column counts up as ids do",
+                advice,
+            });
+        }
+        let advice = "there is no header, so --id-column and --vector-column know the columns as column_1, column_2, …";
+        Ok(Some(Found { dialect, offset: self.spans[first].0, note: (!works).then_some(advice), works }))
+    }
+}
+
+/// Whether the first column counts the rows, while others hold fractions.
+fn counts_up(rows: &[Vec<String>]) -> bool {
+    let number = |row: &Vec<String>| row[0].parse::<f64>().ok().filter(|value| value.fract() == 0.0);
+    let is_step =
+        |pair: &[Vec<String>]| number(&pair[0]).zip(number(&pair[1])).is_some_and(|(a, b)| b == a + 1.0);
+    let is_fraction =
+        |cell: &String| cell.replace(',', ".").parse::<f64>().is_ok_and(|value| value.fract() != 0.0);
+    rows.len() >= 3 && rows.windows(2).all(is_step) && rows.iter().flatten().any(is_fraction)
+}

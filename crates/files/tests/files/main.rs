@@ -1,0 +1,7 @@
+//! Files in and out, with no server.
+
+mod bad_rows;
+mod batching;
+mod fixture;
+mod properties;
+mod spellings;

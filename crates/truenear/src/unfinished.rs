@@ -1,0 +1,53 @@
+//! A file that takes its name only once it is whole.
+
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use tempfile::NamedTempFile;
+
+/// Dropping it removes what was written, and leaves any older file of that name as it was.
+pub struct Unfinished {
+    file: NamedTempFile,
+    path: PathBuf,
+}
+
+pub fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+impl Unfinished {
+    pub fn create(path: &Path) -> anyhow::Result<Self> {
+        // Renaming over a link, a device or a pipe would replace it rather than write to it.
+        let is_replaceable = path.symlink_metadata().ok().is_none_or(|found| found.is_file());
+        ensure!(is_replaceable, "{}: it is not a regular file", cannot_write(path));
+        let mut builder = tempfile::Builder::new();
+        let file = builder
+            .prefix(".truenear-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder_of(path));
+        Ok(Self { file: file.with_context(|| cannot_write(path))?, path: path.to_owned() })
+    }
+
+    pub fn file(&self) -> &File {
+        self.file.as_file()
+    }
+
+    /// Gives the file's size.
+    pub fn publish(self) -> anyhow::Result<u64> {
+        let Self { file, path } = self;
+        let publish = || {
+            file.as_file().sync_all()?;
+            let bytes = file.persist(&path)?.metadata()?.len();
+            File::open(folder_of(&path))?.sync_all()?;
+            io::Result::Ok(bytes)
+        };
+        publish().with_context(|| cannot_write(&path))
+    }
+}

@@ -1,0 +1,303 @@
+"""`truenear import`, `export` and `search`, with files that NumPy, pandas and Arrow write and read."""
+
+import datetime
+import decimal
+import gzip
+import json
+import os
+import pty
+import re
+import signal
+import subprocess
+import uuid
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from running import ENVIRONMENT, READER, WRITER, binary, run, serving, wait_for
+
+VECTORS = np.random.default_rng(1).standard_normal((40, 6)).astype(np.float32)
+
+
+class Collection:
+    def __init__(self, server):
+        self.server, self.name = server, f"c {uuid.uuid4().hex}"
+        self.path = "/v1/collections/" + self.name.replace(" ", "%20")
+
+    def command(self, verb, *words, key=WRITER):
+        return [binary(), verb, self.name, *words, f"--url={self.server.url}", f"--api-key={key}"]
+
+    def do(self, verb, *words, **options):
+        done = run(*self.command(verb, *words), **options)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def refuses(self, verb, *words, key=WRITER):
+        done = run(*self.command(verb, *words, key=key))
+        assert done.returncode == 1, done.stdout + done.stderr
+        return done.stderr
+
+    def ask(self, method, route="", body=None):
+        return json.loads(self.server.ask(method, self.path + route, body))
+
+    def points(self):
+        return self.ask("POST", "/points/scroll", {"limit": 1000, "with_vector": True})["points"]
+
+    def column(self, key):
+        return [point[key] for point in self.points()]
+
+    def matrix(self):
+        return np.array(self.column("vector"), np.float32)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("server")) as server:
+        yield server
+
+
+@pytest.fixture
+def docs(server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Collection(server)
+
+
+def test_numpy_files_are_numbered_on_and_overwrite_nothing(docs):
+    whole = np.arange(12).reshape(2, 6)
+    np.save("a.npy", VECTORS)
+    np.save("b.npy", np.asfortranarray(VECTORS.astype(">f8")))
+    np.save("c.npy", whole.astype(np.float16))
+    np.save("d.npy", whole[1].astype(np.uint8))
+    np.savetxt("e.txt.gz", VECTORS)
+    summary = docs.do("import", "a.npy", "b.npy", "--metric=l2")
+    assert re.fullmatch(r"imported 80 points into .* \(new: 6-d l2 f32\) in .* s; ids 0 to 79\n", summary)
+    docs.ask("PUT", "/points", {"points": [{"id": n, "vector": [1] * 6} for n in (2**63 + 5, "z")]})
+    docs.do("import", "c.npy", "d.npy", "e.txt.gz")
+
+    assert docs.column("id") == [*range(80), *range(2**63 + 5, 2**63 + 49), "z"]
+    ones = np.ones((1, 6))
+    expected = np.vstack([VECTORS, VECTORS, ones, whole, whole[1], VECTORS, ones])
+    assert np.array_equal(docs.matrix(), expected)
+    assert "exists as 6-d l2 f32" in docs.refuses("import", "a.npy", "--metric=dot")
+    assert "point_exists" in docs.refuses("import", "a.npy", "--first-id=79")
+    assert "read_only" in docs.refuses("import", "a.npy", key=READER)
+
+
+FRAME_WRITERS = {
+    "a.parquet": lambda frame, path: frame.to_parquet(path),
+    "a.parquet.gzip": lambda frame, path: frame.set_index("ID").to_parquet(path, compression="gzip"),
+    "a.csv": lambda frame, path: frame.to_csv(path),
+    "a.csv.gz": lambda frame, path: frame.to_csv(path, index=False, sep=";", decimal=","),
+    "a.tsv": lambda frame, path: frame.to_csv(path, index=False, sep="\t", encoding="utf-16"),
+    "list.csv": lambda frame, path: frame.assign(Embedding=frame.Embedding.map(list)).to_csv(path),
+    "a.json": lambda frame, path: frame.to_json(path, orient="records", indent=2),
+    "a.jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+}
+
+
+@pytest.mark.parametrize("name", FRAME_WRITERS)
+def test_a_data_frame_gives_the_same_points_however_it_is_saved(docs, name):
+    ids, vectors = np.array([5, 2**53 + 1, 2**64 - 1], np.uint64), np.round(VECTORS[:3] * 64) / 64
+    payloads = [
+        {"zip": "01234", "text": 'a "b",\nc', "price": 1.5, "sold": True},
+        {"zip": "56789", "text": "Zoë; 表", "price": None, "sold": False},
+        {"zip": "00001", "text": "1984", "price": 3.0, "sold": True},
+    ]
+    FRAME_WRITERS[name](pd.DataFrame(payloads).assign(ID=ids, Embedding=list(vectors)), name)
+    docs.do("import", name)
+    assert (docs.column("id"), docs.column("payload")) == (ids.tolist(), payloads)
+    assert np.array_equal(docs.matrix(), vectors)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (pa.list_(pa.float32()), {"compression": "snappy", "row_group_size": 7}),
+        (pa.large_list(pa.float64()), {"compression": "zstd", "data_page_version": "2.0"}),
+        (pa.list_(pa.float32(), 6), {"compression": "gzip", "data_page_size": 9, "write_batch_size": 5}),
+        (pa.list_(pa.float64(), 6), {"compression": "brotli", "use_compliant_nested_type": False}),
+        (pa.list_(pa.float16()), {"compression": "lz4", "write_page_checksum": True}),
+        (pa.list_(pa.float32()), {"use_dictionary": False, "use_byte_stream_split": True}),
+    ],
+)
+def test_parquet_in_each_list_type_and_codec(docs, kind, options):
+    vectors = VECTORS.astype(np.float16)
+    column = pa.array(list(vectors.astype(kind.value_type.to_pandas_dtype())), kind)
+    pq.write_table(pa.table({"id": np.arange(40.0), "vector": column}), "a.parquet", **options)
+    docs.do("import", "a.parquet")
+    assert docs.column("id") == list(range(40))
+    assert np.array_equal(docs.matrix(), vectors)
+
+
+def test_parquet_columns_of_any_shape_become_the_payload(docs):
+    nested = {
+        "tags": [["a", None], [], None],
+        "grid": [[[1, 2], [], None, [3]], [[]], None],
+        "meta": [{"n": 1, "of": [{"x": 0.5, "y": ["p", "q"]}, None]}, {"n": None, "of": []}, None],
+    }
+    moment = datetime.datetime(2024, 1, 31, 12, 30, 1, 500_000, datetime.UTC)
+    typed = {
+        "map": (pa.array([[(1, "a"), (2, None)]], pa.map_(pa.int8(), pa.string())), {"1": "a", "2": None}),
+        "at": (pa.array([moment], pa.timestamp("ns", "Asia/Tokyo")), "2024-01-31T12:30:01.500Z"),
+        "day": (pa.array([datetime.date(1969, 12, 31)]), "1969-12-31"),
+        "time": (pa.array([datetime.time(1, 2, 3)]), "01:02:03"),
+        "sum": (pa.array([decimal.Decimal("-0.05")]), -0.05),
+        "big": (pa.array([2**32 - 1], pa.uint32()), 2**32 - 1),
+        "nan": (pa.array([float("nan")]), None),
+        "kind": (pa.array(["k"]).dictionary_encode(), "k"),
+        "blob": (pa.array([b"\xff\x00"]), "/wA="),
+        "uuid": (pa.array([uuid.UUID(int=255).bytes], pa.uuid()), str(uuid.UUID(int=255))),
+        "json": (pa.array(['{"a": [1]}'], pa.json_()), {"a": [1]}),
+        "none": (pa.array([None]), None),
+    }
+    columns = nested | {name: array.take([0, 0, 0]) for name, (array, _) in typed.items()}
+    pq.write_table(pa.table(columns | {"embedding": [[1.0]] * 3, "image": [b"x"] * 3}), "a.parquet")
+    docs.do("import", "a.parquet", "--skip-column=image")
+    fixed = {name: value for name, (_, value) in typed.items()}
+    assert docs.column("payload") == [{key: nested[key][at] for key in nested} | fixed for at in range(3)]
+
+
+def test_a_bad_row_is_named_and_the_advice_completes_the_import(docs):
+    rows = [[1.0, 2.0], [3.0, 4.0], None, [5.0], [6.0, None], [], [float("nan"), 1.0], [7.0, 8.0]]
+    pq.write_table(pa.table({"vector": rows, "n": range(8)}), "a.parquet")
+    error = docs.refuses("import", "a.parquet")
+    assert "a.parquet, row 3: the vector is null" in error and "2 points were written" in error
+    flags = re.search(r"--skip-rows \d+ --first-id \d+", error)[0].split()
+    assert "skipped 5 bad rows" in docs.do("import", "a.parquet", *flags, "--skip-bad")
+    assert docs.points() == [{"id": n, "vector": rows[n], "payload": {"n": n}} for n in (0, 1, 7)]
+
+
+def test_nothing_is_created_from_a_file_with_no_good_row(docs):
+    pd.DataFrame({"vector": [np.arange(2000.0)]}).to_csv("a.csv")
+    assert "cut with `...`" in docs.refuses("import", "a.csv")
+    assert "no row could be imported" in docs.refuses("import", "a.csv", "--skip-bad")
+    assert "collection_not_found" in docs.refuses("export", "a.jsonl")
+
+
+def test_damaged_parquet_gives_one_error_and_no_panic(docs, tmp_path):
+    table = pa.table({"vector": list(VECTORS[:4]), "tags": [["a", "b"]] * 4})
+    pq.write_table(table, "a.parquet", compression="none")
+    whole, rng, errors = (tmp_path / "a.parquet").read_bytes(), np.random.default_rng(2), 0
+    for _ in range(60):
+        damaged = np.frombuffer(whole, np.uint8).copy()
+        damaged[rng.integers(4, 400, 3)] = rng.integers(0, 256, 3)
+        damaged.tofile("b.parquet")
+        done = run(*docs.command("import", "b.parquet"))
+        assert done.returncode in (0, 1) and "panicked" not in done.stderr, done.stderr
+        errors += done.returncode
+    assert errors > 10
+
+
+def test_writes_keep_their_order_when_the_server_has_room_for_only_one(tmp_path):
+    text = "x" * 900_000
+    rows = ({"id": n % 3, "vector": [n], "text": text} for n in range(42))
+    (tmp_path / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with serving(tmp_path, "--body-memory=20MiB") as server:
+        docs = Collection(server)
+        assert "39 replaced a point" in docs.do("import", tmp_path / "a.jsonl")
+        assert docs.column("vector") == [[39], [40], [41]]
+
+
+def test_a_refused_write_stops_those_behind_it(docs):
+    docs.ask("PUT", "", {"dimension": 1, "metric": "dot"})
+    docs.ask("PUT", "/points", {"points": [{"id": 70_000, "vector": [-1]}]})
+    np.save("a.npy", np.ones((140_000, 1), np.float32))
+    assert "65536 points were written" in docs.refuses("import", "a.npy", "--first-id=0")
+    assert docs.ask("GET")["count"] == 65_537
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl"])
+def test_an_export_imports_as_the_same_points(docs, name):
+    fields = {"image": {"dimension": 1, "metric": "dot", "storage": "f16"}}
+    docs.ask("PUT", "", {"dimension": 2, "metric": "l2", "fields": fields})
+    points = [
+        {"id": 1, "vector": [0.1, 1e-45], "payload": {"id": "x", "vector": [2**64 - 1], "payload": {}}},
+        {"id": 2**64 - 1},
+        {"id": "1", "vector": [1, 2], "vectors": {"image": [0.1]}},
+    ]
+    docs.ask("PUT", "/points", {"points": points})
+    docs.do("export", name)
+    copy = Collection(docs.server)
+    copy.do("import", name)
+    assert copy.points() == docs.points()
+    if name.endswith("parquet"):
+        assert (copy.ask("GET")["metric"], copy.ask("GET")["fields"]) == ("l2", fields)
+        assert pq.read_table(name)["vectors.image"].to_pylist() == [None, None, [np.float16(0.1)]]
+
+
+def test_others_read_an_export(docs):
+    docs.do("import", "-", "--storage=f16", input="\n".join(json.dumps(row.tolist()) for row in VECTORS))
+    for name in ("a.npy", "a.parquet"):
+        docs.do("export", name)
+    frame, halves = pd.read_parquet("a.parquet"), VECTORS.astype(np.float16)
+    assert np.load("a.npy").dtype == np.float16 and np.array_equal(np.load("a.npy"), halves)
+    assert frame.id.dtype == np.uint64 and np.array_equal(np.stack(frame.vector), halves)
+    chosen = docs.do("export", "-", '--filter={"must":[{"has_id":[3]}]}')
+    assert json.loads(chosen)["id"] == 3
+
+
+def test_a_failed_export_or_search_leaves_the_old_file_and_no_other(docs, tmp_path):
+    docs.do("import", "-", input="1,2\n")
+    (tmp_path / "a.jsonl").write_text("old")
+    (tmp_path / "q.csv").write_text("1,2\n0,0\n")
+    assert "invalid_filter" in docs.refuses("export", "a.jsonl", "--filter={")
+    assert "q.csv, row 2: the query is a zero vector" in docs.refuses("search", "q.csv", "--out=a.jsonl")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.jsonl", "q.csv"]
+    assert (tmp_path / "a.jsonl").read_text() == "old"
+    assert "skipped 1 bad row" in docs.do("search", "q.csv", "--out=a.jsonl", "--skip-bad")
+
+
+def test_sparse_vectors_are_not_dropped_silently(docs):
+    definition = {"vectors": {"size": 1, "distance": "Dot"}, "sparse_vectors": {"words": {}}}
+    docs.server.ask("PUT", docs.path.removeprefix("/v1"), definition)
+    assert "snapshot save" in docs.refuses("export", "a.parquet")
+    docs.do("export", "a.parquet", "--dense-only")
+    assert "imported 0 points" in Collection(docs.server).do("import", "a.parquet")
+
+
+def test_search_gives_the_true_neighbours_in_each_form(docs):
+    queries = np.random.default_rng(3).standard_normal((1500, 6)).astype(np.float32)
+    pd.DataFrame({"vector": list(VECTORS), "n": range(40)}).to_parquet("a.parquet")
+    np.save("q.npy", queries)
+    docs.do("import", "a.parquet", "--metric=dot")
+    search = ["q.npy", "--k=3", '--filter={"must":[{"key":"n","range":{"lt":30}}]}']
+    scores = queries.astype(np.float64) @ VECTORS[:30].T
+    best = np.argsort(-scores)[:, :3]
+
+    assert "1500 queries: 4500 hits" in docs.do("search", *search, "--out=hits.parquet")
+    hits = pd.read_parquet("hits.parquet")
+    assert hits.id.tolist() == best.ravel().tolist() and hits["rank"].tolist() == [1, 2, 3] * 1500
+    assert np.allclose(hits.score, scores[hits["query"], hits.id], atol=1e-5)
+    assert json.loads(hits.payload[0]) == {"n": best[0, 0]}
+    lines = [json.loads(line) for line in docs.do("search", *search, "--json").splitlines()]
+    assert [(line["query"], [hit["id"] for hit in line["hits"]]) for line in lines] == [*enumerate(best.tolist())]
+    table = docs.do("search", *search, "--no-payload").splitlines()
+    assert table[0] == "query\trank\tid\tscore" and table[-1].startswith(f"1499\t3\t{best[-1, 2]}\t")
+
+
+def test_a_file_against_its_own_collection_finds_its_duplicates(docs, tmp_path):
+    vectors = [*VECTORS, VECTORS[7] * 2, VECTORS[7]]
+    rows = [{"id": f"{n:03}", "vector": vector.tolist()} for n, vector in enumerate(vectors)]
+    (tmp_path / "a.json.gz").write_bytes(gzip.compress(json.dumps(rows).encode()))
+    docs.do("import", "a.json.gz")
+    search = ["a.json.gz", "--threshold=0.9999", "--exclude-self", "--out=pairs.parquet"]
+    assert "3 queries had more" in docs.do("search", *search, "--k=1")
+    docs.do("search", *search)
+    pairs, same = pd.read_parquet("pairs.parquet"), ["007", "040", "041"]
+    assert sorted(zip(pairs["query"], pairs.id, strict=True)) == [(a, b) for a in same for b in same if a != b]
+
+
+def test_a_terminal_shows_progress_and_a_signal_says_how_to_go_on(docs):
+    screen, terminal = pty.openpty()
+    pipes = {"stdin": subprocess.PIPE, "stderr": terminal, "env": ENVIRONMENT | {"TERM": "xterm"}}
+    with subprocess.Popen(docs.command("import", "-", "--format=fvecs"), **pipes) as process:
+        process.stdin.write(np.ones((140_000, 2), np.int32).tobytes())
+        process.stdin.flush()
+        wait_for("two writes", lambda: docs.ask("GET")["count"] == 131_072)
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 1
+    shown = os.read(screen, 1 << 16).decode()
+    assert "65536 points" in shown and "--skip-rows 131072 --first-id 131072" in shown
+    os.close(screen), os.close(terminal)
