@@ -1,5 +1,6 @@
 """`truenear import`, `export` and `search`, with files that NumPy, pandas and Arrow write and read."""
 
+import contextlib
 import datetime
 import decimal
 import gzip
@@ -10,6 +11,7 @@ import re
 import signal
 import subprocess
 import uuid
+from http.client import HTTPConnection
 
 import numpy as np
 import pandas as pd
@@ -83,6 +85,15 @@ def test_numpy_files_are_numbered_on_and_overwrite_nothing(docs):
     assert "exists as 6-d l2 f32" in docs.refuses("import", "a.npy", "--metric=dot")
     assert "point_exists" in docs.refuses("import", "a.npy", "--first-id=79")
     assert "read_only" in docs.refuses("import", "a.npy", key=READER)
+    assert run(*docs.command("search", "a.npy", key=READER)).returncode == 0
+
+
+@pytest.mark.parametrize("method", ["Upsert", "Scroll", "SearchBatch"])
+def test_calls_on_the_http_port_need_a_key(server, method):
+    with contextlib.closing(HTTPConnection(server.http)) as connection:
+        headers = {"content-type": "application/grpc"}
+        connection.request("POST", f"/truenear.v1.Truenear/{method}", bytes(5), headers)
+        assert connection.getresponse().headers["grpc-status"] == "16"
 
 
 FRAME_WRITERS = {
@@ -169,6 +180,12 @@ def test_a_bad_row_is_named_and_the_advice_completes_the_import(docs):
     assert docs.points() == [{"id": n, "vector": rows[n], "payload": {"n": n}} for n in (0, 1, 7)]
 
 
+def test_ids_that_a_float_may_have_changed_are_refused(docs):
+    for kind, large in [(np.float32, 2**24 + 1), (np.float64, 2**53 + 1)]:
+        pd.DataFrame({"id": np.array([large], kind), "vector": [[1]]}).to_parquet("a.parquet")
+        assert "may have lost digits" in docs.refuses("import", "a.parquet")
+
+
 def test_nothing_is_created_from_a_file_with_no_good_row(docs):
     pd.DataFrame({"vector": [np.arange(2000.0)]}).to_csv("a.csv")
     assert "cut with `...`" in docs.refuses("import", "a.csv")
@@ -186,8 +203,8 @@ def test_damaged_parquet_gives_one_error_and_no_panic(docs, tmp_path):
         damaged.tofile("b.parquet")
         done = run(*docs.command("import", "b.parquet"))
         assert done.returncode in (0, 1) and "panicked" not in done.stderr, done.stderr
-        errors += done.returncode
-    assert errors > 10
+        errors += "b.parquet" in done.stderr
+    assert 10 < errors < 60
 
 
 def test_writes_keep_their_order_when_the_server_has_room_for_only_one(tmp_path):

@@ -18,7 +18,8 @@ mod generated {
 }
 
 use axum::Router;
-use axum::middleware::from_fn;
+use axum::extract::{MatchedPath, Request};
+use axum::middleware::{from_fn, map_request};
 use axum::routing::post_service;
 use tonic_health::pb::health_server::HealthServer;
 use truenear_core::limits::BODY_BYTES_MAX;
@@ -102,8 +103,13 @@ pub fn finish(routes: Routes, others: &[&'static [u8]], guard: &Guard) -> Router
 /// Has the HTTP port answer the packed calls that the file commands make, since those know only its address.
 /// Both routers are finished, so a call passes the same guard on either port.
 pub fn share(http: Router, calls: &Router) -> Router {
-    let calls = calls.clone().with_state(());
-    ["Upsert", "Scroll", "SearchBatch"].into_iter().fold(http, |http, method| {
-        http.route(&format!("/truenear.v1.Truenear/{method}"), post_service(calls.clone()))
-    })
+    // The second router would append its match to the first's, and the guard would then not know the path.
+    let unmatched = map_request(async |mut request: Request| {
+        request.extensions_mut().remove::<MatchedPath>();
+        request
+    });
+    let forward = post_service(calls.clone().with_state(())).layer(unmatched);
+    ["Upsert", "Scroll", "SearchBatch"]
+        .into_iter()
+        .fold(http, |http, method| http.route(&format!("/truenear.v1.Truenear/{method}"), forward.clone()))
 }

@@ -72,7 +72,8 @@ impl Leaf {
         self.row_levels.store(0, Relaxed);
         let (rows, levels) = self.values.read_row(&mut self.definitions, &mut self.repetitions)?;
         (self.levels, self.level_at, self.value_at) = (levels, 0, 0);
-        Ok(rows > 0)
+        // A row that only an empty page follows is read but not counted.
+        Ok(rows > 0 || levels > 0)
     }
 
     /// How much of the path to the next value is defined.

@@ -7,14 +7,15 @@ mod tree;
 
 use std::sync::Arc;
 
+use parquet::basic::Type;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
-use truenear_core::Schema;
+use truenear_core::{PointId, Schema};
 
 use self::leaf::Leaf;
 use self::pages::{Budget, guarded};
 use self::tree::Node;
 use crate::layout::Layout;
-use crate::reader::{Entry, Reader};
+use crate::reader::{Entry, Reader, Row};
 use crate::record::Record;
 use crate::source::{Seekable, Source};
 use crate::{FileFault, ReadOptions, RowFault};
@@ -79,6 +80,21 @@ impl Parquet {
         Ok(())
     }
 
+    fn row(&mut self) -> Result<Row, RowFault> {
+        let row = self.layout.row(&mut self.columns)?;
+        let fields = self.metadata.file_metadata().schema().get_fields();
+        let is_float32 =
+            |at: usize| fields[at].is_primitive() && fields[at].get_physical_type() == Type::FLOAT;
+        match row.id {
+            Some(PointId::Int(id))
+                if id >> f32::MANTISSA_DIGITS > 0 && self.layout.id.is_some_and(is_float32) =>
+            {
+                Err(RowFault::RoundedId(id.to_string()))
+            }
+            _ => Ok(row),
+        }
+    }
+
     /// Moves every leaf on, so that a bad value in one column cannot put it out of step with the others.
     fn advance(&mut self) -> Result<bool, FileFault> {
         loop {
@@ -138,9 +154,7 @@ fn read_footer(file: &Seekable) -> Result<ParquetMetaData, FileFault> {
 
 impl Reader for Parquet {
     fn next(&mut self) -> Result<Option<Entry>, FileFault> {
-        guarded(|| {
-            Ok(self.advance()?.then(|| Entry::Row { line: None, row: self.layout.row(&mut self.columns) }))
-        })
+        guarded(|| Ok(self.advance()?.then(|| Entry::Row { line: None, row: self.row() })))
     }
 
     fn schema(&self) -> Option<Schema> {

@@ -162,7 +162,11 @@ impl Pages {
 
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
-        let Some(page) = self.inner.get_next_page()? else { return Ok(None) };
+        // The library takes a data page without values for the end of the column.
+        let is_empty = |page: &Page| page.is_data_page() && page.num_values() == 0;
+        let Some(page) = self.inner.find(|page| !page.as_ref().is_ok_and(is_empty)).transpose()? else {
+            return Ok(None);
+        };
         let (bytes, values) = (page.buffer().len(), page.num_values() as usize);
         let held = if page.is_dictionary_page() {
             if values > bytes {

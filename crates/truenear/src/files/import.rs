@@ -123,8 +123,9 @@ fn check_flags(args: &Args, found: &Description) -> Result<()> {
     if args.field != DEFAULT_FIELD {
         found.field(&args.collection, &args.field)?;
     }
-    let mut fields =
-        found.schema.dense.iter().filter(|(name, _)| **name == args.field || args.field == DEFAULT_FIELD);
+    // Without the field that would take a vector column, the files may hold any of the others.
+    let is_any = !found.schema.dense.contains_key(&args.field);
+    let mut fields = found.schema.dense.iter().filter(|(name, _)| is_any || **name == args.field);
     let fits = fields.any(|(_, field)| {
         args.metric.is_none_or(|metric| metric == field.metric)
             && args.storage.is_none_or(|storage| storage == field.storage)

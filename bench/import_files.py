@@ -1,0 +1,86 @@
+"""Large files of each kind that `truenear import` reads, and some made to exhaust its memory."""
+
+import gzip
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+DIMENSION = 768
+BLOCK_ROWS = 8192
+
+Writer = Callable[[Path, int], None]
+
+
+def gaussian(rows: int, dimension: int = DIMENSION) -> NDArray[np.float32]:
+    return np.random.default_rng(1).standard_normal((rows, dimension), np.float32)
+
+
+def write_npy(path: Path, rows: int, dimension: int, *, fortran: bool = False) -> None:
+    """One Gaussian block, scaled anew each time that it repeats."""
+    block = gaussian(BLOCK_ROWS, dimension)
+    with path.open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": fortran, "shape": (rows, dimension)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for first in range(0, rows, BLOCK_ROWS):
+            file.write((block[: rows - first] * np.float32(1 + first / rows)).tobytes())
+
+
+def npy(*, fortran: bool) -> Writer:
+    return lambda path, size: write_npy(path, size // (4 * DIMENSION), DIMENSION, fortran=fortran)
+
+
+def repeated(head: bytes, piece: Callable[[], bytes], tail: bytes = b"") -> Writer:
+    def write(path: Path, size: int) -> None:
+        once = piece()
+        chunk = once * (1 + (4 << 20) // len(once))
+        # Members of a gzip file join up, so one chunk is packed only once.
+        pack: Callable[[bytes], bytes] = gzip.compress if path.suffix == ".gz" else bytes
+        with path.open("wb") as file:
+            file.writelines([pack(head), *[pack(chunk)] * (1 + size // len(chunk)), pack(tail)])
+
+    return write
+
+
+def spelt(template: str) -> Callable[[], bytes]:
+    return lambda: "".join(template % ",".join(map(str, row)) for row in gaussian(16)).encode()
+
+
+def fvecs_rows() -> bytes:
+    return b"".join(DIMENSION.to_bytes(4, "little") + row.tobytes() for row in gaussian(16))
+
+
+def parquet(*, one_page: bool) -> Writer:
+    def write(path: Path, size: int) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        rows = size // (4 * DIMENSION)
+        vectors = pa.FixedSizeListArray.from_arrays(np.resize(gaussian(BLOCK_ROWS), rows * DIMENSION), DIMENSION)
+        table = pa.table({"id": np.arange(rows), "vector": vectors, "n": np.arange(rows)})
+        pages = {"data_page_size": 2 * size, "max_rows_per_page": rows} if one_page else {}
+        pq.write_table(table, path, row_group_size=rows, use_dictionary=False, **pages)
+
+    return write
+
+
+# By name: how to write one of some size, and whether it can be imported.
+LARGE_FILES: dict[str, tuple[Writer, bool]] = {
+    "c-order.npy": (npy(fortran=False), True),
+    "fortran-order.npy": (npy(fortran=True), True),
+    "rows.fvecs": (repeated(b"", fvecs_rows), True),
+    "one-row-group.parquet": (parquet(one_page=False), True),
+    "one-line-array.json": (repeated(b"[", spelt('{"vector":[%s],"lang":"en"},'), b"]"), True),
+    "cells.csv.gz": (repeated(b"lang,vector\n", spelt('en,"[%s]"\n')), True),
+    "one-page.parquet": (parquet(one_page=True), False),
+    "one-string.jsonl.gz": (repeated(b'{"vector":[1],"text":"', lambda: b"x", b'"}'), False),
+    "one-cell.csv.gz": (repeated(b'id,vector\n1,[1]\n2,"', lambda: b"1,", b'"'), False),
+    "one-line.csv.gz": (repeated(b"id,vector\n1,[1]\n", lambda: b"1,"), False),
+    "one-nest.json.gz": (repeated(b"", lambda: b"["), False),
+    "zeros.fvecs.gz": (repeated(b"", lambda: b"\0"), False),
+}
+
+
+def write_large(name: str, path: Path, size: int) -> None:
+    LARGE_FILES[name][0](path, size)

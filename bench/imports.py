@@ -1,0 +1,125 @@
+#!/usr/bin/env python3
+"""Measures `truenear import`: its rate beside that of `truenear bench ingest`, and its peak memory."""
+
+import argparse
+import contextlib
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from import_files import LARGE_FILES, write_large, write_npy
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_mib: float
+    said: str
+    succeeded: bool
+
+
+@contextlib.contextmanager
+def serving(binary: str, device: str, scratch: Path) -> Iterator[str]:
+    """A new server on loopback, by its address."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        log = Path(folder, "log")
+        command = [binary, "serve", f"--device={device}", f"--data-dir={folder}/data"]
+        with log.open("w") as errors:
+            server = subprocess.Popen([*command, "--http=127.0.0.1:0", "--grpc=127.0.0.1:0"], stderr=errors)
+        try:
+            while " ready " not in log.read_text():
+                if server.poll() is not None:
+                    sys.exit(log.read_text())
+                time.sleep(0.05)
+            yield "http://" + re.findall(r"http=(\S+)", log.read_text())[0]
+        finally:
+            server.kill()
+            server.wait()
+
+
+def run_import(binary: str, url: str, path: Path) -> Run:
+    """Times the whole process. Its peak includes this one's, which is why others write the files."""
+    started = time.perf_counter()
+    command = [binary, "import", path.name, str(path), f"--url={url}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        said = process.stdout.read() if process.stdout else ""
+        _, status, usage = os.wait4(process.pid, 0)
+    said = said.replace(f"{path.parent}/", "").partition("\n")[0]
+    return Run(time.perf_counter() - started, usage.ru_maxrss / 1024, said, status == 0)
+
+
+def rate(args: argparse.Namespace, scratch: Path) -> bool:
+    path = scratch / "rate.npy"
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(write_npy, path, args.rows, args.dimension).result()
+    runs = []
+    for _ in range(args.repeats):
+        with serving(args.binary, args.device, scratch) as url:
+            runs.append(run_import(args.binary, url, path))
+        if not runs[-1].said.startswith(f"imported {args.rows} points"):
+            sys.exit(runs[-1].said)
+    imported = args.rows / statistics.median(run.seconds for run in runs)
+    each = ", ".join(f"{run.seconds:.2f}" for run in runs)
+    print(f"import: {imported:,.0f} points/s ({each} s), peak {max(run.peak_mib for run in runs):.0f} MiB")
+    path.unlink()
+
+    bench = [args.binary, "bench", "ingest", "--json", "--check=1", f"--device={args.device}"]
+    bench += [f"--rows={args.rows}", f"--dimension={args.dimension}", f"--scratch-dir={scratch}"]
+    for label, flags in [("in process", []), ("through gRPC", ["--serve"])]:
+        for row in json.loads(subprocess.check_output([*bench, *flags]))["results"]["ingest"]:
+            theirs = row["points_per_s"]
+            case = f"bench ingest {label}, writers={row['writers']}"
+            print(f"{case}: {theirs:,.0f} points/s; import is {imported / theirs:.0%} of it")
+    return True
+
+
+def memory(args: argparse.Namespace, scratch: Path) -> bool:
+    all_as_expected = True
+    print(f"{'file':<22}{'file_mib':>9}{'peak_mib':>9}{'seconds':>9}  outcome")
+    for name, (_, is_sound) in LARGE_FILES.items():
+        if args.only and name not in args.only:
+            continue
+        if name.endswith(".parquet") and not find_spec("pyarrow"):
+            print(f"{name:<22}skipped: pyarrow is not installed")
+            continue
+        path = scratch / name
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(write_large, name, path, args.mib * MIB).result()
+        with serving(args.binary, args.device, scratch) as url:
+            run = run_import(args.binary, url, path)
+        print(f"{name:<22}{path.stat().st_size / MIB:>9.0f}{run.peak_mib:>9.0f}{run.seconds:>9.1f}  {run.said}")
+        all_as_expected &= run.succeeded == is_sound and run.peak_mib < 512
+        path.unlink()
+    return all_as_expected
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=["rate", "memory"])
+    parser.add_argument("--binary", default=os.environ.get("TRUENEAR_BINARY", "target/release/truenear"))
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--scratch-dir", help="where the files and the server's data go")
+    parser.add_argument("--rows", type=int, default=1_000_000, help="for rate")
+    parser.add_argument("--dimension", type=int, default=768, help="for rate")
+    parser.add_argument("--repeats", type=int, default=3, help="for rate: imports, of which the median counts")
+    parser.add_argument("--mib", type=int, default=1024, help="for memory: each file's size, unpacked")
+    parser.add_argument("--only", nargs="+", choices=LARGE_FILES, help="for memory: just these files")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="truenear-bench-", dir=args.scratch_dir) as scratch:
+        sys.exit(not {"rate": rate, "memory": memory}[args.workload](args, Path(scratch)))
+
+
+if __name__ == "__main__":
+    main()
