@@ -51,15 +51,17 @@ def fvecs_rows() -> bytes:
     return b"".join(DIMENSION.to_bytes(4, "little") + row.tobytes() for row in gaussian(16))
 
 
-def parquet(*, one_page: bool) -> Writer:
+def parquet(page_mib: int) -> Writer:
     def write(path: Path, size: int) -> None:
         import pyarrow as pa
         import pyarrow.parquet as pq
 
         rows = size // (4 * DIMENSION)
-        vectors = pa.FixedSizeListArray.from_arrays(np.resize(gaussian(BLOCK_ROWS), rows * DIMENSION), DIMENSION)
+        vectors = pa.FixedSizeListArray.from_arrays(
+            np.resize(gaussian(BLOCK_ROWS), rows * DIMENSION), DIMENSION
+        )
         table = pa.table({"id": np.arange(rows), "vector": vectors, "n": np.arange(rows)})
-        pages = {"data_page_size": 2 * size, "max_rows_per_page": rows} if one_page else {}
+        pages = {"data_page_size": page_mib << 20, "max_rows_per_page": rows}
         pq.write_table(table, path, row_group_size=rows, use_dictionary=False, **pages)
 
     return write
@@ -70,10 +72,11 @@ LARGE_FILES: dict[str, tuple[Writer, bool]] = {
     "c-order.npy": (npy(fortran=False), True),
     "fortran-order.npy": (npy(fortran=True), True),
     "rows.fvecs": (repeated(b"", fvecs_rows), True),
-    "one-row-group.parquet": (parquet(one_page=False), True),
+    "one-row-group.parquet": (parquet(1), True),
+    "large-pages.parquet": (parquet(100), True),
     "one-line-array.json": (repeated(b"[", spelt('{"vector":[%s],"lang":"en"},'), b"]"), True),
     "cells.csv.gz": (repeated(b"lang,vector\n", spelt('en,"[%s]"\n')), True),
-    "one-page.parquet": (parquet(one_page=True), False),
+    "one-page.parquet": (parquet(2047), False),
     "one-string.jsonl.gz": (repeated(b'{"vector":[1],"text":"', lambda: b"x", b'"}'), False),
     "one-cell.csv.gz": (repeated(b'id,vector\n1,[1]\n2,"', lambda: b"1,", b'"'), False),
     "one-line.csv.gz": (repeated(b"id,vector\n1,[1]\n", lambda: b"1,"), False),

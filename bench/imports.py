@@ -99,7 +99,9 @@ def memory(args: argparse.Namespace, scratch: Path) -> bool:
             pool.submit(write_large, name, path, args.mib * MIB).result()
         with serving(args.binary, args.device, scratch) as url:
             run = run_import(args.binary, url, path)
-        print(f"{name:<22}{path.stat().st_size / MIB:>9.0f}{run.peak_mib:>9.0f}{run.seconds:>9.1f}  {run.said}")
+        print(
+            f"{name:<22}{path.stat().st_size / MIB:>9.0f}{run.peak_mib:>9.0f}{run.seconds:>9.1f}  {run.said}"
+        )
         all_as_expected &= run.succeeded == is_sound and run.peak_mib < 512
         path.unlink()
     return all_as_expected
@@ -113,7 +115,9 @@ def main() -> None:
     parser.add_argument("--scratch-dir", help="where the files and the server's data go")
     parser.add_argument("--rows", type=int, default=1_000_000, help="for rate")
     parser.add_argument("--dimension", type=int, default=768, help="for rate")
-    parser.add_argument("--repeats", type=int, default=3, help="for rate: imports, of which the median counts")
+    parser.add_argument(
+        "--repeats", type=int, default=3, help="for rate: imports, of which the median counts"
+    )
     parser.add_argument("--mib", type=int, default=1024, help="for memory: each file's size, unpacked")
     parser.add_argument("--only", nargs="+", choices=LARGE_FILES, help="for memory: just these files")
     args = parser.parse_args()

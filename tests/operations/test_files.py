@@ -21,6 +21,7 @@ import pytest
 from running import ENVIRONMENT, READER, WRITER, binary, run, serving, wait_for
 
 VECTORS = np.random.default_rng(1).standard_normal((40, 6)).astype(np.float32)
+SMALL_PAGES = {"use_dictionary": False, "data_page_size": 50, "write_batch_size": 5}
 
 
 class Collection:
@@ -130,7 +131,9 @@ def test_a_data_frame_gives_the_same_points_however_it_is_saved(docs, name):
         (pa.list_(pa.float32(), 6), {"compression": "gzip", "data_page_size": 9, "write_batch_size": 5}),
         (pa.list_(pa.float64(), 6), {"compression": "brotli", "use_compliant_nested_type": False}),
         (pa.list_(pa.float16()), {"compression": "lz4", "write_page_checksum": True}),
-        (pa.list_(pa.float32()), {"use_dictionary": False, "use_byte_stream_split": True}),
+        (pa.list_(pa.float32()), SMALL_PAGES),
+        (pa.list_(pa.float32()), SMALL_PAGES | {"data_page_version": "2.0"}),
+        (pa.list_(pa.float32()), SMALL_PAGES | {"use_byte_stream_split": True}),
     ],
 )
 def test_parquet_in_each_list_type_and_codec(docs, kind, options):
@@ -289,7 +292,9 @@ def test_search_gives_the_true_neighbours_in_each_form(docs):
     assert np.allclose(hits.score, scores[hits["query"], hits.id], atol=1e-5)
     assert json.loads(hits.payload[0]) == {"n": best[0, 0]}
     lines = [json.loads(line) for line in docs.do("search", *search, "--json").splitlines()]
-    assert [(line["query"], [hit["id"] for hit in line["hits"]]) for line in lines] == [*enumerate(best.tolist())]
+    assert [(line["query"], [hit["id"] for hit in line["hits"]]) for line in lines] == [
+        *enumerate(best.tolist())
+    ]
     table = docs.do("search", *search, "--no-payload").splitlines()
     assert table[0] == "query\trank\tid\tscore" and table[-1].startswith(f"1499\t3\t{best[-1, 2]}\t")
 
@@ -303,7 +308,9 @@ def test_a_file_against_its_own_collection_finds_its_duplicates(docs, tmp_path):
     assert "3 queries had more" in docs.do("search", *search, "--k=1")
     docs.do("search", *search)
     pairs, same = pd.read_parquet("pairs.parquet"), ["007", "040", "041"]
-    assert sorted(zip(pairs["query"], pairs.id, strict=True)) == [(a, b) for a in same for b in same if a != b]
+    assert sorted(zip(pairs["query"], pairs.id, strict=True)) == [
+        (a, b) for a in same for b in same if a != b
+    ]
 
 
 def test_a_terminal_shows_progress_and_a_signal_says_how_to_go_on(docs):

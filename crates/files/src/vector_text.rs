@@ -13,6 +13,13 @@ pub fn is_missing(text: &str) -> bool {
     MARKS.iter().any(|mark| mark.eq_ignore_ascii_case(text))
 }
 
+/// Whether it is what a spreadsheet shows for a formula that failed, such as `#DIV/0!`.
+pub fn is_formula_error(text: &str) -> bool {
+    let is_code = |code: &str| code.bytes().all(|byte| byte.is_ascii_uppercase() || b"/0".contains(&byte));
+    text == "#N/A"
+        || text.strip_prefix('#').and_then(|rest| rest.strip_suffix(['!', '?'])).is_some_and(is_code)
+}
+
 /// With the typographic minus sign made plain.
 pub fn plain_minus(text: &str) -> Cow<'_, str> {
     if text.is_ascii() { text.into() } else { text.replace('\u{2212}', "-").into() }

@@ -1,7 +1,7 @@
 //! One physical column, read a row at a time.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::{
@@ -10,7 +10,7 @@ use parquet::data_type::{
 };
 use parquet::file::metadata::ColumnChunkMetaData;
 
-use super::pages::{Budget, Pages};
+use super::pages::{Budget, Pages, Reading};
 use super::scalar::{Meaning, Scalar};
 use crate::FileFault;
 use crate::source::Seekable;
@@ -26,7 +26,7 @@ pub struct Leaf {
     levels: usize,
     level_at: usize,
     value_at: usize,
-    row_levels: Arc<AtomicUsize>,
+    reading: Arc<Reading>,
 }
 
 impl Leaf {
@@ -38,8 +38,8 @@ impl Leaf {
         fn typed<T: Physical>(reader: ColumnReaderImpl<T>) -> Box<dyn Values> {
             Box::new(Typed { reader, values: Vec::new() })
         }
-        let row_levels = Arc::<AtomicUsize>::default();
-        let pages = Box::new(Pages::open(file, column, budget, row_levels.clone())?);
+        let reading = Arc::<Reading>::default();
+        let pages = Box::new(Pages::open(file, column, budget, reading.clone())?);
         let values = match get_column_reader(column.column_descr_ptr(), pages) {
             ColumnReader::BoolColumnReader(reader) => typed(reader),
             ColumnReader::Int32ColumnReader(reader) => typed(reader),
@@ -61,7 +61,7 @@ impl Leaf {
             levels: 0,
             level_at: 0,
             value_at: 0,
-            row_levels,
+            reading,
         })
     }
 
@@ -69,11 +69,15 @@ impl Leaf {
     pub fn advance(&mut self) -> Result<bool, FileFault> {
         self.definitions.clear();
         self.repetitions.clear();
-        self.row_levels.store(0, Relaxed);
-        let (rows, levels) = self.values.read_row(&mut self.definitions, &mut self.repetitions)?;
-        (self.levels, self.level_at, self.value_at) = (levels, 0, 0);
-        // A row that only an empty page follows is read but not counted.
-        Ok(rows > 0 || levels > 0)
+        self.values.clear();
+        self.reading.levels.store(0, Relaxed);
+        (self.levels, self.level_at, self.value_at) = (0, 0, 0);
+        loop {
+            self.levels += self.values.read_row(&mut self.definitions, &mut self.repetitions)?;
+            if !self.reading.is_paused.swap(false, Relaxed) {
+                return Ok(self.levels > 0);
+            }
+        }
     }
 
     /// How much of the path to the next value is defined.
@@ -110,12 +114,13 @@ impl Leaf {
 }
 
 trait Values: Send {
-    /// Gives the rows and the levels read.
+    fn clear(&mut self);
+    /// Reads on to the end of the row, or to a pause. Gives the levels read.
     fn read_row(
         &mut self,
         definitions: &mut Vec<i16>,
         repetitions: &mut Vec<i16>,
-    ) -> Result<(usize, usize), FileFault>;
+    ) -> Result<usize, FileFault>;
     fn get(&self, at: usize) -> Option<Scalar<'_>>;
     fn copy_components(&self, meaning: Meaning, out: &mut Vec<f32>) -> bool;
 }
@@ -126,15 +131,18 @@ struct Typed<T: DataType> {
 }
 
 impl<T: Physical> Values for Typed<T> {
+    fn clear(&mut self) {
+        self.values.clear();
+    }
+
     fn read_row(
         &mut self,
         definitions: &mut Vec<i16>,
         repetitions: &mut Vec<i16>,
-    ) -> Result<(usize, usize), FileFault> {
-        self.values.clear();
-        let (rows, _, levels) =
+    ) -> Result<usize, FileFault> {
+        let (_, _, levels) =
             self.reader.read_records(1, Some(definitions), Some(repetitions), &mut self.values)?;
-        Ok((rows, levels))
+        Ok(levels)
     }
 
     fn get(&self, at: usize) -> Option<Scalar<'_>> {

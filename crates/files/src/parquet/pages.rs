@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::io::{self, BufReader, Read};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
 use bytes::Bytes;
-use parquet::basic::Type;
+use parquet::basic::{Encoding, Type};
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::data_type::ByteArray;
 use parquet::errors::{ParquetError, Result};
@@ -137,8 +137,18 @@ pub struct Pages {
     /// The same for a value with its levels, in a column of lists.
     level_bytes: usize,
     page_bytes: usize,
-    /// Levels in the pages loaded since the leaf last cleared this, which it does for each row.
-    row_levels: Arc<AtomicUsize>,
+    /// The encoding of the last page, if an empty page can take its place.
+    replaceable: Option<Encoding>,
+    reading: Arc<Reading>,
+}
+
+/// What a column's pages and its leaf tell each other about the row being read.
+#[derive(Default)]
+pub struct Reading {
+    /// In the pages loaded for it.
+    pub levels: AtomicUsize,
+    /// Set when the library was given an empty page, at which it returns as if the column had ended.
+    pub is_paused: AtomicBool,
 }
 
 impl Pages {
@@ -146,7 +156,7 @@ impl Pages {
         file: &Arc<Seekable>,
         column: &ColumnChunkMetaData,
         budget: &Budget,
-        row_levels: Arc<AtomicUsize>,
+        reading: Arc<Reading>,
     ) -> Result<Self> {
         let chunk = Chunk { file: file.clone(), budget: budget.clone(), claimed_bytes: Arc::default() };
         let entry_bytes = match column.column_type() {
@@ -156,13 +166,26 @@ impl Pages {
         let value_bytes = if column.column_type() == Type::FLOAT { 4 } else { entry_bytes.max(8) };
         let level_bytes = if column.column_descr().max_rep_level() > 0 { value_bytes + 4 } else { 0 };
         let inner = SerializedPageReader::new(Arc::new(chunk), column, 0, None)?;
-        Ok(Self { inner, budget: budget.clone(), entry_bytes, level_bytes, page_bytes: 0, row_levels })
+        Ok(Self {
+            inner,
+            budget: budget.clone(),
+            entry_bytes,
+            level_bytes,
+            page_bytes: 0,
+            replaceable: None,
+            reading,
+        })
     }
 }
 
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
-        // The library takes a data page without values for the end of the column.
+        // The library drops a page only for another, so it would hold two and a compressed one at once.
+        if let Some(encoding) = self.replaceable.take() {
+            self.budget.0.fetch_sub(std::mem::take(&mut self.page_bytes), Relaxed);
+            self.reading.is_paused.store(true, Relaxed);
+            return Ok(Some(empty_page(encoding)));
+        }
         let is_empty = |page: &Page| page.is_data_page() && page.num_values() == 0;
         let Some(page) = self.inner.find(|page| !page.as_ref().is_ok_and(is_empty)).transpose()? else {
             return Ok(None);
@@ -176,10 +199,12 @@ impl PageReader for Pages {
             }
             bytes + values * self.entry_bytes
         } else {
-            let levels = self.row_levels.load(Relaxed).saturating_add(values);
-            self.row_levels.store(levels, Relaxed);
+            let levels = self.reading.levels.load(Relaxed).saturating_add(values);
+            self.reading.levels.store(levels, Relaxed);
             // Runs take next to no room in a page, and all of these may be one row's.
             Budget::default().check(levels.saturating_mul(self.level_bytes))?;
+            self.replaceable = Some(page.encoding())
+                .filter(|it| matches!(it, Encoding::PLAIN | Encoding::BYTE_STREAM_SPLIT));
             self.budget.0.fetch_sub(std::mem::replace(&mut self.page_bytes, bytes), Relaxed);
             bytes
         };
@@ -194,6 +219,20 @@ impl PageReader for Pages {
 
     fn skip_next_page(&mut self) -> Result<()> {
         self.inner.skip_next_page()
+    }
+}
+
+fn empty_page(encoding: Encoding) -> Page {
+    Page::DataPageV2 {
+        buf: Bytes::new(),
+        num_values: 0,
+        encoding,
+        num_nulls: 0,
+        num_rows: 0,
+        def_levels_byte_len: 0,
+        rep_levels_byte_len: 0,
+        is_compressed: false,
+        statistics: None,
     }
 }
 

@@ -35,6 +35,7 @@ pub enum Meaning {
     Json,
     Uuid,
     Date,
+    Interval,
     /// Each with its ticks in a second.
     Time(i64),
     Instant(i64),
@@ -61,6 +62,7 @@ impl Meaning {
             (_, Old::DECIMAL) => Self::Decimal { scale: column.type_scale() },
             (_, Old::UTF8 | Old::ENUM) => Self::Text,
             (_, Old::JSON) => Self::Json,
+            (_, Old::INTERVAL) => Self::Interval,
             (_, Old::DATE) => Self::Date,
             (_, Old::TIME_MILLIS) => Self::Time(MILLIS),
             (_, Old::TIME_MICROS) => Self::Time(MICROS),
@@ -88,6 +90,10 @@ impl Meaning {
                 self.write_integer(big_endian(bytes).ok_or(RowFault::LongDecimal)?, out)
             }
             (Self::Uuid, Scalar::Bytes(bytes)) => push_json_string(&uuid(bytes), out),
+            (Self::Interval, Scalar::Bytes(bytes)) if bytes.len() == 12 => {
+                let [months, days, millis] = [0, 1, 2].map(|at| u32::from_le_bytes(bytes.as_chunks().0[at]));
+                push_json_string(&format!("P{months}M{days}DT{}S", f64::from(millis) / 1e3), out);
+            }
             (Self::Text, Scalar::Bytes(bytes)) => push_json_string(text(bytes)?, out),
             (Self::Json, Scalar::Bytes(bytes)) => {
                 let json = text(bytes)?.trim();

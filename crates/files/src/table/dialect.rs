@@ -2,7 +2,7 @@
 
 use crate::layout::{Layout, Vector};
 use crate::record::{Record, push_json_string};
-use crate::vector_text::{parse_vector, push_number};
+use crate::vector_text::{is_formula_error, parse_vector, push_number};
 use crate::{RowFault, error::excerpt};
 
 use super::kinds::{Kind, could_be_thousands};
@@ -39,7 +39,7 @@ impl Dialect {
         let is_short = cells.len() == 1 && self.layout.names.len() > 1;
         let first = cells.first().map_or("", |first| first);
         let begins_with_number = self.layout.vector.columns().contains(&0);
-        (first.starts_with('#')
+        (is_comment(first)
             && (is_short
                 || first.starts_with("# ") && begins_with_number
                 || first == "#" && self.delimiter == b' '))
@@ -88,6 +88,11 @@ impl Dialect {
         const LABELS: [&str; 6] = ["Total", "TOTAL", "Totals", "Total:", "Grand Total", "Sum"];
         !self.layout.as_text[0] && cells.first().is_some_and(|first| LABELS.contains(&&**first))
     }
+}
+
+/// Whether a line that begins with this cell may be a comment.
+pub fn is_comment(first: &str) -> bool {
+    first.starts_with('#') && !first.split([',', ';', '|', '\t', ' ']).next().is_some_and(is_formula_error)
 }
 
 pub struct TableRecord<'a> {

@@ -7,7 +7,7 @@ use truenear_core::Quoted;
 use super::dialect::Dialect;
 use crate::error::excerpt;
 use crate::record::EXACT_BELOW;
-use crate::vector_text::{is_missing, plain_minus};
+use crate::vector_text::{is_formula_error, is_missing, plain_minus};
 
 /// What parts thousands, beside the point or comma that is not the decimal mark.
 const SPACES: [char; 2] = ['\u{a0}', '\u{202f}'];
@@ -110,6 +110,8 @@ pub struct Tally {
     truths: usize,
     /// For each of [`STYLES`], the cells that it reads.
     numbers: [usize; 4],
+    /// Numbers with a currency or a percent sign.
+    amounts: usize,
     has_fraction: bool,
     /// For the point and the comma: whether a cell has it where it can only part decimals.
     telling: [bool; 2],
@@ -122,8 +124,7 @@ impl Tally {
     pub fn add(&mut self, cell: &str) {
         const NUMBER_BYTES_MAX: usize = 64;
         let cell = cell.trim();
-        let is_error =
-            (cell.starts_with('#') && cell.ends_with(['!', '?'])) || ["inf", "-inf"].contains(&cell);
+        let is_error = is_formula_error(cell) || ["inf", "-inf"].contains(&cell);
         if is_missing(cell) || is_error {
             self.gaps += usize::from(!cell.is_empty());
             return;
@@ -135,6 +136,9 @@ impl Tally {
             *count += usize::from(plain.is_some());
         }
         let Some(plain) = read.iter().flatten().next() else {
+            let bare = cell.trim_matches(['$', '€', '£', '¥', '%', ' ', '\u{a0}']);
+            self.amounts +=
+                usize::from(bare != cell && STYLES.iter().any(|style| style.plain(bare).is_some()));
             self.first_text.get_or_insert_with(|| excerpt(cell));
             return;
         };
@@ -174,7 +178,7 @@ pub fn decide(dialect: &mut Dialect, tallies: &[Tally]) -> Vec<String> {
             None if !is_id && tally.values > 0 && tally.truths == tally.values => Kind::Truth,
             None => Kind::Text,
         };
-        let numbers = tally.numbers.into_iter().max().unwrap_or(0);
+        let numbers = tally.numbers.into_iter().max().unwrap_or(0) + tally.amounts;
         let is_code = |text: &String| text.bytes().all(|byte| byte.is_ascii_digit());
         if kinds[column] == Kind::Text
             && numbers > 0

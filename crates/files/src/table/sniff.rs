@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
-use super::dialect::Dialect;
+use super::dialect::{Dialect, is_comment};
 use super::split::{Beyond, Splitter};
 use crate::layout::{Layout, Vector};
+use crate::vector_text::{is_formula_error, is_missing};
 use crate::{FileFault, LayoutFault, ReadOptions};
 
 /// Lines looked at. A title and notes above the header must fit in the first half.
@@ -106,7 +107,8 @@ fn looks_like_data(cell: &str) -> bool {
     match cell.find(['[', '{', '(']) {
         Some(0) => begins_number(&cell[1..]) || cell.contains(','),
         _ if cell.starts_with("array([") || cell.starts_with("tensor([") => true,
-        _ => cell.eq_ignore_ascii_case("nan") || (begins_number(cell) && cell.chars().all(is_numeric)),
+        _ if is_missing(cell) || is_formula_error(cell) => !cell.is_empty(),
+        _ => begins_number(cell) && cell.chars().all(is_numeric),
     }
 }
 
@@ -127,7 +129,7 @@ impl<'a> Probe<'a> {
     }
 
     fn is_comment(&self, row: usize) -> bool {
-        self.rows[row][0].starts_with('#')
+        is_comment(&self.rows[row][0])
     }
 
     fn first_data(&self) -> Option<usize> {

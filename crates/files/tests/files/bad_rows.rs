@@ -101,6 +101,15 @@ fn in_a_matrix() {
 }
 
 #[test]
+fn a_bad_first_row_is_not_taken_for_a_comment_or_a_title() {
+    for first in ["#DIV/0!,2", "#N/A,#N/A", "NA,NA", "null", "1,x"] {
+        let outcome = read_skipping("a.csv", format!("{first}\n3,4\n5,6\n"));
+        assert_eq!(outcome.rows(), json!([[1, [3.0, 4.0], {}], [2, [5.0, 6.0], {}]]), "{first}");
+        assert_eq!(outcome.skipped.len(), 1, "{first}");
+    }
+}
+
+#[test]
 fn a_short_first_row_does_not_set_the_dimension() {
     let outcome = read_skipping("a.csv", "id,vector\n1,[1]\n2,[1 2]\n3,[3 4]\n");
     assert_eq!(outcome.rows(), json!([[2, [1.0, 2.0], {}], [3, [3.0, 4.0], {}]]));

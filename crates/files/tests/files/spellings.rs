@@ -153,6 +153,7 @@ fn a_column_has_one_type_and_codes_stay_text() {
     }
     let (_, notes) = column(',', "x", &["1", "about 2", "3"]);
     assert!(notes[0].contains("`x` is kept as text, since `about 2`"), "{notes:?}");
+    assert!(column(',', "x", &["$1.5", "$2"]).1[0].contains("`$1.5` is not a number"));
 
     assert_eq!(column(',', "id", &["007", "12"]).0, json!(["007", "12"]));
     assert_eq!(column(',', "id", &["2101.0010", "2101.001"]).0, json!(["2101.0010", "2101.001"]));

@@ -164,8 +164,12 @@ fn encode(collection: &str, Batch { points, is_numbered, end, .. }: Batch) -> Wr
 impl Import {
     async fn create(&mut self) -> Result<()> {
         if !self.exists {
-            let no_rows =
-                || anyhow!("there are no rows to tell {}'s dimension from", Quoted(&self.remote.name));
+            let no_rows = || {
+                anyhow!(
+                    "the files hold no rows, so {} cannot be given a dimension",
+                    Quoted(&self.remote.name)
+                )
+            };
             self.remote.create(self.feed.schema.as_ref().ok_or_else(no_rows)?).await?;
             self.exists = true;
         }
