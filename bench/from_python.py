@@ -29,6 +29,12 @@ WARM_UP_CALLS = 20
 BATCHES = 8
 CHECKED_QUERIES = 8
 START_SECONDS_MAX = 120
+# Whether each copies its results, and whether it waits on the stream rather than on the host.
+DEVICE_PATHS = {
+    "device_input": (True, False),
+    "device_input_on_stream": (True, True),
+    "device_input_in_place": (False, False),
+}
 
 
 def engine_times(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
@@ -76,7 +82,7 @@ def median_ms(search: Callable[[Any], object], batches: Sequence[Any], calls: in
 
 
 def time_device_input(
-    docs: truenear.Collection, args: argparse.Namespace, batches: Sequence[Any], copy: bool
+    docs: truenear.Collection, args: argparse.Namespace, batches: Sequence[Any], copy: bool, on_stream: bool
 ) -> tuple[float, Any]:
     """From a tensor that is ready to result tensors that are complete."""
     import torch
@@ -84,7 +90,12 @@ def time_device_input(
     with docs.device_session(queries_max=args.batch, k_max=args.k) as session:
 
         def search(queries: Any) -> truenear.DeviceResult:
-            return session.search(queries, args.k, copy=copy).result()
+            completion = session.search(queries, args.k, copy=copy)
+            if not on_stream:
+                return completion.result()
+            found = completion.wait()
+            torch.cuda.synchronize(session.device)
+            return found
 
         tensors = [torch.from_numpy(batch).to(f"cuda:{session.device}") for batch in batches]
         return median_ms(search, tensors, args.calls), [
@@ -111,8 +122,8 @@ def measure(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
             times[path] = median_ms(functools.partial(collection.search, k=args.k), batches, args.calls)
             answers.append([list(collection.search(batch, args.k)) for batch in batches])
         if args.device.startswith("cuda"):
-            for path, copy in ("device_input", True), ("device_input_in_place", False):
-                times[path], found = time_device_input(docs, args, batches, copy)
+            for path, way in DEVICE_PATHS.items():
+                times[path], found = time_device_input(docs, args, batches, *way)
                 answers.append(found)
 
     scores = workload.true_scores(vectors, queries[:CHECKED_QUERIES], "cosine")
