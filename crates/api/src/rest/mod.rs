@@ -2,6 +2,7 @@
 
 mod collections;
 mod extract;
+mod floats;
 mod index;
 mod jobs;
 mod json;

@@ -11,6 +11,7 @@ use truenear_core::{
 };
 
 use super::extract::{JsonBody, Name, Upload};
+use super::floats::lift_vector;
 use super::json::{self, sized_reply};
 use super::lists::{Capped, Lazy, Object};
 use super::point_replies::{Components, PointReply};
@@ -218,9 +219,18 @@ fn query_reply<'a>(found: &'a Hits, outcome: &'a Outcome) -> QueryReply<impl Ser
     QueryReply::Found { hits: Lazy(move || hits.clone().map(hit)), truncated: *truncated }
 }
 
+fn read_search(body: &[u8]) -> Result<(Target, SearchOptions)> {
+    if let Some((vector, rest)) = lift_vector(body)
+        && let Ok(request) = json::parse::<SearchRequest>(&rest)
+    {
+        return SearchRequest { vector: Some(vector), ..request }.resolve(None);
+    }
+    json::parse::<SearchRequest>(body)?.resolve(None)
+}
+
 pub async fn search(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBody) -> Result<Response> {
     let collection = api.engine().collection(&name)?;
-    let (target, options) = offload(body.len(), || json::parse::<SearchRequest>(&body)?.resolve(None))?;
+    let (target, options) = offload(body.len(), || read_search(&body))?;
     let found = collection.search(target, options, None).await?;
     let outcome = found.queries.first().ok_or(ApiError::Bug)?;
     Ok(sized_reply(spelt_bytes(&found.points), &query_reply(&found, outcome)))
