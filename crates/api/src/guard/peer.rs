@@ -68,6 +68,11 @@ impl Peer {
         self.working.read().0 > 0
     }
 
+    /// Whether no connection has a request in progress, probes aside.
+    pub fn server_is_idle(&self) -> bool {
+        self.guard.load().requests.load(Relaxed) == 0
+    }
+
     /// Waits until the client has left its replies for one timeout, or has asked nothing for two.
     pub async fn lapse(&self) -> Lapse {
         let timeout = self.guard.config().client_timeout;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use axum::Router;
 use hyper::service::{Service, service_fn};
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -20,7 +20,9 @@ use truenear_api::grpc::LocalConnection;
 use truenear_api::{Lapse, Peer};
 use truenear_proto::STREAM_WINDOW_BYTES;
 
+use super::eager::Eager;
 use super::linger::Lingering;
+use super::streams::Streams;
 
 const STREAMS_PER_CONNECTION_MAX: u32 = 4096;
 const FRAME_BYTES_MAX: u32 = 1 << 20;
@@ -41,14 +43,17 @@ impl Socket {
 
 /// How every connection is served.
 pub struct Protocols {
-    http: Builder<TokioExecutor>,
     tls: Option<TlsAcceptor>,
     client_timeout: Duration,
 }
 
 impl Protocols {
     pub fn new(tls: Option<TlsAcceptor>, client_timeout: Duration) -> Self {
-        let mut http = Builder::new(TokioExecutor::new());
+        Self { tls, client_timeout }
+    }
+
+    fn http(streams: Streams) -> Builder<Streams> {
+        let mut http = Builder::new(streams);
         // Headers that never end leave a connection idle, which is watched for every protocol alike.
         http.http1().header_read_timeout(None);
         http.http2()
@@ -59,7 +64,7 @@ impl Protocols {
             .max_concurrent_streams(STREAMS_PER_CONNECTION_MAX)
             // A client that cancels all of its calls at once is not an attacker.
             .max_pending_accept_reset_streams(STREAMS_PER_CONNECTION_MAX as usize);
-        Self { http, tls, client_timeout }
+        http
     }
 
     /// A change of `drain` lets the requests that have begun finish, and then closes the connection.
@@ -78,7 +83,7 @@ impl Protocols {
             }
         };
         stream.set_nodelay(true)?;
-        let stream = Lingering::new(stream, peer.clone());
+        let stream = Lingering::new(Eager::new(stream, peer.clone()), peer.clone());
         let Some(tls) = &self.tls else { return self.converse(stream, router, peer, None, drain).await };
         let limit = if peer.surplus { SURPLUS_TIME } else { HANDSHAKE_LIMIT.min(self.client_timeout) };
         let stream = tokio::select! {
@@ -97,18 +102,21 @@ impl Protocols {
         drain: &mut watch::Receiver<()>,
     ) -> anyhow::Result<()> {
         let (router, asker) = (TowerToHyperService::new(router), peer.clone());
+        let streams = Streams::default();
+        let (http, mut carrier) = (Self::http(streams.clone()), streams.carry());
         let service = service_fn(move |mut request: hyper::Request<_>| {
+            streams.expect(request.uri().path());
             request.extensions_mut().insert(asker.clone());
             if let Some(local) = &local {
                 request.extensions_mut().insert(local.clone());
             }
             router.call(request)
         });
-        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
         let mut lapse = pin!(peer.lapse());
         let grace = tokio::select! {
             biased;
-            ended = &mut connection => return ended.map_err(anyhow::Error::from_boxed),
+            ended = carrier.run(connection.as_mut()) => return ended.map_err(anyhow::Error::from_boxed),
             _ = drain.changed() => Duration::MAX,
             () = sleep(SURPLUS_TIME), if peer.surplus => SURPLUS_TIME,
             lapse = &mut lapse => match lapse {
@@ -125,7 +133,7 @@ impl Protocols {
             }
         };
         tokio::select! {
-            ended = connection => ended.map_err(anyhow::Error::from_boxed),
+            ended = carrier.run(connection) => ended.map_err(anyhow::Error::from_boxed),
             () = patience => bail!("the client did not close"),
         }
     }

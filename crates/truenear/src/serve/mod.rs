@@ -4,12 +4,14 @@ mod access;
 mod args;
 pub mod config;
 mod connection;
+mod eager;
 mod linger;
 mod listen;
 mod local;
 mod log;
 mod loss;
 pub mod routes;
+mod streams;
 
 use std::time::{Duration, Instant};
 
