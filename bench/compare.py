@@ -80,8 +80,27 @@ def compare_pool(comparison: Comparison, ours: list[Row], job: Job, names: list[
             row |= {"torch_ms": median_ms, "speedup": median_ms / row["truenear_ms"]}
 
 
+def shape_of(args: argparse.Namespace) -> tuple[str, workload.Clusters]:
+    given = {
+        name: value
+        for name, value in [("count", args.clusters), ("spread", args.spread)]
+        if value is not None
+    }
+    if args.vectors and given:
+        raise ValueError("--clusters and --spread shape generated data, so they cannot go with --vectors")
+    return "clustered" if given else args.data, workload.Clusters(**given)
+
+
+def describe_data(args: argparse.Namespace) -> Row:
+    kind, clusters = shape_of(args)
+    if kind == "clustered" and not args.vectors:
+        return {"data": "clustered", "clusters": clusters.count, "spread": clusters.spread}
+    return {"data": str(args.vectors or args.data)}
+
+
 def lay_out_data(args: argparse.Namespace, scratch: Path) -> tuple[Path, Path, int]:
     """The files of vectors and of queries, and how many rows of the first are stored."""
+    kind, clusters = shape_of(args)
     vectors_file, queries_file = args.vectors, args.queries or scratch / "queries.npy"
     if vectors_file:
         vectors = workload.load(vectors_file)
@@ -93,7 +112,7 @@ def lay_out_data(args: argparse.Namespace, scratch: Path) -> tuple[Path, Path, i
         rows, dimension = args.rows or 1_000_000, args.dimension or (768 if searching else 128)
         fresh = (args.calls + 1) * max(args.batch) if searching else 1
         vectors = workload.generate(
-            args.data, rows + fresh, dimension, args.seed, vectors_file := scratch / "vectors.npy"
+            kind, rows + fresh, dimension, args.seed, vectors_file := scratch / "vectors.npy", clusters
         )
     if not args.queries:
         np.save(queries_file, vectors[rows:])
@@ -125,6 +144,7 @@ def job_of(args: argparse.Namespace, device: str, scratch: Path) -> Job:
         seconds=args.seconds,
         check=args.check,
         seed=args.seed,
+        are_unit=not args.vectors,
     )
 
 
@@ -135,7 +155,7 @@ def compare(args: argparse.Namespace, scratch: Path) -> Comparison:
     setup = {
         key: ours.report["setup"][key] for key in ("device", "device_name", "rows", "dimension", "metric")
     }
-    setup["data"] = str(args.vectors or args.data)
+    setup |= describe_data(args)
     raw_bytes = 4 * job.rows * setup["dimension"]
     setup["raw_mib"] = raw_bytes / 2**20
     if ours.driver_bytes is not None:
@@ -186,6 +206,8 @@ def add_shared_arguments(
     add("--device", default="auto", help="auto, cpu, cuda:N, hip:N or wgpu:N")
     add("--peers", nargs="*", choices=peer_names, default=peer_names)
     add("--data", choices=["gaussian", "clustered"], default=data)
+    add("--clusters", type=positive, help="centres to gather the rows around (256); implies clustered data")
+    add("--spread", type=float, help="a row's distance from its centre, over the centre's length (0.5)")
     add("--vectors", type=Path, help="a float32 .npy matrix to use in place of generated data")
     add("--queries", type=Path, help="a float32 .npy matrix; by default, rows that are not stored")
     add("--rows", type=positive, help="rows to store (1,000,000 of generated data)")

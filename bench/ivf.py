@@ -19,7 +19,7 @@ import numpy as np
 import peers
 import subject
 import workload
-from compare import Comparison, add_shared_arguments, job_of, positive, run
+from compare import Comparison, add_shared_arguments, describe_data, job_of, positive, run
 from peers import Job
 
 K = 10
@@ -134,7 +134,7 @@ def compare(args: argparse.Namespace, scratch: Path) -> Comparison:
 
     setup = {key: report["setup"][key] for key in ("device", "device_name", "rows", "dimension", "metric")}
     setup |= {
-        "data": str(args.vectors or args.data),
+        **describe_data(args),
         "lists": ours[0]["lists"],
         "build_s": ours[0]["build_s"],
     }

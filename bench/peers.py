@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,8 @@ class Job:
     seconds: float
     check: int
     seed: int
+    # Whether the rows were made with a length of 1.
+    are_unit: bool
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ def open_torch(job: Job) -> tuple[Any, str]:
         raise Unavailable(str(error)) from error
     torch.set_float32_matmul_precision("highest")  # No TF32.
     torch.set_grad_enabled(False)
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # Nothing writes to one.
     if job.gpu is None:
         return torch, "cpu"
     if not torch.cuda.is_available():
@@ -81,9 +85,15 @@ def prepared(vectors: Floats, metric: str) -> Floats:
     return np.asarray(vectors / lengths(vectors), np.float32) if metric == "cosine" else np.array(vectors)
 
 
+def table_of(job: Job) -> Floats:
+    """The stored rows, uncopied if they are ready as they are."""
+    rows = load(job.vectors)[: job.rows]
+    return rows if job.are_unit and job.gpu is not None else prepared(rows, job.metric)
+
+
 def search_torch(job: Job) -> Searched:
     torch, device = open_torch(job)
-    table = torch.from_numpy(prepared(load(job.vectors)[: job.rows], job.metric)).to(device)
+    table = torch.from_numpy(table_of(job)).to(device)
     bias = -0.5 * table.square().sum(dim=1) if job.metric == "l2" else None
 
     def search(queries: Floats) -> Ids:
@@ -113,7 +123,7 @@ def open_faiss(job: Job) -> Any:
 
 def search_faiss(job: Job) -> Searched:
     faiss = open_faiss(job)
-    vectors = prepared(load(job.vectors)[: job.rows], job.metric)
+    vectors = table_of(job)
     metric = faiss.METRIC_L2 if job.metric == "l2" else faiss.METRIC_INNER_PRODUCT
     if job.gpu is None:
         index = faiss.IndexFlat(vectors.shape[1], metric)

@@ -117,3 +117,16 @@ def test_driver_memory_is_the_peak_less_the_level_before(tmp_path, monkeypatch):
     while sampler.poll() is None and not (tmp_path / "sampled").exists():
         time.sleep(0.01)
     assert subject.stop_sampler(sampler, before) == 64 << 20
+
+
+def test_rows_gather_around_as_many_centres_as_asked_and_as_closely():
+    rows = workload.generate("clustered", 5000, 512, seed=1, clusters=workload.Clusters(3, 0.2))
+    near = rows[:60] @ rows.T > 0.5
+    assert len(np.unique(near, axis=0)) == 3
+    assert (rows[:60] @ rows.T)[near].mean() == pytest.approx(1 / (1 + 0.2**2), abs=0.005)
+
+
+@needs_binary
+def test_clusters_are_reported_with_the_figures():
+    setup = report("--rows=200", "--dimension=8", "--batch=2", "--clusters=2", "--peers")["setup"]
+    assert (setup["data"], setup["clusters"], setup["spread"]) == ("clustered", 2, 0.5)

@@ -1,7 +1,9 @@
 """The data that every system in a comparison gets, and the float64 answers that judge them."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,31 +14,45 @@ Doubles = NDArray[np.float64]
 Ids = NDArray[np.int64]
 
 CHUNK_ROWS = 4096
-CLUSTERS = 256
-CLUSTER_SPREAD = 0.5
 # Float64 scores this close, relative to their size, are one score summed in two orders.
 TIE = 1e-12
 
 
-def generate(kind: str, rows: int, dimension: int, seed: int, path: Path | None = None) -> Floats:
-    """Unit rows: Gaussian directions, or points around CLUSTERS of them. A path makes them an .npy file."""
-    centres = np.random.default_rng(seed).standard_normal((CLUSTERS, dimension), np.float32)
+@dataclass(frozen=True)
+class Clusters:
+    count: int = 256
+    # A row's distance from its centre, over the centre's length.
+    spread: float = 0.5
+
+
+CLUSTERS = Clusters()
+
+
+def in_chunks(rows: int, work: Callable[[slice], None]) -> None:
+    """Calls `work` on every core, which NumPy allows while it computes."""
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        list(threads.map(work, (slice(start, start + CHUNK_ROWS) for start in range(0, rows, CHUNK_ROWS))))
+
+
+def generate(
+    kind: str, rows: int, dimension: int, seed: int, path: Path | None = None, clusters: Clusters = CLUSTERS
+) -> Floats:
+    """Unit rows in Gaussian directions or around `clusters` of them, made in memory or in an .npy file."""
+    centres = np.random.default_rng(seed).standard_normal((clusters.count, dimension), np.float32)
     shape = (rows, dimension)
     vectors: Floats = (
         np.lib.format.open_memmap(path, "w+", np.float32, shape) if path else np.empty(shape, np.float32)
     )
 
-    def fill(start: int) -> None:
-        random = np.random.default_rng([seed, 1, start])
-        chunk = vectors[start : start + CHUNK_ROWS]
+    def fill(part: slice) -> None:
+        random, chunk = np.random.default_rng([seed, 1, part.start]), vectors[part]
         random.standard_normal(dtype=np.float32, out=chunk)
         if kind == "clustered":
-            chunk *= CLUSTER_SPREAD
-            chunk += centres[random.integers(CLUSTERS, size=len(chunk))]
+            chunk *= clusters.spread
+            chunk += centres[random.integers(clusters.count, size=len(chunk))]
         chunk /= lengths(chunk)
 
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
-        list(threads.map(fill, range(0, rows, CHUNK_ROWS)))
+    in_chunks(rows, fill)
     return vectors
 
 
@@ -60,14 +76,17 @@ def true_scores(vectors: Floats, queries: Floats, metric: str) -> Doubles:
     # Distances do not depend on the origin, and one among the data keeps their digits.
     origin = wide_queries.mean(axis=0)
     scores = np.empty((len(queries), len(vectors)))
-    for start in range(0, len(vectors), CHUNK_ROWS):
-        chunk = vectors[start : start + CHUNK_ROWS].astype(np.float64)
+
+    def score(rows: slice) -> None:
+        chunk = vectors[rows].astype(np.float64)
         if metric == "l2":
             chunk -= origin
             part = (wide_queries - origin) @ chunk.T - np.einsum("ij,ij->i", chunk, chunk) / 2
         else:
             part = wide_queries @ chunk.T
-        scores[:, start : start + CHUNK_ROWS] = part / lengths(chunk).T if metric == "cosine" else part
+        scores[:, rows] = part / lengths(chunk).T if metric == "cosine" else part
+
+    in_chunks(len(vectors), score)
     return scores
 
 
