@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use truenear_core::limits::{DIMENSION_MAX, IDS_MAX, LISTS_MAX, QUERIES_MAX, RANK_MAX};
 use truenear_core::{Metric, PoolMode, Storage};
 
-use super::generate::Distribution;
+use super::generate::{Clusters, Distribution};
 use crate::dial::{Credentials, ServerUrl};
 use crate::options::DeviceOptions;
 
@@ -19,6 +19,11 @@ const ROWS_MAX: usize = 1 << 30;
 const THREADS_MAX: usize = 1024;
 const CALLS_MAX: usize = 1_000_000;
 const CHECK_MAX: usize = 1024;
+const CONNECTIONS_MAX: usize = 512;
+const RATE_MAX: usize = 10_000_000;
+const CLUSTERS: usize = 256;
+const CLUSTERS_MAX: usize = 65_536;
+const SPREAD: f64 = 0.5;
 const SECONDS_MAX: f64 = 3600.0;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -31,6 +36,12 @@ pub enum Workload {
     Qdrant,
     /// Searches through an IVF index, at the fewest probes that reach each --recall
     Ivf,
+    /// Searches through a server's ports, from --clients that each wait for their last answer
+    Clients,
+    /// Searches that reach a server at each fixed --rate, or at the best rate that holds --p99-ms
+    Arrivals,
+    /// Searches for 1,000 hits that exclude 5,000 ids, at a fixed --rate, beside upserts and compaction
+    Recommender,
     /// Pooled lookups
     Pool,
     /// Durable bulk writes, against the disk's synced write rate
@@ -49,7 +60,18 @@ pub enum Workload {
     Collections,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Protocol {
+    Grpc,
+    /// JSON over HTTP/1.1
+    Rest,
+}
+
 impl Workload {
+    fn uses_ports(self) -> bool {
+        matches!(self, Self::Qdrant | Self::Clients | Self::Arrivals | Self::Recommender)
+    }
+
     /// Whether it measures server processes of its own, whatever the other workloads drive.
     pub fn starts_servers(self) -> bool {
         matches!(self, Self::Overload | Self::Restart | Self::Growth | Self::Collections)
@@ -76,7 +98,7 @@ impl Args {
     /// Whether, short of a running server, one must be started for the workloads to drive.
     pub(super) fn needs_server(&self) -> bool {
         self.target.serve
-            || self.workloads.contains(&Workload::Qdrant)
+            || self.workloads.iter().any(|workload| workload.uses_ports())
             || self.workloads.iter().all(|workload| workload.starts_servers())
     }
 
@@ -98,6 +120,9 @@ pub struct TargetArgs {
     /// Drive the running server at this gRPC address (http[s]://host:port), not an engine in this process
     #[arg(long, value_name = "URL")]
     pub grpc: Option<ServerUrl>,
+    /// The same server's HTTP address, for --protocol rest
+    #[arg(long, value_name = "URL", requires = "grpc")]
+    pub url: Option<ServerUrl>,
     #[command(flatten)]
     pub credentials: Credentials,
     /// Start a server on loopback, and drive that over gRPC
@@ -128,9 +153,15 @@ impl TargetArgs {
 pub struct DataArgs {
     /// The vectors to generate
     #[arg(long = "data", value_name = "KIND", value_enum, default_value = "gaussian")]
-    pub distribution: Distribution,
+    distribution: Distribution,
+    /// Centres to gather the rows around. It implies --data clustered [default: 256]
+    #[arg(long, value_parser = up_to(CLUSTERS_MAX))]
+    clusters: Option<usize>,
+    /// A row's distance from its centre, over the centre's length. It implies --data clustered [default: 0.5]
+    #[arg(long, value_parser = number_up_to::<1000>)]
+    spread: Option<f64>,
     /// An .npy matrix to store in place of generated vectors
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["distribution", "dimension"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["distribution", "clusters", "spread", "dimension"])]
     pub vectors: Option<PathBuf>,
     /// An .npy matrix of queries [default: rows that are not stored]
     #[arg(long, value_name = "FILE")]
@@ -152,15 +183,31 @@ pub struct DataArgs {
     pub seed: u64,
 }
 
+impl DataArgs {
+    pub fn distribution(&self) -> Distribution {
+        if self.clusters.is_some() || self.spread.is_some() {
+            Distribution::Clustered
+        } else {
+            self.distribution
+        }
+    }
+
+    pub fn clusters(&self) -> Option<Clusters> {
+        let clusters =
+            Clusters { count: self.clusters.unwrap_or(CLUSTERS), spread: self.spread.unwrap_or(SPREAD) };
+        (self.distribution() == Distribution::Clustered).then_some(clusters)
+    }
+}
+
 #[derive(Debug, clap::Args)]
 pub struct CaseArgs {
-    /// Queries in a call (search, ivf, mixed, overload)
+    /// Queries in a call (search, ivf, clients, arrivals, mixed, overload)
     #[arg(long, value_delimiter = ',', default_value = "1,64,1024", value_parser = up_to(QUERIES_MAX))]
     pub batch: Vec<usize>,
-    /// Hits for each query (search, qdrant)
+    /// Hits for each query (search, qdrant, clients, arrivals)
     #[arg(long, value_delimiter = ',', default_value = "10", value_parser = up_to(RANK_MAX as usize))]
     pub k: Vec<usize>,
-    /// Concurrent clients (search, qdrant, pool)
+    /// Concurrent clients (search, qdrant, clients, pool)
     #[arg(long, value_delimiter = ',', default_value = "1", value_parser = up_to(THREADS_MAX))]
     pub clients: Vec<usize>,
     /// Lists in the index [default: as the server chooses] (ivf)
@@ -169,6 +216,27 @@ pub struct CaseArgs {
     /// Shares of the true top 10 to reach (ivf)
     #[arg(long, value_delimiter = ',', default_value = "0.95,0.99", value_parser = recall)]
     pub recall: Vec<f64>,
+    /// How searches reach the server (clients, arrivals)
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "grpc")]
+    pub protocol: Vec<Protocol>,
+    /// Queries a second to offer [default: the best that holds --p99-ms for arrivals; 5000 for recommender]
+    #[arg(long, value_delimiter = ',', value_parser = up_to(RATE_MAX))]
+    pub rate: Vec<usize>,
+    /// The 99th percentile of latency that a rate must hold (arrivals)
+    #[arg(long, value_name = "MS", default_value = "5", value_parser = number_up_to::<60_000>)]
+    pub p99_ms: f64,
+    /// Threads of the load generator [default: a third of the cores] (clients, arrivals, recommender)
+    #[arg(long, value_name = "THREADS", value_parser = up_to(THREADS_MAX))]
+    generators: Option<usize>,
+    /// gRPC connections of each thread of the load generator
+    #[arg(long, default_value_t = 3, value_parser = up_to(CONNECTIONS_MAX))]
+    pub connections: usize,
+    /// Points written a second, one in a request (recommender)
+    #[arg(long, value_name = "RATE", default_value_t = 2000, value_parser = up_to(RATE_MAX))]
+    pub upserts: usize,
+    /// Spare points for each row, to be deleted meanwhile. Over 0.5, the disk is compacted too (recommender)
+    #[arg(long, value_name = "SHARE", default_value = "0.1", value_parser = number_up_to::<1>)]
+    pub garbage: f64,
     /// Bags in a call, by ids in a bag (pool)
     #[arg(long, value_delimiter = ',', default_value = "1024x16,4096x64,16384x32", value_parser = bag_shape)]
     pub bags: Vec<BagShape>,
@@ -195,6 +263,12 @@ pub struct CaseArgs {
     pub check: usize,
 }
 
+impl CaseArgs {
+    pub fn generators(&self) -> usize {
+        self.generators.unwrap_or_else(|| (rayon::current_num_threads() / 3).max(1))
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct BagShape {
     pub bags: usize,
@@ -203,6 +277,11 @@ pub struct BagShape {
 
 fn up_to(max: usize) -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=max as u64)
+}
+
+fn number_up_to<const MAX: u32>(text: &str) -> Result<f64, String> {
+    let number = text.parse().ok().filter(|number| (0.0..=f64::from(MAX)).contains(number));
+    number.ok_or_else(|| format!("expected a number from 0 to {MAX}"))
 }
 
 /// A value under the name that the API gives it.

@@ -41,7 +41,7 @@ impl Dataset {
         let (vectors, queries) = match &args.vectors {
             Some(path) => split(read(path)?, args.rows, given).with_context(|| path.display().to_string())?,
             None => {
-                let generator = Generator::new(args.distribution, args.dimension, args.seed);
+                let generator = Generator::new(args.clusters(), args.dimension, args.seed);
                 let vectors = matrix(args.dimension, generator.matrix(args.rows.unwrap_or(GENERATED_ROWS))?);
                 (vectors, given.map_or(Queries::Generated(generator), Queries::Given))
             }

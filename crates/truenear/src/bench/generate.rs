@@ -7,8 +7,6 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rayon::prelude::*;
 
-const CLUSTERS: usize = 256;
-const CLUSTER_SPREAD: f32 = 0.5;
 /// Sets the centres apart from every row.
 const CENTRES_STREAM: u64 = 1 << 62;
 
@@ -16,8 +14,15 @@ const CENTRES_STREAM: u64 = 1 << 62;
 pub enum Distribution {
     /// Unit rows in uniformly random directions
     Gaussian,
-    /// Unit rows around 256 random centres
+    /// Unit rows around random centres
     Clustered,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Clusters {
+    pub count: usize,
+    /// A row's distance from its centre, over the centre's length.
+    pub spread: f64,
 }
 
 /// An endless matrix, whose rows depend only on the seed and their number.
@@ -26,6 +31,7 @@ pub struct Generator {
     seed: u64,
     /// Empty for Gaussian rows.
     centres: Vec<f32>,
+    spread: f32,
 }
 
 /// Output number `index` of SplitMix64. `bench/workload.py` has the same function.
@@ -41,10 +47,10 @@ pub fn random(seed: u64, stream: u64) -> SmallRng {
 }
 
 impl Generator {
-    pub fn new(distribution: Distribution, dimension: usize, seed: u64) -> Self {
-        let values = if distribution == Distribution::Clustered { CLUSTERS * dimension } else { 0 };
+    pub fn new(clusters: Option<Clusters>, dimension: usize, seed: u64) -> Self {
+        let (values, spread) = clusters.map_or((0, 0.0), |it| (it.count * dimension, it.spread as f32));
         let centres = random(seed, CENTRES_STREAM).sample_iter(StandardNormal).take(values).collect();
-        Self { dimension, seed, centres }
+        Self { dimension, seed, centres, spread }
     }
 
     /// Rows `0..rows`, made on every core.
@@ -59,8 +65,9 @@ impl Generator {
         let mut random = random(self.seed, row as u64);
         out.fill_with(|| random.sample(StandardNormal));
         if !self.centres.is_empty() {
-            let centre = &self.centres[random.random_range(0..CLUSTERS) * self.dimension..];
-            out.iter_mut().zip(centre).for_each(|(value, centre)| *value = centre + CLUSTER_SPREAD * *value);
+            let centre =
+                &self.centres[random.random_range(0..self.centres.len() / self.dimension) * self.dimension..];
+            out.iter_mut().zip(centre).for_each(|(value, centre)| *value = centre + self.spread * *value);
         }
         let length = out.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
         out.iter_mut().for_each(|value| *value /= length);

@@ -48,6 +48,15 @@ pub fn folder_bytes(folder: &Path) -> io::Result<u64> {
     fs::read_dir(folder)?.map(entry_bytes).sum()
 }
 
+/// The time that all of a process's threads have run for. `None` where there is no Linux `/proc`.
+pub fn processor_time(process: u32) -> Option<Duration> {
+    const TICK: Duration = Duration::from_millis(10);
+    let stat = fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+    // Fields 14 and 15, user and system time. Field 2 is a name in brackets.
+    let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+    times.map(|ticks| Some(TICK * ticks.parse::<u32>().ok()?)).sum()
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Footprint {
     /// Resident memory, less that which files back and the kernel can take away.

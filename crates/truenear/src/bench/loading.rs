@@ -27,16 +27,15 @@ impl<'a> Loader<'a> {
         Self { data, batch: batch.unwrap_or(by_size.clamp(1, WRITE_POINTS_MAX)) }
     }
 
+    pub fn points(&self, ids: Range<usize>) -> Points {
+        let payloads = ids.clone().map(|id| self.data.attributes.payload(self.data.row_of(id))).collect();
+        Points { first_id: ids.start as u64, vectors: self.data.vectors(ids), payloads }
+    }
+
     /// The writes of these points, in order.
     pub fn writes(&self, target: &dyn Target, collection: &str, ids: Range<usize>) -> Result<Vec<Call<()>>> {
-        let write = |first: usize| {
-            let ids = first..(first + self.batch).min(ids.end);
-            let payloads = ids.clone().map(|id| self.data.attributes.payload(self.data.row_of(id))).collect();
-            target.upsert(
-                collection,
-                Points { first_id: first as u64, vectors: self.data.vectors(ids), payloads },
-            )
-        };
+        let write =
+            |first: usize| target.upsert(collection, self.points(first..(first + self.batch).min(ids.end)));
         ids.clone().into_par_iter().step_by(self.batch).map(write).collect()
     }
 

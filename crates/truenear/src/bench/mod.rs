@@ -5,6 +5,7 @@ mod attributes;
 mod data;
 mod generate;
 mod host;
+mod load;
 mod loading;
 mod reference;
 mod report;
@@ -20,6 +21,7 @@ use anyhow::{Result, ensure};
 pub use args::Args;
 use clap::ValueEnum;
 use data::Dataset;
+use load::Doors;
 use report::{Report, Row, Table, mebibytes};
 use session::Session;
 use target::{Grpc, InProcess, Server, Target};
@@ -28,7 +30,9 @@ pub fn run(args: &Args) -> Result<()> {
     args.check()?;
     let data = Dataset::new(&args.data)?;
     if let Some(url) = &args.target.grpc {
-        measure(args, &data, &Grpc::connect(url, &args.target.credentials)?, "grpc")
+        let (http, credentials) = (args.target.url.clone(), args.target.credentials.clone());
+        let doors = Doors { grpc: url.clone(), http, credentials, process: None };
+        measure(args, &data, &Grpc::connect(doors)?, "grpc")
     } else if args.needs_server() {
         measure(args, &data, &Server::start(&args.target)?.client, "grpc")
     } else {
@@ -64,6 +68,7 @@ fn measure(args: &Args, data: &Dataset, target: &dyn Target, through: &str) -> R
 
 fn setup(args: &Args, data: &Dataset, target: &dyn Target, through: &str) -> Result<Row> {
     let device = target.device()?;
+    let clusters = args.data.clusters();
     let source = args.data.vectors.as_ref().map(|path| path.display().to_string());
     Ok(Row::default()
         .with("through", through)
@@ -71,7 +76,9 @@ fn setup(args: &Args, data: &Dataset, target: &dyn Target, through: &str) -> Res
         .with("device_name", device.name)
         .with("bandwidth_gb_per_s", device.bandwidth_bytes_per_s.map(|bytes| bytes / 1e9))
         .with("build", if cfg!(debug_assertions) { "debug" } else { "release" })
-        .with("data", source.unwrap_or_else(|| name(args.data.distribution)))
+        .with("data", source.unwrap_or_else(|| name(args.data.distribution())))
+        .with("clusters", clusters.map(|clusters| clusters.count))
+        .with("spread", clusters.map(|clusters| clusters.spread))
         .with("rows", data.rows())
         .with("dimension", data.dimension())
         .with("metric", serde_json::to_value(data.field.metric)?)

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::reference::Verdict;
 
 /// Named figures, in the order of their columns. A figure that could not be measured is null.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct Row(Vec<(&'static str, Value)>);
 
 impl Row {
@@ -75,7 +75,8 @@ fn cell(value: &Value) -> String {
 
 impl fmt::Display for Row {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|(name, value)| writeln!(f, "{name}: {}", cell(value)))
+        let mut known = self.0.iter().filter(|(_, value)| !value.is_null());
+        known.try_for_each(|(name, value)| writeln!(f, "{name}: {}", cell(value)))
     }
 }
 

@@ -47,7 +47,7 @@ pub struct Exclusion {
 }
 
 /// A query as it was asked.
-struct Asked {
+pub struct Asked {
     number: usize,
     condition: Option<Condition>,
     exclude: Vec<u64>,
@@ -83,7 +83,7 @@ impl Searcher<'_> {
         let call_bytes = case.batch * (size_of::<Asked>() + size_of::<f32>() * self.data.dimension());
         let calls = calls.min(PREPARED_BYTES_MAX.div_ceil(call_bytes));
         let calls = if case.exclusion.is_some() { calls.min(EXCLUDING_CALLS_MAX) } else { calls };
-        let checked = self.reference.probes.div_ceil(self.probes_in_call(case));
+        let checked = self.probed_calls(case);
         // Asking may search, and a search must not block the threads that the CPU device computes on.
         let mut asked = (0..calls).map(|call| self.ask(case, call)).collect::<Result<Vec<_>>>()?;
         let queries: Vec<_> = asked.par_iter().map(|asked| self.vectors(asked)).collect();
@@ -125,6 +125,11 @@ impl Searcher<'_> {
         Exclusion { ids, best: best.min(ids) }
     }
 
+    /// How many of a case's first calls hold probes.
+    pub fn probed_calls(&self, case: Case) -> usize {
+        self.reference.probes.div_ceil(self.probes_in_call(case))
+    }
+
     fn probes_in_call(&self, case: Case) -> usize {
         self.reference.probes.div_ceil(PROBED_CALLS).min(case.batch)
     }
@@ -139,7 +144,7 @@ impl Searcher<'_> {
         numbers
     }
 
-    fn ask(&self, case: Case, call: usize) -> Result<Vec<Asked>> {
+    pub fn ask(&self, case: Case, call: usize) -> Result<Vec<Asked>> {
         let mut random = random(self.seed, RESTRICTIONS_STREAM + call as u64);
         let ask = |number| {
             let condition = case.passing.map(|share| self.data.attributes.condition(share, &mut random));
@@ -160,7 +165,7 @@ impl Searcher<'_> {
         Ok(asked)
     }
 
-    fn vectors(&self, asked: &[Asked]) -> Matrix {
+    pub fn vectors(&self, asked: &[Asked]) -> Matrix {
         self.data.queries(asked.iter().map(|query| query.number))
     }
 
@@ -172,16 +177,20 @@ impl Searcher<'_> {
         if self.as_qdrant {
             return self.target.query_as_qdrant(self.collection, queries.to_f32(), k);
         }
+        self.target.search(self.collection, self.searches(k, asked, queries))
+    }
+
+    pub fn searches(&self, k: usize, asked: &[Asked], queries: Matrix) -> Searches {
         let restriction = |query: &Asked| Restriction {
             filter: query.condition.as_ref().map(Condition::json),
             exclude: query.exclude.clone(),
         };
         let restricted = asked.iter().any(|query| query.condition.is_some() || !query.exclude.is_empty());
         let restrictions = if restricted { asked.iter().map(restriction).collect() } else { Vec::new() };
-        self.target.search(self.collection, Searches { queries, k, restrictions, probes: None })
+        Searches { queries, k, restrictions, probes: None }
     }
 
-    fn check(&self, k: usize, asked: &[Asked], answers: &Answers) -> Verdict {
+    pub fn check(&self, k: usize, asked: &[Asked], answers: &Answers) -> Verdict {
         let answers = answers.by_query();
         if answers.len() != asked.len() {
             return Verdict::of(Err(format!("{} queries got {} answers", asked.len(), answers.len())));

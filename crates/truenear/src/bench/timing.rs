@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 /// Calls made however little time there is, so that there is always a median.
 const CALLS_MIN: usize = 3;
 /// The time for warming up, as a share of a case's time.
-const WARM_UP_SHARE: f64 = 0.05;
+pub const WARM_UP_SHARE: f64 = 0.05;
 
 /// A request that is built and ready to send. It times itself, leaving out the conversion of its reply.
 pub type Call<T> = Box<dyn FnOnce() -> Result<(Duration, T)> + Send>;

@@ -105,3 +105,45 @@ fn overload_meets_no_error_but_refusals_and_checks_answers_afterwards() {
         assert!(column(&report, "overload", figure)[0] > 0.0, "{figure}: {report}");
     }
 }
+
+#[test]
+fn clients_get_true_answers_in_every_form_of_request() {
+    let report = report(
+        "clients --rows=300 --dimension=8 --protocol=grpc,rest --batch=1,2 --clients=1,3 --generators=2",
+    );
+    assert_eq!(report["results"]["clients"][7]["protocol"], "rest");
+    assert_eq!(column(&report, "clients", "batch"), [1, 1, 2, 2, 1, 1, 2, 2].map(f64::from));
+    assert_eq!(column(&report, "clients", "checked"), [3.0; 8]);
+    assert_eq!(column(&report, "clients", "recall"), [1.0; 8]);
+}
+
+#[test]
+fn a_rate_holds_only_within_the_stated_p99() {
+    let arrivals = |options: &str| {
+        let report = report(&format!("arrivals --rows=300 --dimension=8 --batch=1 --generators=2 {options}"));
+        let [offered] = column(&report, "arrivals", "offered_per_s")[..] else { panic!("{report}") };
+        let row = &report["results"]["arrivals"][0];
+        (row["holds"].as_bool().unwrap(), offered / row["saturated_per_s"].as_f64().unwrap_or(1.0))
+    };
+    assert_eq!(arrivals("--rate=50 --p99-ms=60000 --protocol=rest"), (true, 50.0));
+    let ((easy, highest), (hard, lowest)) = (arrivals("--p99-ms=60000"), arrivals("--p99-ms=0"));
+    assert!(easy && highest > 1.0 && !hard && lowest < 0.02, "{easy} {highest} {hard} {lowest}");
+}
+
+#[test]
+fn the_recommender_is_checked_while_its_spare_points_are_deleted() {
+    let report = report("recommender --rows=3000 --dimension=4 --write-batch=100 --garbage=0.6 --rate=40,80");
+    assert_eq!(column(&report, "recommender", "deleted"), [900.0, 900.0, 0.0, 0.0]);
+    assert_eq!(column(&report, "recommender", "checked"), [3.0; 4]);
+    assert!(column(&report, "recommender", "upserts_per_s").iter().all(|&rate| rate > 0.0));
+}
+
+#[test]
+fn clusters_imply_clustered_data() {
+    let report = report("search --rows=300 --dimension=8 --batch=2 --clusters=2 --spread=0.05");
+    let setup = &report["setup"];
+    assert_eq!(
+        serde_json::json!([setup["data"], setup["clusters"], setup["spread"]]),
+        serde_json::json!(["clustered", 2, 0.05])
+    );
+}

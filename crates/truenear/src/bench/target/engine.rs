@@ -82,6 +82,10 @@ impl Target for InProcess {
         }
     }
 
+    fn disk_bytes(&self, collection: &str) -> Result<u64> {
+        Ok(self.engine.describe(collection)?.disk_bytes)
+    }
+
     fn upsert(&self, collection: &str, points: Points) -> Result<Call<()>> {
         let collection = self.engine.collection(collection)?;
         // Checking payloads is part of a write, so it is timed.

@@ -16,14 +16,14 @@ use truenear_proto::v1::truenear_client::TruenearClient;
 use truenear_proto::{error_code, v1};
 
 use super::{Answers, DeviceFacts, JOB_PAUSE, Lookup, Points, Restriction, Searches, Target};
+use crate::bench::load::Doors;
 use crate::bench::timing::{Call, timed};
-use crate::dial::{Credentials, ServerUrl};
 use crate::tls;
 
 /// Calls take these in turn, so that concurrent clients do not queue behind one socket.
 const CONNECTIONS: usize = 8;
 /// A server that takes longer over one call is taken to have hung.
-const CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
+pub const CALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
 
 type Connection = InterceptedService<Channel, Authorization>;
 type Client = TruenearClient<Connection>;
@@ -69,12 +69,13 @@ pub struct Grpc {
     connections: Vec<Connection>,
     turn: AtomicUsize,
     runtime: Runtime,
+    doors: Doors,
 }
 
 /// A failed call.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {}", error_code(.0).unwrap_or_else(|| .0.code().to_string()), .0.message())]
-struct Refusal(Status);
+pub struct Refusal(pub Status);
 
 /// Whether the server gave `error` this code.
 pub fn has_code(error: &anyhow::Error, code: Code) -> bool {
@@ -85,7 +86,8 @@ pub fn has_code(error: &anyhow::Error, code: Code) -> bool {
 }
 
 impl Grpc {
-    pub fn connect(url: &ServerUrl, credentials: &Credentials) -> Result<Self> {
+    pub fn connect(doors: Doors) -> Result<Self> {
+        let Doors { grpc: url, credentials, .. } = &doors;
         let runtime = Runtime::new()?;
         let key = credentials.authorization()?.map(|value| value.as_bytes().try_into()).transpose()?;
         let dialer = credentials.dialer(url, tls::HTTP_2)?;
@@ -102,7 +104,7 @@ impl Grpc {
         };
         let connections = (0..CONNECTIONS).map(connect).collect::<Result<_>>();
         let connections = connections.with_context(|| format!("cannot connect to {url}"))?;
-        Ok(Self { connections, turn: AtomicUsize::new(0), runtime })
+        Ok(Self { connections, turn: AtomicUsize::new(0), runtime, doors })
     }
 
     pub fn volley(&self, collection: &str, batches: impl Iterator<Item = Matrix>, k: usize) -> Volley {
@@ -202,18 +204,17 @@ impl Target for Grpc {
         }
     }
 
+    fn doors(&self) -> Result<&Doors> {
+        Ok(&self.doors)
+    }
+
+    fn disk_bytes(&self, collection: &str) -> Result<u64> {
+        let request = v1::GetCollectionRequest { collection: collection.to_owned() };
+        Ok(self.ask(async |mut client| client.get_collection(request).await)?.disk_bytes)
+    }
+
     fn upsert(&self, collection: &str, points: Points) -> Result<Call<()>> {
-        let packed = v1::PackedPoints {
-            first_id: Some(points.first_id),
-            vectors: vec![v1::FieldVectors { matrix: Some(matrix(&points.vectors)), ..Default::default() }],
-            payloads: points.payloads.into_iter().map(Into::into).collect(),
-            ids: None,
-        };
-        let request = v1::UpsertRequest {
-            collection: collection.to_owned(),
-            packed: Some(packed),
-            ..Default::default()
-        };
+        let request = upsert_request(collection, points);
         Ok(self.call(async |mut client| client.upsert(request).await, |_| Ok(())))
     }
 
@@ -240,20 +241,7 @@ impl Target for Grpc {
     }
 
     fn search(&self, collection: &str, searches: Searches) -> Result<Call<Answers>> {
-        let options = |Restriction { filter, exclude }| v1::SearchOptions {
-            k: Some(searches.k as u32),
-            filter: filter.unwrap_or_default(),
-            exclude: Some(exclude.into_iter().collect()),
-            probes: searches.probes,
-            ..Default::default()
-        };
-        let search = |restriction| v1::Search { options: Some(options(restriction)), ..Default::default() };
-        let request = v1::SearchBatchRequest {
-            collection: collection.to_owned(),
-            vectors: Some(matrix(&searches.queries)),
-            options: searches.restrictions.is_empty().then(|| options(Restriction::default())),
-            searches: searches.restrictions.into_iter().map(search).collect(),
-        };
+        let request = search_request(collection, searches);
         Ok(self.call(async |mut client| client.search_batch(request).await, answers))
     }
 
@@ -290,6 +278,33 @@ impl Target for Grpc {
     }
 }
 
+pub(super) fn upsert_request(collection: &str, points: Points) -> v1::UpsertRequest {
+    let packed = v1::PackedPoints {
+        first_id: Some(points.first_id),
+        vectors: vec![v1::FieldVectors { matrix: Some(matrix(&points.vectors)), ..Default::default() }],
+        payloads: points.payloads.into_iter().map(Into::into).collect(),
+        ids: None,
+    };
+    v1::UpsertRequest { collection: collection.to_owned(), packed: Some(packed), ..Default::default() }
+}
+
+pub(super) fn search_request(collection: &str, searches: Searches) -> v1::SearchBatchRequest {
+    let options = |Restriction { filter, exclude }| v1::SearchOptions {
+        k: Some(searches.k as u32),
+        filter: filter.unwrap_or_default(),
+        exclude: Some(exclude.into_iter().collect()),
+        probes: searches.probes,
+        ..Default::default()
+    };
+    let search = |restriction| v1::Search { options: Some(options(restriction)), ..Default::default() };
+    v1::SearchBatchRequest {
+        collection: collection.to_owned(),
+        vectors: Some(matrix(&searches.queries)),
+        options: searches.restrictions.is_empty().then(|| options(Restriction::default())),
+        searches: searches.restrictions.into_iter().map(search).collect(),
+    }
+}
+
 fn storage(storage: Storage) -> v1::Storage {
     match storage {
         Storage::F32 => v1::Storage::F32,
@@ -311,7 +326,7 @@ fn qdrant_answers(reply: qdrant::QueryResponse) -> Result<Answers> {
     Ok(Answers { counts: vec![scores.len()], ids: ids.collect::<Result<_>>()?, scores })
 }
 
-fn answers(reply: v1::SearchBatchResponse) -> Result<Answers> {
+pub(super) fn answers(reply: v1::SearchBatchResponse) -> Result<Answers> {
     if let Some(error) = reply.errors.first() {
         bail!("a query failed: {}", error.message);
     }

@@ -2,18 +2,21 @@
 
 mod engine;
 mod grpc;
+mod script;
 mod server;
 
 use std::time::Duration;
 
 use anyhow::Result;
 pub use engine::InProcess;
-pub use grpc::{Grpc, Volley};
+pub use grpc::{CALL_TIMEOUT, Grpc, Refusal, Volley};
+pub use script::{Form, Script};
 pub use server::Server;
 use truenear_core::{DenseField, Matrix, PoolMode};
 use truenear_device::DeviceStats;
 
 use super::args::BagShape;
+use super::load::Doors;
 use super::reference::Hit;
 use super::timing::Call;
 
@@ -99,6 +102,10 @@ pub trait Target: Sync {
     fn remove(&self, collection: &str) -> Result<()>;
     /// `None` if there is no such collection.
     fn count(&self, collection: &str) -> Result<Option<usize>>;
+    fn disk_bytes(&self, collection: &str) -> Result<u64>;
+    fn doors(&self) -> Result<&Doors> {
+        anyhow::bail!("only a server has ports")
+    }
     fn upsert(&self, collection: &str, points: Points) -> Result<Call<()>>;
     /// Builds an IVF index, and gives its lists.
     fn build_index(&self, collection: &str, lists: Option<u32>) -> Result<u32>;

@@ -14,6 +14,7 @@ use super::grpc::has_code;
 use super::{Grpc, Target};
 use crate::bench::args::TargetArgs;
 use crate::bench::host::Footprint;
+use crate::bench::load::Doors;
 use crate::dial::Credentials;
 use crate::options::DeviceOptions;
 
@@ -57,15 +58,19 @@ impl Server {
         let start = Instant::now();
         let mut process = Process::spawn(&folder, &device)?;
         // The server chooses its ports, and logs them.
-        let address = process.wait_until(|process| {
+        let (grpc, http) = process.wait_until(|process| {
             let log = process.log();
-            let mut lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-            let address =
-                lines.find_map(|line| line.split_whitespace().find_map(|word| word.strip_prefix("grpc=")));
-            Ok(address.map(str::to_owned))
+            let url = |name| {
+                let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+                let address =
+                    lines.flat_map(str::split_whitespace).find_map(|word| word.strip_prefix(name))?;
+                format!("http://{address}").parse().ok()
+            };
+            Ok(url("grpc=").map(|grpc| (grpc, url("http="))))
         })?;
-        let url = format!("http://{address}").parse().map_err(anyhow::Error::msg)?;
-        let client = Grpc::connect(&url, &Credentials::default()).with_context(|| process.log())?;
+        let doors =
+            Doors { grpc, http, credentials: Credentials::default(), process: Some(process.child.id()) };
+        let client = Grpc::connect(doors).with_context(|| process.log())?;
         process.wait_until(|_| match client.count("any") {
             Err(error) if has_code(&error, Code::Starting) => Ok(None),
             answer => answer.map(Some),

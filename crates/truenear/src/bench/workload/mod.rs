@@ -4,7 +4,9 @@ mod ivf;
 mod lifecycle;
 mod overload;
 mod pool;
+mod recommender;
 mod search;
+mod served;
 mod write;
 
 use anyhow::Result;
@@ -26,6 +28,9 @@ pub fn run(workload: Workload, session: &Session, table: &mut Table) -> Result<(
         Workload::Filters => search::filters(session, table),
         Workload::Qdrant => search::qdrant(session, table),
         Workload::Ivf => ivf::ivf(session, table),
+        Workload::Clients => served::clients(session, table),
+        Workload::Arrivals => served::arrivals(session, table),
+        Workload::Recommender => recommender::recommender(session, table),
         Workload::Pool => pool::pool(session, table),
         Workload::Ingest => write::ingest(session, table),
         Workload::Writers => write::writers(session, table),
