@@ -168,3 +168,24 @@ def test_two_fingers_zoom_the_map(tab):
         tools.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
     wait_for("the zoom", lambda: np.allclose(places(page, 2).mean(axis=0), expected, atol=4))
     expect(page.locator(".neighbours li")).to_have_count(0)
+
+
+def test_a_map_is_marked_as_old_once_its_collection_is_replaced(tab, server):
+    def make(count):
+        load(
+            server,
+            "again",
+            {"dimension": 1, "metric": "l2"},
+            [{"id": n, "vector": [n]} for n in range(count)],
+        )
+
+    make(2)
+    page = tab.open("again", "map")
+    expect(page.get_by_label("Colour by")).to_be_visible()
+    server.ask("DELETE", path("again"))
+    make(3)
+    tab.open("again", "map", seed=0)
+    expect(page.get_by_text("has changed since")).to_be_visible()
+    tab.button("Draw map").click()
+    expect(page.locator(".explorer footer")).to_contain_text("3 points")
+    expect(page.get_by_text("has changed since")).to_be_hidden()

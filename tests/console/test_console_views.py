@@ -3,10 +3,11 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from browsing import HOSTILE_FIELD, HOSTILE_KEY, HOSTILE_NAME, LARGEST, MARKUP, SHELL, in_shell, path
 from playwright.sync_api import Error, expect
-from running import READER, empty_server, serving, wait_for
+from running import READER, binary, empty_server, passes, serving, wait_for
 
 
 def texts(values):
@@ -218,10 +219,12 @@ def test_an_empty_server_shows_commands_that_load_it(tab, tmp_path):
         server.ask("PUT", path("new"), {"fields": {"a": {"dimension": 2, "metric": "dot"}}})
         page.get_by_role("link", name="new").click()
         expect(page.get_by_role("heading", name="no points yet")).to_be_visible()
-        write = tab.copy(page.locator(".snippet button").last)
+        write, load = (tab.copy(page.locator(".snippet button").nth(at)) for at in (1, 0))
         assert in_shell(write, tmp_path)["written"] == 1
+        np.save(tmp_path / "vectors.npy", np.eye(5, 2, dtype="f4"))
+        passes("sh", "-c", f'truenear() {{ "$0" "$@"; }}; {load}', binary(), cwd=tmp_path)
         tab.open()
-        expect(page.get_by_role("row", name="new")).to_contain_text("1 row")
+        expect(page.get_by_role("row", name="new")).to_contain_text("6 rows")
         assert tab.errors == []
     expect(page.get_by_role("alert").first).to_contain_text("The server does not answer")
     tab.page.goto("about:blank")

@@ -2,6 +2,7 @@
 
 import { Failure, get, send } from "../api.js";
 import { sleep } from "../dom.js";
+import { fieldsOf } from "../parts/fields.js";
 
 const POLL_MS = 200;
 
@@ -14,13 +15,14 @@ export class MapJob extends EventTarget {
   layout;
   /** @type {unknown} */
   error;
+  #version;
   #path = "";
   #polling = new AbortController();
 
-  /** @param {Call} call @param {number} sequence Of the collection's last write. */
-  constructor(call, sequence) {
+  /** @param {Call} call @param {Collection} collection */
+  constructor(call, collection) {
     super();
-    this.sequence = sequence;
+    this.#version = versionOf(collection);
     this.call = call;
     this.#follow().catch((error) => {
       if (this.state !== "running") return;
@@ -48,6 +50,11 @@ export class MapJob extends EventTarget {
     this.#end(job.state);
   }
 
+  /** Whether the collection has changed since the job began. @param {Collection} collection */
+  predates(collection) {
+    return this.#version !== versionOf(collection);
+  }
+
   cancel() {
     if (this.state !== "running") return;
     this.#end("cancelled");
@@ -67,6 +74,11 @@ export class MapJob extends EventTarget {
   }
 }
 
+/** One that is dropped and made again can reach the same sequence. @param {Collection} collection */
+function versionOf(collection) {
+  return JSON.stringify([collection.sequence, collection.count, fieldsOf(collection)]);
+}
+
 /** @type {MapJob | undefined} */
 let latest;
 addEventListener("pagehide", () => latest?.cancel());
@@ -77,7 +89,7 @@ export function jobFor({ path, body }) {
 }
 
 /** Takes the place of the one before. @param {Call} call @param {Collection} collection */
-export function startJob(call, { sequence }) {
+export function startJob(call, collection) {
   latest?.cancel();
-  return (latest = new MapJob(call, sequence));
+  return (latest = new MapJob(call, collection));
 }

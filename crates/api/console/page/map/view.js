@@ -106,7 +106,7 @@ function follow(scene, call, stage, draw) {
     } else if (!job.layout) {
       fill(stage, notice("The map was cancelled", h("div"), drawButton("Start again")));
     } else if (job.layout.ids.length) {
-      fill(stage, explorer(scene, job.layout, call, job.sequence !== scene.collection.sequence));
+      fill(stage, explorer(scene, job.layout, call, job.predates(scene.collection)));
     } else {
       fill(
         stage,
