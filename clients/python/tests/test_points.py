@@ -140,6 +140,19 @@ def test_one_key_of_many_points_comes_as_codes(line):
     assert (found.values, found.codes.tolist()) == (["a"], [-2, 0, 0, -1])
 
 
+def test_a_set_of_ids_is_refused_wherever_position_matters(line):
+    for call in (
+        lambda: line.upsert({1, 2}, [[0, 0], [1, 1]]),
+        lambda: line.get_values({1, 2}, "n"),
+        lambda: line.pool({1, 2}, weights=[1, 2]),
+        lambda: line.pool([{1, 2}], mode="concat"),
+        lambda: line.search_like({(1, 2), (3, 4)}),
+    ):
+        with pytest.raises(TypeError, match="order"):
+            call()
+    assert line.pool([{1, 2}]).tolist() == [[1.5, 0]] and line.delete({1, 2}).count == 2
+
+
 def test_a_bad_write_stores_nothing(line):
     for arguments in ([1, 2], [[0, 0]]), ([1], [[0, 0]], []), ([1], [[0, 0]], [{"x": float("nan")}]):
         with pytest.raises(ValueError):

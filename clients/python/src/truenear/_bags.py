@@ -6,7 +6,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._columns import IDS_MAX, REQUEST_BYTES_MAX, IdsLike, as_ids, id_bytes, read_matrix, write_ids
+from ._columns import (
+    IDS_MAX,
+    REQUEST_BYTES_MAX,
+    IdsLike,
+    as_ids,
+    id_bytes,
+    read_matrix,
+    require_order,
+    write_ids,
+)
 from ._plan import Call, Calls, Named, Plan
 from ._schema import Message, enum_number, pb
 from ._wire import read_varints, split, write_varints
@@ -30,6 +39,9 @@ class Bags:
             "mode": enum_number("PoolMode", "mode", mode),
             "missing": enum_number("Missing", "missing", missing),
         }
+        is_positional = weights is not None or lengths is not None or mode == "concat"
+        if is_positional or (isinstance(bags, set | frozenset) and _is_nested(list(bags))):
+            require_order("bags", bags)
         if hasattr(bags, "__array__"):
             bags = np.asarray(bags)
         elif isinstance(bags, Iterable) and not isinstance(bags, str):
@@ -40,6 +52,8 @@ class Bags:
         elif isinstance(bags, np.ndarray) and bags.ndim == 2:
             self.ids, self.lengths = as_ids(bags.reshape(-1)), np.full(len(bags), bags.shape[1])
         elif _is_nested(bags):
+            for bag in bags if is_positional else ():
+                require_order("bags", bag)
             each = [as_ids(bag) for bag in bags]
             self.ids, self.lengths = np.concatenate(each), np.array([len(bag) for bag in each])
         else:

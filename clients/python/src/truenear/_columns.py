@@ -50,6 +50,12 @@ def as_ids(ids: IdsLike) -> IdArray:
     return np.array(checked, object if any(isinstance(id, str) for id in checked) else np.uint64)
 
 
+def require_order(argument: str, values: Any) -> None:
+    """For ids that are paired by position with something else."""
+    if isinstance(values, set | frozenset):
+        raise refuse(argument, values, "in an order, as in a list")
+
+
 def _as_id(id: Any) -> int | str:
     if isinstance(id, str):
         return str(id)

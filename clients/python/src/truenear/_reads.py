@@ -59,6 +59,7 @@ def count(self: Named, filter: Filter | None = None) -> Plan[int]:
 
 def get_values(self: Named, ids: IdsLike, key: str, *, strings_max: int | None = None) -> Plan[Values]:
     """One payload key of many points, as a code for each. `strings_max` keeps only the commonest strings."""
+    columns.require_order("ids", ids)
     listed = columns.write_ids(columns.as_ids(ids))
     request = pb.GetValuesRequest(collection=self.name, ids=listed, key=key, strings_max=strings_max)
     reply = yield call("GetValues", request)

@@ -87,6 +87,7 @@ def _point_parts(
     payloads: Payloads | None,
     repeatable: bool,
 ) -> Parts:
+    columns.require_order("ids", ids)
     listed = columns.as_ids(ids)
     named = vectors if isinstance(vectors, Mapping) else {} if vectors is None else {"": vectors}
     fields = {field: np.atleast_2d(columns.as_rows("vectors", rows)) for field, rows in named.items()}
