@@ -18,6 +18,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     words[at] = chosen;
     words[at + 1u] = route;
     words[at + 2u] = rescored;
+    if job.task.unfetched_at != NONE { words[at + 2u] -= words[job.task.unfetched_at + query]; }
   }
   if job.task.merges > 0u { return; }
   for (var at = thread; at < chosen; at += THREADS) {

@@ -1,11 +1,15 @@
-// Derives the code and terms of rows `first` to `end` of `sink` from their vectors. One team for each.
+// Derives the code and terms of rows `first` to `end` of `sink` from their vectors, which lie in `source` if
+// they were staged. One team for each.
 // Codes lie as [tile][chunk][row of the tile], so that a scan's loads are adjacent.
 
 @group(2) @binding(0) var<storage, read_write> sink: array<vec4u>;
 
 var<private> row: u32;
 
-fn stored(at: u32) -> vec4u { return sink[at]; }
+fn stored(at: u32) -> vec4u {
+  if job.frame.is_staged == 1u { return source[at]; }
+  return sink[at];
+}
 
 // Spare teams read the last row, since they must keep up with the barriers, and write nothing.
 fn raw_chunk(chunk: u32) -> Raw { return row_chunk(min(row, job.task.end - 1u), chunk); }

@@ -73,7 +73,7 @@ fn sift(query: u32, turn: u32, first_row: u32, row_terms: mat4x4f, products: vec
       offer_to_sample(query, turn, row, keys.x);
     } else if keys.x != 0u {
       let slot = atomicAdd(&counters[survivors_at(query)], 1u);
-      if slot < job.task.capacity { quads[entries_at(query) + slot] = vec4u(0u, ~row, 0u, 0u); }
+      if slot < job.task.capacity { quads[entries_at(query) + slot] = vec4u(0u, ~row, 0u, keys.x); }
     }
     keys = vec4u(keys.yzw, 0u);
   }

@@ -1,6 +1,7 @@
-// Gives rows of one segment their final scores: a query's survivors, or in a fallback all its open rows.
+// Gives rows of one segment their final scores: a query's survivors, or in a fallback all its open rows. Or it scores
+// rows that the host has listed, from the stage or from a shelf of the row cache.
 //
-// Both are one kernel with one call of merit_of. A driver may round two copies of the same source differently, and
+// All are one kernel with one call of merit_of. A driver may round two copies of the same source differently, and
 // a row must score the same on every path.
 
 var<workgroup> held: atomic<u32>;
@@ -42,6 +43,8 @@ fn merit_of(query: u32, place: u32, is_wanted: bool) -> f32 {
 // To rescore, a block takes every blocks-th handful of survivors, and completes the entries of this segment's.
 // In a fallback, a block takes every blocks-th tile from `first_turn` to `end_turn`, and keeps the best rows in its
 // own slice of the entries, which has room for 2k + 2 tiles.
+// A list has four words for each row: its query, its entry, its place in the source and its label. The grid then has
+// one query, and a block takes one handful.
 @compute @workgroup_size(THREADS)
 fn main(place: Place) {
   let team = join_team(place);
@@ -51,7 +54,9 @@ fn main(place: Place) {
   let route = route_of(query);
   let survivors = atomicLoad(&counters[survivors_at(query)]);
   let is_due = select(route <= DIRECT && !overflows(route, survivors), route == FALLBACK, is_fallback);
-  let end = agree(thread, select(0u, select(survivors, job.task.end_turn * TILE_ROWS, is_fallback), is_due));
+  let is_listed = job.task.listed > 0u;
+  let unlisted_end = select(0u, select(survivors, job.task.end_turn * TILE_ROWS, is_fallback), is_due);
+  let end = agree(thread, select(unlisted_end, job.task.listed, is_listed));
   if end == 0u { return; }
 
   let ask = ask_of(query);
@@ -70,13 +75,26 @@ fn main(place: Place) {
       let at = first + step + team;
       var row = NONE;
       if is_fallback && is_open(ask.open_at, at) { row = at; }
-      if !is_fallback && at < end { row = ~quads[entries_at(query) + at].y; }
-      let own = row - job.frame.first_row;
-      let key = vec2u(ordered(merit_of(query, own, is_in_source(row))), ~row);
-      if lane == 0u && is_in_source(row) && reaches(key, least) {
-        var slot = entries_at(query) + at;
+      if !is_fallback && !is_listed && at < end { row = ~quads[entries_at(query) + at].y; }
+      var asker = query;
+      var slot = entries_at(query) + at;
+      var own = row - job.frame.first_row;
+      var is_wanted = is_in_source(row);
+      let item = job.task.list_at + 4u * at;
+      if is_listed && at < end {
+        asker = words[item];
+        slot = entries_at(asker) + words[item + 1u];
+        row = ~quads[slot].y;
+        own = words[item + 2u];
+        is_wanted = true;
+        least.x = ask_of(asker).least;
+      }
+      let key = vec2u(ordered(merit_of(asker, own, is_wanted)), ~row);
+      if lane == 0u && is_wanted && reaches(key, least) {
         if is_fallback { slot = slice_start + atomicAdd(&held, 1u); }
-        quads[slot] = vec4u(key, source[job.frame.labels_at + own / 4u][own % 4u], 0u);
+        var label: u32;
+        if is_listed { label = words[item + 3u]; } else { label = source[job.frame.labels_at + own / 4u][own % 4u]; }
+        quads[slot] = vec4u(key, label, 0u);
       }
     }
     if is_fallback {

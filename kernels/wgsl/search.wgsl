@@ -1,7 +1,8 @@
 // A search's scratch space.
 //
 // Each query has `capacity` entries in `quads`. An entry is (ordered merit, ~row, label, 0), so its first two words
-// order rows by merit and then by age. One whose first word is zero is empty, or not yet scored.
+// order rows by merit and then by age. One whose first word is zero is empty, or not yet scored. Until it is scored, the
+// last word of one that the scan made is its ordered bound.
 
 // As `Outcome` in crates/device/src/backend.rs.
 const SIEVE = 0u;

@@ -171,8 +171,8 @@ pub(crate) trait Backend: Sized + 'static {
     }
 
     /// Takes some of the rows that a finished search rescored. Other numbers may be among them.
-    fn take_trace<'a>(&self, _: &'a Self::Lane) -> &'a [u32] {
-        &[]
+    fn take_trace(&self, _: &Self::Lane) -> Vec<u32> {
+        Vec::new()
     }
 
     /// Allocates slots of the row cache.

@@ -71,6 +71,6 @@ pub(crate) fn ordered(value: f32) -> u32 {
     if value.is_sign_negative() { !value.to_bits() } else { value.to_bits() | 1 << 31 }
 }
 
-pub(super) fn unordered(bits: u32) -> f32 {
+pub(crate) fn unordered(bits: u32) -> f32 {
     f32::from_bits(if bits >> 31 == 1 { bits ^ 1 << 31 } else { !bits })
 }

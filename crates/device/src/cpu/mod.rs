@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 
 use truenear_core::{DenseField, Label};
 
-pub(crate) use self::exact::ordered;
+pub(crate) use self::exact::{ordered, unordered};
 use self::kernel::Kernel;
 use self::segment::Segment;
 use self::threads::Threads;

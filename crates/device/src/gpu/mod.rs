@@ -369,8 +369,8 @@ impl Backend for Gpu {
         segment.host.as_ref()
     }
 
-    fn take_trace<'a>(&self, lane: &'a Lane) -> &'a [u32] {
-        cast_slice(lane.trace.part(0..4 * lane.traced.take()))
+    fn take_trace(&self, lane: &Lane) -> Vec<u32> {
+        bytemuck::pod_collect_to_vec(lane.trace.part(0..4 * lane.traced.take()))
     }
 
     fn open_shelf(&mut self, shelf: u16, row_bytes: usize, slots: u32) -> Result<()> {

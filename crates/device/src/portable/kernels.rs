@@ -38,6 +38,7 @@ pub(super) enum Kernel {
     Encode,
     Repack,
     Gather,
+    Scatter,
     Pool,
     CheckF16,
 }
@@ -90,6 +91,7 @@ impl Kernel {
             }
             Self::Repack => params::Repack::declared_as("Task") + wgsl!("repack"),
             Self::Gather => params::Gather::declared_as("Task") + wgsl!("gather"),
+            Self::Scatter => params::Scatter::declared_as("Task") + wgsl!("scatter"),
             Self::Pool => params::Pool::declared_as("Task") + wgsl!("pool"),
             Self::CheckF16 => params::Check::declared_as("Task") + halves + wgsl!("check_f16"),
         };
@@ -124,7 +126,7 @@ pub(super) struct Kernels {
     pub workspace: BindGroupLayout,
     /// Group 1: a dispatch's parameters, and a buffer to read, as quads and as halves.
     pub source: BindGroupLayout,
-    /// Group 2: a segment to write.
+    /// Group 2: a segment or a shelf to write.
     pub sink: BindGroupLayout,
     compiled: HashMap<Kernel, ComputePipeline>,
 }
@@ -171,8 +173,8 @@ impl Kernels {
             device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks)
         };
         let groups = [Some(&self.workspace), Some(&self.source), Some(&self.sink)];
-        let bind_group_layouts =
-            &groups[..if matches!(kernel, Kernel::Encode | Kernel::Repack) { 3 } else { 2 }];
+        let bind_group_layouts = &groups
+            [..if matches!(kernel, Kernel::Encode | Kernel::Repack | Kernel::Scatter) { 3 } else { 2 }];
         let layout = wgpu::PipelineLayoutDescriptor { label, bind_group_layouts, immediate_size: 0 };
         device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,

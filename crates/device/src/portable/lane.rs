@@ -1,11 +1,11 @@
 //! Brings a job's output back to the host.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use wgpu::{Buffer, BufferAsyncError, BufferUsages, QuerySet};
+use wgpu::{Buffer, BufferAsyncError, QuerySet};
 
 use super::context::Context;
 use super::heap::Heap;
@@ -18,6 +18,10 @@ pub(crate) struct Lane {
     /// The queries of the next search.
     pub(super) staged: Vec<u32>,
     pub(super) queries: usize,
+    /// Rows that the last search fetched, for the row cache.
+    pub(super) trace: Cell<Vec<u32>>,
+    /// The time of the next job's earlier steps, for which the worker has waited.
+    pub(super) spent: Duration,
     /// Host memory, which the budget does not count.
     landing: Option<Buffer>,
     stamps: Option<QuerySet>,
@@ -37,6 +41,7 @@ pub(crate) struct Reading {
     mapped: Arc<OnceLock<Result<(), BufferAsyncError>>>,
     output: Rc<OnceCell<Vec<u32>>>,
     since: Instant,
+    spent: Duration,
 }
 
 impl Lane {
@@ -53,14 +58,7 @@ impl Lane {
         script: Script,
     ) -> Result<Completion> {
         let bytes = 4 * u64::from(script.output_words);
-        let landing = match self.landing.take().filter(|landing| landing.size() >= bytes) {
-            Some(landing) => landing,
-            None => {
-                let roomy = bytes.next_power_of_two().min(heap.context.grants.binding_bytes);
-                let landing = heap.context.buffer(roomy, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
-                landing.ok_or_else(|| heap.ledger.exhausted(roomy))?
-            }
-        };
+        let landing = heap.landing(self.landing.take(), bytes)?;
         self.landing = Some(landing.clone());
         if heap.context.grants.timestamps && self.stamps.is_none() {
             let descriptor =
@@ -90,6 +88,7 @@ impl Lane {
             mapped,
             output: self.output.clone(),
             since: Instant::now(),
+            spent: std::mem::take(&mut self.spent),
         }))
     }
 }
@@ -103,7 +102,7 @@ impl Completion {
         match self {
             _ if !self.is_signalled(context) => Ok(None),
             Self::Submitted(_) => Ok(Some(Duration::ZERO)),
-            Self::Read(reading) => reading.deliver(context).map(Some),
+            Self::Read(reading) => Ok(Some(reading.spent + reading.deliver(context)?)),
         }
     }
 

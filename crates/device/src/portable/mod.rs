@@ -12,15 +12,18 @@ mod masks;
 mod mirrors;
 mod params;
 mod pool;
+mod reader;
 mod script;
 mod search;
 mod segment;
+mod staged;
 #[cfg(test)]
 mod tests;
 mod tiers;
 mod workspace;
 
 use std::ops::Range;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -34,16 +37,19 @@ use self::heap::Heap;
 use self::kernels::{Kernel, THREADS};
 use self::lane::{Completion, Lane};
 use self::mirrors::Mirrors;
+use self::reader::Reader;
 use self::script::{Command, Script, Space};
 use self::segment::Segment;
+use self::tiers::{Split, Stage, Tiers};
 use self::workspace::Workspace;
 use crate::backend::{
-    BATCH_QUERIES_MAX, Backend, Batch, Load, Outcome, POOLED_BYTES_MAX, Rows, UPLOAD_BYTES_MAX,
+    BATCH_QUERIES_MAX, Backend, Batch, Cached, Load, Outcome, POOLED_BYTES_MAX, Rows, UPLOAD_BYTES_MAX,
 };
 use crate::error::{DeviceError, Result};
 use crate::gpu::plan::Plan;
 use crate::memory::{Ledger, Purpose};
 use crate::table::Centre;
+use crate::tiers::{HostRows, Splitting};
 use crate::{Bags, DeviceChoice, DeviceConfig, DeviceInfo, Hit, Tuning};
 
 const BUDGET_BYTES_MIN: u64 = 32 << 20;
@@ -63,6 +69,8 @@ pub(crate) struct Portable {
     /// Of a fixed size, since uploads and repacks must not fail for lack of memory.
     write_space: Workspace,
     mirrors: Mirrors,
+    tiers: Tiers,
+    reader: Reader,
     heap: Heap,
 }
 
@@ -119,6 +127,8 @@ impl Portable {
             workspace: Workspace::new(&heap)?,
             write_space: Workspace::with_parcel(&heap, UPLOAD_BYTES_MAX as u64)?,
             mirrors: Mirrors::new(config.tuning.segment_bytes.unwrap_or(u64::MAX).min(binding_bytes)),
+            tiers: Tiers::default(),
+            reader: Reader::default(),
             heap,
         };
         backend.heap.context.grants.f16 = backend.heap.context.grants.f16 && backend.converts_halves()?;
@@ -170,6 +180,15 @@ impl Portable {
         write: impl FnOnce(&mut Self, &mut Script) -> Result<()>,
     ) -> Result<Completion> {
         self.run(write, |heap, workspace, script| lane.launch(heap, workspace, script))
+    }
+
+    /// Retries while there are mirrors or scratch space to give up.
+    fn allocate<T>(&mut self, create: impl Fn(&Heap) -> Result<T>) -> Result<T> {
+        self.mirrors.cache.begin_job();
+        self.mirrors.cache.evicting(|| create(&self.heap)).or_else(|_| {
+            self.workspace.release();
+            create(&self.heap)
+        })
     }
 
     fn queue_write(&mut self, write: impl FnOnce(&mut Script)) -> Result<Completion> {
@@ -226,13 +245,8 @@ impl Backend for Portable {
     }
 
     fn create_segment(&mut self, field: DenseField, capacity: u32, purpose: Purpose) -> Result<Segment> {
-        self.mirrors.cache.begin_job();
-        self.heap.ledger.check_growth(Segment::bytes(&field, capacity), purpose)?;
-        let create = || Segment::new(&self.heap, &field, capacity, purpose);
-        self.mirrors.cache.evicting(create).or_else(|_| {
-            self.workspace.release();
-            create()
-        })
+        self.heap.ledger.check_growth(Segment::bytes(&field, capacity, false), purpose)?;
+        self.allocate(|heap| Segment::new(heap, &field, capacity, purpose, None))
     }
 
     fn read(&mut self, segment: &Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)> {
@@ -277,7 +291,7 @@ impl Backend for Portable {
             [Space::Quads, Space::Words, Space::Counters].map(|space| script.bytes(space)).iter().sum();
         let vector_bytes = 4 * load.queries as u64 * u64::from(load.field.dimension);
         let mask_bytes = 4 * (load.masks as u64 + 1) * u64::from(task.open_words);
-        let shared_bytes = self.window_bytes() + self.gather_bytes();
+        let shared_bytes = self.window_bytes() + self.gather_bytes() + 2 * self.tiers.stage_bytes();
         load.queries <= BATCH_QUERIES_MAX
             && load.hits * size_of::<Hit>() <= POOLED_BYTES_MAX
             && own_bytes + vector_bytes + mask_bytes + shared_bytes + 2 * load.list_bytes as u64
@@ -298,6 +312,10 @@ impl Backend for Portable {
     fn search(&mut self, lane: &mut Lane, rows: &Rows<Self>, batch: &Batch<Self>) -> Result<Completion> {
         let vectors = std::mem::take(&mut lane.staged);
         lane.queries = batch.queries.len();
+        lane.trace.take();
+        if rows.host_bytes() > 0 {
+            return self.search_staged(lane, rows, batch, vectors);
+        }
         self.launch(lane, |backend, script| {
             script.parcel = vectors;
             backend.script_search(script, rows, batch)
@@ -325,5 +343,45 @@ impl Backend for Portable {
 
     fn pooled<'a>(&self, lane: &'a Lane) -> &'a [f32] {
         cast_slice(lane.output())
+    }
+
+    fn splitting(&self) -> Option<Splitting> {
+        Some(Splitting { segment_bytes: Segment::bytes, pinner: None })
+    }
+
+    fn create_split(
+        &mut self,
+        field: DenseField,
+        capacity: u32,
+        purpose: Purpose,
+        host: Rc<HostRows>,
+    ) -> Result<Segment> {
+        self.heap.ledger.check_growth(Segment::bytes(&field, capacity, true), purpose)?;
+        let stage_bytes = self.workspace_bytes / 16;
+        let stage =
+            self.tiers.stage().map_or_else(|| self.allocate(|heap| Stage::new(heap, stage_bytes)), Ok)?;
+        self.tiers.keep(&stage);
+        let split = Split { host, stage };
+        self.allocate(|heap| Segment::new(heap, &field, capacity, purpose, Some(split.clone())))
+    }
+
+    fn host(segment: &Segment) -> Option<&Rc<HostRows>> {
+        Some(&segment.split.as_ref()?.host)
+    }
+
+    fn take_trace(&self, lane: &Lane) -> Vec<u32> {
+        lane.trace.take()
+    }
+
+    fn open_shelf(&mut self, shelf: u16, row_bytes: usize, slots: u32) -> Result<()> {
+        self.tiers.open_shelf(&self.heap, shelf, row_bytes, slots)
+    }
+
+    fn close_shelf(&mut self, shelf: u16) {
+        self.tiers.close_shelf(shelf);
+    }
+
+    fn stock(&mut self, _: &mut Lane, rows: &[Cached<Self>]) -> Result<Completion> {
+        self.queue_stock(rows)
     }
 }

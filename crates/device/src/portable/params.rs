@@ -54,7 +54,7 @@ shared! {
         first_group: u32, zero: u32,
         dimension: u32, chunks: u32, row_quads: u32, lanes: u32, metric: u32, is_half: u32,
         first_row: u32, rows: u32, terms_at: u32, labels_at: u32, vectors_at: u32,
-        unused_a: u32, unused_b: u32, unused_c: u32,
+        is_staged: u32, unused_a: u32, unused_b: u32,
     }
 
     Search {
@@ -64,6 +64,7 @@ shared! {
         capacity: u32, survivors_max: u32, direct_max: u32, slices: u32, merges: u32,
         sample_stride: u32, sample_groups: u32, sample_thinning: u32, samples_rows: u32, sample_doubt: f32,
         blocks: u32, first_turn: u32, end_turn: u32, is_sample: u32, is_fallback: u32,
+        list_at: u32, listed: u32, unfetched_at: u32,
     }
     /// `floor` is the worst merit wanted, kept finite, and `least` is the same exactly, as a key.
     Ask {
@@ -85,6 +86,7 @@ shared! {
     /// `vectors_at` and `labels_at` are where the first copy goes.
     Repack { rows_at: u32, count: u32, vectors_at: u32, labels_at: u32 }
     Gather { pairs_at: u32, count: u32, members_at: u32 }
+    Scatter { slots_at: u32, count: u32 }
     Pool {
         edges_at: u32, weights_at: u32, divisors_at: u32, members_at: u32, sums_at: u32,
         carried_at: u32, carry_at: u32,

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use wgpu::BindGroup;
+
 use super::Portable;
 use super::kernels::{Kernel, THREADS};
 use super::params::{self, Frame, NONE};
@@ -44,7 +46,7 @@ impl Portable {
         };
         script.clear((Space::Words, sums_at, 0), part.len() as u64 * u64::from(frame.dimension));
         for members in bags.rows[span].chunks(round) {
-            gather(script, rows, bytemuck::cast_slice(members), task.members_at);
+            self.gather(script, rows, bytemuck::cast_slice(members), task.members_at);
             (task.first_member, task.end_member) = (task.end_member, task.end_member + members.len() as u32);
             task.first_bag = edges[1..].partition_point(|&end| end <= task.first_member) as u32;
             task.end_bag = edges.partition_point(|&start| start < task.end_member) as u32;
@@ -53,16 +55,26 @@ impl Portable {
             std::mem::swap(&mut task.carried_at, &mut task.carry_at);
         }
     }
-}
 
-fn gather(script: &mut Script, rows: &Rows<Portable>, members: &[u32], members_at: u32) {
-    let mut places: Vec<(u32, u32)> = members.iter().copied().zip(0..).collect();
-    places.sort_unstable();
-    for own in places.chunk_by(|a, b| a.0 >> rows.shift == b.0 >> rows.shift) {
-        let pairs: Vec<_> = own.iter().map(|&(row, place)| [rows.locate(row).1 as u32, place]).collect();
-        let task = params::Gather { pairs_at: script.put(&pairs), count: pairs.len() as u32, members_at };
-        let segment = rows.locate(own[0].0).0;
-        let groups = (task.count * segment.frame.row_quads).div_ceil(THREADS);
-        segment.read(script, &(0..0), Kernel::Gather, groups, &task);
+    fn gather(&self, script: &mut Script, rows: &Rows<Self>, members: &[u32], members_at: u32) {
+        // Takes each row's place in the source, with its place among the members.
+        let copy = |script: &mut Script, (frame, source): (&Frame, &BindGroup), places: &[(u32, u32)]| {
+            let pairs: Vec<_> = places.iter().map(|&(from, to)| [from, to]).collect();
+            let task = params::Gather { pairs_at: script.put(&pairs), count: pairs.len() as u32, members_at };
+            let groups = (task.count * frame.row_quads).div_ceil(THREADS);
+            script.run_on(Kernel::Gather, groups, (frame, &task), Some(source), None);
+        };
+        let (mut places, mut on_host): (Vec<(u32, u32)>, _) =
+            (members.iter().copied().zip(0..).collect(), Vec::new());
+        places.sort_unstable();
+        for own in places.chunk_by(|a, b| a.0 >> rows.shift == b.0 >> rows.shift) {
+            let (segment, own) =
+                (rows.locate(own[0].0).0, own.iter().map(|&(row, to)| (rows.locate(row).1 as u32, to)));
+            match &segment.split {
+                Some(split) => on_host.extend(own.map(|(from, to)| (split, from, to))),
+                None => copy(script, (&segment.frame, segment.group()), &own.collect::<Vec<_>>()),
+            }
+        }
+        self.tiers.fetch(script, &Frame::from(&rows.field), &on_host, copy);
     }
 }

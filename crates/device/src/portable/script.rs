@@ -5,6 +5,7 @@ use wgpu::{BindGroup, Buffer};
 
 use super::kernels::{JOB_BYTES, Kernel};
 use super::params::{Frame, Shared};
+use super::tiers::Run;
 
 /// The words at the start of a job's output, which hold two timestamps.
 pub(super) const STAMP_WORDS: u32 = 4;
@@ -43,6 +44,11 @@ pub(super) enum Command {
         to: Buffer,
         offset: u64,
         words: Vec<u32>,
+    },
+    /// Copies rows from host memory to the start of a stage.
+    Stage {
+        to: Buffer,
+        runs: Vec<Run>,
     },
 }
 

@@ -1,6 +1,7 @@
 //! Scripts one batch's kernels. docs/search.md describes the steps.
 
 use truenear_core::Metric;
+use wgpu::BindGroup;
 
 use super::context::Grants;
 use super::kernels::{Kernel, TEAM_THREADS, THREADS};
@@ -19,6 +20,8 @@ const COUNTED_HITS_MAX: u32 = 256;
 /// A software device spends as long on idle threads as on busy ones, so it gets workgroups this small wherever their
 /// loops stay short enough.
 const FEW_THREADS: u32 = 16;
+/// With more open rows than this, it is quicker to scan for their bounds than to stage them all.
+const STAGED_DIRECT_MAX: u32 = 64;
 /// Workgroups that occupy a large card.
 const BUSY_GROUPS: u32 = 2048;
 
@@ -52,6 +55,7 @@ impl Portable {
             samples_rows: (sample.width == TILE_ROWS).into(),
             // Rounding errors of d components add up like a random walk, to well under the bound over √d.
             sample_doubt: (4.0 / (frame.dimension as f32).sqrt()).min(1.0),
+            unfetched_at: NONE,
             ..Default::default()
         }
     }
@@ -81,9 +85,26 @@ impl Portable {
         rows: &Rows<Self>,
         batch: &Batch<Self>,
     ) -> Result<()> {
+        let task = self.script_opening(script, rows, batch)?;
+        let mut steps = Steps::new(script, rows, task, self.heap.context.grants);
+        steps.prove();
+        steps.close(steps.may_sieve(), batch.load(rows).k_max);
+        Ok(())
+    }
+
+    /// The steps up to the rescoring of the survivors whose vectors are on the device.
+    pub(super) fn script_opening(
+        &mut self,
+        script: &mut Script,
+        rows: &Rows<Self>,
+        batch: &Batch<Self>,
+    ) -> Result<params::Search> {
         let (frame, load) = (Frame::from(&rows.field), batch.load(rows));
         let plan = Plan::new(&load, &self.tuning);
         let mut task = Self::lay_out(script, &load, &plan);
+        if rows.host_bytes() > 0 {
+            task.direct_max = task.direct_max.min(STAGED_DIRECT_MAX);
+        }
         task.centre_at = self.script_centre(script, &frame, batch.centre)?;
         (task.centre_norm, task.live_count) = (batch.centre.norm as f32, batch.live_count);
         let live_at = script.take(Space::Words, task.open_words.into());
@@ -123,12 +144,12 @@ impl Portable {
         });
         task.asks_at = script.put(&asks.collect::<Vec<_>>());
         let may_list = load.masks > 0 || batch.live_count <= task.direct_max;
-        Steps { script, rows, frame, task, grants: self.heap.context.grants }.run(may_list, load.k_max);
-        Ok(())
+        Steps::new(script, rows, task, self.heap.context.grants).open(may_list);
+        Ok(task)
     }
 }
 
-struct Steps<'a> {
+pub(super) struct Steps<'a> {
     script: &'a mut Script,
     rows: &'a Rows<'a, Portable>,
     frame: Frame,
@@ -136,12 +157,27 @@ struct Steps<'a> {
     grants: Grants,
 }
 
-impl Steps<'_> {
-    fn run(mut self, may_list: bool, k_max: u32) {
-        let task = self.task;
-        let may_sieve = self.rows.tiles * TILE_ROWS > task.direct_max;
-        let threads = if self.takes_few_threads() { FEW_THREADS } else { THREADS };
+impl<'a> Steps<'a> {
+    pub fn new(
+        script: &'a mut Script,
+        rows: &'a Rows<'a, Portable>,
+        task: params::Search,
+        grants: Grants,
+    ) -> Self {
+        Self { script, rows, frame: Frame::from(&rows.field), task, grants }
+    }
 
+    fn may_sieve(&self) -> bool {
+        self.rows.tiles * TILE_ROWS > self.task.direct_max
+    }
+
+    /// The threads of the kernels that take a workgroup for each query.
+    fn threads(&self) -> u32 {
+        if self.takes_few_threads() { FEW_THREADS } else { THREADS }
+    }
+
+    fn open(&mut self, may_list: bool) {
+        let (task, threads) = (self.task, self.threads());
         self.script.run(
             Kernel::Prepare,
             task.queries.div_ceil(TEAM_THREADS / self.frame.lanes),
@@ -151,14 +187,21 @@ impl Steps<'_> {
         if may_list {
             self.for_each_query(Kernel::List, task.open_words.div_ceil(8 * Kernel::List.threads()), 0);
         }
-        if may_sieve && self.rows.field.metric != Metric::Manhattan {
+        if self.may_sieve() && self.rows.field.metric != Metric::Manhattan {
             self.scan(true);
             self.for_each_query(Kernel::Guess { threads }, 1, 0);
             self.scan(false);
         }
         self.rescore();
-        self.for_each_query(Kernel::Prove { threads }, 1, 0);
-        if may_sieve {
+    }
+
+    pub fn prove(&mut self) {
+        self.for_each_query(Kernel::Prove { threads: self.threads() }, 1, 0);
+    }
+
+    pub fn close(&mut self, may_fall_back: bool, k_max: u32) {
+        let (task, threads) = (self.task, self.threads());
+        if may_fall_back {
             self.fall_back();
         }
         self.for_each_query(Kernel::Choose { threads }, 1, 0);
@@ -214,29 +257,45 @@ impl Steps<'_> {
             if self.grants.software_shapes { 1 } else { BUSY_GROUPS.div_ceil(self.task.queries).min(512) };
         let blocks = handfuls.div_ceil(LOOP_TURNS_MAX / self.row_turns()).max(busy).min(handfuls);
         let task = params::Search { blocks, ..self.task };
-        for (segment, span) in spans(self.rows) {
+        for (segment, span) in spans(self.rows).filter(|(segment, _)| segment.split.is_none()) {
             segment.read(self.script, &span, kernel, blocks * task.queries, &task);
         }
     }
 
-    /// These dispatches end at once unless `prove` has sent a query their way.
+    /// Scores the rows of the task's list, which lie in this source.
+    pub fn score_listed(&mut self, (frame, source): (&Frame, &BindGroup)) {
+        let blocks = self.task.listed.div_ceil(self.teams());
+        let task = params::Search { blocks, queries: 1, ..self.task };
+        self.script.run_on(self.scorer(), blocks, (frame, &task), Some(source), None);
+    }
+
+    /// These dispatches end at once unless `prove` has sent a query their way. A split segment passes through the stage.
     fn fall_back(&mut self) {
+        for (segment, span) in spans(self.rows) {
+            let Some(split) = &segment.split else {
+                let frame = Frame { first_row: span.start, rows: span.len() as u32, ..segment.frame };
+                self.score_all(&frame, segment.group());
+                continue;
+            };
+            for piece in split.pieces(&segment.frame, 0..span.len() as u32) {
+                let first_row = span.start + piece.start;
+                let (frame, source) =
+                    split.stage.fill(self.script, &segment.frame, vec![(split.host.clone(), piece)]);
+                self.score_all(&Frame { first_row, ..frame }, source);
+            }
+        }
+    }
+
+    fn score_all(&mut self, frame: &Frame, source: &BindGroup) {
         // Pruning a slice takes some hundreds of turns a tile, and the rest of the allowance once.
         let (kernel, tile_turns) = (self.scorer(), TILE_ROWS / self.teams() * self.row_turns() + 800);
         let stretch = self.task.slices * (LOOP_TURNS_MAX / 2 / tile_turns);
-        for (segment, span) in spans(self.rows) {
-            let end = span.end.div_ceil(TILE_ROWS);
-            for first_turn in (span.start / TILE_ROWS..end).step_by(stretch as usize) {
-                let (blocks, end_turn) = (self.task.slices, end.min(first_turn + stretch));
-                let task = params::Search { blocks, first_turn, end_turn, is_fallback: 1, ..self.task };
-                segment.read(
-                    self.script,
-                    &span,
-                    kernel,
-                    blocks.min(end_turn - first_turn) * task.queries,
-                    &task,
-                );
-            }
+        let end = (frame.first_row + frame.rows).div_ceil(TILE_ROWS);
+        for first_turn in (frame.first_row / TILE_ROWS..end).step_by(stretch as usize) {
+            let (blocks, end_turn) = (self.task.slices, end.min(first_turn + stretch));
+            let task = params::Search { blocks, first_turn, end_turn, is_fallback: 1, ..self.task };
+            let groups = blocks.min(end_turn - first_turn) * task.queries;
+            self.script.run_on(kernel, groups, (frame, &task), Some(source), None);
         }
     }
 }

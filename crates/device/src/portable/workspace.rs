@@ -7,6 +7,7 @@ use wgpu::{BindGroup, Buffer, BufferUsages, CommandEncoder, ComputePass};
 use super::heap::{Block, Heap, JOBS_MAX, STORAGE, Source};
 use super::kernels::{JOB_BYTES, Kernel};
 use super::script::{Command, Dispatch, Script, Space};
+use super::tiers::staged_bytes;
 use crate::error::{DeviceError, Result};
 use crate::memory::Purpose;
 
@@ -137,13 +138,19 @@ impl<'a> Recorder<'a> {
                     self.encoder().clear_buffer(workspace.space(space), offset, Some(bytes));
                 }
                 Command::Write { to, offset, words } => {
-                    if !self.jobs.is_empty() || self.read.contains(&to) {
-                        self.submit()?;
-                    }
-                    self.heap.context.queue.write_buffer(&to, offset, bytemuck::cast_slice(&words));
+                    self.write(&to, offset, bytemuck::cast_slice(&words))?
                 }
+                Command::Stage { to, runs } => self.write(&to, 0, &staged_bytes(&runs))?,
             }
         }
+        Ok(())
+    }
+
+    fn write(&mut self, to: &Buffer, offset: u64, bytes: &[u8]) -> Result<()> {
+        if !self.jobs.is_empty() || self.read.contains(to) {
+            self.submit()?;
+        }
+        self.heap.context.queue.write_buffer(to, offset, bytes);
         Ok(())
     }
 

@@ -118,7 +118,7 @@ impl<B: Backend> Reads<B> {
                 parts[0].request.add_pooled(backend.pooled(lane), device_time);
                 continue;
             }
-            cache.observe(&parts[0].request.view, backend.take_trace(lane));
+            cache.observe(&parts[0].request.view, &backend.take_trace(lane));
             let (mut outcomes, mut hits) = backend.results(lane);
             let mut stats = status.stats.lock();
             stats.searches += work(outcomes, device_time);

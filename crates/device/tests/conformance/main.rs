@@ -82,6 +82,8 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
         ("cuda_sketch", cuda, Tuning { sketches: Some(true), scan: Some(ScanKernel::Dp4a), ..small.clone() }),
         ("cuda_oldest", cuda, Tuning { oldest_kernels: true, ..small.clone() }),
         ("wgpu", wgpu, Tuning::default()),
+        ("wgpu_split", wgpu, split.clone()),
+        ("wgpu_split_fallback", wgpu, Tuning { survivors_max: Some(0), ..split }),
         ("wgpu_poorest", wgpu, Tuning { wgpu: poorest, ..small.clone() }),
         (
             "wgpu_fallback",
@@ -104,8 +106,22 @@ fn is_slow_in_software(setup: &str, case: &str) -> bool {
         "thresholds_are_inclusive",
         "a_filter_may_remove_all_the_best_rows",
     ];
+    let staging = [
+        "a_short_tour_of_every_kernel",
+        "row_counts_around_tile_and_segment_edges",
+        "k_from_zero_to_beyond_the_count",
+        "thresholds_are_inclusive",
+        "extreme_magnitudes",
+        "a_bad_query_harms_no_other",
+        "duplicates_page_without_repeat_or_gap",
+        "a_filter_may_remove_all_the_best_rows",
+        "bags_of_any_length_are_summed",
+        "rows_read_back_bit_for_bit",
+    ];
     match setup {
         "wgpu_poorest" => is_in(worker::CASES) || is_in(writes::CASES) || case == "the_bound_always_holds",
+        "wgpu_split" => !staging.contains(&case),
+        "wgpu_split_fallback" => !falling_back[..3].contains(&case),
         "wgpu_fallback" => !falling_back.contains(&case),
         _ => false,
     }
@@ -139,8 +155,8 @@ fn main() -> ExitCode {
             [exactness::CASES, filters::CASES, pooling::CASES, writes::CASES, worker::CASES, ivf::CASES];
         let large = if matches!(name, "cuda" | "hip" | "hip_rocblas") { scale::CASES } else { &[] };
         let own = if name == "cpu" { cpu::CASES } else { &[] };
-        let split = if name.starts_with("wgpu") { limits::CASES } else { &[] };
-        let tiered = if matches!(name, "cuda" | "hip") { tiers::CASES } else { &[] };
+        let split = if name.starts_with("wgpu") && !name.contains("split") { limits::CASES } else { &[] };
+        let tiered = if matches!(name, "cuda" | "hip" | "wgpu") { tiers::CASES } else { &[] };
         for &(case, run) in
             everywhere.into_iter().flatten().chain(tiered).chain(own).chain(large).chain(split)
         {

@@ -17,4 +17,5 @@ mod room;
 mod searches;
 mod spread;
 mod support;
+mod tiers;
 mod writes;

@@ -44,6 +44,10 @@ pub enum Workload {
     Recommender,
     /// Pooled lookups
     Pool,
+    /// Searches under --device-memory, against searches with every row on the card
+    Tiers,
+    /// Pooled lookups of Zipf-distributed rows in host memory, with the row cache and without
+    Cache,
     /// Durable bulk writes, against the disk's synced write rate
     Ingest,
     /// Many writers of single points, against one
@@ -108,6 +112,12 @@ impl Args {
             ensure!(!self.workloads[..at].contains(&workload), "`{name}` is named twice");
             let elsewhere = workload.starts_servers() && self.target.grpc.is_some();
             ensure!(!elsewhere, "`{name}` starts servers of its own, so it cannot run with --grpc");
+            let is_local = matches!(workload, Workload::Tiers | Workload::Cache);
+            let is_served = self.target.serve || self.target.grpc.is_some();
+            ensure!(
+                !(is_local && is_served),
+                "`{name}` opens devices of its own, so it cannot drive a server"
+            );
         }
         Ok(())
     }
@@ -201,7 +211,7 @@ impl DataArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct CaseArgs {
-    /// Queries in a call (search, ivf, clients, arrivals, mixed, overload)
+    /// Queries in a call (search, ivf, tiers, clients, arrivals, mixed, overload)
     #[arg(long, value_delimiter = ',', default_value = "1,64,1024", value_parser = up_to(QUERIES_MAX))]
     pub batch: Vec<usize>,
     /// Hits for each query (search, qdrant, clients, arrivals)
@@ -238,11 +248,15 @@ pub struct CaseArgs {
     #[arg(long, value_name = "SHARE", default_value = "0.1", value_parser = number_up_to::<1>)]
     pub garbage: f64,
     /// Bags in a call, by ids in a bag (pool)
+    /// Bags in a call, by ids in a bag (pool, cache)
     #[arg(long, value_delimiter = ',', default_value = "1024x16,4096x64,16384x32", value_parser = bag_shape)]
     pub bags: Vec<BagShape>,
-    /// sum or mean (pool)
+    /// sum or mean (pool, cache)
     #[arg(long, value_name = "MODE", default_value = "sum", value_parser = reducing_mode)]
     pub pool_mode: PoolMode,
+    /// The exponent of the Zipf distribution of ids (cache)
+    #[arg(long, value_name = "EXPONENT", default_value = "1", value_parser = skew)]
+    pub skew: f64,
     /// Concurrent writers [default: 1,4 for ingest; 1,64 for writers]
     #[arg(long, value_delimiter = ',', value_parser = up_to(THREADS_MAX))]
     pub writers: Vec<usize>,
@@ -306,6 +320,10 @@ fn bag_shape(text: &str) -> Result<BagShape, String> {
 
 fn recall(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1")
+}
+
+fn skew(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|skew| (0.0..=10.0).contains(skew)).ok_or("expected 0 to 10")
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {

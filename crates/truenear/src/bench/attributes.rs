@@ -40,6 +40,10 @@ impl Attributes {
         Self { ranks }
     }
 
+    pub fn rank(&self, row: usize) -> u32 {
+        self.ranks[row]
+    }
+
     pub fn payload(&self, row: usize) -> String {
         let rank = self.ranks[row];
         format!(r#"{{"tag":"t{}","kind":"k{}","rank":{rank}}}"#, rank % TAGS, rank % KINDS)

@@ -65,6 +65,10 @@ impl<'a> Session<'a> {
         Ok(scratch)
     }
 
+    pub fn reference(&self) -> &Reference<'a> {
+        self.reference.get_or_init(|| Reference::new(self.data, self.cases.check))
+    }
+
     /// Searches a collection that holds these points, written in order.
     pub fn searcher<'s>(
         &'s self,
@@ -76,7 +80,7 @@ impl<'a> Session<'a> {
             target,
             collection: name,
             data: self.data,
-            reference: self.reference.get_or_init(|| Reference::new(self.data, self.cases.check)),
+            reference: self.reference(),
             seed: self.args.data.seed,
             arriving_end: present.end,
             present,

@@ -4,6 +4,7 @@ mod inputs;
 mod running_server;
 #[path = "../support/mod.rs"]
 mod support;
+mod tiers;
 mod workloads;
 
 use std::process::Output;
@@ -13,8 +14,12 @@ use serde_json::Value;
 /// Runs the benchmark with the words of `line`, and checks that it leaves no file behind.
 fn bench(line: &str) -> Output {
     let scratch = tempfile::tempdir().unwrap();
+    let defaults =
+        [("--device=", "cpu"), ("--check=", "3")].into_iter().filter(|(flag, _)| !line.contains(flag));
     let output = support::truenear()
-        .args(["bench", "--device=cpu", "--calls=3", "--seconds=0", "--check=3", "--scratch-dir"])
+        .args(["bench", "--calls=3", "--seconds=0"])
+        .args(defaults.map(|(flag, value)| format!("{flag}{value}")))
+        .arg("--scratch-dir")
         .arg(scratch.path())
         .args(line.split_whitespace())
         .output()

@@ -7,6 +7,7 @@ mod pool;
 mod recommender;
 mod search;
 mod served;
+mod tiers;
 mod write;
 
 use anyhow::Result;
@@ -32,6 +33,8 @@ pub fn run(workload: Workload, session: &Session, table: &mut Table) -> Result<(
         Workload::Arrivals => served::arrivals(session, table),
         Workload::Recommender => recommender::recommender(session, table),
         Workload::Pool => pool::pool(session, table),
+        Workload::Tiers => tiers::tiers(session, table),
+        Workload::Cache => tiers::cache(session, table),
         Workload::Ingest => write::ingest(session, table),
         Workload::Writers => write::writers(session, table),
         Workload::Mixed => write::mixed(session, table),

@@ -15,7 +15,7 @@ use crate::bench::target::Lookup;
 use crate::bench::timing::{Pace, drive, warm_up};
 
 /// Bounds the memory of the requests that one case builds ahead.
-const PREPARED_IDS_MAX: usize = 64 << 20;
+pub(super) const PREPARED_IDS_MAX: usize = 64 << 20;
 
 pub fn pool(session: &Session, table: &mut Table) -> Result<()> {
     for &clients in &session.cases.clients {
@@ -63,7 +63,7 @@ fn measure(session: &Session, shape: BagShape, clients: usize, table: &mut Table
     Ok(())
 }
 
-fn check(data: &Dataset, Lookup { shape, mode, ids }: &Lookup, pooled: &Matrix) -> Verdict {
+pub(super) fn check(data: &Dataset, Lookup { shape, mode, ids }: &Lookup, pooled: &Matrix) -> Verdict {
     if (pooled.rows(), pooled.dimension()) != (shape.bags, data.field.dimension) {
         let (rows, dimension) = (pooled.rows(), pooled.dimension());
         return Verdict::of(Err(format!("{} bags gave {rows} vectors of {dimension} values", shape.bags)));

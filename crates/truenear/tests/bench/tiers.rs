@@ -1,0 +1,27 @@
+use std::io::Write;
+
+use truenear_device::{Device, DeviceChoice, DeviceConfig};
+
+use crate::{column, complaint, report};
+
+#[test]
+fn tiers_and_cache_measure_rows_that_are_on_the_host() {
+    assert!(complaint("cache --rows=10 --dimension=8").contains("it needs a GPU"));
+    assert!(complaint("tiers --rows=10 --dimension=8").contains("with --device-memory"));
+    if let Err(error) = Device::open(DeviceChoice::Wgpu(0), &DeviceConfig::default()) {
+        assert!(std::env::var_os("CI").is_none(), "{error}");
+        // The harness would hide what `eprintln!` prints.
+        return writeln!(std::io::stderr(), "SKIPPED tiers and cache: {error}").unwrap();
+    }
+    let tiers = report(
+        "tiers --device=wgpu:0 --device-memory=32MiB --rows=4100 --dimension=1024 --batch=2 --check=1",
+    );
+    let split = column(&tiers, "tiers", "split_pct");
+    assert!(split.len() == 4 && split[0] == 0.0 && split[1] > 20.0, "{tiers}");
+    let (ratios, medians) = (column(&tiers, "tiers", "ratio"), column(&tiers, "tiers", "p50_ms"));
+    assert_eq!([ratios[1], ratios[3]], [medians[1] / medians[0], medians[3] / medians[1]]);
+
+    let cache = report("cache --device=wgpu:0 --rows=2000 --dimension=16 --bags=8x4");
+    assert_eq!(column(&cache, "cache", "cached_pct")[0], 0.0);
+    assert!(column(&cache, "cache", "cached_pct")[1] <= 10.0);
+}
