@@ -30,3 +30,19 @@ tests:
         exp_alerts:
           - exp_labels: {job: truenear, instance: a, severity: critical}
             exp_annotations: {summary: a keeps restarting. It exits when it loses a device; see its log.}
+
+  - name: a full device is reported only where it cannot spill
+    interval: 1m
+    input_series:
+      - {series: 'truenear_device_memory_row_bytes{instance="a",device="cuda:0"}', values: 90x30}
+      - {series: 'truenear_device_memory_budget_bytes{instance="a",device="cuda:0"}', values: 100x30}
+      - {series: 'truenear_host_memory_budget_bytes{instance="a"}', values: 500x30}
+      - {series: 'truenear_device_memory_row_bytes{instance="b",device="cpu"}', values: 90x30}
+      - {series: 'truenear_device_memory_budget_bytes{instance="b",device="cpu"}', values: 100x30}
+      - {series: 'truenear_host_memory_budget_bytes{instance="b"}', values: 0x30}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: TruenearDeviceMemoryLow
+        exp_alerts:
+          - exp_labels: {instance: b, device: cpu, severity: warning}
+            exp_annotations: {summary: Rows fill 90% of cpu on b.}

@@ -77,12 +77,31 @@ groups:
           summary: "{{ $value | humanizePercentage }} of queries on {{ $labels.instance }} take the slow scan. Look for duplicate vectors."
 
       - alert: TruenearDeviceMemoryLow
-        expr: truenear_device_memory_row_bytes / truenear_device_memory_budget_bytes > 0.8
+        # A card that can spill is meant to be full.
+        expr: |
+          truenear_device_memory_row_bytes / truenear_device_memory_budget_bytes > 0.8
+            unless on (instance) truenear_host_memory_budget_bytes > 0
         for: 15m
         labels:
           severity: warning
         annotations:
           summary: "Rows fill {{ $value | humanizePercentage }} of {{ $labels.device }} on {{ $labels.instance }}."
+
+      - alert: TruenearHostMemoryLow
+        expr: truenear_host_memory_used_bytes / truenear_host_memory_budget_bytes > 0.8
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Spilled rows fill {{ $value | humanizePercentage }} of --host-memory on {{ $labels.instance }}."
+
+      - alert: TruenearCpuScans
+        expr: truenear_tier_host_bytes{tier="host"} > 0
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: "{{ $labels.device }} on {{ $labels.instance }} has no room for some rows' codes, so the CPU scans them."
 
       - alert: TruenearDiskLow
         expr: truenear_disk_used_bytes / truenear_disk_budget_bytes > 0.85

@@ -161,6 +161,11 @@ impl Device {
         self.balance().map_or(Ok(false), |balance| balance.step(self))
     }
 
+    /// Whether rows must leave the card, because a search has found no room for its filter columns.
+    pub fn is_crowded(&self) -> bool {
+        self.balance().is_some_and(Balance::is_crowded)
+    }
+
     /// Spills vectors to the host until `bytes` more of rows fit, and returns whether they do. Blocks.
     pub fn make_room(&self, bytes: u64) -> Result<bool> {
         self.balance()

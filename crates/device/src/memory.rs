@@ -32,6 +32,9 @@ pub(crate) struct Ledger {
     budget_bytes: u64,
     scratch_bytes: u64,
     largest_segment_bytes: AtomicU64,
+    /// What searches have lacked since it was last looked at, and the room that has been added for them.
+    shortfall_bytes: AtomicU64,
+    kept_bytes: AtomicU64,
     used_bytes: AtomicU64,
     row_bytes: AtomicU64,
 }
@@ -52,8 +55,17 @@ pub struct Reservation {
 
 impl Ledger {
     pub fn new(device: DeviceChoice, budget_bytes: u64, scratch_bytes: u64) -> Arc<Self> {
-        let [largest_segment_bytes, used_bytes, row_bytes] = Default::default();
-        Arc::new(Self { device, budget_bytes, scratch_bytes, largest_segment_bytes, used_bytes, row_bytes })
+        let [largest_segment_bytes, shortfall_bytes, kept_bytes, used_bytes, row_bytes] = Default::default();
+        Arc::new(Self {
+            device,
+            budget_bytes,
+            scratch_bytes,
+            largest_segment_bytes,
+            shortfall_bytes,
+            kept_bytes,
+            used_bytes,
+            row_bytes,
+        })
     }
 
     /// What rows may fill, with a new segment of this size. The rest is for scratch space, for mirrors, and
@@ -61,7 +73,22 @@ impl Ledger {
     fn growth_bytes_max(&self, segment_bytes: u64) -> u64 {
         let largest = self.largest_segment_bytes.load(Ordering::Relaxed).max(segment_bytes);
         let headroom = (self.budget_bytes / 16).max(largest + self.budget_bytes / 32);
-        self.budget_bytes.saturating_sub(self.scratch_bytes + headroom)
+        self.budget_bytes
+            .saturating_sub(self.scratch_bytes + headroom + self.kept_bytes.load(Ordering::Relaxed))
+    }
+
+    /// Records an allocation for lack of which a search failed.
+    pub fn note_shortfall(&self, bytes: u64) {
+        if bytes <= self.budget_bytes / 4 {
+            self.shortfall_bytes.fetch_max(bytes, Ordering::Relaxed);
+        }
+    }
+
+    /// Takes room from rows for what searches have lacked, and for as much again. Returns whether they lacked any.
+    pub fn cover_shortfall(&self) -> bool {
+        let bytes = self.shortfall_bytes.swap(0, Ordering::Relaxed);
+        let add = |kept: u64| Some((kept + 2 * bytes).min(self.budget_bytes / 4));
+        bytes > 0 && self.kept_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok()
     }
 
     pub fn lease(self: &Arc<Self>, bytes: u64, purpose: Purpose) -> Result<Lease> {

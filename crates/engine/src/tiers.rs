@@ -41,18 +41,27 @@ impl Shared {
     /// Makes up to `steps_max` moves on each card, and returns whether more may be due. The caller must hold no writer.
     pub fn balance(&self, steps_max: usize) -> Result<bool> {
         let mut is_unfinished = false;
-        for (at, device) in self.devices.iter().enumerate() {
+        for at in 0..self.devices.len() {
             let mut steps = 0;
-            while steps < steps_max && device.host_memory().is_some_and(|host| host.row_bytes > 0) {
+            while steps < steps_max && self.balance_step(at)? {
                 self.check_running()?;
-                if !self.move_codes(at)? && !device.balance_step()? {
-                    break;
-                }
                 steps += 1;
             }
             is_unfinished |= steps == steps_max;
         }
         Ok(is_unfinished)
+    }
+
+    fn balance_step(&self, at: usize) -> Result<bool> {
+        let device = &self.devices[at];
+        if device.is_crowded() {
+            let on_card = self.tenants(at).into_iter().filter(|tenant| tenant.tenancy.is_on_card);
+            let Some(idlest) = on_card.min_by_key(|tenant| tenant.tenancy.last_use) else { return Ok(false) };
+            let moved = device.balance_step()? || idlest.shift(Spread::demote)?;
+            return Ok(device.settle().map(|()| moved)?);
+        }
+        let has_spilled = device.host_memory().is_some_and(|host| host.row_bytes > 0);
+        Ok(has_spilled && (self.move_codes(at)? || device.balance_step()?))
     }
 
     /// Brings one segment back from the CPU, or else sends one of an idle field there, for one in use that lacks room.

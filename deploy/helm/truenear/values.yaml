@@ -40,6 +40,7 @@ config:
   log_format: json
 
 # The GPU is added to these. With no GPU, vectors may take 75% of the memory limit, or of the node's memory.
+# With one, rows that it has no room for may take half.
 resources:
   requests:
     cpu: "2"

@@ -3,7 +3,7 @@
 //! Codes come first, then the row cache, and then vectors: those of the fields that were used last. All of this runs
 //! on the threads of writers and of maintenance, and the worker sees only creations, reads, uploads and swaps.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -45,6 +45,8 @@ pub(crate) struct Balance {
     segments: Mutex<HashMap<SegmentId, Weak<Allocation>>>,
     /// Held from a look at the free memory until the creation or move that rests on it is done.
     deciding: Mutex<()>,
+    /// Set from a search's lack of memory until rows have made room.
+    is_clearing: AtomicBool,
     moves: [AtomicU64; 3],
 }
 
@@ -80,10 +82,21 @@ impl Balance {
         splitting: Splitting,
         host: Arc<HostMemory>,
     ) -> Self {
-        let (segments, deciding, moves) = Default::default();
+        let (segments, deciding, is_clearing, moves) = Default::default();
         let (cache_bytes, idle_after) = (config.row_cache_bytes, config.idle_after);
         let always_splits = config.tuning.always_split;
-        Self { host, idle_after, ledger, splitting, cache_bytes, always_splits, segments, deciding, moves }
+        Self {
+            host,
+            idle_after,
+            ledger,
+            splitting,
+            cache_bytes,
+            always_splits,
+            segments,
+            deciding,
+            is_clearing,
+            moves,
+        }
     }
 
     pub fn forget(&self, id: SegmentId) {
@@ -105,10 +118,21 @@ impl Balance {
         stats
     }
 
+    pub fn is_crowded(&self) -> bool {
+        let is_clearing = self.ledger.cover_shortfall() || self.is_clearing.load(Ordering::Relaxed);
+        let is_crowded = is_clearing && self.ledger.spare_bytes(0) == 0;
+        self.is_clearing.store(is_crowded, Ordering::Relaxed);
+        is_crowded
+    }
+
     /// Makes one move, if any would help, and returns whether it did.
     ///
     /// A field in use displaces only idle ones, so two that are both in use never trade places.
     pub fn step(&self, device: &Device) -> Result<bool> {
+        if self.is_crowded() {
+            let _deciding = self.deciding.lock();
+            return self.spill(false);
+        }
         if self.always_splits || self.host.ledger.usage().row_bytes == 0 {
             return Ok(false);
         }

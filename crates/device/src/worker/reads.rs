@@ -102,7 +102,12 @@ impl<B: Backend> Reads<B> {
                 self.suspects.extend(parts)
             }
             Err(_) if parts.len() > 1 => self.suspects.extend(parts),
-            Err(error) => request.end(Err(error)),
+            Err(error) => {
+                if let DeviceError::MemoryFull { wanted_bytes, .. } = error {
+                    backend.ledger().note_shortfall(wanted_bytes);
+                }
+                request.end(Err(error));
+            }
         }
         Ok(())
     }

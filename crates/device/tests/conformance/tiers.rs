@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rand::RngExt;
 use truenear_core::{DenseField, Label, Metric, Predicate, Storage, Words};
-use truenear_device::{Device, DeviceConfig, DeviceError, Query, Tier};
+use truenear_device::{Device, DeviceConfig, DeviceError, Query, Search, Tier};
 
 use crate::Setup;
 use crate::data::{field, random, rng};
@@ -15,6 +15,7 @@ crate::cases! {
     vectors_spill_to_the_host_and_return,
     a_field_in_use_displaces_an_idle_one_and_no_other,
     a_full_host_refuses_rows_and_keeps_nothing_of_them,
+    rows_make_room_for_a_column_that_found_none,
     cached_rows_are_never_stale,
     rescoring_warms_the_cache_unless_it_is_off,
     rows_of_another_size_win_a_share_of_the_cache,
@@ -127,6 +128,27 @@ fn a_full_host_refuses_rows_and_keeps_nothing_of_them(setup: &Setup) {
     balance(&device);
     assert_eq!((rows_in(&model, Tier::Device), device.host_memory().unwrap().used_bytes), (200, 0));
     assert_exact(&model.freeze(), &random(rng, 1, DIMENSION));
+}
+
+fn rows_make_room_for_a_column_that_found_none(setup: &Setup) {
+    let (rng, device) = (&mut rng(87), small(setup, |config| config.row_cache_bytes = Some(0)));
+    let mut model = Model::with(&device, field(DIMENSION, Metric::Dot), &random(rng, 100, DIMENSION));
+    model.table.reserve(6000).unwrap();
+    // wgpu takes its scratch space only as it needs it, so it has more room to exhaust.
+    let columns = (0..if device.memory().used_bytes < BUDGET / 4 * 3 { 7 } else { 2 }).map(|_| {
+        let mut column = Words::default();
+        column.set(450_000, 1);
+        Predicate::Range { column, min: 0, max: 0 }
+    });
+    let filter = Some(Arc::new(Predicate::All(columns.collect())));
+    let (frozen, vector) = (model.freeze(), random(rng, 1, DIMENSION));
+    let attempt = || {
+        let queries = vec![Query { filter: filter.clone(), ..Query::nearest(0, 5) }];
+        frozen.view.search(Search { queries, ..Search::nearest(matrix(&vector), 5) }).unwrap().wait()
+    };
+    assert!(matches!(attempt(), Err(DeviceError::MemoryFull { .. })) && device.is_crowded());
+    balance(&device);
+    frozen.check(&vector[0], 5, attempt().unwrap().get(0).unwrap(), |_| true);
 }
 
 /// The cache has room for a tenth of the rows and the hot set moves, so its slots are used again and again.

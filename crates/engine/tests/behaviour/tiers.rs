@@ -18,7 +18,7 @@ const DIMENSION: u32 = 64;
 const HOT: u64 = 48;
 const K: usize = 12;
 
-/// A card with the least budget, most of which is taken, so that what is left holds about 2,000 points whole or 7,000
+/// A card with the least budget, most of which is taken, so that what is left holds about 2,000 points whole or 8,000
 /// split.
 struct Card {
     device: Device,
@@ -264,7 +264,7 @@ async fn an_idle_collection_gives_its_place_to_one_in_use_and_ties_keep_their_or
     let values = |count: u64| {
         (0..count).flat_map(|id| if id % 7 == 0 { best.clone() } else { vector(id, 0) }).collect()
     };
-    upsert(&idle, numbered(0, DIMENSION, values(8000))).await;
+    upsert(&idle, numbered(0, DIMENSION, values(10_000))).await;
     upsert(&used, numbered(0, DIMENSION, values(4000))).await;
     assert_eq!(rows_by_tier(&used), [0, 0, 4000]);
     let placed = &used.info().placement[0];
@@ -280,10 +280,10 @@ async fn an_idle_collection_gives_its_place_to_one_in_use_and_ties_keep_their_or
     rig.engine.maintain().unwrap();
     assert_eq!(rows_by_tier(&used)[Tier::Host as usize], 0);
     assert!(
-        rows_by_tier(&idle)[Tier::Host as usize] > 3000 && card.device.tiers().moves[Tier::Host as usize] > 0
+        rows_by_tier(&idle)[Tier::Host as usize] > 4000 && card.device.tiers().moves[Tier::Host as usize] > 0
     );
     assert_ties(&used, 4000).await;
-    assert_ties(&idle, 8000).await;
+    assert_ties(&idle, 10_000).await;
 
     // Both are in use now, so neither displaces the other.
     rig.engine.maintain().unwrap();
@@ -295,7 +295,7 @@ async fn an_idle_collection_gives_its_place_to_one_in_use_and_ties_keep_their_or
     rig.engine.maintain().unwrap();
     let idle = rig.engine.collection("idle").unwrap();
     assert!(rows_by_tier(&idle)[Tier::Split as usize] > 5000, "{:?}", idle.info().placement);
-    assert_ties(&idle, 8000).await;
+    assert_ties(&idle, 10_000).await;
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ use truenear_device::{
 };
 
 use super::{CALLS, K, pool};
-use crate::bench::args::BagShape;
+use crate::bench::args::{Args, BagShape};
 use crate::bench::data::Dataset;
 use crate::bench::generate::random;
 use crate::bench::reference::{Expected, Hit, Verdict};
@@ -201,7 +201,8 @@ fn search(
 
 /// Every vector is in host memory, with the cache off and then holding a tenth of them; and last, none is.
 pub fn cache(session: &Session, table: &mut Table) -> Result<()> {
-    let (data, config) = (session.data, session.args.target.device.config());
+    let Session { args, data, .. } = *session;
+    let config = args.target.device.config();
     let cached_rows = data.rows().div_ceil(CACHED_SHARE) as u64;
     let cache_bytes = cached_rows * data.field.row_bytes().next_multiple_of(16) as u64;
     let cases = [("off", true, 0), ("tenth", true, cache_bytes), ("unneeded", false, 0)];
@@ -216,12 +217,12 @@ pub fn cache(session: &Session, table: &mut Table) -> Result<()> {
         if hits + misses >= WARMING_READS * cached_rows {
             break;
         }
-        pool_call(&loaded[1], &zipf_lookup(session, WARMING_BAGS, WARMING_STREAM + call)?)?()?;
+        pool_call(&loaded[1], &zipf_lookup(args, data, WARMING_BAGS, WARMING_STREAM + call)?)?()?;
     }
     for &shape in &session.cases.bags {
         let count =
             session.cases.calls.unwrap_or(CALLS).min(pool::PREPARED_IDS_MAX / (shape.bags * shape.length));
-        let lookups = (0..=count as u64).into_par_iter().map(|call| zipf_lookup(session, shape, call));
+        let lookups = (0..=count as u64).into_par_iter().map(|call| zipf_lookup(args, data, shape, call));
         let (lookups, mut medians) = (lookups.collect::<Result<Vec<_>>>()?, Vec::new());
         for ((name, ..), loaded) in cases.into_iter().zip(&loaded) {
             let calls =
@@ -250,14 +251,14 @@ pub fn cache(session: &Session, table: &mut Table) -> Result<()> {
 
 /// The ranks of the distribution are shuffled over the ids, so hot rows lie in every segment. Each shape has
 /// lookups of its own, so that none has been seen by the cache before.
-fn zipf_lookup(session: &Session, shape: BagShape, call: u64) -> Result<Lookup> {
-    let (data, in_call) = (session.data, shape.bags * shape.length);
-    let zipf = Zipf::new(data.rows() as f64, session.cases.skew)?;
-    let seed = session.args.data.seed ^ ((shape.bags as u64) << 40 | (shape.length as u64) << 16);
+fn zipf_lookup(args: &Args, data: &Dataset, shape: BagShape, call: u64) -> Result<Lookup> {
+    let in_call = shape.bags * shape.length;
+    let zipf = Zipf::new(data.rows() as f64, args.cases.skew).map_err(anyhow::Error::msg)?;
+    let seed = args.data.seed ^ ((shape.bags as u64) << 40 | (shape.length as u64) << 16);
     let ranks = random(seed, call).sample_iter(zipf).take(in_call);
     let ids =
         ranks.map(|rank| data.attributes.rank((rank as usize).clamp(1, data.rows()) - 1).into()).collect();
-    Ok(Lookup { shape, mode: session.cases.pool_mode, ids })
+    Ok(Lookup { shape, mode: args.cases.pool_mode, ids })
 }
 
 fn pool_call(loaded: &Loaded, Lookup { shape, mode, ids }: &Lookup) -> Result<Call<Matrix>> {
