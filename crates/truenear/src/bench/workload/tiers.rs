@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use rand::RngExt;
@@ -35,6 +36,7 @@ const WARMING_READS: u64 = 64;
 const WARMING_CALLS_MAX: u64 = 10_000;
 const WARMING_BAGS: BagShape = BagShape { bags: 1024, length: 64 };
 const WARMING_STREAM: u64 = 1 << 60;
+const COUNTING_PAUSE: Duration = Duration::from_millis(2);
 
 /// All the rows, on a card of their own.
 struct Loaded {
@@ -89,8 +91,19 @@ impl Loaded {
         100.0 * rows as f64 / f64::from(self.view.live_rows())
     }
 
+    /// Waits until the cache has counted the reads so far, which it does in the background.
+    fn counted(&self) -> CacheStats {
+        loop {
+            let before = self.device.tiers().cache;
+            thread::sleep(COUNTING_PAUSE);
+            if self.device.tiers().cache == before {
+                return before;
+            }
+        }
+    }
+
     fn hit_pct(&self, before: CacheStats) -> Option<f64> {
-        let now = self.device.tiers().cache;
+        let now = self.counted();
         let (hits, misses) = (now.hits - before.hits, now.misses - before.misses);
         (hits + misses > 0).then(|| 100.0 * hits as f64 / (hits + misses) as f64)
     }
@@ -165,7 +178,7 @@ fn search(
         Box::new(move || timed(|| Ok(view.search(search)?.wait()?)))
     };
     warm_up(cases.seconds, || Ok(call(count)))?;
-    let before = loaded.device.tiers().cache;
+    let before = loaded.counted();
     let run = drive((0..count).into_par_iter().map(call).collect(), Pace::new(1, cases.seconds), count)?;
 
     let reference = session.reference();
@@ -228,7 +241,7 @@ pub fn cache(session: &Session, table: &mut Table) -> Result<()> {
             let calls =
                 lookups[..count].par_iter().map(|lookup| pool_call(loaded, lookup)).collect::<Result<_>>()?;
             warm_up(session.cases.seconds, || pool_call(loaded, &lookups[count]))?;
-            let (before, pool_time) = (loaded.device.tiers().cache, loaded.device.stats().pool_time);
+            let (before, pool_time) = (loaded.counted(), loaded.device.stats().pool_time);
             let run = drive(calls, Pace::new(1, session.cases.seconds), 1)?;
             let kernel_time = loaded.device.stats().pool_time - pool_time;
             medians.push(run.percentile_ms(50));
