@@ -42,8 +42,8 @@ impl Shared {
     pub fn balance(&self, steps_max: usize) -> Result<bool> {
         let mut is_unfinished = false;
         for at in 0..self.devices.len() {
-            let mut steps = 0;
-            while steps < steps_max && self.balance_step(at)? {
+            let (mut steps, mut moves_codes) = (0, true);
+            while steps < steps_max && self.balance_step(at, &mut moves_codes)? {
                 self.check_running()?;
                 steps += 1;
             }
@@ -52,7 +52,8 @@ impl Shared {
         Ok(is_unfinished)
     }
 
-    fn balance_step(&self, at: usize) -> Result<bool> {
+    /// Once no codes can move, moving vectors will not change that, so `moves_codes` is cleared.
+    fn balance_step(&self, at: usize, moves_codes: &mut bool) -> Result<bool> {
         let device = &self.devices[at];
         if device.is_crowded() {
             let on_card = self.tenants(at).into_iter().filter(|tenant| tenant.tenancy.is_on_card);
@@ -61,7 +62,8 @@ impl Shared {
             return Ok(device.settle().map(|()| moved)?);
         }
         let has_spilled = device.host_memory().is_some_and(|host| host.row_bytes > 0);
-        Ok(has_spilled && (self.move_codes(at)? || device.balance_step()?))
+        *moves_codes = *moves_codes && has_spilled && self.move_codes(at)?;
+        Ok(*moves_codes || (has_spilled && device.balance_step()?))
     }
 
     /// Brings one segment back from the CPU, or else sends one of an idle field there, for one in use that lacks room.

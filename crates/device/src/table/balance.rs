@@ -191,22 +191,40 @@ impl Balance {
         created.map_or_else(whole, Ok)
     }
 
+    /// Moves nothing unless enough can be moved. Vectors that went in vain would return, only to be sent again.
     fn spill_for(&self, bytes: u64, spares_active: bool) -> Result<bool> {
-        while self.ledger.spare_bytes(bytes) < bytes {
-            if !self.spill(spares_active)? {
-                return Ok(false);
+        let lacking = || bytes.saturating_sub(self.ledger.spare_bytes(bytes));
+        if lacking() == 0 {
+            return Ok(true);
+        }
+        let (mut left, mut host_bytes, mut largest) = (lacking(), 0, 0);
+        for victim in self.victims(spares_active) {
+            if left > 0 {
+                let bytes = HostRows::bytes(&victim.table.field, victim.capacity);
+                left = left.saturating_sub(self.gain(&victim));
+                (host_bytes, largest) = (host_bytes + bytes, largest.max(bytes));
             }
         }
-        Ok(true)
+        if left > 0 || host_bytes > self.host.ledger.spare_bytes(largest) {
+            return Ok(false);
+        }
+        while lacking() > 0 && self.spill(spares_active)? {}
+        Ok(lacking() == 0)
     }
 
-    /// Sends the vectors of one segment to the host: one of the field that has gone longest unused, and an empty one
-    /// if it has any. Returns whether there was one, and room for it.
-    fn spill(&self, spares_active: bool) -> Result<bool> {
+    /// The segments whose vectors may go to the host: first those of the field that has gone longest unused, and of
+    /// those the empty ones.
+    fn victims(&self, spares_active: bool) -> Vec<Arc<Allocation>> {
         let mut whole = self.all();
         whole.retain(|it| it.placement().0 == Tier::Device && can_split(&it.table.field));
         whole.retain(|it| !spares_active || !self.is_active(&it.table));
-        let victim = whole.into_iter().min_by_key(|it| (it.table.usage.last(), it.filled() > 0, it.id));
+        whole.sort_by_cached_key(|it| (it.table.usage.last(), it.filled() > 0, it.id));
+        whole
+    }
+
+    /// Sends the vectors of one segment to the host. Returns whether there was one, and room for it.
+    fn spill(&self, spares_active: bool) -> Result<bool> {
+        let victim = self.victims(spares_active).into_iter().next();
         victim.map_or(Ok(false), |victim| Ok(if_room(self.rehouse(&victim))?.is_some()))
     }
 

@@ -1,5 +1,6 @@
 //! Jobs in flight, each on a lane of its own.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,15 @@ use crate::error::{DeviceError, Result};
 /// Work that takes this long has hung the device.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+thread_local! {
+    /// Until when this worker's slow jobs may run. Any other work may be queued behind them.
+    static SLOW_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+fn is_overdue(since: Instant, patience: Duration) -> bool {
+    since.elapsed() >= patience && SLOW_UNTIL.get().is_none_or(|until| until <= Instant::now())
+}
+
 fn hung(device: DeviceChoice, patience: Duration) -> DeviceError {
     DeviceError::Lost { device, reason: format!("it gave no answer for {} s", patience.as_secs()) }
 }
@@ -18,7 +28,7 @@ fn hung(device: DeviceChoice, patience: Duration) -> DeviceError {
 pub(crate) fn wait_until(device: DeviceChoice, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
     let since = Instant::now();
     while !is_done()? {
-        if since.elapsed() >= PATIENCE {
+        if is_overdue(since, PATIENCE) {
             return Err(hung(device, PATIENCE));
         }
         std::thread::yield_now();
@@ -64,6 +74,10 @@ impl<B: Backend, T> Lanes<B, T> {
 
     /// For a job that may rightly take `longer` than any other.
     pub fn depart_slowly(&mut self, event: B::Event, job: T, longer: Duration) {
+        if !longer.is_zero() {
+            let ahead: Duration = self.busy.iter().map(|flight| flight.patience).sum();
+            SLOW_UNTIL.set(SLOW_UNTIL.get().max(Some(Instant::now() + ahead + PATIENCE + longer)));
+        }
         let lane = self.free.pop().expect("the job was launched on a free lane");
         self.busy.push_back(Flight { lane, event, since: Instant::now(), patience: PATIENCE + longer, job });
     }
@@ -72,7 +86,7 @@ impl<B: Backend, T> Lanes<B, T> {
     pub fn arrive(&mut self, backend: &mut B) -> Result<Option<(T, &B::Lane, Duration)>> {
         let Some(oldest) = self.busy.front() else { return Ok(None) };
         let Some(device_time) = backend.poll(&oldest.event)? else {
-            if oldest.since.elapsed() < oldest.patience {
+            if !is_overdue(oldest.since, oldest.patience) {
                 return Ok(None);
             }
             return Err(hung(backend.info().id, oldest.patience));

@@ -16,6 +16,7 @@ crate::cases! {
     a_field_in_use_displaces_an_idle_one_and_no_other,
     a_full_host_refuses_rows_and_keeps_nothing_of_them,
     rows_make_room_for_a_column_that_found_none,
+    nothing_is_spilled_for_room_that_cannot_be_made,
     cached_rows_are_never_stale,
     rescoring_warms_the_cache_unless_it_is_off,
     rows_of_another_size_win_a_share_of_the_cache,
@@ -149,6 +150,17 @@ fn rows_make_room_for_a_column_that_found_none(setup: &Setup) {
     assert!(matches!(attempt(), Err(DeviceError::MemoryFull { .. })) && device.is_crowded());
     balance(&device);
     frozen.check(&vector[0], 5, attempt().unwrap().get(0).unwrap(), |_| true);
+}
+
+fn nothing_is_spilled_for_room_that_cannot_be_made(setup: &Setup) {
+    for (host_bytes, wanted_bytes) in [(256 << 20, BUDGET), (1 << 20, 3 << 20)] {
+        let (rng, device) =
+            (&mut rng(88), small(setup, |config| config.host_memory_bytes = Some(host_bytes)));
+        let mut model = Model::with(&device, field(DIMENSION, Metric::Dot), &random(rng, 200, DIMENSION));
+        model.table.reserve(2600).unwrap();
+        assert!(!device.make_room(wanted_bytes).unwrap());
+        assert_eq!(device.host_memory().unwrap().used_bytes, 0);
+    }
 }
 
 /// The cache has room for a tenth of the rows and the hot set moves, so its slots are used again and again.

@@ -247,7 +247,6 @@ pub struct CaseArgs {
     /// Spare points for each row, to be deleted meanwhile. Over 0.5, the disk is compacted too (recommender)
     #[arg(long, value_name = "SHARE", default_value = "0.1", value_parser = number_up_to::<1>)]
     pub garbage: f64,
-    /// Bags in a call, by ids in a bag (pool)
     /// Bags in a call, by ids in a bag (pool, cache)
     #[arg(long, value_delimiter = ',', default_value = "1024x16,4096x64,16384x32", value_parser = bag_shape)]
     pub bags: Vec<BagShape>,
@@ -255,7 +254,7 @@ pub struct CaseArgs {
     #[arg(long, value_name = "MODE", default_value = "sum", value_parser = reducing_mode)]
     pub pool_mode: PoolMode,
     /// The exponent of the Zipf distribution of ids (cache)
-    #[arg(long, value_name = "EXPONENT", default_value = "1", value_parser = skew)]
+    #[arg(long, value_name = "EXPONENT", default_value = "1", value_parser = number_up_to::<10>)]
     pub skew: f64,
     /// Concurrent writers [default: 1,4 for ingest; 1,64 for writers]
     #[arg(long, value_delimiter = ',', value_parser = up_to(THREADS_MAX))]
@@ -320,10 +319,6 @@ fn bag_shape(text: &str) -> Result<BagShape, String> {
 
 fn recall(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("expected a number from 0 to 1")
-}
-
-fn skew(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|skew| (0.0..=10.0).contains(skew)).ok_or("expected 0 to 10")
 }
 
 fn seconds(text: &str) -> Result<Duration, String> {
