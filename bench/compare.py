@@ -151,7 +151,7 @@ def job_of(args: argparse.Namespace, device: str, scratch: Path) -> Job:
 def compare(args: argparse.Namespace, scratch: Path) -> Comparison:
     device = subject.default_device(args.binary) if args.device == "auto" else args.device
     job = job_of(args, device, scratch)
-    ours = subject.measure(args.binary, device, args.workload, job, {"scratch-dir": scratch})
+    ours = subject.measure(args.binary, device, args.workload, job, {})
     setup = {
         key: ours.report["setup"][key] for key in ("device", "device_name", "rows", "dimension", "metric")
     }
@@ -218,7 +218,7 @@ def add_shared_arguments(
     add("--seconds", type=float, default=2, help="the most time for a case (%(default)s)")
     add("--check", type=positive, default=32, help="queries compared with float64 (%(default)s)")
     add("--seed", type=positive, default=1)
-    add("--scratch-dir", type=Path, help="for generated data and Truenear's files")
+    add("--scratch-dir", type=Path, help="for generated data; Truenear's own files go under TMPDIR")
     add("--json", action="store_true")
 
 

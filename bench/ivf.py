@@ -128,7 +128,7 @@ def index_faiss(goal: Goal, job: Job) -> Indexed:
 def compare(args: argparse.Namespace, scratch: Path) -> Comparison:
     device = subject.default_device(args.binary) if args.device == "auto" else args.device
     job = job_of(args, device, scratch)
-    options = {"recall": ",".join(map(str, args.recall)), "lists": args.lists, "scratch-dir": scratch}
+    options = {"recall": ",".join(map(str, args.recall)), "lists": args.lists}
     report = subject.measure(args.binary, device, "ivf", job, options).report
     ours = report["results"]["ivf"]
 

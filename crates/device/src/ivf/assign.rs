@@ -8,7 +8,7 @@ use super::{Cabinet, Task};
 use crate::backend::{POOLED_BYTES_MAX, code_bytes};
 use crate::error::{DeviceError, Result};
 use crate::worker::{Job, Ticket};
-use crate::{Bags, DeviceChoice, Row, Search, Table, TableView};
+use crate::{Bags, Device, DeviceChoice, DeviceConfig, Row, Search, Table, TableView};
 
 /// Whether the back end has a kernel for it, which reads the rows' codes where they are.
 pub(super) fn is_native(table: &TableView) -> bool {
@@ -53,7 +53,11 @@ fn searchable<'a>(cabinet: &'a Cabinet, table: &TableView) -> Result<&'a TableVi
     }
     let field = table.field();
     let metric = if field.metric == Metric::Cosine { Metric::Cosine } else { Metric::L2 };
-    let mut rows = Table::new(table.device(), DenseField { metric, storage: Storage::F32, ..field });
+    // A software renderer is far slower than the CPU that it runs on.
+    let is_software = table.device().info().features.iter().any(|feature| feature == "software");
+    let cpu = is_software.then(|| Device::open(DeviceChoice::Cpu, &DeviceConfig::default())).transpose()?;
+    let device = cpu.as_ref().unwrap_or(table.device());
+    let mut rows = Table::new(device, DenseField { metric, storage: Storage::F32, ..field });
     let labels: Vec<Label> = (0..cabinet.centroids.count()).collect();
     rows.reserve_tightly(labels.len())?;
     rows.append(&matrix(field, cabinet.centroids.values.clone())?, &labels)?;

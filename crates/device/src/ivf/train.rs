@@ -1,4 +1,4 @@
-//! Lloyd's k-means on a sample of the rows, which stay on their devices. The same rows give the same centroids.
+//! Lloyd's k-means on a sample of the rows, on their own devices. The same rows give the same centroids.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
