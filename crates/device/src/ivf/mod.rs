@@ -120,7 +120,18 @@ impl Ivf {
     /// or its clones may be used.
     pub fn file(&self, view: &SpreadView, thorough: bool) -> Result<Option<Self>> {
         let due = |table: &&TableView| self.wants(table, if thorough { 1 } else { TAIL_ROWS_MAX });
-        let Some(table) = listed_tables(view).find(due) else { return Ok(None) };
+        let mut outcome = Ok(None);
+        for table in listed_tables(view).filter(due) {
+            outcome = self.file_in(table).map(Some);
+            // A full device holds up no other.
+            if !matches!(outcome, Err(DeviceError::MemoryFull { .. })) {
+                break;
+            }
+        }
+        outcome
+    }
+
+    fn file_in(&self, table: &TableView) -> Result<Self> {
         let serving = lists_of(&self.serving, table);
         let base = lists_of(&self.coming, table).or(serving.filter(|lists| !lists.is_wasteful(table)));
         let base = base.cloned().unwrap_or_else(|| Arc::new(Lists::new(&self.centroids, table)));
@@ -138,6 +149,6 @@ impl Ivf {
             all.iter().filter(|lists| !lists.belongs_to(table)).cloned().chain(own).collect()
         };
         let (serving, coming) = (with(&self.serving, serving).into(), with(&self.coming, coming));
-        Ok(Some(Self { centroids: self.centroids.clone(), serving, coming }))
+        Ok(Self { centroids: self.centroids.clone(), serving, coming })
     }
 }

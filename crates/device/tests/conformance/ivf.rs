@@ -20,6 +20,7 @@ cases![
     queries_that_the_lists_leave_short_are_searched_exactly,
     a_small_table_is_searched_exactly_when_that_is_quicker,
     list_memory_is_charged_and_comes_back,
+    vectors_leave_a_full_card_to_make_room_for_lists,
 ];
 
 const METRICS: [Metric; 3] = [Metric::Cosine, Metric::Dot, Metric::L2];
@@ -229,4 +230,19 @@ fn list_memory_is_charged_and_comes_back(setup: &Setup) {
     let refusal = file_all(&mut Ivf::new(axes(shape, 300)), &frozen);
     assert!(matches!(refusal, Err(DeviceError::MemoryFull { .. })), "{refusal:?}");
     assert!(row_bytes() <= before);
+}
+
+fn vectors_leave_a_full_card_to_make_room_for_lists(setup: &Setup) {
+    if !matches!(setup.device.info().id, DeviceChoice::Cuda(_) | DeviceChoice::Hip(_)) {
+        return;
+    }
+    let device = setup.reopen(|config| config.memory_bytes = Some(32 << 20));
+    let (shape, queries) = (field(1000, Metric::Cosine), near_axes(14, 2, 8, 1000));
+    let frozen = Model::with(&device, shape, &near_axes(13, 3000, 8, 1000)).freeze();
+    let host_bytes = || frozen.view.placement().iter().map(|placed| placed.host_bytes).sum::<u64>();
+    let before = host_bytes();
+    let ivf = filed(axes(shape, 8), &frozen);
+    assert!(host_bytes() > before || before >= 3000 * 4000, "{before} bytes were on the host");
+    assert_exact(&ivf, &frozen, &queries, 10);
+    assert!(device.memory().used_bytes <= 32 << 20);
 }

@@ -119,9 +119,12 @@ fn is_slow_in_software(setup: &str, case: &str) -> bool {
         "rows_read_back_bit_for_bit",
     ];
     match setup {
-        "wgpu_poorest" => is_in(worker::CASES) || is_in(writes::CASES) || case == "the_bound_always_holds",
         "wgpu_split" => !staging.contains(&case),
         "wgpu_split_fallback" => !falling_back[..3].contains(&case),
+        "wgpu_poorest" => {
+            [worker::CASES, writes::CASES, ivf::CASES].into_iter().any(is_in)
+                || case == "the_bound_always_holds"
+        }
         "wgpu_fallback" => !falling_back.contains(&case),
         _ => false,
     }

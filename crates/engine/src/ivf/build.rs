@@ -21,16 +21,20 @@ impl Collection {
     pub fn build_index(&self, request: &IndexRequest) -> Result<JobInfo> {
         let (state, name) = (self.0.clone(), request.field.clone());
         let at = self.0.field(&name)?.index;
-        let table = self.0.view()?.fields[at].table.clone();
-        let lists = request.lists_for(&table.field(), table.live_rows())?;
+        let request = request.clone();
+        let pin = move |state: &State| -> Result<(SpreadView, u32)> {
+            let table = state.view()?.fields[at].table.clone();
+            let lists = request.lists_for(&table.field(), table.live_rows())?;
+            Ok((table, lists))
+        };
+        pin(&self.0)?;
         self.start_index_job(at, move |job| {
             let (ivf, recall) = state.shared.with_index_room(|| {
-                let clients = &state.shared.clients;
+                let ((table, lists), clients) = (pin(&state)?, &state.shared.clients);
                 let ivf = fill(&table, lists, job, clients)?;
                 let recall = recall::measure(&ivf, &table, &Pacer { job, clients, progress: FILED..1.0 })?;
                 Ok((ivf, recall))
             })?;
-            drop(table);
             let stored = StoredIndex { centroids: ivf.centroids().values().to_vec(), recall };
             let index = FieldIndex { ivf: Some(ivf), recall: stored.recall[..].into(), failure: None };
             let mut writer = state.writer()?;
@@ -63,12 +67,17 @@ impl Collection {
         field: usize,
         work: impl FnOnce(&Job) -> Result<JobOutput> + Send + 'static,
     ) -> Result<JobInfo> {
-        let mut latest = self.0.index_jobs.lock();
-        if let Some(earlier) = latest.remove(&field) {
+        let (state, mut latest) = (self.0.clone(), self.0.index_jobs.lock());
+        let job = self.start_job(JobKind::Index, move |job| {
+            // Waits until the earlier job has been cancelled.
+            drop(state.index_jobs.lock());
+            work(job)
+        })?;
+        if let Some(earlier) = latest.insert(field, job.id.clone()) {
             // One that is past cancelling holds the writer, so it still comes first. An old one may be forgotten.
             let _ = self.0.shared.jobs.cancel(&earlier);
         }
-        self.start_job(JobKind::Index, work).inspect(|job| drop(latest.insert(field, job.id.clone())))
+        Ok(job)
     }
 }
 

@@ -92,7 +92,8 @@ impl View {
 }
 
 impl Shared {
-    /// Runs a step of an index's work, again if memory can be found that it lacked. The caller must hold no writer.
+    /// Runs a step of an index's work, again if memory can be found that it lacked. The caller must hold no writer,
+    /// and no view outside the step, since compaction frees nothing that a view holds.
     fn with_index_room<T>(&self, mut step: impl FnMut() -> Result<T>) -> Result<T> {
         let lacks_room =
             |outcome: &Result<T>| matches!(outcome, Err(error) if error.code() == Code::MemoryFull);
@@ -108,13 +109,18 @@ impl Shared {
 impl State {
     /// Files some rows, and returns whether any were due. Writes go on meanwhile. Only a maintenance pass calls this.
     pub fn file_rows(&self) -> Result<bool> {
-        let view = self.view()?;
-        let Some((at, ivf)) = view.due_for_filing() else { return Ok(false) };
+        let due = self.view()?.due_for_filing().map(|(at, ivf)| (at, ivf.centroids().clone()));
+        let Some((at, centroids)) = due else { return Ok(false) };
         self.shared.check_running()?;
-        let filed = self.shared.with_index_room(|| Ok(ivf.file(&view.fields[at].table, false)?));
+        let is_same = |own: &Ivf| Arc::ptr_eq(own.centroids(), &centroids);
+        let filed = self.shared.with_index_room(|| {
+            let view = self.view()?;
+            let field = &view.fields[at];
+            let ivf = field.index.as_ref().and_then(|index| index.ivf.as_ref()).filter(|ivf| is_same(ivf));
+            Ok(ivf.map_or(Ok(None), |ivf| ivf.file(&field.table, false))?)
+        });
 
         let mut writer = self.writer()?;
-        let is_same = |own: &Ivf| Arc::ptr_eq(own.centroids(), ivf.centroids());
         let current = writer.draft.view.fields[at].index.as_mut();
         let Some(index) = current.filter(|index| index.ivf.as_ref().is_some_and(is_same)) else {
             return Ok(true);

@@ -158,6 +158,7 @@ impl Gpu {
 
     fn list_memory(&mut self, bytes: usize) -> Result<DeviceBuffer> {
         self.heap.ledger.check_growth(bytes as u64, Purpose::Growth)?;
+        self.sketches.make_way(&self.heap, bytes as u64);
         self.mirrors.evicting(|| self.heap.device(bytes, Purpose::Growth))
     }
 
