@@ -17,6 +17,7 @@ const HOLD_TIME: Duration = Duration::from_millis(1);
 const EAGER_TIME: Duration = Duration::from_millis(5);
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
+#[expect(clippy::large_enum_variant, reason = "nearly all are searches, which should cost no allocation")]
 pub(crate) enum SessionCommand {
     Open(SessionId, SessionShape, Reply<Exported>),
     /// Queues a search once the `ready` event completes, or very soon fails it as not ready.
@@ -33,6 +34,7 @@ struct Waiter {
 }
 
 /// Either holds the session open.
+#[expect(clippy::large_enum_variant, reason = "as for `SessionCommand`")]
 enum Wish {
     Run(Request),
     Tell { reply: Reply<()>, _claim: Arc<Claim> },

@@ -66,7 +66,7 @@ impl Outcome {
 
     pub fn percentile_ms(&self, percent: usize) -> Option<f64> {
         let latency = percentile(&self.latencies, percent);
-        (latency < Duration::MAX).then(|| 1e3 * latency.as_secs_f64())
+        (latency < Duration::MAX).then_some(1e3 * latency.as_secs_f64())
     }
 
     /// Adds its figures to `row`, for calls of `batch` queries.

@@ -1,6 +1,7 @@
 //! Searches through an IVF index, at the fewest probes that reach each recall.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 
 use anyhow::Result;
@@ -114,8 +115,8 @@ pub fn ivf(session: &Session, table: &mut Table) -> Result<()> {
         let mut recalls = HashMap::new();
         for &wanted in &cases.recall {
             let probes = fewest(lists, |probes| {
-                if !recalls.contains_key(&probes) {
-                    recalls.insert(probes, trials.recall(&exact, &trials.answers(batch, Some(probes))?));
+                if let Entry::Vacant(unknown) = recalls.entry(probes) {
+                    unknown.insert(trials.recall(&exact, &trials.answers(batch, Some(probes))?));
                 }
                 Ok(recalls[&probes] >= wanted)
             })?;
