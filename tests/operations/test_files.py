@@ -266,7 +266,24 @@ def test_a_failed_export_or_search_leaves_the_old_file_and_no_other(docs, tmp_pa
     assert "q.csv, row 2: the query is a zero vector" in docs.refuses("search", "q.csv", "--out=a.jsonl")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.jsonl", "q.csv"]
     assert (tmp_path / "a.jsonl").read_text() == "old"
+    (tmp_path / "a.jsonl").chmod(0o600)
     assert "skipped 1 bad row" in docs.do("search", "q.csv", "--out=a.jsonl", "--skip-bad")
+    assert (tmp_path / "a.jsonl").stat().st_mode & 0o777 == 0o600
+    assert "names the query file" in docs.refuses("search", "a.jsonl", "--out=./a.jsonl")
+
+
+def test_an_import_stays_with_its_collection_when_the_alias_is_switched(docs):
+    alias, other = Collection(docs.server), Collection(docs.server)
+    route = alias.path.replace("collections", "aliases")
+    for collection in (other, docs):
+        collection.ask("PUT", "", {"dimension": 1, "metric": "dot"})
+        docs.server.ask("PUT", route, {"collection": collection.name})
+    with subprocess.Popen(alias.command("import", "-", "--format=fvecs"), stdin=subprocess.PIPE) as process:
+        process.stdin.write(np.ones((70_000, 2), np.int32).tobytes())
+        process.stdin.flush()
+        wait_for("a write", lambda: docs.ask("GET")["count"])
+        docs.server.ask("PUT", route, {"collection": other.name})
+    assert (docs.ask("GET")["count"], other.ask("GET")["count"]) == (70_000, 0)
 
 
 def test_sparse_vectors_are_not_dropped_silently(docs):

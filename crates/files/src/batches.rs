@@ -1,6 +1,7 @@
 //! Checks rows against a collection's fields, numbers those without ids, and packs them.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
 use truenear_core::{
     DEFAULT_FIELD, DenseField, FieldVectors, Item, Matrix, Metric, PointId, Points, RequestError, Schema,
@@ -65,6 +66,8 @@ pub struct Batches {
     input: Input,
     plan: Plan,
     position: Position,
+    /// The numbers that rows were given, ascending.
+    numbered: Vec<Range<u128>>,
     open: OpenBatch,
     ready: VecDeque<Result<Event, ReadError>>,
     ended: bool,
@@ -81,7 +84,15 @@ struct OpenBatch {
 impl Batches {
     pub fn new(input: Input, plan: Plan) -> Self {
         let position = Position { rows: 0, next_id: plan.first_id };
-        Self { input, plan, position, open: OpenBatch::default(), ready: VecDeque::new(), ended: false }
+        Self {
+            input,
+            plan,
+            position,
+            numbered: Vec::new(),
+            open: OpenBatch::default(),
+            ready: VecDeque::new(),
+            ended: false,
+        }
     }
 
     /// Handles one entry. `false` after the last.
@@ -165,7 +176,10 @@ impl Batches {
     fn pass(&mut self, rows: usize) {
         self.position.rows += rows as u64;
         if !self.input.has_ids() {
-            self.position.next_id = (self.position.next_id + rows as u128).min(1 << u64::BITS);
+            let first = self.position.next_id;
+            self.position.next_id = (first + rows as u128).min(1 << u64::BITS);
+            let start = self.numbered.pop_if(|last| last.end == first).map_or(first, |last| last.start);
+            self.numbered.push(start..self.position.next_id);
         }
     }
 
@@ -198,6 +212,11 @@ impl Batches {
         }
         for (field, vector) in &row.vectors {
             check(self.plan.schema.as_ref(), field, vector).map_err(|(_, fault)| fault)?;
+        }
+        if let Some(PointId::Int(id)) = row.id
+            && self.numbered.iter().any(|numbers| numbers.contains(&id.into()))
+        {
+            return Err(RowFault::NumberedId(id));
         }
         let id = row.id.clone().map_or_else(|| self.next_id().map(PointId::Int), Ok)?;
         self.pass(1);

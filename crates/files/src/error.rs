@@ -147,6 +147,10 @@ pub enum RowFault {
     RoundedId(String),
     #[error("the id has {0} bytes; a text id takes 1 to {ID_BYTES_MAX}")]
     IdLength(usize),
+    #[error(
+        "its id, {0}, is a number that an earlier row without one was given; import the files with ids first"
+    )]
+    NumberedId(u64),
     #[error("its number would pass the largest id; choose where to begin with --first-id")]
     IdOverflow,
     #[error("the payload {0}")]

@@ -193,16 +193,22 @@ impl Columns<'_> {
         if is_optional {
             return Ok(Vector::Absent);
         }
-        // One with a usual name beats any other; otherwise the longest is the vector.
+        // One with a usual name beats any other; otherwise the longest is the vector, if that is clear.
         let rank = |(stem, family): &(String, Vec<(u32, usize)>)| {
             (VECTOR_NAMES.as_flattened().contains(&stem.as_str()), family.len())
         };
         let mut families: Vec<_> = self.families().into_iter().collect();
         families.retain(|family| (rank(family).0 || rank(family).1 > 1) && family.1[0].0 <= 1);
         families.sort_by_key(rank);
+        let is_short_for_vector = |stem: &str| ["", "v", "vec", "dim", "emb"].contains(&stem);
+        let is_clear = |best: &(String, Vec<_>), next: &(String, Vec<_>)| {
+            rank(best).0 != rank(next).0
+                || best.1.len() >= 8 * next.1.len()
+                || (is_short_for_vector(&best.0) && !is_short_for_vector(&next.0))
+        };
         match (families.pop(), families.pop()) {
             (None, _) => Err(LayoutFault::no_vector(self.names)),
-            (Some(best), Some(next)) if rank(&best) == rank(&next) => {
+            (Some(best), Some(next)) if !is_clear(&best, &next) => {
                 Err(self.ambiguous(VECTOR_FLAG, next.1[0].1, best.1[0].1))
             }
             (Some((_, family)), _) => self.in_order(family),

@@ -32,7 +32,11 @@ impl Unfinished {
             .prefix(".truenear-")
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(folder_of(path));
-        Ok(Self { file: file.with_context(|| cannot_write(path))?, path: path.to_owned() })
+        let file = file.with_context(|| cannot_write(path))?;
+        if let Ok(old) = path.metadata() {
+            file.as_file().set_permissions(old.permissions()).with_context(|| cannot_write(path))?;
+        }
+        Ok(Self { file, path: path.to_owned() })
     }
 
     pub fn file(&self) -> &File {

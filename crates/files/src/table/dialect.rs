@@ -40,6 +40,7 @@ impl Dialect {
         let first = cells.first().map_or("", |first| first);
         let begins_with_number = self.layout.vector.columns().contains(&0);
         (is_comment(first)
+            && cells.len() != self.layout.names.len()
             && (is_short
                 || first.starts_with("# ") && begins_with_number
                 || first == "#" && self.delimiter == b' '))

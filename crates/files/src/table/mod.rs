@@ -60,8 +60,8 @@ fn survey(dialect: &mut Dialect, splitter: &mut Splitter, mut text: &[u8], beyon
         for (first, counts) in (0..).zip(&mut counts_from) {
             *counts &= record.cells[0].parse() == Ok(first + rows - 1);
         }
-        // A row of units, say, tells nothing about the rows that will be kept.
-        if rows <= 2 && dialect.layout.vectors(&mut record).is_err() {
+        // A bad row, such as one of units, tells nothing about the rows that will be kept.
+        if dialect.layout.vectors(&mut record).is_err() {
             continue;
         }
         for &column in dialect.layout.id.iter().chain(&dialect.layout.payload) {

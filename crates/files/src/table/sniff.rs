@@ -20,8 +20,8 @@ pub struct Found {
     /// Where the first row begins.
     pub offset: usize,
     pub note: Option<&'static str>,
-    /// Whether any of the first rows has a sound vector.
-    works: bool,
+    /// Of the first rows, those that have a sound vector. Under a header, only one is looked for.
+    works: usize,
 }
 
 /// The first lines that hold anything, as one delimiter splits them.
@@ -129,7 +129,10 @@ impl<'a> Probe<'a> {
     }
 
     fn is_comment(&self, row: usize) -> bool {
-        is_comment(&self.rows[row][0])
+        // Among words with their vectors, `#` is a word.
+        let (first, rest) = (&self.rows[row][0], &self.rows[row][1..]);
+        let is_point = !rest.is_empty() && rest.iter().all(|cell| looks_like_data(cell));
+        is_comment(first) && !(self.options.id_column.is_some() && is_point)
     }
 
     fn first_data(&self) -> Option<usize> {
@@ -168,9 +171,9 @@ impl<'a> Probe<'a> {
             _ => None,
         };
         let dialect = Dialect::new(self.delimiter, layout, self.rows[row].clone(), rest);
-        let works = rest.iter().any(|row| dialect.reads(row));
+        let works = usize::from(rest.iter().any(|row| dialect.reads(row)));
         let is_plain = values == 0 && self.delimiter != b' ' && !self.is_comment(row);
-        (works || is_plain).then_some(Found { dialect, offset: self.spans[row].1, note, works })
+        (works > 0 || is_plain).then_some(Found { dialect, offset: self.spans[row].1, note, works })
     }
 
     /// Whether `0,1,2` names columns, as pandas writes them, and any doubt about that.
@@ -227,8 +230,8 @@ impl<'a> Probe<'a> {
         }
         let is_unguided = layout.id.is_none() && options.vector_column.is_none() && !options.no_header;
         let dialect = Dialect::new(self.delimiter, layout, Vec::new(), rows);
-        let works = rows.iter().any(|row| dialect.reads(row));
-        if works && is_unguided && counts_up(rows) {
+        let works = rows.iter().filter(|row| dialect.reads(row)).count();
+        if works > 0 && is_unguided && counts_up(rows) {
             let advice = "pass --id-column column_1, or --no-header if that column is part of the vector";
             return Err(FileFault::Unsupported {
                 kind: "a table without a header whose first column counts up as ids do",
@@ -236,7 +239,7 @@ impl<'a> Probe<'a> {
             });
         }
         let advice = "there is no header, so --id-column and --vector-column know the columns as column_1, column_2, …";
-        Ok(Some(Found { dialect, offset: self.spans[first].0, note: (!works).then_some(advice), works }))
+        Ok(Some(Found { dialect, offset: self.spans[first].0, note: (works == 0).then_some(advice), works }))
     }
 }
 

@@ -92,6 +92,9 @@ impl Splitter {
             };
             let mut cell = filled..filled + written;
             if is_quoted {
+                if swallows_a_row(self.delimiter, input, raw) {
+                    return Err(Stop::Malformed);
+                }
                 cell.end -= padding_after_quote(raw, &self.text[cell.clone()]).ok_or(Stop::Malformed)?;
             }
             (at, filled) = (at + read, cell.end);
@@ -137,6 +140,17 @@ impl Splitter {
         };
         self.cells.iter().filter(|_| !self.malformed).map(text).collect()
     }
+}
+
+/// Whether a cell of the first row of `input` is more likely two stray quotes, lines apart, than quoted text.
+fn swallows_a_row(delimiter: u8, input: &[u8], cell: &[u8]) -> bool {
+    if !matches!(delimiter, b'\t' | b' ') || !cell.iter().copied().any(is_line_end) {
+        return false;
+    }
+    let tabs = |line: &[u8]| line.iter().filter(|&&byte| byte == b'\t').count();
+    let mut lines = input.split(|&byte| is_line_end(byte)).filter(|line| !line.is_empty());
+    let are_alike = lines.next().zip(lines.next()).is_some_and(|(a, b)| tabs(a) == tabs(b) && b[0] != b'\t');
+    delimiter == b' ' || (are_alike && tabs(cell) > 0)
 }
 
 /// The spaces after a quoted cell's closing quote, or `None` if the cell is not quoted soundly.

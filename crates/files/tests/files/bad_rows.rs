@@ -110,6 +110,12 @@ fn a_bad_first_row_is_not_taken_for_a_comment_or_a_title() {
 }
 
 #[test]
+fn a_bad_row_does_not_make_the_ids_text() {
+    let outcome = read_skipping("a.csv", "id,v0,v1\n1,1,2\n2,3,4\nid,v1,v0\n");
+    assert_eq!(outcome.rows(), json!([[1, [1.0, 2.0], {}], [2, [3.0, 4.0], {}]]));
+}
+
+#[test]
 fn a_short_first_row_does_not_set_the_dimension() {
     let outcome = read_skipping("a.csv", "id,vector\n1,[1]\n2,[1 2]\n3,[3 4]\n");
     assert_eq!(outcome.rows(), json!([[2, [1.0, 2.0], {}], [3, [3.0, 4.0], {}]]));

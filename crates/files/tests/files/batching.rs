@@ -29,6 +29,14 @@ fn rows_are_numbered_on_across_files_and_past_the_ids_of_others() {
 }
 
 #[test]
+fn a_later_id_does_not_replace_a_row_that_was_just_numbered() {
+    let files = [("a.csv", &b"5\n6\n"[..]), ("b.csv", b"id,vector\n2,7\n1,8\n")];
+    let outcome = read_all(&files, ReadOptions::default(), Plan::default());
+    outcome.assert_fails(&["b.csv, row 2", "files with ids first"]);
+    assert_eq!(ids(&outcome), json!([0, 1, 2]));
+}
+
+#[test]
 fn going_on_from_the_end_of_any_batch_gives_the_rest() {
     let matrix = fbin(5, 1, &[1.0, f32::NAN, 3.0, 4.0, 5.0]);
     let files = [("a.fbin", &matrix[..]), ("b.jsonl", b"[6]\n[]\n[8]\n[9]\n")];

@@ -201,10 +201,24 @@ fn options_choose_the_columns() {
 }
 
 #[test]
+fn a_mark_that_is_a_word_or_a_stray_quote_loses_no_row() {
+    let options = ReadOptions { id_column: Some("column_1".into()), ..ReadOptions::default() };
+    for words in [&["#", "the", "\"", "of", "\"", "#"][..], &["the", ",", "of"]] {
+        let file: String = words.iter().map(|word| format!("{word} 0.5 1.5\n")).collect();
+        let expected: Value = words.iter().map(|word| json!([word, [0.5, 1.5], {}])).collect();
+        assert_eq!(read_with("a.txt", file, options.clone()).clean().rows(), expected);
+    }
+    let table = "id\tvector\tt\n1\t[1]\t\"Hello\n2\t[2]\t5 inch\"\n";
+    let expected = json!([[1, [1.0], {"t": "\"Hello"}], [2, [2.0], {"t": "5 inch\""}]]);
+    assert_eq!(read("a.tsv", table).clean().rows(), expected);
+}
+
+#[test]
 fn what_could_be_read_two_ways_is_refused_with_the_way_out() {
     let files = [
         ("id,vector,embedding\n1,[1],[2]\n", "both `vector` and `embedding`"),
         ("id,a0,a1,b0,b1\n1,1,2,3,4\n", "--vector-column"),
+        ("id,v0,v1,year1,year2,year3\n1,1,2,3,4,5\n", "both `v0` and `year1`"),
         ("id,v0,v1,v3\n1,1,2,3\n", "from `v1` to `v3`"),
         ("id,vector,x,x\n1,[1],2,3\n", "two columns are named `x`"),
         ("x,y,z\n1,2,3\n", "FIRST..LAST"),

@@ -54,6 +54,7 @@ async fn export(args: &Args) -> Result<Option<String>> {
     );
     let remote = Remote::new(&args.client, collection)?;
     let found = remote.describe().await?;
+    let remote = Remote { name: found.name.clone(), ..remote };
     ensure!(
         found.sparse_fields.is_empty() || args.dense_only || output == Output::Npy,
         "{} has sparse vectors, which only `truenear snapshot save` keeps; pass --dense-only to leave them out",

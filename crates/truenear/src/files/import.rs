@@ -82,13 +82,15 @@ async fn import(args: Args, signals: &mut StopSignals) -> Result<String> {
     let remote = Remote::new(&args.client, &args.collection)?;
     let before = until_stopped(signals, remote.find()).await?;
     before.as_ref().map_or(Ok(()), |found| check_flags(&args, found))?;
+    let collection = before.as_ref().map_or(&args.collection, |found| &found.name).clone();
+    let remote = Remote { name: collection.clone(), ..remote };
     let count_before = before.as_ref().map_or(0, |found| found.count);
     let first_id = match args.first_id {
         Some(given) => given.into(),
         None if count_before == 0 => 0,
         None => until_stopped(signals, remote.free_id(count_before)).await?,
     };
-    let Args { collection, metric, storage, skip_rows, read: ReadArgs { skip_bad, .. }, .. } = args;
+    let Args { metric, storage, skip_rows, read: ReadArgs { skip_bad, .. }, .. } = args;
     let (exists, schema) = (before.is_some(), before.map(|found| found.schema));
     let plan = Plan { schema, metric, storage, skip_bad, skip_rows, first_id, ..Plan::default() };
     let bar = progress_bar(input.total_bytes());

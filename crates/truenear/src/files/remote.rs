@@ -24,6 +24,8 @@ pub struct Remote {
 }
 
 pub struct Description {
+    /// Its own, not an alias, which could be switched between two calls.
+    pub name: String,
     /// Its dense fields.
     pub schema: Schema,
     pub sparse_fields: Vec<String>,
@@ -32,6 +34,7 @@ pub struct Description {
 
 #[derive(Deserialize)]
 struct Described {
+    name: String,
     #[serde(flatten)]
     default: Option<Field>,
     #[serde(default)]
@@ -67,7 +70,7 @@ impl Remote {
 
     async fn rest(&self, method: Method, body: String) -> Result<Description> {
         let send = || self.server.send_to(method.clone(), &self.name, "", Body::from(body.clone()));
-        let Described { default, fields, sparse_fields, count, error } =
+        let Described { name, default, fields, sparse_fields, count, error } =
             read_json(patiently(send).await?).await?;
         error.map_or(Ok(()), Err)?;
         let fields = default.map(|field| (DEFAULT_FIELD.to_owned(), field)).into_iter().chain(fields);
@@ -75,6 +78,7 @@ impl Remote {
             (name, DenseField { dimension, metric, storage })
         });
         Ok(Description {
+            name,
             schema: Schema { dense: dense.collect(), ..Schema::default() },
             sparse_fields,
             count,

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -94,13 +95,16 @@ async fn search(args: &Args) -> Result<Option<String>> {
         output.with_context(|| format!("{} must end in .parquet or .jsonl", path.display()))
     });
     let output = output.transpose()?;
+    let identity = |path: &PathBuf| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    let replaces_queries =
+        args.out.as_ref().and_then(identity).is_some_and(|out| Some(out) == identity(&args.query_file));
+    ensure!(!replaces_queries, "--out names the query file, which the hits would replace");
     let mut input = Input::open(std::slice::from_ref(&args.query_file), args.read.options(DEFAULT_FIELD))?;
     let remote = Remote::new(&args.client, &args.collection)?;
+    let found = remote.describe().await?;
+    let remote = Remote { name: found.name.clone(), ..remote };
     // A query is not stored, so it need not fit the field's storage.
-    let field = DenseField {
-        storage: Storage::F32,
-        ..remote.describe().await?.field(&args.collection, &args.field)?
-    };
+    let field = DenseField { storage: Storage::F32, ..found.field(&args.collection, &args.field)? };
 
     let unfinished = args.out.as_deref().map(Unfinished::create).transpose()?;
     let with_payload = !args.no_payload;
