@@ -38,7 +38,7 @@ impl Card {
             Err(error) => {
                 assert!(named.is_none() && std::env::var_os("CI").is_none(), "{error}");
                 // The harness would hide what `eprintln!` prints.
-                writeln!(std::io::stderr(), "SKIPPED tiers: {error}").unwrap();
+                let _ = writeln!(std::io::stderr(), "SKIPPED tiers: {error}");
                 return None;
             }
         };
