@@ -46,7 +46,7 @@ fn ending(rig: &Rig, job: &JobInfo) -> JobState {
     }
 }
 
-fn build(rig: &Rig, docs: &Collection, lists: u64) -> IndexInfo {
+pub fn build(rig: &Rig, docs: &Collection, lists: u64) -> IndexInfo {
     match ending(rig, &docs.build_index(&request(lists)).unwrap()) {
         JobState::Done(output) => match &*output {
             JobOutput::Index(index) => index.clone(),

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use truenear_core::{Code, DenseField, Detail, Metric, Schema, WriteMode};
+use truenear_core::{Code, DenseField, Detail, Metric, Schema, SearchOptions, WriteMode};
 use truenear_engine::Collection;
 use truenear_engine::device::{Device, DeviceConfig, Table, Tier};
 
@@ -324,4 +324,39 @@ async fn a_write_is_refused_only_when_the_host_is_full_too() {
     for id in [1, stored + 999] {
         assert_eq!(search(&docs, &vector(id, 0), top(1)).await.points.ids, ids([id]));
     }
+}
+
+#[tokio::test]
+async fn an_index_follows_rows_to_the_host_and_back() {
+    let Some(card) = Card::open(16 << 20, Duration::MAX) else { return };
+    let mut rig = card.rig(false);
+    let docs = rig.docs(DIMENSION, Metric::Dot).await;
+    // A point is its own best hit, so it is missed if it is in no list and not pending either.
+    let assert_found = async |docs: &Collection, held: Range<u64>| {
+        for id in held.step_by(499) {
+            let (query, probing) = (vector(id, 0), SearchOptions { probes: Some(4), ..top(K as u64) });
+            let (probed, exact) =
+                (search(docs, &query, probing).await, search(docs, &query, top(K as u64)).await);
+            assert_eq!((probed.points.ids, &probed.scores), (exact.points.ids, &exact.scores), "point {id}");
+            assert_eq!(probed.scores[0], dot(&query, &query));
+        }
+    };
+    write(&docs, 0..1500, 0).await;
+    crate::ivf::build(&rig, &docs, 4);
+    write(&docs, 1500..12_000, 0).await;
+    rig.engine.maintain().unwrap();
+    assert!(rows_by_tier(&docs)[Tier::Host as usize] > 3000, "{:?}", docs.info());
+    assert_found(&docs, 0..12_000).await;
+
+    drop(docs);
+    rig.restart();
+    rig.engine.maintain().unwrap();
+    let docs = rig.engine.collection("docs").unwrap();
+    assert_found(&docs, 0..12_000).await;
+
+    docs.delete(by_ids(0..10_000), None).await.unwrap();
+    assert_found(&docs, 10_000..12_000).await;
+    rig.engine.maintain().unwrap();
+    assert_eq!(rows_by_tier(&docs)[Tier::Host as usize], 0, "{:?}", docs.info());
+    assert_found(&docs, 10_000..12_000).await;
 }
