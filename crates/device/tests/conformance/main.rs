@@ -118,12 +118,17 @@ fn is_slow_in_software(setup: &str, case: &str) -> bool {
         "bags_of_any_length_are_summed",
         "rows_read_back_bit_for_bit",
     ];
+    let thorough = [
+        "the_bound_always_holds",
+        "large_k_is_sorted",
+        "rows_sorted_either_way",
+        "a_query_that_overflows_is_scanned_again",
+    ];
     match setup {
         "wgpu_split" => !staging.contains(&case),
         "wgpu_split_fallback" => !falling_back[..3].contains(&case),
         "wgpu_poorest" => {
-            [worker::CASES, writes::CASES, ivf::CASES].into_iter().any(is_in)
-                || case == "the_bound_always_holds"
+            [worker::CASES, writes::CASES, ivf::CASES].into_iter().any(is_in) || thorough.contains(&case)
         }
         "wgpu_fallback" => !falling_back.contains(&case),
         _ => false,
