@@ -1,6 +1,7 @@
 // The kernels that AMD cards run, as one module. The server embeds this source and compiles it with hiprtc, so a
 // new header must also be listed in crates/device/src/gpu/hip/compiler.rs.
-#include "choose.cuh"
+#include "fallback.cuh"
+#include "guess.cuh"
 #include "mask.cuh"
 #include "pool.cuh"
 #include "prepare.cuh"

@@ -1,4 +1,4 @@
-// Step 7 of a search: select the top k of the scored rows, sort them and write the hits.
+// The end of steps 5 and 6 of a search: select the top k of the scored rows, sort them and write the hits.
 #pragma once
 #include "ranking.cuh"
 
@@ -8,22 +8,16 @@ DEVICE void write_hit(const Search& search, u32 query, u32 rank, u64 key) {
   search.hits[search.asks[query].first_hit + rank] = {search.table.label(key_row(key)), score};
 }
 
-// One block for each query. It leaves the chosen keys where the survivors were. If some k is beyond RUN_KEYS, the
-// three kernels below finish the work.
-KERNEL void __launch_bounds__(1024) choose(Search search) {
-  const u32 query = blockIdx.x;
-  const Tally tally = search.tallies[query];
+// A block ends a query with the best of its first `scored` keys. `top` is what top_few gave for them. The chosen keys
+// are left where the survivors were, and if some k is beyond RUN_KEYS, the three kernels below finish the work.
+DEVICE void choose(const Search& search, u32 query, u32 scored, const u64* top, u32 route, u32 rescored) {
   u64* chosen = search.survivors_of(query);
   const u32 k = search.asks[query].k;
-  const u64* sorted = top_few(search.scored_of(query), tally.scored, k);
-  const u32 count = sorted ? __popc(vote(lane() < k && sorted[lane()])) : copy_top(search.scored_of(query), tally.scored, chosen, k);
-  if (sorted && threadIdx.x < count) chosen[threadIdx.x] = sorted[threadIdx.x];
-  if (threadIdx.x == 0) {
-    search.tallies[query].chosen = count;
-    search.outcomes[query] = {count, search.probes[query].route, tally.rescored};
-  }
+  const u32 count = top ? __popc(vote(lane() < k && top[lane()])) : copy_top(search.scored_of(query), scored, chosen, k);
+  if (top && threadIdx.x < count) chosen[threadIdx.x] = top[threadIdx.x];
+  if (threadIdx.x == 0) search.tallies[query].chosen = count, search.outcomes[query] = {count, route, rescored};
   if (search.sorts_long) return;
-  if (!sorted) sorted = sort_run(chosen, count);
+  const u64* sorted = top ? top : sort_run(chosen, count);
   for (u32 rank = threadIdx.x; rank < count; rank += blockDim.x) write_hit(search, query, rank, sorted[rank]);
 }
 

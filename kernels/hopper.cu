@@ -1,170 +1,249 @@
-// The scan for large batches on Hopper, as a module of its own, since no other card can load it.
+// The scan for larger batches on Hopper, as a module of its own, since no other card can load it.
 //
-// Grid: one block for each multiprocessor, a multiple of the query tiles. A block keeps one tile of 128 queries
-// for its whole life, in shared memory if they fit. Two warpgroups each take their own tiles of rows through
-// their own ring. They take turns to multiply, so one's products overlap the other's sifting. A third has a thread to
-// refill each ring.
+// Grid: one block for each multiprocessor, a multiple of the teams. A team's blocks keep the same queries for their
+// whole life, in shared memory if they fit, and deal out the tiles. Two warpgroups of a block take turns to multiply,
+// so one's products overlap the other's sifting. Either they share the queries and take every other tile, or they share
+// the rows and each has a tile of queries, which halves the reads from L2.
 //
-// Shared memory, whose size is in crates/device/src/gpu/scanner.rs too: Header, the queries, the two rings.
+// With only two warps to a scheduler, each of their instructions that waits for another costs several cycles. So a third
+// warpgroup does all that it can: one warp feeds a ring of codes, one a ring of notes, and two weigh those notes.
+//
+// Shared memory, whose size is in crates/device/src/gpu/scanner.rs too: Header, the queries, the ring of codes.
 #include "hopper.cuh"
-#include "sifter.cuh"
+#include "skimmer.cuh"
 
-constexpr u32 QUERIES = 128, STREAMS = 2, STAGES_MAX = 8;
-constexpr u32 CHUNK_STRIDE_BYTES = TILE_ROWS * CHUNK_BYTES, SLAB_CHUNKS = 4, SLAB_BYTES = SLAB_CHUNKS * CHUNK_STRIDE_BYTES;
-static_assert(QUERIES == TILE_ROWS, "slabs of queries and of rows are alike");
+constexpr u32 GROUPS = 2, GROUP_WARPS = GROUP_THREADS / LANES, STAGES_MAX = 12, NOTES = 6;
+// The last slab of a code may be half as wide.
+constexpr u32 SLAB_CHUNKS = 8, SLAB_WIDTH = SLAB_CHUNKS * CHUNK_BYTES;
+// In place of a tile, in the last two notes.
+constexpr u32 END = ~1u, AFTER_END = ~0u;
+static_assert(NOTES % 2 == 0, "whoever takes every other note never skips a phase of its barrier");
+
+// All of a tile but its codes.
+struct Note {
+  float4 row_terms[TILE_ROWS];
+  u32 tile, turn, is_full, suits_skimming;
+  float2 worst[4];
+};
+
+template <u32 SLOTS> struct RingBarriers {
+  u64 filled[SLOTS], emptied[SLOTS];
+
+  DEVICE void init(u32 readers) {
+    if (threadIdx.x >= SLOTS) return;
+    Barrier{shared_address(filled + threadIdx.x)}.init(1);
+    Barrier{shared_address(emptied + threadIdx.x)}.init(readers);
+  }
+};
 
 struct alignas(256) Header {
-  float4 row_terms[STREAMS][2][TILE_ROWS];
-  u64 filled[STREAMS][STAGES_MAX];
-  u64 emptied[STREAMS][STAGES_MAX];
+  Note notes[NOTES];
+  Backlog backlogs[GROUPS * GROUP_WARPS];
+  RingBarriers<NOTES> note_barriers;
+  RingBarriers<STAGES_MAX> stage_barriers;
+  u64 weighed[NOTES];
   u64 queries_arrived;
 };
-static_assert(sizeof(Header) == 8704, "");
+static_assert(sizeof(Header) == 31488, "");
 
-// A sequence of tiles, and a place in the ring that they pass through.
-struct Stream {
-  const Scan& job;
-  Header& header;
-  const u32 index;
-  u32 stage = 0, parity = 0;
+// A place in a ring.
+template <u32 SLOTS> struct Cursor {
+  RingBarriers<SLOTS>& barriers;
+  const u32 slots;
+  u32 slot = 0, parity = 0;
 
-  DEVICE u32 query_tiles() const { return (job.search.queries + QUERIES - 1) / QUERIES; }
-  DEVICE u32 first_query() const { return blockIdx.x % query_tiles() * QUERIES; }
-  DEVICE u32 slabs() const { return job.search.table.shape.chunks() / SLAB_CHUNKS; }
-  DEVICE u32 kept_bytes() const { return job.keeps_queries ? slabs() * SLAB_BYTES : 0; }
-  DEVICE u32 stage_bytes() const { return job.keeps_queries ? SLAB_BYTES : 2 * SLAB_BYTES; }
-  DEVICE u32 queries() const { return shared_address(&header + 1); }
-  DEVICE u32 ring() const { return queries() + kept_bytes() + index * job.stages * stage_bytes(); }
-  DEVICE Barrier filled() const { return {shared_address(header.filled[index]) + 8 * stage}; }
-  DEVICE Barrier emptied() const { return {shared_address(header.emptied[index]) + 8 * stage}; }
-  DEVICE Barrier queries_arrived() const { return {shared_address(&header.queries_arrived)}; }
+  DEVICE Barrier filled() const { return {shared_address(barriers.filled) + 8 * slot}; }
+  DEVICE Barrier emptied() const { return {shared_address(barriers.emptied) + 8 * slot}; }
+  DEVICE void wait_until_filled() const { filled().wait(parity); }
+  // A new barrier reads as having finished the phase before its first.
+  DEVICE void wait_until_emptied() const { emptied().wait(parity ^ 1); }
 
   DEVICE void advance() {
-    if (++stage == job.stages) stage = 0, parity ^= 1;
+    if (++slot == slots) slot = 0, parity ^= 1;
   }
 
-  // Both streams have the same rounds. The second may find its last block empty.
-  DEVICE u32 first_round() const { return blockIdx.x / query_tiles() * STREAMS; }
-  DEVICE u32 round_step() const { return gridDim.x / query_tiles() * STREAMS; }
-  DEVICE u32 end() const { return job.is_sample ? job.search.sample_tiles : job.search.table.tiles; }
+  DEVICE void skip(u32 count) {
+#pragma unroll 1
+    for (slot += count; slot >= slots; slot -= slots) parity ^= 1;
+  }
+};
 
-  DEVICE Block block_of(u32 round) const {
-    return round + index < end() ? find_block(job.search, job.is_sample, first_query(), round + index) : Block{};
+// A tile of queries is M matrices of 64.
+template <u32 M> struct WgmmaScan {
+  static constexpr u32 QUERIES = 64 * M;
+
+  const Scan& job;
+  Header& header;
+  Cursor<NOTES> note = {header.note_barriers, NOTES};
+  Cursor<STAGES_MAX> stage = {header.stage_barriers, job.stages};
+
+  DEVICE u32 team_queries() const { return QUERIES << job.shares_rows; }
+  DEVICE u32 teams() const { return (job.search.queries + team_queries() - 1) / team_queries(); }
+  DEVICE u32 first_query() const { return blockIdx.x % teams() * team_queries(); }
+  DEVICE u32 code_bytes() const { return job.search.table.shape.code_bytes; }
+  DEVICE u32 kept_bytes() const { return job.keeps_queries ? team_queries() * code_bytes() : 0; }
+  DEVICE u32 stage_bytes() const { return SLAB_WIDTH * (TILE_ROWS + (job.keeps_queries ? 0 : QUERIES)); }
+  DEVICE u32 queries() const { return shared_address(&header + 1); }
+  DEVICE u32 ring() const { return queries() + kept_bytes(); }
+  DEVICE Barrier queries_arrived() const { return {shared_address(&header.queries_arrived)}; }
+  DEVICE Barrier weighed() const { return {shared_address(header.weighed) + 8 * note.slot}; }
+
+  template <class Visit> DEVICE void for_each_block(Visit visit) const {
+    const u32 first = first_query(), step = gridDim.x / teams();
+#pragma unroll 1
+    for (u32 turn = blockIdx.x / teams(); turn < (job.is_sample ? job.search.sample_tiles : job.search.table.tiles); turn += step)
+      if (const Block block = find_block(job.search, job.is_sample, first, turn); !block.is_empty()) visit(block);
   }
 
   // One thread runs this.
-  DEVICE void produce() {
-    if (index == 0) {
-      queries_arrived().expect(kept_bytes());
-      if (job.keeps_queries) queries_arrived().copy(queries(), job.search.codes + first_query() * slabs() * SLAB_CHUNKS, kept_bytes());
-    }
-    const u32 step = round_step();
+  DEVICE void send_codes() {
+    queries_arrived().expect(kept_bytes());
+    if (job.keeps_queries) queries_arrived().copy(queries(), job.search.codes + first_query() * code_bytes() / CHUNK_BYTES, kept_bytes());
+    for_each_block([&](const Block& block) {
 #pragma unroll 1
-    for (u32 round = first_round(); round < end(); round += step) {
-      const Block block = block_of(round);
-      if (block.is_empty()) continue;
-#pragma unroll 1
-      for (u32 slab = 0; slab < slabs(); slab++) {
-        const u32 to = ring() + stage * stage_bytes(), offset = slab * SLAB_CHUNKS * TILE_ROWS;
-        // A new barrier reads as having finished the phase before its first.
-        emptied().wait(parity ^ 1);
-        filled().expect(stage_bytes());
-        filled().copy(to, block.row_codes + offset, SLAB_BYTES);
-        if (!job.keeps_queries) filled().copy(to + SLAB_BYTES, block.query_codes + offset, SLAB_BYTES);
-        advance();
+      for (u32 at = 0; at < code_bytes(); at += SLAB_WIDTH) {
+        const u32 to = ring() + stage.slot * stage_bytes(), width = min(SLAB_WIDTH, code_bytes() - at), chunk = at / CHUNK_BYTES;
+        stage.wait_until_emptied();
+        stage.filled().expect(stage_bytes() / SLAB_WIDTH * width);
+        stage.filled().copy(to, block.row_codes + chunk * TILE_ROWS, width * TILE_ROWS);
+        if (!job.keeps_queries) stage.filled().copy(to + SLAB_WIDTH * TILE_ROWS, block.query_codes + chunk * QUERIES, width * QUERIES);
+        stage.advance();
       }
+    });
+  }
+
+  // Another thread runs this, since a warpgroup waits for its next note while it still holds a slab.
+  DEVICE void send_notes() {
+    auto send = [&](const Block& block) {
+      Note& to = header.notes[note.slot];
+      note.wait_until_emptied();
+      to.tile = block.tile, to.turn = block.turn, to.is_full = block.is_full;
+      note.filled().expect(block.is_empty() ? 0 : sizeof(to.row_terms));
+      if (!block.is_empty()) note.filled().copy(shared_address(to.row_terms), block.row_terms, sizeof(to.row_terms));
+      note.advance();
+    };
+    for_each_block(send);
+    send({0, 0, END}), send({0, 0, AFTER_END});
+  }
+
+  // Two warps run this, each on every other note.
+  DEVICE void weigh_notes(u32 first) {
+    note.slot = first;
+#pragma unroll 1
+    for (u32 tile = 0; tile < END; note.advance(), note.advance()) {
+      Note& own = header.notes[note.slot];
+      note.wait_until_filled();
+      tile = own.tile;
+      float2 worst = {};
+      const bool suits = own.is_full && suits_skimming(own.row_terms, worst);
+      if (lane() < 4) own.worst[lane()] = worst;
+      if (lane() == 0) own.suits_skimming = suits;
+      sync_warp();
+      weighed().arrive_if(lane() == 0);
     }
   }
 
   // Starts one slab's products, and returns the barrier that frees its buffer.
-  DEVICE Barrier start_slab(u32 slab, int (&sums)[2][16][4]) {
-    const u32 b = describe_matrix(ring(), CHUNK_STRIDE_BYTES) + stage * (stage_bytes() / 16);
-    const u32 a = job.keeps_queries ? describe_matrix(queries(), CHUNK_STRIDE_BYTES) + slab * (SLAB_BYTES / 16) : b + SLAB_BYTES / 16;
-    const Barrier freeing = emptied();
-    filled().wait(parity);
-    advance();
-    begin_products();
+  DEVICE Barrier start_slab(u32 own_queries, u32 at, int (&sums)[M][16][4]) {
+    const u32 rows = ring() + stage.slot * stage_bytes(), b = describe_matrix(rows, TILE_ROWS * CHUNK_BYTES);
+    const u32 a = describe_matrix(job.keeps_queries ? own_queries + at * QUERIES : rows + SLAB_WIDTH * TILE_ROWS, QUERIES * CHUNK_BYTES);
+    auto start_half = [&](u32 first) {
 #pragma unroll
-    for (u32 chunk = 0; chunk < SLAB_CHUNKS; chunk += 2) {
+      for (u32 chunk = first; chunk < first + SLAB_CHUNKS / 2; chunk += 2) {
 #pragma unroll
-      for (u32 m = 0; m < 2; m++) start_product(sums[m], a + chunk * TILE_ROWS + 64 * m, b + chunk * TILE_ROWS, chunk > 0 || slab > 0);
-    }
-    close_product_group();
+        for (u32 m = 0; m < M; m++) start_product(sums[m], a + chunk * QUERIES + 64 * m, b + chunk * TILE_ROWS, chunk > 0 || at > 0);
+      }
+    };
+    const Barrier freeing = stage.emptied();
+    stage.wait_until_filled();
+    if (at + SLAB_WIDTH <= code_bytes()) begin_products(), start_half(0), start_half(SLAB_CHUNKS / 2), close_product_group();
+    else begin_products(), start_half(0), close_product_group();
+    stage.advance();
     return freeing;
   }
 
-  // A warpgroup runs this. A tile's survivors are written during the next, by when their slots are known.
-  DEVICE void consume() {
-    const u32 member = threadIdx.x % GROUP_THREADS;
-    Sifter<2, TILE_WORDS> sifter = {job.search, job.is_sample != 0, first_query() + member / LANES * 16, 0, 64};
-    sifter.load_queries();
-    queries_arrived().wait(0);
-    int sums[2][16][4] = {};
-    u32 side = 0;
-    const u32 step = round_step();
-    Block next;
-    float4 next_terms = {};
-    auto look_ahead = [&](u32 round) {
-      next = block_of(round);
-      if (!next.is_empty()) next_terms = __ldg(next.row_terms + member);
-    };
-    look_ahead(first_round());
-    if (index == 1) give_turn(0);
+  // Starts a tile's products, and returns the barrier that frees its last slab.
+  DEVICE Barrier start_tile(u32 own_queries, int (&sums)[M][16][4]) {
+    Barrier previous = start_slab(own_queries, 0, sums);
 #pragma unroll 1
-    for (u32 round = first_round(); round < end(); round += step) {
-      const Block block = next;
-      const bool is_empty = vote(block.is_empty());
-      if (!is_empty) sifter.load_open(block);
-      wait_for_turn(index);
-      if (is_empty) {
-        give_turn(1 - index);
-        look_ahead(round + step);
-        continue;
-      }
-      Barrier previous = start_slab(0, sums);
-#pragma unroll 1
-      for (u32 slab = 1; slab < slabs(); slab++) {
-        const Barrier current = start_slab(slab, sums);
-        wait_for_products<1>();
-        previous.arrive_if(lane() == 0);
-        previous = current;
-      }
-      give_turn(1 - index);
-      // A slow warp may still be reading the other side, but no warp is two tiles behind.
-      float4* row_terms = header.row_terms[index][side ^= 1];
-      row_terms[member] = next_terms;
-      look_ahead(round + step);
-      sync_group(index);
-      sifter.weigh(block, row_terms, true);
-      sifter.write_survivors();
-      wait_for_products<0>();
-      take_products(sums[0]), take_products(sums[1]);
+    for (u32 at = SLAB_WIDTH; at < code_bytes(); at += SLAB_WIDTH) {
+      const Barrier current = start_slab(own_queries, at, sums);
+      wait_for_products<1>();
       previous.arrive_if(lane() == 0);
-      sifter.sift(block, sums, row_terms);
+      previous = current;
     }
-    if (index == 0) wait_for_turn(0);
-    sifter.write_survivors();
+    return previous;
+  }
+
+  // Leaves a tile to the other group. By this group's next turn that one has seen the tile's slabs arrive, so no
+  // barrier is more than one phase behind the cursor.
+  DEVICE void leave_tile() { note.advance(), stage.skip((code_bytes() + SLAB_WIDTH - 1) / SLAB_WIDTH); }
+
+  DEVICE u32 next_tile() const {
+    weighed().wait(note.parity);
+    // Taking it from one lane tells the compiler that the whole warp agrees.
+    return from_lane(header.notes[note.slot].tile, 0);
+  }
+
+  // A warpgroup runs this.
+  DEVICE void consume(u32 group) {
+    const u32 query_offset = job.shares_rows * group * QUERIES, own_queries = queries() + query_offset * code_bytes();
+    Skimmer<M> skimmer = {{job.search, job.is_sample != 0, first_query() + query_offset + warp() % GROUP_WARPS * 16, 0, 64}, header.backlogs[warp()]};
+    skimmer.load_queries();
+    queries_arrived().wait(0);
+    int sums[M][16][4] = {};
+    if (group == 1) give_turn(0);
+    if (group == 1 && !job.shares_rows) leave_tile();
+    u32 tile = next_tile();
+#pragma unroll 1
+    while (tile < END) {
+      wait_for_turn(group);
+      const Barrier slab_read = start_tile(own_queries, sums), note_read = note.emptied();
+      give_turn(1 - group);
+      const Note& own = header.notes[note.slot];
+      const Block block = {0, own.turn, tile};
+      const float2 worst = own.worst[lane() % 4];
+      const bool suits_rows = own.suits_skimming;
+      note.advance();
+      if (!job.shares_rows) leave_tile();
+      tile = next_tile();
+      const bool skims = skimmer.get_ready(block, suits_rows);
+      wait_for_products<0>();
+#pragma unroll
+      for (u32 m = 0; m < M; m++) take_products(sums[m]);
+      slab_read.arrive_if(lane() == 0);
+      if (skims) skimmer.skim(block, sums, own.row_terms, worst);
+      else skimmer.sifter.sift(block, sums, own.row_terms);
+      sync_warp();
+      note_read.arrive_if(lane() == 0);
+    }
+    // The first group to reach the end takes the last turn that was given.
+    if (tile == END && query_offset == 0) wait_for_turn(group);
+    skimmer.finish();
+  }
+
+  DEVICE static void run(const Scan& job) {
+    extern __shared__ Header headers[];
+    Header& header = headers[0];
+    if (!job.search.signals->needs_scan) return;
+    header.note_barriers.init(GROUP_WARPS << job.shares_rows);
+    header.stage_barriers.init(GROUP_WARPS << job.shares_rows);
+    if (threadIdx.x < NOTES) Barrier{shared_address(header.weighed + threadIdx.x)}.init(1);
+    if (threadIdx.x == 0) Barrier{shared_address(&header.queries_arrived)}.init(1);
+    publish_barriers();
+    __syncthreads();
+    const u32 own_warp = from_lane(warp(), 0), group = own_warp / GROUP_WARPS, role = own_warp % GROUP_WARPS;
+    WgmmaScan scan = {job, header};
+    if (group == GROUPS) {
+      shrink_registers<40>();
+      if (role >= 2) scan.weigh_notes(role - 2);
+      else if (lane() == 0) role == 0 ? scan.send_codes() : scan.send_notes();
+    } else {
+      grow_registers<232>();
+      scan.consume(group);
+    }
   }
 };
 
-KERNEL void __launch_bounds__((STREAMS + 1) * GROUP_THREADS, 1) scan_wgmma(const __grid_constant__ Scan job) {
-  extern __shared__ Header headers[];
-  Header& header = headers[0];
-  if (!job.search.signals->needs_scan) return;
-  if (threadIdx.x < STREAMS * STAGES_MAX) {
-    Barrier{shared_address(header.filled[0] + threadIdx.x)}.init(1);
-    Barrier{shared_address(header.emptied[0] + threadIdx.x)}.init(GROUP_THREADS / LANES);
-  }
-  if (threadIdx.x == 0) Barrier{shared_address(&header.queries_arrived)}.init(1);
-  publish_barriers();
-  __syncthreads();
-  // Taking it from one lane tells the compiler that the whole warp agrees.
-  const u32 group = from_lane(threadIdx.x / GROUP_THREADS, 0);
-  if (group == STREAMS) {
-    shrink_registers<40>();
-    if (warp() % 4 < STREAMS && lane() == 0) Stream{job, header, warp() % 4}.produce();
-  } else {
-    grow_registers<232>();
-    Stream{job, header, group}.consume();
-  }
-}
+KERNEL void __launch_bounds__((GROUPS + 1) * GROUP_THREADS, 1) scan_wgmma_64(const __grid_constant__ Scan job) { WgmmaScan<1>::run(job); }
+KERNEL void __launch_bounds__((GROUPS + 1) * GROUP_THREADS, 1) scan_wgmma_128(const __grid_constant__ Scan job) { WgmmaScan<2>::run(job); }

@@ -6,11 +6,24 @@ constexpr u32 GROUP_THREADS = 128;
 
 DEVICE u32 shared_address(const void* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 
-DEVICE void sync_group(u32 group) { asm volatile("bar.sync %0, 128;" ::"r"(group + 1) : "memory"); }
-
 // Two warpgroups take turns. Each wait for a group's turn ends when the other has given it one.
-DEVICE void wait_for_turn(u32 group) { asm volatile("bar.sync %0, 256;" ::"r"(group + 3) : "memory"); }
-DEVICE void give_turn(u32 group) { asm volatile("bar.arrive %0, 256;" ::"r"(group + 3) : "memory"); }
+DEVICE void wait_for_turn(u32 group) { asm volatile("bar.sync %0, 256;" ::"r"(group + 1) : "memory"); }
+DEVICE void give_turn(u32 group) { asm volatile("bar.arrive %0, 256;" ::"r"(group + 1) : "memory"); }
+
+// It is good to two roundings. Being volatile keeps it from being worked out again in a loop.
+DEVICE float inverse_of(float value) {
+  asm volatile("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+// Stores three words, `STRIDE` bytes apart, unless the first is zero. It needs no branch for that.
+template <u32 STRIDE> DEVICE void store_unless_zero(const u32* to, u32 first, u32 second, u32 third) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.u32 p, %1, 0;\n"
+      "@p st.shared.u32 [%0], %1; @p st.shared.u32 [%0 + %4], %2; @p st.shared.u32 [%0 + 2 * %4], %3; }" ::"r"(shared_address(to)),
+      "r"(first), "r"(second), "r"(third), "n"(STRIDE)
+      : "memory");
+}
 
 // Warpgroups trade registers, which starts them all with an equal share.
 template <int COUNT> DEVICE void shrink_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT)); }

@@ -67,15 +67,11 @@ KERNEL void __launch_bounds__(256) prepare(Search search) {
   if (route == SIEVE && (ask.k == 0 || open_count <= search.direct_max)) route = DIRECT;
   Tally tally = {};
   // The L2 bound holds under Manhattan too, but is too loose to be worth a scan.
-  if (route == SIEVE && shape.is_manhattan) {
-    route = FALLBACK;
-    tally.scored = search.capacity / search.fallback_slices * search.fallback_slices;
-    if (threadIdx.x == 0) search.fallbacks[atomicAdd(&search.signals->fallback_count, 1)] = query;
-  }
+  if (route == SIEVE && shape.is_manhattan) route = FALLBACK;
   if (route == DIRECT && ask.k > 0) tally.survivors = list_open_rows(search.table, ask.open, search.survivors_of(query));
   if (warp() > 0) return;
 
-  Probe probe = {{0, 0, 0, 0}, ask.open, infinity(), route};
+  Probe probe = {{0, 0, 0, 0}, ask.open, -infinity(), route};
   if (route <= DIRECT) {
     double square = 0, along = 0;
     for (u32 at = 4 * lane(); at < shape.code_bytes; at += WARP_SPAN) {
@@ -116,5 +112,6 @@ KERNEL void __launch_bounds__(256) prepare(Search search) {
     search.probes[query] = probe;
     search.tallies[query] = tally;
     if (route == SIEVE) search.signals->needs_scan = 1;
+    if (query == 0) search.signals->fallback_count = search.signals->needs_rescan = 0;
   }
 }

@@ -136,11 +136,15 @@ DEVICE u64 edge_of_top(const u64* keys, u32 count, u32 k) {
   return top ? top[k - 1] : edge_by_histograms(keys, count, k);
 }
 
-// The k-th greatest key, or zero if there are fewer.
-DEVICE u64 kth_key(const u64* keys, u32 count, u32 k) {
-  if (const u64* top = top_few(keys, count, k)) return top[k - 1];
+DEVICE u64 kth_by_histograms(const u64* keys, u32 count, u32 k) {
   const u64 edge = edge_by_histograms(keys, count, k);
   return edge ? extent_of(keys, count, [&](u64 key) { return key >= edge; }).low : 0;
+}
+
+// The k-th greatest key, or zero if there are fewer.
+DEVICE u64 kth_key(const u64* keys, u32 count, u32 k) {
+  const u64* top = top_few(keys, count, k);
+  return top ? top[k - 1] : kth_by_histograms(keys, count, k);
 }
 
 // Appends the keys that `accept` takes to `to`, which holds `held`, in any order. Returns its new length.

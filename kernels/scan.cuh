@@ -10,9 +10,9 @@
 struct Scan {
   Search search;
   u32 is_sample;
-  u32 stages;  // These two are for scan_wgmma.
+  u32 stages;  // These three are for hopper.cu.
   u32 keeps_queries;
-  u32 unused;
+  u32 shares_rows;
 };
 static_assert(sizeof(Scan) == 216, "");
 

@@ -51,9 +51,45 @@ template <u32 QUERIES> DEVICE void scan_row(const Search& search, bool is_sample
   sift_row(search, is_sample, block, row_terms, sums);
 }
 
+DEVICE int add_square(uint4 x, int sum) { return dot4(x.x, x.x, dot4(x.y, x.y, dot4(x.z, x.z, dot4(x.w, x.w, sum)))); }
+
+// The full pass for a lone query. A thread stops reading its row once the rest of it cannot lift the bound to the cut:
+// by Cauchy-Schwarz, the rest of the product is at most that of the norms of what is left of the two codes.
+DEVICE void scan_row_lazily(const Search& search, const Block& block) {
+  constexpr u32 AT_ONCE = 2;
+  const u32 chunks = search.table.shape.chunks(), row = block.tile * TILE_ROWS + threadIdx.x;
+  const Probe probe = search.probes[block.first_query];
+  const float4 row_terms = block.row_terms[threadIdx.x];
+  int sums[1] = {}, row_read = 0, query_left = 0;
+  for (u32 chunk = lane(); chunk < chunks; chunk += LANES) query_left = add_square(__ldg(block.query_codes + chunk), query_left);
+  query_left = warp_sum(query_left);
+  if (probe.route != SIEVE || !(probe.open[row / 32] >> row % 32 & 1)) return;
+  // The norm was rounded up by more than all the roundings here. A row with no scale has no product to bound.
+  const float row_norm = row_terms.w / row_terms.x;
+#pragma unroll 1
+  for (u32 start = 0; start < chunks; start += AT_ONCE) {
+    if (2 * start >= chunks) {
+      const float rest = fminf(sqrtf((row_norm * row_norm - float(row_read)) * float(query_left)), 1e9f);
+      if (upper_bound(sums[0] + int(rest) + 1, row_terms, probe.terms) < probe.cut) return;
+    }
+    uint4 x[AT_ONCE];
+#pragma unroll
+    for (u32 i = 0; i < AT_ONCE; i++) x[i] = load_once(block.row_codes + (start + i) * TILE_ROWS + threadIdx.x);
+#pragma unroll
+    for (u32 i = 0; i < AT_ONCE; i++) {
+      add_chunk(block, start + i, x[i], sums);
+      row_read = add_square(x[i], row_read), query_left -= add_square(__ldg(block.query_codes + start + i), 0);
+    }
+  }
+  sift_row(search, false, block, row_terms, sums);
+}
+
 template <u32 QUERIES> DEVICE void scan_dp4a(const Search& search, bool is_sample) {
   const Block block = own_block<QUERIES>(search, is_sample);
-  if (search.signals->needs_scan && !block.is_empty()) scan_row<QUERIES>(search, is_sample, block);
+  if (!search.signals->needs_scan || block.is_empty()) return;
+  // A short row is over before waiting for less of it could pay.
+  if (QUERIES == 1 && !is_sample && search.table.shape.code_bytes >= 256) scan_row_lazily(search, block);
+  else scan_row<QUERIES>(search, is_sample, block);
 }
 
 KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_1(Scan job) { scan_dp4a<1>(job.search, job.is_sample); }

@@ -10,13 +10,17 @@
 template <u32 M, u32 WORDS> struct Sifter {
   static constexpr u32 QUERIES = 2 * M;
 
+  struct alignas(4 * WORDS) Words {
+    u32 at[WORDS];
+  };
+
   const Search& search;
   const bool is_sample;
   const u32 first_query, first_word, matrix_stride;
   float4 terms[QUERIES];
   float cuts[QUERIES];
   const u32* open[QUERIES];  // Null for a query that is not being sieved.
-  u32 open_words[QUERIES][WORDS];
+  Words open_words[QUERIES];
   // What the last weighing found.
   u32 is_open[QUERIES];
   float2 worst[WORDS];  // The greatest norms in each word of rows.
@@ -25,9 +29,19 @@ template <u32 M, u32 WORDS> struct Sifter {
   u32 tile, kept[QUERIES], slots[QUERIES];
   float best[QUERIES];
 
-  DEVICE u32 query(u32 q) const { return first_query + q / 2 * matrix_stride + q % 2 * 8 + lane() / 4; }
+  DEVICE u32 query(u32 q, u32 owner = lane()) const { return first_query + q / 2 * matrix_stride + q % 2 * 8 + owner / 4; }
   DEVICE static u32 bit(u32 n, u32 c) { return n % 4 * 8 + n / 4 * 2 + c; }
-  DEVICE u32 row(u32 bit) const { return (first_word + bit % 8 / 2) * 32 + bit / 8 * 8 + lane() % 4 * 2 + bit % 2; }
+  DEVICE u32 row(u32 bit, u32 owner = lane()) const { return (first_word + bit % 8 / 2) * 32 + bit / 8 * 8 + owner % 4 * 2 + bit % 2; }
+
+  DEVICE static Words open_words_of(const u32* all, u32 tile, u32 first) { return *reinterpret_cast<const Words*>(all + tile * TILE_WORDS + first); }
+
+  // A lane's word, from words with a bit for each row.
+  DEVICE static u32 open_bits(const Words& words, u32 owner) {
+    u32 bits = 0;
+#pragma unroll
+    for (u32 w = 0; w < WORDS; w++) bits |= (words.at[w] >> owner % 4 * 2 & 0x03030303) << 2 * w;
+    return bits;
+  }
 
   DEVICE void load_queries() {
 #pragma unroll
@@ -35,18 +49,13 @@ template <u32 M, u32 WORDS> struct Sifter {
       const Probe probe = search.probes[min(query(q), search.queries - 1)];
       terms[q] = is_sample ? doubting(search, probe.terms) : probe.terms;
       cuts[q] = is_sample ? -infinity() : probe.cut;
-      open[q] = query(q) < search.queries && probe.route == SIEVE && cuts[q] < infinity() ? probe.open : nullptr;
+      open[q] = query(q) < search.queries && probe.route == SIEVE ? probe.open : nullptr;
     }
   }
 
   DEVICE void load_open(const Block& block) {
-    struct alignas(4 * WORDS) Words { u32 at[WORDS]; };
 #pragma unroll
-    for (u32 q = 0; q < QUERIES; q++) {
-      const Words words = open[q] ? *reinterpret_cast<const Words*>(open[q] + block.tile * TILE_WORDS + first_word) : Words{};
-#pragma unroll
-      for (u32 w = 0; w < WORDS; w++) open_words[q][w] = words.at[w];
-    }
+    for (u32 q = 0; q < QUERIES; q++) open_words[q] = open[q] ? open_words_of(open[q], block.tile, first_word) : Words{};
   }
 
   // Calls visit(q, bit, bound) for each product.
@@ -62,17 +71,28 @@ template <u32 M, u32 WORDS> struct Sifter {
     }
   }
 
+  // Takes this lane's bits from the open words, and says whether most are set.
+  DEVICE bool spread_open() {
+    bool is_mostly_open = true;
+#pragma unroll
+    for (u32 q = 0; q < QUERIES; q++) {
+      is_open[q] = open_bits(open_words[q], lane());
+      is_mostly_open &= !open[q] | (__popc(is_open[q]) >= 6 * WORDS);
+    }
+    return is_mostly_open;
+  }
+
+  // The part of a bound that a row with these norms adds, less the cut and the roundings that the cut will pass through.
+  DEVICE float worst_less_cut(u32 q, float2 norms) const {
+    return fmaf(terms[q].w, norms.y, fmaf(terms[q].z, norms.x, fmaf(fabsf(cuts[q]), float(ROUNDING), -cuts[q])));
+  }
+
   // Gets ready to sift a block, which needs no products yet. A hurried scan sifts loosely where that will do: most
   // rows are open, and none has norms so far below the worst that it would often pass for that reason alone.
   DEVICE void weigh(const Block& block, const float4* row_terms, bool is_hurried) {
-    bool is_plain = true;
+    bool is_plain = spread_open();
 #pragma unroll
-    for (u32 q = 0; q < QUERIES; q++) {
-      is_open[q] = 0;
-#pragma unroll
-      for (u32 w = 0; w < WORDS; w++) is_open[q] |= (open_words[q][w] >> lane() % 4 * 2 & 0x03030303) << 2 * w;
-      is_plain &= !open[q] | ((__popc(is_open[q]) >= 6 * WORDS) & (fabsf(cuts[q]) < 1e37f));
-    }
+    for (u32 q = 0; q < QUERIES; q++) is_plain &= !open[q] | (fabsf(cuts[q]) < 1e37f);
     is_loose = false;
     if (!is_hurried) return;
 #pragma unroll
@@ -92,10 +112,8 @@ template <u32 M, u32 WORDS> struct Sifter {
     float rest[QUERIES][WORDS];
 #pragma unroll
     for (u32 q = 0; q < QUERIES; q++) {
-      // The cut passes through four roundings.
-      const float less_cut = fmaf(fabsf(cuts[q]), float(ROUNDING), -cuts[q]);
 #pragma unroll
-      for (u32 w = 0; w < WORDS; w++) rest[q][w] = fmaf(terms[q].w, worst[w].y, fmaf(terms[q].z, worst[w].x, less_cut));
+      for (u32 w = 0; w < WORDS; w++) rest[q][w] = worst_less_cut(q, worst[w]);
     }
 #pragma unroll
     for (int j = 3; j >= 0; j--) {
@@ -156,10 +174,12 @@ template <u32 M, u32 WORDS> struct Sifter {
   DEVICE void write_survivors() {
     if (is_sample) return;
 #pragma unroll
-    for (u32 q = 0; q < QUERIES; q++) {
+    for (u32 q = 0; q < QUERIES; q++) write_rows(query(q), slots[q], best[q], tile, kept[q], lane());
+  }
+
+  DEVICE void write_rows(u32 of_query, u32 slot, float bound, u32 of_tile, u32 bits, u32 owner) const {
 #pragma unroll 1
-      for (u32 left = kept[q]; left && slots[q] < search.capacity; left &= left - 1)
-        search.survivors_of(query(q))[slots[q]++] = make_key(best[q], tile * TILE_ROWS + row(__ffs(left) - 1));
-    }
+    for (; bits && slot < search.capacity; bits &= bits - 1)
+      search.survivors_of(of_query)[slot++] = make_key(bound, of_tile * TILE_ROWS + row(__ffs(bits) - 1, owner));
   }
 };

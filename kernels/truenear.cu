@@ -1,5 +1,6 @@
 // The kernels that every NVIDIA card runs, as one module. After changing any, run kernels/build.py.
-#include "choose.cuh"
+#include "fallback.cuh"
+#include "guess.cuh"
 #include "mask.cuh"
 #include "pool.cuh"
 #include "prepare.cuh"

@@ -11,6 +11,8 @@ constexpr u32 CHUNK_BYTES = 16;
 
 enum Metric : u32 { COSINE, DOT, L2 };
 enum Route : u32 { SIEVE, DIRECT, FALLBACK, NOT_FINITE, TOO_LARGE, ZERO };
+// The route of a query that sits out a second scan. The host never sees it.
+constexpr u32 SIEVED = ~0u;
 
 struct Shape {
   u32 dimension;
@@ -83,7 +85,7 @@ struct Tally {
   double shift;  // The part of the score that is the same for every row, and so left out of the bound.
   double slack;
   u32 survivors;  // May pass the capacity; only that many are kept.
-  u32 scored;
+  u32 slices_done;  // Of the fallback, for the first query of a team.
   u32 rescored;
   u32 chosen;
 };
@@ -99,7 +101,7 @@ struct alignas(8) Hit {
   float score;
 };
 
-// Zero when a batch starts.
+// Each batch leaves these fit for the next: `prove` clears the first, and `prepare` the others.
 struct Signals {
   u32 needs_scan;
   u32 fallback_count;
@@ -138,8 +140,7 @@ struct Search {
   u32 sample_groups;
   u32 sample_thinning;  // Of single rows, one in this many is read.
   float sample_doubt;  // The share of the bound that is taken off a sampled score.
-  u16 rescores_widely;
-  u16 may_rescan;  // Whether another scan and another `prove` follow.
+  u32 rescores_widely;
   u32 fallback_slices;
   u32 sorts_long;
 

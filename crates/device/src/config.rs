@@ -86,6 +86,8 @@ pub struct Tuning {
     pub scan: Option<ScanKernel>,
     /// Tiles of rows that rocBLAS multiplies at once.
     pub slab_tiles_max: Option<u32>,
+    /// Size grids as if the card had this many.
+    pub multiprocessors: Option<u32>,
     /// What the CPU scans with. A processor that lacks them cannot be opened.
     pub instructions: Option<Instructions>,
     /// Use the kernels built for the oldest supported cards.

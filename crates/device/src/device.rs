@@ -29,6 +29,15 @@ pub struct DeviceInfo {
     pub features: Vec<String>,
 }
 
+impl DeviceInfo {
+    pub(crate) const SOFTWARE: &str = "software";
+
+    /// Whether it is a renderer that runs on the CPU.
+    pub fn is_software(&self) -> bool {
+        self.features.iter().any(|feature| feature == Self::SOFTWARE)
+    }
+}
+
 /// A device and its worker thread, which ends when the last handle, table and view are gone.
 #[derive(Debug, Clone)]
 pub struct Device(Arc<Handle>);
@@ -109,7 +118,7 @@ impl Device {
         let worker = worker.map_err(|error| unusable(format!("its thread did not start: {error}")))?;
         let (info, ledger, segment_bytes, splitting) =
             opened.recv().map_err(|_| unusable("its back end panicked".into()))??;
-        let is_card = B::ASYNCHRONOUS && !info.features.iter().any(|feature| feature == "software");
+        let is_card = B::ASYNCHRONOUS && !info.is_software();
         let balance = |(splitting, host): (Splitting, &Arc<HostMemory>)| {
             Balance::new(config, ledger.clone(), splitting, host.clone())
         };

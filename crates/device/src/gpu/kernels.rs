@@ -7,6 +7,7 @@ use super::card::{Model, architecture};
 use super::driver::{Context, Function, Module};
 use super::hip::{self, Rocm};
 use super::scanner::{AMD_SCANNERS, SCANNERS, Scanner};
+use crate::backend::{Load, code_bytes};
 use crate::error::Result;
 use crate::{ScanKernel, Tuning};
 
@@ -37,10 +38,10 @@ pub(super) struct Kernels {
     pub prepare: Function,
     scans: Vec<(Scanner, Function)>,
     pub guess_cut: Function,
+    pub tighten_cut: Function,
     pub rescore_widely: Function,
     pub prove: Function,
     pub fall_back: Function,
-    pub choose: Function,
     pub sort_runs: Function,
     pub merge_runs: Function,
     pub write_hits: Function,
@@ -148,10 +149,10 @@ impl Kernels {
             prepare: plain(c"prepare")?,
             scans: scanners.iter().filter(is_wanted).filter_map(scan).collect::<Result<_>>()?,
             guess_cut: plain(c"guess_cut")?,
+            tighten_cut: plain(c"tighten_cut")?,
             rescore_widely: plain(c"rescore_widely")?,
             prove: plain(c"prove")?,
             fall_back: plain(c"fall_back")?,
-            choose: plain(c"choose")?,
             sort_runs: plain(c"sort_runs")?,
             merge_runs: plain(c"merge_runs")?,
             write_hits: plain(c"write_hits")?,
@@ -167,10 +168,16 @@ impl Kernels {
     }
 
     /// The narrowest scanner that takes all the queries at once, or else the widest.
-    pub fn scanner_for(&self, queries: usize) -> &(Scanner, Function) {
+    pub fn scanner_for(&self, queries: usize, code_bytes: u32) -> &(Scanner, Function) {
         let widest = self.scans.last().map_or(0, |(scanner, _)| scanner.query_tile as usize);
-        let enough = |(scanner, _): &&(Scanner, Function)| scanner.query_tile as usize >= queries.min(widest);
+        let enough = |(scanner, _): &&(Scanner, Function)| {
+            scanner.query_tile as usize >= queries.min(widest) && code_bytes <= scanner.code_bytes_max
+        };
         self.scans.iter().find(enough).expect("each kind has a scanner")
+    }
+
+    pub fn scanner_of(&self, load: &Load) -> &Scanner {
+        &self.scanner_for(load.queries, code_bytes(&load.field) as u32).0
     }
 
     pub fn scan_names(&self) -> impl Iterator<Item = String> {

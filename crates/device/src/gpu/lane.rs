@@ -4,10 +4,11 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytemuck::NoUninit;
+use truenear_core::Lineage;
 
 use super::buffer::{DeviceBuffer, Heap, PinnedBuffer};
 use super::driver::{Event, Stream};
+use super::parcel::Parcel;
 use super::replay::Replay;
 use super::sketches::Report;
 use crate::error::Result;
@@ -20,7 +21,7 @@ pub(super) struct Inlet {
 }
 
 impl Inlet {
-    fn new(heap: &Heap, host_bytes: usize, device_bytes: usize) -> Result<Self> {
+    pub fn new(heap: &Heap, host_bytes: usize, device_bytes: usize) -> Result<Self> {
         Ok(Self { host: heap.pinned(host_bytes)?, device: heap.device(device_bytes, Purpose::Search)? })
     }
 
@@ -34,9 +35,7 @@ pub(crate) struct Lane {
     /// Queries, or rows being uploaded.
     pub(super) vectors: Inlet,
     /// Everything else that a job's kernels read.
-    pub(super) parcel: Inlet,
-    /// The size that the parcel goes back to after a job that needed more.
-    parcel_bytes: usize,
+    pub(super) parcel: Parcel,
     /// Rows that the last search rescored, for the row cache, and how many it has yet to take.
     pub(super) trace: PinnedBuffer,
     pub(super) traced: Cell<usize>,
@@ -48,6 +47,8 @@ pub(crate) struct Lane {
     pub(super) marks: Rc<Marks>,
     pub(super) replay: Replay,
     pub(super) report: Report,
+    /// What the last search was of.
+    pub(super) table: Option<Lineage>,
 }
 
 pub(super) struct Marks {
@@ -80,7 +81,7 @@ impl Lane {
     pub(super) fn new(
         heap: &Heap,
         vectors: [usize; 2],
-        parcel: [usize; 2],
+        parcel_bytes: usize,
         output_bytes: usize,
     ) -> Result<Self> {
         let event = |is_timed| Event::new(&heap.context, is_timed);
@@ -92,8 +93,7 @@ impl Lane {
         };
         Ok(Self {
             vectors: Inlet::new(heap, vectors[0], vectors[1])?,
-            parcel: Inlet::new(heap, parcel[0], parcel[1])?,
-            parcel_bytes: parcel[1],
+            parcel: Parcel::new(heap, parcel_bytes)?,
             trace: heap.pinned(0)?,
             traced: Cell::new(0),
             output: heap.pinned(output_bytes)?,
@@ -102,6 +102,7 @@ impl Lane {
             marks: Rc::new(marks),
             replay: Replay::default(),
             report: Report::new(heap)?,
+            table: None,
         })
     }
 
@@ -109,46 +110,5 @@ impl Lane {
     pub(super) fn deliver(&self, stream: &Stream, is_timed: bool) -> Result<Completion> {
         stream.record(&self.marks.delivered)?;
         Ok(Completion { marks: self.marks.clone(), is_timed, is_delivered: true })
-    }
-
-    /// Runs `pack`, which may put addresses in the parcel, and queues the parcel's copy to the device.
-    pub(super) fn send_parcel<T>(
-        &mut self,
-        heap: &Heap,
-        stream: &Stream,
-        pack: impl Fn(&mut Parcel) -> T,
-    ) -> Result<T> {
-        if self.parcel.device.len() > self.parcel_bytes {
-            self.parcel = Inlet::new(heap, self.parcel_bytes, self.parcel_bytes)?;
-        }
-        loop {
-            let mut parcel = Parcel { inlet: &mut self.parcel, len: 0 };
-            let packed = pack(&mut parcel);
-            let len = parcel.len;
-            if len <= self.parcel.device.len() {
-                self.parcel.host.send(0..len, &self.parcel.device, 0, stream)?;
-                return Ok(packed);
-            }
-            self.parcel.fit(heap, len)?;
-        }
-    }
-}
-
-/// Arrays packed for one copy to the device. Past its room it only measures, so that it can grow and be
-/// packed again.
-pub(super) struct Parcel<'a> {
-    inlet: &'a mut Inlet,
-    len: usize,
-}
-
-impl Parcel<'_> {
-    /// Returns the address that the items will have on the device.
-    pub fn put<T: NoUninit>(&mut self, items: &[T]) -> u64 {
-        let at = self.len.next_multiple_of(16);
-        self.len = at + size_of_val(items);
-        if self.len <= self.inlet.device.len() {
-            self.inlet.host.fill(at, bytemuck::cast_slice(items));
-        }
-        self.inlet.device.address() + at as u64
     }
 }

@@ -7,8 +7,8 @@ use truenear_core::Words;
 
 use super::driver::Launch;
 use super::kernels::MASK_SHARED_BYTES_MAX;
-use super::lane::Parcel;
 use super::mirrors::Mirrors;
+use super::parcel::Parcel;
 use super::plan::SHEET_ROWS;
 use super::program::{Op, Program, Step};
 use super::{Gpu, params};
@@ -131,7 +131,7 @@ impl<'a> Masks<'a> {
         bits: u64,
         bits_stride: u64,
     ) -> Placed {
-        let counts = parcel.put(&vec![[0u8; COUNT_BYTES]; self.masks.len()]);
+        let counts = parcel.put_counters(COUNT_BYTES * self.masks.len());
         let mut placed = Placed { jobs: Vec::new(), counts, bits, bits_stride };
         for run in &self.runs {
             let masks: Vec<_> =

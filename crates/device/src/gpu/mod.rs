@@ -13,20 +13,23 @@ mod lane;
 mod masks;
 mod mirrors;
 mod params;
+mod parcel;
 mod pin;
 pub(crate) mod plan;
 pub(crate) mod program;
 mod replay;
+mod rescans;
 mod scanner;
 mod search;
 mod segment;
 mod session;
 mod sketches;
 mod slabs;
+mod staging;
 mod steps;
 mod tiers;
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -45,10 +48,12 @@ use self::kernels::Kernels;
 use self::lane::{Completion, Lane};
 use self::mirrors::Mirrors;
 use self::plan::{Plan, Scratch};
+use self::rescans::Rescans;
 use self::segment::Segment;
 use self::session::OpenSessions;
 use self::sketches::Sketches;
 use self::slabs::SlabScanner;
+use self::staging::Vectors;
 use self::tiers::Tiers;
 use crate::backend::{
     Backend, Batch, Cached, Load, Outcome, POOLED_BYTES_MAX, Rows, TILE_ROWS, UPLOAD_BYTES_MAX,
@@ -62,10 +67,6 @@ use crate::tiers::{HostRows, Splitting};
 use crate::{Bags, DeviceChoice, DeviceConfig, DeviceInfo, Hit, Tuning};
 
 const BUDGET_BYTES_MIN: u64 = 32 << 20;
-/// Kernels read up to this much of queries straight from host memory, which is quicker than a copy.
-const MAPPED_BYTES_MAX: usize = 256 << 10;
-/// Larger sets of queries are sent in pieces, so that the bus works while the host copies.
-const STAGE_PIECE_BYTES: usize = 512 << 10;
 
 pub(crate) struct Gpu {
     info: DeviceInfo,
@@ -86,21 +87,7 @@ pub(crate) struct Gpu {
     mirrors: Mirrors,
     sessions: OpenSessions,
     sketches: Sketches,
-    /// Batches to come that give a query a second scan if it overflows. A fallback starts the count again.
-    rescanning: Cell<u32>,
-}
-
-/// f32 rows at any address that the device can read.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Vectors {
-    address: u64,
-    stride_bytes: u64,
-}
-
-impl Vectors {
-    fn row(&self, index: usize) -> u64 {
-        self.address + index as u64 * self.stride_bytes
-    }
+    rescans: RefCell<Rescans>,
 }
 
 impl Gpu {
@@ -130,7 +117,7 @@ impl Gpu {
         let mut gpu = Self {
             info,
             tuning: config.tuning.clone(),
-            multiprocessors: card.multiprocessors,
+            multiprocessors: config.tuning.multiprocessors.unwrap_or(card.multiprocessors),
             slabs: None,
             ivf: Ivf::new(&kernels)?,
             kernels,
@@ -143,7 +130,7 @@ impl Gpu {
             mirrors: Mirrors::default(),
             sessions: OpenSessions::default(),
             sketches: Sketches::default(),
-            rescanning: Cell::new(0),
+            rescans: RefCell::default(),
             heap,
         };
         gpu.start_rocblas(&card.model)?;
@@ -157,7 +144,7 @@ impl Gpu {
 
     /// HIP counts a grid's threads in 32 bits, and a scan has one for each row and tile of queries.
     fn has_threads_for(&self, load: &Load) -> bool {
-        let query_tiles = load.queries.div_ceil(self.kernels.scanner_for(load.queries).0.query_tile as usize);
+        let query_tiles = load.queries.div_ceil(self.kernels.scanner_of(load).query_tile as usize);
         let threads = u64::from(load.tiles) * u64::from(TILE_ROWS) * query_tiles as u64;
         matches!(self.info.id, DeviceChoice::Cuda(_)) || threads <= u32::MAX.into()
     }
@@ -189,6 +176,7 @@ impl Backend for Gpu {
 
     fn trim(&mut self) {
         self.ivf.trim();
+        self.rescans.get_mut().trim();
         self.mirrors.trim();
         self.sketches.make_way(&self.heap, 0);
         if self.workspace.len() > self.workspace_bytes
@@ -199,11 +187,11 @@ impl Backend for Gpu {
     }
 
     fn search_lane(&mut self) -> Result<Lane> {
-        Lane::new(&self.heap, [self.inlet_bytes(); 2], [self.inlet_bytes(); 2], POOLED_BYTES_MAX)
+        Lane::new(&self.heap, [self.inlet_bytes(); 2], self.inlet_bytes(), POOLED_BYTES_MAX)
     }
 
     fn write_lane(&mut self) -> Result<Lane> {
-        Lane::new(&self.heap, [UPLOAD_BYTES_MAX, 0], [0, 0], 0)
+        Lane::new(&self.heap, [UPLOAD_BYTES_MAX, 0], 0, 0)
     }
 
     fn poll(&mut self, event: &Completion) -> Result<Option<Duration>> {
@@ -287,24 +275,7 @@ impl Backend for Gpu {
     }
 
     fn stage(&mut self, lane: &mut Lane, dimension: u32, pieces: &[&[u8]]) -> Result<Vectors> {
-        let (inlet, stride_bytes) = (&mut lane.vectors, 4 * u64::from(dimension));
-        let is_mapped = pieces.iter().map(|piece| piece.len()).sum::<usize>() <= MAPPED_BYTES_MAX;
-        let (mut sent, mut filled) = (0, 0);
-        for piece in pieces.iter().flat_map(|piece| piece.chunks(STAGE_PIECE_BYTES)) {
-            if filled - sent >= STAGE_PIECE_BYTES {
-                inlet.host.send(sent..filled, &inlet.device, sent, &self.staging)?;
-                sent = filled;
-            }
-            inlet.host.fill(filled, piece);
-            filled += piece.len();
-        }
-        if is_mapped {
-            return Ok(Vectors { address: inlet.host.address(), stride_bytes });
-        }
-        inlet.host.send(sent..filled, &inlet.device, sent, &self.staging)?;
-        self.staging.record(&lane.marks.staged)?;
-        self.compute.wait(&lane.marks.staged)?;
-        Ok(Vectors { address: inlet.device.address(), stride_bytes })
+        self.stage_queries(lane, dimension, pieces)
     }
 
     fn sessions(&mut self) -> Option<&mut dyn Sessions> {
@@ -329,7 +300,9 @@ impl Backend for Gpu {
     fn results<'a>(&self, lane: &'a Lane) -> (&'a [Outcome], &'a [Hit]) {
         let hits_start = lane.output_split.next_multiple_of(size_of::<Hit>());
         let outcomes = cast_slice(lane.output.part(0..lane.output_split));
-        self.learn_from(outcomes);
+        if let Some(table) = &lane.table {
+            self.rescans.borrow_mut().learn_from(table, outcomes);
+        }
         (outcomes, cast_slice(lane.output.part(hits_start..lane.output_end)))
     }
 

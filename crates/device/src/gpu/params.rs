@@ -28,9 +28,9 @@ shared! {
         queries: u32, query_tile: u32, capacity: u32, survivors_max: u32, direct_max: u32,
         sample_stride: u32, sample_tiles: u32, sample_width: u32, sample_groups: u32, sample_thinning: u32,
         sample_doubt: f32,
-        rescores_widely: u16, may_rescan: u16, fallback_slices: u32, sorts_long: u32,
+        rescores_widely: u32, fallback_slices: u32, sorts_long: u32,
     }
-    Scan [216] { search: Search, is_sample: u32, stages: u32, keeps_queries: u32, unused: u32 }
+    Scan [216] { search: Search, is_sample: u32, stages: u32, keeps_queries: u32, shares_rows: u32 }
     SlabScan [232] { search: Search, codes: u64, products: u64, first_turn: u32, turns: u32, is_sample: u32, unused: u32 }
     Sketch [16] { codes: u64, tiles: u32, unused: u32 }
     Draw [64] { shape: Shape, segment: Segment, sketch: Sketch }

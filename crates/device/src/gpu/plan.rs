@@ -19,6 +19,7 @@ pub(crate) struct Plan {
     pub survivors_max: u32,
     /// With no more open rows than this, a query scores them all and needs no scan.
     pub direct_max: u32,
+    /// Parts of a query's keys that each have room for a fallback's best rows so far.
     pub fallback_slices: u32,
     pub sample: Sample,
     /// Scratch space for reading an index's lists.
@@ -77,11 +78,23 @@ impl Plan {
             capacity,
             survivors_max: tuning.survivors_max.unwrap_or(capacity).min(capacity),
             direct_max: if tuning.always_sieve { 0 } else { direct_max },
-            fallback_slices: (capacity / slice_keys).min(load.tiles).clamp(1, 256),
+            fallback_slices: slices(capacity / slice_keys, load),
             sample: Sample::new(load.tiles, load.k_max, capacity),
             list_bytes: 0,
         }
     }
+
+    /// For `kernels/fallback.cuh`, where a small k leaves only its final rows in a slice.
+    pub(super) fn finest_slices(&self, load: &Load) -> u32 {
+        match load.k_max {
+            k @ 1..=TILE_ROWS => slices(self.capacity / k, load),
+            _ => self.fallback_slices,
+        }
+    }
+}
+
+fn slices(room: u32, load: &Load) -> u32 {
+    room.min(load.tiles).clamp(1, 256)
 }
 
 /// Where each of a batch's arrays lies in the workspace.

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use super::driver::Launch;
 use super::ivf::{PackedProbes, ProbePlan};
-use super::lane::{Completion, Lane, Parcel};
+use super::lane::{Completion, Lane};
 use super::masks::{Masks, Placed};
+use super::parcel::Parcel;
 use super::plan::{Plan, Scratch};
 use super::sketches::Sketched;
 use super::steps::{RUN_KEYS, Steps};
@@ -14,9 +15,6 @@ use crate::backend::{Batch, Input, Outcome, Rows};
 use crate::error::Result;
 use crate::{Bags, Hit};
 
-/// Queueing a second scan costs every batch a little, so it is done only this soon after a fallback.
-const RESCANNING_BATCHES: u32 = 1 << 16;
-
 /// What was packed for a batch.
 struct Packed {
     table: params::Table,
@@ -24,7 +22,6 @@ struct Packed {
     masks: Placed,
     probes: Option<Result<PackedProbes>>,
     asks: u64,
-    signals: u64,
     sketches: u64,
 }
 
@@ -61,7 +58,7 @@ impl Gpu {
                 sketches: sketched.as_ref().map_or(0, |sketched| parcel.put(&sketched.segments)),
                 ..self.pack(parcel, rows, batch, &masks, (&plan, &scratch), probing.as_ref())
             };
-            let packed = lane.send_parcel(&self.heap, &self.compute, pack);
+            let packed = lane.parcel.send(&self.heap, &self.compute, pack);
             if !self.mirrors.evicts_for(&packed) {
                 break packed?;
             }
@@ -72,12 +69,13 @@ impl Gpu {
 
         let (base, sample) = (self.workspace.address(), plan.sample);
         let slab = self.slab_for(&load, &scratch);
-        let rescanning = self.rescanning.replace(self.rescanning.get().saturating_sub(1));
+        let is_rescanning =
+            self.rescans.borrow_mut().is_due(lane.table.insert(batch.live.lineage()), load.queries);
         let mut search = params::Search {
             table: packed.table,
             centre: self.centre(batch.centre),
             asks: packed.asks,
-            signals: packed.signals,
+            signals: lane.parcel.signals(),
             outcomes: lane.output.address(),
             hits: lane.output.address() + hits_start as u64,
             values: base + scratch.values,
@@ -89,7 +87,7 @@ impl Gpu {
             survivors: base + scratch.survivors,
             scored: base + scratch.scored,
             queries: load.queries as u32,
-            query_tile: if slab.is_some() { 1 } else { self.kernels.scanner_for(load.queries).0.query_tile },
+            query_tile: if slab.is_some() { 1 } else { self.kernels.scanner_of(&load).query_tile },
             capacity: plan.capacity,
             survivors_max: plan.survivors_max,
             direct_max: plan.direct_max,
@@ -101,9 +99,7 @@ impl Gpu {
             // Rounding errors of d components add up like a random walk, to well under the bound over √d.
             sample_doubt: (4.0 / (rows.field.dimension as f32).sqrt()).min(1.0),
             rescores_widely: tiers::rescores_widely(rows, &load).into(),
-            // rocBLAS would multiply again even if no query needed it.
-            may_rescan: (rescanning > 0 && slab.is_none()).into(),
-            fallback_slices: plan.fallback_slices,
+            fallback_slices: plan.finest_slices(&load),
             sorts_long: (load.k_max > RUN_KEYS).into(),
         };
         self.enter_session(batch, &packed.masks, &mut search)?;
@@ -114,7 +110,9 @@ impl Gpu {
             report_stride,
             unused: 0,
         });
-        let steps = Steps { k_max: load.k_max, slab, sketched, is_split: rows.host_bytes() > 0 };
+        // rocBLAS would multiply again even if no query needed it.
+        let rescans = is_rescanning && slab.is_none();
+        let steps = Steps { k_max: load.k_max, rescans, slab, sketched, is_split: rows.host_bytes() > 0 };
         lane.replay.run(&self.compute, || match packed.probes {
             Some(probes) => self.run_probing(&probes?.with(search), &steps),
             None => self.run_steps(&search, &steps),
@@ -164,14 +162,7 @@ impl Gpu {
         });
         let asks = parcel.put(&asks.collect::<Vec<_>>());
         let probes = probing.map(|probing| self.pack_probes(parcel, &rows.field, (probing, scratch)));
-        Packed { table, pool, probes, masks: placed, asks, signals: parcel.put(&[0u32; 3]), sketches: 0 }
-    }
-
-    /// Takes note of how a batch's queries ended.
-    pub(super) fn learn_from(&self, outcomes: &[Outcome]) {
-        if outcomes.iter().any(|outcome| outcome.route == Outcome::FALLBACK) {
-            self.rescanning.set(RESCANNING_BATCHES);
-        }
+        Packed { table, pool, probes, masks: placed, asks, sketches: 0 }
     }
 
     pub(super) fn queue_pool(
@@ -184,7 +175,7 @@ impl Gpu {
         (lane.output_split, lane.output_end) = (0, part.len() * 4 * rows.field.dimension as usize);
         self.mirrors.begin_job();
         self.mirrors.evicting(|| self.heap.fit_device(&mut self.workspace, lane.output_end))?;
-        let job = lane.send_parcel(&self.heap, &self.compute, |parcel| {
+        let job = lane.parcel.send(&self.heap, &self.compute, |parcel| {
             let table = pack_table(parcel, rows);
             pack_pool(parcel, table, bags, part.clone(), self.workspace.address())
         })?;

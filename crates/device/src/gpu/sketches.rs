@@ -170,7 +170,7 @@ impl Gpu {
             record.add(share);
         }
         let suits = self.kernels.sketching.is_some()
-            && self.kernels.scanner_for(load.queries).0.kind == ScanKernel::Dp4a
+            && self.kernels.scanner_of(load).kind == ScanKernel::Dp4a
             && rows.field.metric != Metric::Manhattan;
         let is_large = batch.live_count as usize * code_bytes(&rows.field) >= CODE_BYTES_MIN;
         if !suits || !self.tuning.sketches.unwrap_or(is_large && load.k_max <= K_MAX) {

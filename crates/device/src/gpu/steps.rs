@@ -15,29 +15,37 @@ const RESCAN_SIGNAL_BYTES: u64 = 8;
 #[derive(Default)]
 pub(super) struct Steps<'a> {
     pub k_max: u32,
+    /// Whether queries that overflow get a second scan.
+    pub rescans: bool,
     pub slab: Option<Slab<'a>>,
     pub sketched: Option<params::SketchScan>,
     /// Whether some vectors lie in host memory.
     pub is_split: bool,
 }
 
-/// More threads get through a long list sooner, and fewer let more queries run at once.
-fn threads_for(queries: u32, keys: u32) -> u32 {
-    if keys > 4096 || (queries < 64 && keys > 512) { 1024 } else { 256 }
-}
-
 impl Gpu {
+    /// More threads get through a list sooner, and fewer let more queries run at once.
+    fn threads_for(&self, queries: u32, keys: u32) -> u32 {
+        if keys > 4096 || queries <= self.multiprocessors { 1024 } else { 256 }
+    }
+
     /// On a CUDA card this may only launch kernels, which are replayed.
     pub(super) fn run_steps(&self, search: &params::Search, steps: &Steps) -> Result<()> {
         let may_sieve = search.table.tiles * TILE_ROWS > search.direct_max;
         self.run_prepare(search)?;
         if may_sieve {
             self.run_scan(search, steps, true)?;
-            let threads = threads_for(search.queries, search.sample_groups);
+            let threads = self.threads_for(search.queries, search.sample_groups);
             self.run_step(search, self.kernels.guess_cut, [search.queries, 1], threads)?;
             match &steps.sketched {
                 Some(job) => self.scan_sketches(job)?,
                 None => self.run_scan(search, steps, false)?,
+            }
+            if steps.rescans {
+                let threads = self.threads_for(search.queries, 8 * steps.k_max);
+                self.run_step(search, self.kernels.tighten_cut, [search.queries, 1], threads)?;
+                let signals = search.signals + RESCAN_SIGNAL_BYTES;
+                self.run_scan(&params::Search { signals, ..*search }, steps, false)?;
             }
         }
         self.run_proof(search, steps, may_sieve)
@@ -55,7 +63,6 @@ impl Gpu {
         may_fall_back: bool,
     ) -> Result<()> {
         let (kernels, queries, k_max) = (&self.kernels, search.queries, steps.k_max);
-        let search = &params::Search { may_rescan: search.may_rescan * u16::from(may_fall_back), ..*search };
         let run = |kernel, blocks, threads| self.run_step(search, kernel, blocks, threads);
         if search.rescores_widely == 1 {
             let blocks = (6 * self.multiprocessors).div_ceil(queries).min(search.capacity.div_ceil(16));
@@ -63,18 +70,10 @@ impl Gpu {
         } else if steps.is_split {
             self.bound_listed(search)?;
         }
-        let provers = if queries > self.multiprocessors { 256 } else { 1024 };
-        run(kernels.prove, [queries, 1], provers)?;
-        if search.may_rescan == 1 {
-            let signals = search.signals + RESCAN_SIGNAL_BYTES;
-            self.run_scan(&params::Search { signals, ..*search }, steps, false)?;
-            let last = params::Search { rescores_widely: 0, may_rescan: 0, ..*search };
-            self.run_step(&last, kernels.prove, [queries, 1], provers)?;
-        }
+        run(kernels.prove, [queries, 1], self.threads_for(queries, 8 * k_max))?;
         if may_fall_back {
             run(kernels.fall_back, [self.multiprocessors, 1], 512)?;
         }
-        run(kernels.choose, [queries, 1], threads_for(queries, 8 * k_max))?;
         if search.sorts_long == 1 {
             run(kernels.sort_runs, [k_max.div_ceil(RUN_KEYS), queries], 1024)?;
             run(kernels.merge_runs, [k_max.div_ceil(128), queries], 128)?;
@@ -87,7 +86,8 @@ impl Gpu {
         if let Some(slab) = &steps.slab {
             return self.scan_slabs(slab, search, is_sample);
         }
-        let (scanner, function) = self.kernels.scanner_for(search.queries as usize);
+        let (scanner, function) =
+            self.kernels.scanner_for(search.queries as usize, search.table.shape.code_bytes);
         let (launch, job) = scanner.pass(search, is_sample, self.multiprocessors);
         // SAFETY: as in `run_step`.
         unsafe { self.compute.launch(*function, launch, &job) }

@@ -54,7 +54,7 @@ fn searchable<'a>(cabinet: &'a Cabinet, table: &TableView) -> Result<&'a TableVi
     let field = table.field();
     let metric = if field.metric == Metric::Cosine { Metric::Cosine } else { Metric::L2 };
     // A software renderer is far slower than the CPU that it runs on.
-    let is_software = table.device().info().features.iter().any(|feature| feature == "software");
+    let is_software = table.device().info().is_software();
     let cpu = is_software.then(|| Device::open(DeviceChoice::Cpu, &DeviceConfig::default())).transpose()?;
     let device = cpu.as_ref().unwrap_or(table.device());
     let mut rows = Table::new(device, DenseField { metric, storage: Storage::F32, ..field });

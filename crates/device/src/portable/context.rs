@@ -38,7 +38,7 @@ impl Grants {
     /// As `truenear devices` shows them.
     pub fn names(&self) -> impl Iterator<Item = String> {
         let flags = [
-            ("software", self.is_software),
+            (crate::DeviceInfo::SOFTWARE, self.is_software),
             ("f16", self.f16),
             ("subgroups", self.subgroups),
             ("packed_dot", self.packed_dot),

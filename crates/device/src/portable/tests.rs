@@ -68,6 +68,6 @@ fn coding_cannot_queue_without_limit() {
 fn auto_takes_no_software_adapter() {
     let selection = crate::select(&[DeviceChoice::Auto], &DeviceConfig::default()).unwrap();
     for device in selection.devices.iter() {
-        assert!(!device.info().features.iter().any(|feature| feature == "software"), "{:?}", device.info());
+        assert!(!device.info().is_software(), "{:?}", device.info());
     }
 }

@@ -22,6 +22,7 @@ crate::cases! {
     zero_rows_score_zero_under_cosine,
     a_bad_query_harms_no_other,
     thresholds_are_inclusive,
+    a_lone_query_finds_rows_that_match_only_at_their_end,
     the_bound_always_holds,
     the_sieve_rescores_few_rows,
     a_query_that_overflows_is_scanned_again,
@@ -212,6 +213,22 @@ fn thresholds_are_inclusive(setup: &Setup) {
 
 /// A threshold at a row's own score cuts as close to it as any search can, so the row is found only if its
 /// bound holds. Few dimensions, and errors that line up with the query, make the bound tight.
+fn a_lone_query_finds_rows_that_match_only_at_their_end(setup: &Setup) {
+    let rng = &mut rng(15);
+    let device =
+        setup.reopen(|config| (config.tuning.survivors_max, config.tuning.always_sieve) = (None, true));
+    for metric in [Metric::Cosine, Metric::Dot, Metric::L2] {
+        let (mut rows, mut query) = (random(rng, 1500, 256), random(rng, 1, 256).remove(0));
+        query[224..].iter_mut().for_each(|value| *value *= 4.0);
+        // Their ends are parallel to the query's, so no bound on the unread part has room to spare.
+        for (row, step) in rows.iter_mut().step_by(50).zip(0..) {
+            (224..256).for_each(|at| row[at] = query[at] * (1.0 + step as f32 * 1e-3));
+        }
+        let found = Model::with(&device, field(256, metric), &rows).freeze().verify(&[query], 10);
+        assert_eq!(found.work.fallbacks, 0, "a fallback would hide a scan that lost rows");
+    }
+}
+
 fn the_bound_always_holds(setup: &Setup) {
     const ROWS: usize = 280;
     for seed in 0..80 {
@@ -272,7 +289,8 @@ fn a_query_that_overflows_is_scanned_again(setup: &Setup) {
     let device = setup.reopen(|config| {
         (config.tuning.survivors_max, config.tuning.always_sieve) = (Some(60), true);
     });
-    let frozen = Model::with(&device, field(16, Metric::L2), &random(rng, 100_000, 16)).freeze();
+    let rows = random(rng, 100_000, 16);
+    let frozen = Model::with(&device, field(16, Metric::L2), &rows).freeze();
     let queries = random(rng, 20, 16);
     let [first, second] = [(); 2].map(|()| frozen.nearest(&queries, 8));
     frozen.check(&queries[0], 8, second.get(0).unwrap(), |_| true);
@@ -282,5 +300,12 @@ fn a_query_that_overflows_is_scanned_again(setup: &Setup) {
     if rescans {
         assert!(first.work.fallbacks >= 5, "{:?}", first.work);
         assert_eq!(second.work.fallbacks, 0);
+        let other = Model::with(&device, field(16, Metric::L2), &rows).freeze();
+        assert_eq!(
+            other.nearest(&[&queries[..]; 4].concat(), 8).work.fallbacks,
+            0,
+            "a large batch need not learn"
+        );
+        assert!(other.nearest(&queries, 8).work.fallbacks >= 5, "each table learns for itself");
     }
 }

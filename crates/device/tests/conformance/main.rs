@@ -8,6 +8,7 @@ mod exactness;
 mod filters;
 mod ivf;
 mod limits;
+mod long_scans;
 mod model;
 mod pooling;
 mod scale;
@@ -165,17 +166,17 @@ fn main() -> ExitCode {
         let own = if name == "cpu" { cpu::CASES } else { &[] };
         let split = if name.starts_with("wgpu") && !name.contains("split") { limits::CASES } else { &[] };
         let tiered = if matches!(name, "cuda" | "hip" | "wgpu") { tiers::CASES } else { &[] };
+        let long =
+            if matches!(name, "cuda_mma" | "cuda_wgmma" | "cuda_oldest") { long_scans::CASES } else { &[] };
         for &(case, run) in
-            everywhere.into_iter().flatten().chain(tiered).chain(own).chain(large).chain(split)
+            everywhere.into_iter().flatten().chain(tiered).chain(own).chain(large).chain(split).chain(long)
         {
             let is_too_large = |setup: &Setup| {
                 large.iter().any(|large| large.0 == case)
                     && setup.device.info().memory_total_bytes < scale::BYTES
             };
-            let is_too_slow = |setup: &Setup| {
-                setup.device.info().features.iter().any(|feature| feature == "software")
-                    && is_slow_in_software(name, case)
-            };
+            let is_too_slow =
+                |setup: &Setup| setup.device.info().is_software() && is_slow_in_software(name, case);
             let is_skipped =
                 setup.as_ref().ok().is_none_or(|setup| is_too_large(setup) || is_too_slow(setup));
             let setup = setup.clone();

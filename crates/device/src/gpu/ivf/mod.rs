@@ -13,7 +13,8 @@ pub(super) use self::search::PackedProbes;
 use super::buffer::DeviceBuffer;
 use super::driver::{Function, Launch};
 use super::kernels::Kernels;
-use super::lane::{Lane, Parcel};
+use super::lane::Lane;
+use super::parcel::Parcel;
 use super::search::pack_table;
 use super::{Gpu, params};
 use crate::backend::{Rows, TILE_ROWS, code_bytes, sieve_bytes};
@@ -111,7 +112,7 @@ impl Gpu {
         self.mirrors.reserve(&self.heap, &centre.components)?;
         self.mirrors.sync(&centre.components, &self.compute)?;
         let bytes = self.chore_bytes();
-        let open = || Lane::new(&self.heap, [0; 2], [bytes + ADDRESS_BYTES; 2], bytes);
+        let open = || Lane::new(&self.heap, [0; 2], bytes + ADDRESS_BYTES, bytes);
         let mut lane = self.ivf.lane.take().map_or_else(|| self.mirrors.evicting(open), Ok)?;
         let done = self.run_task(&mut lane, &Site { rows, centre, cabinet: &chore.cabinet }, &chore.task);
         self.ivf.lane = Some(lane);
@@ -185,7 +186,7 @@ impl Gpu {
         input: &[T],
     ) -> Result<()> {
         let (memory, lists) = (self.ivf.cabinets.get(site.cabinet)?, lane.output.address());
-        let job = lane.send_parcel(&self.heap, &self.compute, |parcel| {
+        let job = lane.parcel.send(&self.heap, &self.compute, |parcel| {
             let (centroids, cabinet) = memory.pack(parcel, site.cabinet, &site.rows.field);
             params::Filing {
                 table: pack_table(parcel, site.rows),

@@ -62,8 +62,7 @@ impl Gpu {
             capacity,
             survivors_max: self.tuning.survivors_max.unwrap_or(capacity).min(capacity),
             direct_max: exact.direct_max.min(capacity),
-            // With more slices than keys, a query that is not proven gets no hits.
-            fallback_slices: u32::MAX,
+            fallback_slices: 0,
             sample: Sample { tiles: 0, ..exact.sample },
             list_bytes: Room::new(load).total_bytes,
         }

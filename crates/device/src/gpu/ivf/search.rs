@@ -6,7 +6,7 @@ use super::plan::{GROUP_QUERIES, ProbePlan};
 use crate::backend::TILE_ROWS;
 use crate::error::Result;
 use crate::gpu::driver::{Function, Launch};
-use crate::gpu::lane::Parcel;
+use crate::gpu::parcel::Parcel;
 use crate::gpu::plan::Scratch;
 use crate::gpu::steps::Steps;
 use crate::gpu::{Gpu, params};
