@@ -121,14 +121,23 @@ impl Request {
             if found.hits.len() + count > search.hits_max {
                 return Some(Err(DeviceError::TooManyHits { hits_max: search.hits_max }));
             }
+            let mut start = found.hits.len();
             found.hits.reserve(count);
-            for (outcome, query) in outcomes.iter().zip(&search.queries[found.spans.len()..]) {
-                let (own, rest) = hits.split_at(self.k(query) as usize);
-                let start = found.hits.len();
-                found.hits.extend_from_slice(&own[..outcome.count as usize]);
+            // The device has just written these, so they are in no cache, and one long copy is far quicker than many.
+            if count == hits.len() {
+                found.hits.extend_from_slice(hits);
+            } else {
+                for (outcome, query) in outcomes.iter().zip(&search.queries[found.spans.len()..]) {
+                    found.hits.extend_from_slice(&hits[..outcome.count as usize]);
+                    hits = &hits[self.k(query) as usize..];
+                }
+            }
+            found.spans.reserve(outcomes.len());
+            for outcome in outcomes {
+                let span = start..start + outcome.count as usize;
+                start = span.end;
                 found.unsure.extend((outcome.route == Outcome::UNSURE).then_some(found.spans.len()));
-                found.spans.push(outcome.fault().map_or(Ok(start..found.hits.len()), Err));
-                hits = rest;
+                found.spans.push(outcome.fault().map_or(Ok(span), Err));
             }
             found.work += work;
             (found.spans.len() == search.queries.len()).then_some(Ok(()))

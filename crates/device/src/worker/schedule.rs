@@ -125,26 +125,39 @@ fn queries_that_fit(
     fits: &impl Fn(&Load) -> bool,
 ) -> usize {
     let Forming { load, masks } = forming;
-    let (mut grown, mut previous) = (Load { tiles: load.tiles.max(request.view.tiles()), ..*load }, None);
-    let add = |query| {
-        let (k, key) = (request.k(query), MaskKey::of(&request.view, query));
+    let (start, mut previous) = (Load { tiles: load.tiles.max(request.view.tiles()), ..*load }, None);
+    let waiting = &search.queries[request.started.get()..];
+    let waiting = &waiting[..waiting.len().min(BATCH_QUERIES_MAX - load.queries)];
+    // The places of the queries that bring a new mask.
+    let mut masking = Vec::new();
+    for (at, query) in waiting.iter().enumerate() {
+        let key = MaskKey::of(&request.view, query);
         if previous.replace(key) != Some(key) && masks.insert(key) {
-            grown.masks += 1;
-            grown.list_bytes += query.exclude_bytes();
+            masking.push(at);
         }
-        grown.queries += 1;
-        grown.k_max = grown.k_max.max(k);
-        grown.hits += k as usize;
-        grown.list_bytes += query.bag_bytes();
+    }
+    let load_with = |count: usize| {
+        let mut grown = Load { queries: start.queries + count, ..start };
+        for query in &waiting[..count] {
+            let k = request.k(query);
+            (grown.k_max, grown.hits) = (grown.k_max.max(k), grown.hits + k as usize);
+            grown.list_bytes += query.bag_bytes();
+        }
+        for &at in masking.iter().take_while(|&&at| at < count) {
+            grown.masks += 1;
+            grown.list_bytes += waiting[at].exclude_bytes();
+        }
         grown
     };
-    let waiting = &search.queries[request.started.get()..];
-    let loads: Vec<Load> = waiting.iter().take(BATCH_QUERIES_MAX - load.queries).map(add).collect();
-    let count = match loads.last() {
-        Some(all) if fits(all) => loads.len(),
-        _ => loads.partition_point(|load| load.queries == 1 || fits(load)),
-    };
-    *load = loads[..count].last().copied().unwrap_or(*load);
+    let (mut count, mut grown) = (waiting.len(), load_with(waiting.len()));
+    if !fits(&grown) {
+        let counts: Vec<usize> = (1..=count).collect();
+        count = counts.partition_point(|&count| start.queries + count == 1 || fits(&load_with(count)));
+        grown = load_with(count);
+    }
+    if count > 0 {
+        *load = grown;
+    }
     count
 }
 

@@ -55,6 +55,12 @@ struct Shape<'a> {
     probes: Option<u32>,
 }
 
+impl Shape<'_> {
+    fn query(&self, source: Source, exclude: Option<Arc<[Row]>>) -> Query {
+        Query { source, k: self.k, threshold: self.threshold, filter: None, exclude }
+    }
+}
+
 /// What planning a batch takes.
 pub struct Cost {
     pub work: usize,
@@ -151,6 +157,19 @@ fn check_excluded(batch: &SearchBatch) -> Result<(), RequestError> {
     )
 }
 
+/// The usual large batch, in which no query can be refused here.
+fn route_alike(matrix: &Matrix, shape: &Shape) -> (Vec<Part>, Vec<Route>) {
+    let count = matrix.rows();
+    let part = Part {
+        field: shape.field.index,
+        vectors: Some(matrix.clone()),
+        queries: (0..count).map(|at| shape.query(Source::Vector(at), shape.exclude.clone())).collect(),
+        probes: shape.probes.map(|probes| vec![probes; count]),
+        values: Vec::new(),
+    };
+    (vec![part], (0..count as u32).map(|at| Ok((0, at))).collect())
+}
+
 impl<'a> Planner<'a> {
     fn locator(&self, field: NamedField<'a>) -> Locator<'a> {
         Locator { ids: self.ids, view: &self.view.fields[field.index], field }
@@ -206,6 +225,11 @@ impl<'a> Planner<'a> {
         queries: &Queries,
         shapes: &[Result<Shape<'a>, RequestError>],
     ) -> (Vec<Part>, Vec<Route>) {
+        if let (Queries::Packed(matrix), [Ok(shape)]) = (queries, shapes)
+            && matrix.dimension() == self.view.fields[shape.field.index].table.field().dimension
+        {
+            return route_alike(matrix, shape);
+        }
         let mut parts: Vec<Part> = Vec::new();
         let route = |(at, shape): (usize, &Result<Shape<'a>, RequestError>)| {
             let shape = shape.as_ref().map_err(|error| Box::new(error.clone()))?;
@@ -246,8 +270,6 @@ impl<'a> Planner<'a> {
         shape: &Shape<'a>,
         values: &mut Vec<f32>,
     ) -> Result<Query, RequestError> {
-        let query =
-            |source, exclude| Query { source, k: shape.k, threshold: shape.threshold, filter: None, exclude };
         let row = match queries {
             Queries::Packed(matrix) => {
                 shape.field.check_dimension(matrix.dimension() as usize, || Item::Query(at))?;
@@ -263,11 +285,11 @@ impl<'a> Planner<'a> {
                     let bag = self.bag(bag, at, shape.field)?;
                     let exclude =
                         shape.exclude.iter().flat_map(|rows| rows.iter()).chain(&bag.rows).copied().collect();
-                    return Ok(query(Source::Bag(Box::new(bag)), Some(exclude)));
+                    return Ok(shape.query(Source::Bag(Box::new(bag)), Some(exclude)));
                 }
             },
         };
-        Ok(query(Source::Vector(row), shape.exclude.clone()))
+        Ok(shape.query(Source::Vector(row), shape.exclude.clone()))
     }
 
     fn bag(&self, bag: &Bag, query: usize, field: NamedField<'a>) -> Result<device::Bag, RequestError> {
