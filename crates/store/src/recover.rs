@@ -81,6 +81,8 @@ fn roll_forward(home: &Home, chunk: &Chunk, from: Mark, log_bytes: u64) -> Resul
         Ok(())
     });
     match outcome {
+        // It has a good checksum, so a later version wrote it whole.
+        Err(error @ StoreError::Damaged { flaw: Flaw::Unknown(_), .. }) => Err(error),
         Ok(_) | Err(StoreError::Damaged { .. }) => Ok(mark),
         Err(error) => Err(error),
     }

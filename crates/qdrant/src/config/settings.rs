@@ -6,11 +6,11 @@ use truenear_core::{DEFAULT_FIELD, Metric, Schema, Storage};
 use truenear_engine::Collection;
 
 use super::Object;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Stored as JSON, in the collection's settings.
 #[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct Settings {
     /// Whether the vectors were declared by name, which shows even if the only name is the empty one.
     pub named: bool,
@@ -22,13 +22,15 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// A collection that was made natively has the defaults.
-    pub fn parse(text: &str) -> Self {
-        serde_json::from_str(text).unwrap_or_default()
+    /// A collection that was made natively has the defaults. What is not understood is refused, so that no edit drops it.
+    pub fn parse(text: &str) -> Result<Self> {
+        let text = if text.is_empty() { "{}" } else { text };
+        serde_json::from_str(text)
+            .map_err(|error| Error::unsupported(format!("this collection's stored settings: {error}")))
     }
 
     pub fn of(collection: &Collection) -> Result<Self> {
-        Ok(Self::parse(&collection.settings()?))
+        Self::parse(&collection.settings()?)
     }
 
     pub fn text(&self) -> String {
@@ -135,4 +137,16 @@ fn defaults(schema: &Schema) -> Object {
     let members =
         [("params", params), ("hnsw_config", hnsw), ("optimizer_config", optimizer), ("wal_config", wal)];
     members.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_that_are_not_understood_are_refused_by_name() {
+        assert!(!Settings::parse("").unwrap().named);
+        assert!(Settings::parse(r#"{"named":true}"#).unwrap().named);
+        assert!(Settings::parse(r#"{"named":true,"later":1}"#).unwrap_err().to_string().contains("later"));
+    }
 }

@@ -124,8 +124,9 @@ async fn edit_settings(
     collection: &Collection,
     edit: impl FnOnce(&mut Settings) + Send + 'static,
 ) -> Result<Sequence> {
+    Settings::of(collection)?;
     let rewrite = |text: &str| {
-        let mut settings = Settings::parse(text);
+        let Ok(mut settings) = Settings::parse(text) else { return text.to_owned() };
         edit(&mut settings);
         settings.text()
     };

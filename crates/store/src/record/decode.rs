@@ -2,12 +2,20 @@
 
 use std::path::Path;
 
-use truenear_core::limits::SPARSE_TERMS_MAX;
+use truenear_core::limits;
 
 use super::varint::Cursor;
 use super::*;
 use crate::config::RECORD_TARGET_BYTES;
 use crate::error::{Flaw, Result, StoreError};
+
+// Format 1 allows this much, whatever limits the writer and the API have by now.
+const BLOCK_BYTES_MAX: usize = 2 << 20;
+const PAYLOAD_BYTES_MAX: usize = 1 << 20;
+const SPARSE_TERMS_MAX: usize = 65_536;
+const _: () = assert!(RECORD_TARGET_BYTES as usize <= BLOCK_BYTES_MAX);
+const _: () =
+    assert!(limits::PAYLOAD_BYTES_MAX <= PAYLOAD_BYTES_MAX && limits::SPARSE_TERMS_MAX <= SPARSE_TERMS_MAX);
 
 /// Where a record is, for errors.
 #[derive(Debug, Clone, Copy)]
@@ -78,7 +86,10 @@ impl<'a> Record<'a> {
                 SPARSE => self.sparse = section.0,
                 BLOCKS => self.read_blocks(section)?,
                 COMMIT => {
-                    self.end = Some(CommitEnd { sequence: section.varint()?, weight: section.varint()? })
+                    self.end = Some(CommitEnd { sequence: section.varint()?, weight: section.varint()? });
+                    if !section.is_empty() {
+                        return Err(Flaw::Unknown("a longer commit section".into()));
+                    }
                 }
                 _ => return Err(Flaw::Unknown(format!("a section of kind {tag}"))),
             }
@@ -88,7 +99,7 @@ impl<'a> Record<'a> {
     }
 
     fn read_blocks(&mut self, mut list: Cursor) -> Result<(), Flaw> {
-        let mut room = RECORD_TARGET_BYTES as usize + self.row_sizes.iter().sum::<usize>();
+        let mut room = BLOCK_BYTES_MAX + self.row_sizes.iter().sum::<usize>();
         while !list.is_empty() {
             let (field, rows, crc) = (list.size()?, list.size()?, list.u32()?);
             let ascends = self.blocks.last().is_none_or(|last| last.field < field);
@@ -195,7 +206,7 @@ impl<'a> EntryReader<'a> {
     fn payload(&mut self) -> Result<&'a [u8], Flaw> {
         self.payloads.u32()?;
         let length = self.payloads.u32()? as usize;
-        if !(1..=truenear_core::limits::PAYLOAD_BYTES_MAX).contains(&length) {
+        if !(1..=PAYLOAD_BYTES_MAX).contains(&length) {
             return Err(Flaw::Malformed("a payload's length is impossible"));
         }
         self.payloads.take(length)

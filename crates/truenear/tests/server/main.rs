@@ -8,6 +8,7 @@ mod collections;
 mod console;
 mod exactness;
 mod fixture;
+mod formats;
 mod grpc_calls;
 mod grpc_protocol;
 mod index;
