@@ -1,7 +1,7 @@
 //! Gives back the disk, host and device memory of deleted and overwritten points.
 //!
 //! One thread serves every collection. It sleeps until a write leaves enough garbage behind, and
-//! looks in once a second on rows that are off their card.
+//! looks in once a second on rows that are off their card. A compaction that failed is tried again after a rest.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -66,15 +66,13 @@ impl Maintenance {
         drop(self.passing.lock());
     }
 
-    /// Waits a while for work. Returns the urgent requests so far, whether any is new and whether it was woken, or
-    /// `None` to stop.
-    fn next(&self, wait: Duration) -> Option<(u64, bool, bool)> {
+    /// Waits a while for work. Returns the urgent requests so far and whether any is new, or `None` to stop.
+    fn next(&self, wait: Duration) -> Option<(u64, bool)> {
         let mut signals = self.signals.lock();
         let is_quiet = |s: &mut Signals| s.running && !s.wanted && s.urgent_asked == s.urgent_served;
         self.changed.wait_while_for(&mut signals, is_quiet, wait);
-        let (wanted, urgent) =
-            (std::mem::take(&mut signals.wanted), signals.urgent_asked > signals.urgent_served);
-        signals.running.then_some((signals.urgent_asked, urgent, wanted || urgent))
+        signals.wanted = false;
+        signals.running.then_some((signals.urgent_asked, signals.urgent_asked > signals.urgent_served))
     }
 
     /// Asks for a pass over every collection, and waits a while for it. False if there is no thread.
@@ -94,10 +92,10 @@ impl Shared {
         let shared = self.clone();
         let thread = thread::Builder::new().name("maintenance".into()).spawn(move || {
             let mut balance_at = Instant::now();
-            while let Some((asked, urgent, woken)) =
+            while let Some((asked, urgent)) =
                 shared.maintenance.next(balance_at.saturating_duration_since(Instant::now()))
             {
-                if woken && catch_unwind(AssertUnwindSafe(|| shared.background_pass(urgent))).is_err() {
+                if catch_unwind(AssertUnwindSafe(|| shared.background_pass(urgent))).is_err() {
                     tracing::error!("compaction panicked");
                 }
                 shared.maintenance.signals.lock().urgent_served = asked;
@@ -125,6 +123,7 @@ impl Shared {
             if !resting && !matches!(error.code(), Code::ShuttingDown | Code::CollectionNotFound) {
                 tracing::warn!(collection = %Quoted(&collection.name), %error, "compaction failed");
                 *collection.maintenance_failed_at.lock() = Some(Instant::now());
+                collection.maintenance_due.store(true, Ordering::Release);
             }
         }
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use truenear_core::{IVF, IndexInfo, IndexRequest, Recall};
 
 use super::extract::{JsonBody, Name, parameters, read_body};
-use super::jobs::{JobReply, job_reply};
+use super::jobs::{JobReply, job_reply, job_reply_with_result};
 use super::{in_collection, json, native};
 use crate::Access::Write;
 use crate::openapi::Operation;
@@ -92,5 +92,7 @@ async fn delete(State(api): State<Api>, Name(name): Name, request: Request) -> R
     if in_query.field.is_some() && in_body.field.is_some() {
         return Err(ApiError::rule("field", "goes in the query or in the body, not in both"));
     }
-    Ok(job_reply(&collection.remove_index(&in_query.field.or(in_body.field).unwrap_or_default()).await?))
+    Ok(job_reply_with_result(
+        &collection.remove_index(&in_query.field.or(in_body.field).unwrap_or_default()).await?,
+    ))
 }

@@ -108,16 +108,19 @@ pub fn job_reply(job: &JobInfo) -> Response {
     sized_reply(SUMMARY_BYTES, &JobReply::from(job))
 }
 
+pub fn job_reply_with_result(job: &JobInfo) -> Response {
+    let output = job.state.output();
+    let reply = JobReply { result: output.map(Into::into), ..JobReply::from(job) };
+    sized_reply(SUMMARY_BYTES + 2 * output.map_or(0, JobOutput::bytes), &reply)
+}
+
 async fn list(State(api): State<Api>, _: NoParameters) -> Result<Response> {
     let jobs = api.engine().jobs()?;
     Ok(sized_reply(SUMMARY_BYTES * jobs.len(), &JobsReply { jobs: jobs.iter().map(Into::into).collect() }))
 }
 
 async fn get(State(api): State<Api>, Name(id): Name, _: NoParameters) -> Result<Response> {
-    let job = api.engine().job(&id)?;
-    let output = job.state.output();
-    let reply = JobReply { result: output.map(Into::into), ..JobReply::from(&job) };
-    Ok(sized_reply(SUMMARY_BYTES + 2 * output.map_or(0, JobOutput::bytes), &reply))
+    Ok(job_reply_with_result(&api.engine().job(&id)?))
 }
 
 async fn cancel(

@@ -69,8 +69,11 @@ fn lists_of<'a>(all: &'a [Arc<Lists>], view: &TableView) -> Option<&'a Arc<Lists
 
 /// The tables that have rows, on back ends that keep lists.
 fn listed_tables(view: &SpreadView) -> impl Iterator<Item = &TableView> {
-    view.tables()
-        .filter(|table| table.live_rows() > 0 && !matches!(table.device().info().id, DeviceChoice::Wgpu(_)))
+    view.tables().filter(|table| table.live_rows() > 0 && keeps_lists(table))
+}
+
+fn keeps_lists(table: &TableView) -> bool {
+    !matches!(table.device().info().id, DeviceChoice::Wgpu(_))
 }
 
 impl Ivf {
@@ -129,6 +132,11 @@ impl Ivf {
             }
         }
         outcome
+    }
+
+    /// Whether all the view's rows are on back ends that keep lists.
+    pub fn can_list(view: &SpreadView) -> bool {
+        view.tables().all(|table| table.live_rows() == 0 || keeps_lists(table))
     }
 
     fn file_in(&self, table: &TableView) -> Result<Self> {

@@ -2,14 +2,13 @@
 
 use std::time::Instant;
 
-use tokio::sync::oneshot;
 use truenear_core::IndexRequest;
 use truenear_device::{Ivf, SpreadView, train};
 use truenear_store::StoredIndex;
 
 use super::{FieldIndex, recall};
 use crate::collection::State;
-use crate::jobs::{Job, JobInfo, JobKind, JobOutput, Pacer, Presence};
+use crate::jobs::{Job, JobInfo, JobKind, JobOutput, JobState, Pacer, Presence};
 use crate::{Collection, EngineError, Result};
 
 /// A build's progress once it has trained, and once it has filed every row.
@@ -29,14 +28,16 @@ impl Collection {
         };
         pin(&self.0)?;
         self.start_index_job(at, move |job| {
-            let (ivf, recall) = state.shared.with_index_room(|| {
+            let (ivf, recall, is_lasting) = state.shared.with_index_room(|| {
                 let ((table, lists), clients) = (pin(&state)?, &state.shared.clients);
                 let ivf = fill(&table, lists, job, clients)?;
                 let recall = recall::measure(&ivf, &table, &Pacer { job, clients, progress: FILED..1.0 })?;
-                Ok((ivf, recall))
+                Ok((ivf, recall, Ivf::can_list(&table)))
             })?;
-            let stored = StoredIndex { centroids: ivf.centroids().values().to_vec(), recall };
-            let index = FieldIndex { ivf: Some(ivf), recall: stored.recall[..].into(), failure: None };
+            let centroids = ivf.centroids().values().to_vec();
+            let index = FieldIndex { ivf: Some(ivf), recall: recall[..].into(), failure: None };
+            // A recall that rests on exact searches would be false after a restart on another device.
+            let stored = StoredIndex { centroids, recall: if is_lasting { recall } else { Vec::new() } };
             let mut writer = state.writer()?;
             job.commit()?;
             writer.log.set_index(&name, &stored)?;
@@ -50,15 +51,12 @@ impl Collection {
     /// Removes a field's index, if it has one. That is quick, so this returns once its job has done it.
     pub async fn remove_index(&self, field: &str) -> Result<JobInfo> {
         let (state, field, at) = (self.0.clone(), field.to_owned(), self.0.field(field)?.index);
-        let (reply, removed) = oneshot::channel();
         let started = self.start_index_job(at, move |job| {
-            let outcome = state.remove_index(&field, at, job);
-            let _ = reply.send(outcome.clone());
-            outcome.map(|deleted| JobOutput::IndexDeleted { field, deleted })
+            state.remove_index(&field, at, job).map(|deleted| JobOutput::IndexDeleted { field, deleted })
         })?;
-        match removed.await {
-            Ok(Err(error)) if !matches!(error, EngineError::JobCancelled) => Err(error),
-            _ => Ok(self.0.shared.jobs.get(&started.id).unwrap_or(started)),
+        match self.0.shared.jobs.ending(&started.id).await.unwrap_or(started) {
+            JobInfo { state: JobState::Failed(error), .. } => Err(error),
+            ended => Ok(ended),
         }
     }
 

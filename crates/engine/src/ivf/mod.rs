@@ -30,7 +30,7 @@ pub struct ProbeCounts {
 
 #[derive(Clone)]
 pub struct FieldIndex {
-    /// `None` if its file is damaged. Searches are then exact.
+    /// `None` if its file is damaged or unreadable. Searches are then exact.
     pub ivf: Option<Ivf>,
     recall: Arc<[Recall]>,
     failure: Option<(EngineError, Instant)>,
@@ -38,27 +38,21 @@ pub struct FieldIndex {
 
 impl FieldIndex {
     /// Its rows are filed later, in the background.
-    pub fn load(
-        log: &store::Collection,
-        collection: &str,
-        name: &str,
-        field: DenseField,
-    ) -> Result<Option<Self>> {
+    pub fn load(log: &store::Collection, collection: &str, name: &str, field: DenseField) -> Option<Self> {
         match log.index(name) {
-            Ok(stored) => Ok(stored.map(|StoredIndex { centroids, recall }| Self {
+            Ok(stored) => stored.map(|StoredIndex { centroids, recall }| Self {
                 ivf: Centroids::new(field, centroids).map(Ivf::new),
                 recall: recall.into(),
                 failure: None,
-            })),
-            Err(error) if error.code() == Code::Damaged => {
+            }),
+            Err(error) => {
                 tracing::error!(collection = %Quoted(collection), %error, "searching without an index");
-                Ok(Some(Self {
+                Some(Self {
                     ivf: None,
                     recall: Arc::default(),
                     failure: Some((error.into(), Instant::now())),
-                }))
+                })
             }
-            Err(error) => Err(error.into()),
         }
     }
 

@@ -17,15 +17,19 @@ const RECALL_ENOUGH: f32 = 0.999;
 /// Doubles the probes from one until the recall is all but whole.
 pub fn measure(ivf: &Ivf, table: &SpreadView, pacer: &Pacer) -> Result<Vec<Recall>> {
     let (queries, lists) = (sample_vectors(table, QUERIES)?, ivf.centroids().count());
-    // A query's own row is its first hit, and is not counted.
-    let search = |queries: Matrix| Search::nearest(queries, RECALL_K + 1);
+    let sign = if table.field().metric.is_distance() { -1.0 } else { 1.0 };
+    let search = |queries: Matrix| {
+        let mut search = Search::nearest(queries, RECALL_K + 1);
+        // With a threshold, a query that its lists leave short is not searched again, which would flatter them.
+        search.queries.iter_mut().for_each(|query| query.threshold = Some(sign * f32::NEG_INFINITY));
+        search
+    };
     let step = |at: usize| {
         let Range { start, end } = pacer.progress;
         let edge = |at: usize| start + (end - start) * at as f32 / (lists.ilog2() + 3) as f32;
         Pacer { progress: edge(at)..edge(at + 1), ..*pacer }
     };
     let exact = run(&step(0), &queries, |part| table.search(search(part))?.wait())?;
-    let sign = if table.field().metric.is_distance() { -1.0 } else { 1.0 };
     let (mut points, mut probes) = (Vec::new(), 1);
     loop {
         let probing = |part: Matrix| {
@@ -36,9 +40,14 @@ pub fn measure(ivf: &Ivf, table: &SpreadView, pacer: &Pacer) -> Result<Vec<Recal
         let (mut right, mut wanted) = (0, 0);
         for pair in exact.iter().flat_map(Found::iter).zip(found.iter().flat_map(Found::iter)) {
             // A zero vector is no query under cosine. Any of several rows that tie is right.
-            let (Ok([_, exact @ ..]), Ok(found)) = pair else { continue };
+            // The best hit is nearly always the query's own row, and is not counted.
+            let (Ok([own, exact @ ..]), Ok(found)) = pair else { continue };
             let Some(last) = exact.last() else { continue };
-            right += found.iter().skip(1).filter(|hit| sign * hit.score >= sign * last.score).count();
+            right += found
+                .iter()
+                .filter(|hit| hit.label != own.label && sign * hit.score >= sign * last.score)
+                .take(exact.len())
+                .count();
             wanted += exact.len();
         }
         let recall = if wanted == 0 { 1.0 } else { right as f32 / wanted as f32 };

@@ -8,6 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
+use tokio::sync::watch;
 use truenear_core::limits::{JOB_RESULT_BYTES_MAX, JOBS_KEPT_MAX, JOBS_RUNNING_MAX};
 use truenear_core::{Class, Quoted};
 
@@ -26,6 +27,7 @@ pub struct Job {
     collection_name: String,
     started: Instant,
     status: Mutex<Status>,
+    has_returned: watch::Sender<bool>,
 }
 
 struct Status {
@@ -149,6 +151,7 @@ impl Jobs {
                 took: None,
                 is_committed: false,
             }),
+            has_returned: watch::Sender::new(false),
         });
         let (info, jobs, running) = (job.info(), self.clone(), job.clone());
         let run = move || {
@@ -169,6 +172,7 @@ impl Jobs {
         job.status.lock().end(state, job.started);
         let info = job.info();
         lists.working.retain(|other| !Arc::ptr_eq(other, &job));
+        job.has_returned.send_replace(true);
         lists.keep(job, info.state.output().map_or(0, |_| bytes));
         self.thread_ended.notify_all();
         drop(lists);
@@ -182,6 +186,13 @@ impl Jobs {
 
     pub fn get(&self, id: &str) -> Result<JobInfo> {
         Ok(self.find(id)?.info())
+    }
+
+    /// The job, once its work has returned.
+    pub async fn ending(&self, id: &str) -> Result<JobInfo> {
+        let job = self.find(id)?;
+        let _ = job.has_returned.subscribe().wait_for(|&has_returned| has_returned).await;
+        Ok(job.info())
     }
 
     /// Oldest first.

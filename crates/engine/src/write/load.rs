@@ -37,7 +37,7 @@ pub fn load(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Result<
 
     let mut reported = Instant::now();
     for (field, field_name) in schema.dense.keys().enumerate() {
-        draft.view.fields[field].index = FieldIndex::load(&log, name, field_name, schema.dense[field_name])?;
+        draft.view.fields[field].index = FieldIndex::load(&log, name, field_name, schema.dense[field_name]);
         let (mut done, rows) = (0, live.row_count(field_name));
         draft.tables[field].reserve_tightly(rows)?;
         live.read_vectors(field_name, |labels, matrix| -> Result<()> {

@@ -62,8 +62,9 @@ fn every_search_route_takes_probes_while_there_is_an_index() {
     app.restart();
     assert_eq!(app.ok("GET docs", "")["indexes"][0]["recall"], index["recall"]);
     assert_eq!(nearest(&app.ok("POST docs/search", &one)), json!([388]));
-    assert_eq!(finish(&app, "DELETE docs/index", ""), json!({"field": "", "deleted": true}));
+    assert_eq!(app.ok("DELETE docs/index", "")["result"], json!({"field": "", "deleted": true}));
     assert_eq!(app.ok("GET docs", "").get("indexes"), None);
+    (0..50).for_each(|_| assert_eq!(app.ok("DELETE docs/index", "")["result"]["deleted"], false));
     app.send("POST docs/search", &one).refused(400, "invalid_request", "`probes`|index");
 }
 
