@@ -52,7 +52,8 @@ class Server:
             self.process = subprocess.Popen(self.command, stderr=errors, env=self.environment)
         wait_for("the load", lambda: self.process.poll() is not None or '"ready"' in log.read_text())
         assert self.process.poll() is None, log.read_text()
-        self.tcp = json.loads(re.search('.*"listening".*\n', log.read_text())[0])["grpc"]
+        listening = json.loads(re.search('.*"listening".*\n', log.read_text())[0])
+        self.tcp, self.http = listening["grpc"], listening["http"]
 
     def kill(self):
         self.process.kill()

@@ -103,6 +103,15 @@ def test_the_timeout_covers_the_retries(connect, faulty, line):
     assert line.count() == 10
 
 
+def test_an_endless_timeout_never_passes(line):
+    assert line.with_timeout(float("inf")).count() == 10
+
+
+def test_the_http_port_is_named_as_the_likely_mistake(connect, server):
+    with pytest.raises(truenear.TruenearError, match="gRPC port"):
+        connect(server.http).list_collections()
+
+
 def test_keys_are_checked_on_the_port_and_on_the_socket(connect, server, line, monkeypatch):
     monkeypatch.setenv("TRUENEAR_API_KEY", READER)
     for address in server.tcp, f"http://{server.tcp}", server.address, f"unix://{server.socket}":
@@ -159,16 +168,16 @@ def test_tls_trusts_only_the_given_certificate(connect, tmp_path):
         [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert], check=True
     )
     with serving("--device=cpu", f"--tls-cert={cert}", f"--tls-key={key}") as server:
-        assert connect(f"https://{server.tcp}", ca_file=cert).list_collections() == []
+        assert connect(f"https://{server.tcp}", ca_cert=cert).list_collections() == []
         connect(server.address).create_collection("docs", 1024, "l2").upsert([7], np.ones(1024))
-        secure = connect(f"https://{server.tcp}", ca_file=cert).collection("docs")
+        secure = connect(f"https://{server.tcp}", ca_cert=cert).collection("docs")
         assert secure.search(np.ones((600, 1024)), k=1).ids.tolist() == [[7]] * 600
         with refused(truenear.UnavailableError, "unreachable"):
             connect(server.tcp, retries=0).collection("docs").search(np.ones(1024))
         with refused(truenear.UnavailableError, "unreachable"):
             connect(f"https://{server.tcp}", retries=0).list_collections()
         with pytest.raises(ValueError, match="https://"):
-            connect(server.tcp, ca_file=cert)
+            connect(server.tcp, ca_cert=cert)
 
 
 def test_threads_and_tasks_share_a_client(server, name, loop):

@@ -69,6 +69,8 @@ def test_one_vector_or_none_keeps_its_shape(line):
         (),
         [Hit(3, 0.25, None), Hit(4, 0.75, None)],
     )
+    with pytest.raises(ValueError, match="2 queries"):
+        line.search([[3.25, 0], [0, 0]]).hits()
     assert line.search([0, 0], k=11).ids.tolist() == [*range(10), NO_ID]
     assert line.search(np.zeros((0, 2)), k=3, with_payload=True).ids.shape == (0, 3)
 

@@ -22,6 +22,8 @@ def create(
     fields: Mapping[str, Field] | None,
 ) -> Plan[None]:
     def shape(field: Field) -> dict[str, int]:
+        if not isinstance(field, Field):
+            raise TypeError(f"`fields` takes truenear.Field values, not {type(field).__name__}")
         return {
             "dimension": as_count("dimension", field.dimension),
             "metric": enum_number("Metric", "metric", field.metric),

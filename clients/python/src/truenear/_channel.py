@@ -37,7 +37,7 @@ class Endpoint:
 
     @classmethod
     def parse(
-        cls, address: str, api_key: str | None, ca_file: str | os.PathLike[str] | None, retries: int
+        cls, address: str, api_key: str | None, ca_cert: str | os.PathLike[str] | None, retries: int
     ) -> "Endpoint":
         key = os.environ.get("TRUENEAR_API_KEY") if api_key is None else api_key
         if key and not re.fullmatch(r"[!-~]+", key):
@@ -47,9 +47,9 @@ class Endpoint:
             scheme, target = "", address
         if scheme not in ("", "http", "https") or not target:
             raise ValueError(f"{address!r} is not HOST:PORT, https://HOST:PORT or unix:PATH")
-        if ca_file is not None and scheme != "https":
-            raise ValueError("`ca_file` needs an address that begins with https://")
-        roots = None if ca_file is None else Path(ca_file).read_bytes()
+        if ca_cert is not None and scheme != "https":
+            raise ValueError("`ca_cert` needs an address that begins with https://")
+        roots = None if ca_cert is None else Path(ca_cert).read_bytes()
         credentials = grpc.ssl_channel_credentials(roots) if scheme == "https" else None
         return cls(target.rstrip("/"), retries, credentials, (("api-key", key),) if key else ())
 

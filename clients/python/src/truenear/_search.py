@@ -36,16 +36,24 @@ class _Request:
     """All of a search but its vectors or bags."""
 
     def __init__(
-        self, name: str, count: int, shared: QueryOptions, each: Sequence[QueryOptions] | None, **rest: Any
+        self,
+        name: str,
+        count: int,
+        shared: QueryOptions,
+        each: Sequence[QueryOptions] | None,
+        with_payload: bool,
+        with_vector: bool,
+        field: str,
     ) -> None:
+        rest: dict[str, Any] = {"with_payload": with_payload, "with_vector": with_vector, "field": field}
         if each is not None and len(each) != count:
             raise ValueError(f"`per_query` has {len(each)} entries for {count} queries")
-        self.name, self.count, self.with_payload = name, count, rest["with_payload"]
+        self.name, self.count, self.with_payload = name, count, with_payload
         self.shared: Message = None if each else write_options(shared, **rest)
         self.each = [write_options({**shared, **own}, **rest) for own in each or ()]
         self.width = max((own.k for own in self.each or [self.shared] if own.k <= _RANK_MAX), default=0)
         self.ranked_max = _RANKED_PAYLOADS_MAX if self.with_payload else _RANKED_MAX
-        if rest["with_vector"]:
+        if with_vector:
             self.ranked_max = _RANKED_VECTORS_MAX
 
     def costs(self, cost: Callable[[Message], int]) -> Any:
@@ -141,15 +149,7 @@ def search(
     shared = QueryOptions(
         k=k, offset=offset, filter=filter, exclude=exclude, threshold=threshold, probes=probes
     )
-    request = _Request(
-        self.name,
-        len(rows),
-        shared,
-        per_query,
-        with_payload=with_payload,
-        with_vector=with_vector,
-        field=field,
-    )
+    request = _Request(self.name, len(rows), shared, per_query, with_payload, with_vector, field)
 
     def encode(part: slice) -> Buffers:
         head = request.head([pb.Search(options=own) for own in request.each[part]])
@@ -193,15 +193,7 @@ def search_like(
     shared = QueryOptions(
         k=k, offset=offset, filter=filter, exclude=exclude, threshold=threshold, probes=probes
     )
-    request = _Request(
-        self.name,
-        len(given),
-        shared,
-        per_query,
-        with_payload=with_payload,
-        with_vector=with_vector,
-        field=field,
-    )
+    request = _Request(self.name, len(given), shared, per_query, with_payload, with_vector, field)
 
     def encode(part: slice) -> Buffers:
         places = range(part.start, part.stop)

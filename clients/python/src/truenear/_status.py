@@ -12,6 +12,8 @@ from .errors import TruenearError
 
 _FIRST_BACKOFF_SECONDS = 0.2
 _BACKOFF_SECONDS_MAX = 10.0
+# grpcio takes a much longer one as already passed.
+_TIMEOUT_SECONDS_MAX = 1e9
 _CLASSES: dict[str, type[TruenearError]] = {
     "INVALID_ARGUMENT": errors.InvalidRequestError,
     "OUT_OF_RANGE": errors.InvalidRequestError,
@@ -32,7 +34,7 @@ def renumber(message: str, first: int) -> str:
 
 
 def error_of(failure: grpc.RpcError, first: int = 0) -> TruenearError:
-    status, code, retry_after = failure.code().name, None, None
+    status, code, retry_after, hint = failure.code().name, None, None, ""
     for key, value in failure.trailing_metadata() or ():
         for detail in pb.RpcStatus.FromString(value).details if key == "grpc-status-details-bin" else ():
             if detail.type_url.endswith("/google.rpc.ErrorInfo"):
@@ -42,11 +44,12 @@ def error_of(failure: grpc.RpcError, first: int = 0) -> TruenearError:
                 retry_after = delay.seconds + delay.nanos / 1e9
     if code is None:
         code = "unreachable" if status == "UNAVAILABLE" else status.lower()
+        hint = "; is this the gRPC port (6334 by default)?" if status == "UNIMPLEMENTED" else ""
         retry_after = _FIRST_BACKOFF_SECONDS if status in ("UNAVAILABLE", "DEADLINE_EXCEEDED") else None
     kind = _CLASSES.get(status, TruenearError)
     if status == "RESOURCE_EXHAUSTED":
         kind = errors.FullError if retry_after is None else errors.UnavailableError
-    return kind(code, renumber(failure.details() or status, first), retry_after)
+    return kind(code, renumber(failure.details() or status, first) + hint, retry_after)
 
 
 class Attempts:
@@ -54,7 +57,7 @@ class Attempts:
 
     def __init__(self, retries: int, timeout: float | None, repeatable: bool = True, first: int = 0) -> None:
         self._retries, self._repeatable, self._first = retries, repeatable, first
-        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._deadline = None if timeout is None else time.monotonic() + min(timeout, _TIMEOUT_SECONDS_MAX)
         self._failures = 0
 
     def timeout(self) -> float | None:

@@ -50,9 +50,9 @@ class AsyncClient(Handle):
         api_key: str | None = None,
         timeout: float | None = None,
         retries: int = 3,
-        ca_file: FilePath | None = None,
+        ca_cert: FilePath | None = None,
     ) -> None:
-        super().__init__(AsyncTransport(Endpoint.parse(address, api_key, ca_file, retries)), timeout)
+        super().__init__(AsyncTransport(Endpoint.parse(address, api_key, ca_cert, retries)), timeout)
 
     async def close(self) -> None:
         await self._transport.close()

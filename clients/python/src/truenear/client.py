@@ -48,7 +48,7 @@ class Client(Handle):
 
     `address` is the gRPC port, as HOST:PORT or https://HOST:PORT, or the Unix socket, as unix:PATH. `api_key`
     is by default the variable TRUENEAR_API_KEY. Each call may take `timeout` seconds, which include up to
-    `retries` more tries. `ca_file` holds the PEM certificates to trust instead of the usual ones.
+    `retries` more tries. `ca_cert` holds the PEM certificates to trust instead of the usual ones.
     """
 
     def __init__(
@@ -58,9 +58,9 @@ class Client(Handle):
         api_key: str | None = None,
         timeout: float | None = None,
         retries: int = 3,
-        ca_file: FilePath | None = None,
+        ca_cert: FilePath | None = None,
     ) -> None:
-        super().__init__(BlockingTransport(Endpoint.parse(address, api_key, ca_file, retries)), timeout)
+        super().__init__(BlockingTransport(Endpoint.parse(address, api_key, ca_cert, retries)), timeout)
 
     def close(self) -> None:
         self._transport.close()

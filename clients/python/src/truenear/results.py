@@ -45,19 +45,21 @@ class SearchResult:
     payloads: NDArray[np.object_] | None
     """[queries, k] dicts, padded with None, if asked for."""
     vectors: Floats | None
-    """[queries, k, dimension] in the default field, with NaN where there is none, if asked for."""
+    """[queries, k, dimension] in the default field, with NaN where there is none. None if no hit gave one."""
     named_vectors: dict[str, Floats]
     """The same for each named field in which any hit has a vector."""
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
         return iter((self.ids, self.scores))
 
-    def hits(self, query: int = 0) -> list[Hit]:
-        """One query's hits as Python objects, without the padding."""
-        count = np.atleast_1d(self.counts)[query]
+    def hits(self, query: int | None = None) -> list[Hit]:
+        """One query's hits as Python objects, without the padding. A lone query needs no number."""
+        if query is None and self.counts.size != 1:
+            raise ValueError(f"there are {self.counts.size} queries, so `hits` needs the number of one")
+        count = np.atleast_1d(self.counts)[query or 0]
 
         def row(values: NDArray[Any] | None) -> Any:
-            return [None] * count if values is None else np.atleast_2d(values)[query, :count].tolist()
+            return [None] * count if values is None else np.atleast_2d(values)[query or 0, :count].tolist()
 
         return list(map(Hit, row(self.ids), row(self.scores), row(self.payloads)))
 
