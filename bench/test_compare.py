@@ -16,8 +16,6 @@ import workload
 SCRIPT = Path(__file__).with_name("compare.py")
 QUICK = ["--device=cpu", "--calls=4", "--seconds=0", "--check=6"]
 
-needs_binary = pytest.mark.skipif("TRUENEAR_BINARY" not in os.environ, reason="TRUENEAR_BINARY is not set")
-
 
 def compare(*args, script=SCRIPT, **environment):
     command = [sys.executable, script, *QUICK, *args]
@@ -34,7 +32,7 @@ def installed(*names):
     return [name for name in names if importlib.util.find_spec(name)]
 
 
-@needs_binary
+@pytest.mark.needs_binary
 @pytest.mark.parametrize("metric", ["cosine", "dot", "l2"])
 def test_every_system_finds_the_true_neighbours_in_a_file(tmp_path, metric):
     random = np.random.default_rng(1)
@@ -52,7 +50,7 @@ def test_every_system_finds_the_true_neighbours_in_a_file(tmp_path, metric):
             assert row["speedup_over_best"] == min(row[f"{name}_ms"] for name in peers) / row["truenear_ms"]
 
 
-@needs_binary
+@pytest.mark.needs_binary
 def test_a_missing_peer_is_skipped_and_a_crashed_one_fails_the_run(tmp_path):
     (tmp_path / "torch.py").write_text("raise ImportError('not here')")
     (tmp_path / "faiss.py").write_text("import os; os._exit(1)")
@@ -63,7 +61,7 @@ def test_a_missing_peer_is_skipped_and_a_crashed_one_fails_the_run(tmp_path):
     assert "faiss FAILED" in done.stdout
 
 
-@needs_binary
+@pytest.mark.needs_binary
 def test_both_sides_pool_the_same_ids():
     command = [os.environ["TRUENEAR_BINARY"], "bench", "pool", *QUICK, "--json", "--seed=7"]
     ours = json.loads(subprocess.check_output([*command, "--rows=300", "--dimension=8", "--bags=5x3"]))
@@ -74,7 +72,7 @@ def test_both_sides_pool_the_same_ids():
     assert ("speedup" in found["results"][0]) == bool(installed("torch"))
 
 
-@needs_binary
+@pytest.mark.needs_binary
 @pytest.mark.parametrize("metric", ["cosine", "l2"])
 def test_both_indexes_reach_each_recall(metric):
     options = [
@@ -126,7 +124,7 @@ def test_rows_gather_around_as_many_centres_as_asked_and_as_closely():
     assert (rows[:60] @ rows.T)[near].mean() == pytest.approx(1 / (1 + 0.2**2), abs=0.005)
 
 
-@needs_binary
+@pytest.mark.needs_binary
 def test_clusters_are_reported_with_the_figures():
     setup = report("--rows=200", "--dimension=8", "--batch=2", "--clusters=2", "--peers")["setup"]
     assert (setup["data"], setup["clusters"], setup["spread"]) == ("clustered", 2, 0.5)

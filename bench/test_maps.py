@@ -16,8 +16,6 @@ class PaCMAP:
     def fit_transform(self, rows, init): return rows[:, :2]
 """
 
-needs_binary = pytest.mark.skipif("TRUENEAR_BINARY" not in os.environ, reason="TRUENEAR_BINARY is not set")
-
 
 def measure(folder, vectors, labels, *options):
     np.save(folder / "vectors.npy", vectors.astype(np.float32))
@@ -49,7 +47,7 @@ def test_a_faithful_map_scores_one_and_a_random_map_scores_chance():
     assert faithfulness.label_accuracy(labels, asked, chance) == pytest.approx(0.5, abs=0.08)
 
 
-@needs_binary
+@pytest.mark.needs_binary
 def test_a_map_parts_clusters_that_two_components_cannot(tmp_path):
     labels = np.arange(1200) % 20
     vectors = 10 * np.eye(20)[labels] + np.random.default_rng(0).standard_normal((1200, 20))
@@ -59,7 +57,7 @@ def test_a_map_parts_clusters_that_two_components_cannot(tmp_path):
     assert ours["search_during_ms"]["p50"] > 0
 
 
-@needs_binary
+@pytest.mark.needs_binary
 def test_a_shortfall_fails_the_run(tmp_path):
     # Only the stand-in sees these labels, which lie along an axis of next to no spread.
     random = np.random.default_rng(0)

@@ -131,7 +131,10 @@ impl Schema {
         if self.sparse.contains_key(name) {
             return RequestError::FieldKind { collection, field, is: "a sparse field", needed: "dense" };
         }
-        let known: Vec<_> = self.names().map(|name| Quoted(name).to_string()).collect();
+        let describe = |name: &str| {
+            if name == DEFAULT_FIELD { "the default one".to_owned() } else { Quoted(name).to_string() }
+        };
+        let known: Vec<_> = self.names().map(describe).collect();
         let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
         RequestError::UnknownField { collection, field, known }
     }

@@ -131,7 +131,16 @@ impl Catalogue {
     }
 
     pub fn change_aliases(&self, actions: &[AliasAction]) -> Result<()> {
+        self.apply_to_aliases(&*self.store()?, actions)
+    }
+
+    pub fn set_alias(&self, alias: String, collection: String) -> Result<String> {
         let store = self.store()?;
+        let target = self.shared.names.read().aliases.get(&collection).unwrap_or(&collection).clone();
+        self.apply_to_aliases(&store, &[AliasAction::Set { alias, collection }]).map(|()| target)
+    }
+
+    fn apply_to_aliases(&self, store: &Store, actions: &[AliasAction]) -> Result<()> {
         let changes = aliases::plan(&self.shared.names.read(), actions)?;
         store.change_aliases(&changes)?;
         self.shared.names.write().aliases = store.aliases();

@@ -187,13 +187,10 @@ impl Engine {
         collection.ok_or_else(|| EngineError::AliasNotFound(alias.to_owned()))
     }
 
-    /// Creates an alias, or switches it in one step.
-    pub async fn set_alias(&self, alias: &str, collection: &str) -> Result<()> {
-        self.change_aliases(vec![AliasAction::Set {
-            alias: alias.to_owned(),
-            collection: collection.to_owned(),
-        }])
-        .await
+    /// Creates an alias, or switches it in one step. Returns the collection that it names.
+    pub async fn set_alias(&self, alias: &str, collection: &str) -> Result<String> {
+        let (alias, collection) = (alias.to_owned(), collection.to_owned());
+        self.change(move |catalogue| catalogue.set_alias(alias, collection)).await
     }
 
     /// Takes all the actions, in order, or none.

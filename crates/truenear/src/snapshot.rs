@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail, ensure};
 use axum::body::Body;
 use bytes::BytesMut;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use futures_util::{TryStreamExt, stream};
 use http_body_util::BodyExt;
 use hyper::{Method, header};
@@ -37,14 +38,25 @@ enum Action {
         /// A collection or an alias
         collection: String,
         /// Made or replaced only once the whole snapshot has arrived
+        #[arg(value_parser = PathBufValueParser::new().try_map(named_file))]
         file: PathBuf,
     },
     /// Create a collection from such a file
     Restore {
         /// A name that is free; it need not be the one saved
         collection: String,
+        #[arg(value_parser = PathBufValueParser::new().try_map(named_file))]
         file: PathBuf,
     },
+}
+
+/// Other commands take `-` for a standard stream, so it must not pass for a file here.
+fn named_file(path: PathBuf) -> Result<PathBuf, &'static str> {
+    if path == Path::new("-") {
+        Err("a snapshot needs a file; write ./- for one of that name")
+    } else {
+        Ok(path)
+    }
 }
 
 pub fn run(Args { action, client }: Args) -> anyhow::Result<()> {

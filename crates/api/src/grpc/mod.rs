@@ -100,8 +100,11 @@ pub fn finish(routes: Routes, others: &[&'static [u8]], guard: &Guard) -> Router
     guard.protect(Protocol::Grpc, routes)
 }
 
-/// Has the HTTP port answer the packed calls that the file commands make, since those know only its address.
-/// Both routers are finished, so a call passes the same guard on either port.
+/// The packed calls that the file commands make. Those know only the HTTP port's address.
+pub const SHARED_PATHS: [&str; 3] =
+    ["/truenear.v1.Truenear/Upsert", "/truenear.v1.Truenear/Scroll", "/truenear.v1.Truenear/SearchBatch"];
+
+/// Has the HTTP port answer [`SHARED_PATHS`]. Both routers are finished, so a call passes the same guard on either port.
 pub fn share(http: Router, calls: &Router) -> Router {
     // The second router would append its match to the first's, and the guard would then not know the path.
     let unmatched = map_request(async |mut request: Request| {
@@ -109,7 +112,5 @@ pub fn share(http: Router, calls: &Router) -> Router {
         request
     });
     let forward = post_service(calls.clone().with_state(())).layer(unmatched);
-    ["Upsert", "Scroll", "SearchBatch"]
-        .into_iter()
-        .fold(http, |http, method| http.route(&format!("/truenear.v1.Truenear/{method}"), forward.clone()))
+    SHARED_PATHS.into_iter().fold(http, |http, path| http.route(path, forward.clone()))
 }

@@ -76,7 +76,7 @@ impl Truenear for Api {
 
     async fn set_alias(&self, request: Request<pb::SetAliasRequest>) -> Reply<pb::Alias> {
         let pb::SetAliasRequest { alias, collection } = request.into_inner();
-        self.engine().set_alias(&alias, &collection).await.map_err(ApiError::from)?;
+        let collection = self.engine().set_alias(&alias, &collection).await.map_err(ApiError::from)?;
         Ok(Response::new(pb::Alias { alias, collection }))
     }
 
@@ -270,8 +270,10 @@ impl Truenear for Api {
 
     async fn delete_index(&self, request: Request<pb::DeleteIndexRequest>) -> Reply<pb::Job> {
         let pb::DeleteIndexRequest { collection, field } = request.into_inner();
-        reply(async { Ok(write_job(&self.engine().collection(&collection)?.remove_index(&field).await?)) })
-            .await
+        reply(async {
+            Ok(write_job_with_result(&self.engine().collection(&collection)?.remove_index(&field).await?))
+        })
+        .await
     }
 
     async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Reply<pb::Job> {

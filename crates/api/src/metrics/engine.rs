@@ -58,10 +58,11 @@ pub fn write(page: &mut Page, engine: &Engine, facts: &Facts) {
     super::tiers::write(page, &engine.devices());
     if let Ok(stats) = engine.stats() {
         page.gauge("truenear_write_queue_bytes", "Writes waiting or running.").only(stats.write_queue_bytes);
-        page.gauge("truenear_index_memory_used_bytes", "Filter columns on the host.").only(stats.index_bytes);
-        page.gauge("truenear_index_memory_budget_bytes", "The limit on filter columns.")
+        page.gauge("truenear_filter_memory_used_bytes", "Filter columns on the host.")
+            .only(stats.index_bytes);
+        page.gauge("truenear_filter_memory_budget_bytes", "The limit on filter columns.")
             .only(facts.index_bytes_max);
-        page.counter("truenear_index_builds_total", "Builds of filter columns.").only(stats.index_builds);
+        page.counter("truenear_filter_builds_total", "Builds of filter columns.").only(stats.index_builds);
         page.gauge("truenear_sparse_memory_used_bytes", "Sparse vectors and their indexes.")
             .only(stats.sparse_bytes);
         page.counter("truenear_ivf_queries_total", "Queries that gave `probes`.").only(stats.probing_queries);

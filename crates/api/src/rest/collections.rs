@@ -234,7 +234,7 @@ pub async fn set_alias(
     JsonBody(body): JsonBody,
 ) -> Result<Json<AliasReply>> {
     let AliasRequest { collection } = offload(body.len(), || json::parse(&body))?;
-    api.engine().set_alias(&alias, &collection).await?;
+    let collection = api.engine().set_alias(&alias, &collection).await?;
     Ok(Json(AliasReply { alias, collection }))
 }
 

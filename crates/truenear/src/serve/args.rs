@@ -37,9 +37,9 @@ pub struct Args {
     #[arg(long, env = "TRUENEAR_DISK_BUDGET", value_name = "SIZE", value_parser = parse_bytes)]
     pub disk_budget: Option<u64>,
     /// The most host memory for the columns that filters build
-    #[arg(long, env = "TRUENEAR_INDEX_MEMORY", value_name = "SIZE", default_value = "1GiB")]
+    #[arg(long, env = "TRUENEAR_FILTER_MEMORY", value_name = "SIZE", default_value = "1GiB")]
     #[arg(value_parser = parse_memory)]
-    pub index_memory: usize,
+    pub filter_memory: usize,
     /// The most host memory for sparse vectors and their indexes
     #[arg(long, env = "TRUENEAR_SPARSE_MEMORY", value_name = "SIZE", default_value = "8GiB")]
     #[arg(value_parser = parse_memory)]

@@ -84,7 +84,7 @@ fn open_ports(api: &Api, args: &Args) -> anyhow::Result<(Vec<Port>, Connections)
     let tls = tls::acceptor(args.access.tls_cert.as_deref(), args.access.tls_key.as_deref())?;
     let connections_max = connections_that_fit(args.limits.connections_max);
     let facts =
-        Facts { data_dir: args.data_dir.clone(), connections_max, index_bytes_max: args.index_memory };
+        Facts { data_dir: args.data_dir.clone(), connections_max, index_bytes_max: args.filter_memory };
     let (http, grpc) = routes::routers(api, &guard, facts);
     let (http_port, http) = Port::bind("http", args.http, http)?;
     let local_port = args.unix_socket.as_deref().map(|path| Port::local(path, grpc.clone())).transpose()?;
@@ -124,7 +124,7 @@ fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
 
     let mut config = EngineConfig::new(&args.data_dir, devices);
     config.store.disk_bytes_max = args.disk_budget;
-    config.index_bytes_max = args.index_memory;
+    config.index_bytes_max = args.filter_memory;
     config.sparse_bytes_max = args.sparse_memory;
     api.engine().load(config)?;
     info!(data_dir = ?args.data_dir, took = ?started.elapsed(), "ready");

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use axum::Router;
 use serde_json::json;
 use truenear_api::metrics::{self, Facts};
-use truenear_api::{Api, Guard, GuardConfig, grpc, rest};
+use truenear_api::{Api, Guard, GuardConfig, Protocol, grpc, rest};
 use truenear_engine::Engine;
 
 /// The routers of the HTTP port and of the gRPC port.
@@ -25,19 +25,29 @@ pub struct Args {
     json: bool,
 }
 
+fn ports(protocol: Protocol, path: &str) -> &'static [&'static str] {
+    match protocol {
+        Protocol::Grpc if grpc::SHARED_PATHS.contains(&path) => &["grpc", "http"],
+        Protocol::Grpc => &["grpc"],
+        Protocol::Rest => &["http"],
+    }
+}
+
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let guard = Guard::new(GuardConfig::default());
     drop(routers(&Api::new(Engine::starting()), &guard, Facts::default()));
     let (rules, mut out) = (guard.rules(), io::stdout().lock());
     if args.json {
         let rules = rules.iter().map(|(protocol, rule)| {
-            json!({"protocol": protocol, "method": rule.method.as_str(), "path": rule.path, "access": rule.access})
+            json!({"protocol": protocol, "method": rule.method.as_str(), "path": rule.path, "access": rule.access,
+                "ports": ports(*protocol, &rule.path)})
         });
         return Ok(writeln!(out, "{}", json!({"routes": rules.collect::<Vec<_>>()}))?);
     }
     for (protocol, rule) in rules {
         let access = format!("{:?}", rule.access).to_lowercase();
-        writeln!(out, "{}  {access:<7}  {:<6}  {}", protocol.as_str(), rule.method.as_str(), rule.path)?;
+        let (ports, method) = (ports(protocol, &rule.path).join(","), rule.method.as_str());
+        writeln!(out, "{}  {ports:<9}  {access:<7}  {method:<6}  {}", protocol.as_str(), rule.path)?;
     }
     Ok(())
 }

@@ -51,6 +51,7 @@ pub struct Route {
     pub method: String,
     pub path: String,
     access: String,
+    ports: Vec<String>,
 }
 
 pub fn routes() -> Vec<Route> {
@@ -121,6 +122,21 @@ impl Walker {
             _ => Verdict::Passed,
         }
     }
+}
+
+#[test]
+fn the_http_port_answers_only_the_calls_that_are_listed_for_it() {
+    let app = Fixture::with_args(&KEYS);
+    let calls: Vec<_> = routes().into_iter().filter(|route| route.protocol == "grpc").collect();
+    let key = format!("api-key: {WRITER}");
+    let answers = |route: &&Route| {
+        let headers = [&*key, "content-type: application/grpc"];
+        app.server.http().request_with("POST", &route.path, &headers, &[0; 5]).unwrap().status == 200
+    };
+    let answered: Vec<_> = calls.iter().filter(answers).map(|route| &route.path).collect();
+    let listed = calls.iter().filter(|route| route.ports == ["grpc", "http"]).map(|route| &route.path);
+    assert_eq!(answered, listed.collect::<Vec<_>>());
+    assert_eq!(answered.len(), 3);
 }
 
 #[tokio::test]

@@ -98,6 +98,7 @@ fn an_alias_serves_as_a_name_except_to_drop() {
     app.ok("PUT /v1/aliases/live", r#"{"collection":"next"}"#);
     assert_eq!(app.ok("POST live/points/count", ""), json!({"count": 0}));
     assert_eq!(app.ok("GET /v1/aliases/live", ""), alias("next"));
+    assert_eq!(app.ok("PUT /v1/aliases/live", r#"{"collection":"live"}"#), alias("next"));
     assert_eq!(app.ok("GET /v1/aliases", ""), json!({"aliases": [alias("next")]}));
 
     app.send("PUT /v1/aliases/live", r#"{"collection":"gone"}"#).refused(404, "collection_not_found", "gone");
