@@ -19,7 +19,7 @@ constexpr u32 SLAB_CHUNKS = 8, SLAB_WIDTH = SLAB_CHUNKS * CHUNK_BYTES;
 constexpr u32 END = ~1u, AFTER_END = ~0u;
 static_assert(NOTES % 2 == 0, "whoever takes every other note never skips a phase of its barrier");
 
-// All of a tile but its codes.
+// All of a tile but its codes. Threads read it themselves, so each of them arrives at its barriers.
 struct Note {
   float4 row_terms[TILE_ROWS];
   u32 tile, turn, is_full, suits_skimming;
@@ -138,8 +138,7 @@ template <u32 M> struct WgmmaScan {
       const bool suits = own.is_full && suits_skimming(own.row_terms, worst);
       if (lane() < 4) own.worst[lane()] = worst;
       if (lane() == 0) own.suits_skimming = suits;
-      sync_warp();
-      weighed().arrive_if(lane() == 0);
+      weighed().arrive();
     }
   }
 
@@ -214,8 +213,7 @@ template <u32 M> struct WgmmaScan {
       slab_read.arrive_if(lane() == 0);
       if (skims) skimmer.skim(block, sums, own.row_terms, worst);
       else skimmer.sifter.sift(block, sums, own.row_terms);
-      sync_warp();
-      note_read.arrive_if(lane() == 0);
+      note_read.arrive();
     }
     // The first group to reach the end takes the last turn that was given.
     if (tile == END && query_offset == 0) wait_for_turn(group);
@@ -226,9 +224,9 @@ template <u32 M> struct WgmmaScan {
     extern __shared__ Header headers[];
     Header& header = headers[0];
     if (!job.search.signals->needs_scan) return;
-    header.note_barriers.init(GROUP_WARPS << job.shares_rows);
+    header.note_barriers.init(GROUP_THREADS << job.shares_rows);
     header.stage_barriers.init(GROUP_WARPS << job.shares_rows);
-    if (threadIdx.x < NOTES) Barrier{shared_address(header.weighed + threadIdx.x)}.init(1);
+    if (threadIdx.x < NOTES) Barrier{shared_address(header.weighed + threadIdx.x)}.init(LANES);
     if (threadIdx.x == 0) Barrier{shared_address(&header.queries_arrived)}.init(1);
     publish_barriers();
     __syncthreads();
