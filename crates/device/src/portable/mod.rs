@@ -10,6 +10,7 @@ mod kernels;
 mod lane;
 mod masks;
 mod mirrors;
+mod open;
 mod params;
 mod pool;
 mod reader;
@@ -32,29 +33,22 @@ use truenear_core::{DenseField, Label};
 
 pub(crate) use self::adapters::software_flags;
 pub use self::compute::Compute;
-use self::context::Context;
 use self::heap::Heap;
-use self::kernels::{Kernel, THREADS};
 use self::lane::{Completion, Lane};
 use self::mirrors::Mirrors;
 use self::reader::Reader;
-use self::script::{Command, Script, Space};
+use self::script::{Script, Space};
 use self::segment::Segment;
 use self::tiers::{Split, Stage, Tiers};
 use self::workspace::Workspace;
-use crate::backend::{
-    BATCH_QUERIES_MAX, Backend, Batch, Cached, Load, Outcome, POOLED_BYTES_MAX, Rows, UPLOAD_BYTES_MAX,
-};
-use crate::error::{DeviceError, Result};
+use crate::backend::{BATCH_QUERIES_MAX, Backend, Batch, Cached, Load, Outcome, POOLED_BYTES_MAX, Rows};
+use crate::error::Result;
 use crate::gpu::plan::Plan;
 use crate::memory::{Ledger, Purpose};
 use crate::table::Centre;
 use crate::tiers::{HostRows, Splitting};
-use crate::{Bags, DeviceChoice, DeviceConfig, DeviceInfo, Hit, Tuning};
+use crate::{Bags, DeviceInfo, Hit, Tuning};
 
-const BUDGET_BYTES_MIN: u64 = 32 << 20;
-/// The budget on a card whose driver does not say how much memory it has.
-const BUDGET_BYTES_UNKNOWN: u64 = 2 << 30;
 /// A search dispatches several times for each segment, so segments are larger here than elsewhere.
 const SEGMENT_BYTES_MAX: u64 = 1 << 30;
 /// Turns of all loops together that one invocation is given. See `kernels/wgsl/common.wgsl`.
@@ -81,81 +75,6 @@ fn spans<'a>(rows: &Rows<'a, Portable>) -> impl Iterator<Item = (&'a Segment, Ra
 }
 
 impl Portable {
-    pub fn open(ordinal: u32, config: &DeviceConfig) -> Result<Self> {
-        let id = DeviceChoice::Wgpu(ordinal);
-        let unusable = |reason: String| DeviceError::Unusable { device: id, reason };
-        let adapters = adapters::list();
-        let adapter = adapters.get(ordinal as usize).ok_or_else(|| match adapters.len() {
-            0 => unusable("no Vulkan, Metal or DX12 driver offers a device".into()),
-            count => unusable(format!("the last adapter is wgpu:{}", count - 1)),
-        })?;
-        let memory = adapters::memory(adapter);
-        let by_default = memory.map_or(BUDGET_BYTES_UNKNOWN, |memory| memory.free_bytes / 10 * 9);
-        let budget_bytes = config.memory_bytes.unwrap_or(by_default);
-        // A software device draws on the host's memory, whatever size it claims.
-        let free_bytes = memory.filter(|_| !adapters::is_software(adapter)).map(|memory| memory.free_bytes);
-        if budget_bytes < BUDGET_BYTES_MIN {
-            return Err(unusable(format!(
-                "a memory budget of {budget_bytes} bytes is under the least, {BUDGET_BYTES_MIN}"
-            )));
-        }
-        if let Some(free_bytes) = free_bytes.filter(|&free_bytes| budget_bytes > free_bytes) {
-            return Err(unusable(format!(
-                "a memory budget of {budget_bytes} bytes is over the {free_bytes} free"
-            )));
-        }
-
-        let context = Context::open(id, adapter, &config.tuning.wgpu)?;
-        let binding_bytes = context.grants.binding_bytes;
-        let workspace_bytes = (budget_bytes / 8).clamp(12 << 20, 256 << 20).min(binding_bytes);
-        let heap = Heap::new(context, Ledger::new(id, budget_bytes, workspace_bytes + workspace_bytes / 8))?;
-        let about = adapter.get_info();
-        let mut backend = Self {
-            info: DeviceInfo {
-                id,
-                name: about.name,
-                pci_bus_id: Some(about.device_pci_bus_id).filter(|id| !id.is_empty()),
-                memory_total_bytes: memory.map_or(budget_bytes, |memory| memory.total_bytes),
-                bandwidth_bytes_per_s: None,
-                features: vec![
-                    about.backend.to_string(),
-                    format!("pci_{:04x}_{:04x}", about.vendor, about.device),
-                ],
-            },
-            tuning: config.tuning.clone(),
-            workspace_bytes,
-            workspace: Workspace::new(&heap)?,
-            write_space: Workspace::with_parcel(&heap, UPLOAD_BYTES_MAX as u64)?,
-            mirrors: Mirrors::new(config.tuning.segment_bytes.unwrap_or(u64::MAX).min(binding_bytes)),
-            tiers: Tiers::default(),
-            reader: Reader::default(),
-            heap,
-        };
-        backend.heap.context.grants.f16 = backend.heap.context.grants.f16 && backend.converts_halves()?;
-        backend.info.features.extend(backend.heap.context.grants.names());
-        Ok(backend)
-    }
-
-    /// Whether the device widens every positive f16 exactly.
-    fn converts_halves(&mut self) -> Result<bool> {
-        let halves: Vec<u32> = (0..0x7c00).step_by(2).map(|low| (low + 1) << 16 | low).collect();
-        let source = self.heap.source(16 * u64::from(16 * THREADS), Purpose::Search)?;
-        let mut lane = Lane::default();
-        let done = self.launch(&mut lane, |_, script| {
-            let task = params::Check { flag_at: script.take_output(1) };
-            script.clear((Space::Words, task.flag_at, 0), 1);
-            script.commands.push(Command::Write {
-                to: source.block.buffer.clone(),
-                offset: 0,
-                words: halves,
-            });
-            script.run_on(Kernel::CheckF16, 16, (&Default::default(), &task), Some(&source.group), None);
-            Ok(())
-        })?;
-        self.heap.context.drain()?;
-        Ok(done.poll(&self.heap.context)?.is_some() && lane.output() == [0])
-    }
-
     /// Writes a script, makes room for it and hands it to `submit`. A job that fails has queued nothing.
     fn run<T>(
         &mut self,

@@ -3,7 +3,10 @@
 use truenear_core::{Metric, Storage};
 use wgpu::BufferUsages;
 
+use super::context::Context;
 use super::*;
+use crate::error::DeviceError;
+use crate::{DeviceChoice, DeviceConfig};
 
 const FIELD: DenseField = DenseField { dimension: 64, metric: Metric::Dot, storage: Storage::F32 };
 
