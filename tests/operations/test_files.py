@@ -1,8 +1,6 @@
 """`truenear import`, `export` and `search`, with files that NumPy, pandas and Arrow write and read."""
 
 import contextlib
-import datetime
-import decimal
 import gzip
 import json
 import os
@@ -10,7 +8,6 @@ import pty
 import re
 import signal
 import subprocess
-import uuid
 from http.client import HTTPConnection
 
 import numpy as np
@@ -18,53 +15,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from running import ENVIRONMENT, READER, WRITER, binary, run, serving, wait_for
-
-VECTORS = np.random.default_rng(1).standard_normal((40, 6)).astype(np.float32)
-SMALL_PAGES = {"use_dictionary": False, "data_page_size": 50, "write_batch_size": 5}
-
-
-class Collection:
-    def __init__(self, server):
-        self.server, self.name = server, f"c {uuid.uuid4().hex}"
-        self.path = "/v1/collections/" + self.name.replace(" ", "%20")
-
-    def command(self, verb, *words, key=WRITER):
-        return [binary(), verb, self.name, *words, f"--url={self.server.url}", f"--api-key={key}"]
-
-    def do(self, verb, *words, **options):
-        done = run(*self.command(verb, *words), **options)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    def refuses(self, verb, *words, key=WRITER):
-        done = run(*self.command(verb, *words, key=key))
-        assert done.returncode == 1, done.stdout + done.stderr
-        return done.stderr
-
-    def ask(self, method, route="", body=None):
-        return json.loads(self.server.ask(method, self.path + route, body))
-
-    def points(self):
-        return self.ask("POST", "/points/scroll", {"limit": 1000, "with_vector": True})["points"]
-
-    def column(self, key):
-        return [point[key] for point in self.points()]
-
-    def matrix(self):
-        return np.array(self.column("vector"), np.float32)
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("server")) as server:
-        yield server
-
-
-@pytest.fixture
-def docs(server, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return Collection(server)
+from filing import VECTORS, Collection
+from running import ENVIRONMENT, READER, run, serving, wait_for
 
 
 def test_numpy_files_are_numbered_on_and_overwrite_nothing(docs):
@@ -90,8 +42,8 @@ def test_numpy_files_are_numbered_on_and_overwrite_nothing(docs):
 
 
 @pytest.mark.parametrize("method", ["Upsert", "Scroll", "SearchBatch"])
-def test_calls_on_the_http_port_need_a_key(server, method):
-    with contextlib.closing(HTTPConnection(server.http)) as connection:
+def test_calls_on_the_http_port_need_a_key(file_server, method):
+    with contextlib.closing(HTTPConnection(file_server.http)) as connection:
         headers = {"content-type": "application/grpc"}
         connection.request("POST", f"/truenear.v1.Truenear/{method}", bytes(5), headers)
         assert connection.getresponse().headers["grpc-status"] == "16"
@@ -123,56 +75,6 @@ def test_a_data_frame_gives_the_same_points_however_it_is_saved(docs, name):
     assert np.array_equal(docs.matrix(), vectors)
 
 
-@pytest.mark.parametrize(
-    ("kind", "options"),
-    [
-        (pa.list_(pa.float32()), {"compression": "snappy", "row_group_size": 7}),
-        (pa.large_list(pa.float64()), {"compression": "zstd", "data_page_version": "2.0"}),
-        (pa.list_(pa.float32(), 6), {"compression": "gzip", "data_page_size": 9, "write_batch_size": 5}),
-        (pa.list_(pa.float64(), 6), {"compression": "brotli", "use_compliant_nested_type": False}),
-        (pa.list_(pa.float16()), {"compression": "lz4", "write_page_checksum": True}),
-        (pa.list_(pa.float32()), SMALL_PAGES),
-        (pa.list_(pa.float32()), SMALL_PAGES | {"data_page_version": "2.0"}),
-        (pa.list_(pa.float32()), SMALL_PAGES | {"use_byte_stream_split": True}),
-    ],
-)
-def test_parquet_in_each_list_type_and_codec(docs, kind, options):
-    vectors = VECTORS.astype(np.float16)
-    column = pa.array(list(vectors.astype(kind.value_type.to_pandas_dtype())), kind)
-    pq.write_table(pa.table({"id": np.arange(40.0), "vector": column}), "a.parquet", **options)
-    docs.do("import", "a.parquet")
-    assert docs.column("id") == list(range(40))
-    assert np.array_equal(docs.matrix(), vectors)
-
-
-def test_parquet_columns_of_any_shape_become_the_payload(docs):
-    nested = {
-        "tags": [["a", None], [], None],
-        "grid": [[[1, 2], [], None, [3]], [[]], None],
-        "meta": [{"n": 1, "of": [{"x": 0.5, "y": ["p", "q"]}, None]}, {"n": None, "of": []}, None],
-    }
-    moment = datetime.datetime(2024, 1, 31, 12, 30, 1, 500_000, datetime.UTC)
-    typed = {
-        "map": (pa.array([[(1, "a"), (2, None)]], pa.map_(pa.int8(), pa.string())), {"1": "a", "2": None}),
-        "at": (pa.array([moment], pa.timestamp("ns", "Asia/Tokyo")), "2024-01-31T12:30:01.500Z"),
-        "day": (pa.array([datetime.date(1969, 12, 31)]), "1969-12-31"),
-        "time": (pa.array([datetime.time(1, 2, 3)]), "01:02:03"),
-        "sum": (pa.array([decimal.Decimal("-0.05")]), -0.05),
-        "big": (pa.array([2**32 - 1], pa.uint32()), 2**32 - 1),
-        "nan": (pa.array([float("nan")]), None),
-        "kind": (pa.array(["k"]).dictionary_encode(), "k"),
-        "blob": (pa.array([b"\xff\x00"]), "/wA="),
-        "uuid": (pa.array([uuid.UUID(int=255).bytes], pa.uuid()), str(uuid.UUID(int=255))),
-        "json": (pa.array(['{"a": [1]}'], pa.json_()), {"a": [1]}),
-        "none": (pa.array([None]), None),
-    }
-    columns = nested | {name: array.take([0, 0, 0]) for name, (array, _) in typed.items()}
-    pq.write_table(pa.table(columns | {"embedding": [[1.0]] * 3, "image": [b"x"] * 3}), "a.parquet")
-    docs.do("import", "a.parquet", "--skip-column=image")
-    fixed = {name: value for name, (_, value) in typed.items()}
-    assert docs.column("payload") == [{key: nested[key][at] for key in nested} | fixed for at in range(3)]
-
-
 def test_a_bad_row_is_named_and_the_advice_completes_the_import(docs):
     rows = [[1.0, 2.0], [3.0, 4.0], None, [5.0], [6.0, None], [], [float("nan"), 1.0], [7.0, 8.0]]
     pq.write_table(pa.table({"vector": rows, "n": range(8)}), "a.parquet")
@@ -194,20 +96,6 @@ def test_nothing_is_created_from_a_file_with_no_good_row(docs):
     assert "cut with `...`" in docs.refuses("import", "a.csv")
     assert "no row could be imported" in docs.refuses("import", "a.csv", "--skip-bad")
     assert "collection_not_found" in docs.refuses("export", "a.jsonl")
-
-
-def test_damaged_parquet_gives_one_error_and_no_panic(docs, tmp_path):
-    table = pa.table({"vector": list(VECTORS[:4]), "tags": [["a", "b"]] * 4})
-    pq.write_table(table, "a.parquet", compression="none")
-    whole, rng, errors = (tmp_path / "a.parquet").read_bytes(), np.random.default_rng(2), 0
-    for _ in range(60):
-        damaged = np.frombuffer(whole, np.uint8).copy()
-        damaged[rng.integers(4, 400, 3)] = rng.integers(0, 256, 3)
-        damaged.tofile("b.parquet")
-        done = run(*docs.command("import", "b.parquet"))
-        assert done.returncode in (0, 1) and "panicked" not in done.stderr, done.stderr
-        errors += "b.parquet" in done.stderr
-    assert 10 < errors < 60
 
 
 def test_writes_keep_their_order_when_the_server_has_room_for_only_one(tmp_path):

@@ -70,7 +70,7 @@ impl Leaf {
         self.definitions.clear();
         self.repetitions.clear();
         self.values.clear();
-        self.reading.levels.store(0, Relaxed);
+        self.reading.bytes.store(0, Relaxed);
         (self.levels, self.level_at, self.value_at) = (0, 0, 0);
         loop {
             self.levels += self.values.read_row(&mut self.definitions, &mut self.repetitions)?;

@@ -1,9 +1,11 @@
 //! Reads Parquet a row at a time, holding one page of each column however large a row group is.
 
+mod delta;
 mod leaf;
 mod pages;
 mod scalar;
 mod tree;
+mod unpack;
 
 use std::sync::Arc;
 

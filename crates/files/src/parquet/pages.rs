@@ -7,13 +7,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Once};
 
 use bytes::Bytes;
-use parquet::basic::{Encoding, Type};
+use parquet::basic::{Compression, Encoding, Type};
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::data_type::ByteArray;
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
+use parquet::schema::types::ColumnDescPtr;
 
+use super::delta;
+use super::unpack::Codec;
 use crate::FileFault;
 use crate::source::Seekable;
 
@@ -124,17 +127,20 @@ impl Read for HeaderBytes {
 fn unpacked_size(header: &[u8]) -> Option<usize> {
     const NEXT_I32: u8 = 0x15;
     let [NEXT_I32, 0..0x80, NEXT_I32, size @ ..] = header else { return None };
-    let last = size.iter().take(5).position(|&byte| byte < 0x80)?;
-    Some(size[..=last].iter().rev().fold(0, |value, &byte| value << 7 | usize::from(byte & 0x7f)) >> 1)
+    u32::try_from(delta::varint(&mut &*size)?).ok().map(|size| size as usize >> 1)
 }
 
 /// One column's pages, charged to the budget.
 pub struct Pages {
     inner: SerializedPageReader<Chunk>,
+    column: ColumnDescPtr,
+    /// Set if `inner` gives the pages as they are stored.
+    codec: Option<Codec>,
+    claimed_bytes: Arc<AtomicUsize>,
     budget: Budget,
     /// What a dictionary entry takes once decoded.
     entry_bytes: usize,
-    /// The same for a value with its levels, in a column of lists.
+    /// The same for a value with its levels.
     level_bytes: usize,
     page_bytes: usize,
     /// The encoding of the last page, if an empty page can take its place.
@@ -145,8 +151,8 @@ pub struct Pages {
 /// What a column's pages and its leaf tell each other about the row being read.
 #[derive(Default)]
 pub struct Reading {
-    /// In the pages loaded for it.
-    pub levels: AtomicUsize,
+    /// What it would take if it had every value of the pages loaded for it.
+    pub bytes: AtomicUsize,
     /// Set when the library was given an empty page, at which it returns as if the column had ended.
     pub is_paused: AtomicBool,
 }
@@ -158,19 +164,25 @@ impl Pages {
         budget: &Budget,
         reading: Arc<Reading>,
     ) -> Result<Self> {
-        let chunk = Chunk { file: file.clone(), budget: budget.clone(), claimed_bytes: Arc::default() };
+        let claimed_bytes = Arc::<AtomicUsize>::default();
+        let chunk =
+            Chunk { file: file.clone(), budget: budget.clone(), claimed_bytes: claimed_bytes.clone() };
         let entry_bytes = match column.column_type() {
             Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY => size_of::<ByteArray>(),
             _ => 0,
         };
         let value_bytes = if column.column_type() == Type::FLOAT { 4 } else { entry_bytes.max(8) };
-        let level_bytes = if column.column_descr().max_rep_level() > 0 { value_bytes + 4 } else { 0 };
-        let inner = SerializedPageReader::new(Arc::new(chunk), column, 0, None)?;
+        let codec = Codec::of(column.compression_codec());
+        let compression = codec.map_or(column.compression(), |_| Compression::UNCOMPRESSED);
+        let stored = column.clone().into_builder().set_compression(compression).build()?;
         Ok(Self {
-            inner,
+            inner: SerializedPageReader::new(Arc::new(chunk), &stored, 0, None)?,
+            column: column.column_descr_ptr(),
+            codec,
+            claimed_bytes,
             budget: budget.clone(),
             entry_bytes,
-            level_bytes,
+            level_bytes: value_bytes + 4,
             page_bytes: 0,
             replaceable: None,
             reading,
@@ -187,9 +199,12 @@ impl PageReader for Pages {
             return Ok(Some(empty_page(encoding)));
         }
         let is_empty = |page: &Page| page.is_data_page() && page.num_values() == 0;
-        let Some(page) = self.inner.find(|page| !page.as_ref().is_ok_and(is_empty)).transpose()? else {
+        let Some(mut page) = self.inner.find(|page| !page.as_ref().is_ok_and(is_empty)).transpose()? else {
             return Ok(None);
         };
+        if let Some(codec) = self.codec {
+            codec.unpack(&mut page, self.claimed_bytes.load(Relaxed))?;
+        }
         let (bytes, values) = (page.buffer().len(), page.num_values() as usize);
         let held = if page.is_dictionary_page() {
             if values > bytes {
@@ -199,10 +214,16 @@ impl PageReader for Pages {
             }
             bytes + values * self.entry_bytes
         } else {
-            let levels = self.reading.levels.load(Relaxed).saturating_add(values);
-            self.reading.levels.store(levels, Relaxed);
-            // Runs take next to no room in a page, and all of these may be one row's.
-            Budget::default().check(levels.saturating_mul(self.level_bytes))?;
+            let decoded = delta::measure(&page, &self.column, PAGES_BYTES_MAX)
+                .ok_or_else(|| ParquetError::General("a page of delta-encoded text is damaged".to_owned()))?;
+            if self.column.max_rep_level() > 0 {
+                // Runs and prefixes take next to no room in a page, and all of these may be one row's.
+                let more = values.saturating_mul(self.level_bytes).saturating_add(decoded.prefix_bytes);
+                let row_bytes = self.reading.bytes.load(Relaxed).saturating_add(more);
+                self.reading.bytes.store(row_bytes, Relaxed);
+                Budget::default().check(row_bytes)?;
+            }
+            let bytes = bytes.saturating_add(decoded.length_bytes);
             self.replaceable = Some(page.encoding())
                 .filter(|it| matches!(it, Encoding::PLAIN | Encoding::BYTE_STREAM_SPLIT));
             self.budget.0.fetch_sub(std::mem::replace(&mut self.page_bytes, bytes), Relaxed);

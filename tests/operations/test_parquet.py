@@ -1,0 +1,147 @@
+"""Parquet's types, codecs and encodings as Arrow writes them, and files that misstate their sizes."""
+
+import datetime
+import decimal
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from filing import VECTORS
+from running import run
+
+SMALL_PAGES = {"use_dictionary": False, "data_page_size": 50, "write_batch_size": 5}
+DELTAS = ["DELTA_LENGTH_BYTE_ARRAY", "DELTA_BYTE_ARRAY"]
+# A child's peak includes its parent's at the time of the fork, so a small process stands between.
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:])
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> (20 if sys.platform == "darwin" else 10))
+"""
+
+
+def varint(value, length):
+    return bytes(value >> 7 * at & 0x7F | (0x80 if at + 1 < length else 0) for at in range(length))
+
+
+def assert_refused_in_little_memory(docs, words):
+    command = [sys.executable, "-c", PEAK, *docs.command("import", "a.parquet")]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    assert words in done.stderr and int(done.stdout) < 150, (done.stderr, done.stdout)
+
+
+def write_text(column, encoding, leaf="text", **options):
+    table = pa.table({"text": column, "vector": [[1.0]] * len(column)})
+    pq.write_table(table, "a.parquet", use_dictionary=False, column_encoding={leaf: encoding}, **options)
+    assert encoding in pq.read_metadata("a.parquet").row_group(0).column(0).encodings
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (pa.list_(pa.float32()), {"compression": "snappy", "row_group_size": 7}),
+        (pa.large_list(pa.float64()), {"compression": "zstd", "data_page_version": "2.0"}),
+        (pa.list_(pa.float32(), 6), {"compression": "gzip", "data_page_size": 9, "write_batch_size": 5}),
+        (pa.list_(pa.float64(), 6), {"compression": "brotli", "use_compliant_nested_type": False}),
+        (pa.list_(pa.float32()), {"compression": "brotli", "data_page_version": "2.0"}),
+        (pa.list_(pa.float16()), {"compression": "lz4", "write_page_checksum": True}),
+        (pa.list_(pa.float32()), SMALL_PAGES),
+        (pa.list_(pa.float32()), SMALL_PAGES | {"data_page_version": "2.0"}),
+        (pa.list_(pa.float32()), SMALL_PAGES | {"use_byte_stream_split": True}),
+    ],
+)
+def test_parquet_in_each_list_type_and_codec(docs, kind, options):
+    vectors = VECTORS.astype(np.float16)
+    column = pa.array(list(vectors.astype(kind.value_type.to_pandas_dtype())), kind)
+    pq.write_table(pa.table({"id": np.arange(40.0), "vector": column}), "a.parquet", **options)
+    docs.do("import", "a.parquet")
+    assert docs.column("id") == list(range(40))
+    assert np.array_equal(docs.matrix(), vectors)
+
+
+def test_parquet_columns_of_any_shape_become_the_payload(docs):
+    nested = {
+        "tags": [["a", None], [], None],
+        "grid": [[[1, 2], [], None, [3]], [[]], None],
+        "meta": [{"n": 1, "of": [{"x": 0.5, "y": ["p", "q"]}, None]}, {"n": None, "of": []}, None],
+    }
+    moment = datetime.datetime(2024, 1, 31, 12, 30, 1, 500_000, datetime.UTC)
+    typed = {
+        "map": (pa.array([[(1, "a"), (2, None)]], pa.map_(pa.int8(), pa.string())), {"1": "a", "2": None}),
+        "at": (pa.array([moment], pa.timestamp("ns", "Asia/Tokyo")), "2024-01-31T12:30:01.500Z"),
+        "day": (pa.array([datetime.date(1969, 12, 31)]), "1969-12-31"),
+        "time": (pa.array([datetime.time(1, 2, 3)]), "01:02:03"),
+        "sum": (pa.array([decimal.Decimal("-0.05")]), -0.05),
+        "big": (pa.array([2**32 - 1], pa.uint32()), 2**32 - 1),
+        "nan": (pa.array([float("nan")]), None),
+        "kind": (pa.array(["k"]).dictionary_encode(), "k"),
+        "blob": (pa.array([b"\xff\x00"]), "/wA="),
+        "uuid": (pa.array([uuid.UUID(int=255).bytes], pa.uuid()), str(uuid.UUID(int=255))),
+        "json": (pa.array(['{"a": [1]}'], pa.json_()), {"a": [1]}),
+        "none": (pa.array([None]), None),
+    }
+    columns = nested | {name: array.take([0, 0, 0]) for name, (array, _) in typed.items()}
+    pq.write_table(pa.table(columns | {"embedding": [[1.0]] * 3, "image": [b"x"] * 3}), "a.parquet")
+    docs.do("import", "a.parquet", "--skip-column=image")
+    fixed = {name: value for name, (_, value) in typed.items()}
+    assert docs.column("payload") == [{key: nested[key][at] for key in nested} | fixed for at in range(3)]
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("encoding", DELTAS)
+def test_delta_encoded_text(docs, encoding, version):
+    texts = [None] * 200 + [None if n % 7 == 0 else "ab" * (n * n % 50) + str(n) for n in range(700)]
+    pages = {"data_page_version": version, "max_rows_per_page": 200, "compression": "gzip"}
+    lists = [[text] * (n % 3) for n, text in enumerate(texts)]
+    for column, leaf in (texts, "text"), (lists, "text.list.element"):
+        write_text(column, encoding, leaf, **pages)
+        docs.do("import", "a.parquet", "--first-id=0")
+        assert docs.column("payload") == [{"text": value} for value in column]
+        docs.ask("DELETE")
+
+
+@pytest.mark.parametrize("codec", ["gzip", "brotli", "zstd", "snappy", "lz4"])
+def test_a_page_that_unpacks_past_its_header_is_refused(docs, codec):
+    size = 200 << 20
+    write_text([bytes(size)], "PLAIN", compression=codec, write_statistics=False)
+    file = bytearray(Path("a.parquet").read_bytes())
+    # After the magic come the page's type and then its size, as a zigzag varint.
+    assert file[4] == file[6] == 0x15 and file[8:11] == varint(2 * size, 5)[1:4] and file[11] < 0x80
+    file[7:12] = varint(2 * 1000, 5)
+    Path("a.parquet").write_bytes(file)
+    assert_refused_in_little_memory(docs, "a.parquet")
+
+
+@pytest.mark.parametrize(("encoding", "run_at"), [(DELTAS[0], 0), (DELTAS[1], 0), (DELTAS[1], 1)])
+def test_a_page_that_claims_too_many_lengths_is_refused(docs, encoding, run_at):
+    write_text([f"text {n}" for n in range(99)], encoding, compression="none")
+    # A run starts with 128 values to a block, 4 miniblocks and its count.
+    header = b"\x80\x01\x04" + varint(99, 1)
+    file = bytearray(Path("a.parquet").read_bytes())
+    at = [at for at in range(len(file)) if file.startswith(header, at)][run_at] + 3
+    file[at : at + 5] = varint(1 << 28, 5)
+    Path("a.parquet").write_bytes(file)
+    assert_refused_in_little_memory(docs, "320 MiB")
+
+
+def test_a_row_of_shared_prefixes_is_refused_before_it_is_spelt_out(docs):
+    write_text([[bytes(1 << 20)] * 330], DELTAS[1], "text.list.element", write_statistics=False)
+    assert_refused_in_little_memory(docs, "320 MiB")
+
+
+def test_damaged_parquet_gives_one_error_and_no_panic(docs, tmp_path):
+    table = pa.table({"vector": list(VECTORS[:4]), "tags": [["a", "b"]] * 4})
+    pq.write_table(table, "a.parquet", compression="none")
+    whole, rng, errors = (tmp_path / "a.parquet").read_bytes(), np.random.default_rng(2), 0
+    for _ in range(60):
+        damaged = np.frombuffer(whole, np.uint8).copy()
+        damaged[rng.integers(4, 400, 3)] = rng.integers(0, 256, 3)
+        damaged.tofile("b.parquet")
+        done = run(*docs.command("import", "b.parquet"))
+        assert done.returncode in (0, 1) and "panicked" not in done.stderr, done.stderr
+        errors += "b.parquet" in done.stderr
+    assert 10 < errors < 60
