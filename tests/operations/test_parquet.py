@@ -16,6 +16,7 @@ from running import run
 
 SMALL_PAGES = {"use_dictionary": False, "data_page_size": 50, "write_batch_size": 5}
 DELTAS = ["DELTA_LENGTH_BYTE_ARRAY", "DELTA_BYTE_ARRAY"]
+LEAF = b"\x15\x02\x25\x00\x18\x01x\0"
 # A child's peak includes its parent's at the time of the fork, so a small process stands between.
 PEAK = """
 import resource, subprocess, sys
@@ -28,10 +29,20 @@ def varint(value, length):
     return bytes(value >> 7 * at & 0x7F | (0x80 if at + 1 < length else 0) for at in range(length))
 
 
-def assert_refused_in_little_memory(docs, words):
+def import_with_peak(docs):
     command = [sys.executable, "-c", PEAK, *docs.command("import", "a.parquet")]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
-    assert words in done.stderr and int(done.stdout) < 150, (done.stderr, done.stdout)
+    return done.stdout + done.stderr, int(done.stdout.split()[-1])
+
+
+def assert_refused_in_little_memory(docs, words, mib=150):
+    output, peak = import_with_peak(docs)
+    assert words in output and peak < mib, output[:1000]
+
+
+def group(children, name=b"g"):
+    """A required group, as an element of a footer's schema."""
+    return b"\x35\x00\x18" + varint(len(name), 4) + name + b"\x15" + varint(2 * children, 5) + b"\0"
 
 
 def write_text(column, encoding, leaf="text", **options):
@@ -131,6 +142,45 @@ def test_a_page_that_claims_too_many_lengths_is_refused(docs, encoding, run_at):
 def test_a_row_of_shared_prefixes_is_refused_before_it_is_spelt_out(docs):
     write_text([[bytes(1 << 20)] * 330], DELTAS[1], "text.list.element", write_statistics=False)
     assert_refused_in_little_memory(docs, "320 MiB")
+
+
+@pytest.mark.parametrize(
+    ("runs", "words"),
+    [
+        ([(group(1), 100_000), (LEAF, 1)], "nested 100000 levels deep; the limit is 128"),
+        ([(group(2_000_000), 1), (LEAF, 2_000_000)], "its footer would take more than 320 MiB"),
+        ([(group(1), 1), (group(999, b"n" * 10**6), 1), (LEAF, 999)], "its footer would take more than"),
+        ([(group(2**31 - 1), 1), (LEAF, 1)], "its footer would take more than"),
+        ([(b"\x9c" * 100_000, 1)], "its footer is damaged"),
+    ],
+    ids=["deep", "wide", "long paths", "false count", "deep structs"],
+)
+def test_a_footer_is_measured_before_it_is_decoded(docs, runs, words):
+    schema = varint(sum(count for _, count in runs), 4) + b"".join(item * count for item, count in runs)
+    footer = b"\x15\x02\x19\xfc" + schema + b"\x16\x00\x19\x0c\0"
+    Path("a.parquet").write_bytes(b"PAR1" + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+    assert_refused_in_little_memory(docs, words)
+
+
+@pytest.mark.parametrize(("levels", "words"), [(128, "row 1: the payload nests"), (129, "the limit is 128")])
+def test_a_column_is_read_up_to_the_deepest_level(docs, levels, words):
+    value = 7
+    for _ in range(levels - 1):
+        value = {"a": value}
+    pq.write_table(pa.table({"vector": [[1.0]], "a": [value]}), "a.parquet", store_schema=False)
+    assert words in docs.refuses("import", "a.parquet")
+
+
+def test_each_open_column_counts_against_the_memory(docs):
+    def write(columns):
+        table = pa.table({"vector": [[1.0]] * 40} | {f"c{n}": np.arange(40) % 3 for n in range(columns)})
+        pq.write_table(table, "a.parquet", compression="zstd", store_schema=False)
+
+    write(8000)
+    output, peak = import_with_peak(docs)
+    assert "imported 40 points" in output and peak < 150, output
+    write(40_000)
+    assert_refused_in_little_memory(docs, "320 MiB", mib=400)
 
 
 def test_damaged_parquet_gives_one_error_and_no_panic(docs, tmp_path):

@@ -28,6 +28,8 @@ pub enum FileFault {
     Layout(#[from] LayoutFault),
     #[error("it is {kind}; {advice}")]
     Unsupported { kind: &'static str, advice: &'static str },
+    #[error("a column is nested {levels} levels deep; the limit is {limit}")]
+    TooDeep { levels: usize, limit: usize },
     #[error("it is cut short within {0}")]
     CutShort(&'static str),
     #[error("its header promises {rows} rows of {dimension} in {promised} bytes, but {actual} follow")]

@@ -1,6 +1,7 @@
 //! Reads Parquet a row at a time, holding one page of each column however large a row group is.
 
 mod delta;
+mod footer;
 mod leaf;
 mod pages;
 mod scalar;
@@ -10,7 +11,7 @@ mod unpack;
 use std::sync::Arc;
 
 use parquet::basic::Type;
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::ParquetMetaData;
 use truenear_core::{PointId, Schema};
 
 use self::leaf::Leaf;
@@ -24,11 +25,11 @@ use crate::{FileFault, ReadOptions, RowFault};
 
 /// The key under which an export's metadata holds its collection's fields, as JSON.
 pub const SCHEMA_KEY: &str = "truenear.schema";
-const FOOTER_BYTES_MAX: usize = 32 << 20;
 
 pub struct Parquet {
     file: Arc<Seekable>,
     metadata: ParquetMetaData,
+    metadata_bytes: usize,
     schema: Option<Schema>,
     layout: Layout,
     columns: Columns,
@@ -43,7 +44,7 @@ struct Columns(Vec<(Node, Vec<Leaf>)>);
 impl Parquet {
     pub fn open(source: Source, options: &ReadOptions) -> Result<Self, FileFault> {
         let file = Arc::new(source.into_seekable(u64::MAX)?);
-        let metadata = guarded(|| read_footer(&file))?;
+        let (metadata, metadata_bytes) = guarded(|| footer::read(&file))?;
         let exported = metadata
             .file_metadata()
             .key_value_metadata()
@@ -61,12 +62,12 @@ impl Parquet {
         layout.drop_payload(|_, name| has_id && name.starts_with("__index_level_"));
         let columns =
             guarded(|| Ok(Columns(fields.iter().map(|field| (Node::of(field), Vec::new())).collect())))?;
-        Ok(Self { file, metadata, schema, layout, columns, next_group: 0, rows_left: 0 })
+        Ok(Self { file, metadata, metadata_bytes, schema, layout, columns, next_group: 0, rows_left: 0 })
     }
 
     fn open_group(&mut self) -> Result<(), FileFault> {
-        let Self { file, metadata, layout, columns, next_group, rows_left, .. } = self;
-        let (group, budget) = (metadata.row_group(*next_group), Budget::default());
+        let Self { file, metadata, metadata_bytes, layout, columns, next_group, rows_left, .. } = self;
+        let (group, budget) = (metadata.row_group(*next_group), Budget::holding(*metadata_bytes));
         let mut is_used = vec![false; columns.0.len()];
         let roles = [layout.id.as_slice(), layout.vector.columns(), &layout.named, &layout.payload];
         roles.concat().into_iter().for_each(|column| is_used[column] = true);
@@ -122,36 +123,6 @@ fn uneven(group: usize) -> FileFault {
         "a column of row group {} does not have the rows that the footer gives",
         group + 1
     ))
-}
-
-/// The file ends with its metadata, their length, and the magic.
-fn read_footer(file: &Seekable) -> Result<ParquetMetaData, FileFault> {
-    let damaged = |problem: &str| FileFault::Parquet(problem.to_owned());
-    let no_footer = || damaged("it does not end with a footer, so it is cut short or of another format");
-    let mut tail = [0; 8];
-    let tail_offset = file.bytes.checked_sub(tail.len() as u64).ok_or_else(no_footer)?;
-    file.read_exact_at(&mut tail, tail_offset)?;
-    let [a, b, c, d, b'P', b'A', b'R', b'1'] = tail else { return Err(no_footer()) };
-    let length = u32::from_le_bytes([a, b, c, d]) as usize;
-    let offset = tail_offset
-        .checked_sub(length as u64)
-        .ok_or_else(|| damaged("its footer claims more than the file holds"))?;
-    if length > FOOTER_BYTES_MAX {
-        let advice = "write the file with fewer row groups, or as several files";
-        return Err(FileFault::TooLarge { what: "its footer", limit: FOOTER_BYTES_MAX, advice });
-    }
-    let mut footer = vec![0; length];
-    file.read_exact_at(&mut footer, offset)?;
-    let metadata = ParquetMetaDataReader::decode_metadata(&footer)?;
-    let rows: i128 = metadata.row_groups().iter().map(|group| i128::from(group.num_rows())).sum();
-    if rows != metadata.file_metadata().num_rows().into() {
-        return Err(damaged("its row groups do not add up to the rows that it claims"));
-    }
-    let chunks = metadata.row_groups().iter().flat_map(|group| group.columns());
-    if chunks.map(|chunk| chunk.byte_range()).any(|(start, bytes)| start.saturating_add(bytes) > offset) {
-        return Err(damaged("a column claims more than the file holds"));
-    }
-    Ok(metadata)
 }
 
 impl Reader for Parquet {

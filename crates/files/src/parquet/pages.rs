@@ -20,8 +20,10 @@ use super::unpack::Codec;
 use crate::FileFault;
 use crate::source::Seekable;
 
-/// The pages in use over all columns, with the one being unpacked.
-const PAGES_BYTES_MAX: usize = 320 << 20;
+/// The metadata, and the decoders and pages in use over all columns, with the page being unpacked.
+pub const HELD_BYTES_MAX: usize = 320 << 20;
+/// What the library keeps for an open column, apart from its pages.
+const DECODERS_BYTES: usize = 8 << 10;
 
 impl From<ParquetError> for FileFault {
     fn from(error: ParquetError) -> Self {
@@ -53,18 +55,28 @@ pub fn guarded<T>(read: impl FnOnce() -> Result<T, FileFault>) -> Result<T, File
     outcome.unwrap_or_else(|_| Err(FileFault::Parquet("its data does not match its headers".to_owned())))
 }
 
-/// The memory of one row group's pages. Clones share it.
+/// The memory held while one row group is read. Clones share it.
 #[derive(Clone, Default)]
 pub struct Budget(Arc<AtomicUsize>);
 
 impl Budget {
+    pub fn holding(bytes: usize) -> Self {
+        Self(Arc::new(bytes.into()))
+    }
+
+    fn take(&self, bytes: usize) -> Result<()> {
+        self.check(bytes)?;
+        self.0.fetch_add(bytes, Relaxed);
+        Ok(())
+    }
+
     fn check(&self, more: usize) -> Result<()> {
-        if self.0.load(Relaxed).saturating_add(more) <= PAGES_BYTES_MAX {
+        if self.0.load(Relaxed).saturating_add(more) <= HELD_BYTES_MAX {
             return Ok(());
         }
         let advice =
             "write the file with smaller pages or row groups, or leave columns out with --skip-column";
-        let fault = FileFault::TooLarge { what: "a page of each column", limit: PAGES_BYTES_MAX, advice };
+        let fault = FileFault::TooLarge { what: "a page of each column", limit: HELD_BYTES_MAX, advice };
         Err(ParquetError::External(Box::new(fault)))
     }
 }
@@ -164,6 +176,7 @@ impl Pages {
         budget: &Budget,
         reading: Arc<Reading>,
     ) -> Result<Self> {
+        budget.take(DECODERS_BYTES)?;
         let claimed_bytes = Arc::<AtomicUsize>::default();
         let chunk =
             Chunk { file: file.clone(), budget: budget.clone(), claimed_bytes: claimed_bytes.clone() };
@@ -214,7 +227,7 @@ impl PageReader for Pages {
             }
             bytes + values * self.entry_bytes
         } else {
-            let decoded = delta::measure(&page, &self.column, PAGES_BYTES_MAX)
+            let decoded = delta::measure(&page, &self.column, HELD_BYTES_MAX)
                 .ok_or_else(|| ParquetError::General("a page of delta-encoded text is damaged".to_owned()))?;
             if self.column.max_rep_level() > 0 {
                 // Runs and prefixes take next to no room in a page, and all of these may be one row's.
@@ -229,8 +242,7 @@ impl PageReader for Pages {
             self.budget.0.fetch_sub(std::mem::replace(&mut self.page_bytes, bytes), Relaxed);
             bytes
         };
-        self.budget.check(held)?;
-        self.budget.0.fetch_add(held, Relaxed);
+        self.budget.take(held)?;
         Ok(Some(page))
     }
 

@@ -1,4 +1,4 @@
-//! Unpacks the codecs whose streams the library would follow past the size in a page's header.
+//! Unpacks the codecs for which the library would take more memory than the size in a page's header.
 
 use std::io::{self, Read};
 
@@ -17,6 +17,8 @@ pub enum Codec {
     Brotli,
     /// The codec that `LZ4_RAW` replaced, because writers framed it in three ways.
     Lz4,
+    /// The library would keep a decoder of this one for every column.
+    Zstd,
 }
 
 impl Codec {
@@ -26,6 +28,7 @@ impl Codec {
             CompressionCodec::GZIP => Some(Self::Gzip),
             CompressionCodec::BROTLI => Some(Self::Brotli),
             CompressionCodec::LZ4 => Some(Self::Lz4),
+            CompressionCodec::ZSTD => Some(Self::Zstd),
             _ => None,
         }
     }
@@ -62,6 +65,7 @@ impl Codec {
                 stream_fills(lz4_flex::frame::FrameDecoder::new(packed), out)
             }
             Self::Lz4 => hadoop_fills(packed, out).unwrap_or(false) || block_fills(packed, out),
+            Self::Zstd => zstd::bulk::decompress_to_buffer(packed, out).is_ok_and(|size| size == out.len()),
         }
     }
 }
@@ -93,7 +97,7 @@ mod tests {
 
     use super::*;
 
-    fn packings(plain: &[u8]) -> [(&'static str, Codec, Vec<u8>); 5] {
+    fn packings(plain: &[u8]) -> [(&'static str, Codec, Vec<u8>); 6] {
         let mut brotli = Vec::new();
         brotli::CompressorWriter::new(&mut brotli, 4096, 1, 22).write_all(plain).unwrap();
         let mut frame = lz4_flex::frame::FrameEncoder::new(Vec::new());
@@ -109,6 +113,7 @@ mod tests {
         };
         [
             ("gzip", Codec::Gzip, plain.chunks(700).flat_map(gzip_member).collect()),
+            ("zstd", Codec::Zstd, zstd::bulk::compress(plain, 1).unwrap()),
             ("brotli", Codec::Brotli, brotli),
             ("LZ4 frame", Codec::Lz4, frame.finish().unwrap()),
             ("LZ4 block", Codec::Lz4, lz4_flex::block::compress(plain)),
