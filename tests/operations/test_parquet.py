@@ -45,6 +45,17 @@ def group(children, name=b"g"):
     return b"\x35\x00\x18" + varint(len(name), 4) + name + b"\x15" + varint(2 * children, 5) + b"\0"
 
 
+def schema_and_no_rows(runs):
+    elements = b"".join(element * count for element, count in runs)
+    return b"\x19\xfc" + varint(sum(count for _, count in runs), 4) + elements + b"\x16\x00\x19\x0c"
+
+
+def write_footer(fields):
+    Path("a.parquet").write_bytes(
+        b"PAR1" + fields + b"\0" + (len(fields) + 1).to_bytes(4, "little") + b"PAR1"
+    )
+
+
 def write_text(column, encoding, leaf="text", **options):
     table = pa.table({"text": column, "vector": [[1.0]] * len(column)})
     pq.write_table(table, "a.parquet", use_dictionary=False, column_encoding={leaf: encoding}, **options)
@@ -144,6 +155,39 @@ def test_a_row_of_shared_prefixes_is_refused_before_it_is_spelt_out(docs):
     assert_refused_in_little_memory(docs, "320 MiB")
 
 
+def test_small_rows_of_shared_prefixes_are_read_whatever_their_sum(docs):
+    column = pa.array([["x" * 17_000]]).take([0] * 20_000)
+    write_text(column, DELTAS[1], "text.list.element", write_statistics=False)
+    docs.do("import", "a.parquet", "--skip-rows=19998")
+    assert docs.column("payload") == [{"text": ["x" * 17_000]}] * 2
+
+
+def test_long_delta_encoded_values_count_against_the_memory(docs):
+    write_text([bytes(110 << 20)], DELTAS[1], compression="zstd", write_statistics=False)
+    assert_refused_in_little_memory(docs, "320 MiB", mib=200)
+
+
+def test_a_long_value_is_a_bad_row_before_it_is_copied(docs):
+    write_text(["\0" * (50 << 20)], "PLAIN", compression="zstd", write_statistics=False)
+    assert_refused_in_little_memory(docs, f"row 1: in column `text`, the payload has {50 << 20} bytes")
+
+
+def test_the_rows_of_all_columns_share_the_memory(docs):
+    row = pa.ListArray.from_arrays([0, 15_000_000], np.zeros(15_000_000, np.int64))
+    pq.write_table(pa.table({"vector": [[1.0]], "a": row, "b": row, "c": row}), "a.parquet")
+    assert_refused_in_little_memory(docs, "320 MiB", mib=300)
+
+
+def test_a_dictionary_of_numbers_counts_by_its_entries(docs):
+    count = 6_000_000
+    table = pa.table({"a": np.arange(count), "vector": np.ones(count, np.float32)})
+    pq.write_table(table, "a.parquet", dictionary_pagesize_limit=1 << 30, row_group_size=count)
+    file = Path("a.parquet").read_bytes()
+    at = file.index(varint(2 * count, 4), 4, 40)
+    Path("a.parquet").write_bytes(file[:at] + varint(2 * 8 * count, 4) + file[at + 4 :])
+    assert_refused_in_little_memory(docs, "320 MiB")
+
+
 @pytest.mark.parametrize(
     ("runs", "words"),
     [
@@ -156,10 +200,15 @@ def test_a_row_of_shared_prefixes_is_refused_before_it_is_spelt_out(docs):
     ids=["deep", "wide", "long paths", "false count", "deep structs"],
 )
 def test_a_footer_is_measured_before_it_is_decoded(docs, runs, words):
-    schema = varint(sum(count for _, count in runs), 4) + b"".join(item * count for item, count in runs)
-    footer = b"\x15\x02\x19\xfc" + schema + b"\x16\x00\x19\x0c\0"
-    Path("a.parquet").write_bytes(b"PAR1" + footer + len(footer).to_bytes(4, "little") + b"PAR1")
+    write_footer(b"\x15\x02" + schema_and_no_rows(runs))
     assert_refused_in_little_memory(docs, words)
+
+
+def test_a_field_of_the_wrong_type_hides_nothing(docs):
+    hidden = schema_and_no_rows([(group(1), 100_000), (LEAF, 1)])
+    # The version, as text. Its length reads as a number, and its contents as the next fields.
+    write_footer(b"\x18" + varint(len(hidden), 4) + hidden)
+    assert_refused_in_little_memory(docs, "its footer is damaged")
 
 
 @pytest.mark.parametrize(("levels", "words"), [(128, "row 1: the payload nests"), (129, "the limit is 128")])

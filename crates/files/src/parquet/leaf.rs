@@ -1,7 +1,7 @@
 //! One physical column, read a row at a time.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::{
@@ -10,7 +10,8 @@ use parquet::data_type::{
 };
 use parquet::file::metadata::ColumnChunkMetaData;
 
-use super::pages::{Budget, Pages, Reading};
+use super::budget::Budget;
+use super::pages::Pages;
 use super::scalar::{Meaning, Scalar};
 use crate::FileFault;
 use crate::source::Seekable;
@@ -26,7 +27,7 @@ pub struct Leaf {
     levels: usize,
     level_at: usize,
     value_at: usize,
-    reading: Arc<Reading>,
+    is_paused: Arc<AtomicBool>,
 }
 
 impl Leaf {
@@ -38,8 +39,8 @@ impl Leaf {
         fn typed<T: Physical>(reader: ColumnReaderImpl<T>) -> Box<dyn Values> {
             Box::new(Typed { reader, values: Vec::new() })
         }
-        let reading = Arc::<Reading>::default();
-        let pages = Box::new(Pages::open(file, column, budget, reading.clone())?);
+        let is_paused = Arc::<AtomicBool>::default();
+        let pages = Box::new(Pages::open(file, column, budget, is_paused.clone())?);
         let values = match get_column_reader(column.column_descr_ptr(), pages) {
             ColumnReader::BoolColumnReader(reader) => typed(reader),
             ColumnReader::Int32ColumnReader(reader) => typed(reader),
@@ -61,7 +62,7 @@ impl Leaf {
             levels: 0,
             level_at: 0,
             value_at: 0,
-            reading,
+            is_paused,
         })
     }
 
@@ -70,11 +71,10 @@ impl Leaf {
         self.definitions.clear();
         self.repetitions.clear();
         self.values.clear();
-        self.reading.bytes.store(0, Relaxed);
         (self.levels, self.level_at, self.value_at) = (0, 0, 0);
         loop {
             self.levels += self.values.read_row(&mut self.definitions, &mut self.repetitions)?;
-            if !self.reading.is_paused.swap(false, Relaxed) {
+            if !self.is_paused.swap(false, Relaxed) {
                 return Ok(self.levels > 0);
             }
         }

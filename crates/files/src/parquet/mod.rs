@@ -1,8 +1,12 @@
 //! Reads Parquet a row at a time, holding one page of each column however large a row group is.
 
+mod abridge;
+mod budget;
 mod delta;
 mod footer;
+mod integers;
 mod leaf;
+mod levels;
 mod pages;
 mod scalar;
 mod tree;
@@ -14,8 +18,9 @@ use parquet::basic::Type;
 use parquet::file::metadata::ParquetMetaData;
 use truenear_core::{PointId, Schema};
 
+use self::budget::Budget;
 use self::leaf::Leaf;
-use self::pages::{Budget, guarded};
+use self::pages::guarded;
 use self::tree::Node;
 use crate::layout::Layout;
 use crate::reader::{Entry, Reader, Row};

@@ -15,13 +15,12 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
 use parquet::schema::types::ColumnDescPtr;
 
-use super::delta;
+use super::budget::{Budget, HELD_BYTES_MAX};
 use super::unpack::Codec;
+use super::{delta, integers, levels};
 use crate::FileFault;
 use crate::source::Seekable;
 
-/// The metadata, and the decoders and pages in use over all columns, with the page being unpacked.
-pub const HELD_BYTES_MAX: usize = 320 << 20;
 /// What the library keeps for an open column, apart from its pages.
 const DECODERS_BYTES: usize = 8 << 10;
 
@@ -53,32 +52,6 @@ pub fn guarded<T>(read: impl FnOnce() -> Result<T, FileFault>) -> Result<T, File
     let outcome = panic::catch_unwind(AssertUnwindSafe(read));
     IS_GUARDED.set(false);
     outcome.unwrap_or_else(|_| Err(FileFault::Parquet("its data does not match its headers".to_owned())))
-}
-
-/// The memory held while one row group is read. Clones share it.
-#[derive(Clone, Default)]
-pub struct Budget(Arc<AtomicUsize>);
-
-impl Budget {
-    pub fn holding(bytes: usize) -> Self {
-        Self(Arc::new(bytes.into()))
-    }
-
-    fn take(&self, bytes: usize) -> Result<()> {
-        self.check(bytes)?;
-        self.0.fetch_add(bytes, Relaxed);
-        Ok(())
-    }
-
-    fn check(&self, more: usize) -> Result<()> {
-        if self.0.load(Relaxed).saturating_add(more) <= HELD_BYTES_MAX {
-            return Ok(());
-        }
-        let advice =
-            "write the file with smaller pages or row groups, or leave columns out with --skip-column";
-        let fault = FileFault::TooLarge { what: "a page of each column", limit: HELD_BYTES_MAX, advice };
-        Err(ParquetError::External(Box::new(fault)))
-    }
 }
 
 /// The file, as one column's reader sees it.
@@ -139,7 +112,7 @@ impl Read for HeaderBytes {
 fn unpacked_size(header: &[u8]) -> Option<usize> {
     const NEXT_I32: u8 = 0x15;
     let [NEXT_I32, 0..0x80, NEXT_I32, size @ ..] = header else { return None };
-    u32::try_from(delta::varint(&mut &*size)?).ok().map(|size| size as usize >> 1)
+    u32::try_from(integers::varint(&mut &*size)?).ok().map(|size| size as usize >> 1)
 }
 
 /// One column's pages, charged to the budget.
@@ -150,23 +123,15 @@ pub struct Pages {
     codec: Option<Codec>,
     claimed_bytes: Arc<AtomicUsize>,
     budget: Budget,
-    /// What a dictionary entry takes once decoded.
-    entry_bytes: usize,
-    /// The same for a value with its levels.
-    level_bytes: usize,
     page_bytes: usize,
+    /// For the longest row so far, whose buffers are kept.
+    row_bytes: usize,
+    /// At most what the last row of the last page takes, with the pages that it keeps alive.
+    unfinished_bytes: usize,
     /// The encoding of the last page, if an empty page can take its place.
     replaceable: Option<Encoding>,
-    reading: Arc<Reading>,
-}
-
-/// What a column's pages and its leaf tell each other about the row being read.
-#[derive(Default)]
-pub struct Reading {
-    /// What it would take if it had every value of the pages loaded for it.
-    pub bytes: AtomicUsize,
     /// Set when the library was given an empty page, at which it returns as if the column had ended.
-    pub is_paused: AtomicBool,
+    is_paused: Arc<AtomicBool>,
 }
 
 impl Pages {
@@ -174,17 +139,12 @@ impl Pages {
         file: &Arc<Seekable>,
         column: &ColumnChunkMetaData,
         budget: &Budget,
-        reading: Arc<Reading>,
+        is_paused: Arc<AtomicBool>,
     ) -> Result<Self> {
         budget.take(DECODERS_BYTES)?;
         let claimed_bytes = Arc::<AtomicUsize>::default();
         let chunk =
             Chunk { file: file.clone(), budget: budget.clone(), claimed_bytes: claimed_bytes.clone() };
-        let entry_bytes = match column.column_type() {
-            Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY => size_of::<ByteArray>(),
-            _ => 0,
-        };
-        let value_bytes = if column.column_type() == Type::FLOAT { 4 } else { entry_bytes.max(8) };
         let codec = Codec::of(column.compression_codec());
         let compression = codec.map_or(column.compression(), |_| Compression::UNCOMPRESSED);
         let stored = column.clone().into_builder().set_compression(compression).build()?;
@@ -194,12 +154,56 @@ impl Pages {
             codec,
             claimed_bytes,
             budget: budget.clone(),
-            entry_bytes,
-            level_bytes: value_bytes + 4,
             page_bytes: 0,
+            row_bytes: 0,
+            unfinished_bytes: 0,
             replaceable: None,
-            reading,
+            is_paused,
         })
+    }
+
+    /// What a value takes once decoded, and how much of its page it keeps alive.
+    fn value_costs(&self, page: &Page) -> (usize, usize) {
+        match self.column.physical_type() {
+            Type::BOOLEAN => (1, 0),
+            Type::INT32 | Type::FLOAT => (4, 0),
+            Type::INT64 | Type::DOUBLE => (8, 0),
+            Type::INT96 => (12, 0),
+            Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY => (size_of::<ByteArray>(), page.buffer().len()),
+        }
+    }
+
+    fn charge_dictionary(&self, page: &Page) -> Result<()> {
+        let (bytes, entries) = (page.buffer().len(), page.num_values() as usize);
+        if entries > bytes {
+            return Err(ParquetError::General("a dictionary claims more entries than it holds".to_owned()));
+        }
+        let (entry_bytes, kept_bytes) = self.value_costs(page);
+        self.budget.check(bytes + entries * entry_bytes)?;
+        self.budget.take(kept_bytes + entries * entry_bytes)
+    }
+
+    /// Runs and prefixes take next to no room in a page, so a row can be far larger than its pages.
+    fn charge_data(&mut self, page: &Page) -> Result<()> {
+        let damaged = |part| ParquetError::General(format!("a page's {part} are damaged"));
+        let (rows, values) = levels::read(page, &self.column).ok_or_else(|| damaged("levels"))?;
+        let delta::Decoded { length_bytes, copies } =
+            delta::measure(page.encoding(), values, HELD_BYTES_MAX).ok_or_else(|| damaged("text lengths"))?;
+        self.budget.give_back(std::mem::take(&mut self.page_bytes));
+        let page_bytes = page.buffer().len().saturating_add(length_bytes);
+        self.budget.take(page_bytes)?;
+        self.page_bytes = page_bytes;
+
+        let (value_bytes, kept_bytes) = self.value_costs(page);
+        let part_bytes = rows.longest * (value_bytes + 2 * size_of::<i16>())
+            + copies.sum.min(rows.longest.saturating_mul(copies.longest));
+        let whole_bytes = part_bytes + if rows.continues { self.unfinished_bytes } else { 0 };
+        self.unfinished_bytes = kept_bytes + if rows.begins { part_bytes } else { whole_bytes };
+        // The decoder also holds the last copy of the row before.
+        let more = (whole_bytes + copies.longest).saturating_sub(self.row_bytes);
+        self.budget.take(more)?;
+        self.row_bytes += more;
+        Ok(())
     }
 }
 
@@ -207,8 +211,8 @@ impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
         // The library drops a page only for another, so it would hold two and a compressed one at once.
         if let Some(encoding) = self.replaceable.take() {
-            self.budget.0.fetch_sub(std::mem::take(&mut self.page_bytes), Relaxed);
-            self.reading.is_paused.store(true, Relaxed);
+            self.budget.give_back(std::mem::take(&mut self.page_bytes));
+            self.is_paused.store(true, Relaxed);
             return Ok(Some(empty_page(encoding)));
         }
         let is_empty = |page: &Page| page.is_data_page() && page.num_values() == 0;
@@ -218,31 +222,13 @@ impl PageReader for Pages {
         if let Some(codec) = self.codec {
             codec.unpack(&mut page, self.claimed_bytes.load(Relaxed))?;
         }
-        let (bytes, values) = (page.buffer().len(), page.num_values() as usize);
-        let held = if page.is_dictionary_page() {
-            if values > bytes {
-                return Err(ParquetError::General(
-                    "a dictionary claims more entries than it holds".to_owned(),
-                ));
-            }
-            bytes + values * self.entry_bytes
+        if page.is_dictionary_page() {
+            self.charge_dictionary(&page)?;
         } else {
-            let decoded = delta::measure(&page, &self.column, HELD_BYTES_MAX)
-                .ok_or_else(|| ParquetError::General("a page of delta-encoded text is damaged".to_owned()))?;
-            if self.column.max_rep_level() > 0 {
-                // Runs and prefixes take next to no room in a page, and all of these may be one row's.
-                let more = values.saturating_mul(self.level_bytes).saturating_add(decoded.prefix_bytes);
-                let row_bytes = self.reading.bytes.load(Relaxed).saturating_add(more);
-                self.reading.bytes.store(row_bytes, Relaxed);
-                Budget::default().check(row_bytes)?;
-            }
-            let bytes = bytes.saturating_add(decoded.length_bytes);
+            self.charge_data(&page)?;
             self.replaceable = Some(page.encoding())
                 .filter(|it| matches!(it, Encoding::PLAIN | Encoding::BYTE_STREAM_SPLIT));
-            self.budget.0.fetch_sub(std::mem::replace(&mut self.page_bytes, bytes), Relaxed);
-            bytes
-        };
-        self.budget.take(held)?;
+        }
         Ok(Some(page))
     }
 

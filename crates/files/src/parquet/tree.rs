@@ -8,6 +8,7 @@ use truenear_core::PayloadFault;
 use truenear_core::limits::DIMENSION_MAX;
 
 use super::leaf::Leaf;
+use super::scalar::Scalar;
 use crate::RowFault;
 use crate::json::parse_json_vector;
 use crate::record::push_json_string;
@@ -113,6 +114,9 @@ impl Node {
                 let leaf = &mut leaves[self.leaves.start];
                 let meaning = leaf.meaning;
                 match leaf.take() {
+                    Some(Scalar::Bytes(bytes)) if bytes.len() > ROW_BYTES_MAX => {
+                        return Err(PayloadFault::TooLarge(bytes.len()).into());
+                    }
                     Some(value) => meaning.write_json(value, out)?,
                     None => out.push_str("null"),
                 }
