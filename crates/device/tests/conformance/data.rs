@@ -5,6 +5,8 @@ use rand::{RngExt, SeedableRng};
 use truenear_core::{DenseField, Metric, Storage};
 
 pub const METRICS: [Metric; 4] = [Metric::Cosine, Metric::Dot, Metric::L2, Metric::Manhattan];
+/// Those that a GPU scans by their codes.
+pub const SIEVED: [Metric; 3] = [Metric::Cosine, Metric::Dot, Metric::L2];
 
 pub type Vectors = Vec<Vec<f32>>;
 

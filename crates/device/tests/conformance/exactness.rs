@@ -5,7 +5,7 @@ use truenear_core::{DenseField, Metric, Storage};
 use truenear_device::{DeviceChoice, Query, QueryFault};
 
 use crate::Setup;
-use crate::data::{METRICS, Vectors, around, bell, field, random, rng, scaled};
+use crate::data::{METRICS, SIEVED, Vectors, around, bell, field, random, rng, scaled};
 use crate::model::{Model, labels, truth};
 
 crate::cases! {
@@ -211,13 +211,11 @@ fn thresholds_are_inclusive(setup: &Setup) {
     }
 }
 
-/// A threshold at a row's own score cuts as close to it as any search can, so the row is found only if its
-/// bound holds. Few dimensions, and errors that line up with the query, make the bound tight.
 fn a_lone_query_finds_rows_that_match_only_at_their_end(setup: &Setup) {
     let rng = &mut rng(15);
     let device =
         setup.reopen(|config| (config.tuning.survivors_max, config.tuning.always_sieve) = (None, true));
-    for metric in [Metric::Cosine, Metric::Dot, Metric::L2] {
+    for metric in SIEVED {
         let (mut rows, mut query) = (random(rng, 1500, 256), random(rng, 1, 256).remove(0));
         query[224..].iter_mut().for_each(|value| *value *= 4.0);
         // Their ends are parallel to the query's, so no bound on the unread part has room to spare.
@@ -229,6 +227,8 @@ fn a_lone_query_finds_rows_that_match_only_at_their_end(setup: &Setup) {
     }
 }
 
+/// A threshold at a row's own score cuts as close to it as any search can, so the row is found only if its
+/// bound holds. Few dimensions, and errors that line up with the query, make the bound tight.
 fn the_bound_always_holds(setup: &Setup) {
     const ROWS: usize = 280;
     for seed in 0..80 {
@@ -267,7 +267,7 @@ fn the_bound_always_holds(setup: &Setup) {
 fn the_sieve_rescores_few_rows(setup: &Setup) {
     let rng = &mut rng(13);
     // Manhattan has no bound tight enough to promise this.
-    for metric in [Metric::Cosine, Metric::Dot, Metric::L2] {
+    for metric in SIEVED {
         let mut centre = vec![1.0; 64];
         centre[5] = 200.0;
         let mut rows = around(rng, &centre, 1.0, 30_000);

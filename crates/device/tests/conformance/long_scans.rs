@@ -6,7 +6,7 @@ use truenear_core::{Metric, Predicate, Words};
 use truenear_device::{Device, Query};
 
 use crate::Setup;
-use crate::data::{Vectors, around, field, random, rng, scaled};
+use crate::data::{SIEVED, Vectors, around, field, random, rng, scaled};
 use crate::model::{Frozen, Model};
 
 crate::cases! {
@@ -15,8 +15,6 @@ crate::cases! {
     long_scans_follow_filters_that_open_and_close,
     a_short_tour_of_long_scans,
 }
-
-const SIEVED: [Metric; 3] = [Metric::Cosine, Metric::Dot, Metric::L2];
 
 fn narrow(setup: &Setup) -> Device {
     setup.reopen(|config| config.tuning.multiprocessors = Some(2))
