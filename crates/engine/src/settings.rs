@@ -5,7 +5,7 @@ use std::sync::Arc;
 use truenear_core::RequestError;
 use truenear_core::limits::SETTINGS_BYTES_MAX;
 
-use crate::{Collection, Result, offload};
+use crate::{Collection, EngineError, Result, offload};
 
 pub fn check(settings: &str) -> Result<(), RequestError> {
     RequestError::check_size("the collection's settings", settings.len(), SETTINGS_BYTES_MAX)
@@ -17,15 +17,22 @@ impl Collection {
         Ok(self.0.log()?.settings())
     }
 
-    /// Replaces the settings durably. No other change comes between what `edit` reads and what it gives.
-    pub async fn update_settings(&self, edit: impl FnOnce(&str) -> String + Send + 'static) -> Result<()> {
+    /// Replaces the settings durably, unless `edit` fails. No other change comes between what it reads and
+    /// what it gives.
+    pub async fn update_settings<E: From<EngineError> + Send + 'static>(
+        &self,
+        edit: impl FnOnce(&str) -> Result<String, E> + Send + 'static,
+    ) -> Result<(), E> {
         let state = self.0.clone();
         offload::blocking(move || {
             let writer = state.writer()?;
-            let settings = edit(&writer.log.settings());
-            check(&settings)?;
-            Ok(writer.log.set_settings(&settings)?)
+            let edited = edit(&writer.log.settings());
+            if let Ok(settings) = &edited {
+                check(settings)?;
+                writer.log.set_settings(settings)?;
+            }
+            Ok(edited.map(drop))
         })
-        .await
+        .await?
     }
 }

@@ -124,11 +124,10 @@ async fn edit_settings(
     collection: &Collection,
     edit: impl FnOnce(&mut Settings) + Send + 'static,
 ) -> Result<Sequence> {
-    Settings::of(collection)?;
-    let rewrite = |text: &str| {
-        let Ok(mut settings) = Settings::parse(text) else { return text.to_owned() };
+    let rewrite = |text: &str| -> Result<String> {
+        let mut settings = Settings::parse(text)?;
         edit(&mut settings);
-        settings.text()
+        Ok(settings.text())
     };
     collection.update_settings(rewrite).await?;
     Ok(collection.info().sequence)

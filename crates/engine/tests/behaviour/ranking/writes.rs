@@ -2,7 +2,7 @@
 
 use truenear_core::limits::{SETTINGS_BYTES_MAX, SPARSE_TERMS_MAX};
 use truenear_core::{Code, PayloadEdit, Selector, SparseFault, WriteMode};
-use truenear_engine::AliasAction;
+use truenear_engine::{AliasAction, EngineError};
 
 use super::*;
 use crate::support::*;
@@ -118,22 +118,25 @@ async fn settings_change_one_edit_at_a_time_and_survive_restarts_and_snapshots()
     assert_refused(create("docs", "a".into()).await, Code::CollectionExists, &["already exists"]);
     assert_refused(create("big", "a".repeat(SETTINGS_BYTES_MAX + 1)).await, Code::TooLarge, &["settings"]);
     let docs = rig.engine.collection("docs").unwrap();
-    let append =
-        |docs: Collection| tokio::spawn(async move { docs.update_settings(|old| format!("{old}b")).await });
+    let append = |docs: Collection| {
+        tokio::spawn(async move { docs.update_settings(|old| Ok::<_, EngineError>(format!("{old}b"))).await })
+    };
     for task in [(); 4].map(|()| append(docs.clone())) {
         task.await.unwrap().unwrap();
     }
     assert_refused(
-        docs.update_settings(|old| old.repeat(SETTINGS_BYTES_MAX)).await,
+        docs.update_settings(|old| Ok::<_, EngineError>(old.repeat(SETTINGS_BYTES_MAX))).await,
         Code::TooLarge,
         &["settings"],
     );
+    let failed = docs.update_settings(|_| Err(EngineError::ShuttingDown)).await;
+    assert!(matches!(failed, Err(EngineError::ShuttingDown)));
     rig.restart();
     let docs = rig.engine.collection("docs").unwrap();
     assert_eq!(&*docs.settings().unwrap(), "abbbb");
 
     // Control characters take the most room in a snapshot's description.
-    docs.update_settings(|_| "\u{1}".repeat(SETTINGS_BYTES_MAX)).await.unwrap();
+    docs.update_settings(|_| Ok::<_, EngineError>("\u{1}".repeat(SETTINGS_BYTES_MAX))).await.unwrap();
     let mut file = Vec::new();
     docs.snapshot().unwrap().write_to(&mut file).unwrap();
     rig.engine.restore("copy", &file[..]).unwrap();
