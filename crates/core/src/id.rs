@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use crate::RequestError;
 use crate::limits::ID_BYTES_MAX;
 
 /// A point's id. Integers order before strings, and strings order by their bytes.
@@ -32,26 +31,6 @@ impl fmt::Display for PointId {
         match self {
             Self::Int(id) => write!(f, "{id}"),
             Self::Text(id) => write!(f, "{id:?}"),
-        }
-    }
-}
-
-impl PointId {
-    /// `position` is the id's place in its list, for the error.
-    pub fn check(&self, position: usize) -> Result<(), RequestError> {
-        match self {
-            Self::Text(id) if id.is_empty() || id.len() > ID_BYTES_MAX => {
-                Err(RequestError::IdLength { position, bytes: id.len() })
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// The ids of a matrix whose rows are numbered from `first_id`.
-    pub fn range(first_id: u64, rows: usize) -> Result<Vec<Self>, RequestError> {
-        match first_id.checked_add(rows.saturating_sub(1) as u64) {
-            Some(_) => Ok((0..rows as u64).map(|row| Self::Int(first_id + row)).collect()),
-            None => Err(RequestError::IdOverflow { first_id, rows }),
         }
     }
 }

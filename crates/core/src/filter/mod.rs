@@ -9,6 +9,7 @@ mod json;
 mod key;
 mod number;
 mod parse;
+pub(crate) mod predicate;
 mod size;
 #[cfg(test)]
 mod tests;

@@ -4,8 +4,9 @@ use std::fmt;
 
 use crate::limits::{
     COMPONENT_MAX, DIMENSION_MAX, ID_BYTES_MAX, NAME_BYTES_MAX, NESTING_MAX, PAYLOAD_BYTES_MAX,
+    SPARSE_TERMS_MAX,
 };
-use crate::{Code, DEFAULT_FIELD, PointId, SparseFault};
+use crate::{Code, PointId};
 
 /// The part of a request that an error is about.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -80,6 +81,25 @@ impl PayloadFault {
     /// Names whose payload it is.
     pub fn of(self, item: Item) -> RequestError {
         RequestError::Payload { item, fault: self }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
+pub enum SparseFault {
+    #[error("has {indices} indices for {values} values")]
+    Lengths { indices: usize, values: usize },
+    #[error("has {0} terms; the limit is {SPARSE_TERMS_MAX}")]
+    TooLong(usize),
+    #[error("has index {0} twice; indices must be unique")]
+    Repeated(u32),
+    #[error("has {value:e} at index {index}; values are finite, and at most {COMPONENT_MAX:e} in size")]
+    Value { index: u32, value: f32 },
+}
+
+impl SparseFault {
+    /// Names whose vector it is.
+    pub fn of(self, item: Item) -> RequestError {
+        RequestError::Sparse { item, fault: self }
     }
 }
 
@@ -187,17 +207,18 @@ impl RequestError {
     }
 }
 
+/// The default field has the empty name.
 fn field_phrase(field: &str) -> String {
-    if field == DEFAULT_FIELD { "the vector".to_owned() } else { format!("field {}", Quoted(field)) }
+    if field.is_empty() { "the vector".to_owned() } else { format!("field {}", Quoted(field)) }
 }
 
 fn missing_field_phrase(field: &str) -> String {
-    if field == DEFAULT_FIELD { "default vector field".to_owned() } else { field_phrase(field) }
+    if field.is_empty() { "default vector field".to_owned() } else { field_phrase(field) }
 }
 
 fn owner_phrase(collection: &str, field: &str) -> String {
     match field {
-        DEFAULT_FIELD => Quoted(collection).to_string(),
+        "" => Quoted(collection).to_string(),
         _ => format!("field {} of {}", Quoted(field), Quoted(collection)),
     }
 }

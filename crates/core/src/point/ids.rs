@@ -2,7 +2,30 @@
 
 use serde::{Deserialize, Deserializer, de};
 
+use crate::limits::{ID_BYTES_MAX, IDS_MAX};
 use crate::{PointId, RequestError};
+
+impl PointId {
+    /// `position` is the id's place in its list, for the error.
+    pub fn check(&self, position: usize) -> Result<(), RequestError> {
+        match self {
+            Self::Text(id) if id.is_empty() || id.len() > ID_BYTES_MAX => {
+                Err(RequestError::IdLength { position, bytes: id.len() })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The ids of a matrix whose rows are numbered from `first_id`.
+    pub fn range(first_id: u64, rows: usize) -> Result<Vec<Self>, RequestError> {
+        // Checked first, since an id takes more memory than a narrow row does.
+        RequestError::check_limit("the number of points in the write", rows, IDS_MAX)?;
+        match first_id.checked_add(rows.saturating_sub(1) as u64) {
+            Some(_) => Ok((0..rows as u64).map(|row| Self::Int(first_id + row)).collect()),
+            None => Err(RequestError::IdOverflow { first_id, rows }),
+        }
+    }
+}
 
 /// A list of ids. Integers alone stay packed, as gRPC carries them and as the engine looks them up.
 #[derive(Debug, Clone)]

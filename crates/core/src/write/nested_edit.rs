@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use crate::edit::entries;
+use super::edit::entries;
 use crate::filter::{Key, Step};
 use crate::limits::PAYLOAD_BYTES_MAX;
 use crate::{Payload, PayloadFault};

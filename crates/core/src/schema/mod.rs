@@ -1,5 +1,7 @@
 //! What a collection's vectors look like.
 
+pub mod name;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 
+use super::nested_edit;
 use crate::filter::Key;
 use crate::limits::{IDS_MAX, PAYLOAD_BYTES_MAX, REMOVED_KEYS_MAX, UNSET_KEYS_MAX};
-use crate::{Filter, Ids, Item, Payload, PayloadFault, RequestError, Sequence, nested_edit};
+use crate::{Filter, Ids, Item, Payload, PayloadFault, RequestError, Sequence};
 
 /// What a write did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

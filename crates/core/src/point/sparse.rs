@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::SparseFault;
 use crate::limits::{COMPONENT_MAX, SPARSE_TERMS_MAX};
-use crate::{Item, RequestError};
 
 /// Terms by ascending, distinct index. A clone shares them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -15,25 +15,6 @@ pub struct SparseVectors {
     pub field: String,
     /// Each with the index of its point in the batch, ascending.
     pub vectors: Vec<(u32, SparseVector)>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
-pub enum SparseFault {
-    #[error("has {indices} indices for {values} values")]
-    Lengths { indices: usize, values: usize },
-    #[error("has {0} terms; the limit is {SPARSE_TERMS_MAX}")]
-    TooLong(usize),
-    #[error("has index {0} twice; indices must be unique")]
-    Repeated(u32),
-    #[error("has {value:e} at index {index}; values are finite, and at most {COMPONENT_MAX:e} in size")]
-    Value { index: u32, value: f32 },
-}
-
-impl SparseFault {
-    /// Names whose vector it is.
-    pub fn of(self, item: Item) -> RequestError {
-        RequestError::Sparse { item, fault: self }
-    }
 }
 
 impl SparseVector {

@@ -1,0 +1,8 @@
+//! Requests that read a collection, and their results.
+
+pub mod ivf;
+pub mod map;
+pub mod points;
+pub mod pool;
+pub mod scroll;
+pub mod search;
