@@ -2,9 +2,9 @@
 
 use axum::http::Extensions;
 use truenear_engine::jobs::JobInfo;
+use truenear_guard::{ReadOnlyKey, Refusal};
 
-use crate::guard::ReadOnlyKey;
-use crate::{Api, Refusal, Result};
+use crate::{Api, Result};
 
 impl Api {
     /// A read-only key may cancel the kinds of job that it may start.

@@ -1,7 +1,6 @@
 //! Joins the engine's blocking snapshot I/O to async streams, with a few chunks in memory at most.
 
 use std::io::{self, BufWriter, Read, Write};
-use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
@@ -9,11 +8,9 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio::task::spawn_blocking;
 use truenear_engine::CollectionInfo;
+use truenear_guard::STALL_LIMIT;
 
 use crate::{Api, ApiError, Result};
-
-/// By default, a peer that neither sends nor takes a byte for this long is given up on.
-pub const STALL_LIMIT: Duration = Duration::from_secs(60);
 
 /// Well under the 4 MiB that gRPC clients accept by default.
 const CHUNK_BYTES: usize = 1 << 20;

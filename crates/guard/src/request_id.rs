@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 
-pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const ID_BYTES_MAX: usize = 128;
 
 tokio::task_local! {
     // A tracing span would format the id for every request, though few of them log anything.
-    pub(super) static CURRENT: HeaderValue;
+    pub(crate) static CURRENT: HeaderValue;
 }
 
 /// The id of the request that this task is handling.
@@ -18,12 +18,12 @@ pub(crate) fn current_request_id() -> Option<String> {
     CURRENT.try_with(|id| text(id).to_owned()).ok()
 }
 
-pub(super) fn text(id: &HeaderValue) -> &str {
+pub(crate) fn text(id: &HeaderValue) -> &str {
     id.to_str().unwrap_or_default()
 }
 
 /// Counts on from a random start, so that those of two runs differ.
-pub(super) struct RequestIds(AtomicU64);
+pub(crate) struct RequestIds(AtomicU64);
 
 impl RequestIds {
     pub fn new() -> Self {

@@ -4,10 +4,10 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use tonic::Status;
-use truenear_api::rest::json_response;
-use truenear_api::{ApiError, ErrorReport, detailed_status, statuses};
 use truenear_core::{Code, FilterError, Quoted, RequestError};
 use truenear_engine::EngineError;
+use truenear_guard::rest::json::json_response;
+use truenear_guard::{ApiError, ErrorReport, detailed_status, statuses};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -95,7 +95,7 @@ impl IntoResponse for Error {
     fn into_response(self) -> Response {
         let body = json!({"status": {"error": self.message()}, "time": 0.0});
         let mut response = json_response(body.to_string().into_bytes());
-        truenear_api::set_status(&mut response, self.code());
+        truenear_guard::set_status(&mut response, self.code());
         if matches!(self, Self::OutOfRange { .. }) {
             *response.status_mut() = StatusCode::UNPROCESSABLE_ENTITY;
         }

@@ -1,8 +1,8 @@
 //! Cuts a payload down to the keys that a request includes, or does not exclude.
 
 use serde_json::value::RawValue;
-use truenear_api::rest::lists::Members;
 use truenear_core::filter::Step;
+use truenear_guard::rest::lists::Members;
 
 use crate::request::Key;
 

@@ -3,12 +3,12 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use truenear_api::spelt_bytes;
 use truenear_core::filter::{Number, Term};
 use truenear_core::limits::FIELDS_MAX;
 use truenear_core::{DEFAULT_FIELD, Detail, Metric, PointId, Points, RequestError, Sequence};
 use truenear_engine::Collection;
 use truenear_engine::query::Ranking;
+use truenear_guard::spelt_bytes;
 
 use crate::error::Result;
 use crate::projection::{KEYS_MAX, project};

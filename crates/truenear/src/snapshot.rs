@@ -13,8 +13,8 @@ use hyper::{Method, header};
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
-use truenear_api::STALL_LIMIT;
 use truenear_core::Quoted;
+use truenear_guard::STALL_LIMIT;
 
 use crate::client::{ClientOptions, read_json};
 use crate::options::format_bytes;

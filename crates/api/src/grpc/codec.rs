@@ -6,8 +6,8 @@ use bytes::Buf;
 use prost::{Message, Name};
 use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use truenear_guard::grpc::check_message;
 
-use super::wire;
 use crate::{ApiError, offload};
 
 /// Writes `Reply` and reads `Request`. It is its own encoder and decoder.
@@ -53,7 +53,7 @@ impl<Reply, Request: Name + Default> Decoder for CheckedCodec<Reply, Request> {
         // Neither this nor decoding a `bytes` field copies, so a matrix stays where it arrived.
         let message = input.copy_to_bytes(input.remaining());
         let request = offload(message.len(), || {
-            wire::check(Request::NAME, &message)?;
+            check_message(Some(Request::NAME), &message)?;
             Request::decode(message).map_err(|error| ApiError::malformed(Request::NAME, error))
         })?;
         Ok(Some(request))

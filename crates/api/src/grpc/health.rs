@@ -8,10 +8,10 @@ use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_server::Health;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse};
 use truenear_core::{Code, Quoted};
+use truenear_guard::detailed_status;
 
 use super::generated::truenear_server::SERVICE_NAME;
 use crate::Api;
-use crate::error::detailed_status;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 

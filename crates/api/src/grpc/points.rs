@@ -5,12 +5,11 @@ use truenear_core::{
     Points, RequestError, Scroll, Selector, WriteMode,
 };
 use truenear_engine::Collection;
+use truenear_guard::spelt_bytes;
 use truenear_proto::v1 as pb;
 
 use super::columns::{given, known, read_id, read_ids, read_matrix, write_packed_points, write_point};
 use crate::filters::parse_filter;
-use crate::numbering::numbered_ids;
-use crate::offload::spelt_bytes;
 use crate::{ApiError, Result, offload};
 
 pub fn read_mode(mode: i32) -> Result<WriteMode> {
@@ -55,7 +54,7 @@ fn read_packed_points(packed: pb::PackedPoints) -> Result<PointBatch> {
     let ids: Vec<PointId> = match (ids, first_id) {
         (ids @ Some(_), None) => read_ids(ids)?.iter().collect(),
         (None, Some(first_id)) => {
-            numbered_ids(first_id, vectors.iter().map(|vectors| vectors.matrix.rows()).max().unwrap_or(0))?
+            PointId::range(first_id, vectors.iter().map(|vectors| vectors.matrix.rows()).max().unwrap_or(0))?
         }
         _ => return Err(ApiError::rule("ids", "or `first_id` is needed, and only one of them")),
     };

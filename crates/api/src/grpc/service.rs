@@ -5,18 +5,18 @@ use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 use truenear_core::{Detail, IndexRequest, MapRequest, Page, Written};
 use truenear_engine::Deadline;
+use truenear_guard::grpc::deadline_of;
+use truenear_guard::spelt_bytes;
 use truenear_proto::v1 as pb;
 
 use super::collections::{read_definition, write_collection, write_devices};
 use super::columns::{given, read_ids, write_matrix};
-use super::deadline_of;
 use super::generated::truenear_server::Truenear;
 use super::jobs::{write_job, write_job_with_result};
 use super::points::{read_deletion, read_edit, read_mode, read_points, read_scroll, write_points};
 use super::search::{read_batch, read_pool, read_search, write_hits, write_packed_hits};
 use super::sessions::{self, LocalConnection};
 use crate::filters::{parse_filter, parse_key};
-use crate::offload::spelt_bytes;
 use crate::{Api, ApiError, Result, offload};
 
 type Reply<T> = Result<Response<T>, Status>;

@@ -5,63 +5,12 @@ pub mod shapes;
 
 use std::collections::BTreeMap;
 
+use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 use truenear_core::Code;
-
-use crate::{Access, ErrorReply, Rule, statuses};
-
-const JSON: &str = "application/json";
-
-type Shape = fn(&mut SchemaGenerator) -> Schema;
-
-/// What a route takes and gives.
-#[derive(Clone)]
-pub struct Operation {
-    id: &'static str,
-    summary: &'static str,
-    /// By media type.
-    takes: Vec<(&'static str, Shape)>,
-    gives: Vec<(&'static str, Shape)>,
-    /// An object whose members are the query parameters.
-    parameters: Option<Shape>,
-}
-
-impl Operation {
-    pub fn new(id: &'static str, summary: &'static str) -> Self {
-        Self { id, summary, takes: Vec::new(), gives: Vec::new(), parameters: None }
-    }
-
-    pub fn takes<T: JsonSchema>(mut self) -> Self {
-        self.takes.push((JSON, SchemaGenerator::subschema_for::<T>));
-        self
-    }
-
-    pub fn takes_file(mut self, media_type: &'static str) -> Self {
-        self.takes.push((media_type, shapes::File::json_schema));
-        self
-    }
-
-    /// Also a matrix, with the query parameters `P`.
-    pub fn takes_npy<P: JsonSchema>(self) -> Self {
-        self.takes_file("application/x-npy").takes_parameters::<P>()
-    }
-
-    pub fn takes_parameters<P: JsonSchema>(self) -> Self {
-        Self { parameters: Some(P::json_schema), ..self }
-    }
-
-    pub fn gives<T: JsonSchema>(mut self) -> Self {
-        self.gives.push((JSON, SchemaGenerator::subschema_for::<T>));
-        self
-    }
-
-    pub fn gives_file(mut self, media_type: &'static str) -> Self {
-        self.gives.push((media_type, shapes::File::json_schema));
-        self
-    }
-}
+pub use truenear_guard::Operation;
+use truenear_guard::{Access, ErrorReply, Rule, Shape, statuses};
 
 /// A member may be optional in a request and certain in a reply, so each side has its own generator.
 struct Generators {
@@ -83,7 +32,10 @@ pub fn document(rules: &[Rule]) -> Value {
     let error = generators.replies.subschema_for::<ErrorReply>();
     let refusal = |(status, codes): (u16, Vec<_>)| {
         let description = format!("Refused with one of these codes: {}.", codes.join(", "));
-        (format!("Error{status}"), json!({"description": description, "content": {JSON: {"schema": error}}}))
+        (
+            format!("Error{status}"),
+            json!({"description": description, "content": {"application/json": {"schema": error}}}),
+        )
     };
     let mut schemas = generators.requests.take_definitions(true);
     schemas.extend(generators.replies.take_definitions(true));

@@ -28,7 +28,6 @@ macro_rules! shapes {
 }
 
 shapes! {
-    File = json_schema!({"type": "string", "format": "binary"});
     Document = json_schema!({"type": "object"});
     Payload = json_schema!({"type": "object", "description": "Any JSON object. Its numbers keep every digit."});
     Name = json_schema!({
@@ -45,7 +44,6 @@ shapes! {
     ]});
     Vector = json_schema!({"type": "array", "items": {"type": "number", "format": "float"}});
     Dimension = json_schema!({"type": "integer", "minimum": 1, "maximum": DIMENSION_MAX});
-    ErrorCode = one_of(core::Code::ALL.iter().map(|code| code.as_str()));
     Metric = variants::<core::Metric>();
     Storage = variants::<core::Storage>();
     WriteMode = variants::<core::WriteMode>();
@@ -53,7 +51,7 @@ shapes! {
     Missing = variants::<core::Missing>();
 }
 
-pub type Ids = crate::rest::lists::Capped<Id, IDS_MAX>;
+pub type Ids = truenear_guard::rest::lists::Capped<Id, IDS_MAX>;
 
 /// A vector field to create.
 #[derive(JsonSchema)]

@@ -11,8 +11,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use truenear_core::{DenseField, Metric, Storage};
 use truenear_engine::{CollectionInfo, Placement};
+use truenear_guard::rest::body_chunks;
 
-use super::extract::{JsonBody, Name, NoOptions, NoParameters, body_chunks};
+use super::extract::{JsonBody, Name, NoOptions, NoParameters};
 use super::index::IndexReply;
 use super::json::{self, Json, sized_reply};
 use super::lists::{Members, Object};

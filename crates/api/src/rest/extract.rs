@@ -3,15 +3,12 @@
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri, header};
-use bytes::{Bytes, BytesMut};
-use futures_util::{Stream, TryStreamExt};
-use percent_encoding::percent_decode_str;
+use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use truenear_core::limits::BODY_BYTES_MAX;
 use truenear_core::{Code, Quoted};
+use truenear_guard::rest::{check_escapes, json, parameters, read_body};
 
-use super::json;
 use crate::{ApiError, Result, npy, offload};
 
 /// The collection, alias or job that the path names.
@@ -25,19 +22,6 @@ impl<S: Send + Sync> FromRequestParts<S> for Name {
         let Path(name) = Path::from_request_parts(parts, state).await.map_err(|_| ApiError::Bug)?;
         Ok(Self(name))
     }
-}
-
-/// Decoders pass over bad escapes or replace them, which would quietly name something else.
-pub fn check_escapes(text: &str, place: &str, code: Code) -> Result<()> {
-    let is_hex = |rest: &str| rest.get(..2).is_some_and(|pair| pair.bytes().all(|b| b.is_ascii_hexdigit()));
-    let problem = if !text.split('%').skip(1).all(is_hex) {
-        "has a % without two hex digits after it; write a percent sign as %25"
-    } else if percent_decode_str(text).decode_utf8().is_err() {
-        "does not decode to UTF-8"
-    } else {
-        return Ok(());
-    };
-    Err(ApiError::Decode { code, place: place.to_owned(), problem: format!("{} {problem}", Quoted(text)) })
 }
 
 /// Refuses every query parameter.
@@ -56,19 +40,6 @@ fn refuse_parameters(uri: &Uri, why: &str) -> Result<()> {
         Some((name, _)) => Err(ApiError::malformed(format!("query parameter {}", Quoted(&name)), why)),
         None => Ok(()),
     }
-}
-
-/// The query parameters, as a `T`.
-pub fn parameters<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
-    let query = uri.query().unwrap_or_default();
-    check_escapes(query, "the query", Code::InvalidRequest)?;
-    let pairs = serde_urlencoded::Deserializer::new(form_urlencoded::parse(query.as_bytes()));
-    serde_path_to_error::deserialize(pairs).map_err(|error| match error.path().iter().next() {
-        Some(name) => {
-            ApiError::malformed(format!("query parameter {}", Quoted(&name.to_string())), error.inner())
-        }
-        None => ApiError::malformed("the query", error.inner()),
-    })
 }
 
 /// The whole body of a route that takes only JSON, unparsed so that the request may borrow from it.
@@ -132,30 +103,4 @@ fn declares_npy(headers: &HeaderMap) -> bool {
     let media_type =
         headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
     media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("application/x-npy"))
-}
-
-/// A body piece by piece, of any size.
-pub fn body_chunks(body: axum::body::Body) -> impl Stream<Item = Result<Bytes>> + Send {
-    body.into_data_stream().map_err(ApiError::BodyBroken)
-}
-
-/// A whole body, within the limit.
-pub async fn read_body(body: axum::body::Body) -> Result<Bytes> {
-    let declared = usize::try_from(axum::body::HttpBody::size_hint(&body).lower()).unwrap_or(usize::MAX);
-    if declared > BODY_BYTES_MAX {
-        return Err(ApiError::BodyTooLarge);
-    }
-    let mut chunks = body_chunks(body);
-    let mut whole = BytesMut::new();
-    while let Some(chunk) = chunks.try_next().await? {
-        if whole.len() + chunk.len() > BODY_BYTES_MAX {
-            return Err(ApiError::BodyTooLarge);
-        }
-        if whole.is_empty() && chunk.len() == declared && declared > 0 {
-            return Ok(chunk);
-        }
-        whole.reserve(declared.saturating_sub(whole.len()));
-        whole.extend_from_slice(&chunk);
-    }
-    Ok(whole.freeze())
 }

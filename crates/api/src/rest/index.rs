@@ -5,8 +5,9 @@ use axum::response::Response;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use truenear_core::{IVF, IndexInfo, IndexRequest, Recall};
+use truenear_guard::rest::{parameters, read_body};
 
-use super::extract::{JsonBody, Name, parameters, read_body};
+use super::extract::{JsonBody, Name};
 use super::jobs::{JobReply, job_reply, job_reply_with_result};
 use super::{in_collection, json, native};
 use crate::Access::Write;

@@ -5,8 +5,6 @@ mod extract;
 mod floats;
 mod index;
 mod jobs;
-mod json;
-pub mod lists;
 mod map;
 mod point_replies;
 mod points;
@@ -19,9 +17,7 @@ use std::sync::{Arc, OnceLock};
 use axum::Router;
 use axum::response::IntoResponse;
 use bytes::Bytes;
-
-pub use extract::{check_escapes, parameters, read_body};
-pub use json::{json_response, parse as parse_json, sized_reply};
+use truenear_guard::rest::{json, lists};
 
 use crate::openapi::{self, Operation, shapes};
 use crate::{Access, Api, ApiError, Guard, Protocol, Routes};
@@ -58,6 +54,6 @@ pub fn finish(routes: Routes, guard: &Guard) -> Router {
         .get("/openapi.json", Access::Open, serve)
         .doc(Operation::new("openapi", "This document").gives::<shapes::Document>());
     let routes = routes.merge(own);
-    document.get_or_init(|| format!("{}\n", openapi::document(&routes.rules)).into());
+    document.get_or_init(|| format!("{}\n", openapi::document(routes.rules())).into());
     guard.protect(Protocol::Rest, routes)
 }

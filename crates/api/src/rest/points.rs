@@ -12,6 +12,7 @@ use truenear_core::{
     WriteMode, Written,
 };
 use truenear_engine::Collection;
+use truenear_guard::spelt_bytes;
 
 use super::extract::{JsonBody, Name, Upload};
 use super::json::{self, Json, sized_reply};
@@ -20,8 +21,6 @@ use super::point_replies::PointReply;
 use super::{in_collection, native};
 use crate::Access::{Read, Write};
 use crate::filters::parse_filter;
-use crate::numbering::numbered_ids;
-use crate::offload::spelt_bytes;
 use crate::openapi::{Operation, shapes};
 use crate::{Api, ApiError, Result, Routes, npy, offload};
 
@@ -104,7 +103,10 @@ fn read_points(
         Upload::Json(body) => read_json_points(collection, &body),
         Upload::Npy(body, WriteParameters { first_id, field, mode }) => {
             let matrix = npy::parse(body)?;
-            Ok((PointBatch::packed(numbered_ids(first_id, matrix.rows())?, Vec::new(), field, matrix)?, mode))
+            Ok((
+                PointBatch::packed(PointId::range(first_id, matrix.rows())?, Vec::new(), field, matrix)?,
+                mode,
+            ))
         }
     })
 }

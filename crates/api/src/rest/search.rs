@@ -9,6 +9,7 @@ use truenear_core::limits::{BAGS_MAX, QUERIES_MAX};
 use truenear_core::{
     Bag, BatchOptions, Code, Hits, Ids, Item, Outcome, Pool, Queries, SearchBatch, SearchOptions, Target,
 };
+use truenear_guard::spelt_bytes;
 
 use super::extract::{JsonBody, Name, Upload};
 use super::floats::lift_vector;
@@ -18,7 +19,6 @@ use super::point_replies::{Components, PointReply};
 use super::{in_collection, native};
 use crate::Access::Read;
 use crate::filters::{BatchFilters, parse_filter};
-use crate::offload::spelt_bytes;
 use crate::openapi::{Operation, shapes};
 use crate::{Api, ApiError, ErrorReport, Result, Routes, npy, offload};
 

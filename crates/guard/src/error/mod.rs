@@ -1,23 +1,27 @@
 //! Every refusal, and the status that it has on each transport.
 
+mod refusal;
+
 use std::time::Duration;
 
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Serialize;
 use tonic::Status;
 use tonic_types::{ErrorDetails, StatusExt};
 use truenear_core::limits::{BODY_BYTES_MAX, SNAPSHOTS_MAX};
+use truenear_core::npy::NpyError;
 use truenear_core::{Class, Code, FilterError, Item, Quoted, RequestError};
 use truenear_engine::EngineError;
 use truenear_proto::ERROR_DOMAIN;
 
-use crate::Refusal;
-use crate::guard::current_request_id;
-use crate::npy::NpyError;
-use crate::openapi::shapes;
-use crate::transfer::STALL_LIMIT;
+pub(crate) use self::refusal::BYTES_PER_SECOND_MIN;
+pub use self::refusal::Refusal;
+use crate::request_id::current_request_id;
+
+/// By default, a peer that neither sends nor takes a byte for this long is given up on.
+pub const STALL_LIMIT: Duration = Duration::from_secs(60);
 
 pub(crate) const RETRY_DELAY: Duration = Duration::from_secs(1);
 
@@ -85,15 +89,15 @@ impl ApiError {
     }
 
     /// Refuses a member of the request for a rule of the transport's own shapes.
-    pub(crate) fn rule(member: &'static str, rule: &'static str) -> Self {
-        RequestError::Rule { item: Item::Member(member), rule }.into()
+    pub fn rule(member: &'static str, rule: &'static str) -> Self {
+        RequestError::rule(member, rule).into()
     }
 
     pub fn malformed(place: impl Into<String>, problem: impl ToString) -> Self {
         Self::Decode { code: Code::InvalidRequest, place: place.into(), problem: problem.to_string() }
     }
 
-    pub(crate) fn within(self, item: Item) -> Self {
+    pub fn within(self, item: Item) -> Self {
         Self::Within { item, source: Box::new(self) }
     }
 
@@ -115,9 +119,21 @@ impl ApiError {
 /// An error as a client sees it.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct ErrorReport {
-    #[schemars(with = "shapes::ErrorCode")]
+    #[schemars(with = "ErrorCode")]
     pub code: &'static str,
     pub message: String,
+}
+
+struct ErrorCode;
+
+impl JsonSchema for ErrorCode {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "ErrorCode".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "enum": Vec::from_iter(Code::ALL.iter().map(|code| code.as_str()))})
+    }
 }
 
 impl ErrorReport {
@@ -168,8 +184,9 @@ pub fn statuses(code: Code) -> (StatusCode, tonic::Code) {
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let code = self.code();
-        let body = serde_json::to_vec(&ErrorReply { error: self.report() }).expect("two strings serialise");
-        let mut response = crate::rest::json_response(body);
+        let body =
+            serde_json::to_string(&ErrorReply { error: self.report() }).expect("two strings serialise");
+        let mut response = ([(header::CONTENT_TYPE, "application/json")], body + "\n").into_response();
         set_status(&mut response, code);
         response
     }
@@ -204,7 +221,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_code_with_its_statuses_and_whether_to_retry() {
-        let manual = include_str!("../../../docs/api.md").split_once("\n## Errors\n").unwrap().1;
+        let manual = include_str!("../../../../docs/api.md").split_once("\n## Errors\n").unwrap().1;
         let listed: Vec<Vec<String>> = manual
             .lines()
             .filter(|line| line.starts_with("| `"))

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use truenear_core::{Code, Quoted};
 
-use super::peer::BYTES_PER_SECOND_MIN;
+/// A transfer that is slower than this holds memory for too long.
+pub(crate) const BYTES_PER_SECOND_MIN: usize = 16 << 10;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Refusal {

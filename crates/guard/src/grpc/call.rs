@@ -21,7 +21,7 @@ pub fn deadline_of<T>(request: &tonic::Request<T>) -> Deadline {
     request.extensions().get().map(|&CallDeadline(deadline)| deadline)
 }
 
-pub async fn surround(request: Request, next: Next) -> Response {
+pub async fn deadline_and_details(request: Request, next: Next) -> Response {
     let uri = request.uri().clone();
     match run_until_deadline(request, next).await {
         Ok(response) => add_details(response, &uri),

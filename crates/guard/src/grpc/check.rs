@@ -13,6 +13,11 @@ use truenear_core::limits::{GRPC_MESSAGES_MAX, GRPC_STRINGS_MAX};
 
 use crate::{ApiError, Result};
 
+/// Strings, packed arrays and nested messages in a request whose type is not known here.
+const UNTYPED_ENTRIES_MAX: usize = 2_097_152;
+/// Past the depth at which prost gives up.
+const DEPTH_MAX: usize = 128;
+
 /// A message's field numbers, each with the name of its type if that is a message too.
 type Fields = Vec<(u32, Option<String>)>;
 
@@ -38,52 +43,71 @@ fn describe(name: String, message: &DescriptorProto, messages: &mut HashMap<Stri
     messages.insert(name, fields.collect());
 }
 
-/// Checks an encoded message of the type `name`.
-pub fn check(name: &str, bytes: &[u8]) -> Result<()> {
-    Walk::default().message(name, bytes)
+/// Checks an encoded message. `name` is its type, if that is one of Truenear's own.
+///
+/// Without a type, any entry may be a message, so each is walked for as long as it reads like one. That may count a
+/// little too much, and never too little.
+pub fn check_message(name: Option<&str>, bytes: &[u8]) -> Result<()> {
+    // An entry takes two bytes at least.
+    if name.is_none() && bytes.len() <= 2 * UNTYPED_ENTRIES_MAX {
+        return Ok(());
+    }
+    Counts::default().walk(name, bytes, 0)
 }
 
 #[derive(Default)]
-struct Walk {
+struct Counts {
     messages: usize,
     strings: usize,
 }
 
-impl Walk {
-    /// No message of the package contains itself, so the package bounds the depth.
-    fn message(&mut self, name: &str, mut bytes: &[u8]) -> Result<()> {
-        let fields = MESSAGES.get(name).ok_or(ApiError::Bug)?;
-        let malformed = |error: prost::DecodeError| ApiError::malformed(name, error);
-        while !bytes.is_empty() {
-            let (number, wire_type) = decode_key(&mut bytes).map_err(malformed)?;
-            let Some((_, inner)) = fields.iter().find(|(known, _)| *known == number) else {
-                return Err(ApiError::malformed(name, format_args!("unknown field number {number}")));
+impl Counts {
+    fn walk(&mut self, name: Option<&str>, mut bytes: &[u8], depth: usize) -> Result<()> {
+        let known = name.map(|name| MESSAGES.get(name).ok_or(ApiError::Bug)).transpose()?;
+        let malformed = |problem: String| name.map_or(Ok(()), |name| Err(ApiError::malformed(name, problem)));
+        while depth < DEPTH_MAX && !bytes.is_empty() {
+            let (number, value) = match next_field(&mut bytes) {
+                Ok(field) => field,
+                Err(problem) => return malformed(problem.to_string()),
             };
-            if wire_type != WireType::LengthDelimited {
-                skip_field(wire_type, number, &mut bytes, DecodeContext::default()).map_err(malformed)?;
-                continue;
+            let field = known.map(|fields| fields.iter().find(|(known, _)| *known == number));
+            match (field, value) {
+                (Some(None), _) => return malformed(format!("unknown field number {number}")),
+                (_, None) => {}
+                (Some(Some((_, None))), Some(_)) => {
+                    count(&mut self.strings, "the number of strings so far", GRPC_STRINGS_MAX)?;
+                }
+                (Some(Some((_, inner))), Some(value)) => {
+                    count(&mut self.messages, "the number of nested messages so far", GRPC_MESSAGES_MAX)?;
+                    self.walk(inner.as_deref(), value, depth + 1)?;
+                }
+                (None, Some(value)) => {
+                    let what = "the number of strings and nested messages so far";
+                    count(&mut self.messages, what, UNTYPED_ENTRIES_MAX)?;
+                    self.walk(None, value, depth + 1)?;
+                }
             }
-            let length = usize::try_from(decode_varint(&mut bytes).map_err(malformed)?).unwrap_or(usize::MAX);
-            let value =
-                bytes.split_off(..length).ok_or_else(|| ApiError::malformed(name, "it is cut short"))?;
-            self.entry(inner.as_deref(), value)?;
         }
         Ok(())
     }
+}
 
-    fn entry(&mut self, message: Option<&str>, value: &[u8]) -> Result<()> {
-        let Some(name) = message else {
-            self.strings += 1;
-            return Ok(RequestError::check_limit(
-                "the number of strings so far",
-                self.strings,
-                GRPC_STRINGS_MAX,
-            )?);
-        };
-        self.messages += 1;
-        RequestError::check_limit("the number of nested messages so far", self.messages, GRPC_MESSAGES_MAX)?;
-        self.message(name, value)
+fn count(counter: &mut usize, what: &'static str, limit: usize) -> Result<()> {
+    *counter += 1;
+    Ok(RequestError::check_limit(what, *counter, limit)?)
+}
+
+/// A field's number, and its bytes if it is a string, a packed array or a message.
+type Field<'a> = (u32, Option<&'a [u8]>);
+
+fn next_field<'a>(bytes: &mut &'a [u8]) -> Result<Field<'a>, Box<dyn std::error::Error>> {
+    let (number, wire_type) = decode_key(bytes)?;
+    if wire_type != WireType::LengthDelimited {
+        skip_field(wire_type, number, bytes, DecodeContext::default())?;
+        return Ok((number, None));
     }
+    let length = usize::try_from(decode_varint(bytes)?)?;
+    Ok((number, Some(bytes.split_off(..length).ok_or("it is cut short")?)))
 }
 
 #[cfg(test)]
@@ -103,20 +127,22 @@ mod tests {
     #[test]
     fn an_unknown_field_is_refused_at_any_depth() {
         // `options { k: 1 }`, then with a field 15 beside `k`.
-        assert!(check("SearchBatchRequest", &[0x1A, 2, 0x08, 1]).is_ok());
-        let error = check("SearchBatchRequest", &[0x1A, 4, 0x08, 1, 0x78, 1]).unwrap_err();
+        assert!(check_message(Some("SearchBatchRequest"), &[0x1A, 2, 0x08, 1]).is_ok());
+        let error = check_message(Some("SearchBatchRequest"), &[0x1A, 4, 0x08, 1, 0x78, 1]).unwrap_err();
         assert_eq!(error.to_string(), "SearchOptions: unknown field number 15");
     }
 
     #[test]
     fn a_length_past_the_end_is_refused() {
-        let error = check("SearchBatchRequest", &[0x1A, 0xFF, 0xFF, 0xFF, 0x7F, 0x08]).unwrap_err();
+        let error =
+            check_message(Some("SearchBatchRequest"), &[0x1A, 0xFF, 0xFF, 0xFF, 0x7F, 0x08]).unwrap_err();
         assert_eq!(error.to_string(), "SearchBatchRequest: it is cut short");
     }
 
     #[test]
     fn a_flood_of_empty_messages_is_refused_undecoded() {
-        let error = check("SearchBatchRequest", &[0x22, 0].repeat(GRPC_MESSAGES_MAX + 1)).unwrap_err();
+        let error =
+            check_message(Some("SearchBatchRequest"), &[0x22, 0].repeat(GRPC_MESSAGES_MAX + 1)).unwrap_err();
         assert!(error.to_string().ends_with("the limit is 1048576"), "{error}");
     }
 }

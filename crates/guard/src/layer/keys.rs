@@ -3,8 +3,7 @@
 use axum::http::{HeaderMap, HeaderName, header};
 use subtle::{Choice, ConstantTimeEq};
 
-use super::Refusal;
-use crate::Access;
+use crate::{Access, Refusal};
 
 const API_KEY: HeaderName = HeaderName::from_static("api-key");
 
@@ -17,7 +16,7 @@ pub struct Keys {
 
 /// Marks a request that came with a read-only key.
 #[derive(Clone, Copy)]
-pub(crate) struct ReadOnlyKey;
+pub struct ReadOnlyKey;
 
 impl Keys {
     pub fn is_empty(&self) -> bool {

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use parking_lot::Mutex;
 use truenear_engine::ReplyRoom;
 
-use super::{Guard, GuardConfig, Refusal};
-use crate::ApiError;
+use super::{Guard, GuardConfig};
+use crate::{ApiError, Refusal};
 
 /// A body of up to this size is bounded by the count of requests alone, so that bulk transfers cannot
 /// shut single queries out.

@@ -1,15 +1,13 @@
 //! The one layer around every route of both ports: keys, origins, overload, request ids and counts.
 
 mod gzip;
-mod intake;
 mod keys;
-mod layer;
 mod load;
 mod origin;
-mod outflow;
 mod peer;
-mod refusal;
-mod request_id;
+mod reply_body;
+mod request_body;
+mod service;
 mod traffic;
 
 use std::sync::Arc;
@@ -17,34 +15,14 @@ use std::time::Duration;
 
 use axum::Router;
 use parking_lot::Mutex;
-use serde::Serialize;
 
-pub use self::keys::Keys;
-pub(crate) use self::keys::ReadOnlyKey;
+pub use self::keys::{Keys, ReadOnlyKey};
 use self::load::Load;
 pub use self::origin::Hosts;
 pub use self::peer::{Lapse, Peer};
-pub use self::refusal::Refusal;
-use self::request_id::RequestIds;
-pub(crate) use self::request_id::current_request_id;
 pub(crate) use self::traffic::Traffic;
-use crate::{Routes, Rule, STALL_LIMIT};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Protocol {
-    Rest,
-    Grpc,
-}
-
-impl Protocol {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Rest => "rest",
-            Self::Grpc => "grpc",
-        }
-    }
-}
+use crate::request_id::RequestIds;
+use crate::{Protocol, Routes, Rule, STALL_LIMIT};
 
 pub struct GuardConfig {
     pub keys: Keys,
@@ -105,10 +83,14 @@ impl Guard {
         self.traffic().iter().filter_map(|traffic| Some((traffic.protocol, traffic.rule.clone()?))).collect()
     }
 
-    pub(crate) fn protect(&self, protocol: Protocol, Routes { router, rules, .. }: Routes) -> Router {
-        let table = layer::Table::new(self.clone(), protocol, rules);
+    /// Puts the routes of one port behind this guard. gRPC calls also get deadlines and status details.
+    pub fn protect(&self, protocol: Protocol, Routes { mut router, rules, .. }: Routes) -> Router {
+        if protocol == Protocol::Grpc {
+            router = router.layer(axum::middleware::from_fn(crate::grpc::deadline_and_details));
+        }
+        let table = service::Table::new(self.clone(), protocol, rules);
         self.0.traffic.lock().extend(table.traffic());
-        router.layer(layer::GuardLayer(Arc::new(table)))
+        router.layer(service::GuardLayer(Arc::new(table)))
     }
 
     pub(crate) fn load(&self) -> &Load {

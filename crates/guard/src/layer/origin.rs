@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use axum::extract::Request;
 use axum::http::{HeaderName, header};
 
-use super::Refusal;
+use crate::Refusal;
 
 const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
 /// Endings that nobody can register.

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use super::{Guard, Refusal};
+use super::Guard;
+use crate::Refusal;
+use crate::error::BYTES_PER_SECOND_MIN;
 
-/// A transfer that is slower than this holds memory for too long.
-pub(super) const BYTES_PER_SECOND_MIN: usize = 16 << 10;
 const LOOKS_PER_TIMEOUT: u32 = 2;
 
 /// The accept loop puts one among the extensions of each request.

@@ -14,7 +14,7 @@ use super::load::SMALL_BYTES;
 use super::peer::Working;
 use super::{Guard, Peer};
 
-struct Outflow {
+struct ReplyBody {
     body: Body,
     guard: Guard,
     peer: Arc<Peer>,
@@ -27,10 +27,10 @@ pub(super) fn watch(guard: &Guard, working: Working, streamed: bool, response: R
         return response;
     }
     let (guard, peer) = (guard.clone(), working.0.clone());
-    response.map(|body| Body::new(Outflow { body, guard, peer, _stream: streamed.then_some(working) }))
+    response.map(|body| Body::new(ReplyBody { body, guard, peer, _stream: streamed.then_some(working) }))
 }
 
-impl http_body::Body for Outflow {
+impl http_body::Body for ReplyBody {
     type Data = Bytes;
     type Error = axum::Error;
 

@@ -13,16 +13,16 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use truenear_core::Quoted;
 use truenear_core::limits::BODY_BYTES_MAX;
 
+use super::Guard;
 use super::gzip::Inflater;
 use super::load::{Account, SMALL_BYTES};
 use super::peer::time_to_transfer;
-use super::{Guard, Refusal};
-use crate::{ApiError, Result, Rule};
+use crate::{ApiError, Refusal, Result, Rule};
 
 /// The largest message, and the prefix that gRPC puts before it.
 const HELD_BYTES_MAX: usize = BODY_BYTES_MAX + 5;
 
-struct Intake {
+struct RequestBody {
     body: Body,
     account: Arc<Account>,
     streamed: bool,
@@ -44,7 +44,7 @@ pub(super) fn watch(
 ) -> Result<Arc<Account>> {
     let inflater = take_encoding(request.headers_mut())?;
     let account = Arc::new(Account::new(guard.clone()));
-    *request.body_mut() = Body::new(Intake {
+    *request.body_mut() = Body::new(RequestBody {
         body: std::mem::take(request.body_mut()),
         account: account.clone(),
         streamed: rule.streamed,
@@ -73,7 +73,7 @@ fn take_encoding(headers: &mut HeaderMap) -> Result<Option<Box<Inflater>>> {
     }
 }
 
-impl Intake {
+impl RequestBody {
     fn poll_client(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
         let Poll::Ready(frame) = http_body::Body::poll_frame(Pin::new(&mut self.body), cx) else {
             return self.poll_patience(cx).map(Err);
@@ -122,7 +122,7 @@ impl Intake {
     }
 }
 
-impl http_body::Body for Intake {
+impl http_body::Body for RequestBody {
     type Data = Bytes;
     type Error = axum::Error;
 

@@ -21,11 +21,11 @@ use truenear_engine::with_reply_room;
 
 use super::load::Account;
 use super::peer::Working;
-use super::request_id::{self, CURRENT, REQUEST_ID};
 use super::traffic::Ending;
-use super::{Guard, Peer, Protocol, ReadOnlyKey, Refusal, Traffic, intake, outflow};
+use super::{Guard, Peer, ReadOnlyKey, Traffic, reply_body, request_body};
 use crate::error::RETRY_DELAY;
-use crate::{Access, ApiError, Refuse, Result, Rule, grpc};
+use crate::request_id::{self, CURRENT, REQUEST_ID};
+use crate::{Access, ApiError, Protocol, Refusal, Refuse, Result, Rule, grpc};
 
 /// The routes of one port.
 pub(super) struct Table {
@@ -183,7 +183,7 @@ impl Visit {
             guard.load().admit(guard.config(), declared.min(BODY_BYTES_MAX as u64) as usize)?;
             self.holds_place = true;
         }
-        self.account = Some(intake::watch(guard, request, rule, self.started)?);
+        self.account = Some(request_body::watch(guard, request, rule, self.started)?);
         Ok(())
     }
 
@@ -213,7 +213,7 @@ impl Visit {
         }
         let streamed = self.traffic.rule.as_ref().is_some_and(|rule| rule.streamed);
         match self.working.take() {
-            Some(working) => outflow::watch(guard, working, streamed, response),
+            Some(working) => reply_body::watch(guard, working, streamed, response),
             None => response,
         }
     }

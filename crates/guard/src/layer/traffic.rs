@@ -9,8 +9,7 @@ use axum::response::Response;
 use parking_lot::Mutex;
 use truenear_core::Histogram;
 
-use super::Protocol;
-use crate::Rule;
+use crate::{Protocol, Rule};
 
 pub(crate) struct Traffic {
     pub protocol: Protocol,

@@ -14,10 +14,10 @@ use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use tokio::sync::Semaphore;
+use truenear_engine::Engine;
 
 use self::text::Page;
-use crate::openapi::Operation;
-use crate::{Access, Api, ApiError, Guard, Result, Routes};
+use crate::{Access, ApiError, Guard, Operation, Result, Routes};
 
 /// What only the binary knows.
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub struct Facts {
 }
 
 struct Sources {
-    api: Api,
+    engine: Engine,
     guard: Guard,
     facts: Facts,
     started: SystemTime,
@@ -36,9 +36,9 @@ struct Sources {
     turn: Arc<Semaphore>,
 }
 
-pub fn routes(api: Api, guard: Guard, facts: Facts) -> Routes {
+pub fn routes(engine: Engine, guard: Guard, facts: Facts) -> Routes {
     let sources =
-        Sources { api, guard, facts, started: SystemTime::now(), turn: Arc::new(Semaphore::new(1)) };
+        Sources { engine, guard, facts, started: SystemTime::now(), turn: Arc::new(Semaphore::new(1)) };
     Routes::new(ApiError::into_response)
         .get("/metrics", Access::Monitor, scrape)
         .doc(Operation::new("metrics", "Metrics for Prometheus").gives_file("text/plain"))
@@ -50,7 +50,7 @@ async fn scrape(State(sources): State<Arc<Sources>>) -> Result<Response> {
     let writing = tokio::task::spawn_blocking(move || {
         let (_turn, mut page) = (turn, Page::default());
         requests::write(&mut page, &sources.guard, &sources.facts);
-        engine::write(&mut page, sources.api.engine(), &sources.facts);
+        engine::write(&mut page, &sources.engine, &sources.facts);
         host::write(&mut page, sources.started);
         page.0
     });

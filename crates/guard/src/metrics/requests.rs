@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Facts;
 use super::text::Page;
-use crate::guard::Traffic;
+use crate::layer::Traffic;
 use crate::{Guard, Refusal};
 
 fn labels(traffic: &Traffic) -> [(&str, &str); 2] {

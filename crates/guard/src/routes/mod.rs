@@ -1,5 +1,7 @@
 //! Routes, each with what the guard needs to know about it. There is no other way onto a port.
 
+mod operation;
+
 use std::convert::Infallible;
 
 use axum::Router;
@@ -12,8 +14,24 @@ use serde::Serialize;
 use tonic::server::NamedService;
 use tower::Service;
 
+pub use self::operation::{Operation, Shape};
 use crate::ApiError;
-use crate::openapi::Operation;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Rest,
+    Grpc,
+}
+
+impl Protocol {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Rest => "rest",
+            Self::Grpc => "grpc",
+        }
+    }
+}
 
 /// Who may use a route.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -47,7 +65,7 @@ pub struct Rule {
     pub access: Access,
     pub(crate) streamed: bool,
     pub(crate) refuse: Refuse,
-    pub(crate) operation: Option<Operation>,
+    pub operation: Option<Operation>,
 }
 
 /// A router under construction, whose handlers need the state `S`.
@@ -111,9 +129,13 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
     }
 
     /// Puts the last route in the OpenAPI document.
-    pub(crate) fn doc(mut self, operation: Operation) -> Self {
+    pub fn doc(mut self, operation: Operation) -> Self {
         self.last().operation = Some(operation);
         self
+    }
+
+    pub fn rules(&self) -> &[Rule] {
+        &self.rules
     }
 
     fn last(&mut self) -> &mut Rule {

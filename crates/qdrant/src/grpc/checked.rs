@@ -1,5 +1,5 @@
-//! What stands before the generated servers, whose decoder cannot be replaced. It refuses a flood of tiny
-//! entries, which would decode to gigabytes, and keeps a large call off the async threads.
+//! Wraps the generated servers, whose decoder cannot be replaced, to check each message before it is decoded
+//! and to keep a large call off the async threads.
 
 use std::convert::Infallible;
 use std::future::poll_fn;
@@ -13,34 +13,29 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use flate2::read::GzDecoder;
 use futures_util::future::BoxFuture;
-use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use tonic::Status;
 use tonic::codegen::Service;
 use tonic::server::NamedService;
-use truenear_api::rest::read_body;
-use truenear_api::{ApiError, offload};
-use truenear_core::RequestError;
 use truenear_core::limits::BODY_BYTES_MAX;
+use truenear_guard::grpc::check_message;
+use truenear_guard::rest::read_body;
+use truenear_guard::{ApiError, offload};
 
 use crate::error::{Error, Result};
 
-/// Strings, packed arrays and nested messages in one request.
-const ENTRIES_MAX: usize = 2_097_152;
-/// Past the depth at which the decoder gives up.
-const DEPTH_MAX: usize = 128;
 /// A message's compression flag and its length.
 const PREFIX_BYTES: usize = 5;
 /// What deflate makes of one byte, at the most.
 const INFLATION_MAX: usize = 1032;
 
 #[derive(Clone)]
-pub struct Screened<S>(pub S);
+pub struct Checked<S>(pub S);
 
-impl<S: NamedService> NamedService for Screened<S> {
+impl<S: NamedService> NamedService for Checked<S> {
     const NAME: &str = S::NAME;
 }
 
-impl<S> Service<Request> for Screened<S>
+impl<S> Service<Request> for Checked<S>
 where
     S: Service<Request, Error = Infallible, Response: IntoResponse, Future: Send> + Clone + Send + 'static,
 {
@@ -57,7 +52,7 @@ where
         let mut server = self.0.clone();
         Box::pin(async move {
             let (parts, body) = request.into_parts();
-            let frame = match read_body(body).await.map_err(Error::from).and_then(screen) {
+            let frame = match read_body(body).await.map_err(Error::from).and_then(checked_frame) {
                 Ok(frame) => frame,
                 Err(error) => return Ok(Status::from(error).into_http()),
             };
@@ -71,7 +66,7 @@ where
 }
 
 /// Checks that a body is one message, and returns it uncompressed.
-fn screen(body: Bytes) -> Result<Bytes> {
+fn checked_frame(body: Bytes) -> Result<Bytes> {
     let frame = match body.split_first_chunk::<PREFIX_BYTES>() {
         Some((&[flag, length @ ..], message)) if u32::from_be_bytes(length) as usize == message.len() => {
             if flag == 1 {
@@ -82,12 +77,7 @@ fn screen(body: Bytes) -> Result<Bytes> {
         }
         _ => return Err(Error::malformed("the request", "expected exactly one gRPC message")),
     };
-    // An entry takes two bytes at least.
-    if frame.len() > 2 * ENTRIES_MAX {
-        let mut entries = 0;
-        offload(frame.len(), || count_entries(&frame[PREFIX_BYTES..], 0, &mut entries));
-        RequestError::check_limit("the number of strings and nested messages so far", entries, ENTRIES_MAX)?;
-    }
+    offload(frame.len(), || check_message(None, &frame[PREFIX_BYTES..]))?;
     Ok(frame)
 }
 
@@ -100,22 +90,6 @@ fn inflate(message: &[u8]) -> Result<Bytes> {
     }
     frame[1..PREFIX_BYTES].copy_from_slice(&(length as u32).to_be_bytes());
     Ok(frame.into())
-}
-
-/// Without the schema, any entry may be a message, so each is walked for as long as it reads like one. That
-/// may count a little too much, and never too little. Stops once past the limit.
-fn count_entries(mut bytes: &[u8], depth: usize, entries: &mut usize) -> Option<()> {
-    while depth < DEPTH_MAX && *entries <= ENTRIES_MAX && !bytes.is_empty() {
-        let (number, wire_type) = decode_key(&mut bytes).ok()?;
-        if wire_type == WireType::LengthDelimited {
-            let length = usize::try_from(decode_varint(&mut bytes).ok()?).ok()?;
-            *entries += 1;
-            count_entries(bytes.split_off(..length)?, depth + 1, entries);
-        } else {
-            skip_field(wire_type, number, &mut bytes, DecodeContext::default()).ok()?;
-        }
-    }
-    Some(())
 }
 
 #[cfg(test)]
@@ -140,22 +114,22 @@ mod tests {
 
     #[test]
     fn a_compressed_message_comes_out_plain() {
-        assert_eq!(screen(framed(b"\x0a\x01c", true)).unwrap(), framed(b"\x0a\x01c", false));
+        assert_eq!(checked_frame(framed(b"\x0a\x01c", true)).unwrap(), framed(b"\x0a\x01c", false));
     }
 
     #[test]
     fn a_flood_of_empty_entries_is_refused_undecoded_even_if_it_ends_in_rubbish() {
-        let flood = [[0x12, 0].repeat(ENTRIES_MAX + 1), vec![0xFF]].concat();
+        let flood = [[0x12, 0].repeat(2_097_152 + 1), vec![0xFF]].concat();
         let mut nested = vec![0x2A];
         prost::encoding::encode_varint(flood.len() as u64, &mut nested);
         nested.extend(flood);
-        let error = screen(framed(&nested, false)).unwrap_err();
+        let error = checked_frame(framed(&nested, false)).unwrap_err();
         assert!(error.to_string().ends_with("the limit is 2097152"), "{error}");
     }
 
     #[test]
     fn a_second_message_is_refused() {
-        assert!(screen(framed(b"", false)).is_ok());
-        assert!(screen(framed(b"", false).repeat(2).into()).is_err());
+        assert!(checked_frame(framed(b"", false)).is_ok());
+        assert!(checked_frame(framed(b"", false).repeat(2).into()).is_err());
     }
 }

@@ -3,7 +3,7 @@
 use qdrant_client::qdrant as pb;
 use qdrant_client::qdrant::collections_server::Collections;
 use serde_json::Value;
-use truenear_api::ApiError;
+use truenear_guard::ApiError;
 
 use super::service;
 use super::values::{each, needed};

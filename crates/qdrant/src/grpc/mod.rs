@@ -1,11 +1,11 @@
 //! Qdrant's gRPC services.
 
+mod checked;
 mod collections;
 mod filter;
 mod points;
 mod queries;
 mod replies;
-mod screen;
 mod updates;
 mod values;
 
@@ -16,25 +16,26 @@ use qdrant_client::qdrant::qdrant_server::{Qdrant, QdrantServer};
 use qdrant_client::qdrant::snapshots_server::SnapshotsServer;
 use tonic::codec::CompressionEncoding::Gzip;
 use tonic::{Request, Response, Status};
-use truenear_api::{Access, Api, Routes};
 use truenear_core::limits::BODY_BYTES_MAX;
+use truenear_engine::Engine;
+use truenear_guard::{Access, Routes};
 
-use self::screen::Screened;
+use self::checked::Checked;
 use crate::{TITLE, VERSION};
 
-struct Service(Api);
+struct Service(Engine);
 
-pub fn routes(api: &Api) -> Routes {
+pub fn routes(engine: &Engine) -> Routes {
     macro_rules! serve {
         ($server:ident) => {
-            Screened(
-                $server::new(Service(api.clone()))
+            Checked(
+                $server::new(Service(engine.clone()))
                     .accept_compressed(Gzip)
                     .max_decoding_message_size(BODY_BYTES_MAX),
             )
         };
     }
-    Routes::new(truenear_api::grpc::refusal)
+    Routes::new(truenear_guard::grpc::refusal)
         .service(serve!(QdrantServer), &[("HealthCheck", Access::Open)])
         .service(serve!(CollectionsServer), collections::METHODS)
         .service(serve!(PointsServer), points::METHODS)
@@ -69,9 +70,9 @@ macro_rules! service {
         @refused
         $($refused_access:ident $refused_path:ident $refused:ident($refused_request:ident) -> $refused_reply:ident = $why:ident;)*
     ) => {
-        pub const METHODS: &[(&str, truenear_api::Access)] = &[
-            $((stringify!($path), truenear_api::Access::$access),)*
-            $((stringify!($refused_path), truenear_api::Access::$refused_access),)*
+        pub const METHODS: &[(&str, truenear_guard::Access)] = &[
+            $((stringify!($path), truenear_guard::Access::$access),)*
+            $((stringify!($refused_path), truenear_guard::Access::$refused_access),)*
         ];
 
         #[tonic::async_trait]
@@ -80,11 +81,11 @@ macro_rules! service {
                 &self,
                 mut request: tonic::Request<pb::$request>,
             ) -> std::result::Result<tonic::Response<pb::$reply>, tonic::Status> {
-                let (started, deadline) = (std::time::Instant::now(), truenear_api::grpc::deadline_of(&request));
+                let (started, deadline) = (std::time::Instant::now(), truenear_guard::grpc::deadline_of(&request));
                 let addressed = request.get_mut();
                 let (name, timeout) = $address!(addressed);
-                // Nothing is left to offload: the screen does that for the whole of a large call.
-                let $call = &crate::ops::Call::new(self.0.engine(), name, deadline, 0).with_timeout(timeout)?;
+                // Nothing is left to offload: `Checked` does that for the whole of a large call.
+                let $call = &crate::ops::Call::new(&self.0, name, deadline, 0).with_timeout(timeout)?;
                 let $message = request.into_inner();
                 let mut reply = $call.in_time(async {
                     $(let $binding = $bound;)?

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use qdrant_client::qdrant as pb;
-use truenear_api::{ApiError, offload};
 use truenear_core::PointId;
 use truenear_core::filter::{Number, Term};
+use truenear_guard::{ApiError, offload};
 
 use crate::config::Mirror;
 use crate::error::Result;

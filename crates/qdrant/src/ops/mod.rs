@@ -7,8 +7,8 @@ mod write;
 
 use std::time::{Duration, Instant};
 
-use truenear_api::ApiError;
 use truenear_engine::{Collection, Deadline, Engine};
+use truenear_guard::ApiError;
 
 pub use self::collections::AliasChange;
 use crate::error::{Error, Result};

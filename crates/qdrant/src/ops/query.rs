@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use truenear_api::offload;
 use truenear_core::filter::Term;
 use truenear_core::{Item, PointId, SparseVector};
 use truenear_engine::Collection;
 use truenear_engine::query::{self as ranking, Grouping, Groups, Lookup, Stage};
+use truenear_guard::offload;
 
 use super::{Call, limit, positive};
 use crate::error::{Error, Result};

@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 
-use truenear_api::offload;
 use truenear_core::filter::Term;
 use truenear_core::limits::PAGE_POINTS_MAX;
 use truenear_core::{Cursor, Detail, PointId, RequestError};
 use truenear_engine::Collection;
 use truenear_engine::query::{self as ranking, Ranking, Stage};
+use truenear_guard::offload;
 
 use super::query::order_by;
 use super::{Call, limit};

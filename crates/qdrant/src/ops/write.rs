@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use truenear_api::offload;
 use truenear_core::filter::Condition;
 use truenear_core::limits::IDS_MAX;
 use truenear_core::{
@@ -10,6 +9,7 @@ use truenear_core::{
     WriteMode,
 };
 use truenear_engine::Collection;
+use truenear_guard::offload;
 
 use super::Call;
 use crate::error::{Error, Result};

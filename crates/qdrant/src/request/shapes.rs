@@ -2,7 +2,7 @@
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
-use truenear_api::rest::lists::Capped;
+use truenear_guard::rest::lists::Capped;
 
 /// Implements `Deserialize` for a type that is written in several ways, by the kind of the JSON value.
 /// Each arm names a kind, takes the value as a type of its choice, and gives a `Result` of ours.

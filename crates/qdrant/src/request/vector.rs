@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use truenear_api::rest::lists::Members;
 use truenear_core::{DEFAULT_FIELD, PointId};
+use truenear_guard::rest::lists::Members;
 
 use super::Id;
 use super::shapes::by_kind;

@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
-use truenear_api::rest::lists::Members;
 use truenear_core::limits::{FIELDS_MAX, IDS_MAX, UNSET_KEYS_MAX};
 use truenear_core::{DEFAULT_FIELD, RequestError};
+use truenear_guard::rest::lists::Members;
 
 use super::shapes::by_kind;
 use super::{Id, Key, List, Refused, Vector, Vectors, Where};

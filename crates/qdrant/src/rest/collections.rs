@@ -3,7 +3,7 @@
 use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use truenear_api::ApiError;
+use truenear_guard::ApiError;
 
 use super::exchange::Exchange;
 use crate::error::Result;

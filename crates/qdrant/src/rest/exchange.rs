@@ -6,10 +6,11 @@ use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::response::Response;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use truenear_api::rest::{check_escapes, parameters, parse_json, read_body, sized_reply};
-use truenear_api::{Api, ApiError, offload};
 use truenear_core::limits::{GRPC_MESSAGES_MAX, PAYLOAD_BYTES_MAX};
 use truenear_core::{Code, RequestError, Sequence};
+use truenear_engine::Engine;
+use truenear_guard::rest::{check_escapes, json, parameters, read_body};
+use truenear_guard::{ApiError, offload};
 
 use crate::error::{Error, Result};
 use crate::ops::Call;
@@ -45,16 +46,17 @@ struct Parameters {
     _ordering: Option<String>,
 }
 
-impl FromRequest<Api> for Exchange {
+impl FromRequest<Engine> for Exchange {
     type Rejection = Error;
 
-    async fn from_request(request: Request, api: &Api) -> Result<Self> {
+    async fn from_request(request: Request, engine: &Engine) -> Result<Self> {
         let (mut parts, body) = request.into_parts();
         let body = read_body(body).await?;
         check_escapes(parts.uri.path(), "the path", Code::InvalidName)?;
-        let path = Path::<Segments>::from_request_parts(&mut parts, api).await.map_err(|_| ApiError::Bug)?.0;
+        let path =
+            Path::<Segments>::from_request_parts(&mut parts, engine).await.map_err(|_| ApiError::Bug)?.0;
         let Parameters { wait, timeout, .. } = parameters(&parts.uri)?;
-        let call = Call::new(api.engine(), path.name.clone(), None, body.len()).with_timeout(timeout)?;
+        let call = Call::new(engine, path.name.clone(), None, body.len()).with_timeout(timeout)?;
         Ok(Self { call, path, wait: wait.unwrap_or(false), body, started: Instant::now() })
     }
 }
@@ -74,7 +76,7 @@ pub struct Outcome {
 
 impl Exchange {
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        Ok(offload(self.body.len(), || parse_json(&self.body))?)
+        Ok(offload(self.body.len(), || json::parse(&self.body))?)
     }
 
     /// Parses a body whose objects nest, so that no limit on one array bounds them.
@@ -102,6 +104,9 @@ impl Exchange {
 
     /// A reply of about `bytes`.
     pub fn reply_of(&self, bytes: usize, result: impl Serialize) -> Result<Response> {
-        Ok(sized_reply(bytes, &Envelope { result, status: "ok", time: self.started.elapsed().as_secs_f64() }))
+        Ok(json::sized_reply(
+            bytes,
+            &Envelope { result, status: "ok", time: self.started.elapsed().as_secs_f64() },
+        ))
     }
 }

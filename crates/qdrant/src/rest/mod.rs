@@ -8,9 +8,10 @@ mod replies;
 use axum::http::Method;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use truenear_api::Access::{Open, Read, Write};
-use truenear_api::rest::json_response;
-use truenear_api::{Access, Api, ApiError, Routes};
+use truenear_engine::Engine;
+use truenear_guard::Access::{Open, Read, Write};
+use truenear_guard::rest::json::json_response;
+use truenear_guard::{Access, ApiError, Routes};
 
 use crate::error::{CLUSTERS, DISCOVERY, Error, MATRICES, SNAPSHOTS, VECTOR_NAMES};
 use crate::request::{Query, Recommend, Search, Update};
@@ -42,7 +43,7 @@ const REFUSED: &[(Method, &str, Access, &str)] = &[
     (Method::POST, "C/points/search/matrix/offsets", Read, MATRICES),
 ];
 
-pub fn routes(api: &Api) -> Routes {
+pub fn routes(engine: &Engine) -> Routes {
     let c = |rest: &str| format!("/collections/{{name}}{rest}");
     let served = Routes::new(|error: ApiError| Error::from(error).into_response())
         .get("/", Open, version)
@@ -86,7 +87,7 @@ pub fn routes(api: &Api) -> Routes {
         let path = path.strip_prefix('C').map_or(path.to_owned(), c);
         routes.on(method.clone(), &path, access, move || async move { Error::UnsupportedCall(what) })
     });
-    all.with_state(api.clone())
+    all.with_state(engine.clone())
 }
 
 async fn version() -> Response {

@@ -4,9 +4,9 @@ use axum::response::Response;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use truenear_api::rest::lists::Lazy;
 use truenear_core::PointId;
 use truenear_core::limits::QUERIES_MAX;
+use truenear_guard::rest::lists::Lazy;
 
 use super::exchange::Exchange;
 use super::replies::{Groups, Value};

@@ -135,7 +135,7 @@ fn read_whole(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn read(path: &Path) -> Result<Matrix> {
-    let parse = || -> Result<_> { Ok(truenear_api::npy::parse(Bytes::from(read_whole(path)?))?) };
+    let parse = || -> Result<_> { Ok(truenear_core::npy::parse(Bytes::from(read_whole(path)?))?) };
     let parsed = parse().with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(parsed.rows() > 0, "{} has no rows", path.display());
     let usable = parsed.storage() == Storage::F32 && parsed.bytes().as_ptr().cast::<f32>().is_aligned();

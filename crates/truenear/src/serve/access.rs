@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use truenear_api::{GuardConfig, Hosts, Keys};
+use truenear_guard::{GuardConfig, Hosts, Keys};
 
 use super::Args;
 use crate::options::{check_key, read_small_file};

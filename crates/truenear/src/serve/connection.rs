@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use truenear_api::grpc::LocalConnection;
-use truenear_api::{Lapse, Peer};
+use truenear_guard::{Lapse, Peer};
 use truenear_proto::STREAM_WINDOW_BYTES;
 
 use super::eager::Eager;

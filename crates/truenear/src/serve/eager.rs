@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use truenear_api::Peer;
+use truenear_guard::Peer;
 
 /// A client that asks again within this long of its reply is prompt.
 const WATCH_TIME: Duration = Duration::from_micros(300);
@@ -120,7 +120,7 @@ mod tests {
     use std::task::Waker;
 
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    use truenear_api::{Guard, GuardConfig};
+    use truenear_guard::{Guard, GuardConfig};
 
     use super::*;
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
-use truenear_api::Peer;
+use truenear_guard::Peer;
 
 /// A client silent for this long has stopped sending.
 const QUIET: Duration = Duration::from_millis(250);

@@ -14,7 +14,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tracing::{debug, warn};
-use truenear_api::{Guard, Peer};
+use truenear_guard::{Guard, Peer};
 
 use super::connection::{Protocols, Socket};
 use super::local::LocalListener;

@@ -18,10 +18,11 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use tokio::task::spawn_blocking;
 use tracing::{info, warn};
-use truenear_api::metrics::Facts;
-use truenear_api::{Api, Guard};
+use truenear_api::Api;
 use truenear_device::Selection;
 use truenear_engine::{Engine, EngineConfig};
+use truenear_guard::Guard;
+use truenear_guard::metrics::Facts;
 
 pub use args::Args;
 

@@ -4,16 +4,20 @@ use std::io::{self, Write};
 
 use axum::Router;
 use serde_json::json;
-use truenear_api::metrics::{self, Facts};
-use truenear_api::{Api, Guard, GuardConfig, Protocol, grpc, rest};
+use truenear_api::{Api, grpc, rest};
 use truenear_engine::Engine;
+use truenear_guard::metrics::{self, Facts};
+use truenear_guard::{Guard, GuardConfig, Protocol};
 
 /// The routers of the HTTP port and of the gRPC port.
 pub fn routers(api: &Api, guard: &Guard, facts: Facts) -> (Router, Router) {
-    let http = rest::routes(api.clone()).merge(metrics::routes(api.clone(), guard.clone(), facts));
+    let engine = api.engine();
+    let http = rest::routes(api.clone()).merge(metrics::routes(engine.clone(), guard.clone(), facts));
     let calls = grpc::routes(api.clone());
-    let (http, calls) =
-        (http.merge(truenear_qdrant::rest::routes(api)), calls.merge(truenear_qdrant::grpc::routes(api)));
+    let (http, calls) = (
+        http.merge(truenear_qdrant::rest::routes(engine)),
+        calls.merge(truenear_qdrant::grpc::routes(engine)),
+    );
     let calls = grpc::finish(calls, &[], guard);
     (grpc::share(rest::finish(http, guard), &calls), calls)
 }

@@ -11,9 +11,10 @@ use tonic::Code;
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
-use truenear_api::{Access, Api, ApiError, Guard, GuardConfig, Routes, grpc, rest};
+use truenear_api::{Api, grpc, rest};
 use truenear_device::{Device, DeviceChoice, DeviceConfig};
 use truenear_engine::{Engine, EngineConfig};
+use truenear_guard::{Access, ApiError, Guard, GuardConfig, Routes};
 use truenear_proto::v1 as pb;
 use truenear_proto::v1::truenear_client::TruenearClient;
 
@@ -71,7 +72,11 @@ async fn a_handler_that_panics_gives_an_internal_error() {
     assert_eq!(fetch(&rest, "/faulty").await, (500, false, "internal".into()));
 
     let grpc = grpc::finish(
-        Routes::new(grpc::refusal).post("/truenear.v1.Truenear/ListAliases", Access::Read, faulty),
+        Routes::new(truenear_guard::grpc::refusal).post(
+            "/truenear.v1.Truenear/ListAliases",
+            Access::Read,
+            faulty,
+        ),
         &[],
         &guard,
     );

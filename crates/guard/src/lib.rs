@@ -1,0 +1,20 @@
+//! What every front end stands on: routes that declare who may use them, the one layer that enforces keys and
+//! limits, errors with their statuses, the reading of bodies, and `/metrics`.
+//!
+//! A front end gives [`Routes`]. The binary merges them, puts them behind one [`Guard`], and owns the sockets.
+
+mod error;
+pub mod grpc;
+mod layer;
+pub mod metrics;
+mod offload;
+mod request_id;
+pub mod rest;
+mod routes;
+
+pub use error::{
+    ApiError, ErrorReply, ErrorReport, Refusal, Result, STALL_LIMIT, detailed_status, set_status, statuses,
+};
+pub use layer::{Guard, GuardConfig, Hosts, Keys, Lapse, Peer, ReadOnlyKey};
+pub use offload::{offload, spelt_bytes};
+pub use routes::{Access, Operation, Protocol, Refuse, Routes, Rule, Shape};
