@@ -114,6 +114,17 @@ impl<T: Clone + Default> Paged<T> {
         self.shelves = Arc::default();
     }
 
+    /// Frees every page but these, whose elements keep their values.
+    pub fn keep_pages(&mut self, pages: &[usize]) {
+        let old = self.clone();
+        self.clear();
+        for &page in pages {
+            if let Some(values) = old.page(page) {
+                self.page_mut(page).clone_from(values);
+            }
+        }
+    }
+
     fn extend_to(&mut self, pages: usize) {
         let blank: Page<T> = Arc::new(std::array::from_fn(|_| T::default()));
         let first_open = self.capacity() / SHELF_LEN;

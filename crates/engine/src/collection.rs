@@ -10,10 +10,10 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use tokio::sync::Semaphore;
 use truenear_core::{Filter, IndexInfo, NamedField, Predicate, RequestError, Schema, Sequence};
 use truenear_device::{DeviceChoice, Placed, Tier};
+use truenear_payload::{FilterIndex, NamedLabels};
 use truenear_store as store;
 
 use crate::ids::IdTable;
-use crate::index::{Index, NamedLabels};
 use crate::offload::{self, INLINE_WORK_MAX};
 use crate::shared::Shared;
 use crate::view::View;
@@ -141,7 +141,7 @@ pub(crate) struct State {
     pub ids: RwLock<IdTable>,
     /// Held only to clone or swap a pointer, so that no search waits for a writer here.
     published: RwLock<Result<Published>>,
-    pub index: Index<View>,
+    pub index: FilterIndex<View>,
     lowerings: Arc<Semaphore>,
     /// By field, the id of the latest job that builds or removes its IVF index.
     pub index_jobs: Mutex<BTreeMap<usize, String>>,
@@ -155,7 +155,7 @@ impl State {
         Arc::new(Self {
             name: name.to_owned(),
             schema: writer.draft.view.schema.clone(),
-            index: Index::new(&shared.index_budget),
+            index: FilterIndex::new(&shared.index_budget),
             shared,
             queue: WriteQueue::default(),
             writer: Mutex::new(Ok(writer)),

@@ -5,9 +5,8 @@ use std::time::Instant;
 use truenear_core::limits::{HITS_MAX, JOBS_RUNNING_MAX, POINTS_MAX, RANKED_MAX};
 use truenear_core::{Code, Quoted, RequestError};
 use truenear_device::DeviceError;
+use truenear_payload::IndexError;
 use truenear_store::StoreError;
-
-use crate::index::IndexError;
 
 pub type Result<T, E = EngineError> = std::result::Result<T, E>;
 
@@ -39,8 +38,6 @@ pub enum EngineError {
     CollectionFull(String),
     #[error("the write queue has no room for {wanted_bytes} more bytes; the limit is {bytes_max}")]
     WriteQueueFull { wanted_bytes: usize, bytes_max: usize },
-    #[error("sparse vectors have no room for {wanted_bytes} more bytes; the limit is {bytes_max}")]
-    SparseFull { wanted_bytes: usize, bytes_max: usize },
     #[error("the index, which holds a second code for each vector, does not fit: {0}")]
     IndexFull(DeviceError),
     #[error("replies in transfer leave no room for {bytes} more bytes; the limit is {bytes_max}")]
@@ -79,7 +76,7 @@ impl EngineError {
             Self::DropByAlias { .. } => Code::InvalidRequest,
             Self::CollectionFull(_) | Self::TooManyHits | Self::TooManyRanked => Code::LimitExceeded,
             Self::WriteQueueFull { .. } | Self::RepliesFull { .. } => Code::QueueFull,
-            Self::SparseFull { .. } | Self::IndexFull(_) => Code::MemoryFull,
+            Self::IndexFull(_) => Code::MemoryFull,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
             Self::JobNotFound(_) => Code::JobNotFound,
             Self::JobsBusy(_) => Code::QueueFull,

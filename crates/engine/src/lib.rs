@@ -8,7 +8,6 @@
 //! polls them, or work in place if there is none. Methods that block say so.
 
 mod aliases;
-mod best;
 mod catalogue;
 mod collection;
 mod config;
@@ -16,7 +15,6 @@ mod engine;
 mod error;
 mod field;
 mod ids;
-mod index;
 mod ivf;
 pub mod jobs;
 mod maintenance;
@@ -28,7 +26,6 @@ mod room;
 mod search;
 mod settings;
 mod shared;
-mod sparse;
 mod tiers;
 mod view;
 mod write;

@@ -7,21 +7,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::RwLock;
 use truenear_core::Histogram;
 use truenear_device::Devices;
+use truenear_payload::{ColumnBudget, SparseBudget};
 
 use crate::collection::State;
-use crate::index::IndexBudget;
 use crate::ivf::ProbeCounts;
 use crate::jobs::{Jobs, Presence};
 use crate::maintenance::Maintenance;
 use crate::map::MapResources;
-use crate::sparse::SparseBudget;
 use crate::write::WriteBudget;
 use crate::{EngineConfig, EngineError, Result};
 
 pub struct Shared {
     pub devices: Devices,
     pub write_budget: Arc<WriteBudget>,
-    pub index_budget: IndexBudget,
+    pub index_budget: ColumnBudget,
     pub sparse_budget: Arc<SparseBudget>,
     pub maintenance: Maintenance,
     pub jobs: Arc<Jobs>,
@@ -61,7 +60,7 @@ impl Shared {
         Arc::new(Self {
             devices: config.devices.clone(),
             write_budget: WriteBudget::new(config.write_queue_bytes_max),
-            index_budget: IndexBudget::new(config.index_bytes_max),
+            index_budget: ColumnBudget::new(config.index_bytes_max),
             sparse_budget: SparseBudget::new(config.sparse_bytes_max),
             maintenance: Maintenance::default(),
             jobs: Arc::default(),

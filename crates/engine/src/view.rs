@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use truenear_core::{Ids, Label, PAGE_LEN, Paged, Payload, PointId, Predicate, Schema, Sequence, Words};
+use truenear_payload::{PayloadSource, SparseView};
 use truenear_store::{PayloadReader, PayloadRef};
 
 use crate::field::{FieldView, gather_wide};
-use crate::index::Rows;
-use crate::sparse::SparseView;
 use crate::{EngineError, Result};
 
 /// Up to this many payloads are read one by one, and more in the order in which they lie on disk.
@@ -154,7 +153,7 @@ fn held_bytes<T>(column: &Paged<T>) -> usize {
     distinct.count() * PAGE_LEN * size_of::<T>()
 }
 
-impl Rows for View {
+impl PayloadSource for View {
     type Slot = Slot;
     type Error = EngineError;
 

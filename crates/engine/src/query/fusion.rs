@@ -2,9 +2,9 @@
 
 use hashbrown::HashMap;
 use truenear_device::Hit;
+use truenear_payload::TopK;
 
 use super::run::{List, Node, Run};
-use crate::best::Best;
 use crate::{Result, offload};
 
 impl Run {
@@ -24,7 +24,7 @@ impl Run {
                     totals.entry(hit.label).or_insert((0.0, place)).0 += share;
                 }
             }
-            let mut best = Best::new(node.k(), node.threshold.map(f32::next_down));
+            let mut best = TopK::new(node.k(), node.threshold.map(f32::next_down));
             for (label, (total, place)) in totals {
                 best.offer(Hit { label, score: total.min(f32::MAX.into()) as f32 }, place);
             }

@@ -10,13 +10,13 @@ use hashbrown::HashMap;
 use truenear_core::filter::{Condition, Json, Key, Term, Test};
 use truenear_core::limits::{EXCLUDE_IDS_MAX, HITS_MAX, RANK_MAX, REPLY_BYTES_MAX};
 use truenear_core::{Filter, Label, Predicate, RequestError};
+use truenear_payload::NamedLabels;
 
 use super::facet::text_bytes;
 use super::plan::{both, other_than, plan};
 use super::run::{List, Method, Node, Run};
 use super::{Grouping, Groups, Query, saturated, values};
 use crate::error::check_deadline;
-use crate::index::NamedLabels;
 use crate::view::View;
 use crate::{Collection, Deadline, EngineError, Result};
 

@@ -6,10 +6,10 @@ use rayon::prelude::*;
 use truenear_core::filter::{Json, Number};
 use truenear_core::{Label, PointId, Predicate};
 use truenear_device::Hit;
+use truenear_payload::TopK;
 
 use super::run::{List, Node};
 use super::{OrderBy, values};
-use crate::best::Best;
 use crate::error::check_deadline;
 use crate::read::scroll::lowest_passing;
 use crate::view::View;
@@ -29,7 +29,7 @@ pub fn by_id(view: &View, node: &Node) -> List {
 }
 
 pub fn at_random(view: &View, node: &Node) -> List {
-    let (shuffle, mut best) = (RandomState::new(), Best::new(node.k(), None));
+    let (shuffle, mut best) = (RandomState::new(), TopK::new(node.k(), None));
     for label in view.labels_passing(filter(node)) {
         best.offer(hit(label), shuffle.hash_one(label));
     }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use truenear_core::{DenseField, Matrix, Metric, Predicate};
 use truenear_device::{self as device, DeviceError, Hit, Search};
+use truenear_payload::TopK;
 
 use super::run::Run;
 use super::vectors::{Field, Vector};
-use crate::best::Best;
 use crate::search::{HITS_A_UNIT, explain};
 use crate::view::View;
 use crate::{Deadline, EngineError, Result, offload};
@@ -36,9 +36,9 @@ impl Ask {
     fn on_host(&self, view: &View, deadline: Deadline) -> Result<Vec<Hit>> {
         if let (Field::Sparse(at), Vector::Sparse(terms)) = (self.field, &self.vector) {
             let filter = self.filter.as_deref().unwrap_or(&Predicate::Const(true));
-            return view.sparse[at].search(terms, filter, self.threshold, self.k, deadline);
+            return Ok(view.sparse[at].search(terms, filter, self.threshold, self.k, deadline)?);
         }
-        let mut best = Best::new(self.k, self.threshold);
+        let mut best = TopK::new(self.k, self.threshold);
         for label in self.field.labels(view, self.filter.as_deref()) {
             best.offer(Hit { label, score: 0.0 }, self.field.key(view, label));
         }

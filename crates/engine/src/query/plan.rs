@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use truenear_core::limits::{EXAMPLES_MAX, QUERIES_MAX, STAGES_MAX};
 use truenear_core::{Filter, Label, PointId, Predicate, RequestError};
+use truenear_payload::NamedLabels;
 
 use super::examples::{Examples, Source, own_ids};
 use super::run::{Method, Node, Run};
@@ -12,7 +13,6 @@ use super::{Rank, Stage, Strategy, saturated};
 use crate::collection::State;
 use crate::error::check_deadline;
 use crate::ids::IdTable;
-use crate::index::NamedLabels;
 use crate::view::View;
 use crate::{Deadline, Result, offload};
 

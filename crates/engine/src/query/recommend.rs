@@ -11,13 +11,13 @@ use rayon::prelude::*;
 use truenear_core::limits::{COMPONENT_MAX, HITS_MAX, RANK_MAX};
 use truenear_core::{ComponentFault, Item, Label, Metric, RequestError, SparseVector};
 use truenear_device::Hit;
+use truenear_payload::TopK;
 
 use super::Strategy;
 use super::nearest::Ask;
 use super::run::{Method, Node, Run};
 use super::vectors::{Field, Probe, Vector, length, similarity_of, stored};
 use crate::Result;
-use crate::best::Best;
 use crate::view::View;
 
 /// Dense vectors that are read from the device at once, times the examples that each meets.
@@ -190,7 +190,7 @@ impl Run {
         let probes = Arc::new(self.blocking(move |view, _| Ok(shared.probes(view))).await?);
         let example_bytes: usize = recommendation.examples.iter().map(Vector::bytes).sum();
         let step = (STEP_BYTES / example_bytes.max(1)).clamp(64, STEP_POINTS_MAX);
-        let mut best = Best::new(node.k(), node.threshold);
+        let mut best = TopK::new(node.k(), node.threshold);
         for labels in labels.chunks(step) {
             let vectors = stored(&self.view, field, labels, self.deadline).await?;
             let (labels, recommendation, probes) = (labels.to_vec(), recommendation.clone(), probes.clone());

@@ -47,7 +47,7 @@ impl Field {
     pub fn key(self, view: &View, label: Label) -> u64 {
         match self {
             Self::Dense(at, _) => view.fields[at].keys.get(label as usize).map_or(0, |key| key.0),
-            Self::Sparse(at) => view.sparse[at].key(label),
+            Self::Sparse(at) => view.sparse[at].ordinal(label),
         }
     }
 

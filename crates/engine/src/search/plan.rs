@@ -10,11 +10,11 @@ use truenear_core::{
     SearchBatch, SearchOptions, Storage, Target,
 };
 use truenear_device::{self as device, Query, Row, Source};
+use truenear_payload::NamedLabels;
 
 use crate::Result;
 use crate::collection::{FILTER_WORK, State};
 use crate::ids::IdTable;
-use crate::index::NamedLabels;
 use crate::offload::{INLINE_WORK_MAX, work_of_bytes};
 use crate::read::rows::{Locator, divisor};
 use crate::view::View;

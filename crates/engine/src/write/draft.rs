@@ -6,10 +6,10 @@ use truenear_core::{
     FieldVectors, Label, Mutation, PAGE_LEN, Paged, PointId, Schema, Sequence, SparseVectors, Words,
 };
 use truenear_device::{Devices, RowKey, Spread};
+use truenear_payload::SparseView;
 use truenear_store::{Committed, LiveTotals, PayloadReader, PayloadRef};
 
 use crate::field::FieldView;
-use crate::sparse::SparseView;
 use crate::view::{Slot, View};
 
 /// Deletes that leave fewer free slots than this are not worth trimming after.
@@ -207,7 +207,11 @@ impl Draft {
     pub fn live_totals(&self) -> LiveTotals {
         let bytes =
             |field: &FieldView| u64::from(field.table.live_rows()) * field.table.field().row_bytes() as u64;
-        let sparse_bytes = self.view.sparse.iter().map(|field| field.stored_bytes() as u64);
+        let sparse_bytes = self
+            .view
+            .sparse
+            .iter()
+            .map(|field| field.stored_bytes(truenear_store::SPARSE_HEADER_BYTES) as u64);
         let vector_bytes = self.view.fields.iter().map(bytes).chain(sparse_bytes).sum();
         LiveTotals { points: self.view.count as u64, payload_bytes: self.payload_bytes, vector_bytes }
     }
@@ -223,21 +227,11 @@ impl Draft {
             |page: &usize| (0..PAGE_LEN / 32).any(|word| view.live.word(page * PAGE_LEN / 32 + word) != 0);
         let pages: Vec<usize> = (0..view.slots.page_count()).filter(in_use).collect();
         let wide_pages: Vec<usize> = pages.iter().flat_map(|page| [2 * page, 2 * page + 1]).collect();
-        keep_pages(&mut view.int_ids, &wide_pages);
-        keep_pages(&mut view.text_ids, &pages);
-        keep_pages(&mut view.slots, &pages);
-        view.fields.iter_mut().for_each(|field| keep_pages(&mut field.keys, &pages));
+        view.int_ids.keep_pages(&wide_pages);
+        view.text_ids.keep_pages(&pages);
+        view.slots.keep_pages(&pages);
+        view.fields.iter_mut().for_each(|field| field.keys.keep_pages(&pages));
         view.sparse.iter_mut().for_each(|field| field.trim(&pages));
         self.peak_count = view.count;
-    }
-}
-
-pub fn keep_pages<T: Clone + Default>(column: &mut Paged<T>, pages: &[usize]) {
-    let old = column.clone();
-    column.clear();
-    for &page in pages {
-        if let Some(values) = old.page(page) {
-            column.page_mut(page).clone_from(values);
-        }
     }
 }

@@ -6,13 +6,13 @@ use truenear_core::{
     FieldVectors, Filter, Ids, Item, Label, Mutation, Payload, PayloadEdit, PointBatch, PointId, Predicate,
     RequestError, Selector, SparseVector, WriteCondition, WriteMode,
 };
+use truenear_payload::NamedLabels;
 use truenear_store::PayloadRef;
 
 use super::Write;
 use super::draft::Draft;
 use crate::collection::State;
 use crate::ids::IdTable;
-use crate::index::NamedLabels;
 use crate::{Deadline, EngineError, Result};
 
 /// Payloads read at once for an edit.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use truenear_core::limits::POINTS_MAX;
 use truenear_core::{Label, Quoted};
+use truenear_payload::SparseCharge;
 use truenear_store as store;
 
 use super::Writer;
@@ -13,7 +14,6 @@ use crate::collection::State;
 use crate::ids::IdTable;
 use crate::ivf::FieldIndex;
 use crate::shared::Shared;
-use crate::sparse::SparseCharge;
 use crate::{EngineError, Result};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);

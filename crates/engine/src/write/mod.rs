@@ -15,7 +15,6 @@ use truenear_core::{
     Filter, Ids, PayloadEdit, PointBatch, PointId, RequestError, Selector, WriteCondition, WriteMode, Written,
 };
 
-pub(crate) use self::draft::keep_pages;
 pub(crate) use self::load::load;
 pub(crate) use self::queue::{WriteBudget, WriteQueue};
 pub(crate) use self::writer::Writer;

@@ -5,13 +5,13 @@ use std::thread;
 
 use truenear_core::{FieldVectors, Label, Matrix, Mutation, Sequence};
 use truenear_device::{RowKey, Spread};
+use truenear_payload::{SparseCharge, SparseView};
 use truenear_store::{self as store, Committed};
 
 use super::draft::Draft;
 use super::group::{Group, vectors_of};
 use crate::collection::State;
 use crate::ids::IdTable;
-use crate::sparse::{SparseCharge, SparseView};
 use crate::{EngineError, Result};
 
 /// From this many bytes of vectors, they go to the device while the disk is writing them.
@@ -29,7 +29,7 @@ pub struct Writer {
     pub swept_at: Option<Sequence>,
 }
 
-/// Rows that are on the device for a commit that may yet fail.
+/// PayloadSource that are on the device for a commit that may yet fail.
 struct Appended {
     field: usize,
     first_key: RowKey,
@@ -131,7 +131,7 @@ impl Writer {
             .iter_mut()
             .zip(tables)
             .for_each(|(field, table)| field.set_table(table.view(&field.keys)));
-        view.sparse.iter_mut().for_each(SparseView::settle);
+        view.sparse.iter_mut().for_each(SparseView::update_index);
         self.sparse_charge.shrink_to(view.sparse.iter().map(SparseView::charged_bytes).sum());
         collection.index.refresh(view);
         if self.wants_memory_step(false) || self.wants_sweep() || self.draft.view.due_for_filing().is_some() {

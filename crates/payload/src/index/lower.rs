@@ -6,10 +6,10 @@ use std::sync::Arc;
 use truenear_core::filter::{Condition, FieldCondition};
 use truenear_core::{Filter, Label, PointId, Predicate};
 
-use super::Rows;
-use super::column::{Column, Spec};
-use super::combine;
-use super::effort::Effort;
+use super::PayloadSource;
+use crate::column::{Column, Spec};
+use crate::combine;
+use crate::work::WorkLimit;
 
 /// The labels of the ids that filters name. Resolve them under the same lock as the view is taken.
 #[derive(Debug, Default)]
@@ -25,15 +25,15 @@ impl NamedLabels {
     }
 }
 
-/// Its methods give `None` when a column is missing or the effort is spent.
+/// Its methods give `None` when a column is missing or the work limit is reached.
 pub(super) struct Lowering<'a, R> {
     pub rows: &'a R,
     pub named: &'a NamedLabels,
     pub columns: &'a dyn Fn(&Spec) -> Option<Arc<Column>>,
-    pub effort: Effort,
+    pub limit: WorkLimit,
 }
 
-impl<R: Rows> Lowering<'_, R> {
+impl<R: PayloadSource> Lowering<'_, R> {
     pub fn filter(&mut self, filter: &Filter) -> Option<Predicate> {
         let mut parts = self.each(&filter.must)?;
         if !filter.should.is_empty() {
@@ -51,23 +51,23 @@ impl<R: Rows> Lowering<'_, R> {
     }
 
     fn condition(&mut self, condition: &Condition) -> Option<Predicate> {
-        self.effort.spend(4)?;
+        self.limit.spend(4)?;
         match condition {
             Condition::Filter(inner) => self.filter(inner),
-            Condition::Field(field) => self.column(field)?.lower(&field.test, &mut self.effort),
+            Condition::Field(field) => self.column(field)?.lower(&field.test, &mut self.limit),
             Condition::HasVector(field) => {
                 Some(self.rows.with_vector(field).cloned().map_or(Predicate::Const(false), Predicate::Bit))
             }
             Condition::HasId(ids) => {
-                self.effort.spend(2 * ids.len())?;
-                self.effort.labels(ids.iter().filter_map(|id| self.named.0.get(id).copied()).collect())
+                self.limit.spend(2 * ids.len())?;
+                self.limit.labels(ids.iter().filter_map(|id| self.named.0.get(id).copied()).collect())
             }
         }
     }
 
     fn column(&mut self, field: &FieldCondition) -> Option<Arc<Column>> {
         Spec::device_values(field).and_then(|spec| (self.columns)(&spec)).or_else(|| {
-            self.effort.spend(field.bytes() / 32)?;
+            self.limit.spend(field.bytes() / 32)?;
             (self.columns)(&Spec::bitmap(field))
         })
     }

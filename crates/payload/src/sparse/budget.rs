@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::{EngineError, Result};
+use crate::IndexError;
 
 /// A term takes 8 bytes in its vector and up to 16 in the index, where a third may be dead.
 const TERM_BYTES: usize = 32;
@@ -42,11 +42,11 @@ impl SparseCharge {
     }
 
     /// Takes room for vectors that are about to be written.
-    pub fn reserve(&mut self, vectors: usize, terms: usize) -> Result<()> {
+    pub fn reserve(&mut self, vectors: usize, terms: usize) -> Result<(), IndexError> {
         let (wanted_bytes, bytes_max) = (charge(vectors, terms), self.budget.bytes_max);
         let grown = |used: usize| Some(used + wanted_bytes).filter(|&grown| grown <= bytes_max);
         let reserved = self.budget.used_bytes.try_update(Relaxed, Relaxed, grown);
-        reserved.map_err(|_| EngineError::SparseFull { wanted_bytes, bytes_max })?;
+        reserved.map_err(|_| IndexError::SparseFull { wanted_bytes, bytes_max })?;
         self.bytes += wanted_bytes;
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use truenear_core::Predicate;
 
-pub(super) fn not(inner: Predicate) -> Predicate {
+pub(crate) fn not(inner: Predicate) -> Predicate {
     match inner {
         Predicate::Const(value) => Predicate::Const(!value),
         Predicate::Not(twice) => *twice,
@@ -10,11 +10,11 @@ pub(super) fn not(inner: Predicate) -> Predicate {
     }
 }
 
-pub(super) fn all(parts: impl IntoIterator<Item = Predicate>) -> Predicate {
+pub(crate) fn all(parts: impl IntoIterator<Item = Predicate>) -> Predicate {
     join(parts, true)
 }
 
-pub(super) fn any(parts: impl IntoIterator<Item = Predicate>) -> Predicate {
+pub(crate) fn any(parts: impl IntoIterator<Item = Predicate>) -> Predicate {
     join(parts, false)
 }
 
@@ -36,7 +36,7 @@ fn join(parts: impl IntoIterator<Item = Predicate>, needs_all: bool) -> Predicat
     }
 }
 
-pub(super) fn at_least(count: u32, mut of: Vec<Predicate>) -> Predicate {
+pub(crate) fn at_least(count: u32, mut of: Vec<Predicate>) -> Predicate {
     let certain = of.iter().filter(|part| matches!(part, Predicate::Const(true))).count();
     of.retain(|part| !matches!(part, Predicate::Const(_)));
     match (count as usize).saturating_sub(certain) {
@@ -48,11 +48,11 @@ pub(super) fn at_least(count: u32, mut of: Vec<Predicate>) -> Predicate {
     }
 }
 
-pub(super) fn nodes(predicate: &Predicate) -> usize {
+pub(crate) fn nodes(predicate: &Predicate) -> usize {
     1 + parts(predicate).iter().map(nodes).sum::<usize>()
 }
 
-pub(super) fn parts(predicate: &Predicate) -> &[Predicate] {
+pub(crate) fn parts(predicate: &Predicate) -> &[Predicate] {
     match predicate {
         Predicate::Not(inner) => std::slice::from_ref(inner),
         Predicate::All(parts) | Predicate::Any(parts) | Predicate::AtLeast { of: parts, .. } => parts,

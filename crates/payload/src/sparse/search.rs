@@ -1,13 +1,15 @@
 //! Exact search of a sparse field: every posting of every query term is added up, in float64.
 
+use std::time::Instant;
+
 use rayon::prelude::*;
 use truenear_core::{Predicate, SparseVector};
 use truenear_device::Hit;
 
-use super::{Part, SparseView};
-use crate::best::Best;
+use super::{SegmentView, SparseView};
+use crate::IndexError;
+use crate::TopK;
 use crate::error::check_deadline;
-use crate::{Deadline, Result};
 
 impl SparseView {
     /// The terms of a query, weighted by their rarity among the live vectors if the field asks for that.
@@ -28,26 +30,26 @@ impl SparseView {
         filter: &Predicate,
         above: Option<f32>,
         k: usize,
-        deadline: Deadline,
-    ) -> Result<Vec<Hit>> {
+        deadline: Option<Instant>,
+    ) -> Result<Vec<Hit>, IndexError> {
         let terms = self.weighted(query);
-        let search = |mut best: Best, part: &Part| -> Result<Best> {
+        let search = |mut best: TopK, part: &SegmentView| -> Result<TopK, IndexError> {
             check_deadline(deadline)?;
             for (place, (member, sum)) in part.segment.members.iter().zip(part.sums(&terms)).enumerate() {
                 let hit = Hit { label: member.label, score: sum as f32 + 0.0 };
                 if !sum.is_nan() && best.wants(hit.score) && !part.dead.bit(place) && filter.passes(hit.label)
                 {
-                    best.offer(hit, member.key);
+                    best.offer(hit, member.ordinal);
                 }
             }
             Ok(best)
         };
-        let each = self.parts.par_iter().try_fold(|| Best::new(k, above), search);
-        Ok(each.try_reduce(|| Best::new(k, above), |a, b| Ok(a.join(b)))?.finish())
+        let each = self.parts.par_iter().try_fold(|| TopK::new(k, above), search);
+        Ok(each.try_reduce(|| TopK::new(k, above), |a, b| Ok(a.merge(b)))?.finish())
     }
 }
 
-impl Part {
+impl SegmentView {
     /// How many live vectors have this index.
     fn having(&self, index: u32) -> usize {
         let postings = self.segment.postings(index);

@@ -11,7 +11,6 @@ mod segment;
 use std::sync::Arc;
 
 use truenear_core::{Label, Paged, SparseField, SparseVector, Words};
-use truenear_store::SPARSE_HEADER_BYTES;
 
 pub use self::budget::{SparseBudget, SparseCharge};
 use self::segment::{Member, Segment};
@@ -26,21 +25,21 @@ fn weight(vector: &SparseVector) -> usize {
 }
 
 #[derive(Clone)]
-struct Held {
-    /// Ascends in the order of writing.
-    key: u64,
+struct Stored {
+    /// Its write ordinal, which breaks ties.
+    ordinal: u64,
     vector: SparseVector,
 }
 
 /// A segment, and which of its members this view has lost.
 #[derive(Clone)]
-struct Part {
+struct SegmentView {
     segment: Arc<Segment>,
     dead: Words,
     dead_weight: usize,
 }
 
-impl Part {
+impl SegmentView {
     fn live_weight(&self) -> usize {
         self.segment.weight - self.dead_weight
     }
@@ -50,11 +49,11 @@ impl Part {
 pub struct SparseView {
     pub idf: bool,
     pub present: Words,
-    held: Paged<Option<Held>>,
-    parts: Vec<Part>,
-    /// Written since the last [`SparseView::settle`], so empty in a published view.
+    stored: Paged<Option<Stored>>,
+    parts: Vec<SegmentView>,
+    /// Written since the last [`SparseView::update_index`], so empty in a published view.
     unindexed: Vec<Member>,
-    next_key: u64,
+    next_ordinal: u64,
     count: usize,
     /// Those of `count` that have a term. As in Qdrant, IDF counts no others.
     documents: usize,
@@ -66,22 +65,22 @@ impl SparseView {
         Self { idf: field.idf, ..Self::default() }
     }
 
-    fn held(&self, label: Label) -> Option<&Held> {
-        self.held.get(label as usize)?.as_ref()
+    fn stored(&self, label: Label) -> Option<&Stored> {
+        self.stored.get(label as usize)?.as_ref()
     }
 
     pub fn vector(&self, label: Label) -> Option<&SparseVector> {
-        self.held(label).map(|held| &held.vector)
+        self.stored(label).map(|stored| &stored.vector)
     }
 
-    /// Orders the labels that have a vector by when it was written.
-    pub fn key(&self, label: Label) -> u64 {
-        self.held(label).map_or(0, |held| held.key)
+    /// The write ordinal of the label's vector, or 0 if it has none.
+    pub fn ordinal(&self, label: Label) -> u64 {
+        self.stored(label).map_or(0, |stored| stored.ordinal)
     }
 
-    /// What its live vectors take on disk.
-    pub fn stored_bytes(&self) -> usize {
-        self.count * SPARSE_HEADER_BYTES + self.terms * SparseVector::TERM_BYTES
+    /// What its live vectors take on disk, where each has a header of this size.
+    pub fn stored_bytes(&self, header_bytes: usize) -> usize {
+        self.count * header_bytes + self.terms * SparseVector::TERM_BYTES
     }
 
     /// What its live vectors count against the budget.
@@ -91,11 +90,11 @@ impl SparseView {
 
     pub fn set(&mut self, label: Label, vector: SparseVector) {
         self.clear(label);
-        self.next_key += 1;
+        self.next_ordinal += 1;
         (self.count, self.terms) = (self.count + 1, self.terms + vector.len());
         self.documents += usize::from(!vector.is_empty());
-        self.unindexed.push(Member { key: self.next_key, label });
-        self.held.set(label as usize, Some(Held { key: self.next_key, vector }));
+        self.unindexed.push(Member { ordinal: self.next_ordinal, label });
+        self.stored.set(label as usize, Some(Stored { ordinal: self.next_ordinal, vector }));
         self.present.set_bit(label as usize, true);
     }
 
@@ -104,12 +103,13 @@ impl SparseView {
             return;
         }
         self.present.set_bit(label as usize, false);
-        let Held { key, vector } = self.held.get_mut(label as usize).take().expect("it is marked present");
+        let Stored { ordinal, vector } =
+            self.stored.get_mut(label as usize).take().expect("it is marked present");
         (self.count, self.terms) = (self.count - 1, self.terms - vector.len());
         self.documents -= usize::from(!vector.is_empty());
-        let after = self.parts.partition_point(|part| part.segment.members[0].key <= key);
+        let after = self.parts.partition_point(|part| part.segment.members[0].ordinal <= ordinal);
         if let Some(part) = self.parts[..after].last_mut()
-            && let Ok(place) = part.segment.members.binary_search_by_key(&key, |member| member.key)
+            && let Ok(place) = part.segment.members.binary_search_by_key(&ordinal, |member| member.ordinal)
         {
             part.dead.set_bit(place, true);
             part.dead_weight += weight(&vector);
@@ -117,9 +117,9 @@ impl SparseView {
     }
 
     /// Brings the index up to date. It must come between a change and a search.
-    pub fn settle(&mut self) {
+    pub fn update_index(&mut self) {
         self.parts.retain(|part| part.live_weight() > 0);
-        let is_stale = |part: &Part| 3 * part.dead_weight > part.segment.weight;
+        let is_stale = |part: &SegmentView| 3 * part.dead_weight > part.segment.weight;
         if self.unindexed.is_empty() && !self.parts.iter().any(is_stale) {
             return;
         }
@@ -141,8 +141,9 @@ impl SparseView {
     }
 
     /// Segments for those of `members` that are live.
-    fn index<'a>(&self, members: impl Iterator<Item = &'a Member>) -> Vec<Part> {
-        let current = |member: &Member| self.held(member.label).filter(|held| held.key == member.key);
+    fn index<'a>(&self, members: impl Iterator<Item = &'a Member>) -> Vec<SegmentView> {
+        let current =
+            |member: &Member| self.stored(member.label).filter(|stored| stored.ordinal == member.ordinal);
         let mut live = members.filter_map(|member| Some((*member, &current(member)?.vector))).peekable();
         let mut parts = Vec::new();
         while live.peek().is_some() {
@@ -153,7 +154,7 @@ impl SparseView {
                     room.is_some()
                 })
             });
-            parts.push(Part {
+            parts.push(SegmentView {
                 segment: Arc::new(Segment::of(taken)),
                 dead: Words::default(),
                 dead_weight: 0,
@@ -164,17 +165,17 @@ impl SparseView {
 
     /// Gives back the pages of labels that are not among `pages`.
     pub fn trim(&mut self, pages: &[usize]) {
-        crate::write::keep_pages(&mut self.held, pages);
+        self.stored.keep_pages(pages);
     }
 }
 
 /// Neighbours that are to become one segment, each run with its live weight. A run joins the one before
 /// it unless that is over twice its size, so a vector is rewritten a logarithmic number of times.
 #[derive(Default)]
-struct Runs(Vec<(usize, Vec<Part>)>);
+struct Runs(Vec<(usize, Vec<SegmentView>)>);
 
 impl Runs {
-    fn push(&mut self, mut weight: usize, part: Part) {
+    fn push(&mut self, mut weight: usize, part: SegmentView) {
         let mut run = vec![part];
         while let Some((before, mut parts)) =
             self.0.pop_if(|(before, _)| *before <= 2 * weight && *before + weight <= SEGMENT_WEIGHT_MAX)
@@ -201,7 +202,7 @@ mod tests {
         let (mut view, mut early) = (SparseView::default(), SparseView::default());
         for step in 0..3000 {
             view.set(step * 7 % 500, vector(step / 500, 3));
-            view.settle();
+            view.update_index();
             let indexed: usize = view.parts.iter().map(|part| part.segment.weight).sum();
             assert!(view.parts.len() <= 12 && 2 * indexed <= 3 * 500 * 7, "step {step}");
             if step == 499 {
@@ -216,7 +217,7 @@ mod tests {
     fn a_large_write_is_split_into_full_segments_whose_ties_keep_the_order_of_writing() {
         let (mut view, long) = (SparseView::default(), vector(0, 60_000));
         (0..20).rev().for_each(|label| view.set(label, long.clone()));
-        view.settle();
+        view.update_index();
         assert_eq!(view.parts.iter().map(|part| part.segment.members.len()).collect::<Vec<_>>(), [17, 3]);
         let hits = view.search(&vector(5, 2), &Predicate::Const(true), None, 19, None).unwrap();
         assert!(hits.iter().map(|hit| (hit.label, hit.score)).eq((1..20).rev().map(|label| (label, 2.0))));

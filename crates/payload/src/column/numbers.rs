@@ -1,14 +1,14 @@
 //! The column behind ranges: each number as a code that keeps its order, in 32 bits where it fits.
 //!
 //! No one code holds every integer and every float, so there are several scales, each with its own
-//! lanes. A number lives on one that holds it exactly, and a range is the union of a span of each.
+//! column of codes. A number is stored on a scale that holds it exactly, and a range is the union of a span of each.
 
 use truenear_core::filter::{Number, Range};
 use truenear_core::{Label, Predicate};
 
-use super::combine;
-use super::effort::Effort;
-use super::lanes::Lanes;
+use super::codes::CodeColumn;
+use crate::combine;
+use crate::work::WorkLimit;
 
 /// An ascending map from codes to numbers.
 #[derive(Debug, Clone, Copy)]
@@ -116,47 +116,52 @@ fn first_where(mut low: u64, mut high: u64, hint: Option<u64>, test: impl Fn(u64
 
 #[derive(Clone)]
 pub(super) struct NumberColumn {
-    scales: Vec<(Scale, Lanes)>,
+    scales: Vec<(Scale, CodeColumn)>,
 }
 
 impl NumberColumn {
     /// `scales` must between them hold every number that will be set.
     pub fn new(scales: &[Scale], label_end: usize) -> Self {
-        Self { scales: scales.iter().map(|&scale| (scale, Lanes::new(scale.is_wide(), label_end))).collect() }
+        Self {
+            scales: scales
+                .iter()
+                .map(|&scale| (scale, CodeColumn::new(scale.is_wide(), label_end)))
+                .collect(),
+        }
     }
 
     pub fn bytes(&self) -> usize {
-        self.scales.iter().map(|(_, lanes)| size_of::<Lanes>() + lanes.bytes()).sum()
+        self.scales.iter().map(|(_, column)| size_of::<CodeColumn>() + column.bytes()).sum()
     }
 
     pub fn set(&mut self, label: Label, numbers: impl Iterator<Item = Number>) {
         let mut placed: Vec<_> = numbers.filter_map(|number| self.place(number)).collect();
         placed.sort_unstable();
         placed.dedup();
-        for (at, (_, lanes)) in self.scales.iter_mut().enumerate() {
+        for (at, (_, column)) in self.scales.iter_mut().enumerate() {
             let codes: Vec<u64> =
                 placed.iter().filter(|(scale, _)| *scale == at).map(|&(_, code)| code).collect();
-            if !codes.is_empty() || !lanes.is_empty() {
-                lanes.set(label, &codes);
+            if !codes.is_empty() || !column.is_empty() {
+                column.set(label, &codes);
             }
         }
     }
 
-    /// A scale and a code. Scales that already have lanes come first, so that the round numbers among
-    /// fractions do not open lanes of their own.
+    /// A scale and a code. Scales that already have layers come first, so that the round numbers among
+    /// fractions do not open layers of their own.
     fn place(&self, number: Number) -> Option<(usize, u64)> {
         let scales = self.scales.iter().enumerate();
-        let open = scales.clone().filter(|(_, (_, lanes))| lanes.has_lanes());
+        let open = scales.clone().filter(|(_, (_, column))| column.has_layers());
         open.chain(scales).find_map(|(at, (scale, _))| Some((at, scale.code(number)?)))
     }
 
     /// Passes labels with a number in `range`.
-    pub fn within(&self, range: &Range<Number>, effort: &mut Effort) -> Option<Predicate> {
+    pub fn within(&self, range: &Range<Number>, limit: &mut WorkLimit) -> Option<Predicate> {
         let mut parts = Vec::new();
-        for (scale, lanes) in self.scales.iter().filter(|(_, lanes)| !lanes.is_empty()) {
-            effort.spend(12)?;
+        for (scale, column) in self.scales.iter().filter(|(_, column)| !column.is_empty()) {
+            limit.spend(12)?;
             if let Some((min, max)) = scale.codes_within(range) {
-                parts.push(lanes.any_between(min, max, effort)?);
+                parts.push(column.any_between(min, max, limit)?);
             }
         }
         Some(combine::any(parts))

@@ -19,7 +19,7 @@ struct Fake {
     before_read: Option<Arc<dyn Fn() -> Result<(), IndexError> + Send + Sync>>,
 }
 
-impl Rows for Fake {
+impl PayloadSource for Fake {
     type Slot = (u64, Payload);
     type Error = IndexError;
 
@@ -51,20 +51,21 @@ impl Rows for Fake {
 }
 
 struct Fixture {
-    budget: IndexBudget,
-    index: Index<Fake>,
+    budget: ColumnBudget,
+    index: FilterIndex<Fake>,
     rows: Fake,
 }
 
 impl Fixture {
-    fn new(budget: &IndexBudget, count: usize, payload: impl FnMut(usize) -> Value) -> Self {
-        let mut fixture = Self { budget: budget.clone(), index: Index::new(budget), rows: Fake::default() };
+    fn new(budget: &ColumnBudget, count: usize, payload: impl FnMut(usize) -> Value) -> Self {
+        let mut fixture =
+            Self { budget: budget.clone(), index: FilterIndex::new(budget), rows: Fake::default() };
         fixture.write(0..count, payload);
         fixture
     }
 
     fn roomy(count: usize, payload: impl FnMut(usize) -> Value) -> Self {
-        Self::new(&IndexBudget::new(1 << 30), count, payload)
+        Self::new(&ColumnBudget::new(1 << 30), count, payload)
     }
 
     fn write(&mut self, labels: impl IntoIterator<Item = usize>, mut payload: impl FnMut(usize) -> Value) {
@@ -91,7 +92,7 @@ fn must(condition: &Value) -> Filter {
     Filter::parse(json!({"must": condition}).to_string()).unwrap()
 }
 
-fn lower(index: &Index<Fake>, rows: &Fake, condition: &Value) -> Predicate {
+fn lower(index: &FilterIndex<Fake>, rows: &Fake, condition: &Value) -> Predicate {
     let filter = must(condition);
     checked(rows, &filter, index.lower(rows, &[&filter], &NamedLabels::default(), None).unwrap().remove(0))
 }
@@ -121,7 +122,7 @@ fn from(key: &str, bound: impl Into<Value>) -> Value {
 }
 
 #[test]
-fn a_new_constant_reads_nothing_and_is_one_test_a_lane() {
+fn a_new_constant_reads_nothing_and_is_one_test_a_layer() {
     let fixture = Fixture::roomy(600, |i| {
         let (day, tags) =
             (format!("2024-03-{:02}", i % 28 + 1), [format!("a{}", i % 5), format!("b{}", i % 3)]);
@@ -148,7 +149,7 @@ fn a_new_constant_reads_nothing_and_is_one_test_a_lane() {
 }
 
 #[test]
-fn a_few_odd_values_leave_the_rest_in_one_narrow_lane() {
+fn a_few_odd_values_leave_the_rest_in_one_narrow_layer() {
     let fixture = Fixture::roomy(2000, |i| match i % 200 {
         1 => json!({"n": u64::MAX}),
         2 => json!({"n": [0.1, "x", 1501, 1502]}),
@@ -171,7 +172,7 @@ fn bounds_are_exact_on_every_scale() {
         .flat_map(|text| [serde_json::from_str(&text).ok(), serde_json::from_str(&format!("-{text}")).ok()])
         .flatten()
         .collect();
-    // Which scales open lanes depends on what comes first.
+    // Which scales open layers depends on what comes first.
     for lead in [json!(7), json!(0.5), json!(0.1), json!((1_u64 << 40) + 1), json!(u64::MAX)] {
         let fixture = Fixture::roomy(
             40 + edges.len(),
@@ -184,10 +185,10 @@ fn bounds_are_exact_on_every_scale() {
 }
 
 #[test]
-fn lanes_open_and_close_as_arrays_grow_and_shrink() {
+fn layers_open_and_close_as_arrays_grow_and_shrink() {
     let mut rng = StdRng::seed_from_u64(1);
     let mut fixture = Fixture::roomy(0, |_| json!({}));
-    let mut lanes = Vec::new();
+    let mut layers = Vec::new();
     for len_max in [1, 3, 24, 2, 0, 5] {
         for half in [0..200, 200..400] {
             fixture.write(half, |_| {
@@ -197,9 +198,9 @@ fn lanes_open_and_close_as_arrays_grow_and_shrink() {
             fixture.lower(&json!({"key": "a", "match": {"except": (-60..50).collect::<Vec<_>>()}}));
             fixture.lower(&json!({"key": "a", "match": {"any": [-7, 3, 9]}}));
         }
-        lanes.push(shape(&fixture.lower(&from("a", 55))).matches("Range").count());
+        layers.push(shape(&fixture.lower(&from("a", 55))).matches("Range").count());
     }
-    assert!(matches!(lanes[..], [1, 3, 12..=16, 2, 0, 5]), "{lanes:?}");
+    assert!(matches!(layers[..], [1, 3, 12..=16, 2, 0, 5]), "{layers:?}");
     assert_eq!(fixture.budget.builds(), 2);
 }
 
@@ -281,7 +282,7 @@ fn the_least_recently_used_column_goes_whichever_collection_has_it() {
     let payload = |i| json!({"a": i, "b": i});
     let probe = Fixture::roomy(2000, payload);
     probe.lower(&from("a", 1));
-    let budget = IndexBudget::new(probe.budget.used_bytes() * 5 / 2);
+    let budget = ColumnBudget::new(probe.budget.used_bytes() * 5 / 2);
     let (first, second) = (Fixture::new(&budget, 2000, payload), Fixture::new(&budget, 2000, payload));
     for (fixture, key) in [(&first, "a"), (&first, "b"), (&first, "a"), (&second, "a")] {
         fixture.lower(&from(key, 1));
@@ -296,7 +297,7 @@ fn the_least_recently_used_column_goes_whichever_collection_has_it() {
 #[test]
 fn a_column_that_outgrows_the_budget_gives_way_to_bitmaps() {
     let payload = |i| json!({"k": format!("key {i}")});
-    let mut fixture = Fixture::new(&IndexBudget::new(50_000), 40, payload);
+    let mut fixture = Fixture::new(&ColumnBudget::new(50_000), 40, payload);
     assert_eq!(shape(&fixture.lower(&equals("k", "key 7"))), "Range");
     fixture.write(0..2000, payload);
     assert_eq!(fixture.budget.used_bytes(), 0);
@@ -309,7 +310,7 @@ fn a_new_text_reads_no_payload_and_its_bitmap_stays_current() {
     let mut fixture = Fixture::roomy(300, |i| json!({"n": i, "t": format!("Word{} and more", i % 70)}));
     let text = |word: usize| json!({"key": "t", "match": {"text": format!("word{word}")}});
     fixture.lower(&json!([text(0), from("n", 1)]));
-    (1..=shelf::BITMAPS_MAX).for_each(|word| drop(fixture.lower(&text(word))));
+    (1..=crate::cache::BITMAPS_MAX).for_each(|word| drop(fixture.lower(&text(word))));
     assert_eq!(fixture.rows.reads.load(Relaxed), 300);
     fixture.write([4], |_| json!({"t": "WORD9"}));
     assert!(fixture.now(&text(9)).unwrap().passes(4));

@@ -1,4 +1,6 @@
-//! The columns that one collection keeps, and the views that they describe.
+//! The cache of one collection's columns, each with the version of the view that it describes.
+
+mod budget;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Once};
@@ -7,34 +9,34 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use truenear_core::{Paged, Sequence};
 
-use super::IndexBudget;
-use super::budget::{Charge, Tenant};
-use super::column::{Column, Spec};
+pub use self::budget::ColumnBudget;
+use self::budget::{Charge, Evictable};
+use crate::column::{Column, Spec};
 
 /// Every write updates every column, so their number is bounded as well as their size. Bitmaps are
 /// counted apart, so that a stream of new texts or places cannot evict the columns of keys.
-pub(super) const VALUE_COLUMNS_MAX: usize = 128;
-pub(super) const BITMAPS_MAX: usize = 64;
+pub(crate) const VALUE_COLUMNS_MAX: usize = 128;
+pub(crate) const BITMAPS_MAX: usize = 64;
 /// How long a column that outgrew the whole budget is not tried again.
 const OVERSIZED_FOR: Duration = Duration::from_secs(60);
 
 /// The view that a column describes.
 #[derive(Clone)]
-pub(super) struct Basis<S> {
+pub(crate) struct ViewVersion<S> {
     pub sequence: Sequence,
     pub slots: Paged<S>,
 }
 
 /// Columns that describe one view.
-pub(super) struct Group<S> {
-    pub basis: Basis<S>,
+pub(crate) struct Group<S> {
+    pub version: ViewVersion<S>,
     pub columns: Vec<Arc<Column>>,
 }
 
 /// Its lock is held only to look up or to swap.
-pub(super) struct Shelf<S> {
-    budget: IndexBudget,
-    admitted: Once,
+pub(crate) struct ColumnCache<S> {
+    budget: ColumnBudget,
+    registered: Once,
     state: Mutex<State<S>>,
 }
 
@@ -46,7 +48,7 @@ struct State<S> {
 }
 
 struct Entry<S> {
-    basis: Basis<S>,
+    version: ViewVersion<S>,
     column: Arc<Column>,
     /// For requests that took their view just before a write was published.
     previous: Option<(Sequence, Arc<Column>)>,
@@ -57,17 +59,17 @@ struct Entry<S> {
 impl<S> Entry<S> {
     fn at(&self, sequence: Sequence) -> Option<&Arc<Column>> {
         let previous = || self.previous.as_ref().filter(|(at, _)| *at == sequence).map(|(_, column)| column);
-        if self.basis.sequence == sequence { Some(&self.column) } else { previous() }
+        if self.version.sequence == sequence { Some(&self.column) } else { previous() }
     }
 }
 
-impl<S: Clone + Send + Sync + 'static> Shelf<S> {
-    pub fn new(budget: IndexBudget) -> Self {
+impl<S: Clone + Send + Sync + 'static> ColumnCache<S> {
+    pub fn new(budget: ColumnBudget) -> Self {
         let state = State { entries: HashMap::new(), oversized: HashMap::new(), head: 0 };
-        Self { budget, admitted: Once::new(), state: Mutex::new(state) }
+        Self { budget, registered: Once::new(), state: Mutex::new(state) }
     }
 
-    /// The column as of `sequence`, if that version is at hand. Asking counts as a use.
+    /// The column as of `sequence`, if that version is cached. Asking counts as a use.
     pub fn at(&self, spec: &Spec, sequence: Sequence, now: Instant) -> Option<Arc<Column>> {
         let mut state = self.state.lock();
         let entry = state.entries.get_mut(spec)?;
@@ -81,43 +83,43 @@ impl<S: Clone + Send + Sync + 'static> Shelf<S> {
         grouped(specs.filter_map(|spec| state.entries.get(spec)))
     }
 
-    /// Notes that `sequence` is about to be published. Gives the one before, and the columns behind it.
+    /// Notes that `sequence` is about to be published. Returns the previous sequence, and the columns that are out of date.
     pub fn announce(&self, sequence: Sequence) -> (Sequence, Vec<Group<S>>) {
         let mut state = self.state.lock();
         let before = std::mem::replace(&mut state.head, sequence);
-        (before, grouped(state.entries.values().filter(|entry| entry.basis.sequence < sequence)))
+        (before, grouped(state.entries.values().filter(|entry| entry.version.sequence < sequence)))
     }
 
     /// Keeps a column that was just made.
-    pub fn add(self: &Arc<Self>, basis: &Basis<S>, column: &Arc<Column>) {
+    pub fn add(self: &Arc<Self>, version: &ViewVersion<S>, column: &Arc<Column>) {
         if column.bytes() > self.budget.bytes_max() {
             return;
         }
-        self.admitted.call_once(|| self.budget.admit(Arc::<Self>::downgrade(self)));
+        self.registered.call_once(|| self.budget.register(Arc::<Self>::downgrade(self)));
         let is_bitmap = column.spec.is_bitmap();
-        let of_its_sort = |spec: &Spec| spec.is_bitmap() == is_bitmap;
-        let entry = self.entry(basis, column, Instant::now());
+        let same_kind = |spec: &Spec| spec.is_bitmap() == is_bitmap;
+        let entry = self.entry(version, column, Instant::now());
         let mut state = self.state.lock();
         let replaced = state.entries.insert(column.spec.clone(), entry);
-        let count = state.entries.keys().filter(|spec| of_its_sort(spec)).count();
-        let is_crowded = count > if is_bitmap { BITMAPS_MAX } else { VALUE_COLUMNS_MAX };
-        let evicted = is_crowded.then(|| state.take_oldest(of_its_sort));
+        let count = state.entries.keys().filter(|spec| same_kind(spec)).count();
+        let is_full = count > if is_bitmap { BITMAPS_MAX } else { VALUE_COLUMNS_MAX };
+        let evicted = is_full.then(|| state.take_oldest(same_kind));
         drop(state);
         drop((replaced, evicted));
         self.budget.enforce();
     }
 
     /// Replaces a column with a later version, unless it was evicted or overtaken meanwhile.
-    pub fn advance(&self, basis: &Basis<S>, column: &Arc<Column>) {
+    pub fn advance(&self, version: &ViewVersion<S>, column: &Arc<Column>) {
         if column.bytes() > self.budget.bytes_max() {
             self.note_oversized(&column.spec);
             return self.discard(&column.spec, Duration::ZERO);
         }
         let mut state = self.state.lock();
         let Some(entry) = state.entries.get_mut(&column.spec) else { return };
-        if entry.basis.sequence < basis.sequence {
-            let old = std::mem::replace(entry, self.entry(basis, column, entry.used));
-            entry.previous = Some((old.basis.sequence, old.column.clone()));
+        if entry.version.sequence < version.sequence {
+            let old = std::mem::replace(entry, self.entry(version, column, entry.used));
+            entry.previous = Some((old.version.sequence, old.column.clone()));
             drop(state);
             drop(old);
             self.budget.enforce();
@@ -145,9 +147,9 @@ impl<S: Clone + Send + Sync + 'static> Shelf<S> {
         self.state.lock().oversized.get(spec).is_some_and(|since| since.elapsed() < OVERSIZED_FOR)
     }
 
-    fn entry(&self, basis: &Basis<S>, column: &Arc<Column>, used: Instant) -> Entry<S> {
+    fn entry(&self, version: &ViewVersion<S>, column: &Arc<Column>, used: Instant) -> Entry<S> {
         let _charge = self.budget.charge(column.bytes());
-        Entry { basis: basis.clone(), column: column.clone(), previous: None, used, _charge }
+        Entry { version: version.clone(), column: column.clone(), previous: None, used, _charge }
     }
 }
 
@@ -160,7 +162,7 @@ impl<S> State<S> {
     }
 }
 
-impl<S: Send + Sync> Tenant for Shelf<S> {
+impl<S: Send + Sync> Evictable for ColumnCache<S> {
     fn oldest_use(&self) -> Option<Instant> {
         self.state.lock().entries.values().map(|entry| entry.used).min()
     }
@@ -174,9 +176,11 @@ impl<S: Send + Sync> Tenant for Shelf<S> {
 fn grouped<'a, S: Clone + 'a>(entries: impl Iterator<Item = &'a Entry<S>>) -> Vec<Group<S>> {
     let mut groups: Vec<Group<S>> = Vec::new();
     for entry in entries {
-        match groups.iter_mut().find(|group| group.basis.sequence == entry.basis.sequence) {
+        match groups.iter_mut().find(|group| group.version.sequence == entry.version.sequence) {
             Some(group) => group.columns.push(entry.column.clone()),
-            None => groups.push(Group { basis: entry.basis.clone(), columns: vec![entry.column.clone()] }),
+            None => {
+                groups.push(Group { version: entry.version.clone(), columns: vec![entry.column.clone()] })
+            }
         }
     }
     groups

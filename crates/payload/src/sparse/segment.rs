@@ -4,7 +4,7 @@ use truenear_core::{Label, SparseVector};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Member {
-    pub key: u64,
+    pub ordinal: u64,
     pub label: Label,
 }
 
@@ -16,7 +16,7 @@ pub struct Posting {
 }
 
 pub struct Segment {
-    /// By ascending key. There is at least one.
+    /// By ascending ordinal. There is at least one.
     pub members: Box<[Member]>,
     pub weight: usize,
     /// Each index that occurs, ascending, with where its postings begin.

@@ -3,9 +3,9 @@
 use truenear_core::filter::{Json, Term, Terms};
 use truenear_core::{Label, Predicate};
 
+use super::codes::CodeColumn;
 use super::dictionary::Dictionary;
-use super::effort::Effort;
-use super::lanes::Lanes;
+use crate::work::WorkLimit;
 
 /// Stands for every float, object and inner array: they match no term, and so pass `except`.
 const OTHER: u32 = 1;
@@ -16,17 +16,17 @@ const INTEGER_START: u32 = 1 << 31;
 
 #[derive(Clone)]
 pub(super) struct TermColumn {
-    lanes: Lanes,
+    column: CodeColumn,
     dictionary: Dictionary,
 }
 
 impl TermColumn {
     pub fn new(label_end: usize) -> Self {
-        Self { lanes: Lanes::new(false, label_end), dictionary: Dictionary::default() }
+        Self { column: CodeColumn::new(false, label_end), dictionary: Dictionary::default() }
     }
 
     pub fn bytes(&self) -> usize {
-        self.lanes.bytes() + self.dictionary.bytes()
+        self.column.bytes() + self.dictionary.bytes()
     }
 
     pub fn set(&mut self, label: Label, values: &[&Json]) {
@@ -38,21 +38,21 @@ impl TermColumn {
         codes.sort_unstable();
         codes.dedup();
         codes.iter().filter_map(|&code| entry_of(code)).for_each(|entry| dictionary.hold(entry));
-        self.lanes.codes(label).filter_map(entry_of).for_each(|entry| dictionary.release(entry));
-        self.lanes.set(label, &codes);
+        self.column.codes(label).filter_map(entry_of).for_each(|entry| dictionary.release(entry));
+        self.column.set(label, &codes);
     }
 
-    pub fn any_of(&self, terms: &Terms, effort: &mut Effort) -> Option<Predicate> {
-        self.lanes.any_of(self.codes(terms, effort)?.into(), effort)
+    pub fn any_of(&self, terms: &Terms, limit: &mut WorkLimit) -> Option<Predicate> {
+        self.column.any_of(self.codes(terms, limit)?.into(), limit)
     }
 
-    pub fn except(&self, terms: &Terms, effort: &mut Effort) -> Option<Predicate> {
-        self.lanes.any_except(&self.codes(terms, effort)?, effort)
+    pub fn except(&self, terms: &Terms, limit: &mut WorkLimit) -> Option<Predicate> {
+        self.column.any_except(&self.codes(terms, limit)?, limit)
     }
 
     /// The ascending codes of those `terms` that some label may hold.
-    fn codes(&self, terms: &Terms, effort: &mut Effort) -> Option<Vec<u32>> {
-        effort.spend(4 * terms.as_slice().len())?;
+    fn codes(&self, terms: &Terms, limit: &mut WorkLimit) -> Option<Vec<u32>> {
+        limit.spend(4 * terms.as_slice().len())?;
         let code = |term| fixed_code(term).or_else(|| Some(DICTIONARY_START + self.dictionary.find(term)?));
         let mut codes: Vec<u32> = terms.as_slice().iter().filter_map(code).collect();
         codes.sort_unstable();

@@ -4,35 +4,35 @@ use std::time::Instant;
 
 use truenear_core::{Label, Predicate, Words};
 
-use super::{BITMAP_BYTES_MAX, IndexError, check_deadline};
+use crate::error::{BITMAP_BYTES_MAX, IndexError, check_deadline};
 
 /// A step takes some tens of nanoseconds, so this is about a millisecond.
-const STRETCH_STEPS: usize = 1 << 15;
+const SLICE_STEPS: usize = 1 << 15;
 /// A list of labels this short is never worth a bitmap, which a device must give memory to.
 const SHORT_LIST_LEN: usize = 1024;
 
-/// Its methods give `None` once it is spent.
-pub(super) struct Effort {
+/// Its methods give `None` once the limit is reached.
+pub(crate) struct WorkLimit {
     steps_left: usize,
-    /// Whether to go on after one stretch of steps.
-    is_patient: bool,
+    /// Whether the thread may go on after one slice of steps.
+    may_block: bool,
     deadline: Option<Instant>,
     /// Of the lists and bitmaps made so far.
     bytes: usize,
 }
 
-impl Effort {
-    /// What an async thread can spare.
-    pub fn brief() -> Self {
-        Self { is_patient: false, ..Self::until(None) }
+impl WorkLimit {
+    /// One slice, which is as long as an async thread may be kept busy.
+    pub fn one_slice() -> Self {
+        Self { may_block: false, ..Self::until(None) }
     }
 
     pub fn until(deadline: Option<Instant>) -> Self {
-        Self { steps_left: STRETCH_STEPS, is_patient: true, deadline, bytes: 0 }
+        Self { steps_left: SLICE_STEPS, may_block: true, deadline, bytes: 0 }
     }
 
     pub fn spend(&mut self, steps: usize) -> Option<()> {
-        let renewed = || (self.is_patient && self.refusal().is_none()).then_some(STRETCH_STEPS);
+        let renewed = || (self.may_block && self.refusal().is_none()).then_some(SLICE_STEPS);
         self.steps_left = self.steps_left.checked_sub(steps).or_else(renewed)?;
         Some(())
     }
@@ -42,7 +42,7 @@ impl Effort {
         (self.bytes <= BITMAP_BYTES_MAX).then_some(())
     }
 
-    /// Why a patient effort ended.
+    /// Why work that may block had to stop.
     pub fn refusal(&self) -> Option<IndexError> {
         (self.bytes > BITMAP_BYTES_MAX)
             .then_some(IndexError::TooLarge)
@@ -67,7 +67,7 @@ impl Effort {
 }
 
 /// The same bits, without pages for the zeros at their end.
-pub(super) fn paged(bits: Vec<u32>) -> Words {
+pub(crate) fn paged(bits: Vec<u32>) -> Words {
     let mut words = Words::default();
     bits.into_iter().enumerate().filter(|&(_, word)| word != 0).for_each(|(at, word)| words.set(at, word));
     words

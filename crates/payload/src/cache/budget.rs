@@ -1,4 +1,4 @@
-//! What all collections' indexes share: a bound on memory, and threads to build on.
+//! What all collections' filter indexes share: a bound on memory, and threads to build on.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -10,25 +10,25 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 
 /// Bounds the memory of the columns that a server keeps, by evicting the least recently used.
 #[derive(Clone)]
-pub struct IndexBudget(Arc<Shared>);
+pub struct ColumnBudget(Arc<Shared>);
 
 struct Shared {
     bytes_max: usize,
     used_bytes: AtomicUsize,
     builds: AtomicU64,
-    tenants: Mutex<Vec<Weak<dyn Tenant>>>,
+    caches: Mutex<Vec<Weak<dyn Evictable>>>,
     pool: OnceLock<Option<ThreadPool>>,
 }
 
-/// A holder of columns.
-pub(super) trait Tenant: Send + Sync {
+/// A cache from which the budget can evict columns.
+pub(crate) trait Evictable: Send + Sync {
     fn oldest_use(&self) -> Option<Instant>;
     fn evict_oldest(&self);
 }
 
 /// Bytes that count against the budget until this is dropped.
-pub(super) struct Charge {
-    budget: IndexBudget,
+pub(crate) struct Charge {
+    budget: ColumnBudget,
     bytes: usize,
 }
 
@@ -38,13 +38,13 @@ impl Drop for Charge {
     }
 }
 
-impl IndexBudget {
+impl ColumnBudget {
     pub fn new(bytes_max: usize) -> Self {
         Self(Arc::new(Shared {
             bytes_max,
             used_bytes: AtomicUsize::new(0),
             builds: AtomicU64::new(0),
-            tenants: Mutex::default(),
+            caches: Mutex::default(),
             pool: OnceLock::new(),
         }))
     }
@@ -62,37 +62,37 @@ impl IndexBudget {
         self.0.builds.load(Relaxed)
     }
 
-    pub(super) fn count_build(&self) {
+    pub(crate) fn count_build(&self) {
         self.0.builds.fetch_add(1, Relaxed);
     }
 
-    pub(super) fn charge(&self, bytes: usize) -> Charge {
+    pub(crate) fn charge(&self, bytes: usize) -> Charge {
         self.0.used_bytes.fetch_add(bytes, Relaxed);
         Charge { budget: self.clone(), bytes }
     }
 
-    pub(super) fn admit(&self, tenant: Weak<dyn Tenant>) {
-        let mut tenants = self.0.tenants.lock();
-        tenants.retain(|tenant| tenant.strong_count() > 0);
-        tenants.push(tenant);
+    pub(crate) fn register(&self, cache: Weak<dyn Evictable>) {
+        let mut caches = self.0.caches.lock();
+        caches.retain(|cache| cache.strong_count() > 0);
+        caches.push(cache);
     }
 
-    /// Evicts until the columns fit. The caller must hold no tenant's lock.
-    pub(super) fn enforce(&self) {
+    /// Evicts until the columns fit. The caller must hold no cache's lock.
+    pub(crate) fn enforce(&self) {
         if self.used_bytes() <= self.bytes_max() {
             return;
         }
-        let tenants = self.0.tenants.lock();
+        let caches = self.0.caches.lock();
         while self.used_bytes() > self.bytes_max() {
-            let alive = tenants.iter().filter_map(Weak::upgrade);
-            let aged = alive.filter_map(|tenant| Some((tenant.oldest_use()?, tenant)));
+            let alive = caches.iter().filter_map(Weak::upgrade);
+            let aged = alive.filter_map(|cache| Some((cache.oldest_use()?, cache)));
             let Some((_, oldest)) = aged.min_by_key(|(used, _)| *used) else { return };
             oldest.evict_oldest();
         }
     }
 
     /// Runs parallel work on the index's own threads, where searches on the CPU never queue behind it.
-    pub(super) fn in_parallel<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+    pub(crate) fn in_parallel<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         let start = || ThreadPoolBuilder::new().thread_name(|at| format!("index-{at}")).build().ok();
         match self.0.pool.get_or_init(start) {
             Some(pool) => pool.install(work),

@@ -7,32 +7,32 @@ use rayon::prelude::*;
 use truenear_core::filter::Json;
 use truenear_core::{Label, PAGE_LEN, Paged, Payload};
 
-use super::column::{Column, Spec};
-use super::shelf::{Basis, Group};
-use super::{Index, Rows};
+use super::{FilterIndex, PayloadSource};
+use crate::cache::{Group, ViewVersion};
+use crate::column::{Column, Spec};
 
 /// Payloads that one thread reads at a time.
 const READ_LEN: usize = 64;
 /// Payloads in memory at a time while columns are filled in parallel.
-pub(super) const STRIDE_LEN: usize = 16 * READ_LEN;
+pub(super) const BATCH_LEN: usize = 16 * READ_LEN;
 /// Bytes of those payloads. Parsed, they can take sixteen times as much.
-const STRIDE_BYTES: usize = 2 << 20;
-/// The most changes that the writer takes on for a new column. Requests work off a larger backlog.
+const BATCH_BYTES: usize = 2 << 20;
+/// The most changes that the writer applies to a column that is behind. Requests apply a larger backlog.
 const BACKLOG_MAX: usize = 16_384;
-/// A column that far behind pins old slots, so it goes if no request comes to bring it up to date.
-const BACKLOG_PATIENCE: Duration = Duration::from_secs(10);
+/// A column that far behind keeps old slots in memory, so it is dropped if no request uses it for this long.
+const BACKLOG_IDLE_MAX: Duration = Duration::from_secs(10);
 
-impl<R: Rows> Index<R> {
+impl<R: PayloadSource> FilterIndex<R> {
     /// Brings the columns up to `rows`, which the writer is about to publish.
     pub fn refresh(&self, rows: &R) {
-        let (published, groups) = self.shelf.announce(rows.sequence());
-        for Group { basis, columns } in groups {
-            let changes_max = if basis.sequence >= published { usize::MAX } else { BACKLOG_MAX };
-            let changed: Vec<_> = changed::<R>(&basis.slots, rows.slots()).take(changes_max).collect();
-            let discard = |idle| columns.iter().for_each(|column| self.shelf.discard(&column.spec, idle));
+        let (published, groups) = self.cache.announce(rows.sequence());
+        for Group { version, columns } in groups {
+            let changes_max = if version.sequence >= published { usize::MAX } else { BACKLOG_MAX };
+            let changed: Vec<_> = changed::<R>(&version.slots, rows.slots()).take(changes_max).collect();
+            let discard = |idle| columns.iter().for_each(|column| self.cache.discard(&column.spec, idle));
             if changed.len() == changes_max {
-                discard(BACKLOG_PATIENCE);
-            } else if let Err(error) = self.carry(rows, &columns, &changed, fill_here) {
+                discard(BACKLOG_IDLE_MAX);
+            } else if let Err(error) = self.update(rows, &columns, &changed, fill_here) {
                 // The next filter that needs them reads the same payloads, and reports the fault.
                 tracing::warn!(%error, "dropped filter columns that could not be updated");
                 discard(Duration::ZERO);
@@ -40,33 +40,33 @@ impl<R: Rows> Index<R> {
         }
     }
 
-    /// Those of `specs` that are kept, as of `rows`.
-    pub(super) fn adopt(&self, rows: &R, specs: &[Spec]) -> Result<Vec<Arc<Column>>, R::Error> {
+    /// The cached columns among `specs`, brought up to date with `rows`.
+    pub(super) fn cached(&self, rows: &R, specs: &[Spec]) -> Result<Vec<Arc<Column>>, R::Error> {
         let (mut found, mut lacking, now) = (Vec::new(), specs.iter().collect::<Vec<_>>(), Instant::now());
         let mut take_ready = |lacking: &mut Vec<&Spec>| {
             lacking
-                .retain(|spec| self.shelf.at(spec, rows.sequence(), now).map(|at| found.push(at)).is_none());
-            self.shelf.latest(lacking.iter().copied())
+                .retain(|spec| self.cache.at(spec, rows.sequence(), now).map(|at| found.push(at)).is_none());
+            self.cache.latest(lacking.iter().copied())
         };
         let mut groups = take_ready(&mut lacking);
-        let is_behind = groups.iter().any(|group| group.basis.sequence < rows.sequence());
+        let is_behind = groups.iter().any(|group| group.version.sequence < rows.sequence());
         let turn = is_behind.then(|| self.catching_up.lock());
         if turn.is_some() {
             groups = take_ready(&mut lacking);
         }
         let fill = |rows: &R, columns: &mut [Column], labels: &[Label]| match labels.len() {
-            ..=STRIDE_LEN => fill_here(rows, columns, labels),
+            ..=BATCH_LEN => fill_here(rows, columns, labels),
             _ => self.budget.in_parallel(|| fill_in_parallel(rows, columns, labels)),
         };
-        for Group { basis, columns } in groups {
-            let changed: Vec<_> = changed::<R>(&basis.slots, rows.slots()).collect();
-            found.extend(self.carry(rows, &columns, &changed, fill)?);
+        for Group { version, columns } in groups {
+            let changed: Vec<_> = changed::<R>(&version.slots, rows.slots()).collect();
+            found.extend(self.update(rows, &columns, &changed, fill)?);
         }
         Ok(found)
     }
 
-    /// Carries columns over to `rows`, and keeps them if that is a step forward.
-    fn carry(
+    /// Updates columns to match `rows`, and caches them if `rows` is newer than what the cache has.
+    fn update(
         &self,
         rows: &R,
         columns: &[Arc<Column>],
@@ -75,22 +75,25 @@ impl<R: Rows> Index<R> {
     ) -> Result<Vec<Arc<Column>>, R::Error> {
         let mut columns: Vec<Column> = columns.iter().map(|column| Column::clone(column)).collect();
         fill(rows, &mut columns, changed)?;
-        let (basis, columns) = (basis_of(rows), columns.into_iter().map(Arc::new).collect::<Vec<_>>());
-        columns.iter().for_each(|column| self.shelf.advance(&basis, column));
+        let (version, columns) = (version_of(rows), columns.into_iter().map(Arc::new).collect::<Vec<_>>());
+        columns.iter().for_each(|column| self.cache.advance(&version, column));
         Ok(columns)
     }
 }
 
-pub(super) fn basis_of<R: Rows>(rows: &R) -> Basis<R::Slot> {
-    Basis { sequence: rows.sequence(), slots: rows.slots().clone() }
+pub(super) fn version_of<R: PayloadSource>(rows: &R) -> ViewVersion<R::Slot> {
+    ViewVersion { sequence: rows.sequence(), slots: rows.slots().clone() }
 }
 
-fn payload_key<R: Rows>(slots: &Paged<R::Slot>, label: Label) -> Option<u64> {
+fn payload_key<R: PayloadSource>(slots: &Paged<R::Slot>, label: Label) -> Option<u64> {
     slots.get(label as usize).and_then(R::payload_key)
 }
 
 /// The labels whose payloads differ, ascending.
-pub(super) fn changed<R: Rows>(from: &Paged<R::Slot>, to: &Paged<R::Slot>) -> impl Iterator<Item = Label> {
+pub(super) fn changed<R: PayloadSource>(
+    from: &Paged<R::Slot>,
+    to: &Paged<R::Slot>,
+) -> impl Iterator<Item = Label> {
     let pages = to.pages_changed_from(from).into_iter().chain(to.page_count()..from.page_count());
     pages.flat_map(move |page| {
         let (old, new) = (from.page(page), to.page(page));
@@ -101,20 +104,24 @@ pub(super) fn changed<R: Rows>(from: &Paged<R::Slot>, to: &Paged<R::Slot>) -> im
     })
 }
 
-/// Cuts `labels` into runs of at most `len`, and of at most `STRIDE_BYTES` of payloads.
-fn strides<'a, R: Rows>(rows: &R, mut labels: &'a [Label], len: usize) -> impl Iterator<Item = &'a [Label]> {
+/// Cuts `labels` into runs of at most `len`, and of at most `BATCH_BYTES` of payloads.
+fn batches<'a, R: PayloadSource>(
+    rows: &R,
+    mut labels: &'a [Label],
+    len: usize,
+) -> impl Iterator<Item = &'a [Label]> {
     std::iter::from_fn(move || {
         let mut bytes = 0;
         let fits = |&&label: &&Label| {
             bytes += rows.slots().get(label as usize).map_or(0, R::payload_bytes);
-            bytes <= STRIDE_BYTES
+            bytes <= BATCH_BYTES
         };
         labels.split_off(..labels.iter().take(len).take_while(fits).count().max(1))
     })
 }
 
 /// One payload for each label, empty where it has none.
-fn read<R: Rows>(rows: &R, labels: &[Label]) -> Result<Vec<Payload>, R::Error> {
+fn read<R: PayloadSource>(rows: &R, labels: &[Label]) -> Result<Vec<Payload>, R::Error> {
     let has_payload = |label: &Label| payload_key::<R>(rows.slots(), *label).is_some();
     let stored: Vec<Label> = labels.iter().copied().filter(has_payload).collect();
     let mut payloads = rows.payloads(&stored)?.into_iter();
@@ -130,8 +137,8 @@ fn parse<'a>(payloads: &'a [Payload], columns: &[Column]) -> Vec<Json<'a>> {
 }
 
 /// Stays on the calling thread, so that the writer never queues behind a build.
-fn fill_here<R: Rows>(rows: &R, columns: &mut [Column], labels: &[Label]) -> Result<(), R::Error> {
-    for labels in strides(rows, labels, READ_LEN) {
+fn fill_here<R: PayloadSource>(rows: &R, columns: &mut [Column], labels: &[Label]) -> Result<(), R::Error> {
+    for labels in batches(rows, labels, READ_LEN) {
         let payloads = read(rows, labels)?;
         for (&label, payload) in labels.iter().zip(parse(&payloads, columns)) {
             columns.iter_mut().for_each(|column| column.set(label, &payload));
@@ -140,15 +147,15 @@ fn fill_here<R: Rows>(rows: &R, columns: &mut [Column], labels: &[Label]) -> Res
     Ok(())
 }
 
-pub(super) fn fill_in_parallel<R: Rows>(
+pub(super) fn fill_in_parallel<R: PayloadSource>(
     rows: &R,
     columns: &mut [Column],
     labels: &[Label],
 ) -> Result<(), R::Error> {
-    strides(rows, labels, STRIDE_LEN).try_for_each(|stride| fill_stride(rows, columns, stride))
+    batches(rows, labels, BATCH_LEN).try_for_each(|batch| fill_batch(rows, columns, batch))
 }
 
-fn fill_stride<R: Rows>(rows: &R, columns: &mut [Column], labels: &[Label]) -> Result<(), R::Error> {
+fn fill_batch<R: PayloadSource>(rows: &R, columns: &mut [Column], labels: &[Label]) -> Result<(), R::Error> {
     let payloads =
         labels.par_chunks(READ_LEN).map(|labels| read(rows, labels)).collect::<Result<Vec<_>, _>>()?;
     let parsed: Vec<_> = payloads.par_iter().map(|payloads| parse(payloads, columns)).collect();

@@ -1,19 +1,26 @@
 //! Which column serves which condition, how it takes in a payload, and how it answers.
 
+mod codes;
+mod dictionary;
+mod host;
+mod numbers;
+mod terms;
+
 use std::sync::Arc;
 
 use truenear_core::filter::{Datetime, FieldCondition, Json, Key, Number, Range, Test};
 use truenear_core::{Label, Predicate, Words};
 
-use super::combine;
-use super::effort::Effort;
-use super::held::{Held, HeldColumn};
-use super::numbers::{DATETIME_SCALES, NUMBER_SCALES, NumberColumn};
-use super::terms::TermColumn;
+pub(crate) use self::host::HostColumn;
+use self::host::HostValue;
+use self::numbers::{DATETIME_SCALES, NUMBER_SCALES, NumberColumn};
+use self::terms::TermColumn;
+use crate::combine;
+use crate::work::WorkLimit;
 
 /// Names a column.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) enum Spec {
+pub(crate) enum Spec {
     /// One kind of the values under a key. It serves any constant.
     Values(Kind, Key),
     /// The answers to one condition.
@@ -21,7 +28,7 @@ pub(super) enum Spec {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Terms,
     Numbers,
     Datetimes,
@@ -71,9 +78,9 @@ impl Spec {
 
 /// A clone shares nearly everything. A label that was never set is like one with an empty payload.
 #[derive(Clone)]
-pub(super) struct Column {
+pub(crate) struct Column {
     pub spec: Spec,
-    /// Of the column and its name, whatever it holds.
+    /// The size of an empty column with this spec.
     fixed_bytes: usize,
     data: Data,
 }
@@ -82,7 +89,7 @@ pub(super) struct Column {
 enum Data {
     Terms(TermColumn),
     Numbers(NumberColumn),
-    Held(HeldColumn),
+    Host(HostColumn),
     /// A bit is set where the answer differs from an empty payload's, which is `blank`.
     Bitmap {
         bits: Words,
@@ -98,7 +105,7 @@ impl Column {
                 Data::Numbers(NumberColumn::new(NUMBER_SCALES, label_end))
             }
             Spec::Values(Kind::Datetimes, _) => Data::Numbers(NumberColumn::new(DATETIME_SCALES, label_end)),
-            Spec::Values(Kind::Texts | Kind::Places | Kind::Objects, _) => Data::Held(HeldColumn::default()),
+            Spec::Values(Kind::Texts | Kind::Places | Kind::Objects, _) => Data::Host(HostColumn::default()),
             Spec::Bitmap(condition) => {
                 Data::Bitmap { bits: Words::default(), blank: condition.matches(&Json::Null) }
             }
@@ -120,13 +127,13 @@ impl Column {
             + match &self.data {
                 Data::Terms(terms) => terms.bytes(),
                 Data::Numbers(numbers) => numbers.bytes(),
-                Data::Held(held) => held.bytes(),
+                Data::Host(host) => host.bytes(),
                 Data::Bitmap { bits, .. } => bits.capacity() * size_of::<u32>(),
             }
     }
 
-    pub fn held(&self) -> Option<&HeldColumn> {
-        if let Data::Held(held) = &self.data { Some(held) } else { None }
+    pub fn host(&self) -> Option<&HostColumn> {
+        if let Data::Host(host) = &self.data { Some(host) } else { None }
     }
 
     pub fn set(&mut self, label: Label, payload: &Json) {
@@ -151,29 +158,31 @@ impl Column {
             (Data::Numbers(numbers), _) => {
                 numbers.set(label, values().into_iter().filter_map(Json::as_number))
             }
-            (Data::Held(held), Spec::Values(Kind::Texts, _)) => held.set(label, Held::texts(&values())),
-            (Data::Held(held), Spec::Values(Kind::Places, _)) => held.set(label, Held::places(&values())),
-            (Data::Held(held), _) => held.set(label, Held::objects(key, payload)),
+            (Data::Host(host), Spec::Values(Kind::Texts, _)) => host.set(label, HostValue::texts(&values())),
+            (Data::Host(host), Spec::Values(Kind::Places, _)) => {
+                host.set(label, HostValue::places(&values()))
+            }
+            (Data::Host(host), _) => host.set(label, HostValue::objects(key, payload)),
         }
     }
 
-    /// `None` if that takes more than `effort`, or if this column does not serve `test`.
-    pub fn lower(&self, test: &Test, effort: &mut Effort) -> Option<Predicate> {
+    /// `None` if that takes more work than `limit` allows, or if this column does not serve `test`.
+    pub fn lower(&self, test: &Test, limit: &mut WorkLimit) -> Option<Predicate> {
         match (&self.data, test) {
             (Data::Bitmap { bits, blank }, _) => {
                 let unusual =
                     if bits.capacity() == 0 { Predicate::Const(false) } else { Predicate::Bit(bits.clone()) };
                 Some(if *blank { combine::not(unusual) } else { unusual })
             }
-            (Data::Terms(column), Test::AnyOf(terms)) => column.any_of(terms, effort),
-            (Data::Terms(column), Test::Except(terms)) => column.except(terms, effort),
-            (Data::Numbers(column), Test::DatetimeRange(range)) => column.within(&range.map(micros), effort),
+            (Data::Terms(column), Test::AnyOf(terms)) => column.any_of(terms, limit),
+            (Data::Terms(column), Test::Except(terms)) => column.except(terms, limit),
+            (Data::Numbers(column), Test::DatetimeRange(range)) => column.within(&range.map(micros), limit),
             (Data::Numbers(column), Test::ValuesCount(range)) if range.contains(Number::Int(0)) => {
-                let counted = column.within(&Range { gt: None, gte: None, lt: None, lte: None }, effort)?;
-                Some(combine::any([column.within(range, effort)?, combine::not(counted)]))
+                let counted = column.within(&Range { gt: None, gte: None, lt: None, lte: None }, limit)?;
+                Some(combine::any([column.within(range, limit)?, combine::not(counted)]))
             }
             (Data::Numbers(column), Test::Range(range) | Test::ValuesCount(range)) => {
-                column.within(range, effort)
+                column.within(range, limit)
             }
             _ => None,
         }

@@ -7,7 +7,7 @@ use truenear_core::{Label, Paged};
 
 /// What one label holds under a key.
 #[derive(Clone, Default, PartialEq)]
-pub(super) enum Held {
+pub(super) enum HostValue {
     #[default]
     Nothing,
     /// Folded strings, one a line.
@@ -18,7 +18,7 @@ pub(super) enum Held {
     Objects(Arc<[u8]>),
 }
 
-impl Held {
+impl HostValue {
     pub fn texts(values: &[&Json]) -> Self {
         let folded: Vec<_> = values.iter().filter_map(|value| value.as_text()).map(TextQuery::fold).collect();
         if folded.is_empty() { Self::Nothing } else { Self::Texts(folded.join("\n").into()) }
@@ -68,25 +68,25 @@ impl Held {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct HeldColumn {
-    values: Paged<Held>,
+pub(crate) struct HostColumn {
+    values: Paged<HostValue>,
     heap_bytes: usize,
 }
 
-impl HeldColumn {
+impl HostColumn {
     pub fn bytes(&self) -> usize {
-        self.values.capacity() * size_of::<Held>() + self.heap_bytes
+        self.values.capacity() * size_of::<HostValue>() + self.heap_bytes
     }
 
-    pub fn set(&mut self, label: Label, held: Held) {
-        let old = self.values.get(label as usize).unwrap_or(&Held::Nothing);
-        if *old != held {
-            self.heap_bytes = self.heap_bytes + held.heap_bytes() - old.heap_bytes();
-            self.values.set(label as usize, held);
+    pub(super) fn set(&mut self, label: Label, value: HostValue) {
+        let old = self.values.get(label as usize).unwrap_or(&HostValue::Nothing);
+        if *old != value {
+            self.heap_bytes = self.heap_bytes + value.heap_bytes() - old.heap_bytes();
+            self.values.set(label as usize, value);
         }
     }
 
     pub fn passes(&self, label: Label, test: &Test) -> bool {
-        self.values.get(label as usize).is_some_and(|held| held.passes(test))
+        self.values.get(label as usize).is_some_and(|value| value.passes(test))
     }
 }
