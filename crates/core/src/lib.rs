@@ -32,7 +32,7 @@ pub use read::pool::{Bag, BagShape, Missing, Pool, PoolMode, Pooled};
 pub use read::scroll::{Cursor, Page, Scroll};
 pub use read::search::{BatchOptions, Queries, SearchBatch, SearchOptions, Target};
 pub use schema::name::{check_field_name, check_name};
-pub use schema::{DEFAULT_FIELD, DenseField, Metric, NamedField, Schema, SparseField, Storage};
+pub use schema::{DEFAULT_FIELD, DenseField, FieldId, Metric, NamedField, Schema, SparseField, Storage};
 pub use write::batch::{BatchBuilder, WriteCondition, WriteMode};
 pub use write::edit::{PayloadEdit, Selector, Written};
 pub use write::mutation::{FieldVectors, Mutation, PointBatch, Sequence};

@@ -23,6 +23,8 @@ pub const NAME_BYTES_MAX: usize = 255;
 pub const COMPONENT_MAX: f32 = 1e15;
 /// Vector fields in one collection.
 pub const FIELDS_MAX: usize = 64;
+/// Every field's id is below this.
+pub const FIELD_IDS_MAX: usize = 1024;
 /// Points in one write, ids in one list, and ids over all the bags of one request.
 pub const IDS_MAX: usize = 4_194_304;
 /// Points that the queries of one request leave out, counting a shared `exclude` once for each `like`.

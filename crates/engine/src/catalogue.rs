@@ -75,7 +75,7 @@ impl Catalogue {
         let store = self.store()?;
         let existing = self.shared.names.read().resolve(name);
         match existing {
-            Ok(collection) if *collection.schema == *schema => {
+            Ok(collection) if collection.schema.has_same_fields(schema) => {
                 return collection.settle().map(|()| collection.info());
             }
             Ok(collection) => return Err(EngineError::OtherDefinition(collection.name.clone())),

@@ -2,7 +2,9 @@
 
 use bytes::Bytes;
 use truenear_core::limits::{ID_BYTES_MAX, PAYLOAD_BYTES_MAX, SPARSE_TERMS_MAX};
-use truenear_core::{FieldVectors, Mutation, Payload, PointId, Sequence, SparseVector, SparseVectors};
+use truenear_core::{
+    FieldId, FieldVectors, Mutation, Payload, PointId, Sequence, SparseVector, SparseVectors,
+};
 
 use crate::append::Appender;
 use crate::error::{Result, StoreError};
@@ -15,11 +17,11 @@ pub(crate) struct Change<'a> {
     ids: &'a [PointId],
     clears: bool,
     payloads: Option<&'a [Payload]>,
-    /// By field: the points that get a vector, their vectors, and whether every point loses its own.
+    /// By field id: the points that get a vector, their vectors, and whether every point loses its own.
     points: Vec<&'a [u32]>,
     sources: Vec<Bytes>,
     dropped: Vec<bool>,
-    /// By field: the sparse vectors, each with its point.
+    /// By field id: the sparse vectors, each with its point.
     sparse: Vec<&'a [(u32, SparseVector)]>,
 }
 
@@ -27,8 +29,8 @@ fn require(holds: bool, otherwise: &'static str) -> Result<()> {
     if holds { Ok(()) } else { Err(StoreError::Misuse(otherwise)) }
 }
 
-fn field_number(home: &Home, name: &str) -> Result<usize> {
-    home.field_number(name).ok_or(StoreError::Misuse("a mutation names an unknown field"))
+fn field_id(home: &Home, name: &str) -> Result<FieldId> {
+    home.schema.id_of(name).ok_or(StoreError::Misuse("a mutation names an unknown field"))
 }
 
 impl<'a> Change<'a> {
@@ -72,15 +74,15 @@ impl<'a> Change<'a> {
 
     fn with_vectors(mut self, vectors: &'a [FieldVectors], home: &Home) -> Result<Self> {
         for FieldVectors { field, points, matrix } in vectors {
-            let number = field_number(home, field)?;
+            let id = field_id(home, field)?;
             let shape =
                 home.schema.dense.get(field).ok_or(StoreError::Misuse("a matrix names a sparse field"))?;
             let fits = (matrix.dimension(), matrix.storage()) == (shape.dimension, shape.storage);
-            require(fits && self.points[number].is_empty(), "a matrix does not fit its field")?;
+            require(fits && self.points[id].is_empty(), "a matrix does not fit its field")?;
             let in_range = points.last().is_none_or(|&last| (last as usize) < self.ids.len());
             let named = points.len() == matrix.rows() && points.is_sorted_by(|a, b| a < b) && in_range;
             require(named, "a matrix's rows do not name ascending points")?;
-            (self.points[number], self.sources[number]) = (points, matrix.bytes().clone());
+            (self.points[id], self.sources[id]) = (points, matrix.bytes().clone());
         }
         Ok(self)
     }
@@ -88,14 +90,14 @@ impl<'a> Change<'a> {
     fn with_sparse(mut self, fields: &'a [SparseVectors], home: &Home) -> Result<Self> {
         let mut terms = vec![0; if fields.is_empty() { 0 } else { self.ids.len() }];
         for SparseVectors { field, vectors } in fields {
-            let number = field_number(home, field)?;
-            let fits = home.row_sizes[number] == SPARSE_ROW && self.sparse[number].is_empty();
+            let id = field_id(home, field)?;
+            let fits = home.row_sizes[id] == SPARSE_ROW && self.sparse[id].is_empty();
             require(fits, "sparse vectors do not fit their field")?;
             let in_range = vectors.last().is_none_or(|&(last, _)| (last as usize) < self.ids.len());
             let named = in_range && vectors.is_sorted_by(|a, b| a.0 < b.0);
             require(named, "sparse vectors do not name ascending points")?;
             vectors.iter().for_each(|(point, vector)| terms[*point as usize] += vector.len());
-            self.sparse[number] = vectors;
+            self.sparse[id] = vectors;
         }
         require(terms.iter().all(|&terms| terms <= SPARSE_TERMS_MAX), "a point has too many terms")?;
         Ok(self)
@@ -103,7 +105,7 @@ impl<'a> Change<'a> {
 
     fn without_vectors(mut self, fields: &[String], home: &Home) -> Result<Self> {
         for field in fields {
-            self.dropped[field_number(home, field)?] = true;
+            self.dropped[field_id(home, field)?] = true;
         }
         Ok(self)
     }

@@ -115,10 +115,6 @@ impl Home {
         self.last_chunk.fetch_max(number, Relaxed);
     }
 
-    pub fn field_number(&self, name: &str) -> Option<usize> {
-        self.schema.names().position(|field| field == name)
-    }
-
     pub fn stage_manifest(&self, state: &State) -> Result<Staged<'_>> {
         let manifest = Manifest {
             folder: self.folder.number,

@@ -34,9 +34,9 @@ struct Header {
 impl Collection {
     fn index_path(&self, field: &str) -> Result<(PathBuf, usize)> {
         let home = self.home();
-        let known = home.field_number(field).zip(home.schema.dense.get(field));
-        let (number, dense) = known.ok_or(StoreError::Misuse("an index needs a dense field"))?;
-        Ok((home.folder.path.join(format!("index-{number}")), dense.dimension as usize))
+        let known = home.schema.id_of(field).zip(home.schema.dense.get(field));
+        let (id, dense) = known.ok_or(StoreError::Misuse("an index needs a dense field"))?;
+        Ok((home.folder.path.join(format!("index-{id}")), dense.dimension as usize))
     }
 
     /// Damage concerns the index alone.

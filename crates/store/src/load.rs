@@ -28,6 +28,7 @@ pub struct Live {
     home: Arc<Home>,
     state: Arc<State>,
     points: Vec<Slot>,
+    /// By id.
     fields: Vec<Field>,
 }
 
@@ -98,7 +99,7 @@ impl Live {
 
     /// How many points have a vector in `field`.
     pub fn row_count(&self, field: &str) -> usize {
-        let field = self.home.field_number(field).map(|number| &self.fields[number]);
+        let field = self.home.schema.id_of(field).map(|id| &self.fields[id]);
         field.map_or(0, |field| field.points.iter().filter(|&&point| point != NONE).count())
     }
 
@@ -119,9 +120,9 @@ impl Live {
         field: &str,
         mut visit: impl FnMut(&[u32], &Matrix) -> Result<(), E>,
     ) -> Result<(), E> {
-        let number = self.home.schema.dense.keys().position(|name| name == field);
-        let number = number.ok_or(StoreError::Misuse("an unknown field was read"))?;
-        let (shape, field) = (self.home.schema.dense[field], &self.fields[number]);
+        let known = self.home.schema.id_of(field).zip(self.home.schema.dense.get(field));
+        let (id, &shape) = known.ok_or(StoreError::Misuse("an unknown field was read"))?;
+        let field = &self.fields[id];
         let batches = field.batches();
         if let [] | [_] = batches[..] {
             return batches.iter().try_for_each(|blocks| {
@@ -147,24 +148,24 @@ impl Live {
         &self,
         mut visit: impl FnMut(usize, u32, SparseVector) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (first, row_sizes) = (self.home.schema.dense.len(), &self.home.row_sizes);
-        let mut owners: Vec<_> = self.fields[first..].iter().map(|field| field.points.iter()).collect();
+        let (schema, row_sizes) = (&self.home.schema, &self.home.row_sizes);
+        // By id: a sparse field's place, and the points of its vectors that have yet to be read.
+        let mut unread = vec![(0, &[][..]); self.fields.len()];
+        for (place, id) in schema.sparse.keys().filter_map(|name| schema.id_of(name)).enumerate() {
+            unread[id] = (place, &self.fields[id].points[..]);
+        }
         for chunk in &self.state.chunks {
-            if owners.iter().all(|left| left.len() == 0) {
+            if unread.iter().all(|(_, points)| points.is_empty()) {
                 break;
             }
             let mut live = Vec::new();
             chunk.visit(row_sizes, |record, _| {
+                let invalid = |fault| record.origin.error(Flaw::Invalid(format!("a sparse vector {fault}")));
                 record.visit(|entry, _| {
                     for (field, terms) in entry.sparse_vectors(row_sizes) {
-                        if let Some(&point) = owners[field - first].next().filter(|&&point| point != NONE) {
-                            let invalid = |fault| Flaw::Invalid(format!("a sparse vector {fault}"));
-                            let vector = SparseVector::from_stored(terms).map_err(invalid);
-                            live.push((
-                                field - first,
-                                point,
-                                vector.map_err(|flaw| record.origin.error(flaw))?,
-                            ));
+                        let (place, points) = &mut unread[field];
+                        if let Some(&point) = points.split_off_first().filter(|&&point| point != NONE) {
+                            live.push((*place, point, SparseVector::from_stored(terms).map_err(invalid)?));
                         }
                     }
                     Ok(())

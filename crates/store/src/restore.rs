@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use truenear_core::limits::SETTINGS_BYTES_MAX;
-use truenear_core::{Item, Matrix, NamedField, Payload, PointId, Schema, Sequence, SparseVector};
+use truenear_core::{Item, Matrix, Payload, PointId, Schema, Sequence, SparseVector};
 
 use crate::append::Appender;
 use crate::error::{Flaw, Result, StoreError};
@@ -85,7 +85,7 @@ impl<R: Read> SnapshotReader<R> {
         }
         let mut position = 0;
         record.visit(|entry, _| {
-            self.check_entry(entry, position, &home.row_sizes).map_err(|flaw| origin.error(flaw))?;
+            self.check_entry(entry, position, home).map_err(|flaw| origin.error(flaw))?;
             position += 1;
             appender.push(entry, &sources).map(drop)
         })?;
@@ -105,17 +105,18 @@ impl<R: Read> SnapshotReader<R> {
         if crc != block.crc || self.read(&mut Vec::new(), zeros.len())? != zeros {
             return Err(origin.error(Flaw::Checksum));
         }
-        let (name, &dense) = schema.dense.iter().nth(block.field).expect("a parsed block names a field");
+        let name = schema.name_of(block.field).expect("a parsed block names a dense field");
+        let field = schema.field("the snapshot", name).expect("a parsed block names a dense field");
+        let dense = field.dense;
         let matrix =
             Matrix::new(dense.dimension, dense.storage, bytes.into()).expect("blocks hold whole rows");
-        let field = NamedField { collection: "the snapshot", name, index: block.field, dense };
         field
             .check_vectors(&matrix, |_| Item::Member("vector"))
             .map_err(|error| origin.error(invalid(error)))?;
         Ok(matrix.bytes().clone())
     }
 
-    fn check_entry(&self, entry: &Entry, position: usize, row_sizes: &[usize]) -> Result<(), Flaw> {
+    fn check_entry(&self, entry: &Entry, position: usize, home: &Home) -> Result<(), Flaw> {
         if entry.clears || entry.is_tombstone() || entry.vectors.iter().any(|change| change.row.is_none()) {
             return Err(Flaw::Malformed("it holds a deletion"));
         }
@@ -124,7 +125,8 @@ impl<R: Read> SnapshotReader<R> {
         }
         let id = PointId::from(entry.id);
         id.check(position).map_err(invalid)?;
-        for (_, terms) in entry.sparse_vectors(row_sizes) {
+        for (field, terms) in entry.sparse_vectors(&home.row_sizes) {
+            home.schema.name_of(field).ok_or(Flaw::Malformed("an entry names an impossible field"))?;
             let vector = SparseVector::from_stored(terms);
             if vector.map_err(|fault| invalid(fault.of(Item::Point(id.clone()))))?.stored() != terms {
                 return Err(Flaw::Malformed("a sparse vector's indices do not ascend"));

@@ -2,15 +2,18 @@
 
 pub mod name;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{DIMENSION_MAX, FIELDS_MAX, NAME_BYTES_MAX};
+use crate::limits::{DIMENSION_MAX, FIELD_IDS_MAX, FIELDS_MAX, NAME_BYTES_MAX};
 use crate::{Item, Quoted, RequestError, check_field_name};
 
 /// The name of the field that the native API calls `vector`.
 pub const DEFAULT_FIELD: &str = "";
+
+/// The number by which stored data names a field. Dense and sparse fields share one range of ids.
+pub type FieldId = usize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -77,12 +80,16 @@ pub struct Schema {
     pub dense: BTreeMap<String, DenseField>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sparse: BTreeMap<String, SparseField>,
+    /// The id of every field, in any order and with any gaps, so that the others keep theirs when a field
+    /// comes or goes. If it is empty, each field's id is its place in [`Schema::names`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ids: BTreeMap<String, FieldId>,
 }
 
 impl Schema {
     /// A schema with only the default field.
     pub fn single(field: DenseField) -> Self {
-        Self { dense: BTreeMap::from([(DEFAULT_FIELD.to_owned(), field)]), sparse: BTreeMap::new() }
+        Self { dense: BTreeMap::from([(DEFAULT_FIELD.to_owned(), field)]), ..Self::default() }
     }
 
     /// Checks the definition of a new collection.
@@ -91,6 +98,10 @@ impl Schema {
         self.names().filter(|&name| name != DEFAULT_FIELD).try_for_each(check_field_name)?;
         if self.sparse.keys().any(|name| self.dense.contains_key(name)) {
             return Err(RequestError::rule("vectors", "gives one name to a dense field and to a sparse one"));
+        }
+        let ids: BTreeSet<_> = self.names().filter_map(|name| self.id_of(name)).collect();
+        if ids.range(..FIELD_IDS_MAX).count() != self.names().count() || self.ids.len() > ids.len() {
+            return Err(RequestError::rule("ids", "must give each field an id of its own, below 1024"));
         }
         for (name, field) in &self.dense {
             if !(1..=DIMENSION_MAX).contains(&field.dimension) {
@@ -123,6 +134,25 @@ impl Schema {
         self.dense.keys().chain(self.sparse.keys()).map(String::as_str)
     }
 
+    pub fn id_of(&self, name: &str) -> Option<FieldId> {
+        match self.ids.is_empty() {
+            true => self.names().position(|known| known == name),
+            false => self.ids.get(name).copied(),
+        }
+    }
+
+    pub fn name_of(&self, id: FieldId) -> Option<&str> {
+        match self.ids.is_empty() {
+            true => self.names().nth(id),
+            false => self.names().find(|&name| self.id_of(name) == Some(id)),
+        }
+    }
+
+    /// Whether both define the same fields, whatever their ids.
+    pub fn has_same_fields(&self, other: &Self) -> bool {
+        self.dense == other.dense && self.sparse == other.sparse
+    }
+
     /// The error for a field that is unknown, or is not of the kind wanted.
     fn lacks(&self, collection: &str, name: &str) -> RequestError {
         let collection = collection.to_owned();
@@ -147,7 +177,7 @@ impl Schema {
 pub struct NamedField<'a> {
     pub collection: &'a str,
     pub name: &'a str,
-    /// Its place in [`Schema::dense`].
+    /// Its place in [`Schema::dense`], which is never stored.
     pub index: usize,
     pub dense: DenseField,
 }

@@ -141,10 +141,11 @@ pub fn send((name, op): &Request, engine: &Engine) -> Result<(), EngineError> {
         (name.to_owned(), DenseField { dimension: DIMENSION as u32, metric: Metric::Dot, storage })
     };
     match op {
-        Op::Create => block_on(
-            engine.create_collection(name, Schema { dense: FIELDS.map(field).into(), ..Schema::default() }),
-        )
-        .map(drop),
+        Op::Create => {
+            let ids = [(String::new(), 2), ("half".into(), 0)].into();
+            let schema = Schema { dense: FIELDS.map(field).into(), ids, ..Schema::default() };
+            block_on(engine.create_collection(name, schema)).map(drop)
+        }
         Op::Drop => block_on(engine.drop_collection(name)).map(drop),
         Op::Maintain => engine.maintain(),
         Op::Copy(other) => {

@@ -5,7 +5,7 @@
 //! section  = tag:u8 length:u32 bytes           tags ascend; each is optional
 //! 1 payloads = (crc:u32 length:u32 json)*      one for each entry that has the PAYLOAD flag
 //! 2 entries  = (flags:u8 id version:varint count:varint change:varint*)*
-//!              id is a varint, or a varint length and UTF-8; change is 2 * field, + 1 to drop the vector
+//!              id is a varint, or a varint length and UTF-8; change is 2 * field id, + 1 to drop the vector
 //! 3 blocks   = (field:varint rows:varint crc:u32)*   the vectors that the entries set, a block a field
 //! 4 commit   = sequence:varint weight:varint   present in the last record of a commit
 //! 5 sparse   = (terms:u32 (index:u32 value:f32)*)*   one for each change that sets a sparse field
@@ -19,7 +19,7 @@ mod varint;
 
 pub(crate) use decode::{Origin, Record, payload_item};
 pub(crate) use encode::{BlockPieces, RecordBuilder};
-use truenear_core::{PointId, Schema, Sequence, SparseVector};
+use truenear_core::{FieldId, PointId, Schema, Sequence, SparseVector};
 
 use crate::payloads::rounded_bytes;
 
@@ -48,14 +48,11 @@ pub(crate) const SPARSE_ROW: usize = 0;
 /// The count that comes before a sparse vector's terms.
 pub const SPARSE_HEADER_BYTES: usize = 4;
 
-/// The bytes in a row of each field. A field's number is its place in [`Schema::names`].
+/// The bytes in a row of each field, by id. An id that no field has counts as sparse, so it can have no block.
 pub(crate) fn row_sizes(schema: &Schema) -> Box<[usize]> {
-    schema
-        .dense
-        .values()
-        .map(|field| field.row_bytes())
-        .chain(schema.sparse.keys().map(|_| SPARSE_ROW))
-        .collect()
+    let end = schema.names().filter_map(|name| schema.id_of(name)).max().map_or(0, |last| last + 1);
+    let dense = |id| schema.dense.get(schema.name_of(id)?);
+    (0..end).map(|id| dense(id).map_or(SPARSE_ROW, |field| field.row_bytes())).collect()
 }
 
 /// Appends a sparse vector as section 5 holds it, and gives its offset.
@@ -108,7 +105,7 @@ pub(crate) struct Entry<'a> {
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct VectorChange {
-    pub field: usize,
+    pub field: FieldId,
     /// Where the new vector is: its row in the field's block, or its offset in [`Entry::sparse`].
     /// `None` drops the vector.
     pub row: Option<usize>,
@@ -147,7 +144,7 @@ impl Entry<'_> {
 /// The vectors that a record holds for one field.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Block {
-    pub field: usize,
+    pub field: FieldId,
     pub rows: usize,
     pub bytes: usize,
     pub crc: u32,

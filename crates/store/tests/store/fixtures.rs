@@ -69,6 +69,52 @@ fn a_data_directory_of_format_1_opens_with_every_value_and_takes_writes() {
     assert_eq!(Model::read(&collection).unwrap(), model);
 }
 
+#[test]
+fn format_1_implies_the_ids_of_its_fields_by_their_sorted_names() {
+    let file = std::fs::File::open(fixture("sparse.snapshot")).unwrap();
+    let restored = open(&SimFs::new(0)).unwrap().restore("copy", file).unwrap();
+    let schema = restored.collection().schema();
+    assert_eq!([schema.id_of("text"), schema.id_of("bm25"), schema.id_of("")], [Some(0), Some(1), None]);
+}
+
+#[test]
+fn stored_vectors_stay_with_their_fields_when_a_name_that_sorts_between_them_is_added() {
+    let dir = tempfile::tempdir().unwrap();
+    copy_tree(&fixture("data"), dir.path());
+    let mut model = docs();
+    model.schema.dense.insert("added".into(), model.schema.dense[""]);
+    model.schema.ids = [(String::new(), 0), ("half".into(), 1), ("added".into(), 2)].into();
+    model.rows.insert("added".into(), Vec::new());
+    let path = dir.path().join("collections/00000002/manifest");
+    let text = std::fs::read_to_string(&path).unwrap();
+    let mut manifest: serde_json::Value = serde_json::from_str(text.lines().nth(1).unwrap()).unwrap();
+    manifest["schema"] = serde_json::to_value(&model.schema).unwrap();
+    let json = format!("{manifest}\n");
+    std::fs::write(path, format!("{:08x}\n{json}", crc32fast::hash(json.as_bytes()))).unwrap();
+
+    let store = Store::open(Arc::new(RealFs), dir.path(), &tiny()).unwrap();
+    let docs = store.collection("docs").unwrap();
+    assert_eq!(Model::read(&docs).unwrap(), model);
+    let copy = store.restore("copy", &save(&docs).unwrap()[..]).unwrap();
+    assert_eq!(Model::read(copy.collection()).unwrap(), model);
+}
+
+#[test]
+fn a_schema_needs_one_distinct_id_for_each_field() {
+    let check = |ids: &[(&str, usize)]| {
+        Schema { ids: ids.iter().map(|&(name, id)| (name.into(), id)).collect(), ..docs_schema() }.check()
+    };
+    check(&[("", 1023), ("half", 0)]).unwrap();
+    for bad in [
+        &[("", 0)][..],
+        &[("", 1), ("half", 1)],
+        &[("", 0), ("half", 1024)],
+        &[("", 0), ("half", 1), ("other", 2)],
+    ] {
+        assert!(check(bad).unwrap_err().to_string().contains("an id of its own"), "{bad:?}");
+    }
+}
+
 fn copy_tree(from: &Path, to: &Path) {
     std::fs::create_dir_all(to).unwrap();
     for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
@@ -96,7 +142,7 @@ fn sparse_docs() -> Model {
     let bm25 = vec![(2.into(), terms(&[], &[])), (1.into(), terms(&[0, u32::MAX], &[0.5, -1e15]))];
     let text = vec![(1.into(), matrix("", &[3.0, 4.0]).bytes().to_vec())];
     Model {
-        schema: Schema { dense: [("text".into(), dense)].into(), sparse },
+        schema: Schema { dense: [("text".into(), dense)].into(), sparse, ..Schema::default() },
         settings: r#"{"kept":"✓"}"#.into(),
         sequence: 2,
         points: [(1.into(), (payload(r#"{"a":1}"#), 2)), (2.into(), (payload("{}"), 1))].into(),

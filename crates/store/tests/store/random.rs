@@ -18,7 +18,13 @@ pub fn schema(rng: &mut StdRng) -> Schema {
     };
     let dense = ["", "image", "title"].into_iter().take(count).map(field).collect();
     let sparse = [("bm25", true), ("words", false)].into_iter().take(rng.random_range(0..3));
-    Schema { dense, sparse: sparse.map(|(name, idf)| (name.to_owned(), SparseField { idf })).collect() }
+    let sparse = sparse.map(|(name, idf)| (name.to_owned(), SparseField { idf })).collect();
+    let mut schema = Schema { dense, sparse, ..Schema::default() };
+    if count >= 2 {
+        // Ids out of the order of the names, with gaps, and with a sparse field among the dense ones.
+        schema.ids = schema.names().map(String::from).zip([6, 0, 3, 2, 9]).collect();
+    }
+    schema
 }
 
 pub fn mutation(rng: &mut StdRng, model: &Model) -> Mutation {

@@ -23,6 +23,7 @@ fn every_field(dimension: u32) -> Schema {
         sparse: [("idf", true), ("plain", false)]
             .map(|(name, idf)| (name.to_owned(), SparseField { idf }))
             .into(),
+        ..Schema::default()
     }
 }
 
