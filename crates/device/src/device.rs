@@ -23,6 +23,7 @@ pub struct DeviceInfo {
     /// The card's address as its driver spells it, by which two back ends know it for the same.
     pub pci_bus_id: Option<String>,
     pub memory_total_bytes: u64,
+    pub memory_backing: crate::Backing,
     /// Peak memory bandwidth from the clock and bus width, where the device reports them.
     pub bandwidth_bytes_per_s: Option<f64>,
     /// The instructions and kernels in use.
@@ -220,6 +221,10 @@ impl Device {
     pub(crate) fn loss(&self) -> DeviceError {
         let stopped = || DeviceError::Lost { device: self.0.info.id, reason: "its worker stopped".into() };
         self.health().err().unwrap_or_else(stopped)
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.0.ledger
     }
 
     pub(crate) fn balance(&self) -> Option<&Balance> {

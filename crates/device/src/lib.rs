@@ -11,6 +11,7 @@ mod device;
 mod devices;
 mod error;
 mod gpu;
+mod host;
 mod ivf;
 mod memory;
 mod mirrors;
@@ -31,6 +32,7 @@ pub use config::{DeviceChoice, DeviceConfig, Instructions, ScanKernel, Tuning, W
 pub use device::{Device, DeviceInfo};
 pub use devices::Devices;
 pub use error::DeviceError;
+pub use host::{Backing, Host};
 pub use ivf::{Centroids, Ivf, Probing, Reach, sample_vectors, train};
 pub use memory::{MemoryUse, Reservation};
 pub use pending::Pending;

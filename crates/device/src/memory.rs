@@ -29,7 +29,7 @@ pub(crate) enum Purpose {
 #[derive(Debug)]
 pub(crate) struct Ledger {
     device: DeviceChoice,
-    budget_bytes: u64,
+    budget_bytes: AtomicU64,
     scratch_bytes: u64,
     largest_segment_bytes: AtomicU64,
     /// What searches have lacked since it was last looked at, and the room that has been added for them.
@@ -58,7 +58,7 @@ impl Ledger {
         let [largest_segment_bytes, shortfall_bytes, kept_bytes, used_bytes, row_bytes] = Default::default();
         Arc::new(Self {
             device,
-            budget_bytes,
+            budget_bytes: budget_bytes.into(),
             scratch_bytes,
             largest_segment_bytes,
             shortfall_bytes,
@@ -68,18 +68,27 @@ impl Ledger {
         })
     }
 
+    fn budget_bytes(&self) -> u64 {
+        self.budget_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Lowers the budget to at most `bytes`. It is for start-up, before any rows are held.
+    pub fn limit_to(&self, bytes: u64) {
+        self.budget_bytes.fetch_min(bytes, Ordering::Relaxed);
+    }
+
     /// What rows may fill, with a new segment of this size. The rest is for scratch space, for mirrors, and
     /// for compacting any one segment.
     fn growth_bytes_max(&self, segment_bytes: u64) -> u64 {
         let largest = self.largest_segment_bytes.load(Ordering::Relaxed).max(segment_bytes);
-        let headroom = (self.budget_bytes / 16).max(largest + self.budget_bytes / 32);
-        self.budget_bytes
+        let headroom = (self.budget_bytes() / 16).max(largest + self.budget_bytes() / 32);
+        self.budget_bytes()
             .saturating_sub(self.scratch_bytes + headroom + self.kept_bytes.load(Ordering::Relaxed))
     }
 
     /// Records an allocation for lack of which a search failed.
     pub fn note_shortfall(&self, bytes: u64) {
-        if bytes <= self.budget_bytes / 4 {
+        if bytes <= self.budget_bytes() / 4 {
             self.shortfall_bytes.fetch_max(bytes, Ordering::Relaxed);
         }
     }
@@ -87,7 +96,7 @@ impl Ledger {
     /// Takes room from rows for what searches have lacked, and for as much again. Returns whether they lacked any.
     pub fn cover_shortfall(&self) -> bool {
         let bytes = self.shortfall_bytes.swap(0, Ordering::Relaxed);
-        let add = |kept: u64| Some((kept + 2 * bytes).min(self.budget_bytes / 4));
+        let add = |kept: u64| Some((kept + 2 * bytes).min(self.budget_bytes() / 4));
         bytes > 0 && self.kept_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok()
     }
 
@@ -98,11 +107,11 @@ impl Ledger {
                 DeviceError::MemoryFull { device: self.device, wanted_bytes: bytes, used_bytes, limit_bytes }
             })
         };
-        take(&self.used_bytes, self.budget_bytes)?;
+        take(&self.used_bytes, self.budget_bytes())?;
         let mut lease = Lease { ledger: self.clone(), bytes, purpose: Purpose::Search };
         match purpose {
             Purpose::Growth => take(&self.row_bytes, self.growth_bytes_max(bytes))?,
-            Purpose::Compaction => take(&self.row_bytes, self.budget_bytes)?,
+            Purpose::Compaction => take(&self.row_bytes, self.budget_bytes())?,
             Purpose::Search => return Ok(lease),
         };
         if purpose == Purpose::Growth {
@@ -120,7 +129,7 @@ impl Ledger {
     /// It counts as rows, so that growth leaves it alone. It may borrow the room kept for compaction, but
     /// not that for searches.
     pub fn lend(self: &Arc<Self>, wanted_bytes: u64) -> Result<Reservation> {
-        let limit_bytes = self.budget_bytes.saturating_sub(self.scratch_bytes + self.budget_bytes / 32);
+        let limit_bytes = self.budget_bytes().saturating_sub(self.scratch_bytes + self.budget_bytes() / 32);
         let used_bytes = self.usage().row_bytes;
         if used_bytes.saturating_add(wanted_bytes) > limit_bytes {
             return Err(DeviceError::MemoryFull {
@@ -162,7 +171,7 @@ impl Ledger {
         MemoryUse {
             used_bytes: self.used_bytes.load(Ordering::Relaxed),
             row_bytes: self.row_bytes.load(Ordering::Relaxed),
-            budget_bytes: self.budget_bytes,
+            budget_bytes: self.budget_bytes(),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::error::{DeviceError, Result};
 use crate::probe::open;
 use crate::tiers::HostMemory;
-use crate::{Device, DeviceChoice, DeviceConfig, DeviceInfo, Devices, gpu, portable};
+use crate::{Backing, Device, DeviceChoice, DeviceConfig, DeviceInfo, Devices, Host, gpu, portable};
 
 /// A device that was tried and is not used.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -53,13 +53,14 @@ fn wgpu_adapters() -> Vec<Candidate> {
 /// Opens the devices named. `auto`, like an empty list, stands for every working device of the best back
 /// end that has one. A named device never falls back, and a card is used once however it is named.
 pub fn select(choices: &[DeviceChoice], config: &DeviceConfig) -> Result<Selection> {
-    let mut chooser = Chooser::new(config, choices.contains(&DeviceChoice::Cpu));
+    let mut chooser = Chooser::new(config);
     for &choice in if choices.is_empty() { &[DeviceChoice::Auto] } else { choices } {
         match choice {
             DeviceChoice::Auto => chooser.take_best()?,
             id => chooser.take(id)?,
         }
     }
+    chooser.divide_host_memory();
     let Chooser { devices, mut rejected, .. } = chooser;
     rejected.retain(|rejected| devices.iter().all(|device| device.info().id != rejected.id));
     Ok(Selection { devices: Devices::new(devices).expect("each choice gave a device"), rejected })
@@ -67,7 +68,7 @@ pub fn select(choices: &[DeviceChoice], config: &DeviceConfig) -> Result<Selecti
 
 /// Tries every device of every back end, best first.
 pub fn survey(config: &DeviceConfig) -> (Vec<Device>, Vec<Rejected>) {
-    let mut chooser = Chooser::new(config, false);
+    let mut chooser = Chooser::new(config);
     for Candidate { id, .. } in BACK_ENDS.iter().flat_map(|candidates| candidates()) {
         if let Err(error) = chooser.take(id) {
             chooser.reject(id, error.reason());
@@ -84,8 +85,8 @@ struct Chooser<'a> {
 }
 
 impl<'a> Chooser<'a> {
-    fn new(config: &'a DeviceConfig, has_cpu: bool) -> Self {
-        Self { config, host: HostMemory::new(config, has_cpu), devices: Vec::new(), rejected: Vec::new() }
+    fn new(config: &'a DeviceConfig) -> Self {
+        Self { config, host: HostMemory::new(config), devices: Vec::new(), rejected: Vec::new() }
     }
 
     /// Succeeds once the card is in use, by this name or by an earlier one.
@@ -120,6 +121,20 @@ impl<'a> Chooser<'a> {
             }
         }
         Err(failure)
+    }
+
+    /// Lowers the default budgets that draw on the host's memory, so that together they fit it.
+    fn divide_host_memory(&self) {
+        let describe =
+            |it: &Device| (it.info().memory_backing, it.info().memory_total_bytes, it.memory().budget_bytes);
+        let devices: Vec<_> = self.devices.iter().map(describe).collect();
+        let spills = self.devices.iter().any(|device| device.host_memory().is_some());
+        let spill_bytes = if spills { self.config.host_memory_bytes } else { Some(0) };
+        let shares = Host::read().divide(&devices, self.config.memory_bytes.is_some(), spill_bytes);
+        for device in self.devices.iter().filter(|device| device.info().memory_backing == Backing::Host) {
+            device.ledger().limit_to(shares.device_bytes);
+        }
+        self.host.iter().for_each(|host| host.ledger.limit_to(shares.spill_bytes));
     }
 
     fn reject(&mut self, id: DeviceChoice, reason: String) {

@@ -9,12 +9,8 @@ use crate::schedule::Step;
 
 const DIMENSION: usize = 40;
 
-fn gpu(tuning: WgpuTuning) -> Option<Gpu> {
-    let report = |error: &_| {
-        assert!(std::env::var_os("CI").is_none(), "{error}");
-        eprintln!("SKIPPED: {error}");
-    };
-    Compute::open(0, &tuning).inspect_err(report).ok().map(|compute| Gpu::new(compute).unwrap())
+fn gpu(tuning: WgpuTuning) -> Gpu {
+    Gpu::new(Compute::open(0, &tuning).unwrap()).unwrap()
 }
 
 /// Uniform in a box, whose sides along the last two axes are 5 and 20 times the others.
@@ -119,8 +115,9 @@ fn the_gradient_on_the_cpu_agrees_with_finite_differences() {
 }
 
 #[test]
-fn the_gradient_on_the_card_agrees_with_finite_differences() {
-    let Some(gpu) = gpu(WgpuTuning::default()) else { return };
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+fn the_gradient_on_the_card_agrees_with_finite_differences_on_wgpu() {
+    let gpu = gpu(WgpuTuning::default());
     check_gradient(|problem, step| {
         let mut descent = GpuDescent::new(&gpu, problem).unwrap();
         descent.take(step..step + 1).unwrap();
@@ -138,9 +135,10 @@ fn the_first_step_moves_each_coordinate_by_the_learning_rate() {
 }
 
 #[test]
-fn the_card_follows_the_cpu_and_repeats_itself_however_its_work_is_divided() {
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+fn the_card_follows_the_cpu_and_repeats_itself_however_its_work_is_divided_on_wgpu() {
     let narrow = WgpuTuning { dispatch_groups_max: Some(1), ..WgpuTuning::default() };
-    let (Some(whole), Some(sharded)) = (gpu(WgpuTuning::default()), gpu(narrow)) else { return };
+    let (whole, sharded) = (gpu(WgpuTuning::default()), gpu(narrow));
     let problem = problem(300, 0);
     let on = |gpu, steps, at_once| descend(GpuDescent::new(gpu, &problem).unwrap(), steps, at_once);
     for (card, cpu) in
@@ -152,10 +150,9 @@ fn the_card_follows_the_cpu_and_repeats_itself_however_its_work_is_divided() {
 }
 
 #[test]
-fn a_lost_card_is_an_error() {
-    let Ok(compute) = Compute::open(0, &WgpuTuning::default()) else {
-        return eprintln!("SKIPPED: no adapter");
-    };
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+fn a_lost_card_is_an_error_on_wgpu() {
+    let compute = Compute::open(0, &WgpuTuning::default()).unwrap();
     let (device, gpu, problem) = (compute.device().clone(), Gpu::new(compute).unwrap(), problem(50, 0));
     let mut descent = GpuDescent::new(&gpu, &problem).unwrap();
     device.destroy();

@@ -26,7 +26,7 @@ use crate::error::{DeviceError, Result};
 use crate::ivf::{Cabinets, Chore};
 use crate::memory::{Ledger, Purpose};
 use crate::table::Centre;
-use crate::{Bags, DeviceChoice, DeviceConfig, DeviceInfo, Hit};
+use crate::{Backing, Bags, DeviceChoice, DeviceConfig, DeviceInfo, Hit, Host};
 
 const QUERIES_MAX: usize = 256;
 const HITS_MAX: usize = 1 << 18;
@@ -53,32 +53,26 @@ pub(crate) struct Lane {
     pooled: Vec<f32>,
 }
 
-/// The host's memory, or the container's limit.
-pub(crate) fn host_total_bytes() -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
-}
-
 impl Cpu {
     pub fn open(config: &DeviceConfig) -> Result<Self> {
         let unusable = |reason: String| DeviceError::Unusable { device: DeviceChoice::Cpu, reason };
         let forced = |wanted| Kernel::new(wanted).ok_or_else(|| unusable(format!("it lacks {wanted}")));
         let kernel = config.tuning.instructions.map_or(Ok(Kernel::best()), forced)?;
         let threads = Threads::new().map_err(|error| unusable(error.to_string()))?;
-        let mut system = sysinfo::System::new();
+        let mut system = sysinfo::System::new().map_err(|error| unusable(error.to_string()))?;
         system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
-        let memory_total_bytes = host_total_bytes();
+        let host = Host::read();
         let brand = system.cpus().first().map_or("CPU", |cpu| cpu.brand().trim());
         let info = DeviceInfo {
             id: DeviceChoice::Cpu,
             name: format!("{brand}, {} threads", threads.count()),
             pci_bus_id: None,
-            memory_total_bytes,
+            memory_total_bytes: host.limit_bytes,
+            memory_backing: Backing::Host,
             bandwidth_bytes_per_s: None,
             features: vec![kernel.instructions().to_string()],
         };
-        let budget_bytes = config.memory_bytes.unwrap_or(memory_total_bytes / 4 * 3);
+        let budget_bytes = config.memory_bytes.unwrap_or(host.devices_bytes());
         let (ledger, always_sieve) =
             (Ledger::new(DeviceChoice::Cpu, budget_bytes, 0), config.tuning.always_sieve);
         Ok(Self { info, ledger, kernel, threads, cabinets: Cabinets::default(), always_sieve })

@@ -22,13 +22,17 @@ pub(super) const HOST_REGISTER_MAPPED: c_uint = 2;
 const HOST_ALLOC_MAPPED: c_uint = 2;
 
 pub(super) const CUDA_MULTIPROCESSORS: c_int = 16;
+pub(super) const CUDA_INTEGRATED: c_int = 18;
 pub(super) const CUDA_MEMORY_CLOCK_KHZ: c_int = 36;
 pub(super) const CUDA_MEMORY_BUS_BITS: c_int = 37;
 pub(super) const CUDA_CAPABILITY_MAJOR: c_int = 75;
 pub(super) const CUDA_CAPABILITY_MINOR: c_int = 76;
+pub(super) const CUDA_NUMA_CONFIG: c_int = 130;
+pub(super) const CUDA_NUMA_ID: c_int = 131;
 pub(super) const CUDA_DYNAMIC_SHARED_BYTES_MAX: c_int = 8;
 pub(super) const CUDA_LIMIT_STACK_BYTES: c_int = 0;
 
+pub(super) const HIP_INTEGRATED: c_int = 16;
 pub(super) const HIP_MULTIPROCESSORS: c_int = 63;
 pub(super) const HIP_WAVEFRONT_LANES: c_int = 87;
 const HIP_HOST_ALLOC_COHERENT: c_uint = 0x4000_0000;

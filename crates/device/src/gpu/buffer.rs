@@ -1,5 +1,6 @@
 //! Device memory, pinned host memory, and copies between them.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -79,15 +80,6 @@ impl DeviceBuffer {
         self.bytes
     }
 
-    /// Queues a copy from ordinary memory, which the driver reads before it returns.
-    pub fn write(&self, at: usize, bytes: &[u8], stream: &Stream) -> Result<()> {
-        assert!(at + bytes.len() <= self.bytes, "a copy stays inside its buffer");
-        let (to, copy) = (self.address + at as u64, self.context.api.copy_in);
-        // SAFETY: the target is in bounds. The source is pageable, or comes from `send`.
-        let status = unsafe { copy(to, bytes.as_ptr().cast(), bytes.len(), stream.handle()) };
-        self.context.check(status, "copying to the device")
-    }
-
     /// Copies to ordinary memory, and waits for that on an event of this stream.
     pub fn read(&self, at: usize, bytes: &mut [u8], (stream, done): (&Stream, &Event)) -> Result<()> {
         assert!(at + bytes.len() <= self.bytes, "a copy stays inside its buffer");
@@ -97,10 +89,7 @@ impl DeviceBuffer {
         let wait = || {
             self.context.check(status, "copying from the device")?;
             stream.record(done)?;
-            while !done.is_done()? {
-                std::hint::spin_loop();
-            }
-            Ok(())
+            done.wait()
         };
         wait().inspect_err(|_| self.context.drain())
     }
@@ -144,7 +133,12 @@ impl PinnedBuffer {
 
     /// Queues a copy of `part` to the device. It is read later, so it must stay as it is until then.
     pub fn send(&self, part: Range<usize>, to: &DeviceBuffer, at: usize, stream: &Stream) -> Result<()> {
-        to.write(at, self.part(part), stream)
+        let bytes = self.part(part);
+        assert!(at + bytes.len() <= to.bytes, "a copy stays inside its buffer");
+        let (to, copy) = (to.address + at as u64, self.context.api.copy_in);
+        // SAFETY: both ends are in bounds, and both buffers wait for queued work when dropped.
+        let status = unsafe { copy(to, bytes.as_ptr().cast(), bytes.len(), stream.handle()) };
+        self.context.check(status, "copying to the device")
     }
 
     /// Queues a copy of the first `bytes` of `from` to the start of this buffer.
@@ -162,5 +156,46 @@ impl Drop for PinnedBuffer {
         self.context.drain();
         // SAFETY: the allocation is this buffer's own, and no work still uses it.
         unsafe { (self.context.api.host_free)(self.host.cast()) };
+    }
+}
+
+/// Queues copies from ordinary memory on one stream. A driver may read a copy's source at any time until the copy runs,
+/// so the bytes are first put in pinned memory, whose parts are used in turn.
+pub(super) struct StagingRing {
+    /// For each part, the end of its last copy.
+    sent: [Event; 4],
+    /// With the number of bytes that have passed through it.
+    memory: RefCell<(PinnedBuffer, usize)>,
+}
+
+impl StagingRing {
+    const PART_BYTES: usize = 1 << 20;
+
+    pub fn new(heap: &Heap) -> Result<Self> {
+        let event = || Event::new(&heap.context, false);
+        let sent = [event()?, event()?, event()?, event()?];
+        Ok(Self { memory: RefCell::new((heap.pinned(sent.len() * Self::PART_BYTES)?, 0)), sent })
+    }
+
+    /// Waits only if the copies from several megabytes ago have yet to run. Every call must name the same stream.
+    pub fn write(&self, to: &DeviceBuffer, mut at: usize, mut bytes: &[u8], stream: &Stream) -> Result<()> {
+        let (memory, passed) = &mut *self.memory.borrow_mut();
+        while !bytes.is_empty() {
+            let start = *passed % memory.bytes;
+            let (sent, room) =
+                (&self.sent[start / Self::PART_BYTES], Self::PART_BYTES - start % Self::PART_BYTES);
+            if room == Self::PART_BYTES {
+                sent.wait()?;
+            }
+            let piece;
+            (piece, bytes) = bytes.split_at(bytes.len().min(room));
+            memory.fill(start, piece);
+            memory.send(start..start + piece.len(), to, at, stream)?;
+            (at, *passed) = (at + piece.len(), passed.wrapping_add(piece.len()));
+            if piece.len() == room {
+                stream.record(sent)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -289,6 +289,14 @@ impl Event {
         }
     }
 
+    /// Polls until the event is done. One that was never recorded is done.
+    pub fn wait(&self) -> Result<()> {
+        while !self.is_done()? {
+            std::hint::spin_loop();
+        }
+        Ok(())
+    }
+
     /// Both events are timed, and done.
     pub fn since(&self, start: &Self) -> Result<Duration> {
         let mut milliseconds = 0.0;

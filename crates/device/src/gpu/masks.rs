@@ -194,7 +194,9 @@ impl<'a> Masks<'a> {
 impl Gpu {
     pub(super) fn build_masks(&mut self, masks: &Masks, placed: &Placed) -> Result<()> {
         for (run, job) in masks.runs.iter().zip(&placed.jobs) {
-            run.versions.values().try_for_each(|words| self.mirrors.sync(words, &self.compute))?;
+            run.versions
+                .values()
+                .try_for_each(|words| self.mirrors.sync(words, &self.ring, &self.compute))?;
             let depth =
                 masks.programs[run.masks.clone()].iter().map(|program| program.depth).max().unwrap_or(0);
             let warps = (STACK_BYTES_MAX / (depth.max(1) * 32 * 4)).min(if job.count > 4 { 8 } else { 4 });

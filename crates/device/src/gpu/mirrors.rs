@@ -2,7 +2,7 @@
 
 use truenear_core::Words;
 
-use super::buffer::{DeviceBuffer, Heap};
+use super::buffer::{DeviceBuffer, Heap, StagingRing};
 use super::driver::Stream;
 use crate::error::Result;
 use crate::memory::Purpose;
@@ -21,7 +21,7 @@ impl Mirrors {
     }
 
     /// Queues the copies that bring a mirror to this version.
-    pub(super) fn sync(&mut self, words: &Words, stream: &Stream) -> Result<()> {
-        self.update(words, |buffer, at, run| buffer.write(4 * at, bytemuck::cast_slice(run), stream))
+    pub(super) fn sync(&mut self, words: &Words, ring: &StagingRing, stream: &Stream) -> Result<()> {
+        self.update(words, |buffer, at, run| ring.write(buffer, 4 * at, bytemuck::cast_slice(run), stream))
     }
 }

@@ -39,7 +39,7 @@ use bytemuck::cast_slice;
 use truenear_core::{DenseField, Label};
 
 pub(crate) use self::api::Vendor;
-use self::buffer::{DeviceBuffer, Heap};
+use self::buffer::{DeviceBuffer, Heap, StagingRing};
 use self::card::Card;
 pub(crate) use self::driver::card_count;
 use self::driver::{Context, Launch, Stream};
@@ -59,6 +59,7 @@ use crate::backend::{
     Backend, Batch, Cached, Load, Outcome, POOLED_BYTES_MAX, Rows, TILE_ROWS, UPLOAD_BYTES_MAX,
 };
 use crate::error::{DeviceError, Result};
+use crate::host::{DeviceMemory, Host};
 use crate::ivf::Chore;
 use crate::memory::{Ledger, Purpose};
 use crate::session::{Sessions, Share};
@@ -79,6 +80,8 @@ pub(crate) struct Gpu {
     ivf: Ivf,
     /// Runs every search, so they can share one workspace.
     compute: Stream,
+    /// For copies on `compute`.
+    ring: StagingRing,
     staging: Stream,
     uploads: Stream,
     tiers: Tiers,
@@ -95,8 +98,10 @@ impl Gpu {
         let context = Context::open(vendor, ordinal)?;
         let card = Card::read(&context)?;
         let kernels = Kernels::load(&context, &card.model, &config.tuning)?;
-        let (free_bytes, memory_total_bytes) = context.memory()?;
-        let budget_bytes = config.memory_bytes.unwrap_or(free_bytes / 10 * 9);
+        let (host, (free_bytes, total_bytes)) = (Host::read(), context.memory()?);
+        let memory = host.correct(DeviceMemory { backing: card.backing, total_bytes, free_bytes });
+        let (budget_bytes, free_bytes) =
+            (config.memory_bytes.unwrap_or(host.default_budget_bytes(memory)), memory.free_bytes);
         if !(BUDGET_BYTES_MIN..=free_bytes).contains(&budget_bytes) {
             let reason = format!(
                 "a memory budget of {budget_bytes} bytes is outside the range from {BUDGET_BYTES_MIN} to the {free_bytes} free"
@@ -107,7 +112,8 @@ impl Gpu {
             id: context.id,
             name: context.name()?,
             pci_bus_id: context.pci_bus_id(),
-            memory_total_bytes,
+            memory_total_bytes: total_bytes,
+            memory_backing: memory.backing,
             bandwidth_bytes_per_s: card.bandwidth_bytes_per_s,
             features: kernels.features.iter().cloned().chain(kernels.scan_names()).collect(),
         };
@@ -122,6 +128,7 @@ impl Gpu {
             ivf: Ivf::new(&kernels)?,
             kernels,
             compute: Stream::new(&context)?,
+            ring: StagingRing::new(&heap)?,
             staging: Stream::new(&context)?,
             uploads: Stream::new(&context)?,
             tiers: Tiers::new(&heap, config.row_cache_bytes != Some(0))?,
@@ -251,7 +258,7 @@ impl Backend for Gpu {
         segment.sketch.forget_from(rows.start);
         self.mirrors.begin_job();
         self.mirrors.reserve(&self.heap, &centre.components)?;
-        self.mirrors.sync(&centre.components, &self.compute)?;
+        self.mirrors.sync(&centre.components, &self.ring, &self.compute)?;
         let (shape, centre) = ((&segment.field).into(), self.centre(centre));
         let job = params::Encode {
             shape,

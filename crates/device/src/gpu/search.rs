@@ -65,7 +65,7 @@ impl Gpu {
         };
         self.run_pool(&packed.pool)?;
         self.build_masks(&masks, &packed.masks)?;
-        common().try_for_each(|words| self.mirrors.sync(words, &self.compute))?;
+        common().try_for_each(|words| self.mirrors.sync(words, &self.ring, &self.compute))?;
 
         let (base, sample) = (self.workspace.address(), plan.sample);
         let slab = self.slab_for(&load, &scratch);

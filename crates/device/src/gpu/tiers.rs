@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::memory::Purpose;
 use crate::tiers::{HostRows, Slot};
 
-/// The driver takes a copy of up to this size from ordinary memory without waiting for the stream.
+/// Room for the changes to the row cache's pointers that one kernel applies.
 const POINTER_BYTES: usize = 64 << 10;
 /// Rescored rows that one batch reports.
 const TRACED_ROWS_MAX: u32 = 16_384;
@@ -109,7 +109,7 @@ impl Gpu {
                 address: self.tiers.address(row.slot),
             };
             let (pointers, list) = (rows.iter().map(pointer).collect::<Vec<_>>(), &self.tiers.pointers);
-            list.write(0, cast_slice(&pointers), &self.compute)?;
+            self.ring.write(list, 0, cast_slice(&pointers), &self.compute)?;
             self.run_point(params::Point { pointers: list.address(), first: 0, count: rows.len() as u64 })?;
         }
         Ok(())

@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use wgpu::{Adapter, Backends, DeviceType, Instance, InstanceDescriptor, InstanceFlags};
 
+use crate::host::{Backing, DeviceMemory};
+
 /// Unloading a driver while another thread uses it is not safe everywhere, so the instance is never dropped.
 static INSTANCE: LazyLock<Instance> = LazyLock::new(|| {
     let defaults = InstanceDescriptor::new_without_display_handle();
@@ -44,17 +46,19 @@ pub(crate) fn software_flags() -> Vec<bool> {
     list().iter().map(is_software).collect()
 }
 
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Memory {
-    pub total_bytes: u64,
-    pub free_bytes: u64,
+pub(super) fn backing(adapter: &Adapter) -> Backing {
+    match adapter.get_info().device_type {
+        DeviceType::IntegratedGpu | DeviceType::Cpu => Backing::Host,
+        _ => Backing::Own,
+    }
 }
 
 /// The size of the largest heap on the card. Only Vulkan tells.
 #[cfg(not(target_vendor = "apple"))]
-pub(super) fn memory(adapter: &Adapter) -> Option<Memory> {
+pub(super) fn memory(adapter: &Adapter) -> Option<DeviceMemory> {
     use ash::vk;
 
+    let backing = backing(adapter);
     // SAFETY: the handles are used only to read properties, while the adapter lives.
     let adapter = unsafe { adapter.as_hal::<wgpu::hal::api::Vulkan>() }?;
     let (instance, card) = (adapter.shared_instance(), adapter.raw_physical_device());
@@ -74,10 +78,10 @@ pub(super) fn memory(adapter: &Adapter) -> Option<Memory> {
         unsafe { instance.raw_instance().get_physical_device_memory_properties2(card, &mut query) };
         free_bytes = budget.heap_budget[at].saturating_sub(budget.heap_usage[at]);
     }
-    Some(Memory { total_bytes: heap.size, free_bytes })
+    Some(DeviceMemory { backing, total_bytes: heap.size, free_bytes })
 }
 
 #[cfg(target_vendor = "apple")]
-pub(super) fn memory(_: &Adapter) -> Option<Memory> {
+pub(super) fn memory(_: &Adapter) -> Option<DeviceMemory> {
     None
 }

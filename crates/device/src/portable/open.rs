@@ -13,7 +13,7 @@ use super::{Portable, adapters, params};
 use crate::backend::UPLOAD_BYTES_MAX;
 use crate::error::{DeviceError, Result};
 use crate::memory::{Ledger, Purpose};
-use crate::{DeviceChoice, DeviceConfig, DeviceInfo};
+use crate::{DeviceChoice, DeviceConfig, DeviceInfo, Host};
 
 const BUDGET_BYTES_MIN: u64 = 32 << 20;
 /// The budget on a card whose driver does not say how much memory it has.
@@ -28,8 +28,9 @@ impl Portable {
             0 => unusable("no Vulkan, Metal or DX12 driver offers a device".into()),
             count => unusable(format!("the last adapter is wgpu:{}", count - 1)),
         })?;
-        let memory = adapters::memory(adapter);
-        let by_default = memory.map_or(BUDGET_BYTES_UNKNOWN, |memory| memory.free_bytes / 10 * 9);
+        let host = Host::read();
+        let memory = adapters::memory(adapter).map(|reported| host.correct(reported));
+        let by_default = memory.map_or(BUDGET_BYTES_UNKNOWN, |memory| host.default_budget_bytes(memory));
         let budget_bytes = config.memory_bytes.unwrap_or(by_default);
         // A software device draws on the host's memory, whatever size it claims.
         let free_bytes = memory.filter(|_| !adapters::is_software(adapter)).map(|memory| memory.free_bytes);
@@ -55,6 +56,7 @@ impl Portable {
                 name: about.name,
                 pci_bus_id: Some(about.device_pci_bus_id).filter(|id| !id.is_empty()),
                 memory_total_bytes: memory.map_or(budget_bytes, |memory| memory.total_bytes),
+                memory_backing: memory.map_or(adapters::backing(adapter), |memory| memory.backing),
                 bandwidth_bytes_per_s: None,
                 features: vec![
                     about.backend.to_string(),

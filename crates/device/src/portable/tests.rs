@@ -10,13 +10,9 @@ use crate::{DeviceChoice, DeviceConfig};
 
 const FIELD: DenseField = DenseField { dimension: 64, metric: Metric::Dot, storage: Storage::F32 };
 
-fn open(memory_bytes: u64) -> Option<Portable> {
+fn open(memory_bytes: u64) -> Portable {
     let config = DeviceConfig { memory_bytes: Some(memory_bytes), ..DeviceConfig::default() };
-    let report = |error: &DeviceError| {
-        assert!(std::env::var_os("CI").is_none(), "{error}");
-        eprintln!("SKIPPED: {error}");
-    };
-    Portable::open(0, &config).inspect_err(report).ok()
+    Portable::open(0, &config).unwrap()
 }
 
 /// Uploads a row and waits for it.
@@ -27,13 +23,14 @@ fn write(backend: &mut Portable, segment: &mut Segment) -> Result<()> {
 }
 
 #[test]
-fn an_error_in_wgpu_or_a_lost_device_is_reported_without_a_panic() {
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+fn an_error_in_wgpu_or_a_lost_device_is_reported_without_a_panic_on_wgpu() {
     let faults: [fn(&Context); 2] = [
         |context| drop(context.buffer(16, BufferUsages::MAP_READ | BufferUsages::STORAGE)),
         |context| context.device.destroy(),
     ];
     for fault in faults {
-        let Some(mut backend) = open(64 << 20) else { return };
+        let mut backend = open(64 << 20);
         let mut segment = backend.create_segment(FIELD, 16, Purpose::Growth).unwrap();
         write(&mut backend, &mut segment).unwrap();
         fault(&backend.heap.context);
@@ -43,8 +40,9 @@ fn an_error_in_wgpu_or_a_lost_device_is_reported_without_a_panic() {
 }
 
 #[test]
-fn a_job_too_large_for_the_budget_or_a_binding_fails_alone() {
-    let Some(mut backend) = open(64 << 20) else { return };
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+fn a_job_too_large_for_the_budget_or_a_binding_fails_alone_on_wgpu() {
+    let mut backend = open(64 << 20);
     let mut segment = backend.create_segment(FIELD, 16, Purpose::Growth).unwrap();
     for quads in [5 << 20, 1 << 40] {
         let refused = backend.launch(&mut Lane::default(), |_, script| {
@@ -57,8 +55,9 @@ fn a_job_too_large_for_the_budget_or_a_binding_fails_alone() {
 }
 
 #[test]
-fn coding_cannot_queue_without_limit() {
-    let Some(mut backend) = open(64 << 20) else { return };
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+fn coding_cannot_queue_without_limit_on_wgpu() {
+    let mut backend = open(64 << 20);
     let mut segment = backend.create_segment(FIELD, 4096, Purpose::Growth).unwrap();
     for _ in 0..3 * context::SUBMISSIONS_MAX {
         backend.encode(&mut segment, 0..4096, &Centre::default()).unwrap();
@@ -68,7 +67,9 @@ fn coding_cannot_queue_without_limit() {
 }
 
 #[test]
-fn auto_takes_no_software_adapter() {
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+fn auto_takes_no_software_adapter_on_wgpu() {
+    open(64 << 20);
     let selection = crate::select(&[DeviceChoice::Auto], &DeviceConfig::default()).unwrap();
     for device in selection.devices.iter() {
         assert!(!device.info().is_software(), "{:?}", device.info());

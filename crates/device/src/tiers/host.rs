@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::cpu::{Cpu, host_total_bytes};
+use crate::cpu::Cpu;
 use crate::error::Result;
 use crate::memory::Ledger;
 use crate::{Device, DeviceChoice, DeviceConfig};
@@ -18,10 +18,9 @@ pub(crate) struct HostMemory {
 }
 
 impl HostMemory {
-    /// `None` if there is to be none. A CPU that is a device in its own right has most of the memory already.
-    pub fn new(config: &DeviceConfig, beside_cpu: bool) -> Option<Arc<Self>> {
-        let by_default = || host_total_bytes() / if beside_cpu { 8 } else { 2 };
-        let budget_bytes = config.host_memory_bytes.unwrap_or_else(by_default);
+    /// `None` if there is to be none. A default budget is lowered once it is known which devices draw on the host too.
+    pub fn new(config: &DeviceConfig) -> Option<Arc<Self>> {
+        let budget_bytes = config.host_memory_bytes.unwrap_or_else(|| crate::Host::read().limit_bytes / 2);
         let ledger = Ledger::new(DeviceChoice::Cpu, budget_bytes, 0);
         (budget_bytes > 0).then(|| Arc::new(Self { ledger, config: config.clone(), cpu: Mutex::default() }))
     }

@@ -16,6 +16,7 @@ crate::cases! {
     a_filter_may_remove_all_the_best_rows,
     exclusions_come_before_selection,
     each_query_sees_its_own_version_of_a_column,
+    a_column_of_many_megabytes_arrives_whole,
     an_edit_sends_only_its_page,
     a_short_tour_of_every_kernel,
 }
@@ -163,6 +164,17 @@ fn each_query_sees_its_own_version_of_a_column(setup: &Setup) {
         frozen.check(&vector[0], 50, found.get(0).unwrap(), |label| holds(predicate, label));
         frozen.check(&vector[0], 50, found.get(1).unwrap(), |_| true);
     }
+}
+
+/// It is longer than the pinned memory through which CUDA and HIP send it.
+fn a_column_of_many_megabytes_arrives_whole(setup: &Setup) {
+    let (rng, spaced): (_, Vec<Label>) = (&mut rng(26), (0..1500).map(|at| 1999 * at).collect());
+    let (mut model, mut column) = (Model::new(&setup.device, field(4, Metric::L2)), Words::default());
+    model.put(&spaced, &random(rng, 1500, 4));
+    spaced.iter().step_by(2).for_each(|&label| column.set(label as usize, 1));
+    let (frozen, vector) = (model.freeze(), random(rng, 1, 4));
+    let found = frozen.run(&vector, vec![filtered(0, 1500, Predicate::Range { column, min: 1, max: 1 })]);
+    frozen.check(&vector[0], 1500, found.get(0).unwrap(), |label| label % 2 == 0);
 }
 
 fn an_edit_sends_only_its_page(setup: &Setup) {

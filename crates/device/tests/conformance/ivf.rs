@@ -211,9 +211,6 @@ fn a_small_table_is_searched_exactly_when_that_is_quicker(setup: &Setup) {
 }
 
 fn list_memory_is_charged_and_comes_back(setup: &Setup) {
-    if !keeps_lists(setup) {
-        return;
-    }
     let device = setup.reopen(|config| config.memory_bytes = Some(32 << 20));
     let shape = field(1000, Metric::L2);
     let frozen = Model::with(&device, shape, &near_axes(12, 300, 300, 1000)).freeze();
@@ -231,9 +228,6 @@ fn list_memory_is_charged_and_comes_back(setup: &Setup) {
 }
 
 fn vectors_leave_a_full_card_to_make_room_for_lists(setup: &Setup) {
-    if !matches!(setup.device.info().id, DeviceChoice::Cuda(_) | DeviceChoice::Hip(_)) {
-        return;
-    }
     let device = setup.reopen(|config| config.memory_bytes = Some(32 << 20));
     let (shape, queries) = (field(1000, Metric::Cosine), near_axes(14, 2, 8, 1000));
     let frozen = Model::with(&device, shape, &near_axes(13, 3000, 8, 1000)).freeze();

@@ -19,7 +19,9 @@ mod writes;
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
-use truenear_device::{Device, DeviceChoice, DeviceConfig, Instructions, ScanKernel, Tuning, WgpuTuning};
+use truenear_device::{
+    Backing, Device, DeviceChoice, DeviceConfig, DeviceInfo, Instructions, ScanKernel, Tuning, WgpuTuning,
+};
 
 /// A device, and what opened it, for the cases that need one of their own.
 #[derive(Clone)]
@@ -136,6 +138,17 @@ fn is_slow_in_software(setup: &str, case: &str) -> bool {
     }
 }
 
+/// Whether a case tests something that this device does not have.
+fn does_not_apply(device: &DeviceInfo, case: &str) -> bool {
+    let is_wgpu = matches!(device.id, DeviceChoice::Wgpu(_));
+    match case {
+        "list_memory_is_charged_and_comes_back" => is_wgpu,
+        "vectors_leave_a_full_card_to_make_room_for_lists" => is_wgpu || device.id == DeviceChoice::Cpu,
+        "default_budgets_fit_the_memory_shared_with_the_host" => device.memory_backing != Backing::Host,
+        _ => false,
+    }
+}
+
 fn main() -> ExitCode {
     let arguments = Arguments::from_args();
     let required = std::env::var("TRUENEAR_TEST_REQUIRE").ok();
@@ -177,8 +190,9 @@ fn main() -> ExitCode {
             };
             let is_too_slow =
                 |setup: &Setup| setup.device.info().is_software() && is_slow_in_software(name, case);
-            let is_skipped =
-                setup.as_ref().ok().is_none_or(|setup| is_too_large(setup) || is_too_slow(setup));
+            let is_skipped = setup.as_ref().ok().is_none_or(|setup| {
+                does_not_apply(setup.device.info(), case) || is_too_large(setup) || is_too_slow(setup)
+            });
             let setup = setup.clone();
             let trial = Trial::test(format!("{name}::{case}"), move || Ok(setup.map(|setup| run(&setup))?));
             trials.push(trial.with_ignored_flag(is_skipped));

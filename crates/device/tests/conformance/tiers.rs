@@ -12,6 +12,7 @@ use crate::data::{field, random, rng};
 use crate::model::{Frozen, Model, matrix};
 
 crate::cases! {
+    default_budgets_fit_the_memory_shared_with_the_host,
     vectors_spill_to_the_host_and_return,
     a_field_in_use_displaces_an_idle_one_and_no_other,
     a_full_host_refuses_rows_and_keeps_nothing_of_them,
@@ -247,5 +248,18 @@ fn few_open_rows_are_sieved_before_they_are_fetched(setup: &Setup) {
             });
         }
         assert!(found.work.rows_rescored <= 64 * count as u64, "{:?} of 250 open rows", found.work);
+    }
+}
+
+fn default_budgets_fit_the_memory_shared_with_the_host(setup: &Setup) {
+    let (card, host) = (setup.device.info(), truenear_device::Host::read());
+    for choices in [&[card.id][..], &[card.id, truenear_device::DeviceChoice::Cpu]] {
+        let devices = truenear_device::select(choices, &Default::default()).unwrap().devices;
+        let budgets = devices.iter().map(|device| device.memory()).chain(devices[0].host_memory());
+        let total_bytes: u64 = budgets.map(|memory| memory.budget_bytes).sum();
+        assert!(
+            (host.limit_bytes / 2..=host.limit_bytes / 8 * 7).contains(&total_bytes),
+            "{total_bytes} of {host:?}"
+        );
     }
 }

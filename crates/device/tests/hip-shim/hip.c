@@ -30,6 +30,7 @@ hipError_t hipDrvGetErrorString(hipError_t error, const char** text) {
 
 hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int device) {
   if (attribute == hipDeviceAttributeWarpSize) return *value = wavefront_lanes(), hipSuccess;
+  if (attribute == hipDeviceAttributeIntegrated) return from(cuDeviceGetAttribute(value, CU_DEVICE_ATTRIBUTE_INTEGRATED, device));
   REQUIRE(attribute == hipDeviceAttributeMultiprocessorCount);
   return from(cuDeviceGetAttribute(value, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device));
 }

@@ -222,13 +222,10 @@ async fn on_the_cpu_a_map_without_memory_fails_and_searches_go_on() {
 }
 
 #[tokio::test]
-async fn a_card_lays_its_maps_out_within_its_budget_and_the_cpu_does_when_that_is_full() {
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+async fn a_card_lays_its_maps_out_within_its_budget_and_the_cpu_does_when_that_is_full_on_wgpu() {
     let config = DeviceConfig { memory_bytes: Some(256 << 20), ..DeviceConfig::default() };
-    let card = match Device::open(DeviceChoice::Wgpu(0), &config) {
-        Ok(card) => card,
-        Err(error) if std::env::var_os("CI").is_none() => return eprintln!("SKIPPED: {error}"),
-        Err(error) => panic!("{error}"),
-    };
+    let card = Device::open(DeviceChoice::Wgpu(0), &config).unwrap();
     let rig = Rig::with(|config| config.devices = card.clone().into());
     let docs = docs(&rig).await;
     let (held, first) = (rig.row_bytes(), whole(&rig, &docs).await);

@@ -1,11 +1,9 @@
 //! Collections over several devices.
 
-use std::io::Write;
-
 use serde_json::json;
 use truenear_core::{Code, Detail, Metric, Schema, SearchOptions, Target, WriteMode};
 use truenear_engine::Collection;
-use truenear_engine::device::{Device, DeviceChoice, DeviceConfig, Devices};
+use truenear_engine::device::Devices;
 
 use crate::histories;
 use crate::support::*;
@@ -32,12 +30,8 @@ fn random_histories_agree_with_a_plain_model() {
 }
 
 #[test]
-fn random_histories_agree_on_the_cpu_and_wgpu_together() {
-    if let Err(error) = Device::open(DeviceChoice::Wgpu(0), &DeviceConfig::default()) {
-        assert!(std::env::var_os("CI").is_none(), "{error}");
-        // The harness would hide what `eprintln!` prints.
-        return writeln!(std::io::stderr(), "SKIPPED cpu + wgpu:0: {error}").unwrap();
-    }
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+fn random_histories_agree_with_rows_on_the_cpu_and_on_wgpu() {
     let spread_steps = histories::run(10, 40, devices("cpu,wgpu:0", 512 << 20));
     assert!(spread_steps >= 10, "rows seldom lay on both devices");
 }

@@ -1,6 +1,5 @@
 //! Collections that outgrow a card. They run on wgpu, unless `TRUENEAR_TEST_DEVICE` names one other GPU.
 
-use std::io::Write;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,22 +25,14 @@ struct Card {
 }
 
 impl Card {
-    fn open(host_bytes: u64, idle_after: Duration) -> Option<Self> {
+    fn open(host_bytes: u64, idle_after: Duration) -> Self {
         let named =
             std::env::var("TRUENEAR_TEST_DEVICE").ok().filter(|name| name != "cpu" && !name.contains(','));
         let (memory_bytes, host_memory_bytes) = (Some(BUDGET), Some(host_bytes));
         let mut config =
             DeviceConfig { memory_bytes, host_memory_bytes, idle_after, ..DeviceConfig::default() };
         config.tuning.segment_bytes = Some(200 << 10);
-        let device = match Device::open(named.as_deref().unwrap_or("wgpu:0").parse().unwrap(), &config) {
-            Ok(device) => device,
-            Err(error) => {
-                assert!(named.is_none() && std::env::var_os("CI").is_none(), "{error}");
-                // The harness would hide what `eprintln!` prints.
-                let _ = writeln!(std::io::stderr(), "SKIPPED tiers: {error}");
-                return None;
-            }
-        };
+        let device = Device::open(named.as_deref().unwrap_or("wgpu:0").parse().unwrap(), &config).unwrap();
         // Rows under Manhattan are never split, so these stay where they are.
         let (mut ballast, mut rows) = (Table::new(&device, field(DIMENSION, Metric::Manhattan)), 0);
         while ballast.reserve(rows + 512).is_ok() {
@@ -50,7 +41,7 @@ impl Card {
         ballast = Table::new(&device, field(DIMENSION, Metric::Manhattan));
         device.settle().unwrap();
         ballast.reserve(rows - 2048).unwrap();
-        Some(Self { device, _ballast: ballast })
+        Self { device, _ballast: ballast }
     }
 
     fn rig(&self, is_automatic: bool) -> Rig {
@@ -172,10 +163,11 @@ impl Drop for Stopper<'_> {
 }
 
 #[test]
-fn results_stay_exact_while_rows_move_between_tiers_under_writes() {
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+fn results_stay_exact_while_rows_move_between_tiers_under_writes_on_wgpu() {
     const END: u64 = 10_000;
     const HOST_BYTES: u64 = 16 << 20;
-    let Some(card) = Card::open(HOST_BYTES, Duration::MAX) else { return };
+    let card = Card::open(HOST_BYTES, Duration::MAX);
     let (rig, runtime) = (card.rig(true), tokio::runtime::Runtime::new().unwrap());
     let (docs, device) = (runtime.block_on(rig.docs(DIMENSION, Metric::Dot)), &card.device);
     let (stop, mut state) = (AtomicBool::new(false), State { generation: 0, cold: HOT..HOT });
@@ -254,8 +246,9 @@ fn results_stay_exact_while_rows_move_between_tiers_under_writes() {
 }
 
 #[tokio::test]
-async fn an_idle_collection_gives_its_place_to_one_in_use_and_ties_keep_their_order() {
-    let Some(card) = Card::open(16 << 20, Duration::MAX) else { return };
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+async fn an_idle_collection_gives_its_place_to_one_in_use_and_ties_keep_their_order_on_wgpu() {
+    let card = Card::open(16 << 20, Duration::MAX);
     let mut rig = card.rig(false);
     let (idle, used) =
         (rig.create("idle", Schema::single(plain())).await, rig.docs(DIMENSION, Metric::Dot).await);
@@ -299,8 +292,9 @@ async fn an_idle_collection_gives_its_place_to_one_in_use_and_ties_keep_their_or
 }
 
 #[tokio::test]
-async fn a_write_is_refused_only_when_the_host_is_full_too() {
-    let Some(card) = Card::open(4 << 20, Duration::MAX) else { return };
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+async fn a_write_is_refused_only_when_the_host_is_full_too_on_wgpu() {
+    let card = Card::open(4 << 20, Duration::MAX);
     let mut rig = card.rig(false);
     let (docs, mut stored) = (rig.docs(DIMENSION, Metric::Dot).await, 0);
     let refused = loop {
@@ -327,8 +321,9 @@ async fn a_write_is_refused_only_when_the_host_is_full_too() {
 }
 
 #[tokio::test]
-async fn an_index_follows_rows_to_the_host_and_back() {
-    let Some(card) = Card::open(16 << 20, Duration::MAX) else { return };
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+async fn an_index_follows_rows_to_the_host_and_back_on_wgpu() {
+    let card = Card::open(16 << 20, Duration::MAX);
     let mut rig = card.rig(false);
     let docs = rig.docs(DIMENSION, Metric::Dot).await;
     // A point is its own best hit, so it is missed if it is in no list and not pending either.

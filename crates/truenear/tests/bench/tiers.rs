@@ -1,18 +1,14 @@
-use std::io::Write;
-
-use truenear_device::{Device, DeviceChoice, DeviceConfig};
-
 use crate::{column, complaint, report};
 
 #[test]
-fn tiers_and_cache_measure_rows_that_are_on_the_host() {
+fn tiers_and_cache_refuse_a_device_that_cannot_spill() {
     assert!(complaint("cache --rows=10 --dimension=8").contains("it needs a GPU"));
     assert!(complaint("tiers --rows=10 --dimension=8").contains("with --device-memory"));
-    if let Err(error) = Device::open(DeviceChoice::Wgpu(0), &DeviceConfig::default()) {
-        assert!(std::env::var_os("CI").is_none(), "{error}");
-        // The harness would hide what `eprintln!` prints.
-        return writeln!(std::io::stderr(), "SKIPPED tiers and cache: {error}").unwrap();
-    }
+}
+
+#[test]
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+fn tiers_and_cache_measure_rows_that_are_on_the_host_on_wgpu() {
     let tiers = report(
         "tiers --device=wgpu:0 --device-memory=32MiB --rows=4100 --dimension=1024 --batch=2 --check=1",
     );

@@ -108,9 +108,9 @@ impl Rocblas {
         let expected: Vec<i32> = query_codes.chunks(width).flat_map(of_query).collect();
 
         let (base, bytes) = (workspace.address(), size_of_val(&expected[..]));
-        let mut answers = heap.pinned(bytes).map_err(|error| error.to_string())?;
-        workspace.write(0, &vec![0x55; bytes], stream).map_err(|error| error.to_string())?;
-        workspace.write(bytes, cast_slice(&codes), stream).map_err(|error| error.to_string())?;
+        let mut answers = heap.pinned(bytes + codes.len()).map_err(|error| error.to_string())?;
+        answers.fill(0, &[&vec![0x55; bytes], cast_slice(&codes)].concat());
+        answers.send(0..bytes + codes.len(), workspace, 0, stream).map_err(|error| error.to_string())?;
         let product = Product {
             rows: rows as u32,
             queries: queries as u32,
@@ -119,7 +119,7 @@ impl Rocblas {
             query_codes: base + (bytes + row_codes.len()) as u64,
             products: base,
         };
-        // SAFETY: the writes above covered all three matrices, and the workspace waits for work when dropped.
+        // SAFETY: the copy above covered all three matrices, and the workspace waits for work when dropped.
         unsafe { self.multiply(&product) }?;
         answers.receive(workspace, bytes, stream).map_err(|error| error.to_string())?;
         self.context.drain();

@@ -10,20 +10,12 @@ use crate::{Device, DeviceChoice, DeviceConfig};
 
 const SHARED_BYTES_MAX: u32 = 64 << 10;
 
-fn installed() -> Option<PathBuf> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.tools/rocm");
-    if root.join("lib").exists() {
-        return Some(root);
-    }
-    assert!(std::env::var("CI").as_deref() != Ok("true"), "ROCm is not in {root:?}; run scripts/tools");
-    // Written past the test harness, which would hide it.
-    let notice = b"SKIPPED: the HIP tests need ROCm, which scripts/tools installs with micromamba\n";
-    std::io::Write::write_all(&mut std::io::stderr(), notice).unwrap();
-    None
+fn installed() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.tools/rocm")
 }
 
-fn rocm() -> Option<Rocm> {
-    installed().map(|root| Rocm::at(&root.join("lib")).expect("the runtime loads"))
+fn rocm() -> Rocm {
+    Rocm::at(&installed().join("lib")).expect("scripts/tools has installed ROCm")
 }
 
 /// What follows each use of a key in a code object's notes, which are MessagePack with one map for each kernel.
@@ -41,7 +33,7 @@ fn number(note: &[u8]) -> u32 {
 }
 
 fn check_kernels(target: &str, wavefront_lanes: u32) {
-    let Some(rocm) = rocm() else { return };
+    let rocm = rocm();
     let code = compile(&rocm, target).unwrap();
     let symbols = noted(&code, ".symbol");
     let names: Vec<_> = symbols
@@ -62,51 +54,57 @@ fn check_kernels(target: &str, wavefront_lanes: u32) {
 }
 
 #[test]
-fn kernels_compile_and_fit_on_gfx90a() {
+#[ignore = "needs ROCm; scripts/test runs it where that is installed"]
+fn kernels_compile_and_fit_on_gfx90a_with_rocm() {
     check_kernels("gfx90a:sramecc+:xnack-", 64);
 }
 
 #[test]
-fn kernels_compile_and_fit_on_gfx942() {
+#[ignore = "needs ROCm; scripts/test runs it where that is installed"]
+fn kernels_compile_and_fit_on_gfx942_with_rocm() {
     check_kernels("gfx942:sramecc+:xnack-", 64);
 }
 
 #[test]
-fn kernels_compile_and_fit_on_gfx1100() {
+#[ignore = "needs ROCm; scripts/test runs it where that is installed"]
+fn kernels_compile_and_fit_on_gfx1100_with_rocm() {
     check_kernels("gfx1100", 32);
 }
 
 #[test]
-fn kernels_compile_and_fit_on_gfx1201() {
+#[ignore = "needs ROCm; scripts/test runs it where that is installed"]
+fn kernels_compile_and_fit_on_gfx1201_with_rocm() {
     check_kernels("gfx1201", 32);
 }
 
 #[test]
-fn a_card_newer_than_its_rocm_is_an_error_and_not_a_crash() {
-    let Some(rocm) = rocm() else { return };
+#[ignore = "needs ROCm; scripts/test runs it where that is installed"]
+fn a_card_newer_than_its_rocm_is_an_error_and_not_a_crash_with_rocm() {
+    let rocm = rocm();
     let error = compile(&rocm, "gfx950:sramecc+:xnack-").unwrap_err();
     assert!(error.contains("cannot compile for gfx950"), "{error}");
 }
 
 #[test]
-fn a_card_with_no_int8_product_is_rejected_with_the_compilers_reason() {
-    let Some(rocm) = rocm() else { return };
+#[ignore = "needs ROCm; scripts/test runs it where that is installed"]
+fn a_card_with_no_int8_product_is_rejected_with_the_compilers_reason_with_rocm() {
+    let rocm = rocm();
     let error = compile(&rocm, "gfx1010:xnack-").unwrap_err();
     assert!(error.contains("for gfx1010") && error.contains("needs target feature"), "{error}");
 }
 
 /// The runtime is loaded once a process, from where the environment says, so the test runs itself again.
 #[test]
-fn the_real_runtime_with_no_card_is_rejected_with_its_reason() {
+#[ignore = "needs ROCm; scripts/test runs it where that is installed"]
+fn the_real_runtime_with_no_card_is_rejected_with_its_reason_with_rocm() {
     const MARK: &str = "TRUENEAR_TEST_IS_CHILD";
     if std::env::var_os(MARK).is_some() {
         return println!("{}", Device::open(DeviceChoice::Hip(0), &DeviceConfig::default()).unwrap_err());
     }
-    let Some(root) = installed() else { return };
     let child = Command::new(std::env::current_exe().unwrap())
-        .args(["the_real_runtime_with_no_card", "--nocapture"])
+        .args(["the_real_runtime_with_no_card", "--ignored", "--nocapture"])
         .envs([(MARK, "1"), ("HIP_VISIBLE_DEVICES", "-1")])
-        .env("ROCM_PATH", root)
+        .env("ROCM_PATH", installed())
         .output()
         .unwrap();
     let said = String::from_utf8_lossy(&child.stdout);

@@ -110,7 +110,7 @@ impl Gpu {
         self.ivf.cabinets.trim();
         self.mirrors.begin_job();
         self.mirrors.reserve(&self.heap, &centre.components)?;
-        self.mirrors.sync(&centre.components, &self.compute)?;
+        self.mirrors.sync(&centre.components, &self.ring, &self.compute)?;
         let bytes = self.chore_bytes();
         let open = || Lane::new(&self.heap, [0; 2], bytes + ADDRESS_BYTES, bytes);
         let mut lane = self.ivf.lane.take().map_or_else(|| self.mirrors.evicting(open), Ok)?;
@@ -171,7 +171,7 @@ impl Gpu {
             padded.extend_from_slice(centroid);
             padded.resize(padded.len().next_multiple_of(width), 0.0);
         }
-        buffer.write(0, cast_slice(&padded), &self.compute)?;
+        self.ring.write(&buffer, 0, cast_slice(&padded), &self.compute)?;
         self.ivf.cabinets.insert(site.cabinet, Memory { centroids: buffer, parts: Vec::new() });
         let encode = (self.ivf.kernels.encode_centroids, Launch::warps(centroids.count()));
         self.run_filing::<u32>(lane, site, encode, &[])

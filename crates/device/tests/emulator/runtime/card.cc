@@ -21,6 +21,7 @@ std::string setting(const char* name) {
 static std::string card() { return setting("EMULATOR_CARD"); }
 static int capability() { return std::stoi(card().substr(strlen("sm_"))); }
 bool is_amd() { return card().starts_with("gfx"); }
+bool is_integrated() { return setting("EMULATOR_INTEGRATED") == "1"; }
 unsigned shared_bytes_max() { return (is_amd() || capability() < 80 ? 64 : capability() == 80 ? 163 : 99) << 10; }
 
 CALL(cuInit, hipInit, (unsigned flags)) { return flags ? INVALID_VALUE : SUCCESS; }
@@ -39,8 +40,10 @@ CALL(cuGetErrorString, hipDrvGetErrorString, (Status status, const char** text))
 EXPORT Status cuDeviceGetAttribute(int* value, int attribute, int) {
   switch (attribute) {
     case 16: return *value = MULTIPROCESSORS, SUCCESS;
-    case 36:  // The memory's clock and its bus.
-    case 37: return *value = 0, SUCCESS;
+    case 18: return *value = is_integrated(), SUCCESS;
+    case 36:  // The memory's clock and its bus, and whether it is a NUMA node.
+    case 37:
+    case 130: return *value = 0, SUCCESS;
     case 75: return *value = capability() / 10, SUCCESS;
     case 76: return *value = capability() % 10, SUCCESS;
     case 97: return *value = shared_bytes_max(), SUCCESS;
@@ -50,6 +53,7 @@ EXPORT Status cuDeviceGetAttribute(int* value, int attribute, int) {
 
 EXPORT Status hipDeviceGetAttribute(int* value, int attribute, int) {
   switch (attribute) {
+    case 16: return *value = is_integrated(), SUCCESS;
     case 63: return *value = MULTIPROCESSORS, SUCCESS;
     case 87: return *value = card().starts_with("gfx9") ? 64 : 32, SUCCESS;
     default: return fprintf(stderr, "emulator: no HIP attribute %d\n", attribute), INVALID_VALUE;

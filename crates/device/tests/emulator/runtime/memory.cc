@@ -21,7 +21,7 @@ static auto& allocations = *new std::map<const char*, Allocation>;
 static size_t used_bytes;
 
 static size_t round_up(size_t bytes, size_t step) { return (bytes + step - 1) / step * step; }
-static size_t total_bytes() { return std::stoull(setting("EMULATOR_MEMORY_MIB")) << 20; }
+static size_t total_bytes() { return is_integrated() ? sysconf(_SC_PHYS_PAGES) * PAGE_BYTES : std::stoull(setting("EMULATOR_MEMORY_MIB")) << 20; }
 
 static char* map_nothing(void* at, size_t bytes) {
   void* pages = mmap(at, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (at ? MAP_FIXED : 0), -1, 0);
@@ -102,7 +102,8 @@ void print_nearest_allocation(const void* address) {
 
 CALL(cuMemGetInfo_v2, hipMemGetInfo, (size_t* free, size_t* total)) {
   const Lock lock;
-  return *total = total_bytes(), *free = *total - used_bytes, SUCCESS;
+  // An integrated card reports the pages that hold nothing, and so counts cached files as used.
+  return *total = total_bytes(), *free = is_integrated() ? sysconf(_SC_AVPHYS_PAGES) * PAGE_BYTES : *total - used_bytes, SUCCESS;
 }
 
 CALL(cuMemAlloc_v2, hipMalloc, (char** address, size_t bytes)) { return allocate(address, bytes, Memory::DEVICE); }
@@ -165,16 +166,12 @@ CALL(cuIpcOpenMemHandle_v2, hipIpcOpenMemHandle, (char** address, IpcHandle hand
 
 CALL(cuIpcCloseMemHandle, hipIpcCloseMemHandle, (char* address)) { return release(address, Memory::IMPORTED); }
 
-// Pageable memory is read, or written, before the call returns. All other memory waits its turn.
+// Pageable memory waits its turn like any other, since neither vendor promises to read or write it sooner.
 static Status copy(char* to, const char* from, size_t bytes, Stream* stream, const char* on_device) {
   const Lock lock;
   if (bytes == 0) return SUCCESS;
   REQUIRE(kind_of(on_device, bytes) != Memory::NONE);
-  auto is_pageable = [&](const char* address) { return kind_of(address, bytes) == Memory::NONE; };
-  if (is_pageable(from)) enqueue(stream, [=, held = std::vector(from, from + bytes)] { memcpy(to, held.data(), bytes); });
-  else enqueue(stream, [=] { memcpy(to, from, bytes); });
-  if (is_pageable(to)) finish(stream);
-  return SUCCESS;
+  return enqueue(stream, [=] { memcpy(to, from, bytes); }), SUCCESS;
 }
 
 CALL(cuMemcpyHtoDAsync_v2, hipMemcpyHtoDAsync, (char* to, const char* from, size_t bytes, Stream* stream)) { return copy(to, from, bytes, stream, to); }

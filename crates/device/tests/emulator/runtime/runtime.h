@@ -49,6 +49,7 @@ struct Lock : std::unique_lock<std::mutex> {
 // card.cc
 std::string setting(const char* name);
 bool is_amd();
+bool is_integrated();
 unsigned shared_bytes_max();
 extern thread_local bool has_context;
 

@@ -40,6 +40,7 @@ class Card:
     def print_verdict(self, words, stream):
         read = Words()
         self.call("cuMemcpyDtoHAsync_v2", read, words, c_size_t(256), stream)
+        self.call("cuStreamSynchronize", stream)
         print("right" if list(read) == list(range(64))[::-1] else "wrong answer")
 
 
@@ -53,6 +54,13 @@ def play(case, is_wrong):
         if not is_wrong:
             card.call("cuStreamWaitEvent", other, event, 0)
         card.print_verdict(words, other)
+    elif case == "pageable_source_reused":
+        source = Words(*reversed(range(64)))
+        card.call("cuMemcpyHtoDAsync_v2", words, source, c_size_t(256), card.stream)
+        if not is_wrong:
+            card.call("cuStreamSynchronize", card.stream)
+        source[0] = 0
+        card.print_verdict(words, card.stream)
     elif case in ("use_after_free", "write_to_slack"):
         spare = card.make("cuMemAlloc_v2", c_size_t(252 if is_wrong else 256))
         if is_wrong and case == "use_after_free":

@@ -21,6 +21,7 @@ FAULTS = {
     "missing_barrier": ["wrong answer"],
     "missing_copy_wait": ["wrong answer"],
     "missing_stream_wait": ["wrong answer"],
+    "pageable_source_reused": ["wrong answer"],
     "missing_interprocess_wait": ["wrong answer"],
 }
 
