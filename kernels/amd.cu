@@ -1,5 +1,5 @@
 // The kernels that AMD cards run, as one module. The server embeds this source and compiles it with hiprtc, so a
-// new header must also be listed in crates/device/src/gpu/hip/compiler.rs.
+// new header must also be listed in crates/backend-gpu/src/hip/compiler.rs.
 #include "fallback.cuh"
 #include "guess.cuh"
 #include "mask.cuh"

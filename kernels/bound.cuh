@@ -1,5 +1,5 @@
 // The int8 codes and the bound on their error. docs/search.md derives it, and
-// crates/device/src/cpu/bound.rs is the same arithmetic for CPUs.
+// crates/backend-cpu/src/bound.rs is the same arithmetic for CPUs.
 #pragma once
 #include "rows.cuh"
 

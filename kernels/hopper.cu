@@ -8,7 +8,7 @@
 // With only two warps to a scheduler, each of their instructions that waits for another costs several cycles. So a third
 // warpgroup does all that it can: one warp feeds a ring of codes, one a ring of notes, and two weigh those notes.
 //
-// Shared memory, whose size is in crates/device/src/gpu/scanner.rs too: Header, the queries, the ring of codes.
+// Shared memory, whose size is in crates/backend-gpu/src/scanner.rs too: Header, the queries, the ring of codes.
 #include "hopper.cuh"
 #include "skimmer.cuh"
 

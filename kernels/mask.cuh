@@ -4,7 +4,7 @@
 
 constexpr u32 SHEET_ROWS = 32 * LANES;
 
-// A filter is a program for a stack of bits. crates/device/src/gpu/program.rs writes them.
+// A filter is a program for a stack of bits. crates/device/src/batch/program.rs writes them.
 enum Op : u16 { CONSTANT, BIT, RANGE, WIDE_RANGE, ONE_OF, LABELS, NOT, AND, OR, START_COUNT, COUNT, REACH };
 
 struct Step {

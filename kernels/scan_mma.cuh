@@ -7,7 +7,7 @@ template <u32 QUERIES, u32 DOWN, u32 ACROSS, u32 STAGES> struct MmaScan {
   static constexpr u32 THREADS = DOWN * ACROSS * LANES, SLAB_CHUNKS = 4;
   static constexpr u32 WORDS = TILE_WORDS / DOWN, M = QUERIES / ACROSS / 16;
 
-  // Its size is in crates/device/src/gpu/scanner.rs too.
+  // Its size is in crates/backend-gpu/src/scanner.rs too.
   struct Shared {
     uint4 rows[STAGES][SLAB_CHUNKS * TILE_ROWS];
     uint4 queries[STAGES][SLAB_CHUNKS * QUERIES];

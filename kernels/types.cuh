@@ -1,4 +1,4 @@
-// What the host and the kernels share. crates/device/src/gpu/params.rs has the same structures, and both
+// What the host and the kernels share. crates/backend-gpu/src/params.rs has the same structures, and both
 // sides assert their sizes.
 #pragma once
 #include "vendor.cuh"

@@ -1,4 +1,4 @@
-// What every kernel sees. crates/device/src/portable/kernels.rs puts a kernel together from these files, and
+// What every kernel sees. crates/backend-wgpu/src/kernels.rs puts a kernel together from these files, and
 // declares its constants and the structures of params.rs before them.
 //
 // WGSL has no pointers into device memory, so an `_at` field is an index into one of these arrays. A dispatch

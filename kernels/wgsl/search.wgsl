@@ -4,7 +4,7 @@
 // order rows by merit and then by age. One whose first word is zero is empty, or not yet scored. Until it is scored, the
 // last word of one that the scan made is its ordered bound.
 
-// As `Outcome` in crates/device/src/backend.rs.
+// As `Outcome` in crates/device/src/batch/outcome.rs.
 const SIEVE = 0u;
 const DIRECT = 1u;
 const FALLBACK = 2u;

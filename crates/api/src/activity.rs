@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use truenear_engine::device::Device;
+use truenear_engine::table::Device;
 use truenear_proto::v1 as pb;
 
 /// Totals since the server started.

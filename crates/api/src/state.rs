@@ -8,7 +8,7 @@ use serde::Serialize;
 use tokio::sync::Semaphore;
 use truenear_core::limits::SNAPSHOTS_MAX;
 use truenear_engine::Engine;
-use truenear_engine::device::{Device, Rejected};
+use truenear_engine::table::{Device, Rejected};
 
 use crate::{Activity, Result};
 

@@ -4,6 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::error::Result;
+
 /// A device as the user names it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum DeviceChoice {
@@ -92,8 +94,8 @@ pub struct Tuning {
     pub instructions: Option<Instructions>,
     /// Use the kernels built for the oldest supported cards.
     pub oldest_kernels: bool,
-    /// Sieve even when so few rows qualify that scoring them all is quicker.
-    pub always_sieve: bool,
+    /// Run the quantised scan even when so few rows qualify that scoring them all is quicker.
+    pub always_scan: bool,
     /// Keep vectors in host memory even when the card has room for them.
     pub always_split: bool,
     /// Survivors that one query may have before it takes the full-precision scan.

@@ -1,48 +1,34 @@
-//! Exact search on one device: the worker thread, the sieve and the back ends.
+//! The seam between a device's worker and a back end, and the code that all back ends share.
 //!
-//! A [`Table`] appends one field's vectors to a [`Device`]. Its [`TableView`]s are immutable, and any
-//! thread may search them. A [`Spread`] does the same over several [`Devices`]. This crate knows rows and
-//! labels, not ids or payloads.
+//! A back end implements [`Backend`], and a further trait for each optional ability that it has. This crate knows
+//! rows and labels, not ids or payloads.
 
 mod backend;
+mod batch;
+mod codes;
 mod config;
-mod cpu;
-mod device;
-mod devices;
 mod error;
-mod gpu;
-mod host;
+mod info;
 mod ivf;
 mod memory;
-mod mirrors;
-mod pending;
-mod pool;
-mod portable;
-mod probe;
-mod search;
-mod select;
 mod session;
-mod spread;
-mod stats;
-mod table;
-mod tiers;
-mod worker;
+mod watchdog;
 
+pub use backend::{
+    Backend, CachedRow, HostVectors, IvfLists, ListAssignment, Rows, Sessions, SplitSupport, UPLOAD_BYTES_MAX,
+};
+pub use batch::{
+    BATCH_QUERIES_MAX, Bag, Bags, Batch, BatchQuery, BatchSize, Hit, Input, Mask, Op, Outcome,
+    POOLED_BYTES_MAX, Plan, Probes, Program, QueryFault, Row, Sample, Step,
+};
+pub use codes::{Centre, TILE_ROWS, code_bytes, ordered, scan_bytes, unordered};
 pub use config::{DeviceChoice, DeviceConfig, Instructions, ScanKernel, Tuning, WgpuTuning};
-pub use device::{Device, DeviceInfo};
-pub use devices::Devices;
-pub use error::DeviceError;
-pub use host::{Backing, Host};
-pub use ivf::{Centroids, Ivf, Probing, Reach, sample_vectors, train};
-pub use memory::{MemoryUse, Reservation};
-pub use pending::Pending;
-pub use pool::{Bag, Bags, Pooled};
-pub use portable::Compute;
-pub use search::{Found, Hit, Query, QueryFault, Search, Source};
-pub use select::{Rejected, Selection, select, survey};
-pub use session::{Exported, IdMap, Session, SessionError, SessionLayout, SessionSearch, SessionShape};
-pub use spread::{Merging, Spread, SpreadView, Tenancy};
-pub use stats::{BatchHistograms, DeviceStats, Work};
-pub use table::{Row, RowKey, Table, TableView};
-pub use tiers::{CacheStats, Placed, Tier, TierStats};
-pub use wgpu;
+pub use error::{DeviceError, Result, SessionError, require};
+pub use info::{DeviceInfo, pci_address};
+pub use ivf::{Centroids, ListEntry, ListMemories, ListStorage, ListUse, Lists};
+pub use memory::{
+    Backing, CacheMark, CacheSlot, CacheState, DeviceMemory, Host, HostRows, Lease, Ledger, MemoryUse,
+    Mirrors, PAGE_BYTES, Pinned, Pinner, Purpose, Reservation, slot_bytes,
+};
+pub use session::{Exported, IdMap, IpcHandle, SessionBatch, SessionId, SessionLayout, SessionShape};
+pub use watchdog::{Watchdog, wait_until};

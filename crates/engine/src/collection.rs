@@ -9,9 +9,9 @@ use std::time::Instant;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use tokio::sync::Semaphore;
 use truenear_core::{Filter, IndexInfo, NamedField, Predicate, RequestError, Schema, Sequence};
-use truenear_device::{DeviceChoice, Placed, Tier};
 use truenear_payload::{FilterIndex, NamedLabels};
 use truenear_store as store;
+use truenear_table::{DeviceChoice, Placed, Tier};
 
 use crate::ids::IdTable;
 use crate::offload::{self, INLINE_WORK_MAX};

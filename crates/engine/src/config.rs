@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use truenear_device::Devices;
 use truenear_store::{FileSystem, RealFs, StoreConfig};
+use truenear_table::Devices;
 
 #[derive(Clone)]
 pub struct EngineConfig {

@@ -7,8 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use truenear_core::{Histogram, Schema, check_name};
-use truenear_device::Device;
 use truenear_store::{DiskUsage, Store};
+use truenear_table::Device;
 
 use crate::catalogue::{Catalogue, describe};
 use crate::jobs::{JobInfo, JobKind, JobOutput};

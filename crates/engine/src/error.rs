@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use truenear_core::limits::{HITS_MAX, JOBS_RUNNING_MAX, POINTS_MAX, RANKED_MAX};
 use truenear_core::{Code, Quoted, RequestError};
-use truenear_device::DeviceError;
 use truenear_payload::IndexError;
 use truenear_store::StoreError;
+use truenear_table::DeviceError;
 
 pub type Result<T, E = EngineError> = std::result::Result<T, E>;
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use bytemuck::Zeroable;
 use rayon::prelude::*;
 use truenear_core::{Label, PAGE_LEN, Paged, Words};
-use truenear_device::{Row, RowKey, SpreadView};
+use truenear_table::{MultiDeviceView, Row, RowKey};
 
 use crate::ivf::FieldIndex;
 
@@ -18,7 +18,7 @@ pub struct FieldView {
     /// The default key stands for no vector.
     pub keys: Paged<RowKey>,
     pub present: Words,
-    pub table: SpreadView,
+    pub table: MultiDeviceView,
     pub index: Option<FieldIndex>,
     flat: Arc<FlatRows>,
 }
@@ -32,11 +32,11 @@ struct FlatRows {
 }
 
 impl FieldView {
-    pub fn new(table: SpreadView) -> Self {
+    pub fn new(table: MultiDeviceView) -> Self {
         Self { keys: Paged::default(), present: Words::default(), table, index: None, flat: Arc::default() }
     }
 
-    pub fn set_table(&mut self, table: SpreadView) {
+    pub fn set_table(&mut self, table: MultiDeviceView) {
         if let Some(ivf) = self.index.as_mut().and_then(|index| index.ivf.as_mut()) {
             ivf.follow(&table);
         }

@@ -36,4 +36,4 @@ pub use config::EngineConfig;
 pub use engine::{Engine, EngineStats};
 pub use error::{Deadline, EngineError, Result};
 pub use room::{ReplyRoom, with_reply_room};
-pub use {truenear_device as device, truenear_store as store};
+pub use {truenear_store as store, truenear_table as table};

@@ -169,7 +169,7 @@ impl Shared {
                     let _ = collection.compact_memory(true, URGENT_STEPS_MAX);
                 }
                 // Rows that return to a card leave room on the host.
-                self.balance(URGENT_STEPS_MAX).is_ok() && self.devices.settle().is_ok()
+                self.balance(URGENT_STEPS_MAX).is_ok() && self.devices.wait_until_freed().is_ok()
             }
             _ => false,
         }

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
 use truenear_core::Histogram;
-use truenear_device::Devices;
 use truenear_payload::{ColumnBudget, SparseBudget};
+use truenear_table::Devices;
 
 use crate::collection::State;
 use crate::ivf::ProbeCounts;

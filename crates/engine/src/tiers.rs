@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use truenear_core::Code;
-use truenear_device::{DeviceError, Spread, Tenancy};
+use truenear_table::{DeviceError, MultiDeviceTable, Residency};
 
 use crate::Result;
 use crate::collection::State;
@@ -18,12 +18,12 @@ struct Tenant {
     collection: Arc<State>,
     field: usize,
     device: usize,
-    tenancy: Tenancy,
+    residency: Residency,
 }
 
 impl Tenant {
     /// A collection that has been closed has nothing to move.
-    fn shift(&self, step: fn(&mut Spread, usize) -> Result<bool, DeviceError>) -> Result<bool> {
+    fn shift(&self, step: fn(&mut MultiDeviceTable, usize) -> Result<bool, DeviceError>) -> Result<bool> {
         let Ok(mut writer) = self.collection.writer() else { return Ok(false) };
         let moved = step(&mut writer.draft.tables[self.field], self.device);
         if moved != Ok(false) {
@@ -56,10 +56,12 @@ impl Shared {
     fn balance_step(&self, at: usize, moves_codes: &mut bool) -> Result<bool> {
         let device = &self.devices[at];
         if device.is_crowded() {
-            let on_card = self.tenants(at).into_iter().filter(|tenant| tenant.tenancy.is_on_card);
-            let Some(idlest) = on_card.min_by_key(|tenant| tenant.tenancy.last_use) else { return Ok(false) };
-            let moved = device.balance_step()? || idlest.shift(Spread::demote)?;
-            return Ok(device.settle().map(|()| moved)?);
+            let on_card = self.tenants(at).into_iter().filter(|tenant| tenant.residency.is_on_card);
+            let Some(idlest) = on_card.min_by_key(|tenant| tenant.residency.last_use) else {
+                return Ok(false);
+            };
+            let moved = device.balance_step()? || idlest.shift(MultiDeviceTable::demote)?;
+            return Ok(device.wait_until_freed().map(|()| moved)?);
         }
         let has_spilled = device.host_memory().is_some_and(|host| host.row_bytes > 0);
         *moves_codes = *moves_codes && has_spilled && self.move_codes(at)?;
@@ -69,14 +71,17 @@ impl Shared {
     /// Brings one segment back from the CPU, or else sends one of an idle field there, for one in use that lacks room.
     fn move_codes(&self, device: usize) -> Result<bool> {
         let mut tenants = self.tenants(device);
-        tenants.sort_by_key(|tenant| Reverse(tenant.tenancy.last_use));
-        let Some(first) = tenants.iter().find(|tenant| tenant.tenancy.overflows) else { return Ok(false) };
-        self.devices[device].settle()?;
-        if first.shift(Spread::promote)? {
+        tenants.sort_by_key(|tenant| Reverse(tenant.residency.last_use));
+        let Some(first) = tenants.iter().find(|tenant| tenant.residency.overflows) else { return Ok(false) };
+        self.devices[device].wait_until_freed()?;
+        if first.shift(MultiDeviceTable::promote)? {
             return Ok(true);
         }
-        let idlest = tenants.iter().rfind(|tenant| tenant.tenancy.is_on_card && !tenant.tenancy.is_active);
-        idlest.filter(|_| first.tenancy.is_active).map_or(Ok(false), |idlest| idlest.shift(Spread::demote))
+        let idlest =
+            tenants.iter().rfind(|tenant| tenant.residency.is_on_card && !tenant.residency.is_active);
+        idlest
+            .filter(|_| first.residency.is_active)
+            .map_or(Ok(false), |idlest| idlest.shift(MultiDeviceTable::demote))
     }
 
     fn tenants(&self, device: usize) -> Vec<Tenant> {
@@ -84,8 +89,8 @@ impl Shared {
         for collection in self.open_collections() {
             let Ok(view) = collection.view() else { continue };
             for (field, of) in view.fields.iter().enumerate() {
-                let tenant = |tenancy| Tenant { collection: collection.clone(), field, device, tenancy };
-                tenants.extend(of.table.tenancy(device).map(tenant));
+                let tenant = |residency| Tenant { collection: collection.clone(), field, device, residency };
+                tenants.extend(of.table.residency(device).map(tenant));
             }
         }
         tenants

@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use bytemuck::cast_slice;
-use truenear_device::wgpu::{self, BindGroup, Buffer, BufferBindingType, BufferUsages};
-use truenear_device::{Compute, DeviceChoice, DeviceError};
+use truenear_backend_wgpu::Compute;
+use truenear_backend_wgpu::wgpu::{self, BindGroup, Buffer, BufferBindingType, BufferUsages};
+use truenear_device::{DeviceChoice, DeviceError, DeviceInfo};
 
 use crate::graph::Graph;
 use crate::schedule::{STEPS, Step};
@@ -25,7 +26,12 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(compute: Compute) -> Result<Self> {
+    /// Opens the card that `device` is, whichever back end searches on it.
+    pub fn beside(device: &DeviceInfo) -> Result<Self> {
+        Self::new(Compute::beside(device)?)
+    }
+
+    pub(crate) fn new(compute: Compute) -> Result<Self> {
         let [read, write] = [true, false].map(|read_only| BufferBindingType::Storage { read_only });
         let types = [BufferBindingType::Uniform, BufferBindingType::Uniform, read, read, read, write, write];
         let entry = |(ty, binding)| wgpu::BindGroupLayoutEntry {

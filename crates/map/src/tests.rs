@@ -1,6 +1,7 @@
 //! The method against its definition. Tests of the card run on the best adapter, be it a software one.
 
-use truenear_device::{Compute, WgpuTuning};
+use truenear_backend_wgpu::Compute;
+use truenear_device::WgpuTuning;
 
 use super::*;
 use crate::graph::{CHOSEN_MAX, Graph};

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use truenear_api::{DeviceReport, RejectedDevice, UsableDevice};
-use truenear_device::{DeviceConfig, survey};
+use truenear_table::{DeviceConfig, probe_all};
 
 use crate::options::format_bytes;
 
@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let (devices, rejected) = survey(&DeviceConfig::default());
+    let (devices, rejected) = probe_all(&DeviceConfig::default());
     let report = DeviceReport {
         devices: devices.iter().map(Into::into).collect(),
         rejected: rejected.iter().map(Into::into).collect(),

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::ensure;
-use truenear_device::{DeviceChoice, DeviceConfig, DeviceError, Selection, select};
+use truenear_table::{DeviceChoice, DeviceConfig, DeviceError, Selection, select};
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct DeviceOptions {

@@ -1,7 +1,7 @@
 //! The messages about collections and devices.
 
 use truenear_core::{DenseField, Metric, Schema, Storage};
-use truenear_engine::device::Tier;
+use truenear_engine::table::Tier;
 use truenear_engine::{CollectionInfo, Placement};
 use truenear_proto::v1 as pb;
 

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
 use tonic::{Request, Status};
-use truenear_engine::device::{DeviceError, Exported, Session, SessionError, SessionLayout};
+use truenear_engine::table::{DeviceError, Exported, Session, SessionError, SessionLayout};
 use truenear_engine::{Deadline, EngineError};
 use truenear_proto::v1 as pb;
 

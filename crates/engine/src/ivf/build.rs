@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use truenear_core::IndexRequest;
-use truenear_device::{Ivf, SpreadView, train};
 use truenear_store::StoredIndex;
+use truenear_table::{Ivf, MultiDeviceView, train};
 
 use super::{FieldIndex, recall};
 use crate::collection::State;
@@ -21,7 +21,7 @@ impl Collection {
         let (state, name) = (self.0.clone(), request.field.clone());
         let at = self.0.field(&name)?.index;
         let request = request.clone();
-        let pin = move |state: &State| -> Result<(SpreadView, u32)> {
+        let pin = move |state: &State| -> Result<(MultiDeviceView, u32)> {
             let table = state.view()?.fields[at].table.clone();
             let lists = request.lists_for(&table.field(), table.live_rows())?;
             Ok((table, lists))
@@ -91,7 +91,7 @@ impl State {
 }
 
 /// Trains on one view, and files all its rows.
-fn fill(table: &SpreadView, lists: u32, job: &Job, clients: &Presence) -> Result<Ivf> {
+fn fill(table: &MultiDeviceView, lists: u32, job: &Job, clients: &Presence) -> Result<Ivf> {
     let mut working_since = Instant::now();
     let mut advance = |progress: f32| {
         clients.give_way(working_since.elapsed());

@@ -8,8 +8,8 @@ use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use truenear_core::{Code, DenseField, IndexInfo, Quoted, Recall};
-use truenear_device::{Centroids, DeviceError, Ivf, SpreadView};
 use truenear_store::{self as store, StoredIndex};
+use truenear_table::{Centroids, DeviceError, Ivf, MultiDeviceView};
 
 use crate::collection::State;
 use crate::shared::Shared;
@@ -56,7 +56,7 @@ impl FieldIndex {
         }
     }
 
-    fn info(&self, field: &str, table: &SpreadView) -> IndexInfo {
+    fn info(&self, field: &str, table: &MultiDeviceView) -> IndexInfo {
         let ivf = self.ivf.as_ref();
         IndexInfo {
             field: field.to_owned(),

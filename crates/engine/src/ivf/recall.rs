@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use pollster::block_on;
 use truenear_core::{Matrix, RECALL_K, Recall};
-use truenear_device::{DeviceError, Found, Ivf, Reach, Search, SpreadView, sample_vectors};
+use truenear_table::{DeviceError, Found, Ivf, ListUse, MultiDeviceView, Search, sample_vectors};
 
 use crate::Result;
 use crate::jobs::Pacer;
@@ -15,7 +15,7 @@ const QUERIES_AT_ONCE: Range<usize> = 64..QUERIES;
 const RECALL_ENOUGH: f32 = 0.999;
 
 /// Doubles the probes from one until the recall is all but whole.
-pub fn measure(ivf: &Ivf, table: &SpreadView, pacer: &Pacer) -> Result<Vec<Recall>> {
+pub fn measure(ivf: &Ivf, table: &MultiDeviceView, pacer: &Pacer) -> Result<Vec<Recall>> {
     let (queries, lists) = (sample_vectors(table, QUERIES)?, ivf.centroids().count());
     let sign = if table.field().metric.is_distance() { -1.0 } else { 1.0 };
     let search = |queries: Matrix| {
@@ -34,7 +34,7 @@ pub fn measure(ivf: &Ivf, table: &SpreadView, pacer: &Pacer) -> Result<Vec<Recal
     loop {
         let probing = |part: Matrix| {
             let probes = vec![probes; part.rows()];
-            block_on(ivf.search(table, search(part), probes, Reach::ListsOnly))
+            block_on(ivf.search(table, search(part), probes, ListUse::ListsOnly))
         };
         let found = run(&step(1 + points.len()), &queries, probing)?;
         let (mut right, mut wanted) = (0, 0);

@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use truenear_core::Code;
-use truenear_device::{DeviceError, Found, Query, Row, Search, SpreadView};
+use truenear_table::{DeviceError, Found, MultiDeviceView, Query, Row, Search};
 
 use super::Job;
 use crate::Result;
@@ -70,7 +70,7 @@ impl Pacer<'_> {
     /// Reads rows back, and hands them over in order.
     pub fn gather(
         &self,
-        view: &SpreadView,
+        view: &MultiDeviceView,
         rows: &[Row],
         mut receive: impl FnMut(Range<usize>, Vec<f32>) -> Result<()>,
     ) -> Result<()> {
@@ -84,7 +84,7 @@ impl Pacer<'_> {
     /// Runs `count` queries that bring no vectors, and hands their hits over in order.
     pub fn search(
         &self,
-        view: &SpreadView,
+        view: &MultiDeviceView,
         count: usize,
         query: impl Fn(usize) -> Query,
         mut receive: impl FnMut(Range<usize>, Found),

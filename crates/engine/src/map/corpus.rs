@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use truenear_core::{Code, DenseField, Label, Matrix, Metric, Paged, Predicate, Words};
-use truenear_device::{Bag, Hit, Query, Row, RowKey, Source, Spread, SpreadView};
 use truenear_map::{Neighbours, Sketch};
+use truenear_table::{Bag, Hit, MultiDeviceTable, MultiDeviceView, Query, Row, RowKey, Source};
 
 use super::{Mapping, READING, SAMPLING, SEARCHING};
 use crate::view::View;
@@ -12,7 +12,7 @@ use crate::{EngineError, Result};
 
 /// A table, and the row and label that each of the map's points has there.
 pub struct Corpus {
-    table: SpreadView,
+    table: MultiDeviceView,
     rows: Vec<Row>,
     labels: Vec<Label>,
 }
@@ -100,14 +100,18 @@ fn every_row(rows: impl Iterator<Item = Option<Row>>) -> Result<Vec<Row>> {
 
 /// A table of the map's own spares each query the rows that are not on it. It changes no answer, so a map
 /// goes without if there is no room. Dot products are no distance, so their rows must be searched under l2.
-fn room_for_copy(mapping: Mapping<'_>, table: &SpreadView, points: usize) -> Result<Option<Spread>> {
+fn room_for_copy(
+    mapping: Mapping<'_>,
+    table: &MultiDeviceView,
+    points: usize,
+) -> Result<Option<MultiDeviceTable>> {
     let field = table.field();
     let is_needed = field.metric == Metric::Dot;
     if !is_needed && points > table.live_rows() as usize / 2 {
         return Ok(None);
     }
     let metric = if is_needed { Metric::L2 } else { field.metric };
-    let mut copy = Spread::new(&mapping.shared.devices, DenseField { metric, ..field });
+    let mut copy = MultiDeviceTable::new(&mapping.shared.devices, DenseField { metric, ..field });
     match copy.reserve_tightly(points) {
         Err(error) if error.code() == Code::MemoryFull && !is_needed => Ok(None),
         reserved => Ok(reserved.map(|()| Some(copy))?),

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use truenear_device::{Device, DeviceChoice};
 use truenear_map::{CpuDescent, Descent, Gpu, GpuDescent, Place, Problem, STEPS};
+use truenear_table::{Device, DeviceChoice};
 
 use super::{DESCENDING, Mapping};
 use crate::{EngineError, Result};

@@ -7,8 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use truenear_core::limits::MAP_POINTS_MAX;
-use truenear_device::{Compute, Device, DeviceChoice, Reservation};
 use truenear_map::{Gpu, Problem};
+use truenear_table::{Device, DeviceChoice, Reservation};
 
 use crate::jobs::Job;
 use crate::{EngineError, Result};
@@ -54,7 +54,7 @@ impl MapResources {
         if let Some((_, gpu)) = gpus.iter().find(|(of, _)| *of == id) {
             return Some(gpu.clone());
         }
-        let opened = Compute::beside(device.info()).and_then(Gpu::new);
+        let opened = Gpu::beside(device.info());
         let gpu = Arc::new(
             opened.inspect_err(|error| tracing::info!(%error, "maps are laid out on the CPU")).ok()?,
         );

@@ -1,8 +1,8 @@
 //! Merges rankings whose scores cannot be compared.
 
 use hashbrown::HashMap;
-use truenear_device::Hit;
 use truenear_payload::TopK;
+use truenear_table::Hit;
 
 use super::run::{List, Node, Run};
 use crate::{Result, offload};

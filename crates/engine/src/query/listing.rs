@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use rayon::prelude::*;
 use truenear_core::filter::{Json, Number};
 use truenear_core::{Label, PointId, Predicate};
-use truenear_device::Hit;
 use truenear_payload::TopK;
+use truenear_table::Hit;
 
 use super::run::{List, Node};
 use super::{OrderBy, values};

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use truenear_core::limits::{MMR_WORK_MAX, REPLY_BYTES_MAX};
 use truenear_core::{Metric, RequestError};
-use truenear_device::Hit;
+use truenear_table::Hit;
 
 use super::run::Run;
 use super::vectors::{Field, Probe, Vector, stored};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use truenear_core::{DenseField, Matrix, Metric, Predicate};
-use truenear_device::{self as device, DeviceError, Hit, Search};
 use truenear_payload::TopK;
+use truenear_table::{self as device, DeviceError, Hit, Search};
 
 use super::run::Run;
 use super::vectors::{Field, Vector};

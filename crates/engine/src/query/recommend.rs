@@ -10,8 +10,8 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use truenear_core::limits::{COMPONENT_MAX, HITS_MAX, RANK_MAX};
 use truenear_core::{ComponentFault, Item, Label, Metric, RequestError, SparseVector};
-use truenear_device::Hit;
 use truenear_payload::TopK;
+use truenear_table::Hit;
 
 use super::Strategy;
 use super::nearest::Ask;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use truenear_core::filter::Number;
 use truenear_core::limits::{RANK_MAX, RANKED_MAX};
 use truenear_core::{Predicate, RequestError};
-use truenear_device::Hit;
+use truenear_table::Hit;
 
 use super::nearest::Ask;
 use super::plan::among;

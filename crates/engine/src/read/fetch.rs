@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use truenear_core::limits::REPLY_BYTES_MAX;
 use truenear_core::{Detail, FieldVectors, Label, Matrix, Points, RequestError, SparseVectors};
-use truenear_device::Row;
 use truenear_store::PayloadRef;
+use truenear_table::Row;
 
 use crate::error::check_deadline;
 use crate::view::View;

@@ -2,7 +2,7 @@
 
 use truenear_core::limits::REPLY_BYTES_MAX;
 use truenear_core::{Item, Matrix, Missing, Pool, PoolMode, Pooled, RequestError};
-use truenear_device::Bags;
+use truenear_table::Bags;
 
 use super::rows::{Locator, divisor};
 use crate::error::check_deadline;

@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 use rayon::prelude::*;
 use truenear_core::{Ids, Item, NamedField, PointId, PoolMode, RequestError};
-use truenear_device::{Row, RowKey};
+use truenear_table::{Row, RowKey};
 
 use crate::field::{BLOCK, FieldView, gather};
 use crate::ids::{IdTable, NO_LABEL};

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use truenear_core::limits::{HITS_MAX, RANKED_MAX};
 use truenear_core::{BatchOptions, Hits, Queries, SearchBatch, SearchOptions, Target};
-use truenear_device::{DeviceError, Found, Reach, Search};
+use truenear_table::{DeviceError, Found, ListUse, Search};
 
 use self::plan::{Cost, Plan};
 pub(crate) use self::rank::explain;
@@ -89,7 +89,7 @@ async fn run(plan: &mut Plan, counts: &ProbeCounts, deadline: Deadline) -> Resul
             });
             if let Some((probes, ivf)) = probes.zip(field.index.as_ref().and_then(|index| index.ivf.as_ref()))
             {
-                found = ivf.search(&field.table, search, probes, Reach::Quickest).await.map_err(explain)?;
+                found = ivf.search(&field.table, search, probes, ListUse::Quickest).await.map_err(explain)?;
                 counts.repeated.fetch_add(found.repeated as u64, Relaxed);
             } else {
                 let pending = field.table.search(search)?;

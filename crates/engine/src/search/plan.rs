@@ -9,8 +9,8 @@ use truenear_core::{
     Bag, BatchOptions, Filter, Item, Matrix, Missing, NamedField, Predicate, Queries, RequestError,
     SearchBatch, SearchOptions, Storage, Target,
 };
-use truenear_device::{self as device, Query, Row, Source};
 use truenear_payload::NamedLabels;
+use truenear_table::{self as device, Query, Row, Source};
 
 use crate::Result;
 use crate::collection::{FILTER_WORK, State};

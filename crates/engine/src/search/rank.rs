@@ -2,7 +2,7 @@
 
 use truenear_core::limits::HITS_MAX;
 use truenear_core::{BatchOptions, ComponentFault, Detail, Item, Outcome, RequestError, SearchOptions};
-use truenear_device::{Found, Hit, QueryFault};
+use truenear_table::{Found, Hit, QueryFault};
 
 use super::plan::Route;
 use crate::read::fetch::Wanted;

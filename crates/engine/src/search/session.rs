@@ -2,7 +2,7 @@
 
 use truenear_core::limits::{QUERIES_MAX, RANK_MAX};
 use truenear_core::{BatchOptions, Queries, RequestError, SearchBatch, SearchOptions, Target};
-use truenear_device::{DeviceError, IdMap, Session, SessionError, SessionSearch, SessionShape};
+use truenear_table::{DeviceError, IdMap, Session, SessionError, SessionSearch, SessionShape};
 
 use super::plan::Plan;
 use crate::view::View;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use truenear_core::{
     FieldVectors, Label, Mutation, PAGE_LEN, Paged, PointId, Schema, Sequence, SparseVectors, Words,
 };
-use truenear_device::{Devices, RowKey, Spread};
 use truenear_payload::SparseView;
 use truenear_store::{Committed, LiveTotals, PayloadReader, PayloadRef};
+use truenear_table::{Devices, MultiDeviceTable, RowKey};
 
 use crate::field::FieldView;
 use crate::view::{Slot, View};
@@ -19,7 +19,7 @@ pub struct Draft {
     /// Its table views and its payload reader are brought up to date only when it is published.
     pub view: View,
     /// In the schema's order.
-    pub tables: Vec<Spread>,
+    pub tables: Vec<MultiDeviceTable>,
     /// No label below this one is free.
     pub first_free: Label,
     payload_bytes: u64,
@@ -29,7 +29,8 @@ pub struct Draft {
 
 impl Draft {
     pub fn new(schema: Arc<Schema>, devices: &Devices, payloads: PayloadReader) -> Self {
-        let tables: Vec<_> = schema.dense.values().map(|&field| Spread::new(devices, field)).collect();
+        let tables: Vec<_> =
+            schema.dense.values().map(|&field| MultiDeviceTable::new(devices, field)).collect();
         let view = View {
             sparse: schema.sparse.values().map(|&field| SparseView::new(field)).collect(),
             schema,

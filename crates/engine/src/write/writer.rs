@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::thread;
 
 use truenear_core::{FieldVectors, Label, Matrix, Mutation, Sequence};
-use truenear_device::{RowKey, Spread};
 use truenear_payload::{SparseCharge, SparseView};
 use truenear_store::{self as store, Committed};
+use truenear_table::{MultiDeviceTable, RowKey};
 
 use super::draft::Draft;
 use super::group::{Group, vectors_of};
@@ -100,7 +100,7 @@ impl Writer {
         for &Appended { field, first_key, rows } in appended {
             (first_key.0..).take(rows).for_each(|key| self.draft.tables[field].remove(RowKey(key)));
         }
-        self.draft.tables.iter_mut().for_each(Spread::release);
+        self.draft.tables.iter_mut().for_each(MultiDeviceTable::release);
         // Reserving may have moved a segment, whose old memory the current view still holds.
         self.publish(collection);
         self.unsettled = false;

@@ -11,7 +11,7 @@ use truenear_core::{
     BatchBuilder, Code, DenseField, Detail, Hits, Metric, Outcome, PayloadEdit, PointBatch, PointId, Scroll,
     SearchBatch, SearchOptions, Selector, Storage, Target, WriteMode, Written,
 };
-use truenear_engine::device::Devices;
+use truenear_engine::table::Devices;
 use truenear_engine::{Collection, Result};
 
 use crate::model::{Model, Point, Test, point_at};

@@ -10,8 +10,8 @@ use truenear_core::{
     Code, Ids, IndexInfo, IndexRequest, Metric, SearchBatch, SearchOptions, Target, WriteMode,
 };
 use truenear_engine::Collection;
-use truenear_engine::device::{Device, DeviceChoice, DeviceConfig, Devices};
 use truenear_engine::jobs::{JobInfo, JobOutput, JobState};
+use truenear_engine::table::{Device, DeviceChoice, DeviceConfig, Devices};
 
 use crate::support::*;
 
@@ -27,7 +27,7 @@ fn rig(devices: usize) -> Rig {
     let names = std::env::var("TRUENEAR_TEST_DEVICE").unwrap_or_default();
     let card = names.parse().ok().filter(|id| matches!(id, DeviceChoice::Cuda(_) | DeviceChoice::Hip(_)));
     let mut config = DeviceConfig { memory_bytes: Some(256 << 20), ..DeviceConfig::default() };
-    (config.tuning.segment_bytes, config.tuning.always_sieve) = (Some(32 << 10), true);
+    (config.tuning.segment_bytes, config.tuning.always_scan) = (Some(32 << 10), true);
     let choices = card.into_iter().chain(std::iter::repeat(DeviceChoice::Cpu)).take(devices);
     let devices = Devices::new(choices.map(|id| Device::open(id, &config).unwrap())).unwrap();
     Rig::with(|config| config.devices = devices)

@@ -5,8 +5,8 @@ use rand::{RngExt, SeedableRng};
 use truenear_core::limits::MAP_POINTS_MAX;
 use truenear_core::{BatchBuilder, Code, DenseField, Map, MapRequest, Metric, PointId, Schema, Storage};
 use truenear_engine::Collection;
-use truenear_engine::device::{Device, DeviceChoice, DeviceConfig};
 use truenear_engine::jobs::{JobOutput, JobState};
+use truenear_engine::table::{Device, DeviceChoice, DeviceConfig};
 
 use crate::jobs::ended;
 use crate::support::{
@@ -205,7 +205,7 @@ async fn a_map_holds_the_points_that_have_its_field_as_they_were_when_it_started
 }
 
 /// Leaves the device less than 16 KiB to lend.
-fn crowd(device: &Device) -> Vec<truenear_engine::device::Reservation> {
+fn crowd(device: &Device) -> Vec<truenear_engine::table::Reservation> {
     (14..32).rev().filter_map(|bits| device.reserve(1 << bits).ok()).collect()
 }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 use truenear_core::{Code, Detail, Metric, Schema, SearchOptions, Target, WriteMode};
 use truenear_engine::Collection;
-use truenear_engine::device::Devices;
+use truenear_engine::table::Devices;
 
 use crate::histories;
 use crate::support::*;

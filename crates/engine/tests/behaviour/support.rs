@@ -9,7 +9,7 @@ use truenear_core::{
     Bag, BatchBuilder, Code, DenseField, Detail, Filter, Hits, Ids, Matrix, Metric, PayloadEdit, PointBatch,
     PointId, Schema, SearchOptions, Selector, Storage, Target, WriteMode, Written,
 };
-use truenear_engine::device::{Device, DeviceConfig, Devices};
+use truenear_engine::table::{Device, DeviceConfig, Devices};
 use truenear_engine::{Collection, Engine, EngineConfig, EngineError};
 
 /// The devices under test, which share this much memory.
@@ -64,7 +64,7 @@ impl Rig {
     }
 
     pub fn row_bytes(&self) -> u64 {
-        self.config.devices.settle().unwrap();
+        self.config.devices.wait_until_freed().unwrap();
         self.config.devices.iter().map(|device| device.memory().row_bytes).sum()
     }
 }

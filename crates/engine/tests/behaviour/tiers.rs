@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use truenear_core::{Code, DenseField, Detail, Metric, Schema, SearchOptions, WriteMode};
 use truenear_engine::Collection;
-use truenear_engine::device::{Device, DeviceConfig, Table, Tier};
+use truenear_engine::table::{Device, DeviceConfig, Table, Tier};
 
 use crate::support::*;
 
@@ -39,7 +39,7 @@ impl Card {
             rows += 512;
         }
         ballast = Table::new(&device, field(DIMENSION, Metric::Manhattan));
-        device.settle().unwrap();
+        device.wait_until_freed().unwrap();
         ballast.reserve(rows - 2048).unwrap();
         Self { device, _ballast: ballast }
     }

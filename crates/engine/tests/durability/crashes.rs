@@ -5,7 +5,7 @@
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use truenear_core::Code;
-use truenear_engine::device::Device;
+use truenear_engine::table::Device;
 use truenear_engine::{Engine, EngineError};
 use truenear_store::sim::{Fault, SimFs};
 

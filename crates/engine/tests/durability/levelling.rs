@@ -45,7 +45,7 @@ fn levels_off(round: impl Fn(&Engine, u64)) {
     let measure = |number| {
         round(&engine, number);
         engine.maintain().unwrap();
-        device.settle().unwrap();
+        device.wait_until_freed().unwrap();
         [disk_bytes(&dir.path().join("collections")), heap.held_bytes(), device.memory().used_bytes]
     };
     let levels: Vec<[u64; 3]> = (0..ROUNDS).map(measure).collect();

@@ -8,7 +8,7 @@ use truenear_core::{
     DenseField, Matrix, Metric, Payload, PointBatch, PointId, Schema, SearchOptions, Selector, Storage,
     Target, WriteMode,
 };
-use truenear_engine::device::{Device, DeviceChoice, DeviceConfig};
+use truenear_engine::table::{Device, DeviceChoice, DeviceConfig};
 use truenear_engine::{Collection, Engine, EngineConfig, EngineError};
 use truenear_store::sim::SimFs;
 

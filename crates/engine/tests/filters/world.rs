@@ -10,7 +10,7 @@ use truenear_core::{
     BatchBuilder, DenseField, Filter, Hits, Metric, PayloadEdit, PointId, Schema, Scroll, SearchBatch,
     SearchOptions, Selector, Storage, Target, WriteMode,
 };
-use truenear_engine::device::{Device, DeviceConfig, Devices};
+use truenear_engine::table::{Device, DeviceConfig, Devices};
 use truenear_engine::{Collection, Engine, EngineConfig};
 
 use crate::reference::{self, Facts};

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use truenear_core::Histogram;
-use truenear_engine::device::Device;
+use truenear_engine::table::Device;
 use truenear_engine::{CollectionInfo, Engine};
 
 use super::Facts;

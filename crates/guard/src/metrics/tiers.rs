@@ -1,6 +1,6 @@
 //! Memory tiers and the row cache.
 
-use truenear_engine::device::{CacheStats, Device, Tier, TierStats};
+use truenear_engine::table::{CacheStats, Device, Tier, TierStats};
 
 use super::text::{Family, Page};
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use truenear_device::{Device, DeviceError};
 use truenear_engine::Engine;
+use truenear_table::{Device, DeviceError};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// How long the ports go on answering, so that clients and probes learn why the server is going.

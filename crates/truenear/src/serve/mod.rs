@@ -19,10 +19,10 @@ use anyhow::Context;
 use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 use truenear_api::Api;
-use truenear_device::Selection;
 use truenear_engine::{Engine, EngineConfig};
 use truenear_guard::Guard;
 use truenear_guard::metrics::Facts;
+use truenear_table::Selection;
 
 pub use args::Args;
 

@@ -12,11 +12,11 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 use truenear_api::{Api, grpc, rest};
-use truenear_device::{Device, DeviceChoice, DeviceConfig};
 use truenear_engine::{Engine, EngineConfig};
 use truenear_guard::{Access, ApiError, Guard, GuardConfig, Routes};
 use truenear_proto::v1 as pb;
 use truenear_proto::v1::truenear_client::TruenearClient;
+use truenear_table::{Device, DeviceChoice, DeviceConfig};
 
 use crate::fixture::assert_refused;
 use crate::support::wait_for;

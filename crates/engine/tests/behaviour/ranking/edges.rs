@@ -35,7 +35,7 @@ async fn a_batch_of_plain_queries_and_their_prefetches_is_one_batch_on_the_devic
     let fused = Stage { prefetch: vec![near(&[1.0], 2), near(&[-1.0], 2)], ..stage("", Rank::Dbsf, 3) };
     let queries = (0..10).map(|_| near(&[1.0], 1)).chain([fused]).map(query).collect();
     assert_eq!(docs.query_batch(queries, None).await.unwrap().len(), 11);
-    rig.config.devices.settle().unwrap();
+    rig.config.devices.wait_until_freed().unwrap();
     let work = rig.config.devices[0].stats().searches;
     assert_eq!((work.batches, work.queries), (1, 12));
 }

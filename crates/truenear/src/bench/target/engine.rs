@@ -9,9 +9,9 @@ use truenear_core::{
     BagShape, BatchOptions, Code, DEFAULT_FIELD, DenseField, Filter, Hits, Ids, IndexRequest, Item, Matrix,
     Missing, Payload, PointBatch, PointId, Pool, Queries, Schema, SearchBatch, SearchOptions, WriteMode,
 };
-use truenear_device::{Device, DeviceStats, Devices};
 use truenear_engine::jobs::JobOutput;
 use truenear_engine::{Engine, EngineConfig};
+use truenear_table::{Device, DeviceStats, Devices};
 
 use super::{Answers, DeviceFacts, JOB_PAUSE, Lookup, Points, Restriction, Searches, Target};
 use crate::bench::host;
@@ -27,7 +27,7 @@ pub struct InProcess {
 impl InProcess {
     pub fn open(devices: Devices, data_dir: TempDir) -> Result<Self> {
         let bandwidth = |device: &Device| match device.info().id {
-            truenear_device::DeviceChoice::Cpu => host::memory_bandwidth(),
+            truenear_table::DeviceChoice::Cpu => host::memory_bandwidth(),
             _ => device.info().bandwidth_bytes_per_s,
         };
         Ok(Self {
@@ -47,7 +47,7 @@ impl Drop for InProcess {
 
 impl Target for InProcess {
     fn device(&self) -> Result<DeviceFacts> {
-        self.devices.settle()?;
+        self.devices.wait_until_freed()?;
         let list =
             |fact: fn(&Device) -> String| self.devices.iter().map(fact).collect::<Vec<_>>().join(" + ");
         let mut stats = DeviceStats::default();

@@ -13,7 +13,7 @@ pub use grpc::{CALL_TIMEOUT, Grpc, Refusal, Volley};
 pub use script::{Form, Script};
 pub use server::Server;
 use truenear_core::{DenseField, Matrix, PoolMode};
-use truenear_device::DeviceStats;
+use truenear_table::DeviceStats;
 
 use super::args::BagShape;
 use super::load::Doors;
@@ -81,7 +81,7 @@ pub struct DeviceFacts {
 
 impl DeviceFacts {
     pub fn is_cpu(&self) -> bool {
-        self.id == truenear_device::DeviceChoice::Cpu.to_string()
+        self.id == truenear_table::DeviceChoice::Cpu.to_string()
     }
 
     /// How much a total has grown since `before`.

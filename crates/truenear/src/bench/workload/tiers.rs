@@ -11,9 +11,9 @@ use rand::RngExt;
 use rand_distr::Zipf;
 use rayon::prelude::*;
 use truenear_core::{Label, Matrix, Paged, PoolMode, Predicate, Words};
-use truenear_device::{
-    Bags, CacheStats, Device, DeviceConfig, Devices, Found, Query, RowKey, Search, Spread, SpreadView, Tier,
-    select,
+use truenear_table::{
+    Bags, CacheStats, Device, DeviceConfig, Devices, Found, MultiDeviceTable, MultiDeviceView, Query, RowKey,
+    Search, Tier, select,
 };
 
 use super::{CALLS, K, pool};
@@ -41,7 +41,7 @@ const COUNTING_PAUSE: Duration = Duration::from_millis(2);
 /// All the rows, on a card of their own.
 struct Loaded {
     device: Device,
-    view: SpreadView,
+    view: MultiDeviceView,
     seconds: f64,
 }
 
@@ -58,7 +58,7 @@ fn open(session: &Session, config: DeviceConfig) -> Result<Device> {
 impl Loaded {
     fn new(data: &Dataset, device: Device) -> Result<Self> {
         let (mut spread, mut keys) =
-            (Spread::new(&Devices::from(device.clone()), data.field), Paged::default());
+            (MultiDeviceTable::new(&Devices::from(device.clone()), data.field), Paged::default());
         let (time, ()) = timed(|| -> Result<()> {
             spread.reserve_tightly(data.rows())?;
             let step = (LOAD_BYTES / data.field.row_bytes()).max(1);
@@ -184,7 +184,7 @@ fn search(
     let reference = session.reference();
     let answers: Vec<_> =
         run.replies.iter().take(cases.check.div_ceil(batch)).flat_map(Found::iter).collect();
-    let check = |(query, hits): (usize, &Result<&[truenear_device::Hit], _>)| {
+    let check = |(query, hits): (usize, &Result<&[truenear_table::Hit], _>)| {
         let Ok(hits) = hits else { return Verdict::of(Err(format!("query {query} was refused"))) };
         let hits: Vec<_> = hits.iter().map(|hit| Hit { id: hit.label.into(), score: hit.score }).collect();
         let (range, rows) = (range_of(query), data.rows());

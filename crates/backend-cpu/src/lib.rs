@@ -1,0 +1,249 @@
+//! The CPU back end: the same quantised scan, on all cores. Each call finishes its work before it returns.
+
+mod bound;
+mod exact;
+mod ivf;
+mod kernel;
+mod leaders;
+mod pages;
+mod scan;
+mod search;
+mod segment;
+mod threads;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use truenear_core::{DenseField, Label};
+use truenear_device::{
+    Backend, Backing, Bags, Batch, BatchSize, Centre, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo,
+    Hit, Host, IvfLists, Ledger, ListMemories, Outcome, Purpose, Result, Rows, TILE_ROWS, code_bytes,
+};
+
+use self::kernel::Kernel;
+use self::segment::Segment;
+use self::threads::Threads;
+
+const QUERIES_MAX: usize = 256;
+const HITS_MAX: usize = 1 << 18;
+/// Bounds the time that one batch keeps others waiting, to some tens of milliseconds.
+const THREAD_MULTIPLIES_MAX: usize = 1 << 32;
+/// Bags that a thread takes at a time.
+const TASK_BAGS: usize = 16;
+/// Reaching a row at random takes about as long as scanning this many bytes.
+const ROW_SEEK_WORK: usize = 1024;
+
+pub struct Cpu {
+    info: DeviceInfo,
+    ledger: Arc<Ledger>,
+    kernel: Kernel,
+    threads: Threads,
+    cabinets: ListMemories<ivf::Memory>,
+    always_scan: bool,
+}
+
+#[derive(Default)]
+pub struct JobSlot {
+    outcomes: Vec<Outcome>,
+    hits: Vec<Hit>,
+    pooled: Vec<f32>,
+}
+
+impl Cpu {
+    pub fn open(config: &DeviceConfig) -> Result<Self> {
+        let unusable = |reason: String| DeviceError::Unusable { device: DeviceChoice::Cpu, reason };
+        let forced = |wanted| Kernel::new(wanted).ok_or_else(|| unusable(format!("it lacks {wanted}")));
+        let kernel = config.tuning.instructions.map_or(Ok(Kernel::best()), forced)?;
+        let threads = Threads::new().map_err(|error| unusable(error.to_string()))?;
+        let mut system = sysinfo::System::new().map_err(|error| unusable(error.to_string()))?;
+        system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
+        let host = Host::read();
+        let brand = system.cpus().first().map_or("CPU", |cpu| cpu.brand().trim());
+        let info = DeviceInfo {
+            id: DeviceChoice::Cpu,
+            name: format!("{brand}, {} threads", threads.count()),
+            pci_bus_id: None,
+            memory_total_bytes: host.limit_bytes,
+            memory_backing: Backing::Host,
+            bandwidth_bytes_per_s: None,
+            features: vec![kernel.instructions().to_string()],
+        };
+        let budget_bytes = config.memory_bytes.unwrap_or(host.devices_bytes());
+        let (ledger, always_scan) =
+            (Ledger::new(DeviceChoice::Cpu, budget_bytes, 0), config.tuning.always_scan);
+        Ok(Self { info, ledger, kernel, threads, cabinets: ListMemories::default(), always_scan })
+    }
+
+    /// Takes its memory from a budget that it shares.
+    pub fn drawing_on(self, ledger: Arc<Ledger>) -> Self {
+        Self { ledger, ..self }
+    }
+
+    fn sum_bags(&self, rows: &Rows<Self>, bags: &Bags, part: Range<usize>) -> Vec<f32> {
+        let dimension = rows.field.dimension as usize;
+        let mut pooled = vec![0.0; part.len() * dimension];
+        let work = bags.span(part.clone()).len() * (rows.field.row_bytes() + ROW_SEEK_WORK);
+        let tasks = pooled.chunks_mut(TASK_BAGS * dimension).zip(part.step_by(TASK_BAGS));
+        self.threads.map(tasks, work, |(sums, first)| {
+            let (mut sum, mut spare) = (vec![0.0; dimension], Vec::new());
+            for (out, bag) in sums.chunks_mut(dimension).zip(first..) {
+                self.kernel.widely(
+                    #[inline(always)]
+                    || sum_bag(rows, bags, bag, out, &mut sum, &mut spare),
+                );
+            }
+        });
+        pooled
+    }
+}
+
+fn timed(work: impl FnOnce()) -> Result<Duration> {
+    let start = Instant::now();
+    work();
+    Ok(start.elapsed())
+}
+
+impl Backend for Cpu {
+    type Segment = Segment;
+    type JobSlot = JobSlot;
+    type Event = Duration;
+
+    const ASYNCHRONOUS: bool = false;
+    const MIXES_CENTRES: bool = true;
+
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn ledger(&self) -> &Arc<Ledger> {
+        &self.ledger
+    }
+
+    fn mirrored_bytes(&self) -> u64 {
+        0
+    }
+
+    fn trim(&mut self) {
+        self.cabinets.trim();
+    }
+
+    fn search_slot(&mut self) -> Result<JobSlot> {
+        Ok(JobSlot::default())
+    }
+
+    fn write_slot(&mut self) -> Result<JobSlot> {
+        Ok(JobSlot::default())
+    }
+
+    fn poll(&mut self, event: &Duration) -> Result<Option<Duration>> {
+        Ok(Some(*event))
+    }
+
+    fn create_segment(&mut self, field: DenseField, capacity: u32, purpose: Purpose) -> Result<Segment> {
+        Segment::new(&self.ledger, field, capacity as usize, purpose)
+    }
+
+    fn read(&mut self, segment: &Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)> {
+        let vectors: Vec<_> = rows.clone().map(|row| segment.stored(row as usize)).collect();
+        Ok((vectors.concat(), rows.map(|row| segment.label(row as usize)).collect()))
+    }
+
+    fn upload(
+        &mut self,
+        _: &mut JobSlot,
+        to: &mut Segment,
+        first: u32,
+        vectors: &[u8],
+        labels: &[Label],
+    ) -> Result<Duration> {
+        to.write(first as usize, vectors, labels);
+        Ok(Duration::ZERO)
+    }
+
+    fn repack(
+        &mut self,
+        _: &mut JobSlot,
+        to: &mut Segment,
+        first: u32,
+        from: &Segment,
+        rows: &[u32],
+    ) -> Result<Duration> {
+        for (at, &row) in (first as usize..).zip(rows) {
+            to.write(at, from.stored(row as usize), &[from.label(row as usize)]);
+        }
+        Ok(Duration::ZERO)
+    }
+
+    fn encode(&mut self, segment: &mut Segment, rows: Range<u32>, centre: &Centre) -> Result<()> {
+        segment.encode(rows.start as usize..rows.end as usize, centre, self.kernel, &self.threads);
+        Ok(())
+    }
+
+    fn fits(&self, size: &BatchSize) -> bool {
+        let multiplies = size.queries * (size.tiles * TILE_ROWS) as usize * code_bytes(&size.field);
+        size.queries <= QUERIES_MAX
+            && size.hits <= HITS_MAX
+            && (size.queries <= 16 || multiplies <= THREAD_MULTIPLIES_MAX * self.threads.count())
+    }
+
+    fn search(&mut self, slot: &mut JobSlot, rows: &Rows<Self>, batch: &Batch) -> Result<Duration> {
+        timed(|| {
+            let mut vectors = Vec::with_capacity(batch.vectors.iter().map(|piece| piece.len() / 4).sum());
+            for piece in &batch.vectors {
+                vectors.extend(piece.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)));
+            }
+            let pooled = self.sum_bags(rows, &batch.bags, 0..batch.bags.ends.len());
+            (slot.outcomes, slot.hits) = search::run(self, rows, batch, &vectors, &pooled);
+        })
+    }
+
+    fn results<'a>(&self, slot: &'a JobSlot) -> (&'a [Outcome], &'a [Hit]) {
+        (&slot.outcomes, &slot.hits)
+    }
+
+    fn pool(
+        &mut self,
+        slot: &mut JobSlot,
+        rows: &Rows<Self>,
+        bags: &Bags,
+        part: Range<usize>,
+    ) -> Result<Duration> {
+        timed(|| slot.pooled = self.sum_bags(rows, bags, part))
+    }
+
+    fn pooled<'a>(&self, slot: &'a JobSlot) -> &'a [f32] {
+        &slot.pooled
+    }
+
+    fn ivf_lists(&mut self) -> Option<&mut dyn IvfLists<Self>> {
+        Some(self)
+    }
+}
+
+/// Leaves `out` alone if the bag is empty.
+#[inline(always)]
+fn sum_bag(
+    rows: &Rows<Cpu>,
+    bags: &Bags,
+    bag: usize,
+    out: &mut [f32],
+    sum: &mut [f64],
+    spare: &mut Vec<f32>,
+) {
+    let members = bags.span(bag..bag + 1);
+    if members.is_empty() {
+        return;
+    }
+    // Negative zero is the one value that changes nothing it is added to.
+    sum.fill(-0.0);
+    for member in members {
+        let (segment, row) = rows.locate(bags.rows[member].0);
+        let weight = bags.weights.as_ref().map_or(1.0, |weights| f64::from(weights[member]));
+        for (sum, &value) in sum.iter_mut().zip(segment.vector(row, spare)) {
+            *sum += weight * f64::from(value);
+        }
+    }
+    let divisor = bags.divisors.as_ref().map_or(1.0, |divisors| f64::from(divisors[bag]));
+    out.iter_mut().zip(&*sum).for_each(|(out, sum)| *out = (sum / divisor) as f32);
+}

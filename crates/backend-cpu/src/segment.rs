@@ -1,0 +1,135 @@
+//! A segment in host memory.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::slice::HalfFloatSliceExt;
+use truenear_core::{DenseField, Label, Storage};
+use truenear_device::{Centre, Lease, Ledger, Purpose, Result, scan_bytes};
+
+use super::bound::{BlockTerms, Space};
+use super::kernel::{BLOCK_ROWS, Kernel, Quad, Step};
+use super::pages::Pages;
+use super::threads::Threads;
+
+/// Coding a component takes about as long as scanning this many.
+pub(super) const CODING_WORK: usize = 16;
+
+/// Quads in a code, and so steps in a block.
+pub(super) fn steps(field: &DenseField) -> usize {
+    (field.dimension as usize).div_ceil(size_of::<Quad>())
+}
+
+pub struct Segment {
+    field: DenseField,
+    /// Stored vectors, in words so that they are aligned.
+    vectors: Pages<u32>,
+    codes: Pages<Step>,
+    terms: Pages<BlockTerms>,
+    labels: Pages<Label>,
+    /// What its codes are relative to.
+    pub(super) centre: Centre,
+    _lease: Lease,
+}
+
+/// What a scan reads of 32 rows.
+pub(super) struct Block<'a> {
+    pub codes: &'a [Step],
+    pub terms: &'a BlockTerms,
+    pub labels: &'a [Label; BLOCK_ROWS],
+}
+
+impl Segment {
+    pub(super) fn new(
+        ledger: &Arc<Ledger>,
+        field: DenseField,
+        capacity: usize,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let blocks = capacity.div_ceil(BLOCK_ROWS);
+        let bytes = (capacity * field.row_bytes() + blocks * BLOCK_ROWS * scan_bytes(&field)) as u64;
+        let lease = ledger.lease(bytes, purpose)?;
+        let allocate = || {
+            Some(Self {
+                field,
+                vectors: Pages::zeroed((capacity * field.row_bytes()).div_ceil(4))?,
+                codes: Pages::zeroed(blocks * steps(&field))?,
+                terms: Pages::zeroed(blocks)?,
+                labels: Pages::zeroed(blocks * BLOCK_ROWS)?,
+                centre: Centre::default(),
+                _lease: lease,
+            })
+        };
+        let refusal = ledger.exhausted(bytes);
+        allocate().ok_or(refusal)
+    }
+
+    pub(super) fn write(&mut self, first: usize, vectors: &[u8], labels: &[Label]) {
+        cast_slice_mut(&mut self.vectors)[first * self.field.row_bytes()..][..vectors.len()]
+            .copy_from_slice(vectors);
+        self.labels[first..][..labels.len()].copy_from_slice(labels);
+    }
+
+    pub(super) fn label(&self, row: usize) -> Label {
+        self.labels[row]
+    }
+
+    pub(super) fn stored(&self, row: usize) -> &[u8] {
+        stored(&self.vectors, &self.field, row)
+    }
+
+    /// A row as f32, widened into `spare` if need be.
+    pub(super) fn vector<'a>(&'a self, row: usize, spare: &'a mut Vec<f32>) -> &'a [f32] {
+        widen(self.stored(row), &self.field, spare)
+    }
+
+    /// `None` past the segment's capacity.
+    #[inline]
+    pub(super) fn block(&self, block: usize) -> Option<Block<'_>> {
+        let (terms, steps) = (self.terms.get(block)?, steps(&self.field));
+        let labels = &self.labels.as_chunks().0[block];
+        Some(Block { codes: &self.codes[block * steps..][..steps], terms, labels })
+    }
+
+    /// Codes `rows`, which must start at the first if `centre` is new to the segment.
+    pub(super) fn encode(&mut self, rows: Range<usize>, centre: &Centre, kernel: Kernel, threads: &Threads) {
+        self.centre = centre.clone();
+        let (space, steps) = (Space::new(&self.field, centre), steps(&self.field));
+        let (field, vectors) = (&self.field, &*self.vectors);
+        let blocks = self.codes.chunks_mut(steps).zip(self.terms.iter_mut()).zip((0..).step_by(BLOCK_ROWS));
+        let blocks = blocks.take(rows.end.div_ceil(BLOCK_ROWS)).skip(rows.start / BLOCK_ROWS);
+        threads.map(
+            blocks,
+            rows.len() * field.dimension as usize * CODING_WORK,
+            |((codes, terms), first)| {
+                let (mut spare, mut centred, mut code) = (Vec::new(), Vec::new(), vec![0; steps]);
+                for row in rows.start.max(first)..rows.end.min(first + BLOCK_ROWS) {
+                    let vector = widen(stored(vectors, field, row), field, &mut spare);
+                    let own = kernel.widely(
+                        #[inline(always)]
+                        || space.encode_row(vector, &mut centred, cast_slice_mut(&mut code)),
+                    );
+                    let lane = row % BLOCK_ROWS;
+                    terms.set(lane, own);
+                    codes.iter_mut().zip(&code).for_each(|(step, &quad)| step.0[lane] = kernel.stored(quad));
+                }
+            },
+        );
+    }
+}
+
+fn stored<'a>(vectors: &'a [u32], field: &DenseField, row: usize) -> &'a [u8] {
+    &cast_slice(vectors)[row * field.row_bytes()..][..field.row_bytes()]
+}
+
+fn widen<'a>(stored: &'a [u8], field: &DenseField, spare: &'a mut Vec<f32>) -> &'a [f32] {
+    match field.storage {
+        Storage::F32 => cast_slice(stored),
+        Storage::F16 => {
+            spare.resize(field.dimension as usize, 0.0);
+            cast_slice::<_, half::f16>(stored).convert_to_f32_slice(spare);
+            spare
+        }
+    }
+}

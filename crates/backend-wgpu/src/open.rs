@@ -1,0 +1,99 @@
+//! Opens an adapter: settles its memory budget, and finds out what it can do.
+
+use truenear_device::{
+    DeviceChoice, DeviceConfig, DeviceError, DeviceInfo, Host, Ledger, Purpose, Result, UPLOAD_BYTES_MAX,
+};
+
+use super::context::Context;
+use super::heap::Heap;
+use super::job_slot::JobSlot;
+use super::kernels::{Kernel, THREADS};
+use super::mirrors::Mirrors;
+use super::reader::Reader;
+use super::script::{Command, Space};
+use super::tiers::Tiers;
+use super::workspace::Workspace;
+use super::{Wgpu, adapters, params};
+
+const BUDGET_BYTES_MIN: u64 = 32 << 20;
+/// The budget on a card whose driver does not say how much memory it has.
+const BUDGET_BYTES_UNKNOWN: u64 = 2 << 30;
+
+impl Wgpu {
+    pub fn open(ordinal: u32, config: &DeviceConfig) -> Result<Self> {
+        let id = DeviceChoice::Wgpu(ordinal);
+        let unusable = |reason: String| DeviceError::Unusable { device: id, reason };
+        let adapters = adapters::list();
+        let adapter = adapters.get(ordinal as usize).ok_or_else(|| match adapters.len() {
+            0 => unusable("no Vulkan, Metal or DX12 driver offers a device".into()),
+            count => unusable(format!("the last adapter is wgpu:{}", count - 1)),
+        })?;
+        let host = Host::read();
+        let memory = adapters::memory(adapter).map(|reported| host.correct(reported));
+        let by_default = memory.map_or(BUDGET_BYTES_UNKNOWN, |memory| host.default_budget_bytes(memory));
+        let budget_bytes = config.memory_bytes.unwrap_or(by_default);
+        // A software device draws on the host's memory, whatever size it claims.
+        let free_bytes = memory.filter(|_| !adapters::is_software(adapter)).map(|memory| memory.free_bytes);
+        if budget_bytes < BUDGET_BYTES_MIN {
+            return Err(unusable(format!(
+                "a memory budget of {budget_bytes} bytes is under the least, {BUDGET_BYTES_MIN}"
+            )));
+        }
+        if let Some(free_bytes) = free_bytes.filter(|&free_bytes| budget_bytes > free_bytes) {
+            return Err(unusable(format!(
+                "a memory budget of {budget_bytes} bytes is over the {free_bytes} free"
+            )));
+        }
+
+        let context = Context::open(id, adapter, &config.tuning.wgpu)?;
+        let binding_bytes = context.grants.binding_bytes;
+        let workspace_bytes = (budget_bytes / 8).clamp(12 << 20, 256 << 20).min(binding_bytes);
+        let heap = Heap::new(context, Ledger::new(id, budget_bytes, workspace_bytes + workspace_bytes / 8))?;
+        let about = adapter.get_info();
+        let mut backend = Self {
+            info: DeviceInfo {
+                id,
+                name: about.name,
+                pci_bus_id: Some(about.device_pci_bus_id).filter(|id| !id.is_empty()),
+                memory_total_bytes: memory.map_or(budget_bytes, |memory| memory.total_bytes),
+                memory_backing: memory.map_or(adapters::backing(adapter), |memory| memory.backing),
+                bandwidth_bytes_per_s: None,
+                features: vec![
+                    about.backend.to_string(),
+                    format!("pci_{:04x}_{:04x}", about.vendor, about.device),
+                ],
+            },
+            tuning: config.tuning.clone(),
+            workspace_bytes,
+            workspace: Workspace::new(&heap)?,
+            write_space: Workspace::with_parcel(&heap, UPLOAD_BYTES_MAX as u64)?,
+            mirrors: Mirrors::new(config.tuning.segment_bytes.unwrap_or(u64::MAX).min(binding_bytes)),
+            tiers: Tiers::default(),
+            reader: Reader::default(),
+            heap,
+        };
+        backend.heap.context.grants.f16 = backend.heap.context.grants.f16 && backend.converts_halves()?;
+        backend.info.features.extend(backend.heap.context.grants.names());
+        Ok(backend)
+    }
+
+    /// Whether the device widens every positive f16 exactly.
+    fn converts_halves(&mut self) -> Result<bool> {
+        let halves: Vec<u32> = (0..0x7c00).step_by(2).map(|low| (low + 1) << 16 | low).collect();
+        let source = self.heap.source(16 * u64::from(16 * THREADS), Purpose::Search)?;
+        let mut slot = JobSlot::default();
+        let done = self.launch(&mut slot, |_, script| {
+            let task = params::Check { flag_at: script.take_output(1) };
+            script.clear((Space::Words, task.flag_at, 0), 1);
+            script.commands.push(Command::Write {
+                to: source.block.buffer.clone(),
+                offset: 0,
+                words: halves,
+            });
+            script.run_on(Kernel::CheckF16, 16, (&Default::default(), &task), Some(&source.group), None);
+            Ok(())
+        })?;
+        self.heap.context.drain()?;
+        Ok(done.poll(&self.heap.context)?.is_some() && slot.output() == [0])
+    }
+}

@@ -1,0 +1,87 @@
+//! What only some back ends can do. The worker does without any that a back end lacks.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use truenear_core::DenseField;
+
+use super::{Backend, Rows};
+use crate::batch::Row;
+use crate::codes::Centre;
+use crate::error::Result;
+use crate::ivf::{ListEntry, ListStorage};
+use crate::memory::{CacheSlot, HostRows, Pinner, Purpose};
+use crate::session::{Exported, SessionId, SessionShape};
+
+/// Shares buffers and events with other processes. The worker names only sessions that are open.
+pub trait Sessions {
+    fn open(&mut self, id: SessionId, shape: SessionShape) -> Result<Exported>;
+    /// Frees it once queued work is done. It may have failed to open.
+    fn close(&mut self, id: SessionId);
+    /// Whether the client's `ready` event has completed.
+    fn is_ready(&self, id: SessionId) -> Result<bool>;
+}
+
+/// Searches split segments, whose codes are on the card and whose vectors are in host memory, and caches the vectors
+/// that are read most. The cache is made of slabs, each with slots for rows of one size.
+pub trait HostVectors<B: Backend> {
+    fn split_support(&self) -> SplitSupport;
+    fn create_split(
+        &mut self,
+        field: DenseField,
+        capacity: u32,
+        purpose: Purpose,
+        host: Rc<HostRows>,
+    ) -> Result<B::Segment>;
+    /// Takes a sample of the rows that a finished search rescored. Numbers that name no row may be among them.
+    fn take_rescored(&self, slot: &B::JobSlot) -> Vec<u32>;
+
+    fn open_slab(&mut self, slab: u16, row_bytes: usize, slots: u32) -> Result<()>;
+    /// Frees a slab that no row points to, once queued work is done.
+    fn close_slab(&mut self, slab: u16);
+    /// Copies rows to their cache slots, after all the work queued so far, and without holding up later work.
+    fn copy_to_cache(&mut self, slot: &mut B::JobSlot, rows: &[CachedRow<B>]) -> Result<B::Event>;
+    /// Has jobs queued from now on read each row from its cache slot, or from the host if it has none.
+    fn point_to_cache(&mut self, rows: &[CachedRow<B>]) -> Result<()>;
+}
+
+/// What threads other than the worker need in order to plan and prepare split segments.
+#[derive(Debug, Clone)]
+pub struct SplitSupport {
+    /// The device memory of a segment with room for so many rows, with its vectors or (if true) without.
+    pub segment_bytes: fn(&DenseField, u32, bool) -> u64,
+    /// Absent where kernels cannot read host memory.
+    pub pinner: Option<Arc<dyn Pinner>>,
+}
+
+/// A row of a split segment, and its place in the row cache.
+pub struct CachedRow<'a, B: Backend> {
+    pub segment: &'a B::Segment,
+    pub place: u32,
+    pub slot: Option<CacheSlot>,
+}
+
+/// Keeps the lists of an IVF index, and may read them for a batch that has probes. Any other back end searches exactly.
+pub trait IvfLists<B: Backend> {
+    /// Grows the storage to `tiles`, and writes the entries' codes to slots that no search reads yet. Waits for that.
+    fn store_entries(
+        &mut self,
+        rows: &Rows<B>,
+        centre: &Centre,
+        storage: &Arc<ListStorage>,
+        tiles: u32,
+        entries: &[ListEntry],
+    ) -> Result<()>;
+}
+
+/// Finds the nearest centroids of rows from their codes. On any other back end, the rows search the centroids.
+pub trait ListAssignment<B: Backend> {
+    /// The list of each of `wanted`. Waits for them.
+    fn assign(
+        &mut self,
+        rows: &Rows<B>,
+        centre: &Centre,
+        storage: &Arc<ListStorage>,
+        wanted: &[Row],
+    ) -> Result<Vec<u32>>;
+}

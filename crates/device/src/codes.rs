@@ -1,0 +1,59 @@
+//! The layout and the arithmetic of int8 codes that every back end must agree on. docs/search.md has the method.
+
+use truenear_core::{DenseField, Words};
+
+/// Rows that a scan handles together. Segments start on a tile.
+pub const TILE_ROWS: u32 = 128;
+
+/// Bytes in one row's int8 code, which is padded with zeros.
+#[inline]
+pub fn code_bytes(field: &DenseField) -> usize {
+    (field.dimension as usize).next_multiple_of(64)
+}
+
+/// Bytes that a scan reads of a row, and so that it needs besides its vector: its code, four terms of the bound and
+/// its label.
+#[inline]
+pub fn scan_bytes(field: &DenseField) -> usize {
+    code_bytes(field) + 16 + 4
+}
+
+/// A query is scaled by the inverse of the centre's length, which must therefore stay well inside float32.
+const NORM_MIN: f64 = 1e-10;
+
+/// The point that a table's codes are relative to.
+#[derive(Debug, Clone, Default)]
+pub struct Centre {
+    /// Counts a table's centres.
+    pub version: u64,
+    /// The bits of f32 components. The first centre is the origin, and has none.
+    pub components: Words,
+    pub norm: f64,
+}
+
+impl Centre {
+    pub fn new(version: u64, values: &[f32]) -> Self {
+        let norm = values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt();
+        let mut components = Words::default();
+        if norm < NORM_MIN {
+            return Self { version, components, norm: 0.0 };
+        }
+        values.iter().enumerate().for_each(|(at, value)| components.set(at, value.to_bits()));
+        Self { version, components, norm }
+    }
+
+    pub fn to_f64(&self, dimension: usize) -> Vec<f64> {
+        (0..dimension).map(|at| f32::from_bits(self.components.word(at)).into()).collect()
+    }
+}
+
+/// Maps floats to integers that order alike.
+#[inline]
+pub fn ordered(value: f32) -> u32 {
+    if value.is_sign_negative() { !value.to_bits() } else { value.to_bits() | 1 << 31 }
+}
+
+#[inline]
+pub fn unordered(bits: u32) -> f32 {
+    f32::from_bits(if bits >> 31 == 1 { bits ^ 1 << 31 } else { !bits })
+}

@@ -1,0 +1,75 @@
+//! A search through the lists, and the exact one that follows for the queries that they leave short.
+
+use std::sync::Arc;
+
+use truenear_device::{DeviceError, ListUse, Result, require};
+
+use super::{Ivf, TableLists};
+use crate::search::{Found, Query, Search};
+use crate::spread::MultiDeviceView;
+use crate::table::TableView;
+
+/// The lists that a search may read, and how many of them each of its queries does.
+#[derive(Debug)]
+pub struct Probing {
+    lists: Arc<[Arc<TableLists>]>,
+    pub(crate) probes: Vec<u32>,
+    pub(crate) list_use: ListUse,
+}
+
+impl Probing {
+    pub(crate) fn lists(&self, table: &TableView) -> Option<&Arc<TableLists>> {
+        self.lists.iter().find(|lists| lists.fit(table))
+    }
+}
+
+impl Ivf {
+    /// Searches the view that it follows. Query `i` reads the tail and its best `probes[i]` lists, and is exact
+    /// within those.
+    pub async fn search(
+        &self,
+        view: &MultiDeviceView,
+        search: Search,
+        mut probes: Vec<u32>,
+        list_use: ListUse,
+    ) -> Result<Found> {
+        require(probes.len() == search.queries.len() && !probes.contains(&0), "each query needs probes")?;
+        probes.iter_mut().for_each(|probes| *probes = self.centroids.count().min(*probes));
+        let probing = Some(Arc::new(Probing { lists: self.serving.clone(), probes, list_use }));
+        let found = view.search(Search { probing, ..search.clone() })?.await?;
+
+        let mut again = found.unsure.clone();
+        if found.work.probed > 0 {
+            let rows = view.live_rows();
+            let is_short = |&at: &usize| {
+                let query = &search.queries[at];
+                // A threshold alone is expected to leave few hits.
+                (query.threshold.is_none() || query.filter.is_some())
+                    && found.get(at).is_ok_and(|hits| hits.len() < query.k.min(rows) as usize)
+            };
+            again.extend((0..search.queries.len()).filter(is_short));
+        }
+        if again.is_empty() {
+            return Ok(found);
+        }
+        again.sort_unstable();
+        again.dedup();
+        let queries: Vec<Query> = again.iter().map(|&at| search.queries[at].clone()).collect();
+        let hits_max = search.hits_max;
+        splice(&found, &again, &view.search(Search { queries, ..search })?.await?, hits_max)
+    }
+}
+
+/// `first`, with the answers to the queries in `again` taken from `second`.
+fn splice(first: &Found, again: &[usize], second: &Found, hits_max: usize) -> Result<Found> {
+    let mut whole = Found { work: first.work, repeated: again.len(), ..Found::default() };
+    whole.work += second.work;
+    let mut replacements = again.iter().zip(second.iter()).peekable();
+    for (at, hits) in first.iter().enumerate() {
+        let hits = replacements.next_if(|&(&query, _)| query == at).map_or(hits, |(_, hits)| hits);
+        let start = whole.hits.len();
+        whole.hits.extend(hits.unwrap_or_default());
+        whole.spans.push(hits.map(|_| start..whole.hits.len()));
+    }
+    if whole.hits.len() > hits_max { Err(DeviceError::TooManyHits { hits_max }) } else { Ok(whole) }
+}

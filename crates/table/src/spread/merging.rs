@@ -1,0 +1,74 @@
+//! The answer to a request that one or several devices are working on.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures_channel::oneshot;
+use truenear_device::{DeviceError, Result};
+
+use crate::pending::Pending;
+
+/// The most rows, hits or components handled on the caller's thread, which may be an async one.
+const INLINE_ITEMS_MAX: usize = 1 << 15;
+
+/// Await it, or [`wait`](Self::wait) for it. Dropping it cancels whatever has not started.
+#[must_use]
+pub struct Merging<T>(Kind<T>);
+
+enum Kind<T> {
+    One(Pending<T>),
+    Several(Pin<Box<dyn Future<Output = Result<T>> + Send>>),
+}
+
+impl<T> Merging<T> {
+    pub(super) fn one(pending: Pending<T>) -> Self {
+        Self(Kind::One(pending))
+    }
+
+    pub(super) fn several(work: impl Future<Output = Result<T>> + Send + 'static) -> Self {
+        Self(Kind::Several(Box::pin(work)))
+    }
+
+    /// Blocks this thread until the answer comes.
+    pub fn wait(self) -> Result<T> {
+        pollster::block_on(self)
+    }
+}
+
+impl<T> Future for Merging<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        match &mut self.0 {
+            Kind::One(pending) => Pin::new(pending).poll(context),
+            Kind::Several(work) => work.as_mut().poll(context),
+        }
+    }
+}
+
+/// Every answer, in order. The first failure cancels those after it.
+pub(super) async fn all<T>(pending: Vec<Pending<T>>) -> Result<Vec<T>> {
+    let mut answers = Vec::with_capacity(pending.len());
+    for pending in pending {
+        answers.push(pending.await?);
+    }
+    Ok(answers)
+}
+
+/// Runs `work`, which must not wait for anything, here if it has few `items`, and else on another thread.
+pub(super) async fn sized<T: Send + 'static>(
+    items: usize,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    if items <= INLINE_ITEMS_MAX {
+        return work();
+    }
+    let (reply, answer) = oneshot::channel();
+    rayon::spawn(move || {
+        if let Ok(result) = catch_unwind(AssertUnwindSafe(work)) {
+            let _ = reply.send(result);
+        }
+    });
+    answer.await.unwrap_or(Err(DeviceError::Misuse("merging the devices' answers panicked")))
+}

@@ -1,0 +1,76 @@
+//! Pools bags whose rows lie on several devices. Each pools its own rows, and the host adds the parts.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use truenear_device::{Bags, Result, require};
+
+use super::merging::{all, sized};
+use super::view::Split;
+use crate::search::Pooled;
+
+/// One device's members of the bags that have any there.
+#[derive(Clone, Default)]
+struct Share {
+    bags: Bags,
+    /// The bag of the request that each is a part of.
+    owners: Vec<usize>,
+}
+
+pub(super) async fn run(split: Arc<Split>, bags: Bags, deadline: Option<Instant>) -> Result<Pooled> {
+    let dimension = split.field().dimension as usize;
+    let submitting = sized(bags.rows.len() + bags.ends.len(), move || {
+        require(bags.is_well_formed(), "bags are malformed")?;
+        let (mut pending, mut owners) = (Vec::new(), Vec::new());
+        for (part, share) in split.parts.iter().zip(divide(&split, &bags)) {
+            if !share.owners.is_empty() {
+                pending.push(part.view.pool(share.bags, deadline)?);
+                owners.push(share.owners);
+            }
+        }
+        Ok((pending, owners, bags))
+    });
+    let (pending, owners, bags) = submitting.await?;
+    let sums = all(pending).await?;
+    sized(bags.ends.len() * dimension / 4, move || Ok(combine(&bags, dimension, &owners, &sums))).await
+}
+
+fn divide(split: &Split, bags: &Bags) -> Vec<Share> {
+    let mut shares = vec![Share::default(); split.parts.len()];
+    for bag in 0..bags.ends.len() {
+        for member in bags.span(bag..bag + 1) {
+            let (part, row) = split.locate(bags.rows[member]);
+            let Share { bags: own, owners } = &mut shares[part];
+            if owners.last() == Some(&bag) {
+                own.ends.pop();
+            } else {
+                owners.push(bag);
+                if let Some(divisors) = &bags.divisors {
+                    own.divisors.get_or_insert_default().push(divisors[bag]);
+                }
+            }
+            own.rows.push(row);
+            own.ends.push(own.rows.len() as u32);
+            if let Some(weights) = &bags.weights {
+                own.weights.get_or_insert_default().push(weights[member]);
+            }
+        }
+    }
+    shares
+}
+
+fn combine(bags: &Bags, dimension: usize, owners: &[Vec<usize>], sums: &[Pooled]) -> Pooled {
+    // Negative zero is the one value that changes nothing it is added to.
+    let mut values = vec![-0.0; bags.ends.len() * dimension];
+    for (owners, sums) in owners.iter().zip(sums) {
+        for (&bag, sum) in owners.iter().zip(sums.values.chunks(dimension)) {
+            values[bag * dimension..].iter_mut().zip(sum).for_each(|(total, sum)| *total += sum);
+        }
+    }
+    for (bag, total) in values.chunks_mut(dimension).enumerate() {
+        if bags.span(bag..bag + 1).is_empty() {
+            total.fill(0.0);
+        }
+    }
+    Pooled { values, device_time: sums.iter().map(|sums| sums.device_time).sum() }
+}

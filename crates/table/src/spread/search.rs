@@ -1,0 +1,111 @@
+//! Searches several devices. Each gives its own top k, among which the top k of all must be.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use truenear_core::Matrix;
+use truenear_device::{Bags, DeviceError, Hit, Result, Row, require};
+
+use super::merging::{all, sized};
+use super::pool;
+use super::view::Split;
+use crate::pending::Pending;
+use crate::search::{Found, Query, Search, Source};
+
+pub(super) async fn run(split: Arc<Split>, search: Search) -> Result<Found> {
+    let search = pool_bags(&split, search).await?;
+    let (hits_max, ks) = (search.hits_max, search.queries.iter().map(|query| query.k).collect::<Vec<_>>());
+    let items = search.queries.iter().map(|query| 1 + query.exclude_bytes() / size_of::<Row>()).sum();
+    let pinned = split.clone();
+    let found = all(sized(items, move || submit(&pinned, &search)).await?).await?;
+    sized(found.iter().map(Found::hit_count).sum(), move || merge(&split, &found, &ks, hits_max)).await
+}
+
+/// Turns each bag into a vector, since every device needs the whole of its sum.
+async fn pool_bags(split: &Arc<Split>, mut search: Search) -> Result<Search> {
+    let is_bag = |query: &Query| matches!(query.source, Source::Bag(_));
+    if !search.queries.iter().any(is_bag) {
+        return Ok(search);
+    }
+    let members = search.queries.iter().map(Query::bag_bytes).sum::<usize>() / 8;
+    let collecting = sized(members, move || {
+        let (mut bags, listed) = (Bags::default(), search.vectors.as_ref().map_or(0, Matrix::rows));
+        for query in &mut search.queries {
+            match &query.source {
+                Source::Vector(index) => require(*index < listed, "a query is malformed")?,
+                Source::Bag(bag) => {
+                    bags.push(bag);
+                    query.source = Source::Vector(listed + bags.ends.len() - 1);
+                }
+            }
+        }
+        Ok((search, bags))
+    });
+    let (mut search, bags) = collecting.await?;
+    let pooled = pool::run(split.clone(), bags, search.deadline).await?.values;
+    let (dimension, listed) = (split.field().dimension, search.vectors.take());
+    let joining = sized((pooled.len() + listed.as_ref().map_or(0, |m| m.bytes().len() / 4)) / 4, move || {
+        require(listed.as_ref().is_none_or(|matrix| matrix.dimension() == dimension), "wrong queries")?;
+        let mut values = listed.map_or_else(Vec::new, |matrix| matrix.to_f32());
+        values.extend(pooled);
+        Ok(Matrix::from_f32(dimension, values))
+    });
+    Ok(Search { vectors: joining.await?, ..search })
+}
+
+/// Queues the search on each device that has rows, with that device's part of each exclusion.
+fn submit(split: &Split, search: &Search) -> Result<Vec<Pending<Found>>> {
+    let mut divided = HashMap::new();
+    for rows in search.queries.iter().filter_map(|query| query.exclude.as_ref()) {
+        divided.entry(rows.as_ptr()).or_insert_with(|| divide(split, rows));
+    }
+    let used = split.parts.iter().enumerate().filter(|(_, part)| part.view.live_rows() > 0);
+    used.map(|(at, part)| {
+        let own = |query: &Query| {
+            let exclude = query.exclude.as_ref().and_then(|rows| divided[&rows.as_ptr()][at].clone());
+            Query { exclude, ..query.clone() }
+        };
+        let queries = search.queries.iter().map(own).collect();
+        part.view.search(Search {
+            vectors: search.vectors.clone(),
+            queries,
+            probing: search.probing.clone(),
+            ..*search
+        })
+    })
+    .collect()
+}
+
+fn divide(split: &Split, rows: &[Row]) -> Vec<Option<Arc<[Row]>>> {
+    let mut lists = vec![Vec::new(); split.parts.len()];
+    for &row in rows {
+        let (part, row) = split.locate(row);
+        lists[part].push(row);
+    }
+    lists.into_iter().map(|rows| (!rows.is_empty()).then(|| rows.into())).collect()
+}
+
+fn merge(split: &Split, found: &[Found], ks: &[u32], hits_max: usize) -> Result<Found> {
+    let sign = if split.field().metric.is_distance() { -1.0 } else { 1.0 };
+    let key = |hit: &Hit| split.by_label.get(hit.label as usize);
+    let beats = |a: &Hit, b: &Hit| sign * a.score > sign * b.score || (a.score == b.score && key(a) < key(b));
+    let (mut merged, mut lists) = (Found::default(), Vec::<&[Hit]>::new());
+    for (query, &k) in ks.iter().enumerate() {
+        lists.clear();
+        let sound = found.iter().try_for_each(|found| found.get(query).map(|hits| lists.push(hits)));
+        let start = merged.hits.len();
+        for _ in 0..sound.map_or(0, |()| k) {
+            let open = lists.iter_mut().filter(|list| !list.is_empty());
+            let best = open.reduce(|best, list| if beats(&list[0], &best[0]) { list } else { best });
+            let Some(hit) = best.and_then(|list| list.split_off_first()) else { break };
+            merged.hits.push(*hit);
+        }
+        if merged.hits.len() > hits_max {
+            return Err(DeviceError::TooManyHits { hits_max });
+        }
+        merged.spans.push(sound.map(|()| start..merged.hits.len()));
+    }
+    found.iter().for_each(|found| merged.work += found.work);
+    merged.unsure.extend(found.iter().flat_map(|found| &found.unsure));
+    Ok(merged)
+}

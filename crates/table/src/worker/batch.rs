@@ -1,0 +1,142 @@
+//! Turns the parts of several clients' searches into one batch for a back end.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+use truenear_core::Matrix;
+use truenear_device::{Backend, Bags, Batch, BatchQuery, BatchSize, Input, Mask, Probes, Result};
+
+use super::residents::Residents;
+use super::schedule::Part;
+use super::{Job, Request};
+use crate::search::{Query, Source};
+use crate::table::TableView;
+
+/// Equal for queries of one table that are open to the same rows.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct MaskKey {
+    version: u64,
+    filter: usize,
+    exclude: usize,
+}
+
+impl MaskKey {
+    pub fn of(view: &TableView, query: &Query) -> Self {
+        Self {
+            version: view.version(),
+            filter: query.filter.as_ref().map_or(0, |filter| Arc::as_ptr(filter).addr()),
+            exclude: query.exclude.as_ref().map_or(0, |rows| rows.as_ptr().addr()),
+        }
+    }
+}
+
+/// Scans the newest view once. A query on an older one gets its own view's live rows as a mask.
+pub(super) fn launch<B: Backend>(
+    backend: &mut B,
+    residents: &mut Residents<B>,
+    slot: &mut B::JobSlot,
+    parts: &[Part],
+) -> Result<B::Event> {
+    let views = parts.iter().map(|part| &part.request.view);
+    let newest = views.max_by_key(|view| view.version()).expect("a batch has a part");
+    let centre = residents.encode_view(backend, newest)?;
+    let mut assembly = Assembly::default();
+    for part in parts {
+        assembly.add(&part.request, part.items.clone(), newest.version());
+    }
+    let Assembly { runs, bags, masks, queries, .. } = assembly;
+    let (rows, probes) = (residents.rows(newest), probes(parts, newest));
+    let size = BatchSize {
+        field: rows.field,
+        tiles: rows.tiles,
+        queries: queries.len(),
+        masks: masks.len(),
+        k_max: queries.iter().map(|query| query.k).max().unwrap_or(0),
+        hits: queries.iter().map(|query| query.k as usize).sum(),
+        list_bytes: 0,
+        lists: probes.as_ref().map_or(0, |probes| probes.lists.count()),
+    };
+    let Part { request, items } = &parts[0];
+    let batch = Batch {
+        centre: &centre,
+        live: newest.live(),
+        live_count: newest.live_rows(),
+        vectors: runs.into_iter().map(|(matrix, bytes)| &matrix.bytes()[bytes]).collect(),
+        bags,
+        masks,
+        queries,
+        size,
+        session: request.share.as_ref().map(|share| share.batch(items.clone())).transpose()?,
+        probes,
+    };
+    backend.search(slot, &rows, &batch)
+}
+
+fn probes<'a>(parts: &'a [Part], newest: &TableView) -> Option<Probes<'a>> {
+    let (first, lists) = parts[0].request.probing()?;
+    let mut counts = Vec::new();
+    for part in parts {
+        counts.extend(&part.request.probing()?.0.probes[part.items.clone()]);
+    }
+    Some(Probes {
+        lists: &lists.stored,
+        counts,
+        tail_rows: newest.rows_from(lists.stored.tail_row),
+        list_use: first.list_use,
+    })
+}
+
+#[derive(Default)]
+struct Assembly<'a> {
+    /// Adjacent query vectors, to be copied together.
+    runs: Vec<(&'a Matrix, Range<usize>)>,
+    vector_count: usize,
+    bags: Bags,
+    masks: Vec<Mask<'a>>,
+    mask_places: HashMap<MaskKey, usize>,
+    queries: Vec<BatchQuery>,
+}
+
+impl<'a> Assembly<'a> {
+    fn add(&mut self, request: &'a Request, items: Range<usize>, newest_version: u64) {
+        let Job::Search(search, _) = &request.job else { return };
+        let sign = if request.view.field().metric.is_distance() { -1.0 } else { 1.0 };
+        for query in &search.queries[items] {
+            let input = match &query.source {
+                Source::Vector(_) if request.share.is_some() => Input::Vector(self.queries.len()),
+                Source::Vector(index) => {
+                    self.vector(search.vectors.as_ref().expect("checked on entry"), *index)
+                }
+                Source::Bag(bag) => {
+                    self.bags.push(bag);
+                    Input::Bag(self.bags.ends.len() - 1)
+                }
+            };
+            let is_plain =
+                query.filter.is_none() && query.exclude.is_none() && request.view.version() == newest_version;
+            let has_bitmap = request.share.as_ref().is_some_and(|share| share.has_bitmap);
+            let mask = (!is_plain || has_bitmap).then(|| self.mask(&request.view, query));
+            let floor = query.threshold.map_or(f32::NEG_INFINITY, |threshold| sign * threshold);
+            self.queries.push(BatchQuery { input, k: request.k(query), floor, mask });
+        }
+    }
+
+    fn vector(&mut self, matrix: &'a Matrix, index: usize) -> Input {
+        let bytes = index * matrix.row_bytes()..(index + 1) * matrix.row_bytes();
+        match self.runs.last_mut() {
+            Some((last, run)) if std::ptr::eq(*last, matrix) && run.end == bytes.start => run.end = bytes.end,
+            _ => self.runs.push((matrix, bytes)),
+        }
+        self.vector_count += 1;
+        Input::Vector(self.vector_count - 1)
+    }
+
+    fn mask(&mut self, view: &'a TableView, query: &'a Query) -> usize {
+        *self.mask_places.entry(MaskKey::of(view, query)).or_insert_with(|| {
+            let exclude = query.exclude.as_deref().unwrap_or_default();
+            self.masks.push(Mask { live: view.live(), filter: query.filter.as_deref(), exclude });
+            self.masks.len() - 1
+        })
+    }
+}

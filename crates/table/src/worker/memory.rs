@@ -1,0 +1,80 @@
+//! Creates, swaps and frees segments, and has the row cache give way to them.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use truenear_core::{DenseField, Label};
+use truenear_device::{Backend, HostRows, Purpose, Result};
+
+use super::cache::host_vectors;
+use super::residents::Resident;
+use super::{Worker, survivable};
+use crate::table::SegmentId;
+
+pub(crate) struct Create {
+    pub id: SegmentId,
+    pub field: DenseField,
+    pub capacity: u32,
+    pub purpose: Purpose,
+    /// Where the vectors of a split segment go.
+    pub host: Option<Box<HostRows>>,
+}
+
+impl<B: Backend> Worker<B> {
+    /// The inner error fails only this creation.
+    pub(super) fn create(&mut self, create: Create) -> Result<Result<()>> {
+        let Create { id, field, capacity, purpose, host } = create;
+        let host: Option<Rc<HostRows>> = host.map(Rc::from);
+        let created = loop {
+            let created = survivable(match &host {
+                Some(host) => {
+                    host_vectors(&mut self.backend).create_split(field, capacity, purpose, host.clone())
+                }
+                None => self.backend.create_segment(field, capacity, purpose),
+            })?;
+            let can_fit = self.backend.ledger().spare_bytes(0) > 0 || purpose != Purpose::Growth;
+            if created.is_ok() || !can_fit || !self.cache.give_way(&mut self.backend, &self.residents)? {
+                break created;
+            }
+        };
+        if purpose == Purpose::Growth {
+            self.fit_cache()?;
+        }
+        Ok(created.map(|segment| {
+            drop(self.residents.0.insert(id, Resident::new(segment, host, field.row_bytes())))
+        }))
+    }
+
+    /// The cache has only the memory that rows could still take.
+    pub(super) fn fit_cache(&mut self) -> Result<()> {
+        let spare_bytes = self.backend.ledger().spare_bytes(0);
+        self.cache.shrink_to(&mut self.backend, &self.residents, spare_bytes).map(drop)
+    }
+
+    pub(super) fn read(&mut self, id: SegmentId, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)> {
+        let Resident { segment, host, .. } = self.residents.get(id);
+        match host {
+            Some(host) => {
+                Ok((host.vectors(rows.clone()).to_vec(), rows.map(|row| host.label(row)).collect()))
+            }
+            None => self.backend.read(segment, rows),
+        }
+    }
+
+    pub(super) fn swap(&mut self, ids: [SegmentId; 2]) -> Result<()> {
+        ids.iter().try_for_each(|&id| self.cache.forget(&mut self.backend, &self.residents, id))?;
+        let [Some(one), Some(other)] = self.residents.0.get_disjoint_mut(ids.each_ref()) else {
+            unreachable!("the mover holds both segments")
+        };
+        std::mem::swap(one, other);
+        Ok(())
+    }
+
+    pub(super) fn free(&mut self, id: SegmentId) -> Result<()> {
+        self.cache.forget(&mut self.backend, &self.residents, id)?;
+        if let Some(resident) = self.residents.0.remove(&id) {
+            self.unpinning.extend(resident.host);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,213 @@
+//! The thread that owns a device.
+
+mod admission;
+mod batch;
+mod cache;
+mod job_slots;
+mod memory;
+mod reads;
+mod request;
+mod residents;
+mod schedule;
+mod sessions;
+mod writes;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
+use std::time::{Duration, Instant};
+
+use hashbrown::HashMap;
+use truenear_core::Label;
+use truenear_device::{Backend, DeviceConfig, DeviceError, HostRows, ListStorage, Result};
+
+pub(crate) use self::admission::{Admission, Pace, Ticket};
+use self::cache::Cache;
+pub(crate) use self::memory::Create;
+use self::reads::Reads;
+pub(crate) use self::request::{Answer, Job, Request};
+use self::residents::Residents;
+pub(crate) use self::sessions::SessionCommand;
+use self::sessions::Waiters;
+use self::writes::Writes;
+pub(crate) use self::writes::{Fill, Write};
+use crate::device::Status;
+use crate::ivf::IndexTask;
+use crate::pending::Reply;
+use crate::table::{SegmentId, TableView};
+
+/// Waking a sleeping thread costs a tenth of a GPU search, so the worker polls this long before it sleeps.
+const ALERT_TIME: Duration = Duration::from_millis(1);
+const TRIM_INTERVAL: Duration = Duration::from_secs(1);
+/// Bounds the commands taken at once, so that a flood of them cannot hold up the device.
+const COMMANDS_PER_TURN: usize = 4096;
+
+pub(crate) enum Command {
+    Run(Request),
+    Create(Create, Reply<()>),
+    Fill(Fill),
+    /// Brings vectors and their labels back to the host.
+    Read {
+        id: SegmentId,
+        rows: Range<u32>,
+        reply: Reply<(Vec<u8>, Vec<Label>)>,
+    },
+    /// Exchanges the memory of two segments that hold the same rows, and are not being written.
+    Swap([SegmentId; 2]),
+    /// Brings a view's codes up to a new centre, so that no search has to.
+    Encode(TableView),
+    Free(SegmentId),
+    Session(SessionCommand),
+    Lists(TableView, Arc<ListStorage>, Arc<IndexTask>, Reply<Vec<u32>>),
+    WaitUntilFreed(Reply<()>),
+    Fault,
+}
+
+pub(crate) struct Worker<B: Backend> {
+    reads: Reads<B>,
+    writes: Writes<B>,
+    cache: Cache<B>,
+    residents: Residents<B>,
+    waiters: Waiters,
+    /// The host's part of freed segments. Unpinning takes milliseconds, so each turn does one.
+    unpinning: Vec<Rc<HostRows>>,
+    awaiting_free: Vec<Reply<()>>,
+    trimmed_at: Instant,
+    backend: B,
+}
+
+impl<B: Backend> Worker<B> {
+    pub fn new(mut backend: B, config: &DeviceConfig) -> Result<Self> {
+        Ok(Self {
+            reads: Reads::new(&mut backend)?,
+            writes: Writes::new(&mut backend)?,
+            cache: Cache::new(&mut backend, config.row_cache_bytes)?,
+            residents: Residents(HashMap::new()),
+            waiters: Waiters::default(),
+            unpinning: Vec::new(),
+            awaiting_free: Vec::new(),
+            trimmed_at: Instant::now(),
+            backend,
+        })
+    }
+
+    pub fn backend(&mut self) -> &mut B {
+        &mut self.backend
+    }
+
+    /// Serves until every handle is gone or the device is lost. Then every waiting client hears of it,
+    /// because its reply is dropped.
+    pub fn run(mut self, inbox: Receiver<Command>, status: &Status) {
+        let device = self.backend.info().id;
+        let loss = match catch_unwind(AssertUnwindSafe(|| self.serve(&inbox, status))) {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => error,
+            Err(_) => DeviceError::Lost { device, reason: "its worker panicked".into() },
+        };
+        tracing::error!("{loss}");
+        status.loss.get_or_init(|| loss);
+        drop(inbox);
+        self.waiters = Waiters::default();
+        self.awaiting_free.clear();
+        self.writes.abandon();
+        self.reads.abandon();
+        // Freeing memory waits for the device, which may never answer again.
+        std::mem::forget(self);
+    }
+
+    fn serve(&mut self, inbox: &Receiver<Command>, status: &Status) -> Result<()> {
+        let mut busy_at = Instant::now();
+        loop {
+            let is_idle = self.reads.is_idle() && self.writes.is_idle() && self.cache.is_idle();
+            if !is_idle || !self.awaiting_free.is_empty() || !self.unpinning.is_empty() {
+                busy_at = Instant::now();
+            } else if !B::ASYNCHRONOUS || busy_at.elapsed() > ALERT_TIME {
+                match inbox.recv_timeout(self.waiters.pause().unwrap_or(TRIM_INTERVAL)) {
+                    Ok(command) => self.accept(command)?,
+                    Err(RecvTimeoutError::Timeout) => {}
+                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                }
+            }
+            self.take_commands(inbox, status)?;
+            self.waiters.poll(&mut self.backend, &mut self.reads.schedule);
+            self.turn(status)?;
+            std::hint::spin_loop();
+        }
+    }
+
+    fn take_commands(&mut self, inbox: &Receiver<Command>, status: &Status) -> Result<()> {
+        for _ in 0..COMMANDS_PER_TURN {
+            match inbox.try_recv() {
+                Ok(command) => self.accept(command)?,
+                Err(TryRecvError::Empty | TryRecvError::Disconnected) => break,
+            }
+        }
+        let is_freed = self.unpinning.pop().is_none();
+        if is_freed && (!self.awaiting_free.is_empty() || self.trimmed_at.elapsed() >= TRIM_INTERVAL) {
+            self.fit_cache()?;
+            self.cache.report(status);
+            self.backend.trim();
+            self.trimmed_at = Instant::now();
+            self.awaiting_free.drain(..).for_each(|reply| drop(reply.send(Ok(()))));
+        }
+        Ok(())
+    }
+
+    /// Where searching occupies this thread, writes get up to half as long, so that neither starves.
+    fn turn(&mut self, status: &Status) -> Result<()> {
+        let Self { reads, writes, cache, residents, backend, .. } = self;
+        let start = Instant::now();
+        reads.launch(backend, residents, cache, status)?;
+        let share = start.elapsed() / 2;
+        reads.finish(backend, cache, status)?;
+        cache.turn(backend, residents, status)?;
+        let start = Instant::now();
+        while !writes.is_idle() {
+            writes.launch(backend, residents)?;
+            writes.finish(backend, residents)?;
+            if start.elapsed() >= share {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn accept(&mut self, command: Command) -> Result<()> {
+        match command {
+            Command::Run(request) => self.reads.schedule.push(request),
+            Command::Create(create, reply) => drop(reply.send(self.create(create)?)),
+            Command::Read { id, rows, reply } => drop(reply.send(survivable(self.read(id, rows))?)),
+            Command::Swap(ids) => self.swap(ids)?,
+            Command::Fill(fill) => self.writes.queue.push_back(fill),
+            Command::Encode(view) if B::MIXES_CENTRES => {
+                let centre = view.table().centre.lock().clone();
+                self.writes.recoding.extend(view.segments().map(|(id, _)| (id, centre.clone())));
+            }
+            Command::Encode(view) => drop(survivable(self.residents.encode_view(&mut self.backend, &view))?),
+            Command::Session(command) => self.waiters.accept(&mut self.backend, command)?,
+            Command::Free(id) => self.free(id)?,
+            Command::Lists(view, storage, task, reply) => {
+                let Self { residents, backend, .. } = self;
+                let centre = residents.encode_view(backend, &view);
+                let done =
+                    centre.and_then(|centre| task.run(backend, &residents.rows(&view), &centre, &storage));
+                self.fit_cache()?;
+                let _ = reply.send(survivable(done)?);
+            }
+            Command::WaitUntilFreed(reply) => self.awaiting_free.push(reply),
+            Command::Fault => panic!("injected fault"),
+        }
+        Ok(())
+    }
+}
+
+/// Separates the errors that fail one job from those that lose the device.
+fn survivable<T>(result: Result<T>) -> Result<Result<T>> {
+    use DeviceError::{MemoryFull, Misuse, Session};
+    match result {
+        Err(error) if !matches!(error, MemoryFull { .. } | Misuse(_) | Session(_)) => Err(error),
+        survived => Ok(survived),
+    }
+}

@@ -1,0 +1,160 @@
+//! Runs searches and pools, and hands their results back.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use truenear_device::{Backend, BatchSize, DeviceError, Outcome, Result};
+
+use super::cache::Cache;
+use super::job_slots::JobSlots;
+use super::residents::Residents;
+use super::schedule::{Part, Schedule};
+use super::{Job, batch, survivable};
+use crate::device::Status;
+use crate::stats::Work;
+
+/// Two let one batch's copies and replies overlap another's scan. More would only make batches smaller.
+const IN_FLIGHT_MAX: usize = 2;
+
+/// An idle device starts on this many of a large request's queries, and scans while the rest are copied.
+const HEAD_START_QUERIES: usize = 256;
+const HEAD_START_BYTES_MIN: usize = 2 << 20;
+
+/// A fallback reads every vector once for each four queries. This is a slow bus, over which it would read those on the host.
+const FALLBACK_BYTES_PER_S: u64 = 4 << 30;
+
+pub(super) struct Reads<B: Backend> {
+    pub schedule: Schedule,
+    /// Parts of a batch that failed. They run one by one, so that only those at fault fail.
+    suspects: VecDeque<Part>,
+    job_slots: JobSlots<B, Vec<Part>>,
+}
+
+impl<B: Backend> Reads<B> {
+    pub fn new(backend: &mut B) -> Result<Self> {
+        let count = if B::ASYNCHRONOUS { IN_FLIGHT_MAX } else { 1 };
+        Ok(Self {
+            schedule: Schedule::default(),
+            suspects: VecDeque::new(),
+            job_slots: JobSlots::new(count, || backend.search_slot())?,
+        })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.schedule.is_empty() && self.suspects.is_empty() && self.job_slots.is_idle()
+    }
+
+    pub fn abandon(&mut self) {
+        self.schedule = Schedule::default();
+        self.suspects.clear();
+        self.job_slots.abandon();
+    }
+
+    /// Starts the next job, if there is one and a job slot for it.
+    pub fn launch(
+        &mut self,
+        backend: &mut B,
+        residents: &mut Residents<B>,
+        cache: &mut Cache<B>,
+        status: &Status,
+    ) -> Result<()> {
+        let wants_head_start = B::ASYNCHRONOUS
+            && self.job_slots.is_idle()
+            && self.schedule.next_is_at_least(3 * HEAD_START_QUERIES, HEAD_START_BYTES_MIN);
+        let Some(slot) = self.job_slots.next_free() else { return Ok(()) };
+        // Two batches that probe would each read most of the lists.
+        let fits = |size: &BatchSize| {
+            backend.fits(size) && (!wants_head_start || size.lists > 0 || size.queries <= HEAD_START_QUERIES)
+        };
+        let scheduled = || {
+            let (parts, now) = (self.schedule.next(fits)?, Instant::now());
+            for part in parts.iter().filter(|part| part.items.start == 0) {
+                status.histograms.queue_wait.record_time(now - part.request.arrived);
+            }
+            Some(parts)
+        };
+        let Some(parts) = self.suspects.pop_front().map(|part| vec![part]).or_else(scheduled) else {
+            return Ok(());
+        };
+        let Part { request, items } = &parts[0];
+        let launched = match &request.job {
+            Job::Search(..) => batch::launch(backend, residents, slot, &parts),
+            Job::Pool(bags, _) => backend.pool(slot, &residents.rows(&request.view), bags, items.clone()),
+        };
+        match survivable(launched)? {
+            Ok(event) => {
+                // A session's client learns of the end from the device.
+                if request.share.is_some() && items.end == request.len() {
+                    request.end(Ok(()));
+                }
+                let (view, mut longer) = (&request.view, Duration::ZERO);
+                if let Job::Pool(bags, _) = &request.job {
+                    cache.observe(view, bytemuck::cast_slice(&bags.rows[bags.span(items.clone())]));
+                } else if view.has_split_rows() {
+                    let queries: u64 = parts.iter().map(|part| part.items.len() as u64).sum();
+                    longer =
+                        Duration::from_secs(queries * residents.rows(view).host_bytes / FALLBACK_BYTES_PER_S);
+                }
+                self.job_slots.start(event, parts, longer);
+            }
+            Err(DeviceError::MemoryFull { .. }) if cache.give_way(backend, residents)? => {
+                self.suspects.extend(parts)
+            }
+            Err(_) if parts.len() > 1 => self.suspects.extend(parts),
+            Err(error) => {
+                if let DeviceError::MemoryFull { wanted_bytes, .. } = error {
+                    backend.ledger().note_shortfall(wanted_bytes);
+                }
+                request.end(Err(error));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self, backend: &mut B, cache: &mut Cache<B>, status: &Status) -> Result<()> {
+        while let Some((parts, slot, device_time)) = self.job_slots.take_finished(backend)? {
+            let size = parts.iter().map(|part| part.items.len()).sum();
+            status.pace.record(size, device_time);
+            status.histograms.size.record(size as u64);
+            status.histograms.device_time.record_time(device_time);
+            if let Job::Pool(..) = parts[0].request.job {
+                status.stats.lock().pool_time += device_time;
+                parts[0].request.add_pooled(backend.pooled(slot), device_time);
+                continue;
+            }
+            if let Some(host) = backend.host_vectors() {
+                cache.observe(&parts[0].request.view, &host.take_rescored(slot));
+            }
+            let (mut outcomes, mut hits) = backend.results(slot);
+            let mut stats = status.stats.lock();
+            stats.searches += work(outcomes, device_time);
+            stats.mirrored_bytes = backend.mirrored_bytes();
+            drop(stats);
+            for Part { request, items } in parts.iter().filter(|part| part.request.share.is_none()) {
+                let Job::Search(search, _) = &request.job else { continue };
+                let room = search.queries[items.clone()].iter().map(|query| request.k(query) as usize).sum();
+                let (own_outcomes, own_hits);
+                (own_outcomes, outcomes) = outcomes.split_at(items.len());
+                (own_hits, hits) = hits.split_at(room);
+                if items.end == request.len() {
+                    status.histograms.latency.record_time(request.arrived.elapsed());
+                }
+                request.add_found(own_outcomes, own_hits, work(own_outcomes, device_time));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn work(outcomes: &[Outcome], device_time: Duration) -> Work {
+    let taking = |route| outcomes.iter().filter(|outcome| outcome.route == route).count() as u64;
+    Work {
+        device_time,
+        batches: 1,
+        queries: outcomes.len() as u64,
+        rows_rescored: outcomes.iter().map(|outcome| u64::from(outcome.rescored)).sum(),
+        direct: taking(Outcome::DIRECT),
+        fallbacks: taking(Outcome::FALLBACK),
+        probed: taking(Outcome::PROBED),
+    }
+}

@@ -1,0 +1,166 @@
+//! A client's search or pool, from the queue to its reply.
+
+use std::cell::{Cell, RefCell};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use truenear_device::{Bags, DeviceError, Hit, Outcome, Result};
+
+use super::Ticket;
+use crate::ivf::{Probing, TableLists};
+use crate::pending::Reply;
+use crate::search::{Found, Pooled, Query, Search};
+use crate::session::Share;
+use crate::stats::Work;
+use crate::table::TableView;
+
+pub(crate) struct Request {
+    pub view: TableView,
+    pub job: Job,
+    /// For a search whose queries and results lie in a session's buffer. It shares no batch.
+    pub share: Option<Box<Share>>,
+    /// Queries or bags handed to the device so far.
+    pub started: Cell<usize>,
+    pub arrived: Instant,
+    deadline: Option<Instant>,
+    ticket: Cell<Ticket>,
+}
+
+pub(crate) enum Job {
+    Search(Search, Answer<Found>),
+    Pool(Bags, Answer<Pooled>),
+}
+
+/// A result being collected, until it is sent.
+pub(crate) struct Answer<T>(RefCell<Option<(T, Reply<T>)>>);
+
+impl<T: Default> Answer<T> {
+    pub fn new(reply: Reply<T>) -> Self {
+        Self(RefCell::new(Some((T::default(), reply))))
+    }
+
+    fn is_wanted(&self) -> bool {
+        self.0.borrow().as_ref().is_some_and(|(_, reply)| !reply.is_canceled())
+    }
+
+    fn update<R>(&self, change: impl FnOnce(&mut T) -> R) -> Option<R> {
+        self.0.borrow_mut().as_mut().map(|(value, _)| change(value))
+    }
+
+    fn send(&self, ending: Result<()>) {
+        if let Some((value, reply)) = self.0.take() {
+            let _ = reply.send(ending.map(|()| value));
+        }
+    }
+}
+
+impl Request {
+    pub fn new(view: TableView, job: Job, ticket: Ticket, deadline: Option<Instant>) -> Self {
+        Self {
+            view,
+            job,
+            share: None,
+            started: Cell::new(0),
+            arrived: Instant::now(),
+            deadline,
+            ticket: Cell::new(ticket),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        match &self.job {
+            Job::Search(search, _) => search.queries.len(),
+            Job::Pool(bags, _) => bags.ends.len(),
+        }
+    }
+
+    /// The lists that it may read in place of every row.
+    pub fn probing(&self) -> Option<(&Probing, &Arc<TableLists>)> {
+        let Job::Search(Search { probing: Some(probing), .. }, _) = &self.job else { return None };
+        Some((probing, probing.lists(&self.view)?))
+    }
+
+    /// Whether both read the same lists on the same terms, or neither reads any.
+    pub fn probes_like(&self, other: &Self) -> bool {
+        let terms =
+            |request: &Self| request.probing().map(|(probing, lists)| (probing.list_use, Arc::as_ptr(lists)));
+        terms(self) == terms(other)
+    }
+
+    /// No query can find more than the view has.
+    pub fn k(&self, query: &Query) -> u32 {
+        query.k.min(self.view.live_rows())
+    }
+
+    /// Whether it is still worth running. One that has expired, or has nothing to run, is answered here.
+    pub fn is_due(&self, now: Instant) -> bool {
+        if self.deadline.is_some_and(|deadline| deadline <= now) {
+            self.end(Err(DeviceError::DeadlineExceeded));
+        } else if self.len() == 0 {
+            self.end(Ok(()));
+        }
+        match &self.job {
+            Job::Search(_, answer) => answer.is_wanted(),
+            Job::Pool(_, answer) => answer.is_wanted(),
+        }
+    }
+
+    /// Only the first ending is sent.
+    pub fn end(&self, ending: Result<()>) {
+        // A client that has its answer must find its place in the queue free.
+        drop(self.ticket.take());
+        match &self.job {
+            Job::Search(_, answer) => answer.send(ending),
+            Job::Pool(_, answer) => answer.send(ending),
+        }
+    }
+
+    /// Takes the results of its next queries. `hits` has room for the `k` of each.
+    pub fn add_found(&self, outcomes: &[Outcome], mut hits: &[Hit], work: Work) {
+        let Job::Search(search, answer) = &self.job else { return };
+        let ending = answer.update(|found| {
+            let count = outcomes.iter().map(|outcome| outcome.count as usize).sum::<usize>();
+            if found.hits.len() + count > search.hits_max {
+                return Some(Err(DeviceError::TooManyHits { hits_max: search.hits_max }));
+            }
+            let mut start = found.hits.len();
+            found.hits.reserve(count);
+            // The device has just written these, so they are in no cache, and one long copy is far quicker than many.
+            if count == hits.len() {
+                found.hits.extend_from_slice(hits);
+            } else {
+                for (outcome, query) in outcomes.iter().zip(&search.queries[found.spans.len()..]) {
+                    found.hits.extend_from_slice(&hits[..outcome.count as usize]);
+                    hits = &hits[self.k(query) as usize..];
+                }
+            }
+            found.spans.reserve(outcomes.len());
+            for outcome in outcomes {
+                let span = start..start + outcome.count as usize;
+                start = span.end;
+                found.unsure.extend((outcome.route == Outcome::UNSURE).then_some(found.spans.len()));
+                found.spans.push(outcome.fault().map_or(Ok(span), Err));
+            }
+            found.work += work;
+            (found.spans.len() == search.queries.len()).then_some(Ok(()))
+        });
+        if let Some(Some(ending)) = ending {
+            self.end(ending);
+        }
+    }
+
+    /// Takes the vectors of its next bags.
+    pub fn add_pooled(&self, values: &[f32], device_time: Duration) {
+        let Job::Pool(bags, answer) = &self.job else { return };
+        let total = bags.ends.len() * self.view.field().dimension as usize;
+        let held = answer.update(|pooled| {
+            pooled.values.reserve_exact(total - pooled.values.len());
+            pooled.values.extend_from_slice(values);
+            pooled.device_time += device_time;
+            pooled.values.len()
+        });
+        if held == Some(total) {
+            self.end(Ok(()));
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! One suite for every back end. Each case runs on each set-up, and those with no device are reported as ignored.
+//!
+//! `TRUENEAR_TEST_REQUIRE=cuda:0` makes a missing device a failure instead.
+
+mod cpu;
+mod data;
+mod exactness;
+mod filters;
+mod ivf;
+mod limits;
+mod long_scans;
+mod model;
+mod pooling;
+mod scale;
+mod tiers;
+mod worker;
+mod writes;
+
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Trial};
+use truenear_table::{
+    Backing, Device, DeviceChoice, DeviceConfig, DeviceInfo, Instructions, ScanKernel, Tuning, WgpuTuning,
+};
+
+/// A device, and what opened it, for the cases that need one of their own.
+#[derive(Clone)]
+pub struct Setup {
+    pub device: Device,
+    pub config: DeviceConfig,
+}
+
+impl Setup {
+    pub fn reopen(&self, change: impl FnOnce(&mut DeviceConfig)) -> Device {
+        let mut config = self.config.clone();
+        change(&mut config);
+        Device::open(self.device.info().id, &config).unwrap()
+    }
+}
+
+pub type Case = (&'static str, fn(&Setup));
+
+#[macro_export]
+macro_rules! cases {
+    ($($case:ident),* $(,)?) => {
+        pub const CASES: &[$crate::Case] = &[$((stringify!($case), $case)),*];
+    };
+}
+
+fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
+    let small = Tuning { segment_bytes: Some(64 << 10), always_scan: true, ..Tuning::default() };
+    let split = Tuning { segment_bytes: Some(256 << 10), always_split: true, ..Tuning::default() };
+    let forcing = |instructions| Tuning { instructions: Some(instructions), ..small.clone() };
+    let (wgpu, as_a_card) =
+        (DeviceChoice::Wgpu(0), WgpuTuning { hardware_shapes: true, ..WgpuTuning::default() });
+    let poorest = WgpuTuning {
+        without_f16: true,
+        without_subgroups: true,
+        without_packed_dot: true,
+        binding_bytes_max: Some(16 << 20),
+        dispatch_groups_max: Some(100),
+        hardware_shapes: false,
+    };
+    let cuda = DeviceChoice::Cuda(0);
+    let (hip, rocblas) = (DeviceChoice::Hip(0), Some(ScanKernel::Rocblas));
+    vec![
+        ("cpu", DeviceChoice::Cpu, Tuning::default()),
+        ("cpu_avx512_vnni", DeviceChoice::Cpu, forcing(Instructions::Avx512Vnni)),
+        ("cpu_avx_vnni", DeviceChoice::Cpu, forcing(Instructions::AvxVnni)),
+        ("cpu_avx2", DeviceChoice::Cpu, forcing(Instructions::Avx2)),
+        ("cpu_neon_dotprod", DeviceChoice::Cpu, forcing(Instructions::NeonDotprod)),
+        ("cpu_neon", DeviceChoice::Cpu, forcing(Instructions::Neon)),
+        ("cpu_portable", DeviceChoice::Cpu, forcing(Instructions::Portable)),
+        ("hip", hip, Tuning::default()),
+        ("hip_dp4a", hip, Tuning { scan: Some(ScanKernel::Dp4a), ..small.clone() }),
+        ("hip_rocblas", hip, Tuning { scan: rocblas, always_scan: true, ..Tuning::default() }),
+        ("hip_rocblas_small_slabs", hip, Tuning { scan: rocblas, slab_tiles_max: Some(3), ..small.clone() }),
+        ("hip_fallback", hip, Tuning { survivors_max: Some(0), ..small.clone() }),
+        ("hip_split", hip, split.clone()),
+        ("cuda_split", cuda, split.clone()),
+        ("cuda", cuda, Tuning::default()),
+        ("cuda_dp4a", cuda, Tuning { scan: Some(ScanKernel::Dp4a), ..small.clone() }),
+        ("cuda_mma", cuda, Tuning { scan: Some(ScanKernel::Mma), ..small.clone() }),
+        ("cuda_wgmma", cuda, Tuning { scan: Some(ScanKernel::Wgmma), ..small.clone() }),
+        ("cuda_sketch", cuda, Tuning { sketches: Some(true), scan: Some(ScanKernel::Dp4a), ..small.clone() }),
+        ("cuda_oldest", cuda, Tuning { oldest_kernels: true, ..small.clone() }),
+        ("wgpu", wgpu, Tuning::default()),
+        ("wgpu_split", wgpu, split.clone()),
+        ("wgpu_split_fallback", wgpu, Tuning { survivors_max: Some(0), ..split }),
+        ("wgpu_poorest", wgpu, Tuning { wgpu: poorest, ..small.clone() }),
+        (
+            "wgpu_fallback",
+            wgpu,
+            Tuning { survivors_max: Some(0), always_scan: true, wgpu: as_a_card, ..Tuning::default() },
+        ),
+        ("cuda_fallback", cuda, Tuning { survivors_max: Some(0), ..small }),
+    ]
+}
+
+/// A software adapter runs every case as `wgpu`. The other set-ups would take it minutes, so there it runs the cases
+/// that bear on what they change, unless `--include-ignored` asks for all.
+fn is_slow_in_software(setup: &str, case: &str) -> bool {
+    let is_in = |cases: &[Case]| cases.iter().any(|other| other.0 == case);
+    let falling_back = [
+        "row_counts_around_tile_and_segment_edges",
+        "constant_vectors",
+        "duplicates_page_without_repeat_or_gap",
+        "rows_sorted_either_way",
+        "thresholds_are_inclusive",
+        "a_filter_may_remove_all_the_best_rows",
+    ];
+    let staging = [
+        "a_short_tour_of_every_kernel",
+        "row_counts_around_tile_and_segment_edges",
+        "k_from_zero_to_beyond_the_count",
+        "thresholds_are_inclusive",
+        "extreme_magnitudes",
+        "a_bad_query_harms_no_other",
+        "duplicates_page_without_repeat_or_gap",
+        "a_filter_may_remove_all_the_best_rows",
+        "bags_of_any_length_are_summed",
+        "rows_read_back_bit_for_bit",
+    ];
+    let thorough = [
+        "the_bound_always_holds",
+        "large_k_is_sorted",
+        "rows_sorted_either_way",
+        "a_query_that_overflows_is_scanned_again",
+    ];
+    match setup {
+        "wgpu_split" => !staging.contains(&case),
+        "wgpu_split_fallback" => !falling_back[..3].contains(&case),
+        "wgpu_poorest" => {
+            [worker::CASES, writes::CASES, ivf::CASES].into_iter().any(is_in) || thorough.contains(&case)
+        }
+        "wgpu_fallback" => !falling_back.contains(&case),
+        _ => false,
+    }
+}
+
+/// Whether a case tests something that this device does not have.
+fn does_not_apply(device: &DeviceInfo, case: &str) -> bool {
+    let is_wgpu = matches!(device.id, DeviceChoice::Wgpu(_));
+    match case {
+        "list_memory_is_charged_and_comes_back" => is_wgpu,
+        "vectors_leave_a_full_card_to_make_room_for_lists" => is_wgpu || device.id == DeviceChoice::Cpu,
+        "default_budgets_fit_the_memory_shared_with_the_host" => device.memory_backing != Backing::Host,
+        _ => false,
+    }
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::from_args();
+    let required = std::env::var("TRUENEAR_TEST_REQUIRE").ok();
+    let mut trials = Vec::new();
+    for (name, choice, tuning) in setups() {
+        // A filter such as `hip::` names one set-up, and then the others need not be opened.
+        if arguments
+            .filter
+            .as_ref()
+            .and_then(|filter| filter.split_once("::"))
+            .is_some_and(|(end, _)| !name.ends_with(end))
+        {
+            continue;
+        }
+        let forces_instructions = tuning.instructions.is_some();
+        let config = DeviceConfig { memory_bytes: Some(2 << 30), tuning, ..DeviceConfig::default() };
+        let setup = Device::open(choice, &config).map(|device| Setup { device, config });
+        if let Err(error) = &setup {
+            let is_needed = choice == DeviceChoice::Cpu || required == Some(choice.to_string());
+            let is_lacking = forces_instructions && error.to_string().contains("it lacks");
+            assert!(!is_needed || is_lacking, "{error}");
+            assert!(!name.starts_with("wgpu") || std::env::var_os("CI").is_none(), "{error}");
+            eprintln!("SKIPPED {name}: {error}");
+        }
+        let everywhere =
+            [exactness::CASES, filters::CASES, pooling::CASES, writes::CASES, worker::CASES, ivf::CASES];
+        let large = if matches!(name, "cuda" | "hip" | "hip_rocblas") { scale::CASES } else { &[] };
+        let own = if name == "cpu" { cpu::CASES } else { &[] };
+        let split = if name.starts_with("wgpu") && !name.contains("split") { limits::CASES } else { &[] };
+        let tiered = if matches!(name, "cuda" | "hip" | "wgpu") { tiers::CASES } else { &[] };
+        let long =
+            if matches!(name, "cuda_mma" | "cuda_wgmma" | "cuda_oldest") { long_scans::CASES } else { &[] };
+        for &(case, run) in
+            everywhere.into_iter().flatten().chain(tiered).chain(own).chain(large).chain(split).chain(long)
+        {
+            let is_too_large = |setup: &Setup| {
+                large.iter().any(|large| large.0 == case)
+                    && setup.device.info().memory_total_bytes < scale::BYTES
+            };
+            let is_too_slow =
+                |setup: &Setup| setup.device.info().is_software() && is_slow_in_software(name, case);
+            let is_skipped = setup.as_ref().ok().is_none_or(|setup| {
+                does_not_apply(setup.device.info(), case) || is_too_large(setup) || is_too_slow(setup)
+            });
+            let setup = setup.clone();
+            let trial = Trial::test(format!("{name}::{case}"), move || Ok(setup.map(|setup| run(&setup))?));
+            trials.push(trial.with_ignored_flag(is_skipped));
+        }
+    }
+    libtest_mimic::run(&arguments, trials).exit_code()
+}

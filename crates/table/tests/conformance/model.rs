@@ -1,0 +1,161 @@
+//! A table beside a plain list of its rows, and the float64 search that its answers are held to.
+
+use std::collections::{HashMap, HashSet};
+
+use truenear_core::{DenseField, Label, Matrix, Metric};
+use truenear_table::{Device, Found, Hit, Query, Row, RowKey, Search, Table, TableView};
+
+#[derive(Clone)]
+pub struct Stored {
+    pub key: RowKey,
+    pub values: Vec<f32>,
+}
+
+pub struct Model {
+    pub table: Table,
+    pub field: DenseField,
+    pub rows: HashMap<Label, Stored>,
+    next_label: Label,
+}
+
+/// A view, and what it should hold.
+pub struct Frozen {
+    pub view: TableView,
+    pub rows: HashMap<Label, Stored>,
+}
+
+pub fn matrix(vectors: &[Vec<f32>]) -> Matrix {
+    Matrix::from_f32(vectors[0].len() as u32, vectors.concat()).unwrap()
+}
+
+impl Model {
+    pub fn new(device: &Device, field: DenseField) -> Self {
+        Self { table: Table::new(device, field), field, rows: HashMap::new(), next_label: 0 }
+    }
+
+    /// Rows get the labels 0, 1, 2 and so on.
+    pub fn with(device: &Device, field: DenseField, vectors: &[Vec<f32>]) -> Self {
+        let mut model = Self::new(device, field);
+        model.add(vectors);
+        model
+    }
+
+    pub fn add(&mut self, vectors: &[Vec<f32>]) {
+        let labels: Vec<Label> = (self.next_label..).take(vectors.len()).collect();
+        self.put(&labels, vectors);
+    }
+
+    /// Overwrites the labels that exist.
+    pub fn put(&mut self, labels: &[Label], vectors: &[Vec<f32>]) {
+        let stored = matrix(vectors).to_storage(self.field.storage);
+        let first = self.table.append(&stored, labels).unwrap();
+        for ((&label, values), at) in labels.iter().zip(stored.to_f32().chunks(vectors[0].len())).zip(0..) {
+            self.delete(label);
+            self.rows.insert(label, Stored { key: RowKey(first.0 + at), values: values.to_vec() });
+            self.next_label = self.next_label.max(label + 1);
+        }
+    }
+
+    pub fn delete(&mut self, label: Label) {
+        if let Some(stored) = self.rows.remove(&label) {
+            self.table.remove(stored.key);
+        }
+    }
+
+    pub fn compact(&mut self, urgent: bool) {
+        while self.table.compact_step(urgent).unwrap() {}
+    }
+
+    pub fn freeze(&self) -> Frozen {
+        Frozen { view: self.table.view(), rows: self.rows.clone() }
+    }
+}
+
+/// The true score, negated under l2, and how far a reported one may be from it.
+pub fn truth(metric: Metric, query: &[f32], row: &[f32]) -> (f64, f64) {
+    let sum = |term: fn(f64, f64) -> f64| {
+        query.iter().zip(row).map(|(&q, &x)| term(q.into(), x.into())).sum::<f64>()
+    };
+    let norms = || sum(|q, _| q * q).sqrt() * sum(|_, x| x * x).sqrt();
+    let (merit, scale) = match metric {
+        Metric::Dot => (sum(|q, x| q * x), norms()),
+        Metric::Cosine => (sum(|q, x| q * x) / norms().max(f64::MIN_POSITIVE), 1.0),
+        Metric::Manhattan => {
+            let distance = sum(|q, x| (q - x).abs());
+            (-distance, distance)
+        }
+        Metric::L2 => {
+            let distance = sum(|q, x| (q - x) * (q - x)).sqrt();
+            (-distance, distance)
+        }
+    };
+    (merit, (2e-6 * scale).max(1e-35))
+}
+
+impl Frozen {
+    pub fn row(&self, label: Label) -> Row {
+        self.view.row(self.rows[&label].key).unwrap()
+    }
+
+    pub fn run(&self, vectors: &[Vec<f32>], queries: Vec<Query>) -> Found {
+        let search = Search { queries, ..Search::nearest(matrix(vectors), 1) };
+        self.view.search(search).unwrap().wait().unwrap()
+    }
+
+    pub fn nearest(&self, vectors: &[Vec<f32>], k: u32) -> Found {
+        self.view.search(Search::nearest(matrix(vectors), k)).unwrap().wait().unwrap()
+    }
+
+    /// Searches, checks against float64, and checks that each answer is the start of the whole ranking.
+    pub fn verify(&self, vectors: &[Vec<f32>], k: u32) -> Found {
+        let (found, whole) = (self.nearest(vectors, k), self.nearest(vectors, 65_537));
+        for (index, vector) in vectors.iter().enumerate() {
+            let hits = found.get(index).unwrap();
+            self.check(vector, k, hits, |_| true);
+            assert_eq!(
+                hits,
+                &whole.get(index).unwrap()[..hits.len()],
+                "{:?}, query {index}",
+                self.view.field()
+            );
+        }
+        found
+    }
+
+    /// Holds `hits` to the contract: the top k among the labels that are open, with ties in write order.
+    pub fn check(&self, query: &[f32], k: u32, hits: &[Hit], is_open: impl Fn(Label) -> bool) {
+        let field = self.view.field();
+        let merit = |hit: &Hit| if field.metric.is_distance() { -hit.score } else { hit.score };
+        let open: Vec<_> = self.rows.iter().filter(|(label, _)| is_open(**label)).collect();
+        assert_eq!(hits.len(), open.len().min(k as usize), "{field:?}: wrong number of hits");
+        let returned: HashSet<Label> = hits.iter().map(|hit| hit.label).collect();
+        assert_eq!(returned.len(), hits.len(), "{field:?}: a hit is repeated");
+        for hit in hits {
+            assert!(
+                is_open(hit.label) && self.rows.contains_key(&hit.label),
+                "{field:?}: {hit:?} is not open"
+            );
+            let (expected, tolerance) = truth(field.metric, query, &self.rows[&hit.label].values);
+            assert!(
+                (f64::from(merit(hit)) - expected).abs() <= tolerance,
+                "{field:?}: {hit:?}, not {expected}"
+            );
+        }
+        for pair in hits.windows(2) {
+            let rank = |hit: &Hit| (-merit(hit), self.rows[&hit.label].key);
+            assert!(rank(&pair[0]) < rank(&pair[1]), "{field:?}: {pair:?} are out of order");
+        }
+        let Some(last) = hits.last() else { return };
+        for (label, stored) in open.into_iter().filter(|(label, _)| !returned.contains(label)) {
+            let (missed, tolerance) = truth(field.metric, query, &stored.values);
+            assert!(
+                missed - tolerance <= merit(last).into(),
+                "{field:?}: label {label} at {missed} beats {last:?}"
+            );
+        }
+    }
+}
+
+pub fn labels(hits: &[Hit]) -> Vec<Label> {
+    hits.iter().map(|hit| hit.label).collect()
+}

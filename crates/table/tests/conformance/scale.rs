@@ -1,0 +1,89 @@
+//! Tables too large for 32-bit offsets, or for a small sample. These run only on a card with room for them.
+
+use truenear_core::{DenseField, Metric, Storage};
+use truenear_table::{DeviceChoice, Query, Table};
+
+use crate::Setup;
+use crate::data::{around, field, random, rng};
+use crate::model::{Frozen, Model, labels, matrix};
+
+crate::cases! {
+    rows_past_two_to_the_32_elements_are_found,
+    overflowing_queries_fall_back_beside_others,
+    sketches_stay_only_where_they_prune,
+}
+
+pub const BYTES: u64 = 64 << 30;
+
+/// Once in ordinary segments, and once with 2^32 elements in a single one.
+fn rows_past_two_to_the_32_elements_are_found(setup: &Setup) {
+    const DIMENSION: usize = 16_384;
+    const BLOCK: u32 = 1024;
+    let rng = &mut rng(60);
+    let (filler, planted) = (matrix(&random(rng, BLOCK as usize, DIMENSION)), random(rng, 20, DIMENSION));
+    for (segment_bytes, storage) in [(None, Storage::F32), (Some(u64::MAX), Storage::F16)] {
+        let device = setup.reopen(|config| {
+            (config.memory_bytes, config.tuning.segment_bytes) = (Some(40 << 30), segment_bytes)
+        });
+        let mut table = Table::new(&device, DenseField { storage, ..field(DIMENSION, Metric::Cosine) });
+        let (filler, mut rows) = (filler.to_storage(storage), 0);
+        table.reserve(264_000).unwrap();
+        // Elements pass 2^31 at row 131,072, and 2^32 at row 262,144.
+        for (plant, blocks) in [128, 127, 1, 0].into_iter().enumerate() {
+            for _ in 0..blocks {
+                table.append(&filler, &[u32::MAX; BLOCK as usize]).unwrap();
+            }
+            let (part, labels) =
+                (&planted[5 * plant..][..5], (5 * plant as u32..).take(5).collect::<Vec<_>>());
+            table.append(&matrix(part).to_storage(storage), &labels).unwrap();
+            rows += blocks * BLOCK + 5;
+        }
+        assert!(u64::from(rows - 10) * DIMENSION as u64 > 1 << 32);
+        let frozen = Frozen { view: table.view(), rows: Default::default() };
+        for (count, threshold) in [(20, None), (20, Some(0.9)), (1, Some(0.9))] {
+            let queries = (20 - count..20).map(|at| Query { threshold, ..Query::nearest(at, 1) }).collect();
+            for (hits, label) in frozen.run(&planted, queries).iter().zip(20 - count as u32..) {
+                let best = hits.unwrap()[0];
+                assert!(best.label == label && best.score > 0.9999, "{best:?}, not {label}");
+            }
+        }
+    }
+}
+
+fn overflowing_queries_fall_back_beside_others(setup: &Setup) {
+    let rng = &mut rng(61);
+    let mut rows = random(rng, 200_000, 32);
+    let copied = rows[0].clone();
+    rows.splice(100_000..100_000, around(rng, &copied, 0.0, 60_000));
+    let frozen = Model::with(&setup.device, field(32, Metric::Cosine), &rows).freeze();
+    let queries: Vec<_> =
+        (0..10).map(|at| copied.iter().map(|v| if at % 2 == 0 { *v } else { -v }).collect()).collect();
+    let found = frozen.verify(&queries, 10);
+    assert_eq!(found.work.fallbacks, 5);
+    assert_eq!(labels(found.get(8).unwrap()), [0].into_iter().chain(100_000..100_009).collect::<Vec<_>>());
+}
+
+/// Sketches show as memory. They rule out other clusters, but hardly any of rows that are all alike.
+fn sketches_stay_only_where_they_prune(setup: &Setup) {
+    const DIMENSION: usize = 1024;
+    let rng = &mut rng(62);
+    for is_clustered in [true, false] {
+        let centres = random(rng, if is_clustered { 200 } else { 1 }, DIMENSION);
+        let mut draw = |count| -> Vec<_> {
+            let near = |at: usize| around(rng, &centres[at % centres.len()], 0.5, 1).remove(0);
+            (0..count).map(near).collect()
+        };
+        let (rows, queries) = (draw(70_000), draw(40));
+        let device = setup.reopen(|_| ());
+        let frozen = Model::with(&device, field(DIMENSION, Metric::L2), &rows).freeze();
+        let together = frozen.nearest(&queries, 10);
+        device.wait_until_freed().unwrap();
+        let before = device.memory().used_bytes;
+        for (query, expected) in queries.chunks(1).zip(together.iter()) {
+            assert_eq!(frozen.nearest(query, 10).get(0), expected);
+        }
+        let grown = device.memory().used_bytes.saturating_sub(before) as usize;
+        let is_sketched = is_clustered && matches!(device.info().id, DeviceChoice::Cuda(_));
+        assert_eq!(grown / (60_000 * DIMENSION / 2), usize::from(is_sketched), "{grown} bytes more");
+    }
+}
