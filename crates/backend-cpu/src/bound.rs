@@ -4,13 +4,10 @@
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use truenear_core::limits::COMPONENT_MAX;
 use truenear_core::{DenseField, Metric};
-use truenear_device::{Centre, Outcome};
+use truenear_device::{Centre, Outcome, ROUNDING, SLACK_MIN, SLACK_SHARE};
 
 use super::exact::{norm, sum};
 use super::kernel::{BLOCK_ROWS, Kernel, Products, Quad};
-
-/// Covers the float32 roundings in [`Probe::estimate`], each of at most 6e-8.
-const ROUNDING: f64 = 1e-6;
 
 pub(super) struct RowTerms {
     scale: f32,
@@ -148,11 +145,11 @@ impl Space {
         let Quantised { scale, error_norm, code_norm } = quantise(&centred, cast_slice_mut(&mut code));
         let (shift, slack, bias_rounding) = match self.metric {
             Metric::L2 | Metric::Manhattan => {
-                (-centred_norm.powi(2) / 2.0, 1e-11 * centred_norm.powi(2), 0.0)
+                (-centred_norm.powi(2) / 2.0, SLACK_SHARE * centred_norm.powi(2), 0.0)
             }
             _ => (
                 along,
-                1e-11 * norm(&values) * self.centre_norm,
+                SLACK_SHARE * norm(&values) * self.centre_norm,
                 ROUNDING * f64::from(alpha.abs()) * self.centre_norm,
             ),
         };
@@ -166,7 +163,7 @@ impl Space {
             per_error_norm: above(centred_norm + bias_rounding),
             per_code_norm: above(error_norm + ROUNDING * code_norm + bias_rounding),
             shift,
-            slack: slack + 1e-42,
+            slack: slack + SLACK_MIN,
         }
     }
 }

@@ -36,9 +36,9 @@ use std::time::Duration;
 use bytemuck::cast_slice;
 use truenear_core::{DenseField, Label};
 use truenear_device::{
-    Backend, Bags, Batch, BatchSize, Centre, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo,
-    DeviceMemory, Hit, Host, HostVectors, IvfLists, Ledger, ListAssignment, Outcome, POOLED_BYTES_MAX, Plan,
-    Purpose, Result, Rows, Sessions, TILE_ROWS, Tuning, UPLOAD_BYTES_MAX,
+    Backend, Bags, Batch, BatchSize, Centre, DeviceChoice, DeviceConfig, DeviceInfo, DeviceMemory, Hit, Host,
+    HostVectors, IvfLists, Ledger, ListAssignment, Outcome, POOLED_BYTES_MAX, Plan, Purpose, Result, Rows,
+    Sessions, TILE_ROWS, Tuning, UPLOAD_BYTES_MAX,
 };
 
 pub use self::api::Vendor;
@@ -58,8 +58,6 @@ use self::sketches::Sketches;
 use self::slabs::SlabScanner;
 use self::staging::Vectors;
 use self::tiers::Tiers;
-
-const BUDGET_BYTES_MIN: u64 = 32 << 20;
 
 pub struct Gpu {
     info: DeviceInfo,
@@ -92,14 +90,9 @@ impl Gpu {
         let kernels = Kernels::load(&context, &card.model, &config.tuning)?;
         let (host, (free_bytes, total_bytes)) = (Host::read(), context.memory()?);
         let memory = host.correct(DeviceMemory { backing: card.backing, total_bytes, free_bytes });
-        let (budget_bytes, free_bytes) =
-            (config.memory_bytes.unwrap_or(host.default_budget_bytes(memory)), memory.free_bytes);
-        if !(BUDGET_BYTES_MIN..=free_bytes).contains(&budget_bytes) {
-            let reason = format!(
-                "a memory budget of {budget_bytes} bytes is outside the range from {BUDGET_BYTES_MIN} to the {free_bytes} free"
-            );
-            return Err(DeviceError::Unusable { device: context.id, reason });
-        }
+        let budget_bytes = config.memory_bytes.unwrap_or(host.default_budget_bytes(memory));
+        let (ledger, workspace_bytes) =
+            Ledger::for_card(context.id, budget_bytes, Some(memory.free_bytes), u64::MAX)?;
         let info = DeviceInfo {
             id: context.id,
             name: context.name()?,
@@ -109,8 +102,7 @@ impl Gpu {
             bandwidth_bytes_per_s: card.bandwidth_bytes_per_s,
             features: kernels.features.iter().cloned().chain(kernels.scan_names()).collect(),
         };
-        let workspace_bytes = (budget_bytes / 8).clamp(12 << 20, 256 << 20) as usize;
-        let ledger = Ledger::new(context.id, budget_bytes, (workspace_bytes + workspace_bytes / 8) as u64);
+        let workspace_bytes = workspace_bytes as usize;
         let heap = Heap { context: context.clone(), ledger };
         let mut gpu = Self {
             info,

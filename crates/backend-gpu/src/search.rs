@@ -97,8 +97,7 @@ impl Gpu {
             sample_width: sample.width,
             sample_thinning: sample.thinning,
             sample_groups: sample.groups,
-            // Rounding errors of d components add up like a random walk, to well under the bound over √d.
-            sample_doubt: (4.0 / (rows.field.dimension as f32).sqrt()).min(1.0),
+            sample_doubt: sample.doubt,
             rescores_widely: tiers::rescores_widely(rows, &size).into(),
             fallback_slices: plan.finest_slices(&size),
             sorts_long: (size.k_max > RUN_KEYS).into(),

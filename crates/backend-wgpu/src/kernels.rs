@@ -105,19 +105,7 @@ impl Kernel {
 }
 
 fn op_names() -> String {
-    let ops = [
-        ("CONSTANT", Op::Constant),
-        ("BIT", Op::Bit),
-        ("WIDE_RANGE", Op::WideRange),
-        ("ONE_OF", Op::OneOf),
-        ("LABELS", Op::Labels),
-        ("NOT", Op::Not),
-        ("AND", Op::And),
-        ("OR", Op::Or),
-        ("START_COUNT", Op::StartCount),
-        ("COUNT", Op::Count),
-    ];
-    ops.map(|(name, op)| format!("const {name} = {}u;\n", op as u32)).concat()
+    Op::NAMED.map(|(name, op)| format!("const {name} = {}u;\n", op as u32)).concat()
 }
 
 pub(super) struct Kernels {

@@ -15,7 +15,6 @@ use super::tiers::Tiers;
 use super::workspace::Workspace;
 use super::{Wgpu, adapters, params};
 
-const BUDGET_BYTES_MIN: u64 = 32 << 20;
 /// The budget on a card whose driver does not say how much memory it has.
 const BUDGET_BYTES_UNKNOWN: u64 = 2 << 30;
 
@@ -34,21 +33,10 @@ impl Wgpu {
         let budget_bytes = config.memory_bytes.unwrap_or(by_default);
         // A software device draws on the host's memory, whatever size it claims.
         let free_bytes = memory.filter(|_| !adapters::is_software(adapter)).map(|memory| memory.free_bytes);
-        if budget_bytes < BUDGET_BYTES_MIN {
-            return Err(unusable(format!(
-                "a memory budget of {budget_bytes} bytes is under the least, {BUDGET_BYTES_MIN}"
-            )));
-        }
-        if let Some(free_bytes) = free_bytes.filter(|&free_bytes| budget_bytes > free_bytes) {
-            return Err(unusable(format!(
-                "a memory budget of {budget_bytes} bytes is over the {free_bytes} free"
-            )));
-        }
-
         let context = Context::open(id, adapter, &config.tuning.wgpu)?;
         let binding_bytes = context.grants.binding_bytes;
-        let workspace_bytes = (budget_bytes / 8).clamp(12 << 20, 256 << 20).min(binding_bytes);
-        let heap = Heap::new(context, Ledger::new(id, budget_bytes, workspace_bytes + workspace_bytes / 8))?;
+        let (ledger, workspace_bytes) = Ledger::for_card(id, budget_bytes, free_bytes, binding_bytes)?;
+        let heap = Heap::new(context, ledger)?;
         let about = adapter.get_info();
         let mut backend = Self {
             info: DeviceInfo {

@@ -49,8 +49,7 @@ impl Wgpu {
             sample_groups: sample.groups,
             sample_thinning: sample.thinning,
             samples_rows: (sample.width == TILE_ROWS).into(),
-            // Rounding errors of d components add up like a random walk, to well under the bound over √d.
-            sample_doubt: (4.0 / (frame.dimension as f32).sqrt()).min(1.0),
+            sample_doubt: sample.doubt,
             unfetched_at: NONE,
             ..Default::default()
         }

@@ -5,6 +5,13 @@ use truenear_core::{DenseField, Words};
 /// Rows that a scan handles together. Segments start on a tile.
 pub const TILE_ROWS: u32 = 128;
 
+/// The share by which the bound's terms are raised, to cover its float32 roundings of at most 6e-8 each. WGSL has no
+/// float64 to compute the terms in, so it uses a larger one.
+pub const ROUNDING: f64 = 1e-6;
+/// A threshold is lowered by this share of the part of a score that was summed in float64, and by this much more.
+pub const SLACK_SHARE: f64 = 1e-11;
+pub const SLACK_MIN: f64 = 1e-42;
+
 /// Bytes in one row's int8 code, which is padded with zeros.
 #[inline]
 pub fn code_bytes(field: &DenseField) -> usize {

@@ -21,7 +21,9 @@ pub use batch::{
     BATCH_QUERIES_MAX, Bag, Bags, Batch, BatchQuery, BatchSize, Hit, Input, Mask, Op, Outcome,
     POOLED_BYTES_MAX, Plan, Probes, Program, QueryFault, Row, Sample, Step,
 };
-pub use codes::{Centre, TILE_ROWS, code_bytes, ordered, scan_bytes, unordered};
+pub use codes::{
+    Centre, ROUNDING, SLACK_MIN, SLACK_SHARE, TILE_ROWS, code_bytes, ordered, scan_bytes, unordered,
+};
 pub use config::{DeviceChoice, DeviceConfig, Instructions, ScanKernel, Tuning, WgpuTuning};
 pub use error::{DeviceError, Result, SessionError, require};
 pub use info::{DeviceInfo, pci_address};

@@ -33,15 +33,19 @@ pub struct Sample {
     /// Of single rows, one in this many is read.
     pub thinning: u32,
     pub groups: u32,
+    /// The share of its error bound that is taken off a sampled score. The rounding errors of d components add up like
+    /// a random walk, to well under the bound over √d.
+    pub doubt: f32,
 }
 
 impl Sample {
     /// Prefers to keep one score a tile. Neighbours are often written together, and a tile full of them then
     /// counts once, as a lone one would.
-    fn new(tiles: u32, k_max: u32, capacity: u32) -> Self {
+    fn new(&BatchSize { field, tiles, k_max, .. }: &BatchSize, capacity: u32) -> Self {
+        let doubt = (4.0 / (field.dimension as f32).sqrt()).min(1.0);
         let of = |stride: u32, width: u32, thinning: u32| {
             let tiles = tiles.div_ceil(stride);
-            Self { stride, tiles, width, thinning, groups: tiles.min(capacity) }
+            Self { stride, tiles, width, thinning, groups: tiles.min(capacity), doubt }
         };
         let by_tile = of((tiles / SAMPLE_TILES_MIN).clamp(1, SAMPLE_STRIDE_MAX), TILE_ROWS / 32, 1);
         if 2 * by_tile.rank(k_max) <= by_tile.groups {
@@ -77,7 +81,7 @@ impl Plan {
             survivors_max: tuning.survivors_max.unwrap_or(capacity).min(capacity),
             direct_max: if tuning.always_scan { 0 } else { direct_max },
             fallback_slices: slices(capacity / slice_keys, size),
-            sample: Sample::new(size.tiles, size.k_max, capacity),
+            sample: Sample::new(size, capacity),
             list_bytes: 0,
         }
     }

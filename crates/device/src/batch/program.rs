@@ -5,7 +5,6 @@ use truenear_core::{Predicate, Words};
 /// A set with no more runs of consecutive values than this is quicker to test as ranges than to search.
 const RUNS_MAX: usize = 8;
 
-/// In the order of `Op` in the kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u16)]
 pub enum Op {
@@ -21,6 +20,24 @@ pub enum Op {
     StartCount,
     Count,
     Reach,
+}
+
+impl Op {
+    /// Each with its name in the kernels.
+    pub const NAMED: [(&str, Self); 12] = [
+        ("CONSTANT", Self::Constant),
+        ("BIT", Self::Bit),
+        ("RANGE", Self::Range),
+        ("WIDE_RANGE", Self::WideRange),
+        ("ONE_OF", Self::OneOf),
+        ("LABELS", Self::Labels),
+        ("NOT", Self::Not),
+        ("AND", Self::And),
+        ("OR", Self::Or),
+        ("START_COUNT", Self::StartCount),
+        ("COUNT", Self::Count),
+        ("REACH", Self::Reach),
+    ];
 }
 
 #[derive(Debug, Clone, Copy)]

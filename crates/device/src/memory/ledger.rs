@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::config::DeviceChoice;
 use crate::error::{DeviceError, Result};
 
+const CARD_BUDGET_BYTES_MIN: u64 = 32 << 20;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct MemoryUse {
     /// Rows, scratch space, mirrored columns and the row cache.
@@ -75,6 +77,28 @@ impl Ledger {
     /// Lowers the budget to at most `bytes`. It is for start-up, before any rows are held.
     pub fn limit_to(&self, bytes: u64) {
         self.budget_bytes.fetch_min(bytes, Ordering::Relaxed);
+    }
+
+    /// Checks a card's budget against its free memory, if that is known. Returns its ledger, and the size of the
+    /// workspace that its batches share. The ledger keeps room for that and an eighth more, for staging buffers.
+    pub fn for_card(
+        device: DeviceChoice,
+        budget_bytes: u64,
+        free_bytes: Option<u64>,
+        workspace_bytes_max: u64,
+    ) -> Result<(Arc<Self>, u64)> {
+        let refuse = |why| DeviceError::Unusable {
+            device,
+            reason: format!("a memory budget of {budget_bytes} bytes is {why}"),
+        };
+        if budget_bytes < CARD_BUDGET_BYTES_MIN {
+            return Err(refuse(format!("under the least, {CARD_BUDGET_BYTES_MIN}")));
+        }
+        if let Some(free_bytes) = free_bytes.filter(|&free_bytes| budget_bytes > free_bytes) {
+            return Err(refuse(format!("over the {free_bytes} free")));
+        }
+        let workspace_bytes = (budget_bytes / 8).clamp(12 << 20, 256 << 20).min(workspace_bytes_max);
+        Ok((Self::new(device, budget_bytes, workspace_bytes + workspace_bytes / 8), workspace_bytes))
     }
 
     /// What rows may fill, with a new segment of this size. The rest is for scratch space, for mirrors, and
