@@ -4,6 +4,7 @@ import contextlib
 import math
 import uuid
 import warnings
+from urllib.parse import quote
 
 import grpc
 import numpy as np
@@ -109,7 +110,7 @@ def test_tuning_is_echoed_and_outlives_a_restart(start_server, transport):
         client = server.client(transport)
         info = client.get_collection("tuned")
         config = info.config
-        assert (info.status, info.points_count, config.params.shard_number) == ("green", 3, 2)
+        assert (info.status, info.points_count, config.params.shard_number) == ("green", 3, 1)
         assert config.params.vectors == vectors
         assert config.params.sparse_vectors["bm25"].modifier == "idf"
         assert (config.hnsw_config.m, config.hnsw_config.payload_m, config.hnsw_config.ef_construct) == (
@@ -160,6 +161,92 @@ def test_any_spelling_of_a_uuid_names_one_point(client, line):
     assert ids(client.scroll(line, offset=key.hex.upper())[0]) == [str(key)]
     with refused(400, "not a point id"):
         client.retrieve(line, ["1"])
+
+
+MD5 = "0123456789abcdef0123456789abcdef"
+UPPER = str(uuid.UUID(MD5)).upper()
+
+
+@pytest.mark.parametrize(
+    "key", [MD5, UPPER, f"{{{UPPER}}}", f"urn:uuid:{UPPER}", "a b/é", "scroll", "8", "007"]
+)
+def test_an_id_that_was_written_natively_names_its_point_everywhere(client, http, name, key):
+    twin = str(uuid.UUID(MD5))
+    client.create_collection(name, PLANE)
+    points = [{"id": it, "vector": [n, 1], "payload": {"of": it}} for n, it in enumerate([7, twin, key])]
+    http.put(f"/v1/collections/{name}/points", json={"points": points}).raise_for_status()
+    only = m.Filter(must=[m.Filter(should=[m.HasIdCondition(has_id=[key])])])
+
+    assert key in ids(client.scroll(name)[0])
+    assert ids(client.retrieve(name, [key])) == ids(client.scroll(name, only)[0]) == [key]
+    assert ids(client.scroll(name, offset=key, limit=1)[0]) == [key]
+    assert http.get(f"/collections/{name}/points/{quote(key, safe='')}").json()["result"]["id"] == key
+    assert client.count(name, only).count == 1
+    assert [hit.value for hit in client.facet(name, "of", only).hits] == [key]
+    recommend = m.RecommendQuery(recommend=m.RecommendInput(positive=[key]))
+    assert ids(client.query_points(name, key)) == ids(client.query_points(name, recommend)) == [twin, 7]
+    [found] = client.query_batch_points(
+        name, [m.QueryRequest(prefetch=m.Prefetch(filter=only), query=[1, 0])]
+    )
+    assert ids(found) == [key]
+    groups = client.query_points_groups(name, "of", [1.0, 0.0], with_lookup=name).groups
+    assert [group.lookup.id for group in groups] == [key, twin, 7]
+    client.create_collection(f"{name}-other", PLANE)
+    client.upsert(f"{name}-other", [m.PointStruct(id=1, vector=[1, 0])])
+    [hit] = client.query_points(f"{name}-other", key, lookup_from=m.LookupLocation(collection=name)).points
+    assert hit.score == 2
+
+    client.upsert(name, [m.PointStruct(id=key, vector=[5, 5], payload={"a": 1, "b": 2})], update_filter=only)
+    client.set_payload(name, {"c": 3}, [key])
+    client.update_vectors(name, [m.PointVectors(id=key, vector=[6, 6])])
+    unset = m.DeletePayloadOperation(delete_payload=m.DeletePayload(keys=["a"], points=[key]))
+    client.batch_update_points(name, [unset])
+    [point] = client.retrieve(name, [key], with_vectors=True)
+    assert (point.vector, point.payload, client.count(name).count) == ([6, 6], {"b": 2, "c": 3}, 3)
+    client.delete(name, [key])
+    assert ids(client.scroll(name)[0]) == [7, twin]
+
+
+def test_a_scroll_goes_on_from_an_offset_whose_point_was_deleted(client, http, name):
+    keys = ["A" * 32, "B" * 32, "C" * 32]
+    client.create_collection(name, PLANE)
+    http.put(
+        f"/v1/collections/{name}/points", json={"points": [{"id": key} for key in keys]}
+    ).raise_for_status()
+    _, offset = client.scroll(name, limit=1)
+    client.delete(name, [keys[1]])
+    assert ids(client.scroll(name, offset=offset)[0]) == keys[2:]
+
+
+def test_copies_and_shards_are_reported_as_they_are(start_server, transport, tmp_path):
+    def described(client):
+        info = client.get_collection("c")
+        params = info.config.params
+        assert (params.shard_number, params.replication_factor, params.write_consistency_factor) == (1, 1, 1)
+        return [warning.message.split("`")[1] for warning in info.warnings or []]
+
+    logged = "`replication_factor` is 1, not the 3"
+    with start_server() as server:
+        client = server.client(transport)
+        client.create_collection("c", PLANE, replication_factor=3, shard_number=1)
+        assert described(client) == ["replication_factor"]
+        client.update_collection("c", collection_params=m.CollectionParamsDiff(write_consistency_factor=2))
+        assert described(client) == ["replication_factor", "write_consistency_factor"]
+        assert logged in (tmp_path / "log").read_text()
+    with start_server() as server:
+        assert logged in (tmp_path / "log").read_text()
+        client = server.client(transport)
+        single = m.CollectionParamsDiff(replication_factor=1, write_consistency_factor=1)
+        client.update_collection("c", collection_params=single)
+        assert described(client) == []
+
+
+def test_times_are_filtered_and_ordered_in_any_iso_form(client, name):
+    times = ["2024-05-01T03:00Z", "20240501T0330+01", "2024-05-01 02:45:00,5", "2023-12-31T23:00-0030"]
+    client.create_collection(name, PLANE)
+    client.upsert(name, [m.PointStruct(id=n, vector={}, payload={"at": at}) for n, at in enumerate(times)])
+    recent = m.Filter(must=[m.FieldCondition(key="at", range=m.DatetimeRange(gte="2024-01-01T00:00:00Z"))])
+    assert ids(client.scroll(name, recent, order_by="at")[0]) == [1, 2, 0]
 
 
 def test_a_limit_past_any_bound_gives_all_the_matches(client, line):

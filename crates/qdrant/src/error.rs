@@ -26,8 +26,8 @@ pub enum Error {
     NoCollection(String),
     #[error("Collection {} already exists!", Quoted(.0))]
     NameTaken(String),
-    #[error("{} is not a point id; an id is an unsigned integer or a UUID", Quoted(.0))]
-    NotAnId(String),
+    #[error("the string \"{0}\" is not a point id in this collection, but the integer {0} is")]
+    QuotedInteger(u64),
     #[error("`{member}` must be {allowed}")]
     OutOfRange { member: &'static str, allowed: &'static str },
     /// An option that would change results.
@@ -56,7 +56,7 @@ impl Error {
             Self::Api(error) => error.code(),
             Self::NoCollection(_) => Code::CollectionNotFound,
             Self::NameTaken(_) => Code::CollectionExists,
-            Self::NotAnId(_) => Code::InvalidId,
+            Self::QuotedInteger(_) => Code::InvalidId,
             Self::OutOfRange { .. } | Self::Unsupported(_) | Self::UnsupportedCall(_) => Code::InvalidRequest,
         }
     }

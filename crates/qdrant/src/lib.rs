@@ -1,7 +1,7 @@
 //! Qdrant's protocol, translated to engine calls.
 //!
 //! [`rest`] and [`grpc`] each turn their messages into one set of requests, which the operations check,
-//! run and answer. So what a request means is written once, and a transport only spells it.
+//! run and answer. So what a request means is written once, and a transport only encodes it.
 
 mod config;
 mod error;
@@ -11,6 +11,8 @@ mod projection;
 mod reply;
 mod request;
 pub mod rest;
+
+pub use ops::log_warnings;
 
 /// The release of Qdrant whose behaviour is followed. Clients warn if it is far from their own.
 const VERSION: &str = "1.20.0";

@@ -1,6 +1,7 @@
 //! The filter language: its syntax tree, its JSON form, its limits and what it means.
 
 mod check;
+mod constant;
 mod datetime;
 mod error;
 mod eval;

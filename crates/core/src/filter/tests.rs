@@ -1,8 +1,8 @@
 //! What is refused, and how. The meanings are tested with the engine, against the documented table.
 
 use super::*;
-use crate::Code;
 use crate::limits::*;
+use crate::{Code, Selector};
 
 fn refusal(json: impl AsRef<[u8]>) -> (Code, String) {
     let error = Filter::parse(json).unwrap_err();
@@ -122,4 +122,60 @@ fn empty_clauses_are_no_condition() {
         assert!(!has_condition(empty), "{empty}");
     }
     assert!(has_condition(r#"{"must_not":[{"should":[{"has_id":[]}]}]}"#));
+}
+
+#[test]
+fn a_write_refuses_a_filter_that_tests_nothing() {
+    let refusal = |json: &str| Selector::one_of(None, Some(Filter::parse(json).unwrap().into()), false).err();
+    let real = r#"{"key":"a","match":{"value":1}}"#;
+    let nested = |filter: &str| format!(r#"{{"nested":{{"key":"n","filter":{filter}}}}}"#);
+    let not = |condition: &str| format!(r#"{{"must_not":[{condition}]}}"#);
+    let origin = r#"{"lat":0,"lon":0}"#;
+    let never = [
+        r#"{"has_id":[]}"#,
+        r#"{"key":"a","match":{"any":[]}}"#,
+        r#"{"key":"a","match":{"text":""}}"#,
+        r#"{"key":"a","match":{"text_any":" "}}"#,
+        r#"{"key":"a","match":{"phrase":"?"}}"#,
+        r#"{"key":"a","range":{"gte":1,"lt":1}}"#,
+        r#"{"key":"a","range":{"gt":"2024-01-01","lte":"2024-01-01"}}"#,
+        r#"{"key":"a","values_count":{"lt":0}}"#,
+        r#"{"key":"a","values_count":{"gt":1,"lt":2}}"#,
+        r#"{"min_should":{"conditions":[],"min_count":1}}"#,
+        &format!(r#"{{"key":"a","geo_radius":{{"center":{origin},"radius":0}}}}"#),
+        &format!(r#"{{"key":"a","geo_bounding_box":{{"top_left":{origin},"bottom_right":{origin}}}}}"#),
+        &polygon(4),
+        &nested(&not("{}")),
+    ];
+    let unbounded = [
+        r#"{"key":"a","range":{"lt":null}}"#,
+        r#"{"key":"a","values_count":{}}"#,
+        r#"{"key":"a","match":{"except":[]}}"#,
+        &nested("{}"),
+        &nested(&must(r#"{"key":"a","range":{}}"#)),
+    ];
+    let mut refused = vec![
+        format!(r#"{{"should":[{real},{{}}]}}"#),
+        format!(r#"{{"min_should":{{"conditions":[{real}],"min_count":0}}}}"#),
+        must(r#"{"key":"a","values_count":{"gte":0}}"#),
+    ];
+    let mut taken = vec![
+        must(&format!("{real},{{}}")),
+        must(&nested(&must(real))),
+        must(r#"{"key":"a","range":{"gte":1,"lt":null}}"#),
+        not(r#"{"key":"a","range":{"gte":1,"lte":1}}"#),
+        not(r#"{"key":"a","values_count":{"gt":0}}"#),
+        format!(r#"{{"min_should":{{"conditions":[{real},{{}}],"min_count":2}}}}"#),
+    ];
+    for never in never {
+        refused.extend([not(never), not(&must(&format!("{real},{never}")))]);
+        taken.extend([must(never), must(&format!("{real},{}", not(never)))]);
+    }
+    for test in unbounded {
+        refused.extend([must(test), must(&format!("{real},{}", not(test)))]);
+    }
+    for json in refused {
+        assert!(refusal(&json).is_some_and(|error| error.to_string().contains(r#""all":true"#)), "{json}");
+    }
+    taken.iter().for_each(|json| assert_eq!(refusal(json), None, "{json}"));
 }

@@ -1,4 +1,8 @@
-//! Matching whole words, whatever their case.
+//! Matching whole words, whatever their case and Unicode form.
+
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
+use unicode_segmentation::UnicodeSegmentation;
 
 use super::FilterError;
 use crate::limits::FILTER_TEXT_BYTES_MAX;
@@ -25,29 +29,32 @@ impl TextQuery {
         if text.len() > FILTER_TEXT_BYTES_MAX {
             return Err(FilterError::TooMany { what: "bytes in a text", max: FILTER_TEXT_BYTES_MAX });
         }
-        let folded = Self::fold(text);
-        let spaced = |words: &str| format!(" {words} ").into();
-        let words = match mode {
-            TextMode::Phrase if !folded.trim().is_empty() => vec![spaced(folded.trim())],
-            _ => folded.split_ascii_whitespace().map(spaced).collect(),
-        };
+        // A run in a script without spaces is several words, which must then stand in a row.
+        let parts = if mode == TextMode::Phrase { vec![text] } else { runs(text).collect() };
+        let words =
+            parts.into_iter().map(Self::fold).filter(|folded| folded != " ").map(Into::into).collect();
         Ok(Self { mode, words })
     }
 
-    /// The words of `text` in lower case, with one space before and after each, so that finding
+    /// The words of `text`, normalised and in lower case, with one space before and after each, so that finding
     /// whole words is finding substrings.
     pub fn fold(text: &str) -> String {
         let mut folded = String::with_capacity(text.len() + 2);
         folded.push(' ');
-        for word in text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()) {
-            if word.is_ascii() {
-                folded.extend(word.chars().map(|c| c.to_ascii_lowercase()));
+        for run in runs(text) {
+            if run.is_ascii() {
+                folded.extend(run.chars().map(|c| c.to_ascii_lowercase()).chain([' ']));
             } else {
-                folded.push_str(&word.to_lowercase());
+                // Turkish `İ` lowers to `i` with a second dot, which nobody types.
+                let lower = run.nfkc().collect::<String>().to_lowercase().replace("i\u{307}", "i");
+                folded.extend(lower.unicode_words().flat_map(|word| [word, " "]));
             }
-            folded.push(' ');
         }
         folded
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.words.is_empty()
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -62,4 +69,10 @@ impl TextQuery {
             TextMode::All | TextMode::Phrase => !self.words.is_empty() && found.all(|found| found),
         }
     }
+}
+
+/// The runs of letters, digits and the marks that combine with them.
+fn runs(text: &str) -> impl Iterator<Item = &str> {
+    let is_in_word = |c: char| c.is_alphanumeric() || (!c.is_ascii() && is_combining_mark(c));
+    text.split(move |c| !is_in_word(c)).filter(|run| !run.is_empty())
 }

@@ -33,10 +33,20 @@ pub enum Selector {
 }
 
 impl Selector {
-    /// From a request's members, of which exactly one must be given.
+    /// From a native request's members, of which exactly one must be given.
+    ///
+    /// Refuses the filters that an unset variable or an empty list makes, which would choose far too much.
     pub fn one_of(ids: Option<Ids>, filter: Option<Arc<Filter>>, all: bool) -> Result<Self, RequestError> {
         match (ids, filter, all) {
             (Some(ids), None, false) => Ok(Self::Ids(ids)),
+            (None, Some(filter), false) if filter.constant() == Some(true) => Err(RequestError::rule(
+                "filter",
+                "has no condition that a point could fail; `\"all\":true` chooses every point",
+            )),
+            (None, Some(filter), false) if filter.has_unbounded_test() => Err(RequestError::rule(
+                "filter",
+                "has a test with no bound, such as an empty `range`, `except` or `nested` filter; `\"all\":true` chooses every point",
+            )),
             (None, Some(filter), false) => Ok(Self::Filter(filter)),
             (None, None, true) => Ok(Self::All),
             _ => Err(RequestError::rule(

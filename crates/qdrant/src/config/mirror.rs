@@ -30,7 +30,7 @@ macro_rules! plain {
     )*};
 }
 
-plain!(bool, i32, u32, u64, f64, String, Vec<String>);
+plain!(bool, i32, u32, u64, f64, String);
 
 impl Mirror for f32 {
     /// By its shortest digits, so that 0.99 does not come back as 0.9900000095.
@@ -50,6 +50,16 @@ impl<T: Mirror> Mirror for Option<T> {
 
     fn from_json(json: &Value) -> Result<Self, String> {
         if json.is_null() { Ok(None) } else { T::from_json(json).map(Some) }
+    }
+}
+
+impl<T: Mirror> Mirror for Vec<T> {
+    fn to_json(&self) -> Value {
+        self.iter().map(T::to_json).collect()
+    }
+
+    fn from_json(json: &Value) -> Result<Self, String> {
+        json.as_array().ok_or("expected an array")?.iter().map(T::from_json).collect()
     }
 }
 
@@ -75,7 +85,7 @@ impl Mirror for pb::Value {
             Some(Kind::StringValue(text)) => text.as_str().into(),
             Some(Kind::BoolValue(value)) => (*value).into(),
             Some(Kind::StructValue(object)) => object.fields.to_json(),
-            Some(Kind::ListValue(list)) => list.values.iter().map(Self::to_json).collect(),
+            Some(Kind::ListValue(list)) => list.values.to_json(),
         }
     }
 
@@ -89,9 +99,7 @@ impl Mirror for pb::Value {
                 None => Kind::DoubleValue(f64::from_json(json)?),
             },
             Value::String(text) => Kind::StringValue(text.clone()),
-            Value::Array(all) => Kind::ListValue(pb::ListValue {
-                values: all.iter().map(Self::from_json).collect::<Result<_, _>>()?,
-            }),
+            Value::Array(_) => Kind::ListValue(pb::ListValue { values: Mirror::from_json(json)? }),
             Value::Object(_) => Kind::StructValue(pb::Struct { fields: Mirror::from_json(json)? }),
         };
         Ok(Self { kind: Some(kind) })

@@ -8,6 +8,14 @@ use truenear_engine::Collection;
 use super::Object;
 use crate::error::{Error, Result};
 
+/// The members of `params` that count copies or shards, each with its true value.
+const TOPOLOGY: [(&str, u64); 4] = [
+    ("shard_number", 1),
+    ("replication_factor", 1),
+    ("write_consistency_factor", 1),
+    ("read_fan_out_factor", 0),
+];
+
 /// Stored as JSON, in the collection's settings.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -56,10 +64,27 @@ impl Settings {
         }
     }
 
-    /// The `config` of a description: Qdrant's defaults and the schema, under whatever was given.
+    /// A sentence for each number of copies or shards that was asked for and is not so.
+    pub fn warnings(&self) -> Vec<String> {
+        let warning = |&(name, actual): &(&str, u64)| {
+            let asked = self.config.get("params")?.get(name).filter(|&asked| *asked != actual)?;
+            Some(format!(
+                "`{name}` is {actual}, not the {asked} that was asked for: this server keeps one copy, in one shard"
+            ))
+        };
+        TOPOLOGY.iter().filter_map(warning).collect()
+    }
+
+    /// The `config` of a description: Qdrant's defaults and the schema, under whatever was given, with the true numbers
+    /// of copies and shards.
     pub fn config(&self, schema: &Schema) -> Object {
         let mut config = defaults(schema);
         overlay(&mut config, self.config.clone());
+        for (name, actual) in TOPOLOGY {
+            if let Some(number) = config["params"].get_mut(name) {
+                *number = actual.into();
+            }
+        }
         // Only a change may say "auto"; a description leaves the number out.
         if config["optimizer_config"]["max_optimization_threads"] == "auto" {
             config["optimizer_config"]["max_optimization_threads"] = Value::Null;

@@ -8,7 +8,7 @@ use truenear_core::filter::{
     TextQuery,
 };
 
-use super::values::{each, needed, raw_id};
+use super::values::{each, id, needed};
 use crate::error::{Error, Result};
 use crate::request::Where;
 
@@ -16,7 +16,7 @@ pub fn read(given: Option<pb::Filter>) -> Result<Option<Where>> {
     let Some(given) = given else { return Ok(None) };
     let filter = filter(given)?;
     filter.validate()?;
-    Where::new(filter).map(Some)
+    Ok(Some(Where(filter.into())))
 }
 
 /// The decoder bounds the depth.
@@ -41,7 +41,7 @@ fn condition(given: pb::Condition) -> Result<Condition> {
         Kind::IsEmpty(empty) => keyed(&empty.key, Test::IsEmpty),
         Kind::IsNull(null) => keyed(&null.key, Test::IsNull),
         Kind::Nested(nested) => keyed(&nested.key, Test::Nested(filter(needed("filter", nested.filter)?)?)),
-        Kind::HasId(ids) => each(ids.has_id, raw_id).map(Condition::HasId),
+        Kind::HasId(ids) => each(ids.has_id, id).map(Condition::HasId),
         Kind::HasVector(name) => Ok(Condition::HasVector(name.has_vector)),
         Kind::Filter(inner) => filter(inner).map(Condition::Filter),
         Kind::Slice(_) => Err(Error::unsupported("`slice` conditions")),

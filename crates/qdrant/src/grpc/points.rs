@@ -6,7 +6,7 @@ use serde_json::Value;
 use truenear_core::limits::QUERIES_MAX;
 use truenear_core::{RequestError, Sequence};
 
-use super::values::{each, enumerated, id, no_shard_key, raw_id, with_payload, with_vector};
+use super::values::{each, enumerated, id, no_shard_key, with_payload, with_vector};
 use super::{filter, queries, replies, service, updates};
 use crate::config::Mirror;
 use crate::error::{DISCOVERY, MATRICES, Result, VECTOR_NAMES};
@@ -152,7 +152,7 @@ fn retrieve(request: pb::GetPoints) -> Result<Retrieve> {
 
 fn scroll(request: pb::ScrollPoints) -> Result<Scroll> {
     Ok(Scroll {
-        offset: request.offset.map(raw_id).transpose()?,
+        offset: request.offset.map(id).transpose()?,
         limit: request.limit.map(u64::from),
         filter: filter::read(request.filter)?,
         with_payload: with_payload(request.with_payload)?,

@@ -144,7 +144,7 @@ fn lookup_from(location: Option<pb::LookupLocation>) -> Result<Option<LookupFrom
 }
 
 fn ids_and_vectors(ids: Vec<pb::PointId>, vectors: Vec<pb::Vector>) -> Result<Vec<Example>> {
-    let ids = ids.into_iter().map(|given| Ok(Example::Id(id(given)?.0)));
+    let ids = ids.into_iter().map(|given| Ok(Example::Id(id(given)?)));
     ids.chain(vectors.into_iter().map(|given| vector(given).map(Example::Vector))).collect()
 }
 

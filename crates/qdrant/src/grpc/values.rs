@@ -8,7 +8,7 @@ use truenear_core::PointId;
 
 use crate::config::Mirror;
 use crate::error::{Error, Result};
-use crate::request::{Example, Id, Key, Refused, Vector, Vectors, WithPayload, WithVector};
+use crate::request::{Example, Key, Refused, Vector, Vectors, WithPayload, WithVector};
 
 /// Converts each item of a list.
 pub fn each<A, B, C: FromIterator<B>>(items: Vec<A>, convert: impl FnMut(A) -> Result<B>) -> Result<C> {
@@ -29,16 +29,11 @@ pub fn no_shard_key(selector: Option<pb::ShardKeySelector>) -> Result<Option<Ref
     selector.map_or(Ok(None), |_| Err(Error::unsupported("custom shard keys (`shard_key_selector`)")))
 }
 
-/// An id as it was spelt.
-pub fn raw_id(id: pb::PointId) -> Result<PointId> {
+pub fn id(id: pb::PointId) -> Result<PointId> {
     Ok(match needed("id", id.point_id_options)? {
         pb::point_id::PointIdOptions::Num(id) => id.into(),
         pb::point_id::PointIdOptions::Uuid(text) => text.as_str().into(),
     })
-}
-
-pub fn id(id: pb::PointId) -> Result<Id> {
-    Id::new(raw_id(id)?)
 }
 
 pub fn keys<C: FromIterator<Key>>(keys: Vec<String>) -> Result<C> {
@@ -83,7 +78,7 @@ pub fn vectors(vectors: Option<pb::Vectors>) -> Result<Vectors> {
 pub fn example(input: pb::VectorInput) -> Result<Example> {
     use pb::vector_input::Variant as Kind;
     match needed("vector", input.variant)? {
-        Kind::Id(given) => Ok(Example::Id(id(given)?.0)),
+        Kind::Id(given) => Ok(Example::Id(id(given)?)),
         Kind::Dense(dense) => Ok(Example::Vector(Vector::Dense(dense.data))),
         Kind::Sparse(pb::SparseVector { values, indices }) => {
             Ok(Example::Vector(Vector::Sparse { indices, values }))

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use truenear_core::filter::{Condition, Key, Test};
 use truenear_core::{Filter, RequestError, Sequence};
-use truenear_engine::{AliasAction, Collection, EngineError};
+use truenear_engine::{AliasAction, Collection, Engine, EngineError};
 
 use super::Call;
 use crate::config::{Object, Settings, check_changes, read_definition, read_index};
@@ -41,13 +41,20 @@ impl Call {
 
     pub async fn create(&self, definition: Object) -> Result<()> {
         let (schema, settings) = read_definition(definition)?;
-        Ok(self.engine.create_new_collection(&self.name, schema, settings.text()).await.map(drop)?)
+        self.engine.create_new_collection(&self.name, schema, settings.text()).await?;
+        log_warnings_of(&self.name, &settings);
+        Ok(())
     }
 
     pub async fn change(&self, changes: Object) -> Result<()> {
         let collection = self.collection()?;
         check_changes(&collection, &changes)?;
-        edit_settings(&collection, |settings| settings.change(changes)).await.map(drop)
+        let has_params = changes.contains_key("params");
+        edit_settings(&collection, |settings| settings.change(changes)).await?;
+        if has_params {
+            log_warnings_of(collection.name(), &Settings::of(&collection)?);
+        }
+        Ok(())
     }
 
     /// Whether there was such a collection.
@@ -63,6 +70,7 @@ impl Call {
         let collection = self.collection()?;
         let settings = Settings::of(&collection)?;
         let config = settings.config(collection.schema());
+        let warnings = settings.warnings();
         let mut indexes = settings.indexes;
         for (key, entry) in &mut indexes {
             let empty = Condition::field(Key::parse(key)?, Test::IsEmpty);
@@ -75,10 +83,14 @@ impl Call {
             let having = Filter { must: vec![Condition::HasVector(name.clone())], ..Filter::default() };
             vectors += collection.count(Some(Arc::new(having)), self.deadline).await?;
         }
-        Ok(json!({
+        let mut info = json!({
             "status": "green", "optimizer_status": "ok", "segments_count": 1, "points_count": points,
             "indexed_vectors_count": vectors, "config": config, "payload_schema": indexes,
-        }))
+        });
+        if !warnings.is_empty() {
+            info["warnings"] = warnings.iter().map(|message| json!({"message": message})).collect();
+        }
+        Ok(info)
     }
 
     pub async fn declare_index(&self, key: String, schema: Value) -> Result<Sequence> {
@@ -117,6 +129,21 @@ impl Call {
         });
         Ok(self.engine.change_aliases(actions.collect()).await?)
     }
+}
+
+/// Logs the warnings that the loaded collections show in their descriptions.
+pub fn log_warnings(engine: &Engine) {
+    for info in engine.collections().unwrap_or_default() {
+        if let Ok(collection) = engine.collection(&info.name)
+            && let Ok(settings) = Settings::of(&collection)
+        {
+            log_warnings_of(&info.name, &settings);
+        }
+    }
+}
+
+fn log_warnings_of(name: &str, settings: &Settings) {
+    settings.warnings().iter().for_each(|warning| tracing::warn!(collection = name, "{warning}"));
 }
 
 /// Returns the collection's latest sequence, since settings have none of their own.

@@ -1,6 +1,7 @@
 //! What each request means, for both transports: its defaults, its checks and its engine calls.
 
 mod collections;
+mod ids;
 mod query;
 mod read;
 mod write;
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 use truenear_engine::{Collection, Deadline, Engine};
 use truenear_guard::ApiError;
 
-pub use self::collections::AliasChange;
+pub use self::collections::{AliasChange, log_warnings};
 use crate::error::{Error, Result};
 
 /// The `limit` of a query, a scroll or a facet that gives none.

@@ -12,8 +12,8 @@ use super::{Call, limit, positive};
 use crate::error::{Error, Result};
 use crate::reply::{Found, Group, Grouped, Parts};
 use crate::request::{
-    Direction, Example, Examples, Id, List, Mmr, OrderBy, Query, Rank, Retrieve, Rrf, Strategy, Vector,
-    Where, WithLookup, WithPayload,
+    Direction, Example, Examples, List, Mmr, OrderBy, Query, Rank, Retrieve, Rrf, Strategy, Vector, Where,
+    WithLookup, WithPayload,
 };
 
 const DEFAULT_DIVERSITY: f32 = 0.5;
@@ -21,15 +21,17 @@ const DEFAULT_RRF_K: u32 = 2;
 const DEFAULT_GROUP_SIZE: u64 = 3;
 
 impl Call {
-    pub async fn query(&self, query: Query) -> Result<Found> {
+    pub async fn query(&self, mut query: Query) -> Result<Found> {
         let collection = self.collection()?;
+        self.resolve_queries(std::slice::from_mut(&mut query)).await?;
         let (query, parts) = offload(self.bytes, || self.plan(&collection, query))?;
         Ok(parts.of_ranking(collection.query(query, self.deadline).await?))
     }
 
     /// All see one version of the collection, and a fault in one refuses them all.
-    pub async fn query_batch(&self, queries: Vec<Query>) -> Result<Vec<Found>> {
+    pub async fn query_batch(&self, mut queries: Vec<Query>) -> Result<Vec<Found>> {
         let collection = self.collection()?;
+        self.resolve_queries(&mut queries).await?;
         let planned = queries.into_iter().map(|query| self.plan(&collection, query));
         let (queries, parts): (_, Vec<_>) = offload(self.bytes, || planned.collect::<Result<_>>())?;
         let rankings = collection.query_batch(queries, self.deadline).await?;
@@ -45,6 +47,7 @@ impl Call {
             size: positive("group_size", query.group_size.take().unwrap_or(DEFAULT_GROUP_SIZE))?,
         };
         let lookup = query.with_lookup.take();
+        self.resolve_queries(std::slice::from_mut(&mut query)).await?;
         let (query, parts) = offload(self.bytes, || self.plan(&collection, query))?;
         let Groups { groups, hits } = collection.query_groups(query, grouping, self.deadline).await?;
         let mut groups: Vec<_> =
@@ -59,19 +62,20 @@ impl Call {
     /// Reads the points that the groups' ids name, and tells each group which is its own.
     async fn look_up(&self, lookup: WithLookup, groups: &mut [Group]) -> Result<Found> {
         let id_of = |group: &Group| match &group.id {
-            Term::Int(id) => u64::try_from(*id).ok().map(|id| Id(id.into())),
-            Term::Keyword(text) => Id::uuid(text).ok(),
+            Term::Int(id) => u64::try_from(*id).ok().map(PointId::Int),
+            Term::Keyword(text) => Some(PointId::Text(text.clone())),
             Term::Bool(_) => None,
         };
         let WithLookup { collection, with_payload, with_vector } = lookup;
-        let ids = groups.iter().filter_map(id_of).collect();
-        let found = self
-            .on(collection)
-            .retrieve(Retrieve { ids, with_payload, with_vector, _shard_key: None })
-            .await?;
+        let (ids, groups): (Vec<_>, Vec<_>) =
+            groups.iter_mut().filter_map(|it| Some((id_of(it)?, it))).unzip();
+        let source = self.on(collection);
+        let stored = source.find_ids(&ids).await?;
+        let ids = stored.iter().flatten().cloned().collect();
+        let found = source.retrieve(Retrieve { ids, with_payload, with_vector, _shard_key: None }).await?;
         let places: HashMap<PointId, usize> = found.ids().zip(0..).collect();
-        for group in groups {
-            group.lookup = id_of(group).and_then(|id| places.get(&id.0).copied());
+        for (group, id) in groups.into_iter().zip(stored) {
+            group.lookup = id.and_then(|id| places.get(&id).copied());
         }
         Ok(found)
     }

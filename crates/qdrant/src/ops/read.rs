@@ -4,8 +4,7 @@ use std::collections::HashSet;
 
 use truenear_core::filter::Term;
 use truenear_core::limits::PAGE_POINTS_MAX;
-use truenear_core::{Cursor, Detail, PointId, RequestError};
-use truenear_engine::Collection;
+use truenear_core::{Cursor, PointId, RequestError};
 use truenear_engine::query::{self as ranking, Ranking, Stage};
 use truenear_guard::offload;
 
@@ -13,33 +12,45 @@ use super::query::order_by;
 use super::{Call, limit};
 use crate::error::{Error, Result};
 use crate::reply::{Found, Parts};
-use crate::request::{Count, Facet, Id, Retrieve, Scroll, Where, WithPayload, WithVector};
+use crate::request::{Count, Facet, List, Retrieve, Scroll, Where, WithPayload, WithVector};
 
 impl Call {
     /// Each point that exists, once, in the order asked.
-    pub async fn retrieve(&self, request: Retrieve) -> Result<Found> {
+    pub async fn retrieve(&self, mut request: Retrieve) -> Result<Found> {
         let collection = self.collection()?;
+        self.resolve_ids(&mut request.ids.0).await?;
         let payload = request.with_payload.unwrap_or(WithPayload::All(true));
         let parts = Parts::new(&collection, payload, request.with_vector)?;
         let mut seen = HashSet::new();
-        let distinct = request.ids.0.into_iter().filter(|id| seen.insert(id.0.clone()));
+        let distinct = request.ids.0.into_iter().filter(|id| seen.insert(id.clone()));
         let ids = offload(self.bytes, || distinct.collect());
         let points = collection.get(ids, parts.detail(), self.deadline).await?;
         Ok(parts.of_points(points))
     }
 
-    /// One point with all its parts, which must exist.
-    pub async fn point(&self, id: Id) -> Result<Found> {
+    /// The point that a path names, with all its parts. A path cannot tell 7 from "7", so it tries both: the integer
+    /// first if it would be written that way, which 007 would not.
+    pub async fn point(&self, text: &str) -> Result<Found> {
+        let mut ids = vec![PointId::from(text)];
+        if let Ok(number) = text.parse::<u64>() {
+            ids.insert(usize::from(number.to_string() != text), number.into());
+        }
+        let Some(id) = self.find_ids(&ids).await?.into_iter().flatten().next() else {
+            return Err(self.missing(ids.remove(0)));
+        };
         let with_vector = Some(WithVector::All(true));
-        let request =
-            Retrieve { ids: [id.clone()].into_iter().collect(), with_vector, ..Retrieve::default() };
-        let missing = || RequestError::PointNotFound { collection: self.name.clone(), id: id.0 }.into();
-        Some(self.retrieve(request).await?).filter(|found| found.len() > 0).ok_or_else(missing)
+        let request = Retrieve { ids: List(vec![id.clone()]), with_vector, ..Retrieve::default() };
+        Some(self.retrieve(request).await?).filter(|found| found.len() > 0).ok_or_else(|| self.missing(id))
+    }
+
+    fn missing(&self, id: PointId) -> Error {
+        RequestError::PointNotFound { collection: self.name.clone(), id }.into()
     }
 
     /// A page, and the id at which the next one starts.
-    pub async fn scroll(&self, request: Scroll) -> Result<(Found, Option<PointId>)> {
+    pub async fn scroll(&self, mut request: Scroll) -> Result<(Found, Option<PointId>)> {
         let collection = self.collection()?;
+        self.resolve_filter(&mut request.filter).await?;
         let payload = request.with_payload.unwrap_or(WithPayload::All(true));
         let parts = Parts::new(&collection, payload, request.with_vector)?;
         let (filter, limit, detail) = (Where::given(request.filter), limit(request.limit)?, parts.detail());
@@ -53,8 +64,11 @@ impl Call {
             return Ok((parts.of_ranking(Ranking { scores: Vec::new(), ..ordered }), None));
         }
         let cursor = match request.offset {
-            Some(offset) => Some(self.cursor(&collection, offset).await?),
-            None => None,
+            // An offset whose point has been deleted stays as it was given, and so keeps its place in the order.
+            Some(offset @ PointId::Text(_)) => {
+                Some(Cursor(self.find_ids(std::slice::from_ref(&offset)).await?.remove(0).unwrap_or(offset)))
+            }
+            offset => offset.map(Cursor),
         };
         let held = limit.min(PAGE_POINTS_MAX as u64);
         let scroll = truenear_core::Scroll { filter, limit: held, cursor, detail };
@@ -67,21 +81,13 @@ impl Call {
         Ok((parts.of_points(page.points), page.cursor.map(|cursor| cursor.0)))
     }
 
-    /// The id of a stored point stands as it is, whatever it looks like. Any other must be one of Qdrant's.
-    async fn cursor(&self, collection: &Collection, offset: PointId) -> Result<Cursor> {
-        let respelt = Id::new(offset.clone()).map(PointId::from);
-        if respelt.as_ref().is_ok_and(|respelt| *respelt == offset) {
-            return Ok(Cursor(offset));
-        }
-        let stored = collection.get(vec![offset.clone()].into(), Detail::default(), self.deadline).await?;
-        Ok(Cursor(if stored.is_empty() { respelt? } else { offset }))
-    }
-
-    pub async fn count(&self, request: Count) -> Result<u64> {
+    pub async fn count(&self, mut request: Count) -> Result<u64> {
+        self.resolve_filter(&mut request.filter).await?;
         Ok(self.collection()?.count(Where::given(request.filter), self.deadline).await?)
     }
 
-    pub async fn facet(&self, request: Facet) -> Result<Vec<(Term, u64)>> {
+    pub async fn facet(&self, mut request: Facet) -> Result<Vec<(Term, u64)>> {
+        self.resolve_filter(&mut request.filter).await?;
         let (filter, limit) = (Where::given(request.filter), limit(request.limit)?);
         Ok(self
             .collection()?

@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use truenear_core::filter::Condition;
 use truenear_core::limits::IDS_MAX;
 use truenear_core::{
-    BatchBuilder, Filter, Item, PayloadEdit, PointBatch, Selector, Sequence, SparseVector, WriteCondition,
-    WriteMode,
+    BatchBuilder, Filter, Item, PayloadEdit, PointBatch, PointId, Selector, Sequence, SparseVector,
+    WriteCondition, WriteMode,
 };
 use truenear_engine::Collection;
 use truenear_guard::offload;
 
 use super::Call;
 use crate::error::{Error, Result};
-use crate::request::{Id, List, Point, Update, UpdateMode, Vector, Where};
+use crate::request::{List, Point, Update, UpdateMode, Vector, Where};
 
 /// An update in the engine's terms.
 enum Write {
@@ -25,15 +24,17 @@ enum Write {
 }
 
 impl Call {
-    pub async fn update(&self, update: Update) -> Result<Sequence> {
+    pub async fn update(&self, mut update: Update) -> Result<Sequence> {
         let collection = self.collection()?;
+        self.resolve_ids(Vec::from_iter(update.ids_mut())).await?;
         let write = offload(self.bytes, || prepare(&collection, update))?;
         self.apply(&collection, write).await
     }
 
     /// Applies updates in order, once all are well formed. One that fails stops the rest, and undoes none.
-    pub async fn update_batch(&self, updates: Vec<Update>) -> Result<Vec<Sequence>> {
+    pub async fn update_batch(&self, mut updates: Vec<Update>) -> Result<Vec<Sequence>> {
         let collection = self.collection()?;
+        self.resolve_ids(Vec::from_iter(updates.iter_mut().flat_map(Update::ids_mut))).await?;
         let writes = updates.into_iter().map(|update| prepare(&collection, update));
         let mut sequences = Vec::new();
         for write in offload(self.bytes, || writes.collect::<Result<Vec<_>>>())? {
@@ -101,7 +102,7 @@ fn prepare(collection: &Collection, update: Update) -> Result<Write> {
 }
 
 fn selector(
-    points: Option<List<Id, IDS_MAX>>,
+    points: Option<List<PointId, IDS_MAX>>,
     filter: Option<Where>,
     by_ids: fn(truenear_core::Ids) -> Selector,
 ) -> Result<Selector> {
@@ -116,26 +117,17 @@ fn selector(
 /// everything, unless the filter's empty clauses pass nothing.
 fn deletion(selector: Selector) -> Selector {
     match selector {
-        Selector::Filter(filter) if !filter.has_condition() && passes_all(&filter) => Selector::All,
+        Selector::Filter(filter) if !filter.has_condition() && filter.constant() == Some(true) => {
+            Selector::All
+        }
         Selector::Filter(filter) if !filter.has_condition() => Selector::Ids(Default::default()),
         selector => selector,
     }
 }
 
-/// The verdict of a filter that holds nothing but other filters.
-fn passes_all(filter: &Filter) -> bool {
-    let passing = |conditions: &[Condition]| {
-        conditions.iter().filter(|it| matches!(it, Condition::Filter(inner) if passes_all(inner))).count()
-    };
-    passing(&filter.must) == filter.must.len()
-        && (filter.should.is_empty() || passing(&filter.should) > 0)
-        && passing(&filter.must_not) == 0
-        && filter.min_should.as_ref().is_none_or(|min| passing(&min.conditions) >= min.min_count as usize)
-}
-
 fn batch(collection: &Collection, points: Vec<Point>) -> Result<PointBatch> {
     let mut builder = BatchBuilder::new(collection.name(), collection.schema());
-    for Point { id: Id(id), vector, payload } in points {
+    for Point { id, vector, payload } in points {
         let dense = vector.0.iter().filter_map(|(name, vector)| match vector {
             Vector::Dense(values) => Some((name.as_str(), values.as_slice())),
             Vector::Sparse { .. } => None,

@@ -3,7 +3,6 @@
 //! Unknown members are refused, so that nothing that would change a result is passed over.
 
 mod filter;
-mod id;
 mod legacy;
 mod query;
 mod read;
@@ -13,7 +12,6 @@ mod vector;
 mod write;
 
 pub use filter::{Key, Where};
-pub use id::Id;
 pub use legacy::{Recommend, Search};
 pub use query::{
     Direction, Examples, Fusion, LookupFrom, Mmr, OrderBy, Prefetches, Query, Rank, Rrf, StartFrom, Strategy,

@@ -7,7 +7,7 @@ use truenear_core::limits::BAG_IDS_MAX;
 
 use super::shapes::by_kind;
 use super::vector::{Component, VectorObject};
-use super::{Example, Id, Key, List, Refused, Vector, Where, WithPayload, WithVector};
+use super::{Example, Key, List, Refused, Vector, Where, WithPayload, WithVector};
 use crate::error::{Error, Result};
 
 /// A query, one of its prefetches, or a grouped query. The operations refuse what is out of place.
@@ -244,7 +244,7 @@ impl RankObject {
 by_kind! {
     Rank, "a vector, a point id or a query object",
     visit_u64(id: u64) => Ok(Rank::Nearest(Example::Id(id.into()), None)),
-    visit_str(text: &str) => Id::uuid(text).map(|id| Rank::Nearest(Example::Id(id.0), None)),
+    visit_str(text: &str) => Ok(Rank::Nearest(Example::Id(text.into()), None)),
     array(components: Vec<Component>) => Ok(Rank::Nearest(Example::Vector(Vector::dense(components)), None)),
     object(object: RankObject) => object.read(),
 }

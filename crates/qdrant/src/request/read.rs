@@ -4,12 +4,12 @@ use serde::Deserialize;
 use truenear_core::PointId;
 use truenear_core::limits::IDS_MAX;
 
-use super::{Id, Key, List, OrderBy, Refused, Where, WithPayload, WithVector};
+use super::{Key, List, OrderBy, Refused, Where, WithPayload, WithVector};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Retrieve {
-    pub ids: List<Id, IDS_MAX>,
+    pub ids: List<PointId, IDS_MAX>,
     pub with_payload: Option<WithPayload>,
     #[serde(alias = "with_vectors")]
     pub with_vector: Option<WithVector>,
@@ -20,7 +20,6 @@ pub struct Retrieve {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Scroll {
-    /// Not an [`Id`], since a page may end at a string id that was written natively.
     pub offset: Option<PointId>,
     pub limit: Option<u64>,
     pub filter: Option<Where>,

@@ -5,7 +5,6 @@ use serde::de::IgnoredAny;
 use truenear_core::{DEFAULT_FIELD, PointId};
 use truenear_guard::rest::lists::Members;
 
-use super::Id;
 use super::shapes::by_kind;
 use crate::error::{Error, Result};
 
@@ -102,7 +101,7 @@ pub enum Example {
 by_kind! {
     Example, "a vector or a point id",
     visit_u64(id: u64) => Ok(Example::Id(id.into())),
-    visit_str(text: &str) => Id::uuid(text).map(|id| Example::Id(id.0)),
+    visit_str(text: &str) => Ok(Example::Id(text.into())),
     array(components: Vec<Component>) => Ok(Example::Vector(Vector::dense(components))),
     object(object: VectorObject) => object.read().map(Example::Vector),
 }

@@ -3,11 +3,11 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use truenear_core::limits::{FIELDS_MAX, IDS_MAX, UNSET_KEYS_MAX};
-use truenear_core::{DEFAULT_FIELD, RequestError};
+use truenear_core::{DEFAULT_FIELD, PointId, RequestError};
 use truenear_guard::rest::lists::Members;
 
 use super::shapes::by_kind;
-use super::{Id, Key, List, Refused, Vector, Vectors, Where};
+use super::{Key, List, Refused, Vector, Vectors, Where};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Deserialize)]
@@ -23,10 +23,32 @@ pub enum Update {
     DeleteVectors(DeleteVectors),
 }
 
+impl Update {
+    /// Every id in the update and in its filter.
+    pub fn ids_mut(&mut self) -> impl Iterator<Item = &mut PointId> {
+        let (written, listed, filter) = match self {
+            Self::Upsert(Upsert { points, update_filter, .. })
+            | Self::UpdateVectors(UpdateVectors { points: List(points), update_filter, .. }) => {
+                (Some(points), None, update_filter)
+            }
+            Self::Delete(Selection { points, filter, .. })
+            | Self::ClearPayload(Selection { points, filter, .. })
+            | Self::SetPayload(SetPayload { points, filter, .. })
+            | Self::OverwritePayload(SetPayload { points, filter, .. })
+            | Self::DeletePayload(DeletePayload { points, filter, .. })
+            | Self::DeleteVectors(DeleteVectors { points, filter, .. }) => {
+                (None, points.as_mut().map(|list| &mut list.0), filter)
+            }
+        };
+        let written = written.into_iter().flatten().map(|point| &mut point.id);
+        written.chain(listed.into_iter().flatten()).chain(Where::ids_mut(filter))
+    }
+}
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Point {
-    pub id: Id,
+    pub id: PointId,
     #[serde(alias = "vectors")]
     pub vector: Vectors,
     pub payload: Option<Box<RawValue>>,
@@ -75,7 +97,7 @@ impl TryFrom<UpsertBody> for Upsert {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Columns {
-    ids: List<Id, IDS_MAX>,
+    ids: List<PointId, IDS_MAX>,
     vectors: VectorColumns,
     payloads: Option<List<Option<Box<RawValue>>, IDS_MAX>>,
 }
@@ -126,7 +148,7 @@ macro_rules! selecting {
         #[serde(deny_unknown_fields)]
         pub struct $name {
             $($(#[$attribute])* pub $member: $kind,)*
-            pub points: Option<List<Id, IDS_MAX>>,
+            pub points: Option<List<PointId, IDS_MAX>>,
             pub filter: Option<Where>,
             #[serde(rename = "shard_key")]
             pub _shard_key: Option<Refused>,

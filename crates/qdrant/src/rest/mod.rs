@@ -43,6 +43,9 @@ const REFUSED: &[(Method, &str, Access, &str)] = &[
     (Method::POST, "C/points/search/matrix/offsets", Read, MATRICES),
 ];
 
+const POINT_OPERATIONS: &[&str] =
+    &["batch", "count", "delete", "discover", "payload", "query", "recommend", "scroll", "search", "vectors"];
+
 pub fn routes(engine: &Engine) -> Routes {
     let c = |rest: &str| format!("/collections/{{name}}{rest}");
     let served = Routes::new(|error: ApiError| Error::from(error).into_response())
@@ -83,6 +86,13 @@ pub fn routes(engine: &Engine) -> Routes {
         .post(&c("/points/recommend"), Read, points::legacy::<Recommend>)
         .post(&c("/points/recommend/batch"), Read, points::legacy_batch::<Recommend>)
         .post(&c("/points/recommend/groups"), Read, points::groups::<Recommend>);
+    // A fixed path would otherwise hide the point whose id is its last word.
+    let served = POINT_OPERATIONS.iter().fold(served, |routes, &word| {
+        routes.get(&c(&format!("/points/{word}")), Read, move |mut it: exchange::Exchange| {
+            it.path.item = word.to_owned();
+            points::point(it)
+        })
+    });
     let all = REFUSED.iter().fold(served, |routes, &(ref method, path, access, what)| {
         let path = path.strip_prefix('C').map_or(path.to_owned(), c);
         routes.on(method.clone(), &path, access, move || async move { Error::UnsupportedCall(what) })

@@ -12,7 +12,7 @@ use super::exchange::Exchange;
 use super::replies::{Groups, Value};
 use crate::error::Result;
 use crate::reply::Found;
-use crate::request::{Id, List, Query, Update};
+use crate::request::{List, Query, Update};
 
 pub async fn update<T: DeserializeOwned>(it: Exchange, kind: fn(T) -> Update) -> Result<Response> {
     let update = kind(it.parse()?);
@@ -37,8 +37,7 @@ pub async fn retrieve(it: Exchange) -> Result<Response> {
 }
 
 pub async fn point(it: Exchange) -> Result<Response> {
-    let id = it.path.item.parse().map_or_else(|_| Id::uuid(&it.path.item), |id| Ok(Id(PointId::Int(id))))?;
-    let found = it.call.in_time(it.call.point(id)).await?;
+    let found = it.call.in_time(it.call.point(&it.path.item)).await?;
     it.reply_of(found.bytes(), found.show(0))
 }
 

@@ -128,6 +128,7 @@ fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
     config.index_bytes_max = args.filter_memory;
     config.sparse_bytes_max = args.sparse_memory;
     api.engine().load(config)?;
+    truenear_qdrant::log_warnings(api.engine());
     info!(data_dir = ?args.data_dir, took = ?started.elapsed(), "ready");
     Ok(())
 }

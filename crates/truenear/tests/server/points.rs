@@ -4,8 +4,10 @@ use half::f16;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
+use tonic::Code;
+use truenear_proto::v1 as pb;
 
-use crate::fixture::{Fixture, column, floats_after, npy, npy_file};
+use crate::fixture::{Fixture, assert_refused, column, floats_after, npy, npy_file};
 
 fn get(app: &Fixture, ids: Value) -> Value {
     app.ok("POST docs/points/get", json!({"ids": ids}))["points"].take()
@@ -175,6 +177,36 @@ fn a_delete_takes_exactly_one_selection() {
     assert_eq!(column(&app.ok("POST docs/search", r#"{"vector":[0,0]}"#)["hits"], "id"), json!([3, 5, 7, 9]));
     assert_eq!(delete(r#"{"all":true}"#)["deleted"], 4);
     assert_eq!(app.count(), 0);
+}
+
+#[tokio::test]
+async fn a_delete_or_an_edit_whose_filter_tests_nothing_is_refused() {
+    let app = Fixture::with_line();
+    let mut client = app.grpc().await;
+    let points = app.ok("POST docs/points/scroll", "");
+    for filter in [
+        json!({"must": [{"key": "n", "range": {"lt": null}}]}),
+        json!({"must_not": [{"has_id": []}]}),
+        json!({"should": [{"has_id": [1]}, {}]}),
+    ] {
+        let advice = r#""all":true"#;
+        app.send("POST docs/points/delete", json!({"filter": filter})).refused(
+            400,
+            "invalid_request",
+            advice,
+        );
+        let edit = json!({"filter": filter, "unset": ["n"]});
+        app.send("POST docs/points/payload", edit).refused(400, "invalid_request", advice);
+
+        let selection = Some(pb::delete_points_request::Selection::Filter(filter.to_string()));
+        let delete = pb::DeletePointsRequest { collection: "docs".into(), selection };
+        assert_refused(client.delete_points(delete).await, Code::InvalidArgument, "invalid_request", advice);
+        let selection = Some(pb::edit_payload_request::Selection::Filter(filter.to_string()));
+        let (collection, unset) = ("docs".into(), vec!["n".into()]);
+        let edit = pb::EditPayloadRequest { collection, selection, unset, ..Default::default() };
+        assert_refused(client.edit_payload(edit).await, Code::InvalidArgument, "invalid_request", advice);
+    }
+    assert_eq!(app.ok("POST docs/points/scroll", ""), points);
 }
 
 #[test]
