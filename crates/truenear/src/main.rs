@@ -1,22 +1,19 @@
 //! The `truenear` command.
 
-mod bench;
-mod client;
-mod devices;
-mod dial;
-mod files;
-mod health;
+mod commands;
 mod options;
 mod serve;
 mod signals;
-mod snapshot;
-mod tls;
-mod unfinished;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use truenear_bench::DeviceSettings;
+use truenear_client::one_line;
+
+use crate::commands::{devices, export, health, import, search, snapshot};
+use crate::options::DeviceOptions;
 
 /// The system allocator hands large buffers back at once, and a search then pays to fault them in again.
 #[global_allocator]
@@ -41,15 +38,20 @@ enum Command {
     /// List the devices that work on this machine, and why the others do not
     Devices(devices::Args),
     /// Write files of vectors into a running server's collection
-    Import(Box<files::import::Args>),
+    Import(Box<import::Args>),
     /// Write a collection's points to a Parquet, JSON Lines or .npy file
-    Export(files::export::Args),
+    Export(export::Args),
     /// Search a collection with each row of a file
-    Search(Box<files::search::Args>),
+    Search(Box<search::Args>),
     /// Save a running server's collection to a file, or restore one
     Snapshot(snapshot::Args),
     /// Measure the engine or a server, and check its answers
-    Bench(Box<bench::Args>),
+    Bench {
+        #[command(flatten, next_help_heading = "What is driven")]
+        device: DeviceOptions,
+        #[command(flatten, next_help_heading = None)]
+        args: Box<truenear_bench::Args>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -58,23 +60,16 @@ fn main() -> ExitCode {
         Command::Health(args) => health::run(*args),
         Command::Routes(args) => serve::routes::run(&args),
         Command::Devices(args) => devices::run(args),
-        Command::Import(args) => files::import::run(*args),
-        Command::Export(args) => files::export::run(args),
-        Command::Search(args) => files::search::run(*args),
+        Command::Import(args) => import::run(*args),
+        Command::Export(args) => export::run(args),
+        Command::Search(args) => search::run(*args),
         Command::Snapshot(args) => snapshot::run(args),
-        Command::Bench(args) => bench::run(&args),
+        Command::Bench { device, args } => {
+            truenear_bench::run(*args, DeviceSettings { config: device.config(), choices: device.device })
+        }
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // With standard error closed, the exit status is all that is left to report.
-    let _ = writeln!(std::io::stderr(), "error: {}", one_line(&error));
+    let _ = writeln!(std::io::stderr(), "error: {}", one_line(&*error));
     ExitCode::FAILURE
-}
-
-/// The error and its causes, without those that it already quotes.
-fn one_line(error: &anyhow::Error) -> String {
-    let causes = error.chain().skip(1).map(ToString::to_string);
-    causes.fold(
-        error.to_string(),
-        |line, cause| if line.contains(&cause) { line } else { format!("{line}: {cause}") },
-    )
 }

@@ -1,12 +1,6 @@
 //! Options that several commands share.
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-use std::time::Duration;
-
-use anyhow::ensure;
-use truenear_table::{DeviceChoice, DeviceConfig, DeviceError, Selection, select};
+use truenear_table::{DeviceChoice, DeviceConfig};
 
 #[derive(Debug, Clone, clap::Args)]
 pub struct DeviceOptions {
@@ -32,15 +26,6 @@ impl DeviceOptions {
             row_cache_bytes: self.row_cache,
             ..DeviceConfig::default()
         }
-    }
-
-    pub fn open(&self) -> Result<Selection, DeviceError> {
-        self.open_queued(None)
-    }
-
-    /// With queues that refuse what would wait for longer than `queue_wait_max`.
-    pub fn open_queued(&self, queue_wait_max: Option<Duration>) -> Result<Selection, DeviceError> {
-        select(&self.device, &DeviceConfig { queue_wait_max, ..self.config() })
     }
 }
 
@@ -69,23 +54,6 @@ pub fn parse_bytes(text: &str) -> Result<u64, String> {
 /// For a budget that may be nothing.
 fn parse_bytes_or_zero(text: &str) -> Result<u64, String> {
     if text == "0" { Ok(0) } else { parse_bytes(text).map_err(|expected| format!("{expected}, or 0")) }
-}
-
-/// Refuses what a header could not carry, without quoting it.
-pub fn check_key(key: &str) -> anyhow::Result<()> {
-    const KEY_BYTES_MAX: usize = 1024;
-    let is_key = (1..=KEY_BYTES_MAX).contains(&key.len()) && key.bytes().all(|byte| byte.is_ascii_graphic());
-    ensure!(is_key, "a key has 1 to {KEY_BYTES_MAX} printable ASCII characters, and no space");
-    Ok(())
-}
-
-/// Reads settings, keys or certificates.
-pub fn read_small_file(path: &Path) -> anyhow::Result<Vec<u8>> {
-    const FILE_BYTES_MAX: u64 = 4 << 20;
-    let mut bytes = Vec::new();
-    File::open(path)?.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= FILE_BYTES_MAX, "it is larger than {}", format_bytes(FILE_BYTES_MAX));
-    Ok(bytes)
 }
 
 /// A size for people to read.

@@ -10,6 +10,7 @@ mod points;
 mod search;
 mod service;
 mod sessions;
+mod write_stream;
 
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/truenear.v1.rs"));
@@ -68,6 +69,8 @@ pub fn routes(api: Api) -> Routes {
         .service(native.clone(), UNARY_METHODS)
         .service(native.clone(), &[("SaveSnapshot", Read), ("OpenDeviceSession", Read)])
         .streamed()
+        .service(native.clone(), &[("UpsertStream", Write)])
+        .streamed()
         .service(native, &[("RestoreSnapshot", Write)])
         .streamed()
         // A watch keeps its connection for as long as it likes, so it takes a key.
@@ -96,8 +99,12 @@ pub fn finish(routes: Routes, others: &[&'static [u8]], guard: &Guard) -> Router
 }
 
 /// The packed calls that the file commands make. Those know only the HTTP port's address.
-pub const SHARED_PATHS: [&str; 3] =
-    ["/truenear.v1.Truenear/Upsert", "/truenear.v1.Truenear/Scroll", "/truenear.v1.Truenear/SearchBatch"];
+pub const SHARED_PATHS: [&str; 4] = [
+    "/truenear.v1.Truenear/Upsert",
+    "/truenear.v1.Truenear/UpsertStream",
+    "/truenear.v1.Truenear/Scroll",
+    "/truenear.v1.Truenear/SearchBatch",
+];
 
 /// Has the HTTP port answer [`SHARED_PATHS`]. Both routers are finished, so a call passes the same guard on either port.
 pub fn share(http: Router, calls: &Router) -> Router {

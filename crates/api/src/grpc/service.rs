@@ -113,6 +113,15 @@ impl Truenear for Api {
         .await
     }
 
+    type UpsertStreamStream = super::write_stream::Replies;
+
+    async fn upsert_stream(
+        &self,
+        request: Request<Streaming<pb::UpsertRequest>>,
+    ) -> Reply<Self::UpsertStreamStream> {
+        Ok(Response::new(super::write_stream::upsert_each(self.clone(), request.into_inner())))
+    }
+
     async fn update_vectors(&self, request: Request<pb::UpdateVectorsRequest>) -> Reply<pb::WriteResponse> {
         let (pb::UpdateVectorsRequest { collection, points, packed }, bytes, deadline) = open(request);
         reply(async {

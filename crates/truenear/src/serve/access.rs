@@ -4,10 +4,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use truenear_client::credentials::{check_key, read_small_file};
 use truenear_guard::{GuardConfig, Hosts, Keys};
 
 use super::Args;
-use crate::options::{check_key, read_small_file};
 
 pub fn guard_config(Args { access, limits, log, http, grpc, .. }: &Args) -> anyhow::Result<GuardConfig> {
     let keys = Keys {

@@ -7,10 +7,10 @@ use std::path::Path;
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::{ArgAction, Args as _, Command, FromArgMatches};
 use toml::{Table, Value};
+use truenear_client::credentials::read_small_file;
 use truenear_core::Quoted;
 
 use super::Args;
-use crate::options::read_small_file;
 
 /// Reads the command line again, over the file that `args` name. It must follow one subcommand.
 pub fn apply(args: Args) -> anyhow::Result<Args> {

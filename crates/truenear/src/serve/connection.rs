@@ -18,14 +18,13 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use truenear_api::grpc::LocalConnection;
 use truenear_guard::{Lapse, Peer};
-use truenear_proto::STREAM_WINDOW_BYTES;
+use truenear_proto::{FRAME_BYTES_MAX, STREAM_WINDOW_BYTES};
 
 use super::eager::Eager;
 use super::linger::Lingering;
 use super::streams::Streams;
 
 const STREAMS_PER_CONNECTION_MAX: u32 = 4096;
-const FRAME_BYTES_MAX: u32 = 1 << 20;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
 /// A connection past the limit has this long to ask, and as long again to hear the answer.
 const SURPLUS_TIME: Duration = Duration::from_secs(2);

@@ -12,6 +12,7 @@ mod log;
 mod loss;
 pub mod routes;
 mod streams;
+mod tls;
 
 use std::time::{Duration, Instant};
 
@@ -22,7 +23,7 @@ use truenear_api::Api;
 use truenear_engine::{Engine, EngineConfig};
 use truenear_guard::Guard;
 use truenear_guard::metrics::Facts;
-use truenear_table::Selection;
+use truenear_table::{DeviceConfig, Selection, select};
 
 pub use args::Args;
 
@@ -30,7 +31,6 @@ use self::connection::Protocols;
 use self::listen::{Connections, Port, connections_that_fit};
 use crate::options::format_bytes;
 use crate::signals::StopSignals;
-use crate::tls;
 
 /// How long the engine may take to finish its queued writes once the connections are gone.
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
@@ -112,8 +112,9 @@ fn open_ports(api: &Api, args: &Args) -> anyhow::Result<(Vec<Port>, Connections)
 /// Opens the device and reads the data directory, while the ports already answer.
 fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
     let started = Instant::now();
-    let queue_wait_max = Duration::from_millis(args.limits.queue_wait_ms);
-    let Selection { devices, rejected } = args.device.open_queued(Some(queue_wait_max))?;
+    let queue_wait_max = Some(Duration::from_millis(args.limits.queue_wait_ms));
+    let Selection { devices, rejected } =
+        select(&args.device.device, &DeviceConfig { queue_wait_max, ..args.device.config() })?;
     for passed_over in &rejected {
         info!(device = %passed_over.id, reason = passed_over.reason, "passed over");
     }

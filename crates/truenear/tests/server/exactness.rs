@@ -5,7 +5,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde::Deserialize;
 use serde_json::json;
-use truenear_proto::Client;
+use truenear_client::grpc::Client;
 use truenear_proto::v1 as pb;
 
 use crate::fixture::{Fixture, npy};

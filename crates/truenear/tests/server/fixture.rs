@@ -6,7 +6,8 @@ use std::process::Output;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tonic::Status;
-use truenear_proto::{Client, error_code};
+use truenear_client::grpc::{self, Client};
+use truenear_proto::error_code;
 
 use crate::support::{Reply, Server};
 
@@ -47,7 +48,9 @@ impl Fixture {
     }
 
     pub async fn grpc(&self) -> Client {
-        truenear_proto::connect(self.server.grpc_url()).await.unwrap()
+        grpc::client(
+            grpc::connect(&self.server.grpc_url().parse().unwrap(), &Default::default()).await.unwrap(),
+        )
     }
 
     /// `route` is a method and a path, which unless absolute follows `/v1/collections/`.

@@ -1,0 +1,164 @@
+//! The engine in this process, called on the client's own thread.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use pollster::block_on;
+use tempfile::TempDir;
+use truenear_core::{
+    BagShape, BatchOptions, Code, DEFAULT_FIELD, DenseField, Filter, Hits, Ids, IndexRequest, Item, Matrix,
+    Missing, Payload, PointBatch, PointId, Pool, Queries, Schema, SearchBatch, SearchOptions, WriteMode,
+};
+use truenear_engine::jobs::JobOutput;
+use truenear_engine::{Engine, EngineConfig};
+use truenear_table::{Device, DeviceStats, Devices};
+
+use super::{Answers, DeviceFacts, JOB_PAUSE, Lookup, Points, Restriction, Searches, Target};
+use crate::host;
+use crate::timing::{Call, timed};
+
+pub struct InProcess {
+    engine: Engine,
+    devices: Devices,
+    bandwidth_bytes_per_s: Option<f64>,
+    _data_dir: TempDir,
+}
+
+impl InProcess {
+    pub fn open(devices: Devices, data_dir: TempDir) -> Result<Self> {
+        let bandwidth = |device: &Device| match device.info().id {
+            truenear_table::DeviceChoice::Cpu => host::memory_bandwidth(),
+            _ => device.info().bandwidth_bytes_per_s,
+        };
+        Ok(Self {
+            engine: Engine::open(EngineConfig::new(data_dir.path(), devices.clone()))?,
+            bandwidth_bytes_per_s: devices.iter().map(bandwidth).sum(),
+            devices,
+            _data_dir: data_dir,
+        })
+    }
+}
+
+impl Drop for InProcess {
+    fn drop(&mut self) {
+        self.engine.shutdown();
+    }
+}
+
+impl Target for InProcess {
+    fn device(&self) -> Result<DeviceFacts> {
+        self.devices.wait_until_freed()?;
+        let list =
+            |fact: fn(&Device) -> String| self.devices.iter().map(fact).collect::<Vec<_>>().join(" + ");
+        let mut stats = DeviceStats::default();
+        for own in self.devices.iter().map(Device::stats) {
+            stats.searches += own.searches;
+            stats.pool_time += own.pool_time;
+            stats.mirrored_bytes += own.mirrored_bytes;
+        }
+        Ok(DeviceFacts {
+            id: list(|device| device.info().id.to_string()),
+            name: list(|device| device.info().name.clone()),
+            used_bytes: self.devices.iter().map(|device| device.memory().used_bytes).sum(),
+            bandwidth_bytes_per_s: self.bandwidth_bytes_per_s,
+            stats: Some(stats),
+        })
+    }
+
+    fn create(&self, collection: &str, field: DenseField) -> Result<()> {
+        block_on(self.engine.create_collection(collection, Schema::single(field)))?;
+        Ok(())
+    }
+
+    fn remove(&self, collection: &str) -> Result<()> {
+        block_on(self.engine.drop_collection(collection))?;
+        Ok(())
+    }
+
+    fn count(&self, collection: &str) -> Result<Option<usize>> {
+        match self.engine.describe(collection) {
+            Err(error) if error.code() == Code::CollectionNotFound => Ok(None),
+            described => Ok(Some(described?.count as usize)),
+        }
+    }
+
+    fn disk_bytes(&self, collection: &str) -> Result<u64> {
+        Ok(self.engine.describe(collection)?.disk_bytes)
+    }
+
+    fn upsert(&self, collection: &str, points: Points) -> Result<Call<()>> {
+        let collection = self.engine.collection(collection)?;
+        // Checking payloads is part of a write, so it is timed.
+        let write = move || -> Result<()> {
+            let ids = PointId::range(points.first_id, points.vectors.rows())?;
+            let parse = |(id, json): (&PointId, &String)| {
+                Payload::parse(json.as_bytes()).map_err(|fault| fault.of(Item::Point(id.clone())))
+            };
+            let payloads = ids.iter().zip(&points.payloads).map(parse).collect::<Result<_, _>>()?;
+            let batch = PointBatch::packed(ids, payloads, DEFAULT_FIELD, points.vectors)?;
+            block_on(collection.upsert(batch, WriteMode::Upsert, None))?;
+            Ok(())
+        };
+        Ok(Box::new(|| timed(write)))
+    }
+
+    fn build_index(&self, collection: &str, lists: Option<u32>) -> Result<u32> {
+        let request = IndexRequest { lists: lists.map(u64::from), ..IndexRequest::default() };
+        let job = self.engine.collection(collection)?.build_index(&request)?;
+        loop {
+            let state = self.engine.job(&job.id)?.state;
+            match (state.output(), state.error()) {
+                (Some(JobOutput::Index(index)), _) => return Ok(index.lists),
+                (_, Some(error)) => bail!("the index was not built: {error}"),
+                _ => std::thread::sleep(JOB_PAUSE),
+            }
+        }
+    }
+
+    fn search(&self, collection: &str, searches: Searches) -> Result<Call<Answers>> {
+        let collection = self.engine.collection(collection)?;
+        let Searches { queries, k, restrictions, probes } = searches;
+        let options = |restriction| options(k, probes, restriction);
+        let options = if restrictions.is_empty() {
+            BatchOptions::Shared(options(Restriction::default())?)
+        } else {
+            BatchOptions::Each(restrictions.into_iter().map(options).collect::<Result<_>>()?)
+        };
+        let batch = SearchBatch { queries: Queries::Packed(queries), options };
+        Ok(Box::new(move || {
+            let (latency, hits) = timed(|| block_on(collection.search_batch(batch, None)))?;
+            Ok((latency, answers(hits)?))
+        }))
+    }
+
+    fn pool(&self, collection: &str, Lookup { shape, mode, ids }: Lookup) -> Result<Call<Matrix>> {
+        let collection = self.engine.collection(collection)?;
+        let bags = vec![BagShape { len: shape.length as u32, mode, missing: Missing::Error }; shape.bags];
+        let pool = Pool { field: DEFAULT_FIELD.to_owned(), bags, ids: ids.into(), weights: None };
+        Ok(Box::new(move || timed(|| Ok(block_on(collection.pool(pool, None))?.matrix))))
+    }
+}
+
+fn options(
+    k: usize,
+    probes: Option<u32>,
+    Restriction { filter, exclude }: Restriction,
+) -> Result<SearchOptions> {
+    let filter = filter.map(Filter::parse).transpose()?.map(Arc::new);
+    Ok(SearchOptions {
+        k: k as u64,
+        filter,
+        exclude: exclude.into(),
+        with_payload: false,
+        probes: probes.map(u64::from),
+        ..Default::default()
+    })
+}
+
+fn answers(Hits { queries, points, scores }: Hits) -> Result<Answers> {
+    if let Some(error) = queries.iter().find_map(|query| query.error.as_ref()) {
+        bail!("a query failed: {error}");
+    }
+    let Ids::Int(ids) = points.ids else { bail!("a hit has a string id, and none was written") };
+    Ok(Answers { counts: queries.iter().map(|query| query.hits.len()).collect(), ids, scores })
+}
