@@ -15,6 +15,6 @@ mod routes;
 pub use error::{
     ApiError, ErrorReply, ErrorReport, Refusal, Result, STALL_LIMIT, detailed_status, set_status, statuses,
 };
-pub use layer::{Guard, GuardConfig, Hosts, Keys, Lapse, Peer, ReadOnlyKey};
+pub use layer::{Guard, GuardConfig, Hosts, Keys, Lapse, MessageBudget, Peer, ReadOnlyKey};
 pub use offload::{offload, spelt_bytes};
 pub use routes::{Access, Operation, Protocol, Refuse, Routes, Rule, Shape};

@@ -70,7 +70,7 @@ pub fn routes(api: Api) -> Routes {
         .service(native.clone(), &[("SaveSnapshot", Read), ("OpenDeviceSession", Read)])
         .streamed()
         .service(native.clone(), &[("UpsertStream", Write)])
-        .streamed()
+        .streamed_messages()
         .service(native, &[("RestoreSnapshot", Write)])
         .streamed()
         // A watch keeps its connection for as long as it likes, so it takes a key.

@@ -119,7 +119,7 @@ impl Truenear for Api {
         &self,
         request: Request<Streaming<pb::UpsertRequest>>,
     ) -> Reply<Self::UpsertStreamStream> {
-        Ok(Response::new(super::write_stream::upsert_each(self.clone(), request.into_inner())))
+        Ok(Response::new(super::write_stream::upsert_each(self.clone(), request)?))
     }
 
     async fn update_vectors(&self, request: Request<pb::UpdateVectorsRequest>) -> Reply<pb::WriteResponse> {

@@ -1,5 +1,6 @@
 //! What the server is holding for its clients, against its limits.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
@@ -84,6 +85,29 @@ impl Account {
     pub fn receive(&self, bytes: usize) -> Result<(), Refusal> {
         let Self { guard, request, .. } = self;
         request.add(bytes, &guard.load().request_bytes, guard.config().bytes_max).map_err(Refusal::Bytes)
+    }
+}
+
+/// What the handler of a stream of messages needs of its request's account.
+#[derive(Clone)]
+pub struct MessageBudget(pub(super) Arc<Account>);
+
+impl MessageBudget {
+    /// Gives back the memory of a message that has been dealt with.
+    pub fn release(&self, bytes: usize) {
+        let Account { guard, request: Tally { asked, charged }, .. } = &*self.0;
+        let left = asked.load(Relaxed).saturating_sub(bytes);
+        asked.store(left, Relaxed);
+        guard.load().request_bytes.fetch_sub(charged.fetch_min(left, Relaxed).saturating_sub(left), Relaxed);
+    }
+
+    /// Why the guard cut the stream off, if it did.
+    pub fn failure(&self) -> Option<ApiError> {
+        let failure = self.0.failure.lock().take();
+        if let Some(ApiError::Refused(refusal)) = &failure {
+            self.0.guard.load().count(refusal);
+        }
+        failure
     }
 }
 

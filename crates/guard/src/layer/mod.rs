@@ -14,10 +14,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 pub use self::keys::{Keys, ReadOnlyKey};
 use self::load::Load;
+pub use self::load::MessageBudget;
 pub use self::origin::Hosts;
 pub use self::peer::{Lapse, Peer};
 pub(crate) use self::traffic::Traffic;
@@ -25,7 +26,8 @@ use crate::request_id::RequestIds;
 use crate::{Protocol, Routes, Rule, STALL_LIMIT};
 
 pub struct GuardConfig {
-    pub keys: Keys,
+    /// They may be replaced while the server runs.
+    pub keys: RwLock<Keys>,
     /// Lets [`crate::Access::Monitor`] routes be used without a key.
     pub open_metrics: bool,
     /// The names under which a server without keys may be addressed.
@@ -42,7 +44,7 @@ pub struct GuardConfig {
 impl Default for GuardConfig {
     fn default() -> Self {
         Self {
-            keys: Keys::default(),
+            keys: RwLock::default(),
             open_metrics: false,
             hosts: Hosts::default(),
             requests_max: 8192,

@@ -15,7 +15,7 @@ use truenear_core::limits::BODY_BYTES_MAX;
 
 use super::Guard;
 use super::gzip::Inflater;
-use super::load::{Account, SMALL_BYTES};
+use super::load::{Account, MessageBudget, SMALL_BYTES};
 use super::peer::time_to_transfer;
 use crate::{ApiError, Refusal, Result, Rule};
 
@@ -26,6 +26,7 @@ struct RequestBody {
     body: Body,
     account: Arc<Account>,
     streamed: bool,
+    charged: bool,
     is_probe: bool,
     inflater: Option<Box<Inflater>>,
     started: Instant,
@@ -44,10 +45,14 @@ pub(super) fn watch(
 ) -> Result<Arc<Account>> {
     let inflater = take_encoding(request.headers_mut())?;
     let account = Arc::new(Account::new(guard.clone()));
+    if rule.streamed && rule.charged {
+        request.extensions_mut().insert(MessageBudget(account.clone()));
+    }
     *request.body_mut() = Body::new(RequestBody {
         body: std::mem::take(request.body_mut()),
         account: account.clone(),
         streamed: rule.streamed,
+        charged: rule.charged,
         is_probe: rule.access.is_probe(),
         inflater,
         started,
@@ -112,9 +117,9 @@ impl RequestBody {
         self.given_bytes += bytes;
         if self.is_probe && self.given_bytes > SMALL_BYTES {
             Err(ApiError::malformed("the body", format!("a probe takes at most {SMALL_BYTES} bytes")))
-        } else if self.streamed {
+        } else if !self.charged {
             Ok(())
-        } else if self.given_bytes > HELD_BYTES_MAX {
+        } else if !self.streamed && self.given_bytes > HELD_BYTES_MAX {
             Err(ApiError::BodyTooLarge)
         } else {
             Ok(self.account.receive(bytes)?)

@@ -70,11 +70,12 @@ impl Table {
 
     fn authorise(&self, request: &Request, access: Access) -> Result<Option<ReadOnlyKey>, Refusal> {
         let config = self.guard.config();
+        let keys = config.keys.read();
         match access {
             Access::Open => Ok(None),
-            _ if config.keys.is_empty() => config.hosts.check(request).map(|()| None),
+            _ if keys.is_empty() => config.hosts.check(request).map(|()| None),
             Access::Monitor if config.open_metrics => Ok(None),
-            _ => config.keys.check(request.headers(), access),
+            _ => keys.check(request.headers(), access),
         }
     }
 }

@@ -64,6 +64,8 @@ pub struct Rule {
     pub path: String,
     pub access: Access,
     pub(crate) streamed: bool,
+    /// Whether the bytes of its requests count against the memory for bodies.
+    pub(crate) charged: bool,
     pub(crate) refuse: Refuse,
     pub operation: Option<Operation>,
 }
@@ -117,13 +119,28 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
     }
 
     fn declare(mut self, method: Method, path: String, access: Access) -> Self {
-        self.rules.push(Rule { method, path, access, streamed: false, refuse: self.refuse, operation: None });
+        self.rules.push(Rule {
+            method,
+            path,
+            access,
+            streamed: false,
+            charged: true,
+            refuse: self.refuse,
+            operation: None,
+        });
         self
     }
 
     /// Marks the last route as one that never holds a whole body, so that it may be of any size and last
     /// for any time.
     pub fn streamed(mut self) -> Self {
+        (self.last().streamed, self.last().charged) = (true, false);
+        self
+    }
+
+    /// Marks the last route as a stream of whole messages, of any number. Their bytes are charged as they arrive,
+    /// and its handler gives them back through the request's [`crate::MessageBudget`].
+    pub fn streamed_messages(mut self) -> Self {
         self.last().streamed = true;
         self
     }

@@ -7,9 +7,10 @@ use anyhow::{Context, ensure};
 use truenear_client::credentials::{check_key, read_small_file};
 use truenear_guard::{GuardConfig, Hosts, Keys};
 
-use super::Args;
+use super::args::{AccessArgs, Args};
 
-pub fn guard_config(Args { access, limits, log, http, grpc, .. }: &Args) -> anyhow::Result<GuardConfig> {
+/// The keys of the flags, and those that the key files hold now.
+pub fn read_keys(access: &AccessArgs) -> anyhow::Result<Keys> {
     let keys = Keys {
         read_write: keys("api-key", &access.api_key, access.api_key_file.as_deref())?,
         read_only: keys(
@@ -20,6 +21,11 @@ pub fn guard_config(Args { access, limits, log, http, grpc, .. }: &Args) -> anyh
     };
     let overlap = keys.read_only.iter().any(|key| keys.read_write.contains(key));
     ensure!(!overlap, "a key given as --read-only-api-key is also an --api-key, so it could write");
+    Ok(keys)
+}
+
+pub fn guard_config(Args { access, limits, log, http, grpc, .. }: &Args) -> anyhow::Result<GuardConfig> {
+    let keys = read_keys(access)?;
     let exposed = [http, grpc].into_iter().find(|address| !address.ip().to_canonical().is_loopback());
     if let Some(address) = exposed {
         ensure!(
@@ -28,7 +34,7 @@ pub fn guard_config(Args { access, limits, log, http, grpc, .. }: &Args) -> anyh
         );
     }
     Ok(GuardConfig {
-        keys,
+        keys: keys.into(),
         open_metrics: access.open_metrics,
         hosts: Hosts { private: exposed.is_some(), listed: access.allow_host.clone() },
         requests_max: limits.requests_max,
@@ -38,7 +44,7 @@ pub fn guard_config(Args { access, limits, log, http, grpc, .. }: &Args) -> anyh
     })
 }
 
-/// An empty key or file is an error, lest a secret that failed to arrive leave the server open.
+/// An empty key or file is an error, so that a secret that failed to arrive cannot leave the server open.
 fn keys(flag: &str, given: &[String], file: Option<&Path>) -> anyhow::Result<Vec<String>> {
     given.iter().try_for_each(|key| check_key(key)).with_context(|| format!("--{flag}"))?;
     let read = |path| key_file(path).with_context(|| format!("in {} (--{flag}-file)", path.display()));

@@ -11,6 +11,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
+use parking_lot::RwLock;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::watch;
@@ -20,18 +21,18 @@ use truenear_api::grpc::LocalConnection;
 use truenear_guard::{Lapse, Peer};
 use truenear_proto::{FRAME_BYTES_MAX, STREAM_WINDOW_BYTES};
 
-use super::eager::Eager;
-use super::linger::Lingering;
-use super::streams::Streams;
+use super::busy_poll::BusyPoll;
+use super::executor::StreamExecutor;
+use super::lingering_close::LingeringClose;
 
 const STREAMS_PER_CONNECTION_MAX: u32 = 4096;
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-/// A connection past the limit has this long to ask, and as long again to hear the answer.
+/// A connection past the limit has this long to send a request, and as long again to take the reply.
 const SURPLUS_TIME: Duration = Duration::from_secs(2);
 
 pub enum Socket {
     Tcp(TcpStream, SocketAddr),
-    Local(UnixStream),
+    Unix(UnixStream),
 }
 
 impl Socket {
@@ -42,18 +43,19 @@ impl Socket {
 
 /// How every connection is served.
 pub struct Protocols {
-    tls: Option<TlsAcceptor>,
+    /// SIGHUP replaces it.
+    pub tls: RwLock<Option<TlsAcceptor>>,
     client_timeout: Duration,
 }
 
 impl Protocols {
     pub fn new(tls: Option<TlsAcceptor>, client_timeout: Duration) -> Self {
-        Self { tls, client_timeout }
+        Self { tls: tls.into(), client_timeout }
     }
 
-    fn http(streams: Streams) -> Builder<Streams> {
-        let mut http = Builder::new(streams);
-        // Headers that never end leave a connection idle, which is watched for every protocol alike.
+    fn http(executor: StreamExecutor) -> Builder<StreamExecutor> {
+        let mut http = Builder::new(executor);
+        // Headers that never end leave the connection idle, and the idle timeout covers both protocols.
         http.http1().header_read_timeout(None);
         http.http2()
             .timer(TokioTimer::new())
@@ -76,23 +78,24 @@ impl Protocols {
     ) -> anyhow::Result<()> {
         let stream = match stream {
             Socket::Tcp(stream, _) => stream,
-            Socket::Local(stream) => {
-                let (stream, local) = (Lingering::new(stream, peer.clone()), LocalConnection::default());
-                return self.converse(stream, router, peer, Some(local), drain).await;
+            Socket::Unix(stream) => {
+                let (stream, local) = (LingeringClose::new(stream, peer.clone()), LocalConnection::default());
+                return self.serve_http(stream, router, peer, Some(local), drain).await;
             }
         };
         stream.set_nodelay(true)?;
-        let stream = Lingering::new(Eager::new(stream, peer.clone()), peer.clone());
-        let Some(tls) = &self.tls else { return self.converse(stream, router, peer, None, drain).await };
+        let stream = LingeringClose::new(BusyPoll::new(stream, peer.clone()), peer.clone());
+        let tls = self.tls.read().clone();
+        let Some(tls) = tls else { return self.serve_http(stream, router, peer, None, drain).await };
         let limit = if peer.surplus { SURPLUS_TIME } else { HANDSHAKE_LIMIT.min(self.client_timeout) };
         let stream = tokio::select! {
-            shaken = timeout(limit, tls.accept(stream)) => shaken.context("the TLS handshake stalled")??,
+            handshake = timeout(limit, tls.accept(stream)) => handshake.context("the TLS handshake stalled")??,
             _ = drain.changed() => return Ok(()),
         };
-        self.converse(stream, router, peer, None, drain).await
+        self.serve_http(stream, router, peer, None, drain).await
     }
 
-    async fn converse(
+    async fn serve_http(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         router: Router,
@@ -100,12 +103,12 @@ impl Protocols {
         local: Option<LocalConnection>,
         drain: &mut watch::Receiver<()>,
     ) -> anyhow::Result<()> {
-        let (router, asker) = (TowerToHyperService::new(router), peer.clone());
-        let streams = Streams::default();
-        let (http, mut carrier) = (Self::http(streams.clone()), streams.carry());
+        let (router, request_peer) = (TowerToHyperService::new(router), peer.clone());
+        let executor = StreamExecutor::default();
+        let (http, mut inline) = (Self::http(executor.clone()), executor.inline_streams());
         let service = service_fn(move |mut request: hyper::Request<_>| {
-            streams.expect(request.uri().path());
-            request.extensions_mut().insert(asker.clone());
+            executor.classify(request.uri().path());
+            request.extensions_mut().insert(request_peer.clone());
             if let Some(local) = &local {
                 request.extensions_mut().insert(local.clone());
             }
@@ -115,7 +118,7 @@ impl Protocols {
         let mut lapse = pin!(peer.lapse());
         let grace = tokio::select! {
             biased;
-            ended = carrier.run(connection.as_mut()) => return ended.map_err(anyhow::Error::from_boxed),
+            ended = inline.run(connection.as_mut()) => return ended.map_err(anyhow::Error::from_boxed),
             _ = drain.changed() => Duration::MAX,
             () = sleep(SURPLUS_TIME), if peer.surplus => SURPLUS_TIME,
             lapse = &mut lapse => match lapse {
@@ -125,15 +128,15 @@ impl Protocols {
         };
         connection.as_mut().graceful_shutdown();
         // A request that slipped in as the connection was closing gets all the time that it needs.
-        let patience = async {
+        let grace_over = async {
             sleep(grace).await;
             while !peer.surplus && peer.is_working() {
                 sleep(grace).await;
             }
         };
         tokio::select! {
-            ended = carrier.run(connection) => ended.map_err(anyhow::Error::from_boxed),
-            () = patience => bail!("the client did not close"),
+            ended = inline.run(connection) => ended.map_err(anyhow::Error::from_boxed),
+            () = grace_over => bail!("the client did not close"),
         }
     }
 }

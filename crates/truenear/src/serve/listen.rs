@@ -17,14 +17,14 @@ use tracing::{debug, warn};
 use truenear_guard::{Guard, Peer};
 
 use super::connection::{Protocols, Socket};
-use super::local::LocalListener;
+use super::unix_socket::UnixSocket;
 
 const BACKLOG: u32 = 4096;
 /// Connections past the limit that are kept just long enough to answer a probe or to say 429.
 const SURPLUS_MAX: usize = 256;
 /// Descriptors that connections must leave for the data files and the drivers.
 const FILES_RESERVED: u64 = 384;
-/// The pause when accepting fails for want of descriptors or memory, which would otherwise spin.
+/// The pause when accepting fails for lack of descriptors or memory, without which the loop would spin.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 
 /// A bound socket and what it serves.
@@ -35,7 +35,7 @@ pub struct Port {
 
 enum Listener {
     Tcp(TcpListener),
-    Local(LocalListener),
+    Unix(UnixSocket),
 }
 
 impl Port {
@@ -52,13 +52,13 @@ impl Port {
         Ok((Self::new(Listener::Tcp(listener), router), address))
     }
 
-    pub fn local(path: &Path, router: Router) -> anyhow::Result<Self> {
+    pub fn unix(path: &Path, router: Router) -> anyhow::Result<Self> {
         let failure = || format!("cannot listen on {} (--unix-socket)", path.display());
-        Ok(Self::new(Listener::Local(LocalListener::bind(path).with_context(failure)?), router))
+        Ok(Self::new(Listener::Unix(UnixSocket::bind(path).with_context(failure)?), router))
     }
 
     fn new(listener: Listener, router: Router) -> Self {
-        // Settles the routes now; otherwise each request would build its handler's layers again.
+        // This builds each handler's layers once; otherwise each request would build them again.
         Self { listener, router: router.with_state(()) }
     }
 
@@ -67,7 +67,7 @@ impl Port {
             Listener::Tcp(listener) => {
                 listener.accept().await.map(|(stream, from)| Socket::Tcp(stream, from))
             }
-            Listener::Local(listener) => listener.accept().await.map(Socket::Local),
+            Listener::Unix(listener) => listener.accept().await.map(Socket::Unix),
         }
     }
 }
@@ -84,18 +84,19 @@ pub fn connections_that_fit(wanted: usize) -> usize {
 
 /// The open connections of all ports.
 pub struct Connections {
-    protocols: Arc<Protocols>,
-    guard: Guard,
-    places: Arc<Semaphore>,
-    /// Also counts the surplus. With none left, clients wait in the kernel's backlog.
+    pub protocols: Arc<Protocols>,
+    pub guard: Guard,
+    /// One for each connection within the limit.
+    slots: Arc<Semaphore>,
+    /// One for each connection, surplus ones included. With none left, clients wait in the kernel's backlog.
     sockets: Arc<Semaphore>,
     drain: watch::Sender<()>,
 }
 
 impl Connections {
     pub fn new(protocols: Protocols, guard: Guard, connections_max: usize) -> Self {
-        let [places, sockets] = [0, SURPLUS_MAX].map(|more| Arc::new(Semaphore::new(connections_max + more)));
-        Self { protocols: Arc::new(protocols), guard, places, sockets, drain: watch::Sender::new(()) }
+        let [slots, sockets] = [0, SURPLUS_MAX].map(|more| Arc::new(Semaphore::new(connections_max + more)));
+        Self { protocols: Arc::new(protocols), guard, slots, sockets, drain: watch::Sender::new(()) }
     }
 
     /// Accepts until it is dropped, which closes the ports and leaves the connections open.
@@ -119,14 +120,14 @@ impl Connections {
 
     fn serve(&self, stream: Socket, router: Router, socket: OwnedSemaphorePermit) {
         let address = stream.peer_address();
-        let place = self.places.clone().try_acquire_owned().ok();
-        let peer = Peer::new(&self.guard, place.is_none());
+        let slot = self.slots.clone().try_acquire_owned().ok();
+        let peer = Peer::new(&self.guard, slot.is_none());
         let (protocols, mut drain) = (self.protocols.clone(), self.drain.subscribe());
         tokio::spawn(async move {
             if let Err(error) = protocols.serve(stream, router, peer, &mut drain).await {
                 debug!(peer = address.map(tracing::field::display), %error, "a connection failed");
             }
-            drop((place, socket));
+            drop((slot, socket));
         });
     }
 

@@ -2,21 +2,24 @@
 
 mod access;
 mod args;
+mod busy_poll;
 pub mod config;
 mod connection;
-mod eager;
-mod linger;
+mod device_loss;
+mod executor;
+mod lingering_close;
 mod listen;
-mod local;
 mod log;
-mod loss;
+mod reload;
 pub mod routes;
-mod streams;
 mod tls;
+mod unix_socket;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 use truenear_api::Api;
@@ -39,16 +42,23 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let args = config::apply(args)?;
     log::start(&args.log);
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
-    let outcome = runtime.block_on(serve(args));
+    let outcome = runtime.block_on(serve(Arc::new(args)));
     // Whatever outlived the drain is not waited for: no acknowledged write depends on it.
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve(args: Args) -> anyhow::Result<()> {
+async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
     let mut signals = StopSignals::catch()?;
+    let hangups = signal(SignalKind::hangup())?;
     let api = Api::new(Engine::starting());
     let (ports, connections) = open_ports(&api, &args)?;
+    tokio::spawn(reload::on_each(
+        hangups,
+        args.clone(),
+        connections.guard.clone(),
+        connections.protocols.clone(),
+    ));
     let drain_limit = Duration::from_secs(args.drain_seconds.into());
     let loading = spawn_blocking({
         let api = api.clone();
@@ -62,7 +72,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         never = connections.accept(ports) => match never {},
         failure = failure => return failure,
         signal = signals.next() => signal,
-        () = loss::announced(api.engine()) => "none: a device was lost",
+        () = device_loss::wait(api.engine()) => "none: a device was lost",
     };
 
     info!(signal, limit_seconds = drain_limit.as_secs(), "draining");
@@ -72,7 +82,7 @@ async fn serve(args: Args) -> anyhow::Result<()> {
         () = tokio::time::sleep(drain_limit) => warn!("the drain ran out of time; dropping the remaining connections"),
         signal = signals.next() => warn!(signal, "told again to stop; dropping the remaining connections"),
     }
-    let outcome = loss::check(api.engine());
+    let outcome = device_loss::check(api.engine());
     if tokio::time::timeout(CLOSE_LIMIT, spawn_blocking(move || api.engine().shutdown())).await.is_err() {
         warn!("the engine is still busy; the next start will recover from its files");
     }
@@ -88,10 +98,10 @@ fn open_ports(api: &Api, args: &Args) -> anyhow::Result<(Vec<Port>, Connections)
         Facts { data_dir: args.data_dir.clone(), connections_max, index_bytes_max: args.filter_memory };
     let (http, grpc) = routes::routers(api, &guard, facts);
     let (http_port, http) = Port::bind("http", args.http, http)?;
-    let local_port = args.unix_socket.as_deref().map(|path| Port::local(path, grpc.clone())).transpose()?;
+    let unix_port = args.unix_socket.as_deref().map(|path| Port::unix(path, grpc.clone())).transpose()?;
     let (grpc_port, grpc) = Port::bind("grpc", args.grpc, grpc)?;
 
-    let keys = !guard.config().keys.is_empty();
+    let keys = !guard.config().keys.read().is_empty();
     let unix_socket = args.unix_socket.as_ref().map(tracing::field::debug);
     info!(%http, %grpc, unix_socket, tls = tls.is_some(), keys, "listening");
     for address in [http, grpc].iter().filter(|address| !address.ip().is_loopback()) {
@@ -105,7 +115,7 @@ fn open_ports(api: &Api, args: &Args) -> anyhow::Result<(Vec<Port>, Connections)
         warn!(connections_max, "the limit on open files allows fewer connections than --connections-max");
     }
     let protocols = Protocols::new(tls, guard.config().client_timeout);
-    let ports = [http_port, grpc_port].into_iter().chain(local_port).collect();
+    let ports = [http_port, grpc_port].into_iter().chain(unix_port).collect();
     Ok((ports, Connections::new(protocols, guard, connections_max)))
 }
 
@@ -115,8 +125,8 @@ fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
     let queue_wait_max = Some(Duration::from_millis(args.limits.queue_wait_ms));
     let Selection { devices, rejected } =
         select(&args.device.device, &DeviceConfig { queue_wait_max, ..args.device.config() })?;
-    for passed_over in &rejected {
-        info!(device = %passed_over.id, reason = passed_over.reason, "passed over");
+    for device in &rejected {
+        info!(device = %device.id, reason = device.reason, "passed over");
     }
     for device in devices.iter() {
         let budget = format_bytes(device.memory().budget_bytes);

@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, ensure};
 use tokio::net::{UnixListener, UnixStream};
 
-/// Dropping it removes the file, unless another has taken its place.
-pub struct LocalListener {
+/// Dropping it removes the file, unless another file has replaced it.
+pub struct UnixSocket {
     listener: UnixListener,
     path: PathBuf,
     inode: u64,
 }
 
-impl LocalListener {
+impl UnixSocket {
     /// Replaces a socket that a killed server left behind, and nothing else.
     pub fn bind(path: &Path) -> anyhow::Result<Self> {
         if let Ok(found) = fs::symlink_metadata(path) {
@@ -35,7 +35,7 @@ impl LocalListener {
     }
 }
 
-impl Drop for LocalListener {
+impl Drop for UnixSocket {
     fn drop(&mut self) {
         if fs::symlink_metadata(&self.path).is_ok_and(|found| found.ino() == self.inode) {
             let _ = fs::remove_file(&self.path);

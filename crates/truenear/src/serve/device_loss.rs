@@ -13,8 +13,8 @@ pub fn check(engine: &Engine) -> Result<(), DeviceError> {
     engine.devices().iter().try_for_each(Device::health)
 }
 
-/// Returns a little after a device is lost.
-pub async fn announced(engine: &Engine) {
+/// Returns once a device has been lost for [`NOTICE`].
+pub async fn wait(engine: &Engine) {
     while check(engine).is_ok() {
         tokio::time::sleep(CHECK_INTERVAL).await;
     }

@@ -24,37 +24,38 @@ const LIGHT_TIME_MAX: Duration = Duration::from_micros(100);
 /// Searches that are read at once beyond this many are a backlog.
 const BURST_MAX: usize = 16;
 /// After a heavy search, this many get tasks of their own.
-const SPREAD_SEARCHES: u32 = 32;
+const SPAWNED_AFTER_HEAVY: u32 = 32;
 
 #[derive(Clone, Default)]
-pub struct Streams(Arc<Shared>);
+pub struct StreamExecutor(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
     next_is_light: AtomicBool,
-    to_spread: AtomicU32,
+    to_spawn: AtomicU32,
     new: Mutex<Vec<BoxFuture<'static, ()>>>,
 }
 
-impl Streams {
-    /// Sees each request just before its stream is started.
-    pub fn expect(&self, path: &str) {
-        let spreads = || self.0.to_spread.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
-        self.0.next_is_light.store(path == SEARCH && !spreads(), Relaxed);
+impl StreamExecutor {
+    /// Decides where the next stream runs. It must be called just before that stream is started.
+    pub fn classify(&self, path: &str) {
+        let must_spawn =
+            || self.0.to_spawn.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok();
+        self.0.next_is_light.store(path == SEARCH && !must_spawn(), Relaxed);
     }
 
-    pub fn carry(&self) -> Carrier {
-        Carrier { streams: self.clone(), running: FuturesUnordered::new() }
+    pub fn inline_streams(&self) -> InlineStreams {
+        InlineStreams { streams: self.clone(), running: FuturesUnordered::new() }
     }
 }
 
-/// Holds a connection's light streams. Dropping it cancels them.
-pub struct Carrier {
-    streams: Streams,
+/// The streams that run within their connection's task. Dropping it cancels them.
+pub struct InlineStreams {
+    streams: StreamExecutor,
     running: FuturesUnordered<BoxFuture<'static, ()>>,
 }
 
-impl Carrier {
+impl InlineStreams {
     /// Runs `connection` and its light streams, until it ends.
     pub async fn run<F: Future>(&mut self, mut connection: Pin<&mut F>) -> F::Output {
         std::future::poll_fn(|cx| {
@@ -71,7 +72,7 @@ impl Carrier {
     }
 }
 
-impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Streams {
+impl<F: Future<Output = ()> + Send + 'static> Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
         if !self.0.next_is_light.swap(false, Relaxed) || self.0.new.lock().len() >= BURST_MAX {
             return drop(tokio::spawn(stream));
@@ -80,7 +81,7 @@ impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Streams {
         self.0.new.lock().push(Box::pin(std::future::poll_fn(move |cx| {
             let (start, polled) = (Instant::now(), stream.as_mut().poll(cx));
             if start.elapsed() > LIGHT_TIME_MAX {
-                shared.to_spread.store(SPREAD_SEARCHES, Relaxed);
+                shared.to_spawn.store(SPAWNED_AFTER_HEAVY, Relaxed);
             }
             polled
         })));
@@ -94,12 +95,12 @@ mod tests {
     use super::*;
 
     /// For each stream, all started at once, whether it ran within the connection's task.
-    async fn carried(streams: &Streams, paths: &[&str], work: Duration) -> Vec<bool> {
-        let (own, mut carrier) = (tokio::task::try_id(), streams.carry());
+    async fn ran_inline(streams: &StreamExecutor, paths: &[&str], work: Duration) -> Vec<bool> {
+        let (own, mut inline) = (tokio::task::try_id(), streams.inline_streams());
         let connection = pin!(async {
             let start = |path: &&str| {
                 let (tell, told) = tokio::sync::oneshot::channel();
-                streams.expect(path);
+                streams.classify(path);
                 streams.execute(async move {
                     std::thread::sleep(work);
                     tell.send(tokio::task::try_id() == own).unwrap();
@@ -108,21 +109,21 @@ mod tests {
             };
             futures_util::future::try_join_all(paths.iter().map(start)).await.unwrap()
         });
-        carrier.run(connection).await
+        inline.run(connection).await
     }
 
     #[tokio::test]
     async fn other_calls_and_a_backlog_get_tasks_of_their_own() {
         let paths = [&["/truenear.v1.Truenear/Upsert"][..], &[SEARCH; BURST_MAX + 1]].concat();
         let expected = [&[false][..], &[true; BURST_MAX], &[false]].concat();
-        assert_eq!(carried(&Streams::default(), &paths, Duration::ZERO).await, expected);
+        assert_eq!(ran_inline(&StreamExecutor::default(), &paths, Duration::ZERO).await, expected);
     }
 
     #[tokio::test]
-    async fn searches_are_spread_for_a_while_after_a_heavy_one() {
-        let streams = Streams::default();
-        assert_eq!(carried(&streams, &[SEARCH], 2 * LIGHT_TIME_MAX).await, [true]);
-        let later = carried(&streams, &[SEARCH; SPREAD_SEARCHES as usize + 1], Duration::ZERO).await;
-        assert_eq!(later.iter().position(|&is_carried| is_carried), Some(SPREAD_SEARCHES as usize));
+    async fn searches_get_their_own_tasks_for_a_while_after_a_heavy_one() {
+        let streams = StreamExecutor::default();
+        assert_eq!(ran_inline(&streams, &[SEARCH], 2 * LIGHT_TIME_MAX).await, [true]);
+        let later = ran_inline(&streams, &[SEARCH; SPAWNED_AFTER_HEAVY as usize + 1], Duration::ZERO).await;
+        assert_eq!(later.iter().position(|&is_inline| is_inline), Some(SPAWNED_AFTER_HEAVY as usize));
     }
 }

@@ -17,9 +17,9 @@ use truenear_guard::Peer;
 const QUIET: Duration = Duration::from_millis(250);
 const LINGER_MAX: Duration = Duration::from_secs(10);
 
-pub struct Lingering<S> {
+pub struct LingeringClose<S> {
     stream: S,
-    /// Hears of each write, to tell a slow reader from one that has stopped.
+    /// Is told of each write, so that a slow reader can be told from one that has stopped.
     peer: Arc<Peer>,
     closing: Option<Closing>,
 }
@@ -29,13 +29,13 @@ struct Closing {
     limit: Instant,
 }
 
-impl<S> Lingering<S> {
+impl<S> LingeringClose<S> {
     pub fn new(stream: S, peer: Arc<Peer>) -> Self {
         Self { stream, peer, closing: None }
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Lingering<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for LingeringClose<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -45,7 +45,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Lingering<S> {
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Lingering<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for LingeringClose<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.as_mut().poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
