@@ -62,7 +62,7 @@ def started(command, log):
     with log.open("w") as errors:
         process = subprocess.Popen(command, stderr=errors, env=ENVIRONMENT)
     try:
-        yield
+        yield process
         assert process.poll() is None, log.read_text()
     finally:
         process.kill()
@@ -70,8 +70,8 @@ def started(command, log):
 
 
 class Server:
-    def __init__(self, log, tls):
-        self.log, self.tls = log, tls
+    def __init__(self, process, log, tls):
+        self.process, self.log, self.tls = process, log, tls
         listening = json.loads(
             wait_for("the ports", lambda: re.search('.*"listening".*\n', log.read_text()))[0]
         )
@@ -86,8 +86,9 @@ class Server:
 def empty_server(folder, *options, tls=None):
     """A server with a JSON log, no key and no data."""
     command = [binary(), "serve", "--device=cpu", f"--data-dir={folder}/data", "--log-format=json"]
-    with started([*command, "--http=127.0.0.1:0", "--grpc=127.0.0.1:0", *options], folder / "log"):
-        server = Server(folder / "log", tls)
+    command += ["--http=127.0.0.1:0", "--grpc=127.0.0.1:0", *options]
+    with started(command, folder / "log") as process:
+        server = Server(process, folder / "log", tls)
         wait_for("the load", lambda: server.ask("GET", "/readyz"))
         yield server
 

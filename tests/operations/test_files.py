@@ -6,7 +6,9 @@ import json
 import os
 import pty
 import re
+import select
 import signal
+import socket
 import subprocess
 from http.client import HTTPConnection
 
@@ -41,7 +43,7 @@ def test_numpy_files_are_numbered_on_and_overwrite_nothing(docs):
     assert run(*docs.command("search", "a.npy", key=READER)).returncode == 0
 
 
-@pytest.mark.parametrize("method", ["Upsert", "Scroll", "SearchBatch"])
+@pytest.mark.parametrize("method", ["Upsert", "UpsertStream", "Scroll", "SearchBatch"])
 def test_calls_on_the_http_port_need_a_key(file_server, method):
     with contextlib.closing(HTTPConnection(file_server.http)) as connection:
         headers = {"content-type": "application/grpc"}
@@ -230,3 +232,26 @@ def test_a_terminal_shows_progress_and_a_signal_says_how_to_go_on(docs):
     shown = os.read(screen, 1 << 16).decode()
     assert "65536 points" in shown and "--skip-rows 131072 --first-id 131072" in shown
     os.close(screen), os.close(terminal)
+
+
+def test_replaced_points_that_lose_vectors_are_counted(docs, tmp_path):
+    dense = {name: {"size": 1, "distance": "Dot"} for name in ("text", "image")}
+    qdrant = docs.path.removeprefix("/v1")
+    docs.server.ask("PUT", qdrant, {"vectors": dense, "sparse_vectors": {"words": {}}})
+    others = [{}, {"image": [1]}, {"words": {"indices": [1], "values": [1]}}, {"image": [1]}, {"image": [1]}]
+    points = [{"id": n, "vector": {"text": [1], **other}} for n, other in enumerate(others)]
+    docs.server.ask("PUT", qdrant + "/points", {"points": points})
+    rows = [{"id": n, "vectors": {"text": [2]}} for n in (0, 1, 1, 2, 3, 9)]
+    rows.append({"id": 3, "vectors": {"text": [2], "image": [2]}})
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    assert "; 2 replaced points lost vectors in fields that the new rows lack" in docs.do("import", "a.json")
+    assert "lost" not in docs.do("import", "a.json")
+
+
+def test_proxy_variables_receive_nothing(docs):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        address = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        names = ["http_proxy", "HTTP_PROXY", "https_proxy", "all_proxy", "ALL_PROXY", "grpc_proxy"]
+        environment = ENVIRONMENT | dict.fromkeys(names, address) | {"no_proxy": "", "NO_PROXY": ""}
+        subprocess.run(docs.command("import", "-"), input=b"1,2\n", env=environment, timeout=60, check=True)
+        assert docs.ask("GET")["count"] == 1 and select.select([proxy], [], [], 0)[0] == []

@@ -4,7 +4,9 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
@@ -69,9 +71,11 @@ pub fn parse_certificates(pem: &[u8]) -> io::Result<Vec<CertificateDer<'static>>
     all.filter(|all| !all.is_empty()).ok_or_else(|| io::Error::other("it holds no PEM certificate"))
 }
 
-/// Chooses the cryptography for all TLS in this process. Call it before making any TLS configuration.
+/// Gives the cryptography for TLS, and makes it the default of the process, where tonic and reqwest look for it.
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in a fraction of the time")]
-pub fn install_tls_provider() {
+pub fn install_tls_provider() -> Arc<CryptoProvider> {
+    let provider = rustls::crypto::ring::default_provider();
     // It fails only if a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = provider.clone().install_default();
+    Arc::new(provider)
 }

@@ -20,8 +20,9 @@ pub fn acceptor(certificate: Option<&Path>, key: Option<&Path>) -> anyhow::Resul
     let chain = read_small_file(certificate).and_then(|pem| parse_certificates(&pem));
     let chain = chain.with_context(|| format!("in {} (--tls-cert)", certificate.display()))?;
     let key = private_key(key).with_context(|| format!("in {} (--tls-key)", key.display()))?;
-    install_tls_provider();
-    let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
+    let config =
+        ServerConfig::builder_with_provider(install_tls_provider()).with_safe_default_protocol_versions()?;
+    let config = config.with_no_client_auth().with_single_cert(chain, key);
     let mut config = config.context("--tls-cert and --tls-key do not make a usable pair")?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Some(Arc::new(config).into()))

@@ -25,3 +25,4 @@ mod search;
 mod settings;
 mod snapshots;
 mod telemetry;
+mod write_stream;
