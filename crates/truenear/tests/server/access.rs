@@ -136,7 +136,7 @@ fn the_http_port_answers_only_the_calls_that_are_listed_for_it() {
     let answered: Vec<_> = calls.iter().filter(answers).map(|route| &route.path).collect();
     let listed = calls.iter().filter(|route| route.ports == ["grpc", "http"]).map(|route| &route.path);
     assert_eq!(answered, listed.collect::<Vec<_>>());
-    assert_eq!(answered.len(), 3);
+    assert_eq!(answered.len(), 4);
 }
 
 #[tokio::test]
