@@ -1,20 +1,9 @@
-//! A short cut for the numbers of a query, which are nearly all that a search's body holds.
+//! Reads a search's vector with lexical, since serde_json's number parser would take most of the request's time.
 //!
-//! It takes only what is plainly right. Anything else is left to serde, which also words every error.
+//! Anything but a plain array of finite numbers is left to serde, which also words every error.
 
-/// Ten to these powers is exact in f64.
-const POWERS: [f64; 23] = {
-    let (mut powers, mut at) = ([1.0; 23], 1);
-    while at < powers.len() {
-        powers[at] = 10.0 * powers[at - 1];
-        at += 1;
-    }
-    powers
-};
-/// This many digits always fit in a u64.
-const DIGITS_MAX: usize = 19;
-/// The bits of an f64 that an f32 lacks.
-const EXTRA_BITS: u32 = f64::MANTISSA_DIGITS - f32::MANTISSA_DIGITS;
+use lexical_parse_float::format::JSON;
+use lexical_parse_float::{FromLexicalWithOptions, options};
 
 /// The numbers of an object's own member `"vector"`, and the object with that array emptied.
 pub fn lift_vector(body: &[u8]) -> Option<(Vec<f32>, Vec<u8>)> {
@@ -59,69 +48,20 @@ fn skip_space(rest: &mut &[u8]) {
     }
 }
 
-/// Appends the leading digits of `rest` to `value`, which may wrap, and counts them.
-#[inline]
-fn digits(rest: &mut &[u8], value: &mut u64) -> usize {
-    const BYTES: u64 = u64::MAX / 255;
-    let before = rest.len();
-    while let Some((eight, after)) = rest.split_first_chunk() {
-        let word = u64::from_le_bytes(*eight) ^ (BYTES * u64::from(b'0'));
-        if (word | word.wrapping_add(BYTES * (0x80 - 10))) & (BYTES * 0x80) != 0 {
-            break;
-        }
-        // Joins neighbours into numbers of two digits, then of four, then of eight.
-        let word = (word * 10 + (word >> 8)) & 0x00FF_00FF_00FF_00FF;
-        let word = (word * 100 + (word >> 16)) & 0x0000_FFFF_0000_FFFF;
-        let word = (word & 0xFFFF) * 10_000 + (word >> 32);
-        (*value, *rest) = (value.wrapping_mul(100_000_000).wrapping_add(word), after);
-    }
-    while let [digit @ b'0'..=b'9', after @ ..] = rest {
-        (*value, *rest) = (value.wrapping_mul(10).wrapping_add(u64::from(digit - b'0')), after);
-    }
-    before - rest.len()
-}
-
-/// The f32 nearest to the JSON number that `rest` starts with, if that is finite.
-#[inline]
+/// Takes the JSON number that `rest` starts with, if its nearest f32 is finite.
 fn number(rest: &mut &[u8]) -> Option<f32> {
-    let start = *rest;
-    // A branch on the sign would be guessed wrong half of the time.
-    let is_negative = *rest.first()? == b'-';
-    *rest = &rest[usize::from(is_negative)..];
-    let (mut mantissa, mut whole, mut fraction) = (0, 0, 0);
-    match rest.first()? {
-        b'0' => *rest = &rest[1..],
-        // Serde rounds some longer integers twice, and a query must be the same on every route.
-        b'1'..=b'9' => whole = Some(digits(rest, &mut mantissa)).filter(|&count| count < DIGITS_MAX)?,
-        _ => return None,
-    }
-    if let [b'.', after @ ..] = rest {
-        *rest = after;
-        fraction = Some(digits(rest, &mut mantissa)).filter(|&count| count > 0)?;
-    }
-    if let [b'e' | b'E', after @ ..] = rest {
-        *rest = after.strip_prefix(b"-").or(after.strip_prefix(b"+")).unwrap_or(after);
-        digits(rest, &mut 0);
-    } else if whole + fraction <= DIGITS_MAX {
-        // Two roundings leave this within two of its last places of the truth. So it rounds to the same f32,
-        // unless it is about as near to the middle between two of them.
-        let bits = (mantissa as f64 / POWERS[fraction]).to_bits();
-        if (bits % (1 << EXTRA_BITS)).abs_diff(1 << (EXTRA_BITS - 1)) > 4 {
-            return Some(f64::from_bits(bits | u64::from(is_negative) << 63) as f32);
-        }
-    }
-    str::from_utf8(&start[..start.len() - rest.len()])
-        .ok()?
-        .parse()
-        .ok()
-        .filter(|value: &f32| value.is_finite())
+    let (value, length) = f32::from_lexical_partial_with_options::<JSON>(rest, &options::JSON).ok()?;
+    let text = rest.split_off(..length)?;
+    // Serde rounds some integers of this size twice, and a query must be the same on every route.
+    let is_long_integer = value.abs() > 9e17 && !text.iter().any(|byte| b".eE".contains(byte));
+    (value.is_finite() && !is_long_integer).then_some(value)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// Whether the short cut takes this array, in which case serde must read the same bits from it.
+    /// Whether `lift_vector` takes this array, in which case serde must read the same bits from it.
     fn agrees(array: &str) -> bool {
         let Some((values, _)) = lift_vector(format!(r#"{{"vector":{array}}}"#).as_bytes()) else {
             return false;
