@@ -1,4 +1,4 @@
-//! A collection's definition as both transports spell it: a default field beside named ones.
+//! A collection's definition as both transports write it: a default field beside named ones.
 
 use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Schema, Storage};
 

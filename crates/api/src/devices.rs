@@ -1,11 +1,66 @@
-//! The searches that a device has answered, as totals. Two readings give a rate.
+//! What both transports report about devices.
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use truenear_engine::table::Device;
+use truenear_engine::table::{Device, Rejected};
 use truenear_proto::v1 as pb;
 
-/// Totals since the server started.
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub struct DeviceReport {
+    pub devices: Vec<UsableDevice>,
+    pub rejected: Vec<RejectedDevice>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct UsableDevice {
+    pub id: String,
+    pub name: String,
+    /// In bytes.
+    pub memory_used: u64,
+    /// In bytes.
+    pub memory_budget: u64,
+    /// In bytes.
+    pub memory_total: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pci_bus_id: Option<String>,
+    /// The instructions and kernels in use.
+    pub features: Vec<String>,
+    pub activity: Activity,
+    /// Why it no longer works.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<String>,
+}
+
+impl From<&Device> for UsableDevice {
+    fn from(device: &Device) -> Self {
+        let (info, memory) = (device.info(), device.memory());
+        Self {
+            id: info.id.to_string(),
+            name: info.name.clone(),
+            memory_used: memory.used_bytes,
+            memory_budget: memory.budget_bytes,
+            memory_total: info.memory_total_bytes,
+            pci_bus_id: info.pci_bus_id.clone(),
+            features: info.features.clone(),
+            activity: device.into(),
+            lost: device.health().err().map(|loss| loss.to_string()),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct RejectedDevice {
+    pub id: String,
+    pub reason: String,
+}
+
+impl From<&Rejected> for RejectedDevice {
+    fn from(Rejected { id, reason }: &Rejected) -> Self {
+        Self { id: id.to_string(), reason: reason.clone() }
+    }
+}
+
+/// A device's searches, as totals since the server started. Two readings give a rate.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Activity {
     /// Queries searched.

@@ -3,14 +3,15 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use schemars::JsonSchema;
-use serde::Serialize;
+use axum::http::Extensions;
 use tokio::sync::Semaphore;
 use truenear_core::limits::SNAPSHOTS_MAX;
 use truenear_engine::Engine;
-use truenear_engine::table::{Device, Rejected};
+use truenear_engine::jobs::JobInfo;
+use truenear_engine::table::Rejected;
+use truenear_guard::{ReadOnlyKey, Refusal};
 
-use crate::{Activity, Result};
+use crate::{DeviceReport, RejectedDevice, Result, UsableDevice};
 
 /// A cheap handle on the engine, and on the little that the front ends add to it.
 #[derive(Clone)]
@@ -65,59 +66,12 @@ impl Api {
         let rejected = self.0.rejected.get().into_iter().flatten().map(RejectedDevice::from).collect();
         Ok(DeviceReport { devices, rejected })
     }
-}
 
-#[derive(Debug, Default, Serialize, JsonSchema)]
-pub struct DeviceReport {
-    pub devices: Vec<UsableDevice>,
-    pub rejected: Vec<RejectedDevice>,
-}
-
-#[derive(Debug, Serialize, JsonSchema)]
-pub struct UsableDevice {
-    pub id: String,
-    pub name: String,
-    /// In bytes.
-    pub memory_used: u64,
-    /// In bytes.
-    pub memory_budget: u64,
-    /// In bytes.
-    pub memory_total: u64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pci_bus_id: Option<String>,
-    /// The instructions and kernels in use.
-    pub features: Vec<String>,
-    pub activity: Activity,
-    /// Why it no longer works.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub lost: Option<String>,
-}
-
-impl From<&Device> for UsableDevice {
-    fn from(device: &Device) -> Self {
-        let (info, memory) = (device.info(), device.memory());
-        Self {
-            id: info.id.to_string(),
-            name: info.name.clone(),
-            memory_used: memory.used_bytes,
-            memory_budget: memory.budget_bytes,
-            memory_total: info.memory_total_bytes,
-            pci_bus_id: info.pci_bus_id.clone(),
-            features: info.features.clone(),
-            activity: device.into(),
-            lost: device.health().err().map(|loss| loss.to_string()),
+    /// A read-only key may cancel the kinds of job that it may start.
+    pub(crate) fn cancel_job_for(&self, request: &Extensions, id: &str) -> Result<JobInfo> {
+        if request.get::<ReadOnlyKey>().is_some() && self.engine().job_kind(id)?.writes() {
+            return Err(Refusal::ReadOnly.into());
         }
-    }
-}
-
-#[derive(Debug, Serialize, JsonSchema)]
-pub struct RejectedDevice {
-    pub id: String,
-    pub reason: String,
-}
-
-impl From<&Rejected> for RejectedDevice {
-    fn from(Rejected { id, reason }: &Rejected) -> Self {
-        Self { id: id.to_string(), reason: reason.clone() }
+        Ok(self.engine().cancel_job(id)?)
     }
 }

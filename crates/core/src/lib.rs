@@ -23,6 +23,7 @@ pub use id::PointId;
 pub use paged::{Lineage, PAGE_LEN, Paged, Words};
 pub use point::ids::Ids;
 pub use point::matrix::Matrix;
+pub use point::members::Members;
 pub use point::payload::Payload;
 pub use point::sparse::{SparseVector, SparseVectors};
 pub use read::ivf::{IVF, IndexInfo, IndexRequest, RECALL_K, Recall};

@@ -1,28 +1,25 @@
 //! Cuts a payload down to the keys that a request includes, or does not exclude.
 
 use serde_json::value::RawValue;
+use truenear_core::Members;
 use truenear_core::filter::Step;
-use truenear_guard::rest::lists::Members;
 
 use crate::request::Key;
-
-/// Keys in one `include` or `exclude`. Each member of each payload is compared with them all.
-pub const KEYS_MAX: usize = 1024;
 
 /// The text of `payload` with only the values under `keys`, or with all but those. What stays keeps its text.
 pub fn project(payload: &[u8], keys: &[Key], include: bool) -> Vec<u8> {
     let paths: Vec<_> = keys.iter().map(|key| key.0.steps()).collect();
-    let mut cutter = Cutter { include, out: Vec::with_capacity(payload.len()) };
-    cutter.value(payload, &paths);
-    cutter.out
+    let mut projector = Projector { include, out: Vec::with_capacity(payload.len()) };
+    projector.value(payload, &paths);
+    projector.out
 }
 
-struct Cutter {
+struct Projector {
     include: bool,
     out: Vec<u8>,
 }
 
-impl Cutter {
+impl Projector {
     /// `paths` are what is left of the keys that lead here. A payload's depth is bounded.
     fn value(&mut self, json: &[u8], paths: &[&[Step]]) {
         if let Ok(Members::<&RawValue>(members)) = serde_json::from_slice(json) {

@@ -11,8 +11,8 @@ use truenear_engine::query::Ranking;
 use truenear_guard::spelt_bytes;
 
 use crate::error::Result;
-use crate::projection::{KEYS_MAX, project};
-use crate::request::{Vector, WithPayload, WithVector};
+use crate::projection::project;
+use crate::request::{KEYS_MAX, Vector, WithPayload, WithVector};
 
 /// The parts of a collection's points that a request asked for.
 pub struct Parts {

@@ -71,10 +71,7 @@ pub fn write_collection(info: CollectionInfo) -> pb::Collection {
     let (default, named) = split_fields(schema);
     let pb::Field { dimension, metric, storage } = default.map(write_field).unwrap_or_default();
     let fields = named.map(|(name, field)| (name, write_field(field))).collect();
-    let error = error.map(|error| {
-        let ErrorReport { code, message } = ErrorReport::new(error.code(), &error);
-        pb::Error { code: code.to_owned(), message }
-    });
+    let error = error.map(|error| ErrorReport::new(error.code(), &error).into());
     pb::Collection {
         name,
         dimension,

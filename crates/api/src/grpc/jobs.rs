@@ -24,7 +24,7 @@ pub fn write_job(job: &JobInfo) -> pb::Job {
         }),
         progress: *progress,
         seconds: elapsed.as_secs_f64(),
-        error: error.map(|ErrorReport { code, message }| pb::Error { code: code.to_owned(), message }),
+        error: error.map(Into::into),
         result: None,
     }
 }

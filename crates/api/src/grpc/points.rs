@@ -25,13 +25,13 @@ pub fn read_points(
     packed: Option<pb::PackedPoints>,
 ) -> Result<PointBatch> {
     match packed {
-        None => read_spelt_points(collection, points),
+        None => read_listed_points(collection, points),
         Some(packed) if points.is_empty() => read_packed_points(packed),
         Some(_) => Err(ApiError::rule("points", "and `packed` cannot both be given")),
     }
 }
 
-fn read_spelt_points(collection: &Collection, points: Vec<pb::Point>) -> Result<PointBatch> {
+fn read_listed_points(collection: &Collection, points: Vec<pb::Point>) -> Result<PointBatch> {
     let mut batch = BatchBuilder::new(collection.name(), collection.schema());
     for (at, pb::Point { id, vector, vectors, payload }) in points.into_iter().enumerate() {
         let id = read_id(id)

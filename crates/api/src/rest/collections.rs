@@ -9,14 +9,14 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use truenear_core::{DenseField, Metric, Storage};
+use truenear_core::{DenseField, Members, Metric, Storage};
 use truenear_engine::{CollectionInfo, Placement};
 use truenear_guard::rest::body_chunks;
 
 use super::extract::{JsonBody, Name, NoOptions, NoParameters};
 use super::index::IndexReply;
 use super::json::{self, Json, sized_reply};
-use super::lists::{Members, Object};
+use super::lists::Object;
 use super::{in_collection, native};
 use crate::Access::{Read, Write};
 use crate::definition::{Definition, split_fields};
@@ -62,7 +62,7 @@ struct CreateRequest {
     metric: Option<Metric>,
     #[schemars(with = "Option<shapes::Storage>")]
     storage: Option<Storage>,
-    #[schemars(with = "Option<Members<shapes::FieldDefinition>>")]
+    #[schemars(with = "Option<BTreeMap<String, shapes::FieldDefinition>>")]
     fields: Option<Members<Object<DenseField>>>,
 }
 
@@ -73,7 +73,7 @@ pub struct CollectionReply {
     #[schemars(with = "Option<shapes::Field>")]
     default_field: Option<DenseField>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(with = "Members<shapes::Field>")]
+    #[schemars(with = "BTreeMap<String, shapes::Field>")]
     fields: BTreeMap<String, DenseField>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     sparse_fields: Vec<String>,

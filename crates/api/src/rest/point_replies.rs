@@ -1,5 +1,7 @@
 //! Points, hits and vectors as JSON, written straight from the engine's columns.
 
+use std::collections::BTreeMap;
+
 use half::f16;
 use schemars::JsonSchema;
 use serde::ser::Error;
@@ -7,7 +9,7 @@ use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use truenear_core::{DEFAULT_FIELD, Detail, Matrix, Payload, PointId, Points, Storage};
 
-use super::lists::{Lazy, Members};
+use super::lists::Lazy;
 use crate::openapi::shapes;
 
 /// A point or a hit, with what its request asked for.
@@ -22,7 +24,7 @@ pub struct PointReply<'a> {
     #[schemars(with = "Option<shapes::Vector>")]
     vector: Option<Components>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<Members<shapes::Vector>>")]
+    #[schemars(with = "Option<BTreeMap<String, shapes::Vector>>")]
     vectors: Option<NamedVectors<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<shapes::Payload>")]

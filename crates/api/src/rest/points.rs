@@ -1,5 +1,7 @@
 //! Writing and reading points.
 
+use std::collections::BTreeMap;
+
 use axum::extract::State;
 use axum::response::Response;
 use bytes::Bytes;
@@ -8,15 +10,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use truenear_core::limits::{IDS_MAX, UNSET_KEYS_MAX};
 use truenear_core::{
-    BatchBuilder, DEFAULT_FIELD, Detail, Ids, Page, PayloadEdit, PointBatch, PointId, Scroll, Selector,
-    WriteMode, Written,
+    BatchBuilder, DEFAULT_FIELD, Detail, Ids, Members, Page, PayloadEdit, PointBatch, PointId, Scroll,
+    Selector, WriteMode, Written,
 };
 use truenear_engine::Collection;
 use truenear_guard::spelt_bytes;
 
 use super::extract::{JsonBody, Name, Upload};
 use super::json::{self, Json, sized_reply};
-use super::lists::{Capped, Members, Object};
+use super::lists::{Capped, Object};
 use super::point_replies::PointReply;
 use super::{in_collection, native};
 use crate::Access::{Read, Write};
@@ -71,6 +73,7 @@ struct PointRequest<'a> {
     #[schemars(with = "shapes::Id")]
     id: PointId,
     vector: Option<Vec<f32>>,
+    #[schemars(with = "Option<BTreeMap<String, Vec<f32>>>")]
     vectors: Option<Members<Vec<f32>>>,
     #[serde(borrow)]
     #[schemars(with = "Option<shapes::Payload>")]

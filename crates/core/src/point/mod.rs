@@ -3,5 +3,6 @@
 pub mod components;
 pub mod ids;
 pub mod matrix;
+pub mod members;
 pub mod payload;
 pub mod sparse;

@@ -1,16 +1,14 @@
 //! Writes that choose among existing points: deletes and payload edits.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, de};
 use serde_json::value::RawValue;
 
 use super::nested_edit;
 use crate::filter::Key;
 use crate::limits::{IDS_MAX, PAYLOAD_BYTES_MAX, REMOVED_KEYS_MAX, UNSET_KEYS_MAX};
-use crate::{Filter, Ids, Item, Payload, PayloadFault, RequestError, Sequence};
+use crate::{Filter, Ids, Item, Members, Payload, PayloadFault, RequestError, Sequence};
 
 /// What a write did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -191,31 +189,6 @@ impl TopLevel {
 }
 
 pub(crate) fn entries(object: &[u8]) -> Result<Vec<(String, &RawValue)>, PayloadFault> {
-    let parsed = serde_json::from_slice::<Entries>(object);
+    let parsed = serde_json::from_slice::<Members<_>>(object);
     parsed.map(|entries| entries.0).map_err(|error| PayloadFault::Syntax(error.to_string()))
-}
-
-/// An object's members in order, with their values unparsed.
-#[derive(Default)]
-struct Entries<'a>(Vec<(String, &'a RawValue)>);
-
-impl<'de> Deserialize<'de> for Entries<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self::default())
-    }
-}
-
-impl<'de> de::Visitor<'de> for Entries<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON object")
-    }
-
-    fn visit_map<A: de::MapAccess<'de>>(mut self, mut members: A) -> Result<Self, A::Error> {
-        while let Some(entry) = members.next_entry()? {
-            self.0.push(entry);
-        }
-        Ok(self)
-    }
 }

@@ -14,7 +14,7 @@ use truenear_core::limits::{BODY_BYTES_MAX, SNAPSHOTS_MAX};
 use truenear_core::npy::NpyError;
 use truenear_core::{Class, Code, FilterError, Item, Quoted, RequestError};
 use truenear_engine::EngineError;
-use truenear_proto::ERROR_DOMAIN;
+use truenear_proto::{ERROR_DOMAIN, v1 as pb};
 
 pub(crate) use self::refusal::BYTES_PER_SECOND_MIN;
 pub use self::refusal::Refusal;
@@ -139,6 +139,12 @@ impl JsonSchema for ErrorCode {
 impl ErrorReport {
     pub fn new(code: Code, error: &impl ToString) -> Self {
         Self { code: code.as_str(), message: presentable(error.to_string()) }
+    }
+}
+
+impl From<ErrorReport> for pb::Error {
+    fn from(ErrorReport { code, message }: ErrorReport) -> Self {
+        Self { code: code.to_owned(), message }
     }
 }
 

@@ -21,7 +21,7 @@ use self::load::Load;
 pub use self::load::MessageBudget;
 pub use self::origin::Hosts;
 pub use self::peer::{Lapse, Peer};
-pub(crate) use self::traffic::Traffic;
+use self::traffic::Traffic;
 use crate::request_id::RequestIds;
 use crate::{Protocol, Routes, Rule, STALL_LIMIT};
 

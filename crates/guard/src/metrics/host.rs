@@ -4,18 +4,19 @@ use std::fs;
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::text::Page;
+use super::scrape::Scrape;
 
-pub fn write(page: &mut Page, started: SystemTime) {
+pub fn write(scrape: &mut Scrape, started: SystemTime) {
     let version = [("version", env!("CARGO_PKG_VERSION"))];
-    page.gauge("truenear_build_info", "Always 1; its label has the version.").sample(&version, 1);
+    scrape.labelled(&version).gauge("truenear_build_info", "Always 1; its label has the version.", 1.0);
+    let mut it = scrape.labelled(&[]);
     let started = started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
-    page.gauge("process_start_time_seconds", "When the process started, in Unix time.").only(started);
+    it.gauge("process_start_time_seconds", "When the process started, in Unix time.", started as f64);
     if let Some((ticks, pages)) = usage() {
         let seconds = ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
-        page.counter("process_cpu_seconds_total", "Processor time, user and system.").only(seconds);
+        it.counter("process_cpu_seconds_total", "Processor time, user and system.", seconds);
         let bytes = pages * rustix::param::page_size() as u64;
-        page.gauge("process_resident_memory_bytes", "Resident host memory.").only(bytes);
+        it.gauge("process_resident_memory_bytes", "Resident host memory.", bytes as f64);
     }
 }
 

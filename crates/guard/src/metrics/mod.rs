@@ -1,10 +1,10 @@
 //! `/metrics`.
 
+mod devices;
 mod engine;
 mod host;
 mod requests;
-mod text;
-mod tiers;
+mod scrape;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use axum::response::{IntoResponse, Response};
 use tokio::sync::Semaphore;
 use truenear_engine::Engine;
 
-use self::text::Page;
+use self::scrape::Scrape;
 use crate::{Access, ApiError, Guard, Operation, Result, Routes};
 
 /// What only the binary knows.
@@ -40,20 +40,21 @@ pub fn routes(engine: Engine, guard: Guard, facts: Facts) -> Routes {
     let sources =
         Sources { engine, guard, facts, started: SystemTime::now(), turn: Arc::new(Semaphore::new(1)) };
     Routes::new(ApiError::into_response)
-        .get("/metrics", Access::Monitor, scrape)
+        .get("/metrics", Access::Monitor, serve)
         .doc(Operation::new("metrics", "Metrics for Prometheus").gives_file("text/plain"))
         .with_state(Arc::new(sources))
 }
 
-async fn scrape(State(sources): State<Arc<Sources>>) -> Result<Response> {
+async fn serve(State(sources): State<Arc<Sources>>) -> Result<Response> {
     let turn = sources.turn.clone().acquire_owned().await;
     let writing = tokio::task::spawn_blocking(move || {
-        let (_turn, mut page) = (turn, Page::default());
-        requests::write(&mut page, &sources.guard, &sources.facts);
-        engine::write(&mut page, &sources.engine, &sources.facts);
-        host::write(&mut page, sources.started);
-        page.0
+        let (_turn, mut scrape) = (turn, Scrape::default());
+        requests::write(&mut scrape, &sources.guard, &sources.facts);
+        engine::write(&mut scrape, &sources.engine, &sources.facts);
+        host::write(&mut scrape, sources.started);
+        devices::write(&mut scrape, &sources.engine.devices());
+        scrape.into_text()
     });
-    let page = writing.await.map_err(|_| ApiError::Bug)?;
+    let page = writing.await.ok().and_then(Result::ok).ok_or(ApiError::Bug)?;
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page).into_response())
 }

@@ -1,74 +1,73 @@
-//! Prometheus's text format. Values are read where they are kept, so there is no registry to go stale.
+//! The samples of one scrape. Values are read where they are kept, so there is no registry to go stale.
 
-use std::fmt::{self, Display, Write};
+use std::collections::BTreeMap;
 
+use prometheus::TextEncoder;
+use prometheus::proto::{self, Metric, MetricFamily, MetricType};
 use truenear_core::Histogram;
 
 #[derive(Default)]
-pub struct Page(pub String);
+pub struct Scrape(BTreeMap<&'static str, MetricFamily>);
 
-/// The samples of one metric, which the format wants together.
-pub struct Family<'a> {
-    name: &'a str,
-    out: &'a mut String,
+/// Adds samples that have the same labels.
+pub struct Samples<'a> {
+    scrape: &'a mut Scrape,
+    labels: Vec<proto::LabelPair>,
 }
 
-pub type Labels<'a> = [(&'a str, &'a str)];
-
-impl Page {
-    pub fn counter<'a>(&'a mut self, name: &'a str, help: &str) -> Family<'a> {
-        self.family(name, "counter", help)
+impl Scrape {
+    pub fn labelled(&mut self, labels: &[(&str, &str)]) -> Samples<'_> {
+        let pair = |&(name, value): &(&str, &str)| {
+            let mut pair = proto::LabelPair::default();
+            pair.set_name(name.to_owned());
+            pair.set_value(value.to_owned());
+            pair
+        };
+        Samples { scrape: self, labels: labels.iter().map(pair).collect() }
     }
 
-    pub fn gauge<'a>(&'a mut self, name: &'a str, help: &str) -> Family<'a> {
-        self.family(name, "gauge", help)
-    }
-
-    pub fn histogram<'a>(&'a mut self, name: &'a str, help: &str) -> Family<'a> {
-        self.family(name, "histogram", help)
-    }
-
-    fn family<'a>(&'a mut self, name: &'a str, kind: &str, help: &str) -> Family<'a> {
-        self.0 += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
-        Family { name, out: &mut self.0 }
+    pub fn into_text(self) -> prometheus::Result<String> {
+        TextEncoder.encode_to_string(&Vec::from_iter(self.0.into_values()))
     }
 }
 
-impl Family<'_> {
-    /// The only sample of a metric without labels.
-    pub fn only(mut self, value: impl Display) {
-        self.sample(&[], value);
+impl Samples<'_> {
+    pub fn gauge(&mut self, name: &'static str, help: &str, value: f64) {
+        let mut gauge = proto::Gauge::default();
+        gauge.set_value(value);
+        self.add(name, help, MetricType::GAUGE).set_gauge(gauge);
     }
 
-    pub fn sample(&mut self, labels: &Labels, value: impl Display) {
-        self.line("", labels, value);
+    pub fn counter(&mut self, name: &'static str, help: &str, value: f64) {
+        let mut counter = proto::Counter::default();
+        counter.set_value(value);
+        self.add(name, help, MetricType::COUNTER).set_counter(counter);
     }
 
-    pub fn spread(&mut self, labels: &Labels, histogram: &Histogram) {
-        let mut count = 0;
-        for (bound, within) in histogram.buckets() {
-            let bound = if bound.is_finite() { bound.to_string() } else { "+Inf".to_owned() };
-            self.line("_bucket", &[labels, &[("le", &bound)]].concat(), within);
-            count = within;
-        }
-        self.line("_sum", labels, histogram.sum());
-        self.line("_count", labels, count);
+    pub fn histogram(&mut self, name: &'static str, help: &str, values: &Histogram) {
+        let bucket = |(bound, count)| {
+            let mut bucket = proto::Bucket::default();
+            bucket.set_upper_bound(bound);
+            bucket.set_cumulative_count(count);
+            bucket
+        };
+        let mut buckets: Vec<_> = values.buckets().map(bucket).collect();
+        let mut histogram = proto::Histogram::default();
+        // The encoder writes the last, infinite bucket from the count.
+        histogram.set_sample_count(buckets.pop().map_or(0, |all| all.cumulative_count()));
+        histogram.set_sample_sum(values.sum());
+        histogram.set_bucket(buckets);
+        self.add(name, help, MetricType::HISTOGRAM).set_histogram(histogram);
     }
 
-    fn line(&mut self, suffix: &str, labels: &Labels, value: impl Display) {
-        writeln!(self.out, "{}{suffix}{} {value}", self.name, Braced(labels))
-            .expect("a string takes any text");
-    }
-}
-
-struct Braced<'a>(&'a Labels<'a>);
-
-impl Display for Braced<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (at, (name, value)) in self.0.iter().enumerate() {
-            let value = value.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n");
-            write!(f, "{}{name}=\"{value}\"", if at == 0 { '{' } else { ',' })?;
-        }
-        f.write_str(if self.0.is_empty() { "" } else { "}" })
+    fn add(&mut self, name: &'static str, help: &str, kind: MetricType) -> &mut Metric {
+        let family = self.scrape.0.entry(name).or_insert_with(|| {
+            let mut family = MetricFamily::default();
+            family.set_name(name.to_owned());
+            family.set_help(help.to_owned());
+            family.set_field_type(kind);
+            family
+        });
+        family.mut_metric().push_mut(Metric::from_label(self.labels.clone()))
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use truenear_core::limits::DIMENSION_MAX;
 use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Quoted, RequestError, Schema, SparseField, Storage};
 
-use super::{Mirror, Object, Settings};
+use super::{JsonForm, Object, Settings};
 use crate::error::{Error, Result};
 use crate::request::Vector;
 
@@ -114,7 +114,7 @@ pub(super) fn check_echoable(value: &Value, depth: usize) -> Result<()> {
         .try_for_each(|inner| check_echoable(inner, depth + 1))
 }
 
-fn typed<T: Mirror>(body: &Object) -> Result<T> {
+fn typed<T: JsonForm>(body: &Object) -> Result<T> {
     let body = body.clone().into();
     check_echoable(&body, 0)?;
     T::from_json(&body).map_err(|problem| Error::malformed("the configuration", problem))

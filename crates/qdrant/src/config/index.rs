@@ -3,7 +3,7 @@
 use qdrant_client::qdrant as pb;
 use serde_json::{Value, json};
 
-use super::Mirror;
+use super::JsonForm;
 use crate::error::{Error, Result};
 
 /// From a `field_schema`, which is a type's name or an object, to its entry in `payload_schema`.

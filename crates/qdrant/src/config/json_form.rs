@@ -10,7 +10,8 @@ use truenear_core::Quoted;
 
 use super::Object;
 
-pub trait Mirror: Sized {
+/// A gRPC message, or a part of one, that can be written as REST's JSON and read back.
+pub trait JsonForm: Sized {
     fn to_json(&self) -> Value;
     /// Members that the message lacks are passed over. The error says where and what is wrong.
     fn from_json(json: &Value) -> Result<Self, String>;
@@ -18,7 +19,7 @@ pub trait Mirror: Sized {
 
 macro_rules! plain {
     ($($kind:ty),*) => {$(
-        impl Mirror for $kind {
+        impl JsonForm for $kind {
             fn to_json(&self) -> Value {
                 serde_json::json!(self)
             }
@@ -32,7 +33,7 @@ macro_rules! plain {
 
 plain!(bool, i32, u32, u64, f64, String);
 
-impl Mirror for f32 {
+impl JsonForm for f32 {
     /// By its shortest digits, so that 0.99 does not come back as 0.9900000095.
     fn to_json(&self) -> Value {
         self.to_string().parse::<f64>().map_or(Value::Null, Value::from)
@@ -43,7 +44,7 @@ impl Mirror for f32 {
     }
 }
 
-impl<T: Mirror> Mirror for Option<T> {
+impl<T: JsonForm> JsonForm for Option<T> {
     fn to_json(&self) -> Value {
         self.as_ref().map_or(Value::Null, T::to_json)
     }
@@ -53,7 +54,7 @@ impl<T: Mirror> Mirror for Option<T> {
     }
 }
 
-impl<T: Mirror> Mirror for Vec<T> {
+impl<T: JsonForm> JsonForm for Vec<T> {
     fn to_json(&self) -> Value {
         self.iter().map(T::to_json).collect()
     }
@@ -63,7 +64,7 @@ impl<T: Mirror> Mirror for Vec<T> {
     }
 }
 
-impl<T: Mirror> Mirror for HashMap<String, T> {
+impl<T: JsonForm> JsonForm for HashMap<String, T> {
     fn to_json(&self) -> Value {
         self.iter().map(|(name, value)| (name.clone(), value.to_json())).collect()
     }
@@ -75,7 +76,7 @@ impl<T: Mirror> Mirror for HashMap<String, T> {
 }
 
 /// Any JSON, as in a payload.
-impl Mirror for pb::Value {
+impl JsonForm for pb::Value {
     /// As in Qdrant, a float that is not finite becomes null.
     fn to_json(&self) -> Value {
         match &self.kind {
@@ -99,8 +100,8 @@ impl Mirror for pb::Value {
                 None => Kind::DoubleValue(f64::from_json(json)?),
             },
             Value::String(text) => Kind::StringValue(text.clone()),
-            Value::Array(_) => Kind::ListValue(pb::ListValue { values: Mirror::from_json(json)? }),
-            Value::Object(_) => Kind::StructValue(pb::Struct { fields: Mirror::from_json(json)? }),
+            Value::Array(_) => Kind::ListValue(pb::ListValue { values: JsonForm::from_json(json)? }),
+            Value::Object(_) => Kind::StructValue(pb::Struct { fields: JsonForm::from_json(json)? }),
         };
         Ok(Self { kind: Some(kind) })
     }
@@ -117,7 +118,7 @@ pub(super) fn within<T>(name: &str, read: Result<T, String>) -> Result<T, String
 /// An enumeration's names in JSON, by their numbers in gRPC. An empty name stands for "not given".
 pub(super) type Names = &'static [&'static str];
 
-pub(super) fn write_member(object: &mut Object, name: &str, value: &impl Mirror, names: Names) {
+pub(super) fn write_member(object: &mut Object, name: &str, value: &impl JsonForm, names: Names) {
     let json = value.to_json();
     match json.as_u64().and_then(|number| names.get(number as usize)) {
         Some(&"") => None,
@@ -127,7 +128,7 @@ pub(super) fn write_member(object: &mut Object, name: &str, value: &impl Mirror,
     };
 }
 
-pub(super) fn read_member<T: Mirror + Default>(
+pub(super) fn read_member<T: JsonForm + Default>(
     object: &Object,
     name: &str,
     names: Names,
@@ -143,11 +144,11 @@ pub(super) fn read_member<T: Mirror + Default>(
     within(name, read)
 }
 
-/// Mirrors messages as objects. A member may have another name in JSON, and the names of an enumeration.
+/// Gives messages the JSON form of objects. A member may have another name in JSON, and the names of an enumeration.
 macro_rules! objects {
     ($($message:ident { $($member:ident $(as $name:literal)? $(in $names:ident)?),* $(,)? })*) => {$(
         #[allow(deprecated, unused_mut, unused_variables, clippy::needless_update, reason = "true of some")]
-        impl Mirror for pb::$message {
+        impl JsonForm for pb::$message {
             fn to_json(&self) -> Value {
                 let mut members = Object::new();
                 $(write_member(&mut members, [$($name,)? stringify!($member)][0], &self.$member, [$($names,)? &[]][0]);)*

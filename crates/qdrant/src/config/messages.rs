@@ -4,8 +4,8 @@ use qdrant_client::qdrant as pb;
 use qdrant_client::qdrant::payload_index_params::IndexParams;
 use serde_json::{Value, json};
 
-use super::mirror::{Names, object, objects, read_member, within, write_member};
-use super::{Mirror, Object};
+use super::json_form::{Names, object, objects, read_member, within, write_member};
+use super::{JsonForm, Object};
 
 const DISTANCES: Names = &["", "Cosine", "Euclid", "Dot", "Manhattan"];
 const DATATYPES: Names = &["", "float32", "uint8", "float16", "turbo4", "turbo8", "turbo16"];
@@ -91,10 +91,10 @@ objects! {
     }
 }
 
-/// Mirrors a message by a pair of functions.
+/// Gives a message its JSON form by a pair of functions.
 macro_rules! by_hand {
     ($message:ident, |$this:ident| $write:expr, |$json:ident| $read:expr) => {
-        impl Mirror for pb::$message {
+        impl JsonForm for pb::$message {
             fn to_json(&self) -> Value {
                 let $this = self;
                 $write
@@ -107,7 +107,7 @@ macro_rules! by_hand {
     };
 }
 
-by_hand!(SparseVectorConfig, |it| it.map.to_json(), |json| Self { map: Mirror::from_json(json)? });
+by_hand!(SparseVectorConfig, |it| it.map.to_json(), |json| Self { map: JsonForm::from_json(json)? });
 by_hand!(OptimizerStatus, |it| if it.ok { json!("ok") } else { json!({"error": it.error}) }, |json| Self {
     ok: json == "ok",
     error: json["error"].as_str().unwrap_or_default().to_owned(),
@@ -164,9 +164,9 @@ by_hand!(
     },
     |json| {
         use pb::vectors_config::Config;
-        let named = || Mirror::from_json(json).map(|map| Config::ParamsMap(pb::VectorParamsMap { map }));
+        let named = || JsonForm::from_json(json).map(|map| Config::ParamsMap(pb::VectorParamsMap { map }));
         let is_named = object(json)?.values().all(Value::is_object);
-        Self { config: Some(if is_named { named()? } else { Config::Params(Mirror::from_json(json)?) }) }
+        Self { config: Some(if is_named { named()? } else { Config::Params(JsonForm::from_json(json)?) }) }
     }
 );
 
@@ -178,7 +178,7 @@ by_hand!(
         None => Value::Null,
     },
     |json| {
-        let named = pb::VectorParamsDiffMap { map: Mirror::from_json(json)? };
+        let named = pb::VectorParamsDiffMap { map: JsonForm::from_json(json)? };
         Self { config: Some(pb::vectors_config_diff::Config::ParamsMap(named)) }
     }
 );
@@ -200,10 +200,10 @@ macro_rules! quantization {
                 use pb::$module::Quantization as Kind;
                 let quantization = match json.as_object().and_then(|object| object.iter().next()) {
                     $(None if json == "Disabled" => Kind::$disabled(pb::Disabled {}),)?
-                    Some((kind, tuning)) if kind == "scalar" => Kind::Scalar(Mirror::from_json(tuning)?),
-                    Some((kind, tuning)) if kind == "product" => Kind::Product(Mirror::from_json(tuning)?),
-                    Some((kind, tuning)) if kind == "binary" => Kind::Binary(Mirror::from_json(tuning)?),
-                    Some((kind, tuning)) if kind == "turbo" => Kind::Turboquant(Mirror::from_json(tuning)?),
+                    Some((kind, tuning)) if kind == "scalar" => Kind::Scalar(JsonForm::from_json(tuning)?),
+                    Some((kind, tuning)) if kind == "product" => Kind::Product(JsonForm::from_json(tuning)?),
+                    Some((kind, tuning)) if kind == "binary" => Kind::Binary(JsonForm::from_json(tuning)?),
+                    Some((kind, tuning)) if kind == "turbo" => Kind::Turboquant(JsonForm::from_json(tuning)?),
                     _ => return Err("expected `scalar`, `product`, `binary` or `turbo`".to_owned()),
                 };
                 Self { quantization: Some(quantization) }
@@ -230,7 +230,7 @@ macro_rules! index_params {
                 members.into()
             },
             |json| match read_member::<u32>(object(json)?, "type", INDEX_TYPES)? {
-                $($number => Self { index_params: Some(IndexParams::$kind(Mirror::from_json(json)?)) },)*
+                $($number => Self { index_params: Some(IndexParams::$kind(JsonForm::from_json(json)?)) },)*
                 _ => return within("type", Err("it is needed".to_owned())),
             }
         );

@@ -1,16 +1,16 @@
 //! A collection's configuration: what of it shapes the collection, and the rest, which is only echoed.
 //!
-//! It is handled in its REST form, as JSON. [`Mirror`] gives the gRPC form, and checks types on the way.
+//! It is handled in its REST form, as JSON. [`JsonForm`] gives the gRPC form, and checks types on the way.
 
 mod definition;
 mod index;
+mod json_form;
 mod messages;
-mod mirror;
 mod settings;
 
 pub use definition::{check_changes, read_definition};
 pub use index::read_index;
-pub use mirror::Mirror;
+pub use json_form::JsonForm;
 pub use settings::Settings;
 
 pub type Object = serde_json::Map<String, serde_json::Value>;

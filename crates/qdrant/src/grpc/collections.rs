@@ -7,7 +7,7 @@ use truenear_guard::ApiError;
 
 use super::service;
 use super::values::{each, needed};
-use crate::config::{Mirror, Object};
+use crate::config::{JsonForm, Object};
 use crate::error::{CLUSTERS, Result};
 use crate::ops::AliasChange;
 
@@ -29,7 +29,7 @@ service! {
         result: Some(pb::CollectionExists { exists: call.on(it.collection_name).exists()? })
     }
     Read Get get(call, it: GetCollectionInfoRequest) -> GetCollectionInfoResponse {
-        result: Mirror::from_json(&call.on(it.collection_name).describe().await?).map_err(|_| ApiError::Bug)?
+        result: JsonForm::from_json(&call.on(it.collection_name).describe().await?).map_err(|_| ApiError::Bug)?
     }
     Write Create create(call, it: CreateCollection) -> CollectionOperationResponse [body = members(&it)] {
         result: call.on(it.collection_name).create(body).await.map(|()| true)?
@@ -62,7 +62,7 @@ service! {
 }
 
 /// The body that REST would send.
-fn members(message: &impl Mirror) -> Object {
+fn members(message: &impl JsonForm) -> Object {
     if let Value::Object(members) = message.to_json() { members } else { Object::new() }
 }
 

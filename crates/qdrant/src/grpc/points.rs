@@ -8,7 +8,7 @@ use truenear_core::{RequestError, Sequence};
 
 use super::values::{each, enumerated, id, no_shard_key, with_payload, with_vector};
 use super::{filter, queries, replies, service, updates};
-use crate::config::Mirror;
+use crate::config::JsonForm;
 use crate::error::{DISCOVERY, MATRICES, Result, VECTOR_NAMES};
 use crate::ops::Call;
 use crate::reply::Found;

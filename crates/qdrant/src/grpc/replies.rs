@@ -7,7 +7,7 @@ use truenear_core::PointId;
 use truenear_core::filter::{Number, Term};
 use truenear_guard::{ApiError, offload};
 
-use crate::config::Mirror;
+use crate::config::JsonForm;
 use crate::error::Result;
 use crate::reply::{Found, Grouped, Shown, ShownVectors};
 use crate::request::Vector;
@@ -84,7 +84,7 @@ fn retrieved_point(point: Shown) -> Result<pb::RetrievedPoint> {
 /// A stored payload is always a JSON object.
 fn payload(json: &[u8]) -> Result<HashMap<String, pb::Value>> {
     let parsed = serde_json::from_slice(json).map_err(|_| ApiError::Bug)?;
-    Ok(Mirror::from_json(&parsed).map_err(|_| ApiError::Bug)?)
+    Ok(JsonForm::from_json(&parsed).map_err(|_| ApiError::Bug)?)
 }
 
 fn vectors(vectors: ShownVectors) -> pb::VectorsOutput {

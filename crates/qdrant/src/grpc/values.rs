@@ -6,7 +6,7 @@ use qdrant_client::qdrant as pb;
 use serde_json::value::{RawValue, to_raw_value};
 use truenear_core::PointId;
 
-use crate::config::Mirror;
+use crate::config::JsonForm;
 use crate::error::{Error, Result};
 use crate::request::{Example, Key, Refused, Vector, Vectors, WithPayload, WithVector};
 

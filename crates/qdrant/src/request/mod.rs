@@ -18,7 +18,7 @@ pub use query::{
     WithLookup,
 };
 pub use read::{Count, Facet, Retrieve, Scroll};
-pub use select::{WithPayload, WithVector};
+pub use select::{KEYS_MAX, WithPayload, WithVector};
 pub use shapes::{List, Refused};
 pub use vector::{Example, Vector, Vectors};
 pub use write::{

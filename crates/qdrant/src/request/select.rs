@@ -6,7 +6,9 @@ use truenear_core::limits::FIELDS_MAX;
 use super::shapes::by_kind;
 use super::{Key, List};
 use crate::error::Error;
-use crate::projection::KEYS_MAX;
+
+/// Keys in one `include` or `exclude`. Each member of each payload is compared with them all.
+pub const KEYS_MAX: usize = 1024;
 
 #[derive(Debug, Clone)]
 pub enum WithPayload {

@@ -2,8 +2,7 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use truenear_core::{DEFAULT_FIELD, PointId};
-use truenear_guard::rest::lists::Members;
+use truenear_core::{DEFAULT_FIELD, Members, PointId};
 
 use super::shapes::by_kind;
 use crate::error::{Error, Result};

@@ -3,8 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use truenear_core::limits::{FIELDS_MAX, IDS_MAX, UNSET_KEYS_MAX};
-use truenear_core::{DEFAULT_FIELD, PointId, RequestError};
-use truenear_guard::rest::lists::Members;
+use truenear_core::{DEFAULT_FIELD, Members, PointId, RequestError};
 
 use super::shapes::by_kind;
 use super::{Key, List, Refused, Vector, Vectors, Where};
