@@ -222,6 +222,9 @@ class Chance(random.Random):
         }
         weights = [self.choice([0.5, 1.0, 3.0]) for _ in prefetch["prefetch"]]
         fusion = self.restricted() | prefetch | ({"score_threshold": 0.5} if self.maybe(0.2) else {})
+        # Qdrant's score fusion puts the farthest first under a distance, so it is an oracle only for similarities.
+        alike = [name for name, field in self.dense.items() if field["distance"] in ("Cosine", "Dot")]
+        similarities = {"prefetch": self.some(lambda: self.nearest([*alike, *SPARSE]), 3, 1)}
         kinds = {
             "nearest": base,
             "by id": base | {"query": {"nearest": self.choice(self.ids)}},
@@ -232,7 +235,7 @@ class Chance(random.Random):
             "rescored": base | prefetch,
             "rrf": fusion | {"query": {"fusion": "rrf"}},
             "weighted rrf": fusion | {"query": {"rrf": {"k": self.choice([1, 60]), "weights": weights}}},
-            "dbsf": fusion | {"query": {"fusion": "dbsf"}},
+            "dbsf": fusion | similarities | {"query": {"fusion": "dbsf"}},
             "ordered": self.restricted() | {"query": {"order_by": self.order()}},
             "no query": self.restricted(),
             "wrong": base | self.choice([{"using": "unknown"}, {"query": {"nearest": [1.0] * 20}}]),

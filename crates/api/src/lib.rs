@@ -12,5 +12,5 @@ mod state;
 
 pub use devices::{Activity, DeviceReport, RejectedDevice, UsableDevice};
 pub use state::Api;
-use truenear_core::npy;
-use truenear_guard::{Access, ApiError, ErrorReport, Guard, Protocol, Result, Routes, offload};
+use truenear_core::{npy, offload};
+use truenear_guard::{Access, ApiError, ErrorReport, Guard, Protocol, Result, Routes};

@@ -8,22 +8,24 @@ use std::time::Instant;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use tokio::sync::Semaphore;
-use truenear_core::{Filter, IndexInfo, NamedField, Predicate, RequestError, Schema, Sequence};
+use truenear_core::{
+    Filter, INLINE_COST_MAX, IndexInfo, NamedField, Predicate, RequestError, Schema, Sequence, cost_of_ids,
+    offload,
+};
 use truenear_payload::{FilterIndex, NamedLabels};
 use truenear_store as store;
 use truenear_table::{DeviceChoice, Placed, Tier};
 
 use crate::ids::IdTable;
-use crate::offload::{self, INLINE_WORK_MAX};
 use crate::shared::Shared;
 use crate::view::View;
 use crate::write::{WriteQueue, Writer};
-use crate::{Deadline, EngineError, Result};
+use crate::{Deadline, EngineError, Result, blocking};
 
 /// Requests of one collection that may hold a blocking thread while filter columns are built.
 const LOWERINGS_MAX: usize = 8;
-/// Lowering one filter over built columns, in the units of [`offload`].
-pub(crate) const FILTER_WORK: usize = 32;
+/// The cost of lowering one filter whose columns are built.
+pub(crate) const FILTER_COST: usize = cost_of_ids(32);
 
 /// A handle to a collection. Once that is dropped, or the engine shuts down, its requests fail.
 #[derive(Clone)]
@@ -237,37 +239,37 @@ impl State {
         }
     }
 
-    /// Runs `work` on the current view and the id table that goes with it: on this thread if `size` is
-    /// small and no writer is publishing.
+    /// Runs `work` on the current view and the id table that goes with it: on this thread if its `cost` is
+    /// low and no writer is publishing.
     pub async fn with_ids<T: Send + 'static>(
         self: &Arc<Self>,
-        size: usize,
+        cost: usize,
         work: impl FnOnce(&State, Arc<View>, &IdTable) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        if size <= INLINE_WORK_MAX
+        if cost <= INLINE_COST_MAX
             && let Some(ids) = self.ids.try_read()
         {
             return work(self, self.view()?, &ids);
         }
         let state = self.clone();
-        offload::blocking(move || {
+        blocking::run(move || {
             let ids = state.ids.read();
             work(&state, state.view()?, &ids)
         })
         .await
     }
 
-    /// Pins a view and lowers a filter against it. `also` reads that view's id table, with `size` work.
+    /// Pins a view and lowers a filter against it. `also` reads that view's id table, at this `cost`.
     pub async fn pin_filtered<T: Send + 'static>(
         self: &Arc<Self>,
         filter: Arc<Filter>,
         deadline: Deadline,
-        size: usize,
+        cost: usize,
         also: impl FnOnce(&IdTable) -> T + Send + 'static,
     ) -> Result<(Arc<View>, Predicate, T)> {
         let filters = vec![filter.clone()];
-        let size = size + filter.ids().count();
-        let pinning = self.with_ids(size, move |_, view, ids| {
+        let cost = cost + cost_of_ids(filter.ids().count());
+        let pinning = self.with_ids(cost, move |_, view, ids| {
             Ok((view, NamedLabels::resolve([&*filter], |id| ids.get(id)), also(ids)))
         });
         let (view, named, extra) = pinning.await?;
@@ -283,18 +285,13 @@ impl State {
         named: NamedLabels,
         deadline: Deadline,
     ) -> Result<Vec<Predicate>> {
-        let (state, pinned) = (self.clone(), view.clone());
-        let attempt = offload::sized(filters.len() * FILTER_WORK, move || {
-            let lowered = state.index.lower_now(&pinned, &borrowed(&filters), &named);
-            Ok(lowered.ok_or((filters, named)))
-        });
-        let (filters, named) = match attempt.await? {
-            Ok(predicates) => return Ok(predicates),
-            Err(inputs) => inputs,
-        };
+        let lower_now = || self.index.lower_now(view, &borrowed(&filters), &named);
+        if let Some(predicates) = offload(filters.len() * FILTER_COST, lower_now) {
+            return Ok(predicates);
+        }
         let turn = self.lowerings.clone().acquire_owned().await;
         let (state, view) = (self.clone(), view.clone());
-        offload::blocking(move || {
+        blocking::run(move || {
             let _turn = turn;
             state.index.lower(&view, &borrowed(&filters), &named, deadline)
         })

@@ -13,7 +13,7 @@ use truenear_table::Device;
 use crate::catalogue::{Catalogue, describe};
 use crate::jobs::{JobInfo, JobKind, JobOutput};
 use crate::shared::Shared;
-use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Result, offload};
+use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Result, blocking};
 
 /// A handle to the collections of one data directory. Dropping the last one shuts the engine down.
 #[derive(Clone)]
@@ -132,9 +132,7 @@ impl Engine {
 
     /// The collection with this name or alias. The handle stays with it if the alias is switched.
     pub fn collection(&self, name: &str) -> Result<Collection> {
-        let shared = self.shared()?;
-        check_name("collection", name)?;
-        shared.names.read().resolve(name).map(Collection)
+        self.shared()?.collection(name).map(Collection)
     }
 
     pub fn describe(&self, name: &str) -> Result<CollectionInfo> {
@@ -229,7 +227,7 @@ impl Engine {
         change: impl FnOnce(&Catalogue) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let catalogue = self.catalogue()?.clone();
-        offload::blocking(move || change(&catalogue)).await
+        blocking::run(move || change(&catalogue)).await
     }
 }
 

@@ -8,6 +8,7 @@
 //! polls them, or work in place if there is none. Methods that block say so.
 
 mod aliases;
+mod blocking;
 mod catalogue;
 mod collection;
 mod config;
@@ -19,11 +20,9 @@ mod ivf;
 pub mod jobs;
 mod maintenance;
 mod map;
-mod offload;
-pub mod query;
+mod query;
 mod read;
 mod room;
-mod search;
 mod settings;
 mod shared;
 mod tiers;
@@ -35,5 +34,7 @@ pub use collection::{Collection, CollectionInfo, Placement, Snapshot};
 pub use config::EngineConfig;
 pub use engine::{Engine, EngineStats};
 pub use error::{Deadline, EngineError, Result};
+pub use read::ValueColumn;
 pub use room::{ReplyRoom, with_reply_room};
-pub use {truenear_store as store, truenear_table as table};
+pub use truenear_store as store;
+pub use truenear_table as table;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use truenear_core::RequestError;
 use truenear_core::limits::SETTINGS_BYTES_MAX;
 
-use crate::{Collection, EngineError, Result, offload};
+use crate::{Collection, EngineError, Result, blocking};
 
 pub fn check(settings: &str) -> Result<(), RequestError> {
     RequestError::check_size("the collection's settings", settings.len(), SETTINGS_BYTES_MAX)
@@ -24,7 +24,7 @@ impl Collection {
         edit: impl FnOnce(&str) -> Result<String, E> + Send + 'static,
     ) -> Result<(), E> {
         let state = self.0.clone();
-        offload::blocking(move || {
+        blocking::run(move || {
             let writer = state.writer()?;
             let edited = edit(&writer.log.settings());
             if let Ok(settings) = &edited {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
-use truenear_core::Histogram;
+use truenear_core::{Histogram, check_name};
 use truenear_payload::{ColumnBudget, SparseBudget};
 use truenear_table::Devices;
 
@@ -71,6 +71,12 @@ impl Shared {
             names: RwLock::default(),
             stopping,
         })
+    }
+
+    /// The collection with this name or alias.
+    pub fn collection(&self, name: &str) -> Result<Arc<State>> {
+        check_name("collection", name)?;
+        self.names.read().resolve(name)
     }
 
     pub fn open_collections(&self) -> Vec<Arc<State>> {

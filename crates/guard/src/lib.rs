@@ -7,7 +7,6 @@ mod error;
 pub mod grpc;
 mod layer;
 pub mod metrics;
-mod offload;
 mod request_id;
 pub mod rest;
 mod routes;
@@ -16,5 +15,4 @@ pub use error::{
     ApiError, ErrorReply, ErrorReport, Refusal, Result, STALL_LIMIT, detailed_status, set_status, statuses,
 };
 pub use layer::{Guard, GuardConfig, Hosts, Keys, Lapse, MessageBudget, Peer, ReadOnlyKey};
-pub use offload::{offload, spelt_bytes};
 pub use routes::{Access, Operation, Protocol, Refuse, Routes, Rule, Shape};

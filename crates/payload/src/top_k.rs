@@ -11,9 +11,9 @@ pub struct TopK {
 }
 
 impl TopK {
-    /// With `above`, only higher scores count.
-    pub fn new(k: usize, above: Option<f32>) -> Self {
-        Self { k, lowest: above.map_or(f32::NEG_INFINITY, f32::next_up), kept: Vec::new() }
+    /// With a `threshold`, only scores that reach it count.
+    pub fn new(k: usize, threshold: Option<f32>) -> Self {
+        Self { k, lowest: threshold.unwrap_or(f32::NEG_INFINITY), kept: Vec::new() }
     }
 
     #[inline]

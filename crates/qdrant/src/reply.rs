@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::Arc;
 
 use truenear_core::filter::{Number, Term};
 use truenear_core::limits::FIELDS_MAX;
-use truenear_core::{DEFAULT_FIELD, Detail, Metric, PointId, Points, RequestError, Sequence};
+use truenear_core::{DEFAULT_FIELD, Detail, Hits, Metric, Outcome, PointId, Points, RequestError, Sequence};
 use truenear_engine::Collection;
-use truenear_engine::query::Ranking;
-use truenear_guard::spelt_bytes;
 
 use crate::error::Result;
 use crate::projection::project;
@@ -40,12 +39,14 @@ impl Parts {
         }
     }
 
-    pub fn of_ranking(self, ranking: Ranking) -> Found {
-        Found { parts: self, ranking }
+    /// The hits of one query.
+    pub fn of_hits(self, hits: Hits) -> Found {
+        Found::of_each(vec![self], hits).remove(0)
     }
 
     pub fn of_points(self, points: Points) -> Found {
-        self.of_ranking(Ranking { points, scores: Vec::new(), order_values: Vec::new() })
+        let whole = Outcome { hits: 0..points.len(), ..Outcome::default() };
+        self.of_hits(Hits { queries: vec![whole], points, scores: Vec::new() })
     }
 
     fn shows_vector(&self, name: &str) -> bool {
@@ -59,7 +60,11 @@ impl Parts {
 /// The points of a reply.
 pub struct Found {
     parts: Parts,
-    ranking: Ranking,
+    /// Those of the whole request.
+    hits: Arc<Hits>,
+    query: usize,
+    /// Its share of the size of the encoded reply.
+    bytes: usize,
 }
 
 /// One of them.
@@ -79,25 +84,39 @@ pub enum ShownVectors<'a> {
 }
 
 impl Found {
-    pub fn len(&self) -> usize {
-        self.ranking.points.len()
+    /// One for each query of a request, given the parts that each asked for.
+    pub fn of_each(parts: Vec<Parts>, hits: Hits) -> Vec<Self> {
+        let (bytes, hits) = (hits.points.encoded_bytes() / parts.len().max(1), Arc::new(hits));
+        parts
+            .into_iter()
+            .zip(0..)
+            .map(|(parts, query)| Self { parts, hits: hits.clone(), query, bytes })
+            .collect()
     }
 
-    /// Roughly what it takes to spell them out.
+    fn outcome(&self) -> &Outcome {
+        &self.hits.queries[self.query]
+    }
+
+    pub fn len(&self) -> usize {
+        self.outcome().hits.len()
+    }
+
+    /// Roughly the cost of encoding them.
     pub fn bytes(&self) -> usize {
-        spelt_bytes(&self.ranking.points)
+        self.bytes
     }
 
     pub fn ids(&self) -> impl Iterator<Item = PointId> {
-        self.ranking.points.ids.iter()
+        self.outcome().hits.clone().map(|at| self.hits.points.ids.at(at))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Shown<'_>> {
         (0..self.len()).map(|at| self.show(at))
     }
 
-    pub fn show(&self, at: usize) -> Shown<'_> {
-        let Ranking { points, scores, order_values } = &self.ranking;
+    pub fn show(&self, place: usize) -> Shown<'_> {
+        let (Hits { points, scores, .. }, at) = (&*self.hits, self.outcome().hits.start + place);
         let payload = || points.payloads[at].json();
         Shown {
             id: points.ids.at(at),
@@ -108,12 +127,12 @@ impl Found {
                 WithPayload::Exclude(keys) => Some(project(payload(), keys, false).into()),
             },
             vectors: self.parts.detail().vectors.then(|| self.vectors(at)),
-            order_value: order_values.get(at).copied(),
+            order_value: self.outcome().order_values.get(place).copied(),
         }
     }
 
     fn vectors(&self, at: usize) -> ShownVectors<'_> {
-        let (points, schema) = (&self.ranking.points, self.parts.collection.schema());
+        let (points, schema) = (&self.hits.points, self.parts.collection.schema());
         let dense = points.vectors_of(at).filter(|(name, _)| self.parts.shows_vector(name));
         let dense = dense.map(|(name, row)| {
             let is_cosine = schema.dense[name].metric == Metric::Cosine;

@@ -5,7 +5,6 @@ use truenear_core::{
     Points, RequestError, Scroll, Selector, WriteMode,
 };
 use truenear_engine::Collection;
-use truenear_guard::spelt_bytes;
 use truenear_proto::v1 as pb;
 
 use super::columns::{given, known, read_id, read_ids, read_matrix, write_packed_points, write_point};
@@ -73,7 +72,7 @@ fn read_packed_points(packed: pb::PackedPoints) -> Result<PointBatch> {
 
 /// The points in one of their two forms.
 pub fn write_points(points: Points, packed: bool) -> (Vec<pb::Point>, Option<pb::PackedPoints>) {
-    offload(spelt_bytes(&points), || match packed {
+    offload(points.encoded_bytes(), || match packed {
         true => (Vec::new(), Some(write_packed_points(points))),
         false => ((0..points.len()).map(|at| write_point(&points, at)).collect(), None),
     })

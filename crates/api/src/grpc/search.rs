@@ -3,8 +3,8 @@
 use bytes::Bytes;
 use truenear_core::limits::{BAGS_MAX, QUERIES_MAX};
 use truenear_core::{
-    Bag, BagShape, BatchOptions, Hits, Item, Missing, Outcome, Payload, Points, Pool, PoolMode, Queries,
-    RequestError, SearchBatch, SearchOptions, Target,
+    Bag, BagShape, Hits, Item, Missing, Outcome, Payload, Points, Pool, PoolMode, Query, QueryRequest, Rank,
+    RequestError,
 };
 use truenear_proto::v1 as pb;
 
@@ -12,85 +12,78 @@ use super::columns::{given, known, read_ids, read_matrix, write_field_vectors, w
 use crate::filters::{BatchFilters, parse_filter};
 use crate::{ApiError, ErrorReport, Result};
 
-pub fn read_search(request: pb::SearchRequest) -> Result<(Target, SearchOptions)> {
-    let pb::SearchRequest {
-        collection: _,
-        vector,
-        like,
-        k,
-        offset,
-        filter,
-        exclude,
-        threshold,
-        with_payload,
-        with_vector,
-        field,
-        probes,
-    } = request;
-    let with_payload = with_payload.unwrap_or(true);
-    let options =
-        pb::SearchOptions { k, offset, filter, exclude, threshold, with_payload, with_vector, field, probes };
-    Ok((read_target(vector, like)?, read_options(Some(options), None)?))
+/// The query of `SearchRequest` or `SearchOptions`, which are two messages with the same options.
+macro_rules! query_of {
+    ($message:ident, $rank:expr, $with_payload:expr, $parse_filter:expr) => {
+        Query {
+            rank: $rank,
+            prefetch: Vec::new(),
+            lookup_from: None,
+            k: $message.k.map_or(Query::default().k, u64::from),
+            offset: $message.offset.into(),
+            filter: $parse_filter(given(&$message.filter))?,
+            exclude: read_ids($message.exclude)?,
+            threshold: $message.threshold,
+            with_payload: $with_payload,
+            with_vector: $message.with_vector,
+            field: $message.field,
+            probes: $message.probes.map(u64::from),
+        }
+    };
 }
 
-fn read_target(vector: Vec<f32>, like: Option<pb::Bag>) -> Result<Target> {
-    Ok(Target::one_of(Some(vector).filter(|vector| !vector.is_empty()), like.map(read_bag).transpose()?)?)
+pub fn read_search(request: pb::SearchRequest) -> Result<Query> {
+    Ok(query_of!(
+        request,
+        read_rank(request.vector, request.like)?,
+        request.with_payload.unwrap_or(true),
+        parse_filter
+    ))
+}
+
+fn read_rank(vector: Vec<f32>, like: Option<pb::Bag>) -> Result<Rank> {
+    Ok(Rank::one_of(Some(vector).filter(|vector| !vector.is_empty()), like.map(read_bag).transpose()?)?)
 }
 
 pub fn read_options(
+    rank: Rank,
     options: Option<pb::SearchOptions>,
-    filters: Option<&mut BatchFilters>,
-) -> Result<SearchOptions> {
-    let pb::SearchOptions { k, offset, filter, exclude, threshold, with_payload, with_vector, field, probes } =
-        options.unwrap_or_default();
-    let filter = given(&filter);
-    Ok(SearchOptions {
-        k: k.map_or(SearchOptions::default().k, u64::from),
-        offset: offset.into(),
-        filter: filters.map_or_else(|| parse_filter(filter), |filters| filters.parse(filter))?,
-        exclude: read_ids(exclude)?,
-        threshold,
-        with_payload,
-        with_vector,
-        field,
-        probes: probes.map(u64::from),
-    })
+    filters: &mut BatchFilters,
+) -> Result<Query> {
+    let options = options.unwrap_or_default();
+    Ok(query_of!(options, rank, options.with_payload, |text| filters.parse(text)))
 }
 
-pub fn read_batch(request: pb::SearchBatchRequest) -> Result<SearchBatch> {
+pub fn read_batch(request: pb::SearchBatchRequest) -> Result<QueryRequest> {
     let pb::SearchBatchRequest { collection: _, vectors, options, searches } = request;
     RequestError::check_limit("the number of queries", searches.len(), QUERIES_MAX)?;
-    let matrix = vectors.map(read_matrix).transpose()?;
-    if let Some(matrix) = matrix.as_ref().filter(|_| !searches.is_empty()) {
+    let vectors = vectors.map(read_matrix).transpose()?;
+    if let Some(matrix) = vectors.as_ref().filter(|_| !searches.is_empty()) {
         RequestError::check_count((searches.len(), "searches"), (matrix.rows(), "rows of `vectors`"))?;
     }
     let shared = searches.iter().all(|search| search.options.is_none());
     if !shared && options.is_some() {
         return Err(ApiError::rule("options", "goes on the batch or on its searches, not on both"));
     }
-    let (mut targets, mut each, mut filters) = (Vec::new(), Vec::new(), BatchFilters::default());
+    let (mut ranks, mut queries, mut filters) = (Vec::new(), Vec::new(), BatchFilters::default());
     for (at, pb::Search { vector, like, options }) in searches.into_iter().enumerate() {
         let in_query = |error: ApiError| error.within(Item::Query(at));
-        if matrix.is_none() {
-            targets.push(read_target(vector, like).map_err(in_query)?);
-        } else if !vector.is_empty() || like.is_some() {
-            return Err(in_query(ApiError::rule(
-                "vectors",
-                "holds every query, so a search gives only options",
-            )));
-        }
-        if !shared {
-            each.push(read_options(options, Some(&mut filters)).map_err(in_query)?);
+        let rank = match vectors {
+            None => read_rank(vector, like),
+            Some(_) if vector.is_empty() && like.is_none() => Ok(Rank::Row(at)),
+            Some(_) => Err(ApiError::rule("vectors", "holds every query, so a search gives only options")),
+        };
+        if shared {
+            ranks.push(rank.map_err(in_query)?);
+        } else {
+            queries.push(rank.and_then(|rank| read_options(rank, options, &mut filters)).map_err(in_query)?);
         }
     }
-    Ok(SearchBatch {
-        queries: matrix.map_or(Queries::Listed(targets), Queries::Packed),
-        options: if shared {
-            BatchOptions::Shared(read_options(options, None)?)
-        } else {
-            BatchOptions::Each(each)
-        },
-    })
+    if shared {
+        let rank = if vectors.is_some() { Rank::EachRow } else { Rank::Each(ranks) };
+        queries.push(read_options(rank, options, &mut filters)?);
+    }
+    Ok(QueryRequest { vectors, ..QueryRequest::batch(queries) })
 }
 
 pub fn write_hits(found: Hits) -> pb::SearchResponse {
@@ -110,7 +103,7 @@ pub fn write_packed_hits(found: Hits) -> pb::SearchBatchResponse {
     let mut payloads: Vec<Bytes> = payloads.into_iter().map(Payload::into_json).collect();
     let (mut counts, mut statuses) = (Vec::with_capacity(queries.len()), Vec::with_capacity(queries.len()));
     let mut errors = Vec::new();
-    for (query, Outcome { hits, truncated, detail, error }) in (0..).zip(queries) {
+    for (query, Outcome { hits, truncated, detail, error, order_values: _ }) in (0..).zip(queries) {
         counts.push(hits.len() as u32);
         statuses.push(i32::from(match (&error, truncated) {
             (Some(_), _) => pb::QueryStatus::Failed,

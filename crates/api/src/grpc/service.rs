@@ -6,7 +6,6 @@ use tonic::{Request, Response, Status, Streaming};
 use truenear_core::{Detail, IndexRequest, MapRequest, Page, Written};
 use truenear_engine::Deadline;
 use truenear_guard::grpc::deadline_of;
-use truenear_guard::spelt_bytes;
 use truenear_proto::v1 as pb;
 
 use super::collections::{read_definition, write_collection, write_devices};
@@ -213,9 +212,8 @@ impl Truenear for Api {
         let (request, bytes, deadline) = open(request);
         reply(async {
             let collection = self.engine().collection(&request.collection)?;
-            let (target, options) = offload(bytes, || read_search(request))?;
-            let found = collection.search(target, options, deadline).await?;
-            Ok(offload(spelt_bytes(&found.points), || write_hits(found)))
+            let found = collection.query(offload(bytes, || read_search(request))?, deadline).await?;
+            Ok(offload(found.points.encoded_bytes(), || write_hits(found)))
         })
         .await
     }
@@ -227,7 +225,7 @@ impl Truenear for Api {
             // A matrix, and integer ids with their scores, pass through untouched.
             let untouched = request.vectors.as_ref().map_or(0, |matrix| matrix.data.len());
             let batch = offload(bytes - untouched, || read_batch(request))?;
-            let found = collection.search_batch(batch, deadline).await?;
+            let found = collection.query(batch, deadline).await?;
             Ok(offload(4 * (found.points.len() + found.queries.len()), || write_packed_hits(found)))
         })
         .await

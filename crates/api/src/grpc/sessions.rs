@@ -10,11 +10,13 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
 use tonic::{Request, Status};
+use truenear_core::Rank;
 use truenear_engine::table::{DeviceError, Exported, Session, SessionError, SessionLayout};
 use truenear_engine::{Deadline, EngineError};
 use truenear_proto::v1 as pb;
 
 use super::search::read_options;
+use crate::filters::BatchFilters;
 use crate::{Api, ApiError, Result, offload};
 
 const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -71,7 +73,7 @@ pub(super) async fn search(
     let missing = EngineError::from(DeviceError::from(SessionError::NotFound(session)));
     let session = connection.0.lock().get(&session).cloned().ok_or(missing)?;
     let collection = api.engine().collection(&collection)?;
-    let options = offload(bytes, || read_options(options, None))?;
+    let options = offload(bytes, || read_options(Rank::default(), options, &mut BatchFilters::default()))?;
     collection.search_session(&session, turn, queries, options, deadline).await?;
     Ok(pb::SearchDeviceResponse {})
 }

@@ -14,7 +14,6 @@ use truenear_core::{
     Selector, WriteMode, Written,
 };
 use truenear_engine::Collection;
-use truenear_guard::spelt_bytes;
 
 use super::extract::{JsonBody, Name, Upload};
 use super::json::{self, Json, sized_reply};
@@ -171,7 +170,7 @@ pub async fn get(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonB
     let GetRequest { ids, with_payload, with_vector } = offload(body.len(), || json::parse(&body))?;
     let detail = Detail { payload: with_payload.unwrap_or(true), vectors: with_vector.unwrap_or(true) };
     let points = collection.get(ids, detail, None).await?;
-    Ok(sized_reply(spelt_bytes(&points), &PointsReply { points: PointReply::all(&points, detail) }))
+    Ok(sized_reply(points.encoded_bytes(), &PointsReply { points: PointReply::all(&points, detail) }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -304,5 +303,5 @@ pub async fn scroll(State(api): State<Api>, Name(name): Name, JsonBody(body): Js
     let detail = scroll.detail;
     let Page { points, cursor } = collection.scroll(scroll, None).await?;
     let cursor = cursor.map(|cursor| cursor.to_string());
-    Ok(sized_reply(spelt_bytes(&points), &ScrollReply { points: PointReply::all(&points, detail), cursor }))
+    Ok(sized_reply(points.encoded_bytes(), &ScrollReply { points: PointReply::all(&points, detail), cursor }))
 }

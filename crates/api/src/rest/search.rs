@@ -6,10 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use truenear_core::limits::{BAGS_MAX, QUERIES_MAX};
-use truenear_core::{
-    Bag, BatchOptions, Code, Hits, Ids, Item, Outcome, Pool, Queries, SearchBatch, SearchOptions, Target,
-};
-use truenear_guard::spelt_bytes;
+use truenear_core::{Bag, Code, Hits, Ids, Item, Outcome, Pool, Query, QueryRequest, Rank};
 
 use super::extract::{JsonBody, Name, Upload};
 use super::floats::lift_vector;
@@ -18,7 +15,7 @@ use super::lists::{Capped, Lazy, Object};
 use super::point_replies::{Components, PointReply};
 use super::{in_collection, native};
 use crate::Access::Read;
-use crate::filters::{BatchFilters, parse_filter};
+use crate::filters::BatchFilters;
 use crate::openapi::{Operation, shapes};
 use crate::{Api, ApiError, ErrorReport, Result, Routes, npy, offload};
 
@@ -42,22 +39,37 @@ pub fn routes() -> Routes<Api> {
 
 /// Declares a request that has the search options beside members of its own. `#[serde(flatten)]` would
 /// pass floats through f64, lose raw filters and accept unknown members.
+///
+/// A body and a query string spell `filter` and `exclude` differently, so each gives their types and readers.
 macro_rules! with_search_options {
-    (struct $name:ident<$a:lifetime> { $($(#[$attribute:meta])* $member:ident: $type:ty,)* }) => {
+    (body $name:ident<$a:lifetime> $members:tt) => {
+        with_search_options! {
+            $name<$a> $members
+            #[serde(borrow)]
+            #[schemars(with = "Option<shapes::Filter>")]
+            filter: &$a RawValue => RawValue::get,
+            #[schemars(with = "Option<shapes::Ids>")]
+            exclude: Ids => Ok,
+        }
+    };
+    (
+        $name:ident $(<$a:lifetime>)? { $($(#[$attribute:meta])* $member:ident: $type:ty,)* }
+        $(#[$filter_attribute:meta])* filter: $filter:ty => $filter_text:expr,
+        $(#[$exclude_attribute:meta])* exclude: $exclude:ty => $read_ids:expr,
+    ) => {
         #[derive(Deserialize, JsonSchema)]
         #[serde(deny_unknown_fields, expecting = "a search: an object")]
-        struct $name<$a> {
+        pub struct $name $(<$a>)? {
             $($(#[$attribute])* $member: $type,)*
             /// Hits to return; 10 by default.
             k: Option<u64>,
             /// Best hits to pass over first.
             offset: Option<u64>,
-            #[serde(borrow)]
-            #[schemars(with = "Option<shapes::Filter>")]
-            filter: Option<&$a RawValue>,
+            $(#[$filter_attribute])*
+            filter: Option<$filter>,
             /// Ids to leave out before selection.
-            #[schemars(with = "Option<shapes::Ids>")]
-            exclude: Option<Ids>,
+            $(#[$exclude_attribute])*
+            exclude: Option<$exclude>,
             /// The lowest score to return, or the greatest distance; inclusive.
             threshold: Option<f32>,
             with_payload: Option<bool>,
@@ -68,22 +80,30 @@ macro_rules! with_search_options {
             probes: Option<u64>,
         }
 
-        impl<$a> $name<$a> {
-            fn split(self) -> (($($type,)*), GivenOptions<$a>) {
-                let Self {
-                    $($member,)* k, offset, filter, exclude, threshold, with_payload, with_vector, field, probes
-                } = self;
-                let filter = filter.map(RawValue::get);
-                let options =
-                    GivenOptions { k, offset, filter, exclude, threshold, with_payload, with_vector, field, probes };
-                (($($member,)*), options)
+        impl $(<$a>)? $name $(<$a>)? {
+            fn into_query(self, rank: Rank, filters: &mut BatchFilters) -> Result<Query> {
+                let default = Query::default();
+                Ok(Query {
+                    rank,
+                    prefetch: Vec::new(),
+                    lookup_from: None,
+                    k: self.k.unwrap_or(default.k),
+                    offset: self.offset.unwrap_or(default.offset),
+                    filter: filters.parse(self.filter.as_deref().map($filter_text))?,
+                    exclude: self.exclude.map($read_ids).unwrap_or(Result::<Ids>::Ok(default.exclude))?,
+                    threshold: self.threshold,
+                    with_payload: self.with_payload.unwrap_or(default.with_payload),
+                    with_vector: self.with_vector.unwrap_or(default.with_vector),
+                    field: self.field.unwrap_or(default.field),
+                    probes: self.probes,
+                })
             }
         }
     };
 }
 
 with_search_options! {
-    struct SearchRequest<'a> {
+    body SearchRequest<'a> {
         vector: Option<Vec<f32>>,
         #[schemars(with = "Option<shapes::Bag>")]
         like: Option<Object<Bag>>,
@@ -91,103 +111,72 @@ with_search_options! {
 }
 
 with_search_options! {
-    struct BatchRequest<'a> {
+    body BatchRequest<'a> {
         vectors: Option<Capped<Vec<f32>, QUERIES_MAX>>,
         #[serde(borrow)]
         searches: Option<Capped<Object<SearchRequest<'a>>, QUERIES_MAX>>,
     }
 }
 
-#[derive(Default, PartialEq)]
-struct GivenOptions<'a> {
-    k: Option<u64>,
-    offset: Option<u64>,
-    filter: Option<&'a str>,
-    exclude: Option<Ids>,
-    threshold: Option<f32>,
-    with_payload: Option<bool>,
-    with_vector: Option<bool>,
-    field: Option<String>,
-    probes: Option<u64>,
+// What goes with an `.npy` matrix of queries.
+with_search_options! {
+    SearchParameters {}
+    /// As JSON text.
+    filter: String => std::convert::identity,
+    /// As a JSON array.
+    exclude: String => parse_exclude,
 }
 
-impl GivenOptions<'_> {
-    fn resolve(self, filters: Option<&mut BatchFilters>) -> Result<SearchOptions> {
-        let Self { k, offset, filter, exclude, threshold, with_payload, with_vector, field, probes } = self;
-        let default = SearchOptions::default();
-        Ok(SearchOptions {
-            k: k.unwrap_or(default.k),
-            offset: offset.unwrap_or(default.offset),
-            filter: filters.map_or_else(|| parse_filter(filter), |filters| filters.parse(filter))?,
-            exclude: exclude.unwrap_or(default.exclude),
-            threshold,
-            with_payload: with_payload.unwrap_or(default.with_payload),
-            with_vector: with_vector.unwrap_or(default.with_vector),
-            field: field.unwrap_or(default.field),
-            probes,
-        })
-    }
+fn parse_exclude(json: String) -> Result<Ids> {
+    serde_json::from_str(&json).map_err(|error| {
+        let place = "query parameter `exclude`".to_owned();
+        ApiError::Decode { code: Code::InvalidId, place, problem: error.to_string() }
+    })
 }
 
 impl SearchRequest<'_> {
-    fn resolve(self, filters: Option<&mut BatchFilters>) -> Result<(Target, SearchOptions)> {
-        let ((vector, like), options) = self.split();
-        Ok((Target::one_of(vector, like.map(|Object(bag)| bag))?, options.resolve(filters)?))
+    fn read(mut self, filters: &mut BatchFilters) -> Result<Query> {
+        let rank = Rank::one_of(self.vector.take(), self.like.take().map(|Object(bag)| bag))?;
+        self.into_query(rank, filters)
     }
 }
 
 impl BatchRequest<'_> {
-    fn resolve(self) -> Result<SearchBatch> {
+    fn read(mut self) -> Result<Vec<Query>> {
         const COUNT: &str = "the number of queries";
-        match self.split() {
-            ((Some(vectors), None), options) => Ok(SearchBatch {
-                queries: Queries::Listed(vectors.checked(COUNT)?.into_iter().map(Target::Vector).collect()),
-                options: BatchOptions::Shared(options.resolve(None)?),
-            }),
-            ((None, Some(searches)), options) if options == GivenOptions::default() => {
-                let mut filters = BatchFilters::default();
-                let searches =
-                    searches.checked(COUNT)?.into_iter().enumerate().map(|(at, Object(search))| {
-                        search.resolve(Some(&mut filters)).map_err(|error| error.within(Item::Query(at)))
-                    });
-                Ok(SearchBatch::listed(searches.collect::<Result<Vec<_>>>()?))
+        let mut filters = BatchFilters::default();
+        match (self.vectors.take(), self.searches.take(), &self) {
+            (Some(vectors), None, _) => {
+                let ranks = vectors.checked(COUNT)?.into_iter().map(Rank::from).collect();
+                Ok(vec![self.into_query(Rank::Each(ranks), &mut filters)?])
             }
-            ((None, Some(_)), _) => {
+            (
+                None,
+                Some(searches),
+                Self {
+                    vectors: _,
+                    searches: _,
+                    k: None,
+                    offset: None,
+                    filter: None,
+                    exclude: None,
+                    threshold: None,
+                    with_payload: None,
+                    with_vector: None,
+                    field: None,
+                    probes: None,
+                },
+            ) => {
+                let read = |(at, Object(search)): (usize, Object<SearchRequest>)| {
+                    search.read(&mut filters).map_err(|error| error.within(Item::Query(at)))
+                };
+                searches.checked(COUNT)?.into_iter().enumerate().map(read).collect()
+            }
+            (None, Some(_), _) => {
                 Err(ApiError::rule("searches", "takes no options beside it, such as `k`; each holds its own"))
             }
             _ => Err(ApiError::rule("vectors", "or `searches` is needed, and only one of them")),
         }
-    }
-}
-
-/// What goes with an `.npy` matrix of queries.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct SearchParameters {
-    k: Option<u64>,
-    offset: Option<u64>,
-    /// As JSON text.
-    filter: Option<String>,
-    /// A JSON array.
-    exclude: Option<String>,
-    threshold: Option<f32>,
-    #[serde(default)]
-    with_payload: bool,
-    with_vector: Option<bool>,
-    field: Option<String>,
-    probes: Option<u64>,
-}
-
-impl SearchParameters {
-    fn resolve(self) -> Result<SearchOptions> {
-        let Self { k, offset, filter, exclude, threshold, with_payload, with_vector, field, probes } = self;
-        let exclude = exclude.as_deref().map(serde_json::from_str).transpose().map_err(|error| {
-            let place = "query parameter `exclude`".to_owned();
-            ApiError::Decode { code: Code::InvalidId, place, problem: error.to_string() }
-        })?;
-        let (filter, with_payload) = (filter.as_deref(), Some(with_payload));
-        GivenOptions { k, offset, filter, exclude, threshold, with_payload, with_vector, field, probes }
-            .resolve(None)
     }
 }
 
@@ -211,7 +200,7 @@ struct BatchReply<R> {
 }
 
 fn query_reply<'a>(found: &'a Hits, outcome: &'a Outcome) -> QueryReply<impl Serialize + use<'a>> {
-    let Outcome { hits, truncated, detail, error } = outcome;
+    let Outcome { hits, truncated, detail, error, order_values: _ } = outcome;
     if let Some(error) = error {
         return QueryReply::Refused { error: ErrorReport::new(error.code(), error) };
     }
@@ -219,21 +208,20 @@ fn query_reply<'a>(found: &'a Hits, outcome: &'a Outcome) -> QueryReply<impl Ser
     QueryReply::Found { hits: Lazy(move || hits.clone().map(hit)), truncated: *truncated }
 }
 
-fn read_search(body: &[u8]) -> Result<(Target, SearchOptions)> {
+fn read_search(body: &[u8]) -> Result<Query> {
     if let Some((vector, rest)) = lift_vector(body)
         && let Ok(request) = json::parse::<SearchRequest>(&rest)
     {
-        return SearchRequest { vector: Some(vector), ..request }.resolve(None);
+        return SearchRequest { vector: Some(vector), ..request }.read(&mut BatchFilters::default());
     }
-    json::parse::<SearchRequest>(body)?.resolve(None)
+    json::parse::<SearchRequest>(body)?.read(&mut BatchFilters::default())
 }
 
 pub async fn search(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBody) -> Result<Response> {
     let collection = api.engine().collection(&name)?;
-    let (target, options) = offload(body.len(), || read_search(&body))?;
-    let found = collection.search(target, options, None).await?;
+    let found = collection.query(offload(body.len(), || read_search(&body))?, None).await?;
     let outcome = found.queries.first().ok_or(ApiError::Bug)?;
-    Ok(sized_reply(spelt_bytes(&found.points), &query_reply(&found, outcome)))
+    Ok(sized_reply(found.points.encoded_bytes(), &query_reply(&found, outcome)))
 }
 
 pub async fn batch(
@@ -243,12 +231,17 @@ pub async fn batch(
 ) -> Result<Response> {
     let collection = api.engine().collection(&name)?;
     let batch = offload(upload.bytes(), || match upload {
-        Upload::Json(body) => json::parse::<BatchRequest>(&body)?.resolve(),
-        Upload::Npy(body, parameters) => Ok(SearchBatch::packed(npy::parse(body)?, parameters.resolve()?)),
+        Upload::Json(body) => json::parse::<BatchRequest>(&body)?.read().map(QueryRequest::batch),
+        Upload::Npy(body, mut parameters) => {
+            let vectors = Some(npy::parse(body)?);
+            parameters.with_payload.get_or_insert(false);
+            let query = parameters.into_query(Rank::EachRow, &mut BatchFilters::default())?;
+            Ok(QueryRequest { vectors, ..QueryRequest::batch(vec![query]) })
+        }
     })?;
-    let found = collection.search_batch(batch, None).await?;
+    let found = collection.query(batch, None).await?;
     let results = Lazy(|| found.queries.iter().map(|outcome| query_reply(&found, outcome)));
-    let bytes = spelt_bytes(&found.points).saturating_add(16 * found.queries.len());
+    let bytes = found.points.encoded_bytes().saturating_add(16 * found.queries.len());
     Ok(sized_reply(bytes, &BatchReply { results }))
 }
 

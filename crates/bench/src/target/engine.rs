@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 use pollster::block_on;
 use tempfile::TempDir;
 use truenear_core::{
-    BagShape, BatchOptions, Code, DEFAULT_FIELD, DenseField, Filter, Hits, Ids, IndexRequest, Item, Matrix,
-    Missing, Payload, PointBatch, PointId, Pool, Queries, Schema, SearchBatch, SearchOptions, WriteMode,
+    BagShape, Code, DEFAULT_FIELD, DenseField, Filter, Hits, Ids, IndexRequest, Item, Matrix, Missing,
+    Payload, PointBatch, PointId, Pool, Query, QueryRequest, Rank, Schema, WriteMode,
 };
 use truenear_engine::jobs::JobOutput;
 use truenear_engine::{Engine, EngineConfig};
@@ -118,15 +118,16 @@ impl Target for InProcess {
     fn search(&self, collection: &str, searches: Searches) -> Result<Call<Answers>> {
         let collection = self.engine.collection(collection)?;
         let Searches { queries, k, restrictions, probes } = searches;
-        let options = |restriction| options(k, probes, restriction);
-        let options = if restrictions.is_empty() {
-            BatchOptions::Shared(options(Restriction::default())?)
-        } else {
-            BatchOptions::Each(restrictions.into_iter().map(options).collect::<Result<_>>()?)
-        };
-        let batch = SearchBatch { queries: Queries::Packed(queries), options };
+        let mut each = Vec::with_capacity(restrictions.len());
+        for (row, restriction) in restrictions.into_iter().enumerate() {
+            each.push(query(Rank::Row(row), k, probes, restriction)?);
+        }
+        if each.is_empty() {
+            each.push(query(Rank::EachRow, k, probes, Restriction::default())?);
+        }
+        let batch = QueryRequest { vectors: Some(queries), ..QueryRequest::batch(each) };
         Ok(Box::new(move || {
-            let (latency, hits) = timed(|| block_on(collection.search_batch(batch, None)))?;
+            let (latency, hits) = timed(|| block_on(collection.query(batch, None)))?;
             Ok((latency, answers(hits)?))
         }))
     }
@@ -139,13 +140,15 @@ impl Target for InProcess {
     }
 }
 
-fn options(
+fn query(
+    rank: Rank,
     k: usize,
     probes: Option<u32>,
     Restriction { filter, exclude }: Restriction,
-) -> Result<SearchOptions> {
+) -> Result<Query> {
     let filter = filter.map(Filter::parse).transpose()?.map(Arc::new);
-    Ok(SearchOptions {
+    Ok(Query {
+        rank,
         k: k as u64,
         filter,
         exclude: exclude.into(),

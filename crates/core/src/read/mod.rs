@@ -4,5 +4,6 @@ pub mod ivf;
 pub mod map;
 pub mod points;
 pub mod pool;
+pub mod query;
+pub mod rank;
 pub mod scroll;
-pub mod search;

@@ -2,7 +2,10 @@
 
 use std::ops::Range;
 
-use crate::{FieldVectors, Ids, Matrix, Payload, RequestError, Sequence, SparseVector, SparseVectors};
+use crate::filter::Number;
+use crate::{
+    FieldVectors, INLINE_COST_MAX, Ids, Matrix, Payload, RequestError, Sequence, SparseVector, SparseVectors,
+};
 
 /// What a reply holds for each point, besides its id.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -39,6 +42,13 @@ impl Points {
         self.ids.is_empty()
     }
 
+    /// Roughly the size of their JSON, which is the cost of encoding them.
+    pub fn encoded_bytes(&self) -> usize {
+        let payloads = self.payloads.iter().take(INLINE_COST_MAX).map(|payload| payload.stored().len());
+        let vectors = self.vectors.iter().map(|vectors| vectors.matrix.bytes().len());
+        40 * self.len() + payloads.sum::<usize>() + 3 * vectors.sum::<usize>()
+    }
+
     /// One point's vectors, by field name, each as a matrix of one row.
     pub fn vectors_of(&self, point: usize) -> impl Iterator<Item = (&str, Matrix)> {
         self.vectors.iter().filter_map(move |vectors| {
@@ -62,6 +72,8 @@ pub struct Outcome {
     pub truncated: Option<bool>,
     /// What it asked for. Where only others asked for payloads, its own stand empty.
     pub detail: Detail,
+    /// When it orders by a payload key, the value of each hit.
+    pub order_values: Vec<Number>,
     /// Why it was refused, in which case it has no hits.
     pub error: Option<Box<RequestError>>,
 }

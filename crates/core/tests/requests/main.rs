@@ -3,7 +3,7 @@
 use truenear_core::limits::{NESTING_MAX, PAYLOAD_BYTES_MAX};
 use truenear_core::{
     BatchBuilder, Code, Cursor, DenseField, FieldVectors, Ids, Item, Matrix, Metric, Payload, PayloadEdit,
-    PayloadFault, PointBatch, PointId, Quoted, RequestError, Schema, Selector, Storage, Target, WriteMode,
+    PayloadFault, PointBatch, PointId, Quoted, Rank, RequestError, Schema, Selector, Storage, WriteMode,
     check_name,
 };
 
@@ -99,8 +99,8 @@ fn an_edit_changes_top_level_keys_however_they_are_spelt() {
 fn members_that_exclude_each_other_are_refused_together_and_when_absent() {
     assert!(Selector::one_of(None, None, false).is_err());
     assert!(Selector::one_of(Some(Ids::default()), None, true).is_err());
-    assert!(Target::one_of(None, None).is_err());
-    assert!(Target::one_of(Some(vec![1.0]), Some(Default::default())).is_err());
+    assert!(Rank::one_of(None, None).is_err());
+    assert!(Rank::one_of(Some(vec![1.0]), Some(Default::default())).is_err());
     assert!(PayloadEdit::new(None, None).is_err());
 }
 

@@ -1,112 +1,148 @@
-//! Turns a stage's examples into vectors of its field.
+//! Turns a stage's examples into vectors of its field, and so its rank into a method.
 
 use std::sync::Arc;
 
-use hashbrown::HashMap;
 use truenear_core::limits::REPLY_BYTES_MAX;
-use truenear_core::{Item, Label, PointId, RequestError};
+use truenear_core::{Example, Item, Label, PointId, Query, Rank, RequestError, cost_of_ids, offload};
 
+use super::node::{Method, saturated};
+use super::stages::recommend_method;
 use super::vectors::{Field, Vector, stored};
-use super::{Example, Lookup, Rank, Stage};
 use crate::collection::State;
 use crate::ids::IdTable;
 use crate::view::View;
-use crate::{Deadline, Result};
+use crate::{Deadline, EngineError, Result};
 
-fn id_of(example: &Example) -> Option<&PointId> {
-    if let Example::Id(id) = example { Some(id) } else { None }
+/// A stage whose example ids have not been read yet.
+pub struct Unresolved {
+    rank: Rank,
+    field: String,
+    /// The field that the example ids' vectors are in.
+    source_field: String,
+    source: Source,
 }
 
-/// The collection of a lookup, unless it is the one that is searched.
-fn elsewhere<'a>(state: &State, lookup: Option<&'a Lookup>) -> Option<&'a Arc<State>> {
-    lookup.map(|lookup| &lookup.collection.0).filter(|other| !std::ptr::eq(&***other, state))
+/// The collection that the example ids are points of.
+enum Source {
+    /// The one that is searched, with the label of each id.
+    Own(Vec<Option<Label>>),
+    Other(Arc<State>),
 }
 
-/// The stage's examples that are points of the collection that is searched.
-pub fn own_ids<'a>(state: &State, stage: &'a Stage) -> impl Iterator<Item = &'a PointId> + use<'a> {
-    let (first, second): (&[Example], &[Example]) = match &stage.rank {
-        _ if elsewhere(state, stage.lookup_from.as_ref()).is_some() => (&[], &[]),
-        Rank::Nearest(target) | Rank::Mmr { target, .. } => (std::slice::from_ref(target), &[]),
-        Rank::Recommend { positive, negative, .. } => (positive, negative),
-        Rank::ById | Rank::Rrf { .. } | Rank::Dbsf | Rank::OrderBy(_) | Rank::Random => (&[], &[]),
-    };
-    first.iter().chain(second).filter_map(id_of)
+impl Unresolved {
+    /// `lookup` is the collection that the stage's `lookup_from` names.
+    pub fn new(
+        rank: Rank,
+        stage: &Query,
+        lookup: Option<Arc<State>>,
+        state: &Arc<State>,
+        ids: &IdTable,
+    ) -> Self {
+        let source = match lookup.filter(|other| !Arc::ptr_eq(other, state)) {
+            Some(other) => Source::Other(other),
+            None => Source::Own(rank.examples().filter_map(Example::id).map(|id| ids.get(id)).collect()),
+        };
+        let source_field = stage.lookup_from.as_ref().and_then(|lookup| lookup.field.as_ref());
+        Self {
+            rank,
+            field: stage.field.clone(),
+            source_field: source_field.unwrap_or(&stage.field).clone(),
+            source,
+        }
+    }
+
+    /// The examples that are points of the collection that is searched.
+    pub fn own_examples(&self) -> impl Iterator<Item = Label> {
+        let labels = if let Source::Own(labels) = &self.source { &labels[..] } else { &[] };
+        labels.iter().flatten().copied()
+    }
 }
 
-/// The members of a stage that say what its examples mean.
-#[derive(Clone, Copy)]
-pub struct Source<'a> {
-    pub using: &'a str,
-    pub lookup: Option<&'a Lookup>,
-    pub query: usize,
-}
-
-pub struct Examples<'a> {
+/// Reads the examples of one request.
+pub struct ExampleReader<'a> {
     state: &'a State,
-    view: &'a Arc<View>,
-    labels: &'a HashMap<PointId, Label>,
+    view: Arc<View>,
     deadline: Deadline,
-    /// What the request has read so far, since a short id stands for a long vector.
+    /// What the request has read so far. It is limited, since a short id stands for a long vector.
     read_bytes: usize,
 }
 
-impl<'a> Examples<'a> {
-    pub fn new(
-        state: &'a State,
-        view: &'a Arc<View>,
-        labels: &'a HashMap<PointId, Label>,
-        deadline: Deadline,
-    ) -> Self {
-        Self { state, view, labels, deadline, read_bytes: 0 }
+impl<'a> ExampleReader<'a> {
+    pub fn new(state: &'a State, view: Arc<View>, deadline: Deadline) -> Self {
+        Self { state, view, deadline, read_bytes: 0 }
     }
 
-    /// One vector for each example, of the field's kind and dimension.
-    pub async fn resolve(
-        &mut self,
-        examples: Vec<Example>,
-        source: Source<'_>,
-    ) -> Result<(Field, Vec<Vector>)> {
+    /// `query` is the place of the stage's query in the request, for errors.
+    pub async fn method(&mut self, stage: Unresolved, query: usize) -> Result<Method> {
+        Ok(match stage.rank {
+            Rank::ById => Method::ById,
+            Rank::Random => Method::Random,
+            Rank::OrderBy(order) => Method::OrderBy(order),
+            Rank::Rrf { k, weights } => Method::Rrf { k, weights },
+            Rank::Dbsf => Method::Dbsf,
+            Rank::Nearest(_) => {
+                let (field, mut vectors) = self.vectors(&stage, query).await?;
+                Method::nearest(field, vectors.remove(0))
+            }
+            Rank::Mmr { diversity, candidates, .. } => {
+                let (field, mut vectors) = self.vectors(&stage, query).await?;
+                Method::Mmr {
+                    field,
+                    target: vectors.remove(0),
+                    diversity,
+                    candidates: candidates.map(saturated),
+                }
+            }
+            Rank::Recommend { ref positive, strategy, .. } => {
+                let (field, vectors) = self.vectors(&stage, query).await?;
+                let cost = vectors.iter().map(Vector::bytes).sum::<usize>() / 2;
+                offload(cost, || recommend_method(field, vectors, positive.len(), strategy, query))?
+            }
+            Rank::Like(_) | Rank::Row(_) | Rank::EachRow | Rank::Each(_) => {
+                return Err(EngineError::Internal("a plain search was left unplanned"));
+            }
+        })
+    }
+
+    /// The stage's field, and one vector of that kind and dimension for each example.
+    async fn vectors(&mut self, stage: &Unresolved, query: usize) -> Result<(Field, Vec<Vector>)> {
         let state = self.state;
-        let field = Field::named(state, source.using)?;
-        let ids: Vec<PointId> = examples.iter().filter_map(id_of).cloned().collect();
-        let mut read = if ids.is_empty() { Vec::new() } else { self.read(ids, source).await? }.into_iter();
-        let vector = |example| -> Result<Vector> {
+        let field = Field::named(state, &stage.field)?;
+        let ids: Vec<PointId> = stage.rank.examples().filter_map(Example::id).cloned().collect();
+        let mut read = if ids.is_empty() { Vec::new() } else { self.read(ids, stage).await? }.into_iter();
+        let vector = |example: &Example| -> Result<Vector> {
             let vector = match example {
-                Example::Dense(values) => Vector::Dense(Arc::new(values)),
-                Example::Sparse(terms) => Vector::Sparse(terms),
+                Example::Dense(values) => Vector::Dense(Arc::new(values.clone())),
+                Example::Sparse(terms) => Vector::Sparse(terms.clone()),
                 Example::Id(_) => read.next().expect("one was read for each id"),
             };
             match &vector {
                 Vector::Dense(values) => {
-                    state.field(source.using)?.check_dimension(values.len(), || Item::Query(source.query))?
+                    state.field(&stage.field)?.check_dimension(values.len(), || Item::Query(query))?
                 }
-                Vector::Sparse(_) => drop(state.schema.sparse_field(&state.name, source.using)?),
+                Vector::Sparse(_) => drop(state.schema.sparse_field(&state.name, &stage.field)?),
             }
             Ok(vector)
         };
-        Ok((field, examples.into_iter().map(vector).collect::<Result<_>>()?))
+        Ok((field, stage.rank.examples().map(vector).collect::<Result<_>>()?))
     }
 
-    async fn read(&mut self, ids: Vec<PointId>, source: Source<'_>) -> Result<Vec<Vector>> {
-        let name = source.lookup.and_then(|lookup| lookup.field.as_deref()).unwrap_or(source.using);
-        let other = elsewhere(self.state, source.lookup);
-        let owner = other.map_or(self.state, |other| other);
-        let field = Field::named(owner, name)?;
-        let (view, labels): (_, Vec<_>) = match other {
-            None => (self.view.clone(), ids.iter().map(|id| self.labels.get(id).copied()).collect()),
-            Some(other) => {
-                let ids = ids.clone();
-                let count = ids.len();
+    async fn read(&mut self, ids: Vec<PointId>, stage: &Unresolved) -> Result<Vec<Vector>> {
+        let (owner, (view, labels)) = match &stage.source {
+            Source::Own(labels) => (self.state, (self.view.clone(), labels.clone())),
+            Source::Other(other) => {
+                let (cost, ids) = (cost_of_ids(ids.len()), ids.clone());
                 let look_up = move |_: &State, view, table: &IdTable| {
                     Ok((view, ids.iter().map(|id| table.get(id)).collect()))
                 };
-                other.with_ids(count, look_up).await?
+                (&**other, other.with_ids(cost, look_up).await?)
             }
         };
+        let field = Field::named(owner, &stage.source_field)?;
         let found = |(id, label): (PointId, Option<Label>)| match (label, owner.name.clone()) {
             (Some(label), _) if field.present(&view).bit(label as usize) => Ok(label),
             (Some(_), collection) => {
-                Err(RequestError::VectorNotFound { collection, field: name.to_owned(), id })
+                Err(RequestError::VectorNotFound { collection, field: stage.source_field.clone(), id })
             }
             (None, collection) => Err(RequestError::PointNotFound { collection, id }),
         };

@@ -1,192 +1,365 @@
-//! From trees of stages to a flat list of nodes, checked and resolved against one view.
+//! From a request to a plan: its queries as a flat list of nodes, checked and resolved against one view.
+//!
+//! Everything that needs the id table is done in one step, which does not wait. Filters are lowered and stored
+//! examples are read after it, since those may have to.
 
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use truenear_core::limits::{EXAMPLES_MAX, QUERIES_MAX, STAGES_MAX};
-use truenear_core::{Filter, Label, PointId, Predicate, RequestError};
+use rayon::prelude::*;
+use truenear_core::limits::{EXCLUDED_IN_REQUEST_MAX, HITS_MAX, QUERIES_MAX, STAGES_MAX};
+use truenear_core::{
+    Bag, Detail, Dialect, Example, Filter, INLINE_COST_MAX, Item, Label, Missing, NamedField, Outcome, Query,
+    QueryRequest, Rank, RequestError, Storage, cost_of_ids, offload,
+};
 use truenear_payload::NamedLabels;
+use truenear_table::{self as table, Row};
 
-use super::examples::{Examples, Source, own_ids};
-use super::run::{Method, Node, Run};
-use super::{Rank, Stage, Strategy, saturated};
-use crate::collection::State;
+use super::examples::{ExampleReader, Unresolved};
+use super::node::{Method, Node, Target, other_than, saturated};
+use super::reply::Page;
+use super::run::Run;
+use super::vectors::{Field, Vector};
+use crate::collection::{FILTER_COST, State};
 use crate::error::check_deadline;
 use crate::ids::IdTable;
+use crate::read::rows::{Locator, SERIAL_IDS_MAX, divisor};
 use crate::view::View;
-use crate::{Deadline, Result, offload};
+use crate::{Deadline, Result};
 
-/// A stage without its prefetches. It comes after its parent.
-struct Flat {
-    stage: Stage,
-    query: usize,
-    parent: Option<usize>,
+pub struct Plan {
+    pub run: Run,
+    /// Each query's nodes follow those of the query before, and each node follows its parent.
+    pub nodes: Vec<Node>,
+    pub pages: Vec<Page>,
 }
 
-/// What the stages need from the id table.
-struct Pinned {
-    view: Arc<View>,
-    flats: Vec<Flat>,
-    /// The distinct filters, and for each stage the place of its own.
+/// What the first step of planning leaves to be done.
+#[derive(Default)]
+struct Remaining {
+    /// The distinct filters, with the labels of the ids that they name.
     filters: Vec<Arc<Filter>>,
-    filter_of: Vec<Option<usize>>,
     named: NamedLabels,
-    /// The examples that are points of this collection.
-    labels: HashMap<PointId, Label>,
+    /// For each node, the place of its own filter in `filters`.
+    filter_of: Vec<Option<usize>>,
+    /// By node.
+    unresolved: Vec<(usize, Unresolved)>,
 }
 
-/// Each query's nodes follow those of the one before, and each node follows its parent.
-pub async fn plan(state: &Arc<State>, stages: Vec<Stage>, deadline: Deadline) -> Result<(Run, Vec<Node>)> {
+pub async fn plan(state: &Arc<State>, request: QueryRequest, deadline: Deadline) -> Result<Plan> {
     state.shared.clients.note();
     check_deadline(deadline)?;
-    let queries = stages.len();
-    let Pinned { view, flats, filters, filter_of, named, labels } = pin(state, flatten(stages)?).await?;
+    let (cost, names_ids) = planning_cost(&request);
+    let (Plan { mut run, mut nodes, pages }, remaining) = if names_ids {
+        let owner = state.clone();
+        state.with_ids(cost, move |_, view, ids| resolve(&owner, view, ids, request, deadline)).await?
+    } else {
+        offload(cost, || resolve(state, state.view()?, &IdTable::default(), request, deadline))?
+    };
+    let Remaining { filters, named, filter_of, unresolved } = remaining;
+
     let mut predicates = Vec::new();
     if !filters.is_empty() {
-        predicates.extend(state.lower(&view, filters, named, deadline).await?.into_iter().map(Arc::new));
+        predicates.extend(state.lower(&run.view, filters, named, deadline).await?.into_iter().map(Arc::new));
     }
-    let mut excluded = vec![Vec::new(); queries];
-    for flat in &flats {
-        excluded[flat.query].extend(own_ids(state, &flat.stage).filter_map(|id| labels.get(id).copied()));
+    for (id, filter) in filter_of.into_iter().enumerate() {
+        let inherited = nodes[id].parent.and_then(|parent| nodes[parent].filter.clone());
+        nodes[id].narrow(inherited);
+        nodes[id].narrow(filter.map(|at| predicates[at].clone()));
     }
 
-    let mut examples = Examples::new(state, &view, &labels, deadline);
-    let mut nodes: Vec<Node> = Vec::with_capacity(flats.len());
-    for (Flat { stage, query, parent }, filter) in flats.into_iter().zip(filter_of) {
-        let inherited = match parent {
-            Some(parent) => nodes[parent].filter.clone(),
-            None => other_than(std::mem::take(&mut excluded[query])),
+    let mut reader = ExampleReader::new(state, run.view.clone(), deadline);
+    for (id, stage) in unresolved {
+        let method = Box::pin(reader.method(stage, nodes[id].query)).await;
+        nodes[id].method = run.isolate(nodes[id].query, method)?.unwrap_or_default();
+    }
+
+    if run.dialect == Dialect::Qdrant {
+        // A strict threshold is an inclusive one at the next float.
+        for node in nodes.iter_mut().filter(|node| !node.method.is_fusion()) {
+            let next = if node.method.scores_are_distances() { f32::next_down } else { f32::next_up };
+            node.threshold = node.threshold.map(next);
+        }
+    }
+    if nodes.iter().all(|node| node.wave == 0 && matches!(node.method, Method::Nearest(..))) {
+        // Every hit goes in the reply, or just outside its page, so the search can stop at the reply's limit.
+        run.hits_max = pages.iter().map(Page::surplus).fold(HITS_MAX, usize::saturating_add);
+    }
+    Ok(Plan { run, nodes, pages })
+}
+
+/// The cost of [`resolve`], and whether it needs the id table. Without ids, a search never waits for a writer.
+fn planning_cost(request: &QueryRequest) -> (usize, bool) {
+    let mut cost = request.vectors.as_ref().map_or(0, |matrix| {
+        cost_of_ids(matrix.rows()) + if matrix.storage() == Storage::F32 { 0 } else { matrix.bytes().len() }
+    });
+    let mut ids = 0;
+    for stage in request.queries.iter().flat_map(Query::stages) {
+        ids += stage.exclude.len() + copied_exclusions(stage);
+        for rank in stage.rank.parts() {
+            cost += cost_of_ids(1);
+            ids +=
+                rank.examples().filter_map(Example::id).count() + usize::from(matches!(rank, Rank::Like(_)));
+        }
+        if let Some(filter) = &stage.filter {
+            cost += FILTER_COST;
+            // Counting the ids of very many filters would itself take too long here.
+            ids += if cost > INLINE_COST_MAX { 1 } else { filter.ids().take(SERIAL_IDS_MAX).count() };
+        }
+    }
+    (cost + cost_of_ids(ids), ids > 0)
+}
+
+/// Each `like` leaves out its own points, and takes its own copy of an `exclude` that it shares.
+fn copied_exclusions(stage: &Query) -> usize {
+    let shared = if matches!(stage.rank, Rank::Each(_)) { stage.exclude.len() } else { 0 };
+    let copied = |rank: &Rank| if let Rank::Like(bag) = rank { bag.ids.len() + shared } else { 0 };
+    stage.rank.parts().iter().map(copied).sum()
+}
+
+/// Checks the limits on the request as a whole, and returns the number of its results.
+fn check_size(request: &QueryRequest) -> Result<usize, RequestError> {
+    let (mut results, mut stages, mut excluded) = (0, 0, 0);
+    for query in &request.queries {
+        results += width(query, request.vectors.as_ref().map_or(0, |matrix| matrix.rows()));
+        let count = query.stages().count();
+        RequestError::check_limit(
+            "the number of stages in a query, with its prefetches,",
+            count,
+            STAGES_MAX,
+        )?;
+        stages += count;
+        excluded += query.stages().map(|stage| stage.exclude.len() + copied_exclusions(stage)).sum::<usize>();
+    }
+    RequestError::check_limit("the number of queries", results, QUERIES_MAX)?;
+    RequestError::check_limit("the number of stages in the request", stages, 4 * QUERIES_MAX)?;
+    RequestError::check_limit(
+        "the number of ids that the queries leave out",
+        excluded,
+        EXCLUDED_IN_REQUEST_MAX,
+    )?;
+    Ok(results)
+}
+
+/// The number of results that a query stands for, in a request with this many rows of vectors.
+fn width(query: &Query, rows: usize) -> usize {
+    if let Rank::EachRow = query.rank { rows } else { query.rank.parts().len() }
+}
+
+/// The first step. `ids` must be the view's id table if the request names any id.
+fn resolve(
+    state: &Arc<State>,
+    view: Arc<View>,
+    ids: &IdTable,
+    request: QueryRequest,
+    deadline: Deadline,
+) -> Result<(Plan, Remaining)> {
+    let results = check_size(&request)?;
+    let QueryRequest { mut queries, vectors, dialect, isolates_faults } = request;
+    let run = Run {
+        vectors: vectors.map(|matrix| matrix.to_storage(Storage::F32)),
+        outcomes: vec![Outcome::default(); results],
+        isolates_faults,
+        ..Run::new(state.clone(), view.clone(), dialect, deadline)
+    };
+    let rows = run.vectors.as_ref().map_or(0, |matrix| matrix.rows());
+    let plan =
+        Plan { run, nodes: Vec::with_capacity(queries.len()), pages: Vec::with_capacity(queries.len()) };
+    let mut planner = Planner {
+        state,
+        view: &view,
+        ids,
+        plan,
+        remaining: Remaining::default(),
+        filter_places: HashMap::new(),
+        examples: Vec::new(),
+    };
+    let (mut first, exclusions) = (0, planner.excluded_rows(&queries));
+    for (query, exclude) in queries.iter_mut().zip(exclusions) {
+        let results = width(query, rows);
+        planner.add_query(query, first, results, exclude)?;
+        first += results;
+    }
+    let Planner { mut plan, mut remaining, .. } = planner;
+    remaining.named =
+        NamedLabels::resolve(remaining.filters.iter().map(|filter| &**filter), |id| ids.get(id));
+    plan.run.planned = queries;
+    Ok((plan, remaining))
+}
+
+/// Whether the rank is a dense search whose vector needs no reading on the host.
+fn is_plain(rank: &Rank) -> bool {
+    matches!(
+        rank,
+        Rank::Nearest(Example::Dense(_)) | Rank::Like(_) | Rank::Row(_) | Rank::EachRow | Rank::Each(_)
+    )
+}
+
+struct Planner<'a> {
+    state: &'a Arc<State>,
+    view: &'a View,
+    ids: &'a IdTable,
+    plan: Plan,
+    remaining: Remaining,
+    /// The place in `remaining.filters` of the filter at each address.
+    filter_places: HashMap<usize, usize>,
+    /// The points that the current query names as examples.
+    examples: Vec<Label>,
+}
+
+impl<'a> Planner<'a> {
+    fn locator(&self, field: NamedField<'a>) -> Locator<'a> {
+        Locator { ids: self.ids, view: &self.view.fields[field.index], field }
+    }
+
+    /// For each query that is one plain search, the rows of its `exclude`.
+    fn excluded_rows(&self, queries: &[Query]) -> Vec<Option<Arc<[Row]>>> {
+        // Under Qdrant's rules a zero query is answered on the host, which knows labels and not rows.
+        let (state, is_native) = (self.state, self.plan.run.dialect == Dialect::Native);
+        let field = |query: &Query| {
+            let applies =
+                is_native && !query.exclude.is_empty() && query.prefetch.is_empty() && is_plain(&query.rank);
+            applies.then(|| state.field(&query.field).ok())?
         };
-        let filter = both(inherited, filter.map(|at| predicates[at].clone()));
-        let (threshold, limit) = (stage.threshold, saturated(stage.limit));
-        let method = Arc::new(method(stage, query, &mut examples).await?);
-        nodes.push(Node { query, parent, method, filter, threshold, limit });
+        let rows = |query: &Query| Some(self.locator(field(query)?).locate(&query.exclude).rows.into());
+        if queries.iter().map(|query| query.exclude.len()).sum::<usize>() <= SERIAL_IDS_MAX {
+            return queries.iter().map(rows).collect();
+        }
+        for (query, field) in queries.iter().filter_map(|query| Some((query, field(query)?))) {
+            self.view.fields[field.index].expect_lookups(query.exclude.len());
+        }
+        queries.par_iter().map(rows).collect()
     }
-    Ok((Run::new(view, deadline), nodes))
-}
 
-fn flatten(stages: Vec<Stage>) -> Result<Vec<Flat>, RequestError> {
-    RequestError::check_limit("the number of queries", stages.len(), QUERIES_MAX)?;
-    let (mut flats, mut waiting) = (Vec::with_capacity(stages.len()), Vec::new());
-    for (query, root) in stages.into_iter().enumerate() {
-        let (first, mut next) = (flats.len(), Some((root, None)));
-        while let Some((mut stage, parent)) = next {
-            let count = flats.len() - first + 1 + waiting.len() + stage.prefetch.len();
-            RequestError::check_limit(
-                "the number of stages in a query, with its prefetches,",
-                count,
-                STAGES_MAX,
-            )?;
-            check(&stage)?;
-            waiting.extend(stage.prefetch.drain(..).rev().map(|prefetch| (prefetch, Some(flats.len()))));
-            flats.push(Flat { stage, query, parent });
-            next = waiting.pop();
+    /// Adds the nodes and the page of a query that has `results` results, from place `first` on.
+    fn add_query(
+        &mut self,
+        query: &mut Query,
+        first: usize,
+        results: usize,
+        exclude: Option<Arc<[Row]>>,
+    ) -> Result<()> {
+        let page = Page {
+            results,
+            offset: saturated(query.offset),
+            k: saturated(query.k),
+            reports_truncation: self.plan.run.dialect == Dialect::Native && query.threshold.is_some(),
+            detail: Detail { payload: query.with_payload, vectors: query.with_vector },
+        };
+        let root = Node { query: first, limit: page.depth(), exclude, ..Node::default() };
+        self.plan.pages.push(page);
+        let (id, is_shared) = (self.plan.nodes.len(), matches!(query.rank, Rank::Each(_) | Rank::EachRow));
+        let added = self.add_stage(query, root);
+        if is_shared {
+            return added.map(drop);
         }
-        RequestError::check_limit("the number of stages in the request", flats.len(), 4 * QUERIES_MAX)?;
+        let examples = other_than(std::mem::take(&mut self.examples));
+        if self.plan.run.isolate(first, added)?.is_some() {
+            self.plan.nodes[id].narrow(examples);
+        }
+        Ok(())
     }
-    Ok(flats)
-}
 
-fn check(stage: &Stage) -> Result<(), RequestError> {
-    let refuse = |member, rule| Err(RequestError::rule(member, rule));
-    match &stage.rank {
-        _ if stage.threshold.is_some_and(|threshold| !threshold.is_finite()) => {
-            refuse("score_threshold", "must be a finite float32")
+    /// Adds a stage and its prefetches, and returns its wave. It takes the ranks, and leaves the rest in place.
+    fn add_stage(&mut self, stage: &mut Query, mut node: Node) -> Result<usize> {
+        stage.check(self.plan.run.dialect)?;
+        node.threshold = stage.threshold;
+        if node.exclude.is_none() {
+            node.filter = other_than(stage.exclude.iter().filter_map(|id| self.ids.get(&id)).collect());
         }
-        Rank::ById if !stage.prefetch.is_empty() => {
-            refuse("prefetch", "needs a query to merge or rescore it")
+        if let Some(probes) = stage.probes {
+            if self.view.fields[self.state.field(&stage.field)?.index].index.is_none() {
+                let rule =
+                    "needs an index, and this field has none; build one, or leave it out for an exact search";
+                return Err(RequestError::rule("probes", rule).into());
+            }
+            node.probes = Some(probes.try_into().unwrap_or(u32::MAX));
         }
-        Rank::Rrf { .. } | Rank::Dbsf if stage.prefetch.is_empty() => refuse("fusion", "needs prefetches"),
-        Rank::Rrf { k: 0, .. } => refuse("k", "must be at least 1"),
-        Rank::Rrf { weights: Some(weights), .. } if weights.iter().any(|weight| !weight.is_finite()) => {
-            refuse("weights", "must be finite")
+        let (id, query, state) = (self.plan.nodes.len(), node.query, self.state);
+        let lookup = stage
+            .lookup_from
+            .as_ref()
+            .map(|lookup| state.shared.collection(&lookup.collection))
+            .transpose()?;
+        match std::mem::take(&mut stage.rank) {
+            Rank::Each(ranks) => {
+                let field = state.field(&stage.field)?;
+                for (rank, query) in ranks.into_iter().zip(query..) {
+                    let search = self.plain_search(rank, field, Node { query, ..node.clone() });
+                    if let Some(search) = self.plan.run.isolate(query, search)? {
+                        self.push(search, stage);
+                    }
+                }
+            }
+            rank if is_plain(&rank) => {
+                let search = self.plain_search(rank, state.field(&stage.field)?, node)?;
+                self.push(search, stage);
+            }
+            rank => {
+                let unresolved = Unresolved::new(rank, stage, lookup, state, self.ids);
+                self.examples.extend(unresolved.own_examples());
+                self.remaining.unresolved.push((id, unresolved));
+                self.push(node, stage);
+            }
         }
-        Rank::Rrf { weights: Some(weights), .. } => {
-            RequestError::check_count((weights.len(), "weights"), (stage.prefetch.len(), "prefetches"))
+        let mut wave = 0;
+        for prefetch in &mut stage.prefetch {
+            let child = Node { parent: Some(id), query, limit: saturated(prefetch.k), ..Node::default() };
+            wave = wave.max(self.add_stage(prefetch, child)? + 1);
+            self.plan.nodes[id].wave = wave;
         }
-        Rank::Mmr { diversity, .. } if !(0.0..=1.0).contains(diversity) => {
-            refuse("diversity", "must be from 0 to 1")
-        }
-        Rank::Recommend { positive, strategy: Strategy::AverageVector, .. } if positive.is_empty() => {
-            refuse("positive", "needs an example under the strategy `average_vector`")
-        }
-        Rank::Recommend { positive, negative, .. } => match positive.len() + negative.len() {
-            0 => refuse("positive", "or `negative` needs an example"),
-            count => RequestError::check_limit("the number of examples", count, EXAMPLES_MAX),
-        },
-        _ => Ok(()),
+        Ok(wave)
     }
-}
 
-/// A request that names no id does not wait for the id table.
-async fn pin(state: &Arc<State>, flats: Vec<Flat>) -> Result<Pinned> {
-    let (mut filters, mut places) = (Vec::new(), HashMap::new());
-    let place = |flat: &Flat| {
-        let filter = flat.stage.filter.as_ref()?;
-        Some(*places.entry(Arc::as_ptr(filter).addr()).or_insert_with(|| {
-            filters.push(filter.clone());
-            filters.len() - 1
-        }))
-    };
-    let filter_of = flats.iter().map(place).collect();
-    let examples = flats.iter().flat_map(|flat| own_ids(state, &flat.stage));
-    let named = filters.iter().flat_map(|filter| filter.ids()).chain(examples);
-    let id_count = named.take(offload::INLINE_WORK_MAX + 1).count();
-    let resolve = move |state: &State, view, ids: &IdTable| {
-        let named = NamedLabels::resolve(filters.iter().map(|filter| &**filter), |id| ids.get(id));
-        let examples = flats.iter().flat_map(|flat| own_ids(state, &flat.stage));
-        let labels = examples.filter_map(|id| Some((id.clone(), ids.get(id)?))).collect();
-        Ok(Pinned { view, flats, filters, filter_of, named, labels })
-    };
-    match id_count {
-        0 => resolve(state, state.view()?, &IdTable::default()),
-        _ => state.with_ids(id_count, resolve).await,
-    }
-}
-
-async fn method(stage: Stage, query: usize, examples: &mut Examples<'_>) -> Result<Method> {
-    let Stage { rank, using, lookup_from, .. } = stage;
-    let source = Source { using: &using, lookup: lookup_from.as_ref(), query };
-    Ok(match rank {
-        Rank::ById => Method::ById,
-        Rank::Random => Method::Random,
-        Rank::OrderBy(order) => Method::OrderBy(order),
-        Rank::Rrf { k, weights } => Method::Rrf { k, weights },
-        Rank::Dbsf => Method::Dbsf,
-        Rank::Nearest(target) => {
-            let (field, mut vectors) = examples.resolve(vec![target], source).await?;
-            Method::Nearest(field, vectors.remove(0))
-        }
-        Rank::Mmr { target, diversity, candidates } => {
-            let (field, mut vectors) = examples.resolve(vec![target], source).await?;
-            Method::Mmr { field, target: vectors.remove(0), diversity, candidates: candidates.map(saturated) }
-        }
-        Rank::Recommend { mut positive, negative, strategy } => {
-            let positives = positive.len();
-            positive.extend(negative);
-            let (field, vectors) = examples.resolve(positive, source).await?;
-            let work = offload::work_of_bytes(vectors.iter().map(|vector| vector.bytes()).sum()) * 4;
-            offload::sized(work, move || {
-                Ok(super::recommend::method(field, vectors, positives, strategy, query)?)
+    fn push(&mut self, node: Node, stage: &Query) {
+        let filters = &mut self.remaining.filters;
+        let place = stage.filter.as_ref().map(|filter| {
+            *self.filter_places.entry(Arc::as_ptr(filter).addr()).or_insert_with(|| {
+                filters.push(filter.clone());
+                filters.len() - 1
             })
-            .await?
+        });
+        self.remaining.filter_of.push(place);
+        self.plan.nodes.push(Node { id: self.plan.nodes.len(), ..node });
+    }
+
+    /// Gives `node` the method of a rank that [`is_plain`].
+    fn plain_search(&self, rank: Rank, field: NamedField<'a>, mut node: Node) -> Result<Node> {
+        let (matrix, query) = (self.plan.run.vectors.as_ref(), node.query);
+        let rows = |rows: std::ops::Range<usize>| match matrix.filter(|matrix| rows.end <= matrix.rows()) {
+            Some(_) if rows.is_empty() => Ok(Target::Rows(rows)),
+            Some(matrix) => field
+                .check_dimension(matrix.dimension() as usize, || Item::Query(query))
+                .map(|()| Target::Rows(rows)),
+            None => Err(RequestError::rule("vectors", "needs a row for each query")),
+        };
+        let target = match rank {
+            Rank::Nearest(Example::Dense(values)) => {
+                field.check_dimension(values.len(), || Item::Query(query))?;
+                Target::Vector(Vector::Dense(Arc::new(values)))
+            }
+            Rank::Row(row) => rows(row..row + 1)?,
+            Rank::EachRow => rows(0..matrix.map_or(0, |matrix| matrix.rows()))?,
+            Rank::Like(bag) => {
+                let bag = self.bag(bag, query, field)?;
+                let excluded = node.exclude.iter().flat_map(|rows| rows.iter());
+                node.exclude = Some(excluded.chain(&bag.rows).copied().collect());
+                Target::Bag(Box::new(bag))
+            }
+            _ => return Err(RequestError::rule("vector", "or `like` is needed").into()),
+        };
+        Ok(Node { method: Method::Nearest(Field::Dense(field.index, field.dense), target), ..node })
+    }
+
+    fn bag(&self, mut bag: Bag, query: usize, field: NamedField<'a>) -> Result<table::Bag, RequestError> {
+        bag.check_as_query(query)?;
+        let locator = self.locator(field);
+        let located = locator.locate(&bag.ids);
+        if let (Some(&at), Missing::Error) = (located.absent.first(), bag.missing) {
+            return Err(locator.not_found(bag.ids.at(at)));
         }
-    })
-}
-
-pub fn among(mut labels: Vec<Label>) -> Predicate {
-    labels.sort_unstable();
-    labels.dedup();
-    Predicate::Labels(labels.into())
-}
-
-pub fn other_than(labels: Vec<Label>) -> Option<Arc<Predicate>> {
-    (!labels.is_empty()).then(|| Arc::new(Predicate::Not(Box::new(among(labels)))))
-}
-
-pub fn both(a: Option<Arc<Predicate>>, b: Option<Arc<Predicate>>) -> Option<Arc<Predicate>> {
-    match (a, b) {
-        (Some(a), Some(b)) => Some(Arc::new(Predicate::All([a, b].map(Arc::unwrap_or_clone).into()))),
-        (a, b) => a.or(b),
+        bag.weights.iter_mut().for_each(|weights| located.keep_found(weights));
+        let divisor = divisor(bag.mode, located.rows.len(), bag.weights.as_deref(), Item::Query(query))?;
+        Ok(table::Bag { rows: located.rows, weights: bag.weights, divisor })
     }
 }

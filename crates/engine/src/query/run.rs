@@ -1,227 +1,195 @@
-//! Runs planned nodes against their view.
+//! Evaluates the nodes of a plan against its view.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use truenear_core::filter::Number;
 use truenear_core::limits::{RANK_MAX, RANKED_MAX};
-use truenear_core::{Predicate, RequestError};
+use truenear_core::{Dialect, Matrix, Outcome, Query, RequestError, cost_of_ids, offload};
 use truenear_table::Hit;
 
-use super::nearest::Ask;
-use super::plan::among;
-use super::recommend::Recommendation;
-use super::vectors::{Field, Vector};
-use super::{OrderBy, fusion, listing};
+use super::node::{Method, Node, among};
+use super::stages::{self, Prefetched};
+use crate::collection::State;
 use crate::error::check_deadline;
 use crate::view::View;
-use crate::{Deadline, EngineError, Result, offload};
+use crate::{Deadline, EngineError, Result, blocking};
 
-/// A rank, with its examples resolved.
-pub enum Method {
-    ById,
-    Random,
-    OrderBy(OrderBy),
-    Rrf {
-        k: u32,
-        weights: Option<Vec<f32>>,
-    },
-    Dbsf,
-    Nearest(Field, Vector),
-    /// The nearest under cosine, with scores multiplied by a positive factor.
-    Scaled(Field, Vector, f64),
-    Mmr {
-        field: Field,
-        target: Vector,
-        diversity: f32,
-        candidates: Option<usize>,
-    },
-    Recommend(Arc<Recommendation>),
+/// One request while it runs.
+pub struct Run {
+    pub state: Arc<State>,
+    pub view: Arc<View>,
+    pub deadline: Deadline,
+    pub dialect: Dialect,
+    pub isolates_faults: bool,
+    /// The request's matrix, in f32.
+    pub vectors: Option<Matrix>,
+    /// The hits that all nodes have found, end to end. A node's result is a range of these.
+    pub hits: Vec<Hit>,
+    /// The request is refused if it finds more hits than this, or than `RANKED_MAX`.
+    pub hits_max: usize,
+    /// One for each result. Until the reply is made, their ranges are of `hits`.
+    pub outcomes: Vec<Outcome>,
+    /// What is left of the queries. Freeing their filters and ids takes time, so it is done while a device is busy.
+    pub planned: Vec<Query>,
 }
 
-#[derive(Clone)]
-pub struct Node {
-    /// Its query's place in the request.
-    pub query: usize,
-    pub parent: Option<usize>,
-    pub method: Arc<Method>,
-    /// With those of its ancestors, and without its query's examples.
-    pub filter: Option<Arc<Predicate>>,
-    pub threshold: Option<f32>,
-    pub limit: usize,
-}
-
-impl Node {
-    /// Hits to look for. One past the limit on a rank shows that there are too many.
-    pub fn k(&self) -> usize {
-        clamped(self.limit)
-    }
-
-    /// The search that it begins with, if it does.
-    fn ask(&self) -> Option<Ask> {
-        let (field, vector, k, threshold) = match &*self.method {
-            Method::Nearest(field, vector) => (field, vector, self.k(), self.threshold),
-            Method::Scaled(field, vector, factor) => {
-                // A little low, since the scaled scores have the last word.
-                let lowered = |threshold| (f64::from(threshold) / factor).clamp(-2.0, 2.0) as f32 - 1e-6;
-                (field, vector, self.k(), self.threshold.map(lowered))
-            }
-            Method::Mmr { field, target, candidates, .. } => {
-                (field, target, clamped(candidates.unwrap_or(self.limit)), self.threshold)
-            }
-            _ => return None,
-        };
-        Some(Ask {
-            query: self.query,
-            field: *field,
-            vector: vector.clone(),
-            k,
-            threshold,
-            filter: self.filter.clone(),
-        })
-    }
-}
-
-fn clamped(limit: usize) -> usize {
-    limit.min(RANK_MAX as usize + 1)
-}
-
-fn check_rank(hits: usize) -> Result<(), RequestError> {
-    RequestError::check_limit("the number of matches within `offset` + `limit`", hits, RANK_MAX as usize)
-}
-
-/// What a node found, in its order.
+/// What a stage found on the host, in its order.
 #[derive(Default)]
-pub struct List {
+pub struct Ranked {
     pub hits: Vec<Hit>,
     /// One for each hit, or none.
     pub order_values: Vec<Number>,
 }
 
-impl From<Vec<Hit>> for List {
+impl From<Vec<Hit>> for Ranked {
     fn from(hits: Vec<Hit>) -> Self {
         Self { hits, order_values: Vec::new() }
     }
 }
 
-impl List {
-    pub fn skip(&mut self, count: usize) {
-        self.hits.drain(..count.min(self.hits.len()));
-        self.order_values.drain(..count.min(self.order_values.len()));
-    }
-}
-
-pub struct Run {
-    pub view: Arc<View>,
-    pub deadline: Deadline,
-    /// Hits that the request's stages may still find.
-    pub hits_left: usize,
-}
-
 impl Run {
-    pub fn new(view: Arc<View>, deadline: Deadline) -> Self {
-        Self { view, deadline, hits_left: RANKED_MAX }
+    pub fn new(state: Arc<State>, view: Arc<View>, dialect: Dialect, deadline: Deadline) -> Self {
+        Self {
+            state,
+            view,
+            deadline,
+            dialect,
+            isolates_faults: false,
+            vectors: None,
+            hits: Vec::new(),
+            hits_max: usize::MAX,
+            outcomes: Vec::new(),
+            planned: Vec::new(),
+        }
     }
 
-    pub fn spend(&mut self, hits: usize) -> Result<()> {
-        self.hits_left = self.hits_left.checked_sub(hits).ok_or(EngineError::TooManyRanked)?;
-        Ok(())
+    /// Records a fault of the query at this place and gives `None`, if the request isolates faults.
+    pub fn isolate<T>(&mut self, query: usize, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(EngineError::Request(fault)) if self.isolates_faults => {
+                self.outcomes[query].error.get_or_insert(Box::new(fault));
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
     }
 
-    /// Runs `work` off the async threads.
-    pub async fn blocking<T: Send + 'static>(
+    pub fn hits_left(&self) -> usize {
+        self.hits_max.min(RANKED_MAX).saturating_sub(self.hits.len())
+    }
+
+    pub fn too_many_hits(&self) -> EngineError {
+        if self.hits_max > RANKED_MAX { EngineError::TooManyRanked } else { EngineError::TooManyHits }
+    }
+
+    /// Adds one result's hits to the request's, and returns their range.
+    pub fn keep(&mut self, hits: &[Hit]) -> Result<Range<usize>> {
+        if hits.len() > self.hits_left() {
+            return Err(self.too_many_hits());
+        }
+        self.hits.extend_from_slice(hits);
+        Ok(self.hits.len() - hits.len()..self.hits.len())
+    }
+
+    /// Runs `work`, which may read the disk or take long, on a blocking thread.
+    pub async fn on_host<T: Send + 'static>(
         &self,
         work: impl FnOnce(&View, Deadline) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (view, deadline) = (self.view.clone(), self.deadline);
-        offload::blocking(move || check_deadline(deadline).and_then(|()| work(&view, deadline))).await
+        blocking::run(move || check_deadline(deadline).and_then(|()| work(&view, deadline))).await
     }
 
-    /// The lists of the nodes that have no parent.
-    pub async fn evaluate(&mut self, nodes: &[Node]) -> Result<Vec<List>> {
-        let (mut heights, mut children) = (vec![0; nodes.len()], vec![Vec::new(); nodes.len()]);
-        for (at, parent) in nodes.iter().enumerate().rev().filter_map(|(at, node)| Some((at, node.parent?))) {
-            heights[parent] = heights[parent].max(heights[at] + 1);
-            children[parent].insert(0, at);
-        }
-        let mut lists: Vec<List> = nodes.iter().map(|_| List::default()).collect();
-        for height in 0..=heights.iter().copied().max().unwrap_or(0) {
-            let mut wave = Vec::new();
-            for at in (0..nodes.len()).filter(|&at| heights[at] == height) {
-                let sources =
-                    children[at].iter().map(|&child| std::mem::take(&mut lists[child].hits)).collect();
-                wave.push((at, Task::new(nodes[at].clone(), sources).await?));
+    /// Runs the nodes in waves, and leaves the result of each one that has no parent in `outcomes`.
+    pub async fn evaluate(&mut self, mut nodes: Vec<Node>) -> Result<()> {
+        // By the ids of the parent and the prefetch, so that a node's prefetches are adjacent and in order.
+        let mut prefetched = BTreeMap::<(usize, usize), Prefetched>::new();
+        for wave in 0.. {
+            nodes.retain(|node| node.width() > 0 && self.outcomes[node.query].error.is_none());
+            if nodes.is_empty() {
+                break;
             }
-            let asks = wave.iter().filter_map(|(_, task)| task.node.ask()).collect();
-            let mut found = self.nearest(asks).await?.into_iter();
-            for (at, task) in wave {
-                lists[at] = self.finish(task, &mut found).await?;
+            let later: Vec<_> = nodes.extract_if(.., |node| node.wave > wave).collect();
+            let inputs = |prefetched: &BTreeMap<_, Prefetched>, node: &Node| -> Vec<Prefetched> {
+                prefetched.range((node.id, 0)..(node.id + 1, 0)).map(|(_, input)| input.clone()).collect()
+            };
+            for node in nodes.iter_mut().filter(|node| node.wave > 0 && !node.method.is_fusion()) {
+                self.restrict(node, &inputs(&prefetched, node));
             }
+            let mut found = self.nearest(&nodes).await?.into_iter();
+            for node in &nodes {
+                for query in node.query..node.query + node.width() {
+                    let searched =
+                        node.method.begins_with_search().then(|| found.next()).flatten().transpose();
+                    let result = match searched.and_then(|hits| self.check_rank(hits)) {
+                        Ok(Some(hits)) if matches!(node.method, Method::Nearest(..)) => {
+                            Ok((hits, Vec::new()))
+                        }
+                        Ok(hits) => Box::pin(self.finish(node, hits, inputs(&prefetched, node))).await,
+                        Err(fault) => Err((*fault).into()),
+                    };
+                    let Some((hits, order_values)) = self.isolate(query, result)? else { continue };
+                    if let Some(parent) = node.parent {
+                        let are_distances = node.method.scores_are_distances();
+                        prefetched.insert((parent, node.id), Prefetched { hits, are_distances });
+                    } else {
+                        (self.outcomes[query].hits, self.outcomes[query].order_values) = (hits, order_values);
+                    }
+                }
+            }
+            nodes = later;
         }
-        Ok(lists
-            .into_iter()
-            .zip(nodes)
-            .filter(|(_, node)| node.parent.is_none())
-            .map(|(list, _)| list)
-            .collect())
+        Ok(())
     }
 
-    /// Takes the next of `found` if the node asked for a search.
-    async fn finish(&mut self, task: Task, found: &mut std::vec::IntoIter<Vec<Hit>>) -> Result<List> {
-        let Task { node, sources } = task;
-        let mut searched = || {
-            let hits = found.next().expect("each search has an answer");
-            check_rank(hits.len()).map(|()| hits)
-        };
-        let method = node.method.clone();
-        let list: List = match &*method {
-            Method::Nearest(..) => return Ok(searched()?.into()),
+    /// Keeps a node to the points that its prefetches found. They have passed its filter already.
+    fn restrict(&self, node: &mut Node, inputs: &[Prefetched]) {
+        offload(cost_of_ids(inputs.iter().map(|input| input.hits.len()).sum()), || {
+            let hits = inputs.iter().flat_map(|input| &self.hits[input.hits.clone()]);
+            node.filter = Some(Arc::new(among(hits.map(|hit| hit.label).collect())));
+        });
+    }
+
+    /// A native query was held to the limit when it was planned.
+    fn check_rank(&self, hits: Option<Range<usize>>) -> Result<Option<Range<usize>>, Box<RequestError>> {
+        if let (Some(hits), Dialect::Qdrant) = (&hits, self.dialect) {
+            let what = "the number of matches within `offset` + `limit`";
+            RequestError::check_limit(what, hits.len(), RANK_MAX as usize)?;
+        }
+        Ok(hits)
+    }
+
+    /// Does a node's work on the host. `searched` is the result of the search that it began with, if any.
+    async fn finish(
+        &mut self,
+        node: &Node,
+        searched: Option<Range<usize>>,
+        inputs: Vec<Prefetched>,
+    ) -> Result<(Range<usize>, Vec<Number>)> {
+        let (mut searched, owned) = (self.hits[searched.unwrap_or_default()].to_vec(), node.clone());
+        let Ranked { hits, order_values } = match &node.method {
+            Method::Nearest(..) => searched.into(),
             Method::Scaled(.., factor) => {
-                let mut hits = searched()?;
-                hits.iter_mut().for_each(|hit| hit.score = (f64::from(hit.score) * factor) as f32);
-                hits.retain(|hit| node.threshold.is_none_or(|threshold| hit.score > threshold));
-                return Ok(hits.into());
+                searched.iter_mut().for_each(|hit| hit.score = (f64::from(hit.score) * factor) as f32);
+                searched.retain(|hit| node.threshold.is_none_or(|threshold| hit.score >= threshold));
+                searched.into()
             }
             Method::Mmr { field, target, diversity, .. } => {
-                return Ok(self.diversify(searched()?, *field, target, *diversity, node.limit).await?.into());
+                self.diversify(searched, *field, target, *diversity, node.limit).await?.into()
             }
-            Method::Recommend(recommendation) => self.recommend(recommendation, &node).await?.into(),
-            Method::Rrf { k, weights } => {
-                let (k, weights) = (*k, weights.clone());
-                self.fuse(node, sources, move |at, hits| {
-                    fusion::reciprocal_ranks(hits, k, weights.as_ref().map_or(1.0, |all| all[at]))
-                })
-                .await?
-            }
-            Method::Dbsf => self.fuse(node, sources, |_, hits| fusion::standardised(hits)).await?,
-            Method::ById => self.blocking(move |view, _| Ok(listing::by_id(view, &node))).await?,
-            Method::Random => self.blocking(move |view, _| Ok(listing::at_random(view, &node))).await?,
+            Method::Recommend(recommendation) => self.recommend(recommendation, node).await?.into(),
+            Method::Rrf { k, weights } => self.fuse_ranks(node, &inputs, *k, weights.as_deref()).into(),
+            Method::Dbsf => self.fuse_scores(node, &inputs).into(),
+            Method::ById => self.on_host(move |view, _| Ok(stages::by_id(view, &owned))).await?,
+            Method::Random => self.on_host(move |view, _| Ok(stages::at_random(view, &owned))).await?,
             Method::OrderBy(order) => {
                 let order = order.clone();
-                self.blocking(move |view, deadline| listing::by_value(view, &node, &order, deadline)).await?
+                self.on_host(move |view, deadline| stages::by_value(view, &owned, &order, deadline)).await?
             }
         };
-        check_rank(list.hits.len())?;
-        self.spend(list.hits.len()).map(|()| list)
-    }
-}
-
-/// A node whose prefetches are done.
-struct Task {
-    node: Node,
-    /// Their hits, if it fuses them. Otherwise they have become its filter.
-    sources: Vec<Vec<Hit>>,
-}
-
-impl Task {
-    async fn new(mut node: Node, sources: Vec<Vec<Hit>>) -> Result<Self> {
-        if sources.is_empty() || matches!(*node.method, Method::Rrf { .. } | Method::Dbsf) {
-            return Ok(Self { node, sources });
-        }
-        offload::sized(sources.iter().map(Vec::len).sum(), move || {
-            let candidates: Vec<_> = sources.iter().flatten().map(|hit| hit.label).collect();
-            node.filter = Some(Arc::new(among(candidates)));
-            Ok(Self { node, sources: Vec::new() })
-        })
-        .await
+        self.check_rank(Some(0..hits.len())).map_err(|fault| *fault)?;
+        Ok((self.keep(&hits)?, order_values))
     }
 }

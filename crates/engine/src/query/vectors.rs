@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use truenear_core::{DenseField, Label, Metric, Predicate, RequestError, SparseVector, Words};
+use truenear_core::{
+    DenseField, Label, Metric, Predicate, RequestError, SparseVector, Words, cost_of_copy, offload,
+};
 
 use crate::collection::State;
 use crate::view::View;
-use crate::{Deadline, EngineError, Result, offload};
+use crate::{Deadline, EngineError, Result};
 
 /// A field, by its place among those of its kind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,8 +45,8 @@ impl Field {
         view.labels_passing(&Predicate::All([present].into_iter().chain(filter.cloned()).collect()))
     }
 
-    /// Orders ties: the vector that was written first has the lowest key.
-    pub fn key(self, view: &View, label: Label) -> u64 {
+    /// The write ordinal of a point's vector, which breaks ties.
+    pub fn ordinal(self, view: &View, label: Label) -> u64 {
         match self {
             Self::Dense(at, _) => view.fields[at].keys.get(label as usize).map_or(0, |key| key.0),
             Self::Sparse(at) => view.sparse[at].ordinal(label),
@@ -75,19 +77,25 @@ impl Vector {
         }
     }
 
+    /// The components of a dense vector. A sparse one has none.
+    pub fn dense_values(&self) -> &[f32] {
+        if let Self::Dense(values) = self { values } else { &[] }
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.terms().all(|(_, value)| value == 0.0)
+    }
+
     /// Its components that may be other than zero, by ascending index.
     pub fn terms(&self) -> impl Iterator<Item = (u32, f64)> {
-        let (dense, sparse) = match self {
-            Self::Dense(values) => (&values[..], None),
-            Self::Sparse(terms) => (&[][..], Some(terms.iter())),
-        };
+        let sparse = if let Self::Sparse(terms) = self { Some(terms.iter()) } else { None };
         (0..)
-            .zip(dense.iter().copied())
+            .zip(self.dense_values().iter().copied())
             .chain(sparse.into_iter().flatten())
             .map(|(at, value)| (at, value.into()))
     }
 
-    /// As [`Probe::similarity`] takes it: of unit length under cosine, unless it is zero.
+    /// As [`Scorer::similarity`] takes it: of unit length under cosine, unless it is zero.
     pub fn comparable(&self, metric: Metric) -> Self {
         match self {
             Self::Dense(values) if metric == Metric::Cosine => Self::Dense(Arc::new(unit(values))),
@@ -117,25 +125,20 @@ pub async fn stored(view: &View, field: Field, labels: &[Label], deadline: Deadl
         Field::Dense(at, DenseField { dimension, metric, .. }) => {
             let rows = labels.iter().map(|&label| view.fields[at].row(label)).collect::<Option<_>>();
             let values = view.fields[at].table.gather(rows.ok_or(LACKING)?, deadline)?.await?.values;
-            offload::sized(offload::work_of_bytes(size_of_val(&values[..])), move || {
-                let row = |row: &[f32]| if metric == Metric::Cosine { unit(row) } else { row.to_vec() };
-                Ok(values
-                    .chunks(dimension as usize)
-                    .map(|values| Vector::Dense(Arc::new(row(values))))
-                    .collect())
-            })
-            .await
+            let row = |row: &[f32]| if metric == Metric::Cosine { unit(row) } else { row.to_vec() };
+            let rows = values.chunks(dimension as usize).map(|values| Vector::Dense(Arc::new(row(values))));
+            Ok(offload(cost_of_copy(size_of_val(&values[..])), || rows.collect()))
         }
     }
 }
 
 /// A vector that many others are compared with.
-pub enum Probe {
+pub enum Scorer {
     Dense(Arc<Vec<f32>>, Metric),
     Sparse(Vec<(u32, f64)>),
 }
 
-impl Probe {
+impl Scorer {
     /// `vector` is comparable.
     pub fn new(vector: &Vector, metric: Metric) -> Self {
         match vector {

@@ -4,28 +4,29 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use truenear_core::limits::REPLY_BYTES_MAX;
-use truenear_core::{Detail, FieldVectors, Label, Matrix, Points, RequestError, SparseVectors};
+use truenear_core::{
+    Detail, FieldVectors, Label, Matrix, Points, RequestError, SparseVectors, cost_of_ids, offload,
+};
 use truenear_store::PayloadRef;
 use truenear_table::Row;
 
 use crate::error::check_deadline;
 use crate::view::View;
-use crate::{Deadline, EngineError, Result, offload};
-
-/// Integer ids that can be mapped for the work of looking one up.
-const INT_IDS_A_UNIT: usize = 8;
+use crate::{Deadline, EngineError, Result, blocking};
 
 /// The points of a reply, and which of them need more than an id.
 pub struct Wanted {
     pub labels: Vec<Label>,
     /// Ascending ranges of `labels`.
     pub details: Vec<(Range<usize>, Detail)>,
+    /// Whether every point gets its version, even without its payload.
+    pub all_versions: bool,
 }
 
 impl Wanted {
     pub fn all(labels: Vec<Label>, detail: Detail) -> Self {
         let details = (detail != Detail::default()).then_some((0..labels.len(), detail));
-        Self { labels, details: details.into_iter().collect() }
+        Self { labels, details: details.into_iter().collect(), all_versions: false }
     }
 
     /// The place and label of each point whose detail passes `test`.
@@ -42,11 +43,6 @@ impl Wanted {
         });
         texts.chain(details).sum()
     }
-}
-
-/// The work of mapping `count` labels to ids.
-pub fn id_work(view: &View, count: usize) -> usize {
-    if view.has_text_ids() { count } else { count / INT_IDS_A_UNIT }
 }
 
 /// A point's share of the limit on a reply's bytes.
@@ -92,6 +88,9 @@ fn locate(view: &View, wanted: &Wanted) -> Result<Located> {
             (payloads[at], points.versions[at]) = (slot.payload, slot.version);
         }
     }
+    if wanted.all_versions {
+        points.versions = wanted.labels.iter().map(|&label| view.slot(label).version).collect();
+    }
     if wanted.details.iter().any(|(_, detail)| detail.vectors) {
         rows.extend(view.fields.iter().map(|field| {
             let asking = wanted.having(|detail| detail.vectors);
@@ -110,10 +109,11 @@ fn locate(view: &View, wanted: &Wanted) -> Result<Located> {
 /// Refuses a reply past the limit on bytes before it reads any of them.
 pub async fn fetch(view: &Arc<View>, wanted: Wanted, deadline: Deadline) -> Result<Points> {
     let detailed: usize = wanted.details.iter().map(|(range, _)| range.len()).sum();
-    let pinned = view.clone();
-    let locating =
-        offload::sized(id_work(view, wanted.labels.len()) + detailed, move || locate(&pinned, &wanted));
-    let Located { mut points, bytes, payloads, rows } = locating.await?;
+    // Integer ids are mapped several times faster than anything else is looked up.
+    let mapping =
+        cost_of_ids(wanted.labels.len()) / if view.has_text_ids() || wanted.all_versions { 1 } else { 8 };
+    let Located { mut points, bytes, payloads, rows } =
+        offload(mapping + cost_of_ids(detailed), || locate(view, &wanted))?;
     crate::room::claim(bytes + points.len() * size_of::<(u64, f32)>())?;
 
     if payloads.iter().all(|payload| payload.is_empty()) {
@@ -121,7 +121,7 @@ pub async fn fetch(view: &Arc<View>, wanted: Wanted, deadline: Deadline) -> Resu
     } else {
         let view = view.clone();
         let read = move || check_deadline(deadline).and_then(|()| view.read_payloads(&payloads));
-        points.payloads = offload::blocking(read).await?;
+        points.payloads = blocking::run(read).await?;
     }
 
     for (((name, dense), field), (owners, rows)) in view.schema.dense.iter().zip(&view.fields).zip(rows) {
@@ -131,10 +131,9 @@ pub async fn fetch(view: &Arc<View>, wanted: Wanted, deadline: Deadline) -> Resu
         let values = field.table.gather(rows, deadline)?.await?.values;
         let matrix =
             Matrix::from_f32(dense.dimension, values).ok_or(EngineError::Internal("a gather is ragged"))?;
-        let (storage, converted) = (dense.storage, usize::from(dense.storage != matrix.storage()));
-        let matrix =
-            offload::sized(converted * matrix.bytes().len() / 16, move || Ok(matrix.to_storage(storage)));
-        points.vectors.push(FieldVectors { field: name.clone(), points: owners, matrix: matrix.await? });
+        let cost = if dense.storage == matrix.storage() { 0 } else { matrix.bytes().len() / 2 };
+        let matrix = offload(cost, || matrix.to_storage(dense.storage));
+        points.vectors.push(FieldVectors { field: name.clone(), points: owners, matrix });
     }
     Ok(points)
 }

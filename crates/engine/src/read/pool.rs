@@ -1,38 +1,39 @@
 //! Embedding lookup: stored vectors, gathered by id and reduced on the device.
 
 use truenear_core::limits::REPLY_BYTES_MAX;
-use truenear_core::{Item, Matrix, Missing, Pool, PoolMode, Pooled, RequestError};
+use truenear_core::{
+    Item, Matrix, Missing, Pool, PoolMode, Pooled, RequestError, cost_of_copy, cost_of_ids, offload,
+};
 use truenear_table::Bags;
 
-use super::rows::{Locator, divisor};
+use super::rows::{Locator, SERIAL_IDS_MAX, divisor};
 use crate::error::check_deadline;
-use crate::{Collection, Deadline, EngineError, Result, offload};
+use crate::{Collection, Deadline, EngineError, Result};
 
 impl Collection {
     /// Reduces each bag to one vector, in float32. A fault in any bag refuses the request.
     pub async fn pool(&self, pool: Pool, deadline: Deadline) -> Result<Pooled> {
         check_deadline(deadline)?;
         self.0.shared.clients.note();
-        let planning = self.0.with_ids(pool.ids.len() + pool.bags.len(), move |collection, view, ids| {
-            pool.check()?;
-            let field = collection.field(&pool.field)?;
-            let view = &view.fields[field.index];
-            if pool.ids.len() > offload::INLINE_WORK_MAX {
-                view.expect_lookups(pool.ids.len());
-            }
-            let (bags, rows) = plan(pool, Locator { ids, view, field })?;
-            Ok((view.table.pool(bags, deadline)?, rows, field.dense.dimension))
-        });
+        let planning =
+            self.0.with_ids(cost_of_ids(pool.ids.len() + pool.bags.len()), move |collection, view, ids| {
+                pool.check()?;
+                let field = collection.field(&pool.field)?;
+                let view = &view.fields[field.index];
+                if pool.ids.len() > SERIAL_IDS_MAX {
+                    view.expect_lookups(pool.ids.len());
+                }
+                let (bags, rows) = plan(pool, Locator { ids, view, field })?;
+                Ok((view.table.pool(bags, deadline)?, rows, field.dense.dimension))
+            });
         let (pending, rows, dimension) = planning.await?;
         crate::room::claim(rows.iter().sum::<u32>() as usize * dimension as usize * size_of::<f32>())?;
         let values = pending.await?.values;
-        offload::sized(offload::work_of_bytes(size_of_val(&values[..])) / 4, move || {
-            check_finite(&values, &rows, dimension as usize)?;
-            let matrix =
-                Matrix::from_f32(dimension, values).ok_or(EngineError::Internal("a pool is ragged"))?;
-            Ok(Pooled { matrix, rows })
-        })
-        .await
+        offload(cost_of_copy(size_of_val(&values[..])) / 4, || {
+            check_finite(&values, &rows, dimension as usize)
+        })?;
+        let matrix = Matrix::from_f32(dimension, values).ok_or(EngineError::Internal("a pool is ragged"))?;
+        Ok(Pooled { matrix, rows })
     }
 }
 

@@ -7,8 +7,9 @@ use truenear_table::{Row, RowKey};
 
 use crate::field::{BLOCK, FieldView, gather};
 use crate::ids::{IdTable, NO_LABEL};
-use crate::offload::INLINE_WORK_MAX;
 
+/// Ids that one thread looks up before more threads are worth waking.
+pub const SERIAL_IDS_MAX: usize = 8192;
 /// Ids that one thread takes at a time.
 const TASK: usize = 16 * BLOCK;
 
@@ -47,7 +48,7 @@ fn remove_at<T>(entries: &mut Vec<T>, positions: &[usize]) {
 impl Locator<'_> {
     pub fn locate(&self, ids: &Ids) -> Located {
         let mut rows = bytemuck::zeroed_vec(ids.len());
-        let absent = if ids.len() <= INLINE_WORK_MAX {
+        let absent = if ids.len() <= SERIAL_IDS_MAX {
             self.fill(ids, 0, &mut rows)
         } else {
             let tasks = rows.par_chunks_mut(TASK).enumerate();

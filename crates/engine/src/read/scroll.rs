@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use truenear_core::limits::REPLY_BYTES_MAX;
-use truenear_core::{Cursor, Detail, Label, Page, PointId, Predicate, Scroll};
+use truenear_core::{Cursor, Detail, Label, Page, PointId, Predicate, Scroll, cost_of_ids};
 
 use super::fetch::{Wanted, fetch, point_bytes};
 use crate::error::check_deadline;
 use crate::ids::IdTable;
 use crate::view::View;
-use crate::{Collection, Deadline, Result, offload};
+use crate::{Collection, Deadline, Result, blocking};
 
 /// A filtered page looks at this many ids for each that it needs, and then scans the whole collection.
 const LOOK_AHEAD: usize = 32;
@@ -30,11 +30,13 @@ impl Collection {
         let next_labels = move |ids: &IdTable| ids.labels_from(&from).take(ahead).collect::<Vec<_>>();
 
         let (view, labels) = match filter {
-            None => self.0.with_ids(ahead, move |_, view, ids| Ok((view, next_labels(ids)))).await?,
+            None => {
+                self.0.with_ids(cost_of_ids(ahead), move |_, view, ids| Ok((view, next_labels(ids)))).await?
+            }
             Some(filter) => {
                 let (view, predicate, next) =
-                    self.0.pin_filtered(filter, deadline, ahead, next_labels).await?;
-                offload::blocking(move || {
+                    self.0.pin_filtered(filter, deadline, cost_of_ids(ahead), next_labels).await?;
+                blocking::run(move || {
                     let passing = next.iter().copied().filter(|&label| predicate.passes(label));
                     let mut labels: Vec<_> = passing.take(needed).collect();
                     if labels.len() < needed && next.len() == ahead {

@@ -12,7 +12,8 @@ mod writer;
 use std::sync::Arc;
 
 use truenear_core::{
-    Filter, Ids, PayloadEdit, PointBatch, PointId, RequestError, Selector, WriteCondition, WriteMode, Written,
+    Filter, Ids, PayloadEdit, PointBatch, PointId, RequestError, Selector, WriteCondition, WriteMode,
+    Written, cost_of_copy, offload,
 };
 
 pub(crate) use self::load::load;
@@ -20,7 +21,7 @@ pub(crate) use self::queue::{WriteBudget, WriteQueue};
 pub(crate) use self::writer::Writer;
 use crate::collection::State;
 use crate::error::check_deadline;
-use crate::{Collection, Deadline, Result, offload};
+use crate::{Collection, Deadline, Result};
 
 enum Write {
     Upsert(PointBatch, WriteMode),
@@ -89,8 +90,7 @@ impl Collection {
         check_deadline(deadline)?;
         let bytes = write.bytes();
         let ticket = self.0.shared.write_budget.admit(bytes)?;
-        let state = self.0.clone();
-        let write = offload::sized(offload::work_of_bytes(bytes), move || write.checked(&state)).await?;
+        let write = offload(cost_of_copy(bytes), || write.checked(&self.0))?;
         if let Some(filter) = write.filter() {
             // Any column that the filter needs is built now, while other writes can still go on.
             self.0.pin_filtered(filter.clone(), deadline, 0, |_| ()).await?;

@@ -11,7 +11,7 @@ use truenear_core::{Quoted, Written};
 
 use super::{Write, commit};
 use crate::collection::State;
-use crate::{Deadline, EngineError, Result, offload};
+use crate::{Deadline, EngineError, Result, blocking};
 
 /// A group takes no further write past this size, which is far more than pays for a sync.
 pub const GROUP_BYTES_MAX: usize = 64 << 20;
@@ -139,7 +139,7 @@ pub async fn submit(
     };
     if !was_draining {
         let drain = Drain(Some(collection.clone()));
-        offload::detach(move || drain.run());
+        blocking::detach(move || drain.run());
     }
     answer.await.unwrap_or(Err(EngineError::Internal("the writer stopped; the write may have been stored")))
 }

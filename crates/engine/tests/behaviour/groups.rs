@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
-use truenear_core::{Code, Metric, SearchOptions, Selector, WriteMode, Written};
+use truenear_core::{Code, Metric, Query, Selector, WriteMode, Written};
 use truenear_engine::{Collection, EngineConfig, Result};
 
 use crate::gate::{Gate, Held};
@@ -123,7 +123,7 @@ async fn writes_behind_an_edit_that_fills_its_group_still_commit_in_order() {
 async fn reads_go_on_during_a_commit_and_do_not_see_it() {
     let (_rig, gate, docs) = gated(|_| {}).await;
     let (held, write) = stall(&gate, &docs);
-    let options = SearchOptions { exclude: ids([7]), ..top(10) };
+    let options = Query { exclude: ids([7]), ..top(10) };
     assert_eq!(search(&docs, &[1.0], options.clone()).await.points.ids, ids([0]));
     assert_eq!(payloads(&docs, [0, 100]).await.len(), 1);
     drop(held);
@@ -211,7 +211,7 @@ async fn searches_see_whole_batches_while_writes_and_compaction_run() {
         batch
     };
     upsert(&docs, batch(0)).await;
-    let watch = |docs: Collection, options: SearchOptions| async move {
+    let watch = |docs: Collection, options: Query| async move {
         let (expected, mut latest) = (POINTS - options.exclude.len(), 0.0);
         while latest < ROUNDS as f32 {
             let hits = search(&docs, &[1.0, 0.0], options.clone()).await;
@@ -224,9 +224,9 @@ async fn searches_see_whole_batches_while_writes_and_compaction_run() {
             latest = round;
         }
     };
-    let plain = SearchOptions { k: 1000, ..SearchOptions::default() };
+    let plain = Query { k: 1000, ..Query::default() };
     let any_round = filter(serde_json::json!({"must": [{"key": "r", "range": {"gte": 0}}]}));
-    let narrowed = SearchOptions { exclude: ids(0..5), filter: Some(any_round), ..plain.clone() };
+    let narrowed = Query { exclude: ids(0..5), filter: Some(any_round), ..plain.clone() };
     let watchers = [plain, narrowed].map(|options| tokio::spawn(watch(docs.clone(), options)));
     for round in 1..=ROUNDS {
         if round % 4 == 0 {

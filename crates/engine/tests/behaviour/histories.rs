@@ -8,8 +8,8 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Map, Value, json};
 use truenear_core::{
-    BatchBuilder, Code, DenseField, Detail, Hits, Metric, Outcome, PayloadEdit, PointBatch, PointId, Scroll,
-    SearchBatch, SearchOptions, Selector, Storage, Target, WriteMode, Written,
+    BatchBuilder, Code, DenseField, Detail, Hits, Metric, Outcome, PayloadEdit, PointBatch, PointId, Query,
+    Rank, Scroll, Selector, Storage, WriteMode, Written,
 };
 use truenear_engine::table::Devices;
 use truenear_engine::{Collection, Result};
@@ -204,10 +204,10 @@ impl History {
     }
 
     /// A query, and every point that it could return, ranked.
-    fn query(&mut self) -> (Target, SearchOptions, Vec<(PointId, f64)>) {
+    fn query(&mut self) -> (Rank, Query, Vec<(PointId, f64)>) {
         let (name, field) = FIELDS[self.rng.random_range(0..3)];
         let (test, mut left_out) = (self.rng.random_bool(0.5).then(|| self.test()), self.ids(200));
-        let options = SearchOptions {
+        let options = Query {
             k: [1, 10, 1000][self.rng.random_range(0..3)],
             offset: [0, 0, 7][self.rng.random_range(0..3)],
             filter: test.as_ref().map(|test| filter(test.json())),
@@ -215,16 +215,16 @@ impl History {
             threshold: (field.metric != Metric::Cosine && self.rng.random()).then_some(3.0),
             with_vector: true,
             field: name.to_owned(),
-            ..SearchOptions::default()
+            ..Query::default()
         };
         let mut vector = self.vector(field);
-        let mut target = Target::Vector(vector.clone());
+        let mut target = Rank::from(vector.clone());
         let members = self.ids(8);
         let stored: Vec<_> =
             members.iter().filter_map(|id| self.model.points.get(id)?.vectors.get(name)).collect();
         if stored.len() > 1 {
             vector = (0..vector.len()).map(|at| stored.iter().map(|stored| stored[at]).sum()).collect();
-            target = Target::Like(bag(json!({"ids": members, "mode": "sum", "missing": "skip"})));
+            target = Rank::Like(bag(json!({"ids": members, "mode": "sum", "missing": "skip"})));
             left_out.extend(members);
         }
         let mut ranked = self.model.rank(name, field.metric, &vector, test.as_ref());
@@ -239,16 +239,15 @@ impl History {
 
     async fn check_searches(&mut self) {
         let queries: Vec<_> = (0..4).map(|_| self.query()).collect();
-        let batch =
-            SearchBatch::listed(queries.iter().map(|(target, options, _)| (target.clone(), options.clone())));
-        let hits = self.collection().search_batch(batch, None).await.unwrap();
+        let batch = listed(queries.iter().map(|(target, options, _)| (target.clone(), options.clone())));
+        let hits = self.collection().query(batch, None).await.unwrap();
         assert_eq!(hits.queries.len(), queries.len());
         for (outcome, (_, options, ranked)) in hits.queries.iter().zip(&queries) {
             self.check_hits(&hits, outcome, options, ranked);
         }
     }
 
-    fn check_hits(&self, hits: &Hits, outcome: &Outcome, options: &SearchOptions, ranked: &[(PointId, f64)]) {
+    fn check_hits(&self, hits: &Hits, outcome: &Outcome, options: &Query, ranked: &[(PointId, f64)]) {
         let page: Vec<_> = ranked.iter().skip(options.offset as usize).take(options.k as usize).collect();
         let truncated = options.threshold.map(|_| ranked.len() as u64 > options.offset + options.k);
         assert_eq!((&outcome.error, outcome.hits.len(), outcome.truncated), (&None, page.len(), truncated));

@@ -6,9 +6,7 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use truenear_core::{
-    Code, Ids, IndexInfo, IndexRequest, Metric, SearchBatch, SearchOptions, Target, WriteMode,
-};
+use truenear_core::{Code, Ids, IndexInfo, IndexRequest, Metric, Query, QueryRequest, Rank, WriteMode};
 use truenear_engine::Collection;
 use truenear_engine::jobs::{JobInfo, JobOutput, JobState};
 use truenear_engine::table::{Device, DeviceChoice, DeviceConfig, Devices};
@@ -58,8 +56,8 @@ pub fn build(rig: &Rig, docs: &Collection, lists: u64) -> IndexInfo {
 
 /// The ids and scores of the top 10 for 100 queries.
 async fn answers(docs: &Collection, probes: Option<u64>) -> (Vec<u64>, Vec<f32>) {
-    let batch = SearchBatch::packed(matrix(DIMENSION, values(99, 100)), SearchOptions { probes, ..top(10) });
-    let hits = docs.search_batch(batch, None).await.unwrap();
+    let batch = QueryRequest::packed(matrix(DIMENSION, values(99, 100)), Query { probes, ..top(10) });
+    let hits = docs.query(batch, None).await.unwrap();
     let Ids::Int(ids) = hits.points.ids else { panic!("ids are integers") };
     (ids, hits.scores)
 }
@@ -108,7 +106,7 @@ async fn writes_are_found_at_once_and_filed_later_and_deletes_hold() {
         build(&rig, &docs, 16);
         let (fresh, index) = (values(2, 4000), || docs.info().indexes.remove(0));
         upsert(&docs, numbered(2000, DIMENSION, fresh.clone())).await;
-        let nearest = async || search(&docs, &fresh[..12], SearchOptions { probes: Some(1), ..top(1) }).await;
+        let nearest = async || search(&docs, &fresh[..12], Query { probes: Some(1), ..top(1) }).await;
         assert_eq!((nearest().await.points.ids, index().pending_rows), (ids([2000]), 4000));
         assert_all_lists_are_exact(&docs).await;
 
@@ -172,9 +170,13 @@ async fn an_index_survives_restarts_until_it_is_removed_and_is_in_no_snapshot() 
     }
     assert!(rig.row_bytes() <= bare_bytes);
     rig.restart();
-    let probing = SearchOptions { probes: Some(1), ..top(1) };
-    let refused =
-        rig.engine.collection("docs").unwrap().search(Target::Vector(values(1, 1)), probing, None).await;
+    let probing = Query { probes: Some(1), ..top(1) };
+    let refused = rig
+        .engine
+        .collection("docs")
+        .unwrap()
+        .query(Query { rank: Rank::from(values(1, 1)), ..probing }, None)
+        .await;
     assert_refused(refused, Code::InvalidRequest, &["`probes`", "index"]);
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use truenear_core::{Code, Detail, Metric, Pool, Schema, Scroll, Selector, Target, WriteMode};
+use truenear_core::{Code, Detail, Metric, Pool, Query, Rank, Schema, Scroll, Selector, WriteMode};
 use truenear_engine::Engine;
 
 use crate::support::*;
@@ -83,7 +83,11 @@ async fn a_lost_device_drops_readiness_and_loses_no_point() {
     let docs = rig.docs(1, Metric::Dot).await;
     put(&docs, &[(1, &[1.0], "")]).await;
     rig.config.devices[0].inject_fault();
-    assert_refused(docs.search(Target::Vector(vec![1.0]), top(1), None).await, Code::DeviceLost, &["lost"]);
+    assert_refused(
+        docs.query(Query { rank: Rank::from(vec![1.0]), ..top(1) }, None).await,
+        Code::DeviceLost,
+        &["lost"],
+    );
     assert_refused(rig.engine.ready(), Code::DeviceLost, &[]);
     let write = docs.upsert(numbered(2, 1, vec![2.0]), WriteMode::Upsert, None);
     assert_refused(write.await, Code::DeviceLost, &[]);
@@ -99,7 +103,7 @@ async fn every_request_honours_a_deadline_that_has_passed() {
     put(&docs, &[(1, &[1.0], "")]).await;
     let past = Some(Instant::now());
     let results = [
-        docs.search(Target::Vector(vec![1.0]), top(1), past).await.map(drop),
+        docs.query(Query { rank: Rank::from(vec![1.0]), ..top(1) }, past).await.map(drop),
         docs.get(ids([1]), Detail::FULL, past).await.map(drop),
         docs.count(None, past).await.map(drop),
         docs.scroll(Scroll::default(), past).await.map(drop),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use serde_json::{Value, json};
-use truenear_core::{Code, Metric, PointBatch, Pool, SearchOptions, Target};
+use truenear_core::{Code, Metric, PointBatch, Pool, Query, Rank};
 use truenear_engine::{Collection, Result};
 
 use crate::support::*;
@@ -81,7 +81,7 @@ async fn large_lookups_follow_writes_and_compaction() {
         let sums = pool(&docs, (0..1500).map(bag).collect()).await.unwrap();
         assert_eq!(sums, (0..1500).map(sum).collect::<Vec<_>>());
         let exclude = ids((0..20_000).filter(|id| id % 100 != 0));
-        let hits = search(&docs, &[-1.0], SearchOptions { exclude, ..top(100) }).await;
+        let hits = search(&docs, &[-1.0], Query { exclude, ..top(100) }).await;
         assert_eq!(hits.points.ids, ids(stored.step_by(100)));
     };
     check(0..1000).await;
@@ -116,10 +116,10 @@ async fn a_pool_past_the_limit_on_bytes_is_refused() {
 async fn like_searches_from_the_pool_and_leaves_its_own_ids_out() {
     let rig = Rig::new();
     let docs = table(&rig).await;
-    let like = |json, options| docs.search(Target::Like(bag(json)), options, None);
+    let like = |json, options| docs.query(Query { rank: Rank::Like(bag(json)), ..options }, None);
     let hits = like(json!({"ids": [1, 2]}), top(10)).await.unwrap();
     assert_eq!((hits.points.ids, hits.scores[0]), (ids([3, 4]), 0.0));
-    let options = SearchOptions { exclude: ids([4]), ..top(10) };
+    let options = Query { exclude: ids([4]), ..top(10) };
     let hits =
         like(json!({"ids": [3, 9], "weights": [2, 1], "mode": "sum", "missing": "skip"}), options).await;
     assert_eq!(hits.unwrap().points.ids, ids([2, 1]));
@@ -138,7 +138,7 @@ async fn a_mean_keeps_small_differences_beside_a_large_offset() {
     let rig = Rig::with(|config| config.devices = devices("cpu", 1 << 30));
     let docs = rig.docs(1, Metric::L2).await;
     upsert(&docs, numbered(0, 1, [vec![1_000_001.0; 1001], vec![1_000_000.0]].concat())).await;
-    let like = truenear_core::Target::Like(bag(json!({"ids": (0..1000).collect::<Vec<_>>()})));
-    let hits = docs.search(like, top(2), None).await.unwrap();
+    let like = truenear_core::Rank::Like(bag(json!({"ids": (0..1000).collect::<Vec<_>>()})));
+    let hits = docs.query(Query { rank: like, ..top(2) }, None).await.unwrap();
     assert_eq!((hits.points.ids, hits.scores), (ids([1000, 1001]), vec![0.0, 1.0]));
 }

@@ -1,9 +1,7 @@
 //! Search options, batches and their limits.
 
 use serde_json::json;
-use truenear_core::{
-    BatchOptions, Code, Hits, Metric, PointId, Queries, SearchBatch, SearchOptions, Storage, Target,
-};
+use truenear_core::{Code, Hits, Metric, PointId, Query, QueryRequest, Rank, Storage};
 
 use crate::support::*;
 
@@ -25,8 +23,12 @@ async fn an_empty_collection_and_an_empty_batch_give_no_hits() {
     let rig = Rig::new();
     let docs = rig.docs(2, Metric::Cosine).await;
     assert_eq!(outcomes(&search(&docs, &[1.0, 0.0], top(10)).await), [Ok(vec![])]);
-    assert_refused(docs.search(Target::Vector(vec![0.0; 2]), top(1), None).await, Code::ZeroQuery, &["zero"]);
-    let none = docs.search_batch(SearchBatch::packed(matrix(2, Vec::new()), top(10)), None).await;
+    assert_refused(
+        docs.query(Query { rank: Rank::from(vec![0.0; 2]), ..top(1) }, None).await,
+        Code::ZeroQuery,
+        &["zero"],
+    );
+    let none = docs.query(QueryRequest::packed(matrix(2, Vec::new()), top(10)), None).await;
     assert_eq!(none.unwrap(), Hits::default());
 }
 
@@ -36,29 +38,25 @@ async fn bad_options_are_refused_by_name() {
     let docs = rig.docs(1, Metric::Dot).await;
     let cases = [
         (top(0), Code::InvalidRequest, ["`k`", "at least 1"]),
-        (SearchOptions { offset: 1, ..top(65_536) }, Code::LimitExceeded, ["65537", "65536"]),
-        (SearchOptions { offset: u64::MAX, ..top(2) }, Code::LimitExceeded, ["`offset`", "65536"]),
+        (Query { offset: 1, ..top(65_536) }, Code::LimitExceeded, ["65537", "65536"]),
+        (Query { offset: u64::MAX, ..top(2) }, Code::LimitExceeded, ["`offset`", "65536"]),
+        (Query { threshold: Some(f32::NAN), ..top(1) }, Code::InvalidRequest, ["`threshold`", "finite"]),
+        (Query { probes: Some(8), ..top(1) }, Code::InvalidRequest, ["`probes`", "index"]),
+        (Query { field: "title".into(), ..top(1) }, Code::UnknownVectorField, ["`title`", "`docs`"]),
         (
-            SearchOptions { threshold: Some(f32::NAN), ..top(1) },
-            Code::InvalidRequest,
-            ["`threshold`", "finite"],
-        ),
-        (SearchOptions { probes: Some(8), ..top(1) }, Code::InvalidRequest, ["`probes`", "index"]),
-        (SearchOptions { field: "title".into(), ..top(1) }, Code::UnknownVectorField, ["`title`", "`docs`"]),
-        (
-            SearchOptions { exclude: vec![0; 1_048_577].into(), ..top(1) },
+            Query { exclude: vec![0; 1_048_577].into(), ..top(1) },
             Code::LimitExceeded,
             ["`exclude`", "1048576"],
         ),
     ];
     for (options, code, phrases) in cases {
         assert_refused(
-            docs.search_batch(SearchBatch::packed(matrix(1, vec![1.0]), options), None).await,
+            docs.query(QueryRequest::packed(matrix(1, vec![1.0]), options), None).await,
             code,
             &phrases,
         );
     }
-    let batch = |vectors| docs.search_batch(SearchBatch::packed(vectors, top(1)), None);
+    let batch = |vectors| docs.query(QueryRequest::packed(vectors, top(1)), None);
     assert_refused(batch(matrix(2, vec![1.0; 2])).await, Code::DimensionMismatch, &["2 values", "expects 1"]);
     assert_refused(batch(matrix(1, vec![1.0; 65_537])).await, Code::LimitExceeded, &["queries", "65536"]);
 }
@@ -68,18 +66,18 @@ async fn a_bad_query_gets_its_own_status_and_harms_no_other() {
     let rig = Rig::new();
     let docs = rig.docs(2, Metric::Cosine).await;
     upsert(&docs, numbered(1, 2, vec![1.0, 0.0, 0.0, 1.0])).await;
-    let vector = |values: &[f32]| Target::Vector(values.to_vec());
-    let batch = SearchBatch::listed([
+    let vector = |values: &[f32]| Rank::from(values.to_vec());
+    let batch = listed([
         (vector(&[0.0, 0.0]), top(1)),
         (vector(&[1e30, 0.0]), top(1)),
         (vector(&[]), top(1)),
         (vector(&[f32::INFINITY, 0.0]), top(1)),
         (vector(&[1.0, 0.0]), top(0)),
-        (Target::Like(bag(json!({"ids": [9]}))), top(1)),
-        (Target::Like(bag(json!({"ids": [1]}))), top(5)),
+        (Rank::Like(bag(json!({"ids": [9]}))), top(1)),
+        (Rank::Like(bag(json!({"ids": [1]}))), top(5)),
         (vector(&[0.0, 1e-30]), top(2)),
     ]);
-    let hits = docs.search_batch(batch, None).await.unwrap();
+    let hits = docs.query(batch, None).await.unwrap();
     let expected = [
         Err(Code::ZeroQuery),
         Ok(vec![1]),
@@ -100,19 +98,16 @@ async fn each_row_of_a_packed_matrix_may_have_its_own_options() {
     let docs = rig.docs(1, Metric::Dot).await;
     put(&docs, &[(1, &[1.0], r#"{"a":1}"#), (2, &[2.0], r#"{"a":2}"#), (3, &[3.0], r#"{"a":1}"#)]).await;
     let options = vec![
-        SearchOptions { exclude: ids((3..6000).chain([3])), with_vector: true, ..top(1) },
-        SearchOptions { field: "other".into(), ..top(1) },
-        SearchOptions {
-            filter: Some(matching("a", 1)),
-            exclude: ids(10..6000),
-            with_payload: true,
-            ..top(5)
-        },
-        SearchOptions { offset: 2, ..top(5) },
+        Query { exclude: ids((3..6000).chain([3])), with_vector: true, ..top(1) },
+        Query { field: "other".into(), ..top(1) },
+        Query { filter: Some(matching("a", 1)), exclude: ids(10..6000), with_payload: true, ..top(5) },
+        Query { offset: 2, ..top(5) },
     ];
-    let queries = Queries::Packed(matrix(1, vec![1.0, 1.0, -1.0, 1.0]).to_storage(Storage::F16));
-    let hits =
-        docs.search_batch(SearchBatch { queries, options: BatchOptions::Each(options) }, None).await.unwrap();
+    let vectors = Some(matrix(1, vec![1.0, 1.0, -1.0, 1.0]).to_storage(Storage::F16));
+    let hits = docs
+        .query(QueryRequest { vectors, ..listed((0..).map(Rank::Row).zip(options)) }, None)
+        .await
+        .unwrap();
     assert_eq!(outcomes(&hits), [Ok(vec![2]), Err(Code::UnknownVectorField), Ok(vec![1, 3]), Ok(vec![1])]);
     let payloads: Vec<_> = hits.points.payloads.iter().map(|payload| payload.json()).collect();
     assert_eq!(payloads, [&b"{}"[..], br#"{"a":1}"#, br#"{"a":1}"#, b"{}"]);
@@ -135,7 +130,7 @@ async fn a_threshold_is_inclusive_and_says_whether_more_rows_met_it() {
         (2, 2, 2..4, false),
         (7, 2, 0..0, false),
     ] {
-        let hits = search(&docs, &[0.0], SearchOptions { offset, threshold: Some(3.0), ..top(k) }).await;
+        let hits = search(&docs, &[0.0], Query { offset, threshold: Some(3.0), ..top(k) }).await;
         assert_eq!((hits.points.ids, hits.queries[0].truncated), (ids(found), Some(truncated)));
     }
     assert_eq!(search(&docs, &[0.0], top(3)).await.queries[0].truncated, None);
@@ -165,9 +160,8 @@ async fn pages_of_tied_scores_join_up_in_write_order_through_compaction_and_rest
         }
         let (docs, mut joined) = (rig.engine.collection("docs").unwrap(), Vec::new());
         for offset in (0..800).step_by(97) {
-            joined.extend(
-                search(&docs, &[1.0, 2.0, 3.0], SearchOptions { offset, ..top(97) }).await.points.ids.iter(),
-            );
+            joined
+                .extend(search(&docs, &[1.0, 2.0, 3.0], Query { offset, ..top(97) }).await.points.ids.iter());
         }
         assert_eq!(truenear_core::Ids::from(joined), order, "{step}");
     }
@@ -178,13 +172,12 @@ async fn the_limit_on_hits_counts_those_actually_in_the_reply() {
     let rig = Rig::new();
     let docs = rig.docs(1, Metric::Dot).await;
     upsert(&docs, numbered(0, 1, (0..65_537).map(|id| id as f32).collect())).await;
-    let batch = |queries, options| {
-        docs.search_batch(SearchBatch::packed(matrix(1, vec![1.0; queries]), options), None)
-    };
-    let few = batch(65, SearchOptions { threshold: Some(65_535.0), ..top(65_536) }).await.unwrap();
+    let batch =
+        |queries, options| docs.query(QueryRequest::packed(matrix(1, vec![1.0; queries]), options), None);
+    let few = batch(65, Query { threshold: Some(65_535.0), ..top(65_536) }).await.unwrap();
     assert_eq!(few.scores, [65_536.0, 65_535.0].repeat(65));
     assert_refused(batch(65, top(65_536)).await, Code::LimitExceeded, &["4194304 hits"]);
-    let most = batch(2, SearchOptions { threshold: Some(0.0), ..top(65_536) }).await.unwrap();
+    let most = batch(2, Query { threshold: Some(0.0), ..top(65_536) }).await.unwrap();
     assert_eq!(most.points.ids, ids((1..=65_536).rev().cycle().take(2 * 65_536)));
     assert_eq!(most.queries[1].truncated, Some(true));
 }
@@ -193,10 +186,10 @@ async fn the_limit_on_hits_counts_those_actually_in_the_reply() {
 async fn a_shared_exclude_cannot_be_multiplied_without_bound() {
     let rig = Rig::new();
     let docs = rig.docs(1, Metric::Dot).await;
-    let queries = Queries::Listed(vec![Target::Like(bag(json!({"ids": [1]}))); 17]);
-    let options = BatchOptions::Shared(SearchOptions { exclude: vec![0; 1 << 20].into(), ..top(1) });
+    let rank = Rank::Each(vec![Rank::Like(bag(json!({"ids": [1]}))); 17]);
+    let options = Query { rank, exclude: vec![0; 1 << 20].into(), ..top(1) };
     assert_refused(
-        docs.search_batch(SearchBatch { queries, options }, None).await,
+        docs.query(QueryRequest::batch(vec![options]), None).await,
         Code::LimitExceeded,
         &["16777216"],
     );

@@ -1,7 +1,7 @@
 //! Collections over several devices.
 
 use serde_json::json;
-use truenear_core::{Code, Detail, Metric, Schema, SearchOptions, Target, WriteMode};
+use truenear_core::{Code, Detail, Metric, Query, Rank, Schema, WriteMode};
 use truenear_engine::Collection;
 use truenear_engine::table::Devices;
 
@@ -99,18 +99,24 @@ async fn bags_exclusions_and_faults_span_devices() {
     upsert(&docs, numbered(0, 2, (0..40_000).flat_map(|id| [id as f32, -0.0]).collect())).await;
     assert!(rows_by_device(&docs).len() > 1);
 
-    let like = Target::Like(bag(json!({"ids": [0, 130, 300], "weights": [2, 1, 1]})));
-    let options = SearchOptions { exclude: ids([107, 109]), ..top(3) };
-    assert_eq!(docs.search(like, options, None).await.unwrap().points.ids, ids([108, 106, 105]));
-    let options = SearchOptions { exclude: ids(0..39_998), ..top(5) };
+    let like = Rank::Like(bag(json!({"ids": [0, 130, 300], "weights": [2, 1, 1]})));
+    let options = Query { exclude: ids([107, 109]), ..top(3) };
+    assert_eq!(
+        docs.query(Query { rank: like, ..options }, None).await.unwrap().points.ids,
+        ids([108, 106, 105])
+    );
+    let options = Query { exclude: ids(0..39_998), ..top(5) };
     assert_eq!(search(&docs, &[0.0, 0.0], options).await.points.ids, ids([39_998, 39_999]));
     assert_eq!(search(&docs, &[-1.0, 0.0], top(65_536)).await.points.ids, ids(0..40_000));
-    assert_says(&docs.search(Target::Vector(vec![f32::NAN, 0.0]), top(1), None).await.unwrap_err(), &["NaN"]);
+    assert_says(
+        &docs.query(Query { rank: Rank::from(vec![f32::NAN, 0.0]), ..top(1) }, None).await.unwrap_err(),
+        &["NaN"],
+    );
 
     let far = rig.create("far", Schema::single(field(1, Metric::Cosine))).await;
     upsert(&far, numbered(0, 1, vec![2f32.powi(127); 512])).await;
-    let mean = Target::Like(bag(json!({"ids": (0..256).collect::<Vec<_>>()})));
-    assert_eq!(far.search(mean, top(1), None).await.unwrap().points.ids, ids([256]));
+    let mean = Rank::Like(bag(json!({"ids": (0..256).collect::<Vec<_>>()})));
+    assert_eq!(far.query(Query { rank: mean, ..top(1) }, None).await.unwrap().points.ids, ids([256]));
 
     let read = docs.get(ids([200, 1, 129]), Detail::FULL, None).await.unwrap();
     assert_eq!(read.vectors[0].matrix, matrix(2, vec![200.0, -0.0, 1.0, -0.0, 129.0, -0.0]));
@@ -124,7 +130,7 @@ async fn losing_any_one_device_fails_requests_and_loses_no_point() {
         upsert(&docs, numbered(0, 1, (0..600).map(|id| id as f32).collect())).await;
         rig.config.devices[lost].inject_fault();
         assert_refused(
-            docs.search(Target::Vector(vec![1.0]), top(1), None).await,
+            docs.query(Query { rank: Rank::from(vec![1.0]), ..top(1) }, None).await,
             Code::DeviceLost,
             &["lost"],
         );

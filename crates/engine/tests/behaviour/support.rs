@@ -7,7 +7,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use truenear_core::{
     Bag, BatchBuilder, Code, DenseField, Detail, Filter, Hits, Ids, Matrix, Metric, PayloadEdit, PointBatch,
-    PointId, Schema, SearchOptions, Selector, Storage, Target, WriteMode, Written,
+    PointId, Query, QueryRequest, Rank, Schema, Selector, Storage, WriteMode, Written,
 };
 use truenear_engine::table::{Device, DeviceConfig, Devices};
 use truenear_engine::{Collection, Engine, EngineConfig, EngineError};
@@ -131,12 +131,17 @@ pub fn bag(json: Value) -> Bag {
     serde_json::from_value(json).unwrap()
 }
 
-pub fn top(k: u64) -> SearchOptions {
-    SearchOptions { k, with_payload: false, ..SearchOptions::default() }
+pub fn top(k: u64) -> Query {
+    Query { k, with_payload: false, ..Query::default() }
 }
 
-pub async fn search(collection: &Collection, vector: &[f32], options: SearchOptions) -> Hits {
-    collection.search(Target::Vector(vector.to_vec()), options, None).await.unwrap()
+/// A batch whose queries each have their own options.
+pub fn listed(searches: impl IntoIterator<Item = (Rank, Query)>) -> QueryRequest {
+    QueryRequest::batch(searches.into_iter().map(|(rank, options)| Query { rank, ..options }).collect())
+}
+
+pub async fn search(collection: &Collection, vector: &[f32], options: Query) -> Hits {
+    collection.query(Query { rank: Rank::from(vector.to_vec()), ..options }, None).await.unwrap()
 }
 
 /// The payloads of those of these points that exist.

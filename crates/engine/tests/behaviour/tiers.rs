@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use truenear_core::{Code, DenseField, Detail, Metric, Schema, SearchOptions, WriteMode};
+use truenear_core::{Code, DenseField, Detail, Metric, Query, Schema, WriteMode};
 use truenear_engine::Collection;
 use truenear_engine::table::{Device, DeviceConfig, Table, Tier};
 
@@ -329,7 +329,7 @@ async fn an_index_follows_rows_to_the_host_and_back_on_wgpu() {
     // A point is its own best hit, so it is missed if it is in no list and not pending either.
     let assert_found = async |docs: &Collection, held: Range<u64>| {
         for id in held.step_by(499) {
-            let (query, probing) = (vector(id, 0), SearchOptions { probes: Some(4), ..top(K as u64) });
+            let (query, probing) = (vector(id, 0), Query { probes: Some(4), ..top(K as u64) });
             let (probed, exact) =
                 (search(docs, &query, probing).await, search(docs, &query, top(K as u64)).await);
             assert_eq!((probed.points.ids, &probed.scores), (exact.points.ids, &exact.scores), "point {id}");

@@ -9,8 +9,8 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use serde_json::{Value, json};
 use truenear_core::{
-    BatchBuilder, DenseField, Detail, Filter, Metric, PayloadEdit, PointBatch, PointId, Schema, Scroll,
-    SearchOptions, Selector, Storage, Target, WriteMode,
+    BatchBuilder, DenseField, Detail, Filter, Metric, PayloadEdit, PointBatch, PointId, Query, Rank, Schema,
+    Scroll, Selector, Storage, WriteMode,
 };
 use truenear_engine::{Collection, Engine, EngineError};
 
@@ -200,9 +200,9 @@ async fn observe_one(collection: &Collection) -> Result<Model, EngineError> {
     let points = all.ids.iter().zip(payloads.zip(all.versions.iter().copied())).collect();
     let mut model = Model { sequence: collection.info().sequence, points, rows: Default::default() };
     for (rows, (field, _)) in model.rows.iter_mut().zip(FIELDS) {
-        let first_axis = (0..DIMENSION).map(|at| f32::from(at == 0)).collect();
-        let options = SearchOptions { k: 100, field: field.into(), with_vector: true, ..Default::default() };
-        let tied = collection.search(Target::Vector(first_axis), options, None).await?.points;
+        let first_axis = (0..DIMENSION).map(|at| f32::from(at == 0)).collect::<Vec<_>>();
+        let options = Query { k: 100, field: field.into(), with_vector: true, ..Default::default() };
+        let tied = collection.query(Query { rank: Rank::from(first_axis), ..options }, None).await?.points;
         let vector = |hit| tied.vectors_of(hit).find(|(name, _)| *name == field).unwrap().1.to_f32();
         rows.extend((0..tied.len()).map(|hit| (tied.ids.at(hit), vector(hit))));
     }

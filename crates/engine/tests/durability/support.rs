@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use pollster::block_on;
 use truenear_core::{
-    DenseField, Matrix, Metric, Payload, PointBatch, PointId, Schema, SearchOptions, Selector, Storage,
-    Target, WriteMode,
+    DenseField, Matrix, Metric, Payload, PointBatch, PointId, Query, Rank, Schema, Selector, Storage,
+    WriteMode,
 };
 use truenear_engine::table::{Device, DeviceChoice, DeviceConfig};
 use truenear_engine::{Collection, Engine, EngineConfig, EngineError};
@@ -50,9 +50,11 @@ pub fn delete(collection: &Collection, ids: impl IntoIterator<Item = u64>) -> Re
 
 /// The highest id, as a search finds it. Its payload must be its own.
 pub fn best(collection: &Collection) -> u64 {
-    let options = SearchOptions { k: 1, ..Default::default() };
-    let hits =
-        block_on(collection.search(Target::Vector(vec![1.0; DIMENSION as usize]), options, None)).unwrap();
+    let options = Query { k: 1, ..Default::default() };
+    let hits = block_on(
+        collection.query(Query { rank: Rank::from(vec![1.0; DIMENSION as usize]), ..options }, None),
+    )
+    .unwrap();
     let PointId::Int(id) = hits.points.ids.at(0) else { panic!("ids are integers") };
     assert_eq!(hits.points.payloads[0].json(), format!(r#"{{"id":{id}}}"#).as_bytes());
     id

@@ -1,13 +1,14 @@
 //! Random writes and filters, where every way of asking must agree with the model.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use pollster::block_on;
 use serde_json::{Value, json};
-use truenear_core::{Scroll, SearchOptions, Target};
+use truenear_core::{Query, Rank, Scroll};
 
 use crate::generate::Generator;
-use crate::world::{NewPoint, Query, World, parsed};
+use crate::world::{NewPoint, Search, World, parsed};
 
 const ROOMY: usize = 1 << 30;
 
@@ -19,12 +20,12 @@ fn points(random: &mut Generator, count: usize) -> Vec<NewPoint> {
     (0..count).map(point).collect()
 }
 
-fn query(random: &mut Generator, filter: Value) -> Query {
+fn query(random: &mut Generator, filter: Value) -> Search {
     let k = [1, 10, 10, 300][random.below(4)];
-    Query { vector: random.vector(), filter, offset: random.below(3), k }
+    Search { vector: random.vector(), filter, offset: random.below(3), k }
 }
 
-fn queries(random: &mut Generator, count: usize) -> Vec<Query> {
+fn queries(random: &mut Generator, count: usize) -> Vec<Search> {
     let filters: Vec<_> = (0..count).map(|_| random.filter()).collect();
     filters.into_iter().map(|filter| query(random, filter)).collect()
 }
@@ -87,7 +88,7 @@ fn columns_built_during_writes_miss_none_of_them() {
         let (fresh, collection) = (queries(&mut random, 24), world.collection.clone());
         std::thread::scope(|scope| {
             let count =
-                |query: &Query| block_on(collection.count(Some(parsed(&query.filter)), None)).unwrap();
+                |query: &Search| block_on(collection.count(Some(parsed(&query.filter)), None)).unwrap();
             let readers: Vec<_> =
                 fresh.chunks(8).map(|own| scope.spawn(move || own.iter().map(count).sum::<u64>())).collect();
             for _ in (0..200).take_while(|_| !readers.iter().all(|reader| reader.is_finished())) {
@@ -111,8 +112,9 @@ fn a_filter_sees_the_same_moment_as_its_hits() {
     let filter = Some(parsed(&json!({"must": [{"key": "word", "match": {"value": "kept"}}]})));
     let read = || {
         for _ in (0..2000).take_while(|&turn| turn == 0 || !done.load(Relaxed)) {
-            let options = SearchOptions { k: 200, filter: filter.clone(), ..SearchOptions::default() };
-            let hits = block_on(collection.search(Target::Vector(vec![1.0; 6]), options, None)).unwrap();
+            let options = Query { k: 200, filter: filter.clone(), ..Query::default() };
+            let hits = block_on(collection.query(Query { rank: Rank::from(vec![1.0; 6]), ..options }, None))
+                .unwrap();
             let scroll = Scroll { filter: filter.clone(), limit: 200, ..Scroll::default() };
             for points in [hits.points, block_on(collection.scroll(scroll, None)).unwrap().points] {
                 assert_eq!(points.payloads.len(), 100);
@@ -139,7 +141,7 @@ fn a_filter_that_removes_all_the_best_rows_costs_no_recall() {
     world.upsert((0..20_000).map(point));
     let worse_than = |sum: i32| {
         let filter = json!({"must": [{"key": "sum", "range": {"lt": sum}}]});
-        Query { vector: vec![1.0; 6], filter, offset: 0, k: 10 }
+        Search { vector: vec![1.0; 6], filter, offset: 0, k: 10 }
     };
     let passed = world.check(&[8, 0, -7, -10, -12].map(worse_than));
     assert!(passed[0] > 19_000 && (1..30).contains(&passed[3]) && passed[4] == 0, "{passed:?}");
@@ -156,6 +158,6 @@ fn pages_of_tied_scores_join_up_under_a_filter() {
     let (vector, k) = (vec![1.0; 6], 37);
     let expected = world.ranked(&vector, &world.matching(&filter));
     assert!(expected.len() > 10 * k && expected.len() < world.len());
-    let page = |offset| world.search(&Query { vector: vector.clone(), filter: filter.clone(), offset, k });
+    let page = |offset| world.search(&Search { vector: vector.clone(), filter: filter.clone(), offset, k });
     assert_eq!((0..expected.len() + k).step_by(k).flat_map(page).collect::<Vec<_>>(), expected);
 }

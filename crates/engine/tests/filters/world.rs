@@ -7,8 +7,8 @@ use pollster::block_on;
 use serde_json::Value;
 use tempfile::TempDir;
 use truenear_core::{
-    BatchBuilder, DenseField, Filter, Hits, Metric, PayloadEdit, PointId, Schema, Scroll, SearchBatch,
-    SearchOptions, Selector, Storage, Target, WriteMode,
+    BatchBuilder, DenseField, Filter, Hits, Metric, PayloadEdit, PointId, Query, QueryRequest, Rank, Schema,
+    Scroll, Selector, Storage, WriteMode,
 };
 use truenear_engine::table::{Device, DeviceConfig, Devices};
 use truenear_engine::{Collection, Engine, EngineConfig};
@@ -31,7 +31,7 @@ struct Point {
     written: usize,
 }
 
-pub struct Query {
+pub struct Search {
     pub vector: Vec<f32>,
     pub filter: Value,
     pub offset: usize,
@@ -134,9 +134,8 @@ impl World {
         ranked
     }
 
-    pub fn search(&self, query: &Query) -> Vec<(PointId, f64)> {
-        let (target, options) = query.request();
-        hits_of(&block_on(self.collection.search(target, options, None)).unwrap(), 0)
+    pub fn search(&self, query: &Search) -> Vec<(PointId, f64)> {
+        hits_of(&block_on(self.collection.query(query.request(), None)).unwrap(), 0)
     }
 
     fn scroll(&self, filter: &Value, limit: u64) -> Vec<PointId> {
@@ -153,12 +152,12 @@ impl World {
     }
 
     /// Asks every way there is, and returns how many points each filter passed.
-    pub fn check(&self, queries: &[Query]) -> Vec<usize> {
+    pub fn check(&self, queries: &[Search]) -> Vec<usize> {
         // Half are new to the index when the batch comes, and half when they come alone.
         let alone: Vec<_> = queries[..queries.len() / 2].iter().map(|query| self.search(query)).collect();
-        let batch = SearchBatch::listed(queries.iter().map(Query::request));
-        let batch = block_on(self.collection.search_batch(batch, None)).unwrap();
-        let check = |(at, query): (usize, &Query)| {
+        let batch = QueryRequest::batch(queries.iter().map(Search::request).collect());
+        let batch = block_on(self.collection.query(batch, None)).unwrap();
+        let check = |(at, query): (usize, &Search)| {
             let (filter, ids) = (&query.filter, self.matching(&query.filter));
             assert_eq!(self.scroll(filter, 150), ids, "scroll by {filter}");
             let count = block_on(self.collection.count(Some(parsed(filter)), None)).unwrap();
@@ -183,11 +182,11 @@ impl Drop for World {
     }
 }
 
-impl Query {
-    fn request(&self) -> (Target, SearchOptions) {
+impl Search {
+    fn request(&self) -> Query {
         let (k, offset, filter) = (self.k as u64, self.offset as u64, Some(parsed(&self.filter)));
-        let options = SearchOptions { k, offset, filter, with_payload: false, ..SearchOptions::default() };
-        (Target::Vector(self.vector.clone()), options)
+        let rank = Rank::from(self.vector.clone());
+        Query { rank, k, offset, filter, with_payload: false, ..Default::default() }
     }
 }
 

@@ -6,9 +6,9 @@ use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_path_to_error::{Path, Segment};
-use truenear_core::{Code, Quoted};
+use truenear_core::{Code, Quoted, offload};
 
-use crate::{ApiError, Result, offload};
+use crate::{ApiError, Result};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 

@@ -1,6 +1,7 @@
 //! The index against views made by hand. Whole histories are tested through the engine.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 
 use rand::prelude::*;

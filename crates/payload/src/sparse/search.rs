@@ -7,9 +7,8 @@ use truenear_core::{Predicate, SparseVector};
 use truenear_device::Hit;
 
 use super::{SegmentView, SparseView};
-use crate::IndexError;
-use crate::TopK;
 use crate::error::check_deadline;
+use crate::{IndexError, TopK};
 
 impl SparseView {
     /// The terms of a query, weighted by their rarity among the live vectors if the field asks for that.
@@ -22,13 +21,13 @@ impl SparseView {
         query.iter().map(weigh).collect()
     }
 
-    /// The best `k` of the vectors that share an index with the query and score more than `above`. Equal
+    /// The best `k` of the vectors that share an index with the query and reach the `threshold`. Equal
     /// scores come in the order of writing. Blocks.
     pub fn search(
         &self,
         query: &SparseVector,
         filter: &Predicate,
-        above: Option<f32>,
+        threshold: Option<f32>,
         k: usize,
         deadline: Option<Instant>,
     ) -> Result<Vec<Hit>, IndexError> {
@@ -44,8 +43,8 @@ impl SparseView {
             }
             Ok(best)
         };
-        let each = self.parts.par_iter().try_fold(|| TopK::new(k, above), search);
-        Ok(each.try_reduce(|| TopK::new(k, above), |a, b| Ok(a.merge(b)))?.finish())
+        let each = self.parts.par_iter().try_fold(|| TopK::new(k, threshold), search);
+        Ok(each.try_reduce(|| TopK::new(k, threshold), |a, b| Ok(a.merge(b)))?.finish())
     }
 }
 

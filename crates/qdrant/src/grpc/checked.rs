@@ -17,9 +17,10 @@ use tonic::Status;
 use tonic::codegen::Service;
 use tonic::server::NamedService;
 use truenear_core::limits::BODY_BYTES_MAX;
+use truenear_core::offload;
+use truenear_guard::ApiError;
 use truenear_guard::grpc::check_message;
 use truenear_guard::rest::read_body;
-use truenear_guard::{ApiError, offload};
 
 use crate::error::{Error, Result};
 

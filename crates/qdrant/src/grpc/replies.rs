@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use qdrant_client::qdrant as pb;
-use truenear_core::PointId;
 use truenear_core::filter::{Number, Term};
-use truenear_guard::{ApiError, offload};
+use truenear_core::{PointId, offload};
+use truenear_guard::ApiError;
 
 use crate::config::JsonForm;
 use crate::error::Result;

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, HashSet};
 
 use truenear_core::limits::IDS_MAX;
+use truenear_core::offload;
 use truenear_core::{Detail, PointId};
-use truenear_guard::offload;
 use uuid::Uuid;
 
 use super::Call;

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use truenear_core::filter::Term;
-use truenear_core::{Item, PointId, SparseVector};
+use truenear_core::{
+    self as core, Detail, Grouping, Groups, Item, Lookup, PointId, QueryRequest, SparseVector, offload,
+};
 use truenear_engine::Collection;
-use truenear_engine::query::{self as ranking, Grouping, Groups, Lookup, Stage};
-use truenear_guard::offload;
 
 use super::{Call, limit, positive};
 use crate::error::{Error, Result};
@@ -21,21 +21,17 @@ const DEFAULT_RRF_K: u32 = 2;
 const DEFAULT_GROUP_SIZE: u64 = 3;
 
 impl Call {
-    pub async fn query(&self, mut query: Query) -> Result<Found> {
-        let collection = self.collection()?;
-        self.resolve_queries(std::slice::from_mut(&mut query)).await?;
-        let (query, parts) = offload(self.bytes, || self.plan(&collection, query))?;
-        Ok(parts.of_ranking(collection.query(query, self.deadline).await?))
+    pub async fn query(&self, query: Query) -> Result<Found> {
+        Ok(self.query_batch(vec![query]).await?.remove(0))
     }
 
     /// All see one version of the collection, and a fault in one refuses them all.
     pub async fn query_batch(&self, mut queries: Vec<Query>) -> Result<Vec<Found>> {
         let collection = self.collection()?;
         self.resolve_queries(&mut queries).await?;
-        let planned = queries.into_iter().map(|query| self.plan(&collection, query));
+        let planned = queries.into_iter().map(|query| translate(&collection, query));
         let (queries, parts): (_, Vec<_>) = offload(self.bytes, || planned.collect::<Result<_>>())?;
-        let rankings = collection.query_batch(queries, self.deadline).await?;
-        Ok(parts.into_iter().zip(rankings).map(|(parts, ranking)| parts.of_ranking(ranking)).collect())
+        Ok(Found::of_each(parts, collection.query(QueryRequest::qdrant(queries), self.deadline).await?))
     }
 
     pub async fn query_groups(&self, mut query: Query) -> Result<Grouped> {
@@ -48,7 +44,7 @@ impl Call {
         };
         let lookup = query.with_lookup.take();
         self.resolve_queries(std::slice::from_mut(&mut query)).await?;
-        let (query, parts) = offload(self.bytes, || self.plan(&collection, query))?;
+        let (query, parts) = offload(self.bytes, || translate(&collection, query))?;
         let Groups { groups, hits } = collection.query_groups(query, grouping, self.deadline).await?;
         let mut groups: Vec<_> =
             groups.into_iter().map(|(id, hits)| Group { id, hits, lookup: None }).collect();
@@ -56,7 +52,7 @@ impl Call {
             Some(lookup) => Some(self.look_up(lookup, &mut groups).await?),
             None => None,
         };
-        Ok(Grouped { groups, hits: parts.of_ranking(hits), lookups })
+        Ok(Grouped { groups, hits: parts.of_hits(hits), lookups })
     }
 
     /// Reads the points that the groups' ids name, and tells each group which is its own.
@@ -79,42 +75,38 @@ impl Call {
         }
         Ok(found)
     }
+}
 
-    fn plan(&self, collection: &Collection, mut query: Query) -> Result<(ranking::Query, Parts)> {
-        let payload = query.with_payload.take().unwrap_or(WithPayload::All(false));
-        let parts = Parts::new(collection, payload, query.with_vector.take())?;
-        let offset = query.offset.take().unwrap_or(0);
-        let stage = self.stage(query, "this query")?;
-        Ok((ranking::Query { stage, offset, detail: parts.detail() }, parts))
-    }
+fn translate(collection: &Collection, mut query: Query) -> Result<(core::Query, Parts)> {
+    let payload = query.with_payload.take().unwrap_or(WithPayload::All(false));
+    let parts = Parts::new(collection, payload, query.with_vector.take())?;
+    let offset = query.offset.take().unwrap_or(0);
+    let Detail { payload: with_payload, vectors: with_vector } = parts.detail();
+    Ok((core::Query { offset, with_payload, with_vector, ..stage(query, "this query")? }, parts))
+}
 
-    /// Both decoders bound the depth of prefetches. `place` names the stage in errors.
-    fn stage(&self, query: Query, place: &str) -> Result<Stage> {
-        let misplaced = [
-            ("offset", query.offset.is_some()),
-            ("with_payload", query.with_payload.is_some()),
-            ("with_vector", query.with_vector.is_some()),
-            ("group_by", query.group_by.is_some()),
-            ("group_size", query.group_size.is_some()),
-            ("with_lookup", query.with_lookup.is_some()),
-        ];
-        refuse_members(place, misplaced)?;
-        let prefetches = query.prefetch.unwrap_or_default().0.into_iter();
-        let lookup = query.lookup_from.map(|from| {
-            self.engine
-                .collection(&from.collection)
-                .map(|collection| Lookup { collection, field: from.vector })
-        });
-        Ok(Stage {
-            prefetch: prefetches.map(|prefetch| self.stage(prefetch, "a prefetch")).collect::<Result<_>>()?,
-            rank: query.query.map(rank).transpose()?.unwrap_or_default(),
-            using: query.using.unwrap_or_default(),
-            filter: Where::given(query.filter),
-            threshold: query.score_threshold,
-            limit: limit(query.limit)?,
-            lookup_from: lookup.transpose()?,
-        })
-    }
+/// Both decoders bound the depth of prefetches. `place` names the stage in errors.
+fn stage(query: Query, place: &str) -> Result<core::Query> {
+    let misplaced = [
+        ("offset", query.offset.is_some()),
+        ("with_payload", query.with_payload.is_some()),
+        ("with_vector", query.with_vector.is_some()),
+        ("group_by", query.group_by.is_some()),
+        ("group_size", query.group_size.is_some()),
+        ("with_lookup", query.with_lookup.is_some()),
+    ];
+    refuse_members(place, misplaced)?;
+    let prefetches = query.prefetch.unwrap_or_default().0.into_iter();
+    Ok(core::Query {
+        prefetch: prefetches.map(|prefetch| stage(prefetch, "a prefetch")).collect::<Result<_>>()?,
+        rank: query.query.map(rank).transpose()?.unwrap_or_default(),
+        field: query.using.unwrap_or_default(),
+        filter: Where::given(query.filter),
+        threshold: query.score_threshold,
+        k: limit(query.limit)?,
+        lookup_from: query.lookup_from.map(|from| Lookup { collection: from.collection, field: from.vector }),
+        ..core::Query::default()
+    })
 }
 
 fn refuse_members<const N: usize>(place: &str, members: [(&str, bool); N]) -> Result<()> {
@@ -124,55 +116,51 @@ fn refuse_members<const N: usize>(place: &str, members: [(&str, bool); N]) -> Re
     }
 }
 
-fn rank(rank: Rank) -> Result<ranking::Rank> {
+fn rank(rank: Rank) -> Result<core::Rank> {
     Ok(match rank {
-        Rank::Nearest(target, None) => ranking::Rank::Nearest(example(target)?),
+        Rank::Nearest(target, None) => core::Rank::Nearest(example(target)?),
         Rank::Nearest(target, Some(Mmr { diversity, candidates_limit })) => {
             let diversity = diversity.unwrap_or(DEFAULT_DIVERSITY);
             if !(0.0..=1.0).contains(&diversity) {
                 return Err(Error::OutOfRange { member: "diversity", allowed: "from 0 to 1" });
             }
-            ranking::Rank::Mmr { target: example(target)?, diversity, candidates: candidates_limit }
+            core::Rank::Mmr { target: example(target)?, diversity, candidates: candidates_limit }
         }
         Rank::Recommend(Examples { positive, negative, strategy }) => {
             let examples = |list: Option<List<_, _>>| {
                 list.unwrap_or_default().0.into_iter().map(example).collect::<Result<_>>()
             };
             let strategy = match strategy {
-                None | Some(Strategy::AverageVector) => ranking::Strategy::AverageVector,
-                Some(Strategy::BestScore) => ranking::Strategy::BestScore,
-                Some(Strategy::SumScores) => ranking::Strategy::SumScores,
+                None | Some(Strategy::AverageVector) => core::Strategy::AverageVector,
+                Some(Strategy::BestScore) => core::Strategy::BestScore,
+                Some(Strategy::SumScores) => core::Strategy::SumScores,
             };
-            ranking::Rank::Recommend {
-                positive: examples(positive)?,
-                negative: examples(negative)?,
-                strategy,
-            }
+            core::Rank::Recommend { positive: examples(positive)?, negative: examples(negative)?, strategy }
         }
         Rank::Rrf(Rrf { k, weights }) => {
             let k = k.unwrap_or(DEFAULT_RRF_K);
             positive("k", k.into())?;
-            ranking::Rank::Rrf { k, weights }
+            core::Rank::Rrf { k, weights }
         }
-        Rank::Dbsf => ranking::Rank::Dbsf,
+        Rank::Dbsf => core::Rank::Dbsf,
         Rank::OrderBy(order) => order_by(order),
-        Rank::Random => ranking::Rank::Random,
+        Rank::Random => core::Rank::Random,
     })
 }
 
-pub(super) fn order_by(OrderBy { key, direction, start_from }: OrderBy) -> ranking::Rank {
-    ranking::Rank::OrderBy(ranking::OrderBy {
+pub(super) fn order_by(OrderBy { key, direction, start_from }: OrderBy) -> core::Rank {
+    core::Rank::OrderBy(core::OrderBy {
         key: key.0,
         descending: direction == Some(Direction::Desc),
         start_from: start_from.map(|start| start.0),
     })
 }
 
-fn example(example: Example) -> Result<ranking::Example> {
+fn example(example: Example) -> Result<core::Example> {
     Ok(match example {
-        Example::Id(id) => ranking::Example::Id(id),
-        Example::Vector(Vector::Dense(vector)) => ranking::Example::Dense(vector),
-        Example::Vector(Vector::Sparse { indices, values }) => ranking::Example::Sparse(
+        Example::Id(id) => core::Example::Id(id),
+        Example::Vector(Vector::Dense(vector)) => core::Example::Dense(vector),
+        Example::Vector(Vector::Sparse { indices, values }) => core::Example::Sparse(
             SparseVector::new(&indices, &values).map_err(|fault| fault.of(Item::Member("query")))?,
         ),
     })

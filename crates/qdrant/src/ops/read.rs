@@ -4,9 +4,7 @@ use std::collections::HashSet;
 
 use truenear_core::filter::Term;
 use truenear_core::limits::PAGE_POINTS_MAX;
-use truenear_core::{Cursor, PointId, RequestError};
-use truenear_engine::query::{self as ranking, Ranking, Stage};
-use truenear_guard::offload;
+use truenear_core::{Cursor, Hits, PointId, Query, QueryRequest, RequestError, offload};
 
 use super::query::order_by;
 use super::{Call, limit};
@@ -58,10 +56,17 @@ impl Call {
             if request.offset.is_some() {
                 return Err(Error::malformed("`offset`", "with `order_by`, page by its `start_from`"));
             }
-            let stage = Stage { rank: order_by(order), filter, limit, ..Stage::default() };
-            let ordered =
-                collection.query(ranking::Query { stage, offset: 0, detail }, self.deadline).await?;
-            return Ok((parts.of_ranking(Ranking { scores: Vec::new(), ..ordered }), None));
+            let (with_payload, with_vector) = (detail.payload, detail.vectors);
+            let query = Query {
+                rank: order_by(order),
+                filter,
+                k: limit,
+                with_payload,
+                with_vector,
+                ..Query::default()
+            };
+            let ordered = collection.query(QueryRequest::qdrant(vec![query]), self.deadline).await?;
+            return Ok((parts.of_hits(Hits { scores: Vec::new(), ..ordered }), None));
         }
         let cursor = match request.offset {
             // An offset whose point has been deleted stays as it was given, and so keeps its place in the order.
@@ -91,7 +96,7 @@ impl Call {
         let (filter, limit) = (Where::given(request.filter), limit(request.limit)?);
         Ok(self
             .collection()?
-            .facet(ranking::Facet { key: request.key.0, filter, limit }, self.deadline)
+            .facet(truenear_core::Facet { key: request.key.0, filter, limit }, self.deadline)
             .await?)
     }
 }

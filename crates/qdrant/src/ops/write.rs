@@ -5,10 +5,9 @@ use std::sync::Arc;
 use truenear_core::limits::IDS_MAX;
 use truenear_core::{
     BatchBuilder, Filter, Item, PayloadEdit, PointBatch, PointId, Selector, Sequence, SparseVector,
-    WriteCondition, WriteMode,
+    WriteCondition, WriteMode, offload,
 };
 use truenear_engine::Collection;
-use truenear_guard::offload;
 
 use super::Call;
 use crate::error::{Error, Result};

@@ -7,10 +7,10 @@ use axum::response::Response;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use truenear_core::limits::{GRPC_MESSAGES_MAX, PAYLOAD_BYTES_MAX};
-use truenear_core::{Code, RequestError, Sequence};
+use truenear_core::{Code, RequestError, Sequence, offload};
 use truenear_engine::Engine;
+use truenear_guard::ApiError;
 use truenear_guard::rest::{check_escapes, json, parameters, read_body};
-use truenear_guard::{ApiError, offload};
 
 use crate::error::{Error, Result};
 use crate::ops::Call;

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use truenear_core::Code;
 use truenear_core::filter::{Number, Term};
 use truenear_core::limits::{RANK_MAX, STAGES_MAX};
-use truenear_engine::query::{Grouping, Lookup, OrderBy, Strategy};
+use truenear_core::{Code, Grouping, Lookup, OrderBy, Strategy};
 
 use super::*;
 use crate::support::*;
 
-fn near(values: &[f32], limit: u64) -> Stage {
+fn near(values: &[f32], limit: u64) -> Query {
     stage("", Rank::Nearest(dense(values)), limit)
 }
 
@@ -20,9 +19,9 @@ async fn a_huge_limit_is_refused_only_if_the_matches_pass_the_limit_on_a_rank() 
     let docs = rig.docs(1, Metric::Dot).await;
     upsert(&docs, numbered(0, 1, (0..=RANK_MAX).map(|value| value as f32).collect())).await;
     let all = || near(&[1.0], u64::MAX);
-    assert_eq!(ranked(&docs, Stage { threshold: Some(0.0), ..all() }).await.len(), RANK_MAX as usize);
+    assert_eq!(ranked(&docs, Query { threshold: Some(0.0), ..all() }).await.len(), RANK_MAX as usize);
     for stage in [all(), stage("", Rank::ById, 999_999_999)] {
-        let refused = docs.query(Query { offset: 5, ..query(stage) }, None).await;
+        let refused = docs.query(query(Query { offset: 5, ..stage }), None).await;
         assert_refused(refused, Code::LimitExceeded, &["`limit`", "65536"]);
     }
 }
@@ -32,12 +31,56 @@ async fn a_batch_of_plain_queries_and_their_prefetches_is_one_batch_on_the_devic
     let rig = Rig::with(|config| config.devices = devices("cpu", 1 << 30));
     let docs = rig.docs(1, Metric::Dot).await;
     upsert(&docs, numbered(0, 1, vec![1.0, 2.0, 3.0])).await;
-    let fused = Stage { prefetch: vec![near(&[1.0], 2), near(&[-1.0], 2)], ..stage("", Rank::Dbsf, 3) };
-    let queries = (0..10).map(|_| near(&[1.0], 1)).chain([fused]).map(query).collect();
-    assert_eq!(docs.query_batch(queries, None).await.unwrap().len(), 11);
+    let fused = Query { prefetch: vec![near(&[1.0], 2), near(&[-1.0], 2)], ..stage("", Rank::Dbsf, 3) };
+    let queries = (0..10).map(|_| near(&[1.0], 1)).chain([fused]).collect();
+    assert_eq!(docs.query(QueryRequest::qdrant(queries), None).await.unwrap().queries.len(), 11);
     rig.config.devices.wait_until_freed().unwrap();
     let work = rig.config.devices[0].stats().searches;
     assert_eq!((work.batches, work.queries), (1, 12));
+}
+
+#[tokio::test]
+async fn score_fusion_puts_the_nearest_first_under_a_distance() {
+    let rig = Rig::new();
+    let docs = rig.create("docs", every_field(2)).await;
+    let point = |id: u64| (id, String::new(), DENSE.map(|(name, _)| (name, dense(&[id as f32, 0.0]))).into());
+    upsert(&docs, batch(&docs, (0..4).map(point))).await;
+    let origin = || dense(&[0.0, 0.0]);
+    let average =
+        Rank::Recommend { positive: vec![origin()], negative: Vec::new(), strategy: Strategy::AverageVector };
+    let diverse = Rank::Mmr { target: origin(), diversity: 0.0, candidates: None };
+    for rank in [Rank::Nearest(origin()), average, diverse] {
+        // The last prefetch is a similarity that agrees with the distances.
+        let prefetch = vec![
+            stage("l2", rank.clone(), 4),
+            stage("manhattan", rank, 4),
+            stage("dot", Rank::Nearest(dense(&[-1.0, 0.0])), 4),
+        ];
+        let fused = ranked(&docs, Query { prefetch, ..stage("", Rank::Dbsf, 4) }).await;
+        assert_ranks(&fused, &[(0, 2.08095), (1, 1.69365), (2, 1.30635), (3, 0.91905)], "distances");
+    }
+}
+
+#[tokio::test]
+async fn a_native_batch_may_hold_trees_whose_faults_harm_no_other_query() {
+    let rig = Rig::new();
+    let docs = rig.docs(1, Metric::Dot).await;
+    upsert(&docs, numbered(0, 1, vec![1.0, 2.0, 3.0])).await;
+    let fused = |second: Query| Query {
+        prefetch: vec![near(&[1.0], 1), second],
+        exclude: ids([2]),
+        ..stage("", Rank::Rrf { k: 1, weights: None }, 9)
+    };
+    let missing = stage("", Rank::Nearest(Example::Id(7.into())), 1);
+    let seconds = [near(&[1.0, 1.0], 1), near(&[f32::NAN], 1), missing, near(&[-1.0], 1)];
+    let hits = docs.query(QueryRequest::batch(seconds.map(fused).into()), None).await.unwrap();
+    let codes: Vec<_> =
+        hits.queries.iter().map(|query| query.error.as_ref().map(|error| error.code())).collect();
+    assert_eq!(
+        codes,
+        [Some(Code::DimensionMismatch), Some(Code::InvalidVector), Some(Code::PointNotFound), None]
+    );
+    assert_eq!(scored(&hits), [(1, 1.0), (0, 1.0)]);
 }
 
 #[tokio::test]
@@ -47,7 +90,7 @@ async fn a_zero_query_scores_zero_under_cosine_in_the_order_of_writing() {
     put(&docs, &[(1, &[1.0, 0.0], ""), (2, &[0.0, 1.0], ""), (3, &[0.0, 0.0], "")]).await;
     put(&docs, &[(1, &[1.0, 1.0], "")]).await;
     assert_eq!(ranked(&docs, near(&[0.0, -0.0], 9)).await, [(2, 0.0), (3, 0.0), (1, 0.0)]);
-    assert_eq!(ranked(&docs, Stage { threshold: Some(0.0), ..near(&[0.0, 0.0], 9) }).await, []);
+    assert_eq!(ranked(&docs, Query { threshold: Some(0.0), ..near(&[0.0, 0.0], 9) }).await, []);
     assert_eq!(ranked(&docs, stage("", Rank::Nearest(Example::Id(3.into())), 9)).await, [(2, 0.0), (1, 0.0)]);
 }
 
@@ -60,8 +103,8 @@ async fn a_lookup_reads_another_collection_or_field_and_only_its_own_points_are_
     upsert(&docs, batch(&docs, [point(1, &[1.0, 0.0], &[0.0, 7.0]), point(2, &[0.0, 1.0], &[0.0, 0.0])]))
         .await;
     upsert(&users, batch(&users, [(1, String::new(), vec![("cosine", dense(&[4.0, 3.0]))])])).await;
-    let from = |collection: &Collection, field: Option<&str>, id: u64| Stage {
-        lookup_from: Some(Lookup { collection: collection.clone(), field: field.map(Into::into) }),
+    let from = |collection: &Collection, field: Option<&str>, id: u64| Query {
+        lookup_from: Some(Lookup { collection: collection.name().into(), field: field.map(Into::into) }),
         ..stage("dot", Rank::Nearest(Example::Id(id.into())), 9)
     };
     assert_eq!(ranked(&docs, from(&users, Some("cosine"), 1)).await, [(1, 0.8), (2, 0.6)]);
@@ -83,7 +126,7 @@ async fn a_sample_is_distinct_points_that_pass_and_varies() {
     let rig = Rig::new();
     let docs = rig.docs(1, Metric::Dot).await;
     upsert(&docs, numbered(0, 1, (0..200).map(|value| value as f32).collect())).await;
-    let sample = || ranked(&docs, Stage { prefetch: vec![near(&[1.0], 100)], ..stage("", Rank::Random, 50) });
+    let sample = || ranked(&docs, Query { prefetch: vec![near(&[1.0], 100)], ..stage("", Rank::Random, 50) });
     let (first, second) = (sample().await, sample().await);
     assert_eq!(first.iter().map(|hit| hit.0).filter(|&id| id >= 100).collect::<BTreeSet<_>>().len(), 50);
     assert_ne!(first, second);
@@ -98,7 +141,7 @@ async fn datetimes_order_by_their_instants() {
     let order = OrderBy { key: key("at"), descending: false, start_from: None };
     let found = docs.query(query(stage("", Rank::OrderBy(order), 9)), None).await.unwrap();
     assert_eq!(
-        (found.points.ids, found.order_values),
+        (found.points.ids, found.queries[0].order_values.clone()),
         (ids([2, 1]), [1_000_000, 2_000_000].map(Number::Int).into())
     );
 }
@@ -113,12 +156,10 @@ async fn groups_over_prefetches_widen_them_and_pass_over_points_without_the_key(
         &[(1, &[9.0], ""), (2, &[8.0], a), (3, &[7.0], b), (4, &[6.0], a), (5, &[5.0], a), (6, &[4.0], b)],
     )
     .await;
-    let fused = Stage { prefetch: vec![near(&[1.0], 2)], ..stage("", Rank::Rrf { k: 2, weights: None }, 1) };
+    let fused = Query { prefetch: vec![near(&[1.0], 2)], ..stage("", Rank::Rrf { k: 2, weights: None }, 1) };
     let grouping = Grouping { key: key("g"), groups: 5, size: 2 };
-    let found = tokio::spawn(async move { docs.query_groups(query(fused), grouping, None).await })
-        .await
-        .unwrap()
-        .unwrap();
+    let found =
+        tokio::spawn(async move { docs.query_groups(fused, grouping, None).await }).await.unwrap().unwrap();
     assert_eq!(found.groups, [(Term::Keyword("a".into()), 0..2), (Term::Int(7), 2..3)]);
     assert_eq!(scored(&found.hits), [(2, 0.5), (4, 0.25), (3, 1.0 / 3.0)]);
 }
@@ -129,7 +170,7 @@ async fn a_bad_query_is_refused_by_name() {
     let docs = rig.create("docs", every_field(2)).await;
     let (good, bad) = (|| dense(&[1.0, 1.0]), || dense(&[f32::NAN, 1.0]));
     let on = |using, rank| stage(using, rank, 1);
-    let over = |count, rank| Stage { prefetch: vec![Stage::default(); count], ..on("dot", rank) };
+    let over = |count, rank| Query { prefetch: vec![Query::default(); count], ..on("dot", rank) };
     let recommend =
         |positive, strategy| on("l2", Rank::Recommend { positive, negative: Vec::new(), strategy });
     for (stage, code, phrase) in [
@@ -144,7 +185,7 @@ async fn a_bad_query_is_refused_by_name() {
             Code::InvalidRequest,
             "`diversity`",
         ),
-        (Stage { threshold: Some(f32::NAN), ..Stage::default() }, Code::InvalidRequest, "`score_threshold`"),
+        (Query { threshold: Some(f32::NAN), ..Query::default() }, Code::InvalidRequest, "`score_threshold`"),
         (recommend(vec![bad()], Strategy::SumScores), Code::InvalidVector, "NaN"),
         (recommend(Vec::new(), Strategy::BestScore), Code::InvalidRequest, "needs an example"),
         (recommend(vec![good(); 1025], Strategy::BestScore), Code::LimitExceeded, "1024"),
@@ -154,7 +195,11 @@ async fn a_bad_query_is_refused_by_name() {
         (over(2, Rank::Rrf { k: 2, weights: Some(vec![1.0]) }), Code::InvalidRequest, "1 weights for 2"),
         (over(STAGES_MAX, Rank::Dbsf), Code::LimitExceeded, "is 65; the limit is 64"),
     ] {
-        assert_refused(docs.query_batch(vec![Query::default(), query(stage)], None).await, code, &[phrase]);
+        assert_refused(
+            docs.query(QueryRequest::qdrant(vec![Query::default(), stage]), None).await,
+            code,
+            &[phrase],
+        );
     }
     assert_eq!(ranked(&docs, over(STAGES_MAX - 1, Rank::Dbsf)).await, []);
 }

@@ -7,8 +7,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use truenear_core::filter::Number;
-use truenear_core::{Detail, Selector, WriteCondition};
-use truenear_engine::query::{Facet, Grouping, OrderBy, Strategy};
+use truenear_core::{Detail, Facet, Grouping, OrderBy, Selector, Strategy, WriteCondition};
 
 use super::model::{Model, Point, terms};
 use super::*;
@@ -148,7 +147,7 @@ impl History {
         (0..*counts.choose(&mut self.rng).unwrap()).map(|_| self.example(using)).collect()
     }
 
-    fn stage(&mut self, depth: u32) -> Stage {
+    fn stage(&mut self, depth: u32) -> Query {
         let count = if depth > 0 && self.rng.random_bool(0.4) { self.rng.random_range(1..4) } else { 0 };
         let prefetch: Vec<_> = (0..count).map(|_| self.stage(depth - 1)).collect();
         let using = *FIELDS.choose(&mut self.rng).unwrap();
@@ -175,7 +174,7 @@ impl History {
             9 | 10 if count > 0 => Rank::Dbsf,
             _ => Rank::Nearest(self.example(using)),
         };
-        Stage {
+        Query {
             prefetch,
             filter: self.rng.random_bool(0.25).then(|| matching("even", true)),
             threshold: self.rng.random_bool(0.2).then(|| *[0.0, 0.5, 3.0].choose(&mut self.rng).unwrap()),
@@ -184,20 +183,27 @@ impl History {
     }
 
     async fn check_queries(&mut self, docs: &Collection, case: &str) {
-        let random = |_| Query {
-            stage: self.stage(2),
-            offset: self.rng.random_range(0..3),
-            detail: Detail::default(),
+        let random = |_| {
+            let stage = self.stage(2);
+            Query { offset: self.rng.random_range(0..3), ..stage }
         };
         let queries: Vec<_> = (0..12).map(random).collect();
-        for (found, Query { stage, offset, .. }) in
-            docs.query_batch(queries.clone(), None).await.unwrap().iter().zip(queries)
-        {
-            let all = self.model.rank(&Stage { limit: stage.limit + offset, ..stage.clone() });
+        let hits = docs.query(QueryRequest::qdrant(queries.clone()), None).await.unwrap();
+        assert_eq!(hits.queries.len(), queries.len());
+        for (found, stage) in hits.queries.iter().zip(queries) {
+            let offset = stage.offset;
+            let all = self.model.rank(&Query { k: stage.k + offset, ..stage.clone() });
             let expected = all.get(offset as usize..).unwrap_or_default();
-            assert_ranks(&scored(found), expected, &format!("{case}, {} {:?}", stage.using, stage.rank));
+            assert_ranks(
+                &scored(&hits)[found.hits.clone()],
+                expected,
+                &format!("{case}, {} {:?}", stage.field, stage.rank),
+            );
             assert!(
-                expected.iter().map(|hit| &self.model.points[&hit.0].version).eq(&found.points.versions),
+                expected
+                    .iter()
+                    .map(|hit| &self.model.points[&hit.0].version)
+                    .eq(&hits.points.versions[found.hits.clone()]),
                 "{case}"
             );
             let is_ordered = matches!(stage.rank, Rank::OrderBy(_));
@@ -210,10 +216,8 @@ impl History {
             .find(|one| !matches!(one.rank, Rank::Mmr { .. }))
             .unwrap();
         let (groups, size) = (*[1, 3, 8, 999].choose(&mut self.rng).unwrap(), self.rng.random_range(1..4));
-        let found = docs
-            .query_groups(query(stage.clone()), Grouping { key: key("g"), groups, size }, None)
-            .await
-            .unwrap();
+        let found =
+            docs.query_groups(stage.clone(), Grouping { key: key("g"), groups, size }, None).await.unwrap();
         let (expected, hits) =
             (self.model.groups(&stage, groups as usize, size as usize), scored(&found.hits));
         assert_eq!(found.groups.len(), expected.len(), "{case}");

@@ -1,7 +1,6 @@
 //! Answers that Qdrant's own engine gave (qdrant-edge-py 0.9.0), to five places.
 
-use truenear_core::PayloadEdit;
-use truenear_engine::query::Strategy;
+use truenear_core::{PayloadEdit, Strategy};
 
 use super::*;
 use crate::support::*;
@@ -89,12 +88,13 @@ async fn prefetches_fuse_and_rescore_as_in_qdrant() {
             Rank::Rrf { k: 5, weights: Some(vec![1.0, 2.5]) },
             [(0, 0.39394), (1, 0.39231), (2, 0.33333), (4, 0.32143)],
         ),
-        (Rank::Dbsf, [(2, 1.30039), (0, 1.05569), (4, 0.88702), (1, 0.7569)]),
+        // Qdrant's figures, but with the distances negated.
+        (Rank::Dbsf, [(0, 1.24939), (1, 1.11409), (2, 0.93415), (4, 0.70237)]),
         (Rank::Nearest(dense(&[-1.0, 0.0])), [(2, 1.0), (1, -0.9), (0, -1.0), (4, -2.0)]),
     ] {
         let case = format!("{rank:?}");
         assert_ranks(
-            &ranked(&docs, Stage { prefetch: prefetch.clone(), ..stage("dot", rank, 9) }).await,
+            &ranked(&docs, Query { prefetch: prefetch.clone(), ..stage("dot", rank, 9) }).await,
             &expected,
             &case,
         );

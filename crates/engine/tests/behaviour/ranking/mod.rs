@@ -7,9 +7,11 @@ mod model;
 mod writes;
 
 use truenear_core::filter::Key;
-use truenear_core::{BatchBuilder, Metric, PointBatch, PointId, Schema, SparseField, SparseVector};
+use truenear_core::{
+    BatchBuilder, Example, Hits, Metric, PointBatch, PointId, Query, QueryRequest, Rank, Schema, SparseField,
+    SparseVector,
+};
 use truenear_engine::Collection;
-use truenear_engine::query::{Example, Query, Rank, Ranking, Stage};
 
 use crate::support::field;
 
@@ -59,21 +61,21 @@ fn batch<'a>(docs: &Collection, points: impl IntoIterator<Item = Given<'a>>) -> 
     builder.finish()
 }
 
-fn stage(using: &str, rank: Rank, limit: u64) -> Stage {
-    Stage { using: using.into(), rank, limit, ..Stage::default() }
+fn stage(using: &str, rank: Rank, limit: u64) -> Query {
+    Query { field: using.into(), rank, k: limit, with_payload: false, ..Query::default() }
 }
 
-fn query(stage: Stage) -> Query {
-    Query { stage, ..Query::default() }
+fn query(stage: Query) -> QueryRequest {
+    QueryRequest::qdrant(vec![stage])
 }
 
-fn scored(ranking: &Ranking) -> Vec<(u64, f32)> {
+fn scored(ranking: &Hits) -> Vec<(u64, f32)> {
     let id = |id| if let PointId::Int(id) = id { id } else { panic!("{id} was never written") };
     ranking.points.ids.iter().map(id).zip(ranking.scores.iter().copied()).collect()
 }
 
 /// On a task of its own, as a server runs it.
-async fn ranked(docs: &Collection, stage: Stage) -> Vec<(u64, f32)> {
+async fn ranked(docs: &Collection, stage: Query) -> Vec<(u64, f32)> {
     let docs = docs.clone();
     scored(&tokio::spawn(async move { docs.query(query(stage), None).await }).await.unwrap().unwrap())
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 use truenear_core::filter::{Number, Term};
-use truenear_engine::query::{Example, Rank, Stage, Strategy};
+use truenear_core::{Example, Query, Rank, Strategy};
 
 /// A vector of either kind, by index.
 pub type Terms = BTreeMap<u32, f64>;
@@ -54,7 +54,7 @@ fn term(value: &Value) -> Option<Term> {
     keyword.or(value.as_i64().map(|int| Term::Int(int.into()))).or(value.as_bool().map(Term::Bool))
 }
 
-fn example_ids(stage: &Stage) -> Vec<u64> {
+fn example_ids(stage: &Query) -> Vec<u64> {
     let own = match &stage.rank {
         Rank::Nearest(target) | Rank::Mmr { target, .. } => vec![target],
         Rank::Recommend { positive, negative, .. } => positive.iter().chain(negative).collect(),
@@ -66,13 +66,13 @@ fn example_ids(stage: &Stage) -> Vec<u64> {
 }
 
 impl Model {
-    pub fn rank(&self, stage: &Stage) -> Hits {
+    pub fn rank(&self, stage: &Query) -> Hits {
         let examples = example_ids(stage);
         self.stage(stage, &self.points.keys().copied().filter(|id| !examples.contains(id)).collect())
     }
 
     /// Every filter in these tests asks for `even`.
-    fn stage(&self, stage: &Stage, open: &BTreeSet<u64>) -> Hits {
+    fn stage(&self, stage: &Query, open: &BTreeSet<u64>) -> Hits {
         let mut open = open.clone();
         open.retain(|id| stage.filter.is_none() || self.points[id].payload["even"] == true);
         let sources: Vec<Hits> = stage.prefetch.iter().map(|prefetch| self.stage(prefetch, &open)).collect();
@@ -102,7 +102,7 @@ impl Model {
             Rank::Mmr { target, diversity, candidates } => {
                 let target = self.vector(stage, target);
                 let mut left = self.nearest(stage, &target, &open);
-                left.truncate(candidates.unwrap_or(stage.limit) as usize);
+                left.truncate(candidates.unwrap_or(stage.k) as usize);
                 self.diversify(stage, &target, left, f64::from(*diversity))
             }
             Rank::Recommend { positive, negative, strategy } => {
@@ -111,16 +111,16 @@ impl Model {
                 self.recommend(stage, [positive, negative], *strategy, &open)
             }
             Rank::Rrf { .. } | Rank::Dbsf => fuse(stage, &sources),
-            Rank::Random => panic!("chance has no model"),
+            other => panic!("{other:?} has no model"),
         };
-        hits.truncate(stage.limit as usize);
+        hits.truncate(stage.k as usize);
         hits
     }
 
-    fn vector(&self, stage: &Stage, example: &Example) -> Terms {
+    fn vector(&self, stage: &Query, example: &Example) -> Terms {
         let Example::Id(id) = example else { return terms(example) };
-        let stored = &self.points[&id.to_string().parse().unwrap()].vectors[&*stage.using].1;
-        let length = if stage.using == "cosine" { dot(stored, stored).sqrt() } else { 1.0 };
+        let stored = &self.points[&id.to_string().parse().unwrap()].vectors[&*stage.field].1;
+        let length = if stage.field == "cosine" { dot(stored, stored).sqrt() } else { 1.0 };
         stored.iter().map(|(&index, value)| (index, value / length)).collect()
     }
 
@@ -137,13 +137,13 @@ impl Model {
     /// `sign` is negative where lower scores are better.
     fn sorted(
         &self,
-        stage: &Stage,
+        stage: &Query,
         open: &BTreeSet<u64>,
         sign: f32,
         score: impl Fn(&Terms) -> Option<f64>,
     ) -> Hits {
         let scored = open.iter().filter_map(|&id| {
-            let (written, vector) = self.points[&id].vectors.get(&*stage.using)?;
+            let (written, vector) = self.points[&id].vectors.get(&*stage.field)?;
             Some((id, score(vector)? as f32, *written))
         });
         let mut hits: Vec<_> =
@@ -152,8 +152,8 @@ impl Model {
         hits.into_iter().map(|(id, score, _)| (id, score)).collect()
     }
 
-    fn nearest(&self, stage: &Stage, target: &Terms, open: &BTreeSet<u64>) -> Hits {
-        let (using, target) = (&*stage.using, self.weighted(&stage.using, target));
+    fn nearest(&self, stage: &Query, target: &Terms, open: &BTreeSet<u64>) -> Hits {
+        let (using, target) = (&*stage.field, self.weighted(&stage.field, target));
         match using {
             "l2" => self.sorted(stage, open, -1.0, |row| Some((-similarity(using, &target, row)).sqrt())),
             "manhattan" => self.sorted(stage, open, -1.0, |row| Some(-similarity(using, &target, row))),
@@ -165,7 +165,7 @@ impl Model {
 
     fn recommend(
         &self,
-        stage: &Stage,
+        stage: &Query,
         sides: [Vec<Terms>; 2],
         strategy: Strategy,
         open: &BTreeSet<u64>,
@@ -180,10 +180,10 @@ impl Model {
             return self.nearest(stage, &target, open);
         }
         let sides =
-            sides.map(|side| side.iter().map(|one| self.weighted(&stage.using, one)).collect::<Vec<_>>());
+            sides.map(|side| side.iter().map(|one| self.weighted(&stage.field, one)).collect::<Vec<_>>());
         self.sorted(stage, open, 1.0, |row| {
             let [positive, negative] =
-                sides.each_ref().map(|side| side.iter().map(|one| similarity(&stage.using, one, row)));
+                sides.each_ref().map(|side| side.iter().map(|one| similarity(&stage.field, one, row)));
             if strategy == Strategy::SumScores {
                 return Some(positive.sum::<f64>() - negative.sum::<f64>());
             }
@@ -193,10 +193,10 @@ impl Model {
         })
     }
 
-    fn diversify(&self, stage: &Stage, target: &Terms, mut left: Hits, diversity: f64) -> Hits {
-        let (mut chosen, using) = (Hits::new(), &*stage.using);
+    fn diversify(&self, stage: &Query, target: &Terms, mut left: Hits, diversity: f64) -> Hits {
+        let (mut chosen, using) = (Hits::new(), &*stage.field);
         let vector = |hit: &(u64, f32)| &self.points[&hit.0].vectors[using].1;
-        while !left.is_empty() && chosen.len() < stage.limit as usize {
+        while !left.is_empty() && chosen.len() < stage.k as usize {
             let cost = |hit: &(u64, f32)| {
                 let relevance = similarity(using, target, vector(hit));
                 let nearest =
@@ -211,9 +211,9 @@ impl Model {
     }
 
     /// Groups the whole ranking of a stage that has no prefetch.
-    pub fn groups(&self, stage: &Stage, groups_max: usize, size: usize) -> Vec<(Term, Hits)> {
+    pub fn groups(&self, stage: &Query, groups_max: usize, size: usize) -> Vec<(Term, Hits)> {
         let mut groups: Vec<(Term, Hits)> = Vec::new();
-        for hit in self.rank(&Stage { limit: u64::MAX, ..stage.clone() }) {
+        for hit in self.rank(&Query { k: u64::MAX, ..stage.clone() }) {
             let values = elements(&self.points[&hit.0].payload["g"]).iter();
             let keys: Option<Vec<_>> =
                 values.map(|value| term(value).filter(|_| !value.is_boolean())).collect();
@@ -241,10 +241,16 @@ impl Model {
     }
 }
 
-fn fuse(stage: &Stage, sources: &[Hits]) -> Hits {
+fn fuse(stage: &Query, sources: &[Hits]) -> Hits {
     let mut totals: Vec<(u64, f64)> = Vec::new();
     for (at, hits) in sources.iter().enumerate() {
-        let (scores, count) = (hits.iter().map(|hit| f64::from(hit.1)), hits.len() as f64);
+        let source = &stage.prefetch[at];
+        let is_search = matches!(
+            source.rank,
+            Rank::Nearest(_) | Rank::Mmr { .. } | Rank::Recommend { strategy: Strategy::AverageVector, .. }
+        );
+        let sign = if is_search && ["l2", "manhattan"].contains(&&*source.field) { -1.0 } else { 1.0 };
+        let (scores, count) = (hits.iter().map(|hit| sign * f64::from(hit.1)), hits.len() as f64);
         let mean = scores.clone().sum::<f64>() / count;
         let deviation = (scores.map(|score| (score - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt();
         for (rank, &(id, score)) in hits.iter().enumerate() {
@@ -253,7 +259,9 @@ fn fuse(stage: &Stage, sources: &[Hits]) -> Hits {
                     let weight = weights.as_ref().map_or(1.0, |weights| f64::from(weights[at]));
                     weight / (rank as f64 + 1.0 + weight * f64::from(k - 1))
                 }
-                _ if deviation > 0.0 => (f64::from(score) - (mean - 3.0 * deviation)) / (6.0 * deviation),
+                _ if deviation > 0.0 => {
+                    (sign * f64::from(score) - (mean - 3.0 * deviation)) / (6.0 * deviation)
+                }
                 _ => 0.5,
             };
             match totals.iter_mut().find(|total| total.0 == id) {

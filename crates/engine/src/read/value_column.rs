@@ -1,4 +1,4 @@
-//! What each of many points holds under one payload key, with each distinct value spelt once.
+//! What each of many points holds under one payload key, with each distinct value listed once.
 
 use std::cmp::Reverse;
 
@@ -6,14 +6,14 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use truenear_core::filter::{Json, Key};
-use truenear_core::limits::{IDS_MAX, REPLY_BYTES_MAX};
+use truenear_core::limits::REPLY_BYTES_MAX;
 use truenear_core::{Ids, Label, RequestError};
 
-use super::{saturated, values};
+use super::values;
 use crate::error::check_deadline;
 use crate::ids::NO_LABEL;
 use crate::view::View;
-use crate::{Collection, Deadline, EngineError, Result, offload};
+use crate::{Collection, Deadline, EngineError, Result, blocking};
 
 /// The code of a point that is missing, or has no string, number or boolean under the key.
 const NO_VALUE: i32 = -1;
@@ -29,7 +29,7 @@ pub struct ValueColumn {
 }
 
 impl ValueColumn {
-    /// Roughly the bytes that it takes to spell out.
+    /// Roughly the bytes of its JSON.
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.codes) + self.values.iter().map(String::len).sum::<usize>()
     }
@@ -46,16 +46,10 @@ impl Collection {
         deadline: Deadline,
     ) -> Result<ValueColumn> {
         check_deadline(deadline)?;
-        let looking = self.0.with_ids(ids.len(), move |_, view, table| {
-            ids.check("the number of ids", IDS_MAX)?;
-            let mut labels = vec![NO_LABEL; ids.len()];
-            table.look_up(&ids, 0..ids.len(), &mut labels);
-            Ok((view, labels))
-        });
-        let (view, labels) = looking.await?;
-        let column = offload::blocking(move || {
+        let (view, labels) = self.labels_of(ids).await?;
+        let column = blocking::run(move || {
             let column = read(&view, &labels, &key, deadline)?;
-            Ok(commonest_first(column, strings_max.map_or(usize::MAX, saturated)))
+            Ok(commonest_first(column, strings_max.and_then(|max| max.try_into().ok()).unwrap_or(usize::MAX)))
         });
         let column = column.await?;
         crate::room::claim(column.bytes())?;

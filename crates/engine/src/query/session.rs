@@ -1,10 +1,10 @@
 //! Searches whose queries and results stay on the device, in a buffer that another process shares.
 
 use truenear_core::limits::{QUERIES_MAX, RANK_MAX};
-use truenear_core::{BatchOptions, Queries, RequestError, SearchBatch, SearchOptions, Target};
-use truenear_table::{DeviceError, IdMap, Session, SessionError, SessionSearch, SessionShape};
+use truenear_core::{Query, RequestError};
+use truenear_table::{DeviceError, IdMap, Session, SessionError, SessionSearch, SessionShape, Source};
 
-use super::plan::Plan;
+use super::plan::{Plan, plan};
 use crate::view::View;
 use crate::{Collection, Deadline, EngineError, Result};
 
@@ -33,7 +33,7 @@ impl Collection {
         session: &Session,
         turn: u64,
         queries: u32,
-        options: SearchOptions,
+        options: Query,
         deadline: Deadline,
     ) -> Result<()> {
         let shape = session.shape();
@@ -60,25 +60,24 @@ impl Collection {
         session: &Session,
         turn: u64,
         queries: u32,
-        options: SearchOptions,
+        options: Query,
         deadline: Deadline,
     ) -> Result<()> {
         let (shape, offset, k) = (session.shape(), options.offset, options.k);
-        // All the queries are alike, so the plan of one stand-in serves.
-        let stand_in = Queries::Listed(vec![Target::Vector(vec![1.0; shape.dimension as usize])]);
-        let batch = SearchBatch { queries: stand_in, options: BatchOptions::Shared(options) };
-        let Plan { view, mut parts, mut routes, .. } = self.plan_filtered(batch, deadline).await?;
-        routes.remove(0).map_err(|error| *error)?;
+        // All the queries have the same options, so the plan of one placeholder serves them all.
+        let (name, rank) = (options.field.clone(), vec![1.0; shape.dimension as usize].into());
+        let Plan { run, nodes, .. } = plan(&self.0, Query { rank, ..options }.into(), deadline).await?;
+        let view = run.view;
         let search = SessionSearch {
             turn,
             count: queries as usize,
-            query: parts[0].queries.remove(0),
+            query: nodes[0].device_query(Source::Vector(0)),
             offset: offset as u32,
             k: k as u32,
             ids: id_map(&view)?,
             deadline,
         };
-        Ok(session.search(&view.fields[parts[0].field].table, search)?.await.map(drop)?)
+        Ok(session.search(&view.fields[self.0.field(&name)?.index].table, search)?.await.map(drop)?)
     }
 }
 

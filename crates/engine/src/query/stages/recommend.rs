@@ -1,26 +1,25 @@
 //! Recommendations from positive and negative examples, exactly.
 //!
 //! An average, and a sum under cosine or dot, is one nearest search. A best score is first sought among
-//! each positive's nearest points, which is enough if it beats what any farther point could score. All
-//! else is scored on the host, point by point.
+//! each positive's nearest points, which is enough if it beats what any farther point could score. Any
+//! other recommendation is scored on the host, point by point.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use truenear_core::limits::{COMPONENT_MAX, HITS_MAX, RANK_MAX};
-use truenear_core::{ComponentFault, Item, Label, Metric, RequestError, SparseVector};
+use truenear_core::{ComponentFault, Item, Label, Metric, RequestError, SparseVector, Strategy};
 use truenear_payload::TopK;
 use truenear_table::Hit;
 
-use super::Strategy;
-use super::nearest::Ask;
-use super::run::{Method, Node, Run};
-use super::vectors::{Field, Probe, Vector, length, similarity_of, stored};
 use crate::Result;
+use crate::query::node::{Method, Node};
+use crate::query::run::Run;
+use crate::query::vectors::{Field, Scorer, Vector, length, similarity_of, stored};
 use crate::view::View;
 
-/// Dense vectors that are read from the device at once, times the examples that each meets.
+/// Bounds one step of a host scan: the points in it, times the bytes of the examples.
 const STEP_BYTES: usize = 16 << 20;
 const STEP_POINTS_MAX: usize = 16_384;
 /// Covers the difference between a device's similarity and the host's.
@@ -28,14 +27,14 @@ const ROUNDING: f64 = 4e-6;
 
 pub struct Recommendation {
     field: Field,
-    /// Comparable, with the positive ones first.
+    /// At unit length under cosine, with the positive ones first.
     examples: Vec<Vector>,
     positives: usize,
     sums: bool,
 }
 
 /// The first `positives` of the examples are positive.
-pub fn method(
+pub fn recommend_method(
     field: Field,
     examples: Vec<Vector>,
     positives: usize,
@@ -47,7 +46,7 @@ pub fn method(
     if strategy == Strategy::AverageVector {
         let positive = if negatives == 0 { 1.0 } else { 2.0 } / positives as f64;
         let weight = |at| if at < positives { positive } else { -1.0 / negatives as f64 };
-        return Ok(Method::Nearest(field, combine(field, &examples, weight, item)?));
+        return Ok(Method::nearest(field, combine(field, &examples, weight, item)?));
     }
     let examples: Vec<_> = examples.iter().map(|example| example.comparable(metric)).collect();
     let sums = strategy == Strategy::SumScores;
@@ -57,7 +56,7 @@ pub fn method(
             Vector::Dense(values) if metric == Metric::Cosine && length(values) > 0.0 => {
                 Method::Scaled(field, total.clone(), length(values))
             }
-            _ => Method::Nearest(field, total),
+            _ => Method::nearest(field, total),
         });
     }
     Ok(Method::Recommend(Arc::new(Recommendation { field, examples, positives, sums })))
@@ -104,18 +103,18 @@ fn squashed(similarity: f64) -> f64 {
 }
 
 impl Recommendation {
-    fn probes(&self, view: &View) -> Vec<Probe> {
-        let probe = |example: &Vector| match (self.field, example) {
-            (Field::Sparse(at), Vector::Sparse(terms)) => Probe::Sparse(view.sparse[at].weighted(terms)),
-            _ => Probe::new(example, self.field.metric()),
+    fn scorers(&self, view: &View) -> Vec<Scorer> {
+        let scorer = |example: &Vector| match (self.field, example) {
+            (Field::Sparse(at), Vector::Sparse(terms)) => Scorer::Sparse(view.sparse[at].weighted(terms)),
+            _ => Scorer::new(example, self.field.metric()),
         };
-        self.examples.iter().map(probe).collect()
+        self.examples.iter().map(scorer).collect()
     }
 
-    fn score(&self, probes: &[Probe], vector: &Vector) -> f32 {
-        let (positive, negative) = probes.split_at(self.positives);
+    fn score(&self, scorers: &[Scorer], vector: &Vector) -> f32 {
+        let (positive, negative) = scorers.split_at(self.positives);
         let [positive, negative] =
-            [positive, negative].map(|side| side.iter().map(|probe| probe.similarity(vector)));
+            [positive, negative].map(|side| side.iter().map(|scorer| scorer.similarity(vector)));
         let score = if self.sums {
             (positive.sum::<f64>() - negative.sum::<f64>()).clamp(f32::MIN.into(), f32::MAX.into())
         } else {
@@ -141,7 +140,7 @@ impl Run {
             }
         }
         let filter = node.filter.clone();
-        let labels = self.blocking(move |view, _| Ok(field.labels(view, filter.as_deref()))).await?;
+        let labels = self.on_host(move |view, _| Ok(field.labels(view, filter.as_deref()))).await?;
         self.score_each(recommendation, node, &labels).await
     }
 
@@ -153,31 +152,33 @@ impl Run {
         depth: usize,
     ) -> Result<Option<Vec<Hit>>> {
         let field = recommendation.field;
-        let ask = |vector: &Vector| Ask {
-            query: node.query,
-            field,
-            vector: vector.clone(),
-            k: depth,
-            threshold: None,
-            filter: node.filter.clone(),
-        };
-        let asks = recommendation.examples[..recommendation.positives].iter().map(ask).collect();
+        let positives = &recommendation.examples[..recommendation.positives];
+        let searches: Vec<_> =
+            positives.iter().map(|vector| node.searching(field, vector, depth, None)).collect();
         // These hits are not kept, so they do not count against the request's.
-        let found = Run::new(self.view.clone(), self.deadline).nearest(asks).await?;
-        let is_whole = found[0].len() < depth;
-        let edges = found.iter().filter_map(|hits| Some(similarity_of(hits.last()?.score, field.metric())));
+        let mut scratch = Run::new(self.state.clone(), self.view.clone(), self.dialect, self.deadline);
+        let found: Vec<_> = scratch
+            .nearest(&searches)
+            .await?
+            .into_iter()
+            .collect::<Result<_, _>>()
+            .map_err(|fault| *fault)?;
+        let (hits, is_whole) = (scratch.hits, found[0].len() < depth);
+        let edges = found
+            .into_iter()
+            .filter_map(|found| Some(similarity_of(hits[found].last()?.score, field.metric())));
         let edge = edges.fold(f64::MIN, f64::max);
         let others_at_most = squashed(edge + ROUNDING * (1.0 + edge.abs())) as f32;
-        let distinct = self.blocking(move |_, _| {
-            let mut labels: Vec<_> = found.iter().flatten().map(|hit| hit.label).collect();
+        let distinct = self.on_host(move |_, _| {
+            let mut labels: Vec<_> = hits.iter().map(|hit| hit.label).collect();
             labels.sort_unstable();
             labels.dedup();
             Ok(labels)
         });
         let hits = self.score_each(recommendation, node, &distinct.await?).await?;
         let is_full = hits.len() == node.k() && hits.last().is_none_or(|last| last.score > others_at_most);
-        let is_cut = node.threshold.is_some_and(|threshold| threshold >= others_at_most);
-        Ok((is_whole || is_full || is_cut).then_some(hits))
+        let excludes_others = node.threshold.is_some_and(|threshold| threshold > others_at_most);
+        Ok((is_whole || is_full || excludes_others).then_some(hits))
     }
 
     async fn score_each(
@@ -187,23 +188,24 @@ impl Run {
         labels: &[Label],
     ) -> Result<Vec<Hit>> {
         let (field, shared) = (recommendation.field, recommendation.clone());
-        let probes = Arc::new(self.blocking(move |view, _| Ok(shared.probes(view))).await?);
+        let scorers = Arc::new(self.on_host(move |view, _| Ok(shared.scorers(view))).await?);
         let example_bytes: usize = recommendation.examples.iter().map(Vector::bytes).sum();
         let step = (STEP_BYTES / example_bytes.max(1)).clamp(64, STEP_POINTS_MAX);
         let mut best = TopK::new(node.k(), node.threshold);
         for labels in labels.chunks(step) {
             let vectors = stored(&self.view, field, labels, self.deadline).await?;
-            let (labels, recommendation, probes) = (labels.to_vec(), recommendation.clone(), probes.clone());
-            let scoring = self.blocking(move |view, _| {
+            let (labels, recommendation, scorers) =
+                (labels.to_vec(), recommendation.clone(), scorers.clone());
+            let scoring = self.on_host(move |view, _| {
                 let scores: Vec<_> =
-                    vectors.par_iter().map(|vector| recommendation.score(&probes, vector)).collect();
+                    vectors.par_iter().map(|vector| recommendation.score(&scorers, vector)).collect();
                 for (label, score) in labels.into_iter().zip(scores) {
-                    best.offer(Hit { label, score }, field.key(view, label));
+                    best.offer(Hit { label, score }, field.ordinal(view, label));
                 }
                 Ok(best)
             });
             best = scoring.await?;
         }
-        self.blocking(move |_, _| Ok(best.finish())).await
+        self.on_host(move |_, _| Ok(best.finish())).await
     }
 }

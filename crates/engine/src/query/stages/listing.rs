@@ -4,14 +4,15 @@ use std::hash::{BuildHasher, RandomState};
 
 use rayon::prelude::*;
 use truenear_core::filter::{Json, Number};
-use truenear_core::{Label, PointId, Predicate};
+use truenear_core::{Label, OrderBy, PointId, Predicate};
 use truenear_payload::TopK;
 use truenear_table::Hit;
 
-use super::run::{List, Node};
-use super::{OrderBy, values};
 use crate::error::check_deadline;
+use crate::query::node::Node;
+use crate::query::run::Ranked;
 use crate::read::scroll::lowest_passing;
+use crate::read::values;
 use crate::view::View;
 use crate::{Deadline, Result};
 
@@ -23,12 +24,12 @@ fn filter(node: &Node) -> &Predicate {
     node.filter.as_deref().unwrap_or(&Predicate::Const(true))
 }
 
-pub fn by_id(view: &View, node: &Node) -> List {
+pub fn by_id(view: &View, node: &Node) -> Ranked {
     let labels = lowest_passing(view, filter(node), &PointId::Int(0), node.k());
     labels.into_iter().map(hit).collect::<Vec<_>>().into()
 }
 
-pub fn at_random(view: &View, node: &Node) -> List {
+pub fn at_random(view: &View, node: &Node) -> Ranked {
     let (shuffle, mut best) = (RandomState::new(), TopK::new(node.k(), None));
     for label in view.labels_passing(filter(node)) {
         best.offer(hit(label), shuffle.hash_one(label));
@@ -41,7 +42,7 @@ fn order_value(value: &Json) -> Option<Number> {
 }
 
 /// Reads the payload of every point that passes.
-pub fn by_value(view: &View, node: &Node, order: &OrderBy, deadline: Deadline) -> Result<List> {
+pub fn by_value(view: &View, node: &Node, order: &OrderBy, deadline: Deadline) -> Result<Ranked> {
     let directed =
         |ordering: std::cmp::Ordering| if order.descending { ordering.reverse() } else { ordering };
     let is_reached =
@@ -77,5 +78,5 @@ pub fn by_value(view: &View, node: &Node, order: &OrderBy, deadline: Deadline) -
         view.labels_passing(filter(node)).par_chunks(values::STEP).map(read).try_reduce(Vec::new, join)?;
     keep_first(&mut entries);
     let (order_values, hits) = entries.into_iter().map(|(value, label)| (value, hit(label))).unzip();
-    Ok(List { hits, order_values })
+    Ok(Ranked { hits, order_values })
 }

@@ -5,12 +5,12 @@ use truenear_core::limits::{MMR_WORK_MAX, REPLY_BYTES_MAX};
 use truenear_core::{Metric, RequestError};
 use truenear_table::Hit;
 
-use super::run::Run;
-use super::vectors::{Field, Probe, Vector, stored};
 use crate::error::check_deadline;
+use crate::query::run::Run;
+use crate::query::vectors::{Field, Scorer, Vector, stored};
 use crate::{Deadline, Result};
 
-/// Candidates that one thread compares before more threads are worth waking.
+/// Candidates that one thread compares before more threads are marginal waking.
 const SERIAL_CANDIDATES_MAX: usize = 256;
 
 struct Candidate {
@@ -42,8 +42,8 @@ impl Run {
         )?;
         let vectors = stored(&self.view, field, &labels, self.deadline).await?;
         let (metric, target) = (field.metric(), target.clone());
-        self.blocking(move |_, deadline| {
-            let target = Probe::new(&target.comparable(metric), metric);
+        self.on_host(move |_, deadline| {
+            let target = Scorer::new(&target.comparable(metric), metric);
             let candidate = |(hit, vector)| Candidate {
                 relevance: target.similarity(&vector),
                 hit,
@@ -73,14 +73,14 @@ fn choose(
     let mut chosen = Vec::new();
     while chosen.len() < limit && !left.is_empty() {
         check_deadline(deadline)?;
-        let worth = |at: usize| match &left[at] {
+        let marginal = |at: usize| match &left[at] {
             candidate if chosen.is_empty() => candidate.relevance,
             candidate => (1.0 - diversity) * candidate.relevance - diversity * candidate.redundancy,
         };
-        let best = (1..left.len()).fold(0, |best, at| if worth(at) > worth(best) { at } else { best });
+        let best = (1..left.len()).fold(0, |best, at| if marginal(at) > marginal(best) { at } else { best });
         let Candidate { hit, vector, .. } = left.remove(best);
         chosen.push(hit);
-        let latest = Probe::new(&vector, metric);
+        let latest = Scorer::new(&vector, metric);
         left.par_iter_mut().with_min_len(SERIAL_CANDIDATES_MAX).for_each(|candidate| {
             candidate.redundancy = candidate.redundancy.max(latest.similarity(&candidate.vector));
         });

@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use truenear_core::filter::Term;
 use truenear_core::limits::{FACET_VALUES_MAX, REPLY_BYTES_MAX};
-use truenear_core::{Predicate, RequestError};
+use truenear_core::{Facet, Predicate, RequestError};
 
-use super::{Facet, saturated, values};
+use super::values;
 use crate::error::check_deadline;
-use crate::{Collection, Deadline, Result, offload};
+use crate::{Collection, Deadline, Result, blocking};
 
 impl Collection {
     /// The commonest values with their exact counts, and of equally common ones the lowest first. It
@@ -22,7 +22,7 @@ impl Collection {
             Some(filter) => self.0.pin_filtered(filter, deadline, 0, |_| ()).await?,
             None => (self.0.view()?, Predicate::Const(true), ()),
         };
-        offload::blocking(move || {
+        blocking::run(move || {
             let total = Mutex::new(Tally::default());
             view.labels_passing(&predicate).par_chunks(values::STEP).try_for_each(|labels| {
                 check_deadline(deadline)?;
@@ -37,7 +37,7 @@ impl Collection {
             })?;
             let mut counts: Vec<_> = total.into_inner().counts.into_iter().collect();
             counts.par_sort_unstable_by(|a, b| (Reverse(a.1), &a.0).cmp(&(Reverse(b.1), &b.0)));
-            counts.truncate(saturated(limit));
+            counts.truncate(limit.try_into().unwrap_or(usize::MAX));
             Ok(counts)
         })
         .await

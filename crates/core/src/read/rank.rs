@@ -1,0 +1,175 @@
+//! The ways in which a query can order points, group them or count their values.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::points::Hits;
+use super::pool::Bag;
+use crate::filter::{Key, Number, Term};
+use crate::limits::EXAMPLES_MAX;
+use crate::{Filter, PointId, RequestError, SparseVector};
+
+#[derive(Debug, Clone, Default)]
+pub enum Rank {
+    /// Ascending ids, each scoring 1.
+    #[default]
+    ById,
+    Nearest(Example),
+    /// The nearest to a pool of stored vectors, whose own points are left out of the hits.
+    Like(Bag),
+    /// The nearest to this row of the request's vectors.
+    Row(usize),
+    /// One result for each row of the request's vectors.
+    EachRow,
+    /// One result for each of these, which are [`Rank::Like`] or the nearest to a dense vector.
+    Each(Vec<Rank>),
+    /// Maximal marginal relevance, among the nearest `candidates`: by default, as many as `k`. Hits
+    /// keep their scores, and come in the order of selection.
+    Mmr {
+        target: Example,
+        /// From 0, for relevance alone, to 1.
+        diversity: f32,
+        candidates: Option<u64>,
+    },
+    Recommend {
+        positive: Vec<Example>,
+        negative: Vec<Example>,
+        strategy: Strategy,
+    },
+    /// Sums `1 / (place / weight + k - 1)` over the prefetches, with places from 1.
+    Rrf {
+        k: u32,
+        weights: Option<Vec<f32>>,
+    },
+    /// Sums the prefetches' scores, each scaled so that three deviations about its mean span 0 to 1.
+    /// Distances are negated first, so that the nearest point gets the most.
+    Dbsf,
+    OrderBy(OrderBy),
+    Random,
+}
+
+impl Rank {
+    /// From the members of a native search, of which exactly one must be given.
+    pub fn one_of(vector: Option<Vec<f32>>, like: Option<Bag>) -> Result<Self, RequestError> {
+        match (vector, like) {
+            (Some(vector), None) => Ok(vector.into()),
+            (None, Some(like)) => Ok(Self::Like(like)),
+            _ => Err(RequestError::rule("vector", "or `like` is needed, and only one of them")),
+        }
+    }
+
+    /// The ranks that it stands for: those within [`Rank::Each`], or else itself.
+    pub fn parts(&self) -> &[Rank] {
+        if let Self::Each(ranks) = self { ranks } else { std::slice::from_ref(self) }
+    }
+
+    /// Its target, or its positive examples and then its negative ones.
+    pub fn examples(&self) -> impl Iterator<Item = &Example> {
+        let (first, second): (&[Example], &[Example]) = match self {
+            Self::Nearest(target) | Self::Mmr { target, .. } => (std::slice::from_ref(target), &[]),
+            Self::Recommend { positive, negative, .. } => (positive, negative),
+            _ => (&[], &[]),
+        };
+        first.iter().chain(second)
+    }
+
+    pub(super) fn check(&self, prefetches: usize) -> Result<(), RequestError> {
+        let refuse = |member, rule| Err(RequestError::rule(member, rule));
+        match self {
+            Self::ById if prefetches > 0 => refuse("prefetch", "needs a query to merge or rescore it"),
+            Self::Each(_) | Self::EachRow if prefetches > 0 => {
+                refuse("prefetch", "belongs to a single query")
+            }
+            Self::Rrf { .. } | Self::Dbsf if prefetches == 0 => refuse("fusion", "needs prefetches"),
+            Self::Rrf { k: 0, .. } => refuse("k", "must be at least 1"),
+            Self::Rrf { weights: Some(weights), .. } if weights.iter().any(|weight| !weight.is_finite()) => {
+                refuse("weights", "must be finite")
+            }
+            Self::Rrf { weights: Some(weights), .. } => {
+                RequestError::check_count((weights.len(), "weights"), (prefetches, "prefetches"))
+            }
+            Self::Mmr { diversity, .. } if !(0.0..=1.0).contains(diversity) => {
+                refuse("diversity", "must be from 0 to 1")
+            }
+            Self::Recommend { positive, strategy: Strategy::AverageVector, .. } if positive.is_empty() => {
+                refuse("positive", "needs an example under the strategy `average_vector`")
+            }
+            Self::Recommend { .. } => match self.examples().count() {
+                0 => refuse("positive", "or `negative` needs an example"),
+                count => RequestError::check_limit("the number of examples", count, EXAMPLES_MAX),
+            },
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The nearest to a dense vector.
+impl From<Vec<f32>> for Rank {
+    fn from(vector: Vec<f32>) -> Self {
+        Self::Nearest(Example::Dense(vector))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum Example {
+    Dense(Vec<f32>),
+    Sparse(SparseVector),
+    /// A stored vector, at unit length under cosine. A point of the collection that is searched is left
+    /// out of every stage of the query.
+    Id(PointId),
+}
+
+impl Example {
+    pub fn id(&self) -> Option<&PointId> {
+        if let Self::Id(id) = self { Some(id) } else { None }
+    }
+}
+
+/// Similarity here is the score under cosine and dot, minus its square under l2, and minus it under
+/// manhattan.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Strategy {
+    /// The nearest to the positive mean, or to twice that less the negative mean.
+    #[default]
+    AverageVector,
+    /// The highest similarity to an example, squashed to between 0 and 1, and negated unless that
+    /// example is positive.
+    BestScore,
+    /// The similarities to the positives, less those to the negatives.
+    SumScores,
+}
+
+/// Orders by the numbers and datetimes under a key. A point comes once for each distinct value that it
+/// has, and equal values go by id, in the same direction.
+#[derive(Debug, Clone)]
+pub struct OrderBy {
+    pub key: Key,
+    pub descending: bool,
+    /// Inclusive. A datetime is its microseconds since 1970.
+    pub start_from: Option<Number>,
+}
+
+/// A point is in a group for each string and integer under the key, or in none if any value there is
+/// something else.
+#[derive(Debug, Clone)]
+pub struct Grouping {
+    pub key: Key,
+    pub groups: u64,
+    /// The most hits in each.
+    pub size: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Groups {
+    /// In the order of their best hits, each with its place in `hits`.
+    pub groups: Vec<(Term, Range<usize>)>,
+    pub hits: Hits,
+}
+
+/// Counts the points that have each string, integer and boolean under a key.
+#[derive(Debug, Clone)]
+pub struct Facet {
+    pub key: Key,
+    pub filter: Option<Arc<Filter>>,
+    pub limit: u64,
+}

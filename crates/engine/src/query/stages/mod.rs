@@ -1,0 +1,11 @@
+//! The code of each kind of node. `Run::finish` chooses among them.
+
+mod fusion;
+mod listing;
+mod mmr;
+mod nearest;
+mod recommend;
+
+pub use self::fusion::Prefetched;
+pub use self::listing::{at_random, by_id, by_value};
+pub use self::recommend::{Recommendation, recommend_method};

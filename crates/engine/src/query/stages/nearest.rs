@@ -1,0 +1,201 @@
+//! Nearest-neighbour searches: dense ones on the device, batched by field, and sparse ones on the host.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use truenear_core::{
+    ComponentFault, Dialect, Item, Matrix, Metric, Predicate, RequestError, cost_of_copy, cost_of_ids,
+    offload,
+};
+use truenear_payload::TopK;
+use truenear_table::{self as table, DeviceError, Found, Hit, ListUse, QueryFault, Search, Source};
+
+use crate::query::node::{Method, Node, Target};
+use crate::query::run::Run;
+use crate::query::vectors::{Field, Vector};
+use crate::view::View;
+use crate::{Deadline, Result};
+
+/// One query's range of the request's hits, or why it has none.
+pub type Answer = Result<Range<usize>, Box<RequestError>>;
+
+impl Method {
+    pub fn begins_with_search(&self) -> bool {
+        matches!(self, Self::Nearest(..) | Self::Scaled(..) | Self::Mmr { .. })
+    }
+}
+
+impl Node {
+    /// The plain search that it begins with, if any.
+    fn first_search(&self) -> Option<Cow<'_, Self>> {
+        Some(match &self.method {
+            Method::Nearest(..) => Cow::Borrowed(self),
+            Method::Scaled(field, vector, factor) => {
+                // Slightly low, so that rounding loses no hit. The scaled scores are tested afterwards.
+                let lowered = |threshold| (f64::from(threshold) / factor).clamp(-2.0, 2.0) as f32 - 1e-6;
+                Cow::Owned(self.searching(*field, vector, self.limit, self.threshold.map(lowered)))
+            }
+            Method::Mmr { field, target, candidates, .. } => {
+                Cow::Owned(self.searching(*field, target, candidates.unwrap_or(self.limit), self.threshold))
+            }
+            _ => return None,
+        })
+    }
+
+    pub fn device_query(&self, source: Source) -> table::Query {
+        let (filter, exclude) = (self.filter.clone(), self.exclude.clone());
+        table::Query { source, k: self.k() as u32, threshold: self.threshold, filter, exclude }
+    }
+
+    /// A search that no device runs: a sparse one, or one in which every point scores 0. Blocks.
+    fn search_on_host(&self, field: Field, view: &View, deadline: Deadline) -> Result<Vec<Hit>> {
+        if let Method::Nearest(Field::Sparse(at), Target::Vector(Vector::Sparse(terms))) = &self.method {
+            let filter = self.filter.as_deref().unwrap_or(&Predicate::Const(true));
+            return Ok(view.sparse[*at].search(terms, filter, self.threshold, self.k(), deadline)?);
+        }
+        let mut best = TopK::new(self.k(), self.threshold);
+        for label in field.labels(view, self.filter.as_deref()) {
+            best.offer(Hit { label, score: 0.0 }, field.ordinal(view, label));
+        }
+        Ok(best.finish())
+    }
+}
+
+/// Queries that go to a device as one search.
+#[derive(Default)]
+struct DeviceBatch {
+    kind: BatchKind,
+    /// The query vectors, unless they are rows of the request's matrix.
+    values: Vec<f32>,
+    queries: Vec<table::Query>,
+    probes: Vec<u32>,
+    /// For each run of queries: their places among the wave's answers, and the first one's place in the request.
+    places: Vec<(Range<usize>, usize)>,
+}
+
+/// What the queries of one batch have in common.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct BatchKind {
+    field: usize,
+    dimension: u32,
+    uses_matrix: bool,
+    uses_index: bool,
+}
+
+/// The searches of a wave, divided by where they run.
+#[derive(Default)]
+struct Wave {
+    batches: Vec<DeviceBatch>,
+    /// Each with its place among the answers.
+    on_host: Vec<(usize, Field, Node)>,
+    answers: usize,
+}
+
+impl Wave {
+    fn add(&mut self, node: &Node, dialect: Dialect) {
+        let Method::Nearest(field, target) = &node.method else { return };
+        let places = self.answers..self.answers + node.width();
+        self.answers = places.end;
+        let (at, dense) = match (*field, target) {
+            (Field::Dense(_, dense), Target::Vector(vector))
+                if dialect == Dialect::Qdrant && dense.metric == Metric::Cosine && vector.is_zero() =>
+            {
+                return self.on_host.push((places.start, *field, node.clone()));
+            }
+            (Field::Sparse(_), _) => return self.on_host.push((places.start, *field, node.clone())),
+            (Field::Dense(at, dense), _) => (at, dense),
+        };
+        let (uses_matrix, uses_index) = (matches!(target, Target::Rows(_)), node.probes.is_some());
+        let kind = BatchKind { field: at, dimension: dense.dimension, uses_matrix, uses_index };
+        let batch = match self.batches.iter().position(|batch| batch.kind == kind) {
+            Some(at) => &mut self.batches[at],
+            None => self.batches.push_mut(DeviceBatch { kind, ..DeviceBatch::default() }),
+        };
+        match target {
+            Target::Rows(rows) => {
+                batch.queries.extend(rows.clone().map(|row| node.device_query(Source::Vector(row))))
+            }
+            Target::Bag(bag) => batch.queries.push(node.device_query(Source::Bag(bag.clone()))),
+            Target::Vector(vector) => {
+                let row = batch.values.len() / dense.dimension as usize;
+                batch.queries.push(node.device_query(Source::Vector(row)));
+                batch.values.extend_from_slice(vector.dense_values());
+            }
+        }
+        node.probes.into_iter().for_each(|probes| batch.probes.resize(batch.queries.len(), probes));
+        batch.places.push((places, node.query));
+    }
+}
+
+impl Run {
+    /// Runs the searches that these nodes begin with. Hits come best first, with ties in the order of writing.
+    ///
+    /// The batches run one after another, so that each knows how many hits it may still find.
+    pub async fn nearest(&mut self, nodes: &[Node]) -> Result<Vec<Answer>> {
+        let cost = |node: &Node| match &node.method {
+            Method::Nearest(_, Target::Vector(vector)) => cost_of_ids(1) + cost_of_copy(vector.bytes()),
+            Method::Nearest(_, Target::Bag(bag)) => cost_of_ids(1) + cost_of_copy(size_of_val(&bag.rows[..])),
+            _ => cost_of_ids(node.width()),
+        };
+        let mut wave = Wave::default();
+        offload(nodes.iter().map(cost).sum(), || {
+            nodes.iter().filter_map(Node::first_search).for_each(|node| wave.add(&node, self.dialect));
+        });
+        let mut answers = vec![Ok(0..0); wave.answers];
+        for mut batch in wave.batches {
+            let places = std::mem::take(&mut batch.places);
+            let found = match self.search_on_device(batch).await {
+                Err(DeviceError::TooManyHits { .. }) => return Err(self.too_many_hits()),
+                found => found?,
+            };
+            let cost = cost_of_ids(found.iter().len()) + cost_of_copy(found.hit_count() * size_of::<Hit>());
+            offload(cost, || -> Result<()> {
+                self.hits.reserve(found.hit_count());
+                let places = places.into_iter().flat_map(|(places, first)| places.zip(first..));
+                for (hits, (place, query)) in found.iter().zip(places) {
+                    answers[place] = match hits {
+                        Ok(hits) => Ok(self.keep(hits)?),
+                        Err(fault) => Err(Box::new(explain(fault, query))),
+                    };
+                }
+                Ok(())
+            })?;
+        }
+        for (place, field, node) in wave.on_host {
+            let hits = self.on_host(move |view, deadline| node.search_on_host(field, view, deadline)).await?;
+            answers[place] = Ok(self.keep(&hits)?);
+        }
+        Ok(answers)
+    }
+
+    async fn search_on_device(&mut self, batch: DeviceBatch) -> Result<Found, DeviceError> {
+        let DeviceBatch { kind, values, queries, probes, .. } = batch;
+        let vectors =
+            if kind.uses_matrix { self.vectors.clone() } else { Matrix::from_f32(kind.dimension, values) };
+        let search =
+            Search { vectors, queries, hits_max: self.hits_left(), deadline: self.deadline, probing: None };
+        let field = &self.view.fields[kind.field];
+        if kind.uses_index {
+            let counts = &self.state.shared.probe_counts;
+            counts.asked.fetch_add(probes.len() as u64, Relaxed);
+            if let Some(ivf) = field.index.as_ref().and_then(|index| index.ivf.as_ref()) {
+                let found = ivf.search(&field.table, search, probes, ListUse::Quickest).await?;
+                counts.repeated.fetch_add(found.repeated as u64, Relaxed);
+                return Ok(found);
+            }
+        }
+        let pending = field.table.search(search)?;
+        self.planned.clear();
+        pending.await
+    }
+}
+
+fn explain(fault: QueryFault, query: usize) -> RequestError {
+    let item = Item::Query(query);
+    match fault {
+        QueryFault::NotFinite => RequestError::QueryRange { item, fault: ComponentFault::NotFinite },
+        QueryFault::TooLarge => RequestError::QueryRange { item, fault: ComponentFault::TooLarge },
+        QueryFault::Zero => RequestError::ZeroQuery { item },
+    }
+}
