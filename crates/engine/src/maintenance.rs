@@ -180,7 +180,7 @@ impl State {
     /// Takes one turn, and returns whether it did anything.
     fn maintain(&self) -> Result<bool> {
         let (memory, disk) = (self.compact_memory(false, STEPS_A_TURN), self.compact_disk());
-        Ok(self.file_rows()? | memory? | disk?)
+        Ok(self.assign_rows()? | memory? | disk?)
     }
 
     /// Writes go on between its steps.

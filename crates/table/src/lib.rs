@@ -5,30 +5,27 @@
 //! labels, not ids or payloads.
 
 mod device;
-mod devices;
 mod ivf;
-mod pending;
-mod probe;
+mod multi_device;
+mod placement;
+mod queue;
 mod search;
 mod select;
 mod session;
-mod spread;
 mod stats;
 mod table;
-mod tiers;
 mod worker;
 
-pub use device::Device;
-pub use devices::Devices;
-pub use ivf::{Ivf, Probing, sample_vectors, train};
-pub use pending::Pending;
-pub use search::{Found, Pooled, Query, Search, Source};
+pub use device::{Device, Devices};
+pub use ivf::{Ivf, sample_vectors, train};
+pub use multi_device::{Merging, MultiDeviceTable, MultiDeviceView};
+pub use placement::{MovableField, Move, Residency};
+pub use queue::{Pending, RowKey, RowSet};
+pub use search::{Found, Pooled, Probing, Query, Search, SessionSearch, Source};
 pub use select::{Rejected, Selection, probe_all, select};
-pub use session::{Session, SessionSearch};
-pub use spread::{Merging, MultiDeviceTable, MultiDeviceView, Residency};
-pub use stats::{BatchHistograms, DeviceStats, Work};
-pub use table::{RowKey, Table, TableView};
-pub use tiers::{CacheStats, Placed, Tier, TierStats};
+pub use session::Session;
+pub use stats::{BatchHistograms, CacheStats, DeviceStats, Placed, Tier, TierStats, Work};
+pub use table::{Table, TableView};
 pub use truenear_device::{
     Backing, Bag, Bags, Centroids, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo, Exported, Hit, Host,
     IdMap, Instructions, ListUse, MemoryUse, QueryFault, Reservation, Row, ScanKernel, SessionError,

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use truenear_core::{Matrix, Predicate};
-use truenear_device::{Bag, Hit, QueryFault, Result, Row};
+use truenear_device::{Bag, Hit, IdMap, ListUse, Lists, QueryFault, Result, Row};
 
-use crate::ivf::Probing;
 use crate::stats::Work;
 
 /// Queries against one view. They may run in several batches, beside other clients' queries.
@@ -21,6 +20,29 @@ pub struct Search {
     pub deadline: Option<Instant>,
     /// Only [`Ivf::search`](crate::Ivf::search) sets it.
     pub probing: Option<Arc<Probing>>,
+}
+
+/// The IVF lists that a search may read, and how many of them each of its queries does.
+#[derive(Debug)]
+pub struct Probing {
+    /// Each with the layout of the table's rows that it is for.
+    pub(crate) lists: Vec<(u64, Arc<Lists>)>,
+    pub(crate) probes: Vec<u32>,
+    pub(crate) list_use: ListUse,
+}
+
+/// A search of the first `count` queries in a session's buffer.
+#[derive(Debug, Clone)]
+pub struct SessionSearch {
+    /// From [`Session::begin`](crate::Session::begin).
+    pub turn: u64,
+    pub count: usize,
+    /// What each query is like, but for its source. Its `k` covers the offset and the page.
+    pub query: Query,
+    pub offset: u32,
+    pub k: u32,
+    pub ids: IdMap,
+    pub deadline: Option<Instant>,
 }
 
 #[derive(Debug, Clone)]
@@ -69,13 +91,13 @@ impl Search {
     }
 }
 
-/// Each query's hits, best first, with equal scores in the order in which they were appended.
+/// Each query's hits, best first, with equal scores in the order of their write ordinals.
 #[derive(Debug, Clone, Default)]
 pub struct Found {
     pub(crate) spans: Vec<Result<Range<usize>, QueryFault>>,
     pub(crate) hits: Vec<Hit>,
     pub work: Work,
-    /// Queries whose lists gave no proven answer.
+    /// Queries whose lists gave no certain answer.
     pub(crate) unsure: Vec<usize>,
     /// Queries that were searched exactly after their lists.
     pub repeated: usize,

@@ -1,9 +1,11 @@
-//! Counts of the work that a device has done.
+//! Counts of the work that a device has done, and of what each tier of memory holds.
 
+use std::fmt;
 use std::ops::AddAssign;
 use std::time::Duration;
 
 use truenear_core::Histogram;
+use truenear_device::DeviceChoice;
 
 /// What some queries cost, and the paths they took.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -14,7 +16,7 @@ pub struct Work {
     pub queries: u64,
     /// Rows scored in full precision, outside the fallback.
     pub rows_rescored: u64,
-    /// Queries with so few eligible rows that all were scored, with no scan.
+    /// Queries with so few allowed rows that all were scored, with no scan.
     pub direct: u64,
     /// Queries that took the full-precision scan.
     pub fallbacks: u64,
@@ -34,7 +36,7 @@ impl AddAssign for Work {
     }
 }
 
-/// The spread of searches and pools since the device was opened.
+/// The sizes and times of searches and pools since the device was opened.
 #[derive(Debug)]
 pub struct BatchHistograms {
     /// From a request's arrival until its first batch starts.
@@ -61,4 +63,65 @@ pub struct DeviceStats {
     pub pool_time: Duration,
     /// Bytes of bitmaps and columns copied to the device for searches.
     pub mirrored_bytes: u64,
+}
+
+/// From the fastest to the slowest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tier {
+    /// Codes and vectors are on a device that was chosen to search.
+    Device,
+    /// Codes are on a card, and vectors in host memory.
+    Split,
+    /// Both are in host memory for lack of room on a card, and the CPU scans them.
+    Host,
+}
+
+impl Tier {
+    pub const ALL: [Self; 3] = [Self::Device, Self::Split, Self::Host];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Device => "device",
+            Self::Split => "split",
+            Self::Host => "host",
+        }
+    }
+}
+
+impl fmt::Display for Tier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// The live rows of one field that one device scans in one tier, and the memory of their segments.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Placed {
+    pub device: DeviceChoice,
+    pub tier: Tier,
+    pub rows: u64,
+    pub device_bytes: u64,
+    pub host_bytes: u64,
+}
+
+/// The row cache of one card.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct CacheStats {
+    pub bytes: u64,
+    pub rows: u64,
+    /// Reads of split rows that the cache had and had not, among those that it sampled.
+    pub hits: u64,
+    pub misses: u64,
+    /// Rows copied into it so far.
+    pub admissions: u64,
+}
+
+/// What a card and the host hold for it now, and what has moved. Arrays follow [`Tier::ALL`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct TierStats {
+    pub device_bytes: [u64; 3],
+    pub host_bytes: [u64; 3],
+    /// Segments that have moved into each tier.
+    pub moves: [u64; 3],
+    pub cache: CacheStats,
 }

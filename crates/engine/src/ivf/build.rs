@@ -11,9 +11,9 @@ use crate::collection::State;
 use crate::jobs::{Job, JobInfo, JobKind, JobOutput, JobState, Pacer, Presence};
 use crate::{Collection, EngineError, Result};
 
-/// A build's progress once it has trained, and once it has filed every row.
+/// A build's progress once it has trained, and once it has assigned every row to a list.
 const TRAINED: f32 = 0.5;
-const FILED: f32 = 0.9;
+const ASSIGNED: f32 = 0.9;
 
 impl Collection {
     /// Starts to build an index, which replaces the field's present one when the job is done.
@@ -31,7 +31,7 @@ impl Collection {
             let (ivf, recall, is_lasting) = state.shared.with_index_room(|| {
                 let ((table, lists), clients) = (pin(&state)?, &state.shared.clients);
                 let ivf = fill(&table, lists, job, clients)?;
-                let recall = recall::measure(&ivf, &table, &Pacer { job, clients, progress: FILED..1.0 })?;
+                let recall = recall::measure(&ivf, &table, &Pacer { job, clients, progress: ASSIGNED..1.0 })?;
                 Ok((ivf, recall, Ivf::can_list(&table)))
             })?;
             let centroids = ivf.centroids().values().to_vec();
@@ -90,7 +90,7 @@ impl State {
     }
 }
 
-/// Trains on one view, and files all its rows.
+/// Trains on one view, and assigns all its rows to lists.
 fn fill(table: &MultiDeviceView, lists: u32, job: &Job, clients: &Presence) -> Result<Ivf> {
     let mut working_since = Instant::now();
     let mut advance = |progress: f32| {
@@ -100,10 +100,10 @@ fn fill(table: &MultiDeviceView, lists: u32, job: &Job, clients: &Presence) -> R
     };
     let mut ivf = Ivf::new(train(table, lists, |share| advance(TRAINED * share as f32))?);
     let rows = ivf.waiting_rows(table).max(1) as f32;
-    while let Some(filed) = ivf.file(table, true)? {
-        ivf = filed;
+    while let Some(assigned) = ivf.assign(table, true)? {
+        ivf = assigned;
         ivf.follow(table);
-        advance(FILED - (FILED - TRAINED) * ivf.waiting_rows(table) as f32 / rows)?;
+        advance(ASSIGNED - (ASSIGNED - TRAINED) * ivf.waiting_rows(table) as f32 / rows)?;
     }
     Ok(ivf)
 }

@@ -1,4 +1,4 @@
-//! A field's IVF index as part of a view: loading it, describing it, and filing new rows in the background.
+//! A field's IVF index as part of a view: loading it, describing it, and assigning new rows to its lists in the background.
 
 mod build;
 mod recall;
@@ -16,7 +16,7 @@ use crate::shared::Shared;
 use crate::view::View;
 use crate::{EngineError, Result};
 
-/// How long rows are left unfiled after filing them failed.
+/// How long rows are left out of the lists after assigning them failed.
 const BACK_OFF: Duration = Duration::from_secs(30);
 
 /// Totals since the engine started.
@@ -37,7 +37,7 @@ pub struct FieldIndex {
 }
 
 impl FieldIndex {
-    /// Its rows are filed later, in the background.
+    /// Its rows are assigned to lists later, in the background.
     pub fn load(log: &store::Collection, collection: &str, name: &str, field: DenseField) -> Option<Self> {
         match log.index(name) {
             Ok(stored) => stored.map(|StoredIndex { centroids, recall }| Self {
@@ -75,12 +75,12 @@ impl View {
         fields.filter_map(|(name, field)| Some(field.index.as_ref()?.info(name, &field.table))).collect()
     }
 
-    /// The first field whose index has rows to file.
-    pub fn due_for_filing(&self) -> Option<(usize, &Ivf)> {
+    /// The first field whose index has rows to assign to lists.
+    pub fn due_for_assignment(&self) -> Option<(usize, &Ivf)> {
         self.fields.iter().enumerate().find_map(|(at, field)| {
             let index = field.index.as_ref()?;
             let is_resting = index.failure.as_ref().is_some_and(|(_, since)| since.elapsed() < BACK_OFF);
-            Some((at, index.ivf.as_ref().filter(|ivf| !is_resting && ivf.wants_filing(&field.table))?))
+            Some((at, index.ivf.as_ref().filter(|ivf| !is_resting && ivf.wants_assignment(&field.table))?))
         })
     }
 }
@@ -101,17 +101,17 @@ impl Shared {
 }
 
 impl State {
-    /// Files some rows, and returns whether any were due. Writes go on meanwhile. Only a maintenance pass calls this.
-    pub fn file_rows(&self) -> Result<bool> {
-        let due = self.view()?.due_for_filing().map(|(at, ivf)| (at, ivf.centroids().clone()));
+    /// Assigns some rows to lists, and returns whether any were due. Writes go on meanwhile. Only a maintenance pass calls this.
+    pub fn assign_rows(&self) -> Result<bool> {
+        let due = self.view()?.due_for_assignment().map(|(at, ivf)| (at, ivf.centroids().clone()));
         let Some((at, centroids)) = due else { return Ok(false) };
         self.shared.check_running()?;
         let is_same = |own: &Ivf| Arc::ptr_eq(own.centroids(), &centroids);
-        let filed = self.shared.with_index_room(|| {
+        let assigned = self.shared.with_index_room(|| {
             let view = self.view()?;
             let field = &view.fields[at];
             let ivf = field.index.as_ref().and_then(|index| index.ivf.as_ref()).filter(|ivf| is_same(ivf));
-            Ok(ivf.map_or(Ok(None), |ivf| ivf.file(&field.table, false))?)
+            Ok(ivf.map_or(Ok(None), |ivf| ivf.assign(&field.table, false))?)
         });
 
         let mut writer = self.writer()?;
@@ -119,10 +119,10 @@ impl State {
         let Some(index) = current.filter(|index| index.ivf.as_ref().is_some_and(is_same)) else {
             return Ok(true);
         };
-        match filed {
-            Ok(filed) => (index.ivf, index.failure) = (filed.or(index.ivf.take()), None),
+        match assigned {
+            Ok(assigned) => (index.ivf, index.failure) = (assigned.or(index.ivf.take()), None),
             Err(error) => {
-                tracing::warn!(collection = %Quoted(&self.name), %error, "rows could not be filed in an index");
+                tracing::warn!(collection = %Quoted(&self.name), %error, "rows could not be added to an index");
                 index.failure = Some((error, Instant::now()));
             }
         }

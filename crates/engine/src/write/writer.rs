@@ -134,7 +134,10 @@ impl Writer {
         view.sparse.iter_mut().for_each(SparseView::update_index);
         self.sparse_charge.shrink_to(view.sparse.iter().map(SparseView::charged_bytes).sum());
         collection.index.refresh(view);
-        if self.wants_memory_step(false) || self.wants_sweep() || self.draft.view.due_for_filing().is_some() {
+        if self.wants_memory_step(false)
+            || self.wants_sweep()
+            || self.draft.view.due_for_assignment().is_some()
+        {
             collection.request_maintenance();
         }
     }

@@ -7,15 +7,15 @@ use truenear_device::{
     Bags, DeviceChoice, DeviceConfig, DeviceError, POOLED_BYTES_MAX, Result, Row, code_bytes,
 };
 
-use super::{IndexTask, Indexer};
+use super::Indexer;
 use crate::device::Device;
+use crate::queue::{IndexTask, Job, Ticket};
 use crate::search::Search;
 use crate::table::{Table, TableView};
-use crate::worker::{Job, Ticket};
 
 /// Whether the back end has a kernel for it, which reads the rows' codes where they are.
 pub(super) fn is_native(table: &TableView) -> bool {
-    table.device().assigns_lists()
+    table.table.queue.backend.assigns_lists
 }
 
 /// As many rows as keep searches waiting for no more than some milliseconds.
@@ -34,16 +34,11 @@ pub(super) fn assign(indexer: &Arc<Indexer>, table: &TableView, rows: Vec<Row>) 
     if is_native(table) {
         return indexer.run(table, IndexTask::Assign(rows));
     }
-    let search = Search::nearest(matrix(table.field(), pool(table, Bags::singles(rows))?)?, 1);
+    let search = Search::nearest(matrix(table.field(), table.pool_now(Bags::singles(rows))?)?, 1);
     let centroids = searchable(indexer, table)?;
     let found = centroids.submit(Ticket::default(), None, |answer| Job::Search(search, answer)).wait()?;
     // A zero row is no query under cosine, and is as near to one centroid as to another.
     Ok(found.iter().map(|hits| hits.ok().and_then(<[_]>::first).map_or(0, |hit| hit.label)).collect())
-}
-
-/// A pooled lookup that a full queue does not refuse.
-pub(super) fn pool(table: &TableView, bags: Bags) -> Result<Vec<f32>> {
-    Ok(table.submit(Ticket::default(), None, |answer| Job::Pool(bags, answer)).wait()?.values)
 }
 
 pub(super) fn matrix(field: DenseField, values: Vec<f32>) -> Result<Matrix> {
@@ -57,10 +52,10 @@ fn searchable<'a>(indexer: &'a Indexer, table: &TableView) -> Result<&'a TableVi
     let field = table.field();
     let metric = if field.metric == Metric::Cosine { Metric::Cosine } else { Metric::L2 };
     // A software renderer is far slower than the CPU that it runs on.
-    let is_software = table.device().info().is_software();
+    let is_software = table.scanner().info().is_software();
     let cpu = is_software.then(|| Device::open(DeviceChoice::Cpu, &DeviceConfig::default())).transpose()?;
-    let device = cpu.as_ref().unwrap_or(table.device());
-    let mut rows = Table::new(device, DenseField { metric, storage: Storage::F32, ..field });
+    let device = cpu.unwrap_or_else(|| table.scanner());
+    let mut rows = Table::new(&device, DenseField { metric, storage: Storage::F32, ..field });
     let labels: Vec<Label> = (0..indexer.storage.centroids.count()).collect();
     rows.reserve_tightly(labels.len())?;
     rows.append(&matrix(field, indexer.storage.centroids.values().to_vec())?, &labels)?;

@@ -6,12 +6,13 @@ use truenear_core::{PAGE_LEN, Paged, Words};
 use truenear_device::{Centroids, Lists, Row, TILE_ROWS, code_bytes, scan_bytes};
 
 use super::Indexer;
-use crate::table::{Shared, TableView};
+use crate::queue::TableState;
+use crate::table::TableView;
 
-/// Dead slots that are never worth filing every row again.
+/// Dead slots that are never worth building the lists again.
 const WASTED_SLOTS_MIN: u64 = 1024;
 
-/// Up to 32 keys, from `first_key` on, whose rows were adjacent when they were filed.
+/// Up to 32 keys, from `first_key` on, whose rows were adjacent when they joined the lists.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Stretch {
     pub first_key: u64,
@@ -27,11 +28,11 @@ impl Stretch {
 #[derive(Debug, Clone)]
 pub(crate) struct TableLists {
     pub indexer: Arc<Indexer>,
-    pub stored: Lists,
+    pub stored: Arc<Lists>,
     pub(super) stretches: Paged<Stretch>,
     pub(super) stretch_count: usize,
-    table: Weak<Shared>,
-    layout: u64,
+    table: Weak<TableState>,
+    pub(super) layout: u64,
 }
 
 impl TableLists {
@@ -40,21 +41,24 @@ impl TableLists {
         let storage = indexer.storage.clone();
         Self {
             indexer,
-            stored: Lists { storage, directory, tiles: 0, slots: 0, typical_rows: 0.0, places, tail_row: 0 },
+            stored: Arc::new(Lists {
+                storage,
+                directory,
+                tiles: 0,
+                slots: 0,
+                typical_rows: 0.0,
+                places,
+                tail_row: 0,
+            }),
             stretches: Paged::default(),
             stretch_count: 0,
-            table: Arc::downgrade(table.table()),
-            layout: table.layout(),
+            table: Arc::downgrade(&table.table),
+            layout: table.layout,
         }
     }
 
     pub(super) fn belongs_to(&self, table: &TableView) -> bool {
-        std::ptr::eq(self.table.as_ptr(), Arc::as_ptr(table.table()))
-    }
-
-    /// Whether a search of this view may read them.
-    pub(super) fn fit(&self, table: &TableView) -> bool {
-        self.belongs_to(table) && self.layout == table.layout() && self.stored.slots > 0
+        std::ptr::eq(self.table.as_ptr(), Arc::as_ptr(&table.table))
     }
 
     /// Whether a third of the slots hold rows that are gone.
@@ -72,19 +76,20 @@ impl TableLists {
 
     /// `None` if the table has a new centre, or has gained rows before its tail.
     pub(super) fn follow(self: &Arc<Self>, table: &TableView) -> Option<Arc<Self>> {
-        if self.indexer.storage.centre_version != table.table().centre.lock().version {
+        if self.indexer.storage.centre_version != table.table.centre.lock().version {
             return None;
         }
-        if self.layout == table.layout() {
+        if self.layout == table.layout {
             return Some(self.clone());
         }
         let (mut cursor, mut places) = (Cursor::new(table, 0), Vec::with_capacity(2 * self.stretch_count));
         for stretch in self.stretches.iter().take(self.stretch_count) {
             places.extend(cursor.take(stretch)?);
         }
-        let mut followed = Self { layout: table.layout(), ..Self::clone(self) };
-        followed.stored.tail_row = cursor.passed;
-        overwrite(&mut followed.stored.places, &places);
+        let mut followed = Self { layout: table.layout, ..Self::clone(self) };
+        let stored = Arc::make_mut(&mut followed.stored);
+        stored.tail_row = cursor.passed;
+        overwrite(&mut stored.places, &places);
         Some(Arc::new(followed))
     }
 }
@@ -116,18 +121,18 @@ impl<'a> Cursor<'a> {
 
     /// The next row and its key, beyond the gap after a short segment if need be.
     fn peek(&self) -> Option<(u32, u64)> {
-        let next_segment = self.passed.next_multiple_of(1 << self.table.table().shift);
+        let next_segment = self.passed.next_multiple_of(1 << self.table.table.shift);
         [self.passed, next_segment].into_iter().find_map(|row| Some((row, self.key(row)?)))
     }
 
     /// The keys of the rows from `first_row` to the end of its segment, and no more than 32.
     fn run(&self, first_row: u32) -> impl Iterator<Item = u64> {
-        let end = (first_row + 1).next_multiple_of(1 << self.table.table().shift).min(first_row + 32);
+        let end = (first_row + 1).next_multiple_of(1 << self.table.table.shift).min(first_row + 32);
         (first_row..end).map_while(|row| self.key(row))
     }
 
     /// Makes a stretch of the next rows, and gives the first of them.
-    pub fn cut(&mut self) -> Option<(u32, Stretch)> {
+    pub fn next_stretch(&mut self) -> Option<(u32, Stretch)> {
         let (first_row, first_key) = self.peek()?;
         let places = self.run(first_row).map(|key| key - first_key).take_while(|&place| place < 32);
         let keys = places.fold(0u32, |keys, place| keys | 1 << place);

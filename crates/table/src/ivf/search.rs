@@ -4,24 +4,9 @@ use std::sync::Arc;
 
 use truenear_device::{DeviceError, ListUse, Result, require};
 
-use super::{Ivf, TableLists};
-use crate::search::{Found, Query, Search};
-use crate::spread::MultiDeviceView;
-use crate::table::TableView;
-
-/// The lists that a search may read, and how many of them each of its queries does.
-#[derive(Debug)]
-pub struct Probing {
-    lists: Arc<[Arc<TableLists>]>,
-    pub(crate) probes: Vec<u32>,
-    pub(crate) list_use: ListUse,
-}
-
-impl Probing {
-    pub(crate) fn lists(&self, table: &TableView) -> Option<&Arc<TableLists>> {
-        self.lists.iter().find(|lists| lists.fit(table))
-    }
-}
+use super::Ivf;
+use crate::multi_device::MultiDeviceView;
+use crate::search::{Found, Probing, Query, Search};
 
 impl Ivf {
     /// Searches the view that it follows. Query `i` reads the tail and its best `probes[i]` lists, and is exact
@@ -35,7 +20,9 @@ impl Ivf {
     ) -> Result<Found> {
         require(probes.len() == search.queries.len() && !probes.contains(&0), "each query needs probes")?;
         probes.iter_mut().for_each(|probes| *probes = self.centroids.count().min(*probes));
-        let probing = Some(Arc::new(Probing { lists: self.serving.clone(), probes, list_use }));
+        let filled = self.serving.iter().filter(|lists| lists.stored.slots > 0);
+        let lists = filled.map(|lists| (lists.layout, lists.stored.clone())).collect();
+        let probing = Some(Arc::new(Probing { lists, probes, list_use }));
         let found = view.search(Search { probing, ..search.clone() })?.await?;
 
         let mut again = found.unsure.clone();

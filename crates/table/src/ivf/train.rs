@@ -8,17 +8,17 @@ use truenear_core::{DenseField, Matrix, Metric};
 use truenear_device::{Bags, Centroids, DeviceError, Result, Row, require};
 
 use super::Indexer;
-use super::assign::{assign, is_native, matrix, pool, rows_at_once};
-use crate::spread::MultiDeviceView;
+use super::assign::{assign, is_native, matrix, rows_at_once};
+use crate::multi_device::MultiDeviceView;
 use crate::table::TableView;
 
 const ROUNDS: usize = 10;
-/// The last rounds split no list, so that the halves of those that were split can settle.
-const SETTLING_ROUNDS: usize = 2;
+/// The last rounds split no list, so that the halves of those that were split can converge.
+const UNSPLIT_ROUNDS: usize = 2;
 /// Sampled rows for each list, where assigning them is quick and where it is not.
 const SAMPLE_SHARES: [usize; 2] = [256, 64];
-/// A list with less than this share of the mean gives its centroid to half of the largest.
-const DWARF_SHARE: usize = 8;
+/// A list with under one part in this many of the mean size is given up, and takes half of the largest list instead.
+const SMALL_LIST_PARTS: usize = 8;
 /// More members would hardly move a mean, and one warp sums them.
 const MEMBERS_MAX: usize = 2048;
 
@@ -56,8 +56,8 @@ pub fn train<E: From<DeviceError>>(
                 }
             }
         }
-        if round + SETTLING_ROUNDS < ROUNDS {
-            split_largest(&mut members, sample.rows.len() / lists / DWARF_SHARE);
+        if round + UNSPLIT_ROUNDS < ROUNDS {
+            split_largest(&mut members, sample.rows.len() / lists / SMALL_LIST_PARTS);
         }
         members
             .iter_mut()
@@ -72,8 +72,9 @@ pub fn train<E: From<DeviceError>>(
 pub fn sample_vectors(view: &MultiDeviceView, count: usize) -> Result<Matrix> {
     let (sample, mut values) = (Sample::draw(view, count), Vec::new());
     for own in sample.rows.chunk_by(|a, b| a.0 == b.0) {
-        values
-            .extend(pool(sample.tables[own[0].0], Bags::singles(own.iter().map(|&(_, row)| row).collect()))?);
+        values.extend(
+            sample.tables[own[0].0].pool_now(Bags::singles(own.iter().map(|&(_, row)| row).collect()))?,
+        );
     }
     matrix(sample.field, values)
 }
@@ -87,14 +88,14 @@ fn spaced(count: usize, total: usize) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Gives each list of no more than `dwarf` members every other member of the largest.
-fn split_largest(members: &mut [Vec<usize>], dwarf: usize) {
+/// Gives each list of no more than `small` members every other member of the largest.
+fn split_largest(members: &mut [Vec<usize>], small: usize) {
     let mut by_size: BinaryHeap<_> = members.iter().map(Vec::len).zip((0..).map(Reverse)).collect();
     for list in 0..members.len() {
-        if members[list].len() > dwarf {
+        if members[list].len() > small {
             continue;
         }
-        let Some((_, Reverse(largest))) = by_size.pop().filter(|&(size, _)| size >= 2 * (dwarf + 1)) else {
+        let Some((_, Reverse(largest))) = by_size.pop().filter(|&(size, _)| size >= 2 * (small + 1)) else {
             return;
         };
         let whole = std::mem::take(&mut members[largest]);
@@ -112,14 +113,10 @@ impl<'a> Sample<'a> {
         let mut wanted = spaced(total.min(rows_max), total).peekable();
         let (mut rows, mut seen) = (Vec::new(), 0);
         for (at, table) in tables.iter().enumerate() {
-            for (first, &word) in (0..).step_by(32).zip(table.live().iter()) {
-                let before = seen;
-                seen += word.count_ones() as usize;
-                while let Some(nth) = wanted.next_if(|&nth| nth < seen) {
-                    let left = (before..nth).fold(word, |left, _| left & (left - 1));
-                    rows.push((at, Row(first + left.trailing_zeros())));
-                }
-            }
+            let before = seen;
+            seen += table.live_rows() as usize;
+            let ranks = std::iter::from_fn(|| wanted.next_if(|&nth| nth < seen)).map(|nth| nth - before);
+            rows.extend(table.nth_live(ranks).into_iter().map(|row| (at, row)));
         }
         Self { field: view.field(), tables, rows }
     }
@@ -137,7 +134,7 @@ impl<'a> Sample<'a> {
                 );
                 bags.ends.push(bags.rows.len() as u32);
             }
-            let own = pool(table, Bags { divisors: Some(divisors), ..bags })?;
+            let own = table.pool_now(Bags { divisors: Some(divisors), ..bags })?;
             if sums.is_empty() {
                 sums = own;
             } else {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use truenear_core::Metric;
-use truenear_device::{Centre, DeviceError, Result, Row};
+use truenear_device::{Bags, Centre, DeviceError, Result};
 
 use super::Table;
-use crate::worker::Command;
+use crate::queue::Command;
 
 const SAMPLE_ROWS: u32 = 256;
 /// A new centre must shrink the typical squared distance to this share, since every row is coded again.
@@ -30,7 +30,8 @@ impl Table {
 
     fn recentre(&self) -> Result<()> {
         let (view, field) = (self.view(), self.shared.field);
-        let values = view.gather_now(self.sample())?.values;
+        let ranks = (0..SAMPLE_ROWS).map(|at| (at * (self.live_count / SAMPLE_ROWS)) as usize);
+        let values = view.pool_now(Bags::singles(view.nth_live(ranks)))?;
         let widen = |row: &[f32]| {
             let norm = row.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt();
             let scale = if field.metric == Metric::Cosine && norm > 0.0 { norm.recip() } else { 1.0 };
@@ -39,30 +40,14 @@ impl Table {
         let sample: Vec<Vec<f64>> = values.chunks(field.dimension as usize).map(widen).collect();
         let current = self.shared.centre.lock().clone();
         let proposed = Centre::new(current.version + 1, &trimmed_mean(&sample));
-        let spread =
+        let median_distance =
             |centre: &Centre| by_distance(&sample, &centre.to_f64(sample[0].len()))[sample.len() / 2].0;
         let share = if view.has_split_rows() { WORTHWHILE_SHARE_SPLIT } else { WORTHWHILE_SHARE };
-        if spread(&proposed) < share * spread(&current) {
+        if median_distance(&proposed) < share * median_distance(&current) {
             *self.shared.centre.lock() = Arc::new(proposed);
-            self.shared.device.send(Command::Encode(view));
+            self.shared.queue.send(Command::Encode(view.rows));
         }
         Ok(())
-    }
-
-    /// Live rows, evenly spaced.
-    fn sample(&self) -> Vec<Row> {
-        let step = u64::from(self.live_count / SAMPLE_ROWS);
-        let (mut rows, mut seen) = (Vec::new(), 0);
-        for (at, &word) in self.live.iter().enumerate() {
-            let before = seen;
-            seen += u64::from(word.count_ones());
-            while rows.len() < SAMPLE_ROWS as usize && rows.len() as u64 * step < seen {
-                let skipped = rows.len() as u64 * step - before;
-                let left = (0..skipped).fold(word, |left, _| left & (left - 1));
-                rows.push(Row(at as u32 * 32 + left.trailing_zeros()));
-            }
-        }
-        rows
     }
 }
 

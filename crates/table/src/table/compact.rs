@@ -1,13 +1,12 @@
 //! Gives back the memory of dead rows, one segment at a time.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use truenear_device::Result;
 
-use super::balance::{Need, allocate};
-use super::segment::Segment;
-use super::{CAPACITY_MIN, Shared, Table, set_bits};
+use super::{CAPACITY_MIN, Table, new_layout, set_bits};
+use crate::placement::Need;
+use crate::queue::Segment;
 
 impl Table {
     /// Whether a quarter of some segment is dead, or two could be one. `urgent`: whether any row is dead.
@@ -22,7 +21,7 @@ impl Table {
         self.release();
         let Some(window) = self.next_window(urgent) else { return Ok(false) };
         let is_split = self.segments[window.clone()].iter().any(|segment| segment.memory.is_split());
-        let merged = self.merge(window.clone(), &self.shared, Need::Compaction { is_split })?;
+        let merged = self.merge(window.clone(), self, Need::Compaction { is_split })?;
         self.splice(window, merged);
         Ok(true)
     }
@@ -45,7 +44,7 @@ impl Table {
         self.live_count += rows;
         self.live_count -= self.segments.splice(window, segment).map(|old| old.live).sum::<u32>();
         self.version += 1;
-        self.layout += 1;
+        self.layout = new_layout();
     }
 
     /// Starts at the segment with the most dead rows, and takes in neighbours while their rows fit.
@@ -78,17 +77,12 @@ impl Table {
     }
 
     /// Copies the live rows of some segments into a new one, which may be for another table.
-    pub(super) fn merge(
-        &self,
-        window: Range<usize>,
-        table: &Arc<Shared>,
-        need: Need,
-    ) -> Result<Option<Segment>> {
+    pub(super) fn merge(&self, window: Range<usize>, table: &Self, need: Need) -> Result<Option<Segment>> {
         let rows: u32 = self.segments[window.clone()].iter().map(|segment| segment.live).sum();
         if rows == 0 {
             return Ok(None);
         }
-        let memory = allocate(table, rows.next_multiple_of(CAPACITY_MIN), need)?;
+        let memory = table.allocate(rows.next_multiple_of(CAPACITY_MIN), need)?;
         let mut keys = Vec::with_capacity(rows as usize);
         for at in window {
             let (segment, start) = (&self.segments[at], at << self.shared.shift);

@@ -1,59 +1,35 @@
 //! One dense field's rows on one device, as their writer sees them.
 
-mod allocation;
-mod balance;
 mod centre;
 mod compact;
-mod overflow;
-mod segment;
+mod tiered;
 mod view;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
 use truenear_core::{DenseField, Label, Matrix, Words};
-use truenear_device::{Centre, DeviceError, Result, TILE_ROWS, require, scan_bytes};
+use truenear_device::{DeviceError, Result, TILE_ROWS, require, scan_bytes};
 
-pub(crate) use self::allocation::SegmentId;
-pub(crate) use self::balance::{Balance, if_room};
-use self::balance::{Need, allocate};
-use self::segment::Segment;
-pub use self::view::{RowKey, TableView};
+pub(crate) use self::tiered::TieredTable;
+pub use self::view::TableView;
 use crate::device::Device;
-use crate::tiers::Usage;
+use crate::placement::{Need, allocate};
+use crate::queue::{Allocation, RowKey, RowSet, Segment, TableState, find_row};
 
 const CAPACITY_MIN: u32 = 16;
 const SEGMENT_ROWS_MAX: u64 = 1 << 18;
 /// Row numbers are 32 bits wide, and kernels step past the last.
 const ROWS_MAX: u64 = 1 << 31;
 
-/// What a table and all its views have in common.
-#[derive(Debug)]
-pub(crate) struct Shared {
-    pub device: Device,
-    pub field: DenseField,
-    /// A full segment has `2^shift` rows.
-    pub shift: u32,
-    /// Not part of a view: codes are only a cache, and any centre gives the same results.
-    pub centre: Mutex<Arc<Centre>>,
-    pub usage: Arc<Usage>,
-    /// The card that has no room for these rows, if that is why the CPU has them.
-    pub overflow_of: Option<Device>,
-}
-
-impl Shared {
-    /// The device that was chosen for these rows.
-    pub fn card(&self) -> &Device {
-        self.overflow_of.as_ref().unwrap_or(&self.device)
-    }
-}
-
-/// Rows are only ever appended, and compaction keeps their order, so a lower row was written earlier.
+/// Rows are only ever appended, and compaction keeps their order, so keys ascend with rows.
 ///
 /// Methods block until the device has done the work. Changes reach searches through [`Table::view`].
 #[derive(Debug)]
 pub struct Table {
-    shared: Arc<Shared>,
+    /// The device that was chosen for these rows, even if the CPU holds them for it.
+    device: Device,
+    shared: Arc<TableState>,
     /// Empty ones, at the end, are reserved room.
     segments: Vec<Segment>,
     live: Words,
@@ -61,7 +37,7 @@ pub struct Table {
     next_key: u64,
     /// Counts changes.
     version: u64,
-    /// Counts the changes that renumber rows.
+    /// Replaced by each change that renumbers rows.
     layout: u64,
     appended_since_centring: u64,
 }
@@ -69,51 +45,59 @@ pub struct Table {
 impl Table {
     /// Takes no device memory until rows come.
     pub fn new(device: &Device, field: DenseField) -> Self {
-        let rows = device.segment_bytes() / (field.row_bytes() + scan_bytes(&field)) as u64;
+        let rows = device.queue.backend.segment_bytes / (field.row_bytes() + scan_bytes(&field)) as u64;
         let shift = rows.clamp(TILE_ROWS.into(), SEGMENT_ROWS_MAX).ilog2();
         let (centre, usage) = Default::default();
-        Self::of(Shared { device: device.clone(), field, shift, centre, usage, overflow_of: None })
+        Self::of(
+            device,
+            TableState { queue: device.queue.clone(), field, shift, centre, usage, is_overflow: false },
+        )
     }
 
-    fn of(shared: Shared) -> Self {
+    fn of(device: &Device, shared: TableState) -> Self {
         Self {
+            device: device.clone(),
             shared: Arc::new(shared),
             segments: Vec::new(),
             live: Words::default(),
             live_count: 0,
             next_key: 1,
             version: 0,
-            layout: 0,
+            layout: new_layout(),
             appended_since_centring: 0,
         }
     }
 
     pub fn view(&self) -> TableView {
-        TableView::new(view::Snapshot {
+        let rows = Arc::new(RowSet {
             table: self.shared.clone(),
             segments: self.used().to_vec(),
             live: self.live.clone(),
             live_count: self.live_count,
             version: self.version,
             layout: self.layout,
-        })
+        });
+        TableView { rows, device: self.device.clone() }
     }
 
     /// Makes room for `rows` beyond those held, so that appending them can fail only by a lost device.
     ///
     /// Calls do not add up, and a compaction step may give the room back.
     pub fn reserve(&mut self, rows: usize) -> Result<()> {
-        let held = self.segments.len();
-        match self.make_room(rows as u64, false).inspect_err(|_| self.segments.truncate(held)) {
-            Err(DeviceError::MemoryFull { .. }) => self.reserve_tightly(rows),
-            outcome => outcome,
-        }
+        self.reserve_as(rows, false)
     }
 
     /// As [`Self::reserve`], with no room to grow into. So rows that once fitted a budget fit it again.
     pub fn reserve_tightly(&mut self, rows: usize) -> Result<()> {
+        self.reserve_as(rows, true)
+    }
+
+    pub(crate) fn reserve_as(&mut self, rows: usize, is_tight: bool) -> Result<()> {
         let held = self.segments.len();
-        self.make_room(rows as u64, true).inspect_err(|_| self.segments.truncate(held))
+        match self.make_room(rows as u64, is_tight).inspect_err(|_| self.segments.truncate(held)) {
+            Err(DeviceError::MemoryFull { .. }) if !is_tight => self.reserve_as(rows, true),
+            outcome => outcome,
+        }
     }
 
     /// Appends rows in the field's storage, with finite values. Returns the first one's key.
@@ -138,7 +122,7 @@ impl Table {
 
     /// Deletes a row, if it is live. Its memory comes back through compaction.
     pub fn remove(&mut self, key: RowKey) {
-        let found = segment::find(self.used(), self.shared.shift, key);
+        let found = find_row(self.used(), self.shared.shift, key);
         if let Some(row) = found.filter(|&row| self.live.bit(row as usize)) {
             self.live.set_bit(row as usize, false);
             self.segments[(row >> self.shared.shift) as usize].live -= 1;
@@ -152,31 +136,24 @@ impl Table {
         self.segments.truncate(self.used().len());
     }
 
-    pub(crate) fn device(&self) -> &Device {
-        &self.shared.device
-    }
-
-    pub(crate) fn card(&self) -> &Device {
-        self.shared.card()
-    }
-
-    pub(crate) fn live_rows(&self) -> u32 {
-        self.live_count
-    }
-
     /// Rows in a full segment.
     pub(crate) fn segment_rows(&self) -> u32 {
         1 << self.shared.shift
     }
 
-    /// Rows, live or dead, in the segment that is filling.
-    pub(crate) fn last_rows(&self) -> usize {
-        self.used().last().map_or(0, |segment| segment.rows as usize)
-    }
-
     /// No row's number reaches this, even in the room reserved.
     pub(crate) fn span_rows(&self) -> u64 {
         (self.segments.len() as u64) << self.shared.shift
+    }
+
+    fn allocate(&self, capacity: u32, need: Need) -> Result<Arc<Allocation>> {
+        allocate(self.device.placement.as_deref(), &self.shared, capacity, need)
+    }
+
+    /// Fails if its rows' numbers leave no room for another segment.
+    fn check_span(&self) -> Result<()> {
+        let is_full = self.span_rows() + u64::from(self.segment_rows()) > ROWS_MAX;
+        if is_full { Err(DeviceError::TableFull { rows_max: ROWS_MAX }) } else { Ok(()) }
     }
 
     /// The segments that hold rows.
@@ -201,19 +178,17 @@ impl Table {
             };
             match self.segments.last().map(Segment::capacity) {
                 Some(capacity) if capacity < full => self.grow_last(sized(capacity))?,
-                _ if (self.segments.len() as u64 + 1) << self.shared.shift > ROWS_MAX => {
-                    return Err(DeviceError::TableFull { rows_max: ROWS_MAX });
-                }
                 last => {
+                    self.check_span()?;
                     let capacity = if last.is_some() && !is_tight { full } else { sized(0) };
-                    self.segments.push(Segment::new(allocate(&self.shared, capacity, Need::Growth)?));
+                    self.segments.push(Segment::new(self.allocate(capacity, Need::Growth)?));
                 }
             }
         }
     }
 
     fn grow_last(&mut self, capacity: u32) -> Result<()> {
-        let larger = allocate(&self.shared, capacity, Need::Growth)?;
+        let larger = self.allocate(capacity, Need::Growth)?;
         let last = self.segments.len() - 1;
         larger.copy(0, &self.segments[last].memory, (0..self.segments[last].rows).collect())?;
         self.segments[last].memory = larger;
@@ -232,6 +207,11 @@ impl Table {
         self.version += 1;
         Ok(())
     }
+}
+
+fn new_layout() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 fn set_bits(bits: &mut Words, mut start: usize, count: usize) {

@@ -9,11 +9,10 @@ use truenear_device::{Backend, Bags, Batch, BatchQuery, BatchSize, Input, Mask, 
 
 use super::residents::Residents;
 use super::schedule::Part;
-use super::{Job, Request};
+use crate::queue::{Job, Request, RowSet};
 use crate::search::{Query, Source};
-use crate::table::TableView;
 
-/// Equal for queries of one table that are open to the same rows.
+/// Equal for queries of one table that may find the same rows.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct MaskKey {
     version: u64,
@@ -22,9 +21,9 @@ pub(super) struct MaskKey {
 }
 
 impl MaskKey {
-    pub fn of(view: &TableView, query: &Query) -> Self {
+    pub fn of(view: &RowSet, query: &Query) -> Self {
         Self {
-            version: view.version(),
+            version: view.version,
             filter: query.filter.as_ref().map_or(0, |filter| Arc::as_ptr(filter).addr()),
             exclude: query.exclude.as_ref().map_or(0, |rows| rows.as_ptr().addr()),
         }
@@ -39,11 +38,11 @@ pub(super) fn launch<B: Backend>(
     parts: &[Part],
 ) -> Result<B::Event> {
     let views = parts.iter().map(|part| &part.request.view);
-    let newest = views.max_by_key(|view| view.version()).expect("a batch has a part");
+    let newest = views.max_by_key(|view| view.version).expect("a batch has a part");
     let centre = residents.encode_view(backend, newest)?;
     let mut assembly = Assembly::default();
     for part in parts {
-        assembly.add(&part.request, part.items.clone(), newest.version());
+        assembly.add(&part.request, part.items.clone(), newest.version);
     }
     let Assembly { runs, bags, masks, queries, .. } = assembly;
     let (rows, probes) = (residents.rows(newest), probes(parts, newest));
@@ -60,31 +59,26 @@ pub(super) fn launch<B: Backend>(
     let Part { request, items } = &parts[0];
     let batch = Batch {
         centre: &centre,
-        live: newest.live(),
+        live: &newest.live,
         live_count: newest.live_rows(),
         vectors: runs.into_iter().map(|(matrix, bytes)| &matrix.bytes()[bytes]).collect(),
         bags,
         masks,
         queries,
         size,
-        session: request.share.as_ref().map(|share| share.batch(items.clone())).transpose()?,
+        session: request.session.as_ref().map(|session| session.batch(items.clone())).transpose()?,
         probes,
     };
     backend.search(slot, &rows, &batch)
 }
 
-fn probes<'a>(parts: &'a [Part], newest: &TableView) -> Option<Probes<'a>> {
+fn probes<'a>(parts: &'a [Part], newest: &RowSet) -> Option<Probes<'a>> {
     let (first, lists) = parts[0].request.probing()?;
     let mut counts = Vec::new();
     for part in parts {
         counts.extend(&part.request.probing()?.0.probes[part.items.clone()]);
     }
-    Some(Probes {
-        lists: &lists.stored,
-        counts,
-        tail_rows: newest.rows_from(lists.stored.tail_row),
-        list_use: first.list_use,
-    })
+    Some(Probes { lists, counts, tail_rows: newest.rows_from(lists.tail_row), list_use: first.list_use })
 }
 
 #[derive(Default)]
@@ -104,7 +98,7 @@ impl<'a> Assembly<'a> {
         let sign = if request.view.field().metric.is_distance() { -1.0 } else { 1.0 };
         for query in &search.queries[items] {
             let input = match &query.source {
-                Source::Vector(_) if request.share.is_some() => Input::Vector(self.queries.len()),
+                Source::Vector(_) if request.session.is_some() => Input::Vector(self.queries.len()),
                 Source::Vector(index) => {
                     self.vector(search.vectors.as_ref().expect("checked on entry"), *index)
                 }
@@ -114,8 +108,8 @@ impl<'a> Assembly<'a> {
                 }
             };
             let is_plain =
-                query.filter.is_none() && query.exclude.is_none() && request.view.version() == newest_version;
-            let has_bitmap = request.share.as_ref().is_some_and(|share| share.has_bitmap);
+                query.filter.is_none() && query.exclude.is_none() && request.view.version == newest_version;
+            let has_bitmap = request.session.as_ref().is_some_and(|session| session.has_bitmap);
             let mask = (!is_plain || has_bitmap).then(|| self.mask(&request.view, query));
             let floor = query.threshold.map_or(f32::NEG_INFINITY, |threshold| sign * threshold);
             self.queries.push(BatchQuery { input, k: request.k(query), floor, mask });
@@ -132,10 +126,10 @@ impl<'a> Assembly<'a> {
         Input::Vector(self.vector_count - 1)
     }
 
-    fn mask(&mut self, view: &'a TableView, query: &'a Query) -> usize {
+    fn mask(&mut self, view: &'a RowSet, query: &'a Query) -> usize {
         *self.mask_places.entry(MaskKey::of(view, query)).or_insert_with(|| {
             let exclude = query.exclude.as_deref().unwrap_or_default();
-            self.masks.push(Mask { live: view.live(), filter: query.filter.as_deref(), exclude });
+            self.masks.push(Mask { live: &view.live, filter: query.filter.as_deref(), exclude });
             self.masks.len() - 1
         })
     }

@@ -7,10 +7,10 @@ use truenear_device::{Backend, Result, Watchdog};
 
 pub(super) struct JobSlots<B: Backend, T> {
     free: Vec<B::JobSlot>,
-    busy: VecDeque<Flight<B, T>>,
+    busy: VecDeque<RunningJob<B, T>>,
 }
 
-struct Flight<B: Backend, T> {
+struct RunningJob<B: Backend, T> {
     slot: B::JobSlot,
     event: B::Event,
     watchdog: Watchdog,
@@ -28,7 +28,7 @@ impl<B: Backend, T> JobSlots<B, T> {
 
     /// Drops the jobs in flight. Their job slots are leaked, since the device may still write to them.
     pub fn abandon(&mut self) {
-        self.busy.drain(..).for_each(|flight| std::mem::forget(flight.slot));
+        self.busy.drain(..).for_each(|running| std::mem::forget(running.slot));
     }
 
     /// The job slot that [`Self::start`] will take.
@@ -38,9 +38,9 @@ impl<B: Backend, T> JobSlots<B, T> {
 
     /// Records a job that was launched in the next free slot, and that may rightly take `longer` than any other.
     pub fn start(&mut self, event: B::Event, job: T, longer: Duration) {
-        let watchdog = Watchdog::start(longer, self.busy.iter().map(|flight| &flight.watchdog));
+        let watchdog = Watchdog::start(longer, self.busy.iter().map(|running| &running.watchdog));
         let slot = self.free.pop().expect("the job was launched in a free slot");
-        self.busy.push_back(Flight { slot, event, watchdog, job });
+        self.busy.push_back(RunningJob { slot, event, watchdog, job });
     }
 
     /// The oldest job, if it is done, with the job slot that holds its output and its time on the device.
@@ -49,9 +49,9 @@ impl<B: Backend, T> JobSlots<B, T> {
         let Some(device_time) = backend.poll(&oldest.event)? else {
             return oldest.watchdog.check(backend.info().id).map(|()| None);
         };
-        let flight = self.busy.pop_front().expect("just seen");
+        let running = self.busy.pop_front().expect("just seen");
         // The next job has only been waiting for this one.
         self.busy.iter_mut().for_each(|next| next.watchdog.restart());
-        Ok(Some((flight.job, self.free.push_mut(flight.slot), device_time)))
+        Ok(Some((running.job, self.free.push_mut(running.slot), device_time)))
     }
 }

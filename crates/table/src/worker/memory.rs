@@ -1,24 +1,15 @@
-//! Creates, swaps and frees segments, and has the row cache give way to them.
+//! Creates, swaps and frees segments, and shrinks the row cache to make room for them.
 
 use std::ops::Range;
 use std::rc::Rc;
 
-use truenear_core::{DenseField, Label};
+use truenear_core::Label;
 use truenear_device::{Backend, HostRows, Purpose, Result};
 
 use super::cache::host_vectors;
 use super::residents::Resident;
 use super::{Worker, survivable};
-use crate::table::SegmentId;
-
-pub(crate) struct Create {
-    pub id: SegmentId,
-    pub field: DenseField,
-    pub capacity: u32,
-    pub purpose: Purpose,
-    /// Where the vectors of a split segment go.
-    pub host: Option<Box<HostRows>>,
-}
+use crate::queue::{Create, SegmentId};
 
 impl<B: Backend> Worker<B> {
     /// The inner error fails only this creation.
@@ -33,7 +24,7 @@ impl<B: Backend> Worker<B> {
                 None => self.backend.create_segment(field, capacity, purpose),
             })?;
             let can_fit = self.backend.ledger().spare_bytes(0) > 0 || purpose != Purpose::Growth;
-            if created.is_ok() || !can_fit || !self.cache.give_way(&mut self.backend, &self.residents)? {
+            if created.is_ok() || !can_fit || !self.cache.halve(&mut self.backend, &self.residents)? {
                 break created;
             }
         };

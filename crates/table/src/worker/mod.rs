@@ -1,71 +1,76 @@
 //! The thread that owns a device.
 
-mod admission;
 mod batch;
 mod cache;
 mod job_slots;
 mod memory;
 mod reads;
-mod request;
 mod residents;
 mod schedule;
 mod sessions;
 mod writes;
 
-use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use hashbrown::HashMap;
-use truenear_core::Label;
-use truenear_device::{Backend, DeviceConfig, DeviceError, HostRows, ListStorage, Result};
+use truenear_device::{Backend, DeviceChoice, DeviceConfig, DeviceError, HostRows, Result};
 
-pub(crate) use self::admission::{Admission, Pace, Ticket};
 use self::cache::Cache;
-pub(crate) use self::memory::Create;
 use self::reads::Reads;
-pub(crate) use self::request::{Answer, Job, Request};
 use self::residents::Residents;
-pub(crate) use self::sessions::SessionCommand;
 use self::sessions::Waiters;
 use self::writes::Writes;
-pub(crate) use self::writes::{Fill, Write};
-use crate::device::Status;
-use crate::ivf::IndexTask;
-use crate::pending::Reply;
-use crate::table::{SegmentId, TableView};
+use crate::queue::{BackendFacts, Command, Queue, Reply, Status};
 
 /// Waking a sleeping thread costs a tenth of a GPU search, so the worker polls this long before it sleeps.
-const ALERT_TIME: Duration = Duration::from_millis(1);
+const SPIN_TIME: Duration = Duration::from_millis(1);
 const TRIM_INTERVAL: Duration = Duration::from_secs(1);
 /// Bounds the commands taken at once, so that a flood of them cannot hold up the device.
 const COMMANDS_PER_TURN: usize = 4096;
 
-pub(crate) enum Command {
-    Run(Request),
-    Create(Create, Reply<()>),
-    Fill(Fill),
-    /// Brings vectors and their labels back to the host.
-    Read {
-        id: SegmentId,
-        rows: Range<u32>,
-        reply: Reply<(Vec<u8>, Vec<Label>)>,
-    },
-    /// Exchanges the memory of two segments that hold the same rows, and are not being written.
-    Swap([SegmentId; 2]),
-    /// Brings a view's codes up to a new centre, so that no search has to.
-    Encode(TableView),
-    Free(SegmentId),
-    Session(SessionCommand),
-    Lists(TableView, Arc<ListStorage>, Arc<IndexTask>, Reply<Vec<u32>>),
-    WaitUntilFreed(Reply<()>),
-    Fault,
+/// Starts a worker, which opens its back end on its own thread.
+pub(crate) fn start<B: Backend>(
+    id: DeviceChoice,
+    config: &DeviceConfig,
+    open: impl FnOnce(&DeviceConfig) -> Result<B> + Send + 'static,
+) -> Result<Arc<Queue>> {
+    let ((commands, inbox), (report, opened)) = (mpsc::channel(), mpsc::channel());
+    let status = Arc::new(Status::default());
+    let run = {
+        let (config, status) = (config.clone(), status.clone());
+        move || match open(&config).and_then(|backend| Worker::new(backend, &config)) {
+            Ok(mut worker) => {
+                let _ = report.send(Ok(facts(&mut worker.backend, &config)));
+                worker.run(inbox, &status);
+            }
+            Err(error) => drop(report.send(Err(error))),
+        }
+    };
+    let unusable = |reason: String| DeviceError::Unusable { device: id, reason };
+    let worker = thread::Builder::new().name(format!("device {id}")).spawn(run);
+    let worker = worker.map_err(|error| unusable(format!("its thread did not start: {error}")))?;
+    let backend = opened.recv().map_err(|_| unusable("its back end panicked".into()))??;
+    Ok(Queue::new(backend, config, status, commands, worker))
 }
 
-pub(crate) struct Worker<B: Backend> {
+fn facts<B: Backend>(backend: &mut B, config: &DeviceConfig) -> BackendFacts {
+    BackendFacts {
+        info: backend.info().clone(),
+        ledger: backend.ledger().clone(),
+        segment_bytes: backend.segment_bytes(&config.tuning),
+        is_asynchronous: B::ASYNCHRONOUS,
+        split_support: backend.host_vectors().map(|host| host.split_support()),
+        keeps_lists: backend.ivf_lists().is_some(),
+        assigns_lists: backend.list_assignment().is_some(),
+    }
+}
+
+struct Worker<B: Backend> {
     reads: Reads<B>,
     writes: Writes<B>,
     cache: Cache<B>,
@@ -79,7 +84,7 @@ pub(crate) struct Worker<B: Backend> {
 }
 
 impl<B: Backend> Worker<B> {
-    pub fn new(mut backend: B, config: &DeviceConfig) -> Result<Self> {
+    fn new(mut backend: B, config: &DeviceConfig) -> Result<Self> {
         Ok(Self {
             reads: Reads::new(&mut backend)?,
             writes: Writes::new(&mut backend)?,
@@ -93,13 +98,9 @@ impl<B: Backend> Worker<B> {
         })
     }
 
-    pub fn backend(&mut self) -> &mut B {
-        &mut self.backend
-    }
-
     /// Serves until every handle is gone or the device is lost. Then every waiting client hears of it,
     /// because its reply is dropped.
-    pub fn run(mut self, inbox: Receiver<Command>, status: &Status) {
+    fn run(mut self, inbox: Receiver<Command>, status: &Status) {
         let device = self.backend.info().id;
         let loss = match catch_unwind(AssertUnwindSafe(|| self.serve(&inbox, status))) {
             Ok(Ok(())) => return,
@@ -123,7 +124,7 @@ impl<B: Backend> Worker<B> {
             let is_idle = self.reads.is_idle() && self.writes.is_idle() && self.cache.is_idle();
             if !is_idle || !self.awaiting_free.is_empty() || !self.unpinning.is_empty() {
                 busy_at = Instant::now();
-            } else if !B::ASYNCHRONOUS || busy_at.elapsed() > ALERT_TIME {
+            } else if !B::ASYNCHRONOUS || busy_at.elapsed() > SPIN_TIME {
                 match inbox.recv_timeout(self.waiters.pause().unwrap_or(TRIM_INTERVAL)) {
                     Ok(command) => self.accept(command)?,
                     Err(RecvTimeoutError::Timeout) => {}
@@ -182,8 +183,8 @@ impl<B: Backend> Worker<B> {
             Command::Swap(ids) => self.swap(ids)?,
             Command::Fill(fill) => self.writes.queue.push_back(fill),
             Command::Encode(view) if B::MIXES_CENTRES => {
-                let centre = view.table().centre.lock().clone();
-                self.writes.recoding.extend(view.segments().map(|(id, _)| (id, centre.clone())));
+                let centre = view.table.centre.lock().clone();
+                self.writes.recoding.extend(view.segments.iter().map(|it| (it.memory.id, centre.clone())));
             }
             Command::Encode(view) => drop(survivable(self.residents.encode_view(&mut self.backend, &view))?),
             Command::Session(command) => self.waiters.accept(&mut self.backend, command)?,

@@ -9,8 +9,8 @@ use super::cache::Cache;
 use super::job_slots::JobSlots;
 use super::residents::Residents;
 use super::schedule::{Part, Schedule};
-use super::{Job, batch, survivable};
-use crate::device::Status;
+use super::{batch, survivable};
+use crate::queue::{Job, Status};
 use crate::stats::Work;
 
 /// Two let one batch's copies and replies overlap another's scan. More would only make batches smaller.
@@ -26,7 +26,7 @@ const FALLBACK_BYTES_PER_S: u64 = 4 << 30;
 pub(super) struct Reads<B: Backend> {
     pub schedule: Schedule,
     /// Parts of a batch that failed. They run one by one, so that only those at fault fail.
-    suspects: VecDeque<Part>,
+    retries: VecDeque<Part>,
     job_slots: JobSlots<B, Vec<Part>>,
 }
 
@@ -35,18 +35,18 @@ impl<B: Backend> Reads<B> {
         let count = if B::ASYNCHRONOUS { IN_FLIGHT_MAX } else { 1 };
         Ok(Self {
             schedule: Schedule::default(),
-            suspects: VecDeque::new(),
+            retries: VecDeque::new(),
             job_slots: JobSlots::new(count, || backend.search_slot())?,
         })
     }
 
     pub fn is_idle(&self) -> bool {
-        self.schedule.is_empty() && self.suspects.is_empty() && self.job_slots.is_idle()
+        self.schedule.is_empty() && self.retries.is_empty() && self.job_slots.is_idle()
     }
 
     pub fn abandon(&mut self) {
         self.schedule = Schedule::default();
-        self.suspects.clear();
+        self.retries.clear();
         self.job_slots.abandon();
     }
 
@@ -73,7 +73,7 @@ impl<B: Backend> Reads<B> {
             }
             Some(parts)
         };
-        let Some(parts) = self.suspects.pop_front().map(|part| vec![part]).or_else(scheduled) else {
+        let Some(parts) = self.retries.pop_front().map(|part| vec![part]).or_else(scheduled) else {
             return Ok(());
         };
         let Part { request, items } = &parts[0];
@@ -84,7 +84,7 @@ impl<B: Backend> Reads<B> {
         match survivable(launched)? {
             Ok(event) => {
                 // A session's client learns of the end from the device.
-                if request.share.is_some() && items.end == request.len() {
+                if request.session.is_some() && items.end == request.len() {
                     request.end(Ok(()));
                 }
                 let (view, mut longer) = (&request.view, Duration::ZERO);
@@ -97,10 +97,10 @@ impl<B: Backend> Reads<B> {
                 }
                 self.job_slots.start(event, parts, longer);
             }
-            Err(DeviceError::MemoryFull { .. }) if cache.give_way(backend, residents)? => {
-                self.suspects.extend(parts)
+            Err(DeviceError::MemoryFull { .. }) if cache.halve(backend, residents)? => {
+                self.retries.extend(parts)
             }
-            Err(_) if parts.len() > 1 => self.suspects.extend(parts),
+            Err(_) if parts.len() > 1 => self.retries.extend(parts),
             Err(error) => {
                 if let DeviceError::MemoryFull { wanted_bytes, .. } = error {
                     backend.ledger().note_shortfall(wanted_bytes);
@@ -130,7 +130,7 @@ impl<B: Backend> Reads<B> {
             stats.searches += work(outcomes, device_time);
             stats.mirrored_bytes = backend.mirrored_bytes();
             drop(stats);
-            for Part { request, items } in parts.iter().filter(|part| part.request.share.is_none()) {
+            for Part { request, items } in parts.iter().filter(|part| part.request.session.is_none()) {
                 let Job::Search(search, _) = &request.job else { continue };
                 let room = search.queries[items.clone()].iter().map(|query| request.k(query) as usize).sum();
                 let (own_outcomes, own_hits);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use truenear_device::{Backend, Centre, HostRows, Result, Rows};
 
-use crate::table::{SegmentId, TableView};
+use crate::queue::{RowSet, Segment, SegmentId};
 
 pub(super) struct Resident<B: Backend> {
     pub segment: B::Segment,
@@ -47,10 +47,10 @@ impl<B: Backend> Residents<B> {
     }
 
     /// Brings a view's codes up to its table's centre, and returns that centre.
-    pub fn encode_view(&mut self, backend: &mut B, view: &TableView) -> Result<Arc<Centre>> {
-        let centre = view.table().centre.lock().clone();
+    pub fn encode_view(&mut self, backend: &mut B, view: &RowSet) -> Result<Arc<Centre>> {
+        let centre = view.table.centre.lock().clone();
         if !B::MIXES_CENTRES {
-            view.segments().try_for_each(|(id, _)| self.get(id).encode(backend, &centre))?;
+            view.segments.iter().try_for_each(|it| self.get(it.memory.id).encode(backend, &centre))?;
         }
         Ok(centre)
     }
@@ -61,14 +61,14 @@ impl<B: Backend> Residents<B> {
         behind.map_or(Ok(()), |resident| resident.encode(backend, centre))
     }
 
-    pub fn rows(&self, view: &TableView) -> Rows<'_, B> {
+    pub fn rows(&self, view: &RowSet) -> Rows<'_, B> {
         let mut host_bytes = 0;
-        let segments = view.segments().map(|(id, rows)| {
-            let resident = &self.0[&id];
+        let segments = view.segments.iter().map(|&Segment { ref memory, rows, .. }| {
+            let resident = &self.0[&memory.id];
             host_bytes += resident.host.as_ref().map_or(0, |host| u64::from(rows) * host.row_bytes as u64);
             (&resident.segment, rows)
         });
         let segments = segments.collect();
-        Rows { field: view.field(), shift: view.table().shift, segments, tiles: view.tiles(), host_bytes }
+        Rows { field: view.field(), shift: view.table.shift, segments, tiles: view.tiles(), host_bytes }
     }
 }

@@ -10,7 +10,7 @@ use hashbrown::{HashMap, HashSet};
 use truenear_device::{BATCH_QUERIES_MAX, Bags, BatchSize, POOLED_BYTES_MAX};
 
 use super::batch::MaskKey;
-use super::{Job, Request};
+use crate::queue::{Job, Request};
 use crate::search::Search;
 
 /// Rows that one pool reads, unless a single bag has more.
@@ -35,7 +35,7 @@ impl Schedule {
     }
 
     pub fn push(&mut self, request: Request) {
-        let table = Arc::as_ptr(request.view.table()).addr();
+        let table = Arc::as_ptr(&request.view.table).addr();
         let queue = self.queues.entry(table).or_insert_with(|| {
             self.turns.push_back(table);
             VecDeque::new()
@@ -47,7 +47,7 @@ impl Schedule {
     pub fn next_is_at_least(&self, queries: usize, vector_bytes: usize) -> bool {
         self.turns.front().and_then(|table| self.queues[table].front()).is_some_and(|next| {
             let left = next.len() - next.started.get();
-            next.share.is_none()
+            next.session.is_none()
                 && left >= queries
                 && left * 4 * next.view.field().dimension as usize >= vector_bytes
         })
@@ -86,15 +86,15 @@ fn take_parts(
         let start = request.started.get();
         let (count, closes) = match (&request.job, parts.first()) {
             (Job::Pool(bags, _), None) => (bags_that_fit(&request, bags), true),
-            (Job::Search(..), Some(_)) if request.share.is_some() => (0, false),
+            (Job::Search(..), Some(_)) if request.session.is_some() => (0, false),
             (Job::Search(search, _), first)
                 if first.is_none_or(|f| {
-                    f.request.view.shares_layout(&request.view) && f.request.probes_like(&request)
+                    f.request.view.layout == request.view.layout && f.request.probes_like(&request)
                 }) =>
             {
-                let forming = forming.get_or_insert_with(|| Forming::new(&request));
+                let forming = forming.get_or_insert_with(|| FormingBatch::new(&request));
                 let count = queries_that_fit(&request, search, forming, fits);
-                (count, start + count < request.len() || request.share.is_some())
+                (count, start + count < request.len() || request.session.is_some())
             }
             _ => (0, false),
         };
@@ -125,10 +125,10 @@ fn bags_that_fit(request: &Request, bags: &Bags) -> usize {
 fn queries_that_fit(
     request: &Request,
     search: &Search,
-    forming: &mut Forming,
+    forming: &mut FormingBatch,
     fits: &impl Fn(&BatchSize) -> bool,
 ) -> usize {
-    let Forming { size, masks } = forming;
+    let FormingBatch { size, masks } = forming;
     let (start, mut previous) = (BatchSize { tiles: size.tiles.max(request.view.tiles()), ..*size }, None);
     let waiting = &search.queries[request.started.get()..];
     let waiting = &waiting[..waiting.len().min(BATCH_QUERIES_MAX - size.queries)];
@@ -166,15 +166,14 @@ fn queries_that_fit(
 }
 
 /// A batch so far.
-struct Forming {
+struct FormingBatch {
     size: BatchSize,
     masks: HashSet<MaskKey>,
 }
 
-impl Forming {
+impl FormingBatch {
     fn new(first: &Request) -> Self {
-        let (field, lists) =
-            (first.view.field(), first.probing().map_or(0, |(_, lists)| lists.stored.count()));
+        let (field, lists) = (first.view.field(), first.probing().map_or(0, |(_, lists)| lists.count()));
         let size =
             BatchSize { field, tiles: 0, queries: 0, masks: 0, k_max: 0, hits: 0, list_bytes: 0, lists };
         Self { size, masks: HashSet::new() }

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use truenear_device::{Backend, Exported, Result, SessionError, SessionId, SessionShape};
+use truenear_device::{Backend, Result, SessionError, SessionId};
 
 use super::schedule::Schedule;
-use super::{Request, survivable};
-use crate::pending::Reply;
-use crate::session::Claim;
+use super::survivable;
+use crate::queue::{OpenSession, Reply, Request, SessionCommand};
 
 /// The longest that a search keeps its view and its place in the queue while its queries are not ready.
 const HOLD_TIME: Duration = Duration::from_millis(1);
@@ -17,35 +16,25 @@ const HOLD_TIME: Duration = Duration::from_millis(1);
 const EAGER_TIME: Duration = Duration::from_millis(5);
 const POLL_INTERVAL: Duration = Duration::from_micros(100);
 
-#[expect(clippy::large_enum_variant, reason = "nearly all are searches, which should cost no allocation")]
-pub(crate) enum SessionCommand {
-    Open(SessionId, SessionShape, Reply<Exported>),
-    /// Queues a search once the `ready` event completes, or very soon fails it as not ready.
-    Run(SessionId, Request),
-    /// Answers when the `ready` event completes, or at the deadline.
-    Await(Arc<Claim>, Instant, Reply<()>),
-    Close(SessionId),
-}
-
 struct Waiter {
     id: SessionId,
     deadline: Instant,
-    wish: Wish,
+    wait: Wait,
 }
 
 /// Either holds the session open.
 #[expect(clippy::large_enum_variant, reason = "as for `SessionCommand`")]
-enum Wish {
+enum Wait {
     Run(Request),
-    Tell { reply: Reply<()>, _claim: Arc<Claim> },
+    Notify { reply: Reply<()>, _open: Arc<OpenSession> },
 }
 
-impl Wish {
+impl Wait {
     fn end(self, ending: Result<()>, schedule: &mut Schedule) {
         match self {
             Self::Run(request) if ending.is_ok() => schedule.push(request),
             Self::Run(request) => request.end(ending),
-            Self::Tell { reply, .. } => drop(reply.send(ending)),
+            Self::Notify { reply, .. } => drop(reply.send(ending)),
         }
     }
 }
@@ -68,21 +57,21 @@ impl Waiters {
                 let _ = reply.send(survivable(opened)?);
             }
             SessionCommand::Run(id, request) => {
-                self.waiting.push(Waiter { id, deadline: now + HOLD_TIME, wish: Wish::Run(request) });
+                self.waiting.push(Waiter { id, deadline: now + HOLD_TIME, wait: Wait::Run(request) });
             }
-            SessionCommand::Await(claim, deadline, reply) => {
+            SessionCommand::Await(open, deadline, reply) => {
                 // One long wait for each session bounds the polling. The client has given up on the other.
                 let is_earlier =
-                    |other: &mut Waiter| other.id == claim.id && matches!(other.wish, Wish::Tell { .. });
+                    |other: &mut Waiter| other.id == open.id && matches!(other.wait, Wait::Notify { .. });
                 for earlier in self.waiting.extract_if(.., is_earlier) {
-                    if let Wish::Tell { reply, .. } = earlier.wish {
+                    if let Wait::Notify { reply, .. } = earlier.wait {
                         let _ = reply.send(Err(SessionError::Overtaken.into()));
                     }
                 }
                 self.waiting.push(Waiter {
-                    id: claim.id,
+                    id: open.id,
                     deadline,
-                    wish: Wish::Tell { reply, _claim: claim },
+                    wait: Wait::Notify { reply, _open: open },
                 });
             }
             SessionCommand::Close(id) => {
@@ -103,14 +92,14 @@ impl Waiters {
     pub fn poll<B: Backend>(&mut self, backend: &mut B, schedule: &mut Schedule) {
         let Some(sessions) = backend.sessions() else { return };
         for at in (0..self.waiting.len()).rev() {
-            let Waiter { id, deadline, wish } = &self.waiting[at];
-            let is_wanted = !matches!(wish, Wish::Tell { reply, .. } if reply.is_canceled());
+            let Waiter { id, deadline, wait } = &self.waiting[at];
+            let is_wanted = !matches!(wait, Wait::Notify { reply, .. } if reply.is_canceled());
             let ending = match sessions.is_ready(*id) {
                 Ok(false) if is_wanted && Instant::now() < *deadline => continue,
                 Ok(false) => Err(SessionError::NotReady.into()),
                 other => other.map(drop),
             };
-            self.waiting.remove(at).wish.end(ending, schedule);
+            self.waiting.remove(at).wait.end(ending, schedule);
             self.heard_at = Some(Instant::now());
         }
     }

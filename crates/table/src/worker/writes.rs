@@ -7,31 +7,16 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use truenear_core::{Label, Matrix};
+use truenear_core::Label;
 use truenear_device::{Backend, Centre, Result, UPLOAD_BYTES_MAX};
 
 use super::job_slots::JobSlots;
 use super::residents::Residents;
 use super::survivable;
-use crate::pending::Reply;
-use crate::table::SegmentId;
+use crate::queue::{Fill, Reply, SegmentId, Write};
 
 /// One job slot is filled while the other is copied.
 const IN_FLIGHT_MAX: usize = 2;
-
-/// At least one row, for consecutive rows of a segment.
-pub(crate) enum Write {
-    Upload { vectors: Matrix, labels: Vec<Label> },
-    Repack { from: SegmentId, rows: Vec<u32> },
-}
-
-pub(crate) struct Fill {
-    pub to: SegmentId,
-    pub first: u32,
-    pub write: Write,
-    pub centre: Arc<Centre>,
-    pub reply: Reply<()>,
-}
 
 struct Piece {
     to: SegmentId,

@@ -40,7 +40,7 @@ fn answers_from_lists(setup: &Setup) -> bool {
 fn file_all(ivf: &mut Ivf, frozen: &Frozen) -> Result<(), DeviceError> {
     let view = whole(frozen);
     ivf.follow(&view);
-    while let Some(filed) = ivf.file(&view, true)? {
+    while let Some(filed) = ivf.assign(&view, true)? {
         *ivf = filed;
     }
     assert_eq!(ivf.waiting_rows(&view), 0);

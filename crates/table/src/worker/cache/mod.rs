@@ -4,8 +4,8 @@
 //! busy. Rows are then copied in batches, beside searches, and become visible once they have arrived.
 //!
 //! A copy cannot go stale through a write, since a row never changes: an overwrite is a new row, and older views
-//! still want the old one. What remains is the reuse of slots. A row is unpointed in the order of jobs, and the
-//! copy into its slot waits for all jobs queued until then. A segment's rows leave with its memory.
+//! still want the old one. What remains is the reuse of slots. Jobs queued after an eviction read the row from the
+//! host, and the copy into its slot waits for all jobs queued before. A segment's rows leave with its memory.
 
 mod policy;
 mod slabs;
@@ -16,13 +16,12 @@ use std::time::Duration;
 use truenear_device::{Backend, CacheMark, CacheSlot, CacheState, CachedRow, HostRows, HostVectors, Result};
 
 use self::policy::Policy;
-use self::slabs::{Owner, Slabs};
+use self::slabs::{Slabs, SplitRow};
 use super::job_slots::JobSlots;
 use super::residents::Residents;
 use super::survivable;
-use crate::device::Status;
-use crate::table::{SegmentId, TableView};
-use crate::tiers::CacheStats;
+use crate::queue::{RowSet, SegmentId, Status};
+use crate::stats::CacheStats;
 
 /// Reads sampled from one job, and reads waiting to be looked at. Others go uncounted.
 const SAMPLE_ROWS_MAX: usize = 1 << 16;
@@ -34,10 +33,10 @@ const TURN_ADMISSIONS: usize = 32;
 const BATCH_ROWS_MAX: usize = 4096;
 const BATCH_BYTES_MAX: usize = 4 << 20;
 /// A newcomer is weighed against the coldest of this many cached rows.
-const RIVALS: usize = 4;
+const EVICTION_DRAWS: usize = 4;
 
 /// Rows that a job read, with the segments of its view.
-struct Reading {
+struct ReadSample {
     segments: Vec<SegmentId>,
     shift: u32,
     rows: Vec<u32>,
@@ -47,13 +46,13 @@ pub(super) struct Cache<B: Backend> {
     bytes_max: u64,
     policy: Policy,
     slabs: Slabs,
-    backlog: VecDeque<Reading>,
-    wanted: Vec<Owner>,
+    backlog: VecDeque<ReadSample>,
+    wanted: Vec<SplitRow>,
     /// The batch that is being put together, or else is in flight.
-    arriving: Vec<(Owner, CacheSlot)>,
+    arriving: Vec<(SplitRow, CacheSlot)>,
     arriving_bytes: usize,
-    /// Rows whose slots that batch takes, until they are unpointed.
-    evicted: Vec<Owner>,
+    /// Rows whose slots that batch takes, until jobs have been told to read them from the host.
+    evicted: Vec<SplitRow>,
     job_slots: JobSlots<B, ()>,
     stats: CacheStats,
 }
@@ -67,16 +66,20 @@ fn host_of<B: Backend>(residents: &Residents<B>, id: SegmentId) -> Option<&HostR
 }
 
 /// Every list here loses a segment's rows before the segment goes.
-fn mark_of<B: Backend>(residents: &Residents<B>, owner: Owner) -> &std::cell::Cell<CacheMark> {
-    &host_of(residents, owner.segment).expect("a listed row is split").marks[owner.place as usize]
+fn mark_of<B: Backend>(residents: &Residents<B>, split_row: SplitRow) -> &std::cell::Cell<CacheMark> {
+    &host_of(residents, split_row.segment).expect("a listed row is split").marks[split_row.place as usize]
 }
 
-fn stand<B: Backend>(residents: &Residents<B>, owner: Owner, state: CacheState, slot: CacheSlot) {
-    mark_of(residents, owner).update(|mark| CacheMark { state, slot, ..mark });
+fn set_state<B: Backend>(residents: &Residents<B>, split_row: SplitRow, state: CacheState, slot: CacheSlot) {
+    mark_of(residents, split_row).update(|mark| CacheMark { state, slot, ..mark });
 }
 
-fn cached<B: Backend>(residents: &Residents<B>, owner: Owner, slot: Option<CacheSlot>) -> CachedRow<'_, B> {
-    CachedRow { segment: &residents.0[&owner.segment].segment, place: owner.place, slot }
+fn cached<B: Backend>(
+    residents: &Residents<B>,
+    split_row: SplitRow,
+    slot: Option<CacheSlot>,
+) -> CachedRow<'_, B> {
+    CachedRow { segment: &residents.0[&split_row.segment].segment, place: split_row.place, slot }
 }
 
 impl<B: Backend> Cache<B> {
@@ -103,14 +106,14 @@ impl<B: Backend> Cache<B> {
     }
 
     /// Notes rows of a view that a job has read. Numbers that name no split row are passed over.
-    pub fn observe(&mut self, view: &TableView, rows: &[u32]) {
-        let waiting = || self.backlog.iter().map(|reading| reading.rows.len()).sum::<usize>();
+    pub fn observe(&mut self, view: &RowSet, rows: &[u32]) {
+        let waiting = || self.backlog.iter().map(|sample| sample.rows.len()).sum::<usize>();
         if self.bytes_max == 0 || rows.is_empty() || !view.has_split_rows() || waiting() >= BACKLOG_ROWS_MAX {
             return;
         }
-        self.backlog.push_back(Reading {
-            segments: view.segments().map(|(id, _)| id).collect(),
-            shift: view.table().shift,
+        self.backlog.push_back(ReadSample {
+            segments: view.segments.iter().map(|segment| segment.memory.id).collect(),
+            shift: view.table.shift,
             rows: rows.iter().copied().step_by(rows.len().div_ceil(SAMPLE_ROWS_MAX)).collect(),
         });
     }
@@ -155,17 +158,17 @@ impl<B: Backend> Cache<B> {
         Ok(self.slabs.bytes() < before)
     }
 
-    /// Halves itself, for something else that lacks memory. Returns whether it had any to give.
-    pub fn give_way(&mut self, backend: &mut B, residents: &Residents<B>) -> Result<bool> {
+    /// Frees half of its memory, for something else that lacks some. Returns whether it had any to give.
+    pub fn halve(&mut self, backend: &mut B, residents: &Residents<B>) -> Result<bool> {
         self.shrink_to(backend, residents, self.slabs.bytes() / 2)
     }
 
     /// Call it before a segment's memory is freed or swapped.
     pub fn forget(&mut self, backend: &mut B, residents: &Residents<B>, id: SegmentId) -> Result<()> {
         let Some(host) = host_of(residents, id) else { return Ok(()) };
-        self.unpoint(backend, residents)?;
-        self.wanted.retain(|owner| owner.segment != id);
-        self.arriving.retain(|(owner, _)| owner.segment != id);
+        self.withdraw_evicted(backend, residents)?;
+        self.wanted.retain(|split_row| split_row.segment != id);
+        self.arriving.retain(|(split_row, _)| split_row.segment != id);
         for mark in host.marks.iter().map(std::cell::Cell::take) {
             if matches!(mark.state, CacheState::Arriving | CacheState::Cached) {
                 self.slabs.vacate(mark.slot);
@@ -178,7 +181,7 @@ impl<B: Backend> Cache<B> {
     }
 
     fn count_reads(&mut self, backend: &mut B, residents: &Residents<B>) -> Result<()> {
-        let Some(Reading { segments, shift, rows }) = self.backlog.front_mut() else { return Ok(()) };
+        let Some(ReadSample { segments, shift, rows }) = self.backlog.front_mut() else { return Ok(()) };
         for row in rows.drain(rows.len().saturating_sub(TURN_READS)..) {
             let Some(&segment) = segments.get((row >> *shift) as usize) else { continue };
             let place = row & ((1 << *shift) - 1);
@@ -195,13 +198,13 @@ impl<B: Backend> Cache<B> {
             }
             if self.policy.wants(mark) && self.wanted.len() < BATCH_ROWS_MAX {
                 mark.state = CacheState::Wanted;
-                self.wanted.push(Owner { segment, place });
+                self.wanted.push(SplitRow { segment, place });
             }
             cell.set(mark);
         }
-        self.backlog.pop_front_if(|reading| reading.rows.is_empty());
+        self.backlog.pop_front_if(|sample| sample.rows.is_empty());
         if self.policy.ends_window(self.slabs.rows())
-            && let Some(slab) = self.slabs.owed(self.policy.window())
+            && let Some(slab) = self.slabs.slab_to_free(self.policy.window())
         {
             self.close(backend, residents, slab)?;
         }
@@ -210,22 +213,23 @@ impl<B: Backend> Cache<B> {
 
     /// Finds the next wanted row a free slot, or that of a colder row, or else turns it away.
     fn admit_next(&mut self, backend: &mut B, residents: &Residents<B>) -> Result<()> {
-        let Some(owner) = self.wanted.pop() else { return Ok(()) };
-        let row_bytes = residents.0[&owner.segment].row_bytes;
+        let Some(split_row) = self.wanted.pop() else { return Ok(()) };
+        let row_bytes = residents.0[&split_row.segment].row_bytes;
         let room = self.bytes_max.min(backend.ledger().spare_bytes(0));
         if let Some((slab, slots)) = self.slabs.next_to_open(row_bytes, room)
             && survivable(host_vectors(backend).open_slab(slab, row_bytes, slots))?.is_ok()
         {
             self.slabs.open(slab, row_bytes, slots, self.policy.window());
         }
-        let slot = self.slabs.take_free(row_bytes).or_else(|| self.evict_for(residents, owner, row_bytes));
+        let slot =
+            self.slabs.take_free(row_bytes).or_else(|| self.evict_for(residents, split_row, row_bytes));
         let Some(slot) = slot else {
-            stand(residents, owner, CacheState::Absent, CacheSlot::default());
+            set_state(residents, split_row, CacheState::Absent, CacheSlot::default());
             return Ok(());
         };
-        self.slabs.assign(slot, owner);
-        stand(residents, owner, CacheState::Arriving, slot);
-        self.arriving.push((owner, slot));
+        self.slabs.assign(slot, split_row);
+        set_state(residents, split_row, CacheState::Arriving, slot);
+        self.arriving.push((split_row, slot));
         self.arriving_bytes += row_bytes;
         Ok(())
     }
@@ -233,32 +237,32 @@ impl<B: Backend> Cache<B> {
     fn evict_for(
         &mut self,
         residents: &Residents<B>,
-        newcomer: Owner,
+        newcomer: SplitRow,
         row_bytes: usize,
     ) -> Option<CacheSlot> {
-        let rivals = (0..RIVALS).filter_map(|_| self.slabs.draw(row_bytes));
-        let rivals = rivals.map(|owner| (owner, mark_of(residents, owner).get()));
-        let rivals = rivals.filter(|(_, mark)| mark.state == CacheState::Cached);
-        let (victim, mark) = rivals.min_by_key(|&(_, mark)| self.policy.heat(mark))?;
+        let candidates = (0..EVICTION_DRAWS).filter_map(|_| self.slabs.draw(row_bytes));
+        let candidates = candidates.map(|split_row| (split_row, mark_of(residents, split_row).get()));
+        let candidates = candidates.filter(|(_, mark)| mark.state == CacheState::Cached);
+        let (victim, mark) = candidates.min_by_key(|&(_, mark)| self.policy.heat(mark))?;
         self.policy.displaces(mark_of(residents, newcomer).get(), mark).then(|| {
-            stand(residents, victim, CacheState::Absent, CacheSlot::default());
+            set_state(residents, victim, CacheState::Absent, CacheSlot::default());
             self.evicted.push(victim);
             mark.slot
         })
     }
 
-    fn unpoint(&mut self, backend: &mut B, residents: &Residents<B>) -> Result<()> {
+    fn withdraw_evicted(&mut self, backend: &mut B, residents: &Residents<B>) -> Result<()> {
         host_vectors(backend).point_to_cache(
-            &self.evicted.drain(..).map(|owner| cached(residents, owner, None)).collect::<Vec<_>>(),
+            &self.evicted.drain(..).map(|split_row| cached(residents, split_row, None)).collect::<Vec<_>>(),
         )
     }
 
     fn batch<'a>(&self, residents: &'a Residents<B>) -> Vec<CachedRow<'a, B>> {
-        self.arriving.iter().map(|&(owner, slot)| cached(residents, owner, Some(slot))).collect()
+        self.arriving.iter().map(|&(split_row, slot)| cached(residents, split_row, Some(slot))).collect()
     }
 
     fn launch(&mut self, backend: &mut B, residents: &Residents<B>) -> Result<()> {
-        self.unpoint(backend, residents)?;
+        self.withdraw_evicted(backend, residents)?;
         self.policy.start_batch();
         self.arriving_bytes = 0;
         let batch = self.batch(residents);
@@ -272,17 +276,19 @@ impl<B: Backend> Cache<B> {
     fn publish(&mut self, backend: &mut B, residents: &Residents<B>) -> Result<()> {
         host_vectors(backend).point_to_cache(&self.batch(residents))?;
         self.stats.admissions += self.arriving.len() as u64;
-        self.arriving.drain(..).for_each(|(owner, slot)| stand(residents, owner, CacheState::Cached, slot));
+        self.arriving
+            .drain(..)
+            .for_each(|(split_row, slot)| set_state(residents, split_row, CacheState::Cached, slot));
         Ok(())
     }
 
     fn close(&mut self, backend: &mut B, residents: &Residents<B>, slab: u16) -> Result<()> {
         self.arriving.retain(|(_, slot)| slot.slab != slab);
-        for owner in self.slabs.close(slab) {
-            stand(residents, owner, CacheState::Absent, CacheSlot::default());
-            self.evicted.push(owner);
+        for split_row in self.slabs.close(slab) {
+            set_state(residents, split_row, CacheState::Absent, CacheSlot::default());
+            self.evicted.push(split_row);
         }
-        self.unpoint(backend, residents)?;
+        self.withdraw_evicted(backend, residents)?;
         host_vectors(backend).close_slab(slab);
         Ok(())
     }

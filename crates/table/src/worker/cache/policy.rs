@@ -1,4 +1,6 @@
 //! Which rows deserve a slot: those read most of late, for as long as admitting them pays in hits.
+//!
+//! A row's heat is its number of reads, halved at the end of each epoch.
 
 use truenear_device::{CacheMark, CacheState};
 
@@ -8,8 +10,8 @@ const WINDOW_READS: u32 = 1 << 14;
 const EPOCH_READS_A_ROW: u64 = 32;
 const EPOCH_READS_MIN: u64 = 1 << 16;
 /// A row that is read once is never copied.
-const BAR_MIN: u8 = 2;
-const BAR_MAX: u8 = 32;
+const ADMISSION_HEAT_MIN: u8 = 2;
+const ADMISSION_HEAT_MAX: u8 = 32;
 /// An eviction costs about as much as this many hits save.
 const HITS_AN_EVICTION: u32 = 8;
 /// With fewer misses than one in this many reads, the cache is left as it is.
@@ -17,8 +19,9 @@ const READS_A_MISS_ENOUGH: u32 = 100;
 
 pub(super) struct Policy {
     /// The heat that a row needs to be admitted.
-    bar: u8,
-    is_content: bool,
+    heat_min: u8,
+    /// Whether hits are so frequent that no row is admitted.
+    is_frozen: bool,
     window: u64,
     reads: u32,
     hits: u32,
@@ -33,8 +36,8 @@ impl Default for Policy {
     fn default() -> Self {
         let (window, reads, hits, evictions, epoch, epoch_reads, batch_window) = Default::default();
         Self {
-            bar: BAR_MIN,
-            is_content: false,
+            heat_min: ADMISSION_HEAT_MIN,
+            is_frozen: false,
             window,
             reads,
             hits,
@@ -63,7 +66,7 @@ impl Policy {
     }
 
     pub fn wants(&self, mark: CacheMark) -> bool {
-        mark.state == CacheState::Absent && !self.is_content && self.heat(mark) >= self.bar
+        mark.state == CacheState::Absent && !self.is_frozen && self.heat(mark) >= self.heat_min
     }
 
     /// The margin keeps two rows of like heat from trading a slot for ever.
@@ -82,14 +85,15 @@ impl Policy {
         self.batch_window = self.window;
     }
 
-    /// Closes the window if it is full: the bar rises while evictions cost more than hits save, and else falls.
+    /// Closes the window if it is full: the heat needed for admission rises while evictions cost more than hits save, and else falls.
     pub fn ends_window(&mut self, cached_rows: u64) -> bool {
         if self.reads < WINDOW_READS {
             return false;
         }
         let pays = self.evictions * HITS_AN_EVICTION <= self.hits;
-        self.bar = if pays { self.bar - 1 } else { self.bar + 1 }.clamp(BAR_MIN, BAR_MAX);
-        self.is_content = (self.reads - self.hits) * READS_A_MISS_ENOUGH < self.reads;
+        self.heat_min = if pays { self.heat_min - 1 } else { self.heat_min + 1 }
+            .clamp(ADMISSION_HEAT_MIN, ADMISSION_HEAT_MAX);
+        self.is_frozen = (self.reads - self.hits) * READS_A_MISS_ENOUGH < self.reads;
         self.epoch_reads += u64::from(self.reads);
         if self.epoch_reads >= EPOCH_READS_MIN.max(EPOCH_READS_A_ROW * cached_rows) {
             (self.epoch, self.epoch_reads) = (self.epoch.wrapping_add(1), 0);

@@ -3,7 +3,7 @@
 use hashbrown::HashMap;
 use truenear_device::{CacheSlot, slot_bytes};
 
-use crate::table::SegmentId;
+use crate::queue::SegmentId;
 
 /// The least that a wgpu device binds.
 const SLAB_BYTES_MAX: u64 = 16 << 20;
@@ -12,14 +12,14 @@ const IDLE_WINDOWS: u64 = 8;
 
 /// A row of a split segment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Owner {
+pub(super) struct SplitRow {
     pub segment: SegmentId,
     pub place: u32,
 }
 
 pub(super) struct Slab {
     row_bytes: usize,
-    owners: Vec<Option<Owner>>,
+    rows: Vec<Option<SplitRow>>,
     pub held: usize,
     /// The window of its last hit.
     hit_in: u64,
@@ -32,7 +32,7 @@ struct Class {
     free: Vec<CacheSlot>,
     bytes: u64,
     /// Whether a row has found no free slot in this window.
-    is_short: bool,
+    lacks_slots: bool,
 }
 
 pub(super) struct Slabs {
@@ -75,30 +75,30 @@ impl Slabs {
         class.free.extend((0..slots).map(|index| CacheSlot { slab: number, index: index as u16 }));
         class.bytes += u64::from(slots) * slot_bytes(row_bytes) as u64;
         self.slabs
-            .insert(number, Slab { row_bytes, owners: vec![None; slots as usize], held: 0, hit_in: window });
+            .insert(number, Slab { row_bytes, rows: vec![None; slots as usize], held: 0, hit_in: window });
     }
 
     /// Returns the rows that it held.
-    pub fn close(&mut self, number: u16) -> Vec<Owner> {
+    pub fn close(&mut self, number: u16) -> Vec<SplitRow> {
         let Some(slab) = self.slabs.remove(&number) else { return Vec::new() };
         let class = self.classes.entry(slab.row_bytes).or_default();
         class.slabs.retain(|&other| other != number);
         class.free.retain(|slot| slot.slab != number);
-        class.bytes -= (slab.owners.len() * slot_bytes(slab.row_bytes)) as u64;
+        class.bytes -= (slab.rows.len() * slot_bytes(slab.row_bytes)) as u64;
         self.classes.retain(|_, class| !class.slabs.is_empty());
         self.rows -= slab.held as u64;
-        slab.owners.into_iter().flatten().collect()
+        slab.rows.into_iter().flatten().collect()
     }
 
     pub fn take_free(&mut self, row_bytes: usize) -> Option<CacheSlot> {
         let class = self.classes.entry(row_bytes).or_default();
-        class.is_short |= class.free.is_empty();
+        class.lacks_slots |= class.free.is_empty();
         class.free.pop()
     }
 
-    pub fn assign(&mut self, slot: CacheSlot, owner: Owner) {
+    pub fn assign(&mut self, slot: CacheSlot, split_row: SplitRow) {
         let slab = self.slab(slot);
-        if slab.owners[usize::from(slot.index)].replace(owner).is_none() {
+        if slab.rows[usize::from(slot.index)].replace(split_row).is_none() {
             slab.held += 1;
             self.rows += 1;
         }
@@ -106,7 +106,7 @@ impl Slabs {
 
     pub fn vacate(&mut self, slot: CacheSlot) {
         let slab = self.slab(slot);
-        slab.owners[usize::from(slot.index)] = None;
+        slab.rows[usize::from(slot.index)] = None;
         slab.held -= 1;
         let row_bytes = slab.row_bytes;
         self.classes.entry(row_bytes).or_default().free.push(slot);
@@ -118,11 +118,11 @@ impl Slabs {
     }
 
     /// A random row of this size.
-    pub fn draw(&mut self, row_bytes: usize) -> Option<Owner> {
+    pub fn draw(&mut self, row_bytes: usize) -> Option<SplitRow> {
         self.random = self.random.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1);
         let numbers = &self.classes.get(&row_bytes)?.slabs;
-        let owners = &self.slabs[&numbers[((self.random >> 48) as usize).checked_rem(numbers.len())?]].owners;
-        owners[(self.random >> 24) as usize % owners.len()]
+        let rows = &self.slabs[&numbers[((self.random >> 48) as usize).checked_rem(numbers.len())?]].rows;
+        rows[(self.random >> 24) as usize % rows.len()]
     }
 
     /// Of the slabs accepted, the last opened of those that have gone longest without a hit.
@@ -133,15 +133,15 @@ impl Slabs {
 
     /// At the end of a window, a slab to close for rows that lack slots: an idle one, or one of a class that holds
     /// several times what theirs does.
-    pub fn owed(&mut self, window: u64) -> Option<u16> {
-        let short = self.classes.iter().filter(|(_, class)| class.is_short);
+    pub fn slab_to_free(&mut self, window: u64) -> Option<u16> {
+        let short = self.classes.iter().filter(|(_, class)| class.lacks_slots);
         let (&row_bytes, bytes) =
             short.map(|(size, class)| (size, class.bytes)).min_by_key(|&(_, bytes)| bytes)?;
-        self.classes.values_mut().for_each(|class| class.is_short = false);
-        let is_rich = |class: &Class| class.slabs.len() > 1 && class.bytes > 4 * bytes;
+        self.classes.values_mut().for_each(|class| class.lacks_slots = false);
+        let is_oversized = |class: &Class| class.slabs.len() > 1 && class.bytes > 4 * bytes;
         self.coldest(|slab| {
             slab.row_bytes != row_bytes
-                && (slab.hit_in + IDLE_WINDOWS < window || is_rich(&self.classes[&slab.row_bytes]))
+                && (slab.hit_in + IDLE_WINDOWS < window || is_oversized(&self.classes[&slab.row_bytes]))
         })
     }
 

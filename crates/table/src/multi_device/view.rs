@@ -1,4 +1,4 @@
-//! An immutable version of a spread, which any thread may search.
+//! An immutable version of a field on several devices, which any thread may search.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -6,53 +6,42 @@ use std::time::Instant;
 use truenear_core::{DenseField, Paged};
 use truenear_device::{Bags, Result, Row, SessionError, TILE_ROWS};
 
-use super::keys::KeyMap;
-use super::stack::Stack;
 use super::{Merging, pool, search};
+use crate::placement::Residency;
+use crate::queue::RowKey;
 use crate::search::{Found, Pooled, Search};
-use crate::table::{RowKey, TableView};
-use crate::tiers::{Placed, Tier};
+use crate::stats::{Placed, Tier};
+use crate::table::{TableView, TieredTable};
 
-/// It has the methods and the promises of a [`TableView`], but that with rows on several devices a bag is
+/// It has the methods and the promises of a [`TableView`], except that with rows on several devices a bag is
 /// summed device by device, and a refusal may come only when the answer is awaited.
 #[derive(Debug, Clone)]
 pub struct MultiDeviceView(Kind);
 
 #[derive(Debug, Clone)]
 enum Kind {
-    /// There is one device, and its keys and rows are the spread's.
-    Whole(TableView),
-    Split(Arc<Split>),
-}
-
-/// What decides whether a field's segments should move between a card and the CPU.
-#[derive(Debug, Clone, Copy)]
-pub struct Residency {
-    /// Greater for a field that was read later.
-    pub last_use: u64,
-    pub is_active: bool,
-    pub is_on_card: bool,
-    pub overflows: bool,
+    /// There is one device, and it has no overflow.
+    One(TableView),
+    Several(Arc<Parts>),
 }
 
 #[derive(Debug)]
-pub(super) struct Split {
+pub(super) struct Parts {
     /// One for each device, and then one for each overflow that has rows.
     pub parts: Vec<Part>,
     pub by_label: Paged<RowKey>,
-    keys: KeyMap,
 }
 
 #[derive(Debug)]
 pub(super) struct Part {
     pub view: TableView,
-    /// The spread numbers the rows of its tables one table after another.
+    /// The rows of the tables are numbered one table after another.
     first_row: u32,
-    /// The part that has this one's newest keys.
-    overflow: Option<usize>,
+    /// Whether the CPU holds rows that this one has no room for.
+    overflows: bool,
 }
 
-impl Split {
+impl Parts {
     pub fn field(&self) -> DenseField {
         self.parts[0].view.field()
     }
@@ -66,44 +55,35 @@ impl Split {
 }
 
 impl MultiDeviceView {
-    pub(super) fn whole(view: TableView) -> Self {
-        Self(Kind::Whole(view))
-    }
-
-    pub(super) fn split(stacks: &[Stack], keys: KeyMap, by_label: &Paged<RowKey>) -> Self {
+    pub(super) fn of_parts(devices: &[TieredTable], by_label: &Paged<RowKey>) -> Self {
+        let own = devices.iter().map(|device| (&device.table, device.overflow().is_some()));
+        let overflows = devices.iter().filter_map(|device| Some((device.overflow()?, false)));
         let mut end = 0;
-        let mut number = |view: TableView| {
-            let first_row = end;
+        let parts = own.chain(overflows).map(|(table, overflows)| {
+            let (view, first_row) = (table.view(), end);
             // A table with no live row takes no numbers, so one that has them all keeps its own.
             end += if view.live_rows() > 0 { view.tiles() * TILE_ROWS } else { 0 };
-            Part { view, first_row, overflow: None }
-        };
-        let mut parts: Vec<_> = stacks.iter().map(|stack| number(stack.table.view())).collect();
-        for (at, overflow) in
-            stacks.iter().enumerate().filter_map(|(at, stack)| Some((at, stack.overflow()?)))
-        {
-            parts[at].overflow = Some(parts.len());
-            parts.push(number(overflow.view()));
-        }
-        Self(Kind::Split(Arc::new(Split { parts, by_label: by_label.clone(), keys })))
+            Part { view, first_row, overflows }
+        });
+        Self(Kind::Several(Arc::new(Parts { parts: parts.collect(), by_label: by_label.clone() })))
     }
 
     pub(crate) fn tables(&self) -> impl Iterator<Item = &TableView> {
         let (whole, parts) = match &self.0 {
-            Kind::Whole(view) => (Some(view), &[][..]),
-            Kind::Split(split) => (None, &split.parts[..]),
+            Kind::One(view) => (Some(view), &[][..]),
+            Kind::Several(all) => (None, &all.parts[..]),
         };
         whole.into_iter().chain(parts.iter().map(|part| &part.view))
     }
 
     /// The one table that can answer alone, or else all of them.
-    fn route(&self) -> Result<&TableView, &Arc<Split>> {
+    fn route(&self) -> Result<&TableView, &Arc<Parts>> {
         match &self.0 {
-            Kind::Whole(view) => Ok(view),
-            Kind::Split(split) => {
+            Kind::One(view) => Ok(view),
+            Kind::Several(all) => {
                 let mut used = self.tables().filter(|view| view.live_rows() > 0);
-                let first = used.next().unwrap_or(&split.parts[0].view);
-                used.next().map_or(Ok(first), |_| Err(split))
+                let first = used.next().unwrap_or(&all.parts[0].view);
+                used.next().map_or(Ok(first), |_| Err(all))
             }
         }
     }
@@ -112,8 +92,8 @@ impl MultiDeviceView {
     pub(crate) fn only_table(&self) -> Result<&TableView, SessionError> {
         let used = || self.tables().filter(|view| view.live_rows() > 0);
         // Even a search that is refused is a use, which brings rows back from the CPU where it can.
-        self.tables().for_each(|view| view.table().usage.touch());
-        match used().find(|view| view.table().overflow_of.is_some()) {
+        self.tables().for_each(|view| view.table.usage.touch());
+        match used().find(|view| view.table.is_overflow) {
             Some(_) => Err(SessionError::Overflowed),
             None => self.route().map_err(|_| SessionError::SeveralDevices(used().count())),
         }
@@ -121,19 +101,19 @@ impl MultiDeviceView {
 
     pub fn field(&self) -> DenseField {
         match &self.0 {
-            Kind::Whole(view) => view.field(),
-            Kind::Split(split) => split.field(),
+            Kind::One(view) => view.field(),
+            Kind::Several(all) => all.field(),
         }
     }
 
     pub fn live_rows(&self) -> u32 {
-        self.tables().map(TableView::live_rows).sum()
+        self.tables().map(|view| view.live_rows()).sum()
     }
 
     /// Each device and tier that has live rows.
     pub fn placement(&self) -> Vec<Placed> {
         let mut all = Vec::<Placed>::new();
-        for placed in self.tables().flat_map(TableView::placement) {
+        for placed in self.tables().flat_map(|view| view.placement()) {
             match all.last_mut().filter(|last| last.tier == Tier::Host) {
                 Some(host) => {
                     (host.rows, host.host_bytes) =
@@ -145,27 +125,20 @@ impl MultiDeviceView {
         all
     }
 
-    /// How the field stands with device number `device`, or `None` if that never overflows.
+    /// Where the field is with respect to device number `device`, or `None` if that never overflows.
     pub fn residency(&self, device: usize) -> Option<Residency> {
         let view = self.tables().nth(device)?;
-        let (usage, idle_after) = (&view.table().usage, view.device().balance()?.idle_after);
-        Some(Residency {
-            last_use: usage.last(),
-            is_active: usage.is_within(idle_after),
-            is_on_card: view.tiles() > 0,
-            overflows: matches!(&self.0, Kind::Split(split) if split.parts[device].overflow.is_some()),
-        })
+        let overflows = matches!(&self.0, Kind::Several(all) if all.parts[device].overflows);
+        Some(view.device.placement.as_ref()?.residency(view, overflows))
     }
 
     /// Where the row with this key is, if it is live.
     #[inline]
     pub fn row(&self, key: RowKey) -> Option<Row> {
         match &self.0 {
-            Kind::Whole(view) => view.row(key),
-            Kind::Split(split) => {
-                let (table, own_key) = split.keys.find(key)?;
-                let within = |part: &Part| Some(Row(part.first_row + part.view.row(own_key)?.0));
-                within(&split.parts[table]).or_else(|| within(&split.parts[split.parts[table].overflow?]))
+            Kind::One(view) => view.row(key),
+            Kind::Several(all) => {
+                all.parts.iter().find_map(|part| Some(Row(part.first_row + part.view.row(key)?.0)))
             }
         }
     }
@@ -173,14 +146,14 @@ impl MultiDeviceView {
     pub fn search(&self, search: Search) -> Result<Merging<Found>> {
         match self.route() {
             Ok(view) => view.search(search).map(Merging::one),
-            Err(split) => Ok(Merging::several(search::run(split.clone(), search))),
+            Err(all) => Ok(Merging::several(search::run(all.clone(), search))),
         }
     }
 
     pub fn pool(&self, bags: Bags, deadline: Option<Instant>) -> Result<Merging<Pooled>> {
         match self.route() {
             Ok(view) => view.pool(bags, deadline).map(Merging::one),
-            Err(split) => Ok(Merging::several(pool::run(split.clone(), bags, deadline))),
+            Err(all) => Ok(Merging::several(pool::run(all.clone(), bags, deadline))),
         }
     }
 
@@ -192,6 +165,6 @@ impl MultiDeviceView {
 
 impl From<TableView> for MultiDeviceView {
     fn from(view: TableView) -> Self {
-        Self::whole(view)
+        Self(Kind::One(view))
     }
 }

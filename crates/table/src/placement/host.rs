@@ -4,38 +4,38 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use truenear_backend_cpu::Cpu;
-use truenear_device::{DeviceChoice, DeviceConfig, Ledger, Result};
+use truenear_device::{DeviceChoice, DeviceConfig, Host, Ledger, Result};
 
-use crate::device::Device;
+use crate::queue::Queue;
 
 /// One budget, for all the cards that were selected together.
 #[derive(Debug)]
 pub(crate) struct HostMemory {
     pub ledger: Arc<Ledger>,
     config: DeviceConfig,
-    cpu: Mutex<Option<Device>>,
+    cpu: Mutex<Option<Arc<Queue>>>,
 }
 
 impl HostMemory {
     /// `None` if there is to be none. A default budget is lowered once it is known which devices draw on the host too.
     pub fn new(config: &DeviceConfig) -> Option<Arc<Self>> {
-        let budget_bytes = config.host_memory_bytes.unwrap_or_else(|| crate::Host::read().limit_bytes / 2);
+        let budget_bytes = config.host_memory_bytes.unwrap_or_else(|| Host::read().limit_bytes / 2);
         let ledger = Ledger::new(DeviceChoice::Cpu, budget_bytes, 0);
         (budget_bytes > 0).then(|| Arc::new(Self { ledger, config: config.clone(), cpu: Mutex::default() }))
     }
 
     /// Its threads start when it is first needed.
-    pub fn cpu(&self) -> Result<Device> {
+    pub fn cpu(&self) -> Result<Arc<Queue>> {
         let mut cpu = self.cpu.lock();
         if let Some(cpu) = &*cpu {
             return Ok(cpu.clone());
         }
         let ledger = self.ledger.clone();
         let open = move |config: &DeviceConfig| Cpu::open(config).map(|cpu| cpu.drawing_on(ledger));
-        Ok(cpu.insert(Device::start(DeviceChoice::Cpu, &self.config, None, open)?).clone())
+        Ok(cpu.insert(crate::worker::start(DeviceChoice::Cpu, &self.config, open)?).clone())
     }
 
-    pub fn started_cpu(&self) -> Option<Device> {
+    pub fn started_cpu(&self) -> Option<Arc<Queue>> {
         self.cpu.lock().clone()
     }
 }

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
-use super::RowKey;
-use super::allocation::Allocation;
+use super::Allocation;
+
+/// A row's write ordinal, which names it for life and breaks ties. A field's keys start at 1 and ascend in the order of
+/// writing, whichever device or tier has the row. So the default names no row.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RowKey(pub u64);
 
 /// Keys ascend. Rows that a compaction kept list theirs; rows appended since are numbered on from one.
 #[derive(Debug, Clone)]
-pub(super) struct Segment {
+pub(crate) struct Segment {
     pub memory: Arc<Allocation>,
     pub rows: u32,
     pub live: u32,
@@ -16,7 +20,7 @@ pub(super) struct Segment {
     run_key: u64,
 }
 
-/// Ascending keys, and where each stretch of `2^shift` key values starts among them.
+/// Ascending keys, and where each bucket of `2^shift` key values starts among them.
 #[derive(Debug)]
 struct KeptKeys {
     keys: Vec<u64>,
@@ -25,7 +29,7 @@ struct KeptKeys {
 }
 
 impl KeptKeys {
-    /// Stretches hold about eight keys, so that a search touches one or two cache lines.
+    /// Buckets hold about eight keys, so that a search touches one or two cache lines.
     fn new(keys: Vec<u64>) -> Self {
         let (first, last) = (keys.first().copied().unwrap_or(0), keys.last().copied().unwrap_or(0));
         let shift = ((last - first) / (keys.len() as u64 / 8 + 1) + 1).next_power_of_two().ilog2();
@@ -39,8 +43,8 @@ impl KeptKeys {
 
     #[inline]
     fn place(&self, key: u64) -> Option<usize> {
-        let stretch = (key.checked_sub(*self.keys.first()?)? >> self.shift) as usize;
-        let (start, end) = (*self.starts.get(stretch)? as usize, *self.starts.get(stretch + 1)? as usize);
+        let bucket = (key.checked_sub(*self.keys.first()?)? >> self.shift) as usize;
+        let (start, end) = (*self.starts.get(bucket)? as usize, *self.starts.get(bucket + 1)? as usize);
         Some(start + self.keys[start..end].binary_search(&key).ok()?)
     }
 }
@@ -68,7 +72,7 @@ impl Segment {
         if self.rows == 0 {
             self.first_key = key;
         }
-        // The keys in between went to an overflow, and their rows have died.
+        // The keys in between went to other tables.
         if self.rows as usize > self.kept.keys.len() && self.key(self.rows) != key {
             self.kept = Arc::new(KeptKeys::new((0..self.rows).map(|row| self.key(row)).collect()));
         }
@@ -96,7 +100,7 @@ impl Segment {
 
 /// The row that `key` names in `segments`, none of which is empty. It may be dead.
 #[inline]
-pub(super) fn find(segments: &[Segment], shift: u32, key: RowKey) -> Option<u32> {
+pub(crate) fn find_row(segments: &[Segment], shift: u32, key: RowKey) -> Option<u32> {
     let at = segments.partition_point(|segment| segment.first_key <= key.0).checked_sub(1)?;
     Some((at as u32) << shift | segments[at].offset(key.0)?)
 }

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use truenear_core::{Label, Matrix};
 use truenear_device::{HostRows, Purpose, Result};
 
-use super::Shared;
-use crate::worker::{Command, Create, Fill, Write};
+use super::{Command, Create, Fill, TableState, Write};
+use crate::stats::Tier;
 
 /// The worker does nothing else while it reads this much back.
 const READ_BYTES_MAX: usize = 2 << 20;
@@ -22,10 +22,10 @@ pub(crate) struct SegmentId(u64);
 /// Its vectors may move between the card and the host at any time. Views do not notice, since a job finds a
 /// segment's memory only when it is launched.
 #[derive(Debug)]
-pub(super) struct Allocation {
+pub(crate) struct Allocation {
     pub id: SegmentId,
     pub capacity: u32,
-    pub table: Arc<Shared>,
+    pub table: Arc<TableState>,
     /// Held while rows are written to it or copied from it, and while it moves.
     pub busy: Mutex<()>,
     filled: AtomicU32,
@@ -35,7 +35,7 @@ pub(super) struct Allocation {
 impl Allocation {
     /// Its vectors go in `host`, if that is given.
     pub fn create(
-        table: &Arc<Shared>,
+        table: &Arc<TableState>,
         capacity: u32,
         purpose: Purpose,
         host: Option<HostRows>,
@@ -43,7 +43,7 @@ impl Allocation {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let (id, is_split) = (SegmentId(NEXT.fetch_add(1, Ordering::Relaxed)), host.is_some());
         let create = Create { id, field: table.field, capacity, purpose, host: host.map(Box::new) };
-        table.device.ask(|reply| Command::Create(create, reply)).wait()?;
+        table.queue.ask(|reply| Command::Create(create, reply)).wait()?;
         let (busy, filled) = Default::default();
         Ok(Self { id, capacity, table: table.clone(), busy, filled, is_split: is_split.into() })
     }
@@ -56,11 +56,15 @@ impl Allocation {
         self.filled.load(Ordering::Relaxed)
     }
 
-    /// What it takes of its device, and of host memory besides.
-    pub fn bytes(&self) -> [u64; 2] {
-        let (table, is_split) = (&self.table, self.is_split());
-        let host_bytes = if is_split { HostRows::bytes(&table.field, self.capacity) } else { 0 };
-        [table.device.bytes_for(&table.field, self.capacity, is_split), host_bytes]
+    /// Its tier, with its bytes on a card or chosen device, and its bytes of the host memory that cards spill into.
+    pub fn placement(&self) -> (Tier, [u64; 2]) {
+        let (TableState { queue, field, is_overflow, .. }, is_split) = (&*self.table, self.is_split());
+        let bytes = queue.segment_bytes(field, self.capacity, is_split);
+        match (is_overflow, is_split) {
+            (true, _) => (Tier::Host, [0, bytes]),
+            (false, true) => (Tier::Split, [bytes, HostRows::bytes(field, self.capacity)]),
+            (false, false) => (Tier::Device, [bytes, 0]),
+        }
     }
 
     pub fn upload(&self, first: u32, vectors: Matrix, labels: Vec<Label>) -> Result<()> {
@@ -77,7 +81,7 @@ impl Allocation {
     /// Takes over the memory of `other`, which is new, and leaves its own to be freed. The caller holds `busy`.
     pub fn move_into(&self, other: Self) -> Result<()> {
         other.copy_held(0, self, (0..self.filled()).collect())?;
-        self.table.device.send(Command::Swap([self.id, other.id]));
+        self.table.queue.send(Command::Swap([self.id, other.id]));
         self.is_split.store(other.is_split(), Ordering::Relaxed);
         Ok(())
     }
@@ -109,13 +113,13 @@ impl Allocation {
     }
 
     fn read(&self, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)> {
-        self.table.device.ask(|reply| Command::Read { id: self.id, rows, reply }).wait()
+        self.table.queue.ask(|reply| Command::Read { id: self.id, rows, reply }).wait()
     }
 
     fn write(&self, first: u32, count: usize, write: Write) -> Result<()> {
         let centre = self.table.centre.lock().clone();
         self.table
-            .device
+            .queue
             .ask(|reply| Command::Fill(Fill { to: self.id, first, write, centre, reply }))
             .wait()?;
         self.filled.store(first + count as u32, Ordering::Relaxed);
@@ -125,9 +129,6 @@ impl Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if let Some(balance) = self.table.card().balance() {
-            balance.forget(self.id);
-        }
-        self.table.device.send(Command::Free(self.id));
+        self.table.queue.send(Command::Free(self.id));
     }
 }

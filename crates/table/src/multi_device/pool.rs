@@ -5,42 +5,42 @@ use std::time::Instant;
 
 use truenear_device::{Bags, Result, require};
 
-use super::merging::{all, sized};
-use super::view::Split;
+use super::merging::{join_all, sized};
+use super::view::Parts;
 use crate::search::Pooled;
 
 /// One device's members of the bags that have any there.
 #[derive(Clone, Default)]
-struct Share {
+struct DeviceBags {
     bags: Bags,
     /// The bag of the request that each is a part of.
     owners: Vec<usize>,
 }
 
-pub(super) async fn run(split: Arc<Split>, bags: Bags, deadline: Option<Instant>) -> Result<Pooled> {
-    let dimension = split.field().dimension as usize;
+pub(super) async fn run(all: Arc<Parts>, bags: Bags, deadline: Option<Instant>) -> Result<Pooled> {
+    let dimension = all.field().dimension as usize;
     let submitting = sized(bags.rows.len() + bags.ends.len(), move || {
         require(bags.is_well_formed(), "bags are malformed")?;
         let (mut pending, mut owners) = (Vec::new(), Vec::new());
-        for (part, share) in split.parts.iter().zip(divide(&split, &bags)) {
-            if !share.owners.is_empty() {
-                pending.push(part.view.pool(share.bags, deadline)?);
-                owners.push(share.owners);
+        for (part, own) in all.parts.iter().zip(divide(&all, &bags)) {
+            if !own.owners.is_empty() {
+                pending.push(part.view.pool(own.bags, deadline)?);
+                owners.push(own.owners);
             }
         }
         Ok((pending, owners, bags))
     });
     let (pending, owners, bags) = submitting.await?;
-    let sums = all(pending).await?;
+    let sums = join_all(pending).await?;
     sized(bags.ends.len() * dimension / 4, move || Ok(combine(&bags, dimension, &owners, &sums))).await
 }
 
-fn divide(split: &Split, bags: &Bags) -> Vec<Share> {
-    let mut shares = vec![Share::default(); split.parts.len()];
+fn divide(all: &Parts, bags: &Bags) -> Vec<DeviceBags> {
+    let mut divided = vec![DeviceBags::default(); all.parts.len()];
     for bag in 0..bags.ends.len() {
         for member in bags.span(bag..bag + 1) {
-            let (part, row) = split.locate(bags.rows[member]);
-            let Share { bags: own, owners } = &mut shares[part];
+            let (part, row) = all.locate(bags.rows[member]);
+            let DeviceBags { bags: own, owners } = &mut divided[part];
             if owners.last() == Some(&bag) {
                 own.ends.pop();
             } else {
@@ -56,7 +56,7 @@ fn divide(split: &Split, bags: &Bags) -> Vec<Share> {
             }
         }
     }
-    shares
+    divided
 }
 
 fn combine(bags: &Bags, dimension: usize, owners: &[Vec<usize>], sums: &[Pooled]) -> Pooled {

@@ -1,4 +1,4 @@
-//! Searches several devices. Each gives its own top k, among which the top k of all must be.
+//! Searches several devices. Each gives its own top k, and those are merged by score and then by write ordinal.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,23 +6,23 @@ use std::sync::Arc;
 use truenear_core::Matrix;
 use truenear_device::{Bags, DeviceError, Hit, Result, Row, require};
 
-use super::merging::{all, sized};
+use super::merging::{join_all, sized};
 use super::pool;
-use super::view::Split;
-use crate::pending::Pending;
+use super::view::Parts;
+use crate::queue::Pending;
 use crate::search::{Found, Query, Search, Source};
 
-pub(super) async fn run(split: Arc<Split>, search: Search) -> Result<Found> {
-    let search = pool_bags(&split, search).await?;
+pub(super) async fn run(all: Arc<Parts>, search: Search) -> Result<Found> {
+    let search = pool_bags(&all, search).await?;
     let (hits_max, ks) = (search.hits_max, search.queries.iter().map(|query| query.k).collect::<Vec<_>>());
     let items = search.queries.iter().map(|query| 1 + query.exclude_bytes() / size_of::<Row>()).sum();
-    let pinned = split.clone();
-    let found = all(sized(items, move || submit(&pinned, &search)).await?).await?;
-    sized(found.iter().map(Found::hit_count).sum(), move || merge(&split, &found, &ks, hits_max)).await
+    let pinned = all.clone();
+    let found = join_all(sized(items, move || submit(&pinned, &search)).await?).await?;
+    sized(found.iter().map(Found::hit_count).sum(), move || merge(&all, &found, &ks, hits_max)).await
 }
 
 /// Turns each bag into a vector, since every device needs the whole of its sum.
-async fn pool_bags(split: &Arc<Split>, mut search: Search) -> Result<Search> {
+async fn pool_bags(all: &Arc<Parts>, mut search: Search) -> Result<Search> {
     let is_bag = |query: &Query| matches!(query.source, Source::Bag(_));
     if !search.queries.iter().any(is_bag) {
         return Ok(search);
@@ -42,8 +42,8 @@ async fn pool_bags(split: &Arc<Split>, mut search: Search) -> Result<Search> {
         Ok((search, bags))
     });
     let (mut search, bags) = collecting.await?;
-    let pooled = pool::run(split.clone(), bags, search.deadline).await?.values;
-    let (dimension, listed) = (split.field().dimension, search.vectors.take());
+    let pooled = pool::run(all.clone(), bags, search.deadline).await?.values;
+    let (dimension, listed) = (all.field().dimension, search.vectors.take());
     let joining = sized((pooled.len() + listed.as_ref().map_or(0, |m| m.bytes().len() / 4)) / 4, move || {
         require(listed.as_ref().is_none_or(|matrix| matrix.dimension() == dimension), "wrong queries")?;
         let mut values = listed.map_or_else(Vec::new, |matrix| matrix.to_f32());
@@ -54,12 +54,12 @@ async fn pool_bags(split: &Arc<Split>, mut search: Search) -> Result<Search> {
 }
 
 /// Queues the search on each device that has rows, with that device's part of each exclusion.
-fn submit(split: &Split, search: &Search) -> Result<Vec<Pending<Found>>> {
+fn submit(all: &Parts, search: &Search) -> Result<Vec<Pending<Found>>> {
     let mut divided = HashMap::new();
     for rows in search.queries.iter().filter_map(|query| query.exclude.as_ref()) {
-        divided.entry(rows.as_ptr()).or_insert_with(|| divide(split, rows));
+        divided.entry(rows.as_ptr()).or_insert_with(|| divide(all, rows));
     }
-    let used = split.parts.iter().enumerate().filter(|(_, part)| part.view.live_rows() > 0);
+    let used = all.parts.iter().enumerate().filter(|(_, part)| part.view.live_rows() > 0);
     used.map(|(at, part)| {
         let own = |query: &Query| {
             let exclude = query.exclude.as_ref().and_then(|rows| divided[&rows.as_ptr()][at].clone());
@@ -76,25 +76,25 @@ fn submit(split: &Split, search: &Search) -> Result<Vec<Pending<Found>>> {
     .collect()
 }
 
-fn divide(split: &Split, rows: &[Row]) -> Vec<Option<Arc<[Row]>>> {
-    let mut lists = vec![Vec::new(); split.parts.len()];
+fn divide(all: &Parts, rows: &[Row]) -> Vec<Option<Arc<[Row]>>> {
+    let mut lists = vec![Vec::new(); all.parts.len()];
     for &row in rows {
-        let (part, row) = split.locate(row);
+        let (part, row) = all.locate(row);
         lists[part].push(row);
     }
     lists.into_iter().map(|rows| (!rows.is_empty()).then(|| rows.into())).collect()
 }
 
-fn merge(split: &Split, found: &[Found], ks: &[u32], hits_max: usize) -> Result<Found> {
-    let sign = if split.field().metric.is_distance() { -1.0 } else { 1.0 };
-    let key = |hit: &Hit| split.by_label.get(hit.label as usize);
+fn merge(all: &Parts, found: &[Found], ks: &[u32], hits_max: usize) -> Result<Found> {
+    let sign = if all.field().metric.is_distance() { -1.0 } else { 1.0 };
+    let key = |hit: &Hit| all.by_label.get(hit.label as usize);
     let beats = |a: &Hit, b: &Hit| sign * a.score > sign * b.score || (a.score == b.score && key(a) < key(b));
     let (mut merged, mut lists) = (Found::default(), Vec::<&[Hit]>::new());
     for (query, &k) in ks.iter().enumerate() {
         lists.clear();
-        let sound = found.iter().try_for_each(|found| found.get(query).map(|hits| lists.push(hits)));
+        let answered = found.iter().try_for_each(|found| found.get(query).map(|hits| lists.push(hits)));
         let start = merged.hits.len();
-        for _ in 0..sound.map_or(0, |()| k) {
+        for _ in 0..answered.map_or(0, |()| k) {
             let open = lists.iter_mut().filter(|list| !list.is_empty());
             let best = open.reduce(|best, list| if beats(&list[0], &best[0]) { list } else { best });
             let Some(hit) = best.and_then(|list| list.split_off_first()) else { break };
@@ -103,7 +103,7 @@ fn merge(split: &Split, found: &[Found], ks: &[u32], hits_max: usize) -> Result<
         if merged.hits.len() > hits_max {
             return Err(DeviceError::TooManyHits { hits_max });
         }
-        merged.spans.push(sound.map(|()| start..merged.hits.len()));
+        merged.spans.push(answered.map(|()| start..merged.hits.len()));
     }
     found.iter().for_each(|found| merged.work += found.work);
     merged.unsure.extend(found.iter().flat_map(|found| &found.unsure));

@@ -1,5 +1,7 @@
 //! Decides which devices to use.
 
+mod probe;
+
 use std::sync::Arc;
 
 use truenear_backend_gpu::{Vendor, card_count};
@@ -7,10 +9,9 @@ use truenear_device::{
     Backing, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo, Host, Result, pci_address,
 };
 
-use crate::device::Device;
-use crate::devices::Devices;
-use crate::probe::open;
-use crate::tiers::HostMemory;
+use self::probe::open;
+use crate::device::{Device, Devices};
+use crate::placement::HostMemory;
 
 /// A device that was tried and is not used.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -30,7 +31,7 @@ pub struct Selection {
 struct Candidate {
     id: DeviceChoice,
     /// Why `auto` does not take it, though it can be named.
-    shunned: Option<&'static str>,
+    passed_over: Option<&'static str>,
 }
 
 /// Each back end's devices, best first.
@@ -38,21 +39,28 @@ const BACK_ENDS: &[fn() -> Vec<Candidate>] = &[
     || numbered(DeviceChoice::Cuda, card_count(Vendor::Nvidia)),
     || numbered(DeviceChoice::Hip, card_count(Vendor::Amd)),
     wgpu_adapters,
-    || vec![Candidate { id: DeviceChoice::Cpu, shunned: None }],
+    || vec![Candidate { id: DeviceChoice::Cpu, passed_over: None }],
 ];
 
 /// The first is named even when there is none, so that opening it gives the reason.
 fn numbered(id: fn(u32) -> DeviceChoice, count: u32) -> Vec<Candidate> {
-    (0..count.max(1)).map(|ordinal| Candidate { id: id(ordinal), shunned: None }).collect()
+    (0..count.max(1)).map(|ordinal| Candidate { id: id(ordinal), passed_over: None }).collect()
 }
 
 fn wgpu_adapters() -> Vec<Candidate> {
     let is_software = truenear_backend_wgpu::software_flags();
     let mut candidates = numbered(DeviceChoice::Wgpu, is_software.len() as u32);
     for (candidate, is_software) in candidates.iter_mut().zip(is_software) {
-        candidate.shunned = is_software.then_some("it is a software renderer, and slower than `cpu`");
+        candidate.passed_over = is_software.then_some("it is a software renderer, and slower than `cpu`");
     }
     candidates
+}
+
+impl Device {
+    /// Opens a device, which must pass a probe. [`DeviceChoice::Auto`] takes the best one that does.
+    pub fn open(choice: DeviceChoice, config: &DeviceConfig) -> Result<Self> {
+        select(&[choice], config).map(|selection| selection.devices[0].clone())
+    }
 }
 
 /// Opens the devices named. `auto`, like an empty list, stands for every working device of the best back
@@ -112,8 +120,8 @@ impl<'a> Chooser<'a> {
         let mut failure = DeviceError::Unusable { device: DeviceChoice::Auto, reason: "none works".into() };
         for candidates in BACK_ENDS {
             let mut works = false;
-            for Candidate { id, shunned } in candidates() {
-                match shunned.map_or_else(|| self.take(id), |reason| Err(unusable(id, reason))) {
+            for Candidate { id, passed_over } in candidates() {
+                match passed_over.map_or_else(|| self.take(id), |reason| Err(unusable(id, reason))) {
                     Ok(()) => works = true,
                     Err(error) => {
                         self.reject(id, error.reason());
@@ -137,7 +145,7 @@ impl<'a> Chooser<'a> {
         let spill_bytes = if spills { self.config.host_memory_bytes } else { Some(0) };
         let shares = Host::read().divide(&devices, self.config.memory_bytes.is_some(), spill_bytes);
         for device in self.devices.iter().filter(|device| device.info().memory_backing == Backing::Host) {
-            device.ledger().limit_to(shares.device_bytes);
+            device.queue.backend.ledger.limit_to(shares.device_bytes);
         }
         self.host.iter().for_each(|host| host.ledger.limit_to(shares.spill_bytes));
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use truenear_device::{DeviceChoice, DeviceConfig, DeviceError, Result};
 
-use crate::device::Status;
+use super::Status;
 
 /// This many single queries may always wait, however slow the device: they would share a batch or two.
 const SINGLES_MIN: usize = 64;
@@ -23,11 +23,11 @@ pub(crate) struct Admission {
     bytes_max: usize,
     wait_max: Option<Duration>,
     status: Arc<Status>,
-    held: Mutex<Share>,
+    held: Mutex<Backlog>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Share {
+struct Backlog {
     requests: usize,
     queries: usize,
     /// The queries that would run before those of a new request.
@@ -37,7 +37,7 @@ struct Share {
 
 /// A request's place in the queue, given up when dropped.
 #[derive(Debug, Default)]
-pub(crate) struct Ticket(Option<(Arc<Admission>, Share)>);
+pub(crate) struct Ticket(Option<(Arc<Admission>, Backlog)>);
 
 impl Admission {
     pub fn new(device: DeviceChoice, config: &DeviceConfig, status: Arc<Status>) -> Arc<Self> {
@@ -59,9 +59,9 @@ impl Admission {
         {
             return Err(DeviceError::QueueSlow { device, wait_max });
         }
-        let share = Share { requests: 1, queries, ahead: queries.min(QUERIES_PER_TURN), bytes };
-        held.apply(share, usize::wrapping_add);
-        Ok(Ticket(Some((self.clone(), share))))
+        let added = Backlog { requests: 1, queries, ahead: queries.min(QUERIES_PER_TURN), bytes };
+        held.apply(added, usize::wrapping_add);
+        Ok(Ticket(Some((self.clone(), added))))
     }
 
     pub fn requests(&self) -> usize {
@@ -73,7 +73,7 @@ impl Admission {
     }
 }
 
-impl Share {
+impl Backlog {
     fn apply(&mut self, other: Self, operation: impl Fn(usize, usize) -> usize) {
         self.requests = operation(self.requests, other.requests);
         self.queries = operation(self.queries, other.queries);
@@ -84,8 +84,8 @@ impl Share {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        if let Some((admission, share)) = &self.0 {
-            admission.held.lock().apply(*share, usize::wrapping_sub);
+        if let Some((admission, added)) = &self.0 {
+            admission.held.lock().apply(*added, usize::wrapping_sub);
         }
     }
 }

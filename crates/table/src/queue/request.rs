@@ -4,21 +4,17 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use truenear_device::{Bags, DeviceError, Hit, Outcome, Result};
+use truenear_device::{Bags, DeviceError, Hit, Lists, Outcome, Result};
 
-use super::Ticket;
-use crate::ivf::{Probing, TableLists};
-use crate::pending::Reply;
-use crate::search::{Found, Pooled, Query, Search};
-use crate::session::Share;
+use super::{Reply, RowSet, SessionRequest, Ticket};
+use crate::search::{Found, Pooled, Probing, Query, Search};
 use crate::stats::Work;
-use crate::table::TableView;
 
 pub(crate) struct Request {
-    pub view: TableView,
+    pub view: Arc<RowSet>,
     pub job: Job,
     /// For a search whose queries and results lie in a session's buffer. It shares no batch.
-    pub share: Option<Box<Share>>,
+    pub session: Option<Box<SessionRequest>>,
     /// Queries or bags handed to the device so far.
     pub started: Cell<usize>,
     pub arrived: Instant,
@@ -55,11 +51,11 @@ impl<T: Default> Answer<T> {
 }
 
 impl Request {
-    pub fn new(view: TableView, job: Job, ticket: Ticket, deadline: Option<Instant>) -> Self {
+    pub fn new(view: Arc<RowSet>, job: Job, ticket: Ticket, deadline: Option<Instant>) -> Self {
         Self {
             view,
             job,
-            share: None,
+            session: None,
             started: Cell::new(0),
             arrived: Instant::now(),
             deadline,
@@ -75,9 +71,10 @@ impl Request {
     }
 
     /// The lists that it may read in place of every row.
-    pub fn probing(&self) -> Option<(&Probing, &Arc<TableLists>)> {
+    pub fn probing(&self) -> Option<(&Probing, &Arc<Lists>)> {
         let Job::Search(Search { probing: Some(probing), .. }, _) = &self.job else { return None };
-        Some((probing, probing.lists(&self.view)?))
+        let (_, lists) = probing.lists.iter().find(|(layout, _)| *layout == self.view.layout)?;
+        Some((probing, lists))
     }
 
     /// Whether both read the same lists on the same terms, or neither reads any.

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use futures_channel::oneshot;
 use truenear_device::{DeviceError, Result};
 
-use crate::pending::Pending;
+use crate::queue::Pending;
 
 /// The most rows, hits or components handled on the caller's thread, which may be an async one.
 const INLINE_ITEMS_MAX: usize = 1 << 15;
@@ -48,7 +48,7 @@ impl<T> Future for Merging<T> {
 }
 
 /// Every answer, in order. The first failure cancels those after it.
-pub(super) async fn all<T>(pending: Vec<Pending<T>>) -> Result<Vec<T>> {
+pub(super) async fn join_all<T>(pending: Vec<Pending<T>>) -> Result<Vec<T>> {
     let mut answers = Vec::with_capacity(pending.len());
     for pending in pending {
         answers.push(pending.await?);

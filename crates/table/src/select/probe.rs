@@ -1,4 +1,4 @@
-//! Opens a device, and makes it prove that it works.
+//! Opens a device, and checks it with a small search whose answer is known.
 
 use std::sync::Arc;
 
@@ -9,9 +9,12 @@ use truenear_core::{DenseField, Label, Matrix, Metric, Storage};
 use truenear_device::{DeviceChoice, DeviceConfig, DeviceError, Hit, Result};
 
 use crate::device::Device;
+use crate::placement::{HostMemory, Placement};
+use crate::queue::{Queue, RowKey};
 use crate::search::Search;
-use crate::table::{RowKey, Table};
-use crate::tiers::HostMemory;
+use crate::stats::DeviceStats;
+use crate::table::Table;
+use crate::worker;
 
 /// More than any back end would score without a quantised scan.
 const ROWS: usize = 1500;
@@ -22,27 +25,23 @@ const BATCHES: [usize; 2] = [1, 20];
 /// The nearest row to the first query, which must not be found.
 const DELETED: usize = 0;
 
-fn start(id: DeviceChoice, config: &DeviceConfig, host: Option<&Arc<HostMemory>>) -> Result<Device> {
+fn start(id: DeviceChoice, config: &DeviceConfig) -> Result<Arc<Queue>> {
     match id {
-        DeviceChoice::Cuda(ordinal) => {
-            Device::start(id, config, host, move |config| Gpu::open(Vendor::Nvidia, ordinal, config))
-        }
-        DeviceChoice::Hip(ordinal) => {
-            Device::start(id, config, host, move |config| Gpu::open(Vendor::Amd, ordinal, config))
-        }
-        DeviceChoice::Wgpu(ordinal) => {
-            Device::start(id, config, host, move |config| Wgpu::open(ordinal, config))
-        }
-        DeviceChoice::Cpu | DeviceChoice::Auto => Device::start(id, config, host, Cpu::open),
+        DeviceChoice::Cuda(at) => worker::start(id, config, move |it| Gpu::open(Vendor::Nvidia, at, it)),
+        DeviceChoice::Hip(at) => worker::start(id, config, move |it| Gpu::open(Vendor::Amd, at, it)),
+        DeviceChoice::Wgpu(at) => worker::start(id, config, move |it| Wgpu::open(at, it)),
+        DeviceChoice::Cpu | DeviceChoice::Auto => worker::start(id, config, Cpu::open),
     }
 }
 
-pub(crate) fn open(
+pub(super) fn open(
     id: DeviceChoice,
     config: &DeviceConfig,
     host: Option<&Arc<HostMemory>>,
 ) -> Result<Device> {
-    let device = start(id, config, host)?;
+    let queue = start(id, config)?;
+    let placement = host.and_then(|host| Placement::new(&queue, host, config)).map(Arc::new);
+    let device = Device { queue, placement };
     let failure = match probe(&device) {
         Ok(None) => return Ok(device),
         Ok(Some(mistake)) => mistake,
@@ -77,7 +76,9 @@ fn probe(device: &Device) -> Result<Option<String>> {
         return Ok(Some("a vector did not read back as it was written".into()));
     }
     drop((table, view));
-    device.forget_work();
+    // The totals are to count only the work of clients.
+    *device.queue.status.stats.lock() = DeviceStats::default();
+    device.histograms().latency.clear();
     device.wait_until_freed().map(|()| None)
 }
 

@@ -1,0 +1,159 @@
+//! One dense field's rows over several devices, with the shape of a [`Table`].
+//!
+//! Each device has a table of its own. Rows never move between devices, but a full card overflows to the CPU.
+
+mod merging;
+mod pool;
+mod search;
+#[cfg(test)]
+mod tests;
+mod view;
+
+use std::collections::VecDeque;
+
+use truenear_core::{DenseField, Label, Matrix, Paged};
+use truenear_device::{DeviceError, Result, require};
+
+pub use self::merging::Merging;
+pub use self::view::MultiDeviceView;
+use crate::device::Devices;
+use crate::placement::{Destination, Move, RowPlacement, if_room, place_rows};
+use crate::queue::RowKey;
+use crate::table::{Table, TieredTable};
+
+/// A view numbers the rows of all its tables in 32 bits.
+const SPAN_ROWS_MAX: u64 = u32::MAX as u64;
+
+/// Methods block until the devices have done the work. Changes reach searches through [`MultiDeviceTable::view`].
+#[derive(Debug)]
+pub struct MultiDeviceTable {
+    devices: Vec<TieredTable>,
+    next_key: RowKey,
+    /// The device that took the last row.
+    current: Option<usize>,
+    /// Where the next rows will go. The tables have room for them.
+    planned: VecDeque<RowPlacement>,
+}
+
+impl MultiDeviceTable {
+    /// Takes no device memory until rows come.
+    pub fn new(devices: &Devices, field: DenseField) -> Self {
+        let devices = devices.iter().map(|device| TieredTable::new(Table::new(device, field))).collect();
+        Self { devices, next_key: RowKey(1), current: None, planned: VecDeque::new() }
+    }
+
+    /// `by_label` has the key of each live row at its label. It orders equal scores from different devices.
+    pub fn view(&self, by_label: &Paged<RowKey>) -> MultiDeviceView {
+        match &self.devices[..] {
+            [only] if only.overflow().is_none() => only.table.view().into(),
+            devices => MultiDeviceView::of_parts(devices, by_label),
+        }
+    }
+
+    /// Makes room for `rows` beyond those held, so that appending them can fail only by a lost device.
+    /// It lacks memory only if the devices and the host together do.
+    ///
+    /// Calls do not add up, and a compaction step may give the room back.
+    pub fn reserve(&mut self, rows: usize) -> Result<()> {
+        self.reserve_as(rows, false)
+    }
+
+    /// As [`Table::reserve_tightly`].
+    pub fn reserve_tightly(&mut self, rows: usize) -> Result<()> {
+        self.reserve_as(rows, true)
+    }
+
+    /// Gives back the room that was reserved and not used.
+    pub fn release(&mut self) {
+        self.planned.clear();
+        self.tables_mut().for_each(Table::release);
+    }
+
+    fn reserve_as(&mut self, rows: usize, is_tight: bool) -> Result<()> {
+        if let Some(only) = self.lone_table() {
+            return only.reserve_as(rows, is_tight);
+        }
+        if self.planned.iter().map(|planned| planned.rows).sum::<usize>() < rows {
+            self.planned = self.plan(rows, is_tight).inspect_err(|_| self.release())?;
+        }
+        Ok(())
+    }
+
+    fn plan(&mut self, rows: usize, is_tight: bool) -> Result<VecDeque<RowPlacement>> {
+        let planned = place_rows(&mut self.devices, self.current, rows, is_tight)?;
+        let fits = self.tables().map(Table::span_rows).sum::<u64>() <= SPAN_ROWS_MAX;
+        if fits { Ok(planned) } else { Err(DeviceError::TableFull { rows_max: SPAN_ROWS_MAX }) }
+    }
+
+    /// The one table that there can ever be, which leaves nothing to plan.
+    fn lone_table(&mut self) -> Option<&mut Table> {
+        match &mut self.devices[..] {
+            [only] if only.device().1.is_none() => Some(&mut only.table),
+            _ => None,
+        }
+    }
+
+    fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.devices.iter().flat_map(TieredTable::tables)
+    }
+
+    fn tables_mut(&mut self) -> impl Iterator<Item = &mut Table> {
+        self.devices.iter_mut().flat_map(TieredTable::tables_mut)
+    }
+
+    /// Appends rows in the field's storage, with finite values. Returns the first one's key.
+    pub fn append(&mut self, vectors: &Matrix, labels: &[Label]) -> Result<RowKey> {
+        if let Some(only) = self.lone_table() {
+            return only.append(vectors, labels);
+        }
+        require(vectors.rows() == labels.len(), "each row needs a label")?;
+        self.reserve(labels.len())?;
+        let (first_key, mut done) = (self.next_key, 0);
+        // Keys are spent even if the append fails, so that no two tables ever hold the same.
+        self.next_key.0 += labels.len() as u64;
+        while let Some(planned) = self.planned.front_mut().filter(|_| done < labels.len()) {
+            let (part, key) =
+                (done..labels.len().min(done + planned.rows), RowKey(first_key.0 + done as u64));
+            let (vectors, labels) = (vectors.slice(part.clone()), &labels[part.clone()]);
+            self.devices[planned.device].append(planned.overflows, key, &vectors, labels)?;
+            (self.current, done) = (Some(planned.device), part.end);
+            planned.rows -= part.len();
+            self.planned.pop_front_if(|planned| planned.rows == 0);
+        }
+        Ok(first_key)
+    }
+
+    /// Deletes a row, if it is live. Its memory comes back through compaction.
+    pub fn remove(&mut self, key: RowKey) {
+        self.tables_mut().for_each(|table| table.remove(key));
+    }
+
+    /// As [`Table::wants_compaction`], for any device.
+    pub fn wants_compaction(&self, urgent: bool) -> bool {
+        self.tables().any(|table| table.wants_compaction(urgent))
+    }
+
+    /// Takes a [`Table::compact_step`] on one device. A device with no room for it holds up no other.
+    pub fn compact_step(&mut self, urgent: bool) -> Result<bool> {
+        self.release();
+        let mut outcome = Ok(false);
+        for table in self.tables_mut() {
+            match table.compact_step(urgent) {
+                Ok(true) => return Ok(true),
+                Ok(false) => {}
+                Err(error) => outcome = Err(error),
+            }
+        }
+        outcome
+    }
+
+    /// Returns whether there was a segment to move, and room for it. As after a compaction step, take a new view.
+    pub fn apply(&mut self, step: Move) -> Result<bool> {
+        self.release();
+        let moved = match step {
+            Move::ToCard(device) => self.devices[device].promote(),
+            Move::ToCpu(device) => self.devices[device].demote(),
+        };
+        Ok(if_room(moved)? == Some(true))
+    }
+}

@@ -1,0 +1,130 @@
+//! Everything that a worker can be asked to do.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use truenear_core::{DenseField, Label, Matrix};
+use truenear_device::{
+    Backend, Centre, Exported, HostRows, ListEntry, ListStorage, Purpose, Result, Row, Rows, SessionBatch,
+    SessionError, SessionId, SessionShape,
+};
+
+use super::{Queue, Reply, Request, RowSet, SegmentId};
+use crate::search::SessionSearch;
+
+pub(crate) enum Command {
+    Run(Request),
+    Create(Create, Reply<()>),
+    Fill(Fill),
+    /// Brings vectors and their labels back to the host.
+    Read {
+        id: SegmentId,
+        rows: Range<u32>,
+        reply: Reply<(Vec<u8>, Vec<Label>)>,
+    },
+    /// Exchanges the memory of two segments that hold the same rows, and are not being written.
+    Swap([SegmentId; 2]),
+    /// Brings a view's codes up to a new centre, so that no search has to.
+    Encode(Arc<RowSet>),
+    Free(SegmentId),
+    Session(SessionCommand),
+    Lists(Arc<RowSet>, Arc<ListStorage>, Arc<IndexTask>, Reply<Vec<u32>>),
+    WaitUntilFreed(Reply<()>),
+    Fault,
+}
+
+pub(crate) struct Create {
+    pub id: SegmentId,
+    pub field: DenseField,
+    pub capacity: u32,
+    pub purpose: Purpose,
+    /// Where the vectors of a split segment go.
+    pub host: Option<Box<HostRows>>,
+}
+
+/// At least one row, for consecutive rows of a segment.
+pub(crate) enum Write {
+    Upload { vectors: Matrix, labels: Vec<Label> },
+    Repack { from: SegmentId, rows: Vec<u32> },
+}
+
+pub(crate) struct Fill {
+    pub to: SegmentId,
+    pub first: u32,
+    pub write: Write,
+    pub centre: Arc<Centre>,
+    pub reply: Reply<()>,
+}
+
+#[derive(Debug)]
+pub(crate) enum IndexTask {
+    /// Gives the list of each row.
+    Assign(Vec<Row>),
+    /// Makes room for this many tiles in all, and fills slots that no search reads yet. Gives nothing.
+    Store { tiles: u32, entries: Vec<ListEntry> },
+}
+
+impl IndexTask {
+    pub fn run<B: Backend>(
+        &self,
+        backend: &mut B,
+        rows: &Rows<B>,
+        centre: &Centre,
+        storage: &Arc<ListStorage>,
+    ) -> Result<Vec<u32>> {
+        const ABLE: &str = "only a back end with the ability is given the task";
+        match self {
+            Self::Assign(wanted) => {
+                backend.list_assignment().expect(ABLE).assign(rows, centre, storage, wanted)
+            }
+            Self::Store { tiles, entries } => {
+                backend.ivf_lists().expect(ABLE).store_entries(rows, centre, storage, *tiles, entries)?;
+                Ok(Vec::new())
+            }
+        }
+    }
+}
+
+#[expect(clippy::large_enum_variant, reason = "nearly all are searches, which should cost no allocation")]
+pub(crate) enum SessionCommand {
+    Open(SessionId, SessionShape, Reply<Exported>),
+    /// Queues a search once the `ready` event completes, or very soon fails it as not ready.
+    Run(SessionId, Request),
+    /// Answers when the `ready` event completes, or at the deadline.
+    Await(Arc<OpenSession>, Instant, Reply<()>),
+    Close(SessionId),
+}
+
+/// Keeps a session's memory, which is freed after the last search that holds this.
+#[derive(Debug)]
+pub(crate) struct OpenSession {
+    pub id: SessionId,
+    pub queue: Arc<Queue>,
+    pub latest_turn: AtomicU64,
+}
+
+impl Drop for OpenSession {
+    fn drop(&mut self) {
+        self.queue.send(Command::Session(SessionCommand::Close(self.id)));
+    }
+}
+
+/// What a request from a session has, besides its [`Search`].
+pub(crate) struct SessionRequest {
+    pub open: Arc<OpenSession>,
+    pub has_bitmap: bool,
+    pub search: SessionSearch,
+}
+
+impl SessionRequest {
+    /// Fails once a later search has the buffers, since one that its client gave up on must not write over them.
+    pub fn batch(&self, part: Range<usize>) -> Result<SessionBatch<'_>> {
+        let SessionSearch { turn, count, offset, k, ref ids, .. } = self.search;
+        if self.open.latest_turn.load(Ordering::Relaxed) != turn {
+            return Err(SessionError::Overtaken.into());
+        }
+        Ok(SessionBatch { id: self.open.id, part, count, offset, k, has_bitmap: self.has_bitmap, ids })
+    }
+}
