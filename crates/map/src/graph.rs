@@ -7,8 +7,8 @@ use rayon::prelude::*;
 use crate::NONE;
 use crate::pairs::{KINDS, Pairs};
 
-/// Of the pairs of one kind that others made with a point, the most that it feels. Without a bound, one hub
-/// could hold up every step. Those that it drops still move their other end.
+/// Of the pairs of one kind that others made with a point, the most that move it. Without a bound, one
+/// point with very many could hold up every step. The pairs left out still move their other end.
 pub const CHOSEN_MAX: u32 = 1024;
 
 pub struct Graph {
@@ -75,7 +75,7 @@ struct Tail {
 }
 
 impl Tail {
-    /// Too many share slots, so that those who remain are spread evenly.
+    /// If there are too many, several share one entry, so that those which remain are an even sample.
     fn next_slot(&mut self) -> usize {
         let seen = self.seen as usize;
         self.seen += 1;

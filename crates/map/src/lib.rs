@@ -1,6 +1,6 @@
 //! PaCMAP (Wang, Huang, Rudin and Shaposhnik, JMLR 22, 2021): lays points out in two dimensions.
 //!
-//! The caller feeds its rows to a [`Sketch`], finds each distinct one's [`Neighbours`], and makes a
+//! The caller feeds its rows to a [`Projection`], finds each distinct one's [`Neighbours`], and makes a
 //! [`Problem`] of both. A [`CpuDescent`] or a [`GpuDescent`] then takes its steps. This crate knows matrices
 //! and neighbour lists, not ids or collections.
 //!
@@ -13,9 +13,9 @@ mod linear;
 mod neighbours;
 mod pairs;
 mod problem;
+mod projection;
 mod random;
 mod schedule;
-mod sketch;
 #[cfg(test)]
 mod tests;
 
@@ -23,9 +23,9 @@ pub use cpu::CpuDescent;
 pub use gpu::{Gpu, GpuDescent};
 pub use neighbours::Neighbours;
 pub use problem::{Descent, Problem};
+pub use projection::Projection;
 pub use random::Random;
 pub use schedule::STEPS;
-pub use sketch::Sketch;
 
 /// A point's place on the map.
 pub type Place = [f32; 2];

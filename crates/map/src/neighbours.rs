@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use crate::pairs::{Pairs, widths};
-use crate::{NONE, Sketch};
+use crate::{NONE, Projection};
 
 /// Candidates beyond the near pairs themselves.
 const SPARE: usize = 50;
@@ -61,15 +61,15 @@ impl Neighbours {
         self.lists[point * self.wanted..][..self.wanted].iter().take_while(|other| other.point != NONE)
     }
 
-    /// Replaces each distance by its geometric mean with that in the sketch, and ranks the lists again.
+    /// Replaces each distance by its geometric mean with that in the projection, and ranks the lists again.
     ///
     /// The paper looks for neighbours after PCA, which drops noise and gives embeddings a better map. This
     /// gains as much, while every candidate stays a true neighbour.
-    pub(crate) fn blend(&mut self, sketch: &Sketch) {
+    pub(crate) fn blend(&mut self, projection: &Projection) {
         self.lists.par_chunks_mut(self.wanted.max(1)).enumerate().for_each(|(own, list)| {
             let found = list.partition_point(|other| other.point != NONE);
             for Neighbour { point, distance } in &mut list[..found] {
-                *distance = distance.sqrt() * sketch.squared_distance(own, *point as usize).sqrt().sqrt();
+                *distance = distance.sqrt() * projection.squared_distance(own, *point as usize).sqrt().sqrt();
             }
             list[..found].sort_by(|a, b| a.distance.total_cmp(&b.distance));
         });

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::random::Use;
-use crate::{NONE, Random, Sketch};
+use crate::{NONE, Projection, Random};
 
 pub const KINDS: usize = 3;
 /// Fewer points than this have no neighbourhoods to speak of. They get no pairs, and stay where PCA put them.
@@ -39,14 +39,15 @@ impl Pairs {
     }
 
     /// Each is the second nearest of six points drawn at random.
-    pub fn mid_near(sketch: &Sketch, seed: u64) -> Self {
-        let points = sketch.points.len();
+    pub fn mid_near(projection: &Projection, seed: u64) -> Self {
+        let points = projection.points.len();
         Self::choose(points, widths(points)[1], |point, partners| {
             let mut random = Use::MidNear.of(seed).fork(point as u64);
             partners.fill_with(|| {
                 let mut drawn = [NONE; MID_NEAR_DRAWS];
                 draw(&mut random, points, point, &[], &mut drawn);
-                let mut ranked = drawn.map(|other| (sketch.squared_distance(point, other as usize), other));
+                let mut ranked =
+                    drawn.map(|other| (projection.squared_distance(point, other as usize), other));
                 ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
                 ranked[1].1
             });

@@ -7,7 +7,7 @@ use truenear_device::DeviceError;
 use crate::graph::Graph;
 use crate::pairs::{POINTS_MIN, Pairs};
 use crate::random::Use;
-use crate::{Neighbours, Place, Sketch};
+use crate::{Neighbours, Place, Projection};
 
 /// The start is tiny, so that the first steps can still move any point past any other.
 const START_RADIUS: f64 = 0.01;
@@ -23,27 +23,27 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// The most host memory that a point takes at any stage, from its sketch to its place.
+    /// The most host memory that a point takes at any stage, from its projection to its place.
     pub const HOST_BYTES_A_POINT: u64 = 768;
 
-    /// `neighbours` is of the sketch's points, once copies are merged. `go_on` is asked between stages, and
+    /// `neighbours` is of the projection's points, once copies are merged. `go_on` is asked between stages, and
     /// its error ends the work.
     pub fn new<E>(
-        sketch: Sketch,
+        projection: Projection,
         mut neighbours: Neighbours,
         seed: u64,
         go_on: impl Fn() -> Result<(), E>,
     ) -> Result<Self, E> {
-        let points = sketch.points.len();
-        neighbours.blend(&sketch);
+        let points = projection.points.len();
+        neighbours.blend(&projection);
         let near = go_on().map(|()| neighbours.near_pairs())?;
         drop(neighbours);
-        let mid_near = go_on().map(|()| Pairs::mid_near(&sketch, seed))?;
+        let mid_near = go_on().map(|()| Pairs::mid_near(&projection, seed))?;
         let further = go_on().map(|()| Pairs::further(points, &near, seed))?;
         let (radius, jitter) = if points < POINTS_MIN { (PLAIN_RADIUS, 0.0) } else { (START_RADIUS, JITTER) };
-        let (mut start, mut random) = (sketch.flatten(radius), Use::Jitter.of(seed));
+        let (mut start, mut random) = (projection.flatten(radius), Use::Jitter.of(seed));
         start.as_flattened_mut().iter_mut().for_each(|value| *value += jitter * random.signed());
-        drop(sketch);
+        drop(projection);
         go_on().map(|()| Self { graph: Graph::new(points, &[near, mid_near, further]), start })
     }
 

@@ -21,10 +21,10 @@ fn rows(points: usize) -> Vec<f32> {
     (0..points * DIMENSION).map(|at| 100.0 + side(at) * random.signed()).collect()
 }
 
-fn sketch(rows: &[f32], dimension: usize, directions_only: bool) -> Sketch {
-    let mut sketch = Sketch::fit(rows.to_vec(), dimension, directions_only, 0);
-    sketch.extend(rows.to_vec());
-    sketch
+fn projection(rows: &[f32], dimension: usize, directions_only: bool) -> Projection {
+    let mut projection = Projection::fit(rows.to_vec(), dimension, directions_only, 0);
+    projection.extend(rows.to_vec());
+    projection
 }
 
 fn distance(rows: &[f32], dimension: usize, a: usize, b: usize) -> f32 {
@@ -47,12 +47,12 @@ fn pairs(points: usize) -> [Pairs; KINDS] {
     let rows = rows(points);
     let near = neighbours(&rows, DIMENSION).near_pairs();
     let further = Pairs::further(points, &near, 0);
-    [near, Pairs::mid_near(&sketch(&rows, DIMENSION, false), 0), further]
+    [near, Pairs::mid_near(&projection(&rows, DIMENSION, false), 0), further]
 }
 
 fn problem(points: usize, seed: u64) -> Problem {
     let rows = rows(points);
-    Problem::new(sketch(&rows, DIMENSION, false), neighbours(&rows, DIMENSION), seed, || Ok::<_, ()>(()))
+    Problem::new(projection(&rows, DIMENSION, false), neighbours(&rows, DIMENSION), seed, || Ok::<_, ()>(()))
         .unwrap()
 }
 
@@ -177,7 +177,7 @@ fn the_start_is_the_two_widest_axes_at_any_magnitude() {
     let rows = rows(2000);
     for scale in [1e-30, 1.0, 1e12] {
         let scaled: Vec<_> = rows.iter().map(|value| value * scale).collect();
-        let places = sketch(&scaled, DIMENSION, false).flatten(1.0);
+        let places = projection(&scaled, DIMENSION, false).flatten(1.0);
         for axis in 0..2 {
             let truth = rows.chunks(DIMENSION).map(|row| row[DIMENSION - 1 - axis] - 100.0);
             let sums = places.iter().zip(truth).fold([0.0; 3], |[ab, aa, bb], (place, b)| {
@@ -193,16 +193,16 @@ fn the_start_is_the_two_widest_axes_at_any_magnitude() {
 fn a_sketch_does_not_depend_on_the_pieces_in_which_rows_come() {
     const WIDE: usize = 15 * DIMENSION;
     let rows = rows(15 * 300);
-    let mut pieces = Sketch::fit(rows.clone(), WIDE, true, 0);
+    let mut pieces = Projection::fit(rows.clone(), WIDE, true, 0);
     rows.chunks(13 * WIDE).for_each(|piece| pieces.extend(piece.to_vec()));
-    assert_eq!(pieces.points, sketch(&rows, WIDE, true).points);
+    assert_eq!(pieces.points, projection(&rows, WIDE, true).points);
 }
 
 #[test]
 fn copies_merge_and_under_cosine_so_do_multiples() {
     let rows = [1.0, 0.0, 3.0, 4.0, 1.0, -0.0, 6.0, 8.0, 0.0, 0.0, 3.0, 4.0];
-    assert_eq!(sketch(&rows, 2, false).merge_copies(), [0, 1, 0, 2, 3, 1]);
-    let mut directions = sketch(&rows, 2, true);
+    assert_eq!(projection(&rows, 2, false).merge_copies(), [0, 1, 0, 2, 3, 1]);
+    let mut directions = projection(&rows, 2, true);
     let before = directions.points.clone();
     assert_eq!(directions.merge_copies(), [0, 1, 0, 1, 2, 1]);
     assert_eq!(directions.points, [before[0], before[1], before[4]]);
@@ -251,7 +251,7 @@ fn the_sketch_chooses_among_neighbours_that_are_equally_far() {
     let (line, mut neighbours): (Vec<_>, _) = ((0..40).map(|at| at as f32).collect(), Neighbours::new(40));
     neighbours.fill(0..40, |_| (5..40).rev().map(|other| (other, 1.0)));
     assert_eq!(neighbours.near_pairs().of(0), (30..40).rev().collect::<Vec<_>>());
-    neighbours.blend(&sketch(&line, 1, false));
+    neighbours.blend(&projection(&line, 1, false));
     assert_eq!(neighbours.near_pairs().of(0), (5..15).collect::<Vec<_>>());
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use truenear_core::{Code, DenseField, Label, Matrix, Metric, Paged, Predicate, Words};
-use truenear_map::{Neighbours, Sketch};
+use truenear_map::{Neighbours, Projection};
 use truenear_table::{Bag, Hit, MultiDeviceTable, MultiDeviceView, Query, Row, RowKey, Source};
 
 use super::{Mapping, READING, SAMPLING, SEARCHING};
@@ -18,25 +18,25 @@ pub struct Corpus {
 }
 
 impl Corpus {
-    /// Sketches the points, and lets go of the view.
+    /// Projects the points onto their principal axes, and lets go of the view.
     pub fn read(
         mapping: Mapping<'_>,
         view: Arc<View>,
         field: usize,
         labels: Vec<Label>,
-    ) -> Result<(Self, Sketch)> {
+    ) -> Result<(Self, Projection)> {
         let table = view.fields[field].table.clone();
         let rows = every_row(labels.iter().map(|&label| view.fields[field].row(label)))?;
         drop(view);
         let DenseField { dimension, metric, storage } = table.field();
 
-        let sampled = Sketch::sample(rows.len(), dimension as usize, mapping.seed);
+        let sampled = Projection::sample(rows.len(), dimension as usize, mapping.seed);
         let (sampled, mut sample) = (sampled.into_iter().map(|at| rows[at]).collect::<Vec<_>>(), Vec::new());
         mapping.pacer(SAMPLING).gather(&table, &sampled, |_, values| {
             sample.extend(values);
             Ok(())
         })?;
-        let mut sketch = Sketch::fit(sample, dimension as usize, metric == Metric::Cosine, mapping.seed);
+        let mut projection = Projection::fit(sample, dimension as usize, metric == Metric::Cosine, mapping.seed);
 
         let (mut copy, mut keys) = (room_for_copy(mapping, &table, rows.len())?, Paged::default());
         mapping.pacer(READING).gather(&table, &rows, |part, values| {
@@ -47,23 +47,23 @@ impl Corpus {
                 let RowKey(first) = copy.append(&matrix.to_storage(storage), &labels)?;
                 part.zip(first..).for_each(|(at, key)| keys.set(at, RowKey(key)));
             }
-            sketch.extend(values);
+            projection.extend(values);
             Ok(())
         })?;
-        let Some(copy) = copy else { return Ok((Self { table, rows, labels }, sketch)) };
+        let Some(copy) = copy else { return Ok((Self { table, rows, labels }, projection)) };
         let table = copy.view(&keys);
         let rows = every_row(keys.iter().take(rows.len()).map(|&key| table.row(key)))?;
-        Ok((Self { labels: (0..rows.len() as Label).collect(), table, rows }, sketch))
+        Ok((Self { labels: (0..rows.len() as Label).collect(), table, rows }, projection))
     }
 
     /// Searches with the first point of each number, among the first points of all. No vector leaves the
     /// device.
     pub fn neighbours(self, mapping: Mapping<'_>, numbers: &[u32]) -> Result<Neighbours> {
-        let (mut rows, mut open, mut number_of) = (Vec::new(), Words::default(), Words::default());
+        let (mut rows, mut allowed, mut number_of) = (Vec::new(), Words::default(), Words::default());
         for ((&row, &label), &number) in self.rows.iter().zip(&self.labels).zip(numbers) {
             if number as usize == rows.len() {
                 rows.push(row);
-                open.set_bit(label as usize, true);
+                allowed.set_bit(label as usize, true);
                 number_of.set(label as usize, number);
             }
         }
@@ -71,7 +71,7 @@ impl Corpus {
         if neighbours.wanted() == 0 {
             return Ok(neighbours);
         }
-        let filter = (rows.len() < self.table.live_rows() as usize).then(|| Arc::new(Predicate::Bit(open)));
+        let filter = (rows.len() < self.table.live_rows() as usize).then(|| Arc::new(Predicate::Bit(allowed)));
         // A point finds itself too.
         let k = neighbours.wanted() as u32 + 1;
         let query = |at: usize| Query {

@@ -68,26 +68,26 @@ impl<'a> Mapping<'a> {
             |id| placement.iter().filter(|placed| placed.device == id).map(|placed| placed.rows).sum::<u64>();
         let device = self.shared.devices.iter().rev().max_by_key(|device| rows_on(device.info().id));
         let device = device.unwrap_or(&self.shared.devices[0]).clone();
-        let _room = self.shared.maps.admit(self.job, &device, labels.len())?;
+        let _memory = self.shared.maps.admit(self.job, &device, labels.len())?;
         let started = Instant::now();
-        let lap = |stage| {
+        let log_stage = |stage| {
             tracing::debug!(stage, seconds = started.elapsed().as_secs_f64(), "a map's stage is done")
         };
         thread::scope(|scope| {
             // Opening a card for the first time can take as long as all that comes before the descent.
             let opening = thread::Builder::new()
                 .name("map card".into())
-                .spawn_scoped(scope, || self.shared.maps.gpu(&device).inspect(|_| lap("card")));
-            let (corpus, mut sketch) = Corpus::read(self, view, field, labels)?;
-            let numbers = sketch.merge_copies();
-            lap("sketch");
+                .spawn_scoped(scope, || self.shared.maps.gpu(&device).inspect(|_| log_stage("card")));
+            let (corpus, mut projection) = Corpus::read(self, view, field, labels)?;
+            let numbers = projection.merge_copies();
+            log_stage("projection");
             let neighbours = corpus.neighbours(self, &numbers)?;
-            lap("neighbours");
-            let problem = Problem::new(sketch, neighbours, self.seed, || self.job.check())?;
-            lap("pairs");
+            log_stage("neighbours");
+            let problem = Problem::new(projection, neighbours, self.seed, || self.job.check())?;
+            log_stage("pairs");
             let gpu = opening.ok().and_then(|opening| opening.join().ok()?);
             let (places, ran_on) = self.descend(&problem, gpu.as_deref(), &device)?;
-            lap("descent");
+            log_stage("descent");
             let (ids, xy) = in_id_order(&ids, |at| places[numbers[at] as usize]);
             Ok(Map { ids, xy, matches, device: ran_on.to_string() })
         })

@@ -24,7 +24,7 @@ pub struct MapResources {
 }
 
 /// One map's host memory, given back when dropped.
-pub struct Room<'a> {
+pub struct MemoryShare<'a> {
     total: &'a AtomicUsize,
     points: usize,
     _memory: Option<Reservation>,
@@ -33,17 +33,17 @@ pub struct Room<'a> {
 impl MapResources {
     /// Waits until all the maps at work, with this one, hold no more points than one may. The memory of the
     /// device `cpu` is the host's, so there it is also taken from the budget.
-    pub fn admit(&self, job: &Job, device: &Device, points: usize) -> Result<Room<'_>> {
+    pub fn admit(&self, job: &Job, device: &Device, points: usize) -> Result<MemoryShare<'_>> {
         let add = |total: usize| Some(total + points).filter(|&total| total <= MAP_POINTS_MAX);
         while self.points.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_err() {
             job.check()?;
             std::thread::sleep(WAIT);
         }
-        let mut room = Room { total: &self.points, points, _memory: None };
+        let mut share = MemoryShare { total: &self.points, points, _memory: None };
         if device.info().id == DeviceChoice::Cpu {
-            room._memory = Some(device.reserve(points as u64 * Problem::HOST_BYTES_A_POINT)?);
+            share._memory = Some(device.reserve(points as u64 * Problem::HOST_BYTES_A_POINT)?);
         }
-        Ok(room)
+        Ok(share)
     }
 
     /// The device's own card, if wgpu can drive it. One that has failed is opened afresh. Blocks.
@@ -63,7 +63,7 @@ impl MapResources {
     }
 }
 
-impl Drop for Room<'_> {
+impl Drop for MemoryShare<'_> {
     fn drop(&mut self) {
         self.total.fetch_sub(self.points, Ordering::Relaxed);
     }

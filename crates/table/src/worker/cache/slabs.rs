@@ -146,6 +146,6 @@ impl Slabs {
     }
 
     fn slab(&mut self, slot: CacheSlot) -> &mut Slab {
-        self.slabs.get_mut(&slot.slab).expect("a slot in use is on an open shelf")
+        self.slabs.get_mut(&slot.slab).expect("a slot in use is on an open slab")
     }
 }

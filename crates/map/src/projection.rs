@@ -1,5 +1,5 @@
-//! Each point's first principal components, which stand in for its vector on the host: in the start, in the
-//! choice of mid-near pairs, and as a second opinion on its neighbours.
+//! Each point's first principal components, which stand in for its vector on the host: for its starting place, in
+//! the choice of mid-near pairs, and to rank its neighbours with less noise.
 
 use std::hash::BuildHasher;
 
@@ -18,7 +18,7 @@ const PLANE_ROUNDS: usize = 40;
 /// In units of the sample's extent. It keeps the squares of a far outlier finite.
 const COMPONENT_MAX: f64 = 1e12;
 
-pub struct Sketch {
+pub struct Projection {
     frame: Frame,
     /// `[WIDTH, dimension]`.
     axes: Vec<f32>,
@@ -69,7 +69,7 @@ impl Frame {
     }
 }
 
-/// Summed in several lanes, which the compiler may not do of its own accord.
+/// Summed in several SIMD lanes, which the compiler may not do of its own accord.
 fn length(row: &[f32]) -> f64 {
     let ((groups, rest), mut sums) = (row.as_chunks::<8>(), [0.0; 8]);
     let mut add = |group: &[f32]| {
@@ -80,7 +80,7 @@ fn length(row: &[f32]) -> f64 {
     sums.iter().sum::<f64>().sqrt()
 }
 
-impl Sketch {
+impl Projection {
     /// Which of `points` rows to give to [`Self::fit`]: one from each of some equal runs.
     pub fn sample(points: usize, dimension: usize, seed: u64) -> Vec<usize> {
         let count = points.min(SAMPLE_ROWS_MAX).min(SAMPLE_VALUES_MAX / dimension);
@@ -117,7 +117,7 @@ impl Sketch {
         });
     }
 
-    /// Keeps only the first of identical points, and gives the number that each point now goes by.
+    /// Keeps only the first of identical points, and gives the number that each point now has.
     ///
     /// Copies would fill each other's lists of neighbours, and so lose their ties to everything else.
     pub fn merge_copies(&mut self) -> Vec<u32> {
