@@ -36,7 +36,8 @@ impl Corpus {
             sample.extend(values);
             Ok(())
         })?;
-        let mut projection = Projection::fit(sample, dimension as usize, metric == Metric::Cosine, mapping.seed);
+        let mut projection =
+            Projection::fit(sample, dimension as usize, metric == Metric::Cosine, mapping.seed);
 
         let (mut copy, mut keys) = (room_for_copy(mapping, &table, rows.len())?, Paged::default());
         mapping.pacer(READING).gather(&table, &rows, |part, values| {
@@ -71,7 +72,8 @@ impl Corpus {
         if neighbours.wanted() == 0 {
             return Ok(neighbours);
         }
-        let filter = (rows.len() < self.table.live_rows() as usize).then(|| Arc::new(Predicate::Bit(allowed)));
+        let filter =
+            (rows.len() < self.table.live_rows() as usize).then(|| Arc::new(Predicate::Bit(allowed)));
         // A point finds itself too.
         let k = neighbours.wanted() as u32 + 1;
         let query = |at: usize| Query {
