@@ -119,6 +119,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} refuses writes for lack of disk space."
 
+      - alert: TruenearErasureLate
+        expr: truenear_garbage_age_seconds > truenear_erase_after_seconds
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} still holds data that was deleted {{ $value | humanizeDuration }} ago."
+
       - alert: TruenearWrongKeys
         expr: rate(truenear_refusals_total{reason="key"}[5m]) > 1
         for: 15m

@@ -46,6 +46,7 @@ def test_a_snapshot_round_trips_and_a_failure_leaves_the_old_file(client, name, 
     with refused(truenear.NotFoundError, "collection_not_found"):
         client.collection("absent").save_snapshot(file)
     assert list(tmp_path.iterdir()) == [file]
+    assert file.stat().st_mode & 0o007 == 0
     assert client.restore_snapshot(f"{name}-copy", file).count == 3000
     assert np.array_equal(client.collection(f"{name}-copy").get(range(3000)).vectors, vectors)
     with refused(truenear.ConflictError, "collection_exists"):
@@ -91,6 +92,14 @@ def test_an_index_serves_only_searches_with_probes(client, name):
     assert [client.wait_for_job(docs.delete_index()).deleted_index for _ in range(2)] == [True, False]
     with pytest.raises(truenear.InvalidRequestError, match="index"):
         docs.search(vectors[:5], probes=1)
+
+
+def test_a_compaction_frees_what_was_deleted(client, name):
+    docs = client.create_collection(name, 8, "l2")
+    docs.upsert(range(100), random_rows(100, 8))
+    docs.delete(range(10))
+    job = client.wait_for_job(docs.compact())
+    assert job.kind == "compact" and job.freed_bytes >= 10 * 8 * 4 and docs.count() == 90
 
 
 def test_a_wait_ends_at_its_timeout_or_when_the_job_is_cancelled(client, name):

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use truenear_core::{Code, Quoted, Schema, check_name};
@@ -65,6 +65,7 @@ impl Catalogue {
         self.shared.check_running()?;
         self.shared.devices.health()?;
         self.shared.names.write().aliases = store.aliases();
+        self.shared.resume_erasure(store)?;
         tracing::info!(collections = names.len(), seconds = started.elapsed().as_secs_f64(), "loaded");
         Ok(())
     }
@@ -117,12 +118,18 @@ impl Catalogue {
             describe(name, entry.ok_or_else(|| EngineError::CollectionNotFound(name.to_owned()))?)
         };
         store.drop_collection(name)?;
+        self.shared.erasure.note_leftovers(SystemTime::now());
         let dropped = {
             let mut names = self.shared.names.write();
             names.aliases.retain(|_, collection| collection != name);
             names.collections.remove(name)
         };
         if let Some(Ok(collection)) = dropped {
+            collection
+                .garbage
+                .since()
+                .into_iter()
+                .for_each(|since| self.shared.erasure.note_leftovers(since));
             let reason = EngineError::CollectionNotFound(name.to_owned());
             collection.close(reason.clone());
             self.shared.jobs.cancel_of(&collection, None, Some(reason));
@@ -182,6 +189,7 @@ impl Catalogue {
         let store = self.store.lock().take();
         let collections = self.shared.open_collections();
         collections.iter().for_each(|collection| collection.queue.close());
+        self.shared.erasure.stop();
         self.shared.jobs.stop();
         self.shared.maintenance.stop();
         collections.iter().for_each(|collection| collection.close(EngineError::ShuttingDown));

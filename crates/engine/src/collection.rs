@@ -16,6 +16,7 @@ use truenear_payload::{FilterIndex, NamedLabels};
 use truenear_store as store;
 use truenear_table::{DeviceChoice, Placed, Tier};
 
+use crate::erasure::Garbage;
 use crate::ids::IdTable;
 use crate::shared::Shared;
 use crate::view::View;
@@ -147,6 +148,11 @@ pub(crate) struct State {
     lowerings: Arc<Semaphore>,
     /// By field, the id of the latest job that builds or removes its IVF index.
     pub index_jobs: Mutex<BTreeMap<usize, String>>,
+    /// Shared by index builds from pinning a view to storing centroids. An erasure takes it alone.
+    pub training: RwLock<()>,
+    /// Held through each compaction of the disk, since the store runs one at a time.
+    pub compacting: Mutex<()>,
+    pub garbage: Garbage,
     pub maintenance_due: AtomicBool,
     pub maintenance_failed_at: Mutex<Option<Instant>>,
 }
@@ -165,6 +171,9 @@ impl State {
             published: RwLock::new(Ok(published)),
             lowerings: Arc::new(Semaphore::new(LOWERINGS_MAX)),
             index_jobs: Mutex::default(),
+            training: RwLock::default(),
+            compacting: Mutex::default(),
+            garbage: Garbage::default(),
             maintenance_due: AtomicBool::new(false),
             maintenance_failed_at: Mutex::new(None),
         })

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use truenear_store::{FileSystem, RealFs, StoreConfig};
 use truenear_table::Devices;
@@ -18,8 +19,10 @@ pub struct EngineConfig {
     pub index_bytes_max: usize,
     /// Host memory for sparse vectors and their indexes, over all collections.
     pub sparse_bytes_max: usize,
-    /// If false, collections load one after another and only [`crate::Engine::maintain`] compacts the
-    /// disk, so that the same calls always make the same file operations.
+    /// What is deleted or replaced leaves the data directory within this time.
+    pub erase_after: Duration,
+    /// If false, collections load one after another and only [`crate::Engine::maintain`] compacts or erases
+    /// unasked, so that the same calls always make the same file operations.
     pub background_maintenance: bool,
 }
 
@@ -34,6 +37,7 @@ impl EngineConfig {
             write_queue_bytes_max: 1 << 30,
             index_bytes_max: 1 << 30,
             sparse_bytes_max: 8 << 30,
+            erase_after: Duration::from_secs(24 * 60 * 60),
             background_maintenance: true,
         }
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use truenear_core::{Histogram, Schema, check_name};
@@ -42,6 +43,10 @@ pub struct EngineStats {
     pub probing_queries: u64,
     /// Those that were searched exactly after their lists.
     pub repeated_queries: u64,
+    /// The age of the oldest deleted or replaced data that may still be in the data directory.
+    pub garbage_age: Duration,
+    /// What that should stay under.
+    pub erase_after: Duration,
 }
 
 impl Engine {
@@ -67,10 +72,11 @@ impl Engine {
             other => return other.and(Err(EngineError::Internal("the engine is loaded already"))),
         }
         let store = Store::open(config.fs.clone(), &config.data_dir, &config.store)?;
-        let catalogue = Catalogue::new(Shared::new(&config, self.0.stopping.clone()), store);
+        let catalogue = Catalogue::new(Shared::new(&config, self.0.stopping.clone()), store.clone());
         let mut loaded = catalogue.load(config.background_maintenance);
         if config.background_maintenance {
             loaded = loaded.and_then(|()| catalogue.shared.start_maintenance());
+            loaded = loaded.and_then(|()| catalogue.shared.start_erasure(store));
         }
         loaded.inspect_err(|_| catalogue.close())?;
         self.0.catalogue.get_or_init(|| Arc::new(catalogue));
@@ -107,6 +113,8 @@ impl Engine {
             sparse_bytes: shared.sparse_budget.used_bytes(),
             probing_queries: shared.probe_counts.asked.load(Ordering::Relaxed),
             repeated_queries: shared.probe_counts.repeated.load(Ordering::Relaxed),
+            garbage_age: shared.garbage_since().and_then(|since| since.elapsed().ok()).unwrap_or_default(),
+            erase_after: shared.erasure.after,
         })
     }
 
@@ -120,9 +128,10 @@ impl Engine {
         Ok(self.catalogue()?.store()?.usage())
     }
 
-    /// Compacts, and moves rows between tiers, until nothing is due. Blocks.
+    /// Compacts, moves rows between tiers and erases, until nothing is due. Blocks.
     pub fn maintain(&self) -> Result<()> {
-        self.shared()?.maintain()
+        let (shared, store) = (self.shared()?, self.catalogue()?.store()?.clone());
+        shared.maintain().and(shared.erase_what_is_due(&store))
     }
 
     /// Interrupts a load, finishes the queued writes, stops jobs and compaction, and unlocks the directory. Blocks.

@@ -13,6 +13,7 @@ mod catalogue;
 mod collection;
 mod config;
 mod engine;
+mod erasure;
 mod error;
 mod field;
 mod ids;

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use truenear_core::{Code, Quoted};
+use truenear_store::Goal;
 
 use crate::collection::State;
 use crate::shared::Shared;
@@ -179,7 +180,7 @@ impl Shared {
 impl State {
     /// Takes one turn, and returns whether it did anything.
     fn maintain(&self) -> Result<bool> {
-        let (memory, disk) = (self.compact_memory(false, STEPS_A_TURN), self.compact_disk());
+        let (memory, disk) = (self.compact_memory(false, STEPS_A_TURN), self.compact_disk_if_due());
         Ok(self.assign_rows()? | memory? | disk?)
     }
 
@@ -204,26 +205,28 @@ impl State {
         Ok(true)
     }
 
-    fn compact_disk(&self) -> Result<bool> {
-        let writer = self.writer()?;
-        if !writer.wants_sweep() {
-            return Ok(false);
+    fn compact_disk_if_due(&self) -> Result<bool> {
+        let is_due = self.writer()?.wants_sweep();
+        if is_due {
+            self.compact_disk(Goal::Space, |_| Ok(()))?;
         }
-        let (log, sequence) = (writer.log.clone(), writer.draft.view.sequence);
-        drop(writer);
-        let mut sweep = log.sweep()?;
-        loop {
+        Ok(is_due)
+    }
+
+    /// Removes all garbage from the chunks, and gives the bytes that they lost. `advance` hears the share that
+    /// is done, and may stop the work.
+    pub fn compact_disk(&self, goal: Goal, advance: impl Fn(f32) -> Result<()>) -> Result<u64> {
+        let _compacting = self.compacting.lock();
+        let (sequence, mut sweep) = (self.view()?.sequence, self.log()?.sweep(goal)?);
+        let steps = sweep.steps_left() as f32;
+        while sweep.steps_left() > 0 {
             self.shared.check_running()?;
-            let more = sweep.step();
-            let mut writer = self.writer()?;
-            if matches!(more, Ok(false)) {
-                writer.swept_at = Some(sequence);
-            }
+            advance(1.0 - sweep.steps_left() as f32 / steps)?;
+            sweep.step()?;
             // The files that the step replaced go once no view reads from them.
-            writer.publish(self);
-            if !more? {
-                return Ok(true);
-            }
+            self.writer()?.publish(self);
         }
+        self.writer()?.swept_at = Some(sequence);
+        Ok(sweep.freed_bytes())
     }
 }

@@ -10,6 +10,7 @@ use truenear_payload::{ColumnBudget, SparseBudget};
 use truenear_table::Devices;
 
 use crate::collection::State;
+use crate::erasure::Erasure;
 use crate::ivf::ProbeCounts;
 use crate::jobs::{Jobs, Presence};
 use crate::maintenance::Maintenance;
@@ -23,6 +24,7 @@ pub struct Shared {
     pub index_budget: ColumnBudget,
     pub sparse_budget: Arc<SparseBudget>,
     pub maintenance: Maintenance,
+    pub erasure: Erasure,
     pub jobs: Arc<Jobs>,
     pub clients: Presence,
     pub maps: MapResources,
@@ -63,6 +65,7 @@ impl Shared {
             index_budget: ColumnBudget::new(config.index_bytes_max),
             sparse_budget: SparseBudget::new(config.sparse_bytes_max),
             maintenance: Maintenance::default(),
+            erasure: Erasure::new(config.erase_after),
             jobs: Arc::default(),
             clients: Presence::default(),
             maps: MapResources::default(),

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::directory::COLLECTIONS;
 use crate::disk::Disk;
 use crate::document::{self, Staged};
 use crate::error::{Flaw, Result, StoreError};
@@ -119,10 +120,32 @@ impl Catalog {
         self.current.lock().clone()
     }
 
-    /// Makes sure that no new folder gets `number`.
-    pub fn note_folder(&self, number: u64) {
-        let mut writer = self.writer.lock();
-        writer.last_folder = writer.last_folder.max(number);
+    /// Removes a folder that is not listed, once no catalogue on disk can list it either.
+    pub fn discard(&self, folder: Arc<Folder>) {
+        let writer = &mut *self.writer.lock();
+        writer.last_folder = writer.last_folder.max(folder.number);
+        if self.in_doubt.load(SeqCst) { writer.limbo.push(folder) } else { folder.set_doomed(true) }
+    }
+
+    pub fn has_leftovers(&self) -> bool {
+        self.in_doubt.load(SeqCst)
+            || !self.disk.trash.is_empty()
+            || !self.disk.find(&self.dir, is_leftover).is_ok_and(|found| found.is_empty())
+    }
+
+    /// Durably removes old copies of the catalogue, and empties the trash as far as readers allow.
+    pub fn remove_leftovers(&self) -> Result<bool> {
+        {
+            let writer = &mut *self.writer.lock();
+            self.settle_with(writer)?;
+            self.disk
+                .find(&self.dir, is_leftover)?
+                .iter()
+                .try_for_each(|file| self.disk.remove_file(file))?;
+        }
+        let is_done = self.disk.empty_trash()?;
+        self.disk.sync_dir(&self.dir)?;
+        self.disk.sync_dir(&self.dir.join(COLLECTIONS)).map(|()| is_done)
     }
 
     pub fn next_folder(&self) -> u64 {
@@ -210,6 +233,11 @@ impl Catalog {
         *self.current.lock() = Arc::new(contents);
         Ok(())
     }
+}
+
+fn is_leftover(name: &str) -> bool {
+    name.rsplit_once('.')
+        .is_some_and(|(stem, end)| COPIES.contains(&stem) && matches!(end, "new" | "damaged"))
 }
 
 /// The contents to go by, and the damage to the other copy if there is any.

@@ -75,6 +75,12 @@ impl Chunk {
         self.vectors.set_doomed(doomed);
     }
 
+    /// Lets its files go once nothing reads them, or at the next erasure.
+    pub fn retire(&self) {
+        self.log.retire();
+        self.vectors.retire();
+    }
+
     /// The checksum seed for what lies at `offset` in the log. Sound bytes in the wrong place then fail.
     pub fn seed(&self, offset: u64) -> u32 {
         crc32fast::hash([self.folder_number, self.number, offset].map(u64::to_le_bytes).as_flattened())

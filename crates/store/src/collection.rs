@@ -17,7 +17,7 @@ use crate::payloads::PayloadReader;
 use crate::record::ENTRY_WEIGHT;
 use crate::reserve::Claim;
 use crate::snapshot::Snapshot;
-use crate::sweep::Sweep;
+use crate::sweep::{Goal, Sweep};
 use crate::writer::{Committed, Writer};
 
 /// What is live in a collection, as its owner counts it.
@@ -29,6 +29,12 @@ pub struct LiveTotals {
     /// The stored size of their vectors, in all fields. A sparse one takes its terms and
     /// [`SPARSE_HEADER_BYTES`](crate::SPARSE_HEADER_BYTES).
     pub vector_bytes: u64,
+}
+
+impl LiveTotals {
+    fn weight(self) -> u64 {
+        self.points * ENTRY_WEIGHT + self.payload_bytes + self.vector_bytes
+    }
 }
 
 /// A handle to a collection, cheap to clone. Only commits and sweeps wait for one another.
@@ -123,22 +129,45 @@ impl Collection {
         Live::read(self.0.home.clone(), self.state())
     }
 
+    /// Whether its chunks hold anything that was deleted or replaced.
+    pub fn has_garbage(&self, live: LiveTotals) -> bool {
+        self.stored_weight() > live.weight()
+    }
+
     /// Whether a third of the collection is garbage, or any of it while space is short.
     pub fn compaction_due(&self, live: LiveTotals) -> bool {
-        let disk = self.home().disk();
-        let live_weight = live.points * ENTRY_WEIGHT + live.payload_bytes + live.vector_bytes;
-        let stored_weight: u64 = self.state().chunks.iter().map(|chunk| chunk.extent.weight).sum();
-        let garbage = stored_weight.saturating_sub(live_weight);
+        let (disk, garbage) = (self.home().disk(), self.stored_weight().saturating_sub(live.weight()));
         garbage > 0
-            && (garbage >= disk.sizes.garbage_bytes_min.max(live_weight / 2) || disk.reserve.is_short())
+            && (garbage >= disk.sizes.garbage_bytes_min.max(live.weight() / 2) || disk.reserve.is_short())
+    }
+
+    fn stored_weight(&self) -> u64 {
+        self.state().chunks.iter().map(|chunk| chunk.extent.weight).sum()
     }
 
     /// Plans the removal of all that is dead now. It replays the logs, without holding up commits.
-    pub fn sweep(&self) -> Result<Sweep> {
+    pub fn sweep(&self, goal: Goal) -> Result<Sweep> {
         if self.0.sweeping.swap(true, SeqCst) {
             return Err(StoreError::SweepRunning);
         }
-        Sweep::plan(SweepPermit(self.clone()))
+        Sweep::plan(SweepPermit(self.clone()), goal)
+    }
+
+    /// Whether its folder holds a torn tail or an unfinished file.
+    pub fn has_leftovers(&self) -> bool {
+        !self.home().disk().find(&self.home().folder.path, is_leftover).is_ok_and(|found| found.is_empty())
+    }
+
+    /// Durably removes those, and does what [`Store::remove_leftovers`](crate::Store::remove_leftovers) does.
+    pub fn remove_leftovers(&self) -> Result<bool> {
+        let (home, disk) = (self.home(), self.home().disk());
+        {
+            let (mut writer, state) = self.lock_writer()?;
+            writer.settle(home, &state)?;
+            disk.find(&home.folder.path, is_leftover)?.iter().try_for_each(|file| disk.remove_file(file))?;
+        }
+        let is_done = self.0.catalog.remove_leftovers()?;
+        home.folder.sync().map(|()| is_done)
     }
 
     /// Pins the state as of the last commit. Its files stay on disk until the result is dropped.
@@ -162,7 +191,7 @@ impl Collection {
         state
     }
 
-    fn lock_writer(&self) -> Result<(MutexGuard<'_, Writer>, Arc<State>)> {
+    pub(crate) fn lock_writer(&self) -> Result<(MutexGuard<'_, Writer>, Arc<State>)> {
         let writer = self.0.writer.lock();
         self.check_not_dropped()?;
         Ok((writer, self.state()))
@@ -192,11 +221,15 @@ impl Collection {
     pub(crate) fn retire(&self) {
         let _writer = self.0.writer.lock();
         let state = self.state();
-        state.chunks.iter().for_each(|chunk| chunk.set_doomed(true));
-        self.home().folder.set_doomed(true);
+        state.chunks.iter().for_each(Chunk::retire);
+        self.home().folder.retire();
         let payloads = state.payloads.clone();
         self.publish(State { sequence: state.sequence, payloads, dropped: true, ..State::default() });
     }
+}
+
+fn is_leftover(name: &str) -> bool {
+    name.starts_with("torn.") || name.ends_with(".new") || name.ends_with(".damaged")
 }
 
 /// The right to run a collection's one sweep.

@@ -6,7 +6,7 @@ pub struct StoreConfig {
     pub disk_bytes_max: Option<u64>,
     /// The size at which a chunk is closed: from 1 KiB to 1 GiB, and at most an eighth of the budget.
     pub chunk_bytes: u64,
-    /// How many data files stay open between uses.
+    /// How many data files stay open between uses. As many again may stay open for readers after an erasure.
     pub open_files_max: usize,
 }
 

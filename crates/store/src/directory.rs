@@ -1,4 +1,4 @@
-//! Taking over a data directory: creating it, locking it and checking its format.
+//! Taking over a data directory: creating it, locking it, checking its format and closing it to other users.
 
 use std::io;
 use std::path::Path;
@@ -6,9 +6,10 @@ use std::path::Path;
 use crate::FORMAT;
 use crate::document::{self, Staged};
 use crate::error::{During, Flaw, Result, StoreError};
-use crate::fs::{FileSystem, Lock};
+use crate::fs::{DirEntry, FileSystem, Lock};
 
 pub(crate) const COLLECTIONS: &str = "collections";
+pub(crate) const GARBAGE_SINCE: &str = "garbage-since";
 const FORMAT_PREFIX: &str = "truenear format ";
 
 pub(crate) struct Claimed {
@@ -36,9 +37,37 @@ pub(crate) fn claim(fs: &dyn FileSystem, dir: &Path) -> Result<Claimed> {
         Staged::write(fs, &format_path, format!("{FORMAT_PREFIX}{FORMAT}\n").as_bytes())?.replace()?;
     }
     check_format(&format_path, &document::read_bytes(fs, &format_path)?)?;
+    make_private(fs, dir, entries);
     // What a killed server left unsynced must be durable before anything is built on it.
     fs.sync_dir(dir).during("sync", dir)?;
     Ok(Claimed { lock, is_new })
+}
+
+/// A volume's root often belongs to another user, so each of the store's own files is closed as well.
+fn make_private(fs: &dyn FileSystem, dir: &Path, mut entries: Vec<DirEntry>) {
+    const OWN_NAMES: [&str; 6] = ["format", "lock", "reserve", "catalog", GARBAGE_SINCE, COLLECTIONS];
+    entries.retain(|entry| entry.name.split('.').next().is_some_and(|stem| OWN_NAMES.contains(&stem)));
+    let inside = make_entries_private(fs, dir, entries, 2);
+    match (fs.make_private(dir), inside) {
+        (Ok(()), _) => {}
+        (Err(error), Ok(())) => tracing::info!(?dir, %error, "only the directory's contents are private"),
+        (Err(_), Err(error)) => tracing::warn!(%error, "other users may be able to read the data"),
+    }
+}
+
+/// Goes on past a failure, and gives the first.
+fn make_entries_private(fs: &dyn FileSystem, dir: &Path, entries: Vec<DirEntry>, depth: u32) -> Result<()> {
+    let one = |entry: DirEntry| {
+        let path = dir.join(entry.name);
+        let inside = match entry.bytes {
+            None if depth > 0 => {
+                make_entries_private(fs, &path, fs.list(&path).unwrap_or_default(), depth - 1)
+            }
+            _ => Ok(()),
+        };
+        fs.make_private(&path).during("change the mode of", &path).and(inside)
+    };
+    entries.into_iter().map(one).fold(Ok(()), Result::and)
 }
 
 fn check_format(path: &Path, text: &[u8]) -> Result<()> {

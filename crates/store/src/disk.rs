@@ -1,7 +1,7 @@
 //! What all collections share: the file system, its space and its handles.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::config::{Sizes, StoreConfig};
@@ -9,12 +9,14 @@ use crate::error::{During, Result};
 use crate::fs::{FileSystem, Meter, MeteredFs};
 use crate::handles::Handles;
 use crate::reserve::Reserve;
+use crate::trash::Trash;
 
 pub(crate) struct Disk {
     pub fs: MeteredFs,
     pub sizes: Sizes,
     pub handles: Handles,
     pub reserve: Reserve,
+    pub trash: Trash,
 }
 
 impl Disk {
@@ -23,31 +25,33 @@ impl Disk {
         let meter = Arc::new(Meter::new(&*inner, dir, config.disk_bytes_max));
         let fs = MeteredFs { inner, meter: meter.clone() };
         let reserve = Reserve::open(&fs, dir.join("reserve"), sizes, meter)?;
-        Ok(Self { fs, sizes, handles: Handles::new(config.open_files_max), reserve })
+        let (handles, trash) = (Handles::new(config.open_files_max), Trash::new(config.open_files_max));
+        Ok(Self { fs, sizes, handles, reserve, trash })
     }
 
     pub fn sync_dir(&self, dir: &Path) -> Result<()> {
         self.fs.sync_dir(dir).during("sync", dir)
     }
 
-    /// Removes a file that nothing refers to. If that fails, the next start tries again.
-    pub fn discard(&self, path: &Path) {
-        warn_if_left(path, self.fs.remove_file(path));
+    /// The paths in `dir` whose names pass the test. A folder that is gone has none.
+    pub fn find(&self, dir: &Path, test: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
+        let entries = unless_gone(self.fs.list(dir)).during("list", dir)?.into_iter();
+        Ok(entries.filter(|entry| test(&entry.name)).map(|entry| dir.join(entry.name)).collect())
     }
 
-    /// Removes a folder of files that nothing refers to. If that fails, the next start tries again.
-    pub fn discard_folder(&self, path: &Path) {
-        for entry in self.fs.list(path).unwrap_or_default() {
-            self.discard(&path.join(entry.name));
-        }
-        warn_if_left(path, self.fs.remove_dir(path));
+    /// Removes a file, if it is there.
+    pub fn remove_file(&self, path: &Path) -> Result<()> {
+        unless_gone(self.fs.remove_file(path)).during("remove", path)
+    }
+
+    /// Removes a folder and its files, if it is there.
+    pub fn remove_folder(&self, path: &Path) -> Result<()> {
+        self.find(path, |_| true)?.iter().try_for_each(|file| self.remove_file(file))?;
+        unless_gone(self.fs.remove_dir(path)).during("remove", path)
     }
 }
 
-fn warn_if_left(path: &Path, removal: io::Result<()>) {
-    if let Err(error) = removal
-        && error.kind() != io::ErrorKind::NotFound
-    {
-        tracing::warn!(file = ?path, %error, "could not remove a file that is no longer needed");
-    }
+fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+    outcome
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
 }

@@ -1,14 +1,15 @@
 //! A collection's folder and its data files. One that is doomed goes when its last user does.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, Weak};
 
 use crate::disk::Disk;
 use crate::error::{During, Flaw, Result, StoreError};
 use crate::fs::{File, FileSystem};
 use crate::handles::HandleSlot;
+use crate::trash::{Item, Unlinked};
 
 pub(crate) struct Folder {
     pub disk: Arc<Disk>,
@@ -26,6 +27,12 @@ impl Folder {
         self.doomed.store(doomed, Relaxed);
     }
 
+    /// Dooms a folder that readers may still hold, so that an erasure can find it.
+    pub fn retire(&self) {
+        self.set_doomed(true);
+        self.disk.trash.add(&self.path, Item::Folder);
+    }
+
     pub fn sync(&self) -> Result<()> {
         self.disk.sync_dir(&self.path)
     }
@@ -34,7 +41,7 @@ impl Folder {
 impl Drop for Folder {
     fn drop(&mut self) {
         if *self.doomed.get_mut() {
-            self.disk.discard_folder(&self.path);
+            self.disk.discard(&self.path, Item::Folder);
         }
     }
 }
@@ -44,17 +51,37 @@ pub(crate) struct DataFile {
     folder: Arc<Folder>,
     pub path: PathBuf,
     handle: Arc<HandleSlot>,
+    unlinked: OnceLock<Unlinked>,
     doomed: AtomicBool,
 }
 
 impl DataFile {
     pub fn new(folder: &Arc<Folder>, name: &str) -> Arc<Self> {
         let path = folder.path.join(name);
-        Arc::new(Self { folder: folder.clone(), path, handle: Arc::default(), doomed: false.into() })
+        let (handle, unlinked) = Default::default();
+        Arc::new(Self { folder: folder.clone(), path, handle, unlinked, doomed: false.into() })
     }
 
     pub fn set_doomed(&self, doomed: bool) {
         self.doomed.store(doomed, Relaxed);
+    }
+
+    /// Dooms a file that readers may still hold, so that an erasure can find it.
+    pub fn retire(self: &Arc<Self>) {
+        self.set_doomed(true);
+        self.folder.disk.trash.add(&self.path, Item::File(Arc::downgrade(self)));
+    }
+
+    /// Keeps a handle for as long as readers hold the file, and says whether it can now be removed.
+    pub fn keep_open(&self) -> Result<bool> {
+        if self.unlinked.get().is_some() {
+            return Ok(true);
+        }
+        let file = match self.open() {
+            Err(StoreError::Damaged { flaw: Flaw::Missing, .. }) => return Ok(true),
+            other => other?,
+        };
+        Ok(self.folder.disk.trash.keep_open(file).map(|kept| drop(self.unlinked.set(kept))).is_some())
     }
 
     pub fn create(&self) -> Result<Arc<dyn File>> {
@@ -67,7 +94,8 @@ impl DataFile {
         if let Some(file) = self.handle.get() {
             return Ok(file);
         }
-        let file = self.folder.disk.fs.open(&self.path).required(&self.path)?;
+        let unlinked = |error| self.unlinked.get().map(|kept| kept.file.clone()).ok_or(error);
+        let file = self.folder.disk.fs.open(&self.path).or_else(unlinked).required(&self.path)?;
         self.folder.disk.handles.fill(&self.handle, file.clone());
         Ok(file)
     }
@@ -99,7 +127,7 @@ impl Drop for DataFile {
     fn drop(&mut self) {
         if *self.doomed.get_mut() {
             self.handle.close();
-            self.folder.disk.discard(&self.path);
+            self.folder.disk.discard(&self.path, Item::File(Weak::new()));
         }
     }
 }

@@ -3,22 +3,30 @@
 //! It is replaced whole, and has the CRC-32 of the rest, the length of a JSON header, that header, and then the
 //! centroids row by row. Numbers are little-endian, and 32 bits wide.
 
-use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use truenear_core::{IVF, Recall};
+use truenear_core::{IVF, Recall, Sequence};
 
 use crate::Collection;
 use crate::document::{self, Staged};
-use crate::error::{During, Flaw, Result, StoreError};
-use crate::fs::FileSystem;
+use crate::error::{Flaw, Result, StoreError};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StoredIndex {
     /// One or more rows of the field's dimension, all finite.
     pub centroids: Vec<f32>,
     pub recall: Vec<Recall>,
+    /// `None` in a file from before this was recorded.
+    pub trained_on: Option<TrainingSet>,
+}
+
+/// The vectors that centroids were made from: all `rows` that their field held at `sequence`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TrainingSet {
+    pub sequence: Sequence,
+    pub rows: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -29,6 +37,7 @@ struct Header {
     field: String,
     /// Probes, each with its recall.
     recall: Vec<(u32, f32)>,
+    trained_on: Option<TrainingSet>,
 }
 
 impl Collection {
@@ -53,9 +62,11 @@ impl Collection {
     /// Replaces a field's index durably. After a failure, a restart finds the old one or the new one.
     pub fn set_index(&self, field: &str, index: &StoredIndex) -> Result<()> {
         let ((path, _), home) = (self.index_path(field)?, self.home());
-        self.check_not_dropped()?;
+        // An erasure must not take the staged file for a leftover.
+        let _writer = self.lock_writer()?;
         let recall = index.recall.iter().map(|point| (point.probes, point.recall)).collect();
-        let header = Header { kind: IVF.into(), folder: home.folder.number, field: field.into(), recall };
+        let (folder, trained_on) = (home.folder.number, index.trained_on);
+        let header = Header { kind: IVF.into(), folder, field: field.into(), recall, trained_on };
         let header = serde_json::to_vec(&header).expect("a header has only string keys");
         let mut bytes = [&[0; 4][..], &(header.len() as u32).to_le_bytes(), &header].concat();
         bytes.extend(index.centroids.iter().flat_map(|value| value.to_le_bytes()));
@@ -68,10 +79,7 @@ impl Collection {
     /// Removes a field's index durably, if it has one, even from a full disk.
     pub fn remove_index(&self, field: &str) -> Result<()> {
         let ((path, _), home) = (self.index_path(field)?, self.home());
-        match home.disk().fs.remove_file(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            removed => removed.during("remove", &path)?,
-        }
+        home.disk().remove_file(&path)?;
         home.folder.sync()
     }
 }
@@ -95,5 +103,5 @@ fn decode(bytes: &[u8], owner: (u64, &str), dimension: usize) -> Result<StoredIn
         return Err(Flaw::Malformed("its centroids are not whole, finite rows"));
     }
     let recall = header.recall.into_iter().map(|(probes, recall)| Recall { probes, recall }).collect();
-    Ok(StoredIndex { centroids, recall })
+    Ok(StoredIndex { centroids, recall, trained_on: header.trained_on })
 }

@@ -33,6 +33,7 @@ mod snapshot;
 mod store;
 mod survey;
 mod sweep;
+mod trash;
 mod writer;
 
 pub use catalog::AliasChange;
@@ -40,13 +41,13 @@ pub use collection::{Collection, LiveTotals};
 pub use config::StoreConfig;
 pub use error::{Flaw, StoreError};
 pub use fs::{DirEntry, File, FileSystem, Lock, RealFs};
-pub use ivf::StoredIndex;
+pub use ivf::{StoredIndex, TrainingSet};
 pub use load::{Live, LivePoint};
 pub use payloads::{PayloadReader, PayloadRef};
 pub use record::SPARSE_HEADER_BYTES;
 pub use snapshot::Snapshot;
 pub use store::{DiskUsage, Restored, Store};
-pub use sweep::Sweep;
+pub use sweep::{Goal, Sweep};
 pub use writer::Committed;
 
 /// The version of the data directory and of snapshots that this build writes.

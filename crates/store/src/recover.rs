@@ -35,7 +35,12 @@ pub(crate) fn recover(folder: Arc<Folder>) -> Result<(Home, State)> {
     if !is_settled || !strays.is_empty() {
         // A killed server may have replaced the manifest and not synced the folder.
         home.folder.sync()?;
-        strays.iter().for_each(|name| home.disk().discard(&home.folder.path.join(name)));
+        for name in strays {
+            match Chunk::number_of(name) {
+                Some(_) => DataFile::new(&home.folder, name).set_doomed(true),
+                None => drop(home.disk().remove_file(&home.folder.path.join(name))),
+            }
+        }
     }
     if let Some(chunk) = state.open_chunk().filter(|_| !is_settled) {
         set_tails_aside(&home, chunk, lengths(chunk, &listing)?);
@@ -101,8 +106,8 @@ fn strays<'a>(home: &Home, state: &State, listing: &'a Listing) -> Vec<&'a Strin
     listing.keys().filter(is_stray).collect()
 }
 
-/// Keeps the latest torn tails for a person to look at. They were never acknowledged, so they may go
-/// if there is no room for them.
+/// Keeps the latest torn tails for a person to look at, until the next erasure. They were never acknowledged,
+/// so they may go at once if there is no room for them.
 fn set_tails_aside(home: &Home, chunk: &Chunk, [log_bytes, vector_bytes]: [u64; 2]) {
     let tails = [
         (&chunk.log, chunk.extent.log_bytes..log_bytes, "torn.log"),
@@ -114,7 +119,7 @@ fn set_tails_aside(home: &Home, chunk: &Chunk, [log_bytes, vector_bytes]: [u64; 
             Ok(()) => tracing::warn!(file = ?file.path, bytes, to = ?aside, "set aside a torn tail"),
             Err(error) => {
                 tracing::warn!(file = ?file.path, bytes, %error, "discarding a torn tail");
-                home.disk().discard(&aside);
+                home.disk().remove_file(&aside).ok();
             }
         }
     }

@@ -19,7 +19,7 @@ pub(crate) struct Slot {
     pub id: PointId,
     pub payload: PayloadRef,
     pub version: Sequence,
-    /// Whether an entry after the head has raised the version.
+    /// Whether the version comes from an entry that compaction will drop, and so must move to the head.
     pub outdates_head: bool,
 }
 
@@ -166,8 +166,8 @@ impl Replay {
             self.heads.push(slot);
             point.payload = payload;
             point.outdates_head = entry.version < point.version;
-        } else {
-            point.outdates_head |= entry.version > point.version;
+        } else if entry.version > point.version {
+            point.outdates_head = entry.is_tombstone();
         }
         point.version = point.version.max(entry.version);
         for change in entry.vectors {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use truenear_core::Schema;
@@ -11,13 +12,15 @@ use truenear_core::Schema;
 use crate::catalog::{AliasChange, Catalog};
 use crate::collection::Collection;
 use crate::config::StoreConfig;
-use crate::directory::{self, COLLECTIONS};
+use crate::directory::{self, COLLECTIONS, GARBAGE_SINCE};
 use crate::disk::Disk;
+use crate::document;
 use crate::error::{During, Result, StoreError};
 use crate::folder::Folder;
 use crate::fs::FileSystem;
 use crate::home::{Home, State};
 use crate::recover::recover;
+use crate::reserve::Claim;
 use crate::restore::SnapshotReader;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,6 +41,7 @@ pub struct Store(Arc<Inner>);
 struct Inner {
     disk: Arc<Disk>,
     folders_path: PathBuf,
+    garbage_since_path: PathBuf,
     catalog: Arc<Catalog>,
     mended: Option<StoreError>,
     /// By folder. A slot is empty until its collection has been recovered, and is locked meanwhile.
@@ -61,7 +65,15 @@ impl Store {
             disk.sync_dir(dir)?;
         }
         let catalog = Arc::new(catalog);
-        let store = Self(Arc::new(Inner { disk, folders_path, catalog, mended, opened: Mutex::default() }));
+        let garbage_since_path = dir.join(GARBAGE_SINCE);
+        let store = Self(Arc::new(Inner {
+            disk,
+            folders_path,
+            garbage_since_path,
+            catalog,
+            mended,
+            opened: Mutex::default(),
+        }));
         store.remove_unlisted_folders()?;
         Ok(store)
     }
@@ -70,13 +82,13 @@ impl Store {
     fn remove_unlisted_folders(&self) -> Result<()> {
         let Inner { disk, folders_path, catalog, .. } = &*self.0;
         // Reads can be served even if this fails, as on a disk with no room at all.
-        let settled =
-            catalog.settle().inspect_err(|error| tracing::warn!(%error, "could not mend the catalogue"));
+        if let Err(error) = catalog.settle() {
+            tracing::warn!(%error, "could not mend the catalogue");
+        }
         let listed: BTreeSet<u64> = catalog.contents().collections.values().copied().collect();
         for entry in disk.fs.list(folders_path).during("list", folders_path)? {
             if let Some(number) = entry.name.parse().ok().filter(|number| !listed.contains(number)) {
-                catalog.note_folder(number);
-                self.folder(number).set_doomed(settled.is_ok());
+                catalog.discard(self.folder(number));
             }
         }
         Ok(())
@@ -178,6 +190,37 @@ impl Store {
     /// Makes all the changes, in order, or none.
     pub fn change_aliases(&self, changes: &[AliasChange]) -> Result<()> {
         self.0.catalog.change_aliases(changes)
+    }
+
+    /// Whether [`Store::remove_leftovers`] has anything to do.
+    pub fn has_leftovers(&self) -> bool {
+        self.0.catalog.has_leftovers()
+    }
+
+    /// Durably removes damaged copies of the catalogue, dropped collections, and chunks that were replaced.
+    ///
+    /// Readers that hold such files go on through open handles. If there are too many of those, this gives
+    /// false, and must be called again once readers have finished.
+    pub fn remove_leftovers(&self) -> Result<bool> {
+        self.0.catalog.remove_leftovers()
+    }
+
+    /// The time that [`Store::set_garbage_since`] last stored, unless it has been lost.
+    pub fn garbage_since(&self) -> Option<SystemTime> {
+        document::read(&self.0.disk.fs, &self.0.garbage_since_path).ok()
+    }
+
+    /// Stores when the oldest garbage was made, so that a restart does not put its erasure off. A failure or
+    /// a crash may lose the time.
+    pub fn set_garbage_since(&self, time: Option<SystemTime>) -> Result<()> {
+        let Inner { disk, garbage_since_path: path, .. } = &*self.0;
+        let Some(time) = time else { return disk.remove_file(path) };
+        let bytes = document::encode(&time.max(SystemTime::UNIX_EPOCH));
+        disk.reserve.with_room(Claim::Delete, || {
+            let file = disk.fs.create(path).during("create", path)?;
+            file.write_at(0, &bytes).and_then(|()| file.sync()).during("write", path)
+        })?;
+        disk.sync_dir(path.parent().expect("the file is in the data directory"))
     }
 
     fn folder(&self, number: u64) -> Arc<Folder> {

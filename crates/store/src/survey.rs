@@ -89,7 +89,7 @@ impl ChunkSurvey {
                 let head = version.and(entry.head);
                 let kept = Entry {
                     id: entry.id,
-                    version: version.unwrap_or(0),
+                    version: version.unwrap_or(entry.version),
                     clears: false,
                     head,
                     vectors: &vectors,

@@ -120,7 +120,7 @@ impl Writer {
                 ..*state
             };
             writer.switch(home, &next, new)?;
-            state.chunks[old].iter().for_each(|chunk| chunk.set_doomed(true));
+            state.chunks[old].iter().for_each(Chunk::retire);
             Ok(next)
         })
     }
@@ -132,7 +132,7 @@ impl Writer {
         let sign = home.folder.path.join("settings.new");
         home.disk().fs.create(&sign).during("create", &sign)?;
         self.attempt(home, state, |writer| writer.switch(home, &next, &[]))?;
-        home.disk().discard(&sign);
+        home.disk().remove_file(&sign).ok();
         Ok(next)
     }
 
@@ -163,6 +163,8 @@ pub(crate) fn cut_back(chunk: &Chunk, sequence: Sequence) -> Result<()> {
     for (file, data, bytes) in tails {
         if file.size().during("read", &data.path)? > bytes {
             file.truncate(bytes).during("truncate", &data.path)?;
+            // Once the chunk is closed, nothing would find a tail that a power cut brought back.
+            file.sync().during("sync", &data.path)?;
         }
     }
     mark.write(chunk, &*log, Place::Second)

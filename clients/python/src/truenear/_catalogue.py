@@ -87,8 +87,9 @@ def list_devices(self: Handle) -> Plan[DeviceReport]:
 
 
 def save_snapshot(self: Named, path: FilePath) -> Plan[None]:
-    """Streams a snapshot to a file, which appears only when it is whole."""
+    """Streams a snapshot to a file, which appears only when it is whole. Other users cannot read it."""
     partial = Path(path).with_name(f".truenear-{secrets.token_hex(8)}.partial")
+    partial.touch(mode=0o660, exist_ok=False)
     try:
         yield Download(
             "SaveSnapshot", pb.SaveSnapshotRequest(collection=self.name).SerializeToString(), partial

@@ -65,4 +65,5 @@ def job(message: Message) -> Job:
         map=laid_out,
         index=_index(message.index) if message.HasField("index") else None,
         deleted_index=message.deleted_index.deleted if message.HasField("deleted_index") else None,
+        freed_bytes=message.compacted.freed_bytes if message.HasField("compacted") else None,
     )

@@ -43,6 +43,11 @@ def delete_index(self: Named, *, field: str = "") -> Plan[Job]:
     return describe.job((yield call("DeleteIndex", pb.DeleteIndexRequest(collection=self.name, field=field))))
 
 
+def compact(self: Named) -> Plan[Job]:
+    """Starts to erase from the server's disk all that has been deleted or replaced so far."""
+    return describe.job((yield call("Compact", pb.CompactRequest(collection=self.name), repeatable=False)))
+
+
 def get_job(self: Handle, job: Job | str) -> Plan[Job]:
     """The job as it stands now, with its result if it is done."""
     return describe.job((yield call("GetJob", pb.GetJobRequest(id=_id_of(job)))))

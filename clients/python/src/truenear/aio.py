@@ -30,6 +30,7 @@ class AsyncCollection(Named):
     search_like = awaitable(_search.search_like)
     pool = awaitable(_bags.pool)
     start_map = awaitable(_jobs.start_map)
+    compact = awaitable(_jobs.compact)
     create_index = awaitable(_jobs.create_index)
     delete_index = awaitable(_jobs.delete_index)
 

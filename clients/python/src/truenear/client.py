@@ -29,6 +29,7 @@ class Collection(Named):
     search_like = blocking(_search.search_like)
     pool = blocking(_bags.pool)
     start_map = blocking(_jobs.start_map)
+    compact = blocking(_jobs.compact)
     create_index = blocking(_jobs.create_index)
     delete_index = blocking(_jobs.delete_index)
 

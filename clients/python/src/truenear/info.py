@@ -99,7 +99,9 @@ class Job:
     seconds: float
     error: TruenearError | None
     map: Map | None
-    """This and the next two are results, which `get_job` and `wait_for_job` give once the job is done."""
+    """This and the next three are results, which `get_job` and `wait_for_job` give once the job is done."""
     index: Index | None
     deleted_index: bool | None
     """Whether `delete_index` found one."""
+    freed_bytes: int | None
+    """By how much `compact` shrank the collection's files."""

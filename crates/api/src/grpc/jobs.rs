@@ -41,6 +41,7 @@ fn write_output(output: &JobOutput) -> pb::job::Result {
         JobOutput::IndexDeleted { field, deleted } => {
             pb::job::Result::DeletedIndex(pb::DeletedIndex { field: field.clone(), deleted: *deleted })
         }
+        &JobOutput::Compacted { freed_bytes } => pb::job::Result::Compacted(pb::Compacted { freed_bytes }),
     }
 }
 

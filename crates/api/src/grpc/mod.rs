@@ -54,6 +54,7 @@ const UNARY_METHODS: &[(&str, Access)] = &[
     ("SearchDevice", Read),
     ("Pool", Read),
     ("Map", Read),
+    ("Compact", Write),
     ("CreateIndex", Write),
     ("DeleteIndex", Write),
     ("GetJob", Read),

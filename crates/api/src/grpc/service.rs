@@ -266,6 +266,11 @@ impl Truenear for Api {
         .await
     }
 
+    async fn compact(&self, request: Request<pb::CompactRequest>) -> Reply<pb::Job> {
+        let pb::CompactRequest { collection } = request.into_inner();
+        reply(async { Ok(write_job(&self.engine().collection(&collection)?.compact()?)) }).await
+    }
+
     async fn create_index(&self, request: Request<pb::CreateIndexRequest>) -> Reply<pb::Job> {
         let pb::CreateIndexRequest { collection, kind, lists, field } = request.into_inner();
         reply(async {

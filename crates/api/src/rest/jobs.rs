@@ -1,4 +1,4 @@
-//! Watching and cancelling background jobs.
+//! Watching and cancelling background jobs, and starting a compaction.
 
 use axum::extract::State;
 use axum::http::Extensions;
@@ -11,8 +11,8 @@ use super::extract::{Name, NoOptions, NoParameters};
 use super::index::{DeletedIndexReply, IndexReply};
 use super::json::sized_reply;
 use super::map::MapReply;
-use super::native;
-use crate::Access::Read;
+use super::{in_collection, native};
+use crate::Access::{Read, Write};
 use crate::openapi::Operation;
 use crate::{Api, ErrorReport, Result, Routes};
 
@@ -20,13 +20,15 @@ const SUMMARY_BYTES: usize = 256;
 
 pub fn routes() -> Routes<Api> {
     native()
+        .post(&in_collection("/compact"), Write, compact)
+        .doc(Operation::new("compact", "Start to erase all that was deleted or replaced").gives::<JobReply>())
         .get("/v1/jobs", Read, list)
         .doc(Operation::new("listJobs", "List the jobs, without their results").gives::<JobsReply>())
         .get("/v1/jobs/{id}", Read, get)
         .doc(Operation::new("getJob", "Read a job's state, and its result once done").gives::<JobReply>())
         .delete("/v1/jobs/{id}", Read, cancel)
         .doc(
-            Operation::new("cancelJob", "Cancel a job; an index build needs the write key")
+            Operation::new("cancelJob", "Cancel a job; any but a map needs the write key")
                 .gives::<JobReply>(),
         )
 }
@@ -34,7 +36,7 @@ pub fn routes() -> Routes<Api> {
 #[derive(Serialize, JsonSchema)]
 pub struct JobReply<'a> {
     id: &'a str,
-    /// `map` or `index`.
+    /// `map`, `index` or `compact`.
     kind: &'static str,
     collection: &'a str,
     state: Stage,
@@ -64,6 +66,13 @@ enum JobResult<'a> {
     Map(MapReply<'a>),
     Index(IndexReply),
     DeletedIndex(DeletedIndexReply<'a>),
+    Compacted(CompactedReply),
+}
+
+#[derive(Serialize, JsonSchema)]
+struct CompactedReply {
+    /// By how much the job shrank the collection's files.
+    freed_bytes: u64,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -79,6 +88,7 @@ impl<'a> From<&'a JobOutput> for JobResult<'a> {
             JobOutput::IndexDeleted { field, deleted } => {
                 Self::DeletedIndex(DeletedIndexReply { field, deleted: *deleted })
             }
+            &JobOutput::Compacted { freed_bytes } => Self::Compacted(CompactedReply { freed_bytes }),
         }
     }
 }
@@ -112,6 +122,10 @@ pub fn job_reply_with_result(job: &JobInfo) -> Response {
     let output = job.state.output();
     let reply = JobReply { result: output.map(Into::into), ..JobReply::from(job) };
     sized_reply(SUMMARY_BYTES + 2 * output.map_or(0, JobOutput::bytes), &reply)
+}
+
+async fn compact(State(api): State<Api>, Name(name): Name, _: NoOptions) -> Result<Response> {
+    Ok(job_reply(&api.engine().collection(&name)?.compact()?))
 }
 
 async fn list(State(api): State<Api>, _: NoParameters) -> Result<Response> {

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use truenear_core::IndexRequest;
-use truenear_store::StoredIndex;
+use truenear_store::{StoredIndex, TrainingSet};
 use truenear_table::{Ivf, MultiDeviceView, train};
 
 use super::{FieldIndex, recall};
@@ -21,23 +21,26 @@ impl Collection {
         let (state, name) = (self.0.clone(), request.field.clone());
         let at = self.0.field(&name)?.index;
         let request = request.clone();
-        let pin = move |state: &State| -> Result<(MultiDeviceView, u32)> {
-            let table = state.view()?.fields[at].table.clone();
+        let pin = move |state: &State| -> Result<(MultiDeviceView, u32, TrainingSet)> {
+            let view = state.view()?;
+            let table = view.fields[at].table.clone();
             let lists = request.lists_for(&table.field(), table.live_rows())?;
-            Ok((table, lists))
+            Ok((table, lists, view.training_set(at)))
         };
         pin(&self.0)?;
         self.start_index_job(at, move |job| {
-            let (ivf, recall, is_lasting) = state.shared.with_index_room(|| {
-                let ((table, lists), clients) = (pin(&state)?, &state.shared.clients);
+            let _training = state.training.read();
+            let (ivf, recall, is_lasting, trained_on) = state.shared.with_index_room(|| {
+                let ((table, lists, set), clients) = (pin(&state)?, &state.shared.clients);
                 let ivf = fill(&table, lists, job, clients)?;
                 let recall = recall::measure(&ivf, &table, &Pacer { job, clients, progress: ASSIGNED..1.0 })?;
-                Ok((ivf, recall, Ivf::can_list(&table)))
+                Ok((ivf, recall, Ivf::can_list(&table), Some(set)))
             })?;
             let centroids = ivf.centroids().values().to_vec();
-            let index = FieldIndex { ivf: Some(ivf), recall: recall[..].into(), failure: None };
+            let index = FieldIndex { ivf: Some(ivf), recall: recall[..].into(), trained_on, failure: None };
             // A recall that rests on exact searches would be false after a restart on another device.
-            let stored = StoredIndex { centroids, recall: if is_lasting { recall } else { Vec::new() } };
+            let stored =
+                StoredIndex { centroids, recall: if is_lasting { recall } else { Vec::new() }, trained_on };
             let mut writer = state.writer()?;
             job.commit()?;
             writer.log.set_index(&name, &stored)?;

@@ -2,13 +2,14 @@
 
 mod build;
 mod recall;
+mod retrain;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
 use truenear_core::{Code, DenseField, IndexInfo, Quoted, Recall};
-use truenear_store::{self as store, StoredIndex};
+use truenear_store::{self as store, StoredIndex, TrainingSet};
 use truenear_table::{Centroids, DeviceError, Ivf, MultiDeviceView};
 
 use crate::collection::State;
@@ -33,6 +34,7 @@ pub struct FieldIndex {
     /// `None` if its file is damaged or unreadable. Searches are then exact.
     pub ivf: Option<Ivf>,
     recall: Arc<[Recall]>,
+    trained_on: Option<TrainingSet>,
     failure: Option<(EngineError, Instant)>,
 }
 
@@ -40,20 +42,22 @@ impl FieldIndex {
     /// Its rows are assigned to lists later, in the background.
     pub fn load(log: &store::Collection, collection: &str, name: &str, field: DenseField) -> Option<Self> {
         match log.index(name) {
-            Ok(stored) => stored.map(|StoredIndex { centroids, recall }| Self {
-                ivf: Centroids::new(field, centroids).map(Ivf::new),
-                recall: recall.into(),
-                failure: None,
-            }),
+            Ok(stored) => stored.map(|stored| Self::of(stored, field)),
             Err(error) => {
                 tracing::error!(collection = %Quoted(collection), %error, "searching without an index");
                 Some(Self {
                     ivf: None,
                     recall: Arc::default(),
+                    trained_on: None,
                     failure: Some((error.into(), Instant::now())),
                 })
             }
         }
+    }
+
+    fn of(StoredIndex { centroids, recall, trained_on }: StoredIndex, field: DenseField) -> Self {
+        let ivf = Centroids::new(field, centroids).map(Ivf::new);
+        Self { ivf, recall: recall.into(), trained_on, failure: None }
     }
 
     fn info(&self, field: &str, table: &MultiDeviceView) -> IndexInfo {

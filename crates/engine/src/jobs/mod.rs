@@ -19,6 +19,7 @@ use crate::{Collection, EngineError, Result};
 pub enum JobKind {
     Map,
     Index,
+    Compact,
 }
 
 impl JobKind {
@@ -26,6 +27,7 @@ impl JobKind {
         match self {
             Self::Map => "map",
             Self::Index => "index",
+            Self::Compact => "compact",
         }
     }
 
@@ -33,7 +35,7 @@ impl JobKind {
     pub fn writes(self) -> bool {
         match self {
             Self::Map => false,
-            Self::Index => true,
+            Self::Index | Self::Compact => true,
         }
     }
 }
@@ -48,6 +50,10 @@ pub enum JobOutput {
         field: String,
         deleted: bool,
     },
+    /// `freed_bytes` is by how much the job shrank the collection's files.
+    Compacted {
+        freed_bytes: u64,
+    },
 }
 
 impl JobOutput {
@@ -55,7 +61,7 @@ impl JobOutput {
     pub fn bytes(&self) -> usize {
         match self {
             Self::Map(map) => map.bytes(),
-            Self::Index(_) | Self::IndexDeleted { .. } => size_of::<Self>(),
+            Self::Index(_) | Self::IndexDeleted { .. } | Self::Compacted { .. } => size_of::<Self>(),
         }
     }
 }

@@ -38,6 +38,20 @@ struct Status {
 }
 
 impl Job {
+    /// A job that no client sees, for work that the engine starts by itself.
+    pub(crate) fn unlisted(kind: JobKind) -> Self {
+        let status = Status { state: JobState::Running, progress: 0.0, took: None, is_committed: false };
+        Self {
+            id: String::new(),
+            kind,
+            collection: Weak::new(),
+            collection_name: String::new(),
+            started: Instant::now(),
+            status: Mutex::new(status),
+            has_returned: watch::Sender::new(false),
+        }
+    }
+
     /// Fails once the job is cancelled.
     pub fn check(&self) -> Result<()> {
         self.status.lock().check()
@@ -58,7 +72,7 @@ impl Job {
         status.check().map(|()| status.is_committed = true)
     }
 
-    fn cancel(&self, reason: Option<EngineError>) {
+    pub(crate) fn cancel(&self, reason: Option<EngineError>) {
         let mut status = self.status.lock();
         if !status.is_committed {
             status.end(JobState::Cancelled(reason), self.started);
@@ -141,17 +155,9 @@ impl Jobs {
         lists.started += 1;
         let job = Arc::new(Job {
             id: [0, 1].map(|half| format!("{:016x}", lists.ids.hash_one((lists.started, half)))).concat(),
-            kind,
             collection: Arc::downgrade(collection),
             collection_name: collection.name.clone(),
-            started: Instant::now(),
-            status: Mutex::new(Status {
-                state: JobState::Running,
-                progress: 0.0,
-                took: None,
-                is_committed: false,
-            }),
-            has_returned: watch::Sender::new(false),
+            ..Job::unlisted(kind)
         });
         let (info, jobs, running) = (job.info(), self.clone(), job.clone());
         let run = move || {

@@ -45,6 +45,11 @@ impl Group {
         each.flat_map(|(mutation, placed)| vectors_of(mutation).iter().map(|v| (v, &placed.labels[..])))
     }
 
+    /// Whether it does more than add new points.
+    pub fn may_make_garbage(&self) -> bool {
+        self.placed.iter().any(|placed| placed.added.len() < placed.labels.len())
+    }
+
     pub fn sparse_vectors(&self) -> impl Iterator<Item = &SparseVector> {
         let fields = self.mutations.iter().flat_map(|mutation| match mutation {
             Mutation::Upsert(PointBatch { sparse, .. }) | Mutation::SetVectors { sparse, .. } => &sparse[..],

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::thread;
+use std::time::SystemTime;
 
 use truenear_core::{FieldVectors, Label, Matrix, Mutation, Sequence};
 use truenear_payload::{SparseCharge, SparseView};
@@ -53,6 +54,9 @@ impl Writer {
         for ((mutation, placed), committed) in group.mutations.iter().zip(&group.placed).zip(&committed) {
             let first_keys: Vec<_> = first_keys.by_ref().take(vectors_of(mutation).len()).collect();
             self.draft.apply(mutation, &placed.labels, &first_keys, committed);
+        }
+        if group.may_make_garbage() {
+            collection.garbage.note(SystemTime::now(), self.draft.view.sequence);
         }
         let points = self.draft.view.count;
         self.publish_with(collection, |ids| update_ids(ids, group, points));
@@ -144,6 +148,10 @@ impl Writer {
 
     pub fn wants_memory_step(&self, urgent: bool) -> bool {
         self.draft.wants_trim() || self.draft.tables.iter().any(|table| table.wants_compaction(urgent))
+    }
+
+    pub fn has_garbage(&self) -> bool {
+        self.log.has_garbage(self.draft.live_totals())
     }
 
     pub fn wants_sweep(&self) -> bool {

@@ -31,11 +31,11 @@ fn rig(devices: usize) -> Rig {
     Rig::with(|config| config.devices = devices)
 }
 
-fn request(lists: u64) -> IndexRequest {
+pub fn request(lists: u64) -> IndexRequest {
     IndexRequest { field: String::new(), lists: Some(lists) }
 }
 
-fn ending(rig: &Rig, job: &JobInfo) -> JobState {
+pub fn ending(rig: &Rig, job: &JobInfo) -> JobState {
     loop {
         match rig.engine.job(&job.id).unwrap().state {
             JobState::Running => std::thread::sleep(Duration::from_millis(2)),

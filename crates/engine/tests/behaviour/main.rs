@@ -2,6 +2,7 @@
 //! The default is `cpu`.
 
 mod catalogue;
+mod erasure;
 mod gate;
 mod groups;
 mod histories;

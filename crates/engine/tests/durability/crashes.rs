@@ -2,15 +2,20 @@
 //!
 //! `TRUENEAR_SIM_HISTORIES` sets how many histories run.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Duration;
+
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use truenear_core::Code;
 use truenear_engine::table::Device;
-use truenear_engine::{Engine, EngineError};
+use truenear_engine::{Engine, EngineConfig, EngineError};
+use truenear_store::FileSystem;
 use truenear_store::sim::{Fault, SimFs};
 
 use crate::heap;
-use crate::history::{Request, World, apply, observe, random_request, send};
+use crate::history::{Request, World, apply, marks, observe, random_request, send};
 use crate::support::{config, device};
 
 const REQUESTS: usize = 18;
@@ -23,8 +28,26 @@ struct Run<'a> {
     world: World,
 }
 
+/// All garbage is due for erasure whenever the engine is maintained.
 fn open(fs: &SimFs, device: &Device) -> Engine {
-    Engine::open(config(fs, device, 4096)).unwrap()
+    Engine::open(EngineConfig { erase_after: Duration::ZERO, ..config(fs, device, 4096) }).unwrap()
+}
+
+/// The number of every payload in any file under `dir`.
+fn stored_marks(fs: &SimFs, dir: &Path) -> BTreeSet<String> {
+    let mut found = BTreeSet::new();
+    for entry in fs.list(dir).unwrap() {
+        let path = dir.join(entry.name);
+        let Some(size) = entry.bytes else {
+            found.extend(stored_marks(fs, &path));
+            continue;
+        };
+        let mut bytes = vec![0; size as usize];
+        fs.open(&path).unwrap().read_at(0, &mut bytes).unwrap();
+        let digits = |text: &str| text.chars().take_while(char::is_ascii_digit).collect();
+        found.extend(String::from_utf8_lossy(&bytes).split("\"n\":").skip(1).map(digits));
+    }
+    found
 }
 
 impl<'a> Run<'a> {
@@ -69,12 +92,15 @@ impl<'a> Run<'a> {
         assert_eq!(found, self.world);
     }
 
-    /// Shows that the engine goes on working, and that what it then acknowledges lasts.
+    /// Shows that the engine goes on working, that what it then acknowledges lasts, and that no fault hides
+    /// garbage from erasure.
     fn carry_on(&mut self) {
         self.fs.heal();
         self.succeed(3);
         assert_eq!(observe(&self.engine).unwrap(), self.world);
         self.cut_power(None);
+        self.engine.maintain().unwrap();
+        assert_eq!(stored_marks(&self.fs, Path::new("/data")), marks(&self.world));
     }
 }
 

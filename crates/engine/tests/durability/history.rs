@@ -1,6 +1,6 @@
 //! Random requests, a plain model of what they do, and the same model as an engine's answers give it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use pollster::block_on;
@@ -12,6 +12,7 @@ use truenear_core::{
     BatchBuilder, DenseField, Detail, Filter, Metric, PayloadEdit, PointBatch, PointId, Query, Rank, Schema,
     Scroll, Selector, Storage, WriteMode,
 };
+use truenear_engine::jobs::JobState;
 use truenear_engine::{Collection, Engine, EngineError};
 
 const FIELDS: [(&str, Storage); 2] = [("", Storage::F32), ("half", Storage::F16)];
@@ -42,6 +43,7 @@ pub enum Op {
     /// Restores a snapshot of another collection.
     Copy(&'static str),
     Maintain,
+    Compact,
     Upsert(Vec<Point>),
     UpdateVectors(Vec<Point>),
     Delete(Vec<PointId>),
@@ -63,7 +65,8 @@ pub fn random_request(rng: &mut StdRng, world: &World) -> Request {
     let mut points: Vec<Point> = ids.iter().map(|id| random_point(rng, id)).collect();
     let op = match rng.random_range(0..16) {
         0 => Op::Drop,
-        1..=3 => Op::Maintain,
+        1 | 2 => Op::Maintain,
+        3 => Op::Compact,
         4 => Op::Delete(ids),
         5 => Op::DeleteGroup(rng.random_range(0..3)),
         6 | 7 => Op::SetNote(ids, rng.random()),
@@ -87,6 +90,11 @@ fn random_point(rng: &mut StdRng, id: &PointId) -> Point {
         payload: json!({"group": rng.random_range(0..3), "n": rng.random::<u64>()}),
         vectors,
     }
+}
+
+/// The number in each live payload, which no other payload has unless it is a copy.
+pub fn marks(world: &World) -> BTreeSet<String> {
+    world.values().flat_map(|model| model.points.values()).map(|point| point.0["n"].to_string()).collect()
 }
 
 pub fn apply((name, op): &Request, world: &mut World) {
@@ -115,7 +123,7 @@ impl Model {
                     (point.0["note"], point.1) = (json!(note), version);
                 }
             }
-            Op::Create | Op::Drop | Op::Copy(_) | Op::Maintain => {}
+            Op::Create | Op::Drop | Op::Copy(_) | Op::Maintain | Op::Compact => {}
         }
         self.sequence += u64::from(self.points != before);
     }
@@ -148,6 +156,15 @@ pub fn send((name, op): &Request, engine: &Engine) -> Result<(), EngineError> {
         }
         Op::Drop => block_on(engine.drop_collection(name)).map(drop),
         Op::Maintain => engine.maintain(),
+        Op::Compact => {
+            let id = engine.collection(name)?.compact()?.id;
+            loop {
+                match engine.job(&id)?.state {
+                    JobState::Running => std::thread::yield_now(),
+                    ended => return ended.error().cloned().map_or(Ok(()), Err),
+                }
+            }
+        }
         Op::Copy(other) => {
             let mut bytes = Vec::new();
             engine.collection(other)?.snapshot()?.write_to(&mut bytes)?;
@@ -174,7 +191,7 @@ async fn write(op: &Op, collection: &Collection) -> Result<(), EngineError> {
             let edit = PayloadEdit::new(Some(json!({"note": note}).to_string().as_bytes()), None).unwrap();
             collection.edit_payloads(by_ids(ids), edit, None).await
         }
-        Op::Create | Op::Drop | Op::Copy(_) | Op::Maintain => unreachable!("not a write"),
+        Op::Create | Op::Drop | Op::Copy(_) | Op::Maintain | Op::Compact => unreachable!("not a write"),
     };
     written.map(drop)
 }

@@ -135,6 +135,16 @@ impl<S: Clone + Send + Sync + 'static> ColumnCache<S> {
         drop(removed);
     }
 
+    /// Drops every version of a column that is older than `sequence`.
+    pub fn drop_versions_before(&self, sequence: Sequence) {
+        let mut state = self.state.lock();
+        let behind: Vec<_> = state.entries.extract_if(|_, entry| entry.version.sequence < sequence).collect();
+        let take_old = |entry: &mut Entry<S>| entry.previous.take_if(|(at, _)| *at < sequence);
+        let previous: Vec<_> = state.entries.values_mut().filter_map(take_old).collect();
+        drop(state);
+        drop((behind, previous));
+    }
+
     pub fn note_oversized(&self, spec: &Spec) {
         let oversized = &mut self.state.lock().oversized;
         oversized.retain(|_, since| since.elapsed() < OVERSIZED_FOR);

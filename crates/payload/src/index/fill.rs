@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 use truenear_core::filter::Json;
-use truenear_core::{Label, PAGE_LEN, Paged, Payload};
+use truenear_core::{Label, PAGE_LEN, Paged, Payload, Sequence};
 
 use super::{FilterIndex, PayloadSource};
 use crate::cache::{Group, ViewVersion};
@@ -23,6 +23,11 @@ const BACKLOG_MAX: usize = 16_384;
 const BACKLOG_IDLE_MAX: Duration = Duration::from_secs(10);
 
 impl<R: PayloadSource> FilterIndex<R> {
+    /// Lets go of the values and dictionary terms that only views older than `sequence` held.
+    pub fn drop_versions_before(&self, sequence: Sequence) {
+        self.cache.drop_versions_before(sequence);
+    }
+
     /// Brings the columns up to `rows`, which the writer is about to publish.
     pub fn refresh(&self, rows: &R) {
         let (published, groups) = self.cache.announce(rows.sequence());

@@ -230,6 +230,18 @@ fn an_older_view_gets_its_own_answers() {
 }
 
 #[test]
+fn an_erasure_drops_the_old_version_of_a_column_and_keeps_the_current_one() {
+    let mut fixture = Fixture::roomy(100, |i| json!({"k": format!("old{i}")}));
+    let (old, filter) = (fixture.rows.clone(), must(&equals("k", "old1")));
+    fixture.lower(&equals("k", "old1"));
+    fixture.write(0..2, |_| json!({"k": "new"}));
+    let is_kept = || fixture.index.lower_now(&old, &[&filter], &NamedLabels::default()).is_some();
+    assert!(is_kept());
+    fixture.index.drop_versions_before(fixture.rows.sequence);
+    assert!(!is_kept() && fixture.now(&equals("k", "new")).unwrap().passes(1));
+}
+
+#[test]
 fn a_build_happens_once_stalls_nobody_and_catches_up() {
     let mut fixture = Fixture::roomy(60, |i| json!({"ready": i, "slow": i}));
     fixture.lower(&from("ready", 1));

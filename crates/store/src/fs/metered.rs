@@ -102,6 +102,10 @@ impl FileSystem for MeteredFs {
         self.inner.remove_dir(path)
     }
 
+    fn make_private(&self, path: &Path) -> io::Result<()> {
+        self.inner.make_private(path)
+    }
+
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
         self.inner.list(dir)
     }

@@ -38,6 +38,11 @@ pub trait FileSystem: Send + Sync + 'static {
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     /// Removes an empty directory.
     fn remove_dir(&self, path: &Path) -> io::Result<()>;
+    /// Takes all access to a file or a directory from users outside its owner and group. What
+    /// [`FileSystem::create`], [`FileSystem::create_dir`] and [`FileSystem::lock`] make gives them none.
+    fn make_private(&self, _path: &Path) -> io::Result<()> {
+        Ok(())
+    }
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>>;
     /// Returns once the directory's entries would survive a power cut.
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;

@@ -1,12 +1,17 @@
 //! The operating system's files.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, DirBuilder, OpenOptions, Permissions};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
 use super::{DirEntry, File, FileSystem, Lock};
+
+// Bits of a file's mode.
+const OTHERS: u32 = 0o007;
+const STICKY: u32 = 0o1000;
+const SETGID: u32 = 0o2000;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct RealFs;
@@ -25,8 +30,18 @@ impl Drop for RealLock {
 
 fn read_write() -> OpenOptions {
     let mut options = OpenOptions::new();
-    options.read(true).write(true);
+    options.read(true).write(true).mode(0o666 & !OTHERS);
     options
+}
+
+/// A change of mode silently clears the setgid bit, unless it is made by root or a member of the file's group.
+fn keeps_setgid(group: u32) -> bool {
+    let mut groups = vec![0; 1 << 16];
+    // SAFETY: `groups` has room for as many ids as the call is told. The other calls take nothing.
+    let (count, user, own_group) = unsafe {
+        (libc::getgroups(groups.len() as _, groups.as_mut_ptr()), libc::geteuid(), libc::getegid())
+    };
+    user == 0 || own_group == group || groups[..count.max(0) as usize].contains(&group)
 }
 
 impl FileSystem for RealFs {
@@ -53,11 +68,26 @@ impl FileSystem for RealFs {
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
-        fs::create_dir(path)
+        DirBuilder::new().mode(0o777 & !OTHERS).create(path)
     }
 
     fn remove_dir(&self, path: &Path) -> io::Result<()> {
         fs::remove_dir(path)
+    }
+
+    fn make_private(&self, path: &Path) -> io::Result<()> {
+        let metadata = fs::metadata(path)?;
+        let mode = metadata.mode() & 0o7777;
+        if mode & OTHERS == 0 {
+            return Ok(());
+        }
+        if metadata.is_dir() && mode & STICKY != 0 {
+            return Err(io::Error::other("it is a directory that all users share"));
+        }
+        if metadata.is_dir() && mode & SETGID != 0 && !keeps_setgid(metadata.gid()) {
+            return Err(io::Error::other("it would lose its setgid bit, as this user is not in its group"));
+        }
+        fs::set_permissions(path, Permissions::from_mode(mode & !OTHERS))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {

@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use truenear_core::limits::PAYLOAD_BYTES_MAX;
 use truenear_core::{Code, Mutation, Payload};
 use truenear_store::sim::SimFs;
-use truenear_store::{RealFs, Store, StoreConfig, StoreError};
+use truenear_store::{Goal, RealFs, Store, StoreConfig, StoreError};
 
 use crate::model::Model;
 use crate::random;
@@ -108,8 +108,8 @@ fn a_collection_has_one_sweep_at_a_time_and_a_drop_ends_it() {
     let fs = SimFs::new(0);
     let store = open(&fs).unwrap();
     let (collection, _) = weathered(&store, "docs", 0);
-    let mut sweep = collection.sweep().unwrap();
-    assert!(matches!(collection.sweep(), Err(StoreError::SweepRunning)));
+    let mut sweep = collection.sweep(Goal::Space).unwrap();
+    assert!(matches!(collection.sweep(Goal::Erasure), Err(StoreError::SweepRunning)));
     store.drop_collection("docs").unwrap();
     assert!(matches!(sweep.step(), Err(StoreError::Dropped)));
     drop((sweep, collection));

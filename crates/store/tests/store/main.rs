@@ -1,8 +1,10 @@
 //! The store's promises, checked through its public API.
 
+mod access;
 mod catalog;
 mod commits;
 mod damage;
+mod erasure;
 mod fixtures;
 mod model;
 mod random;

@@ -1,6 +1,6 @@
 //! A plain model of a data directory, and how to read a real one into the same shape.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use truenear_core::{FieldVectors, Mutation, Payload, PointId, Schema, Sequence, SparseVectors};
 use truenear_store::{Collection, Store, StoreError};
@@ -16,6 +16,17 @@ impl World {
         let read = |name: String| Ok((name.clone(), Model::read(&store.collection(&name)?)?));
         let collections = store.names().into_iter().map(read).collect::<Result<_, StoreError>>()?;
         Ok(Self { collections, aliases: store.aliases() })
+    }
+
+    /// The bytes of each payload, vector and setting that is too long to be found in a file by chance.
+    pub fn values(&self) -> BTreeSet<Vec<u8>> {
+        let mut values = BTreeSet::new();
+        for model in self.collections.values() {
+            values.extend(model.points.values().map(|(payload, _)| payload.stored().to_vec()));
+            values.extend(model.rows.values().flatten().map(|(_, row)| row.clone()));
+            values.insert(model.settings.trim().trim_matches('"').into());
+        }
+        values.into_iter().filter(|value| value.len() >= 8).collect()
     }
 }
 
@@ -107,7 +118,7 @@ impl Model {
 
     fn drop_vectors(&mut self, ids: &[PointId], fields: &[String]) {
         self.touch(ids);
-        let ids: std::collections::BTreeSet<_> = ids.iter().collect();
+        let ids: BTreeSet<_> = ids.iter().collect();
         fields.iter().for_each(|field| self.rows.get_mut(field).unwrap().retain(|(id, _)| !ids.contains(id)));
     }
 

@@ -11,7 +11,7 @@ use truenear_core::{
     DenseField, FieldVectors, Matrix, Metric, Mutation, Payload, PointBatch, PointId, Schema, Storage,
 };
 use truenear_store::sim::SimFs;
-use truenear_store::{Collection, FileSystem, LiveTotals, Store, StoreConfig, StoreError};
+use truenear_store::{Collection, FileSystem, Goal, LiveTotals, Store, StoreConfig, StoreError};
 
 use crate::model::Model;
 use crate::random;
@@ -59,9 +59,21 @@ pub fn commit(collection: &Collection, model: &mut Model, mutation: Mutation) ->
 }
 
 pub fn compact(collection: &Collection) -> Result<(), StoreError> {
-    let mut sweep = collection.sweep()?;
+    let mut sweep = collection.sweep(Goal::Space)?;
     while sweep.step()? {}
     Ok(())
+}
+
+/// Says whether every old file has gone.
+pub fn erase(collection: &Collection) -> Result<bool, StoreError> {
+    let mut sweep = collection.sweep(Goal::Erasure)?;
+    while sweep.step()? {}
+    collection.remove_leftovers()
+}
+
+/// Whether any file of the data directory holds these bytes.
+pub fn holds(files: &BTreeMap<PathBuf, Vec<u8>>, secret: &[u8]) -> bool {
+    files.values().any(|bytes| memchr::memmem::find(bytes, secret).is_some())
 }
 
 pub fn save(collection: &Collection) -> Result<Vec<u8>, StoreError> {

@@ -24,17 +24,27 @@ fn folder_of(path: &Path) -> &Path {
 
 impl AtomicFile {
     pub fn create(path: &Path) -> anyhow::Result<Self> {
+        Self::without_access(path, 0)
+    }
+
+    /// Users outside its owner and group get no access, even if they had some to an older file of that name.
+    pub fn create_private(path: &Path) -> anyhow::Result<Self> {
+        Self::without_access(path, 0o007)
+    }
+
+    fn without_access(path: &Path, denied_bits: u32) -> anyhow::Result<Self> {
         // Renaming over a link, a device or a pipe would replace it rather than write to it.
         let is_replaceable = path.symlink_metadata().ok().is_none_or(|found| found.is_file());
         ensure!(is_replaceable, "{}: it is not a regular file", cannot_write(path));
         let mut builder = tempfile::Builder::new();
         let file = builder
             .prefix(".truenear-")
-            .permissions(Permissions::from_mode(0o666))
+            .permissions(Permissions::from_mode(0o666 & !denied_bits))
             .tempfile_in(folder_of(path));
         let file = file.with_context(|| cannot_write(path))?;
         if let Ok(old) = path.metadata() {
-            file.as_file().set_permissions(old.permissions()).with_context(|| cannot_write(path))?;
+            let kept = Permissions::from_mode(old.permissions().mode() & !denied_bits);
+            file.as_file().set_permissions(kept).with_context(|| cannot_write(path))?;
         }
         Ok(Self { file, path: path.to_owned() })
     }

@@ -67,7 +67,7 @@ pub fn run(Args { action, client }: Args) -> anyhow::Result<()> {
 }
 
 async fn save(client: &ClientOptions, collection: &str, path: &Path) -> anyhow::Result<String> {
-    let out = AtomicFile::create(path)?;
+    let out = AtomicFile::create_private(path)?;
     let mut response = client.rest()?.send(Method::GET, collection, &["snapshot"], "").await?;
     let is_file =
         response.headers().get("content-type").is_some_and(|kind| kind == "application/octet-stream");

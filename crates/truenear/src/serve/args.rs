@@ -2,6 +2,7 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Arg, ArgAction};
@@ -36,6 +37,10 @@ pub struct Args {
     /// The most disk space to use, such as 100GiB [default: all that is free]
     #[arg(long, env = "TRUENEAR_DISK_BUDGET", value_name = "SIZE", value_parser = parse_bytes)]
     pub disk_budget: Option<u64>,
+    /// What is deleted or replaced leaves the data directory within this time, such as 30m
+    #[arg(long, env = "TRUENEAR_ERASE_AFTER", value_name = "TIME", default_value = "24h")]
+    #[arg(value_parser = parse_erase_after)]
+    pub erase_after: Duration,
     /// The most host memory for the columns that filters build
     #[arg(long, env = "TRUENEAR_FILTER_MEMORY", value_name = "SIZE", default_value = "1GiB")]
     #[arg(value_parser = parse_memory)]
@@ -148,6 +153,12 @@ fn positive<T: TryFrom<u64>>() -> RangedU64ValueParser<T> {
 
 fn parse_memory(text: &str) -> Result<usize, String> {
     parse_bytes(text).map(|bytes| bytes.try_into().unwrap_or(usize::MAX / 2))
+}
+
+fn parse_erase_after(text: &str) -> Result<Duration, String> {
+    let expected = "expected a time of 1s or more, such as 30m, 24h or 7d";
+    let time = humantime::parse_duration(text).map_err(|error| format!("{error}; {expected}"))?;
+    (time >= Duration::from_secs(1)).then_some(time).ok_or(expected.into())
 }
 
 fn parse_host(text: &str) -> Result<String, &'static str> {

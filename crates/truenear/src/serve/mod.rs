@@ -136,6 +136,7 @@ fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
 
     let mut config = EngineConfig::new(&args.data_dir, devices);
     config.store.disk_bytes_max = args.disk_budget;
+    config.erase_after = args.erase_after;
     config.index_bytes_max = args.filter_memory;
     config.sparse_bytes_max = args.sparse_memory;
     api.engine().load(config)?;

@@ -6,6 +6,7 @@ mod support;
 mod access;
 mod collections;
 mod console;
+mod erasure;
 mod exactness;
 mod fixture;
 mod formats;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use truenear_core::{Mutation, PointId};
 use truenear_store::sim::SimFs;
-use truenear_store::{AliasChange, PayloadReader, PayloadRef, Snapshot, Store, StoreError, Sweep};
+use truenear_store::{AliasChange, Goal, PayloadReader, PayloadRef, Snapshot, Store, StoreError, Sweep};
 
 use super::history::{ALIAS, Op};
 use crate::model::{Model, World};
-use crate::support::open;
+use crate::support::{erase, open};
 
 type References = BTreeMap<PointId, PayloadRef>;
 
@@ -56,6 +56,7 @@ impl Process {
             Op::Commit(name, mutations) => self.commit(name, mutations, &world.collections[name]),
             Op::Settings(name, text) => self.store.collection(name)?.set_settings(text),
             Op::Sweep(name, steps) => self.sweep(name, *steps),
+            Op::Erase => self.erase(),
             Op::Pin(name) => {
                 let (collection, model) = (self.store.collection(name)?, world.collections[name].clone());
                 let (snapshot, reader) = (collection.snapshot(), collection.payloads());
@@ -92,13 +93,26 @@ impl Process {
 
     fn sweep(&mut self, name: &str, steps: u32) -> Result<(), StoreError> {
         if !self.sweeps.contains_key(name) {
-            self.sweeps.insert(name.into(), self.store.collection(name)?.sweep()?);
+            self.sweeps.insert(name.into(), self.store.collection(name)?.sweep(Goal::Space)?);
         }
         for _ in 0..steps {
             if !self.sweeps.get_mut(name).unwrap().step()? {
                 self.sweeps.remove(name);
                 break;
             }
+        }
+        Ok(())
+    }
+
+    fn erase(&mut self) -> Result<(), StoreError> {
+        self.sweeps.clear();
+        for name in self.store.names() {
+            erase(&self.store.collection(&name)?)?;
+        }
+        if !self.store.remove_leftovers()? {
+            // The pinned readers hold more files than may stay open.
+            self.pinned = None;
+            return self.erase();
         }
         Ok(())
     }

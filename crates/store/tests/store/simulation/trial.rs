@@ -1,5 +1,6 @@
 //! One random history, with a fault at one of its I/O steps.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use rand::rngs::StdRng;
@@ -10,7 +11,7 @@ use truenear_store::sim::{Fault, SimFs};
 use super::history::Op;
 use super::process::Process;
 use crate::model::World;
-use crate::support::open;
+use crate::support::{DIR, files, holds, open};
 
 const OPS: usize = 24;
 /// How many operations follow the fault, to show that the store goes on working.
@@ -35,6 +36,8 @@ pub struct Trial {
     world: World,
     /// Operations that failed and could not be undone at once. A restart may find any of them, whole.
     in_doubt: Vec<Op>,
+    /// Every value that was ever sent to the store, acknowledged or not.
+    sent: BTreeSet<Vec<u8>>,
     trouble: Option<Trouble>,
     /// Power cuts that were made in the middle of a recovery.
     pub recovery_cuts: u64,
@@ -44,7 +47,8 @@ impl Trial {
     pub fn new(seed: u64, ignores_sync: fn(&Path) -> bool) -> Self {
         let (fs, rng) = (SimFs::new(seed), StdRng::seed_from_u64(seed));
         fs.ignore_syncs(ignores_sync);
-        Self { seed, fs, rng, world: World::default(), in_doubt: Vec::new(), trouble: None, recovery_cuts: 0 }
+        let (world, in_doubt, sent) = Default::default();
+        Self { seed, fs, rng, world, in_doubt, sent, trouble: None, recovery_cuts: 0 }
     }
 
     /// Runs the history undisturbed, checking everything after each operation. Gives its number of steps.
@@ -101,13 +105,23 @@ impl Trial {
         self.trouble = None;
         self.operate(&mut process)?;
         self.operate(&mut process)?;
+        self.check_image(&self.fs.after_power_cut())?;
+        self.perform(Op::Erase, &mut process)?;
         process.check(&self.world)?;
         self.check_image(&self.fs.after_power_cut()).map(drop)
     }
 
     fn operate(&mut self, process: &mut Process) -> Result<(), String> {
         let op = Op::random(&mut self.rng, &self.world, process.pinned());
+        self.perform(op, process)
+    }
+
+    fn perform(&mut self, op: Op, process: &mut Process) -> Result<(), String> {
+        let mut outcome = self.world.clone();
+        op.apply(&mut outcome);
+        self.sent.extend(outcome.values());
         let error = match process.run(&op, &self.world) {
+            Ok(()) if matches!(op, Op::Erase) => return self.check_erased(),
             Ok(()) => {
                 op.apply(&mut self.world);
                 if let Some(target) = op.target() {
@@ -171,6 +185,15 @@ impl Trial {
                 .map_err(|error| format!("recovery step {step}: {error}"))?;
         }
         Ok(())
+    }
+
+    /// Looks at the bytes that a power cut would leave, before any recovery.
+    fn check_erased(&self) -> Result<(), String> {
+        let files = files(&self.fs.after_power_cut(), DIR);
+        match self.sent.difference(&self.world.values()).find(|dead| holds(&files, dead)) {
+            Some(dead) => Err(format!("an erasure left {}", dead.escape_ascii())),
+            None => Ok(()),
+        }
     }
 
     fn check_image(&self, fs: &SimFs) -> Result<World, String> {

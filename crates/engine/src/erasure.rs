@@ -1,0 +1,217 @@
+//! Erasure: removing deleted and replaced data from the data directory, on request or once it is old enough.
+//!
+//! Each collection notes when its oldest garbage was made. The oldest of those times is stored, so that a
+//! restart never puts an erasure off. Erasure starts at half of `erase_after`, and has the other half to finish.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use truenear_core::{Code, Quoted, Sequence};
+use truenear_store::{Goal, Store};
+
+use crate::collection::State;
+use crate::jobs::{Job, JobInfo, JobKind, JobOutput};
+use crate::shared::Shared;
+use crate::{Collection, EngineError, Result};
+
+const CHECK_EVERY_MAX: Duration = Duration::from_secs(1);
+/// The longest rest after a failure.
+const BACK_OFF_MAX: Duration = Duration::from_secs(30);
+/// How often a job looks whether the readers that it waits for have finished.
+const READERS_POLL: Duration = Duration::from_millis(250);
+/// A job's progress once it has rewritten the chunks.
+const REWRITTEN: f32 = 0.5;
+
+/// When a collection's oldest garbage was made, and the sequence that made its newest.
+#[derive(Default)]
+pub struct Garbage(Mutex<Option<(SystemTime, Sequence)>>);
+
+impl Garbage {
+    pub fn note(&self, time: SystemTime, sequence: Sequence) {
+        self.0.lock().get_or_insert((time, sequence)).1 = sequence;
+    }
+
+    pub fn since(&self) -> Option<SystemTime> {
+        self.0.lock().map(|(since, _)| since)
+    }
+
+    /// All that was garbage at `sequence` is gone, so any that remains was made after `time`.
+    fn erased(&self, time: SystemTime, sequence: Sequence) {
+        let garbage = &mut *self.0.lock();
+        *garbage = garbage.filter(|&(_, newest)| newest > sequence).map(|(_, newest)| (time, newest));
+    }
+}
+
+pub struct Erasure {
+    pub after: Duration,
+    /// When the oldest of the store's leftovers, such as a dropped collection that is being read, became garbage.
+    leftovers_since: Mutex<Option<SystemTime>>,
+    /// The stored time as of the start, which goes on counting for collections that did not load.
+    loaded_since: Mutex<Option<SystemTime>>,
+    /// What the data directory says now. Held for a whole pass.
+    stored_since: Mutex<Option<SystemTime>>,
+    /// Stands for every pass, so that shutdown can interrupt one.
+    job: Job,
+    /// Dropping the sender ends the thread.
+    thread: Mutex<Option<(mpsc::Sender<()>, JoinHandle<()>)>>,
+}
+
+impl Erasure {
+    pub fn new(after: Duration) -> Self {
+        let (leftovers_since, loaded_since, stored_since, thread) = Default::default();
+        Self {
+            after,
+            leftovers_since,
+            loaded_since,
+            stored_since,
+            job: Job::unlisted(JobKind::Compact),
+            thread,
+        }
+    }
+
+    pub fn note_leftovers(&self, since: SystemTime) {
+        let oldest = &mut *self.leftovers_since.lock();
+        *oldest = Some(oldest.map_or(since, |oldest| oldest.min(since)));
+    }
+
+    /// A time in the future means that the clock was set back, so its age is unknown.
+    fn is_due(&self, since: Option<SystemTime>) -> bool {
+        since.is_some_and(|since| since.elapsed().unwrap_or(Duration::MAX) >= self.after / 2)
+    }
+
+    /// Blocks until the thread has ended.
+    pub fn stop(&self) {
+        self.job.cancel(None);
+        let thread = self.thread.lock().take();
+        if let Some((running, thread)) = thread {
+            drop(running);
+            let _ = thread.join();
+        }
+        drop(self.stored_since.lock());
+    }
+}
+
+impl Shared {
+    /// Dates the garbage that was in the data directory at the start.
+    pub fn resume_erasure(&self, store: &Store) -> Result<()> {
+        let (stored, now) = (store.garbage_since(), SystemTime::now());
+        (*self.erasure.stored_since.lock(), *self.erasure.loaded_since.lock()) = (stored, stored);
+        for collection in self.open_collections() {
+            let writer = collection.writer()?;
+            let view = &writer.draft.view;
+            if writer.has_garbage() {
+                // With no stored time it may be of any age, so it is due now.
+                let due = now.checked_sub(self.erasure.after / 2).unwrap_or(SystemTime::UNIX_EPOCH);
+                collection.garbage.note(stored.unwrap_or(due), view.sequence);
+            } else if writer.log.has_leftovers() || view.indexes_to_retrain().next().is_some() {
+                collection.garbage.note(stored.unwrap_or(now), view.sequence);
+            }
+        }
+        self.erasure.note_leftovers(stored.unwrap_or(now));
+        self.check_leftovers(store);
+        Ok(())
+    }
+
+    pub fn start_erasure(self: &Arc<Self>, store: Store) -> Result<()> {
+        let (shared, after, (running, stopped)) = (self.clone(), self.erasure.after, mpsc::channel());
+        let thread = thread::Builder::new().name("erasure".into()).spawn(move || {
+            let mut rest = Duration::ZERO;
+            while stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
+                rest = match catch_unwind(AssertUnwindSafe(|| shared.erase_what_is_due(&store))) {
+                    Ok(Ok(())) => CHECK_EVERY_MAX.min(after / 16),
+                    _ => BACK_OFF_MAX.min(after / 4),
+                };
+            }
+        });
+        let thread = thread.map_err(|_| EngineError::Internal("the erasure thread did not start"))?;
+        *self.erasure.thread.lock() = Some((running, thread));
+        Ok(())
+    }
+
+    /// When the oldest garbage that may still be in the data directory was made.
+    pub fn garbage_since(&self) -> Option<SystemTime> {
+        let (loaded, leftovers) = (*self.erasure.loaded_since.lock(), *self.erasure.leftovers_since.lock());
+        let since = |entry: &Result<Arc<State>>| entry.as_ref().map_or(loaded, |open| open.garbage.since());
+        self.names.read().collections.values().filter_map(since).chain(leftovers).min()
+    }
+
+    /// One pass. A collection that fails does not hold up the others.
+    pub fn erase_what_is_due(&self, store: &Store) -> Result<()> {
+        let (erasure, mut stored) = (&self.erasure, self.erasure.stored_since.lock());
+        let mut store_time = || {
+            let since = self.garbage_since();
+            // If this fails, a restart only erases sooner than it need.
+            if since != *stored && store.set_garbage_since(since).is_ok() {
+                *stored = since;
+            }
+        };
+        erasure.job.check()?;
+        store_time();
+        let mut outcome = Ok(());
+        for collection in self.open_collections().iter().filter(|open| erasure.is_due(open.garbage.since())) {
+            match collection.erase(&erasure.job) {
+                Err(error) if error.code() != Code::CollectionNotFound => {
+                    erasure.job.check().and(self.check_running())?;
+                    tracing::warn!(collection = %Quoted(&collection.name), %error, "erasure failed");
+                    outcome = Err(error);
+                }
+                _ => {}
+            }
+        }
+        let leftovers_since = *erasure.leftovers_since.lock();
+        if erasure.is_due(leftovers_since) {
+            let removed =
+                store.remove_leftovers().inspect_err(|error| tracing::warn!(%error, "erasure failed"));
+            outcome = outcome.and(removed.map(drop).map_err(Into::into));
+        }
+        self.check_leftovers(store);
+        store_time();
+        outcome
+    }
+
+    /// Most leftovers go by themselves, when their last reader finishes.
+    fn check_leftovers(&self, store: &Store) {
+        self.erasure.leftovers_since.lock().take_if(|_| !store.has_leftovers());
+    }
+}
+
+impl Collection {
+    /// Starts a job. When it is done, nothing that was deleted or replaced before this call is in the data
+    /// directory. Reads and writes go on meanwhile.
+    pub fn compact(&self) -> Result<JobInfo> {
+        let state = self.0.clone();
+        self.start_job(JobKind::Compact, move |job| {
+            let (freed_bytes, mut is_done) = state.erase(job)?;
+            while !is_done {
+                thread::sleep(READERS_POLL);
+                job.check()?;
+                is_done = state.log()?.remove_leftovers()?;
+            }
+            Ok(JobOutput::Compacted { freed_bytes })
+        })
+    }
+}
+
+impl State {
+    /// Gives the bytes by which the chunks shrank, and false if some old files must wait for their readers.
+    fn erase(&self, job: &Job) -> Result<(u64, bool)> {
+        let (began, sequence, has_garbage) = {
+            let writer = self.writer()?;
+            (SystemTime::now(), writer.draft.view.sequence, writer.has_garbage())
+        };
+        let advance = |share: f32| job.advance(REWRITTEN * share);
+        let freed_bytes = if has_garbage { self.compact_disk(Goal::Erasure, advance)? } else { 0 };
+        self.index.drop_versions_before(sequence);
+        let is_done = self.log()?.remove_leftovers()?;
+        self.retrain_indexes(job, REWRITTEN..1.0)?;
+        if !is_done {
+            self.shared.erasure.note_leftovers(self.garbage.since().unwrap_or(began));
+        }
+        self.garbage.erased(began, sequence);
+        Ok((freed_bytes, is_done))
+    }
+}

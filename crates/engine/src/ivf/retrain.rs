@@ -1,0 +1,94 @@
+//! Replacing centroids that were made from vectors which have since been deleted or overwritten.
+//!
+//! A centroid is a mean of stored vectors, and that of a small list can be one of them exactly.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use truenear_core::Label;
+use truenear_store::{StoredIndex, TrainingSet};
+use truenear_table::train;
+
+use super::FieldIndex;
+use crate::Result;
+use crate::collection::State;
+use crate::field::FieldView;
+use crate::jobs::Job;
+use crate::view::View;
+
+/// How often a wait for running builds looks whether it has been cancelled.
+const BUILDS_POLL: Duration = Duration::from_millis(100);
+
+impl View {
+    pub(super) fn training_set(&self, field: usize) -> TrainingSet {
+        TrainingSet { sequence: self.sequence, rows: self.fields[field].table.live_rows().into() }
+    }
+
+    /// The dense fields with an index that may derive from a vector which is gone.
+    pub fn indexes_to_retrain(&self) -> impl Iterator<Item = usize> {
+        (0..self.fields.len()).filter(|&at| {
+            let field = &self.fields[at];
+            field
+                .index
+                .as_ref()
+                .is_some_and(|index| !index.trained_on.is_some_and(|set| self.holds(field, set)))
+        })
+    }
+
+    /// Keys ascend in write order. So every row up to the last one that is known to be in the set is in it too,
+    /// and counting those rows shows whether any is missing.
+    fn holds(&self, field: &FieldView, set: TrainingSet) -> bool {
+        let rows = || field.keys.iter().zip(0 as Label..).filter(|&(_, label)| field.has_vector(label));
+        let last =
+            rows().filter(|&(_, label)| self.slot(label).version <= set.sequence).map(|row| row.0.0).max();
+        rows().filter(|row| Some(row.0.0) <= last).count() as u64 == set.rows
+    }
+}
+
+impl State {
+    /// Trains each such index again, with as many lists as before. Its rows are then pending, as after a restart.
+    ///
+    /// It first waits for running builds, since they may be training on an old view.
+    pub fn retrain_indexes(&self, job: &Job, progress: Range<f32>) -> Result<()> {
+        let _alone = loop {
+            job.check()?;
+            if let Some(guard) = self.training.try_write_for(BUILDS_POLL) {
+                break guard;
+            }
+        };
+        let fields: Vec<usize> = self.view()?.indexes_to_retrain().collect();
+        for at in fields {
+            let (name, &dense) = self.schema.dense.iter().nth(at).expect("a view has its schema's fields");
+            let stored = self.shared.with_index_room(|| self.retrain(at, job, progress.clone()))?;
+            let mut writer = self.writer()?;
+            // It may have been removed meanwhile.
+            if writer.draft.view.fields[at].index.is_some() {
+                writer.log.set_index(name, &stored)?;
+                writer.draft.view.fields[at].index = Some(FieldIndex::of(stored, dense));
+                writer.publish(self);
+            }
+        }
+        Ok(())
+    }
+
+    fn retrain(&self, at: usize, job: &Job, progress: Range<f32>) -> Result<StoredIndex> {
+        let view = self.view()?;
+        let FieldView { table, index, .. } = &view.fields[at];
+        let old_lists =
+            index.as_ref().and_then(|index| index.ivf.as_ref()).map_or(0, |ivf| ivf.centroids().count());
+        let mut working_since = Instant::now();
+        let advance = |share: f64| {
+            self.shared.clients.give_way(working_since.elapsed());
+            working_since = Instant::now();
+            job.advance(progress.start + (progress.end - progress.start) * share as f32)
+        };
+        let centroids = match old_lists.min(table.live_rows()) {
+            // One list at the origin keeps searches with `probes` working.
+            0 => vec![0.0; table.field().dimension as usize],
+            lists => train(table, lists, advance)?.values().to_vec(),
+        };
+        let same_lists = index.as_ref().filter(|_| old_lists <= table.live_rows());
+        let recall = same_lists.map(|index| index.recall.to_vec()).unwrap_or_default();
+        Ok(StoredIndex { centroids, recall, trained_on: Some(view.training_set(at)) })
+    }
+}
