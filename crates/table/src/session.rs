@@ -1,7 +1,7 @@
 //! Device input: a buffer and two events that a device shares with another process.
 //!
 //! That process is never waited for on the device. The worker polls its `ready` event and only then lets the
-//! search queue, copies the queries before any kernel reads them, and only writes the results.
+//! search queue, copies the queries before any kernel reads them, and never reads the results back.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

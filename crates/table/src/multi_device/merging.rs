@@ -1,16 +1,11 @@
 //! The answer to a request that one or several devices are working on.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use futures_channel::oneshot;
-use truenear_device::{DeviceError, Result};
+use truenear_device::Result;
 
 use crate::queue::Pending;
-
-/// The most rows, hits or components handled on the caller's thread, which may be an async one.
-const INLINE_ITEMS_MAX: usize = 1 << 15;
 
 /// Await it, or [`wait`](Self::wait) for it. Dropping it cancels whatever has not started.
 #[must_use]
@@ -54,21 +49,4 @@ pub(super) async fn join_all<T>(pending: Vec<Pending<T>>) -> Result<Vec<T>> {
         answers.push(pending.await?);
     }
     Ok(answers)
-}
-
-/// Runs `work`, which must not wait for anything, here if it has few `items`, and else on another thread.
-pub(super) async fn sized<T: Send + 'static>(
-    items: usize,
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    if items <= INLINE_ITEMS_MAX {
-        return work();
-    }
-    let (reply, answer) = oneshot::channel();
-    rayon::spawn(move || {
-        if let Ok(result) = catch_unwind(AssertUnwindSafe(work)) {
-            let _ = reply.send(result);
-        }
-    });
-    answer.await.unwrap_or(Err(DeviceError::Misuse("merging the devices' answers panicked")))
 }

@@ -1,11 +1,11 @@
 //! Pools bags whose rows lie on several devices. Each pools its own rows, and the host adds the parts.
 
-use std::sync::Arc;
 use std::time::Instant;
 
+use truenear_core::{cost_of_copy, cost_of_ids, offload};
 use truenear_device::{Bags, Result, require};
 
-use super::merging::{join_all, sized};
+use super::merging::join_all;
 use super::view::Parts;
 use crate::search::Pooled;
 
@@ -17,22 +17,19 @@ struct DeviceBags {
     owners: Vec<usize>,
 }
 
-pub(super) async fn run(all: Arc<Parts>, bags: Bags, deadline: Option<Instant>) -> Result<Pooled> {
-    let dimension = all.field().dimension as usize;
-    let submitting = sized(bags.rows.len() + bags.ends.len(), move || {
+pub(super) async fn run(all: &Parts, bags: Bags, deadline: Option<Instant>) -> Result<Pooled> {
+    let (dimension, mut pending, mut owners) = (all.field().dimension as usize, Vec::new(), Vec::new());
+    offload(cost_of_ids(bags.rows.len() + bags.ends.len()), || -> Result<()> {
         require(bags.is_well_formed(), "bags are malformed")?;
-        let (mut pending, mut owners) = (Vec::new(), Vec::new());
-        for (part, own) in all.parts.iter().zip(divide(&all, &bags)) {
-            if !own.owners.is_empty() {
-                pending.push(part.view.pool(own.bags, deadline)?);
-                owners.push(own.owners);
-            }
+        for (part, own) in all.parts.iter().zip(divide(all, &bags)).filter(|(_, own)| !own.owners.is_empty())
+        {
+            pending.push(part.view.pool(own.bags, deadline)?);
+            owners.push(own.owners);
         }
-        Ok((pending, owners, bags))
-    });
-    let (pending, owners, bags) = submitting.await?;
+        Ok(())
+    })?;
     let sums = join_all(pending).await?;
-    sized(bags.ends.len() * dimension / 4, move || Ok(combine(&bags, dimension, &owners, &sums))).await
+    Ok(offload(cost_of_copy(4 * bags.ends.len() * dimension), || combine(&bags, dimension, &owners, &sums)))
 }
 
 fn divide(all: &Parts, bags: &Bags) -> Vec<DeviceBags> {

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use truenear_core::Matrix;
+use truenear_core::{Matrix, cost_of_copy, cost_of_ids, offload};
 use truenear_device::{Bags, DeviceError, Hit, Result, Row, require};
 
-use super::merging::{join_all, sized};
+use super::merging::join_all;
 use super::pool;
 use super::view::Parts;
 use crate::queue::Pending;
@@ -14,43 +14,38 @@ use crate::search::{Found, Query, Search, Source};
 
 pub(super) async fn run(all: Arc<Parts>, search: Search) -> Result<Found> {
     let search = pool_bags(&all, search).await?;
-    let (hits_max, ks) = (search.hits_max, search.queries.iter().map(|query| query.k).collect::<Vec<_>>());
     let items = search.queries.iter().map(|query| 1 + query.exclude_bytes() / size_of::<Row>()).sum();
-    let pinned = all.clone();
-    let found = join_all(sized(items, move || submit(&pinned, &search)).await?).await?;
-    sized(found.iter().map(Found::hit_count).sum(), move || merge(&all, &found, &ks, hits_max)).await
+    let found = join_all(offload(cost_of_ids(items), || submit(&all, &search))?).await?;
+    let hits: usize = found.iter().map(Found::hit_count).sum();
+    offload(cost_of_ids(hits), || merge(&all, &found, &search))
 }
 
 /// Turns each bag into a vector, since every device needs the whole of its sum.
-async fn pool_bags(all: &Arc<Parts>, mut search: Search) -> Result<Search> {
+async fn pool_bags(all: &Parts, mut search: Search) -> Result<Search> {
     let is_bag = |query: &Query| matches!(query.source, Source::Bag(_));
     if !search.queries.iter().any(is_bag) {
         return Ok(search);
     }
-    let members = search.queries.iter().map(Query::bag_bytes).sum::<usize>() / 8;
-    let collecting = sized(members, move || {
-        let (mut bags, listed) = (Bags::default(), search.vectors.as_ref().map_or(0, Matrix::rows));
-        for query in &mut search.queries {
-            match &query.source {
-                Source::Vector(index) => require(*index < listed, "a query is malformed")?,
-                Source::Bag(bag) => {
-                    bags.push(bag);
-                    query.source = Source::Vector(listed + bags.ends.len() - 1);
-                }
-            }
-        }
-        Ok((search, bags))
-    });
-    let (mut search, bags) = collecting.await?;
-    let pooled = pool::run(all.clone(), bags, search.deadline).await?.values;
     let (dimension, listed) = (all.field().dimension, search.vectors.take());
-    let joining = sized((pooled.len() + listed.as_ref().map_or(0, |m| m.bytes().len() / 4)) / 4, move || {
-        require(listed.as_ref().is_none_or(|matrix| matrix.dimension() == dimension), "wrong queries")?;
+    require(listed.as_ref().is_none_or(|matrix| matrix.dimension() == dimension), "wrong queries")?;
+    let (mut bags, listed_rows) = (Bags::default(), listed.as_ref().map_or(0, Matrix::rows));
+    offload(cost_of_copy(search.queries.iter().map(Query::bag_bytes).sum()), || {
+        search.queries.iter_mut().try_for_each(|query| match &query.source {
+            Source::Vector(index) => require(*index < listed_rows, "a query is malformed"),
+            Source::Bag(bag) => {
+                bags.push(bag);
+                query.source = Source::Vector(listed_rows + bags.ends.len() - 1);
+                Ok(())
+            }
+        })
+    })?;
+    let pooled = pool::run(all, bags, search.deadline).await?.values;
+    let vectors = offload(cost_of_copy(4 * (pooled.len() + listed_rows * dimension as usize)), || {
         let mut values = listed.map_or_else(Vec::new, |matrix| matrix.to_f32());
         values.extend(pooled);
-        Ok(Matrix::from_f32(dimension, values))
+        Matrix::from_f32(dimension, values)
     });
-    Ok(Search { vectors: joining.await?, ..search })
+    Ok(Search { vectors, ..search })
 }
 
 /// Queues the search on each device that has rows, with that device's part of each exclusion.
@@ -85,12 +80,13 @@ fn divide(all: &Parts, rows: &[Row]) -> Vec<Option<Arc<[Row]>>> {
     lists.into_iter().map(|rows| (!rows.is_empty()).then(|| rows.into())).collect()
 }
 
-fn merge(all: &Parts, found: &[Found], ks: &[u32], hits_max: usize) -> Result<Found> {
+fn merge(all: &Parts, found: &[Found], search: &Search) -> Result<Found> {
+    let hits_max = search.hits_max;
     let sign = if all.field().metric.is_distance() { -1.0 } else { 1.0 };
     let key = |hit: &Hit| all.by_label.get(hit.label as usize);
     let beats = |a: &Hit, b: &Hit| sign * a.score > sign * b.score || (a.score == b.score && key(a) < key(b));
     let (mut merged, mut lists) = (Found::default(), Vec::<&[Hit]>::new());
-    for (query, &k) in ks.iter().enumerate() {
+    for (query, &Query { k, .. }) in search.queries.iter().enumerate() {
         lists.clear();
         let answered = found.iter().try_for_each(|found| found.get(query).map(|hits| lists.push(hits)));
         let start = merged.hits.len();

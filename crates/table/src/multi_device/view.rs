@@ -153,7 +153,10 @@ impl MultiDeviceView {
     pub fn pool(&self, bags: Bags, deadline: Option<Instant>) -> Result<Merging<Pooled>> {
         match self.route() {
             Ok(view) => view.pool(bags, deadline).map(Merging::one),
-            Err(all) => Ok(Merging::several(pool::run(all.clone(), bags, deadline))),
+            Err(all) => {
+                let all = all.clone();
+                Ok(Merging::several(async move { pool::run(&all, bags, deadline).await }))
+            }
         }
     }
 

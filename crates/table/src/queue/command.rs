@@ -111,7 +111,7 @@ impl Drop for OpenSession {
     }
 }
 
-/// What a request from a session has, besides its [`Search`].
+/// What a request from a session has, besides its [`Search`](crate::Search).
 pub(crate) struct SessionRequest {
     pub open: Arc<OpenSession>,
     pub has_bitmap: bool,
