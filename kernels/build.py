@@ -19,8 +19,8 @@ from pathlib import Path
 FOLDER = Path(__file__).resolve().parent
 # Each is a source and an architecture.
 Target = tuple[str, str]
-EMBEDDED = [("truenear.cu", "75"), ("truenear.cu", "80"), ("hopper.cu", "90a")]
-ASSEMBLED = [*EMBEDDED, ("truenear.cu", "90")]
+EMBEDDED = [("nvidia.cu", "75"), ("nvidia.cu", "80"), ("hopper.cu", "90a")]
+ASSEMBLED = [*EMBEDDED, ("nvidia.cu", "90")]
 # The server sets the stack size to zero, which saves hundreds of megabytes on a large card.
 USES_STACK = re.compile(r"properties for (\w+)\n.* [1-9]\d* bytes stack frame")
 
@@ -44,8 +44,9 @@ def strings(values: list[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
 def compile_kernels(name: str, options: list[str]) -> tuple[str, str]:
     """Return the PTX and the compiler's log."""
     nvrtc, program = load_nvrtc(), ctypes.c_void_p()
-    headers = sorted(FOLDER.glob("*.cuh"))
-    texts, names = strings([h.read_bytes() for h in headers]), strings([h.name.encode() for h in headers])
+    headers = sorted(FOLDER.rglob("*.cuh"))
+    texts = strings([header.read_bytes() for header in headers])
+    names = strings([bytes(header.relative_to(FOLDER)) for header in headers])
     source = (FOLDER / name).read_bytes()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, name.encode(), len(headers), texts, names)
     flags = strings([option.encode() for option in ("--std=c++17", *options)])

@@ -1,45 +1,38 @@
 //! The CPU back end: the same quantised scan, on all cores. Each call finishes its work before it returns.
 
-mod bound;
-mod exact;
-mod ivf;
-mod kernel;
-mod leaders;
-mod pages;
-mod scan;
+mod codes;
+mod rows;
 mod search;
-mod segment;
 mod threads;
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use truenear_core::{DenseField, Label};
+use truenear_core::DenseField;
 use truenear_device::{
     Backend, Backing, Bags, Batch, BatchSize, Centre, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo,
-    Hit, Host, IvfLists, Ledger, ListMemories, Outcome, Purpose, Result, Rows, TILE_ROWS, code_bytes,
+    Hit, Host, IvfLists, Ledger, ListMemories, Outcome, Purpose, Result, RowTag, Rows, TILE_ROWS, code_bytes,
 };
 
-use self::kernel::Kernel;
-use self::segment::Segment;
+use self::codes::kernel::Kernel;
+use self::rows::lists::IndexMemory;
+use self::rows::pool::sum_bags;
+use self::rows::segment::Segment;
+use self::search::search_batch;
 use self::threads::Threads;
 
 const QUERIES_MAX: usize = 256;
 const HITS_MAX: usize = 1 << 18;
 /// Bounds the time that one batch keeps others waiting, to some tens of milliseconds.
 const THREAD_MULTIPLIES_MAX: usize = 1 << 32;
-/// Bags that a thread takes at a time.
-const TASK_BAGS: usize = 16;
-/// Reaching a row at random takes about as long as scanning this many bytes.
-const ROW_SEEK_WORK: usize = 1024;
 
 pub struct Cpu {
     info: DeviceInfo,
     ledger: Arc<Ledger>,
     kernel: Kernel,
     threads: Threads,
-    cabinets: ListMemories<ivf::Memory>,
+    indexes: ListMemories<IndexMemory>,
     always_scan: bool,
 }
 
@@ -72,29 +65,12 @@ impl Cpu {
         let budget_bytes = config.memory_bytes.unwrap_or(host.devices_bytes());
         let (ledger, always_scan) =
             (Ledger::new(DeviceChoice::Cpu, budget_bytes, 0), config.tuning.always_scan);
-        Ok(Self { info, ledger, kernel, threads, cabinets: ListMemories::default(), always_scan })
+        Ok(Self { info, ledger, kernel, threads, indexes: ListMemories::default(), always_scan })
     }
 
     /// Takes its memory from a budget that it shares.
     pub fn drawing_on(self, ledger: Arc<Ledger>) -> Self {
         Self { ledger, ..self }
-    }
-
-    fn sum_bags(&self, rows: &Rows<Self>, bags: &Bags, part: Range<usize>) -> Vec<f32> {
-        let dimension = rows.field.dimension as usize;
-        let mut pooled = vec![0.0; part.len() * dimension];
-        let work = bags.span(part.clone()).len() * (rows.field.row_bytes() + ROW_SEEK_WORK);
-        let tasks = pooled.chunks_mut(TASK_BAGS * dimension).zip(part.step_by(TASK_BAGS));
-        self.threads.map(tasks, work, |(sums, first)| {
-            let (mut sum, mut spare) = (vec![0.0; dimension], Vec::new());
-            for (out, bag) in sums.chunks_mut(dimension).zip(first..) {
-                self.kernel.widely(
-                    #[inline(always)]
-                    || sum_bag(rows, bags, bag, out, &mut sum, &mut spare),
-                );
-            }
-        });
-        pooled
     }
 }
 
@@ -125,7 +101,7 @@ impl Backend for Cpu {
     }
 
     fn trim(&mut self) {
-        self.cabinets.trim();
+        self.indexes.trim();
     }
 
     fn search_slot(&mut self) -> Result<JobSlot> {
@@ -144,9 +120,9 @@ impl Backend for Cpu {
         Segment::new(&self.ledger, field, capacity as usize, purpose)
     }
 
-    fn read(&mut self, segment: &Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)> {
+    fn read(&mut self, segment: &Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<RowTag>)> {
         let vectors: Vec<_> = rows.clone().map(|row| segment.stored(row as usize)).collect();
-        Ok((vectors.concat(), rows.map(|row| segment.label(row as usize)).collect()))
+        Ok((vectors.concat(), rows.map(|row| segment.tag(row as usize)).collect()))
     }
 
     fn upload(
@@ -155,9 +131,9 @@ impl Backend for Cpu {
         to: &mut Segment,
         first: u32,
         vectors: &[u8],
-        labels: &[Label],
+        tags: &[RowTag],
     ) -> Result<Duration> {
-        to.write(first as usize, vectors, labels);
+        to.write(first as usize, vectors, tags);
         Ok(Duration::ZERO)
     }
 
@@ -170,7 +146,7 @@ impl Backend for Cpu {
         rows: &[u32],
     ) -> Result<Duration> {
         for (at, &row) in (first as usize..).zip(rows) {
-            to.write(at, from.stored(row as usize), &[from.label(row as usize)]);
+            to.write(at, from.stored(row as usize), &[from.tag(row as usize)]);
         }
         Ok(Duration::ZERO)
     }
@@ -193,8 +169,8 @@ impl Backend for Cpu {
             for piece in &batch.vectors {
                 vectors.extend(piece.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)));
             }
-            let pooled = self.sum_bags(rows, &batch.bags, 0..batch.bags.ends.len());
-            (slot.outcomes, slot.hits) = search::run(self, rows, batch, &vectors, &pooled);
+            let pooled = sum_bags(self, rows, &batch.bags, 0..batch.bags.ends.len());
+            (slot.outcomes, slot.hits) = search_batch(self, rows, batch, &vectors, &pooled);
         })
     }
 
@@ -209,7 +185,7 @@ impl Backend for Cpu {
         bags: &Bags,
         part: Range<usize>,
     ) -> Result<Duration> {
-        timed(|| slot.pooled = self.sum_bags(rows, bags, part))
+        timed(|| slot.pooled = sum_bags(self, rows, bags, part))
     }
 
     fn pooled<'a>(&self, slot: &'a JobSlot) -> &'a [f32] {
@@ -219,31 +195,4 @@ impl Backend for Cpu {
     fn ivf_lists(&mut self) -> Option<&mut dyn IvfLists<Self>> {
         Some(self)
     }
-}
-
-/// Leaves `out` alone if the bag is empty.
-#[inline(always)]
-fn sum_bag(
-    rows: &Rows<Cpu>,
-    bags: &Bags,
-    bag: usize,
-    out: &mut [f32],
-    sum: &mut [f64],
-    spare: &mut Vec<f32>,
-) {
-    let members = bags.span(bag..bag + 1);
-    if members.is_empty() {
-        return;
-    }
-    // Negative zero is the one value that changes nothing it is added to.
-    sum.fill(-0.0);
-    for member in members {
-        let (segment, row) = rows.locate(bags.rows[member].0);
-        let weight = bags.weights.as_ref().map_or(1.0, |weights| f64::from(weights[member]));
-        for (sum, &value) in sum.iter_mut().zip(segment.vector(row, spare)) {
-            *sum += weight * f64::from(value);
-        }
-    }
-    let divisor = bags.divisors.as_ref().map_or(1.0, |divisors| f64::from(divisors[bag]));
-    out.iter_mut().zip(&*sum).for_each(|(out, sum)| *out = (sum / divisor) as f32);
 }

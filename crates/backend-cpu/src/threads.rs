@@ -8,7 +8,7 @@ use truenear_device::Result;
 const WORK_MIN: usize = 512 << 10;
 
 /// A pool of its own, so that searches never queue behind other parallel work.
-pub(super) struct Threads(ThreadPool);
+pub(crate) struct Threads(ThreadPool);
 
 impl Threads {
     /// One for each core that the process may use.

@@ -1,32 +1,12 @@
 //! The back end for NVIDIA cards, which needs only their driver, and for AMD cards, which needs ROCm.
+//!
+//! Each module uses only those after it: `search`, `rows`, `job`, `kernels`, `driver`.
 
-mod api;
-mod buffer;
-mod card;
-mod copy;
 mod driver;
-mod hip;
-mod ipc;
-mod ivf;
-mod job_slot;
+mod job;
 mod kernels;
-mod masks;
-mod mirrors;
-mod params;
-mod parcel;
-mod pin;
-mod replay;
-mod rescans;
-mod scanner;
-mod scratch;
+mod rows;
 mod search;
-mod segment;
-mod session;
-mod sketches;
-mod slabs;
-mod staging;
-mod steps;
-mod tiers;
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -34,51 +14,43 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::cast_slice;
-use truenear_core::{DenseField, Label};
+use hashbrown::HashMap;
+use truenear_core::DenseField;
 use truenear_device::{
-    Backend, Bags, Batch, BatchSize, Centre, DeviceChoice, DeviceConfig, DeviceInfo, DeviceMemory, Hit, Host,
-    HostVectors, IvfLists, Ledger, ListAssignment, Outcome, POOLED_BYTES_MAX, Plan, Purpose, Result, Rows,
-    Sessions, TILE_ROWS, Tuning, UPLOAD_BYTES_MAX,
+    Backend, Bags, Batch, BatchSize, Centre, DeviceConfig, DeviceInfo, DeviceMemory, Hit, Host, HostVectors,
+    IvfLists, Ledger, ListAssignment, Outcome, POOLED_BYTES_MAX, Purpose, Result, RowTag, Rows, SessionId,
+    Sessions, UPLOAD_BYTES_MAX,
 };
 
-pub use self::api::Vendor;
-use self::buffer::{DeviceBuffer, Heap, StagingRing};
-use self::card::Card;
+pub use self::driver::api::Vendor;
+use self::driver::buffer::Heap;
+use self::driver::card::Card;
 pub use self::driver::card_count;
 use self::driver::{Context, Launch, Stream};
-use self::ivf::Ivf;
-use self::job_slot::{Completion, JobSlot};
-use self::kernels::Kernels;
-use self::mirrors::Mirrors;
-use self::rescans::Rescans;
-use self::scratch::Scratch;
-use self::segment::Segment;
-use self::session::OpenSessions;
-use self::sketches::Sketches;
-use self::slabs::SlabScanner;
-use self::staging::Vectors;
-use self::tiers::Tiers;
+use self::job::Executor;
+use self::job::slot::{Completion, JobSlot};
+use self::kernels::{Kernels, params};
+use self::rows::cache::RowCache;
+use self::rows::lists::Indexes;
+use self::rows::pool::queue_pool;
+use self::rows::segment::Segment;
+use self::rows::sketches::Sketches;
+use self::search::hits_start;
+use self::search::rescans::Rescans;
+use self::search::session::OpenSession;
+use self::search::strips::StripScanner;
 
 pub struct Gpu {
     info: DeviceInfo,
-    tuning: Tuning,
-    multiprocessors: u32,
-    heap: Heap,
     /// Dropped before the kernels and the stream that it uses.
-    slabs: Option<SlabScanner>,
-    kernels: Kernels,
-    ivf: Ivf,
-    /// Runs every search, so they can share one workspace.
-    compute: Stream,
-    /// For copies on `compute`.
-    ring: StagingRing,
-    staging: Stream,
+    strips: Option<StripScanner>,
+    executor: Executor,
+    /// Copies a batch's queries while the batch before it runs.
+    query_copies: Stream,
     uploads: Stream,
-    tiers: Tiers,
-    workspace: DeviceBuffer,
-    workspace_bytes: usize,
-    mirrors: Mirrors,
-    sessions: OpenSessions,
+    row_cache: RowCache,
+    indexes: Indexes,
+    sessions: HashMap<SessionId, OpenSession>,
     sketches: Sketches,
     rescans: RefCell<Rescans>,
 }
@@ -93,55 +65,30 @@ impl Gpu {
         let budget_bytes = config.memory_bytes.unwrap_or(host.default_budget_bytes(memory));
         let (ledger, workspace_bytes) =
             Ledger::for_card(context.id, budget_bytes, Some(memory.free_bytes), u64::MAX)?;
-        let info = DeviceInfo {
-            id: context.id,
-            name: context.name()?,
-            pci_bus_id: context.pci_bus_id(),
-            memory_total_bytes: total_bytes,
-            memory_backing: memory.backing,
-            bandwidth_bytes_per_s: card.bandwidth_bytes_per_s,
-            features: kernels.features.iter().cloned().chain(kernels.scan_names()).collect(),
-        };
-        let workspace_bytes = workspace_bytes as usize;
+        let features = kernels.features.iter().cloned().chain(kernels.scan_names()).collect::<Vec<_>>();
         let heap = Heap { context: context.clone(), ledger };
-        let mut gpu = Self {
-            info,
-            tuning: config.tuning.clone(),
-            multiprocessors: config.tuning.multiprocessors.unwrap_or(card.multiprocessors),
-            slabs: None,
-            ivf: Ivf::new(&kernels)?,
-            kernels,
-            compute: Stream::new(&context)?,
-            ring: StagingRing::new(&heap)?,
-            staging: Stream::new(&context)?,
+        let executor = Executor::new(heap, kernels, &card, workspace_bytes as usize, &config.tuning)?;
+        let strips = StripScanner::start(&executor, &card.model)?;
+        Ok(Self {
+            info: DeviceInfo {
+                id: context.id,
+                name: context.name()?,
+                pci_bus_id: context.pci_bus_id(),
+                memory_total_bytes: total_bytes,
+                memory_backing: memory.backing,
+                bandwidth_bytes_per_s: card.bandwidth_bytes_per_s,
+                features: features.into_iter().chain(strips.as_ref().map(|_| "rocblas".into())).collect(),
+            },
+            query_copies: Stream::new(&context)?,
             uploads: Stream::new(&context)?,
-            tiers: Tiers::new(&heap, config.row_cache_bytes != Some(0))?,
-            workspace: heap.device(workspace_bytes, Purpose::Search)?,
-            workspace_bytes,
-            mirrors: Mirrors::default(),
-            sessions: OpenSessions::default(),
+            row_cache: RowCache::new(&executor.heap, config.row_cache_bytes != Some(0))?,
+            indexes: Indexes::default(),
+            sessions: HashMap::new(),
             sketches: Sketches::default(),
             rescans: RefCell::default(),
-            heap,
-        };
-        gpu.start_rocblas(&card.model)?;
-        Ok(gpu)
-    }
-
-    /// The size of each of a search job slot's two inlets. Those of both job slots add an eighth to the workspace.
-    fn inlet_bytes(&self) -> usize {
-        self.workspace_bytes / 32
-    }
-
-    /// HIP counts a grid's threads in 32 bits, and a scan has one for each row and tile of queries.
-    fn has_threads_for(&self, size: &BatchSize) -> bool {
-        let query_tiles = size.queries.div_ceil(self.kernels.scanner_of(size).query_tile as usize);
-        let threads = u64::from(size.tiles) * u64::from(TILE_ROWS) * query_tiles as u64;
-        matches!(self.info.id, DeviceChoice::Cuda(_)) || threads <= u32::MAX.into()
-    }
-
-    fn centre(&self, centre: &Centre) -> params::Centre {
-        params::Centre { components: self.mirrors.address(&centre.components), norm: centre.norm }
+            strips,
+            executor,
+        })
     }
 }
 
@@ -157,31 +104,31 @@ impl Backend for Gpu {
     }
 
     fn ledger(&self) -> &Arc<Ledger> {
-        &self.heap.ledger
+        &self.executor.heap.ledger
     }
 
     fn mirrored_bytes(&self) -> u64 {
-        self.mirrors.copied_bytes
+        self.executor.mirrors.copied_bytes
     }
 
     fn trim(&mut self) {
-        self.ivf.trim();
+        self.indexes.trim();
         self.rescans.get_mut().trim();
-        self.mirrors.trim();
-        self.sketches.make_way(&self.heap, 0);
-        if self.workspace.len() > self.workspace_bytes
-            && let Ok(usual) = self.heap.device(self.workspace_bytes, Purpose::Search)
-        {
-            self.workspace = usual;
-        }
+        self.executor.trim();
+        self.sketches.make_way(&self.executor.heap, 0);
     }
 
     fn search_slot(&mut self) -> Result<JobSlot> {
-        JobSlot::new(&self.heap, [self.inlet_bytes(); 2], self.inlet_bytes(), POOLED_BYTES_MAX)
+        JobSlot::new(
+            &self.executor.heap,
+            [self.executor.staging_bytes(); 2],
+            self.executor.staging_bytes(),
+            POOLED_BYTES_MAX,
+        )
     }
 
     fn write_slot(&mut self) -> Result<JobSlot> {
-        JobSlot::new(&self.heap, [UPLOAD_BYTES_MAX, 0], 0, 0)
+        JobSlot::new(&self.executor.heap, [UPLOAD_BYTES_MAX, 0], 0, 0)
     }
 
     fn poll(&mut self, event: &Completion) -> Result<Option<Duration>> {
@@ -189,11 +136,11 @@ impl Backend for Gpu {
     }
 
     fn create_segment(&mut self, field: DenseField, capacity: u32, purpose: Purpose) -> Result<Segment> {
-        self.allocate_segment(field, capacity, purpose, None)
+        Segment::new(self, field, capacity, purpose, None)
     }
 
-    fn read(&mut self, segment: &Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)> {
-        self.read_back(segment, rows)
+    fn read(&mut self, segment: &Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<RowTag>)> {
+        segment.read(rows, (&self.row_cache.transfers, &self.row_cache.transferred))
     }
 
     fn upload(
@@ -202,16 +149,10 @@ impl Backend for Gpu {
         to: &mut Segment,
         first: u32,
         vectors: &[u8],
-        labels: &[Label],
+        tags: &[RowTag],
     ) -> Result<Completion> {
-        let (host, split) = (&mut slot.vectors.host, vectors.len());
-        if to.host.is_none() {
-            host.fill(0, vectors);
-            host.send(0..split, &to.buffer, to.vector_start(first), &self.uploads)?;
-        }
-        host.fill(split, cast_slice(labels));
-        host.send(split..split + size_of_val(labels), &to.buffer, to.label_start(first), &self.uploads)?;
-        slot.deliver(&self.uploads, false)
+        to.upload(first, vectors, tags, &mut slot.vectors.host, &self.uploads)?;
+        slot.finish(&self.uploads, false)
     }
 
     fn repack(
@@ -233,16 +174,13 @@ impl Backend for Gpu {
             first,
         };
         // SAFETY: the table names rows that `from` holds and gave `to` room for them, and holds both until the end.
-        unsafe { self.uploads.launch(self.kernels.repack, Launch::warps(count), &job) }?;
-        slot.deliver(&self.uploads, false)
+        unsafe { self.uploads.launch(self.executor.kernels.repack, Launch::warps(count), &job) }?;
+        slot.finish(&self.uploads, false)
     }
 
     fn encode(&mut self, segment: &mut Segment, rows: Range<u32>, centre: &Centre) -> Result<()> {
         segment.sketch.forget_from(rows.start);
-        self.mirrors.begin_job();
-        self.mirrors.reserve(&self.heap, &centre.components)?;
-        self.mirrors.sync(&centre.components, &self.ring, &self.compute)?;
-        let (shape, centre) = ((&segment.field).into(), self.centre(centre));
+        let (shape, centre) = ((&segment.field).into(), self.executor.begin_with_centre(centre)?);
         let job = params::Encode {
             shape,
             segment: segment.describe(rows.end),
@@ -251,27 +189,19 @@ impl Backend for Gpu {
             unused: [0; 3],
         };
         // SAFETY: these rows have arrived in the segment, and the centre's mirror covers a whole code.
-        unsafe { self.compute.launch(self.kernels.encode, Launch::warps(rows.len() as u32), &job) }
+        unsafe {
+            self.executor.stream.launch(self.executor.kernels.encode, Launch::warps(rows.len() as u32), &job)
+        }
     }
 
     fn fits(&self, size: &BatchSize) -> bool {
-        size.queries * 4 * size.field.dimension as usize <= self.inlet_bytes()
-            && size.list_bytes <= self.inlet_bytes() / 2
-            && size.hits * size_of::<Hit>() <= POOLED_BYTES_MAX - (size.queries + 1) * size_of::<Outcome>()
-            && Scratch::new(size, &Plan::new(size, &self.tuning)).total_bytes
-                <= self.workspace_bytes - self.slab_reserve_bytes()
-            && self.has_threads_for(size)
-            && self.fits_lists(size)
+        self.has_room_for(size)
     }
 
     fn search(&mut self, slot: &mut JobSlot, rows: &Rows<Self>, batch: &Batch) -> Result<Completion> {
-        let vectors = match &batch.session {
-            Some(session) => self.take_queries(slot, session),
-            None => self.stage_queries(slot, rows.field.dimension, &batch.vectors),
-        }?;
-        // A failed job's job slot is used again at once, so nothing queued may still be reading it.
-        match self.queue_search(slot, rows, batch, vectors).inspect_err(|_| self.heap.context.drain()) {
-            Err(error) if self.slabs.take_if(|slabs| slabs.has_failed()).is_some() => {
+        // A failed job's slot is used again at once, so nothing queued may still be reading it.
+        match self.queue_search(slot, rows, batch).inspect_err(|_| self.executor.heap.context.drain()) {
+            Err(error) if self.strips.take_if(|strips| strips.has_failed()).is_some() => {
                 tracing::warn!(%error, "going on without rocBLAS");
                 self.search(slot, rows, batch)
             }
@@ -280,12 +210,11 @@ impl Backend for Gpu {
     }
 
     fn results<'a>(&self, slot: &'a JobSlot) -> (&'a [Outcome], &'a [Hit]) {
-        let hits_start = slot.output_split.next_multiple_of(size_of::<Hit>());
         let outcomes = cast_slice(slot.output.part(0..slot.output_split));
         if let Some(table) = &slot.table {
             self.rescans.borrow_mut().learn_from(table, outcomes);
         }
-        (outcomes, cast_slice(slot.output.part(hits_start..slot.output_end)))
+        (outcomes, cast_slice(slot.output.part(hits_start(outcomes.len())..slot.output_end)))
     }
 
     fn pool(
@@ -295,7 +224,7 @@ impl Backend for Gpu {
         bags: &Bags,
         part: Range<usize>,
     ) -> Result<Completion> {
-        self.queue_pool(slot, rows, bags, part)
+        queue_pool(&mut self.executor, slot, rows, bags, part)
     }
 
     fn pooled<'a>(&self, slot: &'a JobSlot) -> &'a [f32] {

@@ -2,54 +2,40 @@
 //!
 //! A job is first written down as a [`Script`]. The workspace then grows to fit it, and it is submitted.
 
-mod adapters;
-mod compute;
 mod context;
-mod heap;
-mod job_slot;
+mod job;
 mod kernels;
-mod masks;
-mod mirrors;
 mod open;
-mod params;
-mod pool;
-mod reader;
-mod script;
+mod rows;
 mod search;
-mod segment;
-mod staged;
 #[cfg(test)]
 mod tests;
-mod tiers;
-mod workspace;
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytemuck::cast_slice;
-use truenear_core::{DenseField, Label};
+use truenear_core::DenseField;
 use truenear_device::{
-    BATCH_QUERIES_MAX, Backend, Bags, Batch, BatchSize, Centre, DeviceInfo, Hit, HostVectors, Ledger,
-    Outcome, POOLED_BYTES_MAX, Plan, Purpose, Result, Rows, Tuning,
+    Backend, Bags, Batch, BatchSize, Centre, DeviceInfo, Hit, HostVectors, Ledger, Outcome, Purpose, Result,
+    RowTag, Rows, Tuning,
 };
 pub use wgpu;
 
-pub use self::adapters::software_flags;
-pub use self::compute::Compute;
-use self::heap::Heap;
-use self::job_slot::{Completion, JobSlot};
-use self::mirrors::Mirrors;
-use self::reader::Reader;
-use self::script::{Script, Space};
-use self::segment::Segment;
-use self::tiers::Tiers;
-use self::workspace::Workspace;
+pub use self::context::adapters::software_flags;
+pub use self::context::compute::Compute;
+use self::job::heap::Heap;
+use self::job::mirrors::Mirrors;
+use self::job::script::Script;
+use self::job::slot::{Completion, JobSlot};
+use self::job::workspace::Workspace;
+use self::rows::pool::script_pool;
+use self::rows::segment::Segment;
+use self::rows::tiers::Tiers;
 
 /// A search dispatches several times for each segment, so segments are larger here than elsewhere.
 const SEGMENT_BYTES_MAX: u64 = 1 << 30;
-/// Turns of all loops together that one invocation is given. See `kernels/wgsl/common.wgsl`.
-const LOOP_TURNS_MAX: u32 = 60_000;
 
 pub struct Wgpu {
     info: DeviceInfo,
@@ -61,17 +47,15 @@ pub struct Wgpu {
     write_space: Workspace,
     mirrors: Mirrors,
     tiers: Tiers,
-    reader: Reader,
     heap: Heap,
 }
 
-/// Each segment, with the rows of the table that it holds.
-fn spans<'a>(rows: &Rows<'a, Wgpu>) -> impl Iterator<Item = (&'a Segment, Range<u32>)> {
-    let starts = (0..).map(|at: u32| at << rows.shift);
-    rows.segments.iter().zip(starts).map(|(&(segment, count), start)| (segment, start..start + count))
-}
-
 impl Wgpu {
+    /// The part of the workspace that the tests of filters may take, and likewise the gathered members of bags.
+    fn share_bytes(&self) -> u64 {
+        self.workspace_bytes / 8
+    }
+
     /// Writes a script, makes room for it and hands it to `submit`. A job that fails has queued nothing.
     fn run<T>(
         &mut self,
@@ -107,9 +91,7 @@ impl Wgpu {
         })
     }
 
-    fn queue_write(&mut self, write: impl FnOnce(&mut Script)) -> Result<Completion> {
-        let mut script = Script::default();
-        write(&mut script);
+    fn queue_write(&mut self, script: Script) -> Result<Completion> {
         self.write_space.submit(&mut self.heap, script)?;
         Ok(Completion::Submitted(self.heap.context.submitted))
     }
@@ -133,7 +115,7 @@ impl Backend for Wgpu {
     /// Leaves room for the padding of rows.
     fn segment_bytes(&self, tuning: &Tuning) -> u64 {
         let by_budget = (self.heap.ledger.usage().budget_bytes / 64).min(SEGMENT_BYTES_MAX);
-        tuning.segment_bytes.unwrap_or(by_budget).min(self.heap.context.grants.binding_bytes / 8 * 7)
+        tuning.segment_bytes.unwrap_or(by_budget).min(self.heap.context.capabilities.binding_bytes / 8 * 7)
     }
 
     fn mirrored_bytes(&self) -> u64 {
@@ -163,8 +145,8 @@ impl Backend for Wgpu {
         self.allocate(|heap| Segment::new(heap, &field, capacity, purpose, None))
     }
 
-    fn read(&mut self, segment: &Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)> {
-        self.read_back(segment, rows)
+    fn read(&mut self, segment: &Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<RowTag>)> {
+        segment.read(&mut self.heap, rows)
     }
 
     fn upload(
@@ -173,9 +155,11 @@ impl Backend for Wgpu {
         to: &mut Segment,
         first: u32,
         vectors: &[u8],
-        labels: &[Label],
+        tags: &[RowTag],
     ) -> Result<Completion> {
-        self.queue_write(|script| to.upload(script, first, vectors, labels))
+        let mut script = Script::default();
+        to.upload(&mut script, first, vectors, tags);
+        self.queue_write(script)
     }
 
     fn repack(
@@ -186,7 +170,9 @@ impl Backend for Wgpu {
         from: &Segment,
         rows: &[u32],
     ) -> Result<Completion> {
-        self.queue_write(|script| to.repack(script, first, from, rows))
+        let mut script = Script::default();
+        to.repack(&mut script, first, from, rows);
+        self.queue_write(script)
     }
 
     fn encode(&mut self, segment: &mut Segment, rows: Range<u32>, centre: &Centre) -> Result<()> {
@@ -199,17 +185,7 @@ impl Backend for Wgpu {
     }
 
     fn fits(&self, size: &BatchSize) -> bool {
-        let mut script = Script::default();
-        let task = Self::lay_out(&mut script, size, &Plan::new(size, &self.tuning));
-        let own_bytes: u64 =
-            [Space::Quads, Space::Words, Space::Counters].map(|space| script.bytes(space)).iter().sum();
-        let vector_bytes = 4 * size.queries as u64 * u64::from(size.field.dimension);
-        let mask_bytes = 4 * (size.masks as u64 + 1) * u64::from(task.open_words);
-        let shared_bytes = self.window_bytes() + self.gather_bytes() + 2 * self.tiers.stage_bytes();
-        size.queries <= BATCH_QUERIES_MAX
-            && size.hits * size_of::<Hit>() <= POOLED_BYTES_MAX
-            && own_bytes + vector_bytes + mask_bytes + shared_bytes + 2 * size.list_bytes as u64
-                <= self.workspace_bytes
+        self.has_room_for(size)
     }
 
     fn search(&mut self, slot: &mut JobSlot, rows: &Rows<Self>, batch: &Batch) -> Result<Completion> {
@@ -221,12 +197,12 @@ impl Backend for Wgpu {
             own.copy_from_slice(piece);
         }
         slot.queries = batch.queries.len();
-        slot.trace.take();
+        slot.rescored.take();
         if rows.host_bytes > 0 {
             return self.search_staged(slot, rows, batch, vectors);
         }
         self.launch(slot, |backend, script| {
-            script.parcel = vectors;
+            script.arguments = vectors;
             backend.script_search(script, rows, batch)
         })
     }
@@ -245,7 +221,7 @@ impl Backend for Wgpu {
     ) -> Result<Completion> {
         self.launch(slot, |backend, script| {
             let sums_at = script.take_output(part.len() as u64 * u64::from(rows.field.dimension));
-            backend.script_pool(script, rows, bags, part, sums_at);
+            script_pool(backend, script, rows, bags, part, sums_at);
             Ok(())
         })
     }

@@ -1,19 +1,18 @@
-//! Opens an adapter: settles its memory budget, and finds out what it can do.
+//! Opens an adapter: sets its memory budget, and finds out what it can do.
 
 use truenear_device::{
     DeviceChoice, DeviceConfig, DeviceError, DeviceInfo, Host, Ledger, Purpose, Result, UPLOAD_BYTES_MAX,
 };
 
-use super::context::Context;
-use super::heap::Heap;
-use super::job_slot::JobSlot;
-use super::kernels::{Kernel, THREADS};
-use super::mirrors::Mirrors;
-use super::reader::Reader;
-use super::script::{Command, Space};
-use super::tiers::Tiers;
-use super::workspace::Workspace;
-use super::{Wgpu, adapters, params};
+use crate::Wgpu;
+use crate::context::{Context, adapters};
+use crate::job::heap::Heap;
+use crate::job::mirrors::Mirrors;
+use crate::job::script::Space;
+use crate::job::slot::JobSlot;
+use crate::job::workspace::Workspace;
+use crate::kernels::{Kernel, THREADS, params};
+use crate::rows::tiers::Tiers;
 
 /// The budget on a card whose driver does not say how much memory it has.
 const BUDGET_BYTES_UNKNOWN: u64 = 2 << 30;
@@ -34,7 +33,7 @@ impl Wgpu {
         // A software device draws on the host's memory, whatever size it claims.
         let free_bytes = memory.filter(|_| !adapters::is_software(adapter)).map(|memory| memory.free_bytes);
         let context = Context::open(id, adapter, &config.tuning.wgpu)?;
-        let binding_bytes = context.grants.binding_bytes;
+        let binding_bytes = context.capabilities.binding_bytes;
         let (ledger, workspace_bytes) = Ledger::for_card(id, budget_bytes, free_bytes, binding_bytes)?;
         let heap = Heap::new(context, ledger)?;
         let about = adapter.get_info();
@@ -54,14 +53,14 @@ impl Wgpu {
             tuning: config.tuning.clone(),
             workspace_bytes,
             workspace: Workspace::new(&heap)?,
-            write_space: Workspace::with_parcel(&heap, UPLOAD_BYTES_MAX as u64)?,
+            write_space: Workspace::with_arguments(&heap, UPLOAD_BYTES_MAX as u64)?,
             mirrors: Mirrors::new(config.tuning.segment_bytes.unwrap_or(u64::MAX).min(binding_bytes)),
             tiers: Tiers::default(),
-            reader: Reader::default(),
             heap,
         };
-        backend.heap.context.grants.f16 = backend.heap.context.grants.f16 && backend.converts_halves()?;
-        backend.info.features.extend(backend.heap.context.grants.names());
+        backend.heap.context.capabilities.f16 =
+            backend.heap.context.capabilities.f16 && backend.converts_halves()?;
+        backend.info.features.extend(backend.heap.context.capabilities.names());
         Ok(backend)
     }
 
@@ -73,11 +72,7 @@ impl Wgpu {
         let done = self.launch(&mut slot, |_, script| {
             let task = params::Check { flag_at: script.take_output(1) };
             script.clear((Space::Words, task.flag_at, 0), 1);
-            script.commands.push(Command::Write {
-                to: source.block.buffer.clone(),
-                offset: 0,
-                words: halves,
-            });
+            script.write(&source.block.buffer, 0, halves);
             script.run_on(Kernel::CheckF16, 16, (&Default::default(), &task), Some(&source.group), None);
             Ok(())
         })?;

@@ -1,11 +1,14 @@
 //! Faults that the conformance suite cannot cause. These run on the best adapter, be it a software one.
 
-use truenear_core::{Metric, Storage};
-use truenear_device::{Centre, DeviceConfig, DeviceError, Purpose, Result};
+use truenear_core::{DenseField, Metric, Storage};
+use truenear_device::{Backend, Centre, DeviceConfig, DeviceError, Purpose, Result, RowTag};
 use wgpu::BufferUsages;
 
-use super::context::Context;
-use super::*;
+use crate::Wgpu;
+use crate::context::{Context, SUBMISSIONS_MAX};
+use crate::job::script::Space;
+use crate::job::slot::JobSlot;
+use crate::rows::segment::Segment;
 
 const FIELD: DenseField = DenseField { dimension: 64, metric: Metric::Dot, storage: Storage::F32 };
 
@@ -16,7 +19,7 @@ fn open(memory_bytes: u64) -> Wgpu {
 
 /// Uploads a row and waits for it.
 fn write(backend: &mut Wgpu, segment: &mut Segment) -> Result<()> {
-    let event = backend.upload(&mut JobSlot::default(), segment, 0, &[0; 256], &[7])?;
+    let event = backend.upload(&mut JobSlot::default(), segment, 0, &[0; 256], &[RowTag::default()])?;
     while backend.poll(&event)?.is_none() {}
     Ok(())
 }
@@ -58,9 +61,9 @@ fn a_job_too_large_for_the_budget_or_a_binding_fails_alone_on_wgpu() {
 fn coding_cannot_queue_without_limit_on_wgpu() {
     let mut backend = open(64 << 20);
     let mut segment = backend.create_segment(FIELD, 4096, Purpose::Growth).unwrap();
-    for _ in 0..3 * context::SUBMISSIONS_MAX {
+    for _ in 0..3 * SUBMISSIONS_MAX {
         backend.encode(&mut segment, 0..4096, &Centre::default()).unwrap();
         let context = &backend.heap.context;
-        assert!(context.has_finished(context.submitted.saturating_sub(context::SUBMISSIONS_MAX)));
+        assert!(context.has_finished(context.submitted.saturating_sub(SUBMISSIONS_MAX)));
     }
 }

@@ -1,6 +1,6 @@
 //! The layout and the arithmetic of int8 codes that every back end must agree on. docs/search.md has the method.
 
-use truenear_core::{DenseField, Words};
+use truenear_core::{DenseField, Label, Words};
 
 /// Rows that a scan handles together. Segments start on a tile.
 pub const TILE_ROWS: u32 = 128;
@@ -18,11 +18,25 @@ pub fn code_bytes(field: &DenseField) -> usize {
     (field.dimension as usize).next_multiple_of(64)
 }
 
-/// Bytes that a scan reads of a row, and so that it needs besides its vector: its code, four terms of the bound and
-/// its label.
+/// Bytes that a scan reads of a row: its code, four terms of the bound and its label.
 #[inline]
 pub fn scan_bytes(field: &DenseField) -> usize {
     code_bytes(field) + 16 + 4
+}
+
+/// Bytes that a row of a segment takes besides its vector.
+#[inline]
+pub fn row_overhead_bytes(field: &DenseField) -> usize {
+    scan_bytes(field) + size_of::<u64>()
+}
+
+/// What a row carries with it wherever it is moved.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RowTag {
+    pub label: Label,
+    /// The row's place in the order of writing. Of rows with equal scores, the one with the lowest comes first, so
+    /// rows may lie in any order. No two rows of a table have the same, and none has `u64::MAX`.
+    pub ordinal: u64,
 }
 
 /// A query is scaled by the inverse of the centre's length, which must therefore stay well inside float32.

@@ -85,7 +85,7 @@ pub struct Tuning {
     pub segment_bytes: Option<u64>,
     pub scan: Option<ScanKernel>,
     /// Tiles of rows that rocBLAS multiplies at once.
-    pub slab_tiles_max: Option<u32>,
+    pub strip_tiles_max: Option<u32>,
     /// Size grids as if the card had this many.
     pub multiprocessors: Option<u32>,
     /// What the CPU scans with. A processor that lacks them cannot be opened.

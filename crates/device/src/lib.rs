@@ -22,7 +22,8 @@ pub use batch::{
     POOLED_BYTES_MAX, Plan, Probes, Program, QueryFault, Row, Sample, Step,
 };
 pub use codes::{
-    Centre, ROUNDING, SLACK_MIN, SLACK_SHARE, TILE_ROWS, code_bytes, ordered, scan_bytes, unordered,
+    Centre, ROUNDING, RowTag, SLACK_MIN, SLACK_SHARE, TILE_ROWS, code_bytes, ordered, row_overhead_bytes,
+    scan_bytes, unordered,
 };
 pub use config::{DeviceChoice, DeviceConfig, Instructions, ScanKernel, Tuning, WgpuTuning};
 pub use error::{DeviceError, Result, SessionError, require};

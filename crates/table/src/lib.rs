@@ -28,6 +28,6 @@ pub use stats::{BatchHistograms, CacheStats, DeviceStats, Placed, Tier, TierStat
 pub use table::{Table, TableView};
 pub use truenear_device::{
     Backing, Bag, Bags, Centroids, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo, Exported, Hit, Host,
-    IdMap, Instructions, ListUse, MemoryUse, QueryFault, Reservation, Row, ScanKernel, SessionError,
+    IdMap, Instructions, ListUse, MemoryUse, QueryFault, Reservation, Row, RowTag, ScanKernel, SessionError,
     SessionLayout, SessionShape, Tuning, WgpuTuning,
 };

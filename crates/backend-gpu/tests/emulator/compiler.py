@@ -98,7 +98,7 @@ def translate(source: Path, card: str) -> str:
         header, macros = "amd.h", {"__HIP__": "1", f"__GFX{card[3:-2]}__": "1"}
     else:
         header, macros = "nvidia.h", {"__CUDA_ARCH__": f"{card.removeprefix('sm_')}0"}
-    options = ["-E", "-x", "c++", "-std=c++17", *(f"-D{name}={value}" for name, value in macros.items())]
+    options = ["-E", "-I.", "-xc++", "-std=c++17", *(f"-D{name}={value}" for name, value in macros.items())]
     text = subprocess.check_output(["g++", *options, source.name], cwd=source.parent, text=True)
     text = ASM.sub(as_call, text)
     text = DYNAMIC_SHARED.sub(r"\1* const \2 = reinterpret_cast<\1*>(emulator::state.dynamic_shared);", text)

@@ -9,11 +9,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use truenear_core::{DenseField, Label};
+use truenear_core::DenseField;
 
 pub use self::abilities::{CachedRow, HostVectors, IvfLists, ListAssignment, Sessions, SplitSupport};
 use crate::batch::{Bags, Batch, BatchSize, Hit, Outcome};
-use crate::codes::Centre;
+use crate::codes::{Centre, RowTag};
 use crate::config::Tuning;
 use crate::error::Result;
 use crate::info::DeviceInfo;
@@ -25,7 +25,7 @@ const SEGMENT_BYTES_MAX: u64 = 128 << 20;
 
 /// Stores rows and searches them. Any error but `MemoryFull`, `Misuse` and `Session` loses the device.
 pub trait Backend: Sized + 'static {
-    /// Rows with their labels and codes. Dropping it frees them once queued work is done.
+    /// Rows with their tags and codes. Dropping it frees them once queued work is done.
     type Segment;
     /// The input and output buffers of one job in flight.
     type JobSlot;
@@ -54,9 +54,9 @@ pub trait Backend: Sized + 'static {
 
     fn create_segment(&mut self, field: DenseField, capacity: u32, purpose: Purpose)
     -> Result<Self::Segment>;
-    /// The vectors and labels of rows that have arrived in a segment that is not split. It waits for them.
-    fn read(&mut self, segment: &Self::Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)>;
-    /// Writes stored vectors and their labels from row `first` on. No queued work reads those rows. A split
+    /// The vectors and tags of rows that have arrived in a segment that is not split. It waits for them.
+    fn read(&mut self, segment: &Self::Segment, rows: Range<u32>) -> Result<(Vec<u8>, Vec<RowTag>)>;
+    /// Writes stored vectors and their tags from row `first` on. No queued work reads those rows. A split
     /// segment has the vectors already.
     fn upload(
         &mut self,
@@ -64,9 +64,9 @@ pub trait Backend: Sized + 'static {
         to: &mut Self::Segment,
         first: u32,
         vectors: &[u8],
-        labels: &[Label],
+        tags: &[RowTag],
     ) -> Result<Self::Event>;
-    /// Copies the vectors and labels of `rows` of `from` into `to`, from row `first` on. Neither is split.
+    /// Copies the vectors and tags of `rows` of `from` into `to`, from row `first` on. Neither is split.
     fn repack(
         &mut self,
         slot: &mut Self::JobSlot,
@@ -81,7 +81,8 @@ pub trait Backend: Sized + 'static {
     /// Whether a batch this large should run as one. A single query runs whatever the answer.
     fn fits(&self, size: &BatchSize) -> bool;
     fn search(&mut self, slot: &mut Self::JobSlot, rows: &Rows<Self>, batch: &Batch) -> Result<Self::Event>;
-    /// A finished search's outcomes, and its hits: each query has room for its `k`, in order.
+    /// A finished search's outcomes, and its hits: each query has room for its `k`, in order. Hits with equal scores
+    /// are in the order of their write ordinals, which also decide who gets the last places.
     fn results<'a>(&self, slot: &'a Self::JobSlot) -> (&'a [Outcome], &'a [Hit]);
     /// Sums the rows of each bag in `part`.
     fn pool(

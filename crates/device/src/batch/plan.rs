@@ -35,17 +35,17 @@ pub struct Sample {
     pub groups: u32,
     /// The share of its error bound that is taken off a sampled score. The rounding errors of d components add up like
     /// a random walk, to well under the bound over √d.
-    pub doubt: f32,
+    pub margin: f32,
 }
 
 impl Sample {
     /// Prefers to keep one score a tile. Neighbours are often written together, and a tile full of them then
     /// counts once, as a lone one would.
     fn new(&BatchSize { field, tiles, k_max, .. }: &BatchSize, capacity: u32) -> Self {
-        let doubt = (4.0 / (field.dimension as f32).sqrt()).min(1.0);
+        let margin = (4.0 / (field.dimension as f32).sqrt()).min(1.0);
         let of = |stride: u32, width: u32, thinning: u32| {
             let tiles = tiles.div_ceil(stride);
-            Self { stride, tiles, width, thinning, groups: tiles.min(capacity), doubt }
+            Self { stride, tiles, width, thinning, groups: tiles.min(capacity), margin }
         };
         let by_tile = of((tiles / SAMPLE_TILES_MIN).clamp(1, SAMPLE_STRIDE_MAX), TILE_ROWS / 32, 1);
         if 2 * by_tile.rank(k_max) <= by_tile.groups {
@@ -62,8 +62,8 @@ impl Sample {
     pub fn rank(&self, k: u32) -> u32 {
         let expected = k as f32 / (self.stride * self.thinning) as f32;
         // Single rows of a few tiles are not independent draws, so they may hold twice their share.
-        let margin = if self.width == TILE_ROWS && self.stride > 1 { 2.0 } else { 1.0 };
-        ((margin * expected + 5.0 * expected.sqrt() + 3.0).ceil() as u32).min(k).max(1)
+        let excess = if self.width == TILE_ROWS && self.stride > 1 { 2.0 } else { 1.0 };
+        ((excess * expected + 5.0 * expected.sqrt() + 3.0).ceil() as u32).min(k).max(1)
     }
 }
 

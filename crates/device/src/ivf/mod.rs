@@ -53,7 +53,7 @@ pub struct ListStorage {
 #[repr(C)]
 pub struct ListEntry {
     pub row: u32,
-    pub ordinal: u32,
+    pub serial: u32,
     pub list: u32,
     /// [`TILE_ROWS`] times the tile's number, plus the place in it.
     pub slot: u32,
@@ -70,7 +70,7 @@ pub enum ListUse {
 
 /// One table's lists at one moment, and where their rows are in one layout of the table.
 ///
-/// A slot in a list names its row by an ordinal, which never changes: 32 times the number of a stretch of
+/// A slot in a list names its row by a serial, which never changes: 32 times the number of a stretch of
 /// keys, plus the key's place in that stretch. Compaction then changes two words for each stretch, and no slot.
 #[derive(Debug, Clone)]
 pub struct Lists {
@@ -110,10 +110,10 @@ impl Lists {
         (start..start + self.rows_in(list).div_ceil(TILE_ROWS) as usize).map(|at| self.directory.word(at))
     }
 
-    /// Where the row with this ordinal is, unless compaction has removed it.
+    /// Where the row with this serial is, unless compaction has removed it.
     #[inline]
-    pub fn row_of(&self, ordinal: u32) -> Option<u32> {
-        let (place, bit) = (self.places.wide(ordinal as usize / 32), 1 << (ordinal % 32));
+    pub fn row_of(&self, serial: u32) -> Option<u32> {
+        let (place, bit) = (self.places.wide(serial as usize / 32), 1 << (serial % 32));
         let (first_row, keys) = (place as u32, (place >> 32) as u32);
         (keys & bit != 0).then(|| first_row + (keys & (bit - 1)).count_ones())
     }

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use memmap2::MmapMut;
 use rayon::prelude::*;
-use truenear_core::{DenseField, Label};
+use truenear_core::DenseField;
 
 use super::{Lease, Ledger, Purpose};
+use crate::codes::RowTag;
 use crate::error::Result;
 
 const PAGE_BYTES: usize = 4096;
@@ -63,13 +64,13 @@ pub struct CacheMark {
     pub epoch: u16,
 }
 
-/// The vectors and labels of a split segment. Any thread may make one, since pinning is slow.
+/// The vectors and tags of a split segment. Any thread may make one, since pinning is slow.
 /// The worker then has it to itself.
 pub struct HostRows {
     /// Dropped before the memory that it pins.
     pinned: Option<Box<dyn Pinned>>,
     vectors: RefCell<MmapMut>,
-    labels: Box<[Cell<Label>]>,
+    tags: Box<[Cell<RowTag>]>,
     pub marks: Box<[Cell<CacheMark>]>,
     pub row_bytes: usize,
     _lease: Lease,
@@ -82,7 +83,7 @@ impl HostRows {
 
     pub fn bytes(field: &DenseField, capacity: u32) -> u64 {
         (Self::vector_bytes(field, capacity)
-            + capacity as usize * (size_of::<Label>() + size_of::<CacheMark>())) as u64
+            + capacity as usize * (size_of::<RowTag>() + size_of::<CacheMark>())) as u64
     }
 
     pub fn new(
@@ -111,7 +112,7 @@ impl HostRows {
         Ok(Self {
             pinned,
             vectors: RefCell::new(vectors),
-            labels: vec![Cell::default(); capacity as usize].into(),
+            tags: vec![Cell::default(); capacity as usize].into(),
             marks: vec![Cell::default(); capacity as usize].into(),
             row_bytes: field.row_bytes(),
             _lease: lease,
@@ -124,10 +125,10 @@ impl HostRows {
         self.pinned.as_ref().map_or(0, |pinned| pinned.address() + u64::from(place) * self.row_bytes as u64)
     }
 
-    pub fn write(&self, first: u32, vectors: &[u8], labels: &[Label]) {
+    pub fn write(&self, first: u32, vectors: &[u8], tags: &[RowTag]) {
         self.vectors.borrow_mut()[first as usize * self.row_bytes..][..vectors.len()]
             .copy_from_slice(vectors);
-        self.labels[first as usize..].iter().zip(labels).for_each(|(own, &label)| own.set(label));
+        self.tags[first as usize..].iter().zip(tags).for_each(|(own, &tag)| own.set(tag));
     }
 
     #[inline]
@@ -137,8 +138,8 @@ impl HostRows {
     }
 
     #[inline]
-    pub fn label(&self, place: u32) -> Label {
-        self.labels[place as usize].get()
+    pub fn tag(&self, place: u32) -> RowTag {
+        self.tags[place as usize].get()
     }
 
     /// The slot from which a job that is queued now may read this row.

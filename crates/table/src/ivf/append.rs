@@ -90,12 +90,7 @@ fn take_from_tail(lists: &mut TableLists, table: &TableView) -> Vec<ListEntry> {
         let at = lists.stretch_count;
         let serials = (0..32).filter(|place| stretch.keys >> place & 1 == 1).map(|place| 32 * at + place);
         let live = (first_row..).zip(serials).filter(|&(row, _)| table.live.bit(row as usize));
-        entries.extend(live.map(|(row, ordinal)| ListEntry {
-            row,
-            ordinal: ordinal as u32,
-            list: 0,
-            slot: 0,
-        }));
+        entries.extend(live.map(|(row, serial)| ListEntry { row, serial: serial as u32, list: 0, slot: 0 }));
         lists.stretches.set(at, stretch);
         Arc::make_mut(&mut lists.stored)
             .places

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use truenear_core::{Label, Matrix};
-use truenear_device::{HostRows, Purpose, Result};
+use truenear_core::Matrix;
+use truenear_device::{HostRows, Purpose, Result, RowTag};
 
 use super::{Command, Create, Fill, TableState, Write};
 use crate::stats::Tier;
@@ -67,9 +67,9 @@ impl Allocation {
         }
     }
 
-    pub fn upload(&self, first: u32, vectors: Matrix, labels: Vec<Label>) -> Result<()> {
+    pub fn upload(&self, first: u32, vectors: Matrix, tags: Vec<RowTag>) -> Result<()> {
         let _busy = self.busy.lock();
-        self.write(first, labels.len(), Write::Upload { vectors, labels })
+        self.write(first, tags.len(), Write::Upload { vectors, tags })
     }
 
     /// Copies these rows of `from`, which ascend, to its own from `first` on. `from` may be on any device.
@@ -96,23 +96,23 @@ impl Allocation {
         let field = self.table.field;
         let (size, piece_rows) = (field.row_bytes(), (READ_BYTES_MAX / field.row_bytes()) as u32);
         for piece in rows.chunk_by(|a, b| a / piece_rows == b / piece_rows) {
-            let (mut vectors, mut labels) = from.read(piece[0]..piece[piece.len() - 1] + 1)?;
+            let (mut vectors, mut tags) = from.read(piece[0]..piece[piece.len() - 1] + 1)?;
             for (to, &row) in piece.iter().enumerate().filter(|&(to, &row)| to != (row - piece[0]) as usize) {
                 let at = (row - piece[0]) as usize;
                 vectors.copy_within(at * size..(at + 1) * size, to * size);
-                labels[to] = labels[at];
+                tags[to] = tags[at];
             }
             vectors.truncate(piece.len() * size);
-            labels.truncate(piece.len());
+            tags.truncate(piece.len());
             let vectors =
                 Matrix::new(field.dimension, field.storage, vectors.into()).expect("rows are whole");
-            self.write(first, piece.len(), Write::Upload { vectors, labels })?;
+            self.write(first, piece.len(), Write::Upload { vectors, tags })?;
             first += piece.len() as u32;
         }
         Ok(())
     }
 
-    fn read(&self, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)> {
+    fn read(&self, rows: Range<u32>) -> Result<(Vec<u8>, Vec<RowTag>)> {
         self.table.queue.ask(|reply| Command::Read { id: self.id, rows, reply }).wait()
     }
 

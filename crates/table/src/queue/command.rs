@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use truenear_core::{DenseField, Label, Matrix};
+use truenear_core::{DenseField, Matrix};
 use truenear_device::{
-    Backend, Centre, Exported, HostRows, ListEntry, ListStorage, Purpose, Result, Row, Rows, SessionBatch,
-    SessionError, SessionId, SessionShape,
+    Backend, Centre, Exported, HostRows, ListEntry, ListStorage, Purpose, Result, Row, RowTag, Rows,
+    SessionBatch, SessionError, SessionId, SessionShape,
 };
 
 use super::{Queue, Reply, Request, RowSet, SegmentId};
@@ -18,11 +18,11 @@ pub(crate) enum Command {
     Run(Request),
     Create(Create, Reply<()>),
     Fill(Fill),
-    /// Brings vectors and their labels back to the host.
+    /// Brings vectors and their tags back to the host.
     Read {
         id: SegmentId,
         rows: Range<u32>,
-        reply: Reply<(Vec<u8>, Vec<Label>)>,
+        reply: Reply<(Vec<u8>, Vec<RowTag>)>,
     },
     /// Exchanges the memory of two segments that hold the same rows, and are not being written.
     Swap([SegmentId; 2]),
@@ -46,7 +46,7 @@ pub(crate) struct Create {
 
 /// At least one row, for consecutive rows of a segment.
 pub(crate) enum Write {
-    Upload { vectors: Matrix, labels: Vec<Label> },
+    Upload { vectors: Matrix, tags: Vec<RowTag> },
     Repack { from: SegmentId, rows: Vec<u32> },
 }
 

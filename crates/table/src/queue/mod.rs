@@ -13,7 +13,9 @@ use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 use truenear_core::DenseField;
-use truenear_device::{DeviceConfig, DeviceError, DeviceInfo, Ledger, Result, SplitSupport, scan_bytes};
+use truenear_device::{
+    DeviceConfig, DeviceError, DeviceInfo, Ledger, Result, SplitSupport, row_overhead_bytes,
+};
 
 pub(crate) use self::admission::Ticket;
 use self::admission::{Admission, Pace};
@@ -118,7 +120,7 @@ impl Queue {
 
     /// What a segment with room for this many rows takes of the device's budget.
     pub fn segment_bytes(&self, field: &DenseField, capacity: u32, is_split: bool) -> u64 {
-        let on_cpu = || u64::from(capacity) * (field.row_bytes() + scan_bytes(field)) as u64;
+        let on_cpu = || u64::from(capacity) * (field.row_bytes() + row_overhead_bytes(field)) as u64;
         self.backend
             .split_support
             .as_ref()

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use truenear_core::{DenseField, Label, Matrix, Words};
-use truenear_device::{DeviceError, Result, TILE_ROWS, require, scan_bytes};
+use truenear_device::{DeviceError, Result, RowTag, TILE_ROWS, require, row_overhead_bytes};
 
 pub(crate) use self::tiered::TieredTable;
 pub use self::view::TableView;
@@ -45,7 +45,8 @@ pub struct Table {
 impl Table {
     /// Takes no device memory until rows come.
     pub fn new(device: &Device, field: DenseField) -> Self {
-        let rows = device.queue.backend.segment_bytes / (field.row_bytes() + scan_bytes(&field)) as u64;
+        let rows =
+            device.queue.backend.segment_bytes / (field.row_bytes() + row_overhead_bytes(&field)) as u64;
         let shift = rows.clamp(TILE_ROWS.into(), SEGMENT_ROWS_MAX).ilog2();
         let (centre, usage) = Default::default();
         Self::of(
@@ -102,20 +103,27 @@ impl Table {
 
     /// Appends rows in the field's storage, with finite values. Returns the first one's key.
     pub fn append(&mut self, vectors: &Matrix, labels: &[Label]) -> Result<RowKey> {
+        let tags: Vec<_> =
+            labels.iter().zip(self.next_key..).map(|(&label, ordinal)| RowTag { label, ordinal }).collect();
+        self.append_tagged(vectors, &tags)
+    }
+
+    /// As [`Self::append`], for rows that do not come in write order. Ties go by their ordinals, not by their keys.
+    pub fn append_tagged(&mut self, vectors: &Matrix, tags: &[RowTag]) -> Result<RowKey> {
         let field = self.shared.field;
         require((vectors.dimension(), vectors.storage()) == (field.dimension, field.storage), "wrong rows")?;
-        require(vectors.rows() == labels.len(), "each row needs a label")?;
-        self.reserve(labels.len())?;
+        require(vectors.rows() == tags.len(), "each row needs a label")?;
+        self.reserve(tags.len())?;
         let first_key = RowKey(self.next_key);
         let mut done = 0;
         for at in self.first_open()..self.segments.len() {
-            let part = done..labels.len().min(done + self.segments[at].room() as usize);
+            let part = done..tags.len().min(done + self.segments[at].room() as usize);
             if !part.is_empty() {
-                self.fill(at, vectors.slice(part.clone()), &labels[part.clone()])?;
+                self.fill(at, vectors.slice(part.clone()), &tags[part.clone()])?;
             }
             done = part.end;
         }
-        self.appended_since_centring += labels.len() as u64;
+        self.appended_since_centring += tags.len() as u64;
         self.consider_centre()?;
         Ok(first_key)
     }
@@ -196,9 +204,9 @@ impl Table {
         Ok(())
     }
 
-    fn fill(&mut self, at: usize, vectors: Matrix, labels: &[Label]) -> Result<()> {
-        let (first, count) = (self.segments[at].rows, labels.len() as u32);
-        self.segments[at].memory.upload(first, vectors, labels.to_vec())?;
+    fn fill(&mut self, at: usize, vectors: Matrix, tags: &[RowTag]) -> Result<()> {
+        let (first, count) = (self.segments[at].rows, tags.len() as u32);
+        self.segments[at].memory.upload(first, vectors, tags.to_vec())?;
         self.segments[at].extend(self.next_key, count);
         let start = (at << self.shared.shift) + first as usize;
         set_bits(&mut self.live, start, count as usize);

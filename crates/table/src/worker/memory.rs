@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use truenear_core::Label;
-use truenear_device::{Backend, HostRows, Purpose, Result};
+use truenear_device::{Backend, HostRows, Purpose, Result, RowTag};
 
 use super::cache::host_vectors;
 use super::residents::Resident;
@@ -42,12 +41,10 @@ impl<B: Backend> Worker<B> {
         self.cache.shrink_to(&mut self.backend, &self.residents, spare_bytes).map(drop)
     }
 
-    pub(super) fn read(&mut self, id: SegmentId, rows: Range<u32>) -> Result<(Vec<u8>, Vec<Label>)> {
+    pub(super) fn read(&mut self, id: SegmentId, rows: Range<u32>) -> Result<(Vec<u8>, Vec<RowTag>)> {
         let Resident { segment, host, .. } = self.residents.get(id);
         match host {
-            Some(host) => {
-                Ok((host.vectors(rows.clone()).to_vec(), rows.map(|row| host.label(row)).collect()))
-            }
+            Some(host) => Ok((host.vectors(rows.clone()).to_vec(), rows.map(|row| host.tag(row)).collect())),
             None => self.backend.read(segment, rows),
         }
     }

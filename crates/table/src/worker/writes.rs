@@ -7,8 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use truenear_core::Label;
-use truenear_device::{Backend, Centre, Result, UPLOAD_BYTES_MAX};
+use truenear_device::{Backend, Centre, Result, RowTag, UPLOAD_BYTES_MAX};
 
 use super::job_slots::JobSlots;
 use super::residents::Residents;
@@ -62,21 +61,21 @@ impl<B: Backend> Writes<B> {
         let (Some(fill), Some(slot)) = (self.queue.front(), self.job_slots.next_free()) else {
             return Ok(());
         };
-        let piece_rows = UPLOAD_BYTES_MAX / (residents.get(fill.to).row_bytes + size_of::<Label>());
+        let piece_rows = UPLOAD_BYTES_MAX / (residents.get(fill.to).row_bytes + size_of::<RowTag>());
         let total = match &fill.write {
-            Write::Upload { labels, .. } => labels.len(),
+            Write::Upload { tags, .. } => tags.len(),
             Write::Repack { rows, .. } => rows.len(),
         };
         let part = self.started..total.min(self.started + piece_rows);
         let (first, end) = (fill.first + part.start as u32, fill.first + part.end as u32);
         let event = match &fill.write {
-            Write::Upload { vectors, labels } => {
+            Write::Upload { vectors, tags } => {
                 let to = residents.get(fill.to);
-                let (vectors, labels) = (vectors.slice(part.clone()), &labels[part.clone()]);
+                let (vectors, tags) = (vectors.slice(part.clone()), &tags[part.clone()]);
                 if let Some(host) = &to.host {
-                    host.write(first, vectors.bytes(), labels);
+                    host.write(first, vectors.bytes(), tags);
                 }
-                backend.upload(slot, &mut to.segment, first, vectors.bytes(), labels)?
+                backend.upload(slot, &mut to.segment, first, vectors.bytes(), tags)?
             }
             Write::Repack { from, rows } => {
                 let [Some(to), Some(from)] = residents.0.get_disjoint_mut([&fill.to, from]) else {

@@ -9,6 +9,7 @@ use crate::data::{METRICS, SIEVED, Vectors, around, bell, field, random, rng, sc
 use crate::model::{Model, labels, truth};
 
 crate::cases! {
+    ties_go_by_write_ordinal_wherever_rows_lie,
     every_metric_dimension_and_storage,
     row_counts_around_tile_and_segment_edges,
     every_batch_size_gives_each_query_the_same_answer,
@@ -308,4 +309,44 @@ fn a_query_that_overflows_is_scanned_again(setup: &Setup) {
         );
         assert!(other.nearest(&queries, 8).work.fallbacks >= 5, "each table learns for itself");
     }
+}
+
+/// Three vectors are each stored a thousand times, so every k below cuts through a run of equal scores.
+fn ties_go_by_write_ordinal_wherever_rows_lie(setup: &Setup) {
+    const ROWS: u32 = 3000;
+    // The ordinals are shuffled, and differ in both of their halves.
+    let ordinal = |label: u32| u64::from(label * 1777 % ROWS) * 0x0123_4567;
+    let vector = |label: u32| vec![(label % 3) as f32, 1.0, 0.0];
+    let tags: Vec<_> =
+        (0..ROWS).map(|label| truenear_table::RowTag { label, ordinal: ordinal(label) }).collect();
+    let mut table = Model::new(&setup.device, field(3, Metric::Dot)).table;
+    let first_key = table.append_tagged(&matrix(&(0..ROWS).map(vector).collect::<Vec<_>>()), &tags).unwrap();
+
+    let check = |view: truenear_table::TableView, live: &[u32]| {
+        // All the rows, then so few that they need no scan, and then so few that k takes them all.
+        for (step, ks) in [(1, &[1, 10, 32, 100, 1000, 1100, 2100][..]), (17, &[10, 70]), (151, &[30])] {
+            let mut expected: Vec<_> = live.iter().copied().step_by(step).collect();
+            let filter = (step > 1)
+                .then(|| truenear_core::Predicate::Labels(expected.iter().copied().collect()).into());
+            expected.sort_by_key(|&label| (2 - label % 3, ordinal(label)));
+            for &k in ks {
+                let queries = vec![Query { filter: filter.clone(), ..Query::nearest(0, k) }];
+                let search = truenear_table::Search {
+                    queries,
+                    ..truenear_table::Search::nearest(matrix(&[vec![1.0; 3]]), k)
+                };
+                let found = view.search(search).unwrap().wait().unwrap();
+                assert_eq!(
+                    labels(found.get(0).unwrap()),
+                    expected[..expected.len().min(k as usize)],
+                    "k = {k}"
+                );
+            }
+        }
+    };
+    check(table.view(), &(0..ROWS).collect::<Vec<_>>());
+    let (dead, live): (Vec<_>, Vec<_>) = (0..ROWS).partition(|label| label % 7 == 0);
+    dead.iter().for_each(|&label| table.remove(truenear_table::RowKey(first_key.0 + u64::from(label))));
+    while table.compact_step(true).unwrap() {}
+    check(table.view(), &live);
 }

@@ -74,7 +74,11 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
         ("hip", hip, Tuning::default()),
         ("hip_dp4a", hip, Tuning { scan: Some(ScanKernel::Dp4a), ..small.clone() }),
         ("hip_rocblas", hip, Tuning { scan: rocblas, always_scan: true, ..Tuning::default() }),
-        ("hip_rocblas_small_slabs", hip, Tuning { scan: rocblas, slab_tiles_max: Some(3), ..small.clone() }),
+        (
+            "hip_rocblas_small_strips",
+            hip,
+            Tuning { scan: rocblas, strip_tiles_max: Some(3), ..small.clone() },
+        ),
         ("hip_fallback", hip, Tuning { survivors_max: Some(0), ..small.clone() }),
         ("hip_split", hip, split.clone()),
         ("cuda_split", cuda, split.clone()),
@@ -102,6 +106,7 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
 fn is_slow_in_software(setup: &str, case: &str) -> bool {
     let is_in = |cases: &[Case]| cases.iter().any(|other| other.0 == case);
     let falling_back = [
+        "ties_go_by_write_ordinal_wherever_rows_lie",
         "row_counts_around_tile_and_segment_edges",
         "constant_vectors",
         "duplicates_page_without_repeat_or_gap",
@@ -110,6 +115,7 @@ fn is_slow_in_software(setup: &str, case: &str) -> bool {
         "a_filter_may_remove_all_the_best_rows",
     ];
     let staging = [
+        "ties_go_by_write_ordinal_wherever_rows_lie",
         "a_short_tour_of_every_kernel",
         "row_counts_around_tile_and_segment_edges",
         "k_from_zero_to_beyond_the_count",
@@ -129,7 +135,7 @@ fn is_slow_in_software(setup: &str, case: &str) -> bool {
     ];
     match setup {
         "wgpu_split" => !staging.contains(&case),
-        "wgpu_split_fallback" => !falling_back[..3].contains(&case),
+        "wgpu_split_fallback" => !falling_back[..4].contains(&case),
         "wgpu_poorest" => {
             [worker::CASES, writes::CASES, ivf::CASES].into_iter().any(is_in) || thorough.contains(&case)
         }

@@ -30,7 +30,10 @@ EXPORT int hiprtcCreateProgram(Program** program, const char* source, const char
   REQUIRE(mkdtemp(folder.data()));
   *program = new Program{folder, folder + "/" + name};
   std::ofstream((*program)->source) << source;
-  for (int i = 0; i < count; i++) std::ofstream(folder + "/" + names[i]) << headers[i];
+  for (int i = 0; i < count; i++) {
+    const std::filesystem::path header = folder + "/" + names[i];
+    std::filesystem::create_directories(header.parent_path()), std::ofstream(header) << headers[i];
+  }
   return SUCCESS;
 }
 

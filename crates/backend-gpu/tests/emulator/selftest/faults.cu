@@ -1,5 +1,5 @@
 // Kernels for test_emulator.py. Each is right when `is_wrong` is zero, and has one fault otherwise.
-#include "../../../../../kernels/vendor.cuh"
+#include "../../../../../kernels/common/vendor.cuh"
 
 // Each runs as one block of 64 threads. `words` starts as 0 to 63, and a right kernel leaves it reversed.
 #define CASE(name) KERNEL void name(u32* words, u32 is_wrong)

@@ -1,0 +1,6 @@
+//! Rows in host memory: segments, the lists of IVF indexes, and pooled lookups.
+
+pub(crate) mod lists;
+mod pages;
+pub(crate) mod pool;
+pub(crate) mod segment;

@@ -1,0 +1,144 @@
+//! A segment in host memory.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::slice::HalfFloatSliceExt;
+use truenear_core::{DenseField, Label, Storage};
+use truenear_device::{Centre, Lease, Ledger, Purpose, Result, RowTag, row_overhead_bytes};
+
+use super::pages::Pages;
+use crate::codes::bound::{BlockTerms, Encoder};
+use crate::codes::kernel::{BLOCK_ROWS, Kernel, Quad, Step};
+use crate::threads::Threads;
+
+/// Encoding a component takes about as long as scanning this many.
+pub(crate) const CODING_WORK: usize = 16;
+
+/// Quads in a code, and so steps in a block.
+pub(crate) fn steps(field: &DenseField) -> usize {
+    (field.dimension as usize).div_ceil(size_of::<Quad>())
+}
+
+pub struct Segment {
+    field: DenseField,
+    /// Stored vectors, in words so that they are aligned.
+    vectors: Pages<u32>,
+    codes: Pages<Step>,
+    terms: Pages<BlockTerms>,
+    labels: Pages<Label>,
+    ordinals: Pages<u64>,
+    /// What its codes are relative to.
+    pub(crate) centre: Centre,
+    _lease: Lease,
+}
+
+/// What a scan reads of 32 rows.
+pub(crate) struct Block<'a> {
+    pub codes: &'a [Step],
+    pub terms: &'a BlockTerms,
+    pub labels: &'a [Label; BLOCK_ROWS],
+}
+
+impl Segment {
+    pub(crate) fn new(
+        ledger: &Arc<Ledger>,
+        field: DenseField,
+        capacity: usize,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let blocks = capacity.div_ceil(BLOCK_ROWS);
+        let bytes = (capacity * field.row_bytes() + blocks * BLOCK_ROWS * row_overhead_bytes(&field)) as u64;
+        let lease = ledger.lease(bytes, purpose)?;
+        let allocate = || {
+            Some(Self {
+                field,
+                vectors: Pages::zeroed((capacity * field.row_bytes()).div_ceil(4))?,
+                codes: Pages::zeroed(blocks * steps(&field))?,
+                terms: Pages::zeroed(blocks)?,
+                labels: Pages::zeroed(blocks * BLOCK_ROWS)?,
+                ordinals: Pages::zeroed(capacity)?,
+                centre: Centre::default(),
+                _lease: lease,
+            })
+        };
+        let refusal = ledger.exhausted(bytes);
+        allocate().ok_or(refusal)
+    }
+
+    pub(crate) fn write(&mut self, first: usize, vectors: &[u8], tags: &[RowTag]) {
+        cast_slice_mut(&mut self.vectors)[first * self.field.row_bytes()..][..vectors.len()]
+            .copy_from_slice(vectors);
+        for (row, tag) in (first..).zip(tags) {
+            (self.labels[row], self.ordinals[row]) = (tag.label, tag.ordinal);
+        }
+    }
+
+    pub(crate) fn label(&self, row: usize) -> Label {
+        self.labels[row]
+    }
+
+    #[inline]
+    pub(crate) fn tag(&self, row: usize) -> RowTag {
+        RowTag { label: self.labels[row], ordinal: self.ordinals[row] }
+    }
+
+    pub(crate) fn stored(&self, row: usize) -> &[u8] {
+        stored(&self.vectors, &self.field, row)
+    }
+
+    /// A row as f32, widened into `spare` if need be.
+    pub(crate) fn vector<'a>(&'a self, row: usize, spare: &'a mut Vec<f32>) -> &'a [f32] {
+        widen(self.stored(row), &self.field, spare)
+    }
+
+    /// `None` past the segment's capacity.
+    #[inline]
+    pub(crate) fn block(&self, block: usize) -> Option<Block<'_>> {
+        let (terms, steps) = (self.terms.get(block)?, steps(&self.field));
+        let labels = &self.labels.as_chunks().0[block];
+        Some(Block { codes: &self.codes[block * steps..][..steps], terms, labels })
+    }
+
+    /// Encodes `rows`, which must start at the first if `centre` is new to the segment.
+    pub(crate) fn encode(&mut self, rows: Range<usize>, centre: &Centre, kernel: Kernel, threads: &Threads) {
+        self.centre = centre.clone();
+        let (encoder, steps) = (Encoder::new(&self.field, centre), steps(&self.field));
+        let (field, vectors) = (&self.field, &*self.vectors);
+        let blocks = self.codes.chunks_mut(steps).zip(self.terms.iter_mut()).zip((0..).step_by(BLOCK_ROWS));
+        let blocks = blocks.take(rows.end.div_ceil(BLOCK_ROWS)).skip(rows.start / BLOCK_ROWS);
+        threads.map(
+            blocks,
+            rows.len() * field.dimension as usize * CODING_WORK,
+            |((codes, terms), first)| {
+                let (mut spare, mut centred, mut code) = (Vec::new(), Vec::new(), vec![0; steps]);
+                for row in rows.start.max(first)..rows.end.min(first + BLOCK_ROWS) {
+                    let vector = widen(stored(vectors, field, row), field, &mut spare);
+                    let own = kernel.vectorised(
+                        #[inline(always)]
+                        || encoder.encode_row(vector, &mut centred, cast_slice_mut(&mut code)),
+                    );
+                    let lane = row % BLOCK_ROWS;
+                    terms.set(lane, own);
+                    codes.iter_mut().zip(&code).for_each(|(step, &quad)| step.0[lane] = kernel.stored(quad));
+                }
+            },
+        );
+    }
+}
+
+fn stored<'a>(vectors: &'a [u32], field: &DenseField, row: usize) -> &'a [u8] {
+    &cast_slice(vectors)[row * field.row_bytes()..][..field.row_bytes()]
+}
+
+fn widen<'a>(stored: &'a [u8], field: &DenseField, spare: &'a mut Vec<f32>) -> &'a [f32] {
+    match field.storage {
+        Storage::F32 => cast_slice(stored),
+        Storage::F16 => {
+            spare.resize(field.dimension as usize, 0.0);
+            cast_slice::<_, half::f16>(stored).convert_to_f32_slice(spare);
+            spare
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Lays one batch out on the device, and queues it.
+
+mod list_plan;
+mod lists;
+mod masks;
+pub(crate) mod rescans;
+mod scratch;
+pub(crate) mod session;
+mod steps;
+pub(crate) mod strips;
+
+use truenear_device::{
+    Batch, BatchSize, DeviceChoice, Hit, Input, Outcome, POOLED_BYTES_MAX, Plan, Result, Rows, TILE_ROWS,
+};
+
+use self::list_plan::{ProbePlan, fits_lists, plan_probing};
+use self::masks::{MaskAddresses, Masks};
+use self::scratch::Scratch;
+use self::session::id_column;
+use self::steps::{RUN_KEYS, Steps};
+use crate::Gpu;
+use crate::job::Executor;
+use crate::job::arguments::ArgumentBuffer;
+use crate::job::slot::{Completion, JobSlot, Vectors};
+use crate::kernels::params;
+use crate::rows::pack_table;
+use crate::rows::pool::{pack_pool, run_pool};
+
+/// With vectors in host memory, only from this k on does the whole card fetch every survivor sooner than one block
+/// fetches the best.
+const RESCORE_ALL_K_MIN: u32 = 256;
+
+/// Where the hits start in a job slot's output, after the queries' outcomes.
+pub(crate) fn hits_start(queries: usize) -> usize {
+    (queries * size_of::<Outcome>()).next_multiple_of(size_of::<Hit>())
+}
+
+impl Gpu {
+    /// Whether a batch this large has room in the job slot and the workspace.
+    pub(crate) fn has_room_for(&self, size: &BatchSize) -> bool {
+        let executor = &self.executor;
+        let strip_bytes = if self.strips.is_some() { executor.workspace_bytes / 4 } else { 0 };
+        // HIP counts a grid's threads in 32 bits, and a scan has one for each row and tile of queries.
+        let query_tiles = size.queries.div_ceil(executor.kernels.scanner_of(size).query_tile as usize);
+        let threads = u64::from(size.tiles) * u64::from(TILE_ROWS) * query_tiles as u64;
+        size.queries * 4 * size.field.dimension as usize <= executor.staging_bytes()
+            && size.list_bytes <= executor.staging_bytes() / 2
+            && hits_start(size.queries) + size.hits * size_of::<Hit>() <= POOLED_BYTES_MAX
+            && Scratch::new(size, &Plan::new(size, &executor.tuning)).total_bytes
+                <= executor.workspace_bytes - strip_bytes
+            && (matches!(self.info.id, DeviceChoice::Cuda(_)) || threads <= u32::MAX.into())
+            && fits_lists(executor, size)
+    }
+
+    pub(crate) fn queue_search(
+        &mut self,
+        slot: &mut JobSlot,
+        rows: &Rows<Self>,
+        batch: &Batch,
+    ) -> Result<Completion> {
+        let (executor, size) = (&mut self.executor, &batch.size);
+        let session = batch.session.as_ref().map(|part| (&self.sessions[&part.id], part));
+        let vectors = match session {
+            Some((session, part)) => session.take_queries(executor, slot, part),
+            None => {
+                slot.stage_queries(rows.field.dimension, &batch.vectors, &self.query_copies, &executor.stream)
+            }
+        }?;
+        let probing = plan_probing(executor, batch);
+        let plan = probing.as_ref().map_or_else(|| Plan::new(size, &executor.tuning), |probing| probing.plan);
+        let (scratch, masks) = (Scratch::new(size, &plan), Masks::new(&batch.masks)?);
+
+        // Take all the memory first, so that no address changes once it is packed.
+        executor.begin_job(scratch.total_bytes)?;
+        let optional = || probing.iter().flat_map(ProbePlan::words).chain(id_column(batch));
+        let common = || optional().chain([batch.live, &batch.centre.components]);
+        masks.words().chain(common()).try_for_each(|words| executor.reserve(words))?;
+        slot.output_split = size.queries * size_of::<Outcome>();
+        slot.output_end = hits_start(size.queries) + size.hits * size_of::<Hit>();
+        executor.heap.fit_pinned(&mut slot.output, slot.output_end)?;
+        let sketched = if probing.is_some() {
+            None
+        } else {
+            self.sketches.choose(executor, &mut slot.report, rows, batch)?
+        };
+        let strip = self.strips.as_ref().and_then(|strips| strips.strip_for(executor, size, &scratch));
+        // rocBLAS and the list kernels read each query's code as one run.
+        let query_tile = if strip.is_some() || probing.is_some() {
+            1
+        } else {
+            executor.kernels.scanner_of(size).query_tile
+        };
+        let layout =
+            Layout { rows, batch, plan, scratch, vectors, query_tile, output: slot.output.address() };
+
+        executor.stream.record(&slot.events.start)?;
+        let ((mut search, pool, mask_addresses), sketches, lists) = loop {
+            let packed = slot.arguments.send(&executor.heap, &executor.stream, |arguments| {
+                let sketches = sketched.as_ref().map_or(0, |sketched| arguments.put(&sketched.segments));
+                let lists = probing
+                    .as_ref()
+                    .map(|it| it.pack(executor, &self.indexes, arguments, &rows.field, &scratch));
+                (layout.pack(executor, arguments, &masks), sketches, lists)
+            });
+            if !executor.mirrors.evicts_for(&packed) {
+                break packed?;
+            }
+        };
+        run_pool(executor, &pool)?;
+        masks.build(executor, &mask_addresses)?;
+        common().try_for_each(|words| executor.sync(words))?;
+        if let Some((session, part)) = session {
+            session.before_search(executor, part, batch, &mask_addresses, &mut search)?;
+        }
+
+        let report = slot.report.address();
+        let sketched = sketched.map(|it| params::SketchScan {
+            search,
+            sketches,
+            report,
+            report_stride: it.report_stride,
+            unused: 0,
+        });
+        let is_due = self.rescans.get_mut().is_due(slot.table.insert(batch.live.lineage()), size.queries);
+        // rocBLAS would multiply again even if no query needed it.
+        let (rescans, is_split) = (is_due && strip.is_none(), rows.host_bytes > 0);
+        let steps = Steps { executor, search, k_max: size.k_max, rescans, strip, sketched, is_split };
+        slot.replay.run(&executor.stream, || {
+            lists.map_or_else(|| steps.search_exactly(), |it| steps.search_lists(it?))
+        })?;
+        if let Some((session, part)) = session {
+            session.after_search(executor, part, batch, slot, &search)?;
+        }
+        if is_split {
+            self.row_cache.report_rescored(executor, slot, &search)?;
+        }
+        executor.stream.record(&slot.events.stop)?;
+        Ok(Completion { events: slot.events.clone(), is_timed: true, has_finish_event: false })
+    }
+}
+
+/// Where a batch's input, scratch space and output are.
+struct Layout<'a> {
+    rows: &'a Rows<'a, Gpu>,
+    batch: &'a Batch<'a>,
+    plan: Plan,
+    scratch: Scratch,
+    vectors: Vectors,
+    query_tile: u32,
+    output: u64,
+}
+
+impl Layout<'_> {
+    /// Fills the argument buffer, and returns the arguments of the search, of its bags' pool and of its masks.
+    fn pack(
+        &self,
+        executor: &Executor,
+        arguments: &mut ArgumentBuffer,
+        masks: &Masks,
+    ) -> (params::Search, params::Pool, MaskAddresses) {
+        let Self { rows, batch, plan, scratch, .. } = self;
+        let (base, table) = (executor.workspace.address(), pack_table(arguments, rows));
+        let pool = pack_pool(arguments, table, &batch.bags, 0..batch.bags.ends.len(), base + scratch.pooled);
+        let masks = masks.pack(arguments, table, executor, base + scratch.masks, scratch.mask_bytes);
+        let live = (executor.address(batch.live), arguments.put(&[batch.live_count]));
+        let pooled = Vectors { address: pool.out, stride_bytes: 4 * u64::from(rows.field.dimension) };
+        let mut hits = 0;
+        let specs = batch.queries.iter().map(|spec| {
+            let vector = match spec.input {
+                Input::Vector(index) => self.vectors.row(index),
+                Input::Bag(index) => pooled.row(index),
+            };
+            let (allowed, allowed_count) =
+                spec.mask.map_or(live, |mask| (masks.allowed(mask), masks.allowed_count(mask)));
+            let (k, first_hit) = (spec.k, hits);
+            hits += k;
+            params::QuerySpec {
+                vector,
+                allowed,
+                allowed_count,
+                k,
+                sample_rank: plan.sample.rank(k),
+                floor: spec.floor,
+                first_hit,
+            }
+        });
+        let (size, sample) = (&batch.size, plan.sample);
+        // A few queries, with a block each, would leave most of the card idle.
+        let rescores_all = size.queries < 24 && (size.k_max >= RESCORE_ALL_K_MIN || rows.host_bytes == 0);
+        let search = params::Search {
+            table,
+            centre: executor.centre(batch.centre),
+            specs: arguments.put(&specs.collect::<Vec<_>>()),
+            signals: arguments.signals(),
+            outcomes: self.output,
+            hits: self.output + hits_start(size.queries) as u64,
+            values: base + scratch.values,
+            codes: base + scratch.codes,
+            prepared: base + scratch.prepared,
+            states: base + scratch.states,
+            fallbacks: base + scratch.fallbacks,
+            sample: base + scratch.sample,
+            survivors: base + scratch.survivors,
+            scored: base + scratch.scored,
+            queries: size.queries as u32,
+            query_tile: self.query_tile,
+            capacity: plan.capacity,
+            survivors_max: plan.survivors_max,
+            direct_max: plan.direct_max,
+            sample_stride: sample.stride,
+            sample_tiles: sample.tiles,
+            sample_width: sample.width,
+            sample_thinning: sample.thinning,
+            sample_groups: sample.groups,
+            sample_margin: sample.margin,
+            rescores_all: rescores_all.into(),
+            fallback_slices: plan.finest_slices(size),
+            sorts_long: (size.k_max > RUN_KEYS).into(),
+        };
+        (search, pool, masks)
+    }
+}

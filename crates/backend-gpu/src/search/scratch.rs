@@ -1,0 +1,55 @@
+//! Lays a batch's arrays out in the workspace.
+
+use truenear_device::{BatchSize, Plan, TILE_ROWS, code_bytes};
+
+use crate::kernels::params;
+
+/// Rows that one block of `build_masks` covers.
+pub(crate) const SHEET_ROWS: u32 = 1024;
+const QUERY_TILE_MAX: usize = 128;
+
+/// Where each of a batch's arrays lies in the workspace.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Scratch {
+    pub values: u64,
+    pub codes: u64,
+    pub prepared: u64,
+    pub states: u64,
+    pub fallbacks: u64,
+    pub sample: u64,
+    pub survivors: u64,
+    pub scored: u64,
+    pub pooled: u64,
+    pub lists: u64,
+    pub masks: u64,
+    pub mask_bytes: u64,
+    pub total_bytes: usize,
+}
+
+impl Scratch {
+    pub fn new(size: &BatchSize, plan: &Plan) -> Self {
+        let mut end = 0;
+        let mut take = |count: usize, bytes: usize| {
+            let start = end;
+            end = (start + count * bytes).next_multiple_of(256);
+            start as u64
+        };
+        let (queries, width) = (size.queries, code_bytes(&size.field));
+        let mask_bytes = (size.tiles * TILE_ROWS).next_multiple_of(SHEET_ROWS) as usize / 8;
+        Self {
+            values: take(queries, 8 * width),
+            codes: take(queries.next_multiple_of(QUERY_TILE_MAX), width),
+            prepared: take(queries, params::PREPARED_BYTES),
+            states: take(queries, params::STATE_BYTES),
+            fallbacks: take(queries, 4),
+            sample: take(queries, 4 * (plan.sample.tiles * plan.sample.width) as usize),
+            survivors: take(queries, 8 * plan.capacity as usize),
+            scored: take(queries, 8 * plan.capacity as usize),
+            pooled: take(queries, 4 * width),
+            lists: take(1, plan.list_bytes),
+            masks: take(size.masks, mask_bytes),
+            mask_bytes: mask_bytes as u64,
+            total_bytes: end,
+        }
+    }
+}

@@ -1,0 +1,119 @@
+// The int8 codes and the bound on their error. docs/search.md derives it, and crates/backend-cpu/src/codes/bound.rs is
+// the same arithmetic for CPUs.
+#pragma once
+#include "rows/vectors.cuh"
+
+// Covers the float32 roundings in upper_bound, each of at most 6e-8.
+constexpr double ROUNDING = 1e-6;
+constexpr float COMPONENT_MAX = 1e15f;
+
+DEVICE float next_down(float value) { return nextafterf(value, -infinity()); }
+
+// At least `value`, with room for rounding, even below float32's range.
+DEVICE float rounded_up(double value) { return nextafterf(float(value + ROUNDING * fabs(value)), infinity()); }
+
+// Never less than the row's true score, in the units of threshold_for.
+// row: scale, bias, norm of the error, norm of the code. query: a factor for each of those.
+DEVICE float upper_bound(int code_product, float4 row, float4 query) {
+  const float rest = fmaf(query.w, row.w, fmaf(query.z, row.z, query.y * row.y));
+  return fmaf(float(code_product) * row.x, query.x, rest);
+}
+
+// Changes a query's terms so that upper_bound gives a low estimate: a score that the row very probably reaches.
+DEVICE float4 low_estimate_terms(const Search& search, float4 query) {
+  const float bias_factor = search.table.shape.metric == L2 ? 1 + 4 * float(ROUNDING) : 1;
+  return {query.x, query.y * bias_factor, query.z * -search.sample_margin, query.w * -search.sample_margin};
+}
+
+// Every row whose rounded signed score is at least `signed_score` has an upper bound of at least this.
+DEVICE float threshold_for(u32 metric, const QueryState& state, float signed_score) {
+  const double unrounded = next_down(signed_score);
+  const double score = metric == L2 ? unrounded * fabs(unrounded) / 2 : unrounded;
+  return next_down(float(score - state.shift - state.slack));
+}
+
+DEVICE Four centre_at(const Centre& centre, u32 at) {
+  // Components are padded with zeros to a whole page, so this stays in bounds up to code_bytes.
+  return widen(centre.components ? *reinterpret_cast<const float4*>(centre.components + at) : float4{0, 0, 0, 0});
+}
+
+struct Quantised {
+  float scale;
+  double norm, along_centre, error_norm, code_norm;
+};
+
+// A warp quantises `vector_at(i) - alpha * centre`. Chunk c of the code goes to code[c * chunk_stride].
+template <class Vector>
+DEVICE Quantised quantise(const Shape& shape, Vector vector_at, const Centre& centre, double alpha, uint4* code,
+                          u32 chunk_stride) {
+  double peak = 0, square = 0, along = 0;
+  for (u32 at = 4 * lane(); at < shape.code_bytes; at += WARP_SPAN) {
+    const Four x = vector_at(at), c = centre_at(centre, at);
+#pragma unroll
+    for (u32 i = 0; i < 4; i++) {
+      const double value = x.v[i] - alpha * c.v[i];
+      peak = max(peak, fabs(value)), square += value * value, along += value * c.v[i];
+    }
+  }
+  const float scale = float(warp_max(peak) / 127);
+  const double step = scale, inverse = scale > 0 ? 1 / step : 0;
+  double error_square = 0;
+  int code_square = 0;
+  for (u32 at = 4 * lane(); at < shape.code_bytes; at += WARP_SPAN) {
+    const Four x = vector_at(at), c = centre_at(centre, at);
+    u32 packed = 0;
+#pragma unroll
+    for (u32 i = 0; i < 4; i++) {
+      const double value = x.v[i] - alpha * c.v[i];
+      const int level = max(-127, min(127, __double2int_rn(value * inverse)));
+      const double error = value - level * step;
+      error_square += error * error, code_square += level * level;
+      packed |= u32(level & 255) << 8 * i;
+    }
+    reinterpret_cast<u32*>(code + at / CHUNK_BYTES * chunk_stride)[at % CHUNK_BYTES / 4] = packed;
+  }
+  return {scale, sqrt(warp_sum(square)), warp_sum(along), sqrt(warp_sum(error_square)),
+          step * sqrt(double(warp_sum(code_square)))};
+}
+
+struct Encode {
+  Shape shape;
+  Segment segment;  // Its `rows` is where to stop.
+  Centre centre;
+  u32 first;
+  u32 unused[3];
+};
+static_assert(sizeof(Encode) == 80, "");
+
+// A warp quantises a stored vector, of unit length under cosine, less the centre. `code` is a row's place in a tile.
+DEVICE Quantised quantise_row(const Shape& shape, const char* vector, const Centre& centre, uint4* code) {
+  double factor = 1;
+  auto vector_at = [&](u32 at) {
+    const bool is_plain = format_of(shape) == WHOLE_F32 && at < shape.dimension;
+    Four x = widen(is_plain ? load_four<WHOLE_F32>(shape, vector, at) : load_four<RAGGED>(shape, vector, at));
+#pragma unroll
+    for (u32 i = 0; i < 4; i++) x.v[i] *= factor;
+    return x;
+  };
+  if (shape.metric == COSINE) {
+    double square = 0;
+    for (u32 at = 4 * lane(); at < shape.dimension; at += WARP_SPAN) {
+      const Four x = vector_at(at);
+      square += x.v[0] * x.v[0] + x.v[1] * x.v[1] + x.v[2] * x.v[2] + x.v[3] * x.v[3];
+    }
+    square = warp_sum(square);
+    factor = square > 0 ? rsqrt(square) : 0;
+  }
+  return quantise(shape, vector_at, centre, 1, code, TILE_ROWS);
+}
+
+// Derives the code and terms of each row from its stored vector. One warp for each.
+KERNEL void encode(Encode job) {
+  const Shape& shape = job.shape;
+  const u32 row = job.first + blockIdx.x * warps() + warp();
+  if (row >= job.segment.rows) return;
+  uint4* code = job.segment.codes() + u64(row / TILE_ROWS) * shape.chunks() * TILE_ROWS + row % TILE_ROWS;
+  const Quantised x = quantise_row(shape, job.segment.vector(shape, row), job.centre, code);
+  const float bias = shape.metric == L2 ? rounded_up(-x.norm * x.norm / 2) : float(x.along_centre);
+  if (lane() == 0) job.segment.terms(shape)[row] = {x.scale, bias, rounded_up(x.error_norm), rounded_up(x.code_norm)};
+}

@@ -1,0 +1,131 @@
+// Step 5 of a search: score the survivors exactly, and check that the estimated threshold dropped no row of the top k.
+#pragma once
+#include "rows/codes.cuh"
+#include "search/top_k.cuh"
+
+// Scores the rows of keys `begin` to `end` of `from`, and writes keys of their signed scores to `to`, which may be the
+// same array. The caller's warp is number `turn` of the `turns` that share the work.
+DEVICE void score_keys(const Search& search, u32 query, const u64* from, u64* to, u32 begin, u32 end, u32 turn, u32 turns) {
+  constexpr u32 R = 2;
+  const double* values[1] = {search.values_of(query)};
+  const float floor = search.specs[query].floor;
+  auto row_at = [&](u32 start) { return start < end ? key_row(from[min(start + lane() % R, end - 1)]) : 0; };
+  u32 next_row = row_at(begin + turn * R);
+#pragma unroll 1
+  for (u32 start = begin + turn * R; start < end; start += turns * R) {
+    const u32 row = next_row;
+    const u64 address = reinterpret_cast<u64>(search.table.vector(row));
+    next_row = row_at(start + turns * R);
+    const char* rows[R];
+#pragma unroll
+    for (u32 r = 0; r < R; r++) rows[r] = reinterpret_cast<const char*>(from_lane(address, r));
+    const float signed_score = signed_scores(search.table.shape, rows, values);
+    if (lane() < R && start + lane() < end) to[start + lane()] = signed_score >= floor ? make_key(signed_score, row) : 0;
+  }
+}
+
+DEVICE bool overflows(const Search& search, u32 route, u32 survivors) {
+  return (route == SCANNED || route == SCAN_DONE) && survivors > search.survivors_max;
+}
+
+// Grid: [blocks][queries]. When there are too few queries to occupy the device with a block each, rescoring
+// every survivor with all of it is quicker than choosing which to rescore.
+KERNEL void __launch_bounds__(256) rescore_all(Search search) {
+  const u32 query = blockIdx.y, survivors = search.states[query].survivors;
+  if (overflows(search, search.prepared[query].route, survivors)) return;
+  score_keys(search, query, search.survivors_of(query), search.scored_of(query), 0, survivors, blockIdx.x * warps() + warp(),
+          gridDim.x * warps());
+}
+
+DEVICE u32 first_round(u32 k) { return k + max(22u, k / 4); }
+
+// A query's first `count` scored keys, and what small_top gives for them.
+struct Scored {
+  u32 count;
+  const u64* top;
+};
+
+// Rescores the best bounds first, and then only the bounds that still reach the k-th exact score.
+DEVICE Scored rescore_best_first(const Search& search, u32 query, const QueryState& state, u32 route, u32 k) {
+  const u64* survivors = search.survivors_of(query);
+  u64* scored = search.scored_of(query);
+  const u32 first = first_round(k);
+  // Listed rows have no bounds, unless `bound_listed` has run.
+  const bool is_ranked = state.survivors > first && (route == SCANNED || key_value(survivors[0]) != infinity());
+  const u64* best = is_ranked ? small_top(survivors, state.survivors, first) : nullptr;
+  const u64 pivot = best ? best[first - 1] : is_ranked ? pivot_by_histograms(survivors, state.survivors, first) : 0;
+  auto take = [&](u32 done, u64 least, u64 below) {
+    return append_keys(survivors, state.survivors, scored, done, [&](u64 key) { return key >= least && key < below; });
+  };
+  const bool is_listed = best && pivot;
+  const u32 done = is_listed ? first : take(0, pivot, ~0ull);
+  score_keys(search, query, is_listed ? best : scored, scored, 0, done, warp(), warps());
+  __syncthreads();
+  const u64* top = small_top(scored, done, k);
+  if (done == state.survivors) return {done, top};
+  const u64 kth = top ? top[k - 1] : kth_by_histograms(scored, done, k);
+  const u64 least = kth ? u64(ordered(threshold_for(search.table.shape.metric, state, key_value(kth)))) << 32 : 0;
+  if (least >= pivot) return {done, top};
+  const u32 end = take(done, least, pivot);
+  score_keys(search, query, scored, scored, done, end, warp(), warps());
+  __syncthreads();
+  return {end, small_top(scored, end, k)};
+}
+
+// One block for each query, before a second scan. If the query overflowed, the exact scores of the best survivors that
+// it kept give a threshold that is certain. That is usually much higher than the estimate, and the query is then
+// scanned again with it.
+KERNEL void __launch_bounds__(1024, 1) tighten_threshold(Search search) {
+  const u32 query = blockIdx.x, k = search.specs[query].k;
+  const PreparedQuery prepared = search.prepared[query];
+  const QueryState state = search.states[query];
+  float threshold = -infinity();
+  if (overflows(search, prepared.route, state.survivors)) {
+    const u64* survivors = search.survivors_of(query);
+    u64* scored = search.scored_of(query);
+    const u64 pivot = top_k_pivot(survivors, search.survivors_max, first_round(k));
+    const u32 count = append_keys(survivors, search.survivors_max, scored, 0, [&](u64 key) { return key >= pivot; });
+    score_keys(search, query, scored, scored, 0, count, warp(), warps());
+    __syncthreads();
+    if (const u64 kth = kth_key(scored, count, k)) threshold = threshold_for(search.table.shape.metric, state, key_value(kth));
+  }
+  __syncthreads();
+  if (threadIdx.x > 0 || prepared.route != SCANNED) return;
+  if (threshold > prepared.threshold) search.prepared[query].threshold = threshold, search.states[query].survivors = 0, search.signals->needs_rescan = 1;
+  else search.prepared[query].route = SCAN_DONE;
+}
+
+// One block for each query. The scan dropped only rows whose bounds are under the threshold. So if k exact scores reach
+// the threshold, no dropped row is in the top k, and the hits are written. Otherwise the query is listed for the
+// fallback.
+KERNEL void __launch_bounds__(1024) rescore(Search search) {
+  const u32 query = blockIdx.x, metric = search.table.shape.metric;
+  // These are in shared memory, since scoring needs every register.
+  __shared__ PreparedQuery prepared;
+  __shared__ QuerySpec spec;
+  __shared__ QueryState state;
+  if (threadIdx.x == 0) {
+    prepared = search.prepared[query], spec = search.specs[query], state = search.states[query];
+    if (prepared.route == SCAN_DONE) prepared.route = SCANNED;
+    if (query == 0) search.signals->needs_scan = 0;
+  }
+  __syncthreads();
+  bool is_certain = prepared.route <= DIRECT && !overflows(search, prepared.route, state.survivors);
+  Scored scored = {};
+  if (is_certain && search.rescores_all) scored = {state.survivors, small_top(search.scored_of(query), state.survivors, spec.k)};
+  else if (is_certain) scored = rescore_best_first(search, query, state, prepared.route, spec.k);
+  const u32 rescored = scored.count;
+  const u64* top = scored.top;
+  if (is_certain && prepared.route == SCANNED && prepared.threshold > threshold_for(metric, state, spec.floor)) {
+    auto clears_threshold = [&](u64 key) { return key && threshold_for(metric, state, key_value(key)) >= prepared.threshold; };
+    is_certain = top ? clears_threshold(top[spec.k - 1]) : extent_of(search.scored_of(query), rescored, clears_threshold).count >= spec.k;
+  }
+  __syncthreads();
+  if (is_certain) write_top_k(search, query, rescored, top, prepared.route, rescored);
+  if (threadIdx.x > 0) return;
+  const u32 route = is_certain ? prepared.route : max(prepared.route, u32(FALLBACK));
+  search.states[query].rescored = rescored;
+  search.prepared[query].route = route;
+  if (!is_certain) search.outcomes[query] = {0, route, rescored};
+  if (route == FALLBACK) search.fallbacks[atomicAdd(&search.signals->fallback_count, 1)] = query;
+}
