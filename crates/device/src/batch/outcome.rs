@@ -22,7 +22,7 @@ pub enum QueryFault {
     Zero,
 }
 
-/// How one query ended. `Outcome` in `kernels/types.cuh` is the same.
+/// How one query ended. `Outcome` in `kernels/common/types.cuh` is the same.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct Outcome {

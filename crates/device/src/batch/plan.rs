@@ -86,7 +86,7 @@ impl Plan {
         }
     }
 
-    /// For `kernels/fallback.cuh`, where a small k leaves only its final rows in a slice.
+    /// For `kernels/search/fallback.cuh`, where a small k leaves only its final rows in a slice.
     pub fn finest_slices(&self, size: &BatchSize) -> u32 {
         match size.k_max {
             k @ 1..=TILE_ROWS => slices(self.capacity / k, size),

@@ -1,4 +1,4 @@
-//! Compiles a predicate for the stack machines in `kernels/mask.cuh` and `kernels/wgsl/combine.wgsl`.
+//! Compiles a predicate for the stack machines in `kernels/search/mask.cuh` and `kernels/wgsl/masks/combine.wgsl`.
 
 use truenear_core::{Predicate, Words};
 

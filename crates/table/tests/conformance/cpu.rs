@@ -9,7 +9,7 @@ use crate::model::{Model, matrix};
 
 crate::cases! {
     every_instruction_set_gives_the_same_bits,
-    searches_run_and_stay_exact_while_a_new_centre_spreads,
+    searches_run_and_stay_exact_while_segments_take_a_new_centre,
 }
 
 fn every_instruction_set_gives_the_same_bits(setup: &Setup) {
@@ -37,7 +37,7 @@ fn every_instruction_set_gives_the_same_bits(setup: &Setup) {
 
 /// Codes around the old centre, the origin, cannot tell these rows apart. So the rows rescored show how
 /// many segments a search found still to be recoded.
-fn searches_run_and_stay_exact_while_a_new_centre_spreads(setup: &Setup) {
+fn searches_run_and_stay_exact_while_segments_take_a_new_centre(setup: &Setup) {
     let device = setup.reopen(|config| config.tuning.segment_bytes = Some(1));
     let (rng, far) = (&mut rng(71), [1e4; 64]);
     let (rows, queries) = (around(rng, &far, 1.0, 20_000), around(rng, &far, 1.0, 1));

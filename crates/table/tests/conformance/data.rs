@@ -6,7 +6,7 @@ use truenear_core::{DenseField, Metric, Storage};
 
 pub const METRICS: [Metric; 4] = [Metric::Cosine, Metric::Dot, Metric::L2, Metric::Manhattan];
 /// Those that a GPU scans by their codes.
-pub const SIEVED: [Metric; 3] = [Metric::Cosine, Metric::Dot, Metric::L2];
+pub const SCANNED_METRICS: [Metric; 3] = [Metric::Cosine, Metric::Dot, Metric::L2];
 
 pub type Vectors = Vec<Vec<f32>>;
 

@@ -1,12 +1,12 @@
 //! Answers are the float64 top k, on data chosen to trouble a quantised scan.
 
 use rand::RngExt;
-use truenear_core::{DenseField, Metric, Storage};
-use truenear_table::{DeviceChoice, Query, QueryFault};
+use truenear_core::{DenseField, Metric, Predicate, Storage};
+use truenear_table::{DeviceChoice, Query, QueryFault, RowKey, RowTag, Search, TableView};
 
 use crate::Setup;
-use crate::data::{METRICS, SIEVED, Vectors, around, bell, field, random, rng, scaled};
-use crate::model::{Model, labels, truth};
+use crate::data::{METRICS, SCANNED_METRICS, Vectors, around, bell, field, random, rng, scaled};
+use crate::model::{Model, labels, matrix, truth};
 
 crate::cases! {
     ties_go_by_write_ordinal_wherever_rows_lie,
@@ -25,7 +25,7 @@ crate::cases! {
     thresholds_are_inclusive,
     a_lone_query_finds_rows_that_match_only_at_their_end,
     the_bound_always_holds,
-    the_sieve_rescores_few_rows,
+    the_scan_leaves_few_rows_to_rescore,
     a_query_that_overflows_is_scanned_again,
 }
 
@@ -216,7 +216,7 @@ fn a_lone_query_finds_rows_that_match_only_at_their_end(setup: &Setup) {
     let rng = &mut rng(15);
     let device =
         setup.reopen(|config| (config.tuning.survivors_max, config.tuning.always_scan) = (None, true));
-    for metric in SIEVED {
+    for metric in SCANNED_METRICS {
         let (mut rows, mut query) = (random(rng, 1500, 256), random(rng, 1, 256).remove(0));
         query[224..].iter_mut().for_each(|value| *value *= 4.0);
         // Their ends are parallel to the query's, so no bound on the unread part has room to spare.
@@ -228,7 +228,7 @@ fn a_lone_query_finds_rows_that_match_only_at_their_end(setup: &Setup) {
     }
 }
 
-/// A threshold at a row's own score cuts as close to it as any search can, so the row is found only if its
+/// A threshold at a row's own score comes as close to it as any search can, so the row is found only if its
 /// bound holds. Few dimensions, and errors that line up with the query, make the bound tight.
 fn the_bound_always_holds(setup: &Setup) {
     const ROWS: usize = 280;
@@ -265,10 +265,10 @@ fn the_bound_always_holds(setup: &Setup) {
 }
 
 /// Exactness alone would allow rescoring everything. The offset is lost on codes that are not centred.
-fn the_sieve_rescores_few_rows(setup: &Setup) {
+fn the_scan_leaves_few_rows_to_rescore(setup: &Setup) {
     let rng = &mut rng(13);
     // Manhattan has no bound tight enough to promise this.
-    for metric in SIEVED {
+    for metric in SCANNED_METRICS {
         let mut centre = vec![1.0; 64];
         centre[5] = 200.0;
         let mut rows = around(rng, &centre, 1.0, 30_000);
@@ -284,7 +284,7 @@ fn the_sieve_rescores_few_rows(setup: &Setup) {
     }
 }
 
-/// With room for 60 survivors, the cut that a sample gives is too low, and the one that those 60 give is not.
+/// With room for 60 survivors, the threshold that a sample gives is too low, and the one that those 60 give is not.
 fn a_query_that_overflows_is_scanned_again(setup: &Setup) {
     let rng = &mut rng(14);
     let device = setup.reopen(|config| {
@@ -311,30 +311,25 @@ fn a_query_that_overflows_is_scanned_again(setup: &Setup) {
     }
 }
 
-/// Three vectors are each stored a thousand times, so every k below cuts through a run of equal scores.
+/// Three vectors are each stored a thousand times, so every k below ends inside a run of equal scores.
 fn ties_go_by_write_ordinal_wherever_rows_lie(setup: &Setup) {
     const ROWS: u32 = 3000;
     // The ordinals are shuffled, and differ in both of their halves.
     let ordinal = |label: u32| u64::from(label * 1777 % ROWS) * 0x0123_4567;
     let vector = |label: u32| vec![(label % 3) as f32, 1.0, 0.0];
-    let tags: Vec<_> =
-        (0..ROWS).map(|label| truenear_table::RowTag { label, ordinal: ordinal(label) }).collect();
+    let tags: Vec<_> = (0..ROWS).map(|label| RowTag { label, ordinal: ordinal(label) }).collect();
     let mut table = Model::new(&setup.device, field(3, Metric::Dot)).table;
     let first_key = table.append_tagged(&matrix(&(0..ROWS).map(vector).collect::<Vec<_>>()), &tags).unwrap();
 
-    let check = |view: truenear_table::TableView, live: &[u32]| {
+    let check = |view: TableView, live: &[u32]| {
         // All the rows, then so few that they need no scan, and then so few that k takes them all.
         for (step, ks) in [(1, &[1, 10, 32, 100, 1000, 1100, 2100][..]), (17, &[10, 70]), (151, &[30])] {
             let mut expected: Vec<_> = live.iter().copied().step_by(step).collect();
-            let filter = (step > 1)
-                .then(|| truenear_core::Predicate::Labels(expected.iter().copied().collect()).into());
+            let filter = (step > 1).then(|| Predicate::Labels(expected.iter().copied().collect()).into());
             expected.sort_by_key(|&label| (2 - label % 3, ordinal(label)));
             for &k in ks {
                 let queries = vec![Query { filter: filter.clone(), ..Query::nearest(0, k) }];
-                let search = truenear_table::Search {
-                    queries,
-                    ..truenear_table::Search::nearest(matrix(&[vec![1.0; 3]]), k)
-                };
+                let search = Search { queries, ..Search::nearest(matrix(&[vec![1.0; 3]]), k) };
                 let found = view.search(search).unwrap().wait().unwrap();
                 assert_eq!(
                     labels(found.get(0).unwrap()),
@@ -346,7 +341,7 @@ fn ties_go_by_write_ordinal_wherever_rows_lie(setup: &Setup) {
     };
     check(table.view(), &(0..ROWS).collect::<Vec<_>>());
     let (dead, live): (Vec<_>, Vec<_>) = (0..ROWS).partition(|label| label % 7 == 0);
-    dead.iter().for_each(|&label| table.remove(truenear_table::RowKey(first_key.0 + u64::from(label))));
+    dead.iter().for_each(|&label| table.remove(RowKey(first_key.0 + u64::from(label))));
     while table.compact_step(true).unwrap() {}
     check(table.view(), &live);
 }

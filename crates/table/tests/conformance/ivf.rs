@@ -9,7 +9,7 @@ use truenear_table::{
     train,
 };
 
-use crate::data::{SIEVED, Vectors, around, field, random, rng, scaled};
+use crate::data::{SCANNED_METRICS, Vectors, around, field, random, rng, scaled};
 use crate::model::{Frozen, Model, labels, matrix};
 use crate::{Setup, cases};
 
@@ -84,7 +84,7 @@ fn axes(field: DenseField, count: usize) -> Arc<Centroids> {
 
 fn probing_every_list_is_exact(setup: &Setup) {
     let shapes = [(3, Storage::F32, 1), (70, Storage::F16, 7), (200, Storage::F32, 140)];
-    for (metric, (dimension, storage, lists)) in SIEVED.into_iter().cycle().skip(1).zip(shapes) {
+    for (metric, (dimension, storage, lists)) in SCANNED_METRICS.into_iter().cycle().skip(1).zip(shapes) {
         let rng = &mut rng(dimension as u64);
         let offset = &random(rng, 1, dimension)[0];
         let mut rows = around(rng, offset, 0.3, 900);
@@ -103,7 +103,7 @@ fn probing_every_list_is_exact(setup: &Setup) {
 }
 
 fn a_probed_list_is_searched_exactly_and_no_other_is(setup: &Setup) {
-    for metric in SIEVED {
+    for metric in SCANNED_METRICS {
         let frozen = Model::with(&setup.device, field(40, metric), &near_axes(1, 1500, 5, 40)).freeze();
         let ivf = filed(axes(field(40, metric), 6), &frozen);
         // Each query lies between two clusters, a little nearer to the first.
@@ -129,7 +129,7 @@ fn a_probed_list_is_searched_exactly_and_no_other_is(setup: &Setup) {
 }
 
 fn training_finds_the_clusters(setup: &Setup) {
-    for metric in SIEVED {
+    for metric in SCANNED_METRICS {
         let frozen = Model::with(&setup.device, field(12, metric), &near_axes(3, 600, 6, 12)).freeze();
         let run = || train::<DeviceError>(&whole(&frozen), 18, |_| Ok(())).unwrap();
         let centroids = run();

@@ -6,7 +6,7 @@ use truenear_core::{Metric, Predicate, Words};
 use truenear_table::{Device, Query};
 
 use crate::Setup;
-use crate::data::{SIEVED, Vectors, around, field, random, rng, scaled};
+use crate::data::{SCANNED_METRICS, Vectors, around, field, random, rng, scaled};
 use crate::model::{Frozen, Model};
 
 crate::cases! {
@@ -21,7 +21,7 @@ fn narrow(setup: &Setup) -> Device {
 }
 
 /// Each answer must be the start of the whole ranking, for which no row is ruled out.
-fn sieves_safely(
+fn scans_safely(
     frozen: &Frozen,
     vectors: &Vectors,
     batches: &[(usize, u32)],
@@ -48,16 +48,18 @@ fn sieves_safely(
 fn long_scans_of_any_width_lose_no_row(setup: &Setup) {
     let (rng, device) = (&mut rng(71), narrow(setup));
     // At these widths a Hopper block holds two tiles of queries, then one, and then none.
-    for (dimension, metric) in [40, 128, 512, 520, 1200, 2400].into_iter().zip(SIEVED.into_iter().cycle()) {
+    for (dimension, metric) in
+        [40, 128, 512, 520, 1200, 2400].into_iter().zip(SCANNED_METRICS.into_iter().cycle())
+    {
         let frozen = Model::with(&device, field(dimension, metric), &random(rng, 5000, dimension)).freeze();
         let batches = [(40, 10), (128, 1), (130, 10), (256, 300), (384, 10)];
-        sieves_safely(&frozen, &random(rng, 384, dimension), &batches, Query::nearest);
+        scans_safely(&frozen, &random(rng, 384, dimension), &batches, Query::nearest);
     }
 }
 
 fn long_scans_of_any_magnitude_lose_no_row(setup: &Setup) {
     let (rng, device) = (&mut rng(72), narrow(setup));
-    for metric in SIEVED {
+    for metric in SCANNED_METRICS {
         for (offset, factor) in
             [(0.0, 1e-17), (0.0, 1e-12), (0.0, 1e7), (0.0, 1e12), (30.0, 1.0), (3000.0, 1e-3)]
         {
@@ -71,7 +73,7 @@ fn long_scans_of_any_magnitude_lose_no_row(setup: &Setup) {
                     .for_each(|(value, centre)| *value = 6.0 * *value - 5.0 * factor * centre);
             }
             let frozen = Model::with(&device, field(70, metric), &rows).freeze();
-            sieves_safely(&frozen, &queries, &[(64, 10), (200, 10)], Query::nearest);
+            scans_safely(&frozen, &queries, &[(64, 10), (200, 10)], Query::nearest);
         }
     }
 }
@@ -86,7 +88,7 @@ fn long_scans_follow_filters_that_open_and_close(setup: &Setup) {
         let filter = Predicate::Range { column: column.clone(), min: 0, max: at as u32 / 16 % 10 };
         Query { filter: at.is_multiple_of(5).then(|| Arc::new(filter)), ..Query::nearest(at, k) }
     };
-    sieves_safely(&model.freeze(), &random(rng, 256, 32), &[(64, 10), (128, 100), (256, 10)], query);
+    scans_safely(&model.freeze(), &random(rng, 256, 32), &[(64, 10), (128, 100), (256, 10)], query);
 }
 
 /// Small enough for a sanitizer.

@@ -77,7 +77,7 @@ pub fn truth(metric: Metric, query: &[f32], row: &[f32]) -> (f64, f64) {
         query.iter().zip(row).map(|(&q, &x)| term(q.into(), x.into())).sum::<f64>()
     };
     let norms = || sum(|q, _| q * q).sqrt() * sum(|_, x| x * x).sqrt();
-    let (merit, scale) = match metric {
+    let (signed_score, scale) = match metric {
         Metric::Dot => (sum(|q, x| q * x), norms()),
         Metric::Cosine => (sum(|q, x| q * x) / norms().max(f64::MIN_POSITIVE), 1.0),
         Metric::Manhattan => {
@@ -89,7 +89,7 @@ pub fn truth(metric: Metric, query: &[f32], row: &[f32]) -> (f64, f64) {
             (-distance, distance)
         }
     };
-    (merit, (2e-6 * scale).max(1e-35))
+    (signed_score, (2e-6 * scale).max(1e-35))
 }
 
 impl Frozen {
@@ -122,34 +122,34 @@ impl Frozen {
         found
     }
 
-    /// Holds `hits` to the contract: the top k among the labels that are open, with ties in write order.
-    pub fn check(&self, query: &[f32], k: u32, hits: &[Hit], is_open: impl Fn(Label) -> bool) {
+    /// Holds `hits` to the contract: the top k among the labels that are allowed, with ties in write order.
+    pub fn check(&self, query: &[f32], k: u32, hits: &[Hit], is_allowed: impl Fn(Label) -> bool) {
         let field = self.view.field();
-        let merit = |hit: &Hit| if field.metric.is_distance() { -hit.score } else { hit.score };
-        let open: Vec<_> = self.rows.iter().filter(|(label, _)| is_open(**label)).collect();
-        assert_eq!(hits.len(), open.len().min(k as usize), "{field:?}: wrong number of hits");
+        let signed_score = |hit: &Hit| if field.metric.is_distance() { -hit.score } else { hit.score };
+        let allowed: Vec<_> = self.rows.iter().filter(|(label, _)| is_allowed(**label)).collect();
+        assert_eq!(hits.len(), allowed.len().min(k as usize), "{field:?}: wrong number of hits");
         let returned: HashSet<Label> = hits.iter().map(|hit| hit.label).collect();
         assert_eq!(returned.len(), hits.len(), "{field:?}: a hit is repeated");
         for hit in hits {
             assert!(
-                is_open(hit.label) && self.rows.contains_key(&hit.label),
-                "{field:?}: {hit:?} is not open"
+                is_allowed(hit.label) && self.rows.contains_key(&hit.label),
+                "{field:?}: {hit:?} is not allowed"
             );
             let (expected, tolerance) = truth(field.metric, query, &self.rows[&hit.label].values);
             assert!(
-                (f64::from(merit(hit)) - expected).abs() <= tolerance,
+                (f64::from(signed_score(hit)) - expected).abs() <= tolerance,
                 "{field:?}: {hit:?}, not {expected}"
             );
         }
         for pair in hits.windows(2) {
-            let rank = |hit: &Hit| (-merit(hit), self.rows[&hit.label].key);
+            let rank = |hit: &Hit| (-signed_score(hit), self.rows[&hit.label].key);
             assert!(rank(&pair[0]) < rank(&pair[1]), "{field:?}: {pair:?} are out of order");
         }
         let Some(last) = hits.last() else { return };
-        for (label, stored) in open.into_iter().filter(|(label, _)| !returned.contains(label)) {
+        for (label, stored) in allowed.into_iter().filter(|(label, _)| !returned.contains(label)) {
             let (missed, tolerance) = truth(field.metric, query, &stored.values);
             assert!(
-                missed - tolerance <= merit(last).into(),
+                missed - tolerance <= signed_score(last).into(),
                 "{field:?}: label {label} at {missed} beats {last:?}"
             );
         }

@@ -21,7 +21,7 @@ crate::cases! {
     cached_rows_are_never_stale,
     rescoring_warms_the_cache_unless_it_is_off,
     rows_of_another_size_win_a_share_of_the_cache,
-    few_open_rows_are_sieved_before_they_are_fetched,
+    few_allowed_rows_are_bounded_before_they_are_fetched,
 }
 
 const BUDGET: u64 = 32 << 20;
@@ -230,7 +230,7 @@ fn rows_of_another_size_win_a_share_of_the_cache(setup: &Setup) {
     assert_reads_back(&wide, &labels);
 }
 
-fn few_open_rows_are_sieved_before_they_are_fetched(setup: &Setup) {
+fn few_allowed_rows_are_bounded_before_they_are_fetched(setup: &Setup) {
     let (rng, device) = (&mut rng(86), all_split(setup, 0));
     let frozen = Model::with(&device, field(64, Metric::Cosine), &random(rng, 5000, 64)).freeze();
     let mut column = Words::default();
@@ -247,7 +247,7 @@ fn few_open_rows_are_sieved_before_they_are_fetched(setup: &Setup) {
                 label % 20 == 3 && (threshold.is_none() || reaches(label))
             });
         }
-        assert!(found.work.rows_rescored <= 64 * count as u64, "{:?} of 250 open rows", found.work);
+        assert!(found.work.rows_rescored <= 64 * count as u64, "{:?} of 250 allowed rows", found.work);
     }
 }
 

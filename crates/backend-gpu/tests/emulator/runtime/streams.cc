@@ -58,7 +58,7 @@ static auto& has_work = *new std::condition_variable;
 static Stream& or_default(Stream* stream) { return size_t(stream) > 2 ? *stream : streams.front(); }
 
 // Runs what the host does not ask after, as when it watches memory instead.
-static void sweep(std::chrono::milliseconds delay) {
+static void run_overdue(std::chrono::milliseconds delay) {
   Lock lock;
   while (true) {
     std::deque<std::pair<Stream*, size_t>> due;
@@ -75,7 +75,7 @@ static void sweep(std::chrono::milliseconds delay) {
 
 void enqueue(Stream* stream, Work work) {
   REQUIRE(has_context);
-  [[maybe_unused]] static const bool is_sweeping = (std::thread(sweep, std::chrono::milliseconds(std::stoi(setting("EMULATOR_DELAY_MS")))).detach(), true);
+  [[maybe_unused]] static const bool is_started = (std::thread(run_overdue, std::chrono::milliseconds(std::stoi(setting("EMULATOR_DELAY_MS")))).detach(), true);
   or_default(stream).queue.push_back(std::move(work));
   has_work.notify_one();
 }
