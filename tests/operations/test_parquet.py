@@ -8,6 +8,7 @@ import uuid
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -244,3 +245,50 @@ def test_damaged_parquet_gives_one_error_and_no_panic(docs, tmp_path):
         assert done.returncode in (0, 1) and "panicked" not in done.stderr, done.stderr
         errors += "b.parquet" in done.stderr
     assert 10 < errors < 60
+
+
+@pytest.mark.parametrize("ids", [range(1, 4), range(0, 3), range(2**40, 2**40 + 25, 10), range(9, 0, -4)])
+def test_an_index_that_pandas_keeps_in_the_footer_gives_the_ids(docs, ids):
+    frame = pd.DataFrame({"vector": [[1], [2], [3]]}, pd.RangeIndex(ids, name="ID"))
+    frame.to_parquet("a.parquet", row_group_size=2)
+    assert pq.read_schema("a.parquet").names == ["vector"]
+    docs.do("import", "a.parquet")
+    assert "3 replaced" in docs.do("import", "a.parquet")
+    assert dict(zip(docs.column("id"), docs.column("vector"), strict=True)) == dict(frame.vector)
+
+
+@pytest.mark.parametrize(
+    ("name", "start", "options", "points"),
+    [
+        (None, 0, [], {0: {}, 1: {}}),
+        (None, 5, [], {0: {"__index_level_0__": 5}, 1: {"__index_level_0__": 6}}),
+        (None, 5, ["--id-column=__index_level_0__"], {5: {}, 6: {}}),
+        ("year", 2000, [], {0: {"year": 2000}, 1: {"year": 2001}}),
+        ("key", 7, ["--id-column=key"], {7: {}, 8: {}}),
+        ("id", -1, ["--text-column=id"], {"-1": {}, "0": {}}),
+    ],
+)
+def test_a_range_index_is_read_like_a_stored_one(docs, name, start, options, points):
+    pd.DataFrame({"vector": [[1], [2]]}, pd.RangeIndex(start, start + 2, name=name)).to_parquet("a.parquet")
+    docs.do("import", "a.parquet", *options)
+    assert {point["id"]: point["payload"] for point in docs.points()} == points
+
+
+def test_a_range_index_that_does_not_fit_the_rows_is_refused(docs):
+    chunk = pa.Table.from_pandas(pd.DataFrame({"vector": [[1], [2]]}, pd.RangeIndex(1, 3, name="id")))
+    pq.write_table(pa.concat_tables([chunk, chunk]), "a.parquet")
+    assert "index `id` for another number of rows" in docs.refuses("import", "a.parquet")
+    assert "ids 0 to 3" in docs.do("import", "a.parquet", "--skip-column=id")
+
+
+def test_columns_that_partitioning_moved_into_folder_names_reach_the_payload(docs):
+    payloads = [{"lang": "a/b=c", "year": 2024}, {"lang": "007", "year": None}]
+    table = pa.Table.from_pylist([{"id": n, "vector": [1], **payloads[n]} for n in range(2)])
+    pq.write_to_dataset(table, "set", partition_cols=["lang", "year"])
+    docs.do("import", *Path("set").rglob("*.parquet"))
+    assert docs.column("payload") == payloads
+
+
+def test_a_vector_of_bytes_gets_a_note(docs):
+    pq.write_table(pa.table({"vector": pa.array([[0, 56]], pa.list_(pa.uint8()))}), "a.parquet")
+    assert "column `vector` holds bytes" in run(*docs.command("import", "a.parquet")).stderr

@@ -8,7 +8,8 @@ use truenear_core::{
     Storage,
 };
 
-use crate::reader::{BLOCK_BYTES, BLOCK_ROWS_MAX, Entry, Row};
+use crate::limits::{BLOCK_BYTES, BLOCK_ROWS_MAX};
+use crate::reader::{Entry, Row};
 use crate::{BadRow, FileError, Input, Place, RowFault};
 
 #[derive(Debug, Clone, Default)]

@@ -8,7 +8,7 @@ use truenear_core::limits::{DIMENSION_MAX, ID_BYTES_MAX};
 use truenear_core::npy::NpyError;
 use truenear_core::{ComponentFault, DEFAULT_FIELD, PayloadFault, Quoted};
 
-use crate::window::ROW_BYTES_MAX;
+use crate::limits::ROW_BYTES_MAX;
 
 /// A file that cannot be read any further.
 #[derive(Debug, thiserror::Error)]
@@ -44,6 +44,11 @@ pub enum FileFault {
     Text { line: u64, problem: &'static str },
     #[error("it is not sound Parquet: {0}")]
     Parquet(String),
+    #[error(
+        "its footer gives pandas' index {} for another number of rows than it holds; save the index as a column, \
+         or leave it out with --skip-column", Quoted(.0)
+    )]
+    StaleIndex(String),
     #[error("{what} would take more than {} MiB of memory; {advice}", limit >> 20)]
     TooLarge { what: &'static str, limit: usize, advice: &'static str },
 }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use truenear_core::{Matrix, PointId, Schema};
 
-use crate::reader::{self, BLOCK_BYTES, Entry, Reader, Row};
+use crate::limits::BLOCK_BYTES;
+use crate::open::open;
+use crate::reader::{Entry, Reader, Row};
 use crate::source::{Progress, STANDARD_INPUT, is_plain, regular_size};
 use crate::write::IdKind;
 use crate::{FileError, FileFault, Place, ReadOptions, RowFault};
@@ -49,7 +51,7 @@ impl Input {
         for (at, path) in paths.iter().enumerate().filter(|(_, path)| *path != Path::new(STANDARD_INPUT)) {
             let check = || {
                 if path.metadata()?.is_dir() || (at > 0 && is_plain(path)?) {
-                    reader::open(path, &options, &Progress::default())?;
+                    open(path, &options, &Progress::default())?;
                 }
                 Ok(())
             };
@@ -96,11 +98,12 @@ impl Input {
             }
             let Some(path) = self.paths.get(self.opened) else { return Ok(false) };
             let name = name_of(path);
-            let reader = reader::open(path, &self.options, &self.progress);
-            let reader = reader.map_err(|fault| FileError { file: name.clone(), fault })?;
+            let prepared =
+                open(path, &self.options, &self.progress).and_then(|mut it| Ok((it.prepare()?, it)));
+            let (notes, reader) = prepared.map_err(|fault| FileError { file: name.clone(), fault })?;
             self.opened += 1;
             self.exported = self.exported.take().or_else(|| reader.schema());
-            self.notes.extend(reader.notes().into_iter().map(|note| format!("{name}: {note}")));
+            self.notes.extend(notes.into_iter().map(|note| format!("{name}: {note}")));
             let ahead = VecDeque::new();
             self.file =
                 Some(OpenFile { name, reader: Some(reader), ahead, failure: None, rows: 0, has_ids: None });

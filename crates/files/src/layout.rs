@@ -88,6 +88,11 @@ impl Layout {
         Ok(())
     }
 
+    /// The columns that have a role.
+    pub fn used(&self) -> Vec<usize> {
+        [self.id.as_slice(), self.vector.columns(), &self.named, &self.payload].concat()
+    }
+
     /// Leaves columns out of the payload.
     pub fn drop_payload(&mut self, unwanted: impl Fn(usize, &str) -> bool) {
         self.payload.retain(|&at| !unwanted(at, &self.names[at]));
@@ -140,7 +145,7 @@ struct Columns<'a> {
 }
 
 impl Columns<'_> {
-    /// The one column with one of these names. Of several, one that is spelt just so wins.
+    /// The one column with one of these names. Of several, one that is spelt exactly so wins.
     fn named(&self, wanted: &[&str], flag: &'static str) -> Result<Option<usize>, LayoutFault> {
         let matching = |same: fn(&str, &str) -> bool| -> Vec<usize> {
             let matches = |&at: &usize| wanted.iter().any(|wanted| same(wanted, &self.names[at]));

@@ -4,7 +4,8 @@ use truenear_core::limits::DIMENSION_MAX;
 use truenear_core::npy::{Element, Header};
 
 use crate::FileFault;
-use crate::reader::{BLOCK_BYTES, BLOCK_ROWS_MAX, Entry, Reader};
+use crate::limits::{BLOCK_BYTES, BLOCK_ROWS_MAX};
+use crate::reader::{Entry, Reader};
 use crate::source::{Seekable, Source, Stream, read_up_to};
 
 /// Rows in a block, so that it stays within its size both as read and as float32.

@@ -1,17 +1,8 @@
-//! What every format gives, and how a file's format is found.
+//! What the reader of every format gives.
 
-use std::path::Path;
+use truenear_core::{Matrix, Payload, PointId, Schema};
 
-use truenear_core::{Matrix, Payload, PointId, Schema, npy};
-
-use crate::source::{Progress, Source};
-use crate::window::Window;
-use crate::{FileFault, Format, ReadOptions, RowFault, json, matrix, parquet, table, vecs};
-
-/// About the size of a block of vectors, and of a batch of points.
-pub const BLOCK_BYTES: usize = 16 << 20;
-/// Narrow rows cost more for their ids than for their values.
-pub const BLOCK_ROWS_MAX: usize = 65_536;
+use crate::{FileFault, RowFault};
 
 #[derive(Debug, Default)]
 pub struct Row {
@@ -56,70 +47,8 @@ pub trait Reader: Send {
         None
     }
 
-    /// Choices made on opening the file that its owner may not expect.
-    fn notes(&self) -> Vec<String> {
-        Vec::new()
+    /// Does any slow work that must come before the first row. Gives notes on choices that the user may not expect.
+    fn prepare(&mut self) -> Result<Vec<String>, FileFault> {
+        Ok(Vec::new())
     }
-}
-
-/// Files that people try, by how they begin.
-const UNSUPPORTED: &[(&[u8], &str, &str)] = &[
-    (b"PK\x03\x04", "a zip archive, as .npz, .xlsx and .pt files are", "save it as .npy, Parquet or CSV"),
-    (b"\xd0\xcf\x11\xe0", "an Excel workbook", "save it as CSV"),
-    (b"ARROW1", "an Arrow or Feather file", "save it as Parquet"),
-    (b"\xff\xff\xff\xff", "an Arrow stream", "save it as Parquet"),
-    (b"\x89HDF", "an HDF5 file", "save the array as .npy"),
-    (b"\x80\x04\x95", "a Python pickle", "save it as .npy or Parquet"),
-    (b"\x80\x05\x95", "a Python pickle", "save it as .npy or Parquet"),
-    (b"\xfd7zXZ", "compressed with xz", "unpack it, or use gzip or zstd"),
-    (b"BZh91AY", "compressed with bzip2", "unpack it, or use gzip or zstd"),
-    (b"PARE\x15", "encrypted Parquet", "save it unencrypted"),
-    (b"version https://git-lfs", "a Git LFS pointer", "fetch the file with `git lfs pull`"),
-];
-
-/// The option decides the format; failing that the first bytes do, then the name, then the text.
-pub fn open(path: &Path, options: &ReadOptions, progress: &Progress) -> Result<Box<dyn Reader>, FileFault> {
-    if path.is_dir() {
-        return Err(FileFault::Unsupported { kind: "a folder", advice: "name the files in it" });
-    }
-    let source = Source::open(path, progress)?;
-    let format = options.format.or(format_by_magic(source.start())).or(Format::of_name(path));
-    let is_binary = !matches!(format, None | Some(Format::Json | Format::Csv | Format::Tsv));
-    let unsupported = UNSUPPORTED.iter().find(|(magic, ..)| source.start().starts_with(magic));
-    if let Some(&(_, kind, advice)) = unsupported.filter(|(magic, ..)| !is_binary || magic[0] != 0xff) {
-        return Err(FileFault::Unsupported { kind, advice });
-    }
-    Ok(match format {
-        Some(Format::Npy) => matrix::open_npy(source)?,
-        Some(Format::Fbin) => matrix::open_fbin(source)?,
-        Some(Format::Fvecs) => Box::new(vecs::Vecs::open(source, "<f4")?),
-        Some(Format::Bvecs) => Box::new(vecs::Vecs::open(source, "|u1")?),
-        Some(Format::Parquet) => Box::new(parquet::Parquet::open(source, options)?),
-        text => open_text(Window::open(source, options.encoding)?, text, options)?,
-    })
-}
-
-fn format_by_magic(start: &[u8]) -> Option<Format> {
-    // Parquet's magic is followed by a page header, which tells it from a column named `PAR1`.
-    let magics = [(npy::MAGIC, Format::Npy), (b"PAR1\x15", Format::Parquet)];
-    magics.into_iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, format)| format)
-}
-
-fn open_text(
-    mut window: Window,
-    format: Option<Format>,
-    options: &ReadOptions,
-) -> Result<Box<dyn Reader>, FileFault> {
-    window.widen()?;
-    let start = &window.bytes()[..window.bytes().len().min(1024)];
-    let is_control = |byte: &&u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
-    if start.iter().filter(is_control).count() > 8.max(start.len() / 16) {
-        let advice = "if it is .fvecs, .bvecs or .fbin under another name, say so with --format";
-        return Err(FileFault::Unsupported { kind: "neither text nor a known binary format", advice });
-    }
-    Ok(match format {
-        Some(Format::Json) => Box::new(json::Json::new(window, options)),
-        None if json::begins_json(start) => Box::new(json::Json::new(window, options)),
-        _ => Box::new(table::Table::open(window, format == Some(Format::Tsv), options)?),
-    })
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -50,6 +50,8 @@ pub struct Source {
     rest: Stream,
     /// Set if the bytes lie in a regular file just as they are read.
     plain: Option<Seekable>,
+    /// Set if the bytes come from a regular file, which can be opened again.
+    pub path: Option<PathBuf>,
 }
 
 impl Source {
@@ -62,7 +64,8 @@ impl Source {
             let plain = Seekable { file: file.try_clone()?, bytes: found.len(), progress: progress.clone() };
             (Box::new(file), found.is_file().then_some(plain))
         };
-        let source = Self::begin(Box::new(Counted(stream, progress.clone())), plain)?;
+        let path = plain.is_some().then(|| path.to_owned());
+        let source = Self::begin(Box::new(Counted(stream, progress.clone())), plain, path.clone())?;
         let unpacked: Stream = if source.start.starts_with(GZIP_MAGIC) {
             Box::new(MultiGzDecoder::new(source.into_stream()))
         } else if source.start.starts_with(ZSTD_MAGIC) {
@@ -70,11 +73,11 @@ impl Source {
         } else {
             return Ok(source);
         };
-        Self::begin(Box::new(Unpacked(unpacked)), None)
+        Self::begin(Box::new(Unpacked(unpacked)), None, path)
     }
 
-    fn begin(mut rest: Stream, plain: Option<Seekable>) -> io::Result<Self> {
-        Ok(Self { start: read_up_to(&mut rest, HEADER_BYTES_MAX)?, rest, plain })
+    fn begin(mut rest: Stream, plain: Option<Seekable>, path: Option<PathBuf>) -> io::Result<Self> {
+        Ok(Self { start: read_up_to(&mut rest, HEADER_BYTES_MAX)?, rest, plain, path })
     }
 
     pub fn start(&self) -> &[u8] {
@@ -101,12 +104,16 @@ impl Source {
         if let Some(plain) = self.plain.take() {
             return Ok(plain);
         }
-        let mut file = tempfile::tempfile().map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot make a temporary copy under TMPDIR: {error}"))
-        })?;
+        let mut file = temporary_file()?;
         let bytes = io::copy(&mut self.into_stream().take(bytes_max), &mut file)?;
         Ok(Seekable { file, bytes, progress: Progress::default() })
     }
+}
+
+pub fn temporary_file() -> io::Result<File> {
+    tempfile::tempfile().map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot make a temporary file under TMPDIR: {error}"))
+    })
 }
 
 pub struct Seekable {
@@ -157,7 +164,7 @@ impl Read for Counted {
     }
 }
 
-/// Says whose errors a decompressor's are.
+/// Marks a decompressor's errors as damage to the compressed data.
 struct Unpacked(Stream);
 
 impl Read for Unpacked {

@@ -26,7 +26,7 @@ pub fn plain_minus(text: &str) -> Cow<'_, str> {
 }
 
 /// Appends the vector's values; a missing vector has none. `spaced_commas_only` says that in `0,5, 1,5`
-/// only a comma before a space parts two values, as it may where commas do not part the file's cells.
+/// only a comma before a space separates two values, as it may where commas do not separate the file's cells.
 pub fn parse_vector(text: &str, spaced_commas_only: bool, out: &mut Vec<f32>) -> Result<(), RowFault> {
     let text = text.trim();
     if is_missing(text) {
@@ -72,7 +72,15 @@ fn parse_values(text: &str, spaced_commas_only: bool, out: &mut Vec<f32>) -> Res
     })
 }
 
-/// Whether spaces part the values, and the commas within them are decimal.
+/// Whether a vector has a comma that can only be decimal, as `0,5 1,5` and `0,5;1` do.
+pub fn shows_decimal_comma(text: &str, spaced_commas_only: bool) -> bool {
+    let Ok(text) = unwrapped(text.trim()) else { return false };
+    let is_inner_comma = |bytes: &[u8]| matches!(bytes, [b'0'..=b'9', b',', b'0'..=b'9']);
+    let is_spaced = text.contains(char::is_whitespace) && has_decimal_commas(text, spaced_commas_only);
+    (is_spaced || text.contains([';', '|'])) && text.as_bytes().windows(3).any(is_inner_comma)
+}
+
+/// Whether spaces separate the values, and the commas within them are decimal.
 fn has_decimal_commas(text: &str, spaced_commas_only: bool) -> bool {
     let is_value = |word: &str| {
         let word = if spaced_commas_only { word.trim_end_matches(',') } else { word };

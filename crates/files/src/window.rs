@@ -1,18 +1,25 @@
 //! Text as UTF-8, through a window that holds at least one whole row.
 
-use std::io::{self, Cursor, Read};
+use std::fs::File;
+use std::io::{self, Cursor, Read, Seek, Write};
+use std::path::PathBuf;
 
 use encoding_rs::{Decoder, DecoderResult, UTF_8, UTF_16BE, UTF_16LE};
 
-use crate::source::{Source, Stream, fill, read_up_to};
+use crate::limits::ROW_BYTES_MAX;
+use crate::source::{Progress, Source, Stream, fill, read_up_to, temporary_file};
 use crate::{Encoding, FileFault};
 
-/// The longest row of a text file: room for a full payload beside the widest vectors.
-pub const ROW_BYTES_MAX: usize = 16 << 20;
 const READ_BYTES: usize = 256 << 10;
 
 pub struct Window {
     stream: Stream,
+    /// The bytes taken from `stream` so far.
+    read_bytes: u64,
+    /// How to read the same text again, unless it comes from a pipe.
+    origin: Option<(PathBuf, Option<Encoding>)>,
+    /// Gets a copy of all that is read.
+    recording: Option<File>,
     buffer: Vec<u8>,
     start: usize,
     ended: bool,
@@ -23,7 +30,7 @@ pub struct Window {
 impl Window {
     /// A byte-order mark beats `encoding`. Bytes that the encoding does not have stay invalid.
     pub fn open(source: Source, encoding: Option<Encoding>) -> Result<Self, FileFault> {
-        let start = source.start();
+        let (start, origin) = (source.start(), source.path.clone().map(|path| (path, encoding)));
         if start.starts_with(b"\xff\xfe\0\0") || start.starts_with(b"\0\0\xfe\xff") {
             return Err(FileFault::Unsupported { kind: "UTF-32 text", advice: "save it as UTF-8" });
         }
@@ -34,7 +41,48 @@ impl Window {
             let decoder = Some(encoding.new_decoder_without_bom_handling());
             stream = Box::new(Transcoded { stream, decoder, decoded: Cursor::default() });
         }
-        Ok(Self { stream, buffer: Vec::new(), start: 0, ended: false, line: 1, after_return: false })
+        Ok(Self { origin, ..Self::over(stream) })
+    }
+
+    fn over(stream: Stream) -> Self {
+        let (origin, recording, buffer) = (None, None, Vec::new());
+        Self {
+            stream,
+            read_bytes: 0,
+            origin,
+            recording,
+            buffer,
+            start: 0,
+            ended: false,
+            line: 1,
+            after_return: false,
+        }
+    }
+
+    /// Lets `look` read the rest of the text through another window, and leaves this one where it is. A regular
+    /// file is read twice. Of a pipe, as much as `look` reads is kept in a temporary file.
+    pub fn look_ahead(&mut self, look: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        let mut ahead =
+            Self { buffer: self.bytes().to_vec(), ended: self.ended, ..Self::over(Box::new(io::empty())) };
+        match &self.origin {
+            _ if self.ended => {}
+            Some((path, encoding)) => {
+                let again = Self::open(Source::open(path, &Progress::default())?, *encoding);
+                ahead.stream = Box::new(UpToDamage(Some(again.map_err(io::Error::other)?.stream)));
+                io::copy(&mut ahead.stream.by_ref().take(self.read_bytes), &mut io::sink())?;
+            }
+            None => {
+                ahead.recording = Some(temporary_file()?);
+                std::mem::swap(&mut ahead.stream, &mut self.stream);
+            }
+        }
+        look(&mut ahead)?;
+        if let Some(mut recording) = ahead.recording {
+            recording.rewind()?;
+            let rest = ahead.stream.take(if ahead.ended { 0 } else { u64::MAX });
+            self.stream = Box::new(recording.chain(rest));
+        }
+        Ok(())
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -62,7 +110,11 @@ impl Window {
         self.buffer.resize(wanted, 0);
         let read = fill(&mut self.stream, &mut self.buffer[held..]);
         self.buffer.truncate(held + read.as_ref().map_or(0, |&read| read));
-        self.ended = held + read? < wanted;
+        let read = read?;
+        (self.ended, self.read_bytes) = (held + read < wanted, self.read_bytes + read as u64);
+        if let Some(recording) = &mut self.recording {
+            recording.write_all(&self.buffer[held..])?;
+        }
         Ok(true)
     }
 
@@ -106,6 +158,17 @@ fn unmarked_encoding(start: &[u8]) -> &'static encoding_rs::Encoding {
         [1..128, 0, 1..128, 0, ..] => UTF_16LE,
         [0, 1..128, 0, 1..128, ..] => UTF_16BE,
         _ => UTF_8,
+    }
+}
+
+/// Ends at the first error, and leaves it for the real reading to report after the rows before it.
+struct UpToDamage(Option<Stream>);
+
+impl Read for UpToDamage {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.as_mut().map_or(Ok(0), |stream| stream.read(buffer));
+        self.0.take_if(|_| read.is_err());
+        Ok(read.unwrap_or(0))
     }
 }
 

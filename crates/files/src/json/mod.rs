@@ -12,7 +12,7 @@ use self::scan::{Scanner, without_non_finite};
 use crate::error::excerpt;
 use crate::layout::{Layout, NAMED_PREFIX};
 use crate::reader::{Entry, Reader, Row};
-use crate::record::{Record, one_row};
+use crate::record::{PAYLOAD_COLUMN, Record, one_row};
 use crate::vector_text::parse_vector;
 use crate::window::Window;
 use crate::{FileFault, ReadOptions, RowFault};
@@ -65,7 +65,8 @@ impl Parser {
     }
 
     fn object(&mut self, mut members: Members) -> Result<Row, RowFault> {
-        let has_named = members.spread_named_vectors();
+        members.drop_empty_qdrant_members();
+        let has_named = members.flatten_named_vectors();
         let fits =
             |(layout, had_named): &(Layout, bool)| *had_named == has_named && layout.names == members.names;
         let last = match self.last.take().filter(fits) {
@@ -89,8 +90,21 @@ struct Members<'a> {
 }
 
 impl Members<'_> {
+    /// A record of Qdrant's client has these beside its `payload`, which they would otherwise push one level down.
+    fn drop_empty_qdrant_members(&mut self) {
+        for name in ["shard_key", "order_value"] {
+            if let Some(at) = self.names.iter().position(|found| found == name)
+                && self.values[at].get() == "null"
+                && self.names.iter().any(|name| name == PAYLOAD_COLUMN)
+            {
+                self.names.remove(at);
+                self.values.remove(at);
+            }
+        }
+    }
+
     /// Makes a column of each member of a `vectors` object of lists. `false` if there is no such object.
-    fn spread_named_vectors(&mut self) -> bool {
+    fn flatten_named_vectors(&mut self) -> bool {
         let Some(at) = self.names.iter().position(|name| name == "vectors") else { return false };
         let is_list = |value: &&RawValue| value.get().starts_with('[') || value.get() == "null";
         let named = serde_json::from_str::<Self>(self.values[at].get()).ok();

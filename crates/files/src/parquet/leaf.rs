@@ -174,7 +174,7 @@ macro_rules! physical {
 }
 
 physical! {
-    BoolType: value => Scalar::Truth(*value);
+    BoolType: value => Scalar::Boolean(*value);
     Int32Type: value => Scalar::Int32(*value);
     Int64Type: value => Scalar::Int64(*value);
     Int96Type: value => Scalar::Int64(value.to_micros());

@@ -4,6 +4,7 @@ mod abridge;
 mod budget;
 mod delta;
 mod footer;
+mod implied;
 mod integers;
 mod leaf;
 mod levels;
@@ -12,17 +13,20 @@ mod scalar;
 mod tree;
 mod unpack;
 
+use std::path::Path;
 use std::sync::Arc;
 
-use parquet::basic::Type;
+use parquet::basic::{ConvertedType, LogicalType, Type};
 use parquet::file::metadata::ParquetMetaData;
-use truenear_core::{PointId, Schema};
+use truenear_core::{PointId, Quoted, Schema};
 
 use self::budget::Budget;
+use self::implied::{Implied, UNNAMED_INDEX, partitions, range_index, value_of};
 use self::leaf::Leaf;
 use self::pages::guarded;
 use self::tree::Node;
-use crate::layout::Layout;
+use crate::json::parse_json_vector;
+use crate::layout::{Layout, Vector};
 use crate::reader::{Entry, Reader, Row};
 use crate::record::Record;
 use crate::source::{Seekable, Source};
@@ -43,41 +47,78 @@ pub struct Parquet {
     rows_left: u64,
 }
 
-/// The top-level columns, each with its leaves in the open row group. One that is not used has none.
-struct Columns(Vec<(Node, Vec<Leaf>)>);
+struct Columns {
+    /// The top-level columns, each with its leaves in the open row group. One that is not used has none.
+    stored: Vec<(Node, Vec<Leaf>)>,
+    /// In the layout, these follow the stored ones.
+    implied: Vec<Implied>,
+    /// The rows reached so far, the current one included.
+    rows: u64,
+}
 
 impl Parquet {
-    pub fn open(source: Source, options: &ReadOptions) -> Result<Self, FileFault> {
+    pub fn open(source: Source, path: &Path, options: &ReadOptions) -> Result<Self, FileFault> {
         let file = Arc::new(source.into_seekable(u64::MAX)?);
         let (metadata, metadata_bytes) = guarded(|| footer::read(&file))?;
-        let exported = metadata
-            .file_metadata()
-            .key_value_metadata()
-            .into_iter()
-            .flatten()
-            .find(|pair| pair.key == SCHEMA_KEY);
+        let about = metadata.file_metadata();
         let schema: Option<Schema> =
-            exported.and_then(|pair| serde_json::from_str(pair.value.as_ref()?).ok());
-        let fields = metadata.file_metadata().schema().get_fields();
-        let names = fields.iter().map(|field| field.name().to_owned()).collect();
+            value_of(about, SCHEMA_KEY).and_then(|json| serde_json::from_str(json).ok());
+        let fields = about.schema().get_fields();
+        let (mut names, mut implied): (Vec<_>, _) =
+            (fields.iter().map(|field| field.name().to_owned()).collect(), Vec::new());
+        let index = range_index(about, |name| options.id_column.as_deref() == Some(name));
+        // An export is complete in itself, in whatever folder it lies.
+        for (name, column) in index.into_iter().chain(partitions(path)).filter(|_| schema.is_none()) {
+            if !names.contains(&name) {
+                names.push(name);
+                implied.push(column);
+            }
+        }
         let mut layout = Layout::find(names, options, schema.is_some())?;
         layout.check_options(options)?;
-        // What pandas calls an index that has no name. Beside ids, it is only an old row number.
+        // Beside ids, an index without a name is only an old row number.
         let has_id = layout.id.is_some();
-        layout.drop_payload(|_, name| has_id && name.starts_with("__index_level_"));
-        let columns =
-            guarded(|| Ok(Columns(fields.iter().map(|field| (Node::of(field), Vec::new())).collect())))?;
+        layout.drop_payload(|_, name| has_id && name.starts_with(UNNAMED_INDEX));
+        let is_stale =
+            |&at: &usize| at >= fields.len() && matches!(implied[at - fields.len()], Implied::StaleRange);
+        if let Some(at) = layout.id.into_iter().chain(layout.payload.iter().copied()).find(is_stale) {
+            return Err(FileFault::StaleIndex(layout.names[at].clone()));
+        }
+        let stored = guarded(|| Ok(fields.iter().map(|field| (Node::of(field), Vec::new())).collect()))?;
+        let columns = Columns { stored, implied, rows: 0 };
         Ok(Self { file, metadata, metadata_bytes, schema, layout, columns, next_group: 0, rows_left: 0 })
+    }
+
+    /// What the user may not expect of a column that is used.
+    fn note(&self, column: usize) -> Option<&'static str> {
+        let (layout, schema) = (&self.layout, self.metadata.file_metadata().schema_descr());
+        let Some(field) = schema.root_schema().get_fields().get(column) else {
+            return match self.columns.implied[column - self.columns.stored.len()] {
+                Implied::Constant(_) => Some("is taken from the name of the file's folder"),
+                _ if layout.id == Some(column) || !layout.names[column].starts_with(UNNAMED_INDEX) => None,
+                _ => Some("is pandas' index, and goes in the payload; --id-column makes it the ids"),
+            };
+        };
+        let is_bytes = |leaf: usize| {
+            schema.get_column_root_idx(leaf) == column
+                && schema.column(leaf).converted_type() == ConvertedType::UINT_8
+        };
+        if layout.vector == Vector::Cell(column) && (0..schema.num_columns()).any(is_bytes) {
+            return Some(
+                "holds bytes, and each is taken as one value; if they encode floats, save them as floats",
+            );
+        }
+        let is_variant = matches!(field.get_basic_info().logical_type_ref(), Some(LogicalType::Variant(_)));
+        is_variant.then_some("is a Variant, which is kept in its stored form; cast it to a struct first")
     }
 
     fn open_group(&mut self) -> Result<(), FileFault> {
         let Self { file, metadata, metadata_bytes, layout, columns, next_group, rows_left, .. } = self;
         let (group, budget) = (metadata.row_group(*next_group), Budget::holding(*metadata_bytes));
-        let mut is_used = vec![false; columns.0.len()];
-        let roles = [layout.id.as_slice(), layout.vector.columns(), &layout.named, &layout.payload];
-        roles.concat().into_iter().for_each(|column| is_used[column] = true);
+        let mut is_used = vec![false; layout.names.len()];
+        layout.used().into_iter().for_each(|column| is_used[column] = true);
         let mut chunks = group.columns().iter();
-        for ((node, leaves), is_used) in columns.0.iter_mut().zip(is_used) {
+        for ((node, leaves), is_used) in columns.stored.iter_mut().zip(is_used) {
             leaves.clear();
             for chunk in chunks.by_ref().take(node.leaves.len()).filter(|_| is_used) {
                 leaves.push(Leaf::open(file, chunk, &budget)?);
@@ -91,8 +132,9 @@ impl Parquet {
     fn row(&mut self) -> Result<Row, RowFault> {
         let row = self.layout.row(&mut self.columns)?;
         let fields = self.metadata.file_metadata().schema().get_fields();
-        let is_float32 =
-            |at: usize| fields[at].is_primitive() && fields[at].get_physical_type() == Type::FLOAT;
+        let is_float32 = |at: usize| {
+            fields.get(at).is_some_and(|it| it.is_primitive() && it.get_physical_type() == Type::FLOAT)
+        };
         match row.id {
             Some(PointId::Int(id))
                 if id >> f32::MANTISSA_DIGITS > 0 && self.layout.id.is_some_and(is_float32) =>
@@ -106,13 +148,13 @@ impl Parquet {
     /// Moves every leaf on, so that a bad value in one column cannot put it out of step with the others.
     fn advance(&mut self) -> Result<bool, FileFault> {
         loop {
-            for leaf in self.columns.0.iter_mut().flat_map(|(_, leaves)| leaves) {
+            for leaf in self.columns.stored.iter_mut().flat_map(|(_, leaves)| leaves) {
                 if leaf.advance()? != (self.rows_left > 0) {
                     return Err(uneven(self.next_group - 1));
                 }
             }
             if self.rows_left > 0 {
-                self.rows_left -= 1;
+                (self.rows_left, self.columns.rows) = (self.rows_left - 1, self.columns.rows + 1);
                 return Ok(true);
             }
             if self.next_group == self.metadata.num_row_groups() {
@@ -138,16 +180,33 @@ impl Reader for Parquet {
     fn schema(&self) -> Option<Schema> {
         self.schema.clone()
     }
+
+    fn prepare(&mut self) -> Result<Vec<String>, FileFault> {
+        let note =
+            |at: usize| self.note(at).map(|note| format!("column {} {note}", Quoted(&self.layout.names[at])));
+        Ok(self.layout.used().into_iter().filter_map(note).collect())
+    }
+}
+
+impl Columns {
+    fn implied_json(&self, column: usize) -> String {
+        self.implied[column - self.stored.len()].json(self.rows - 1)
+    }
 }
 
 impl Record for Columns {
     fn json(&mut self, column: usize, out: &mut String) -> Result<(), RowFault> {
-        let (node, leaves) = &mut self.0[column];
-        node.write_json(leaves, out)
+        match self.stored.get_mut(column) {
+            Some((node, leaves)) => node.write_json(leaves, out)?,
+            None => out.push_str(&self.implied_json(column)),
+        }
+        Ok(())
     }
 
     fn vector(&mut self, column: usize, out: &mut Vec<f32>) -> Result<(), RowFault> {
-        let (node, leaves) = &mut self.0[column];
-        node.read_vector(leaves, out)
+        match self.stored.get_mut(column) {
+            Some((node, leaves)) => node.read_vector(leaves, out),
+            None => parse_json_vector(&self.implied_json(column), out),
+        }
     }
 }

@@ -14,7 +14,7 @@ use crate::record::push_json_string;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Scalar<'a> {
-    Truth(bool),
+    Boolean(bool),
     Int32(i32),
     Int64(i64),
     Float(f32),
@@ -76,7 +76,7 @@ impl Meaning {
     pub fn write_json(self, value: Scalar, out: &mut String) -> Result<(), RowFault> {
         let text = |bytes| str::from_utf8(bytes).map_err(|_| RowFault::InvalidText);
         match (self, value) {
-            (_, Scalar::Truth(truth)) => out.push_str(if truth { "true" } else { "false" }),
+            (_, Scalar::Boolean(truth)) => out.push_str(if truth { "true" } else { "false" }),
             (_, Scalar::Float(number)) => write_float(number, out),
             (_, Scalar::Double(number)) => write_float(number, out),
             (Self::Unsigned, Scalar::Int32(number)) => self.write_integer(number.cast_unsigned().into(), out),

@@ -11,8 +11,8 @@ use super::leaf::Leaf;
 use super::scalar::Scalar;
 use crate::RowFault;
 use crate::json::parse_json_vector;
+use crate::limits::ROW_BYTES_MAX;
 use crate::record::push_json_string;
-use crate::window::ROW_BYTES_MAX;
 
 pub struct Node {
     shape: Shape,

@@ -1,20 +1,27 @@
 //! How one table's rows are to be read.
 
+use std::borrow::Cow;
+
 use crate::layout::{Layout, Vector};
 use crate::record::{Record, push_json_string};
-use crate::vector_text::{is_formula_error, parse_vector, push_number};
+use crate::vector_text::{is_formula_error, parse_vector, push_number, shows_decimal_comma};
 use crate::{RowFault, error::excerpt};
 
 use super::kinds::{Kind, could_be_thousands};
 use super::split::Cells;
+
+/// A null in the text dumps of PostgreSQL and MySQL.
+pub const NULL_ESCAPE: &str = r"\N";
 
 pub struct Dialect {
     pub delimiter: u8,
     pub layout: Layout,
     /// The header's cells. A table without one has none.
     pub header: Vec<String>,
-    /// Whether the vector's columns have decimal commas.
+    /// Whether the vectors have decimal commas.
     pub decimal_comma: bool,
+    /// Whether backslashes in its cells are escapes.
+    pub has_escapes: bool,
     /// For each column.
     pub kinds: Vec<Kind>,
 }
@@ -25,13 +32,17 @@ impl Dialect {
         let columns = if let Vector::Columns(columns) = &layout.vector { &columns[..] } else { &[] };
         let values = || rows.iter().flat_map(|row| columns.iter().filter_map(|&column| row.get(column)));
         let count = |mark: char| values().filter(|value| value.contains(mark)).count();
-        let is_telling = |value: &String| value.contains(',') && !could_be_thousands(value, ',');
-        let decimal_comma = match delimiter {
-            b';' => !columns.is_empty() && count(',') >= count('.'),
-            _ => count(',') > count('.') && values().any(is_telling),
+        let is_decimal = |value: &String| value.contains(',') && !could_be_thousands(value, ',');
+        let decimal_comma = match (&layout.vector, delimiter) {
+            (&Vector::Cell(at), _) => rows
+                .iter()
+                .filter_map(|row| row.get(at))
+                .any(|cell| shows_decimal_comma(cell, delimiter == b';')),
+            (_, b';') => !columns.is_empty() && count(',') >= count('.'),
+            _ => count(',') > count('.') && values().any(is_decimal),
         };
         let kinds = vec![Kind::Text; layout.names.len()];
-        Self { delimiter, layout, header, decimal_comma, kinds }
+        Self { delimiter, layout, header, decimal_comma, has_escapes: false, kinds }
     }
 
     /// Whether a line is a comment, a code fence, or the header again where files were joined.
@@ -67,7 +78,7 @@ impl Dialect {
         Ok(TableRecord { dialect: self, cells })
     }
 
-    /// Mends `[1, 2]` that was written without quotes.
+    /// Rejoins `[1, 2]` that was written without quotes.
     fn rejoin_vector(&self, cells: &mut Cells, column: usize) {
         if let Some(bracket) = "[{(".find(|open| cells[column].starts_with(open))
             && let Some(more) =
@@ -78,7 +89,7 @@ impl Dialect {
         }
     }
 
-    /// Whether the row has a sound vector.
+    /// Whether the row has a valid vector.
     pub fn reads(&self, row: &[String]) -> bool {
         let record = self.fit(row.iter().map(|cell| cell.as_str().into()).collect());
         record.and_then(|mut record| self.layout.vectors(&mut record)).is_ok()
@@ -96,6 +107,21 @@ pub fn is_comment(first: &str) -> bool {
     first.starts_with('#') && !first.split([',', ';', '|', '\t', ' ']).next().is_some_and(is_formula_error)
 }
 
+/// A cell of a database's text dump, with its escapes undone. `None` if a backslash begins no escape.
+pub fn unescape(cell: &str) -> Option<Cow<'_, str>> {
+    if !cell.contains('\\') {
+        return Some(cell.into());
+    }
+    let mut rest = cell.chars();
+    let next = || match rest.next()? {
+        '\\' => Some(
+            rest.next().and_then(|c| "\\bfnrtv".find(c)).map(|at| char::from(b"\\\x08\x0c\n\r\t\x0b"[at])),
+        ),
+        other => Some(Some(other)),
+    };
+    std::iter::from_fn(next).collect::<Option<String>>().map(Cow::from)
+}
+
 pub struct TableRecord<'a> {
     dialect: &'a Dialect,
     pub cells: Cells<'a>,
@@ -106,7 +132,9 @@ impl Record for TableRecord<'_> {
         let cell = &self.cells[column];
         match self.dialect.kinds[column].literal(cell) {
             Some(literal) => out.push_str(&literal),
-            None => push_json_string(cell, out),
+            None if !self.dialect.has_escapes => push_json_string(cell, out),
+            None if cell == NULL_ESCAPE => out.push_str("null"),
+            None => push_json_string(unescape(cell).as_ref().unwrap_or(cell), out),
         }
         Ok(())
     }

@@ -1,42 +1,43 @@
-//! Whether a table's column holds numbers, truth values or text, going by its first rows.
+//! Whether a table's column holds numbers, booleans or text.
 
 use std::borrow::Cow;
 
 use truenear_core::Quoted;
 
 use super::dialect::Dialect;
+use super::spellings::Merges;
 use crate::error::excerpt;
 use crate::record::EXACT_BELOW;
 use crate::vector_text::{is_formula_error, is_missing, plain_minus};
 
-/// What parts thousands, beside the point or comma that is not the decimal mark.
+/// What separates thousands, beside the point or comma that is not the decimal mark.
 const SPACES: [char; 2] = ['\u{a0}', '\u{202f}'];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Text,
-    Truth,
+    Boolean,
     Number(Style),
     /// Numbers that are to be ids, whose spelling shows whether they lost digits.
     Id(Style),
 }
 
 impl Kind {
-    /// A cell as a JSON number, truth value or null. `None` if it is text, as any cell is that does not fit
+    /// A cell as a JSON number, boolean or null. `None` if it is text, as any cell is that does not fit
     /// its column.
     pub fn literal(self, cell: &str) -> Option<Cow<'static, str>> {
         match self {
             _ if cell.is_empty() => Some("null".into()),
             Self::Text => None,
             _ if is_missing(cell.trim()) => Some("null".into()),
-            Self::Truth => truth(cell).map(Cow::from),
+            Self::Boolean => boolean(cell).map(Cow::from),
             Self::Number(style) => shortest(style.plain(cell)?).map(Cow::from),
             Self::Id(style) => style.plain(cell).map(Cow::from),
         }
     }
 }
 
-fn truth(cell: &str) -> Option<&'static str> {
+fn boolean(cell: &str) -> Option<&'static str> {
     ["true", "false"].into_iter().find(|word| word.eq_ignore_ascii_case(cell.trim()))
 }
 
@@ -50,7 +51,7 @@ fn shortest(plain: String) -> Option<String> {
     if is_whole { Some((value as i64).to_string()) } else { serde_json::to_string(&value).ok() }
 }
 
-/// Whether `mark` may part thousands in a cell such as `1,234`, rather than decimals.
+/// Whether `mark` may separate thousands in a cell such as `1,234`, rather than decimals.
 pub fn could_be_thousands(cell: &str, mark: char) -> bool {
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     cell.trim_start_matches('-').split_once(mark).is_some_and(|(whole, rest)| {
@@ -74,8 +75,8 @@ const STYLES: [Style; 4] =
     [POINT, COMMA, Style { thousands: Some(','), ..POINT }, Style { thousands: Some('.'), ..COMMA }];
 
 impl Style {
-    /// The number with a decimal point and no marks between thousands. A leading zero or plus, and more
-    /// digits than 64 bits hold, make it a code rather than a number.
+    /// The number with a decimal point and no marks between thousands. A leading zero or plus, more digits
+    /// than 64 bits hold, or an exponent as in `12e3`, which no program writes, make it a code and not a number.
     fn plain(self, cell: &str) -> Option<String> {
         let cell = plain_minus(cell.trim());
         let (sign, unsigned) = cell.split_at(usize::from(cell.starts_with('-')));
@@ -86,8 +87,10 @@ impl Style {
         let is_grouped_well = groups.len() == 1
             || ((1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|group| group.len() == 3));
         let digits = groups.concat();
+        let has_bare_exponent =
+            rest.strip_prefix(['e', 'E']).is_some_and(|power| !power.starts_with(['+', '-']));
         let is_code = !digits.bytes().all(|byte| byte.is_ascii_digit())
-            || (digits.len() > 1 && digits.starts_with('0'));
+            || (digits.len() > 1 && (digits.starts_with('0') || has_bare_exponent));
         if is_code || !is_grouped_well || rest.contains(if self.decimal == '.' { ',' } else { '.' }) {
             return None;
         }
@@ -100,95 +103,149 @@ impl Style {
     }
 }
 
+/// A cell as a plain number, under each of [`STYLES`].
+type Readings = [Option<String>; 4];
+
 /// What a column's cells have shown so far.
 #[derive(Debug, Clone, Default)]
 pub struct Tally {
+    pub is_filled: bool,
     /// Cells that are neither missing nor a spreadsheet's error.
     values: usize,
     /// Words such as `NA`, which in a column of nothing else are text.
     gaps: usize,
-    truths: usize,
+    booleans: usize,
     /// For each of [`STYLES`], the cells that it reads.
     numbers: [usize; 4],
-    /// Numbers with a currency or a percent sign.
-    amounts: usize,
+    /// Codes such as `007`, and numbers with a currency or a percent sign.
+    near_numbers: usize,
     has_fraction: bool,
-    /// For the point and the comma: whether a cell has it where it can only part decimals.
-    telling: [bool; 2],
-    /// Whether a cell has a mark that can only part thousands.
+    has_point: bool,
+    /// For the point and the comma: whether a cell has it where it can only be the decimal mark.
+    decimal_marks: [bool; 2],
+    /// Whether a cell has a mark that can only separate thousands.
     grouped: bool,
     first_text: Option<String>,
 }
 
+/// Whether a cell would lose something if it were read as a number.
+fn is_code(cell: &str) -> bool {
+    cell.contains(|c: char| c.is_ascii_digit()) && cell.parse::<f64>().is_ok()
+}
+
 impl Tally {
-    pub fn add(&mut self, cell: &str) {
+    /// Whether no later cell can make the column anything but text.
+    pub fn is_text(&self) -> bool {
+        self.first_text.is_some() && self.booleans < self.values
+    }
+
+    /// Whether `cell` is like those before it, and so cannot change the column's type.
+    pub fn is_usual(&self, cell: &str) -> bool {
+        let is_number =
+            || POINT.plain(cell).is_some_and(|plain| self.has_fraction || !plain.contains(['.', 'e', 'E']));
+        cell.is_empty()
+            || self.is_text()
+            || if self.booleans > 0 { boolean(cell).is_some() } else { self.values > 0 && is_number() }
+    }
+
+    /// Gives the cell's readings, if it is a number in a column that may still be one of numbers.
+    pub fn add(&mut self, cell: &str) -> Option<Readings> {
         const NUMBER_BYTES_MAX: usize = 64;
+        self.is_filled |= !cell.is_empty();
         let cell = cell.trim();
-        let is_error = is_formula_error(cell) || ["inf", "-inf"].contains(&cell);
-        if is_missing(cell) || is_error {
+        if is_missing(cell) || is_formula_error(cell) || ["inf", "-inf"].contains(&cell) {
             self.gaps += usize::from(!cell.is_empty());
-            return;
+            return None;
         }
         self.values += 1;
-        self.truths += usize::from(truth(cell).is_some());
-        let read = STYLES.map(|style| (cell.len() <= NUMBER_BYTES_MAX).then(|| style.plain(cell)).flatten());
+        self.booleans += usize::from(boolean(cell).is_some());
+        let may_be_number = cell.len() <= NUMBER_BYTES_MAX && cell.contains(|c: char| c.is_ascii_digit());
+        let read = STYLES.map(|style| may_be_number.then(|| style.plain(cell)).flatten());
         for (count, plain) in self.numbers.iter_mut().zip(&read) {
             *count += usize::from(plain.is_some());
         }
         let Some(plain) = read.iter().flatten().next() else {
             let bare = cell.trim_matches(['$', '€', '£', '¥', '%', ' ', '\u{a0}']);
-            self.amounts +=
-                usize::from(bare != cell && STYLES.iter().any(|style| style.plain(bare).is_some()));
+            let is_amount = bare != cell && STYLES.iter().any(|style| style.plain(bare).is_some());
+            self.near_numbers += usize::from(is_amount || is_code(cell));
             self.first_text.get_or_insert_with(|| excerpt(cell));
-            return;
+            return None;
         };
         self.has_fraction |= plain.parse::<f64>().is_ok_and(|value| value.fract() != 0.0);
+        self.has_point |= cell.contains('.');
         self.grouped |= read[0].is_none() && read[1].is_none();
         for (at, mark) in ['.', ','].into_iter().enumerate().filter(|&(_, mark)| cell.contains(mark)) {
-            self.telling[at] |= read[at].is_some() && !could_be_thousands(cell, mark);
+            self.decimal_marks[at] |=
+                (read[at].is_some() || read[at + 2].is_some()) && !could_be_thousands(cell, mark);
         }
+        self.first_text.is_none().then_some(read)
     }
 
     fn reads_all(&self, style: usize) -> bool {
         self.numbers[style] == self.values
     }
 
-    /// `may_use_commas` and `uses_commas` are about the decimals of the whole file.
-    fn style(&self, may_use_commas: bool, uses_commas: bool) -> Option<Style> {
-        let allowed =
-            [!uses_commas || self.telling[0], may_use_commas, self.grouped, self.grouped && may_use_commas];
+    /// Whether this is a column of numbers whose decimal mark is certainly the point (0) or the comma (1).
+    fn shows_decimal_mark(&self, mark: usize) -> bool {
+        self.decimal_marks[mark] && (self.reads_all(mark) || self.reads_all(mark + 2))
+    }
+
+    /// The index of the style of its numbers. Where its own cells leave that open, as `1.200` does, the rest of
+    /// the file decides. `None` if they are not all numbers, or if the file is unclear too.
+    fn style(&self, Marks { points, commas, may_use_commas }: Marks) -> Option<usize> {
+        let [own_points, own_commas] = self.decimal_marks;
+        let only_commas = may_use_commas && commas && !points;
+        let allowed = [
+            own_points || !self.has_point || !commas || (points && !may_use_commas),
+            may_use_commas && (own_commas || !points),
+            (self.grouped && !only_commas) || (may_use_commas && points && !commas),
+            (self.grouped && may_use_commas) || only_commas,
+        ];
         let style = (0..STYLES.len()).find(|&style| allowed[style] && self.reads_all(style));
-        style.filter(|_| self.values > 0 || self.gaps == 0).map(|style| STYLES[style])
+        style.filter(|_| self.values > 0 || self.gaps == 0)
     }
 }
 
-/// Sets the kinds of the id and the payload. Gives a note for each column that only just is text.
-pub fn decide(dialect: &mut Dialect, tallies: &[Tally]) -> Vec<String> {
+/// The decimal marks that a whole file shows.
+#[derive(Clone, Copy)]
+struct Marks {
+    points: bool,
+    commas: bool,
+    /// Otherwise `1,2` is as likely to be a list.
+    may_use_commas: bool,
+}
+
+/// Sets the kinds of the id and the payload. Gives a note for each column that is text though it looks like numbers.
+pub fn decide(dialect: &mut Dialect, tallies: &[Tally], merges: &Merges) -> Vec<String> {
     let Dialect { delimiter, layout, decimal_comma, kinds, .. } = dialect;
-    let may_use_commas = *decimal_comma || *delimiter == b';';
-    let shows_commas = |tally: &Tally| tally.telling[1] && tally.reads_all(1);
-    let uses_commas = may_use_commas && (*decimal_comma || tallies.iter().any(shows_commas));
+    let [points, commas] = [0, 1].map(|mark| tallies.iter().any(|tally| tally.shows_decimal_mark(mark)));
+    let marks = Marks {
+        points,
+        commas: commas || *decimal_comma,
+        may_use_commas: *decimal_comma || *delimiter == b';',
+    };
     let mut notes = Vec::new();
     for &column in layout.id.iter().chain(&layout.payload).filter(|&&column| !layout.as_text[column]) {
         let (tally, is_id) = (&tallies[column], layout.id == Some(column));
-        kinds[column] = match tally.style(may_use_commas, uses_commas) {
-            Some(_) if is_id && tally.has_fraction => Kind::Text,
+        let style = tally.style(marks);
+        let merged = style.and_then(|style| merges.get(&(column, style)));
+        kinds[column] = match style.map(|style| STYLES[style]) {
+            Some(_) if merged.is_some() || (is_id && tally.has_fraction) => Kind::Text,
             Some(style) if is_id => Kind::Id(style),
             Some(style) => Kind::Number(style),
-            None if !is_id && tally.values > 0 && tally.truths == tally.values => Kind::Truth,
+            None if !is_id && tally.values > 0 && tally.booleans == tally.values => Kind::Boolean,
             None => Kind::Text,
         };
-        let numbers = tally.numbers.into_iter().max().unwrap_or(0) + tally.amounts;
-        let is_code = |text: &String| text.bytes().all(|byte| byte.is_ascii_digit());
-        if kinds[column] == Kind::Text
-            && numbers > 0
-            && 2 * numbers >= tally.values
-            && !tally.first_text.iter().any(is_code)
-        {
-            let reason = match &tally.first_text {
-                Some(text) => format!("{} is not a number", Quoted(text)),
-                None if is_id => "its numbers are not all whole".to_owned(),
-                None => "its points or commas could part decimals, thousands or items".to_owned(),
+        let numbers = tally.numbers.into_iter().max().unwrap_or(0) + tally.near_numbers;
+        if kinds[column] == Kind::Text && numbers > 0 && 2 * numbers >= tally.values {
+            let reason = match (&tally.first_text, merged) {
+                (Some(text), _) if is_code(text) => {
+                    format!("{} would not stay as written if it were a number", Quoted(text))
+                }
+                (Some(text), _) => format!("{} is not a number", Quoted(text)),
+                (None, Some(number)) => format!("different cells would all become the number {number}"),
+                (None, None) if style.is_some() => "its numbers are not all whole".to_owned(),
+                (None, None) => "its points or commas could separate decimals, thousands or items".to_owned(),
             };
             notes.push(format!("column {} is kept as text, since {reason}", Quoted(&layout.names[column])));
         }

@@ -1,13 +1,14 @@
-//! CSV, TSV and their kin.
+//! CSV, TSV and other delimited text.
 
 mod dialect;
 mod kinds;
 mod sniff;
+mod spellings;
 mod split;
+mod survey;
 
 use self::dialect::Dialect;
-use self::kinds::Tally;
-use self::sniff::{Found, UNNAMED, sniff};
+use self::sniff::{Found, sniff};
 use self::split::{Beyond, Splitter};
 use crate::reader::{Entry, Reader};
 use crate::window::Window;
@@ -19,63 +20,23 @@ pub struct Table {
     parts: Option<(Splitter, Dialect)>,
     /// The last row was too long to find its end.
     within_line: bool,
-    notes: Vec<String>,
+    note: Option<&'static str>,
 }
 
 impl Table {
-    /// Decides everything from the first window of text.
+    /// Finds the delimiter and the header from the first window of text.
     pub fn open(mut window: Window, is_tsv: bool, options: &ReadOptions) -> Result<Self, FileFault> {
         while window.widen()? {}
         let beyond = if window.is_last() { Beyond::Nothing } else { Beyond::TooMuch };
-        let Some(Found { mut dialect, offset, note, .. }) = sniff(window.bytes(), beyond, is_tsv, options)?
+        let Some(Found { dialect, offset, note, .. }) = sniff(window.bytes(), beyond, is_tsv, options)?
         else {
-            return Ok(Self { window, parts: None, within_line: false, notes: Vec::new() });
+            return Ok(Self { window, parts: None, within_line: false, note: None });
         };
         dialect.layout.check_options(options)?;
         window.consume(offset);
-        let mut splitter = Splitter::new(dialect.delimiter);
-        let mut notes: Vec<_> = note.map(str::to_owned).into_iter().collect();
-        notes.extend(survey(&mut dialect, &mut splitter, window.bytes(), beyond));
-        Ok(Self { window, parts: Some((splitter, dialect)), within_line: false, notes })
+        let parts = Some((Splitter::new(dialect.delimiter), dialect));
+        Ok(Self { window, parts, within_line: false, note })
     }
-}
-
-/// Finds the columns' kinds, and drops those without a name that are empty or only count the rows.
-fn survey(dialect: &mut Dialect, splitter: &mut Splitter, mut text: &[u8], beyond: Beyond) -> Vec<String> {
-    /// Narrow rows fill the window with more cells than are worth a look.
-    const ROWS_MAX: u64 = 100_000;
-    let width = dialect.layout.names.len();
-    let (mut tallies, mut filled) = (vec![Tally::default(); width], vec![false; width]);
-    let (mut rows, mut counts_from) = (0, [true; 2]);
-    while let Some(bytes) = splitter.split(text, beyond).filter(|_| !text.is_empty() && rows < ROWS_MAX) {
-        text = &text[bytes..];
-        let cells = splitter.cells();
-        if splitter.is_blank()
-            || cells.as_ref().is_ok_and(|cells| dialect.is_no_row(cells) || dialect.is_totals(cells))
-        {
-            continue;
-        }
-        rows += 1;
-        let Ok(mut record) = cells.and_then(|cells| dialect.fit(cells)) else { continue };
-        for (first, counts) in (0..).zip(&mut counts_from) {
-            *counts &= record.cells[0].parse() == Ok(first + rows - 1);
-        }
-        // A bad row, such as one of units, tells nothing about the rows that will be kept.
-        if dialect.layout.vectors(&mut record).is_err() {
-            continue;
-        }
-        for &column in dialect.layout.id.iter().chain(&dialect.layout.payload) {
-            tallies[column].add(&record.cells[column]);
-            filled[column] |= !record.cells[column].is_empty();
-        }
-    }
-    let has_header = !dialect.header.is_empty();
-    dialect.layout.drop_payload(|at, name| {
-        let is_unnamed = (name.starts_with(UNNAMED) && dialect.header.get(at).is_some_and(String::is_empty))
-            || name.starts_with("Unnamed: ");
-        has_header && is_unnamed && (!filled[at] || (at == 0 && counts_from.contains(&true)))
-    });
-    kinds::decide(dialect, &tallies)
 }
 
 impl Reader for Table {
@@ -91,11 +52,10 @@ impl Reader for Table {
                 return Ok(None);
             }
             let line = Some(window.line());
-            let Some(bytes) = split_row(window, splitter)? else {
+            if !splitter.take_row(window)? {
                 *within_line = true;
                 return Ok(Some(Entry::Row { line, row: Err(RowFault::TooLong) }));
-            };
-            window.consume(bytes);
+            }
             let row = match splitter.cells() {
                 _ if splitter.is_blank() => continue,
                 Ok(cells) if dialect.is_no_row(&cells) => continue,
@@ -108,21 +68,10 @@ impl Reader for Table {
         }
     }
 
-    fn notes(&self) -> Vec<String> {
-        self.notes.clone()
-    }
-}
-
-/// `None` if the row is too long.
-fn split_row(window: &mut Window, splitter: &mut Splitter) -> Result<Option<usize>, FileFault> {
-    loop {
-        let beyond = if window.is_last() { Beyond::Nothing } else { Beyond::More };
-        if let Some(bytes) = splitter.split(window.bytes(), beyond) {
-            return Ok(Some(bytes));
-        }
-        if !window.widen()? {
-            return Ok(splitter.split(window.bytes(), Beyond::TooMuch));
-        }
+    fn prepare(&mut self) -> Result<Vec<String>, FileFault> {
+        let Some((splitter, dialect)) = &mut self.parts else { return Ok(Vec::new()) };
+        let notes = survey::survey(dialect, splitter, &mut self.window)?;
+        Ok(self.note.map(str::to_owned).into_iter().chain(notes).collect())
     }
 }
 

@@ -20,7 +20,7 @@ pub struct Found {
     /// Where the first row begins.
     pub offset: usize,
     pub note: Option<&'static str>,
-    /// Of the first rows, those that have a sound vector. Under a header, only one is looked for.
+    /// Of the first rows, those that have a valid vector. Under a header, only one is looked for.
     works: usize,
 }
 

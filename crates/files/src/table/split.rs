@@ -1,12 +1,13 @@
 //! Splits a table's text into rows of cells.
 
 use std::borrow::Cow;
+use std::io;
 use std::ops::Range;
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
 use crate::RowFault;
-use crate::window::is_line_end;
+use crate::window::{Window, is_line_end};
 
 /// Cells kept of one row. Any more are only counted.
 const CELLS_MAX: usize = 65_536;
@@ -63,6 +64,20 @@ impl Splitter {
                 line_end.or((beyond == Beyond::Nothing).then_some(input.len()))
             }
         }
+    }
+
+    /// Splits the window's first row, and consumes it. `false` if the row is too long, which leaves it there.
+    pub fn take_row(&mut self, window: &mut Window) -> io::Result<bool> {
+        let bytes = loop {
+            let beyond = if window.is_last() { Beyond::Nothing } else { Beyond::More };
+            if let Some(bytes) = self.split(window.bytes(), beyond) {
+                break Some(bytes);
+            }
+            if !window.widen()? {
+                break self.split(window.bytes(), Beyond::TooMuch);
+            }
+        };
+        Ok(bytes.map(|bytes| window.consume(bytes)).is_some())
     }
 
     fn split_by(&mut self, quoting: bool, input: &[u8], beyond: Beyond) -> Result<usize, Stop> {
@@ -153,7 +168,7 @@ fn swallows_a_row(delimiter: u8, input: &[u8], cell: &[u8]) -> bool {
     delimiter == b' ' || (are_alike && tabs(cell) > 0)
 }
 
-/// The spaces after a quoted cell's closing quote, or `None` if the cell is not quoted soundly.
+/// The spaces after a quoted cell's closing quote, or `None` if the cell is not quoted correctly.
 fn padding_after_quote(raw: &[u8], unquoted: &[u8]) -> Option<usize> {
     let trimmed = raw.trim_ascii_end();
     let inner = trimmed.strip_prefix(b"\"")?.strip_suffix(b"\"")?;

@@ -5,3 +5,4 @@ mod batching;
 mod fixture;
 mod properties;
 mod spellings;
+mod values;
