@@ -94,7 +94,7 @@ class Cupy:
 def get_stuck(address, key, name):
     """Starts a search behind work that does not end, and waits to be killed."""
     session = truenear.Client(address, api_key=key).collection(name).device_session()
-    card = session._link.card
+    card = session._buffer.card
     queries = Plain(card).put(np.ones((1, session.dimension), np.float32))
     with card:
         card.call("cuLaunchHostFunc", ctypes.c_void_p(1), ctypes.CDLL(None).sleep, ctypes.c_void_p(600))

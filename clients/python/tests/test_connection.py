@@ -1,6 +1,10 @@
 import asyncio
+import select
 import shutil
+import socket
+import string
 import subprocess
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +15,7 @@ import pytest
 from servers import READER, WRITER, refused, serving
 
 import truenear
+from truenear._channel import is_local
 from truenear._schema import path_of, pb
 
 BUSY = (grpc.StatusCode.RESOURCE_EXHAUSTED, "queue_full", 0.01)
@@ -212,3 +217,60 @@ def test_device_input_says_why_it_cannot_serve(connect, server, line):
     local.delete("text")
     with refused(truenear.InvalidRequestError, "no_device_input", "NVIDIA card"):
         local.device_session()
+
+
+def test_an_error_keeps_every_character(client):
+    for name in string.ascii_letters + string.digits, string.punctuation.replace("/", ""), "ünï 語":
+        with pytest.raises(truenear.NotFoundError) as usual:
+            client.collection(name).count()
+        with refused(truenear.NotFoundError, "collection_not_found") as search:
+            client.collection(name).search([1])
+        assert search.value.message == usual.value.message and name[:5] in search.value.message
+
+
+def test_requests_past_the_windows_and_early_refusals_leave_the_connection_usable(server, name):
+    queries = np.ones((700, 16_384), np.float32)
+    with server.client() as client, server.client(api_key="k" * 1000) as stranger:
+        docs = client.create_collection(name, 16_384, "dot")
+        for _ in range(2):
+            with refused(truenear.AccessError, "unauthenticated"):
+                stranger.collection(name).search(queries)
+            with refused(truenear.InvalidRequestError, "too_large"):
+                docs.search(queries[0], exclude=np.arange(9_000_000))
+            assert docs.search(queries).counts.tolist() == [0] * 700
+
+
+def test_a_server_that_never_answers_meets_the_timeout(connect):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        docs = connect(f"127.0.0.1:{silent.getsockname()[1]}", timeout=0.1).collection("docs")
+        for rows in 1, 2000:
+            with refused(truenear.DeadlineExceededError, "deadline_exceeded"):
+                docs.search(np.ones((rows, 768)))
+
+
+def test_a_proxy_variable_gets_no_call_that_is_meant_for_this_host(connect, server, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        for variable in "grpc_proxy", "https_proxy", "http_proxy":
+            monkeypatch.setenv(variable, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        for variable in "no_grpc_proxy", "no_proxy":
+            monkeypatch.delenv(variable, raising=False)
+        for address in server.tcp, server.tcp.replace("127.0.0.1", "localhost"), server.address:
+            assert connect(address, timeout=30).list_devices().devices
+        assert select.select([proxy], [], [], 0)[0] == []
+
+
+def test_every_spelling_of_this_host_is_local():
+    local = "LOCALHOST a.localhost. 127.9.0.1 [::1]:1 [::ffff:127.0.0.1]:1 0.0.0.0:1 ipv4:127.0.0.1:1 unix:a"
+    assert [target for target in local.split() if not is_local(target)] == []
+    assert not any(map(is_local, ["localhost.example:1", "192.0.2.1:1", "[2001:db8::1]:1"]))
+
+
+def test_opening_a_device_session_meets_the_timeout():
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as silent:
+        silent.bind(f"{folder}/socket")
+        silent.listen()
+        with (
+            truenear.Client(f"unix:{folder}/socket", timeout=0.1) as client,
+            refused(truenear.DeadlineExceededError, "deadline_exceeded"),
+        ):
+            client.collection("docs").device_session()

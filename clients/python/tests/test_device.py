@@ -20,7 +20,7 @@ from servers import READER, key_is, nearest, random_rows, refused, serving, wait
 
 import truenear
 from truenear import NO_ID, QueryStatus
-from truenear._direct import Connection
+from truenear._channel import stub
 from truenear._schema import pb
 from truenear._status import error_of
 from truenear.device._driver import card_at
@@ -245,21 +245,20 @@ def test_what_does_not_fit_the_session_is_refused(client, plain):
         session.search(plain.put(VECTORS[:1]))
 
 
-def test_the_server_checks_a_search_whatever_the_client_does(server, client):
-    def code_of(connection, **members):
+def test_the_server_checks_a_search_whatever_the_client_does(client):
+    def code_of(channel, key=READER, **members):
         request = pb.SearchDeviceRequest(
-            **{"collection": "numbered", "session": link.opened.session, "queries": 1, **members}
+            **{"collection": "numbered", "session": buffer.opened.session, "queries": 1, **members}
         )
         try:
-            connection.start("SearchDevice", [request.SerializeToString()], 60).result()
+            stub(channel, "SearchDevice")(request.SerializeToString(), 60, [("api-key", key)])
         except grpc.RpcError as failure:
             return error_of(failure).code
         return "ok"
 
     with client.collection("numbered").device_session(queries_max=2, k_max=10) as session:
-        link = session._link
-        own, other = link.connection, Connection(str(server.socket), (("api-key", READER),), 60)
-        stranger = Connection(str(server.socket), (("api-key", "wrong"),), 60)
+        buffer = session._buffer
+        own, other = buffer.channel, client._transport._channel
         assert (
             code_of(own, turn=1, queries=3) == code_of(own, turn=1, options={"offset": 1}) == "limit_exceeded"
         )
@@ -268,7 +267,7 @@ def test_the_server_checks_a_search_whatever_the_client_does(server, client):
             == code_of(own, turn=1, options={"with_payload": True})
             == "invalid_request"
         )
-        assert code_of(stranger, turn=1) == "unauthenticated"
+        assert code_of(other, "wrong", turn=1) == "unauthenticated"
         assert code_of(other, turn=1) == code_of(own, turn=1, session=1) == "session_not_found"
         # The `ready` event has never been recorded.
         assert [code_of(own, turn=turn) for turn in (5, 5, 4, 6)] == [
@@ -330,8 +329,10 @@ def test_scribbling_on_the_buffer_harms_only_its_own_search(client, plain):
         docs.device_session(queries_max=16, k_max=10, exclusion_ids=4 * ROWS) as session,
         docs.device_session() as other,
     ):
-        end = session._link.opened.exclusion
-        whole = truenear.DeviceArray(session._link.address, (end.offset + end.size,), "uint8", session._link)
+        end = session._buffer.opened.exclusion
+        whole = truenear.DeviceArray(
+            session._buffer.address, (end.offset + end.size,), "uint8", session._buffer
+        )
 
         def scribble():
             generator = np.random.default_rng(6)

@@ -8,13 +8,13 @@ from typing import Any
 import grpc
 import grpc.aio
 
-from ._channel import PARTS_IN_FLIGHT, Endpoint, pieces_of
+from ._channel import PARTS_IN_FLIGHT, Endpoint, pieces_of, stub
 from ._plan import Call, Calls, Download, Plan, Sleep, Step, T, Upload
-from ._schema import Message, path_of, reply_type
+from ._schema import Message
 from ._status import Attempts
 
 
-async def persist(attempts: Attempts, attempt: Callable[[], Awaitable[T]]) -> T:
+async def with_retries(attempts: Attempts, attempt: Callable[[], Awaitable[T]]) -> T:
     while True:
         try:
             return await attempt()
@@ -39,7 +39,7 @@ class AsyncTransport:
             step = next(plan)
             while True:
                 try:
-                    answer = await self._take(step, timeout)
+                    answer = await self._run_step(step, timeout)
                 except BaseException as error:
                     step = plan.throw(error)
                 else:
@@ -53,15 +53,16 @@ class AsyncTransport:
             raise ValueError("the client is closed")
         if self._channel is None:
             self._channel = self.endpoint.connect(grpc.aio)
-        stub = getattr(self._channel, shape)(path_of(method), None, reply_type(method).FromString)
-        return stub(request, timeout=attempts.timeout(), metadata=self.endpoint.metadata)
+        return stub(self._channel, method, shape)(
+            request, timeout=attempts.timeout(), metadata=self.endpoint.metadata
+        )
 
-    async def _take(self, step: Step, timeout: float | None) -> Any:
+    async def _run_step(self, step: Step, timeout: float | None) -> Any:
         retries = self.endpoint.retries
         match step:
             case Call():
                 attempts = Attempts(retries, timeout, step.repeatable, step.first)
-                return await persist(
+                return await with_retries(
                     attempts,
                     lambda: self._start(step.method, "unary_unary", b"".join(step.request), attempts),
                 )
@@ -69,10 +70,10 @@ class AsyncTransport:
                 return await self._overlap(step.calls, timeout)
             case Download():
                 attempts = Attempts(retries, timeout)
-                return await persist(attempts, lambda: self._download(step, attempts))
+                return await with_retries(attempts, lambda: self._download(step, attempts))
             case Upload():
                 attempts = Attempts(retries, timeout, repeatable=False)
-                return await persist(
+                return await with_retries(
                     attempts, lambda: self._start(step.method, "stream_unary", _requests(step), attempts)
                 )
             case Sleep():
@@ -81,20 +82,20 @@ class AsyncTransport:
 
     async def _overlap(self, calls: Iterable[Call], timeout: float | None) -> list[Message]:
         replies: list[Message] = []
-        flying: deque[asyncio.Task[Message]] = deque()
+        in_flight: deque[asyncio.Task[Message]] = deque()
         try:
             for call in calls:
-                if len(flying) == PARTS_IN_FLIGHT:
-                    replies.append(await flying.popleft())
-                flying.append(asyncio.create_task(self._take(call, timeout)))
-                # It sets off while the next is made.
+                if len(in_flight) == PARTS_IN_FLIGHT:
+                    replies.append(await in_flight.popleft())
+                in_flight.append(asyncio.create_task(self._run_step(call, timeout)))
+                # Let it start sending while the next request is encoded.
                 await asyncio.sleep(0)
-            while flying:
-                replies.append(await flying.popleft())
+            while in_flight:
+                replies.append(await in_flight.popleft())
         finally:
-            for task in flying:
+            for task in in_flight:
                 task.cancel()
-            await asyncio.gather(*flying, return_exceptions=True)
+            await asyncio.gather(*in_flight, return_exceptions=True)
         return replies
 
     async def _download(self, step: Download, attempts: Attempts) -> None:

@@ -1,4 +1,4 @@
-"""Bags of stored vectors: pooled for their own sake, or to search with."""
+"""Bags of stored vectors: pooled and returned, or pooled and searched with."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from ._columns import (
     require_order,
     write_ids,
 )
-from ._plan import Call, Calls, Named, Plan
+from ._plan import Call, Calls, CollectionHandle, Plan
 from ._schema import Message, enum_number, pb
 from ._wire import read_varints, split, write_varints
 from .results import Floats
@@ -82,7 +82,7 @@ class Bags:
         return len(self.lengths)
 
     def request_bytes(self) -> NDArray[np.int64]:
-        """At least what each bag takes in a message."""
+        """An upper bound on the bytes that each bag takes in a message."""
         sums = np.concatenate(([0], np.cumsum(np.broadcast_to(id_bytes(self.ids), len(self.ids)) + 4)))
         return np.diff(sums[self.starts]) + 32
 
@@ -102,7 +102,7 @@ def _is_nested(values: Any) -> bool:
 
 
 def pool(
-    self: Named,
+    self: CollectionHandle,
     bags: BagsLike,
     *,
     lengths: ArrayLike | None = None,

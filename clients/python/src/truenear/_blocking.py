@@ -1,25 +1,22 @@
 """Runs plans on the calling thread."""
 
 import functools
-import threading
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import grpc
 
-from ._channel import PARTS_IN_FLIGHT, Endpoint, pieces_of
-from ._direct import Connection, address_of
+from ._channel import PARTS_IN_FLIGHT, Endpoint, pieces_of, stub
 from ._plan import Call, Calls, Download, Plan, Sleep, Step, T, Upload
-from ._schema import Message, path_of, reply_type
+from ._schema import Message
 from ._status import Attempts
 
 
-def persist(attempts: Attempts, attempt: Callable[[], T], begun: Callable[[], T] | None = None) -> T:
-    """`begun` finishes a first try that is already under way."""
-    finish = begun or attempt
+def with_retries(attempts: Attempts, attempt: Callable[[], T], first: Callable[[], T] | None = None) -> T:
+    """`first` waits for a first attempt that is already under way."""
+    finish = first or attempt
     while True:
         try:
             return finish()
@@ -31,29 +28,17 @@ def persist(attempts: Attempts, attempt: Callable[[], T], begun: Callable[[], T]
 class BlockingTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint, self._channel = endpoint, endpoint.connect(grpc)
-        self._stubs: dict[str, Any] = {}
-        self._local_address = address_of(endpoint.target) if endpoint.credentials is None else None
-        # Each thread that searches has its own.
-        self._direct: weakref.WeakKeyDictionary[threading.Thread, Connection] = weakref.WeakKeyDictionary()
+        self._stub = functools.cache(functools.partial(stub, self._channel))
 
     def close(self) -> None:
-        self._local_address = None
         self._channel.close()
-        self._direct.clear()
-
-    def _stub(self, method: str, shape: str = "unary_unary") -> Any:
-        if method not in self._stubs:
-            self._stubs[method] = getattr(self._channel, shape)(
-                path_of(method), None, reply_type(method).FromString
-            )
-        return self._stubs[method]
 
     def run(self, plan: Plan[T], timeout: float | None) -> T:
         try:
             step = next(plan)
             while True:
                 try:
-                    answer = self._take(step, timeout)
+                    answer = self._run_step(step, timeout)
                 except BaseException as error:
                     step = plan.throw(error)
                 else:
@@ -62,68 +47,48 @@ class BlockingTransport:
             result: T = end.value
             return result
 
-    def _take(self, step: Step, timeout: float | None) -> Any:
+    def _run_step(self, step: Step, timeout: float | None) -> Any:
         retries = self.endpoint.retries
         match step:
             case Call():
                 attempts = Attempts(retries, timeout, step.repeatable, step.first)
-                return persist(attempts, lambda: self._send(step, attempts))
+                return with_retries(attempts, lambda: self._send(step, attempts))
             case Calls():
                 return self._overlap(step.calls, timeout)
             case Download():
                 attempts = Attempts(retries, timeout)
-                return persist(attempts, lambda: self._download(step, attempts))
+                return with_retries(attempts, lambda: self._download(step, attempts))
             case Upload():
                 attempts = Attempts(retries, timeout, repeatable=False)
-                return persist(attempts, lambda: self._upload(step, attempts))
+                return with_retries(attempts, lambda: self._upload(step, attempts))
             case Sleep():
                 time.sleep(step.seconds)
         return None
 
     def _send(self, call: Call, attempts: Attempts) -> Message:
-        if self._is_direct(call):
-            return self._land(self._start(call, attempts))
         return self._stub(call.method)(b"".join(call.request), attempts.timeout(), self.endpoint.metadata)
-
-    def _is_direct(self, call: Call) -> bool:
-        return call.method == "SearchBatch" and self._local_address is not None
-
-    def _start(self, call: Call, attempts: Attempts) -> Any:
-        """Something with `result` and `cancel`."""
-        timeout, metadata, address = attempts.timeout(), self.endpoint.metadata, self._local_address
-        if address is None or not self._is_direct(call):
-            return self._stub(call.method).future(b"".join(call.request), timeout, metadata)
-        connection = self._direct.get(thread := threading.current_thread())
-        if connection is None or not connection.is_usable():
-            connection = self._direct[thread] = Connection(address, metadata, timeout)
-        return connection.start(call.method, call.request, timeout)
-
-    @staticmethod
-    def _land(future: Any) -> Message:
-        try:
-            return future.result()
-        finally:
-            future.cancel()
 
     def _overlap(self, calls: Iterable[Call], timeout: float | None) -> list[Message]:
         replies: list[Message] = []
-        flying: deque[tuple[Call, Attempts, Any]] = deque()
+        in_flight: deque[tuple[Call, Attempts, Any]] = deque()
 
-        def land() -> None:
-            call, attempts, future = flying[0]
-            replies.append(persist(attempts, functools.partial(self._send, call, attempts), future.result))
-            flying.popleft()
+        def finish_oldest() -> None:
+            call, attempts, future = in_flight[0]
+            replies.append(with_retries(attempts, lambda: self._send(call, attempts), future.result))
+            in_flight.popleft()
 
         try:
             for call in calls:
-                if len(flying) == PARTS_IN_FLIGHT:
-                    land()
+                if len(in_flight) == PARTS_IN_FLIGHT:
+                    finish_oldest()
                 attempts = Attempts(self.endpoint.retries, timeout, call.repeatable, call.first)
-                flying.append((call, attempts, self._start(call, attempts)))
-            while flying:
-                land()
+                start = self._stub(call.method).future
+                future = start(b"".join(call.request), attempts.timeout(), self.endpoint.metadata)
+                in_flight.append((call, attempts, future))
+            while in_flight:
+                finish_oldest()
         finally:
-            for *_, future in flying:
+            for *_, future in in_flight:
                 future.cancel()
         return replies
 

@@ -1,4 +1,4 @@
-"""Collections as wholes, aliases, snapshots and devices."""
+"""Collections, aliases, snapshots and devices."""
 
 import os
 import secrets
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import _describe as describe
 from ._options import as_count
-from ._plan import Download, Handle, Named, Plan, Upload, call
+from ._plan import CollectionHandle, Download, Handle, Plan, Upload, call
 from ._schema import enum_number, pb
 from .info import CollectionInfo, DeviceReport, Field, Metric, Storage
 
@@ -43,8 +43,8 @@ def create(
     )
 
 
-def info(self: Named) -> Plan[CollectionInfo]:
-    """Its definition, its size and where it lies."""
+def info(self: CollectionHandle) -> Plan[CollectionInfo]:
+    """Its definition, its size and where its vectors are."""
     return describe.collection((yield call("GetCollection", pb.GetCollectionRequest(collection=self.name))))
 
 
@@ -82,11 +82,11 @@ def delete_alias(self: Handle, alias: str) -> Plan[None]:
 
 
 def list_devices(self: Handle) -> Plan[DeviceReport]:
-    """The devices in use, and those that were passed over."""
+    """The devices in use, and those that cannot be used."""
     return describe.devices((yield call("ListDevices", pb.ListDevicesRequest())))
 
 
-def save_snapshot(self: Named, path: FilePath) -> Plan[None]:
+def save_snapshot(self: CollectionHandle, path: FilePath) -> Plan[None]:
     """Streams a snapshot to a file, which appears only when it is whole. Other users cannot read it."""
     partial = Path(path).with_name(f".truenear-{secrets.token_hex(8)}.partial")
     partial.touch(mode=0o660, exist_ok=False)

@@ -1,5 +1,6 @@
 """Where the server is, and how to connect to it."""
 
+import ipaddress
 import os
 import re
 from collections.abc import Iterator
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import grpc
+
+from ._schema import path_of, reply_type
 
 DEFAULT_ADDRESS = "127.0.0.1:6334"
 # Parts of one operation that are under way at once.
@@ -23,7 +26,7 @@ _OPTIONS = (
     # Large replies need not wait for the window to be probed open.
     ("grpc.http2.lookahead_bytes", 16 << 20),
     ("grpc.http2.max_frame_size", 1 << 20),
-    # It would keep a copy of each request, and the client has its own rules.
+    # grpcio's own retries would keep a copy of each request, and the client has its own rules for them.
     ("grpc.enable_retries", 0),
 )
 
@@ -55,15 +58,35 @@ class Endpoint:
 
     def connect(self, api: Any) -> Any:
         """A channel of `grpc` or of `grpc.aio`."""
-        # Some releases would send a socket's path as the host's name.
-        named = [("grpc.default_authority", "localhost")] if self.target.startswith("unix:") else []
+        options: list[tuple[str, Any]] = list(_OPTIONS)
+        if self.target.startswith("unix:"):
+            # Some releases would send the socket's path as the host's name.
+            options.append(("grpc.default_authority", "localhost"))
+        if is_local(self.target):
+            # grpcio would send even these calls, and their key, to a proxy that the environment names.
+            options.append(("grpc.enable_http_proxy", 0))
         if self.credentials is None:
-            return api.insecure_channel(self.target, [*_OPTIONS, *named])
-        return api.secure_channel(self.target, self.credentials, _OPTIONS)
+            return api.insecure_channel(self.target, options)
+        return api.secure_channel(self.target, self.credentials, options)
+
+
+def is_local(target: str) -> bool:
+    """Whether a target is a Unix socket, or names this host by a loopback or unspecified address."""
+    host = re.sub(r"^(dns|ipv4|ipv6):|:\d+$", "", target).strip("[]").rstrip(".").lower()
+    try:
+        address = ipaddress.ip_address(host.removeprefix("::ffff:"))
+    except ValueError:
+        return target.startswith("unix:") or host.rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified
+
+
+def stub(channel: Any, method: str, shape: str = "unary_unary") -> Any:
+    """A callable for one method, which takes an encoded request and decodes the reply."""
+    return getattr(channel, shape)(path_of(method), None, reply_type(method).FromString)
 
 
 def pieces_of(path: Path) -> Iterator[bytes]:
-    """At least one, so that even an empty file's request names its collection."""
+    """Gives at least one piece, so that even an empty file's request names its collection."""
     with path.open("rb") as file:
         yield file.read(_FILE_PIECE_BYTES)
         yield from iter(lambda: file.read(_FILE_PIECE_BYTES), b"")

@@ -51,7 +51,7 @@ def as_ids(ids: IdsLike) -> IdArray:
 
 
 def require_order(argument: str, values: Any) -> None:
-    """For ids that are paired by position with something else."""
+    """Refuses a set, since these ids are paired by position with something else."""
     if isinstance(values, set | frozenset):
         raise refuse(argument, values, "in an order, as in a list")
 
@@ -67,7 +67,7 @@ def _as_id(id: Any) -> int | str:
 
 
 def id_bytes(ids: IdArray) -> int | NDArray[np.int64]:
-    """At least what each takes in a message."""
+    """An upper bound on the bytes that each id takes in a message."""
     if ids.dtype != object:
         return 8
     return np.array([8 + len(id.encode()) if isinstance(id, str) else 8 for id in ids], np.int64)
@@ -129,7 +129,7 @@ def read_matrix(matrix: Message) -> Floats:
 
 
 def read_vectors(parts: Sequence[tuple[Iterable[Message], int]]) -> dict[str, Floats]:
-    """Each part is the vectors of so many points. A point without one in a field gets a row of NaN."""
+    """Each part is a reply's vectors and its count of points. A missing vector becomes a row of NaN."""
     fields: dict[str, Floats] = {}
     start, total = 0, sum(count for _, count in parts)
     for columns, count in parts:

@@ -7,7 +7,7 @@ from typing import Literal
 from . import _describe as describe
 from ._columns import Filter, write_json
 from ._options import as_count
-from ._plan import Handle, Named, Plan, Sleep, call
+from ._plan import CollectionHandle, Handle, Plan, Sleep, call
 from ._schema import pb
 from .errors import DeadlineExceededError, JobError
 from .info import Job
@@ -16,9 +16,14 @@ _FIRST_PAUSE_SECONDS, _PAUSE_SECONDS_MAX = 0.01, 0.5
 
 
 def start_map(
-    self: Named, *, filter: Filter | None = None, limit: int | None = None, seed: int = 0, field: str = ""
+    self: CollectionHandle,
+    *,
+    filter: Filter | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    field: str = "",
 ) -> Plan[Job]:
-    """Starts to lay the points that pass, or a sample of `limit` of them, out in two dimensions."""
+    """Starts a 2-d layout of the points that pass the filter, or of a sample of `limit` of them."""
     request = pb.MapRequest(
         collection=self.name,
         field=field,
@@ -30,7 +35,7 @@ def start_map(
 
 
 def create_index(
-    self: Named, *, kind: Literal["ivf"] = "ivf", lists: int | None = None, field: str = ""
+    self: CollectionHandle, *, kind: Literal["ivf"] = "ivf", lists: int | None = None, field: str = ""
 ) -> Plan[Job]:
     """Starts to build an index, which only searches with `probes` use."""
     count = None if lists is None else as_count("lists", lists)
@@ -38,12 +43,12 @@ def create_index(
     return describe.job((yield call("CreateIndex", request, repeatable=False)))
 
 
-def delete_index(self: Named, *, field: str = "") -> Plan[Job]:
+def delete_index(self: CollectionHandle, *, field: str = "") -> Plan[Job]:
     """Removes the index and cancels any build of it. It is gone when this returns."""
     return describe.job((yield call("DeleteIndex", pb.DeleteIndexRequest(collection=self.name, field=field))))
 
 
-def compact(self: Named) -> Plan[Job]:
+def compact(self: CollectionHandle) -> Plan[Job]:
     """Starts to erase from the server's disk all that has been deleted or replaced so far."""
     return describe.job((yield call("Compact", pb.CompactRequest(collection=self.name), repeatable=False)))
 

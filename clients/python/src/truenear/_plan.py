@@ -17,7 +17,7 @@ H = TypeVar("H", bound="Handle")
 
 @dataclass
 class Call:
-    """Its answer is the reply."""
+    """One call. The generator is sent its reply."""
 
     method: str
     request: Buffers
@@ -29,7 +29,7 @@ class Call:
 
 @dataclass
 class Calls:
-    """Calls that may overlap, each made only when it is about to be sent. Its answer is their replies."""
+    """Calls that may overlap, each encoded just before it is sent. The generator is sent their replies."""
 
     calls: Iterable[Call]
 
@@ -45,7 +45,7 @@ class Download:
 
 @dataclass
 class Upload:
-    """A call with a request for each piece of a file. Its answer is the reply."""
+    """A call with a request for each piece of a file. The generator is sent its reply."""
 
     method: str
     path: Path
@@ -67,7 +67,7 @@ def call(method: str, request: Message, repeatable: bool = True) -> Call:
 
 
 class Handle:
-    """A client or a collection."""
+    """The base of clients and collections."""
 
     def __init__(self, transport: Any, timeout: float | None) -> None:
         self._transport, self._timeout = transport, timeout
@@ -79,8 +79,8 @@ class Handle:
         return other
 
 
-class Named(Handle):
-    """A collection."""
+class CollectionHandle(Handle):
+    """The base of the blocking and the async collection."""
 
     def __init__(self, client: Handle, name: str) -> None:
         super().__init__(client._transport, client._timeout)

@@ -7,7 +7,7 @@ import numpy as np
 from . import _columns as columns
 from ._columns import Filter, IdsLike
 from ._options import as_count
-from ._plan import Calls, Named, Plan, call
+from ._plan import Calls, CollectionHandle, Plan, call
 from ._schema import Message, pb
 from ._wire import read_varints, split
 from .results import Points, Values
@@ -16,7 +16,9 @@ from .results import Points, Values
 _VECTOR_POINTS_MAX, _POINTS_MAX = 1 << 11, 1 << 15
 
 
-def get(self: Named, ids: IdsLike, *, with_payload: bool = True, with_vector: bool = True) -> Plan[Points]:
+def get(
+    self: CollectionHandle, ids: IdsLike, *, with_payload: bool = True, with_vector: bool = True
+) -> Plan[Points]:
     """The points with these ids, in the order asked, without the missing."""
     listed = columns.as_ids(ids)
     rest = {"collection": self.name, "with_payload": with_payload, "with_vector": with_vector, "packed": True}
@@ -27,7 +29,7 @@ def get(self: Named, ids: IdsLike, *, with_payload: bool = True, with_vector: bo
 
 
 def scroll(
-    self: Named,
+    self: CollectionHandle,
     *,
     filter: Filter | None = None,
     limit: int = 100,
@@ -49,7 +51,7 @@ def scroll(
     return _read_points([reply.packed], with_payload, reply.cursor or None)
 
 
-def count(self: Named, filter: Filter | None = None) -> Plan[int]:
+def count(self: CollectionHandle, filter: Filter | None = None) -> Plan[int]:
     """The number of points, or of those that pass a filter."""
     reply = yield call(
         "Count", pb.CountRequest(collection=self.name, filter=columns.write_json("filter", filter))
@@ -57,7 +59,9 @@ def count(self: Named, filter: Filter | None = None) -> Plan[int]:
     return int(reply.count)
 
 
-def get_values(self: Named, ids: IdsLike, key: str, *, strings_max: int | None = None) -> Plan[Values]:
+def get_values(
+    self: CollectionHandle, ids: IdsLike, key: str, *, strings_max: int | None = None
+) -> Plan[Values]:
     """One payload key of many points, as a code for each. `strings_max` keeps only the commonest strings."""
     columns.require_order("ids", ids)
     listed = columns.write_ids(columns.as_ids(ids))

@@ -10,7 +10,7 @@ from . import _columns as columns
 from ._bags import Bags, BagsLike, Missing, WeightsLike
 from ._columns import Filter, IdsLike
 from ._options import QueryOptions, write_options
-from ._plan import Call, Calls, Named, Plan
+from ._plan import Call, Calls, CollectionHandle, Plan
 from ._schema import Message, enum_number, pb
 from ._status import renumber
 from ._wire import Buffers, keep_request_memory, nest, read_varints, split
@@ -21,7 +21,7 @@ OnError = Literal["raise", "keep"]
 
 _TRUNCATED = enum_number("QueryStatus", "status", "truncated")
 _RANK_MAX = 1 << 16
-# A scan serves this many queries about as cheaply, each, as it does more.
+# Larger batches than this barely lower the cost of a query.
 _PART_QUERIES = 256
 _PART_QUERIES_MAX = 4096
 # With less than this in a part, its call costs more than its overlap saves.
@@ -123,7 +123,7 @@ class _Request:
 
 
 def search(
-    self: Named,
+    self: CollectionHandle,
     queries: ArrayLike,
     k: int = 10,
     *,
@@ -155,7 +155,7 @@ def search(
         head = request.head([pb.Search(options=own) for own in request.each[part]])
         return head + nest(pb.SearchBatchRequest, "vectors", columns.write_matrix(rows[part]))
 
-    # The device works on the first part while the rest are still being sent, unless each must repeat much.
+    # The device works on the first part while the rest are being sent. Large options make parts larger.
     row_bytes, repeated_bytes = (
         columns.row_bytes(rows),
         0 if request.each else request.costs(lambda o: o.ByteSize()),
@@ -166,7 +166,7 @@ def search(
 
 
 def search_like(
-    self: Named,
+    self: CollectionHandle,
     bags: BagsLike,
     k: int = 10,
     *,

@@ -25,7 +25,7 @@ _CLASSES: dict[str, type[TruenearError]] = {
     "DEADLINE_EXCEEDED": errors.DeadlineExceededError,
 }
 # These refuse a call before it has done anything. After any other failure it may have taken effect.
-_HARMLESS = ("queue_full", "starting")
+_NO_EFFECT_CODES = ("queue_full", "starting")
 
 
 def renumber(message: str, first: int) -> str:
@@ -73,7 +73,7 @@ class Attempts:
     def pause_after(self, failure: grpc.RpcError) -> float:
         """The seconds to wait before the next try. Raises the error if there is to be none."""
         error, left = error_of(failure, self._first), self._left()
-        is_safe = self._repeatable or error.code in _HARMLESS
+        is_safe = self._repeatable or error.code in _NO_EFFECT_CODES
         if error.retry_after is None or not is_safe or self._failures >= self._retries:
             raise error from None
         backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(self._failures, 16), _BACKOFF_SECONDS_MAX)

@@ -22,14 +22,14 @@ def read_varints(packed: bytes) -> NDArray[np.int64]:
 
 
 def write_varints(values: ArrayLike) -> bytes:
-    """Of numbers below 2^32."""
+    """Encodes numbers below 2^32."""
     rest = np.asarray(values, np.int64)[:, None] >> _GROUP_SHIFTS
     groups = (rest & 0x7F | (rest > 0x7F) << 7).astype(np.uint8)
     return bytes(groups[(rest > 0) | (_GROUP_SHIFTS == 0)].tobytes())
 
 
 def nest(message_type: Any, field: str, content: Buffers) -> Buffers:
-    """A field whose content stays uncopied. protobuf would copy it thrice."""
+    """Encodes a length-delimited field without copying its content, which protobuf would copy three times."""
     head = bytearray()
     for number in (message_type.DESCRIPTOR.fields_by_name[field].number << 3 | 2, sum(map(len, content))):
         while number > 0x7F:
@@ -41,9 +41,9 @@ def nest(message_type: Any, field: str, content: Buffers) -> Buffers:
 
 @functools.cache
 def keep_request_memory() -> None:
-    """Spares each search the page faults of new memory, at 256 for each MiB of each copy of its request.
+    """Makes glibc reuse the memory of large requests, so that each search need not fault new pages in.
 
-    glibc maps large blocks anew and returns them at once, until it has seen one as large freed.
+    glibc maps and unmaps every large block, until a block at least as large has been freed once.
     """
     np.empty(16 << 20, np.uint8)
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from . import _columns as columns
 from ._columns import IDS_MAX, REQUEST_BYTES_MAX, Filter, IdsLike
-from ._plan import Call, Named, Plan, call
+from ._plan import Call, CollectionHandle, Plan, call
 from ._schema import Message, enum_number, pb
 from ._wire import nest, split
 from .errors import TruenearError, refuse
@@ -20,7 +20,7 @@ Parts = Iterator[tuple[int, Call]]
 
 
 def upsert(
-    self: Named, ids: IdsLike, vectors: VectorsLike | None, payloads: Payloads | None = None
+    self: CollectionHandle, ids: IdsLike, vectors: VectorsLike | None, payloads: Payloads | None = None
 ) -> Plan[WriteResult]:
     """Writes whole points, replacing any that have the same ids.
 
@@ -31,21 +31,21 @@ def upsert(
 
 
 def insert(
-    self: Named, ids: IdsLike, vectors: VectorsLike | None, payloads: Payloads | None = None
+    self: CollectionHandle, ids: IdsLike, vectors: VectorsLike | None, payloads: Payloads | None = None
 ) -> Plan[WriteResult]:
     """As `upsert`, but an id that exists or is repeated raises ConflictError."""
     head = pb.UpsertRequest(collection=self.name, mode=enum_number("WriteMode", "mode", "insert"))
     return (yield from _write(_point_parts("Upsert", head, ids, vectors, payloads, False), "written"))
 
 
-def update_vectors(self: Named, ids: IdsLike, vectors: VectorsLike) -> Plan[WriteResult]:
+def update_vectors(self: CollectionHandle, ids: IdsLike, vectors: VectorsLike) -> Plan[WriteResult]:
     """Replaces only the vectors given, of points that exist."""
     head = pb.UpdateVectorsRequest(collection=self.name)
     return (yield from _write(_point_parts("UpdateVectors", head, ids, vectors, None, True), "written"))
 
 
 def delete(
-    self: Named, ids: IdsLike | None = None, *, filter: Filter | None = None, all: bool = False
+    self: CollectionHandle, ids: IdsLike | None = None, *, filter: Filter | None = None, all: bool = False
 ) -> Plan[WriteResult]:
     """Deletes the points with these ids, or those that pass a filter, or all."""
     head = pb.DeletePointsRequest(collection=self.name)
@@ -53,7 +53,7 @@ def delete(
 
 
 def edit_payload(
-    self: Named,
+    self: CollectionHandle,
     ids: IdsLike | None = None,
     *,
     filter: Filter | None = None,
@@ -127,7 +127,7 @@ def _selection_parts(
         head.MergeFrom(
             type(head)(all=True) if all else type(head)(filter=columns.write_json("filter", filter))
         )
-        # Sent twice, it could take in points that others wrote in between.
+        # If it were sent twice, it could also select points that others wrote in between.
         yield 0, call(method, head, repeatable=False)
         return
     listed = columns.as_ids(ids)

@@ -7,12 +7,12 @@ from . import _bags, _catalogue, _jobs, _reads, _search, _writes
 from ._async import AsyncTransport
 from ._catalogue import FilePath
 from ._channel import DEFAULT_ADDRESS, Endpoint
-from ._plan import Handle, Named, awaitable
+from ._plan import CollectionHandle, Handle, awaitable
 from .device import DeviceSession
 from .info import Field, Metric, Storage
 
 
-class AsyncCollection(Named):
+class AsyncCollection(CollectionHandle):
     """As Collection."""
 
     info = awaitable(_catalogue.info)

@@ -6,12 +6,12 @@ from . import _bags, _catalogue, _jobs, _reads, _search, _writes
 from ._blocking import BlockingTransport
 from ._catalogue import FilePath
 from ._channel import DEFAULT_ADDRESS, Endpoint
-from ._plan import Handle, Named, blocking
+from ._plan import CollectionHandle, Handle, blocking
 from .device import DeviceSession
 from .info import Field, Metric, Storage
 
 
-class Collection(Named):
+class Collection(CollectionHandle):
     """A collection or an alias, by name."""
 
     info = blocking(_catalogue.info)

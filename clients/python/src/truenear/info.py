@@ -43,7 +43,7 @@ class Index:
     pending_rows: int
     device_bytes: int
     error: TruenearError | None
-    """Why new rows are not being filed."""
+    """Why new rows are not being assigned to lists."""
 
 
 @dataclass(frozen=True)

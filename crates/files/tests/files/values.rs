@@ -59,7 +59,8 @@ fn a_cell_far_into_a_file_a_compressed_file_or_a_pipe_counts_too() {
         let path = format!("/dev/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&reader));
         let events =
             Batches::new(Input::open(&[path.into()], ReadOptions::default()).unwrap(), Plan::default());
-        let points = |event: Event| if let Event::Batch(batch) = event { listed(&batch.points) } else { Vec::new() };
+        let points =
+            |event: Event| if let Event::Batch(batch) = event { listed(&batch.points) } else { Vec::new() };
         events.map(Result::unwrap).flat_map(points).collect::<Vec<_>>()
     });
     for outcome in [read("a.csv", &table), read("a.csv.gz", gzip(&table))].map(Outcome::clean) {

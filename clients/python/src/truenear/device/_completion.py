@@ -11,13 +11,13 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .._blocking import persist
+from .._blocking import with_retries
 from .._schema import Message
 from ..errors import TruenearError
 from ._arrays import DeviceArray, Queries, stream_handle
-from ._link import Link
+from ._buffer import SharedBuffer
 
-# A sleep would take longer than most searches have left.
+# Poll without sleeping for this long, since a sleep takes longer than most searches.
 _SPIN_SECONDS = 0.01
 _PAUSE_SECONDS = 0.0002
 
@@ -55,16 +55,16 @@ class DeviceResult:
 class Completion:
     """Take its results with `result()`, `await` or `wait()`. Each raises if the search was refused."""
 
-    def __init__(self, link: Link, queries: Queries, request: Message, is_copied: bool) -> None:
+    def __init__(self, buffer: SharedBuffer, queries: Queries, request: Message, is_copied: bool) -> None:
         # Dropped at the end, so that a finished search does not keep its session open.
-        self._link: Link | None = link
+        self._buffer: SharedBuffer | None = buffer
         self._card, self._queries, self._request, self._attempts = (
-            link.card,
+            buffer.card,
             queries,
             request,
-            link.attempts(),
+            buffer.attempts(),
         )
-        self._future = link.send(request, self._attempts)
+        self._future = buffer.start_search(request, self._attempts)
         self._lock = threading.Lock()
         self._error: TruenearError | None = None
         self._is_copying = False
@@ -75,7 +75,7 @@ class Completion:
         if is_copied:
             block, self._address = queries.allocate(self._size)
         else:
-            block = queries.wrap(DeviceArray(link.results_address, (self._size,), "uint8", link))
+            block = queries.wrap(DeviceArray(buffer.results_address, (self._size,), "uint8", buffer))
         views, start = [], 0
         for shape, dtype, size in (
             ((*each, k), "uint64", 8),
@@ -90,9 +90,9 @@ class Completion:
     def result(self) -> DeviceResult:
         """Blocks until the results are in place, for use on any stream."""
         with self._lock, self._card:
-            if link := self._start_copy(on_host=True):
-                _poll(link, link.copied)
-                self._link = None
+            if buffer := self._start_copy(on_host=True):
+                _poll(buffer, buffer.copied)
+                self._buffer = None
         return self._result
 
     def __await__(self) -> Generator[Any, None, DeviceResult]:
@@ -105,57 +105,58 @@ class Completion:
         """
         waiting = self._queries.current_stream() if stream is None else stream_handle(stream)
         with self._lock, self._card:
-            if (link := self._start_copy(on_host=False)) and waiting != self._queries.stream:
-                self._card.wait(waiting, link.copied)
+            if (buffer := self._start_copy(on_host=False)) and waiting != self._queries.stream:
+                self._card.wait(waiting, buffer.copied)
         return self._result
 
-    def _vacate(self) -> None:
-        """Leaves the shared buffer to whatever is queued after the copy of its results."""
-        if self._link is not None:
+    def _free_buffer(self) -> None:
+        """Queues the copy of its results, so that work queued after that may reuse the shared buffer."""
+        if self._buffer is not None:
             with self._lock, self._card, contextlib.suppress(TruenearError):
                 self._start_copy(on_host=False)
 
-    def _settle(self) -> None:
+    def _finish(self) -> None:
+        """Waits for it to end. Any error is kept for `result`."""
         with contextlib.suppress(TruenearError):
             self.result()
 
-    def _start_copy(self, on_host: bool) -> Link | None:
-        """Queues the copy of the results, once. Returns the link unless that is known to have ended."""
+    def _start_copy(self, on_host: bool) -> SharedBuffer | None:
+        """Queues the copy of the results, once. Returns the buffer, or None if the copy is done."""
         if self._error is not None:
             raise copy.copy(self._error)
-        if (link := self._link) is None or self._is_copying:
-            return link
+        if (buffer := self._buffer) is None or self._is_copying:
+            return buffer
         stream = self._queries.stream
 
         def send_again() -> Message:
-            link.check()
-            return link.send(self._request, self._attempts).result()
+            buffer.check_open()
+            return buffer.start_search(self._request, self._attempts).result()
 
         try:
-            persist(self._attempts, send_again, self._future.result)
-            link.check()
+            with_retries(self._attempts, send_again, self._future.result)
+            buffer.check_open()
             if on_host:
-                _poll(link, link.done)
+                _poll(buffer, buffer.done)
             else:
-                self._card.wait(stream, link.done)
+                self._card.wait(stream, buffer.done)
         except TruenearError as error:
-            # A copy, since a traceback would hold the link.
-            self._link, self._error = None, copy.copy(error)
+            # A copy, since a traceback would hold the buffer.
+            self._buffer, self._error = None, copy.copy(error)
             raise
         if self._address is not None:
-            self._card.copy(self._address, link.results_address, self._size, stream)
+            self._card.copy(self._address, buffer.results_address, self._size, stream)
         elif on_host:
-            self._link = None
+            self._buffer = None
             return None
-        self._card.record(link.copied, stream)
+        self._card.record(buffer.copied, stream)
         self._is_copying = True
-        return link
+        return buffer
 
 
-def _poll(link: Link, event: int) -> None:
+def _poll(buffer: SharedBuffer, event: int) -> None:
     """Unlike the driver's own wait, it can be interrupted, and it notices a server that has died."""
     started = time.monotonic()
-    while not link.card.is_done(event):
+    while not buffer.card.is_done(event):
         if time.monotonic() - started > _SPIN_SECONDS:
             time.sleep(_PAUSE_SECONDS)
-            link.check()
+            buffer.check_open()

@@ -6,18 +6,18 @@ from typing import Any
 
 from .._columns import Filter, IdsLike
 from .._options import QueryOptions, as_count, write_options
-from .._plan import Named
+from .._plan import CollectionHandle
 from .._schema import pb
 from ._arrays import DeviceArray, Queries, take_queries
+from ._buffer import SharedBuffer
 from ._completion import Completion
-from ._link import Link
 
 
 class DeviceSession:
     """Made by `Collection.device_session`. It has a connection of its own, and outlives its client."""
 
     def __init__(
-        self, collection: Named, queries_max: int, k_max: int, exclusion_ids: int, field: str
+        self, collection: CollectionHandle, queries_max: int, k_max: int, exclusion_ids: int, field: str
     ) -> None:
         self._name, self._field, self._lock = collection.name, field, threading.Lock()
         self.queries_max, self.k_max = as_count("queries_max", queries_max), as_count("k_max", k_max)
@@ -28,13 +28,13 @@ class DeviceSession:
             k_max=self.k_max,
             exclusion_ids=as_count("exclusion_ids", exclusion_ids, 64),
         )
-        link = Link(collection._transport.endpoint, collection._timeout, request)
-        self._link: Link | None = link
+        buffer = SharedBuffer(collection._transport.endpoint, collection._timeout, request)
+        self._buffer: SharedBuffer | None = buffer
         self._last: Completion | None = None
         self._bitmap_bytes = (request.exclusion_ids + 7) // 8
         self._stream: int | None = None
-        self.dimension: int = link.opened.dimension
-        self.device: int = link.card.ordinal
+        self.dimension: int = buffer.opened.dimension
+        self.device: int = buffer.card.ordinal
         """This process's number for the card."""
 
     def __enter__(self) -> "DeviceSession":
@@ -46,9 +46,9 @@ class DeviceSession:
     def close(self) -> None:
         """Ends the session, once no array that lies in its buffer is left."""
         with self._lock:
-            last, self._last, self._link = self._last, None, None
+            last, self._last, self._buffer = self._last, None, None
         if last is not None:
-            last._settle()
+            last._finish()
 
     @property
     def exclusion(self) -> DeviceArray:
@@ -56,10 +56,12 @@ class DeviceSession:
 
         Change it in place, on the stream of the next search, once the last has been waited for.
         """
-        link = self._open_link()
+        buffer = self._open_buffer()
         if self._bitmap_bytes == 0:
             raise ValueError("the session has no bitmap; open it with `exclusion_ids`")
-        return DeviceArray(link.address + link.opened.exclusion.offset, (self._bitmap_bytes,), "uint8", link)
+        return DeviceArray(
+            buffer.address + buffer.opened.exclusion.offset, (self._bitmap_bytes,), "uint8", buffer
+        )
 
     def search(
         self,
@@ -84,28 +86,28 @@ class DeviceSession:
             collection=self._name, options=write_options(options, field=self._field)
         )
         with self._lock:
-            link = self._open_link()
-            given = take_queries(link.card, queries)
-            with link.card as card:
-                request.queries = self._count(link, given, request.options.offset + request.options.k)
+            buffer = self._open_buffer()
+            given = take_queries(buffer.card, queries)
+            with buffer.card as card:
+                request.queries = self._count(buffer, given, request.options.offset + request.options.k)
                 if self._last is not None:
-                    self._last._vacate()
-                link.check()
+                    self._last._free_buffer()
+                buffer.check_open()
                 if self._stream not in (None, given.stream):
-                    card.wait(given.stream, link.ready)
-                    card.wait(given.stream, link.copied)
+                    card.wait(given.stream, buffer.ready)
+                    card.wait(given.stream, buffer.copied)
                 self._stream, size = given.stream, 4 * request.queries * self.dimension
-                card.copy(link.queries_address, given.address, size, given.stream)
-                card.record(link.ready, given.stream)
-                self._last = Completion(link, given, request, copy)
+                card.copy(buffer.queries_address, given.address, size, given.stream)
+                card.record(buffer.ready, given.stream)
+                self._last = Completion(buffer, given, request, copy)
             return self._last
 
-    def _open_link(self) -> Link:
-        if self._link is None:
+    def _open_buffer(self) -> SharedBuffer:
+        if self._buffer is None:
             raise ValueError("the session is closed")
-        return self._link
+        return self._buffer
 
-    def _count(self, link: Link, queries: Queries, ranked: int) -> int:
+    def _count(self, buffer: SharedBuffer, queries: Queries, ranked: int) -> int:
         """The number of queries, once all that sizes a copy is checked."""
         shape, count = queries.shape, math.prod(queries.shape[:-1])
         if len(shape) not in (1, 2) or shape[-1] != self.dimension:
@@ -118,6 +120,6 @@ class DeviceSession:
             )
         if ranked > self.k_max:
             raise ValueError(f"`offset` + `k` is {ranked}; the session's `k_max` is {self.k_max}")
-        if (ordinal := link.card.ordinal_of(queries.address)) != self.device:
+        if (ordinal := buffer.card.ordinal_of(queries.address)) != self.device:
             raise ValueError(f"`queries` is on cuda:{ordinal}, and the collection on cuda:{self.device}")
         return count
