@@ -207,6 +207,13 @@ def test_an_id_that_was_written_natively_names_its_point_everywhere(client, http
     assert ids(client.scroll(name)[0]) == [7, twin]
 
 
+def test_a_new_string_is_an_id_as_it_stands(client, line):
+    client.upsert(line, [m.PointStruct(id=key, vector=[0, 0]) for key in ["001", "word"]])
+    assert ids(client.retrieve(line, [1, "001", "word", "absent"])) == [1, "001", "word"]
+    with refused(400, "the integer 1 is"):
+        client.delete(line, ["1"])
+
+
 def test_a_scroll_goes_on_from_an_offset_whose_point_was_deleted(client, http, name):
     keys = ["A" * 32, "B" * 32, "C" * 32]
     client.create_collection(name, PLANE)

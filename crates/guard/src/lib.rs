@@ -14,5 +14,5 @@ mod routes;
 pub use error::{
     ApiError, ErrorReply, ErrorReport, Refusal, Result, STALL_LIMIT, detailed_status, set_status, statuses,
 };
-pub use layer::{Guard, GuardConfig, Hosts, Keys, Lapse, MessageBudget, Peer, ReadOnlyKey};
-pub use routes::{Access, Operation, Protocol, Refuse, Routes, Rule, Shape};
+pub use layer::{Guard, GuardConfig, Hosts, Keys, MessageBudget, Peer, ReadOnlyKey, Timeout};
+pub use routes::{Access, Operation, Protocol, Refuse, Routes, Rule, SchemaFn};

@@ -13,7 +13,7 @@ pub fn known<E: TryFrom<i32>>(member: &'static str, value: i32) -> Result<E> {
         .map_err(|_| ApiError::malformed(format!("`{member}`"), format_args!("unknown value {value}")))
 }
 
-/// Proto3 spells an absent string as an empty one.
+/// Proto3 encodes an absent string as an empty one.
 pub fn given(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
 }

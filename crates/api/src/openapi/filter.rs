@@ -1,9 +1,9 @@
-//! The shape of the filter language, whose parser is `truenear_core::Filter::parse`.
+//! The schema of the filter language, whose parser is `truenear_core::Filter::parse`.
 #![allow(dead_code, reason = "these types are described, and never made")]
 
 use schemars::JsonSchema;
 
-use super::shapes::Id;
+use super::schemas::Id;
 
 macro_rules! objects {
     ($($(#[$doc:meta])* $name:ident { $($member:ident: $type:ty),* })*) => {$(

@@ -1,7 +1,7 @@
 //! The OpenAPI document, made from the routes and from the types that their handlers read and write.
 
 mod filter;
-pub mod shapes;
+pub mod schemas;
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 use truenear_core::Code;
 pub use truenear_guard::Operation;
-use truenear_guard::{Access, ErrorReply, Rule, Shape, statuses};
+use truenear_guard::{Access, ErrorReply, Rule, SchemaFn, statuses};
 
 /// A member may be optional in a request and certain in a reply, so each side has its own generator.
 struct Generators {
@@ -37,8 +37,8 @@ pub fn document(rules: &[Rule]) -> Value {
             json!({"description": description, "content": {"application/json": {"schema": error}}}),
         )
     };
-    let mut schemas = generators.requests.take_definitions(true);
-    schemas.extend(generators.replies.take_definitions(true));
+    let mut components = generators.requests.take_definitions(true);
+    components.extend(generators.replies.take_definitions(true));
     json!({
         "openapi": "3.1.0",
         "info": {
@@ -50,7 +50,7 @@ pub fn document(rules: &[Rule]) -> Value {
         "paths": paths,
         "security": [{"bearer": []}, {"apiKey": []}],
         "components": {
-            "schemas": schemas,
+            "schemas": components,
             "responses": codes_by_status().into_iter().map(refusal).collect::<Map<_, _>>(),
             "securitySchemes": {
                 "bearer": {"type": "http", "scheme": "bearer"},
@@ -93,14 +93,14 @@ impl Generators {
         described
     }
 
-    fn parameters(&mut self, path: &str, query: Option<Shape>) -> Vec<Value> {
-        let name = self.requests.subschema_for::<shapes::Name>();
-        let job = self.requests.subschema_for::<shapes::JobId>();
-        let shape = |part| if part == "id" { &job } else { &name };
+    fn parameters(&mut self, path: &str, query: Option<SchemaFn>) -> Vec<Value> {
+        let name = self.requests.subschema_for::<schemas::Name>();
+        let job = self.requests.subschema_for::<schemas::JobId>();
+        let schema = |part| if part == "id" { &job } else { &name };
         let in_path = path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
         let in_path =
-            in_path.map(|part| json!({"name": part, "in": "path", "required": true, "schema": shape(part)}));
-        let query = query.map(|shape| shape(&mut self.requests));
+            in_path.map(|part| json!({"name": part, "in": "path", "required": true, "schema": schema(part)}));
+        let query = query.map(|schema| schema(&mut self.requests));
         let members = query.iter().filter_map(|query| query.get("properties")?.as_object()).flatten();
         let in_query = members.map(|(member, schema)| {
             let mut schema = schema.clone();
@@ -116,9 +116,9 @@ impl Generators {
     }
 }
 
-fn content(shapes: &[(&str, Shape)], generator: &mut SchemaGenerator) -> Map<String, Value> {
-    shapes
+fn content(bodies: &[(&str, SchemaFn)], generator: &mut SchemaGenerator) -> Map<String, Value> {
+    bodies
         .iter()
-        .map(|(media_type, shape)| ((*media_type).to_owned(), json!({"schema": shape(generator)})))
+        .map(|(media_type, schema)| ((*media_type).to_owned(), json!({"schema": schema(generator)})))
         .collect()
 }

@@ -20,7 +20,7 @@ use super::lists::Object;
 use super::{in_collection, native};
 use crate::Access::{Read, Write};
 use crate::definition::{Definition, split_fields};
-use crate::openapi::{Operation, shapes};
+use crate::openapi::{Operation, schemas};
 use crate::{Api, ErrorReport, Result, Routes, offload};
 
 const SNAPSHOT: &str = "application/octet-stream";
@@ -56,13 +56,13 @@ pub fn routes() -> Routes<Api> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct CreateRequest {
-    #[schemars(with = "Option<shapes::Dimension>")]
+    #[schemars(with = "Option<schemas::Dimension>")]
     dimension: Option<u32>,
-    #[schemars(with = "Option<shapes::Metric>")]
+    #[schemars(with = "Option<schemas::Metric>")]
     metric: Option<Metric>,
-    #[schemars(with = "Option<shapes::Storage>")]
+    #[schemars(with = "Option<schemas::Storage>")]
     storage: Option<Storage>,
-    #[schemars(with = "Option<BTreeMap<String, shapes::FieldDefinition>>")]
+    #[schemars(with = "Option<BTreeMap<String, schemas::FieldDefinition>>")]
     fields: Option<Members<Object<DenseField>>>,
 }
 
@@ -70,10 +70,10 @@ struct CreateRequest {
 pub struct CollectionReply {
     name: String,
     #[serde(flatten)]
-    #[schemars(with = "Option<shapes::Field>")]
+    #[schemars(with = "Option<schemas::Field>")]
     default_field: Option<DenseField>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    #[schemars(with = "BTreeMap<String, shapes::Field>")]
+    #[schemars(with = "BTreeMap<String, schemas::Field>")]
     fields: BTreeMap<String, DenseField>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     sparse_fields: Vec<String>,

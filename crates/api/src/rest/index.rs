@@ -51,7 +51,7 @@ pub struct IndexReply {
     /// Rows that are in no list yet, which every search reads.
     pending_rows: u64,
     device_bytes: u64,
-    /// Why rows are not being filed.
+    /// Why new rows are not being assigned to lists.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<ErrorReport>,
 }

@@ -13,7 +13,7 @@ use super::jobs::{JobReply, job_reply};
 use super::{in_collection, json, native};
 use crate::Access::Read;
 use crate::filters::parse_filter;
-use crate::openapi::{Operation, shapes};
+use crate::openapi::{Operation, schemas};
 use crate::{Api, Result, Routes, offload};
 
 pub fn routes() -> Routes<Api> {
@@ -28,7 +28,7 @@ pub fn routes() -> Routes<Api> {
 struct MapRequest<'a> {
     field: Option<String>,
     #[serde(borrow)]
-    #[schemars(with = "Option<shapes::Filter>")]
+    #[schemars(with = "Option<schemas::Filter>")]
     filter: Option<&'a RawValue>,
     /// The most points in the map, which is a sample if more match.
     #[schemars(range(min = 1, max = MAP_POINTS_MAX))]
@@ -56,7 +56,7 @@ async fn start(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBod
 pub struct MapReply<'a> {
     /// In id order.
     #[serde(serialize_with = "each_id")]
-    #[schemars(with = "Vec<shapes::Id>")]
+    #[schemars(with = "Vec<schemas::Id>")]
     ids: &'a Ids,
     /// One place for each id.
     xy: &'a [[f32; 2]],

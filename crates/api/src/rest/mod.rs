@@ -2,13 +2,13 @@
 
 mod collections;
 mod extract;
-mod floats;
 mod index;
 mod jobs;
 mod map;
 mod point_replies;
 mod points;
 mod search;
+mod search_vector;
 mod status;
 mod values;
 
@@ -19,7 +19,7 @@ use axum::response::IntoResponse;
 use bytes::Bytes;
 use truenear_guard::rest::{json, lists};
 
-use crate::openapi::{self, Operation, shapes};
+use crate::openapi::{self, Operation, schemas};
 use crate::{Access, Api, ApiError, Guard, Protocol, Routes};
 
 /// The native routes. Merge in any others, then [`finish`] the whole.
@@ -52,7 +52,7 @@ pub fn finish(routes: Routes, guard: &Guard) -> Router {
     let serve = async move || json::json_bytes(served.get().cloned().unwrap_or_default());
     let own = native()
         .get("/openapi.json", Access::Open, serve)
-        .doc(Operation::new("openapi", "This document").gives::<shapes::Document>());
+        .doc(Operation::new("openapi", "This document").gives::<schemas::Document>());
     let routes = routes.merge(own);
     document.get_or_init(|| format!("{}\n", openapi::document(routes.rules())).into());
     guard.protect(Protocol::Rest, routes)

@@ -10,24 +10,24 @@ use serde_json::value::RawValue;
 use truenear_core::{DEFAULT_FIELD, Detail, Matrix, Payload, PointId, Points, Storage};
 
 use super::lists::Lazy;
-use crate::openapi::shapes;
+use crate::openapi::schemas;
 
 /// A point or a hit, with what its request asked for.
 #[derive(Serialize, JsonSchema)]
 pub struct PointReply<'a> {
-    #[schemars(with = "shapes::Id")]
+    #[schemars(with = "schemas::Id")]
     id: PointId,
     #[serde(skip_serializing_if = "Option::is_none")]
     score: Option<f32>,
     /// The default field's vector.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<shapes::Vector>")]
+    #[schemars(with = "Option<schemas::Vector>")]
     vector: Option<Components>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<BTreeMap<String, shapes::Vector>>")]
+    #[schemars(with = "Option<BTreeMap<String, schemas::Vector>>")]
     vectors: Option<NamedVectors<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<shapes::Payload>")]
+    #[schemars(with = "Option<schemas::Payload>")]
     payload: Option<PayloadText<'a>>,
 }
 

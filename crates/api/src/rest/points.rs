@@ -22,7 +22,7 @@ use super::point_replies::PointReply;
 use super::{in_collection, native};
 use crate::Access::{Read, Write};
 use crate::filters::parse_filter;
-use crate::openapi::{Operation, shapes};
+use crate::openapi::{Operation, schemas};
 use crate::{Api, ApiError, Result, Routes, npy, offload};
 
 pub fn routes() -> Routes<Api> {
@@ -62,20 +62,20 @@ pub fn routes() -> Routes<Api> {
 struct WriteRequest<'a> {
     #[serde(borrow)]
     points: Capped<Object<PointRequest<'a>>, IDS_MAX>,
-    #[schemars(with = "Option<shapes::WriteMode>")]
+    #[schemars(with = "Option<schemas::WriteMode>")]
     mode: Option<WriteMode>,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a point: an object with an `id`")]
 struct PointRequest<'a> {
-    #[schemars(with = "shapes::Id")]
+    #[schemars(with = "schemas::Id")]
     id: PointId,
     vector: Option<Vec<f32>>,
     #[schemars(with = "Option<BTreeMap<String, Vec<f32>>>")]
     vectors: Option<Members<Vec<f32>>>,
     #[serde(borrow)]
-    #[schemars(with = "Option<shapes::Payload>")]
+    #[schemars(with = "Option<schemas::Payload>")]
     payload: Option<&'a RawValue>,
 }
 
@@ -87,7 +87,7 @@ pub struct WriteParameters {
     first_id: u64,
     #[serde(default)]
     field: String,
-    #[schemars(with = "Option<shapes::WriteMode>")]
+    #[schemars(with = "Option<schemas::WriteMode>")]
     mode: Option<WriteMode>,
 }
 
@@ -154,7 +154,7 @@ pub async fn update_vectors(
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct GetRequest {
-    #[schemars(with = "shapes::Ids")]
+    #[schemars(with = "schemas::Ids")]
     ids: Ids,
     with_payload: Option<bool>,
     with_vector: Option<bool>,
@@ -176,10 +176,10 @@ pub async fn get(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonB
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct DeleteRequest<'a> {
-    #[schemars(with = "Option<shapes::Ids>")]
+    #[schemars(with = "Option<schemas::Ids>")]
     ids: Option<Ids>,
     #[serde(borrow)]
-    #[schemars(with = "Option<shapes::Filter>")]
+    #[schemars(with = "Option<schemas::Filter>")]
     filter: Option<&'a RawValue>,
     all: Option<bool>,
 }
@@ -211,14 +211,14 @@ pub async fn delete(
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct EditRequest<'a> {
-    #[schemars(with = "Option<shapes::Ids>")]
+    #[schemars(with = "Option<schemas::Ids>")]
     ids: Option<Ids>,
     #[serde(borrow)]
-    #[schemars(with = "Option<shapes::Filter>")]
+    #[schemars(with = "Option<schemas::Filter>")]
     filter: Option<&'a RawValue>,
     all: Option<bool>,
     #[serde(borrow)]
-    #[schemars(with = "Option<shapes::Payload>")]
+    #[schemars(with = "Option<schemas::Payload>")]
     set: Option<&'a RawValue>,
     unset: Option<Capped<String, UNSET_KEYS_MAX>>,
 }
@@ -248,7 +248,7 @@ pub async fn edit_payloads(
 #[serde(deny_unknown_fields)]
 struct CountRequest<'a> {
     #[serde(borrow)]
-    #[schemars(with = "Option<shapes::Filter>")]
+    #[schemars(with = "Option<schemas::Filter>")]
     filter: Option<&'a RawValue>,
 }
 
@@ -274,7 +274,7 @@ pub async fn count(
 #[serde(deny_unknown_fields)]
 struct ScrollRequest<'a> {
     #[serde(borrow)]
-    #[schemars(with = "Option<shapes::Filter>")]
+    #[schemars(with = "Option<schemas::Filter>")]
     filter: Option<&'a RawValue>,
     limit: Option<u64>,
     cursor: Option<String>,

@@ -9,14 +9,14 @@ use truenear_core::limits::{BAGS_MAX, QUERIES_MAX};
 use truenear_core::{Bag, Code, Hits, Ids, Item, Outcome, Pool, Query, QueryRequest, Rank};
 
 use super::extract::{JsonBody, Name, Upload};
-use super::floats::lift_vector;
 use super::json::{self, sized_reply};
 use super::lists::{Capped, Lazy, Object};
 use super::point_replies::{Components, PointReply};
+use super::search_vector::extract_vector;
 use super::{in_collection, native};
 use crate::Access::Read;
 use crate::filters::BatchFilters;
-use crate::openapi::{Operation, shapes};
+use crate::openapi::{Operation, schemas};
 use crate::{Api, ApiError, ErrorReport, Result, Routes, npy, offload};
 
 pub fn routes() -> Routes<Api> {
@@ -33,7 +33,7 @@ pub fn routes() -> Routes<Api> {
         .doc(
             doc("pool", "Combine stored vectors")
                 .takes::<PoolRequest>()
-                .gives::<PoolReply<Vec<shapes::Vector>>>(),
+                .gives::<PoolReply<Vec<schemas::Vector>>>(),
         )
 }
 
@@ -46,9 +46,9 @@ macro_rules! with_search_options {
         with_search_options! {
             $name<$a> $members
             #[serde(borrow)]
-            #[schemars(with = "Option<shapes::Filter>")]
+            #[schemars(with = "Option<schemas::Filter>")]
             filter: &$a RawValue => RawValue::get,
-            #[schemars(with = "Option<shapes::Ids>")]
+            #[schemars(with = "Option<schemas::Ids>")]
             exclude: Ids => Ok,
         }
     };
@@ -105,7 +105,7 @@ macro_rules! with_search_options {
 with_search_options! {
     body SearchRequest<'a> {
         vector: Option<Vec<f32>>,
-        #[schemars(with = "Option<shapes::Bag>")]
+        #[schemars(with = "Option<schemas::Bag>")]
         like: Option<Object<Bag>>,
     }
 }
@@ -209,7 +209,7 @@ fn query_reply<'a>(found: &'a Hits, outcome: &'a Outcome) -> QueryReply<impl Ser
 }
 
 fn read_search(body: &[u8]) -> Result<Query> {
-    if let Some((vector, rest)) = lift_vector(body)
+    if let Some((vector, rest)) = extract_vector(body)
         && let Ok(request) = json::parse::<SearchRequest>(&rest)
     {
         return SearchRequest { vector: Some(vector), ..request }.read(&mut BatchFilters::default());
@@ -248,7 +248,7 @@ pub async fn batch(
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct PoolRequest {
-    #[schemars(with = "Capped<shapes::Bag, BAGS_MAX>")]
+    #[schemars(with = "Capped<schemas::Bag, BAGS_MAX>")]
     bags: Capped<Object<Bag>, BAGS_MAX>,
     field: Option<String>,
 }

@@ -12,7 +12,7 @@ use super::json::{self, sized_reply};
 use super::{in_collection, native};
 use crate::Access::Read;
 use crate::filters::parse_key;
-use crate::openapi::{Operation, shapes};
+use crate::openapi::{Operation, schemas};
 use crate::{Api, ApiError, Result, Routes, offload};
 
 pub fn routes() -> Routes<Api> {
@@ -25,7 +25,7 @@ pub fn routes() -> Routes<Api> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct ValuesRequest {
-    #[schemars(with = "shapes::Ids")]
+    #[schemars(with = "schemas::Ids")]
     ids: Ids,
     /// A key as filters write it, such as `a.b`.
     key: String,

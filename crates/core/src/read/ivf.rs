@@ -60,6 +60,6 @@ pub struct IndexInfo {
     /// Rows that are in no list yet, which every search reads.
     pub pending_rows: u64,
     pub device_bytes: u64,
-    /// Why rows are not being filed.
+    /// Why new rows are not being assigned to lists.
     pub error: Option<(Code, String)>,
 }

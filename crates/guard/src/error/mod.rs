@@ -88,7 +88,7 @@ impl ApiError {
         }
     }
 
-    /// Refuses a member of the request for a rule of the transport's own shapes.
+    /// Refuses a member of the request for breaking a rule of its message type.
     pub fn rule(member: &'static str, rule: &'static str) -> Self {
         RequestError::rule(member, rule).into()
     }
@@ -138,7 +138,7 @@ impl JsonSchema for ErrorCode {
 
 impl ErrorReport {
     pub fn new(code: Code, error: &impl ToString) -> Self {
-        Self { code: code.as_str(), message: presentable(error.to_string()) }
+        Self { code: code.as_str(), message: shortened(error.to_string()) }
     }
 }
 
@@ -154,7 +154,7 @@ pub struct ErrorReply {
 }
 
 /// Bounds a message that may quote any amount of the request, keeping both ends, and escapes controls.
-fn presentable(mut message: String) -> String {
+fn shortened(mut message: String) -> String {
     if message.len() > MESSAGE_BYTES_MAX {
         let head = message.floor_char_boundary(MESSAGE_BYTES_MAX / 2);
         let tail = message.ceil_char_boundary(message.len() - MESSAGE_BYTES_MAX / 2);

@@ -16,7 +16,7 @@ pub(super) struct Inflater {
     /// `None` once the client has sent everything.
     input: Option<Bytes>,
     finished: bool,
-    rested: bool,
+    has_yielded: bool,
 }
 
 impl Default for Inflater {
@@ -25,7 +25,7 @@ impl Default for Inflater {
             decoder: MultiGzDecoder::new(Vec::new()),
             input: Some(Bytes::new()),
             finished: false,
-            rested: true,
+            has_yielded: true,
         }
     }
 }
@@ -43,11 +43,11 @@ impl Inflater {
     pub fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<Bytes>>> {
         if self.finished {
             return Poll::Ready(Ok(None));
-        } else if !mem::replace(&mut self.rested, true) {
+        } else if !mem::replace(&mut self.has_yielded, true) {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        self.rested = false;
+        self.has_yielded = false;
         match &mut self.input {
             Some(input) => match self.decoder.write(&input[..input.len().min(STEP_BYTES)])? {
                 0 => return Poll::Ready(Err(io::Error::other("it has bytes after its end"))),

@@ -24,8 +24,8 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    /// Takes a place for a request that says it has `declared` bytes. They are charged only as they
-    /// arrive, so that a promise holds no memory.
+    /// Counts a request in, if the limits allow. Its `declared` bytes are charged only as they arrive, so that a
+    /// client cannot hold memory by announcing a body that it never sends.
     pub(super) fn admit(&self, config: &GuardConfig, declared: usize) -> Result<(), Refusal> {
         let held = self.request_bytes.load(Relaxed);
         if declared > SMALL_BYTES && held > 0 && held + declared > config.bytes_max {
@@ -43,20 +43,20 @@ impl Load {
 /// The memory that one request holds, which is given back when it ends.
 pub(super) struct Account {
     pub guard: Guard,
-    request: Tally,
-    /// Claimed before the reply is read from the engine, since one that is made cannot be refused.
-    reply: Tally,
+    request: Charge,
+    /// Claimed before the engine builds the reply, since refusing it afterwards would save no memory.
+    reply: Charge,
     /// Why the body was cut off. The handler sees only that it was.
     pub failure: Mutex<Option<ApiError>>,
 }
 
 #[derive(Default)]
-struct Tally {
+struct Charge {
     asked: AtomicUsize,
     charged: AtomicUsize,
 }
 
-impl Tally {
+impl Charge {
     /// A request that is alone always fits, since it could otherwise never be served.
     fn add(&self, bytes: usize, total: &AtomicUsize, bytes_max: usize) -> Result<(), usize> {
         if self.asked.fetch_add(bytes, Relaxed) + bytes <= SMALL_BYTES {
@@ -79,7 +79,7 @@ impl Tally {
 
 impl Account {
     pub fn new(guard: Guard) -> Self {
-        Self { guard, request: Tally::default(), reply: Tally::default(), failure: Mutex::new(None) }
+        Self { guard, request: Charge::default(), reply: Charge::default(), failure: Mutex::new(None) }
     }
 
     pub fn receive(&self, bytes: usize) -> Result<(), Refusal> {
@@ -95,7 +95,7 @@ pub struct MessageBudget(pub(super) Arc<Account>);
 impl MessageBudget {
     /// Gives back the memory of a message that has been dealt with.
     pub fn release(&self, bytes: usize) {
-        let Account { guard, request: Tally { asked, charged }, .. } = &*self.0;
+        let Account { guard, request: Charge { asked, charged }, .. } = &*self.0;
         let left = asked.load(Relaxed).saturating_sub(bytes);
         asked.store(left, Relaxed);
         guard.load().request_bytes.fetch_sub(charged.fetch_min(left, Relaxed).saturating_sub(left), Relaxed);

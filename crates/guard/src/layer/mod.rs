@@ -1,14 +1,14 @@
 //! The one layer around every route of both ports: keys, origins, overload, request ids and counts.
 
+mod connection;
 mod gzip;
 mod keys;
 mod load;
 mod origin;
-mod peer;
 mod reply_body;
 mod request_body;
+mod route_stats;
 mod service;
-mod traffic;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,12 +16,12 @@ use std::time::Duration;
 use axum::Router;
 use parking_lot::{Mutex, RwLock};
 
+pub use self::connection::{Peer, Timeout};
 pub use self::keys::{Keys, ReadOnlyKey};
 use self::load::Load;
 pub use self::load::MessageBudget;
 pub use self::origin::Hosts;
-pub use self::peer::{Lapse, Peer};
-use self::traffic::Traffic;
+use self::route_stats::RouteStats;
 use crate::request_id::RequestIds;
 use crate::{Protocol, Routes, Rule, STALL_LIMIT};
 
@@ -63,7 +63,7 @@ struct Shared {
     config: GuardConfig,
     load: Load,
     ids: RequestIds,
-    traffic: Mutex<Vec<Arc<Traffic>>>,
+    stats: Mutex<Vec<Arc<RouteStats>>>,
 }
 
 impl Guard {
@@ -72,7 +72,7 @@ impl Guard {
             config,
             load: Load::default(),
             ids: RequestIds::new(),
-            traffic: Mutex::default(),
+            stats: Mutex::default(),
         }))
     }
 
@@ -82,7 +82,7 @@ impl Guard {
 
     /// Every route behind this guard.
     pub fn rules(&self) -> Vec<(Protocol, Rule)> {
-        self.traffic().iter().filter_map(|traffic| Some((traffic.protocol, traffic.rule.clone()?))).collect()
+        self.stats().iter().filter_map(|stats| Some((stats.protocol, stats.rule.clone()?))).collect()
     }
 
     /// Puts the routes of one port behind this guard. gRPC calls also get deadlines and status details.
@@ -90,8 +90,8 @@ impl Guard {
         if protocol == Protocol::Grpc {
             router = router.layer(axum::middleware::from_fn(crate::grpc::deadline_and_details));
         }
-        let table = service::Table::new(self.clone(), protocol, rules);
-        self.0.traffic.lock().extend(table.traffic());
+        let table = service::RouteTable::new(self.clone(), protocol, rules);
+        self.0.stats.lock().extend(table.stats());
         router.layer(service::GuardLayer(Arc::new(table)))
     }
 
@@ -99,7 +99,7 @@ impl Guard {
         &self.0.load
     }
 
-    pub(crate) fn traffic(&self) -> Vec<Arc<Traffic>> {
-        self.0.traffic.lock().clone()
+    pub(crate) fn stats(&self) -> Vec<Arc<RouteStats>> {
+        self.0.stats.lock().clone()
     }
 }

@@ -10,24 +10,25 @@ use axum::response::Response;
 use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
 
+use super::connection::Active;
 use super::load::SMALL_BYTES;
-use super::peer::Working;
-use super::{Guard, Peer};
+use super::{Guard, Peer, RouteStats};
 
 struct ReplyBody {
     body: Body,
     guard: Guard,
     peer: Arc<Peer>,
-    /// A stream may be silent for long. Any other reply that is, is not being read.
-    _stream: Option<Working>,
+    /// Set for a streamed route. It keeps the connection active however long the stream pauses.
+    stream: Option<(Active, Arc<RouteStats>)>,
 }
 
-pub(super) fn watch(guard: &Guard, working: Working, streamed: bool, response: Response) -> Response {
+pub(super) fn watch(guard: &Guard, working: Active, stats: &Arc<RouteStats>, response: Response) -> Response {
     if response.body().size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BYTES as u64) {
         return response;
     }
     let (guard, peer) = (guard.clone(), working.0.clone());
-    response.map(|body| Body::new(ReplyBody { body, guard, peer, _stream: streamed.then_some(working) }))
+    let stream = stats.rule.as_ref().is_some_and(|rule| rule.streamed).then(|| (working, stats.clone()));
+    response.map(|body| Body::new(ReplyBody { body, guard, peer, stream }))
 }
 
 impl http_body::Body for ReplyBody {
@@ -39,6 +40,9 @@ impl http_body::Body for ReplyBody {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
         let polled = Pin::new(&mut self.body).poll_frame(cx);
+        if let (Some((_, stats)), Poll::Ready(Some(frame))) = (&self.stream, &polled) {
+            stats.record_frame(frame);
+        }
         let charge = |data: Bytes| match data.len() {
             ..=SMALL_BYTES => data,
             _ => Bytes::from_owner(Unsent::new(data, self.guard.clone(), self.peer.clone())),
@@ -55,7 +59,7 @@ impl http_body::Body for ReplyBody {
     }
 }
 
-/// The connection keeps a frame long after it has dropped the body, so the charge goes with the bytes.
+/// Bytes that stay charged until they are dropped, since the connection may hold them long after the body has ended.
 struct Unsent {
     data: Bytes,
     guard: Guard,

@@ -14,9 +14,9 @@ use truenear_core::Quoted;
 use truenear_core::limits::BODY_BYTES_MAX;
 
 use super::Guard;
+use super::connection::time_to_transfer;
 use super::gzip::Inflater;
 use super::load::{Account, MessageBudget, SMALL_BYTES};
-use super::peer::time_to_transfer;
 use crate::{ApiError, Refusal, Result, Rule};
 
 /// The largest message, and the prefix that gRPC puts before it.
@@ -32,8 +32,8 @@ struct RequestBody {
     started: Instant,
     received_bytes: usize,
     given_bytes: usize,
-    /// Only while the client is being waited for.
-    patience: Option<Pin<Box<Sleep>>>,
+    /// Runs only while the next bytes are awaited from the client.
+    timer: Option<Pin<Box<Sleep>>>,
 }
 
 /// Replaces the body of `request`.
@@ -58,7 +58,7 @@ pub(super) fn watch(
         started,
         received_bytes: 0,
         given_bytes: 0,
-        patience: None,
+        timer: None,
     });
     Ok(account)
 }
@@ -81,26 +81,26 @@ fn take_encoding(headers: &mut HeaderMap) -> Result<Option<Box<Inflater>>> {
 impl RequestBody {
     fn poll_client(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
         let Poll::Ready(frame) = http_body::Body::poll_frame(Pin::new(&mut self.body), cx) else {
-            return self.poll_patience(cx).map(Err);
+            return self.poll_timeout(cx).map(Err);
         };
         // Trailers mean nothing to any route.
         let data = frame.transpose().map_err(ApiError::BodyBroken)?.and_then(|frame| frame.into_data().ok());
-        self.patience = None;
+        self.timer = None;
         self.received_bytes += data.as_ref().map_or(0, Bytes::len);
         let fits = self.streamed || self.received_bytes <= HELD_BYTES_MAX;
         Poll::Ready(if fits { Ok(data) } else { Err(ApiError::BodyTooLarge) })
     }
 
-    fn poll_patience(&mut self, cx: &mut Context<'_>) -> Poll<ApiError> {
+    fn poll_timeout(&mut self, cx: &mut Context<'_>) -> Poll<ApiError> {
         let timeout = self.account.guard.config().client_timeout;
-        let patience = self.patience.get_or_insert_with(|| {
+        let timer = self.timer.get_or_insert_with(|| {
             let (now, earned) = (Instant::now(), self.started + time_to_transfer(self.received_bytes));
             Box::pin(sleep_until(if self.streamed { now } else { now.min(earned) } + timeout))
         });
-        patience.as_mut().poll(cx).map(|()| Refusal::Slow(timeout).into())
+        timer.as_mut().poll(cx).map(|()| Refusal::Slow(timeout).into())
     }
 
-    fn poll_plain(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
+    fn poll_decoded(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>>> {
         while self.inflater.as_ref().is_some_and(|inflater| inflater.wants_input()) {
             let input = ready!(self.poll_client(cx))?;
             self.inflater.as_mut().expect("just seen").feed(input);
@@ -135,7 +135,7 @@ impl http_body::Body for RequestBody {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        let Some(data) = ready!(self.poll_plain(cx)).transpose() else { return Poll::Ready(None) };
+        let Some(data) = ready!(self.poll_decoded(cx)).transpose() else { return Poll::Ready(None) };
         let charged = data.and_then(|data| self.charge(data.len()).map(|()| Frame::data(data)));
         Poll::Ready(Some(charged.map_err(|failure| {
             let told = axum::Error::new(failure.to_string());

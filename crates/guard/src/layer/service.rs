@@ -19,52 +19,54 @@ use tower::{Layer, Service};
 use truenear_core::limits::BODY_BYTES_MAX;
 use truenear_engine::with_reply_room;
 
+use super::connection::Active;
 use super::load::Account;
-use super::peer::Working;
-use super::traffic::Ending;
-use super::{Guard, Peer, ReadOnlyKey, Traffic, reply_body, request_body};
+use super::route_stats::ReplyStatus;
+use super::{Guard, Peer, ReadOnlyKey, RouteStats, reply_body, request_body};
 use crate::error::RETRY_DELAY;
 use crate::request_id::{self, CURRENT, REQUEST_ID};
 use crate::{Access, ApiError, Protocol, Refusal, Refuse, Result, Rule, grpc};
 
 /// The routes of one port.
-pub(super) struct Table {
+pub(super) struct RouteTable {
     guard: Guard,
     protocol: Protocol,
-    by_path: HashMap<String, Vec<Arc<Traffic>>>,
-    unmatched: Arc<Traffic>,
+    by_path: HashMap<String, Vec<Arc<RouteStats>>>,
+    unmatched: Arc<RouteStats>,
 }
 
-impl Table {
+impl RouteTable {
     pub fn new(guard: Guard, protocol: Protocol, rules: Vec<Rule>) -> Self {
         let mut by_path = HashMap::<_, Vec<_>>::new();
         for rule in rules {
-            by_path.entry(rule.path.clone()).or_default().push(Arc::new(Traffic::new(protocol, Some(rule))));
+            by_path
+                .entry(rule.path.clone())
+                .or_default()
+                .push(Arc::new(RouteStats::new(protocol, Some(rule))));
         }
-        Self { guard, protocol, by_path, unmatched: Arc::new(Traffic::new(protocol, None)) }
+        Self { guard, protocol, by_path, unmatched: Arc::new(RouteStats::new(protocol, None)) }
     }
 
-    pub fn traffic(&self) -> Vec<Arc<Traffic>> {
+    pub fn stats(&self) -> Vec<Arc<RouteStats>> {
         let mut all: Vec<_> = self.by_path.values().flatten().cloned().collect();
-        all.sort_by_key(|traffic| traffic.rule.as_ref().map(|rule| rule.path.clone()));
+        all.sort_by_key(|stats| stats.rule.as_ref().map(|rule| rule.path.clone()));
         all.push(self.unmatched.clone());
         all
     }
 
-    /// The request's route, and the shape of its errors.
-    fn find(&self, request: &Request) -> (&Arc<Traffic>, Refuse) {
+    /// The request's route, and the function that words its errors for that route's clients.
+    fn find(&self, request: &Request) -> (&Arc<RouteStats>, Refuse) {
         let path = request.extensions().get::<MatchedPath>();
         let on_path = path.and_then(|path| self.by_path.get(path.as_str())).map_or(&[][..], Vec::as_slice);
         let method = if request.method() == Method::HEAD { &Method::GET } else { request.method() };
         let found =
-            on_path.iter().find(|traffic| traffic.rule.as_ref().is_some_and(|rule| rule.method == method));
-        let refuse =
-            match (self.protocol, found.or(on_path.first()).and_then(|traffic| traffic.rule.as_ref())) {
-                (Protocol::Grpc, _) if !grpc::is_grpc(request.headers()) => ApiError::into_response,
-                (_, Some(rule)) => rule.refuse,
-                (Protocol::Grpc, None) => grpc::refusal,
-                (Protocol::Rest, None) => ApiError::into_response,
-            };
+            on_path.iter().find(|stats| stats.rule.as_ref().is_some_and(|rule| rule.method == method));
+        let refuse = match (self.protocol, found.or(on_path.first()).and_then(|stats| stats.rule.as_ref())) {
+            (Protocol::Grpc, _) if !grpc::is_grpc(request.headers()) => ApiError::into_response,
+            (_, Some(rule)) => rule.refuse,
+            (Protocol::Grpc, None) => grpc::refusal,
+            (Protocol::Rest, None) => ApiError::into_response,
+        };
         (found.unwrap_or(&self.unmatched), refuse)
     }
 
@@ -81,7 +83,7 @@ impl Table {
 }
 
 #[derive(Clone)]
-pub(super) struct GuardLayer(pub Arc<Table>);
+pub(super) struct GuardLayer(pub Arc<RouteTable>);
 
 impl Layer<Route> for GuardLayer {
     type Service = Guarded;
@@ -93,7 +95,7 @@ impl Layer<Route> for GuardLayer {
 
 #[derive(Clone)]
 pub(super) struct Guarded {
-    table: Arc<Table>,
+    table: Arc<RouteTable>,
     route: Route,
 }
 
@@ -107,56 +109,57 @@ impl Service<Request> for Guarded {
     }
 
     fn call(&mut self, mut request: Request) -> Self::Future {
-        let mut visit = Visit::new(&self.table, &mut request);
-        let admitted = visit.admit(&mut request);
-        let room = visit.account.clone().map(|account| account as _);
+        let mut in_flight = InFlight::new(&self.table, &mut request);
+        let admitted = in_flight.admit(&mut request);
+        let room = in_flight.account.clone().map(|account| account as _);
         let answer = admitted.map(|()| with_reply_room(room, self.route.call(request)));
-        Box::pin(CURRENT.scope(visit.id.clone(), async move {
+        Box::pin(CURRENT.scope(in_flight.id.clone(), async move {
             let answer = match answer {
                 Ok(answer) => AssertUnwindSafe(answer).catch_unwind().await.map_err(|_| ApiError::Bug),
                 Err(refusal) => Err(refusal),
             };
-            Ok(visit.reply(answer.map(|Ok(response)| response)))
+            Ok(in_flight.reply(answer.map(|Ok(response)| response)))
         }))
     }
 }
 
-/// One request. Dropping it gives its place back, counts it and logs it, however it ended.
-struct Visit {
-    table: Arc<Table>,
-    traffic: Arc<Traffic>,
+/// One request in progress. Dropping it frees its share of the limits, and records and logs it, however it ended.
+struct InFlight {
+    table: Arc<RouteTable>,
+    stats: Arc<RouteStats>,
     refuse: Refuse,
     id: HeaderValue,
     started: Instant,
-    working: Option<Working>,
-    /// The connection is one too many, and its protocol has a header to close it.
+    working: Option<Active>,
+    /// The connection is past the limit, so an HTTP/1 reply tells the client to close it.
     closes: bool,
-    holds_place: bool,
+    /// Whether it counts towards the limit on requests in progress.
+    is_counted: bool,
     account: Option<Arc<Account>>,
-    ending: Ending,
+    status: ReplyStatus,
 }
 
-impl Visit {
-    fn new(table: &Arc<Table>, request: &mut Request) -> Self {
-        let (traffic, refuse) = table.find(request);
+impl InFlight {
+    fn new(table: &Arc<RouteTable>, request: &mut Request) -> Self {
+        let (stats, refuse) = table.find(request);
         let peer = request.extensions_mut().remove::<Arc<Peer>>();
         Self {
             table: table.clone(),
-            traffic: traffic.clone(),
+            stats: stats.clone(),
             refuse,
             id: table.guard.0.ids.of(request.headers()),
             started: Instant::now(),
             closes: peer.as_ref().is_some_and(|peer| peer.surplus) && request.version() < Version::HTTP_2,
-            working: peer.map(Working::new),
-            holds_place: false,
+            working: peer.map(Active::new),
+            is_counted: false,
             account: None,
-            ending: Ending::Abandoned,
+            status: ReplyStatus::Abandoned,
         }
     }
 
-    /// Everything is decided from the head, so that a refused request's body is never held.
+    /// Checks the key, the route and the limits from the headers alone, so that a refused body is never read.
     fn admit(&mut self, request: &mut Request) -> Result<()> {
-        let (Table { guard, protocol, .. }, rule) = (&*self.table, self.traffic.rule.as_ref());
+        let (RouteTable { guard, protocol, .. }, rule) = (&*self.table, self.stats.rule.as_ref());
         if *protocol == Protocol::Grpc && !grpc::is_grpc(request.headers()) {
             let problem = "this port speaks gRPC; REST is served on the HTTP port";
             return Err(ApiError::malformed("Content-Type", problem));
@@ -174,7 +177,7 @@ impl Visit {
             });
         };
         if !rule.access.is_probe() {
-            if self.working.as_ref().is_some_and(|Working(peer)| peer.surplus) {
+            if self.working.as_ref().is_some_and(|Active(peer)| peer.surplus) {
                 return Err(Refusal::Connections.into());
             }
             let declared = if rule.streamed { 0 } else { request.body().size_hint().lower() };
@@ -182,16 +185,16 @@ impl Visit {
                 return Err(ApiError::BodyTooLarge);
             }
             guard.load().admit(guard.config(), declared.min(BODY_BYTES_MAX as u64) as usize)?;
-            self.holds_place = true;
+            self.is_counted = true;
         }
         self.account = Some(request_body::watch(guard, request, rule, self.started)?);
         Ok(())
     }
 
     fn reply(mut self, answer: Result<Response>) -> Response {
-        let Table { guard, protocol, .. } = &*self.table;
+        let RouteTable { guard, protocol, .. } = &*self.table;
         let cut_off = || self.account.as_ref()?.failure.lock().take();
-        let answer = answer.and_then(|response| match Ending::of(*protocol, &response).is_success() {
+        let answer = answer.and_then(|response| match ReplyStatus::of(*protocol, &response).is_success() {
             true => Ok(response),
             false => cut_off().map_or(Ok(response), Err),
         });
@@ -201,38 +204,37 @@ impl Visit {
             }
             (self.refuse)(error)
         });
-        self.ending = Ending::of(*protocol, &response);
+        self.status = ReplyStatus::of(*protocol, &response);
         let headers = response.headers_mut();
         headers.insert(REQUEST_ID, self.id.clone());
-        if self.ending == Ending::Http(StatusCode::UNAUTHORIZED) {
+        if self.status == ReplyStatus::Http(StatusCode::UNAUTHORIZED) {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        } else if self.ending == Ending::Http(StatusCode::TOO_MANY_REQUESTS) {
+        } else if self.status == ReplyStatus::Http(StatusCode::TOO_MANY_REQUESTS) {
             headers.entry(header::RETRY_AFTER).or_insert(RETRY_DELAY.as_secs().into());
         }
         if self.closes {
             headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
-        let streamed = self.traffic.rule.as_ref().is_some_and(|rule| rule.streamed);
         match self.working.take() {
-            Some(working) => reply_body::watch(guard, working, streamed, response),
+            Some(working) => reply_body::watch(guard, working, &self.stats, response),
             None => response,
         }
     }
 }
 
-impl Drop for Visit {
+impl Drop for InFlight {
     fn drop(&mut self) {
         let (guard, took) = (&self.table.guard, self.started.elapsed());
-        if self.holds_place {
+        if self.is_counted {
             guard.load().requests.fetch_sub(1, Relaxed);
         }
-        self.traffic.record(self.ending, took);
+        self.stats.record(self.status, took);
         macro_rules! log {
             ($level:ident) => {
                 tracing::$level!(
                     request_id = request_id::text(&self.id),
-                    route = self.traffic.label,
-                    status = %self.ending,
+                    route = self.stats.label,
+                    status = %self.status,
                     seconds = took.as_secs_f64(),
                     "request"
                 )

@@ -19,7 +19,7 @@ use truenear_engine::Engine;
 use self::scrape::Scrape;
 use crate::{Access, ApiError, Guard, Operation, Result, Routes};
 
-/// What only the binary knows.
+/// The settings that metrics report and that neither the engine nor the guard holds.
 #[derive(Default)]
 pub struct Facts {
     pub data_dir: PathBuf,
@@ -32,7 +32,7 @@ struct Sources {
     guard: Guard,
     facts: Facts,
     started: SystemTime,
-    /// Scrapes are never shed, so they take turns instead.
+    /// Scrapes are not refused under overload, so they run one at a time instead.
     turn: Arc<Semaphore>,
 }
 

@@ -8,13 +8,12 @@ use crate::{Guard, Refusal};
 
 #[rustfmt::skip]
 pub fn write(scrape: &mut Scrape, guard: &Guard, facts: &Facts) {
-    for route in guard.traffic() {
+    for route in guard.stats() {
         let labels = [("protocol", route.protocol.as_str()), ("route", &route.label)];
-        let (successes, failures) = (route.times.count(), route.failures.lock().clone());
+        let (ended, failures) = (route.requests.load(Relaxed), route.failures.lock().clone());
         let mut it = scrape.labelled(&labels);
-        let ended = successes + failures.values().sum::<u64>();
         it.counter("truenear_requests_total", "Requests that have ended, however they did.", ended as f64);
-        if successes > 0 {
+        if route.times.count() > 0 {
             let help = "Time from the head of a request that succeeded until its reply was ready.";
             it.histogram("truenear_request_duration_seconds", help, &route.times);
         }

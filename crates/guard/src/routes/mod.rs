@@ -14,7 +14,7 @@ use serde::Serialize;
 use tonic::server::NamedService;
 use tower::Service;
 
-pub use self::operation::{Operation, Shape};
+pub use self::operation::{Operation, SchemaFn};
 use crate::ApiError;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -48,19 +48,20 @@ pub enum Access {
 }
 
 impl Access {
-    /// Such a request is never shed, and so may hold next to nothing.
+    /// A probe is answered even under overload, so its body must be small.
     pub(crate) fn is_probe(self) -> bool {
         matches!(self, Self::Open | Self::Monitor)
     }
 }
 
-/// Gives an error the shape that a route's clients expect.
+/// Turns an error into the reply that a route's clients expect.
 pub type Refuse = fn(ApiError) -> Response;
 
+/// What the guard knows about one route.
 #[derive(Clone)]
 pub struct Rule {
     pub method: Method,
-    /// A pattern, so that it is a bounded label.
+    /// A pattern such as `/v1/jobs/{id}`, which is also the route's label in metrics.
     pub path: String,
     pub access: Access,
     pub(crate) streamed: bool,

@@ -4,7 +4,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 
 const JSON: &str = "application/json";
 
-pub type Shape = fn(&mut SchemaGenerator) -> Schema;
+pub type SchemaFn = fn(&mut SchemaGenerator) -> Schema;
 
 /// What a route takes and gives.
 #[derive(Clone)]
@@ -12,10 +12,10 @@ pub struct Operation {
     pub id: &'static str,
     pub summary: &'static str,
     /// By media type.
-    pub takes: Vec<(&'static str, Shape)>,
-    pub gives: Vec<(&'static str, Shape)>,
+    pub takes: Vec<(&'static str, SchemaFn)>,
+    pub gives: Vec<(&'static str, SchemaFn)>,
     /// An object whose members are the query parameters.
-    pub parameters: Option<Shape>,
+    pub parameters: Option<SchemaFn>,
 }
 
 impl Operation {

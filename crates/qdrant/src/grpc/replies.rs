@@ -98,7 +98,7 @@ fn vectors(vectors: ShownVectors) -> pb::VectorsOutput {
     pb::VectorsOutput { vectors_options: Some(kind) }
 }
 
-/// Spelt both ways, since nothing in a request tells an older client from a newer one.
+/// Fills the old fields and the new, since nothing in a request tells an older client from a newer one.
 #[expect(deprecated, reason = "older clients read these")]
 fn vector(vector: Vector) -> pb::VectorOutput {
     use pb::vector_output::Vector as Kind;

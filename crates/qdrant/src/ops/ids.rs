@@ -17,7 +17,9 @@ use crate::request::{Example, Query, Rank, Where};
 /// What a string may stand for instead of itself: a UUID's usual spelling, or the integer of the same digits.
 fn other_reading(id: &PointId) -> Option<PointId> {
     let PointId::Text(text) = id else { return None };
-    let Ok(uuid) = Uuid::try_parse(text) else { return text.parse().ok().map(PointId::Int) };
+    let Ok(uuid) = Uuid::try_parse(text) else {
+        return text.parse().ok().filter(|number: &u64| number.to_string() == **text).map(PointId::Int);
+    };
     let mut buffer = Uuid::encode_buffer();
     let usual = &*uuid.hyphenated().encode_lower(&mut buffer);
     (*usual != **text).then(|| usual.into())

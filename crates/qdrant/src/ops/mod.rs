@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 /// The `limit` of a query, a scroll or a facet that gives none.
 const DEFAULT_LIMIT: u64 = 10;
 
-/// One request's hold on the engine.
+/// What every operation of one request needs: the engine, the collection's name and the deadline.
 #[derive(Clone)]
 pub struct Call {
     engine: Engine,

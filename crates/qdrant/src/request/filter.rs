@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use truenear_core::filter::{self, Condition};
 use truenear_core::{Filter, PointId};
 
-use super::shapes::by_kind;
+use super::json::by_kind;
 use crate::error::Result;
 
 /// A valid filter.

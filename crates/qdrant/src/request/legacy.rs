@@ -3,8 +3,8 @@
 use serde::Deserialize;
 use truenear_core::limits::BAG_IDS_MAX;
 
+use super::json::by_kind;
 use super::query::Params;
-use super::shapes::by_kind;
 use super::vector::Component;
 use super::{
     Example, Examples, Key, List, LookupFrom, Query, Rank, Refused, Strategy, Vector, Where, WithLookup,

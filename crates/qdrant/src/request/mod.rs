@@ -3,15 +3,16 @@
 //! Unknown members are refused, so that nothing that would change a result is passed over.
 
 mod filter;
+mod json;
 mod legacy;
 mod query;
 mod read;
 mod select;
-mod shapes;
 mod vector;
 mod write;
 
 pub use filter::{Key, Where};
+pub use json::{List, Refused};
 pub use legacy::{Recommend, Search};
 pub use query::{
     Direction, Examples, Fusion, LookupFrom, Mmr, OrderBy, Prefetches, Query, Rank, Rrf, StartFrom, Strategy,
@@ -19,7 +20,6 @@ pub use query::{
 };
 pub use read::{Count, Facet, Retrieve, Scroll};
 pub use select::{KEYS_MAX, WithPayload, WithVector};
-pub use shapes::{List, Refused};
 pub use vector::{Example, Vector, Vectors};
 pub use write::{
     DeletePayload, DeleteVectors, Point, Selection, SetPayload, Update, UpdateMode, UpdateVectors, Upsert,

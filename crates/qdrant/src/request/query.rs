@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use truenear_core::filter::{Datetime, Number};
 use truenear_core::limits::BAG_IDS_MAX;
 
-use super::shapes::by_kind;
+use super::json::by_kind;
 use super::vector::{Component, VectorObject};
 use super::{Example, Key, List, Refused, Vector, Where, WithPayload, WithVector};
 use crate::error::{Error, Result};

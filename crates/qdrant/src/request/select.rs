@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use truenear_core::limits::FIELDS_MAX;
 
-use super::shapes::by_kind;
+use super::json::by_kind;
 use super::{Key, List};
 use crate::error::Error;
 

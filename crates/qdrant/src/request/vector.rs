@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use truenear_core::{DEFAULT_FIELD, Members, PointId};
 
-use super::shapes::by_kind;
+use super::json::by_kind;
 use crate::error::{Error, Result};
 
 #[derive(Debug, Clone)]

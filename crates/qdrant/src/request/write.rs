@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use truenear_core::limits::{FIELDS_MAX, IDS_MAX, UNSET_KEYS_MAX};
 use truenear_core::{DEFAULT_FIELD, Members, PointId, RequestError};
 
-use super::shapes::by_kind;
+use super::json::by_kind;
 use super::{Key, List, Refused, Vector, Vectors, Where};
 use crate::error::{Error, Result};
 

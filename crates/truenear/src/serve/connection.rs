@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use truenear_api::grpc::LocalConnection;
-use truenear_guard::{Lapse, Peer};
+use truenear_guard::{Peer, Timeout};
 use truenear_proto::{FRAME_BYTES_MAX, STREAM_WINDOW_BYTES};
 
 use super::busy_poll::BusyPoll;
@@ -115,15 +115,15 @@ impl Protocols {
             router.call(request)
         });
         let mut connection = pin!(http.serve_connection(TokioIo::new(stream), service));
-        let mut lapse = pin!(peer.lapse());
+        let mut timed_out = pin!(peer.timed_out());
         let grace = tokio::select! {
             biased;
             ended = inline.run(connection.as_mut()) => return ended.map_err(anyhow::Error::from_boxed),
             _ = drain.changed() => Duration::MAX,
             () = sleep(SURPLUS_TIME), if peer.surplus => SURPLUS_TIME,
-            lapse = &mut lapse => match lapse {
-                Lapse::Idle => self.client_timeout,
-                Lapse::NotReading => bail!("the client is not reading its replies"),
+            timed_out = &mut timed_out => match timed_out {
+                Timeout::Idle => self.client_timeout,
+                Timeout::NotReading => bail!("the client is not reading its replies"),
             },
         };
         connection.as_mut().graceful_shutdown();

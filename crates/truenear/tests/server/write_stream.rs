@@ -53,6 +53,12 @@ async fn writes_commit_in_order_and_none_follows_a_failed_one() {
     assert_eq!(sequences, (1..=20).collect::<Vec<_>>());
     let stored = app.ok("POST docs/points/get", r#"{"ids":[0,1,2]}"#)["points"].take();
     assert_eq!((stored.as_array().unwrap().len(), stored[0]["vector"][0].as_f64()), (1, Some(19.0)));
+    let route = r#"protocol="grpc",route="/truenear.v1.Truenear/UpsertStream""#;
+    assert_eq!(
+        app.metric(&format!(r#"truenear_request_errors_total{{{route},status="InvalidArgument"}}"#)),
+        1.0
+    );
+    assert_eq!(app.metric(&format!("truenear_requests_total{{{route}}}")), 1.0);
 }
 
 #[tokio::test]

@@ -11,7 +11,7 @@ use truenear_core::limits::{DIMENSION_MAX, ID_BYTES_MAX, IDS_MAX, NAME_BYTES_MAX
 
 pub use super::filter::Filter;
 
-macro_rules! shapes {
+macro_rules! schemas {
     ($($name:ident = $schema:expr;)*) => {$(
         pub struct $name;
 
@@ -27,7 +27,7 @@ macro_rules! shapes {
     )*};
 }
 
-shapes! {
+schemas! {
     Document = json_schema!({"type": "object"});
     Payload = json_schema!({"type": "object", "description": "Any JSON object. Its numbers keep every digit."});
     Name = json_schema!({

@@ -1,4 +1,4 @@
-//! The JSON shapes that derived code cannot read, or not without buffering.
+//! Helpers for the JSON that derived code cannot read, or not without buffering.
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};

@@ -9,27 +9,27 @@ use super::Guard;
 use crate::Refusal;
 use crate::error::BYTES_PER_SECOND_MIN;
 
-const LOOKS_PER_TIMEOUT: u32 = 2;
+const CHECKS_PER_TIMEOUT: u32 = 2;
 
 /// The accept loop puts one among the extensions of each request.
 pub struct Peer {
     guard: Guard,
     /// Past the limit on connections, so that only probes are answered.
     pub surplus: bool,
-    working: Gauge,
+    working: Progress,
     /// Large pieces of replies that are waiting for the client.
-    pub(super) unsent: Gauge,
+    pub(super) unsent: Progress,
     written_bytes: AtomicUsize,
 }
 
 /// Things in progress, and how many have ended.
 #[derive(Default)]
-pub(super) struct Gauge {
+pub(super) struct Progress {
     open: AtomicUsize,
     ended: AtomicU64,
 }
 
-impl Gauge {
+impl Progress {
     pub fn begin(&self) {
         self.open.fetch_add(1, Relaxed);
     }
@@ -46,7 +46,7 @@ impl Gauge {
 
 /// Why a connection should end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Lapse {
+pub enum Timeout {
     Idle,
     NotReading,
 }
@@ -73,24 +73,24 @@ impl Peer {
         self.guard.load().requests.load(Relaxed) == 0
     }
 
-    /// Waits until the client has left its replies for one timeout, or has asked nothing for two.
-    pub async fn lapse(&self) -> Lapse {
+    /// Returns once the client has not read its replies for one client timeout, or has sent no request for two.
+    pub async fn timed_out(&self) -> Timeout {
         let timeout = self.guard.config().client_timeout;
-        let pause = timeout / LOOKS_PER_TIMEOUT;
-        let look = || (self.working.read(), self.unsent.read());
-        let (mut before, mut idle, mut stuck) = (look(), 0, 0);
+        let pause = timeout / CHECKS_PER_TIMEOUT;
+        let sample = || (self.working.read(), self.unsent.read());
+        let (mut before, mut idle, mut stuck) = (sample(), 0, 0);
         loop {
             tokio::time::sleep(pause).await;
-            let now @ ((working, _), (unsent, _)) = look();
+            let now @ ((working, _), (unsent, _)) = sample();
             let is_slow = time_to_transfer(self.written_bytes.swap(0, Relaxed)) < pause;
             idle = if now == before && working + unsent == 0 { idle + 1 } else { 0 };
             stuck = if before.1.0 > 0 && now.1.1 == before.1.1 && is_slow { stuck + 1 } else { 0 };
             before = now;
-            if stuck == LOOKS_PER_TIMEOUT {
+            if stuck == CHECKS_PER_TIMEOUT {
                 self.guard.load().count(&Refusal::Slow(timeout));
-                return Lapse::NotReading;
-            } else if idle == 2 * LOOKS_PER_TIMEOUT {
-                return Lapse::Idle;
+                return Timeout::NotReading;
+            } else if idle == 2 * CHECKS_PER_TIMEOUT {
+                return Timeout::Idle;
             }
         }
     }
@@ -102,22 +102,22 @@ impl Drop for Peer {
     }
 }
 
-/// At the slowest rate that is put up with.
+/// How long `bytes` take at the slowest rate that is allowed.
 pub(super) fn time_to_transfer(bytes: usize) -> Duration {
     Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND_MIN as f64)
 }
 
 /// Keeps a connection from counting as idle.
-pub(super) struct Working(pub Arc<Peer>);
+pub(super) struct Active(pub Arc<Peer>);
 
-impl Working {
+impl Active {
     pub fn new(peer: Arc<Peer>) -> Self {
         peer.working.begin();
         Self(peer)
     }
 }
 
-impl Drop for Working {
+impl Drop for Active {
     fn drop(&mut self) {
         self.0.working.end();
     }

@@ -6,7 +6,7 @@ use lexical_parse_float::format::JSON;
 use lexical_parse_float::{FromLexicalWithOptions, options};
 
 /// The numbers of an object's own member `"vector"`, and the object with that array emptied.
-pub fn lift_vector(body: &[u8]) -> Option<(Vec<f32>, Vec<u8>)> {
+pub fn extract_vector(body: &[u8]) -> Option<(Vec<f32>, Vec<u8>)> {
     let mut rest = past_vector_key(body)?.trim_ascii_start().strip_prefix(b":")?;
     rest = rest.trim_ascii_start().strip_prefix(b"[")?;
     let before = &body[..body.len() - rest.len()];
@@ -61,9 +61,9 @@ fn number(rest: &mut &[u8]) -> Option<f32> {
 mod tests {
     use super::*;
 
-    /// Whether `lift_vector` takes this array, in which case serde must read the same bits from it.
+    /// Whether `extract_vector` takes this array, in which case serde must read the same bits from it.
     fn agrees(array: &str) -> bool {
-        let Some((values, _)) = lift_vector(format!(r#"{{"vector":{array}}}"#).as_bytes()) else {
+        let Some((values, _)) = extract_vector(format!(r#"{{"vector":{array}}}"#).as_bytes()) else {
             return false;
         };
         let expected: Vec<f32> =
@@ -105,10 +105,10 @@ mod tests {
     }
 
     #[test]
-    fn only_the_outermost_member_is_lifted() {
+    fn only_the_outermost_member_is_extracted() {
         let before = r#"{"filter":{"vector":[1],"a":"}\\"},"field":"\"vector\":[2]", "vector" : ["#;
-        let lifted = lift_vector(format!(r#"{before}3,4],"k":1}}"#).as_bytes());
-        assert_eq!(lifted, Some((vec![3.0, 4.0], format!(r#"{before}],"k":1}}"#).into_bytes())));
-        assert_eq!(lift_vector(br#"{"like":{"vector":[1]}}"#), None);
+        let extracted = extract_vector(format!(r#"{before}3,4],"k":1}}"#).as_bytes());
+        assert_eq!(extracted, Some((vec![3.0, 4.0], format!(r#"{before}],"k":1}}"#).into_bytes())));
+        assert_eq!(extract_vector(br#"{"like":{"vector":[1]}}"#), None);
     }
 }
