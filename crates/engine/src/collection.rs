@@ -3,8 +3,6 @@
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use tokio::sync::Semaphore;
@@ -16,8 +14,8 @@ use truenear_payload::{FilterIndex, NamedLabels};
 use truenear_store as store;
 use truenear_table::{DeviceChoice, Placed, Tier};
 
-use crate::erasure::Garbage;
 use crate::ids::IdTable;
+use crate::maintenance::Upkeep;
 use crate::shared::Shared;
 use crate::view::View;
 use crate::write::{WriteQueue, Writer};
@@ -148,13 +146,7 @@ pub(crate) struct State {
     lowerings: Arc<Semaphore>,
     /// By field, the id of the latest job that builds or removes its IVF index.
     pub index_jobs: Mutex<BTreeMap<usize, String>>,
-    /// Shared by index builds from pinning a view to storing centroids. An erasure takes it alone.
-    pub training: RwLock<()>,
-    /// Held through each compaction of the disk, since the store runs one at a time.
-    pub compacting: Mutex<()>,
-    pub garbage: Garbage,
-    pub maintenance_due: AtomicBool,
-    pub maintenance_failed_at: Mutex<Option<Instant>>,
+    pub upkeep: Upkeep,
 }
 
 impl State {
@@ -171,11 +163,7 @@ impl State {
             published: RwLock::new(Ok(published)),
             lowerings: Arc::new(Semaphore::new(LOWERINGS_MAX)),
             index_jobs: Mutex::default(),
-            training: RwLock::default(),
-            compacting: Mutex::default(),
-            garbage: Garbage::default(),
-            maintenance_due: AtomicBool::new(false),
-            maintenance_failed_at: Mutex::new(None),
+            upkeep: Upkeep::default(),
         })
     }
 
@@ -203,7 +191,7 @@ impl State {
     /// Blocks while another thread is changing the collection.
     pub fn writer(&self) -> Result<MappedMutexGuard<'_, Writer>> {
         MutexGuard::try_map_or_err(self.writer.lock(), |writer| match writer {
-            Ok(writer) if writer.unsettled => Err(EngineError::WriterStopped(self.name.clone())),
+            Ok(writer) if writer.is_mid_write => Err(EngineError::WriterStopped(self.name.clone())),
             Ok(writer) => Ok(writer),
             Err(reason) => Err(reason.clone()),
         })
@@ -212,13 +200,8 @@ impl State {
 
     /// Finishes undoing any change that failed, which a restart could otherwise find. An answer that
     /// rests on the state in memory, and stores nothing, needs this first. Blocks.
-    pub fn settle(&self) -> Result<()> {
+    pub fn undo_failed_writes(&self) -> Result<()> {
         Ok(self.published()?.log.commit(&[]).map(drop)?)
-    }
-
-    pub fn request_maintenance(&self) {
-        self.maintenance_due.store(true, Ordering::Release);
-        self.shared.maintenance.wake();
     }
 
     /// Gives back its memory and files, whatever handles remain. Later requests get `reason`.

@@ -1,4 +1,4 @@
-//! The engine's life, from starting to shutdown, and the requests that concern whole collections.
+//! Starting and shutting down the engine, and the requests that concern whole collections.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -18,10 +18,10 @@ use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, 
 
 /// A handle to the collections of one data directory. Dropping the last one shuts the engine down.
 #[derive(Clone)]
-pub struct Engine(Arc<Life>);
+pub struct Engine(Arc<Lifecycle>);
 
 #[derive(Default)]
-struct Life {
+struct Lifecycle {
     catalogue: OnceLock<Arc<Catalogue>>,
     stopping: Arc<AtomicBool>,
     /// Held while loading and while shutting down.
@@ -196,19 +196,19 @@ impl Engine {
 
     /// Creates an alias, or switches it in one step. Returns the collection that it names.
     pub async fn set_alias(&self, alias: &str, collection: &str) -> Result<String> {
-        let (alias, collection) = (alias.to_owned(), collection.to_owned());
-        self.change(move |catalogue| catalogue.set_alias(alias, collection)).await
+        let action = AliasAction::Set { alias: alias.to_owned(), collection: collection.to_owned() };
+        self.change(move |catalogue| catalogue.change_aliases(&[action])).await
     }
 
     /// Takes all the actions, in order, or none.
     pub async fn change_aliases(&self, actions: Vec<AliasAction>) -> Result<()> {
-        self.change(move |catalogue| catalogue.change_aliases(&actions)).await
+        self.change(move |catalogue| catalogue.change_aliases(&actions).map(drop)).await
     }
 
     /// Returns the collection that it named.
     pub async fn remove_alias(&self, alias: &str) -> Result<String> {
-        let alias = alias.to_owned();
-        self.change(move |catalogue| catalogue.remove_alias(&alias)).await
+        let action = AliasAction::Remove { alias: alias.to_owned() };
+        self.change(move |catalogue| catalogue.change_aliases(&[action])).await
     }
 
     /// The jobs that are running or remembered, oldest first.
@@ -240,7 +240,7 @@ impl Engine {
     }
 }
 
-impl Life {
+impl Lifecycle {
     fn shutdown(&self) {
         self.stopping.store(true, Ordering::Release);
         let _changing = self.changing.lock();
@@ -250,7 +250,7 @@ impl Life {
     }
 }
 
-impl Drop for Life {
+impl Drop for Lifecycle {
     fn drop(&mut self) {
         self.shutdown();
     }

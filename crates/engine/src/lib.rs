@@ -7,13 +7,11 @@
 //! Async methods never block their thread for long: they use the blocking pool of the tokio runtime that
 //! polls them, or work in place if there is none. Methods that block say so.
 
-mod aliases;
 mod blocking;
 mod catalogue;
 mod collection;
 mod config;
 mod engine;
-mod erasure;
 mod error;
 mod field;
 mod ids;
@@ -24,13 +22,11 @@ mod map;
 mod query;
 mod read;
 mod room;
-mod settings;
 mod shared;
-mod tiers;
 mod view;
 mod write;
 
-pub use aliases::AliasAction;
+pub use catalogue::AliasAction;
 pub use collection::{Collection, CollectionInfo, Placement, Snapshot};
 pub use config::EngineConfig;
 pub use engine::{Engine, EngineStats};

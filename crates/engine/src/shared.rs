@@ -10,10 +10,9 @@ use truenear_payload::{ColumnBudget, SparseBudget};
 use truenear_table::Devices;
 
 use crate::collection::State;
-use crate::erasure::Erasure;
 use crate::ivf::ProbeCounts;
-use crate::jobs::{Jobs, Presence};
-use crate::maintenance::Maintenance;
+use crate::jobs::{ClientActivity, Jobs};
+use crate::maintenance::{Erasure, Maintenance};
 use crate::map::MapResources;
 use crate::write::WriteBudget;
 use crate::{EngineConfig, EngineError, Result};
@@ -26,7 +25,7 @@ pub struct Shared {
     pub maintenance: Maintenance,
     pub erasure: Erasure,
     pub jobs: Arc<Jobs>,
-    pub clients: Presence,
+    pub clients: ClientActivity,
     pub maps: MapResources,
     pub commit_times: Histogram,
     pub probe_counts: ProbeCounts,
@@ -67,7 +66,7 @@ impl Shared {
             maintenance: Maintenance::default(),
             erasure: Erasure::new(config.erase_after),
             jobs: Arc::default(),
-            clients: Presence::default(),
+            clients: ClientActivity::default(),
             maps: MapResources::default(),
             commit_times: Histogram::of_times(),
             probe_counts: ProbeCounts::default(),

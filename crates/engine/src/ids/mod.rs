@@ -11,8 +11,8 @@ use truenear_core::{Ids, Label, PointId};
 use self::sharded::{Keyed, Sharded};
 
 /// An integer id indexes the array if it is below this many times the number of points.
-const DENSE_SPREAD: u64 = 4;
-const DENSE_MIN: u64 = 256;
+const ARRAY_SLOTS_PER_POINT: u64 = 4;
+const ARRAY_SLOTS_MIN: u64 = 256;
 /// No point has this label.
 pub const NO_LABEL: Label = Label::MAX;
 
@@ -50,9 +50,9 @@ impl Keyed for TextEntry {
 /// cache miss each. Any other id is in a hash table, and in a tree for its order.
 #[derive(Default)]
 pub struct IdTable {
-    dense: Vec<Label>,
-    sparse: Sharded<IntEntry>,
-    sparse_order: BTreeSet<u64>,
+    array: Vec<Label>,
+    hashed: Sharded<IntEntry>,
+    hashed_order: BTreeSet<u64>,
     texts: Sharded<TextEntry>,
     text_order: BTreeSet<Arc<str>>,
     text_bytes: usize,
@@ -81,34 +81,34 @@ impl IdTable {
 
     #[inline]
     fn int_label(&self, id: u64) -> Label {
-        match self.dense.get(id as usize) {
+        match self.array.get(id as usize) {
             Some(&label) if label != NO_LABEL => label,
-            _ if self.sparse_order.is_empty() => NO_LABEL,
-            _ => self.sparse.get(id).map_or(NO_LABEL, |entry| entry.1),
+            _ if self.hashed_order.is_empty() => NO_LABEL,
+            _ => self.hashed.get(id).map_or(NO_LABEL, |entry| entry.1),
         }
     }
 
     /// The table of a collection whose points have these ids, labelled from 0.
     pub fn of(ids: impl Iterator<Item = PointId>, points: usize) -> Self {
-        let (mut table, mut sparse, mut texts) = (Self::default(), Vec::new(), Vec::new());
+        let (mut table, mut hashed, mut texts) = (Self::default(), Vec::new(), Vec::new());
         for (id, label) in ids.zip(0..) {
             match id {
                 _ if table.insert_unordered(&id, label, points) => {}
-                PointId::Int(id) => sparse.push(id),
+                PointId::Int(id) => hashed.push(id),
                 PointId::Text(id) => texts.push(id),
             }
         }
         // A tree is built from a sorted list many times faster than it grows.
-        sparse.sort_unstable();
+        hashed.sort_unstable();
         texts.sort_unstable();
-        Self { sparse_order: sparse.into_iter().collect(), text_order: texts.into_iter().collect(), ..table }
+        Self { hashed_order: hashed.into_iter().collect(), text_order: texts.into_iter().collect(), ..table }
     }
 
     /// Adds a new id to a collection that is to hold `points`.
     pub fn insert(&mut self, id: &PointId, label: Label, points: usize) {
         if !self.insert_unordered(id, label, points) {
             match id {
-                PointId::Int(id) => self.sparse_order.insert(*id),
+                PointId::Int(id) => self.hashed_order.insert(*id),
                 PointId::Text(id) => self.text_order.insert(id.clone()),
             };
         }
@@ -116,14 +116,15 @@ impl IdTable {
 
     /// Returns whether the id went into the array. If not, it has yet to be put in its tree.
     fn insert_unordered(&mut self, id: &PointId, label: Label, points: usize) -> bool {
-        let dense_end = (DENSE_SPREAD * points as u64 + DENSE_MIN).max(self.dense.len() as u64);
+        let array_end =
+            (ARRAY_SLOTS_PER_POINT * points as u64 + ARRAY_SLOTS_MIN).max(self.array.len() as u64);
         match *id {
-            PointId::Int(id) if id < dense_end => {
-                self.dense.resize(self.dense.len().max(id as usize + 1), NO_LABEL);
-                self.dense[id as usize] = label;
+            PointId::Int(id) if id < array_end => {
+                self.array.resize(self.array.len().max(id as usize + 1), NO_LABEL);
+                self.array[id as usize] = label;
                 return true;
             }
-            PointId::Int(id) => self.sparse.insert(IntEntry(id, label)),
+            PointId::Int(id) => self.hashed.insert(IntEntry(id, label)),
             PointId::Text(ref id) => {
                 self.texts.insert(TextEntry(id.clone(), label));
                 self.text_bytes += id.len();
@@ -134,11 +135,11 @@ impl IdTable {
 
     pub fn remove(&mut self, id: &PointId) {
         match id {
-            PointId::Int(id) => match self.dense.get_mut(*id as usize) {
+            PointId::Int(id) => match self.array.get_mut(*id as usize) {
                 Some(label) if *label != NO_LABEL => *label = NO_LABEL,
                 _ => {
-                    self.sparse.remove(*id);
-                    self.sparse_order.remove(id);
+                    self.hashed.remove(*id);
+                    self.hashed_order.remove(id);
                 }
             },
             PointId::Text(id) => {
@@ -164,36 +165,36 @@ impl IdTable {
     }
 
     fn ints_from(&self, first: u64) -> impl Iterator<Item = u64> {
-        let mut dense =
-            (first..self.dense.len() as u64).filter(|&id| self.dense[id as usize] != NO_LABEL).peekable();
-        let mut sparse = self.sparse_order.range(first..).copied().peekable();
-        std::iter::from_fn(move || match (dense.peek(), sparse.peek()) {
-            (Some(a), Some(b)) if a > b => sparse.next(),
-            (Some(_), _) => dense.next(),
-            (None, _) => sparse.next(),
+        let mut array =
+            (first..self.array.len() as u64).filter(|&id| self.array[id as usize] != NO_LABEL).peekable();
+        let mut hashed = self.hashed_order.range(first..).copied().peekable();
+        std::iter::from_fn(move || match (array.peek(), hashed.peek()) {
+            (Some(a), Some(b)) if a > b => hashed.next(),
+            (Some(_), _) => array.next(),
+            (None, _) => hashed.next(),
         })
     }
 
     /// Gives back the room that removed ids left, in a collection that now holds `points`.
     pub fn shrink(&mut self, points: usize) {
-        let kept = self.dense.len().min(DENSE_SPREAD as usize * points);
-        for (id, label) in (kept as u64..).zip(self.dense.split_off(kept)) {
+        let kept = self.array.len().min(ARRAY_SLOTS_PER_POINT as usize * points);
+        for (id, label) in (kept as u64..).zip(self.array.split_off(kept)) {
             if label != NO_LABEL {
-                self.sparse.insert(IntEntry(id, label));
-                self.sparse_order.insert(id);
+                self.hashed.insert(IntEntry(id, label));
+                self.hashed_order.insert(id);
             }
         }
-        self.dense.shrink_to_fit();
-        self.sparse.shrink();
+        self.array.shrink_to_fit();
+        self.hashed.shrink();
         self.texts.shrink();
     }
 
     /// Host memory held. A tree's nodes are taken to be half full.
     pub fn bytes(&self) -> usize {
         let text_header = 2 * size_of::<usize>();
-        size_of_val(&self.dense[..])
-            + self.sparse.bytes()
-            + self.sparse_order.len() * 2 * size_of::<u64>()
+        size_of_val(&self.array[..])
+            + self.hashed.bytes()
+            + self.hashed_order.len() * 2 * size_of::<u64>()
             + self.texts.bytes()
             + self.text_order.len() * (2 * size_of::<Arc<str>>() + text_header)
             + self.text_bytes

@@ -8,7 +8,7 @@ use truenear_table::{Ivf, MultiDeviceView, train};
 
 use super::{FieldIndex, recall};
 use crate::collection::State;
-use crate::jobs::{Job, JobInfo, JobKind, JobOutput, JobState, Pacer, Presence};
+use crate::jobs::{ClientActivity, Job, JobInfo, JobKind, JobOutput, JobState, Pacer};
 use crate::{Collection, EngineError, Result};
 
 /// A build's progress once it has trained, and once it has assigned every row to a list.
@@ -29,7 +29,7 @@ impl Collection {
         };
         pin(&self.0)?;
         self.start_index_job(at, move |job| {
-            let _training = state.training.read();
+            let _training = state.upkeep.training.read();
             let (ivf, recall, is_lasting, trained_on) = state.shared.with_index_room(|| {
                 let ((table, lists, set), clients) = (pin(&state)?, &state.shared.clients);
                 let ivf = fill(&table, lists, job, clients)?;
@@ -94,7 +94,7 @@ impl State {
 }
 
 /// Trains on one view, and assigns all its rows to lists.
-fn fill(table: &MultiDeviceView, lists: u32, job: &Job, clients: &Presence) -> Result<Ivf> {
+fn fill(table: &MultiDeviceView, lists: u32, job: &Job, clients: &ClientActivity) -> Result<Ivf> {
     let mut working_since = Instant::now();
     let mut advance = |progress: f32| {
         clients.give_way(working_since.elapsed());

@@ -52,7 +52,7 @@ impl State {
     pub fn retrain_indexes(&self, job: &Job, progress: Range<f32>) -> Result<()> {
         let _alone = loop {
             job.check()?;
-            if let Some(guard) = self.training.try_write_for(BUILDS_POLL) {
+            if let Some(guard) = self.upkeep.training.try_write_for(BUILDS_POLL) {
                 break guard;
             }
         };

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use truenear_core::{IndexInfo, Map};
 
-pub(crate) use self::pacer::{Pacer, Presence};
+pub(crate) use self::pacer::{ClientActivity, Pacer};
 pub use self::registry::Job;
 pub(crate) use self::registry::Jobs;
 use crate::{Collection, EngineError, Result};

@@ -11,13 +11,13 @@ use truenear_table::{DeviceError, Found, MultiDeviceView, Query, Row, Search};
 use super::Job;
 use crate::Result;
 
-/// Clients count as present for this long after a search or a pool.
-const PRESENCE: Duration = Duration::from_secs(1);
+/// Clients count as active for this long after a search or a pool.
+const ACTIVE_FOR: Duration = Duration::from_secs(1);
 /// The length of a turn, and the least that it is in units of the shortest seen. Even the smallest search
 /// reads every row, so shorter turns would cost much and gain little.
 const TURN_ALONE: (Duration, f64) = (Duration::from_millis(10), 8.0);
 const TURN_SHARED: (Duration, f64) = (Duration::from_micros(400), 1.5);
-/// While clients are present, a job rests this many times as long as it worked.
+/// While clients are active, a job rests this many times as long as it worked.
 const REST: u32 = 2;
 const REST_MAX: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_millis(20);
@@ -26,34 +26,34 @@ const ITEMS_MAX: usize = 8192;
 const GATHERED_BYTES_MAX: usize = 16 << 20;
 
 /// When a client last searched any collection.
-pub(crate) struct Presence {
+pub(crate) struct ClientActivity {
     since: Instant,
     until_millis: AtomicU64,
 }
 
-impl Default for Presence {
+impl Default for ClientActivity {
     fn default() -> Self {
         Self { since: Instant::now(), until_millis: AtomicU64::new(0) }
     }
 }
 
-impl Presence {
+impl ClientActivity {
     pub fn note(&self) {
-        let until = (self.since.elapsed() + PRESENCE).as_millis() as u64;
+        let until = (self.since.elapsed() + ACTIVE_FOR).as_millis() as u64;
         // Searches on many threads then seldom write to one line of cache.
         if self.until_millis.load(Ordering::Relaxed) < until {
             self.until_millis.store(until, Ordering::Relaxed);
         }
     }
 
-    /// Rests after work that was not done in a [`Pacer`]'s turns, if clients are present.
+    /// Rests after work that was not done in a [`Pacer`]'s turns, if clients are active.
     pub fn give_way(&self, worked: Duration) {
-        if self.is_felt() {
+        if self.is_recent() {
             sleep(worked.min(REST_MAX));
         }
     }
 
-    fn is_felt(&self) -> bool {
+    fn is_recent(&self) -> bool {
         (self.since.elapsed().as_millis() as u64) < self.until_millis.load(Ordering::Relaxed)
     }
 }
@@ -62,7 +62,7 @@ impl Presence {
 /// job is cancelled.
 pub(crate) struct Pacer<'a> {
     pub job: &'a Job,
-    pub clients: &'a Presence,
+    pub clients: &'a ClientActivity,
     pub progress: Range<f32>,
 }
 
@@ -122,7 +122,7 @@ impl Pacer<'_> {
             self.job.advance(start + (end - start) * done as f32 / count as f32)?;
             let took = turn(done..count.min(done + size))?;
             (done, shortest) = (done + size, shortest.min(took));
-            let is_shared = self.clients.is_felt();
+            let is_shared = self.clients.is_recent();
             size = next_size(size, took, shortest, is_shared).clamp(sizes.start, sizes.end);
             if is_shared {
                 sleep((REST * took).min(REST_MAX));
@@ -155,8 +155,8 @@ fn next_size(size: usize, took: Duration, shortest: Duration, is_shared: bool) -
 mod tests {
     use super::*;
 
-    /// The time of a turn once sizes have settled, on a device that takes `fixed + each * size` microseconds.
-    fn settled(fixed: u64, each: u64, phases: &[bool]) -> u128 {
+    /// The time of a turn once sizes have stopped changing, on a device that takes `fixed + each * size` microseconds.
+    fn steady_turn(fixed: u64, each: u64, phases: &[bool]) -> u128 {
         let time = |size: usize| Duration::from_micros(fixed + each * size as u64);
         let turns = phases.iter().flat_map(|&is_shared| [is_shared; 30]);
         time(turns.fold(ITEMS_MIN, |size, is_shared| next_size(size, time(size), time(ITEMS_MIN), is_shared)))
@@ -165,23 +165,23 @@ mod tests {
 
     #[test]
     fn turns_are_long_alone_and_short_beside_clients() {
-        assert!((9_900..=10_100).contains(&settled(150, 2, &[false])));
-        assert!((390..=410).contains(&settled(150, 2, &[false, true])));
-        assert!((9_900..=10_100).contains(&settled(150, 2, &[true, false])));
+        assert!((9_900..=10_100).contains(&steady_turn(150, 2, &[false])));
+        assert!((390..=410).contains(&steady_turn(150, 2, &[false, true])));
+        assert!((9_900..=10_100).contains(&steady_turn(150, 2, &[true, false])));
     }
 
     #[test]
     fn a_slow_scan_is_still_shared_by_many_queries() {
-        assert!((17_000..=18_000).contains(&settled(10_000, 100, &[true])));
+        assert!((17_000..=18_000).contains(&steady_turn(10_000, 100, &[true])));
     }
 
     #[test]
     fn clients_are_present_only_after_a_search() {
-        let mut clients = Presence::default();
-        assert!(!clients.is_felt());
+        let mut clients = ClientActivity::default();
+        assert!(!clients.is_recent());
         clients.note();
-        assert!(clients.until_millis.load(Ordering::Relaxed) >= PRESENCE.as_millis() as u64);
-        clients.since -= 1000 * PRESENCE;
-        assert!(!clients.is_felt());
+        assert!(clients.until_millis.load(Ordering::Relaxed) >= ACTIVE_FOR.as_millis() as u64);
+        clients.since -= 1000 * ACTIVE_FOR;
+        assert!(!clients.is_recent());
     }
 }

@@ -1,68 +1,106 @@
-//! Takes a group of writes from the queue to their answers.
+//! Makes a prepared group durable, and puts its rows on the devices meanwhile.
 
-use std::slice;
-use std::time::Instant;
+use std::thread;
 
-use truenear_core::{Code, Written};
+use truenear_core::{FieldVectors, Label, Matrix};
+use truenear_store::Committed;
+use truenear_table::{MultiDeviceTable, RowKey};
 
-use super::group::Resolver;
-use super::queue::{GROUP_BYTES_MAX, Job};
+use super::Writer;
+use super::draft::Draft;
+use super::prepare::{Group, Prepared};
 use crate::collection::State;
-use crate::error::check_deadline;
 use crate::{EngineError, Result};
 
-pub fn run(collection: &State, mut jobs: Vec<Job>) {
-    jobs.retain(|job| !job.is_cancelled());
-    let mut outcome = commit(collection, &jobs);
-    // A write may lack both memory and disk, and it learns of one at a time.
-    let mut tried: Vec<Code> = Vec::new();
-    while let Some(lack) = outcome.as_ref().err().map(EngineError::code).filter(|code| !tried.contains(code))
-    {
-        tried.push(lack);
-        if collection.shared.make_room(lack) {
-            outcome = commit(collection, &jobs);
-        }
+/// From this many bytes of vectors, they go to the device while the disk is writing them.
+const OVERLAP_BYTES_MIN: usize = 1 << 20;
+/// Copying a matrix of up to this size costs less than a round trip to the device.
+const JOINED_BYTES_MAX: usize = 256 << 10;
+
+/// The rows of one matrix, which are in their field's table and in no view yet.
+pub struct Uploaded {
+    pub field: usize,
+    pub first_key: RowKey,
+    rows: usize,
+}
+
+/// A group that is on disk and on the devices. The writer must [apply](Writer::apply) it.
+pub struct Durable {
+    pub group: Group,
+    /// One for each mutation.
+    pub committed: Vec<Committed>,
+    /// One for each of [`Group::matrices`].
+    pub uploaded: Vec<Uploaded>,
+}
+
+impl Writer {
+    /// If the disk fails, the group is rolled back. If only an upload beside the commit fails, the group is
+    /// durable but cannot be applied, so the writer stays in mid-write and takes no more until a restart.
+    pub fn commit(&mut self, collection: &State, Prepared(group): Prepared) -> Result<Durable> {
+        let mut uploaded = Vec::new();
+        let (upload_outcome, committed) = self.upload_and_commit(&group, &mut uploaded);
+        let committed = committed.inspect_err(|_| self.roll_back(collection, &uploaded))?;
+        upload_outcome.map(|()| Durable { group, committed, uploaded })
     }
-    let answered = match outcome {
-        Ok(answers) => answers,
-        Err(error) if jobs.len() == 1 => vec![Err(error)],
-        Err(_) => Vec::new(),
-    };
-    // What did not fit or failed together goes one by one, so that a delete passes a full disk.
-    let mut answered = answered.into_iter();
-    for job in jobs {
-        let alone = || commit(collection, slice::from_ref(&job))?.remove(0);
-        let answer = answered.next().unwrap_or_else(alone);
-        job.answer(answer);
+
+    /// No view holds the new rows yet, so they can go to the device before they are durable.
+    fn upload_and_commit(
+        &mut self,
+        group: &Group,
+        uploaded: &mut Vec<Uploaded>,
+    ) -> (Result<()>, Result<Vec<Committed>>) {
+        let commit = || Ok(self.log.commit(&group.mutations)?);
+        let bytes: usize = group.matrices().map(|(vectors, _)| vectors.matrix.bytes().len()).sum();
+        if bytes < OVERLAP_BYTES_MIN {
+            return (Ok(()), upload(&mut self.draft, group, uploaded).and_then(|()| commit()));
+        }
+        thread::scope(|scope| {
+            let builder = thread::Builder::new().name("upload".into());
+            match builder.spawn_scoped(scope, || upload(&mut self.draft, group, uploaded)) {
+                Ok(uploading) => {
+                    let committed = commit();
+                    (uploading.join().unwrap_or(Err(EngineError::Internal("an upload panicked"))), committed)
+                }
+                Err(_) => (Ok(()), Err(EngineError::Internal("no thread could be started"))),
+            }
+        })
+    }
+
+    /// Gives back the rows and the reserved memory of a group that was not stored.
+    pub fn roll_back(&mut self, collection: &State, uploaded: &[Uploaded]) {
+        for &Uploaded { field, first_key, rows } in uploaded {
+            (first_key.0..).take(rows).for_each(|key| self.draft.tables[field].remove(RowKey(key)));
+        }
+        self.draft.tables.iter_mut().for_each(MultiDeviceTable::release);
+        // Reserving may have moved a segment, whose old memory the current view still holds.
+        self.publish(collection);
+        self.is_mid_write = false;
     }
 }
 
-/// Commits `jobs` and returns their answers in order. It stops early, with fewer answers, once their
-/// edits have made a group's worth of payloads. An error is that of the whole group.
-fn commit(collection: &State, jobs: &[Job]) -> Result<Vec<Result<Written>>> {
-    collection.shared.devices.health()?;
-    let mut writer = collection.writer()?;
-    let ids = collection.ids.read();
-    let mut resolver = Resolver::new(collection, &ids, &writer.draft);
-    // For each job, its count of points and the number of mutations up to its own.
-    let mut resolved = Vec::with_capacity(jobs.len());
-    for job in jobs {
-        let count = check_deadline(job.deadline).and_then(|()| resolver.resolve(&job.write, job.deadline));
-        resolved.push(count.map(|count| (count as u64, resolver.group.mutations.len())));
-        if resolver.group.edit_bytes > GROUP_BYTES_MAX {
-            break;
+/// Appends the group's rows, and records one entry for each of its matrices, in order. Small matrices
+/// that follow one another in a field travel together, since each append waits for the device.
+fn upload(draft: &mut Draft, group: &Group, uploaded: &mut Vec<Uploaded>) -> Result<()> {
+    let matrices: Vec<_> = group.matrices().collect();
+    let is_small = |vectors: &FieldVectors| vectors.matrix.bytes().len() <= JOINED_BYTES_MAX;
+    for run in matrices.chunk_by(|(a, _), (b, _)| a.field == b.field && is_small(a) && is_small(b)) {
+        let field = draft.dense_place(&run[0].0.field);
+        let labels =
+            run.iter().flat_map(|(vectors, labels)| vectors.points.iter().map(|&at| labels[at as usize]));
+        let mut first_key = draft.tables[field].append(&join(run), &labels.collect::<Vec<_>>())?;
+        for (vectors, _) in run {
+            uploaded.push(Uploaded { field, first_key, rows: vectors.points.len() });
+            first_key.0 += vectors.points.len() as u64;
         }
     }
-    let group = resolver.group;
-    drop(ids);
-    let mut sequences = vec![writer.draft.view.sequence];
-    if group.mutations.is_empty() {
-        collection.settle()?;
-    } else {
-        let started = Instant::now();
-        sequences.extend(writer.store(collection, &group)?);
-        collection.shared.commit_times.record_time(started.elapsed());
+    Ok(())
+}
+
+fn join(run: &[(&FieldVectors, &[Label])]) -> Matrix {
+    let first = &run[0].0.matrix;
+    if run.len() == 1 {
+        return first.clone();
     }
-    let written = |(count, mutations): (u64, usize)| Written { count, sequence: sequences[mutations] };
-    Ok(resolved.into_iter().map(|resolved| resolved.map(written)).collect())
+    let parts: Vec<&[u8]> = run.iter().map(|(vectors, _)| &vectors.matrix.bytes()[..]).collect();
+    Matrix::new(first.dimension(), first.storage(), parts.concat().into()).expect("one field has one shape")
 }

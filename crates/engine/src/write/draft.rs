@@ -1,12 +1,10 @@
-//! The next version of a collection, and the one function that applies a mutation to it.
+//! The next version of a collection, and the one function that applies a change to it.
 
 use std::sync::Arc;
 
-use truenear_core::{
-    FieldVectors, Label, Mutation, PAGE_LEN, Paged, PointId, Schema, Sequence, SparseVectors, Words,
-};
+use truenear_core::{Label, PAGE_LEN, Paged, PointId, Schema, Sequence, SparseVector, Words};
 use truenear_payload::SparseView;
-use truenear_store::{Committed, LiveTotals, PayloadReader, PayloadRef};
+use truenear_store::{LiveTotals, PayloadReader, SPARSE_HEADER_BYTES};
 use truenear_table::{Devices, MultiDeviceTable, RowKey};
 
 use crate::field::FieldView;
@@ -14,6 +12,19 @@ use crate::view::{Slot, View};
 
 /// Deletes that leave fewer free slots than this are not worth trimming after.
 const TRIM_SLOTS_MIN: usize = 4 * PAGE_LEN;
+
+/// A durable change to one point. A field is named by its place among the schema's fields of its kind.
+#[derive(Clone)]
+pub enum Change<'a> {
+    /// Creates the point, or replaces it with one that has no vectors.
+    Put(&'a PointId, Slot),
+    Remove,
+    Payload(Slot),
+    Version(Sequence),
+    /// Gives it a row that is in the field's table already, or takes its row away.
+    Dense(usize, Option<RowKey>),
+    Sparse(usize, Option<SparseVector>),
+}
 
 pub struct Draft {
     /// Its table views and its payload reader are brought up to date only when it is published.
@@ -49,60 +60,38 @@ impl Draft {
         Self { view, tables, first_free: 0, payload_bytes: 0, peak_count: 0 }
     }
 
-    /// The place in the schema of a field that validation has accepted.
-    pub fn field_index(&self, name: &str) -> usize {
+    /// The place in the schema of a dense field that validation has accepted.
+    pub fn dense_place(&self, name: &str) -> usize {
         self.view.schema.dense.keys().position(|known| known == name).expect("the field was validated")
     }
 
-    /// Applies a committed mutation. `labels` has one label for each of its ids, and `first_keys` the key
-    /// of the first row of each of its matrices, which are in their tables already.
-    pub fn apply(
-        &mut self,
-        mutation: &Mutation,
-        labels: &[Label],
-        first_keys: &[RowKey],
-        committed: &Committed,
-    ) {
-        let version = committed.sequence;
-        match mutation {
-            Mutation::Upsert(batch) => {
-                for ((id, &label), &payload) in batch.ids.iter().zip(labels).zip(&committed.payloads) {
-                    if self.view.live.bit(label as usize) {
-                        self.clear_vectors(label);
-                    } else {
-                        self.add_point(label, id);
-                    }
-                    self.set_slot(label, payload, version);
-                }
-                self.attach_all(&batch.vectors, labels, first_keys);
-                self.attach_sparse(&batch.sparse, labels);
-            }
-            Mutation::Delete { .. } => labels.iter().for_each(|&label| self.remove_point(label)),
-            Mutation::SetPayloads { .. } => {
-                let edits = labels.iter().zip(&committed.payloads);
-                edits.for_each(|(&label, &payload)| self.set_slot(label, payload, version));
-            }
-            Mutation::SetVectors { vectors, sparse, .. } => {
-                self.attach_all(vectors, labels, first_keys);
-                self.attach_sparse(sparse, labels);
-                self.set_versions(labels, version);
-            }
-            Mutation::DeleteVectors { fields, .. } => {
-                for name in fields {
-                    if let Some(field) = self.sparse_mut(name) {
-                        labels.iter().for_each(|&label| field.clear(label));
-                    } else {
-                        let field = self.field_index(name);
-                        labels.iter().for_each(|&label| self.clear_vector(field, label));
-                    }
-                }
-                self.set_versions(labels, version);
-            }
-        }
-        self.view.sequence = version;
+    pub fn sparse_place(&self, name: &str) -> Option<usize> {
+        self.view.schema.sparse.keys().position(|known| known == name)
     }
 
-    pub fn add_point(&mut self, label: Label, id: &PointId) {
+    /// Every change to a point comes through here, whether it was just committed or is being recovered.
+    #[inline]
+    pub fn apply(&mut self, label: Label, change: Change) {
+        match change {
+            Change::Put(id, slot) => {
+                if self.view.live.bit(label as usize) {
+                    self.clear_vectors(label);
+                } else {
+                    self.add_point(label, id);
+                }
+                self.set_slot(label, slot);
+            }
+            Change::Remove => self.remove_point(label),
+            Change::Payload(slot) => self.set_slot(label, slot),
+            Change::Version(version) => self.view.slots.get_mut(label as usize).version = version,
+            Change::Dense(field, Some(key)) => self.set_row(field, label, key),
+            Change::Dense(field, None) => self.clear_row(field, label),
+            Change::Sparse(field, Some(vector)) => self.view.sparse[field].set(label, vector),
+            Change::Sparse(field, None) => self.view.sparse[field].clear(label),
+        }
+    }
+
+    fn add_point(&mut self, label: Label, id: &PointId) {
         match id {
             PointId::Int(id) => {
                 self.view.int_ids.set_wide(label as usize, *id);
@@ -120,48 +109,34 @@ impl Draft {
         self.peak_count = self.peak_count.max(self.view.count);
     }
 
-    pub fn set_slot(&mut self, label: Label, payload: PayloadRef, version: Sequence) {
-        let old = std::mem::replace(self.view.slots.get_mut(label as usize), Slot { payload, version });
-        self.payload_bytes = self.payload_bytes + payload.bytes() - old.payload.bytes();
+    fn remove_point(&mut self, label: Label) {
+        self.clear_vectors(label);
+        self.set_slot(label, Slot::default());
+        if self.view.text_id(label).is_some() {
+            self.view.text_ids.set(label as usize, None);
+            self.view.text_id_count -= 1;
+        }
+        self.view.live.set_bit(label as usize, false);
+        self.view.count -= 1;
+        self.first_free = self.first_free.min(label);
     }
 
-    /// Gives each label the next row from `first_key` on, in place of any that it had.
-    pub fn attach(&mut self, field: usize, labels: impl Iterator<Item = Label>, first_key: RowKey) {
+    fn set_slot(&mut self, label: Label, slot: Slot) {
+        let old = std::mem::replace(self.view.slots.get_mut(label as usize), slot);
+        self.payload_bytes = self.payload_bytes + slot.payload.bytes() - old.payload.bytes();
+    }
+
+    fn set_row(&mut self, field: usize, label: Label, key: RowKey) {
         let FieldView { keys, present, .. } = &mut self.view.fields[field];
-        for (label, key) in labels.zip(first_key.0..) {
-            let old = std::mem::replace(keys.get_mut(label as usize), RowKey(key));
-            if old == RowKey::default() {
-                present.set_bit(label as usize, true);
-            } else {
-                self.tables[field].remove(old);
-            }
+        let old = std::mem::replace(keys.get_mut(label as usize), key);
+        if old == RowKey::default() {
+            present.set_bit(label as usize, true);
+        } else {
+            self.tables[field].remove(old);
         }
     }
 
-    fn attach_all(&mut self, vectors: &[FieldVectors], labels: &[Label], first_keys: &[RowKey]) {
-        for (vectors, &first_key) in vectors.iter().zip(first_keys) {
-            let labels = vectors.points.iter().map(|&point| labels[point as usize]);
-            self.attach(self.field_index(&vectors.field), labels, first_key);
-        }
-    }
-
-    fn sparse_mut(&mut self, name: &str) -> Option<&mut SparseView> {
-        let field = self.view.schema.sparse.keys().position(|known| known == name)?;
-        Some(&mut self.view.sparse[field])
-    }
-
-    fn attach_sparse(&mut self, sparse: &[SparseVectors], labels: &[Label]) {
-        for SparseVectors { field, vectors } in sparse {
-            let field = self.sparse_mut(field).expect("the field was validated");
-            vectors.iter().for_each(|(point, vector)| field.set(labels[*point as usize], vector.clone()));
-        }
-    }
-
-    fn set_versions(&mut self, labels: &[Label], version: Sequence) {
-        labels.iter().for_each(|&label| self.view.slots.get_mut(label as usize).version = version);
-    }
-
-    fn clear_vector(&mut self, field: usize, label: Label) {
+    fn clear_row(&mut self, field: usize, label: Label) {
         let FieldView { keys, present, .. } = &mut self.view.fields[field];
         if present.bit(label as usize) {
             present.set_bit(label as usize, false);
@@ -170,20 +145,8 @@ impl Draft {
     }
 
     fn clear_vectors(&mut self, label: Label) {
-        (0..self.tables.len()).for_each(|field| self.clear_vector(field, label));
+        (0..self.tables.len()).for_each(|field| self.clear_row(field, label));
         self.view.sparse.iter_mut().for_each(|field| field.clear(label));
-    }
-
-    fn remove_point(&mut self, label: Label) {
-        self.clear_vectors(label);
-        self.set_slot(label, PayloadRef::EMPTY, 0);
-        if self.view.text_id(label).is_some() {
-            self.view.text_ids.set(label as usize, None);
-            self.view.text_id_count -= 1;
-        }
-        self.view.live.set_bit(label as usize, false);
-        self.view.count -= 1;
-        self.first_free = self.first_free.min(label);
     }
 
     /// The lowest free label from `from` on.
@@ -208,11 +171,8 @@ impl Draft {
     pub fn live_totals(&self) -> LiveTotals {
         let bytes =
             |field: &FieldView| u64::from(field.table.live_rows()) * field.table.field().row_bytes() as u64;
-        let sparse_bytes = self
-            .view
-            .sparse
-            .iter()
-            .map(|field| field.stored_bytes(truenear_store::SPARSE_HEADER_BYTES) as u64);
+        let sparse_bytes =
+            self.view.sparse.iter().map(|field| field.stored_bytes(SPARSE_HEADER_BYTES) as u64);
         let vector_bytes = self.view.fields.iter().map(bytes).chain(sparse_bytes).sum();
         LiveTotals { points: self.view.count as u64, payload_bytes: self.payload_bytes, vector_bytes }
     }

@@ -1,12 +1,25 @@
 //! Writes: checked, queued, committed in groups, and visible before they are acknowledged.
 //!
 //! Each is atomic. A caller that stops waiting leaves it either whole or absent.
+//!
+//! `group` takes the writes that `queue` has gathered through three steps:
+//!
+//! 1. **Prepare.** `resolve` turns requests into mutations. `prepare` gives their points labels and reserves
+//!    memory. A refusal here stores nothing.
+//! 2. **Commit.** `commit` makes the mutations durable, and uploads their rows meanwhile.
+//! 3. **Apply.** `apply` changes the draft and publishes it. It cannot fail.
+//!
+//! Only `resolve` knows requests, so mutations from elsewhere can take the rest of the path. `recover` rebuilds a
+//! collection from disk with the same [`Draft::apply`](draft::Draft::apply).
 
+mod apply;
 mod commit;
 mod draft;
 mod group;
-mod load;
+mod prepare;
 mod queue;
+mod recover;
+mod resolve;
 mod writer;
 
 use std::sync::Arc;
@@ -16,8 +29,8 @@ use truenear_core::{
     Written, cost_of_copy, offload,
 };
 
-pub(crate) use self::load::load;
 pub(crate) use self::queue::{WriteBudget, WriteQueue};
+pub(crate) use self::recover::recover;
 pub(crate) use self::writer::Writer;
 use crate::collection::State;
 use crate::error::check_deadline;
@@ -89,13 +102,13 @@ impl Collection {
     async fn write(&self, write: Write, deadline: Deadline) -> Result<Written> {
         check_deadline(deadline)?;
         let bytes = write.bytes();
-        let ticket = self.0.shared.write_budget.admit(bytes)?;
+        let charge = self.0.shared.write_budget.admit(bytes)?;
         let write = offload(cost_of_copy(bytes), || write.checked(&self.0))?;
         if let Some(filter) = write.filter() {
             // Any column that the filter needs is built now, while other writes can still go on.
             self.0.pin_filtered(filter.clone(), deadline, 0, |_| ()).await?;
         }
-        queue::submit(&self.0, write, ticket, deadline).await
+        queue::submit(&self.0, write, charge, deadline).await
     }
 }
 

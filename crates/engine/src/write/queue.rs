@@ -9,14 +9,14 @@ use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 use truenear_core::{Quoted, Written};
 
-use super::{Write, commit};
+use super::{Write, group};
 use crate::collection::State;
 use crate::{Deadline, EngineError, Result, blocking};
 
 /// A group takes no further write past this size, which is far more than pays for a sync.
 pub const GROUP_BYTES_MAX: usize = 64 << 20;
 /// What a queued write holds besides its data.
-const JOB_BYTES: usize = 512;
+const OVERHEAD_BYTES: usize = 512;
 
 /// The bytes of the writes that are waiting or running, over all collections.
 pub struct WriteBudget {
@@ -33,43 +33,43 @@ impl WriteBudget {
         self.used_bytes.load(Ordering::Relaxed)
     }
 
-    pub fn admit(self: &Arc<Self>, data_bytes: usize) -> Result<Ticket> {
-        let bytes = data_bytes + JOB_BYTES;
+    pub fn admit(self: &Arc<Self>, data_bytes: usize) -> Result<Charge> {
+        let bytes = data_bytes + OVERHEAD_BYTES;
         let take = |used: usize| (used == 0 || used + bytes <= self.bytes_max).then_some(used + bytes);
         match self.used_bytes.try_update(Ordering::Relaxed, Ordering::Relaxed, take) {
-            Ok(_) => Ok(Ticket { budget: self.clone(), bytes }),
+            Ok(_) => Ok(Charge { budget: self.clone(), bytes }),
             Err(_) => Err(EngineError::WriteQueueFull { wanted_bytes: bytes, bytes_max: self.bytes_max }),
         }
     }
 }
 
 /// A write's share of the budget, given back when this is dropped.
-pub struct Ticket {
+pub struct Charge {
     budget: Arc<WriteBudget>,
     bytes: usize,
 }
 
-impl Drop for Ticket {
+impl Drop for Charge {
     fn drop(&mut self) {
         self.budget.used_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 
-pub struct Job {
+pub struct QueuedWrite {
     pub write: Write,
     pub deadline: Deadline,
-    ticket: Ticket,
+    charge: Charge,
     reply: oneshot::Sender<Result<Written>>,
 }
 
-impl Job {
+impl QueuedWrite {
     pub fn is_cancelled(&self) -> bool {
         self.reply.is_closed()
     }
 
     pub fn answer(self, answer: Result<Written>) {
         // The budget is free by the time the client can send its next write.
-        drop(self.ticket);
+        drop(self.charge);
         let _ = self.reply.send(answer);
     }
 }
@@ -82,7 +82,7 @@ pub struct WriteQueue {
 
 #[derive(Default)]
 struct Waiting {
-    jobs: VecDeque<Job>,
+    writes: VecDeque<QueuedWrite>,
     draining: bool,
     closed: bool,
 }
@@ -96,16 +96,16 @@ impl WriteQueue {
     }
 
     /// The next writes to commit together. With none, the drain is over.
-    fn next_group(&self) -> Vec<Job> {
+    fn next_group(&self) -> Vec<QueuedWrite> {
         let mut waiting = self.waiting.lock();
         let mut group = Vec::new();
         let mut bytes = 0;
         // A filter is tested against a published view, so no write may come before it in its group.
-        while let Some(job) = waiting.jobs.pop_front_if(|job| {
-            group.is_empty() || (!job.write.scans() && bytes + job.ticket.bytes <= GROUP_BYTES_MAX)
+        while let Some(queued) = waiting.writes.pop_front_if(|queued| {
+            group.is_empty() || (!queued.write.scans() && bytes + queued.charge.bytes <= GROUP_BYTES_MAX)
         }) {
-            bytes += job.ticket.bytes;
-            group.push(job);
+            bytes += queued.charge.bytes;
+            group.push(queued);
         }
         if group.is_empty() {
             self.end_drain(&mut waiting);
@@ -114,7 +114,7 @@ impl WriteQueue {
     }
 
     fn end_drain(&self, waiting: &mut Waiting) {
-        waiting.jobs.clear();
+        waiting.writes.clear();
         waiting.draining = false;
         self.idle.notify_all();
     }
@@ -125,7 +125,7 @@ impl WriteQueue {
 pub async fn submit(
     collection: &Arc<State>,
     write: Write,
-    ticket: Ticket,
+    charge: Charge,
     deadline: Deadline,
 ) -> Result<Written> {
     let (reply, answer) = oneshot::channel();
@@ -134,7 +134,7 @@ pub async fn submit(
         if waiting.closed {
             return Err(EngineError::ShuttingDown);
         }
-        waiting.jobs.push_back(Job { write, deadline, ticket, reply });
+        waiting.writes.push_back(QueuedWrite { write, deadline, charge, reply });
         std::mem::replace(&mut waiting.draining, true)
     };
     if !was_draining {
@@ -144,16 +144,16 @@ pub async fn submit(
     answer.await.unwrap_or(Err(EngineError::Internal("the writer stopped; the write may have been stored")))
 }
 
-/// The duty to drain a queue. Dropped undone, it drops the queued writes, which fails their waiters.
+/// Drains a queue. If it is dropped before it has finished, the queued writes fail rather than wait for ever.
 struct Drain(Option<Arc<State>>);
 
 impl Drain {
     fn run(mut self) {
         while let Some(collection) = &self.0 {
-            let jobs = collection.queue.next_group();
-            if jobs.is_empty() {
+            let writes = collection.queue.next_group();
+            if writes.is_empty() {
                 self.0 = None;
-            } else if catch_unwind(AssertUnwindSafe(|| commit::run(collection, jobs))).is_err() {
+            } else if catch_unwind(AssertUnwindSafe(|| group::run(collection, writes))).is_err() {
                 tracing::error!(collection = %Quoted(&collection.name), "a write panicked");
             }
         }

@@ -1,5 +1,8 @@
 //! Which collections and aliases there are: loading them, and the changes that add and remove them.
 
+mod aliases;
+mod settings;
+
 use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -8,12 +11,13 @@ use std::time::{Instant, SystemTime};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use truenear_core::{Code, Quoted, Schema, check_name};
-use truenear_store::{AliasChange, Store};
+use truenear_store::Store;
 
+pub use self::aliases::AliasAction;
 use crate::collection::State;
 use crate::shared::Shared;
-use crate::write::load;
-use crate::{AliasAction, CollectionInfo, EngineError, Result, aliases, settings};
+use crate::write::recover;
+use crate::{CollectionInfo, EngineError, Result};
 
 /// Collections that load at once. More would only contend for the disk and the device.
 const LOADERS_MAX: usize = 8;
@@ -48,7 +52,7 @@ impl Catalogue {
         let work = || {
             while let Some(name) = names.get(next.fetch_add(1, Ordering::Relaxed)) {
                 let open = self.shared.check_running().and_then(|()| Ok(store.collection(name)?));
-                let loaded = open.and_then(|log| load(&self.shared, name, log));
+                let loaded = open.and_then(|log| recover(&self.shared, name, log));
                 report(name, &loaded, finished.fetch_add(1, Ordering::Relaxed) + 1, names.len());
                 self.shared.names.write().collections.insert(name.clone(), loaded);
             }
@@ -77,7 +81,7 @@ impl Catalogue {
         let existing = self.shared.names.read().resolve(name);
         match existing {
             Ok(collection) if collection.schema.has_same_fields(schema) => {
-                return collection.settle().map(|()| collection.info());
+                return collection.undo_failed_writes().map(|()| collection.info());
             }
             Ok(collection) => return Err(EngineError::OtherDefinition(collection.name.clone())),
             Err(EngineError::CollectionNotFound(_)) => {}
@@ -99,7 +103,7 @@ impl Catalogue {
 
     fn add(&self, store: &Store, name: &str, schema: &Schema, settings: &str) -> Result<CollectionInfo> {
         let log = self.retry_with_room(|| Ok(store.create_with(name, schema, settings)?))?;
-        let loaded = load(&self.shared, name, log);
+        let loaded = recover(&self.shared, name, log);
         self.shared.names.write().collections.insert(name.to_owned(), loaded.clone());
         Ok(loaded?.info())
     }
@@ -118,49 +122,19 @@ impl Catalogue {
             describe(name, entry.ok_or_else(|| EngineError::CollectionNotFound(name.to_owned()))?)
         };
         store.drop_collection(name)?;
-        self.shared.erasure.note_leftovers(SystemTime::now());
         let dropped = {
             let mut names = self.shared.names.write();
             names.aliases.retain(|_, collection| collection != name);
-            names.collections.remove(name)
+            names.collections.remove(name).and_then(Result::ok)
         };
-        if let Some(Ok(collection)) = dropped {
-            collection
-                .garbage
-                .since()
-                .into_iter()
-                .for_each(|since| self.shared.erasure.note_leftovers(since));
+        let since = dropped.as_ref().and_then(|collection| collection.upkeep.garbage.since());
+        self.shared.erasure.note_leftovers(since.unwrap_or_else(SystemTime::now));
+        if let Some(collection) = dropped {
             let reason = EngineError::CollectionNotFound(name.to_owned());
             collection.close(reason.clone());
             self.shared.jobs.cancel_of(&collection, None, Some(reason));
         }
         Ok(info)
-    }
-
-    pub fn change_aliases(&self, actions: &[AliasAction]) -> Result<()> {
-        self.apply_to_aliases(&*self.store()?, actions)
-    }
-
-    pub fn set_alias(&self, alias: String, collection: String) -> Result<String> {
-        let store = self.store()?;
-        let target = self.shared.names.read().aliases.get(&collection).unwrap_or(&collection).clone();
-        self.apply_to_aliases(&store, &[AliasAction::Set { alias, collection }]).map(|()| target)
-    }
-
-    fn apply_to_aliases(&self, store: &Store, actions: &[AliasAction]) -> Result<()> {
-        let changes = aliases::plan(&self.shared.names.read(), actions)?;
-        store.change_aliases(&changes)?;
-        self.shared.names.write().aliases = store.aliases();
-        Ok(())
-    }
-
-    pub fn remove_alias(&self, alias: &str) -> Result<String> {
-        let store = self.store()?;
-        let collection = self.shared.names.read().aliases.get(alias).cloned();
-        let collection = collection.ok_or_else(|| EngineError::AliasNotFound(alias.to_owned()))?;
-        store.change_aliases(&[AliasChange::Remove { alias: alias.to_owned() }])?;
-        self.shared.names.write().aliases.remove(alias);
-        Ok(collection)
     }
 
     /// The collection appears only once the whole file has been checked and loaded.
@@ -172,7 +146,8 @@ impl Catalogue {
         // Other changes to the catalogue go on while the file streams in.
         let store = self.store()?.clone();
         let restored = store.restore(name, input)?;
-        let collection = self.retry_with_room(|| load(&self.shared, name, restored.collection().clone()))?;
+        let collection =
+            self.retry_with_room(|| recover(&self.shared, name, restored.collection().clone()))?;
         let _store = self.store()?;
         restored.publish()?;
         self.shared.names.write().collections.insert(name.to_owned(), Ok(collection.clone()));

@@ -7,18 +7,20 @@ use truenear_core::limits::POINTS_MAX;
 use truenear_core::{Label, Quoted};
 use truenear_payload::SparseCharge;
 use truenear_store as store;
+use truenear_table::RowKey;
 
 use super::Writer;
-use super::draft::Draft;
+use super::draft::{Change, Draft};
 use crate::collection::State;
 use crate::ids::IdTable;
 use crate::ivf::FieldIndex;
 use crate::shared::Shared;
+use crate::view::Slot;
 use crate::{EngineError, Result};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 
-pub fn load(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Result<Arc<State>> {
+pub fn recover(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Result<Arc<State>> {
     let live = log.load()?;
     let points = live.point_count();
     if points > POINTS_MAX {
@@ -26,12 +28,11 @@ pub fn load(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Result<
     }
     let schema = Arc::new(log.schema().clone());
     let mut draft = Draft::new(schema.clone(), &shared.devices, log.payloads());
-    let placed = live.points().zip(0..).map(|(point, label)| {
-        draft.add_point(label, &point.id);
-        draft.set_slot(label, point.payload, point.version);
+    let applied = live.points().zip(0..).map(|(point, label)| {
+        draft.apply(label, Change::Put(&point.id, Slot { payload: point.payload, version: point.version }));
         point.id
     });
-    let ids = IdTable::of(placed, points);
+    let ids = IdTable::of(applied, points);
     draft.first_free = points as Label;
     draft.view.sequence = live.sequence();
 
@@ -43,7 +44,9 @@ pub fn load(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Result<
         live.read_vectors(field_name, |labels, matrix| -> Result<()> {
             shared.check_running()?;
             let first_key = draft.tables[field].append(matrix, labels)?;
-            draft.attach(field, labels.iter().copied(), first_key);
+            for (&label, key) in labels.iter().zip(first_key.0..) {
+                draft.apply(label, Change::Dense(field, Some(RowKey(key))));
+            }
             done += labels.len();
             if reported.elapsed() >= PROGRESS_EVERY {
                 tracing::info!(collection = %Quoted(name), field = %Quoted(field_name), done, rows, "loading vectors");
@@ -56,13 +59,13 @@ pub fn load(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Result<
     live.read_sparse(|field, label, vector| -> Result<()> {
         shared.check_running()?;
         sparse_charge.reserve(1, vector.len())?;
-        draft.view.sparse[field].set(label, vector);
+        draft.apply(label, Change::Sparse(field, Some(vector)));
         Ok(())
     })?;
     let collection = State::new(
         shared.clone(),
         name,
-        Writer { draft, log, sparse_charge, unsettled: false, swept_at: None },
+        Writer { draft, log, sparse_charge, is_mid_write: false, compacted_at: None },
     );
     collection.writer()?.publish_with(&collection, |table| *table = ids);
     Ok(collection)

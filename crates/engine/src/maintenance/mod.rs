@@ -1,27 +1,31 @@
 //! Gives back the disk, host and device memory of deleted and overwritten points.
 //!
-//! One thread serves every collection. It sleeps until a write leaves enough garbage behind, and
-//! looks in once a second on rows that are off their card. A compaction that failed is tried again after a rest.
+//! One thread compacts every collection. It sleeps until a write leaves enough garbage behind, and once a
+//! second it moves rows between tiers. A compaction that failed is tried again after a rest. `erasure` has a
+//! thread of its own, since its work can be long and must not delay a write that waits for room.
+
+mod compact;
+mod erasure;
+mod tiers;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, RwLock};
 use truenear_core::{Code, Quoted};
-use truenear_store::Goal;
 
+pub use self::erasure::Erasure;
+use self::erasure::Garbage;
 use crate::collection::State;
 use crate::shared::Shared;
 use crate::{EngineError, Result};
 
-/// Steps that one collection takes before the next has its turn.
-const STEPS_A_TURN: usize = 16;
 /// Segments that move between tiers before compaction has its turn.
 const MOVES_A_TURN: usize = 4;
-/// Steps that a refused write takes in one collection, whose own writes may go on leaving dead rows.
+/// The most steps that a refused write takes in one collection. Other writes may keep making work for it.
 const URGENT_STEPS_MAX: usize = 4096;
 /// How long a write that found the disk full waits for compaction before it is refused.
 const DISK_WAIT_MAX: Duration = Duration::from_secs(2);
@@ -31,12 +35,31 @@ const BACK_OFF: Duration = Duration::from_secs(30);
 /// How often the tiers are balanced, since a collection goes idle or comes into use with no write.
 const BALANCE_EVERY: Duration = Duration::from_secs(1);
 
+/// What maintenance keeps for one collection.
+#[derive(Default)]
+pub struct Upkeep {
+    pub garbage: Garbage,
+    /// Index builds share it from pinning a view to storing their centroids. An erasure takes it alone.
+    pub training: RwLock<()>,
+    /// Held through each compaction of the disk, since the store runs one at a time.
+    compacting: Mutex<()>,
+    is_due: AtomicBool,
+    failed_at: Mutex<Option<Instant>>,
+}
+
+impl State {
+    pub fn request_maintenance(&self) {
+        self.upkeep.is_due.store(true, Ordering::Release);
+        self.shared.maintenance.wake();
+    }
+}
+
 #[derive(Default)]
 pub struct Maintenance {
     signals: Mutex<Signals>,
     changed: Condvar,
-    /// Held for a whole pass, since a collection takes one sweep at a time.
-    passing: Mutex<()>,
+    /// Held for a whole pass, so that passes never overlap and a stop can wait for one.
+    pass: Mutex<()>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -64,7 +87,7 @@ impl Maintenance {
         if let Some(thread) = thread {
             let _ = thread.join();
         }
-        drop(self.passing.lock());
+        drop(self.pass.lock());
     }
 
     /// Waits a while for work. Returns the urgent requests so far and whether any is new, or `None` to stop.
@@ -77,7 +100,7 @@ impl Maintenance {
     }
 
     /// Asks for a pass over every collection, and waits a while for it. False if there is no thread.
-    fn urge(&self) -> bool {
+    fn run_urgent_pass(&self) -> bool {
         let mut signals = self.signals.lock();
         signals.urgent_asked += 1;
         let asked = signals.urgent_asked;
@@ -113,25 +136,25 @@ impl Shared {
     }
 
     fn background_pass(&self, urgent: bool) {
-        let _passing = self.maintenance.passing.lock();
+        let _pass = self.maintenance.pass.lock();
         for collection in self.open_collections() {
-            let resting = collection.maintenance_failed_at.lock().is_some_and(|at| at.elapsed() < BACK_OFF);
-            let due = !resting && collection.maintenance_due.swap(false, Ordering::AcqRel);
+            let resting = collection.upkeep.failed_at.lock().is_some_and(|at| at.elapsed() < BACK_OFF);
+            let due = !resting && collection.upkeep.is_due.swap(false, Ordering::AcqRel);
             if !due && !urgent {
                 continue;
             }
             let Err(error) = collection.maintain() else { continue };
             if !resting && !matches!(error.code(), Code::ShuttingDown | Code::CollectionNotFound) {
                 tracing::warn!(collection = %Quoted(&collection.name), %error, "compaction failed");
-                *collection.maintenance_failed_at.lock() = Some(Instant::now());
-                collection.maintenance_due.store(true, Ordering::Release);
+                *collection.upkeep.failed_at.lock() = Some(Instant::now());
+                collection.upkeep.is_due.store(true, Ordering::Release);
             }
         }
     }
 
     /// Takes one turn, and returns how long to rest before the next.
     fn background_balance(&self) -> Duration {
-        let _passing = self.maintenance.passing.lock();
+        let _pass = self.maintenance.pass.lock();
         let balanced = catch_unwind(AssertUnwindSafe(|| self.balance(MOVES_A_TURN)));
         match balanced.unwrap_or(Err(EngineError::Internal("a move panicked"))) {
             Ok(true) => Duration::ZERO,
@@ -147,7 +170,7 @@ impl Shared {
 
     /// Compacts every collection and balances the tiers until nothing is due. One that fails does not hold up the others.
     pub fn maintain(&self) -> Result<()> {
-        let _passing = self.maintenance.passing.lock();
+        let _pass = self.maintenance.pass.lock();
         let finish = |collection: Arc<State>| loop {
             match collection.maintain() {
                 Ok(true) => {}
@@ -163,7 +186,7 @@ impl Shared {
     /// must hold no writer.
     pub fn make_room(&self, lack: Code) -> bool {
         match lack {
-            Code::DiskFull => self.maintenance.urge(),
+            Code::DiskFull => self.maintenance.run_urgent_pass(),
             Code::MemoryFull => {
                 for collection in self.open_collections() {
                     // A collection that cannot be compacted now only leaves less room.
@@ -174,59 +197,5 @@ impl Shared {
             }
             _ => false,
         }
-    }
-}
-
-impl State {
-    /// Takes one turn, and returns whether it did anything.
-    fn maintain(&self) -> Result<bool> {
-        let (memory, disk) = (self.compact_memory(false, STEPS_A_TURN), self.compact_disk_if_due());
-        Ok(self.assign_rows()? | memory? | disk?)
-    }
-
-    /// Writes go on between its steps.
-    fn compact_memory(&self, urgent: bool, steps_max: usize) -> Result<bool> {
-        for step in 0..steps_max {
-            self.shared.check_running()?;
-            let mut writer = self.writer()?;
-            if !writer.wants_memory_step(urgent) {
-                return Ok(step > 0);
-            }
-            if let Some(table) = writer.draft.tables.iter_mut().find(|table| table.wants_compaction(urgent)) {
-                table.compact_step(urgent)?;
-                writer.publish(self);
-            } else {
-                let points = writer.draft.view.count;
-                writer.draft.trim();
-                writer.publish_with(self, |ids| ids.shrink(points));
-            }
-            parking_lot::MappedMutexGuard::unlock_fair(writer);
-        }
-        Ok(true)
-    }
-
-    fn compact_disk_if_due(&self) -> Result<bool> {
-        let is_due = self.writer()?.wants_sweep();
-        if is_due {
-            self.compact_disk(Goal::Space, |_| Ok(()))?;
-        }
-        Ok(is_due)
-    }
-
-    /// Removes all garbage from the chunks, and gives the bytes that they lost. `advance` hears the share that
-    /// is done, and may stop the work.
-    pub fn compact_disk(&self, goal: Goal, advance: impl Fn(f32) -> Result<()>) -> Result<u64> {
-        let _compacting = self.compacting.lock();
-        let (sequence, mut sweep) = (self.view()?.sequence, self.log()?.sweep(goal)?);
-        let steps = sweep.steps_left() as f32;
-        while sweep.steps_left() > 0 {
-            self.shared.check_running()?;
-            advance(1.0 - sweep.steps_left() as f32 / steps)?;
-            sweep.step()?;
-            // The files that the step replaced go once no view reads from them.
-            self.writer()?.publish(self);
-        }
-        self.writer()?.swept_at = Some(sequence);
-        Ok(sweep.freed_bytes())
     }
 }

@@ -6,6 +6,7 @@ use truenear_core::limits::ALIAS_ACTIONS_MAX;
 use truenear_core::{RequestError, check_name};
 use truenear_store::AliasChange;
 
+use super::Catalogue;
 use crate::shared::Names;
 use crate::{EngineError, Result};
 
@@ -27,23 +28,26 @@ pub enum AliasAction {
     },
 }
 
-/// The changes to store for `actions`, each of which sees those before it.
-pub(crate) fn plan(names: &Names, actions: &[AliasAction]) -> Result<Vec<AliasChange>> {
-    RequestError::check_limit("the number of alias changes", actions.len(), ALIAS_ACTIONS_MAX)?;
-    let mut plan = Plan { names, aliases: names.aliases.clone(), changes: Vec::new() };
-    for action in actions {
-        match action {
-            AliasAction::Set { alias, collection } => plan.set(alias, collection)?,
-            AliasAction::Remove { alias } => drop(plan.remove(alias)?),
-            AliasAction::Rename { from, to } => {
-                let collection = plan.remove(from)?;
-                plan.set(to, &collection)?;
-            }
-        }
+impl Catalogue {
+    /// Takes all the actions or none. Each sees those before it. Gives the collection that the last one concerned.
+    pub fn change_aliases(&self, actions: &[AliasAction]) -> Result<String> {
+        RequestError::check_limit("the number of alias changes", actions.len(), ALIAS_ACTIONS_MAX)?;
+        let (store, names) = (self.store()?, self.shared.names.read());
+        let mut plan = Plan { names: &names, aliases: names.aliases.clone(), changes: Vec::new() };
+        let collection = actions.iter().try_fold(String::new(), |_, action| match action {
+            AliasAction::Set { alias, collection } => plan.set(alias, collection),
+            AliasAction::Remove { alias } => plan.remove(alias),
+            AliasAction::Rename { from, to } => plan.remove(from).and_then(|named| plan.set(to, &named)),
+        })?;
+        let changes = plan.changes;
+        drop(names);
+        store.change_aliases(&changes)?;
+        self.shared.names.write().aliases = store.aliases();
+        Ok(collection)
     }
-    Ok(plan.changes)
 }
 
+/// The changes to store so far, and the aliases that they would leave.
 struct Plan<'a> {
     names: &'a Names,
     aliases: BTreeMap<String, String>,
@@ -51,7 +55,7 @@ struct Plan<'a> {
 }
 
 impl Plan<'_> {
-    fn set(&mut self, alias: &str, name: &str) -> Result<()> {
+    fn set(&mut self, alias: &str, name: &str) -> Result<String> {
         check_name("alias", alias)?;
         if self.names.collections.contains_key(alias) {
             return Err(EngineError::NameTaken(alias.to_owned()));
@@ -60,8 +64,8 @@ impl Plan<'_> {
         let collection =
             entry.ok_or_else(|| EngineError::CollectionNotFound(name.to_owned()))?.clone()?.name.clone();
         self.aliases.insert(alias.to_owned(), collection.clone());
-        self.changes.push(AliasChange::Set { alias: alias.to_owned(), collection });
-        Ok(())
+        self.changes.push(AliasChange::Set { alias: alias.to_owned(), collection: collection.clone() });
+        Ok(collection)
     }
 
     fn remove(&mut self, alias: &str) -> Result<String> {

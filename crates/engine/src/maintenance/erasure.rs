@@ -106,9 +106,9 @@ impl Shared {
             if writer.has_garbage() {
                 // With no stored time it may be of any age, so it is due now.
                 let due = now.checked_sub(self.erasure.after / 2).unwrap_or(SystemTime::UNIX_EPOCH);
-                collection.garbage.note(stored.unwrap_or(due), view.sequence);
+                collection.upkeep.garbage.note(stored.unwrap_or(due), view.sequence);
             } else if writer.log.has_leftovers() || view.indexes_to_retrain().next().is_some() {
-                collection.garbage.note(stored.unwrap_or(now), view.sequence);
+                collection.upkeep.garbage.note(stored.unwrap_or(now), view.sequence);
             }
         }
         self.erasure.note_leftovers(stored.unwrap_or(now));
@@ -135,7 +135,8 @@ impl Shared {
     /// When the oldest garbage that may still be in the data directory was made.
     pub fn garbage_since(&self) -> Option<SystemTime> {
         let (loaded, leftovers) = (*self.erasure.loaded_since.lock(), *self.erasure.leftovers_since.lock());
-        let since = |entry: &Result<Arc<State>>| entry.as_ref().map_or(loaded, |open| open.garbage.since());
+        let since =
+            |entry: &Result<Arc<State>>| entry.as_ref().map_or(loaded, |open| open.upkeep.garbage.since());
         self.names.read().collections.values().filter_map(since).chain(leftovers).min()
     }
 
@@ -152,7 +153,9 @@ impl Shared {
         erasure.job.check()?;
         store_time();
         let mut outcome = Ok(());
-        for collection in self.open_collections().iter().filter(|open| erasure.is_due(open.garbage.since())) {
+        for collection in
+            self.open_collections().iter().filter(|open| erasure.is_due(open.upkeep.garbage.since()))
+        {
             match collection.erase(&erasure.job) {
                 Err(error) if error.code() != Code::CollectionNotFound => {
                     erasure.job.check().and(self.check_running())?;
@@ -209,9 +212,9 @@ impl State {
         let is_done = self.log()?.remove_leftovers()?;
         self.retrain_indexes(job, REWRITTEN..1.0)?;
         if !is_done {
-            self.shared.erasure.note_leftovers(self.garbage.since().unwrap_or(began));
+            self.shared.erasure.note_leftovers(self.upkeep.garbage.since().unwrap_or(began));
         }
-        self.garbage.erased(began, sequence);
+        self.upkeep.garbage.erased(began, sequence);
         Ok((freed_bytes, is_done))
     }
 }

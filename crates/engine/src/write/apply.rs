@@ -1,0 +1,88 @@
+//! Turns a durable group into changes to the draft, and shows the result to readers.
+
+use std::time::SystemTime;
+
+use truenear_core::{Label, Mutation};
+use truenear_store::Committed;
+use truenear_table::RowKey;
+
+use super::Writer;
+use super::commit::{Durable, Uploaded};
+use super::draft::{Change, Draft};
+use super::prepare::{Columns, Group};
+use crate::collection::State;
+use crate::ids::IdTable;
+use crate::view::Slot;
+
+impl Writer {
+    pub fn apply(&mut self, collection: &State, Durable { group, committed, uploaded }: Durable) {
+        self.draft.first_free = group.next_label;
+        let mut uploaded = uploaded.iter();
+        for ((mutation, points), committed) in group.iter().zip(&committed) {
+            apply_mutation(&mut self.draft, mutation, &points.labels, committed, &mut uploaded);
+        }
+        // Anything but adding new points may leave garbage.
+        if group.points.iter().any(|points| points.added.len() < points.labels.len()) {
+            collection.upkeep.garbage.note(SystemTime::now(), self.draft.view.sequence);
+        }
+        let point_count = self.draft.view.count;
+        self.publish_with(collection, |ids| update_ids(ids, &group, point_count));
+        self.is_mid_write = false;
+    }
+}
+
+/// `labels` has one label for each of the mutation's ids, and `uploaded` goes on with its matrices.
+fn apply_mutation<'a>(
+    draft: &mut Draft,
+    mutation: &Mutation,
+    labels: &[Label],
+    Committed { sequence, payloads }: &Committed,
+    uploaded: impl Iterator<Item = &'a Uploaded>,
+) {
+    let (Columns { ids, vectors, sparse, .. }, version) = (Columns::of(mutation), *sequence);
+    for (at, &label) in labels.iter().enumerate() {
+        let slot = || Slot { payload: payloads[at], version };
+        draft.apply(
+            label,
+            match mutation {
+                Mutation::Upsert(_) => Change::Put(&ids[at], slot()),
+                Mutation::Delete { .. } => Change::Remove,
+                Mutation::SetPayloads { .. } => Change::Payload(slot()),
+                Mutation::SetVectors { .. } | Mutation::DeleteVectors { .. } => Change::Version(version),
+            },
+        );
+    }
+    for (vectors, &Uploaded { field, first_key, .. }) in vectors.iter().zip(uploaded) {
+        for (&at, key) in vectors.points.iter().zip(first_key.0..) {
+            draft.apply(labels[at as usize], Change::Dense(field, Some(RowKey(key))));
+        }
+    }
+    for sparse in sparse {
+        let field = draft.sparse_place(&sparse.field).expect("the field was validated");
+        for (at, vector) in &sparse.vectors {
+            draft.apply(labels[*at as usize], Change::Sparse(field, Some(vector.clone())));
+        }
+    }
+    if let Mutation::DeleteVectors { fields, .. } = mutation {
+        for name in fields {
+            let removal = match draft.sparse_place(name) {
+                Some(field) => Change::Sparse(field, None),
+                None => Change::Dense(draft.dense_place(name), None),
+            };
+            labels.iter().for_each(|&label| draft.apply(label, removal.clone()));
+        }
+    }
+    draft.view.sequence = version;
+}
+
+fn update_ids(table: &mut IdTable, group: &Group, point_count: usize) {
+    for (mutation, points) in group.iter() {
+        let ids = Columns::of(mutation).ids;
+        for &at in &points.added {
+            table.insert(&ids[at as usize], points.labels[at as usize], point_count);
+        }
+        if let Mutation::Delete { ids } = mutation {
+            ids.iter().for_each(|id| table.remove(id));
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Gives the points of a group's mutations their labels, and reserves the memory that they will take.
+
+use hashbrown::HashMap;
+use truenear_core::limits::POINTS_MAX;
+use truenear_core::{
+    FieldVectors, Label, Mutation, Payload, PointBatch, PointId, RequestError, SparseVectors,
+};
+
+use super::Writer;
+use super::draft::Draft;
+use crate::collection::State;
+use crate::ids::IdTable;
+use crate::{EngineError, Result};
+
+/// The columns of any kind of mutation. Those that it lacks are empty.
+#[derive(Default)]
+pub struct Columns<'a> {
+    pub ids: &'a [PointId],
+    pub payloads: &'a [Payload],
+    pub vectors: &'a [FieldVectors],
+    pub sparse: &'a [SparseVectors],
+}
+
+impl<'a> Columns<'a> {
+    pub fn of(mutation: &'a Mutation) -> Self {
+        match mutation {
+            Mutation::Upsert(PointBatch { ids, payloads, vectors, sparse }) => {
+                Self { ids, payloads, vectors, sparse }
+            }
+            Mutation::SetPayloads { ids, payloads } => Self { ids, payloads, ..Self::default() },
+            Mutation::SetVectors { ids, vectors, sparse } => Self { ids, vectors, sparse, payloads: &[] },
+            Mutation::Delete { ids } | Mutation::DeleteVectors { ids, .. } => Self { ids, ..Self::default() },
+        }
+    }
+}
+
+/// The labels of one mutation's points.
+pub struct Labelled {
+    /// One for each id.
+    pub labels: Vec<Label>,
+    /// The positions of the ids that are new to the collection.
+    pub added: Vec<u32>,
+}
+
+/// The mutations of one commit.
+#[derive(Default)]
+pub struct Group {
+    pub mutations: Vec<Mutation>,
+    /// One for each mutation.
+    pub points: Vec<Labelled>,
+    /// Every label below this is in use or taken by the group. Those that it frees wait for the next group.
+    pub next_label: Label,
+}
+
+impl Group {
+    pub fn iter(&self) -> impl Iterator<Item = (&Mutation, &Labelled)> {
+        self.mutations.iter().zip(&self.points)
+    }
+
+    /// Each matrix to be written, with the labels of its mutation.
+    pub fn matrices(&self) -> impl Iterator<Item = (&FieldVectors, &[Label])> {
+        self.iter().flat_map(|(one, points)| Columns::of(one).vectors.iter().map(|v| (v, &points.labels[..])))
+    }
+}
+
+/// Builds a group in which each mutation sees those before it. It changes nothing.
+pub struct GroupBuilder<'a> {
+    collection: &'a str,
+    pub ids: &'a IdTable,
+    pub draft: &'a Draft,
+    pub group: Group,
+    /// The ids that the first `noted` mutations add and remove. They are noted late, since the last mutation
+    /// of a group, which is often its only one, never needs it.
+    changed_ids: HashMap<PointId, Option<Label>>,
+    noted: usize,
+}
+
+impl<'a> GroupBuilder<'a> {
+    pub fn new(collection: &'a str, ids: &'a IdTable, draft: &'a Draft) -> Self {
+        let group = Group { next_label: draft.first_free, ..Group::default() };
+        Self { collection, ids, draft, group, changed_ids: HashMap::new(), noted: 0 }
+    }
+
+    /// Makes [`Self::label`] see every mutation that has been added.
+    pub fn note_ids(&mut self) {
+        for (mutation, Labelled { labels, added }) in self.group.iter().skip(self.noted) {
+            let ids = Columns::of(mutation).ids;
+            self.changed_ids
+                .extend(added.iter().map(|&at| (ids[at as usize].clone(), Some(labels[at as usize]))));
+            if let Mutation::Delete { ids } = mutation {
+                self.changed_ids.extend(ids.iter().map(|id| (id.clone(), None)));
+            }
+        }
+        self.noted = self.group.mutations.len();
+    }
+
+    pub fn label(&self, id: &PointId) -> Option<Label> {
+        self.changed_ids.get(id).copied().unwrap_or_else(|| self.ids.get(id))
+    }
+
+    pub fn existing(&self, id: &PointId) -> Result<Label> {
+        let missing =
+            || RequestError::PointNotFound { collection: self.collection.to_owned(), id: id.clone() };
+        Ok(self.label(id).ok_or_else(missing)?)
+    }
+
+    /// Adds a mutation, or leaves the group as it was. An upsert's new points take free labels, and the points
+    /// of any other mutation must exist.
+    pub fn add(&mut self, mutation: Mutation) -> Result<()> {
+        self.note_ids();
+        let (ids, mut next_label) = (Columns::of(&mutation).ids, self.group.next_label);
+        let mut points = Labelled { labels: Vec::with_capacity(ids.len()), added: Vec::new() };
+        for (id, at) in ids.iter().zip(0..) {
+            points.labels.push(match self.label(id) {
+                Some(label) => label,
+                None if matches!(mutation, Mutation::Upsert(_)) => {
+                    let label = self.draft.next_free(next_label);
+                    if label >= POINTS_MAX {
+                        return Err(EngineError::CollectionFull(self.collection.to_owned()));
+                    }
+                    next_label = label as Label + 1;
+                    points.added.push(at);
+                    label as Label
+                }
+                None => self.existing(id)?,
+            });
+        }
+        self.group.next_label = next_label;
+        self.group.mutations.push(mutation);
+        self.group.points.push(points);
+        Ok(())
+    }
+}
+
+/// A group whose memory is reserved. The writer must commit it or [roll it back](Writer::roll_back).
+pub struct Prepared(pub Group);
+
+impl Writer {
+    /// Reserves host and device memory, so that a full budget refuses the group before any of it is stored.
+    pub fn reserve(&mut self, collection: &State, group: Group) -> Result<Prepared> {
+        self.is_mid_write = true;
+        self.reserve_memory(&group).inspect_err(|_| self.roll_back(collection, &[]))?;
+        Ok(Prepared(group))
+    }
+
+    fn reserve_memory(&mut self, group: &Group) -> Result<()> {
+        let sparse =
+            group.mutations.iter().flat_map(|one| Columns::of(one).sparse).flat_map(|field| &field.vectors);
+        let (vectors, terms) = sparse.fold((0, 0), |(count, terms), (_, one)| (count + 1, terms + one.len()));
+        self.sparse_charge.reserve(vectors, terms)?;
+        let mut rows = vec![0; self.draft.tables.len()];
+        for (vectors, _) in group.matrices() {
+            rows[self.draft.dense_place(&vectors.field)] += vectors.points.len();
+        }
+        let mut wanted = self.draft.tables.iter_mut().zip(rows).filter(|&(_, rows)| rows > 0);
+        Ok(wanted.try_for_each(|(table, rows)| table.reserve(rows))?)
+    }
+}
