@@ -5,9 +5,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 /// A device as the user names it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum DeviceChoice {
     /// The best device that works.
+    #[default]
     Auto,
     Cpu,
     Cuda(u32),

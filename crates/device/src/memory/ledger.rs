@@ -28,7 +28,8 @@ pub enum Purpose {
     Search,
 }
 
-#[derive(Debug)]
+/// Counts what has been allocated against a device's budget.
+#[derive(Debug, Default)]
 pub struct Ledger {
     device: DeviceChoice,
     budget_bytes: AtomicU64,
@@ -49,7 +50,7 @@ pub struct Lease {
     purpose: Purpose,
 }
 
-/// Memory that work outside this crate may use on a device, until it is dropped.
+/// Memory that work outside the device's worker may use on a device, until it is dropped.
 #[derive(Debug)]
 pub struct Reservation {
     _lease: Lease,
@@ -57,17 +58,7 @@ pub struct Reservation {
 
 impl Ledger {
     pub fn new(device: DeviceChoice, budget_bytes: u64, scratch_bytes: u64) -> Arc<Self> {
-        let [largest_segment_bytes, shortfall_bytes, kept_bytes, used_bytes, row_bytes] = Default::default();
-        Arc::new(Self {
-            device,
-            budget_bytes: budget_bytes.into(),
-            scratch_bytes,
-            largest_segment_bytes,
-            shortfall_bytes,
-            kept_bytes,
-            used_bytes,
-            row_bytes,
-        })
+        Arc::new(Self { device, budget_bytes: budget_bytes.into(), scratch_bytes, ..Self::default() })
     }
 
     fn budget_bytes(&self) -> u64 {
@@ -127,9 +118,9 @@ impl Ledger {
     pub fn lease(self: &Arc<Self>, bytes: u64, purpose: Purpose) -> Result<Lease> {
         let take = |counter: &AtomicU64, limit_bytes: u64| {
             let within = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= limit_bytes);
-            counter.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).map_err(|used_bytes| {
-                DeviceError::MemoryFull { device: self.device, wanted_bytes: bytes, used_bytes, limit_bytes }
-            })
+            counter
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, within)
+                .map_err(|used| self.full(bytes, used, limit_bytes))
         };
         take(&self.used_bytes, self.budget_bytes())?;
         let mut lease = Lease { ledger: self.clone(), bytes, purpose: Purpose::Search };
@@ -150,18 +141,13 @@ impl Ledger {
         self.largest_segment_bytes.fetch_max(bytes, Ordering::Relaxed);
     }
 
-    /// It counts as rows, so that growth leaves it alone. It may borrow the room kept for compaction, but
-    /// not that for searches.
+    /// Reserves memory that the caller allocates itself. It counts as rows, so that new rows leave room for it. It may
+    /// borrow the room kept for compaction, but not that for searches.
     pub fn lend(self: &Arc<Self>, wanted_bytes: u64) -> Result<Reservation> {
         let limit_bytes = self.budget_bytes().saturating_sub(self.scratch_bytes + self.budget_bytes() / 32);
         let used_bytes = self.usage().row_bytes;
         if used_bytes.saturating_add(wanted_bytes) > limit_bytes {
-            return Err(DeviceError::MemoryFull {
-                device: self.device,
-                wanted_bytes,
-                used_bytes,
-                limit_bytes,
-            });
+            return Err(self.full(wanted_bytes, used_bytes, limit_bytes));
         }
         Ok(Reservation { _lease: self.lease(wanted_bytes, Purpose::Compaction)? })
     }
@@ -181,14 +167,17 @@ impl Ledger {
 
     /// The error for new rows that the budget has no room for.
     pub fn lacks(&self, wanted_bytes: u64) -> DeviceError {
-        let (used_bytes, limit_bytes) = (self.usage().row_bytes, self.growth_bytes_max(wanted_bytes));
-        DeviceError::MemoryFull { device: self.device, wanted_bytes, used_bytes, limit_bytes }
+        self.full(wanted_bytes, self.usage().row_bytes, self.growth_bytes_max(wanted_bytes))
     }
 
     /// The error for an allocation that the budget allows and the device refuses.
     pub fn exhausted(&self, wanted_bytes: u64) -> DeviceError {
         let used_bytes = self.usage().used_bytes.saturating_sub(wanted_bytes);
-        DeviceError::MemoryFull { device: self.device, wanted_bytes, used_bytes, limit_bytes: used_bytes }
+        self.full(wanted_bytes, used_bytes, used_bytes)
+    }
+
+    fn full(&self, wanted_bytes: u64, used_bytes: u64, limit_bytes: u64) -> DeviceError {
+        DeviceError::MemoryFull { device: self.device, wanted_bytes, used_bytes, limit_bytes }
     }
 
     pub fn usage(&self) -> MemoryUse {

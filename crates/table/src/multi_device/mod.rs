@@ -2,7 +2,6 @@
 //!
 //! Each device has a table of its own. Rows never move between devices, but a full card overflows to the CPU.
 
-mod merging;
 mod pool;
 mod search;
 #[cfg(test)]
@@ -14,8 +13,7 @@ use std::collections::VecDeque;
 use truenear_core::{DenseField, Label, Matrix, Paged};
 use truenear_device::{DeviceError, Result, require};
 
-pub use self::merging::Merging;
-pub use self::view::MultiDeviceView;
+pub use self::view::{Merging, MultiDeviceView};
 use crate::device::Devices;
 use crate::placement::{Destination, Move, RowPlacement, if_room, place_rows};
 use crate::queue::RowKey;
@@ -44,10 +42,7 @@ impl MultiDeviceTable {
 
     /// `by_label` has the key of each live row at its label. It orders equal scores from different devices.
     pub fn view(&self, by_label: &Paged<RowKey>) -> MultiDeviceView {
-        match &self.devices[..] {
-            [only] if only.overflow().is_none() => only.table.view().into(),
-            devices => MultiDeviceView::of_parts(devices, by_label),
-        }
+        MultiDeviceView::new(&self.devices, by_label)
     }
 
     /// Makes room for `rows` beyond those held, so that appending them can fail only by a lost device.

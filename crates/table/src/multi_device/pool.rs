@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
+use futures_util::future::try_join_all;
 use truenear_core::{cost_of_copy, cost_of_ids, offload};
 use truenear_device::{Bags, Result, require};
 
-use super::merging::join_all;
-use super::view::Parts;
+use super::MultiDeviceView;
 use crate::search::Pooled;
 
 /// One device's members of the bags that have any there.
@@ -17,23 +17,22 @@ struct DeviceBags {
     owners: Vec<usize>,
 }
 
-pub(super) async fn run(all: &Parts, bags: Bags, deadline: Option<Instant>) -> Result<Pooled> {
+pub(super) async fn run(all: MultiDeviceView, bags: Bags, deadline: Option<Instant>) -> Result<Pooled> {
     let (dimension, mut pending, mut owners) = (all.field().dimension as usize, Vec::new(), Vec::new());
     offload(cost_of_ids(bags.rows.len() + bags.ends.len()), || -> Result<()> {
         require(bags.is_well_formed(), "bags are malformed")?;
-        for (part, own) in all.parts.iter().zip(divide(all, &bags)).filter(|(_, own)| !own.owners.is_empty())
-        {
-            pending.push(part.view.pool(own.bags, deadline)?);
+        for (part, own) in all.tables().zip(divide(&all, &bags)).filter(|(_, own)| !own.owners.is_empty()) {
+            pending.push(part.pool(own.bags, deadline)?);
             owners.push(own.owners);
         }
         Ok(())
     })?;
-    let sums = join_all(pending).await?;
+    let sums = try_join_all(pending).await?;
     Ok(offload(cost_of_copy(4 * bags.ends.len() * dimension), || combine(&bags, dimension, &owners, &sums)))
 }
 
-fn divide(all: &Parts, bags: &Bags) -> Vec<DeviceBags> {
-    let mut divided = vec![DeviceBags::default(); all.parts.len()];
+fn divide(all: &MultiDeviceView, bags: &Bags) -> Vec<DeviceBags> {
+    let mut divided = vec![DeviceBags::default(); all.tables().len()];
     for bag in 0..bags.ends.len() {
         for member in bags.span(bag..bag + 1) {
             let (part, row) = all.locate(bags.rows[member]);

@@ -3,25 +3,25 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
 use truenear_core::{Matrix, cost_of_copy, cost_of_ids, offload};
 use truenear_device::{Bags, DeviceError, Hit, Result, Row, require};
 
-use super::merging::join_all;
+use super::MultiDeviceView;
 use super::pool;
-use super::view::Parts;
 use crate::queue::Pending;
 use crate::search::{Found, Query, Search, Source};
 
-pub(super) async fn run(all: Arc<Parts>, search: Search) -> Result<Found> {
+pub(super) async fn run(all: MultiDeviceView, search: Search) -> Result<Found> {
     let search = pool_bags(&all, search).await?;
     let items = search.queries.iter().map(|query| 1 + query.exclude_bytes() / size_of::<Row>()).sum();
-    let found = join_all(offload(cost_of_ids(items), || submit(&all, &search))?).await?;
+    let found = try_join_all(offload(cost_of_ids(items), || submit(&all, &search))?).await?;
     let hits: usize = found.iter().map(Found::hit_count).sum();
     offload(cost_of_ids(hits), || merge(&all, &found, &search))
 }
 
 /// Turns each bag into a vector, since every device needs the whole of its sum.
-async fn pool_bags(all: &Parts, mut search: Search) -> Result<Search> {
+async fn pool_bags(all: &MultiDeviceView, mut search: Search) -> Result<Search> {
     let is_bag = |query: &Query| matches!(query.source, Source::Bag(_));
     if !search.queries.iter().any(is_bag) {
         return Ok(search);
@@ -39,7 +39,7 @@ async fn pool_bags(all: &Parts, mut search: Search) -> Result<Search> {
             }
         })
     })?;
-    let pooled = pool::run(all, bags, search.deadline).await?.values;
+    let pooled = pool::run(all.clone(), bags, search.deadline).await?.values;
     let vectors = offload(cost_of_copy(4 * (pooled.len() + listed_rows * dimension as usize)), || {
         let mut values = listed.map_or_else(Vec::new, |matrix| matrix.to_f32());
         values.extend(pooled);
@@ -49,19 +49,19 @@ async fn pool_bags(all: &Parts, mut search: Search) -> Result<Search> {
 }
 
 /// Queues the search on each device that has rows, with that device's part of each exclusion.
-fn submit(all: &Parts, search: &Search) -> Result<Vec<Pending<Found>>> {
+fn submit(all: &MultiDeviceView, search: &Search) -> Result<Vec<Pending<Found>>> {
     let mut divided = HashMap::new();
     for rows in search.queries.iter().filter_map(|query| query.exclude.as_ref()) {
         divided.entry(rows.as_ptr()).or_insert_with(|| divide(all, rows));
     }
-    let used = all.parts.iter().enumerate().filter(|(_, part)| part.view.live_rows() > 0);
+    let used = all.tables().enumerate().filter(|(_, part)| part.live_rows() > 0);
     used.map(|(at, part)| {
         let own = |query: &Query| {
             let exclude = query.exclude.as_ref().and_then(|rows| divided[&rows.as_ptr()][at].clone());
             Query { exclude, ..query.clone() }
         };
         let queries = search.queries.iter().map(own).collect();
-        part.view.search(Search {
+        part.search(Search {
             vectors: search.vectors.clone(),
             queries,
             probing: search.probing.clone(),
@@ -71,8 +71,8 @@ fn submit(all: &Parts, search: &Search) -> Result<Vec<Pending<Found>>> {
     .collect()
 }
 
-fn divide(all: &Parts, rows: &[Row]) -> Vec<Option<Arc<[Row]>>> {
-    let mut lists = vec![Vec::new(); all.parts.len()];
+fn divide(all: &MultiDeviceView, rows: &[Row]) -> Vec<Option<Arc<[Row]>>> {
+    let mut lists = vec![Vec::new(); all.tables().len()];
     for &row in rows {
         let (part, row) = all.locate(row);
         lists[part].push(row);
@@ -80,10 +80,10 @@ fn divide(all: &Parts, rows: &[Row]) -> Vec<Option<Arc<[Row]>>> {
     lists.into_iter().map(|rows| (!rows.is_empty()).then(|| rows.into())).collect()
 }
 
-fn merge(all: &Parts, found: &[Found], search: &Search) -> Result<Found> {
+fn merge(all: &MultiDeviceView, found: &[Found], search: &Search) -> Result<Found> {
     let hits_max = search.hits_max;
     let sign = if all.field().metric.is_distance() { -1.0 } else { 1.0 };
-    let key = |hit: &Hit| all.by_label.get(hit.label as usize);
+    let key = |hit: &Hit| all.ordinal(hit.label);
     let beats = |a: &Hit, b: &Hit| sign * a.score > sign * b.score || (a.score == b.score && key(a) < key(b));
     let (mut merged, mut lists) = (Found::default(), Vec::<&[Hit]>::new());
     for (query, &Query { k, .. }) in search.queries.iter().enumerate() {

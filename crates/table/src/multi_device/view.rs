@@ -1,14 +1,17 @@
 //! An immutable version of a field on several devices, which any thread may search.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Instant;
 
-use truenear_core::{DenseField, Paged};
+use futures_util::future::{BoxFuture, Either, FutureExt};
+use truenear_core::{DenseField, Label, Paged};
 use truenear_device::{Bags, Result, Row, SessionError, TILE_ROWS};
 
-use super::{Merging, pool, search};
+use super::{pool, search};
 use crate::placement::Residency;
-use crate::queue::RowKey;
+use crate::queue::{Pending, RowKey};
 use crate::search::{Found, Pooled, Search};
 use crate::stats::{Placed, Tier};
 use crate::table::{TableView, TieredTable};
@@ -16,46 +19,46 @@ use crate::table::{TableView, TieredTable};
 /// It has the methods and the promises of a [`TableView`], except that with rows on several devices a bag is
 /// summed device by device, and a refusal may come only when the answer is awaited.
 #[derive(Debug, Clone)]
-pub struct MultiDeviceView(Kind);
-
-#[derive(Debug, Clone)]
-enum Kind {
-    /// There is one device, and it has no overflow.
-    One(TableView),
-    Several(Arc<Parts>),
-}
+pub struct MultiDeviceView(Arc<Parts>);
 
 #[derive(Debug)]
-pub(super) struct Parts {
+struct Parts {
     /// One for each device, and then one for each overflow that has rows.
-    pub parts: Vec<Part>,
-    pub by_label: Paged<RowKey>,
+    parts: Vec<Part>,
+    by_label: Paged<RowKey>,
 }
 
 #[derive(Debug)]
-pub(super) struct Part {
-    pub view: TableView,
+struct Part {
+    view: TableView,
     /// The rows of the tables are numbered one table after another.
     first_row: u32,
     /// Whether the CPU holds rows that this one has no room for.
     overflows: bool,
 }
 
-impl Parts {
-    pub fn field(&self) -> DenseField {
-        self.parts[0].view.field()
-    }
+/// The answer that one or several devices are working on. Await it, or [`wait`](Self::wait) for it. Dropping it cancels
+/// whatever has not started.
+#[must_use]
+pub struct Merging<T>(Either<Pending<T>, BoxFuture<'static, Result<T>>>);
 
-    /// The part that has this row, and its number there.
-    #[inline]
-    pub fn locate(&self, Row(row): Row) -> (usize, Row) {
-        let at = self.parts.partition_point(|part| part.first_row <= row) - 1;
-        (at, Row(row - self.parts[at].first_row))
+impl<T> Merging<T> {
+    /// Blocks this thread until the answer comes.
+    pub fn wait(self) -> Result<T> {
+        pollster::block_on(self)
+    }
+}
+
+impl<T> Future for Merging<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        self.0.poll_unpin(context)
     }
 }
 
 impl MultiDeviceView {
-    pub(super) fn of_parts(devices: &[TieredTable], by_label: &Paged<RowKey>) -> Self {
+    pub(super) fn new(devices: &[TieredTable], by_label: &Paged<RowKey>) -> Self {
         let own = devices.iter().map(|device| (&device.table, device.overflow().is_some()));
         let overflows = devices.iter().filter_map(|device| Some((device.overflow()?, false)));
         let mut end = 0;
@@ -65,27 +68,30 @@ impl MultiDeviceView {
             end += if view.live_rows() > 0 { view.tiles() * TILE_ROWS } else { 0 };
             Part { view, first_row, overflows }
         });
-        Self(Kind::Several(Arc::new(Parts { parts: parts.collect(), by_label: by_label.clone() })))
+        Self(Arc::new(Parts { parts: parts.collect(), by_label: by_label.clone() }))
     }
 
-    pub(crate) fn tables(&self) -> impl Iterator<Item = &TableView> {
-        let (whole, parts) = match &self.0 {
-            Kind::One(view) => (Some(view), &[][..]),
-            Kind::Several(all) => (None, &all.parts[..]),
-        };
-        whole.into_iter().chain(parts.iter().map(|part| &part.view))
+    pub(crate) fn tables(&self) -> impl ExactSizeIterator<Item = &TableView> {
+        self.0.parts.iter().map(|part| &part.view)
     }
 
-    /// The one table that can answer alone, or else all of them.
-    fn route(&self) -> Result<&TableView, &Arc<Parts>> {
-        match &self.0 {
-            Kind::One(view) => Ok(view),
-            Kind::Several(all) => {
-                let mut used = self.tables().filter(|view| view.live_rows() > 0);
-                let first = used.next().unwrap_or(&all.parts[0].view);
-                used.next().map_or(Ok(first), |_| Err(all))
-            }
-        }
+    /// The number of the table that has this row, and the row's number there.
+    #[inline]
+    pub(super) fn locate(&self, Row(row): Row) -> (usize, Row) {
+        let at = self.0.parts.partition_point(|part| part.first_row <= row) - 1;
+        (at, Row(row - self.0.parts[at].first_row))
+    }
+
+    /// The write ordinal of the row that has this label.
+    pub(super) fn ordinal(&self, label: Label) -> Option<&RowKey> {
+        self.0.by_label.get(label as usize)
+    }
+
+    /// The table that can answer alone, if no other has live rows.
+    fn alone(&self) -> Option<&TableView> {
+        let mut used = self.tables().filter(|view| view.live_rows() > 0);
+        let first = used.next().unwrap_or(&self.0.parts[0].view);
+        used.next().is_none().then_some(first)
     }
 
     /// The one table that a session can search.
@@ -95,15 +101,12 @@ impl MultiDeviceView {
         self.tables().for_each(|view| view.table.usage.touch());
         match used().find(|view| view.table.is_overflow) {
             Some(_) => Err(SessionError::Overflowed),
-            None => self.route().map_err(|_| SessionError::SeveralDevices(used().count())),
+            None => self.alone().ok_or_else(|| SessionError::SeveralDevices(used().count())),
         }
     }
 
     pub fn field(&self) -> DenseField {
-        match &self.0 {
-            Kind::One(view) => view.field(),
-            Kind::Several(all) => all.field(),
-        }
+        self.0.parts[0].view.field()
     }
 
     pub fn live_rows(&self) -> u32 {
@@ -127,37 +130,28 @@ impl MultiDeviceView {
 
     /// Where the field is with respect to device number `device`, or `None` if that never overflows.
     pub fn residency(&self, device: usize) -> Option<Residency> {
-        let view = self.tables().nth(device)?;
-        let overflows = matches!(&self.0, Kind::Several(all) if all.parts[device].overflows);
-        Some(view.device.placement.as_ref()?.residency(view, overflows))
+        let Part { view, overflows, .. } = self.0.parts.get(device)?;
+        Some(view.device.placement.as_ref()?.residency(view, *overflows))
     }
 
     /// Where the row with this key is, if it is live.
     #[inline]
     pub fn row(&self, key: RowKey) -> Option<Row> {
-        match &self.0 {
-            Kind::One(view) => view.row(key),
-            Kind::Several(all) => {
-                all.parts.iter().find_map(|part| Some(Row(part.first_row + part.view.row(key)?.0)))
-            }
-        }
+        self.0.parts.iter().find_map(|part| Some(Row(part.first_row + part.view.row(key)?.0)))
     }
 
     pub fn search(&self, search: Search) -> Result<Merging<Found>> {
-        match self.route() {
-            Ok(view) => view.search(search).map(Merging::one),
-            Err(all) => Ok(Merging::several(search::run(all.clone(), search))),
-        }
+        Ok(Merging(match self.alone() {
+            Some(view) => Either::Left(view.search(search)?),
+            None => Either::Right(search::run(self.clone(), search).boxed()),
+        }))
     }
 
     pub fn pool(&self, bags: Bags, deadline: Option<Instant>) -> Result<Merging<Pooled>> {
-        match self.route() {
-            Ok(view) => view.pool(bags, deadline).map(Merging::one),
-            Err(all) => {
-                let all = all.clone();
-                Ok(Merging::several(async move { pool::run(&all, bags, deadline).await }))
-            }
-        }
+        Ok(Merging(match self.alone() {
+            Some(view) => Either::Left(view.pool(bags, deadline)?),
+            None => Either::Right(pool::run(self.clone(), bags, deadline).boxed()),
+        }))
     }
 
     /// Reads rows back bit for bit, with f16 widened.
@@ -168,6 +162,9 @@ impl MultiDeviceView {
 
 impl From<TableView> for MultiDeviceView {
     fn from(view: TableView) -> Self {
-        Self(Kind::One(view))
+        Self(Arc::new(Parts {
+            parts: vec![Part { view, first_row: 0, overflows: false }],
+            by_label: Paged::default(),
+        }))
     }
 }

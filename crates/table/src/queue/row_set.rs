@@ -50,11 +50,6 @@ impl RowSet {
         self.live_count
     }
 
-    /// Rows that the view's memory could hold: live, dead and not yet written.
-    pub fn capacity_rows(&self) -> u64 {
-        self.segments.iter().map(|segment| u64::from(segment.capacity())).sum()
-    }
-
     /// Each tier that has live rows.
     pub fn placement(&self) -> Vec<Placed> {
         let device = self.table.queue.backend.info.id;

@@ -17,9 +17,10 @@ const HITS_AN_EVICTION: u32 = 8;
 /// With fewer misses than one in this many reads, the cache is left as it is.
 const READS_A_MISS_ENOUGH: u32 = 100;
 
+#[derive(Default)]
 pub(super) struct Policy {
-    /// The heat that a row needs to be admitted.
-    heat_min: u8,
+    /// The heat that a row needs to be admitted, beyond the least.
+    extra_heat: u8,
     /// Whether hits are so frequent that no row is admitted.
     is_frozen: bool,
     window: u64,
@@ -30,23 +31,6 @@ pub(super) struct Policy {
     epoch_reads: u64,
     /// The window in which the last batch left.
     batch_window: u64,
-}
-
-impl Default for Policy {
-    fn default() -> Self {
-        let (window, reads, hits, evictions, epoch, epoch_reads, batch_window) = Default::default();
-        Self {
-            heat_min: ADMISSION_HEAT_MIN,
-            is_frozen: false,
-            window,
-            reads,
-            hits,
-            evictions,
-            epoch,
-            epoch_reads,
-            batch_window,
-        }
-    }
 }
 
 impl Policy {
@@ -66,7 +50,9 @@ impl Policy {
     }
 
     pub fn wants(&self, mark: CacheMark) -> bool {
-        mark.state == CacheState::Absent && !self.is_frozen && self.heat(mark) >= self.heat_min
+        mark.state == CacheState::Absent
+            && !self.is_frozen
+            && self.heat(mark) >= ADMISSION_HEAT_MIN + self.extra_heat
     }
 
     /// The margin keeps two rows of like heat from trading a slot for ever.
@@ -91,8 +77,8 @@ impl Policy {
             return false;
         }
         let pays = self.evictions * HITS_AN_EVICTION <= self.hits;
-        self.heat_min = if pays { self.heat_min - 1 } else { self.heat_min + 1 }
-            .clamp(ADMISSION_HEAT_MIN, ADMISSION_HEAT_MAX);
+        let extra_heat = if pays { self.extra_heat.saturating_sub(1) } else { self.extra_heat + 1 };
+        self.extra_heat = extra_heat.min(ADMISSION_HEAT_MAX - ADMISSION_HEAT_MIN);
         self.is_frozen = (self.reads - self.hits) * READS_A_MISS_ENOUGH < self.reads;
         self.epoch_reads += u64::from(self.reads);
         if self.epoch_reads >= EPOCH_READS_MIN.max(EPOCH_READS_A_ROW * cached_rows) {
