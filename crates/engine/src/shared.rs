@@ -2,18 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 use truenear_core::{Histogram, check_name};
+use truenear_map::MapResources;
 use truenear_payload::{ColumnBudget, SparseBudget};
 use truenear_table::Devices;
 
 use crate::collection::State;
-use crate::ivf::ProbeCounts;
 use crate::jobs::{ClientActivity, Jobs};
 use crate::maintenance::{Erasure, Maintenance};
-use crate::map::MapResources;
 use crate::write::WriteBudget;
 use crate::{EngineConfig, EngineError, Result};
 
@@ -32,6 +31,15 @@ pub struct Shared {
     /// Collections point back here, so shutdown empties this to free them.
     pub names: RwLock<Names>,
     stopping: Arc<AtomicBool>,
+}
+
+/// Totals since the engine started.
+#[derive(Default)]
+pub struct ProbeCounts {
+    /// Queries that gave `probes`.
+    pub asked: AtomicU64,
+    /// Those that were searched exactly after their lists.
+    pub repeated: AtomicU64,
 }
 
 #[derive(Default)]

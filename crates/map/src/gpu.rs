@@ -27,7 +27,7 @@ pub struct Gpu {
 
 impl Gpu {
     /// Opens the card that `device` is, whichever back end searches on it.
-    pub fn beside(device: &DeviceInfo) -> Result<Self> {
+    pub(crate) fn beside(device: &DeviceInfo) -> Result<Self> {
         Self::new(Compute::beside(device)?)
     }
 
@@ -68,7 +68,7 @@ impl Gpu {
     }
 
     /// Fails from its first fault on.
-    pub fn health(&self) -> Result<()> {
+    pub(crate) fn health(&self) -> Result<()> {
         self.compute.health()
     }
 }

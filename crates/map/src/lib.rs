@@ -15,6 +15,7 @@ mod pairs;
 mod problem;
 mod projection;
 mod random;
+mod resources;
 mod schedule;
 #[cfg(test)]
 mod tests;
@@ -25,6 +26,7 @@ pub use neighbours::Neighbours;
 pub use problem::{Descent, Problem};
 pub use projection::Projection;
 pub use random::Random;
+pub use resources::{MapResources, MemoryShare};
 pub use schedule::STEPS;
 
 /// A point's place on the map.

@@ -6,8 +6,9 @@ use truenear_core::IndexRequest;
 use truenear_store::{StoredIndex, TrainingSet};
 use truenear_table::{Ivf, MultiDeviceView, train};
 
-use super::{FieldIndex, recall};
+use super::recall;
 use crate::collection::State;
+use crate::field::FieldIndex;
 use crate::jobs::{ClientActivity, Job, JobInfo, JobKind, JobOutput, JobState, Pacer};
 use crate::{Collection, EngineError, Result};
 

@@ -1,16 +1,14 @@
-//! A field's IVF index as part of a view: loading it, describing it, and assigning new rows to its lists in the background.
+//! The work on IVF indexes: building them, and assigning new rows to their lists in the background.
 
 mod build;
 mod recall;
 mod retrain;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
-use truenear_core::{Code, DenseField, IndexInfo, Quoted, Recall};
-use truenear_store::{self as store, StoredIndex, TrainingSet};
-use truenear_table::{Centroids, DeviceError, Ivf, MultiDeviceView};
+use truenear_core::{Code, IndexInfo, Quoted};
+use truenear_table::{DeviceError, Ivf};
 
 use crate::collection::State;
 use crate::shared::Shared;
@@ -19,59 +17,6 @@ use crate::{EngineError, Result};
 
 /// How long rows are left out of the lists after assigning them failed.
 const BACK_OFF: Duration = Duration::from_secs(30);
-
-/// Totals since the engine started.
-#[derive(Default)]
-pub struct ProbeCounts {
-    /// Queries that gave `probes`.
-    pub asked: AtomicU64,
-    /// Those that were searched exactly after their lists.
-    pub repeated: AtomicU64,
-}
-
-#[derive(Clone)]
-pub struct FieldIndex {
-    /// `None` if its file is damaged or unreadable. Searches are then exact.
-    pub ivf: Option<Ivf>,
-    recall: Arc<[Recall]>,
-    trained_on: Option<TrainingSet>,
-    failure: Option<(EngineError, Instant)>,
-}
-
-impl FieldIndex {
-    /// Its rows are assigned to lists later, in the background.
-    pub fn load(log: &store::Collection, collection: &str, name: &str, field: DenseField) -> Option<Self> {
-        match log.index(name) {
-            Ok(stored) => stored.map(|stored| Self::of(stored, field)),
-            Err(error) => {
-                tracing::error!(collection = %Quoted(collection), %error, "searching without an index");
-                Some(Self {
-                    ivf: None,
-                    recall: Arc::default(),
-                    trained_on: None,
-                    failure: Some((error.into(), Instant::now())),
-                })
-            }
-        }
-    }
-
-    fn of(StoredIndex { centroids, recall, trained_on }: StoredIndex, field: DenseField) -> Self {
-        let ivf = Centroids::new(field, centroids).map(Ivf::new);
-        Self { ivf, recall: recall.into(), trained_on, failure: None }
-    }
-
-    fn info(&self, field: &str, table: &MultiDeviceView) -> IndexInfo {
-        let ivf = self.ivf.as_ref();
-        IndexInfo {
-            field: field.to_owned(),
-            lists: ivf.map_or(0, |ivf| ivf.centroids().count()),
-            recall: self.recall.to_vec(),
-            pending_rows: ivf.map_or(table.live_rows().into(), |ivf| ivf.waiting_rows(table)),
-            device_bytes: ivf.map_or(0, Ivf::device_bytes),
-            error: self.failure.as_ref().map(|(error, _)| (error.code(), error.to_string())),
-        }
-    }
-}
 
 impl View {
     pub fn indexes(&self) -> Vec<IndexInfo> {
@@ -105,7 +50,8 @@ impl Shared {
 }
 
 impl State {
-    /// Assigns some rows to lists, and returns whether any were due. Writes go on meanwhile. Only a maintenance pass calls this.
+    /// Assigns some rows to lists, and returns whether any were due. Writes go on meanwhile.
+    /// Only a maintenance pass calls this.
     pub fn assign_rows(&self) -> Result<bool> {
         let due = self.view()?.due_for_assignment().map(|(at, ivf)| (at, ivf.centroids().clone()));
         let Some((at, centroids)) = due else { return Ok(false) };

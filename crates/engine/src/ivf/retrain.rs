@@ -9,10 +9,9 @@ use truenear_core::Label;
 use truenear_store::{StoredIndex, TrainingSet};
 use truenear_table::train;
 
-use super::FieldIndex;
 use crate::Result;
 use crate::collection::State;
-use crate::field::FieldView;
+use crate::field::{FieldIndex, FieldView};
 use crate::jobs::Job;
 use crate::view::View;
 

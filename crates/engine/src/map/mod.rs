@@ -3,7 +3,7 @@
 mod choose;
 mod corpus;
 mod descend;
-mod resources;
+mod threads;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,10 +13,10 @@ use std::time::Instant;
 use rayon::prelude::*;
 use truenear_core::{Ids, Map, MapRequest, Predicate};
 use truenear_map::{Place, Problem};
+use truenear_table::DeviceChoice;
 
 use self::choose::Chosen;
 use self::corpus::Corpus;
-pub(crate) use self::resources::MapResources;
 use crate::jobs::{Job, JobInfo, JobKind, JobOutput, Pacer};
 use crate::shared::Shared;
 use crate::view::View;
@@ -42,7 +42,7 @@ impl Collection {
         let shared = self.0.shared.clone();
         self.start_job(JobKind::Map, move |job| {
             let mapping = Mapping { shared: &shared, job, seed: request.seed };
-            let map = resources::threads()?.install(|| mapping.run(view, field, predicate, limit));
+            let map = threads::pool()?.install(|| mapping.run(view, field, predicate, limit));
             map.map(JobOutput::Map)
         })
     }
@@ -68,7 +68,11 @@ impl<'a> Mapping<'a> {
             |id| placement.iter().filter(|placed| placed.device == id).map(|placed| placed.rows).sum::<u64>();
         let device = self.shared.devices.iter().rev().max_by_key(|device| rows_on(device.info().id));
         let device = device.unwrap_or(&self.shared.devices[0]).clone();
-        let _memory = self.shared.maps.admit(self.job, &device, labels.len())?;
+        let _share = self.shared.maps.admit(labels.len(), || self.job.check())?;
+        // The memory of the device `cpu` is the host's, so there the map's is taken from the budget too.
+        let host_bytes = labels.len() as u64 * Problem::HOST_BYTES_A_POINT;
+        let _reserved =
+            (device.info().id == DeviceChoice::Cpu).then(|| device.reserve(host_bytes)).transpose()?;
         let started = Instant::now();
         let log_stage = |stage| {
             tracing::debug!(stage, seconds = started.elapsed().as_secs_f64(), "a map's stage is done")
@@ -77,7 +81,7 @@ impl<'a> Mapping<'a> {
             // Opening a card for the first time can take as long as all that comes before the descent.
             let opening = thread::Builder::new()
                 .name("map card".into())
-                .spawn_scoped(scope, || self.shared.maps.gpu(&device).inspect(|_| log_stage("card")));
+                .spawn_scoped(scope, || self.shared.maps.gpu(device.info()).inspect(|_| log_stage("card")));
             let (corpus, mut projection) = Corpus::read(self, view, field, labels)?;
             let numbers = projection.merge_copies();
             log_stage("projection");

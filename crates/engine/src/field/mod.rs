@@ -1,5 +1,7 @@
 //! One dense field of a view: where each label's vector lies on the devices.
 
+mod index;
+
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -8,7 +10,7 @@ use rayon::prelude::*;
 use truenear_core::{Label, PAGE_LEN, Paged, Words};
 use truenear_table::{MultiDeviceView, Row, RowKey};
 
-use crate::ivf::FieldIndex;
+pub use self::index::FieldIndex;
 
 /// Labels taken through a table together, so that their cache misses overlap.
 pub const BLOCK: usize = 256;
