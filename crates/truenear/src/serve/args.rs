@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Arg, ArgAction};
 use tracing::level_filters::LevelFilter;
+use truenear_engine::table::Host;
 
 use super::log::LogFormat;
 use crate::options::{DeviceOptions, parse_bytes};
@@ -41,14 +42,12 @@ pub struct Args {
     #[arg(long, env = "TRUENEAR_ERASE_AFTER", value_name = "TIME", default_value = "24h")]
     #[arg(value_parser = parse_erase_after)]
     pub erase_after: Duration,
-    /// The most host memory for the columns that filters build
-    #[arg(long, env = "TRUENEAR_FILTER_MEMORY", value_name = "SIZE", default_value = "1GiB")]
-    #[arg(value_parser = parse_memory)]
-    pub filter_memory: usize,
-    /// The most host memory for sparse vectors and their indexes
-    #[arg(long, env = "TRUENEAR_SPARSE_MEMORY", value_name = "SIZE", default_value = "8GiB")]
-    #[arg(value_parser = parse_memory)]
-    pub sparse_memory: usize,
+    /// The most host memory for the columns that filters build [default: 1GiB, or an eighth of the host's if that is less]
+    #[arg(long, env = "TRUENEAR_FILTER_MEMORY", value_name = "SIZE", value_parser = parse_memory)]
+    filter_memory: Option<usize>,
+    /// The most host memory for sparse vectors and their indexes [default: 8GiB, or half of the host's if that is less]
+    #[arg(long, env = "TRUENEAR_SPARSE_MEMORY", value_name = "SIZE", value_parser = parse_memory)]
+    sparse_memory: Option<usize>,
     /// How long requests in progress may go on after SIGTERM or SIGINT
     #[arg(long, env = "TRUENEAR_DRAIN_SECONDS", value_name = "N", default_value_t = 20)]
     pub drain_seconds: u32,
@@ -149,6 +148,16 @@ fn switch(arg: Arg) -> Arg {
 
 fn positive<T: TryFrom<u64>>() -> RangedU64ValueParser<T> {
     RangedU64ValueParser::new().range(1..=100_000_000)
+}
+
+impl Args {
+    pub fn filter_bytes(&self) -> usize {
+        self.filter_memory.unwrap_or_else(|| (Host::read().limit_bytes / 8).min(1 << 30) as usize)
+    }
+
+    pub fn sparse_bytes(&self) -> usize {
+        self.sparse_memory.unwrap_or_else(|| (Host::read().limit_bytes / 2).min(8 << 30) as usize)
+    }
 }
 
 fn parse_memory(text: &str) -> Result<usize, String> {
