@@ -35,6 +35,8 @@ struct alignas(16) Segment {
   const u64* cached;  // For vectors in host memory: the address of each one's copy on the device, or zero.
 
   DEVICE uint4* codes() const { return reinterpret_cast<uint4*>(base); }
+  // The first chunk of a row's code. Its chunks are TILE_ROWS apart.
+  DEVICE uint4* code(const Shape& s, u32 at) const { return codes() + u64(at / TILE_ROWS) * s.chunks() * TILE_ROWS + at % TILE_ROWS; }
   DEVICE float4* terms(const Shape& s) const { return reinterpret_cast<float4*>(base + u64(padded) * s.code_bytes); }
   DEVICE u32* labels(const Shape& s) const { return reinterpret_cast<u32*>(terms(s) + padded); }
   DEVICE u64* ordinals(const Shape& s) const { return reinterpret_cast<u64*>(labels(s) + padded); }
@@ -176,6 +178,11 @@ DEVICE u64 make_key(float value, u32 row) { return u64(ordered(value)) << 32 | ~
 DEVICE u32 score_bits(u64 key) { return u32(key >> 32); }
 DEVICE float key_value(u64 key) { return unordered(score_bits(key)); }
 DEVICE u32 key_row(u64 key) { return ~u32(key); }
+
+// Adds the product of two chunks of codes to `sum`.
+DEVICE int dot_chunk(const uint4& x, const uint4& y, int sum) {
+  return dot4(x.x, y.x, dot4(x.y, y.y, dot4(x.z, y.z, dot4(x.w, y.w, sum))));
+}
 
 // Every lane gets the same bits, since each step adds the same two numbers on both sides.
 template <class T> DEVICE T warp_sum(T value) {

@@ -76,7 +76,7 @@ KERNEL void __launch_bounds__(128, 3) assign_rows(ListJob job) {
   for (u32 r = 0; r < 4; r++) {
     const u32 row = static_cast<const u32*>(job.input)[min(first + own_row(r), job.count - 1)], place = table.place(row);
     const Segment segment = table.segment(row);
-    rows[r] = segment.codes() + u64(place / TILE_ROWS) * chunks * TILE_ROWS + place % TILE_ROWS;
+    rows[r] = segment.code(table.shape, place);
     scales[r] = segment.terms(table.shape)[place].x;
   }
 #pragma unroll 1

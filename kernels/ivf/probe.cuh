@@ -174,10 +174,8 @@ KERNEL void __launch_bounds__(256) estimate_list_threshold(Probing job) {
   if (search.prepared[query].route != SCANNED) return;
   const u64 key = kth_key(search.scored_of(query), job.sample_tiles * SAMPLE_WIDTH, search.specs[query].k);
   if (threadIdx.x > 0 || !key) return;
-  const QueryState state = search.states[query];
-  const double estimate = key_value(key);
-  const double room = ROUNDING * (fabs(estimate + state.shift) + fabs(estimate)) + 2 * state.slack + 3.0 * job.margins[query];
-  search.prepared[query].threshold = fmaxf(search.prepared[query].threshold, next_down(float(estimate - room)));
+  float& threshold = search.prepared[query].threshold;
+  threshold = fmaxf(threshold, threshold_under(key_value(key), search.states[query], 3.0 * job.margins[query]));
 }
 
 // One thread for each query, after its hits are chosen. No fallback has run, so a query that needs one has none.

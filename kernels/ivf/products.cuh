@@ -34,7 +34,7 @@ template <u32 N> struct Products {
       for (u32 j = 0; j < COLUMNS; j++) {
         const uint4 y = columns[j][chunk];
 #pragma unroll
-        for (u32 r = 0; r < 4; r++) at(r, j) = dot4(x[r].x, y.x, dot4(x[r].y, y.y, dot4(x[r].z, y.z, dot4(x[r].w, y.w, at(r, j)))));
+        for (u32 r = 0; r < 4; r++) at(r, j) = dot_chunk(x[r], y, at(r, j));
       }
     }
   }

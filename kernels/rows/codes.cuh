@@ -32,6 +32,12 @@ DEVICE float threshold_for(u32 metric, const QueryState& state, float signed_sco
   return next_down(float(score - state.shift - state.slack));
 }
 
+// The threshold for a score from a sample. It is lowered by the rounding margin that `rescore` will demand when it checks
+// the threshold, and by `margin` more.
+DEVICE float threshold_under(double estimate, const QueryState& state, double margin) {
+  return next_down(float(estimate - (ROUNDING * (fabs(estimate + state.shift) + fabs(estimate)) + 2 * state.slack + margin)));
+}
+
 DEVICE Four centre_at(const Centre& centre, u32 at) {
   // Components are padded with zeros to a whole page, so this stays in bounds up to code_bytes.
   return widen(centre.components ? *reinterpret_cast<const float4*>(centre.components + at) : float4{0, 0, 0, 0});
@@ -112,8 +118,7 @@ KERNEL void encode(Encode job) {
   const Shape& shape = job.shape;
   const u32 row = job.first + blockIdx.x * warps() + warp();
   if (row >= job.segment.rows) return;
-  uint4* code = job.segment.codes() + u64(row / TILE_ROWS) * shape.chunks() * TILE_ROWS + row % TILE_ROWS;
-  const Quantised x = quantise_row(shape, job.segment.vector(shape, row), job.centre, code);
+  const Quantised x = quantise_row(shape, job.segment.vector(shape, row), job.centre, job.segment.code(shape, row));
   const float bias = shape.metric == L2 ? rounded_up(-x.norm * x.norm / 2) : float(x.along_centre);
   if (lane() == 0) job.segment.terms(shape)[row] = {x.scale, bias, rounded_up(x.error_norm), rounded_up(x.code_norm)};
 }

@@ -15,13 +15,11 @@ KERNEL void __launch_bounds__(256) bound_listed(Search search) {
   for (u32 at = blockIdx.x * blockDim.x + threadIdx.x; at < count; at += gridDim.x * blockDim.x) {
     const u32 row = key_row(listed[at]), place = table.place(row);
     const Segment segment = table.segment(row);
-    const uint4* code = segment.codes() + u64(place / TILE_ROWS) * chunks * TILE_ROWS + place % TILE_ROWS;
+    const uint4* code = segment.code(table.shape, place);
     int sum = 0;
 #pragma unroll 4
-    for (u32 chunk = 0; chunk < chunks; chunk++) {
-      const uint4 x = load_once(code + chunk * TILE_ROWS), y = __ldg(query_code + chunk * stride);
-      sum = dot4(x.x, y.x, dot4(x.y, y.y, dot4(x.z, y.z, dot4(x.w, y.w, sum))));
-    }
+    for (u32 chunk = 0; chunk < chunks; chunk++)
+      sum = dot_chunk(load_once(code + chunk * TILE_ROWS), __ldg(query_code + chunk * stride), sum);
     const float bound = upper_bound(sum, segment.terms(table.shape)[place], prepared.terms);
     listed[at] = bound >= prepared.threshold ? make_key(bound, row) : 0;
   }

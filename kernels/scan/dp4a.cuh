@@ -31,10 +31,7 @@ DEVICE void row_epilogue(const Search& search, bool is_sample, const Block& bloc
 // Adds the products of one chunk of a row with that chunk of each of the block's queries.
 template <u32 QUERIES> DEVICE void add_chunk(const Block& block, u32 chunk, uint4 x, int (&sums)[QUERIES]) {
 #pragma unroll
-  for (u32 q = 0; q < QUERIES; q++) {
-    const uint4 y = __ldg(block.query_codes + chunk * QUERIES + q);
-    sums[q] = dot4(x.x, y.x, dot4(x.y, y.y, dot4(x.z, y.z, dot4(x.w, y.w, sums[q]))));
-  }
+  for (u32 q = 0; q < QUERIES; q++) sums[q] = dot_chunk(x, __ldg(block.query_codes + chunk * QUERIES + q), sums[q]);
 }
 
 // A thread multiplies its own row and runs the epilogue on it. For a sample, the whole warp must call this.
@@ -52,7 +49,7 @@ template <u32 QUERIES> DEVICE void scan_row(const Search& search, bool is_sample
   row_epilogue(search, is_sample, block, row_terms, sums);
 }
 
-DEVICE int add_square(uint4 x, int sum) { return dot4(x.x, x.x, dot4(x.y, x.y, dot4(x.z, x.z, dot4(x.w, x.w, sum)))); }
+DEVICE int add_square(uint4 x, int sum) { return dot_chunk(x, x, sum); }
 
 // The full pass for a lone query. A thread stops reading its row once the rest of it cannot lift the bound to the
 // threshold: by Cauchy-Schwarz, the rest of the product is at most that of the norms of what is left of the two codes.

@@ -124,7 +124,8 @@ template <u32 QUERIES> DEVICE bool passes_sketch(const Search& search, const Blo
   for (u32 q = 0; q < QUERIES; q++) {
     if (block.first_query + q >= search.queries) break;
     const PreparedQuery prepared = search.prepared[block.first_query + q];
-    if (prepared.route == SCANNED && upper_bound(sums[q], row_terms, prepared.terms) >= prepared.threshold) passes |= prepared.allowed[row / 32] >> row % 32 & 1;
+    if (prepared.route == SCANNED && upper_bound(sums[q], row_terms, prepared.terms) >= prepared.threshold)
+      passes |= prepared.allowed[row / 32] >> row % 32 & 1;
   }
   return passes;
 }

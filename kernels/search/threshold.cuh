@@ -39,9 +39,5 @@ KERNEL void __launch_bounds__(1024, 1) estimate_threshold(Search search) {
   }
   __syncthreads();
   const u64 key = kth_key(groups, search.sample_groups, rank);
-  if (threadIdx.x > 0 || !key) return;
-  // The threshold is lowered by the rounding margin that `rescore` will demand when it checks it.
-  const double estimate = key_value(key);
-  const double room = ROUNDING * (fabs(estimate + state.shift) + fabs(estimate)) + 2 * state.slack;
-  search.prepared[query].threshold = fmaxf(prepared.threshold, next_down(float(estimate - room)));
+  if (threadIdx.x == 0 && key) search.prepared[query].threshold = fmaxf(prepared.threshold, threshold_under(key_value(key), state, 0));
 }

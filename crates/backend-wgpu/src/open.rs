@@ -71,7 +71,7 @@ impl Wgpu {
         let mut slot = JobSlot::default();
         let done = self.launch(&mut slot, |_, script| {
             let task = params::Check { flag_at: script.take_output(1) };
-            script.clear((Space::Words, task.flag_at, 0), 1);
+            script.clear(Space::Words.at(task.flag_at), 1);
             script.write(&source.block.buffer, 0, halves);
             script.run_on(Kernel::CheckF16, 16, (&Default::default(), &task), Some(&source.group), None);
             Ok(())

@@ -109,7 +109,6 @@ pub struct Tuning {
 pub struct WgpuTuning {
     pub without_f16: bool,
     pub without_subgroups: bool,
-    pub without_packed_dot: bool,
     /// At least 16 MiB.
     pub binding_bytes_max: Option<u64>,
     /// Workgroups in one dispatch.

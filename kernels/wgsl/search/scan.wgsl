@@ -8,6 +8,11 @@ var<private> sums: array<vec4i, 8>;
 
 fn one_in(stride: u32, turn: u32) -> u32 { return turn * stride + ((turn * 0x9e3779b9u) >> 16u) % stride; }
 
+// Adds the product of two chunks of sixteen int8 values. Where the hardware lacks this instruction, wgpu supplies it.
+fn chunk_product(a: vec4u, b: vec4u, sum: i32) -> i32 {
+  return sum + dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w);
+}
+
 fn with_query(rows: array<vec4u, 4>, at: u32, sum: vec4i) -> vec4i {
   let code = quads[at];
   return vec4i(chunk_product(rows[0], code, sum.x), chunk_product(rows[1], code, sum.y),

@@ -65,7 +65,7 @@ impl Vendor {
 /// at position `column` of each, and fails with the name of any that is missing.
 macro_rules! calls {
     ($table:ident { $($field:ident = $($symbol:literal)|+ ($($argument:ty),*);)* }) => {
-        pub(crate) struct $table {
+        pub struct $table {
             $(pub $field: unsafe extern "system" fn($($argument),*) -> std::ffi::c_int,)*
         }
 

@@ -34,7 +34,7 @@ pub(crate) const MASK_SHARED_BYTES_MAX: u32 = 56 << 10;
 macro_rules! functions {
     ($($name:ident),* $(,)?) => {
         /// The kernels that every card has, by their names in `kernels/`.
-        pub(crate) struct Functions {
+        pub struct Functions {
             $(pub $name: Function,)*
         }
 

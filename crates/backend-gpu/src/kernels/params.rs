@@ -9,7 +9,7 @@ macro_rules! shared {
     ($($name:ident [$bytes:literal] { $($field:ident: $type:ty),* $(,)? })*) => {$(
         #[derive(Debug, Clone, Copy, Default, NoUninit)]
         #[repr(C)]
-        pub(crate) struct $name { $(pub $field: $type),* }
+        pub struct $name { $(pub $field: $type),* }
 
         const _: () = assert!(size_of::<$name>() == $bytes);
     )*};

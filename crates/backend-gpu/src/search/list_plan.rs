@@ -26,9 +26,9 @@ const PICK_ROWS: f64 = 8.0;
 pub(crate) struct ProbePlan<'a> {
     pub probes: &'a Probes<'a>,
     pub plan: Plan,
-    pub(crate) tail_tiles: u32,
-    pub(crate) sample_tiles: u32,
-    pub(crate) scratch: ListScratch,
+    pub tail_tiles: u32,
+    pub sample_tiles: u32,
+    pub scratch: ListScratch,
 }
 
 /// Where a batch's own arrays lie, from the start of [`Scratch::lists`].

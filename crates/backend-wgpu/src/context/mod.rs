@@ -25,7 +25,6 @@ const HANG_TIMEOUT: Duration = Duration::from_secs(120);
 pub(crate) struct Capabilities {
     pub f16: bool,
     pub subgroups: bool,
-    pub packed_dot: bool,
     pub timestamps: bool,
     pub is_software: bool,
     /// Whether kernels take the shapes that suit a processor rather than a card.
@@ -42,7 +41,8 @@ impl Capabilities {
             (DeviceInfo::SOFTWARE, self.is_software),
             ("f16", self.f16),
             ("subgroups", self.subgroups),
-            ("packed_dot", self.packed_dot),
+            // Where the hardware has none, wgpu supplies the instruction itself.
+            ("packed_dot", true),
         ];
         let limits = [
             format!("binding_{}MiB", self.binding_bytes >> 20),
@@ -72,8 +72,6 @@ impl Context {
         let capabilities = Capabilities {
             f16: has(Features::SHADER_F16) && !tuning.without_f16,
             subgroups: has(Features::SUBGROUP) && !tuning.without_subgroups,
-            // Where the hardware has none, wgpu supplies the instruction itself.
-            packed_dot: !tuning.without_packed_dot,
             timestamps: has(timing),
             is_software: adapters::is_software(adapter),
             software_shapes: adapters::is_software(adapter) && !tuning.hardware_shapes,

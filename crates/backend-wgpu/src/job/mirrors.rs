@@ -4,7 +4,7 @@ use truenear_core::{PAGE_LEN, Words};
 use truenear_device::{PAGE_BYTES, Purpose, Result};
 
 use super::heap::{Heap, Source};
-use super::script::{Script, Space};
+use super::script::{Location, Script};
 
 pub(crate) struct Mirrors {
     pub cache: truenear_device::Mirrors<Vec<Source>>,
@@ -61,14 +61,14 @@ impl Mirrors {
         heap: &Heap,
         script: &mut Script,
         words: &Words,
-        (space, at): (Space, u32),
+        to: Location,
         length: usize,
     ) -> Result<()> {
         for piece in self.sync(heap, script, words)?.iter().filter(|piece| piece.first < length) {
             let count = piece.words.min(length - piece.first);
-            script.copy(&piece.source.block.buffer, 0, (space, at, piece.first as u64), count as u64);
+            script.copy(&piece.source.block.buffer, 0, to.skip(piece.first), count);
         }
-        script.clear((space, at, words.capacity() as u64), length.saturating_sub(words.capacity()) as u64);
+        script.clear(to.skip(words.capacity()), length.saturating_sub(words.capacity()));
         Ok(())
     }
 }

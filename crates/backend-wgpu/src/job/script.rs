@@ -26,33 +26,32 @@ impl Space {
     pub fn item_bytes(self) -> u64 {
         if self == Self::Quads { 16 } else { 4 }
     }
+
+    pub fn at(self, item: u32) -> Location {
+        Location { space: self, offset: u64::from(item) * self.item_bytes() }
+    }
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Location {
+    pub space: Space,
+    /// In bytes.
+    pub offset: u64,
+}
+
+impl Location {
+    pub fn skip(self, words: usize) -> Self {
+        Self { offset: self.offset + 4 * words as u64, ..self }
+    }
+}
+
+/// Offsets are in bytes. `Stage` copies rows from host memory to the start of a staging buffer.
 pub(crate) enum Command {
     Dispatch(Box<Dispatch>),
-    /// Offsets are in bytes.
-    Copy {
-        from: Buffer,
-        from_offset: u64,
-        to: Space,
-        offset: u64,
-        bytes: u64,
-    },
-    Clear {
-        space: Space,
-        offset: u64,
-        bytes: u64,
-    },
-    Write {
-        to: Buffer,
-        offset: u64,
-        words: Vec<u32>,
-    },
-    /// Copies rows from host memory to the start of a staging buffer.
-    Staging {
-        to: Buffer,
-        runs: Vec<Run>,
-    },
+    Copy { from: Buffer, offset: u64, to: Location, bytes: u64 },
+    Clear { at: Location, bytes: u64 },
+    Write { to: Buffer, offset: u64, words: Vec<u32> },
+    Stage { to: Buffer, runs: Vec<Run> },
 }
 
 pub(crate) struct Dispatch {
@@ -66,12 +65,12 @@ pub(crate) struct Dispatch {
 
 pub(crate) struct Script {
     /// What the host sends for kernels to read.
-    pub(crate) arguments: Vec<u32>,
-    pub(crate) commands: Vec<Command>,
+    pub arguments: Vec<u32>,
+    pub commands: Vec<Command>,
     /// Items taken of each space.
     taken: [u64; 3],
     /// The first words of the scratch space, which go back to the host.
-    pub(crate) output_words: u32,
+    pub output_words: u32,
 }
 
 impl Default for Script {
@@ -87,58 +86,51 @@ impl Default for Script {
 
 impl Script {
     /// Returns the items' place in the argument buffer.
-    pub(crate) fn put<T: NoUninit>(&mut self, items: &[T]) -> u32 {
+    pub fn put<T: NoUninit>(&mut self, items: &[T]) -> u32 {
         let at = self.arguments.len() as u32;
         self.arguments.extend_from_slice(bytemuck::cast_slice(items));
         at
     }
 
     /// Returns the items' place. If that does not fit 32 bits, the script is too large to be run.
-    pub(crate) fn take(&mut self, space: Space, items: u64) -> u32 {
+    pub fn take(&mut self, space: Space, items: u64) -> u32 {
         let at = self.taken[space as usize];
         self.taken[space as usize] += items;
         at as u32
     }
 
     /// Takes words that the host will read. Call it before taking any others.
-    pub(crate) fn take_output(&mut self, words: u64) -> u32 {
+    pub fn take_output(&mut self, words: u64) -> u32 {
         let at = self.take(Space::Words, words);
         self.output_words = at + words as u32;
         at
     }
 
-    pub(crate) fn bytes(&self, space: Space) -> u64 {
+    pub fn bytes(&self, space: Space) -> u64 {
         self.taken[space as usize] * space.item_bytes()
     }
 
-    /// Copies `words` of a buffer, from word `first` on, to item `at` of a space and `skip` words beyond.
-    pub(crate) fn copy(&mut self, from: &Buffer, first: u64, (to, at, skip): (Space, u32, u64), words: u64) {
-        let offset = u64::from(at) * to.item_bytes() + 4 * skip;
-        self.commands.push(Command::Copy {
-            from: from.clone(),
-            from_offset: 4 * first,
-            to,
-            offset,
-            bytes: 4 * words,
-        });
+    /// Copies `words` of a buffer, from word `first` on.
+    pub fn copy(&mut self, from: &Buffer, first: u32, to: Location, words: usize) {
+        let (offset, bytes) = (4 * u64::from(first), 4 * words as u64);
+        self.commands.push(Command::Copy { from: from.clone(), offset, to, bytes });
     }
 
     /// Writes to a buffer from word `first` on.
-    pub(crate) fn write(&mut self, to: &Buffer, first: u32, words: Vec<u32>) {
+    pub fn write(&mut self, to: &Buffer, first: u32, words: Vec<u32>) {
         self.commands.push(Command::Write { to: to.clone(), offset: 4 * u64::from(first), words });
     }
 
-    pub(crate) fn clear(&mut self, (space, at, skip): (Space, u32, u64), words: u64) {
-        let offset = u64::from(at) * space.item_bytes() + 4 * skip;
-        self.commands.extend((words > 0).then_some(Command::Clear { space, offset, bytes: 4 * words }));
+    pub fn clear(&mut self, at: Location, words: usize) {
+        self.commands.extend((words > 0).then_some(Command::Clear { at, bytes: 4 * words as u64 }));
     }
 
     /// Runs a kernel that needs only the argument buffer and scratch space.
-    pub(crate) fn run<T: Shared>(&mut self, kernel: Kernel, groups: u32, frame: &Frame, task: &T) {
+    pub fn run<T: Shared>(&mut self, kernel: Kernel, groups: u32, frame: &Frame, task: &T) {
         self.run_on(kernel, groups, (frame, task), None, None);
     }
 
-    pub(crate) fn run_on<T: Shared>(
+    pub fn run_on<T: Shared>(
         &mut self,
         kernel: Kernel,
         groups: u32,

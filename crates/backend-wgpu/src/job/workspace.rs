@@ -61,11 +61,8 @@ impl Workspace {
         for (block, bytes) in self.blocks.iter_mut().zip(needs) {
             if block.as_ref().is_none_or(|block| block.buffer.size() < bytes) {
                 (self.group, *block) = (None, None);
-                *block = Some(heap.block(
-                    size_for(bytes),
-                    STORAGE | BufferUsages::QUERY_RESOLVE,
-                    Purpose::Search,
-                )?);
+                let usage = STORAGE | BufferUsages::QUERY_RESOLVE;
+                *block = Some(heap.block(size_for(bytes), usage, Purpose::Search)?);
             }
         }
         if self.group.is_none() {
@@ -111,11 +108,7 @@ impl<'a> Recorder<'a> {
     pub fn record(&mut self, script: Script) -> Result<()> {
         let workspace = self.workspace;
         if !script.arguments.is_empty() {
-            self.heap.context.queue.write_buffer(
-                workspace.buffer(0),
-                0,
-                bytemuck::cast_slice(&script.arguments),
-            );
+            self.write(workspace.buffer(0), 0, bytemuck::cast_slice(&script.arguments))?;
         }
         if let bytes @ 1.. = script.bytes(Space::Counters) {
             self.encoder().clear_buffer(workspace.space(Space::Counters), 0, Some(bytes));
@@ -123,23 +116,23 @@ impl<'a> Recorder<'a> {
         for command in script.commands {
             match command {
                 Command::Dispatch(dispatch) => self.dispatch(&dispatch)?,
-                Command::Copy { from, from_offset, to, offset, bytes } => {
+                Command::Copy { from, offset, to, bytes } => {
                     self.encoder().copy_buffer_to_buffer(
                         &from,
-                        from_offset,
-                        workspace.space(to),
                         offset,
+                        workspace.space(to.space),
+                        to.offset,
                         bytes,
                     );
                     self.read.push(from);
                 }
-                Command::Clear { space, offset, bytes } => {
-                    self.encoder().clear_buffer(workspace.space(space), offset, Some(bytes));
+                Command::Clear { at, bytes } => {
+                    self.encoder().clear_buffer(workspace.space(at.space), at.offset, Some(bytes))
                 }
                 Command::Write { to, offset, words } => {
                     self.write(&to, offset, bytemuck::cast_slice(&words))?
                 }
-                Command::Staging { to, runs } => self.write(&to, 0, &staged_bytes(&runs))?,
+                Command::Stage { to, runs } => self.write(&to, 0, &staged_bytes(&runs))?,
             }
         }
         Ok(())

@@ -81,12 +81,7 @@ impl Kernel {
             Self::Scan { queries } => {
                 let reads_ahead = queries < 8 && !capabilities.software_shapes;
                 let shape = format!("const QUERIES = {queries}u;\nconst READS_AHEAD = {reads_ahead};\n");
-                let product = pick(
-                    capabilities.packed_dot,
-                    wgsl!("features/packed_dot"),
-                    wgsl!("features/no_packed_dot"),
-                );
-                search() + &shape + product + wgsl!("search/scan")
+                search() + &shape + wgsl!("search/scan")
             }
             Self::Threshold { .. } => search() + wgsl!("common/select", "search/threshold"),
             Self::Score { .. } => {

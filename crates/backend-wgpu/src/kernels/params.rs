@@ -39,7 +39,7 @@ macro_rules! shared {
         $(#[$doc])*
         #[derive(Debug, Clone, Copy, Default, NoUninit)]
         #[repr(C)]
-        pub(crate) struct $name { $(pub $field: $type),* }
+        pub struct $name { $(pub $field: $type),* }
 
         impl Shared for $name {
             const NAME: &str = stringify!($name);

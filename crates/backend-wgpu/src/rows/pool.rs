@@ -38,7 +38,7 @@ pub(crate) fn script_pool(
         carry_at: script.take(Space::Words, frame.dimension.into()),
         ..Default::default()
     };
-    script.clear((Space::Words, sums_at, 0), part.len() as u64 * u64::from(frame.dimension));
+    script.clear(Space::Words.at(sums_at), part.len() * frame.dimension as usize);
     for members in bags.rows[span].chunks(round) {
         gather(&backend.tiers, script, rows, bytemuck::cast_slice(members), task.members_at);
         (task.first_member, task.end_member) = (task.end_member, task.end_member + members.len() as u32);

@@ -40,7 +40,7 @@ impl Staging {
     /// source of a dispatch that reads them.
     pub fn fill(&self, script: &mut Script, frame: &Frame, runs: Vec<Run>) -> (Frame, &BindGroup) {
         let rows: u32 = runs.iter().map(|(_, rows)| rows.len() as u32).sum();
-        script.commands.push(Command::Staging { to: self.source.block.buffer.clone(), runs });
+        script.commands.push(Command::Stage { to: self.source.block.buffer.clone(), runs });
         let labels_at = 4 * rows * frame.row_quads;
         let frame =
             Frame { rows, vectors_at: 0, labels_at, ordinals_at: labels_at + rows, is_staged: 1, ..*frame };

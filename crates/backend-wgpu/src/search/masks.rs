@@ -106,13 +106,8 @@ impl MaskWriter<'_> {
         };
         let mut groups = Vec::<Group>::new();
         for (at, mask) in masks.iter().enumerate() {
-            self.mirrors.copy(
-                self.heap,
-                script,
-                mask.live,
-                (Space::Words, places.allowed_at(at)),
-                words as usize,
-            )?;
+            let allowed = Space::Words.at(places.allowed_at(at));
+            self.mirrors.copy(self.heap, script, mask.live, allowed, words as usize)?;
             let program = mask.filter.map(Program::compile).unwrap_or_default();
             let turns: u32 = program.steps.iter().map(|step| 2 + step.counter_bits).sum();
             require(program.depth <= DEPTH_MAX, "a filter is too deep")?;
@@ -159,12 +154,8 @@ impl MaskWriter<'_> {
         for first_word in (0..words).step_by(task.window_words as usize) {
             let window_words = task.window_words.min(words - first_word);
             if group.leaves > 0 {
-                copy_labels(
-                    script,
-                    self.rows,
-                    32 * first_word..32 * (first_word + window_words),
-                    task.labels_at,
-                );
+                let window = 32 * first_word..32 * (first_word + window_words);
+                copy_labels(script, self.rows, window, task.labels_at);
             }
             for ((column, leaves), &leaves_at) in group.columns.iter().zip(&leaves_at) {
                 let tests = params::Masks { leaves_at, leaves: leaves.len() as u32, window_words, ..task };
@@ -172,20 +163,12 @@ impl MaskWriter<'_> {
             }
             let blocks = window_words.div_ceil(THREADS);
             let kernel = Kernel::Combine { depth: group.depth.max(16).next_power_of_two() };
-            script.run(
-                kernel,
-                count * blocks,
-                &frame,
-                &params::Masks { first_word, window_words, blocks, ..task },
-            );
+            let task = params::Masks { first_word, window_words, blocks, ..task };
+            script.run(kernel, count * blocks, &frame, &task);
         }
         let blocks = group.masks.iter().map(|mask| mask.excluded.div_ceil(16 * THREADS)).max().unwrap_or(0);
-        script.run(
-            Kernel::Exclude,
-            count * blocks,
-            &frame,
-            &params::Masks { window_words: words, blocks, ..task },
-        );
+        let task = params::Masks { window_words: words, blocks, ..task };
+        script.run(Kernel::Exclude, count * blocks, &frame, &task);
         Ok(())
     }
 
@@ -216,13 +199,9 @@ fn copy_labels(script: &mut Script, rows: &Rows<Wgpu>, window: Range<u32>, label
     for (segment, span) in spans(rows) {
         let both = span.start.max(window.start)..span.end.min(window.end);
         if !both.is_empty() {
-            let (buffer, first) = (segment.buffer(), segment.starts(both.start - span.start)[0].into());
-            script.copy(
-                buffer,
-                first,
-                (Space::Words, labels_at, (both.start - window.start).into()),
-                both.len() as u64,
-            );
+            let ([first, ..], to) =
+                (segment.starts(both.start - span.start), labels_at + (both.start - window.start));
+            script.copy(segment.buffer(), first, Space::Words.at(to), both.len());
         }
     }
 }

@@ -79,13 +79,8 @@ impl Wgpu {
         centre: &Centre,
     ) -> Result<u32> {
         let at = script.take(Space::Quads, 4 * u64::from(frame.chunks));
-        self.mirrors.copy(
-            &self.heap,
-            script,
-            &centre.components,
-            (Space::Quads, at),
-            16 * frame.chunks as usize,
-        )?;
+        let words = 16 * frame.chunks as usize;
+        self.mirrors.copy(&self.heap, script, &centre.components, Space::Quads.at(at), words)?;
         Ok(at)
     }
 
@@ -119,13 +114,8 @@ impl Wgpu {
         task.centre_at = self.script_centre(script, &frame, batch.centre)?;
         (task.centre_norm, task.live_count) = (batch.centre.norm as f32, batch.live_count);
         let live_at = script.take(Space::Words, task.allowed_words.into());
-        self.mirrors.copy(
-            &self.heap,
-            script,
-            batch.live,
-            (Space::Words, live_at),
-            task.allowed_words as usize,
-        )?;
+        let words = task.allowed_words as usize;
+        self.mirrors.copy(&self.heap, script, batch.live, Space::Words.at(live_at), words)?;
         let masks = MaskWriter {
             window_bytes: self.share_bytes(),
             heap: &self.heap,

@@ -47,12 +47,8 @@ impl<'a> Steps<'a> {
     /// From the queries to the scored survivors.
     pub fn start(&mut self, may_list: bool) {
         let (task, threads) = (self.task, self.threads());
-        self.script.run(
-            Kernel::Prepare,
-            task.queries.div_ceil(TEAM_THREADS / self.frame.lanes),
-            &self.frame,
-            &task,
-        );
+        let groups = task.queries.div_ceil(TEAM_THREADS / self.frame.lanes);
+        self.script.run(Kernel::Prepare, groups, &self.frame, &task);
         if may_list {
             self.for_each_query(Kernel::List, task.allowed_words.div_ceil(8 * Kernel::List.threads()), 0);
         }

@@ -56,7 +56,6 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
     let poorest = WgpuTuning {
         without_f16: true,
         without_subgroups: true,
-        without_packed_dot: true,
         binding_bytes_max: Some(16 << 20),
         dispatch_groups_max: Some(100),
         hardware_shapes: false,
