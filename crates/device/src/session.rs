@@ -1,4 +1,4 @@
-//! Device input: the buffer and two events that a device shares with another process, and where things lie in the buffer.
+//! Device input: the buffer and two events that a device shares with another process, and the layout of that buffer.
 
 use std::ops::Range;
 

@@ -112,8 +112,8 @@ impl Devices {
         self.iter().try_for_each(Device::wait_until_freed)
     }
 
-    /// Makes up to `steps_max` moves between the tiers of each card, and returns whether more may be due. `fields` lists
-    /// every field on these devices. `go_on` is asked after each move, and its error ends the work. Blocks.
+    /// Makes up to `steps_max` moves between the tiers of each card, and returns whether more may be due. `fields`
+    /// lists every field on these devices. `go_on` is asked after each move, and its error ends the work. Blocks.
     pub fn balance<F: MovableField, E: From<DeviceError>>(
         &self,
         steps_max: usize,

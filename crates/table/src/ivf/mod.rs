@@ -83,8 +83,8 @@ impl Ivf {
             })
     }
 
-    /// Assigns some rows of the view that it follows to lists, or gives `None` if none is due. With `thorough`, any row in
-    /// the tail is due. Blocks.
+    /// Assigns some rows of the view that it follows to lists, or gives `None` if none is due. With `thorough`, any
+    /// row in the tail is due. Blocks.
     ///
     /// The result shares its memory, and writes to the free part of it. So only one result of a call on this
     /// or its clones may be used.

@@ -1,4 +1,4 @@
-//! What other threads share with a device's worker: its queue of commands, and the segments and rows that commands name.
+//! What other threads share with a device's worker: its queue of commands, and the segments and rows that they name.
 
 mod admission;
 mod allocation;

@@ -33,7 +33,8 @@ impl<T> Pending<T> {
         (reply, Self { receiver, queue: queue.clone(), spin_until: None })
     }
 
-    /// Waking a sleeping thread can take half as long as a search. So a request that has a card to itself does not sleep.
+    /// Waking a sleeping thread can take half as long as a search. So a request that has a card to itself spins for
+    /// its answer instead.
     pub(crate) fn spinning(mut self) -> Self {
         self.spin_until = self.queue.is_worth_spinning().then(|| Instant::now() + SPIN_TIME);
         self

@@ -20,7 +20,8 @@ const IN_FLIGHT_MAX: usize = 2;
 const HEAD_START_QUERIES: usize = 256;
 const HEAD_START_BYTES_MIN: usize = 2 << 20;
 
-/// A fallback reads every vector once for each four queries. This is a slow bus, over which it would read those on the host.
+/// The speed of a slow bus. A fallback reads the vectors in host memory over it, once for each four queries, so a
+/// search of split rows is given that much longer before its device counts as hung.
 const FALLBACK_BYTES_PER_S: u64 = 4 << 30;
 
 pub(super) struct Reads<B: Backend> {
@@ -62,7 +63,7 @@ impl<B: Backend> Reads<B> {
             && self.job_slots.is_idle()
             && self.schedule.next_is_at_least(3 * HEAD_START_QUERIES, HEAD_START_BYTES_MIN);
         let Some(slot) = self.job_slots.next_free() else { return Ok(()) };
-        // Two batches that probe would each read most of the lists.
+        // A batch that probes is not divided for a head start, since each part would read most of the lists.
         let fits = |size: &BatchSize| {
             backend.fits(size) && (!wants_head_start || size.lists > 0 || size.queries <= HEAD_START_QUERIES)
         };
@@ -83,7 +84,7 @@ impl<B: Backend> Reads<B> {
         };
         match survivable(launched)? {
             Ok(event) => {
-                // A session's client learns of the end from the device.
+                // A session's client waits for the `done` event, so it is answered once its last batch is queued.
                 if request.session.is_some() && items.end == request.len() {
                     request.end(Ok(()));
                 }

@@ -22,7 +22,7 @@ struct Waiter {
     wait: Wait,
 }
 
-/// Either holds the session open.
+/// What to do once a session's queries are ready. Both kinds keep the session open.
 #[expect(clippy::large_enum_variant, reason = "as for `SessionCommand`")]
 enum Wait {
     Run(Request),
@@ -60,7 +60,7 @@ impl Waiters {
                 self.waiting.push(Waiter { id, deadline: now + HOLD_TIME, wait: Wait::Run(request) });
             }
             SessionCommand::Await(open, deadline, reply) => {
-                // One long wait for each session bounds the polling. The client has given up on the other.
+                // A session has at most one long wait, which bounds the polling. Its client has given up on any earlier one.
                 let is_earlier =
                     |other: &mut Waiter| other.id == open.id && matches!(other.wait, Wait::Notify { .. });
                 for earlier in self.waiting.extract_if(.., is_earlier) {

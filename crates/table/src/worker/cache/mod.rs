@@ -65,7 +65,7 @@ fn host_of<B: Backend>(residents: &Residents<B>, id: SegmentId) -> Option<&HostR
     residents.0.get(&id)?.host.as_deref()
 }
 
-/// Every list here loses a segment's rows before the segment goes.
+/// [`Cache::forget`] removes a segment's rows from every list before the segment is freed, so this cannot miss.
 fn mark_of<B: Backend>(residents: &Residents<B>, split_row: SplitRow) -> &std::cell::Cell<CacheMark> {
     &host_of(residents, split_row.segment).expect("a listed row is split").marks[split_row.place as usize]
 }
@@ -211,7 +211,7 @@ impl<B: Backend> Cache<B> {
         Ok(())
     }
 
-    /// Finds the next wanted row a free slot, or that of a colder row, or else turns it away.
+    /// Finds the next wanted row a free slot, or that of a colder row, or else leaves it out.
     fn admit_next(&mut self, backend: &mut B, residents: &Residents<B>) -> Result<()> {
         let Some(split_row) = self.wanted.pop() else { return Ok(()) };
         let row_bytes = residents.0[&split_row.segment].row_bytes;

@@ -29,7 +29,7 @@ pub(super) struct Policy {
     evictions: u32,
     epoch: u16,
     epoch_reads: u64,
-    /// The window in which the last batch left.
+    /// The window in which the last batch of copies started.
     batch_window: u64,
 }
 
@@ -62,7 +62,7 @@ impl Policy {
         displaces
     }
 
-    /// Under a load that never lets the backlog empty, a batch that is not full leaves once in each window.
+    /// Under a load that never lets the backlog empty, a batch that is not full starts once in each window.
     pub fn is_batch_due(&self) -> bool {
         self.batch_window < self.window
     }
@@ -71,7 +71,8 @@ impl Policy {
         self.batch_window = self.window;
     }
 
-    /// Closes the window if it is full: the heat needed for admission rises while evictions cost more than hits save, and else falls.
+    /// Closes the window if it is full: the heat needed for admission rises while evictions cost more than hits save,
+    /// and otherwise falls.
     pub fn ends_window(&mut self, cached_rows: u64) -> bool {
         if self.reads < WINDOW_READS {
             return false;

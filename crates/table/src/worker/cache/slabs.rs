@@ -5,7 +5,7 @@ use truenear_device::{CacheSlot, slot_bytes};
 
 use crate::queue::SegmentId;
 
-/// The least that a wgpu device binds.
+/// Every wgpu device can bind a buffer of this size.
 const SLAB_BYTES_MAX: u64 = 16 << 20;
 /// A slab that has had no hit for this many windows goes to rows of another size that lack slots.
 const IDLE_WINDOWS: u64 = 8;
