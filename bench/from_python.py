@@ -6,29 +6,27 @@ All must give equal results. See docs/bench.md.
 """
 
 import argparse
-import contextlib
 import functools
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import workload
+from server import serving
 
 import truenear
 
 WARM_UP_CALLS = 20
 BATCHES = 8
 CHECKED_QUERIES = 8
-START_SECONDS_MAX = 120
 # Whether each copies its results, and whether it waits on the stream rather than on the host.
 DEVICE_PATHS = {
     "device_input": (True, False),
@@ -53,23 +51,6 @@ def engine_times(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     ]
     row: dict[str, Any] = json.loads(subprocess.check_output(command))["results"]["search"][0]
     return row
-
-
-@contextlib.contextmanager
-def serving(binary: str, device: str, scratch: Path) -> Iterator[tuple[str, str]]:
-    """Gives the server's TCP address and that of its socket."""
-    command = [binary, "serve", f"--device={device}", f"--data-dir={scratch}/data", "--log-format=json"]
-    command += ["--http=127.0.0.1:0", "--grpc=127.0.0.1:0", f"--unix-socket={scratch}/socket"]
-    log, deadline = scratch / "log", time.monotonic() + START_SECONDS_MAX
-    with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as server:
-        try:
-            while '"ready"' not in log.read_text():
-                if server.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"the server did not start:\n{log.read_text()}")
-                time.sleep(0.05)
-            yield re.findall(r'"grpc":"([^"]+)"', log.read_text())[0], f"unix:{scratch}/socket"
-        finally:
-            server.kill()
 
 
 def median_ms(search: Callable[[Any], object], batches: Sequence[Any], calls: int) -> float:
@@ -112,9 +93,9 @@ def measure(args: argparse.Namespace, scratch: Path) -> dict[str, Any]:
 
     times, answers = {}, []
     with (
-        serving(args.binary, args.device, scratch) as (tcp, socket),
-        truenear.Client(tcp) as remote,
-        truenear.Client(socket) as local,
+        serving(args.binary, args.device, scratch, f"--unix-socket={scratch}/socket") as addresses,
+        truenear.Client(addresses["grpc"]) as remote,
+        truenear.Client(f"unix:{scratch}/socket") as local,
     ):
         docs = local.create_collection("docs", args.dimension, "cosine")
         docs.upsert(range(args.rows), vectors)

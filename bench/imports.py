@@ -2,22 +2,20 @@
 """Measures `truenear import`: its rate beside that of `truenear bench ingest`, and its peak memory."""
 
 import argparse
-import contextlib
 import json
 import os
-import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 from import_files import LARGE_FILES, write_large, write_npy
+from server import serving
 
 MIB = 1 << 20
 
@@ -26,38 +24,19 @@ MIB = 1 << 20
 class Run:
     seconds: float
     peak_mib: float
-    said: str
+    output: str
     succeeded: bool
 
 
-@contextlib.contextmanager
-def serving(binary: str, device: str, scratch: Path) -> Iterator[str]:
-    """A new server on loopback, by its address."""
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        log = Path(folder, "log")
-        command = [binary, "serve", f"--device={device}", f"--data-dir={folder}/data"]
-        with log.open("w") as errors:
-            server = subprocess.Popen([*command, "--http=127.0.0.1:0", "--grpc=127.0.0.1:0"], stderr=errors)
-        try:
-            while " ready " not in log.read_text():
-                if server.poll() is not None:
-                    sys.exit(log.read_text())
-                time.sleep(0.05)
-            yield "http://" + re.findall(r"http=(\S+)", log.read_text())[0]
-        finally:
-            server.kill()
-            server.wait()
-
-
-def run_import(binary: str, url: str, path: Path) -> Run:
+def run_import(binary: str, address: str, path: Path) -> Run:
     """Times the whole process. Its peak includes this one's, which is why others write the files."""
     started = time.perf_counter()
-    command = [binary, "import", path.name, str(path), f"--url={url}"]
+    command = [binary, "import", path.name, str(path), f"--url=http://{address}"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
-        said = process.stdout.read() if process.stdout else ""
+        output = process.stdout.read() if process.stdout else ""
         _, status, usage = os.wait4(process.pid, 0)
-    said = said.replace(f"{path.parent}/", "").partition("\n")[0]
-    return Run(time.perf_counter() - started, usage.ru_maxrss / 1024, said, status == 0)
+    output = output.replace(f"{path.parent}/", "").partition("\n")[0]
+    return Run(time.perf_counter() - started, usage.ru_maxrss / 1024, output, status == 0)
 
 
 def rate(args: argparse.Namespace, scratch: Path) -> bool:
@@ -66,10 +45,10 @@ def rate(args: argparse.Namespace, scratch: Path) -> bool:
         pool.submit(write_npy, path, args.rows, args.dimension).result()
     runs = []
     for _ in range(args.repeats):
-        with serving(args.binary, args.device, scratch) as url:
-            runs.append(run_import(args.binary, url, path))
-        if not runs[-1].said.startswith(f"imported {args.rows} points"):
-            sys.exit(runs[-1].said)
+        with serving(args.binary, args.device, scratch) as addresses:
+            runs.append(run_import(args.binary, addresses["http"], path))
+        if not runs[-1].output.startswith(f"imported {args.rows} points"):
+            sys.exit(runs[-1].output)
     imported = args.rows / statistics.median(run.seconds for run in runs)
     each = ", ".join(f"{run.seconds:.2f}" for run in runs)
     print(f"import: {imported:,.0f} points/s ({each} s), peak {max(run.peak_mib for run in runs):.0f} MiB")
@@ -88,7 +67,7 @@ def rate(args: argparse.Namespace, scratch: Path) -> bool:
 def memory(args: argparse.Namespace, scratch: Path) -> bool:
     all_as_expected = True
     print(f"{'file':<22}{'file_mib':>9}{'peak_mib':>9}{'seconds':>9}  outcome")
-    for name, (_, is_sound) in LARGE_FILES.items():
+    for name, (_, is_valid) in LARGE_FILES.items():
         if args.only and name not in args.only:
             continue
         if name.endswith(".parquet") and not find_spec("pyarrow"):
@@ -97,12 +76,12 @@ def memory(args: argparse.Namespace, scratch: Path) -> bool:
         path = scratch / name
         with ProcessPoolExecutor(1) as pool:
             pool.submit(write_large, name, path, args.mib * MIB).result()
-        with serving(args.binary, args.device, scratch) as url:
-            run = run_import(args.binary, url, path)
+        with serving(args.binary, args.device, scratch) as addresses:
+            run = run_import(args.binary, addresses["http"], path)
         print(
-            f"{name:<22}{path.stat().st_size / MIB:>9.0f}{run.peak_mib:>9.0f}{run.seconds:>9.1f}  {run.said}"
+            f"{name:<22}{path.stat().st_size / MIB:>9.0f}{run.peak_mib:>9.0f}{run.seconds:>9.1f}  {run.output}"
         )
-        all_as_expected &= run.succeeded == is_sound and run.peak_mib < 512
+        all_as_expected &= run.succeeded == is_valid and run.peak_mib < 512
         path.unlink()
     return all_as_expected
 

@@ -62,12 +62,12 @@ def recall(
     """The share of the hits whose float64 scores reach their query's k-th exact score."""
     rows, wide = vectors[found].astype(np.float64), queries.astype(np.float64)[:, None, :]
     if metric == "l2":
-        merits, kth = -np.linalg.norm(rows - wide, axis=2), -np.array(goal.kth_scores)
+        signed_scores, kth = -np.linalg.norm(rows - wide, axis=2), -np.array(goal.kth_scores)
     else:
-        merits, kth = (rows * wide).sum(axis=2), np.array(goal.kth_scores)
+        signed_scores, kth = (rows * wide).sum(axis=2), np.array(goal.kth_scores)
     if metric == "cosine":
-        merits /= np.maximum(np.linalg.norm(rows, axis=2) * np.linalg.norm(wide, axis=2), 1e-300)
-    return float(((found >= 0) & (merits >= (kth - TIE * abs(kth))[:, None])).mean())
+        signed_scores /= np.maximum(np.linalg.norm(rows, axis=2) * np.linalg.norm(wide, axis=2), 1e-300)
+    return float(((found >= 0) & (signed_scores >= (kth - TIE * abs(kth))[:, None])).mean())
 
 
 def fewest(most: int, is_enough: Callable[[int], bool]) -> int:

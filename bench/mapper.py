@@ -1,15 +1,12 @@
-"""A Truenear server of the benchmark's own, on loopback, and maps made through its REST API."""
+"""Makes maps through a server's REST API."""
 
 import contextlib
 import http.client
 import io
 import json
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +15,7 @@ from workload import Floats
 COLLECTION = "/v1/collections/points"
 UPLOAD_BYTES = 32 << 20
 POLL_SECONDS = 0.005
-PATIENCE_SECONDS = 3600
+TIMEOUT_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -37,7 +34,7 @@ def npy(matrix: Floats) -> bytes:
 
 class Mapper:
     def __init__(self, address: str) -> None:
-        self.connection = http.client.HTTPConnection(address, timeout=PATIENCE_SECONDS)
+        self.connection = http.client.HTTPConnection(address, timeout=TIMEOUT_SECONDS)
 
     def ask(self, method: str, path: str, body: bytes = b"") -> bytes:
         self.connection.request(method, path, body)
@@ -61,7 +58,7 @@ class Mapper:
     def map(self, seed: int, meanwhile: Callable[[], object] = lambda: time.sleep(POLL_SECONDS)) -> Mapped:
         started = time.perf_counter()
         job: dict[str, Any] = json.loads(self.ask("POST", f"{COLLECTION}/map", b'{"seed":%d}' % seed))
-        while job["state"] == "running" and time.perf_counter() - started < PATIENCE_SECONDS:
+        while job["state"] == "running" and time.perf_counter() - started < TIMEOUT_SECONDS:
             meanwhile()
             text = self.ask("GET", f"/v1/jobs/{job['id']}")
             seconds = time.perf_counter() - started
@@ -74,23 +71,3 @@ class Mapper:
         started = time.perf_counter()
         self.ask("POST", f"{COLLECTION}/search/batch", query)
         return 1000 * (time.perf_counter() - started)
-
-
-@contextlib.contextmanager
-def serving(binary: str, device: str, scratch: Path | None, log: Path | None) -> Iterator[Mapper]:
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        log = log or Path(folder, "log")
-        command = [binary, "serve", f"--device={device}", f"--data-dir={folder}/data", "--log-format=json"]
-        with log.open("w") as errors:
-            server = subprocess.Popen([*command, "--http=127.0.0.1:0", "--grpc=127.0.0.1:0"], stderr=errors)
-        try:
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            while '"ready"' not in log.read_text():
-                if server.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"the server did not start: {log.read_text()}")
-                time.sleep(0.05)
-            listening = next(line for line in log.read_text().splitlines() if '"listening"' in line)
-            yield Mapper(json.loads(listening)["http"])
-        finally:
-            server.kill()
-            server.wait()

@@ -19,7 +19,8 @@ from typing import Any
 import faithfulness
 import numpy as np
 import workload
-from mapper import Mapped, Mapper, npy, serving
+from mapper import Mapped, Mapper, npy
+from server import serving
 from workload import Floats, Ids
 
 Row = dict[str, Any]
@@ -132,7 +133,8 @@ def parse_args() -> argparse.Namespace:
 def main() -> int:
     args, shortfalls = parse_args(), []
     sets = data_sets(args)
-    with serving(args.binary, args.device, args.scratch_dir, args.log) as server:
+    with serving(args.binary, args.device, args.scratch_dir, log=args.log) as addresses:
+        server = Mapper(addresses["http"])
         for data in sets:
             with server.holding(data.vectors, data.metric):
                 maps = [server.map(seed) for seed in range(args.seeds)]

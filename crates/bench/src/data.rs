@@ -118,7 +118,7 @@ fn row(matrix: &Matrix, row: usize) -> &[f32] {
     bytemuck::cast_slice(&matrix.bytes()[row * matrix.row_bytes()..][..matrix.row_bytes()])
 }
 
-/// Reads on every core, since one spends most of its time on fresh pages.
+/// Reads on every core, since most of the time goes on page faults.
 fn read_whole(path: &Path) -> Result<Vec<u8>> {
     const PIECE_BYTES: usize = 64 << 20;
     let size = fs::metadata(path)?.len() as usize;

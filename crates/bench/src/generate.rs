@@ -7,7 +7,7 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use rayon::prelude::*;
 
-/// Sets the centres apart from every row.
+/// The centres' random streams start here, far from those of the rows.
 const CENTRES_STREAM: u64 = 1 << 62;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]

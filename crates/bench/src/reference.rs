@@ -26,7 +26,7 @@ pub struct Expected<'a> {
     pub present: Range<usize>,
     /// Ids from `present.end` up to this one are being written, and may be found or not.
     pub arriving_end: usize,
-    /// Whether points were written in the order of their ids, which then settles ties.
+    /// Whether points were written in the order of their ids, which then breaks ties.
     pub in_id_order: bool,
     pub passes: &'a (dyn Fn(usize) -> bool + Sync),
 }
@@ -119,19 +119,19 @@ fn sum(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
     lanes.into_iter().chain(a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b))).sum()
 }
 
-/// The true scores of the first few queries, the *probes*, against every row.
+/// The true scores of the first few queries, the *verified* ones, against every row.
 pub struct Reference<'a> {
     data: &'a Dataset,
-    pub probes: usize,
-    /// `[row][probe]`.
+    pub verified: usize,
+    /// `[row][query]`.
     scores: Vec<f64>,
     lengths: Vec<f64>,
 }
 
 impl<'a> Reference<'a> {
-    pub fn new(data: &'a Dataset, probes: usize) -> Self {
-        let queries: Vec<_> = (0..probes).map(|probe| Wide::new(&data.query(probe))).collect();
-        let mut scores = vec![0.0; data.rows() * probes];
+    pub fn new(data: &'a Dataset, verified: usize) -> Self {
+        let queries: Vec<_> = (0..verified).map(|query| Wide::new(&data.query(query))).collect();
+        let mut scores = vec![0.0; data.rows() * verified];
         let score_row = |(row, scores): (usize, &mut [f64])| {
             let row = Wide::new(data.vector(row));
             scores
@@ -140,16 +140,16 @@ impl<'a> Reference<'a> {
                 .for_each(|(out, query)| *out = query.score(&row, data.field.metric));
             row.length
         };
-        let lengths = scores.par_chunks_mut(probes).enumerate().map(score_row).collect();
-        Self { data, probes, scores, lengths }
+        let lengths = scores.par_chunks_mut(verified).enumerate().map(score_row).collect();
+        Self { data, verified, scores, lengths }
     }
 
-    /// Checks the hits of query number `query`. Only for a probe can it tell that no better row was missed.
+    /// Checks the hits of query number `query`. Only for a verified query can it tell that no better row was missed.
     pub fn check(&self, query: usize, hits: &[Hit], expected: &Expected) -> Verdict {
         let vector = Wide::new(&self.data.query(query));
         let outcome = self.true_scores(&vector, hits, expected).and_then(|scores| {
             self.check_order(hits, expected)?;
-            if query >= self.probes {
+            if query >= self.verified {
                 return Ok(Verdict::default());
             }
             self.check_complete(query, &vector, hits, &scores, expected)
@@ -158,7 +158,7 @@ impl<'a> Reference<'a> {
     }
 
     /// Turns a score into a number that is higher for a better row.
-    fn merit(&self, score: f64) -> f64 {
+    fn signed(&self, score: f64) -> f64 {
         if self.data.field.metric.is_distance() { -score } else { score }
     }
 
@@ -192,7 +192,7 @@ impl<'a> Reference<'a> {
 
     fn check_order(&self, hits: &[Hit], expected: &Expected) -> Result<(), Wrong> {
         let misplaced = |[first, second]: &&[Hit; 2]| {
-            self.merit(first.score.into()) < self.merit(second.score.into())
+            self.signed(first.score.into()) < self.signed(second.score.into())
                 || expected.in_id_order && first.score == second.score && first.id > second.id
         };
         let pair = hits.array_windows().find(misplaced);
@@ -201,7 +201,7 @@ impl<'a> Reference<'a> {
 
     fn check_complete(
         &self,
-        probe: usize,
+        query: usize,
         query: &Wide,
         hits: &[Hit],
         hit_scores: &[f64],
@@ -218,24 +218,25 @@ impl<'a> Reference<'a> {
         let (Some(last), Some(&last_score)) = (hits.last(), hit_scores.last()) else { return Ok(verdict) };
 
         let found: HashSet<_> = hits.iter().map(|hit| hit.id as usize).collect();
-        let mut merits: Vec<_> = hit_scores.iter().map(|&score| self.merit(score)).collect();
-        let lowest = merits.iter().copied().fold(f64::INFINITY, f64::min);
+        let mut signed_scores: Vec<_> = hit_scores.iter().map(|&score| self.signed(score)).collect();
+        let lowest = signed_scores.iter().copied().fold(f64::INFINITY, f64::min);
         for id in passing() {
-            let score = self.scores[self.data.row_of(id) * self.probes + probe];
-            if self.merit(score) < lowest || found.contains(&id) {
+            let score = self.scores[self.data.row_of(id) * self.verified + query];
+            if self.signed(score) < lowest || found.contains(&id) {
                 continue;
             }
             let last_id = last.id as usize;
             let slack = self.tolerance(query, id, score) + self.tolerance(query, last_id, last_score);
             let earlier_twin =
                 expected.in_id_order && id < last_id && self.data.vector(id) == self.data.vector(last_id);
-            if self.merit(score) - self.merit(last_score) > slack || earlier_twin {
+            if self.signed(score) - self.signed(last_score) > slack || earlier_twin {
                 return Err(Wrong::Missed { id, score, last: last.id, last_score });
             }
-            merits.push(self.merit(score));
+            signed_scores.push(self.signed(score));
         }
-        merits.sort_by(|a, b| b.total_cmp(a));
-        let true_hits = hit_scores.iter().filter(|&&score| self.merit(score) >= merits[due - 1]).count();
+        signed_scores.sort_by(|a, b| b.total_cmp(a));
+        let true_hits =
+            hit_scores.iter().filter(|&&score| self.signed(score) >= signed_scores[due - 1]).count();
         Ok(Verdict { true_hits, ..verdict })
     }
 }

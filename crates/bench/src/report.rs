@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use super::reference::Verdict;
+use super::timing::Run;
 
 /// Named figures, in the order of their columns. A figure that could not be measured is null.
 #[derive(Debug, Default, Clone)]
@@ -15,6 +16,13 @@ impl Row {
     pub fn with(mut self, name: &'static str, value: impl Into<Value>) -> Self {
         self.0.push((name, value.into()));
         self
+    }
+
+    /// Adds the number of calls, their median and their 99th percentile.
+    pub fn with_calls<T>(self, run: &Run<T>) -> Self {
+        self.with("calls", run.calls())
+            .with("p50_ms", run.percentile_ms(50))
+            .with("p99_ms", run.percentile_ms(99))
     }
 }
 

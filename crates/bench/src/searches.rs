@@ -20,8 +20,8 @@ use super::timing::{Call, Pace, Run, drive, warm_up};
 const PREPARED_BYTES_MAX: usize = 512 << 20;
 /// Building one of these calls takes a search of its own.
 const EXCLUDING_CALLS_MAX: usize = 25;
-/// Probes are spread over this many calls, or over more if the batch is too small to hold them.
-const PROBED_CALLS: usize = 3;
+/// Verified queries are spread over this many calls, or over more if the batch is too small to hold them.
+const VERIFIED_CALLS: usize = 3;
 const RESTRICTIONS_STREAM: u64 = 1 << 60;
 
 #[derive(Debug, Clone, Copy)]
@@ -83,8 +83,8 @@ impl Searcher<'_> {
         let call_bytes = case.batch * (size_of::<Asked>() + size_of::<f32>() * self.data.dimension());
         let calls = calls.min(PREPARED_BYTES_MAX.div_ceil(call_bytes));
         let calls = if case.exclusion.is_some() { calls.min(EXCLUDING_CALLS_MAX) } else { calls };
-        let checked = self.probed_calls(case);
-        // Asking may search, and a search must not block the threads that the CPU device computes on.
+        let checked = self.verified_calls(case);
+        // Choosing the exclusions runs searches, and a search must not block the threads that the CPU device computes on.
         let mut asked = (0..calls).map(|call| self.ask(case, call)).collect::<Result<Vec<_>>>()?;
         let queries: Vec<_> = asked.par_iter().map(|asked| self.vectors(asked)).collect();
         let build = |(asked, vectors): (&Vec<_>, &Matrix)| self.call_with(case.k, asked, vectors.clone());
@@ -95,7 +95,7 @@ impl Searcher<'_> {
         Ok(Prepared { k: case.k, calls: built, asked, _queries: queries })
     }
 
-    /// Makes the calls, and then checks every answer of those that hold probes.
+    /// Makes the calls, and then checks every answer of those that hold verified queries.
     pub fn run(&self, prepared: Prepared, pace: Pace) -> Result<(Run<Answers>, Verdict)> {
         let run = drive(prepared.calls, pace, prepared.asked.len())?;
         let check = |(asked, answers): (&Vec<_>, _)| self.check(prepared.k, asked, answers);
@@ -104,17 +104,18 @@ impl Searcher<'_> {
         Ok((run, verdict))
     }
 
-    /// One checked search with each of these probes, in one call.
-    pub fn probe(&self, probes: Range<usize>, k: usize) -> Result<(Duration, Verdict)> {
+    /// One checked search with each of these verified queries, in one call.
+    pub fn search_verified(&self, numbers: Range<usize>, k: usize) -> Result<(Duration, Verdict)> {
         let asked: Vec<_> =
-            probes.map(|number| Asked { number, condition: None, exclude: Vec::new() }).collect();
+            numbers.map(|number| Asked { number, condition: None, exclude: Vec::new() }).collect();
         let (latency, answers) = self.call(k, &asked)?()?;
         Ok((latency, self.check(k, &asked, &answers)))
     }
 
     /// Checks that the collection has as many points as are present.
     pub fn check_count(&self) -> Result<Verdict> {
-        let (count, expected) = (self.target.count(self.collection)?.unwrap_or(0), self.present.len());
+        let (count, expected) =
+            (self.target.size(self.collection)?.unwrap_or_default().points, self.present.len());
         let wrong = (count != expected).then(|| format!("{count} points are there, of {expected} written"));
         Ok(Verdict::of(wrong.map_or(Ok(()), Err)))
     }
@@ -125,21 +126,21 @@ impl Searcher<'_> {
         Exclusion { ids, best: best.min(ids) }
     }
 
-    /// How many of a case's first calls hold probes.
-    pub fn probed_calls(&self, case: Case) -> usize {
-        self.reference.probes.div_ceil(self.probes_in_call(case))
+    /// How many of a case's first calls hold verified queries.
+    pub fn verified_calls(&self, case: Case) -> usize {
+        self.reference.verified.div_ceil(self.verified_in_call(case))
     }
 
-    fn probes_in_call(&self, case: Case) -> usize {
-        self.reference.probes.div_ceil(PROBED_CALLS).min(case.batch)
+    fn verified_in_call(&self, case: Case) -> usize {
+        self.reference.verified.div_ceil(VERIFIED_CALLS).min(case.batch)
     }
 
-    /// The queries of one call: the next probes, spread through the batch, among queries of its own.
+    /// The queries of one call: the next verified ones, spread among queries that no other call has.
     fn numbers(&self, case: Case, call: usize) -> Vec<usize> {
-        let (probes, in_call) = (self.reference.probes, self.probes_in_call(case));
-        let mut numbers: Vec<_> = (0..case.batch).map(|at| probes + call * case.batch + at).collect();
-        for (nth, probe) in (call * in_call..probes).take(in_call).enumerate() {
-            numbers[((nth + 1) * case.batch / in_call - 1 + call) % case.batch] = probe;
+        let (verified, in_call) = (self.reference.verified, self.verified_in_call(case));
+        let mut numbers: Vec<_> = (0..case.batch).map(|at| verified + call * case.batch + at).collect();
+        for (nth, number) in (call * in_call..verified).take(in_call).enumerate() {
+            numbers[((nth + 1) * case.batch / in_call - 1 + call) % case.batch] = number;
         }
         numbers
     }

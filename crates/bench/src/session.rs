@@ -40,7 +40,7 @@ impl<'a> Session<'a> {
     pub fn loaded(&self) -> Result<&str> {
         let rows = self.data.rows();
         if let Some(name) = &self.args.target.collection {
-            match self.target.count(name)? {
+            match self.target.size(name)?.map(|size| size.points) {
                 Some(count) => {
                     ensure!(count == rows, "{name:?} has {count} points, and the data has {rows} rows")
                 }
@@ -67,6 +67,11 @@ impl<'a> Session<'a> {
 
     pub fn reference(&self) -> &Reference<'a> {
         self.reference.get_or_init(|| Reference::new(self.data, self.cases.check))
+    }
+
+    /// Searches the collection that holds all the rows.
+    pub fn loaded_searcher(&self) -> Result<Searcher<'_>> {
+        Ok(self.searcher(self.target, self.loaded()?, 0..self.data.rows()))
     }
 
     /// Searches a collection that holds these points, written in order.

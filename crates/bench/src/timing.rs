@@ -65,7 +65,7 @@ pub fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(Duration, T),
     work().map(|result| (start.elapsed(), result))
 }
 
-/// Repeats `call`, untimed, until caches, clocks and lazy set-up have settled.
+/// Repeats `call`, untimed, until caches, clocks and lazy set-up are steady.
 pub fn warm_up<T>(limit: Duration, call: impl Fn() -> Result<Call<T>>) -> Result<()> {
     let (mut spent, mut made) = (Instant::now(), 0);
     while made < CALLS_MIN || spent.elapsed() < limit.mul_f64(WARM_UP_SHARE) {

@@ -138,7 +138,7 @@ impl Batches {
         match added {
             Ok(()) => {}
             Err(fault) if self.plan.skip_bad => {
-                // It keeps its number, so that those of the others do not depend on it.
+                // A skipped row uses up its number, so that the other rows' numbers do not depend on it.
                 self.pass(1);
                 self.ready.push_back(Ok(Event::Skipped(BadRow { place, fault })));
             }
@@ -282,7 +282,7 @@ impl Iterator for Batches {
     }
 }
 
-/// Applies the server's rules here, where a fault can be put down to one row. Gives that row with it.
+/// Applies the server's rules here, where a fault can be traced to one row. Gives that row with it.
 fn check(schema: Option<&Schema>, field: &str, vectors: &Matrix) -> Result<(), (usize, RowFault)> {
     let target = schema.and_then(|schema| schema.field("", field).ok());
     let target = target.ok_or_else(|| (0, RowFault::UnknownField(field.to_owned())))?;

@@ -42,7 +42,7 @@ pub enum FileFault {
     Dimension { row: u64, claimed: i64, most: u32 },
     #[error("line {line} {problem}")]
     Text { line: u64, problem: &'static str },
-    #[error("it is not sound Parquet: {0}")]
+    #[error("it is not valid Parquet: {0}")]
     Parquet(String),
     #[error(
         "its footer gives pandas' index {} for another number of rows than it holds; save the index as a column, \

@@ -23,7 +23,7 @@ pub struct Input {
     progress: Progress,
     opened: usize,
     file: Option<OpenFile>,
-    /// What the first file that has one says of its collection.
+    /// The schema in the first file that is an export.
     exported: Option<Schema>,
     notes: Vec<String>,
 }
@@ -33,7 +33,7 @@ struct OpenFile {
     /// `None` once it has ended or failed.
     reader: Option<Box<dyn Reader>>,
     ahead: VecDeque<Entry>,
-    /// What follows the rows ahead.
+    /// The error that comes after the rows in `ahead`.
     failure: Option<FileFault>,
     /// Rows taken.
     rows: u64,
@@ -138,7 +138,7 @@ impl Input {
         (place, entry)
     }
 
-    /// Whether the rows of the file at hand have ids of their own.
+    /// Whether the rows of the current file have ids of their own.
     pub(crate) fn has_ids(&self) -> bool {
         self.file.as_ref().is_some_and(|file| file.has_ids == Some(true))
     }
@@ -147,7 +147,7 @@ impl Input {
         (!self.notes.is_empty()).then(|| self.notes.remove(0))
     }
 
-    /// It describes the file's own fields, so it does not count once an option has chosen others.
+    /// The schema that an export carries, unless an option has chosen other columns or fields.
     pub(crate) fn exported_schema(&self) -> Option<&Schema> {
         self.exported
             .as_ref()
@@ -216,7 +216,7 @@ impl OpenFile {
                 Ok(Some(entry)) => {
                     bytes += match &entry {
                         Entry::Row { row: Ok(row), .. } => row.bytes(),
-                        // Finding the end of such a row may take long, and is of use only if it is skipped.
+                        // Stop reading ahead here, since finding the end of an overlong row may take long.
                         Entry::Block(_) | Entry::Row { row: Err(RowFault::TooLong), .. } => BLOCK_BYTES,
                         Entry::Row { .. } => 0,
                     };

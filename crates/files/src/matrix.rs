@@ -21,7 +21,7 @@ pub fn open_npy(source: Source) -> Result<Box<dyn Reader>, FileFault> {
         let stream = source.into_stream_from(header.data_offset());
         return Ok(Box::new(ByRows { stream, element, dimension, rows, done: 0 }));
     }
-    // A byte past what is promised is enough to show that there is more.
+    // One byte beyond the header's size is enough to show that the file is too long.
     let promised = rows.saturating_mul(u64::from(dimension) * element.bytes as u64);
     let file = source.into_seekable(promised.saturating_add(header.data_offset() as u64 + 1))?;
     header.check_length(file.bytes)?;
@@ -68,7 +68,7 @@ impl Reader for ByRows {
             });
         }
         self.done += wanted as u64;
-        // Reaching the end also has a compressed file's checksum tested, before its last block is used.
+        // Reading to the end also verifies a compressed file's checksum, before its last block is used.
         if self.done == self.rows && !read_up_to(&mut self.stream, 1)?.is_empty() {
             return Err(FileFault::Surplus(self.rows));
         }

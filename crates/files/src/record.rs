@@ -10,7 +10,7 @@ use crate::reader::Row;
 
 /// If no other column is left for the payload, an object in this one is the payload itself.
 pub const PAYLOAD_COLUMN: &str = "payload";
-/// From here on, one float64 stands for several integers.
+/// From this value on, a float64 cannot hold every integer.
 pub const EXACT_BELOW: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
 pub trait Record {
@@ -112,7 +112,7 @@ impl Layout {
             if let Some(payload) = is_whole.then(|| whole_payload(&json[start..])).flatten() {
                 return Ok(payload?);
             }
-            // White space may yet be dropped, but not this much.
+            // Parsing drops white space, so the exact limit is checked later. This only bounds memory.
             if json.len() > 16 * PAYLOAD_BYTES_MAX {
                 return Err(PayloadFault::TooLarge(json.len()).into());
             }

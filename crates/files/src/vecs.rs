@@ -11,10 +11,10 @@ use crate::{FileFault, RowFault};
 pub struct Vecs {
     stream: Stream,
     element: Element,
-    /// That of the first row.
+    /// The dimension of the first row.
     dimension: u32,
     rows: u64,
-    /// What ended the last block early, to be given after it.
+    /// The bad row that ended the last block early. It is the next entry.
     pending: Option<Result<RowFault, FileFault>>,
 }
 

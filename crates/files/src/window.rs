@@ -181,7 +181,7 @@ struct Transcoded {
 
 impl Read for Transcoded {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        /// It is never part of UTF-8, so the row that holds it is found bad.
+        /// This byte never occurs in UTF-8, so the row that holds it is reported as bad.
         const INVALID: u8 = 0xff;
         loop {
             let read = self.decoded.read(buffer)?;

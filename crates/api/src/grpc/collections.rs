@@ -43,7 +43,7 @@ fn read_metric(metric: i32) -> Result<Option<Metric>> {
     })
 }
 
-fn write_field(DenseField { dimension, metric, storage }: DenseField) -> pb::Field {
+pub fn write_field(DenseField { dimension, metric, storage }: DenseField) -> pb::Field {
     let metric = match metric {
         Metric::Cosine => pb::Metric::Cosine,
         Metric::Dot => pb::Metric::Dot,

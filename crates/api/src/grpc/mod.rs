@@ -24,6 +24,7 @@ use tonic_health::pb::health_server::HealthServer;
 use truenear_core::limits::BODY_BYTES_MAX;
 use truenear_guard::grpc::refusal;
 
+pub use collections::write_field;
 pub use columns::{read_ids, read_matrix, write_matrix, write_packed_points};
 pub use sessions::LocalConnection;
 

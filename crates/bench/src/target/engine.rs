@@ -13,7 +13,7 @@ use truenear_engine::jobs::JobOutput;
 use truenear_engine::{Engine, EngineConfig};
 use truenear_table::{Device, DeviceStats, Devices};
 
-use super::{Answers, DeviceFacts, JOB_PAUSE, Lookup, Points, Restriction, Searches, Target};
+use super::{Answers, DeviceFacts, JOB_PAUSE, Lookup, Points, Restriction, Searches, Size, Target};
 use crate::host;
 use crate::timing::{Call, timed};
 
@@ -54,7 +54,6 @@ impl Target for InProcess {
         for own in self.devices.iter().map(Device::stats) {
             stats.searches += own.searches;
             stats.pool_time += own.pool_time;
-            stats.mirrored_bytes += own.mirrored_bytes;
         }
         Ok(DeviceFacts {
             id: list(|device| device.info().id.to_string()),
@@ -75,15 +74,13 @@ impl Target for InProcess {
         Ok(())
     }
 
-    fn count(&self, collection: &str) -> Result<Option<usize>> {
+    fn size(&self, collection: &str) -> Result<Option<Size>> {
         match self.engine.describe(collection) {
             Err(error) if error.code() == Code::CollectionNotFound => Ok(None),
-            described => Ok(Some(described?.count as usize)),
+            described => {
+                Ok(described.map(|it| Some(Size { points: it.count as usize, disk_bytes: it.disk_bytes }))?)
+            }
         }
-    }
-
-    fn disk_bytes(&self, collection: &str) -> Result<u64> {
-        Ok(self.engine.describe(collection)?.disk_bytes)
     }
 
     fn upsert(&self, collection: &str, points: Points) -> Result<Call<()>> {

@@ -7,12 +7,15 @@ use qdrant_client::qdrant::points_client::PointsClient;
 use qdrant_client::qdrant::{self, point_id::PointIdOptions};
 use tokio::runtime::Runtime;
 use tonic::{Response, Status};
+use truenear_api::grpc::{write_field, write_matrix};
 use truenear_client::grpc::{self, Client, Connection};
 use truenear_client::{CALL_TIMEOUT, Error, has_code};
-use truenear_core::{Code, DenseField, IVF, Matrix, Metric, PoolMode, Storage};
+use truenear_core::{Code, DenseField, IVF, Matrix, PoolMode, Storage};
 use truenear_proto::v1;
 
-use super::{Answers, DeviceFacts, Endpoints, JOB_PAUSE, Lookup, Points, Restriction, Searches, Target};
+use super::{
+    Answers, DeviceFacts, Endpoints, JOB_PAUSE, Lookup, Points, Restriction, Searches, Size, Target,
+};
 use crate::timing::{Call, timed};
 
 /// Calls take these in turn, so that concurrent clients do not queue behind one socket.
@@ -31,11 +34,6 @@ impl Grpc {
         let connect = |_| runtime.block_on(grpc::connect(&endpoints.grpc, &endpoints.credentials));
         let connections = (0..CONNECTIONS).map(connect).collect::<Result<_, _>>()?;
         Ok(Self { connections, turn: AtomicUsize::new(0), runtime, endpoints })
-    }
-
-    fn describe(&self, collection: &str) -> Result<v1::Collection> {
-        let request = v1::GetCollectionRequest { collection: collection.to_owned() };
-        self.ask(async |mut client| client.get_collection(request).await)
     }
 
     /// A native call that times `send`, and then converts its reply with `read`.
@@ -88,19 +86,10 @@ impl Target for Grpc {
     }
 
     fn create(&self, collection: &str, field: DenseField) -> Result<()> {
-        let metric = match field.metric {
-            Metric::Cosine => v1::Metric::Cosine,
-            Metric::Dot => v1::Metric::Dot,
-            Metric::L2 => v1::Metric::L2,
-            Metric::Manhattan => v1::Metric::Manhattan,
-        };
-        let request = v1::CreateCollectionRequest {
-            collection: collection.to_owned(),
-            dimension: field.dimension,
-            metric: metric.into(),
-            storage: storage(field.storage).into(),
-            ..Default::default()
-        };
+        let (collection, v1::Field { dimension, metric, storage }) =
+            (collection.to_owned(), write_field(field));
+        let request =
+            v1::CreateCollectionRequest { collection, dimension, metric, storage, ..Default::default() };
         self.ask(async |mut client| client.create_collection(request).await).map(drop)
     }
 
@@ -109,19 +98,18 @@ impl Target for Grpc {
         self.ask(async |mut client| client.delete_collection(request).await).map(drop)
     }
 
-    fn count(&self, collection: &str) -> Result<Option<usize>> {
-        match self.describe(collection) {
+    fn size(&self, collection: &str) -> Result<Option<Size>> {
+        let request = v1::GetCollectionRequest { collection: collection.to_owned() };
+        match self.ask(async |mut client| client.get_collection(request).await) {
             Err(error) if has_code(&*error, Code::CollectionNotFound) => Ok(None),
-            described => Ok(Some(described?.count as usize)),
+            described => {
+                described.map(|it| Some(Size { points: it.count as usize, disk_bytes: it.disk_bytes }))
+            }
         }
     }
 
     fn endpoints(&self) -> Result<&Endpoints> {
         Ok(&self.endpoints)
-    }
-
-    fn disk_bytes(&self, collection: &str) -> Result<u64> {
-        Ok(self.describe(collection)?.disk_bytes)
     }
 
     fn upsert(&self, collection: &str, points: Points) -> Result<Call<()>> {
@@ -192,7 +180,7 @@ impl Target for Grpc {
 pub fn upsert_request(collection: &str, points: Points) -> v1::UpsertRequest {
     let packed = v1::PackedPoints {
         first_id: Some(points.first_id),
-        vectors: vec![v1::FieldVectors { matrix: Some(matrix(&points.vectors)), ..Default::default() }],
+        vectors: vec![v1::FieldVectors { matrix: Some(write_matrix(&points.vectors)), ..Default::default() }],
         payloads: points.payloads.into_iter().map(Into::into).collect(),
         ids: None,
     };
@@ -210,22 +198,10 @@ pub fn search_request(collection: &str, searches: Searches) -> v1::SearchBatchRe
     let search = |restriction| v1::Search { options: Some(options(restriction)), ..Default::default() };
     v1::SearchBatchRequest {
         collection: collection.to_owned(),
-        vectors: Some(matrix(&searches.queries)),
+        vectors: Some(write_matrix(&searches.queries)),
         options: searches.restrictions.is_empty().then(|| options(Restriction::default())),
         searches: searches.restrictions.into_iter().map(search).collect(),
     }
-}
-
-fn storage(storage: Storage) -> v1::Storage {
-    match storage {
-        Storage::F32 => v1::Storage::F32,
-        Storage::F16 => v1::Storage::F16,
-    }
-}
-
-fn matrix(matrix: &Matrix) -> v1::Matrix {
-    let storage = storage(matrix.storage()).into();
-    v1::Matrix { dimension: matrix.dimension(), storage, data: matrix.bytes().clone() }
 }
 
 fn qdrant_answers(reply: qdrant::QueryResponse) -> Result<Answers> {

@@ -31,6 +31,12 @@ pub struct Endpoints {
     pub process: Option<u32>,
 }
 
+#[derive(Default)]
+pub struct Size {
+    pub points: usize,
+    pub disk_bytes: u64,
+}
+
 /// Points with consecutive ids.
 pub struct Points {
     pub first_id: u64,
@@ -54,6 +60,12 @@ pub struct Searches {
     /// One for each query, or none at all.
     pub restrictions: Vec<Restriction>,
     pub probes: Option<u32>,
+}
+
+impl Searches {
+    pub fn unrestricted(queries: Matrix, k: usize) -> Self {
+        Self { queries, k, restrictions: Vec::new(), probes: None }
+    }
 }
 
 pub struct Lookup {
@@ -97,14 +109,30 @@ impl DeviceFacts {
         self.id == truenear_table::DeviceChoice::Cpu.to_string()
     }
 
-    /// How much a total has grown since `before`.
-    pub fn since(&self, before: &Self, total: impl Fn(&DeviceStats) -> f64) -> Option<f64> {
-        Some(total(self.stats.as_ref()?) - total(before.stats.as_ref()?))
+    /// What the devices have done since `before`. `None` unless they are in this process.
+    pub fn work_since(&self, before: &Self, calls: usize, batch: usize) -> Option<Work> {
+        let (now, before) = (self.stats.as_ref()?, before.stats.as_ref()?);
+        let each_call = |total: fn(&DeviceStats) -> f64| (total(now) - total(before)) / calls as f64;
+        Some(Work {
+            search_ms: each_call(|stats| 1e3 * stats.searches.device_time.as_secs_f64()),
+            pool_ms: each_call(|stats| 1e3 * stats.pool_time.as_secs_f64()),
+            scans: each_call(|stats| stats.searches.batches as f64),
+            rescored: each_call(|stats| stats.searches.rows_rescored as f64) / batch as f64,
+            fallbacks: each_call(|stats| stats.searches.fallbacks as f64) / batch as f64,
+            probed: each_call(|stats| stats.searches.probed as f64) / batch as f64,
+        })
     }
+}
 
-    pub fn ms_since(&self, before: &Self, total: impl Fn(&DeviceStats) -> Duration) -> Option<f64> {
-        self.since(before, |stats| 1e3 * total(stats).as_secs_f64())
-    }
+/// The first three are for each call, and the others for each query.
+#[derive(Clone, Copy)]
+pub struct Work {
+    pub search_ms: f64,
+    pub pool_ms: f64,
+    pub scans: f64,
+    pub rescored: f64,
+    pub fallbacks: f64,
+    pub probed: f64,
 }
 
 /// Methods block. Those that give a [`Call`] only build a request, which the call then sends. A call
@@ -114,8 +142,7 @@ pub trait Target: Sync {
     fn create(&self, collection: &str, field: DenseField) -> Result<()>;
     fn remove(&self, collection: &str) -> Result<()>;
     /// `None` if there is no such collection.
-    fn count(&self, collection: &str) -> Result<Option<usize>>;
-    fn disk_bytes(&self, collection: &str) -> Result<u64>;
+    fn size(&self, collection: &str) -> Result<Option<Size>>;
     fn endpoints(&self) -> Result<&Endpoints> {
         anyhow::bail!("only a server has ports")
     }

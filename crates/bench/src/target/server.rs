@@ -68,7 +68,7 @@ impl Server {
         let endpoints =
             Endpoints { grpc, http, credentials: Credentials::default(), process: Some(process.child.id()) };
         let client = Grpc::connect(endpoints).with_context(|| process.log())?;
-        process.wait_until(|_| match client.count("any") {
+        process.wait_until(|_| match client.size("any") {
             Err(error) if has_code(&*error, Code::Starting) => Ok(None),
             answer => answer.map(Some),
         })?;

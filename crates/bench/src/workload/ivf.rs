@@ -13,7 +13,7 @@ use crate::reference::{Expected, Hit, Verdict};
 use crate::report::{Row, Table, mebibytes};
 use crate::searches::Searcher;
 use crate::session::Session;
-use crate::target::{Answers, Searches};
+use crate::target::{Answers, Searches, Work};
 use crate::timing::{Call, Pace, drive, timed, warm_up};
 
 /// The fewest queries that a recall is measured on.
@@ -32,8 +32,7 @@ struct Trials<'a> {
 
 impl Trials<'_> {
     fn call(&self, queries: Range<usize>, probes: Option<u32>) -> Result<Call<Answers>> {
-        let queries = self.searcher.data.queries(queries);
-        let searches = Searches { queries, k: K, restrictions: Vec::new(), probes };
+        let searches = Searches { probes, ..Searches::unrestricted(self.searcher.data.queries(queries), K) };
         self.searcher.target.search(self.searcher.collection, searches)
     }
 
@@ -67,7 +66,7 @@ impl Trials<'_> {
     }
 
     /// The median time of a call, and what the devices did for it.
-    fn time(&self, batch: usize, probes: Option<u32>) -> Result<(f64, [Option<f64>; 3])> {
+    fn time(&self, batch: usize, probes: Option<u32>) -> Result<(f64, Option<Work>)> {
         let (cases, target) = (self.cases, self.searcher.target);
         let count = cases.calls.unwrap_or(CALLS).min(PREPARED_QUERIES_MAX.div_ceil(batch));
         let queries = |call: usize| self.judged.end + call * batch..self.judged.end + (call + 1) * batch;
@@ -76,14 +75,7 @@ impl Trials<'_> {
         warm_up(cases.seconds, || self.call(queries(count), probes))?;
         let before = target.device()?;
         let run = drive(calls, Pace::new(1, cases.seconds), 0)?;
-        let (after, calls) = (target.device()?, run.calls() as f64);
-        let each_query = |total: Option<f64>| total.map(|total| total / calls / batch as f64);
-        let work = [
-            after.ms_since(&before, |stats| stats.searches.device_time).map(|ms| ms / calls),
-            each_query(after.since(&before, |stats| stats.searches.probed as f64)),
-            each_query(after.since(&before, |stats| stats.searches.rows_rescored as f64)),
-        ];
-        Ok((run.percentile_ms(50), work))
+        Ok((run.percentile_ms(50), target.device()?.work_since(&before, run.calls(), batch)))
     }
 }
 
@@ -101,8 +93,8 @@ fn fewest(most: u32, mut is_enough: impl FnMut(u32) -> Result<bool>) -> Result<u
 }
 
 pub fn ivf(session: &Session, table: &mut Table) -> Result<()> {
-    let Session { cases, data, target, .. } = session;
-    let searcher = session.searcher(*target, session.loaded()?, 0..data.rows());
+    let Session { cases, target, .. } = session;
+    let searcher = session.loaded_searcher()?;
     let (build_time, lists) =
         timed(|| target.build_index(searcher.collection, cases.lists.map(|lists| lists as u32)))?;
     let judged = cases.check..cases.check + cases.batch.iter().copied().fold(RECALL_QUERIES, usize::max);
@@ -120,7 +112,7 @@ pub fn ivf(session: &Session, table: &mut Table) -> Result<()> {
                 }
                 Ok(recalls[&probes] >= wanted)
             })?;
-            let (median_ms, [device_ms, probed, rescored]) = trials.time(batch, Some(probes))?;
+            let (median_ms, work) = trials.time(batch, Some(probes))?;
             let found = trials.answers(batch, Some(probes))?;
             let row = Row::default()
                 .with("batch", batch)
@@ -130,14 +122,14 @@ pub fn ivf(session: &Session, table: &mut Table) -> Result<()> {
                 .with("p50_ms", median_ms)
                 .with("exact_ms", exact_ms)
                 .with("speedup", exact_ms / median_ms)
-                .with("device_ms", device_ms)
-                .with("probed", probed)
-                .with("rescored", rescored)
+                .with("device_ms", work.map(|work| work.search_ms))
+                .with("probed", work.map(|work| work.probed))
+                .with("rescored", work.map(|work| work.rescored))
                 .with("lists", lists)
                 .with("build_s", build_time.as_secs_f64())
                 .with("device_mib", mebibytes(target.device()?.used_bytes))
                 .with("kth_scores", session.args.json.then(|| kth_scores.clone()));
-            table.push(row, trials.searcher.probe(0..cases.check, K)?.1.and(trials.check(&found)));
+            table.push(row, trials.searcher.search_verified(0..cases.check, K)?.1.and(trials.check(&found)));
         }
     }
     Ok(())

@@ -36,7 +36,7 @@ pub fn restart(session: &Session, table: &mut Table) -> Result<()> {
     for _ in 0..RESTARTS {
         server = server.restart()?;
         let searcher = session.searcher(&server.client, COLLECTION, 0..rows);
-        let (first_search, verdict) = searcher.probe(0..session.cases.check, K)?;
+        let (first_search, verdict) = searcher.search_verified(0..session.cases.check, K)?;
         let row = Row::default()
             .with("points", rows)
             .with("disk_mib", mebibytes(folder_bytes(&server.data_dir())?))
@@ -110,7 +110,7 @@ pub fn collections(session: &Session, table: &mut Table) -> Result<()> {
         let (mut latencies, mut verdict) = (Vec::new(), Verdict::default());
         for (at, name) in names[..count].iter().enumerate() {
             let searcher = session.searcher(&server.client, name, ids(at));
-            let (latency, checked) = searcher.probe(at % cases.check..at % cases.check + 1, K)?;
+            let (latency, checked) = searcher.search_verified(at % cases.check..at % cases.check + 1, K)?;
             latencies.push(latency);
             verdict = verdict.and(checked);
         }

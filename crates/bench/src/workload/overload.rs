@@ -36,7 +36,7 @@ pub fn overload(session: &Session, table: &mut Table) -> Result<()> {
     for &batch in &cases.batch {
         let row = measure(session, &server, batch)?;
         let searcher = session.searcher(&server.client, COLLECTION, 0..data.rows());
-        table.push(row, searcher.probe(0..cases.check, K)?.1);
+        table.push(row, searcher.search_verified(0..cases.check, K)?.1);
     }
     Ok(())
 }
@@ -44,12 +44,7 @@ pub fn overload(session: &Session, table: &mut Table) -> Result<()> {
 fn measure(session: &Session, server: &Server, batch: usize) -> Result<Row> {
     let Session { cases, data, .. } = *session;
     let time = cases.seconds.max(PHASE_MIN);
-    let searches = |at: usize| Searches {
-        queries: data.queries(at * batch..(at + 1) * batch),
-        k: K,
-        restrictions: Vec::new(),
-        probes: None,
-    };
+    let searches = |at: usize| Searches::unrestricted(data.queries(at * batch..(at + 1) * batch), K);
     // The latency of one call, or `None` if the server was too busy for it.
     let lone_call = || match server.client.search(COLLECTION, searches(0))?() {
         Err(error) if has_code(&*error, Code::QueueFull) => Ok(None),

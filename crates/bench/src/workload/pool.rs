@@ -43,17 +43,14 @@ fn measure(session: &Session, shape: BagShape, clients: usize, table: &mut Table
 
     let before = target.device()?;
     let run = drive(calls, Pace::new(clients, cases.seconds), 1)?;
-    let kernel_ms =
-        target.device()?.ms_since(&before, |stats| stats.pool_time).map(|ms| ms / run.calls() as f64);
+    let kernel_ms = target.device()?.work_since(&before, run.calls(), 1).map(|work| work.pool_ms);
 
     let first = lookup(0);
     let row = Row::default()
         .with("clients", clients)
         .with("bags", shape.bags)
         .with("length", shape.length)
-        .with("calls", run.calls())
-        .with("p50_ms", run.percentile_ms(50))
-        .with("p99_ms", run.percentile_ms(99))
+        .with_calls(&run)
         .with("bags_per_s", run.calls_per_second() * shape.bags as f64)
         .with("ids_per_s", run.calls_per_second() * in_call as f64)
         .with("kernel_ms", kernel_ms)

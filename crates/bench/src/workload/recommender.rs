@@ -50,7 +50,12 @@ pub fn recommender(session: &Session, table: &mut Table) -> Result<()> {
     let compacting =
         rates.iter().filter(|_| cases.garbage > DISK_COMPACTION_GARBAGE).map(|&rate| (rate, 0..0));
     for (nth, (rate, to_delete)) in deleting.chain(compacting).enumerate() {
-        let held = || anyhow::Ok([target.device()?.used_bytes, target.disk_bytes(&scratch.name)?]);
+        let held = || {
+            anyhow::Ok([
+                target.device()?.used_bytes,
+                target.size(&scratch.name)?.unwrap_or_default().disk_bytes,
+            ])
+        };
         let (upserts, deletes) =
             (upserts(session, &scratch.name, nth), deletes(&scratch.name, to_delete.clone()));
         let write = |requests: &Arc<Requests>, per_second: f64, kept| {

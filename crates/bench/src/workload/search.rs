@@ -7,53 +7,46 @@ use crate::reference::Verdict;
 use crate::report::{Row, Table, mebibytes};
 use crate::searches::{Case, Exclusion, Searcher};
 use crate::session::Session;
-use crate::target::{Answers, DeviceFacts};
+use crate::target::{Answers, DeviceFacts, Work};
 use crate::timing::{Pace, Run};
 
 const FILTER_BATCH: usize = 64;
 const FEW_ROWS: f64 = 1000.0;
 const EXCLUDED_IDS: usize = 5000;
 
-/// A case's calls, and the device just before and after them.
+/// A case's calls, what the devices did for them, and the devices afterwards.
 struct Measured {
     run: Run<Answers>,
     verdict: Verdict,
-    before: DeviceFacts,
-    after: DeviceFacts,
+    work: Option<Work>,
+    device: DeviceFacts,
 }
 
 impl Measured {
     fn new(session: &Session, case: Case, clients: usize) -> Result<Self> {
-        let (target, cases) = (session.target, session.cases);
-        let searcher = session.searcher(target, session.loaded()?, 0..session.data.rows());
+        let (searcher, cases) = (session.loaded_searcher()?, session.cases);
         let prepared = searcher.prepare(case, clients * cases.calls.unwrap_or(CALLS), cases.seconds)?;
-        let before = target.device()?;
+        let before = session.target.device()?;
         let (run, verdict) = searcher.run(prepared, Pace::new(clients, cases.seconds))?;
-        Ok(Self { run, verdict, before, after: target.device()? })
+        let device = session.target.device()?;
+        Ok(Self { work: device.work_since(&before, run.calls(), case.batch), run, verdict, device })
     }
 
-    /// Ends `row` with what the device did, for each call or query.
-    fn push(self, row: Row, case: Case, table: &mut Table) {
-        let Self { run, verdict, before, after } = self;
-        let calls = run.calls() as f64;
-        let each_query = |total: Option<f64>| total.map(|total| total / calls / case.batch as f64);
+    /// Ends `row` with what the devices did.
+    fn push(self, row: Row, table: &mut Table) {
         let row = row
-            .with(
-                "device_ms",
-                after.ms_since(&before, |stats| stats.searches.device_time).map(|ms| ms / calls),
-            )
-            .with("rescored", each_query(after.since(&before, |stats| stats.searches.rows_rescored as f64)))
-            .with("fallbacks", each_query(after.since(&before, |stats| stats.searches.fallbacks as f64)))
-            .with("device_mib", mebibytes(after.used_bytes))
-            .with("recall", verdict.recall());
-        table.push(row, verdict);
+            .with("device_ms", self.work.map(|work| work.search_ms))
+            .with("rescored", self.work.map(|work| work.rescored))
+            .with("fallbacks", self.work.map(|work| work.fallbacks))
+            .with("device_mib", mebibytes(self.device.used_bytes))
+            .with("recall", self.verdict.recall());
+        table.push(row, self.verdict);
     }
 
-    /// One pass over the int8 codes for each batch on the device, against the device's bandwidth.
+    /// The share of the device's bandwidth that one pass over the int8 codes for each scan takes.
     fn bandwidth_percent(&self, code_bytes: usize) -> Option<f64> {
-        let passes = self.after.since(&self.before, |stats| stats.searches.batches as f64)?;
-        let bytes_per_s = passes * code_bytes as f64 / self.run.wall.as_secs_f64();
-        Some(100.0 * bytes_per_s / self.after.bandwidth_bytes_per_s?)
+        let bytes_per_s = self.work?.scans * self.run.calls_per_second() * code_bytes as f64;
+        Some(100.0 * bytes_per_s / self.device.bandwidth_bytes_per_s?)
     }
 }
 
@@ -74,19 +67,18 @@ pub fn search(session: &Session, table: &mut Table) -> Result<()> {
                 .with("p99_ms", run.percentile_ms(99))
                 .with("queries_per_s", run.calls_per_second() * case.batch as f64)
                 .with("bandwidth_pct", measured.bandwidth_percent(data.rows() * data.dimension()));
-            measured.push(row, case, table);
+            measured.push(row, table);
         }
     }
     Ok(())
 }
 
 pub fn qdrant(session: &Session, table: &mut Table) -> Result<()> {
-    let Session { cases, data, target, .. } = session;
+    let cases = session.cases;
     for (&clients, &k) in cases.clients.iter().flat_map(|clients| cases.k.iter().map(move |k| (clients, k))) {
         let mut native_rate = None;
         for (protocol, as_qdrant) in [("native", false), ("qdrant", true)] {
-            let searcher =
-                Searcher { as_qdrant, ..session.searcher(*target, session.loaded()?, 0..data.rows()) };
+            let searcher = Searcher { as_qdrant, ..session.loaded_searcher()? };
             let calls = clients * cases.calls.unwrap_or(SUSTAINED_CALLS);
             let prepared = searcher.prepare(Case::plain(1, k), calls, cases.seconds)?;
             let (run, verdict) = searcher.run(prepared, Pace::new(clients, cases.seconds))?;
@@ -95,9 +87,7 @@ pub fn qdrant(session: &Session, table: &mut Table) -> Result<()> {
                 .with("protocol", protocol)
                 .with("clients", clients)
                 .with("k", k)
-                .with("calls", run.calls())
-                .with("p50_ms", run.percentile_ms(50))
-                .with("p99_ms", run.percentile_ms(99))
+                .with_calls(&run)
                 .with("queries_per_s", rate)
                 .with("ratio", rate / *native_rate.get_or_insert(rate))
                 .with("recall", verdict.recall());
@@ -113,7 +103,7 @@ pub fn filters(session: &Session, table: &mut Table) -> Result<()> {
         exclusion: Some(Exclusion { ids: EXCLUDED_IDS, best }),
         ..Case::plain(FILTER_BATCH, 1000)
     };
-    // The first case of each group is the measure of the others.
+    // The first case of each group is the baseline for the ratios of the others.
     let groups: [&[(&str, Case)]; 2] = [
         &[
             ("unfiltered", Case::plain(FILTER_BATCH, K)),
@@ -142,11 +132,9 @@ pub fn filters(session: &Session, table: &mut Table) -> Result<()> {
                 .with("batch", case.batch)
                 .with("k", case.k)
                 .with("passing", measured.verdict.mean_matches())
-                .with("calls", measured.run.calls())
-                .with("p50_ms", median_ms)
-                .with("p99_ms", measured.run.percentile_ms(99))
+                .with_calls(&measured.run)
                 .with("ratio", median_ms / *baseline_ms.get_or_insert(median_ms));
-            measured.push(row, case, table);
+            measured.push(row, table);
         }
     }
     Ok(())

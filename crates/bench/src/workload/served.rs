@@ -15,14 +15,14 @@ use crate::session::Session;
 /// Different queries in one case, in at least `REQUESTS_MIN` requests.
 const DISTINCT_QUERIES: usize = 4096;
 const REQUESTS_MIN: usize = 8;
-/// Queries whose answers are looked at, if the probes need no more requests than hold these.
+/// Queries whose answers are checked. More are, if the verified queries lie in more requests.
 const KEPT_QUERIES: usize = 128;
 /// Queries that are kept waiting to learn the most that a server answers.
 const SATURATING_QUERIES: usize = 1024;
 const SATURATING_CLIENTS_MIN: usize = 4;
 /// Each halves the range in which the best rate lies.
 const TRIALS: usize = 6;
-/// Clients that wait get a little less than a server can give.
+/// Waiting clients get a little less than the best rate, so the search for it starts this much higher.
 const HEADROOM: f64 = 1.125;
 
 /// One case's requests, and what is needed to check their answers.
@@ -46,12 +46,12 @@ impl<'a> LoadCase<'a> {
         queries: usize,
     ) -> Result<Self> {
         let count = cases.calls.unwrap_or((queries / case.batch).max(REQUESTS_MIN));
-        let probed = searcher.probed_calls(case);
-        let asked = (0..count.min(queries).max(probed)).map(|call| searcher.ask(case, call));
+        let verified = searcher.verified_calls(case);
+        let asked = (0..count.min(queries).max(verified)).map(|call| searcher.ask(case, call));
         let mut asked = asked.collect::<Result<Vec<_>>>()?;
         let calls = asked.par_iter().map(|asked| searcher.searches(case.k, asked, searcher.vectors(asked)));
         let requests = form.requests(searcher.collection, calls)?;
-        asked.truncate(probed.max(KEPT_QUERIES / case.batch));
+        asked.truncate(verified.max(KEPT_QUERIES / case.batch));
         Ok(Self { cases, searcher, case, form, requests, asked })
     }
 
@@ -116,15 +116,14 @@ impl<'a> LoadCase<'a> {
 
 /// Runs `measure` for each protocol, k and batch size, with the start of its rows.
 fn for_each_case(session: &Session, mut measure: impl FnMut(&LoadCase, Row) -> Result<()>) -> Result<()> {
-    let Session { cases, data, target, .. } = session;
+    let cases = session.cases;
     for (&protocol, &k) in
         cases.protocol.iter().flat_map(|protocol| cases.k.iter().map(move |k| (protocol, k)))
     {
         for &batch in &cases.batch {
-            let searcher = session.searcher(*target, session.loaded()?, 0..data.rows());
             let (case, form) = (Case::plain(batch, k), Form::of(protocol, batch));
             let row = Row::default().with("protocol", name(protocol));
-            let load_case = LoadCase::new(cases, searcher, case, form, DISTINCT_QUERIES)?;
+            let load_case = LoadCase::new(cases, session.loaded_searcher()?, case, form, DISTINCT_QUERIES)?;
             measure(&load_case, row.with("batch", batch).with("k", k))?;
         }
     }

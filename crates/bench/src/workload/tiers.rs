@@ -57,20 +57,20 @@ fn open(session: &Session, config: DeviceConfig) -> Result<Device> {
 
 impl Loaded {
     fn new(data: &Dataset, device: Device) -> Result<Self> {
-        let (mut spread, mut keys) =
+        let (mut table, mut keys) =
             (MultiDeviceTable::new(&Devices::from(device.clone()), data.field), Paged::default());
         let (time, ()) = timed(|| -> Result<()> {
-            spread.reserve_tightly(data.rows())?;
+            table.reserve_tightly(data.rows())?;
             let step = (LOAD_BYTES / data.field.row_bytes()).max(1);
             for ids in (0..data.rows()).step_by(step).map(|first| first..data.rows().min(first + step)) {
                 let labels: Vec<_> = ids.clone().map(|id| id as Label).collect();
                 let first =
-                    spread.append(&data.vectors(ids.clone()).to_storage(data.field.storage), &labels)?;
+                    table.append(&data.vectors(ids.clone()).to_storage(data.field.storage), &labels)?;
                 ids.zip(first.0..).for_each(|(id, key)| keys.set(id, RowKey(key)));
             }
             Ok(())
         })?;
-        let view = spread.view(&keys);
+        let view = table.view(&keys);
         // A field that is in use is placed as a server would keep it.
         view.search(Search::nearest(data.queries(0..1), 1))?.wait()?;
         while device.balance_step()? {}
@@ -203,9 +203,7 @@ fn search(
         .with("split_pct", loaded.share_pct(Tier::Split))
         .with("host_pct", loaded.share_pct(Tier::Host))
         .with("load_s", loaded.seconds)
-        .with("calls", run.calls())
-        .with("p50_ms", run.percentile_ms(50))
-        .with("p99_ms", run.percentile_ms(99))
+        .with_calls(&run)
         .with("device_ms", mean(|found| 1e3 * found.work.device_time.as_secs_f64()))
         .with("rescored", mean(|found| found.work.rows_rescored as f64) / batch as f64)
         .with("hit_pct", loaded.hit_pct(before));
@@ -251,9 +249,7 @@ pub fn cache(session: &Session, table: &mut Table) -> Result<()> {
                 .with("cache", name)
                 .with("cached_pct", 100.0 * loaded.device.tiers().cache.rows as f64 / data.rows() as f64)
                 .with("hit_pct", loaded.hit_pct(before))
-                .with("calls", run.calls())
-                .with("p50_ms", run.percentile_ms(50))
-                .with("p99_ms", run.percentile_ms(99))
+                .with_calls(&run)
                 .with("kernel_ms", 1e3 * kernel_time.as_secs_f64() / run.calls() as f64)
                 .with("speedup", medians[0] / run.percentile_ms(50));
             table.push(row, pool::check(data, &lookups[0], &run.replies[0]));

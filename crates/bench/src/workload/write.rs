@@ -25,7 +25,7 @@ fn writer_counts<'a>(session: &Session<'a>, default: &'a [usize]) -> &'a [usize]
 /// Checks that the collection holds just the first `points` points, which were written in any order.
 fn check_written(session: &Session, name: &str, points: usize) -> Result<Verdict> {
     let searcher = Searcher { in_id_order: false, ..session.searcher(session.target, name, 0..points) };
-    let (_, verdict) = searcher.probe(0..session.cases.check, K)?;
+    let (_, verdict) = searcher.search_verified(0..session.cases.check, K)?;
     Ok(verdict.and(searcher.check_count()?))
 }
 

@@ -1,4 +1,4 @@
-//! Finds where each row of a JSON file ends, so that a bad one harms no other.
+//! Finds where each row of a JSON file ends, so that a bad row does not affect the next.
 
 use crate::window::{Window, is_line_end};
 use crate::{FileFault, RowFault};
@@ -16,7 +16,7 @@ pub fn begins_json(start: &[u8]) -> bool {
 pub struct Scanner {
     window: Window,
     in_array: bool,
-    /// What the last row took, to be consumed before the next.
+    /// The length of the last row, which is consumed before the next is read.
     taken: Taken,
 }
 
@@ -27,7 +27,7 @@ enum Taken {
 
 enum Extent {
     Whole(usize),
-    /// The row stops making sense after so many bytes.
+    /// The row is invalid after this many bytes.
     Broken(usize),
     Open,
 }
@@ -126,7 +126,7 @@ fn extent(bytes: &[u8], in_array: bool) -> Extent {
     let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
     for (at, &byte) in bytes.iter().enumerate() {
         match byte {
-            // A line that opens as the row did is the next row, so this one was cut.
+            // A line that starts as this row did begins the next row, so this one is cut short.
             b'\n' | b'\r' if in_string || (!in_array && bytes.get(at + 1) == Some(&opener)) => {
                 return Extent::Broken(at);
             }

@@ -1,7 +1,7 @@
 //! Copies the parts of a footer that reading needs, and measures what they will take once decoded.
 //!
 //! The library trusts a footer's counts and nesting, and reads a field as the type that its id should have.
-//! So it is given only fields whose types were checked here. Every step gives `None` at damage.
+//! So it is given only fields whose types were checked here. Every step gives `None` if the footer is damaged.
 
 use parquet::file::metadata::ColumnChunkMetaData;
 
@@ -54,7 +54,7 @@ enum Struct {
     ColumnChunk,
     ColumnMetaData,
     KeyValue,
-    /// One whose fields are all left out.
+    /// A struct whose fields are all left out.
     Bare,
 }
 
@@ -188,7 +188,7 @@ impl Copier<'_> {
             BINARY => self.binary().map(drop),
             LIST | SET => {
                 let (item, count) = self.list()?;
-                // A field's type is also its truth, but in a list that takes a byte.
+                // A boolean field keeps its value in its type, but a boolean in a list takes a byte.
                 let item = if matches!(item, TRUE | FALSE) { BYTE } else { item };
                 (0..count).try_for_each(|_| self.skip(item, depth + 1))
             }
@@ -223,7 +223,7 @@ impl Copier<'_> {
         ))
     }
 
-    /// Its length.
+    /// Gives its length.
     fn binary(&mut self) -> Option<usize> {
         let length = size(&mut self.rest)?;
         self.rest.split_off(..length).map(<[u8]>::len)

@@ -16,7 +16,7 @@ pub struct Decoded {
 #[derive(Default)]
 pub struct Lengths {
     pub sum: usize,
-    /// None is longer.
+    /// The length of the longest value.
     pub longest: usize,
 }
 

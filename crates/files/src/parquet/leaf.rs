@@ -80,7 +80,7 @@ impl Leaf {
         }
     }
 
-    /// How much of the path to the next value is defined.
+    /// The definition level of the next value.
     pub fn definition(&self) -> i16 {
         self.definitions.get(self.level_at).copied().unwrap_or(self.present)
     }
@@ -115,7 +115,7 @@ impl Leaf {
 
 trait Values: Send {
     fn clear(&mut self);
-    /// Reads on to the end of the row, or to a pause. Gives the levels read.
+    /// Reads to the end of the row, or to an empty page that pauses the column. Gives the levels read.
     fn read_row(
         &mut self,
         definitions: &mut Vec<i16>,

@@ -36,7 +36,7 @@ impl From<ParquetError> for FileFault {
     }
 }
 
-/// Turns the panics with which the library meets some damage into errors, and keeps them off the terminal.
+/// Turns the panics with which the library meets some damage into errors, and keeps their messages off the terminal.
 pub fn guarded<T>(read: impl FnOnce() -> Result<T, FileFault>) -> Result<T, FileFault> {
     thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
     static HOOK: Once = Once::new();
@@ -88,7 +88,7 @@ impl ChunkReader for Chunk {
     }
 }
 
-/// Reads a page's header, and notes its size on the way, since the library allocates that unasked.
+/// Reads a page's header, and notes its size on the way, since the library allocates that much without checking it.
 struct HeaderBytes {
     file: Arc<Seekable>,
     offset: u64,
@@ -209,7 +209,7 @@ impl Pages {
 
 impl PageReader for Pages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
-        // The library drops a page only for another, so it would hold two and a compressed one at once.
+        // The library drops a page only once it has the next, so it would hold two pages and a compressed one.
         if let Some(encoding) = self.replaceable.take() {
             self.budget.give_back(std::mem::take(&mut self.page_bytes));
             self.is_paused.store(true, Relaxed);

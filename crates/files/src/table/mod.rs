@@ -1,14 +1,14 @@
 //! CSV, TSV and other delimited text.
 
 mod dialect;
+mod inference;
 mod kinds;
 mod sniff;
 mod spellings;
 mod split;
-mod survey;
 
 use self::dialect::Dialect;
-use self::sniff::{Found, sniff};
+use self::sniff::{Sniffed, sniff};
 use self::split::{Beyond, Splitter};
 use crate::reader::{Entry, Reader};
 use crate::window::Window;
@@ -28,7 +28,7 @@ impl Table {
     pub fn open(mut window: Window, is_tsv: bool, options: &ReadOptions) -> Result<Self, FileFault> {
         while window.widen()? {}
         let beyond = if window.is_last() { Beyond::Nothing } else { Beyond::TooMuch };
-        let Some(Found { dialect, offset, note, .. }) = sniff(window.bytes(), beyond, is_tsv, options)?
+        let Some(Sniffed { dialect, offset, note, .. }) = sniff(window.bytes(), beyond, is_tsv, options)?
         else {
             return Ok(Self { window, parts: None, within_line: false, note: None });
         };
@@ -70,7 +70,7 @@ impl Reader for Table {
 
     fn prepare(&mut self) -> Result<Vec<String>, FileFault> {
         let Some((splitter, dialect)) = &mut self.parts else { return Ok(Vec::new()) };
-        let notes = survey::survey(dialect, splitter, &mut self.window)?;
+        let notes = inference::infer_types(dialect, splitter, &mut self.window)?;
         Ok(self.note.map(str::to_owned).into_iter().chain(notes).collect())
     }
 }

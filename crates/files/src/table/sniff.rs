@@ -9,23 +9,23 @@ use crate::vector_text::{is_formula_error, is_missing};
 use crate::{FileFault, LayoutFault, ReadOptions};
 
 /// Lines looked at. A title and notes above the header must fit in the first half.
-const PROBE_ROWS: usize = 64;
+const SAMPLE_ROWS: usize = 64;
 /// Where a line splits well by several, the first wins: `0,5;1,5` has decimal commas.
 const DELIMITERS: [u8; 5] = [b';', b'\t', b'|', b',', b' '];
 /// A column without a name is called this and its position, from 1.
 pub const UNNAMED: &str = "column_";
 
-pub struct Found {
+pub struct Sniffed {
     pub dialect: Dialect,
     /// Where the first row begins.
     pub offset: usize,
     pub note: Option<&'static str>,
     /// Of the first rows, those that have a valid vector. Under a header, only one is looked for.
-    works: usize,
+    good_rows: usize,
 }
 
 /// The first lines that hold anything, as one delimiter splits them.
-struct Probe<'a> {
+struct Trial<'a> {
     delimiter: u8,
     options: &'a ReadOptions,
     rows: Vec<Vec<String>>,
@@ -39,19 +39,20 @@ pub fn sniff(
     beyond: Beyond,
     is_tsv: bool,
     options: &ReadOptions,
-) -> Result<Option<Found>, FileFault> {
+) -> Result<Option<Sniffed>, FileFault> {
     let declared = match text {
         [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] => Some(*delimiter),
         _ => None,
     };
     let mut delimiters = options.delimiter.or(declared).map_or(DELIMITERS.to_vec(), |given| vec![given]);
     delimiters.sort_by_key(|&delimiter| !(is_tsv && delimiter == b'\t'));
-    let probes: Vec<_> =
-        delimiters.into_iter().map(|delimiter| Probe::new(text, beyond, delimiter, options)).collect();
+    let trials: Vec<_> =
+        delimiters.into_iter().map(|delimiter| Trial::new(text, beyond, delimiter, options)).collect();
 
-    let headed = probes.iter().filter(|_| !options.no_header).filter_map(Probe::with_header);
-    let rank =
-        |found: &Found| (found.works, found.dialect.delimiter != b' ', found.dialect.layout.names.len());
+    let headed = trials.iter().filter(|_| !options.no_header).filter_map(Trial::with_header);
+    let rank = |found: &Sniffed| {
+        (found.good_rows, found.dialect.delimiter != b' ', found.dialect.layout.names.len())
+    };
     if let Some(found) = headed.min_by_key(|found| Reverse(rank(found))) {
         let is_garbled = found.dialect.header.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER));
         if is_garbled && str::from_utf8(&text[..found.offset]).is_err() {
@@ -61,15 +62,15 @@ pub fn sniff(
         return Ok(Some(found));
     }
     let mut bare = Vec::new();
-    for probe in &probes {
-        bare.extend(probe.without_header()?);
+    for trial in &trials {
+        bare.extend(trial.without_header()?);
     }
     if let Some(found) =
-        bare.into_iter().min_by_key(|found| Reverse((found.works, found.dialect.layout.names.len() > 1)))
+        bare.into_iter().min_by_key(|found| Reverse((found.good_rows, found.dialect.layout.names.len() > 1)))
     {
         return Ok(Some(found));
     }
-    let firsts = probes.iter().filter(|probe| probe.delimiter != b' ').filter_map(|probe| probe.rows.first());
+    let firsts = trials.iter().filter(|trial| trial.delimiter != b' ').filter_map(|trial| trial.rows.first());
     match firsts.max_by_key(|first| first.len()) {
         Some(first) => Err(refusal(first, options).into()),
         None if text.iter().all(|byte| byte.is_ascii_whitespace() || DELIMITERS.contains(byte)) => Ok(None),
@@ -80,7 +81,7 @@ pub fn sniff(
     }
 }
 
-/// Why a line will not do as a header.
+/// Why a line cannot be the header.
 fn refusal(cells: &[String], options: &ReadOptions) -> LayoutFault {
     let names = column_names(cells);
     Layout::find(names.clone(), options, false).err().unwrap_or_else(|| LayoutFault::no_vector(&names))
@@ -112,11 +113,11 @@ fn looks_like_data(cell: &str) -> bool {
     }
 }
 
-impl<'a> Probe<'a> {
+impl<'a> Trial<'a> {
     fn new(text: &[u8], beyond: Beyond, delimiter: u8, options: &'a ReadOptions) -> Self {
         let (mut rows, mut spans) = (Vec::new(), Vec::new());
         let (mut splitter, mut at) = (Splitter::new(delimiter), 0);
-        while at < text.len() && rows.len() < PROBE_ROWS {
+        while at < text.len() && rows.len() < SAMPLE_ROWS {
             let Some(bytes) = splitter.split(&text[at..], beyond) else { break };
             let cells = splitter.lossy_cells();
             if !splitter.is_blank() && !cells.is_empty() {
@@ -141,12 +142,12 @@ impl<'a> Probe<'a> {
     }
 
     /// A title may be a lone word such as `Embeddings`, so a header with more names beats it.
-    fn with_header(&self) -> Option<Found> {
-        let candidates = (0..self.rows.len().min(PROBE_ROWS / 2)).filter_map(|row| self.header_at(row));
-        candidates.min_by_key(|found| Reverse((found.works, found.dialect.layout.names.len() > 1)))
+    fn with_header(&self) -> Option<Sniffed> {
+        let candidates = (0..self.rows.len().min(SAMPLE_ROWS / 2)).filter_map(|row| self.header_at(row));
+        candidates.min_by_key(|found| Reverse((found.good_rows, found.dialect.layout.names.len() > 1)))
     }
 
-    fn header_at(&self, row: usize) -> Option<Found> {
+    fn header_at(&self, row: usize) -> Option<Sniffed> {
         let (mut cells, rest) = (self.rows[row].clone(), &self.rows[row + 1..]);
         // NumPy's `savetxt` writes its header as a comment.
         match cells[0].strip_prefix('#').map(|name| name.trim().to_owned()) {
@@ -171,14 +172,14 @@ impl<'a> Probe<'a> {
             _ => None,
         };
         let dialect = Dialect::new(self.delimiter, layout, self.rows[row].clone(), rest);
-        let works = usize::from(rest.iter().any(|row| dialect.reads(row)));
+        let good_rows = usize::from(rest.iter().any(|row| dialect.reads(row)));
         let is_plain = values == 0 && self.delimiter != b' ' && !self.is_comment(row);
-        (works > 0 || is_plain).then_some(Found { dialect, offset: self.spans[row].1, note, works })
+        (good_rows > 0 || is_plain).then_some(Sniffed { dialect, offset: self.spans[row].1, note, good_rows })
     }
 
     /// Whether `0,1,2` names columns, as pandas writes them, and any doubt about that.
     fn numbers_as_header(&self, row: usize, layout: &Layout) -> Option<Option<&'static str>> {
-        /// From this many on, counting up is no chance.
+        /// A run of this many consecutive numbers is unlikely to be data.
         const LONG: usize = 8;
         let columns = layout.vector.columns();
         let from_zero = layout.names[columns[0]] == "0";
@@ -195,7 +196,7 @@ impl<'a> Probe<'a> {
     }
 
     /// Every column but the id is then part of the vector, unless an option says otherwise.
-    fn without_header(&self) -> Result<Option<Found>, FileFault> {
+    fn without_header(&self) -> Result<Option<Sniffed>, FileFault> {
         let Some(first) = self.first_data() else { return Ok(None) };
         let (rows, options) = (&self.rows[first..], self.options);
         let width_of =
@@ -230,8 +231,8 @@ impl<'a> Probe<'a> {
         }
         let is_unguided = layout.id.is_none() && options.vector_column.is_none() && !options.no_header;
         let dialect = Dialect::new(self.delimiter, layout, Vec::new(), rows);
-        let works = rows.iter().filter(|row| dialect.reads(row)).count();
-        if works > 0 && is_unguided && counts_up(rows) {
+        let good_rows = rows.iter().filter(|row| dialect.reads(row)).count();
+        if good_rows > 0 && is_unguided && counts_up(rows) {
             let advice = "pass --id-column column_1, or --no-header if that column is part of the vector";
             return Err(FileFault::Unsupported {
                 kind: "a table without a header whose first column counts up as ids do",
@@ -239,7 +240,12 @@ impl<'a> Probe<'a> {
             });
         }
         let advice = "there is no header, so --id-column and --vector-column know the columns as column_1, column_2, …";
-        Ok(Some(Found { dialect, offset: self.spans[first].0, note: (works == 0).then_some(advice), works }))
+        Ok(Some(Sniffed {
+            dialect,
+            offset: self.spans[first].0,
+            note: (good_rows == 0).then_some(advice),
+            good_rows,
+        }))
     }
 }
 

@@ -14,11 +14,11 @@ const CELLS_MAX: usize = 65_536;
 
 pub type Cells<'a> = Vec<Cow<'a, str>>;
 
-/// What follows the text at hand.
+/// What follows the text in the buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Beyond {
     More,
-    /// More, but no row may be longer than the text at hand.
+    /// More, but no row may be longer than the buffer.
     TooMuch,
     Nothing,
 }

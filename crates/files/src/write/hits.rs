@@ -46,10 +46,6 @@ impl<W: Write> HitWriter for TextHits<W> {
         }
         self.out.flush()
     }
-
-    fn finish(&mut self) -> io::Result<()> {
-        self.out.flush()
-    }
 }
 
 /// A line for each query: REST's reply to it, with the query's id.
@@ -85,10 +81,6 @@ impl<W: Write> HitWriter for JsonHits<W> {
             }
         }
         out.flush()
-    }
-
-    fn finish(&mut self) -> io::Result<()> {
-        self.out.flush()
     }
 }
 

@@ -26,8 +26,10 @@ pub trait HitWriter {
     /// `queries` has an id for each query of `hits`.
     fn write(&mut self, queries: &Ids, hits: &Hits) -> io::Result<()>;
 
-    /// The file is whole only after this.
-    fn finish(&mut self) -> io::Result<()>;
+    /// A Parquet file is whole only after this. Text is flushed by every write.
+    fn finish(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

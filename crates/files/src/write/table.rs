@@ -81,7 +81,7 @@ impl Column {
         }
     }
 
-    /// Gives about the memory that the value takes.
+    /// Gives roughly the memory that the value takes.
     fn push(&mut self, value: Value) -> io::Result<usize> {
         let mut bytes = size_of::<u64>();
         let mut text = |text: &[u8]| {

@@ -12,7 +12,7 @@ use crate::window::Window;
 /// Rows that are read even if every column has shown itself to be text, so that the notes rest on enough cells.
 const ROWS_MIN: u64 = 1000;
 
-struct Survey {
+struct Evidence {
     /// For each column.
     tallies: Vec<Tally>,
     spellings: Spellings,
@@ -26,12 +26,12 @@ struct Survey {
 
 /// Sets the types of the columns, and drops those without a name that are empty or only count the rows. Gives
 /// notes for the user. The window stays where it is.
-pub fn survey(
+pub fn infer_types(
     dialect: &mut Dialect,
     splitter: &mut Splitter,
     window: &mut Window,
 ) -> io::Result<Vec<String>> {
-    let mut survey = Survey {
+    let mut evidence = Evidence {
         tallies: vec![Tally::default(); dialect.layout.names.len()],
         spellings: Spellings::default(),
         rows: 0,
@@ -39,8 +39,8 @@ pub fn survey(
         has_null_escape: false,
         escapes_are_valid: dialect.delimiter == b'\t',
     };
-    window.look_ahead(|ahead| survey.read(dialect, splitter, ahead))?;
-    let Survey { tallies, spellings, counts_from, has_null_escape, escapes_are_valid, .. } = survey;
+    window.look_ahead(|ahead| evidence.read(dialect, splitter, ahead))?;
+    let Evidence { tallies, spellings, counts_from, has_null_escape, escapes_are_valid, .. } = evidence;
     let has_header = !dialect.header.is_empty();
     dialect.layout.drop_payload(|at, name| {
         let is_unnamed = (name.starts_with(UNNAMED) && dialect.header.get(at).is_some_and(String::is_empty))
@@ -58,13 +58,13 @@ pub fn survey(
     Ok(notes)
 }
 
-impl Survey {
+impl Evidence {
     fn read(&mut self, dialect: &Dialect, splitter: &mut Splitter, window: &mut Window) -> io::Result<()> {
         let layout = &dialect.layout;
         let columns: Vec<usize> = layout.id.iter().chain(&layout.payload).copied().collect();
-        let is_decided = |survey: &Self| {
-            let are_text = columns.iter().all(|&at| layout.as_text[at] || survey.tallies[at].is_text());
-            columns.is_empty() || (are_text && survey.rows >= ROWS_MIN && !survey.escapes_are_valid)
+        let is_decided = |evidence: &Self| {
+            let are_text = columns.iter().all(|&at| layout.as_text[at] || evidence.tallies[at].is_text());
+            columns.is_empty() || (are_text && evidence.rows >= ROWS_MIN && !evidence.escapes_are_valid)
         };
         while !is_decided(self) && (!window.bytes().is_empty() || window.widen()?) {
             if !splitter.take_row(window)? {
