@@ -78,9 +78,8 @@ def memory(args: argparse.Namespace, scratch: Path) -> bool:
             pool.submit(write_large, name, path, args.mib * MIB).result()
         with serving(args.binary, args.device, scratch) as addresses:
             run = run_import(args.binary, addresses["http"], path)
-        print(
-            f"{name:<22}{path.stat().st_size / MIB:>9.0f}{run.peak_mib:>9.0f}{run.seconds:>9.1f}  {run.output}"
-        )
+        file_mib = path.stat().st_size / MIB
+        print(f"{name:<22}{file_mib:>9.0f}{run.peak_mib:>9.0f}{run.seconds:>9.1f}  {run.output}")
         all_as_expected &= run.succeeded == is_valid and run.peak_mib < 512
         path.unlink()
     return all_as_expected

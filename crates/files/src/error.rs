@@ -1,8 +1,7 @@
 //! What can be wrong with a file, and with one of its rows.
 
-use std::fmt;
-use std::io;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use truenear_core::limits::{DIMENSION_MAX, ID_BYTES_MAX};
 use truenear_core::npy::NpyError;

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use truenear_core::{Matrix, PointId, Schema};
 
 use crate::limits::BLOCK_BYTES;
-use crate::open::open;
+use crate::open::{Opened, open};
 use crate::reader::{Entry, Reader, Row};
 use crate::source::{Progress, STANDARD_INPUT, is_plain, regular_size};
+use crate::table::Inference;
 use crate::write::IdKind;
 use crate::{FileError, FileFault, Place, ReadOptions, RowFault};
 
@@ -26,6 +27,7 @@ pub struct Input {
     /// The schema in the first file that is an export.
     exported: Option<Schema>,
     notes: Vec<String>,
+    inference: Inference,
 }
 
 struct OpenFile {
@@ -62,7 +64,8 @@ impl Input {
 
     fn unchecked(paths: &[PathBuf], options: ReadOptions) -> Self {
         let (paths, progress) = (paths.to_vec(), Progress::default());
-        Self { paths, options, progress, opened: 0, file: None, exported: None, notes: Vec::new() }
+        let (notes, inference) = Default::default();
+        Self { paths, options, progress, opened: 0, file: None, exported: None, notes, inference }
     }
 
     pub fn progress(&self) -> Progress {
@@ -98,9 +101,8 @@ impl Input {
             }
             let Some(path) = self.paths.get(self.opened) else { return Ok(false) };
             let name = name_of(path);
-            let prepared =
-                open(path, &self.options, &self.progress).and_then(|mut it| Ok((it.prepare()?, it)));
-            let (notes, reader) = prepared.map_err(|fault| FileError { file: name.clone(), fault })?;
+            let (notes, reader) =
+                self.open_next().map_err(|fault| FileError { file: name.clone(), fault })?;
             self.opened += 1;
             self.exported = self.exported.take().or_else(|| reader.schema());
             self.notes.extend(notes.into_iter().map(|note| format!("{name}: {note}")));
@@ -108,6 +110,27 @@ impl Input {
             self.file =
                 Some(OpenFile { name, reader: Some(reader), ahead, failure: None, rows: 0, has_ids: None });
         }
+    }
+
+    /// Opens the next file, and gives its notes and its reader. The first table has every later one read too, so
+    /// that cells which would merge are found across files. A pipe waits for its turn, as does a file's fault.
+    fn open_next(&mut self) -> Result<(Vec<String>, Box<dyn Reader>), FileFault> {
+        let mut table = match open(&self.paths[self.opened], &self.options, &self.progress)? {
+            Opened::Ready(reader) => return Ok((reader.notes(), reader)),
+            Opened::Table(table) => table,
+        };
+        if !self.inference.has_read(self.opened) {
+            self.inference.read(self.opened, &mut table)?;
+            for (at, path) in self.paths.iter().enumerate().skip(self.opened + 1) {
+                if regular_size(path).is_some()
+                    && !self.inference.has_read(at)
+                    && let Ok(Opened::Table(mut later)) = open(path, &self.options, &Progress::default())
+                {
+                    self.inference.read(at, &mut later)?;
+                }
+            }
+        }
+        Ok((self.inference.apply(self.opened, &mut table)?, table))
     }
 
     /// Takes the entry that was reached, with its first row's place. Of a block, it takes the rows that

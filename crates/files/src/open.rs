@@ -9,6 +9,12 @@ use crate::source::{Progress, Source};
 use crate::window::Window;
 use crate::{FileFault, Format, ReadOptions, json, matrix, parquet, table, vecs};
 
+pub enum Opened {
+    Ready(Box<dyn Reader>),
+    /// Its types must be inferred before it is read.
+    Table(Box<table::Table>),
+}
+
 /// Formats that are not read, by their first bytes, each with a description and advice.
 const UNSUPPORTED: &[(&[u8], &str, &str)] = &[
     (b"PK\x03\x04", "a zip archive, as .npz, .xlsx and .pt files are", "save it as .npy, Parquet or CSV"),
@@ -25,7 +31,7 @@ const UNSUPPORTED: &[(&[u8], &str, &str)] = &[
 ];
 
 /// The option decides the format; failing that the first bytes do, then the name, then the text.
-pub fn open(path: &Path, options: &ReadOptions, progress: &Progress) -> Result<Box<dyn Reader>, FileFault> {
+pub fn open(path: &Path, options: &ReadOptions, progress: &Progress) -> Result<Opened, FileFault> {
     if path.is_dir() {
         return Err(FileFault::Unsupported { kind: "a folder", advice: "name the files in it" });
     }
@@ -36,14 +42,14 @@ pub fn open(path: &Path, options: &ReadOptions, progress: &Progress) -> Result<B
     if let Some(&(_, kind, advice)) = unsupported.filter(|(magic, ..)| !is_binary || magic[0] != 0xff) {
         return Err(FileFault::Unsupported { kind, advice });
     }
-    Ok(match format {
+    Ok(Opened::Ready(match format {
         Some(Format::Npy) => matrix::open_npy(source)?,
         Some(Format::Fbin) => matrix::open_fbin(source)?,
         Some(Format::Fvecs) => Box::new(vecs::Vecs::open(source, "<f4")?),
         Some(Format::Bvecs) => Box::new(vecs::Vecs::open(source, "|u1")?),
         Some(Format::Parquet) => Box::new(parquet::Parquet::open(source, path, options)?),
-        text => open_text(Window::open(source, options.encoding)?, text, options)?,
-    })
+        text => return open_text(Window::open(source, options.encoding)?, text, options),
+    }))
 }
 
 fn format_by_magic(start: &[u8]) -> Option<Format> {
@@ -52,11 +58,7 @@ fn format_by_magic(start: &[u8]) -> Option<Format> {
     magics.into_iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, format)| format)
 }
 
-fn open_text(
-    mut window: Window,
-    format: Option<Format>,
-    options: &ReadOptions,
-) -> Result<Box<dyn Reader>, FileFault> {
+fn open_text(mut window: Window, format: Option<Format>, options: &ReadOptions) -> Result<Opened, FileFault> {
     window.widen()?;
     let start = &window.bytes()[..window.bytes().len().min(1024)];
     let is_control = |byte: &&u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
@@ -65,8 +67,8 @@ fn open_text(
         return Err(FileFault::Unsupported { kind: "neither text nor a known binary format", advice });
     }
     Ok(match format {
-        Some(Format::Json) => Box::new(json::Json::new(window, options)),
-        None if json::begins_json(start) => Box::new(json::Json::new(window, options)),
-        _ => Box::new(table::Table::open(window, format == Some(Format::Tsv), options)?),
+        Some(Format::Json) => Opened::Ready(Box::new(json::Json::new(window, options))),
+        None if json::begins_json(start) => Opened::Ready(Box::new(json::Json::new(window, options))),
+        _ => Opened::Table(Box::new(table::Table::open(window, format == Some(Format::Tsv), options)?)),
     })
 }

@@ -47,8 +47,8 @@ pub trait Reader: Send {
         None
     }
 
-    /// Does any slow work that must come before the first row. Gives notes on choices that the user may not expect.
-    fn prepare(&mut self) -> Result<Vec<String>, FileFault> {
-        Ok(Vec::new())
+    /// Choices made on opening the file that the user may not expect.
+    fn notes(&self) -> Vec<String> {
+        Vec::new()
     }
 }

@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use qdrant_client::qdrant::point_id::PointIdOptions;
 use qdrant_client::qdrant::points_client::PointsClient;
-use qdrant_client::qdrant::{self, point_id::PointIdOptions};
+use qdrant_client::qdrant::{self};
 use tokio::runtime::Runtime;
 use tonic::{Response, Status};
 use truenear_api::grpc::{write_field, write_matrix};

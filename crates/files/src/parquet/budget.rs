@@ -1,7 +1,8 @@
 //! The memory held while one row group is read.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parquet::errors::{ParquetError, Result};
 

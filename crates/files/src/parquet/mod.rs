@@ -181,10 +181,10 @@ impl Reader for Parquet {
         self.schema.clone()
     }
 
-    fn prepare(&mut self) -> Result<Vec<String>, FileFault> {
+    fn notes(&self) -> Vec<String> {
         let note =
             |at: usize| self.note(at).map(|note| format!("column {} {note}", Quoted(&self.layout.names[at])));
-        Ok(self.layout.used().into_iter().filter_map(note).collect())
+        self.layout.used().into_iter().filter_map(note).collect()
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
+use super::kinds::{Kind, could_be_thousands};
+use super::split::Cells;
+use crate::RowFault;
+use crate::error::excerpt;
 use crate::layout::{Layout, Vector};
 use crate::record::{Record, push_json_string};
 use crate::vector_text::{is_formula_error, parse_vector, push_number, shows_decimal_comma};
-use crate::{RowFault, error::excerpt};
-
-use super::kinds::{Kind, could_be_thousands};
-use super::split::Cells;
 
 /// A null in the text dumps of PostgreSQL and MySQL.
 pub const NULL_ESCAPE: &str = r"\N";

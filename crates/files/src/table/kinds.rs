@@ -1,11 +1,11 @@
 //! Whether a table's column holds numbers, booleans or text.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use truenear_core::Quoted;
 
 use super::dialect::Dialect;
-use super::spellings::Merges;
 use crate::error::excerpt;
 use crate::record::EXACT_BELOW;
 use crate::vector_text::{is_formula_error, is_missing, plain_minus};
@@ -23,6 +23,12 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// The index of the style of its numbers, if it has any.
+    pub fn style(self) -> Option<usize> {
+        let (Self::Number(style) | Self::Id(style)) = self else { return None };
+        STYLES.iter().position(|&known| known == style)
+    }
+
     /// A cell as a JSON number, boolean or null. `None` if it is text, as any cell is that does not fit
     /// its column.
     pub fn literal(self, cell: &str) -> Option<Cow<'static, str>> {
@@ -190,9 +196,9 @@ impl Tally {
         self.decimal_marks[mark] && (self.reads_all(mark) || self.reads_all(mark + 2))
     }
 
-    /// The index of the style of its numbers. Where its own cells leave that open, as `1.200` does, the rest of
+    /// The style of its numbers. Where its own cells leave that open, as `1.200` does, the rest of
     /// the file decides. `None` if they are not all numbers, or if the file is unclear too.
-    fn style(&self, Marks { points, commas, may_use_commas }: Marks) -> Option<usize> {
+    fn style(&self, Marks { points, commas, may_use_commas }: Marks) -> Option<Style> {
         let [own_points, own_commas] = self.decimal_marks;
         let only_commas = may_use_commas && commas && !points;
         let allowed = [
@@ -202,7 +208,7 @@ impl Tally {
             (self.grouped && may_use_commas) || only_commas,
         ];
         let style = (0..STYLES.len()).find(|&style| allowed[style] && self.reads_all(style));
-        style.filter(|_| self.values > 0 || self.gaps == 0)
+        style.filter(|_| self.values > 0 || self.gaps == 0).map(|style| STYLES[style])
     }
 }
 
@@ -215,40 +221,29 @@ struct Marks {
     may_use_commas: bool,
 }
 
-/// Sets the kinds of the id and the payload. Gives a note for each column that is text though it looks like numbers.
-pub fn decide(dialect: &mut Dialect, tallies: &[Tally], merges: &Merges) -> Vec<String> {
-    let Dialect { delimiter, layout, decimal_comma, kinds, .. } = dialect;
+/// The kind of the id and of each column of the payload, with the reason if it is text though it looks like numbers.
+pub fn decide(dialect: &Dialect, tallies: &[Tally]) -> HashMap<usize, (Kind, Option<String>)> {
+    let &Dialect { delimiter, ref layout, decimal_comma, .. } = dialect;
     let [points, commas] = [0, 1].map(|mark| tallies.iter().any(|tally| tally.shows_decimal_mark(mark)));
-    let marks = Marks {
-        points,
-        commas: commas || *decimal_comma,
-        may_use_commas: *decimal_comma || *delimiter == b';',
-    };
-    let mut notes = Vec::new();
-    for &column in layout.id.iter().chain(&layout.payload).filter(|&&column| !layout.as_text[column]) {
+    let marks =
+        Marks { points, commas: commas || decimal_comma, may_use_commas: decimal_comma || delimiter == b';' };
+    let kind_of = |column: usize| {
         let (tally, is_id) = (&tallies[column], layout.id == Some(column));
-        let style = tally.style(marks);
-        let merged = style.and_then(|style| merges.get(&(column, style)));
-        kinds[column] = match style.map(|style| STYLES[style]) {
-            Some(_) if merged.is_some() || (is_id && tally.has_fraction) => Kind::Text,
-            Some(style) if is_id => Kind::Id(style),
-            Some(style) => Kind::Number(style),
-            None if !is_id && tally.values > 0 && tally.booleans == tally.values => Kind::Boolean,
-            None => Kind::Text,
-        };
         let numbers = tally.numbers.into_iter().max().unwrap_or(0) + tally.near_numbers;
-        if kinds[column] == Kind::Text && numbers > 0 && 2 * numbers >= tally.values {
-            let reason = match (&tally.first_text, merged) {
-                (Some(text), _) if is_code(text) => {
-                    format!("{} would not stay as written if it were a number", Quoted(text))
-                }
-                (Some(text), _) => format!("{} is not a number", Quoted(text)),
-                (None, Some(number)) => format!("different cells would all become the number {number}"),
-                (None, None) if style.is_some() => "its numbers are not all whole".to_owned(),
-                (None, None) => "its points or commas could separate decimals, thousands or items".to_owned(),
-            };
-            notes.push(format!("column {} is kept as text, since {reason}", Quoted(&layout.names[column])));
-        }
-    }
-    notes
+        let reason = match (tally.style(marks), &tally.first_text) {
+            _ if layout.as_text[column] => return (Kind::Text, None),
+            (Some(_), _) if is_id && tally.has_fraction => "its numbers are not all whole".to_owned(),
+            (Some(style), _) => return (if is_id { Kind::Id(style) } else { Kind::Number(style) }, None),
+            _ if !is_id && tally.values > 0 && tally.booleans == tally.values => {
+                return (Kind::Boolean, None);
+            }
+            (_, Some(text)) if is_code(text) => {
+                format!("{} would not stay as written if it were a number", Quoted(text))
+            }
+            (_, Some(text)) => format!("{} is not a number", Quoted(text)),
+            (_, None) => "its points or commas could separate decimals, thousands or items".to_owned(),
+        };
+        (Kind::Text, (numbers > 0 && 2 * numbers >= tally.values).then_some(reason))
+    };
+    layout.id.iter().chain(&layout.payload).map(|&column| (column, kind_of(column))).collect()
 }

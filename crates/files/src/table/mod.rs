@@ -8,6 +8,7 @@ mod spellings;
 mod split;
 
 use self::dialect::Dialect;
+pub use self::inference::Inference;
 use self::sniff::{Sniffed, sniff};
 use self::split::{Beyond, Splitter};
 use crate::reader::{Entry, Reader};
@@ -66,12 +67,6 @@ impl Reader for Table {
             };
             return Ok(Some(Entry::Row { line, row }));
         }
-    }
-
-    fn prepare(&mut self) -> Result<Vec<String>, FileFault> {
-        let Some((splitter, dialect)) = &mut self.parts else { return Ok(Vec::new()) };
-        let notes = inference::infer_types(dialect, splitter, &mut self.window)?;
-        Ok(self.note.map(str::to_owned).into_iter().chain(notes).collect())
     }
 }
 

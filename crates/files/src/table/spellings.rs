@@ -47,10 +47,12 @@ impl Number {
     }
 }
 
-/// For a column and the index of a style: a number that different cells would become.
-pub type Merges = HashMap<(usize, usize), String>;
+/// For a column's name and the index of a style: a number that different cells would become.
+pub type Merges = HashMap<(String, usize), String>;
 
 pub struct Spellings {
+    /// The number that records have for each name.
+    columns: HashMap<String, u128>,
     recent: Vec<Record>,
     /// Each is sorted.
     runs: Vec<File>,
@@ -59,16 +61,19 @@ pub struct Spellings {
 
 impl Default for Spellings {
     fn default() -> Self {
-        Self { recent: Vec::new(), runs: Vec::new(), run_records: RUN_RECORDS }
+        Self { columns: HashMap::new(), recent: Vec::new(), runs: Vec::new(), run_records: RUN_RECORDS }
     }
 }
 
 impl Spellings {
     /// `readings` has the cell as a plain number under each of up to 8 styles.
-    pub fn add(&mut self, column: usize, cell: &str, readings: &[Option<String>]) -> io::Result<()> {
+    pub fn add(&mut self, column: &str, cell: &str, readings: &[Option<String>]) -> io::Result<()> {
+        if !self.columns.contains_key(column) {
+            self.columns.insert(column.to_owned(), self.columns.len() as u128);
+        }
         let mut hasher = DefaultHasher::new();
         cell.hash(&mut hasher);
-        let common = (column as u128) << COLUMN_SHIFT | u128::from(hasher.finish() as u32);
+        let common = self.columns[column] << COLUMN_SHIFT | u128::from(hasher.finish() as u32);
         for (at, plain) in readings.iter().enumerate().filter(|&(at, plain)| !readings[..at].contains(plain))
         {
             let Some(number) = plain.as_deref().and_then(Number::of) else { continue };
@@ -92,15 +97,16 @@ impl Spellings {
         Ok(())
     }
 
-    pub fn into_merges(self) -> io::Result<Merges> {
-        let (mut merges, mut group, mut first_spellings) = (Merges::new(), None, [None; 8]);
+    pub fn into_merges(mut self) -> io::Result<Merges> {
+        let (mut merges, mut group, mut first_spellings) = (HashMap::new(), None, [None; 8]);
+        let names: HashMap<_, _> = self.columns.drain().map(|(name, number)| (number, name)).collect();
         self.for_each_in_order(|record| {
             if group.replace(record >> NUMBER_SHIFT) != group {
                 first_spellings = [None; 8];
             }
             for style in (0..8).filter(|&style| record >> (STYLES_SHIFT + style as u32) & 1 == 1) {
                 if *first_spellings[style].get_or_insert(record as u32) != record as u32 {
-                    let key = ((record >> COLUMN_SHIFT) as usize, style);
+                    let key = (names[&(record >> COLUMN_SHIFT)].clone(), style);
                     merges.entry(key).or_insert_with(|| Number(record >> NUMBER_SHIFT).text());
                 }
             }
@@ -146,12 +152,14 @@ mod tests {
             let mut spellings = Spellings { run_records, ..Spellings::default() };
             let numbers = (0..50).map(|n| n.to_string());
             for cell in ["1.10".to_owned()].into_iter().chain(numbers.clone()).chain(numbers) {
-                (0..3).for_each(|column| spellings.add(column, &cell, &[Some(cell.clone())]).unwrap());
+                ["a", "b", "c"]
+                    .into_iter()
+                    .for_each(|column| spellings.add(column, &cell, &[Some(cell.clone())]).unwrap());
             }
-            for (column, cell) in [(0, "1.1"), (1, "1.11"), (2, "4e1")] {
+            for (column, cell) in [("a", "1.1"), ("b", "1.11"), ("c", "4e1")] {
                 spellings.add(column, cell, &[Some(cell.to_owned())]).unwrap();
             }
-            let expected = Merges::from([((0, 0), "1.1".into()), ((2, 0), "40".into())]);
+            let expected = Merges::from([(("a".into(), 0), "1.1".into()), (("c".into(), 0), "40".into())]);
             assert_eq!(spellings.into_merges().unwrap(), expected);
         }
     }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use truenear_files::{Batches, Event, Input, Plan, ReadOptions};
 
-use crate::fixture::{Outcome, gzip, listed, read};
+use crate::fixture::{Outcome, gzip, listed, read, read_all};
 
 fn values(outcome: &Outcome, name: &str) -> Value {
     let value = |row: &Value| if name == "id" { row[0].clone() } else { row[2][name].clone() };
@@ -69,6 +69,17 @@ fn a_cell_far_into_a_file_a_compressed_file_or_a_pipe_counts_too() {
         assert_eq!(rows[20], json!(["1e3", [1.0], {"code": "007", "version": "1.110", "n": 21}]));
         assert_eq!((outcome.notes.len(), &outcome.points()), (3, &piped));
     }
+}
+
+#[test]
+fn cells_that_would_merge_are_found_across_files() {
+    let files = [
+        ("a.csv", &b"id,v,n,vector\n1e3,1.10,\"1\",[1]\n"[..]),
+        ("b.csv", b"n;v;ID;vector\n1;1.1;1000;[1]\n"),
+    ];
+    let outcome = read_all(&files, ReadOptions::default(), Plan::default()).clean();
+    let expected = json!([["1e3", [1.0], {"v": "1.10", "n": 1}], ["1000", [1.0], {"v": "1.1", "n": 1}]]);
+    assert_eq!((outcome.rows(), outcome.notes.len()), (expected, 4));
 }
 
 #[test]

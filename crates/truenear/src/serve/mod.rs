@@ -19,6 +19,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+pub use args::Args;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tracing::{info, warn};
@@ -27,8 +28,6 @@ use truenear_engine::{Engine, EngineConfig};
 use truenear_guard::Guard;
 use truenear_guard::metrics::Facts;
 use truenear_table::{DeviceConfig, Selection, select};
-
-pub use args::Args;
 
 use self::connection::Protocols;
 use self::listen::{Connections, Port, connections_that_fit};
