@@ -255,3 +255,18 @@ def test_proxy_variables_receive_nothing(docs):
         environment = ENVIRONMENT | dict.fromkeys(names, address) | {"no_proxy": "", "NO_PROXY": ""}
         subprocess.run(docs.command("import", "-"), input=b"1,2\n", env=environment, timeout=60, check=True)
         assert docs.ask("GET")["count"] == 1 and select.select([proxy], [], [], 0)[0] == []
+
+
+def test_an_import_outlasts_the_connections_that_a_server_closes_while_its_input_is_idle(tmp_path):
+    rows = np.ones((70_000, 2), np.int32).tobytes()
+    with serving(tmp_path, "--client-timeout-seconds=1") as server:
+        docs = Collection(server)
+        with subprocess.Popen(
+            docs.command("import", "-", "--format=fvecs"), stdin=subprocess.PIPE
+        ) as process:
+            process.stdin.write(rows)
+            process.stdin.flush()
+            wait_for("a write", lambda: docs.ask("GET")["count"])
+            wait_for("the closes", lambda: "\ntruenear_connections 1\n" in server.ask("GET", "/metrics"))
+            process.stdin.write(rows)
+        assert (process.returncode, docs.ask("GET")["count"]) == (0, 140_000)

@@ -201,7 +201,7 @@ impl<'a> Reference<'a> {
 
     fn check_complete(
         &self,
-        query: usize,
+        number: usize,
         query: &Wide,
         hits: &[Hit],
         hit_scores: &[f64],
@@ -221,7 +221,7 @@ impl<'a> Reference<'a> {
         let mut signed_scores: Vec<_> = hit_scores.iter().map(|&score| self.signed(score)).collect();
         let lowest = signed_scores.iter().copied().fold(f64::INFINITY, f64::min);
         for id in passing() {
-            let score = self.scores[self.data.row_of(id) * self.verified + query];
+            let score = self.scores[self.data.row_of(id) * self.verified + number];
             if self.signed(score) < lowest || found.contains(&id) {
                 continue;
             }
