@@ -12,8 +12,8 @@ use truenear_store::{DiskUsage, Store};
 use truenear_table::Device;
 
 use crate::catalogue::{Catalogue, describe};
+use crate::collection::Shared;
 use crate::jobs::{JobInfo, JobKind, JobOutput};
-use crate::shared::Shared;
 use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Result, blocking};
 
 /// A handle to the collections of one data directory. Dropping the last one shuts the engine down.
@@ -219,7 +219,7 @@ impl Engine {
     /// A job, whose result is charged as a reply.
     pub fn job(&self, id: &str) -> Result<JobInfo> {
         let job = self.shared()?.jobs.get(id)?;
-        crate::room::claim(2 * job.state.output().map_or(0, JobOutput::bytes)).map(|()| job)
+        crate::reply_budget::claim(2 * job.state.output().map_or(0, JobOutput::bytes)).map(|()| job)
     }
 
     pub fn job_kind(&self, id: &str) -> Result<JobKind> {

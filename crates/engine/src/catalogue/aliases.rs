@@ -7,7 +7,7 @@ use truenear_core::{RequestError, check_name};
 use truenear_store::AliasChange;
 
 use super::Catalogue;
-use crate::shared::Names;
+use crate::collection::Names;
 use crate::{EngineError, Result};
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -14,8 +14,7 @@ use truenear_core::{Code, Quoted, Schema, check_name};
 use truenear_store::Store;
 
 pub use self::aliases::AliasAction;
-use crate::collection::State;
-use crate::shared::Shared;
+use crate::collection::{Shared, State};
 use crate::write::recover;
 use crate::{CollectionInfo, EngineError, Result};
 
@@ -127,12 +126,12 @@ impl Catalogue {
             names.aliases.retain(|_, collection| collection != name);
             names.collections.remove(name).and_then(Result::ok)
         };
-        let since = dropped.as_ref().and_then(|collection| collection.upkeep.garbage.since());
+        let since = dropped.as_ref().and_then(|collection| collection.maintenance.garbage.since());
         self.shared.erasure.note_leftovers(since.unwrap_or_else(SystemTime::now));
         if let Some(collection) = dropped {
             let reason = EngineError::CollectionNotFound(name.to_owned());
             collection.close(reason.clone());
-            self.shared.jobs.cancel_of(&collection, None, Some(reason));
+            self.shared.jobs.cancel_of(&*collection, None, Some(reason));
         }
         Ok(info)
     }

@@ -8,8 +8,8 @@ use truenear_table::{Ivf, MultiDeviceView, train};
 
 use super::recall;
 use crate::collection::State;
-use crate::field::FieldIndex;
 use crate::jobs::{ClientActivity, Job, JobInfo, JobKind, JobOutput, JobState, Pacer};
+use crate::view::index::FieldIndex;
 use crate::{Collection, EngineError, Result};
 
 /// A build's progress once it has trained, and once it has assigned every row to a list.
@@ -30,7 +30,7 @@ impl Collection {
         };
         pin(&self.0)?;
         self.start_index_job(at, move |job| {
-            let _training = state.upkeep.training.read();
+            let _training = state.maintenance.training.read();
             let (ivf, recall, is_lasting, trained_on) = state.shared.with_index_room(|| {
                 let ((table, lists, set), clients) = (pin(&state)?, &state.shared.clients);
                 let ivf = fill(&table, lists, job, clients)?;

@@ -10,8 +10,7 @@ use std::time::{Duration, Instant};
 use truenear_core::{Code, IndexInfo, Quoted};
 use truenear_table::{DeviceError, Ivf};
 
-use crate::collection::State;
-use crate::shared::Shared;
+use crate::collection::{Shared, State};
 use crate::view::View;
 use crate::{EngineError, Result};
 

@@ -11,9 +11,10 @@ use truenear_table::train;
 
 use crate::Result;
 use crate::collection::State;
-use crate::field::{FieldIndex, FieldView};
 use crate::jobs::Job;
 use crate::view::View;
+use crate::view::field::FieldView;
+use crate::view::index::FieldIndex;
 
 /// How often a wait for running builds looks whether it has been cancelled.
 const BUILDS_POLL: Duration = Duration::from_millis(100);
@@ -51,7 +52,7 @@ impl State {
     pub fn retrain_indexes(&self, job: &Job, progress: Range<f32>) -> Result<()> {
         let _alone = loop {
             job.check()?;
-            if let Some(guard) = self.upkeep.training.try_write_for(BUILDS_POLL) {
+            if let Some(guard) = self.maintenance.training.try_write_for(BUILDS_POLL) {
                 break guard;
             }
         };

@@ -13,7 +13,7 @@ use truenear_core::{IndexInfo, Map};
 pub(crate) use self::pacer::{ClientActivity, Pacer};
 pub use self::registry::Job;
 pub(crate) use self::registry::Jobs;
-use crate::{Collection, EngineError, Result};
+use crate::EngineError;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobKind {
@@ -98,23 +98,4 @@ pub struct JobInfo {
     pub progress: f32,
     /// From its start until now, or until it ended.
     pub elapsed: Duration,
-}
-
-impl Collection {
-    /// Starts `work` on a new thread, unless too many jobs of its kind are running. A panic fails the job.
-    ///
-    /// `work` must call [`Job::check`] or [`Job::advance`] often, and return their error: a cancelled job
-    /// keeps its place and its memory, and holds up shutdown, until it returns.
-    pub fn start_job(
-        &self,
-        kind: JobKind,
-        work: impl FnOnce(&Job) -> Result<JobOutput> + Send + 'static,
-    ) -> Result<JobInfo> {
-        self.0.shared.jobs.start(&self.0, kind, work)
-    }
-
-    /// Cancels its running jobs of this kind, without waiting for their threads.
-    pub fn cancel_jobs(&self, kind: JobKind) {
-        self.0.shared.jobs.cancel_of(&self.0, Some(kind), None);
-    }
 }

@@ -13,7 +13,6 @@ use truenear_core::limits::{JOB_RESULT_BYTES_MAX, JOBS_KEPT_MAX, JOBS_RUNNING_MA
 use truenear_core::{Class, Quoted};
 
 use super::{JobInfo, JobKind, JobOutput, JobState};
-use crate::collection::State;
 use crate::{EngineError, Result};
 
 /// The most that a job shows before it is done.
@@ -23,7 +22,8 @@ const PROGRESS_MAX: f32 = 0.999;
 pub struct Job {
     id: String,
     kind: JobKind,
-    collection: Weak<State>,
+    /// Its address identifies the collection, whose name may be used again after a drop.
+    collection: Weak<dyn Send + Sync>,
     collection_name: String,
     started: Instant,
     status: Mutex<Status>,
@@ -44,7 +44,7 @@ impl Job {
         Self {
             id: String::new(),
             kind,
-            collection: Weak::new(),
+            collection: Weak::<()>::new(),
             collection_name: String::new(),
             started: Instant::now(),
             status: Mutex::new(status),
@@ -139,24 +139,26 @@ impl Lists {
 }
 
 impl Jobs {
+    /// `is_open` fails once the collection has been dropped or the engine is shutting down.
     pub(crate) fn start(
         self: &Arc<Self>,
-        collection: &Arc<State>,
+        collection: Weak<dyn Send + Sync>,
+        collection_name: &str,
         kind: JobKind,
+        is_open: impl FnOnce() -> Result<()>,
         work: impl FnOnce(&Job) -> Result<JobOutput> + Send + 'static,
     ) -> Result<JobInfo> {
         let mut lists = self.lists.lock();
         // Under the lock, so that a drop or a shutdown either refuses this job or finds it.
-        collection.shared.check_running()?;
-        collection.view()?;
+        is_open()?;
         if lists.working.iter().filter(|job| job.kind == kind).count() >= JOBS_RUNNING_MAX {
             return Err(EngineError::JobsBusy(kind.as_str()));
         }
         lists.started += 1;
         let job = Arc::new(Job {
             id: [0, 1].map(|half| format!("{:016x}", lists.ids.hash_one((lists.started, half)))).concat(),
-            collection: Arc::downgrade(collection),
-            collection_name: collection.name.clone(),
+            collection,
+            collection_name: collection_name.to_owned(),
             ..Job::unlisted(kind)
         });
         let (info, jobs, running) = (job.info(), self.clone(), job.clone());
@@ -215,9 +217,11 @@ impl Jobs {
     }
 
     /// Cancels a collection's jobs of one kind, or of all.
-    pub(crate) fn cancel_of(&self, collection: &State, kind: Option<JobKind>, reason: Option<EngineError>) {
+    pub(crate) fn cancel_of<C>(&self, collection: &C, kind: Option<JobKind>, reason: Option<EngineError>) {
         for job in &self.lists.lock().working {
-            if std::ptr::eq(job.collection.as_ptr(), collection) && kind.is_none_or(|kind| kind == job.kind) {
+            if std::ptr::addr_eq(job.collection.as_ptr(), collection)
+                && kind.is_none_or(|kind| kind == job.kind)
+            {
                 job.cancel(reason.clone());
             }
         }

@@ -47,7 +47,7 @@ impl State {
     /// Removes all garbage from the chunks, and gives the bytes that they lost. `advance` hears the share that
     /// is done, and may stop the work.
     pub(super) fn compact_disk(&self, goal: Goal, advance: impl Fn(f32) -> Result<()>) -> Result<u64> {
-        let _compacting = self.upkeep.compacting.lock();
+        let _compacting = self.maintenance.compacting.lock();
         let (sequence, mut sweep) = (self.view()?.sequence, self.log()?.sweep(goal)?);
         let steps = sweep.steps_left() as f32;
         while sweep.steps_left() > 0 {

@@ -6,16 +6,14 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, SystemTime};
 
-use parking_lot::Mutex;
-use truenear_core::{Code, Quoted, Sequence};
+use truenear_core::{Code, Quoted};
 use truenear_store::{Goal, Store};
 
-use crate::collection::State;
+use crate::collection::{Shared, State};
 use crate::jobs::{Job, JobInfo, JobKind, JobOutput};
-use crate::shared::Shared;
 use crate::{Collection, EngineError, Result};
 
 const CHECK_EVERY_MAX: Duration = Duration::from_secs(1);
@@ -25,75 +23,6 @@ const BACK_OFF_MAX: Duration = Duration::from_secs(30);
 const READERS_POLL: Duration = Duration::from_millis(250);
 /// A job's progress once it has rewritten the chunks.
 const REWRITTEN: f32 = 0.5;
-
-/// When a collection's oldest garbage was made, and the sequence that made its newest.
-#[derive(Default)]
-pub struct Garbage(Mutex<Option<(SystemTime, Sequence)>>);
-
-impl Garbage {
-    pub fn note(&self, time: SystemTime, sequence: Sequence) {
-        self.0.lock().get_or_insert((time, sequence)).1 = sequence;
-    }
-
-    pub fn since(&self) -> Option<SystemTime> {
-        self.0.lock().map(|(since, _)| since)
-    }
-
-    /// All that was garbage at `sequence` is gone, so any that remains was made after `time`.
-    fn erased(&self, time: SystemTime, sequence: Sequence) {
-        let garbage = &mut *self.0.lock();
-        *garbage = garbage.filter(|&(_, newest)| newest > sequence).map(|(_, newest)| (time, newest));
-    }
-}
-
-pub struct Erasure {
-    pub after: Duration,
-    /// When the oldest of the store's leftovers, such as a dropped collection that is being read, became garbage.
-    leftovers_since: Mutex<Option<SystemTime>>,
-    /// The stored time as of the start, which goes on counting for collections that did not load.
-    loaded_since: Mutex<Option<SystemTime>>,
-    /// What the data directory says now. Held for a whole pass.
-    stored_since: Mutex<Option<SystemTime>>,
-    /// Stands for every pass, so that shutdown can interrupt one.
-    job: Job,
-    /// Dropping the sender ends the thread.
-    thread: Mutex<Option<(mpsc::Sender<()>, JoinHandle<()>)>>,
-}
-
-impl Erasure {
-    pub fn new(after: Duration) -> Self {
-        let (leftovers_since, loaded_since, stored_since, thread) = Default::default();
-        Self {
-            after,
-            leftovers_since,
-            loaded_since,
-            stored_since,
-            job: Job::unlisted(JobKind::Compact),
-            thread,
-        }
-    }
-
-    pub fn note_leftovers(&self, since: SystemTime) {
-        let oldest = &mut *self.leftovers_since.lock();
-        *oldest = Some(oldest.map_or(since, |oldest| oldest.min(since)));
-    }
-
-    /// A time in the future means that the clock was set back, so its age is unknown.
-    fn is_due(&self, since: Option<SystemTime>) -> bool {
-        since.is_some_and(|since| since.elapsed().unwrap_or(Duration::MAX) >= self.after / 2)
-    }
-
-    /// Blocks until the thread has ended.
-    pub fn stop(&self) {
-        self.job.cancel(None);
-        let thread = self.thread.lock().take();
-        if let Some((running, thread)) = thread {
-            drop(running);
-            let _ = thread.join();
-        }
-        drop(self.stored_since.lock());
-    }
-}
 
 impl Shared {
     /// Dates the garbage that was in the data directory at the start.
@@ -106,9 +35,9 @@ impl Shared {
             if writer.has_garbage() {
                 // With no stored time it may be of any age, so it is due now.
                 let due = now.checked_sub(self.erasure.after / 2).unwrap_or(SystemTime::UNIX_EPOCH);
-                collection.upkeep.garbage.note(stored.unwrap_or(due), view.sequence);
+                collection.maintenance.garbage.note(stored.unwrap_or(due), view.sequence);
             } else if writer.log.has_leftovers() || view.indexes_to_retrain().next().is_some() {
-                collection.upkeep.garbage.note(stored.unwrap_or(now), view.sequence);
+                collection.maintenance.garbage.note(stored.unwrap_or(now), view.sequence);
             }
         }
         self.erasure.note_leftovers(stored.unwrap_or(now));
@@ -135,8 +64,9 @@ impl Shared {
     /// When the oldest garbage that may still be in the data directory was made.
     pub fn garbage_since(&self) -> Option<SystemTime> {
         let (loaded, leftovers) = (*self.erasure.loaded_since.lock(), *self.erasure.leftovers_since.lock());
-        let since =
-            |entry: &Result<Arc<State>>| entry.as_ref().map_or(loaded, |open| open.upkeep.garbage.since());
+        let since = |entry: &Result<Arc<State>>| {
+            entry.as_ref().map_or(loaded, |open| open.maintenance.garbage.since())
+        };
         self.names.read().collections.values().filter_map(since).chain(leftovers).min()
     }
 
@@ -154,7 +84,7 @@ impl Shared {
         store_time();
         let mut outcome = Ok(());
         for collection in
-            self.open_collections().iter().filter(|open| erasure.is_due(open.upkeep.garbage.since()))
+            self.open_collections().iter().filter(|open| erasure.is_due(open.maintenance.garbage.since()))
         {
             match collection.erase(&erasure.job) {
                 Err(error) if error.code() != Code::CollectionNotFound => {
@@ -212,9 +142,9 @@ impl State {
         let is_done = self.log()?.remove_leftovers()?;
         self.retrain_indexes(job, REWRITTEN..1.0)?;
         if !is_done {
-            self.shared.erasure.note_leftovers(self.upkeep.garbage.since().unwrap_or(began));
+            self.shared.erasure.note_leftovers(self.maintenance.garbage.since().unwrap_or(began));
         }
-        self.upkeep.garbage.erased(began, sequence);
+        self.maintenance.garbage.erased(began, sequence);
         Ok((freed_bytes, is_done))
     }
 }

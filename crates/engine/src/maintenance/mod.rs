@@ -10,111 +10,28 @@ mod tiers;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::{self, JoinHandle};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, RwLock};
 use truenear_core::{Code, Quoted};
 
-pub use self::erasure::Erasure;
-use self::erasure::Garbage;
-use crate::collection::State;
-use crate::shared::Shared;
+use crate::collection::{Shared, State};
 use crate::{EngineError, Result};
 
 /// Segments that move between tiers before compaction has its turn.
 const MOVES_A_TURN: usize = 4;
 /// The most steps that a refused write takes in one collection. Other writes may keep making work for it.
 const URGENT_STEPS_MAX: usize = 4096;
-/// How long a write that found the disk full waits for compaction before it is refused.
-const DISK_WAIT_MAX: Duration = Duration::from_secs(2);
 /// How long a collection is left alone after its compaction failed, unless a write lacks room.
 const BACK_OFF: Duration = Duration::from_secs(30);
 
 /// How often the tiers are balanced, since a collection goes idle or comes into use with no write.
 const BALANCE_EVERY: Duration = Duration::from_secs(1);
 
-/// What maintenance keeps for one collection.
-#[derive(Default)]
-pub struct Upkeep {
-    pub garbage: Garbage,
-    /// Index builds share it from pinning a view to storing their centroids. An erasure takes it alone.
-    pub training: RwLock<()>,
-    /// Held through each compaction of the disk, since the store runs one at a time.
-    compacting: Mutex<()>,
-    is_due: AtomicBool,
-    failed_at: Mutex<Option<Instant>>,
-}
-
-impl State {
-    pub fn request_maintenance(&self) {
-        self.upkeep.is_due.store(true, Ordering::Release);
-        self.shared.maintenance.wake();
-    }
-}
-
-#[derive(Default)]
-pub struct Maintenance {
-    signals: Mutex<Signals>,
-    changed: Condvar,
-    /// Held for a whole pass, so that passes never overlap and a stop can wait for one.
-    pass: Mutex<()>,
-    thread: Mutex<Option<JoinHandle<()>>>,
-}
-
-#[derive(Default)]
-struct Signals {
-    running: bool,
-    wanted: bool,
-    /// Urgent passes asked for, and how many of those requests a finished pass has covered.
-    urgent_asked: u64,
-    urgent_served: u64,
-}
-
-impl Maintenance {
-    pub fn wake(&self) {
-        if !std::mem::replace(&mut self.signals.lock().wanted, true) {
-            self.changed.notify_all();
-        }
-    }
-
-    /// Blocks until the thread has finished its step and ended.
-    pub fn stop(&self) {
-        self.signals.lock().running = false;
-        self.changed.notify_all();
-        let thread = self.thread.lock().take();
-        if let Some(thread) = thread {
-            let _ = thread.join();
-        }
-        drop(self.pass.lock());
-    }
-
-    /// Waits a while for work. Returns the urgent requests so far and whether any is new, or `None` to stop.
-    fn next(&self, wait: Duration) -> Option<(u64, bool)> {
-        let mut signals = self.signals.lock();
-        let is_quiet = |s: &mut Signals| s.running && !s.wanted && s.urgent_asked == s.urgent_served;
-        self.changed.wait_while_for(&mut signals, is_quiet, wait);
-        signals.wanted = false;
-        signals.running.then_some((signals.urgent_asked, signals.urgent_asked > signals.urgent_served))
-    }
-
-    /// Asks for a pass over every collection, and waits a while for it. False if there is no thread.
-    fn run_urgent_pass(&self) -> bool {
-        let mut signals = self.signals.lock();
-        signals.urgent_asked += 1;
-        let asked = signals.urgent_asked;
-        self.changed.notify_all();
-        self.changed.wait_while_for(&mut signals, |s| s.running && s.urgent_served < asked, DISK_WAIT_MAX);
-        signals.running
-    }
-}
-
 impl Shared {
     pub fn start_maintenance(self: &Arc<Self>) -> Result<()> {
-        self.maintenance.signals.lock().running = true;
         let shared = self.clone();
-        let thread = thread::Builder::new().name("maintenance".into()).spawn(move || {
+        self.maintenance.start(move || {
             let mut balance_at = Instant::now();
             while let Some((asked, urgent)) =
                 shared.maintenance.next(balance_at.saturating_duration_since(Instant::now()))
@@ -122,32 +39,28 @@ impl Shared {
                 if catch_unwind(AssertUnwindSafe(|| shared.background_pass(urgent))).is_err() {
                     tracing::error!("compaction panicked");
                 }
-                shared.maintenance.signals.lock().urgent_served = asked;
-                shared.maintenance.changed.notify_all();
+                shared.maintenance.served(asked);
                 if balance_at <= Instant::now() {
                     let rest = shared.background_balance();
                     balance_at = Instant::now() + rest;
                 }
             }
-        });
-        let thread = thread.map_err(|_| EngineError::Internal("the maintenance thread did not start"))?;
-        *self.maintenance.thread.lock() = Some(thread);
-        Ok(())
+        })
     }
 
     fn background_pass(&self, urgent: bool) {
         let _pass = self.maintenance.pass.lock();
         for collection in self.open_collections() {
-            let resting = collection.upkeep.failed_at.lock().is_some_and(|at| at.elapsed() < BACK_OFF);
-            let due = !resting && collection.upkeep.is_due.swap(false, Ordering::AcqRel);
+            let resting = collection.maintenance.failed_at.lock().is_some_and(|at| at.elapsed() < BACK_OFF);
+            let due = !resting && collection.maintenance.is_due.swap(false, Ordering::AcqRel);
             if !due && !urgent {
                 continue;
             }
             let Err(error) = collection.maintain() else { continue };
             if !resting && !matches!(error.code(), Code::ShuttingDown | Code::CollectionNotFound) {
                 tracing::warn!(collection = %Quoted(&collection.name), %error, "compaction failed");
-                *collection.upkeep.failed_at.lock() = Some(Instant::now());
-                collection.upkeep.is_due.store(true, Ordering::Release);
+                *collection.maintenance.failed_at.lock() = Some(Instant::now());
+                collection.maintenance.is_due.store(true, Ordering::Release);
             }
         }
     }

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use truenear_table::{DeviceError, MovableField, Move, Residency};
 
 use crate::Result;
-use crate::collection::State;
-use crate::shared::Shared;
+use crate::collection::{Shared, State};
 
 struct DenseFieldOf {
     collection: Arc<State>,

@@ -17,8 +17,8 @@ use truenear_table::DeviceChoice;
 
 use self::choose::Chosen;
 use self::corpus::Corpus;
+use crate::collection::Shared;
 use crate::jobs::{Job, JobInfo, JobKind, JobOutput, Pacer};
-use crate::shared::Shared;
 use crate::view::View;
 use crate::{Collection, Deadline, Result};
 

@@ -114,7 +114,7 @@ pub async fn fetch(view: &Arc<View>, wanted: Wanted, deadline: Deadline) -> Resu
         cost_of_ids(wanted.labels.len()) / if view.has_text_ids() || wanted.all_versions { 1 } else { 8 };
     let Located { mut points, bytes, payloads, rows } =
         offload(mapping + cost_of_ids(detailed), || locate(view, &wanted))?;
-    crate::room::claim(bytes + points.len() * size_of::<(u64, f32)>())?;
+    crate::reply_budget::claim(bytes + points.len() * size_of::<(u64, f32)>())?;
 
     if payloads.iter().all(|payload| payload.is_empty()) {
         points.payloads.resize(payloads.len(), Default::default());

@@ -27,7 +27,9 @@ impl Collection {
                 Ok((view.table.pool(bags, deadline)?, rows, field.dense.dimension))
             });
         let (pending, rows, dimension) = planning.await?;
-        crate::room::claim(rows.iter().sum::<u32>() as usize * dimension as usize * size_of::<f32>())?;
+        crate::reply_budget::claim(
+            rows.iter().sum::<u32>() as usize * dimension as usize * size_of::<f32>(),
+        )?;
         let values = pending.await?.values;
         offload(cost_of_copy(size_of_val(&values[..])) / 4, || {
             check_finite(&values, &rows, dimension as usize)

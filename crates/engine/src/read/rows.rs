@@ -5,8 +5,8 @@ use rayon::prelude::*;
 use truenear_core::{Ids, Item, NamedField, PointId, PoolMode, RequestError};
 use truenear_table::{Row, RowKey};
 
-use crate::field::{BLOCK, FieldView, gather};
 use crate::ids::{IdTable, NO_LABEL};
+use crate::view::field::{BLOCK, FieldView, gather};
 
 /// Ids that one thread looks up before more threads are worth waking.
 pub const SERIAL_IDS_MAX: usize = 8192;

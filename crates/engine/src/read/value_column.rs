@@ -52,7 +52,7 @@ impl Collection {
             Ok(commonest_first(column, strings_max.and_then(|max| max.try_into().ok()).unwrap_or(usize::MAX)))
         });
         let column = column.await?;
-        crate::room::claim(column.bytes())?;
+        crate::reply_budget::claim(column.bytes())?;
         Ok(column)
     }
 }

@@ -6,11 +6,10 @@ use truenear_core::{Label, Mutation};
 use truenear_store::Committed;
 use truenear_table::RowKey;
 
-use super::Writer;
 use super::commit::{Durable, Uploaded};
-use super::draft::{Change, Draft};
 use super::prepare::{Columns, Group};
-use crate::collection::State;
+use crate::collection::draft::{Change, Draft};
+use crate::collection::{State, Writer};
 use crate::ids::IdTable;
 use crate::view::Slot;
 
@@ -23,7 +22,7 @@ impl Writer {
         }
         // Anything but adding new points may leave garbage.
         if group.points.iter().any(|points| points.added.len() < points.labels.len()) {
-            collection.upkeep.garbage.note(SystemTime::now(), self.draft.view.sequence);
+            collection.maintenance.garbage.note(SystemTime::now(), self.draft.view.sequence);
         }
         let point_count = self.draft.view.count;
         self.publish_with(collection, |ids| update_ids(ids, &group, point_count));

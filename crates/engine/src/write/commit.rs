@@ -6,10 +6,9 @@ use truenear_core::{FieldVectors, Label, Matrix};
 use truenear_store::Committed;
 use truenear_table::{MultiDeviceTable, RowKey};
 
-use super::Writer;
-use super::draft::Draft;
 use super::prepare::{Group, Prepared};
-use crate::collection::State;
+use crate::collection::draft::Draft;
+use crate::collection::{State, Writer};
 use crate::{EngineError, Result};
 
 /// From this many bytes of vectors, they go to the device while the disk is writing them.

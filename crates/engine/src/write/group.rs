@@ -1,18 +1,61 @@
-//! Takes a group of writes from the queue to their answers.
+//! Takes writes from the queue to their answers. Whoever finds the queue idle starts a thread that drains it, a
+//! group at a time.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
+use std::sync::Arc;
 use std::time::Instant;
 
-use truenear_core::{Code, Written};
+use truenear_core::{Code, Quoted, Written};
 
 use super::prepare::GroupBuilder;
-use super::queue::{GROUP_BYTES_MAX, QueuedWrite};
 use super::resolve::Resolver;
 use crate::collection::State;
 use crate::error::check_deadline;
-use crate::{EngineError, Result};
+use crate::queue::{Charge, GROUP_BYTES_MAX, QueuedWrite, Write};
+use crate::{Deadline, EngineError, Result, blocking};
 
-pub fn run(collection: &State, mut writes: Vec<QueuedWrite>) {
+/// Queues a checked write and waits for its commit. Dropped before its turn, it is never applied;
+/// after that, it is applied whole.
+pub async fn submit(
+    collection: &Arc<State>,
+    write: Write,
+    charge: Charge,
+    deadline: Deadline,
+) -> Result<Written> {
+    let (answer, was_idle) = collection.queue.push(write, charge, deadline)?;
+    if was_idle {
+        let drain = Drain(Some(collection.clone()));
+        blocking::detach(move || drain.run());
+    }
+    answer.await.unwrap_or(Err(EngineError::Internal("the writer stopped; the write may have been stored")))
+}
+
+/// Drains a queue. If it is dropped before it has finished, the queued writes fail rather than wait for ever.
+struct Drain(Option<Arc<State>>);
+
+impl Drain {
+    fn run(mut self) {
+        while let Some(collection) = &self.0 {
+            let writes = collection.queue.next_group();
+            if writes.is_empty() {
+                self.0 = None;
+            } else if catch_unwind(AssertUnwindSafe(|| run_group(collection, writes))).is_err() {
+                tracing::error!(collection = %Quoted(&collection.name), "a write panicked");
+            }
+        }
+    }
+}
+
+impl Drop for Drain {
+    fn drop(&mut self) {
+        if let Some(collection) = &self.0 {
+            collection.queue.abandon();
+        }
+    }
+}
+
+fn run_group(collection: &State, mut writes: Vec<QueuedWrite>) {
     writes.retain(|queued| !queued.is_cancelled());
     let mut outcome = attempt(collection, &writes);
     // A write may lack both memory and disk, and it learns of one at a time.

@@ -10,40 +10,27 @@
 //! 3. **Apply.** `apply` changes the draft and publishes it. It cannot fail.
 //!
 //! Only `resolve` knows requests, so mutations from elsewhere can take the rest of the path. `recover` rebuilds a
-//! collection from disk with the same [`Draft::apply`](draft::Draft::apply).
+//! collection from disk with the same [`Draft::apply`](crate::collection::draft::Draft::apply).
 
 mod apply;
 mod commit;
-mod draft;
 mod group;
 mod prepare;
-mod queue;
 mod recover;
 mod resolve;
-mod writer;
 
 use std::sync::Arc;
 
 use truenear_core::{
-    Filter, Ids, PayloadEdit, PointBatch, PointId, RequestError, Selector, WriteCondition, WriteMode,
-    Written, cost_of_copy, offload,
+    Filter, PayloadEdit, PointBatch, RequestError, Selector, WriteCondition, WriteMode, Written,
+    cost_of_copy, offload,
 };
 
-pub(crate) use self::queue::{WriteBudget, WriteQueue};
 pub(crate) use self::recover::recover;
-pub(crate) use self::writer::Writer;
 use crate::collection::State;
 use crate::error::check_deadline;
+use crate::queue::Write;
 use crate::{Collection, Deadline, Result};
-
-enum Write {
-    Upsert(PointBatch, WriteMode),
-    UpsertIf(PointBatch, WriteCondition),
-    UpdateVectors(PointBatch, Option<Arc<Filter>>),
-    DeleteVectors(Selector, Vec<String>),
-    Delete(Selector),
-    EditPayloads(Selector, PayloadEdit),
-}
 
 impl Collection {
     /// Writes whole points, dropping any vector or payload that they had before.
@@ -108,7 +95,7 @@ impl Collection {
             // Any column that the filter needs is built now, while other writes can still go on.
             self.0.pin_filtered(filter.clone(), deadline, 0, |_| ()).await?;
         }
-        queue::submit(&self.0, write, charge, deadline).await
+        group::submit(&self.0, write, charge, deadline).await
     }
 }
 
@@ -136,49 +123,5 @@ impl Write {
             Self::Delete(ref points) => points.check_for_delete().map(|()| self)?,
             Self::EditPayloads(ref points, _) => points.check().map(|()| self)?,
         })
-    }
-
-    fn selector(&self) -> Option<&Selector> {
-        match self {
-            Self::Delete(points) | Self::EditPayloads(points, _) | Self::DeleteVectors(points, _) => {
-                Some(points)
-            }
-            Self::Upsert(..) | Self::UpsertIf(..) | Self::UpdateVectors(..) => None,
-        }
-    }
-
-    fn filter(&self) -> Option<&Arc<Filter>> {
-        match (self, self.selector()) {
-            (Self::UpsertIf(_, WriteCondition { filter, .. }) | Self::UpdateVectors(_, filter), _) => {
-                filter.as_ref()
-            }
-            (_, Some(Selector::Filter(filter))) => Some(filter),
-            _ => None,
-        }
-    }
-
-    /// Whether it chooses its points by more than their ids.
-    fn scans(&self) -> bool {
-        self.filter().is_some() || matches!(self.selector(), Some(Selector::All))
-    }
-
-    /// Roughly the memory that it holds while it waits.
-    fn bytes(&self) -> usize {
-        let text_bytes = |id: &PointId| if let PointId::Text(id) = id { id.len() } else { 0 };
-        let selected = |points: &Selector| match points {
-            Selector::Ids(Ids::Int(ids)) | Selector::Existing(Ids::Int(ids)) => size_of_val(&ids[..]),
-            Selector::Ids(Ids::Mixed(ids)) | Selector::Existing(Ids::Mixed(ids)) => {
-                size_of_val(&ids[..]) + ids.iter().map(text_bytes).sum::<usize>()
-            }
-            Selector::Filter(filter) => size_of::<PointId>() * filter.ids().count(),
-            Selector::All => 0,
-        };
-        match self {
-            Self::Upsert(points, _) | Self::UpsertIf(points, _) | Self::UpdateVectors(points, _) => {
-                points.bytes()
-            }
-            Self::Delete(points) | Self::DeleteVectors(points, _) => selected(points),
-            Self::EditPayloads(points, edit) => selected(points) + edit.bytes(),
-        }
     }
 }

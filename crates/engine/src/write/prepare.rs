@@ -6,9 +6,8 @@ use truenear_core::{
     FieldVectors, Label, Mutation, Payload, PointBatch, PointId, RequestError, SparseVectors,
 };
 
-use super::Writer;
-use super::draft::Draft;
-use crate::collection::State;
+use crate::collection::draft::Draft;
+use crate::collection::{State, Writer};
 use crate::ids::IdTable;
 use crate::{EngineError, Result};
 

@@ -9,13 +9,11 @@ use truenear_payload::SparseCharge;
 use truenear_store as store;
 use truenear_table::RowKey;
 
-use super::Writer;
-use super::draft::{Change, Draft};
-use crate::collection::State;
-use crate::field::FieldIndex;
+use crate::collection::draft::{Change, Draft};
+use crate::collection::{Shared, State, Writer};
 use crate::ids::IdTable;
-use crate::shared::Shared;
 use crate::view::Slot;
+use crate::view::index::FieldIndex;
 use crate::{EngineError, Result};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);

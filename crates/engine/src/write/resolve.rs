@@ -9,9 +9,9 @@ use truenear_core::{
 use truenear_payload::NamedLabels;
 use truenear_store::PayloadRef;
 
-use super::Write;
 use super::prepare::{Columns, GroupBuilder};
 use crate::collection::State;
+use crate::queue::Write;
 use crate::{Deadline, Result};
 
 /// Payloads read at once for an edit.

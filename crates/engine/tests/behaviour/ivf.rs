@@ -1,4 +1,4 @@
-//! IVF indexes: their jobs, their upkeep and their files.
+//! IVF indexes: their jobs, their maintenance and their files.
 
 use std::fs;
 use std::path::PathBuf;

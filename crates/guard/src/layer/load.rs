@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
-use truenear_engine::ReplyRoom;
+use truenear_engine::ReplyBudget;
 
 use super::{Guard, GuardConfig};
 use crate::{ApiError, Refusal};
@@ -111,7 +111,7 @@ impl MessageBudget {
     }
 }
 
-impl ReplyRoom for Account {
+impl ReplyBudget for Account {
     fn claim(&self, bytes: usize) -> Result<(), usize> {
         let (load, bytes_max) = (self.guard.load(), self.guard.config().bytes_max);
         self.reply

@@ -17,7 +17,7 @@ use http_body::Body;
 use tokio::time::Instant;
 use tower::{Layer, Service};
 use truenear_core::limits::BODY_BYTES_MAX;
-use truenear_engine::with_reply_room;
+use truenear_engine::with_reply_budget;
 
 use super::connection::Active;
 use super::load::Account;
@@ -112,7 +112,7 @@ impl Service<Request> for Guarded {
         let mut in_flight = InFlight::new(&self.table, &mut request);
         let admitted = in_flight.admit(&mut request);
         let room = in_flight.account.clone().map(|account| account as _);
-        let answer = admitted.map(|()| with_reply_room(room, self.route.call(request)));
+        let answer = admitted.map(|()| with_reply_budget(room, self.route.call(request)));
         Box::pin(CURRENT.scope(in_flight.id.clone(), async move {
             let answer = match answer {
                 Ok(answer) => AssertUnwindSafe(answer).catch_unwind().await.map_err(|_| ApiError::Bug),

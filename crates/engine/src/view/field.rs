@@ -1,7 +1,5 @@
 //! One dense field of a view: where each label's vector lies on the devices.
 
-mod index;
-
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -10,7 +8,7 @@ use rayon::prelude::*;
 use truenear_core::{Label, PAGE_LEN, Paged, Words};
 use truenear_table::{MultiDeviceView, Row, RowKey};
 
-pub use self::index::FieldIndex;
+use super::index::FieldIndex;
 
 /// Labels taken through a table together, so that their cache misses overlap.
 pub const BLOCK: usize = 256;

@@ -1,5 +1,8 @@
 //! One version of a collection: everything that a request reads, by label.
 
+pub mod field;
+pub mod index;
+
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -7,7 +10,7 @@ use truenear_core::{Ids, Label, PAGE_LEN, Paged, Payload, PointId, Predicate, Sc
 use truenear_payload::{PayloadSource, SparseView};
 use truenear_store::{PayloadReader, PayloadRef};
 
-use crate::field::{FieldView, gather_wide};
+use self::field::{FieldView, gather_wide};
 use crate::{EngineError, Result};
 
 /// Up to this many payloads are read one by one, and more in the order in which they lie on disk.

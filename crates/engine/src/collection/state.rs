@@ -1,128 +1,28 @@
-//! One open collection, and how requests pin a version of it.
+//! The state of an open collection, and how requests pin a version of it.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use tokio::sync::Semaphore;
 use truenear_core::{
-    Filter, INLINE_COST_MAX, IndexInfo, NamedField, Predicate, RequestError, Schema, Sequence, cost_of_ids,
-    offload,
+    Filter, INLINE_COST_MAX, NamedField, Predicate, RequestError, Schema, cost_of_ids, offload,
 };
 use truenear_payload::{FilterIndex, NamedLabels};
 use truenear_store as store;
-use truenear_table::{DeviceChoice, Placed, Tier};
 
+use super::{CollectionInfo, Placement, Shared, Writer};
 use crate::ids::IdTable;
-use crate::maintenance::Upkeep;
-use crate::shared::Shared;
+use crate::queue::WriteQueue;
+use crate::schedule::MaintenanceState;
 use crate::view::View;
-use crate::write::{WriteQueue, Writer};
 use crate::{Deadline, EngineError, Result, blocking};
 
 /// Requests of one collection that may hold a blocking thread while filter columns are built.
 const LOWERINGS_MAX: usize = 8;
 /// The cost of lowering one filter whose columns are built.
 pub(crate) const FILTER_COST: usize = cost_of_ids(32);
-
-/// A handle to a collection. Once that is dropped, or the engine shuts down, its requests fail.
-#[derive(Clone)]
-pub struct Collection(pub(crate) Arc<State>);
-
-#[derive(Debug, Clone)]
-pub struct CollectionInfo {
-    pub name: String,
-    pub schema: Schema,
-    pub count: u64,
-    pub sequence: Sequence,
-    pub disk_bytes: u64,
-    /// The engine's tables of ids and rows, without filter columns.
-    pub host_bytes: u64,
-    /// Where its vectors are, by field and then by device and tier.
-    pub placement: Vec<Placement>,
-    pub indexes: Vec<IndexInfo>,
-    /// Why the collection cannot serve. Its figures are then zero, and its schema may be empty.
-    pub error: Option<EngineError>,
-}
-
-/// The live vectors of one dense field that one device scans in one tier, and the memory that they take.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Placement {
-    pub field: String,
-    pub device: DeviceChoice,
-    pub tier: Tier,
-    pub rows: u64,
-    pub device_bytes: u64,
-    pub host_bytes: u64,
-}
-
-impl Placement {
-    fn of(view: &View) -> Vec<Self> {
-        let fields = view.schema.dense.keys().zip(&view.fields);
-        let placed = fields
-            .flat_map(|(name, field)| field.table.placement().into_iter().map(move |part| (name, part)));
-        placed
-            .map(|(name, Placed { device, tier, rows, device_bytes, host_bytes })| Self {
-                field: name.clone(),
-                device,
-                tier,
-                rows,
-                device_bytes,
-                host_bytes,
-            })
-            .collect()
-    }
-}
-
-impl CollectionInfo {
-    pub(crate) fn failed(name: &str, schema: Schema, error: EngineError) -> Self {
-        Self {
-            name: name.to_owned(),
-            schema,
-            count: 0,
-            sequence: 0,
-            disk_bytes: 0,
-            host_bytes: 0,
-            placement: Vec::new(),
-            indexes: Vec::new(),
-            error: Some(error),
-        }
-    }
-}
-
-/// A collection as it was at one moment. Writes and compaction go on while it is held.
-pub struct Snapshot(store::Snapshot);
-
-impl Snapshot {
-    pub fn sequence(&self) -> Sequence {
-        self.0.sequence()
-    }
-
-    /// Writes the snapshot file. Blocks.
-    pub fn write_to(self, out: impl Write) -> Result<()> {
-        Ok(self.0.write_to(out)?)
-    }
-}
-
-impl Collection {
-    /// Its own name, even if an alias led here.
-    pub fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    pub fn schema(&self) -> &Schema {
-        &self.0.schema
-    }
-
-    pub fn info(&self) -> CollectionInfo {
-        self.0.info()
-    }
-
-    pub fn snapshot(&self) -> Result<Snapshot> {
-        Ok(Snapshot(self.0.published()?.log.snapshot()))
-    }
-}
 
 #[derive(Clone)]
 struct Published {
@@ -146,7 +46,7 @@ pub(crate) struct State {
     lowerings: Arc<Semaphore>,
     /// By field, the id of the latest job that builds or removes its IVF index.
     pub index_jobs: Mutex<BTreeMap<usize, String>>,
-    pub upkeep: Upkeep,
+    pub maintenance: MaintenanceState,
 }
 
 impl State {
@@ -163,7 +63,7 @@ impl State {
             published: RwLock::new(Ok(published)),
             lowerings: Arc::new(Semaphore::new(LOWERINGS_MAX)),
             index_jobs: Mutex::default(),
-            upkeep: Upkeep::default(),
+            maintenance: MaintenanceState::default(),
         })
     }
 
@@ -202,6 +102,11 @@ impl State {
     /// rests on the state in memory, and stores nothing, needs this first. Blocks.
     pub fn undo_failed_writes(&self) -> Result<()> {
         Ok(self.published()?.log.commit(&[]).map(drop)?)
+    }
+
+    pub fn request_maintenance(&self) {
+        self.maintenance.is_due.store(true, Ordering::Release);
+        self.shared.maintenance.wake();
     }
 
     /// Gives back its memory and files, whatever handles remain. Later requests get `reason`.

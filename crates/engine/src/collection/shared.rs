@@ -10,10 +10,10 @@ use truenear_map::MapResources;
 use truenear_payload::{ColumnBudget, SparseBudget};
 use truenear_table::Devices;
 
-use crate::collection::State;
+use super::State;
 use crate::jobs::{ClientActivity, Jobs};
-use crate::maintenance::{Erasure, Maintenance};
-use crate::write::WriteBudget;
+use crate::queue::WriteBudget;
+use crate::schedule::{Erasure, Maintenance};
 use crate::{EngineConfig, EngineError, Result};
 
 pub struct Shared {

@@ -7,7 +7,7 @@ use truenear_payload::SparseView;
 use truenear_store::{LiveTotals, PayloadReader, SPARSE_HEADER_BYTES};
 use truenear_table::{Devices, MultiDeviceTable, RowKey};
 
-use crate::field::FieldView;
+use crate::view::field::FieldView;
 use crate::view::{Slot, View};
 
 /// Deletes that leave fewer free slots than this are not worth trimming after.

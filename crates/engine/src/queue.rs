@@ -1,22 +1,76 @@
-//! Where writes wait. Whoever finds the queue idle starts a thread that drains it, a group at a time.
+//! Writes while they wait: what each asks for, the budget on their bytes, and the order in which they are grouped.
 
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
-use truenear_core::{Quoted, Written};
+use truenear_core::{
+    Filter, Ids, PayloadEdit, PointBatch, PointId, Selector, WriteCondition, WriteMode, Written,
+};
 
-use super::{Write, group};
-use crate::collection::State;
-use crate::{Deadline, EngineError, Result, blocking};
+use crate::{Deadline, EngineError, Result};
 
 /// A group takes no further write past this size, which is far more than pays for a sync.
 pub const GROUP_BYTES_MAX: usize = 64 << 20;
 /// What a queued write holds besides its data.
 const OVERHEAD_BYTES: usize = 512;
+
+pub enum Write {
+    Upsert(PointBatch, WriteMode),
+    UpsertIf(PointBatch, WriteCondition),
+    UpdateVectors(PointBatch, Option<Arc<Filter>>),
+    DeleteVectors(Selector, Vec<String>),
+    Delete(Selector),
+    EditPayloads(Selector, PayloadEdit),
+}
+
+impl Write {
+    fn selector(&self) -> Option<&Selector> {
+        match self {
+            Self::Delete(points) | Self::EditPayloads(points, _) | Self::DeleteVectors(points, _) => {
+                Some(points)
+            }
+            Self::Upsert(..) | Self::UpsertIf(..) | Self::UpdateVectors(..) => None,
+        }
+    }
+
+    pub fn filter(&self) -> Option<&Arc<Filter>> {
+        match (self, self.selector()) {
+            (Self::UpsertIf(_, WriteCondition { filter, .. }) | Self::UpdateVectors(_, filter), _) => {
+                filter.as_ref()
+            }
+            (_, Some(Selector::Filter(filter))) => Some(filter),
+            _ => None,
+        }
+    }
+
+    /// Whether it chooses its points by more than their ids.
+    fn scans(&self) -> bool {
+        self.filter().is_some() || matches!(self.selector(), Some(Selector::All))
+    }
+
+    /// Roughly the memory that it holds while it waits.
+    pub fn bytes(&self) -> usize {
+        let text_bytes = |id: &PointId| if let PointId::Text(id) = id { id.len() } else { 0 };
+        let selected = |points: &Selector| match points {
+            Selector::Ids(Ids::Int(ids)) | Selector::Existing(Ids::Int(ids)) => size_of_val(&ids[..]),
+            Selector::Ids(Ids::Mixed(ids)) | Selector::Existing(Ids::Mixed(ids)) => {
+                size_of_val(&ids[..]) + ids.iter().map(text_bytes).sum::<usize>()
+            }
+            Selector::Filter(filter) => size_of::<PointId>() * filter.ids().count(),
+            Selector::All => 0,
+        };
+        match self {
+            Self::Upsert(points, _) | Self::UpsertIf(points, _) | Self::UpdateVectors(points, _) => {
+                points.bytes()
+            }
+            Self::Delete(points) | Self::DeleteVectors(points, _) => selected(points),
+            Self::EditPayloads(points, edit) => selected(points) + edit.bytes(),
+        }
+    }
+}
 
 /// The bytes of the writes that are waiting or running, over all collections.
 pub struct WriteBudget {
@@ -88,6 +142,22 @@ struct Waiting {
 }
 
 impl WriteQueue {
+    /// Queues a write. Returns where its answer will arrive, and whether the caller must start to drain the queue.
+    pub fn push(
+        &self,
+        write: Write,
+        charge: Charge,
+        deadline: Deadline,
+    ) -> Result<(oneshot::Receiver<Result<Written>>, bool)> {
+        let (reply, answer) = oneshot::channel();
+        let mut waiting = self.waiting.lock();
+        if waiting.closed {
+            return Err(EngineError::ShuttingDown);
+        }
+        waiting.writes.push_back(QueuedWrite { write, deadline, charge, reply });
+        Ok((answer, !std::mem::replace(&mut waiting.draining, true)))
+    }
+
     /// Takes no more writes, and blocks until those queued are done.
     pub fn close(&self) {
         let mut waiting = self.waiting.lock();
@@ -96,7 +166,7 @@ impl WriteQueue {
     }
 
     /// The next writes to commit together. With none, the drain is over.
-    fn next_group(&self) -> Vec<QueuedWrite> {
+    pub fn next_group(&self) -> Vec<QueuedWrite> {
         let mut waiting = self.waiting.lock();
         let mut group = Vec::new();
         let mut bytes = 0;
@@ -113,57 +183,14 @@ impl WriteQueue {
         group
     }
 
+    /// Ends the drain early. The writes that are waiting fail.
+    pub fn abandon(&self) {
+        self.end_drain(&mut self.waiting.lock());
+    }
+
     fn end_drain(&self, waiting: &mut Waiting) {
         waiting.writes.clear();
         waiting.draining = false;
         self.idle.notify_all();
-    }
-}
-
-/// Queues a checked write and waits for its commit. Dropped before its turn, it is never applied;
-/// after that, it is applied whole.
-pub async fn submit(
-    collection: &Arc<State>,
-    write: Write,
-    charge: Charge,
-    deadline: Deadline,
-) -> Result<Written> {
-    let (reply, answer) = oneshot::channel();
-    let was_draining = {
-        let mut waiting = collection.queue.waiting.lock();
-        if waiting.closed {
-            return Err(EngineError::ShuttingDown);
-        }
-        waiting.writes.push_back(QueuedWrite { write, deadline, charge, reply });
-        std::mem::replace(&mut waiting.draining, true)
-    };
-    if !was_draining {
-        let drain = Drain(Some(collection.clone()));
-        blocking::detach(move || drain.run());
-    }
-    answer.await.unwrap_or(Err(EngineError::Internal("the writer stopped; the write may have been stored")))
-}
-
-/// Drains a queue. If it is dropped before it has finished, the queued writes fail rather than wait for ever.
-struct Drain(Option<Arc<State>>);
-
-impl Drain {
-    fn run(mut self) {
-        while let Some(collection) = &self.0 {
-            let writes = collection.queue.next_group();
-            if writes.is_empty() {
-                self.0 = None;
-            } else if catch_unwind(AssertUnwindSafe(|| group::run(collection, writes))).is_err() {
-                tracing::error!(collection = %Quoted(&collection.name), "a write panicked");
-            }
-        }
-    }
-}
-
-impl Drop for Drain {
-    fn drop(&mut self) {
-        if let Some(collection) = &self.0 {
-            collection.queue.end_drain(&mut collection.queue.waiting.lock());
-        }
     }
 }

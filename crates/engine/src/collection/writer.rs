@@ -6,8 +6,8 @@ use truenear_core::Sequence;
 use truenear_payload::{SparseCharge, SparseView};
 use truenear_store as store;
 
+use super::State;
 use super::draft::Draft;
-use crate::collection::State;
 use crate::ids::IdTable;
 
 pub struct Writer {
