@@ -68,8 +68,8 @@ impl Api {
     }
 
     /// A read-only key may cancel the kinds of job that it may start.
-    pub(crate) fn cancel_job_for(&self, request: &Extensions, id: &str) -> Result<JobInfo> {
-        if request.get::<ReadOnlyKey>().is_some() && self.engine().job_kind(id)?.writes() {
+    pub(crate) fn cancel_job_for(&self, extensions: &Extensions, id: &str) -> Result<JobInfo> {
+        if extensions.get::<ReadOnlyKey>().is_some() && self.engine().job_kind(id)?.writes() {
             return Err(Refusal::ReadOnly.into());
         }
         Ok(self.engine().cancel_job(id)?)

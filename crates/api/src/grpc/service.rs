@@ -4,7 +4,6 @@ use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 use truenear_core::{Detail, IndexRequest, MapRequest, Page, Written};
-use truenear_engine::Deadline;
 use truenear_guard::grpc::deadline_of;
 use truenear_proto::v1 as pb;
 
@@ -16,293 +15,188 @@ use super::points::{read_deletion, read_edit, read_mode, read_points, read_scrol
 use super::search::{read_batch, read_pool, read_search, write_hits, write_packed_hits};
 use super::sessions::{self, LocalConnection};
 use crate::filters::{parse_filter, parse_key};
-use crate::{Api, ApiError, Result, offload};
+use crate::{Access, Api, ApiError, Result, offload};
 
 type Reply<T> = Result<Response<T>, Status>;
 
-/// Lets a call's body use `?` on the errors of every layer.
-async fn reply<T>(call: impl Future<Output = Result<T>>) -> Reply<T> {
-    Ok(Response::new(call.await?))
+/// Implements the service, and lists its unary methods with their access in `UNARY_METHODS`.
+///
+/// A unary method takes its message apart by member, or whole with `as`. Its body may use `?` on the errors of every
+/// layer, and sees the names given first: the state, and the request's size, deadline and extensions.
+macro_rules! service {
+    (
+        |$api:ident, $bytes:ident, $deadline:ident, $extensions:ident|
+        $($access:ident $path:ident $method:ident($request:ident $({ $($member:ident),* })? $(as $whole:ident)?)
+            -> $reply:ident $body:block)*
+        @streams $($streams:tt)*
+    ) => {
+        pub const UNARY_METHODS: &[(&str, Access)] = &[$((stringify!($path), Access::$access)),*];
+
+        #[tonic::async_trait]
+        impl Truenear for Api {
+            $(async fn $method(&self, request: Request<pb::$request>) -> Reply<pb::$reply> {
+                #[allow(unused_variables, reason = "few methods need them all")]
+                let ($api, $bytes, $deadline, (_, $extensions, message)) =
+                    (self, request.get_ref().encoded_len(), deadline_of(&request), request.into_parts());
+                $(let pb::$request { $($member),* } = message;)?
+                $(let $whole = message;)?
+                let reply: Result<_> = async move { Ok($body) }.await;
+                Ok(Response::new(reply?))
+            })*
+
+            $($streams)*
+        }
+    };
 }
 
-/// A request's message, its size in bytes and its deadline.
-fn open<T: Message>(request: Request<T>) -> (T, usize, Deadline) {
-    let (bytes, deadline) = (request.get_ref().encoded_len(), deadline_of(&request));
-    (request.into_inner(), bytes, deadline)
-}
+service! {
+    |api, bytes, deadline, extensions|
 
-#[tonic::async_trait]
-impl Truenear for Api {
+    Read ListDevices list_devices(ListDevicesRequest {}) -> ListDevicesResponse {
+        write_devices(api.devices()?)
+    }
+
+    Write CreateCollection create_collection(CreateCollectionRequest as request) -> Collection {
+        let (name, schema) = offload(bytes, || read_definition(request))?;
+        write_collection(api.engine().create_collection(&name, schema).await?)
+    }
+    Read GetCollection get_collection(GetCollectionRequest { collection }) -> Collection {
+        write_collection(api.engine().describe(&collection)?)
+    }
+    Read ListCollections list_collections(ListCollectionsRequest {}) -> ListCollectionsResponse {
+        let collections = api.engine().collections()?.into_iter().map(write_collection).collect();
+        pb::ListCollectionsResponse { collections }
+    }
+    Write DeleteCollection delete_collection(DeleteCollectionRequest { collection }) -> Collection {
+        write_collection(api.engine().drop_collection(&collection).await?)
+    }
+
+    Write SetAlias set_alias(SetAliasRequest { alias, collection }) -> Alias {
+        pb::Alias { collection: api.engine().set_alias(&alias, &collection).await?, alias }
+    }
+    Read GetAlias get_alias(GetAliasRequest { alias }) -> Alias {
+        pb::Alias { collection: api.engine().alias(&alias)?, alias }
+    }
+    Read ListAliases list_aliases(ListAliasesRequest {}) -> ListAliasesResponse {
+        let aliases = api.engine().aliases()?.into_iter().map(|(alias, collection)| pb::Alias { alias, collection });
+        pb::ListAliasesResponse { aliases: aliases.collect() }
+    }
+    Write DeleteAlias delete_alias(DeleteAliasRequest { alias }) -> Alias {
+        pb::Alias { collection: api.engine().remove_alias(&alias).await?, alias }
+    }
+
+    Write Upsert upsert(UpsertRequest { collection, points, packed, mode }) -> WriteResponse {
+        let collection = api.engine().collection(&collection)?;
+        let batch = offload(bytes, || read_points(&collection, points, packed))?;
+        let Written { count, sequence } = collection.upsert(batch, read_mode(mode)?, deadline).await?;
+        pb::WriteResponse { written: count, sequence }
+    }
+    Write UpdateVectors update_vectors(UpdateVectorsRequest { collection, points, packed }) -> WriteResponse {
+        let collection = api.engine().collection(&collection)?;
+        let batch = offload(bytes, || read_points(&collection, points, packed))?;
+        let Written { count, sequence } = collection.update_vectors(batch, deadline).await?;
+        pb::WriteResponse { written: count, sequence }
+    }
+    Write DeletePoints delete_points(DeletePointsRequest { collection, selection }) -> DeletePointsResponse {
+        let collection = api.engine().collection(&collection)?;
+        let selector = offload(bytes, || read_deletion(selection))?;
+        let Written { count, sequence } = collection.delete(selector, deadline).await?;
+        pb::DeletePointsResponse { deleted: count, sequence }
+    }
+    Write EditPayload edit_payload(EditPayloadRequest { collection, selection, set, unset }) -> EditPayloadResponse {
+        let collection = api.engine().collection(&collection)?;
+        let (selector, edit) = offload(bytes, || read_edit(selection, &set, unset))?;
+        let Written { count, sequence } = collection.edit_payloads(selector, edit, deadline).await?;
+        pb::EditPayloadResponse { updated: count, sequence }
+    }
+
+    Read GetPoints get_points(GetPointsRequest { collection, ids, with_payload, with_vector, packed })
+        -> GetPointsResponse {
+        let collection = api.engine().collection(&collection)?;
+        let ids = offload(bytes, || read_ids(ids))?;
+        let detail = Detail { payload: with_payload.unwrap_or(true), vectors: with_vector.unwrap_or(true) };
+        let (points, packed) = write_points(collection.get(ids, detail, deadline).await?, packed);
+        pb::GetPointsResponse { points, packed }
+    }
+    Read GetValues get_values(GetValuesRequest { collection, ids, key, strings_max }) -> GetValuesResponse {
+        let collection = api.engine().collection(&collection)?;
+        let ids = offload(bytes, || read_ids(ids))?;
+        let column = collection.values(ids, parse_key(&key)?, strings_max, deadline).await?;
+        pb::GetValuesResponse { values: column.values, codes: column.codes }
+    }
+    Read Count count(CountRequest { collection, filter }) -> CountResponse {
+        let collection = api.engine().collection(&collection)?;
+        let filter = offload(bytes, || parse_filter(given(&filter)))?;
+        pb::CountResponse { count: collection.count(filter, deadline).await? }
+    }
+    Read Scroll scroll(ScrollRequest as request) -> ScrollResponse {
+        let collection = api.engine().collection(&request.collection)?;
+        let Page { points, cursor } = collection.scroll(offload(bytes, || read_scroll(&request))?, deadline).await?;
+        let (points, packed) = write_points(points, request.packed);
+        pb::ScrollResponse { points, packed, cursor: cursor.map(|at| at.to_string()).unwrap_or_default() }
+    }
+
+    Read Search search(SearchRequest as request) -> SearchResponse {
+        let collection = api.engine().collection(&request.collection)?;
+        let found = collection.query(offload(bytes, || read_search(request))?, deadline).await?;
+        offload(found.points.encoded_bytes(), || write_hits(found))
+    }
+    Read SearchBatch search_batch(SearchBatchRequest as request) -> SearchBatchResponse {
+        let collection = api.engine().collection(&request.collection)?;
+        // A matrix, and integer ids with their scores, pass through untouched.
+        let untouched = request.vectors.as_ref().map_or(0, |matrix| matrix.data.len());
+        let found = collection.query(offload(bytes - untouched, || read_batch(request))?, deadline).await?;
+        offload(4 * (found.points.len() + found.queries.len()), || write_packed_hits(found))
+    }
+    Read SearchDevice search_device(SearchDeviceRequest as request) -> SearchDeviceResponse {
+        sessions::search(api, &LocalConnection::of(&extensions)?, request, bytes, deadline).await?
+    }
+    Read Pool pool(PoolRequest as request) -> PoolResponse {
+        let collection = api.engine().collection(&request.collection)?;
+        let pooled = collection.pool(offload(bytes, || read_pool(request))?, deadline).await?;
+        pb::PoolResponse { vectors: Some(write_matrix(&pooled.matrix)), counts: pooled.rows }
+    }
+
+    Read Map map(MapRequest { collection, field, filter, limit, seed }) -> Job {
+        let collection = api.engine().collection(&collection)?;
+        let filter = offload(bytes, || parse_filter(given(&filter)))?;
+        write_job(&collection.map(MapRequest { field, filter, limit, seed }, deadline).await?)
+    }
+    Write Compact compact(CompactRequest { collection }) -> Job {
+        write_job(&api.engine().collection(&collection)?.compact()?)
+    }
+    Write CreateIndex create_index(CreateIndexRequest { collection, kind, lists, field }) -> Job {
+        let collection = api.engine().collection(&collection)?;
+        write_job(&collection.build_index(&IndexRequest::new(&kind, field, lists.map(u64::from))?)?)
+    }
+    Write DeleteIndex delete_index(DeleteIndexRequest { collection, field }) -> Job {
+        write_job_with_result(&api.engine().collection(&collection)?.remove_index(&field).await?)
+    }
+    Read GetJob get_job(GetJobRequest { id }) -> Job {
+        write_job_with_result(&api.engine().job(&id)?)
+    }
+    Read ListJobs list_jobs(ListJobsRequest {}) -> ListJobsResponse {
+        pb::ListJobsResponse { jobs: api.engine().jobs()?.iter().map(write_job).collect() }
+    }
+    Read CancelJob cancel_job(CancelJobRequest { id }) -> Job {
+        write_job(&api.cancel_job_for(&extensions, &id)?)
+    }
+
+    @streams
+    type UpsertStreamStream = super::write_stream::Replies;
     type OpenDeviceSessionStream = BoxStream<'static, Result<pb::DeviceSession, Status>>;
     type SaveSnapshotStream = BoxStream<'static, Result<pb::SaveSnapshotResponse, Status>>;
 
-    async fn list_devices(&self, _: Request<pb::ListDevicesRequest>) -> Reply<pb::ListDevicesResponse> {
-        Ok(Response::new(write_devices(self.devices()?)))
-    }
-
-    async fn create_collection(
-        &self,
-        request: Request<pb::CreateCollectionRequest>,
-    ) -> Reply<pb::Collection> {
-        let (request, bytes, _) = open(request);
-        let (name, schema) = offload(bytes, || read_definition(request))?;
-        reply(async { Ok(write_collection(self.engine().create_collection(&name, schema).await?)) }).await
-    }
-
-    async fn get_collection(&self, request: Request<pb::GetCollectionRequest>) -> Reply<pb::Collection> {
-        let pb::GetCollectionRequest { collection } = request.into_inner();
-        reply(async { Ok(write_collection(self.engine().describe(&collection)?)) }).await
-    }
-
-    async fn list_collections(
-        &self,
-        _: Request<pb::ListCollectionsRequest>,
-    ) -> Reply<pb::ListCollectionsResponse> {
-        reply(async {
-            let collections = self.engine().collections()?.into_iter().map(write_collection).collect();
-            Ok(pb::ListCollectionsResponse { collections })
-        })
-        .await
-    }
-
-    async fn delete_collection(
-        &self,
-        request: Request<pb::DeleteCollectionRequest>,
-    ) -> Reply<pb::Collection> {
-        let pb::DeleteCollectionRequest { collection } = request.into_inner();
-        reply(async { Ok(write_collection(self.engine().drop_collection(&collection).await?)) }).await
-    }
-
-    async fn set_alias(&self, request: Request<pb::SetAliasRequest>) -> Reply<pb::Alias> {
-        let pb::SetAliasRequest { alias, collection } = request.into_inner();
-        let collection = self.engine().set_alias(&alias, &collection).await.map_err(ApiError::from)?;
-        Ok(Response::new(pb::Alias { alias, collection }))
-    }
-
-    async fn get_alias(&self, request: Request<pb::GetAliasRequest>) -> Reply<pb::Alias> {
-        let pb::GetAliasRequest { alias } = request.into_inner();
-        reply(async { Ok(pb::Alias { collection: self.engine().alias(&alias)?, alias }) }).await
-    }
-
-    async fn list_aliases(&self, _: Request<pb::ListAliasesRequest>) -> Reply<pb::ListAliasesResponse> {
-        reply(async {
-            let aliases = self
-                .engine()
-                .aliases()?
-                .into_iter()
-                .map(|(alias, collection)| pb::Alias { alias, collection });
-            Ok(pb::ListAliasesResponse { aliases: aliases.collect() })
-        })
-        .await
-    }
-
-    async fn delete_alias(&self, request: Request<pb::DeleteAliasRequest>) -> Reply<pb::Alias> {
-        let pb::DeleteAliasRequest { alias } = request.into_inner();
-        reply(async { Ok(pb::Alias { collection: self.engine().remove_alias(&alias).await?, alias }) }).await
-    }
-
-    async fn upsert(&self, request: Request<pb::UpsertRequest>) -> Reply<pb::WriteResponse> {
-        let (pb::UpsertRequest { collection, points, packed, mode }, bytes, deadline) = open(request);
-        reply(async {
-            let collection = self.engine().collection(&collection)?;
-            let batch = offload(bytes, || read_points(&collection, points, packed))?;
-            let Written { count, sequence } = collection.upsert(batch, read_mode(mode)?, deadline).await?;
-            Ok(pb::WriteResponse { written: count, sequence })
-        })
-        .await
-    }
-
-    type UpsertStreamStream = super::write_stream::Replies;
-
-    async fn upsert_stream(
-        &self,
-        request: Request<Streaming<pb::UpsertRequest>>,
-    ) -> Reply<Self::UpsertStreamStream> {
+    async fn upsert_stream(&self, request: Request<Streaming<pb::UpsertRequest>>) -> Reply<Self::UpsertStreamStream> {
         Ok(Response::new(super::write_stream::upsert_each(self.clone(), request)?))
-    }
-
-    async fn update_vectors(&self, request: Request<pb::UpdateVectorsRequest>) -> Reply<pb::WriteResponse> {
-        let (pb::UpdateVectorsRequest { collection, points, packed }, bytes, deadline) = open(request);
-        reply(async {
-            let collection = self.engine().collection(&collection)?;
-            let batch = offload(bytes, || read_points(&collection, points, packed))?;
-            let Written { count, sequence } = collection.update_vectors(batch, deadline).await?;
-            Ok(pb::WriteResponse { written: count, sequence })
-        })
-        .await
-    }
-
-    async fn delete_points(
-        &self,
-        request: Request<pb::DeletePointsRequest>,
-    ) -> Reply<pb::DeletePointsResponse> {
-        let (pb::DeletePointsRequest { collection, selection }, bytes, deadline) = open(request);
-        reply(async {
-            let collection = self.engine().collection(&collection)?;
-            let selector = offload(bytes, || read_deletion(selection))?;
-            let Written { count, sequence } = collection.delete(selector, deadline).await?;
-            Ok(pb::DeletePointsResponse { deleted: count, sequence })
-        })
-        .await
-    }
-
-    async fn edit_payload(&self, request: Request<pb::EditPayloadRequest>) -> Reply<pb::EditPayloadResponse> {
-        let (pb::EditPayloadRequest { collection, selection, set, unset }, bytes, deadline) = open(request);
-        reply(async {
-            let collection = self.engine().collection(&collection)?;
-            let (selector, edit) = offload(bytes, || read_edit(selection, &set, unset))?;
-            let Written { count, sequence } = collection.edit_payloads(selector, edit, deadline).await?;
-            Ok(pb::EditPayloadResponse { updated: count, sequence })
-        })
-        .await
-    }
-
-    async fn get_points(&self, request: Request<pb::GetPointsRequest>) -> Reply<pb::GetPointsResponse> {
-        let (request, bytes, deadline) = open(request);
-        let pb::GetPointsRequest { collection, ids, with_payload, with_vector, packed } = request;
-        reply(async {
-            let collection = self.engine().collection(&collection)?;
-            let ids = offload(bytes, || read_ids(ids))?;
-            let detail =
-                Detail { payload: with_payload.unwrap_or(true), vectors: with_vector.unwrap_or(true) };
-            let (points, packed) = write_points(collection.get(ids, detail, deadline).await?, packed);
-            Ok(pb::GetPointsResponse { points, packed })
-        })
-        .await
-    }
-
-    async fn get_values(&self, request: Request<pb::GetValuesRequest>) -> Reply<pb::GetValuesResponse> {
-        let (pb::GetValuesRequest { collection, ids, key, strings_max }, bytes, deadline) = open(request);
-        reply(async {
-            let collection = self.engine().collection(&collection)?;
-            let ids = offload(bytes, || read_ids(ids))?;
-            let column = collection.values(ids, parse_key(&key)?, strings_max, deadline).await?;
-            Ok(pb::GetValuesResponse { values: column.values, codes: column.codes })
-        })
-        .await
-    }
-
-    async fn count(&self, request: Request<pb::CountRequest>) -> Reply<pb::CountResponse> {
-        let (pb::CountRequest { collection, filter }, bytes, deadline) = open(request);
-        reply(async {
-            let collection = self.engine().collection(&collection)?;
-            let filter = offload(bytes, || parse_filter(given(&filter)))?;
-            Ok(pb::CountResponse { count: collection.count(filter, deadline).await? })
-        })
-        .await
-    }
-
-    async fn scroll(&self, request: Request<pb::ScrollRequest>) -> Reply<pb::ScrollResponse> {
-        let (request, bytes, deadline) = open(request);
-        reply(async {
-            let collection = self.engine().collection(&request.collection)?;
-            let scroll = offload(bytes, || read_scroll(&request))?;
-            let Page { points, cursor } = collection.scroll(scroll, deadline).await?;
-            let (points, packed) = write_points(points, request.packed);
-            Ok(pb::ScrollResponse {
-                points,
-                packed,
-                cursor: cursor.map(|at| at.to_string()).unwrap_or_default(),
-            })
-        })
-        .await
-    }
-
-    async fn search(&self, request: Request<pb::SearchRequest>) -> Reply<pb::SearchResponse> {
-        let (request, bytes, deadline) = open(request);
-        reply(async {
-            let collection = self.engine().collection(&request.collection)?;
-            let found = collection.query(offload(bytes, || read_search(request))?, deadline).await?;
-            Ok(offload(found.points.encoded_bytes(), || write_hits(found)))
-        })
-        .await
-    }
-
-    async fn search_batch(&self, request: Request<pb::SearchBatchRequest>) -> Reply<pb::SearchBatchResponse> {
-        let (request, bytes, deadline) = open(request);
-        reply(async {
-            let collection = self.engine().collection(&request.collection)?;
-            // A matrix, and integer ids with their scores, pass through untouched.
-            let untouched = request.vectors.as_ref().map_or(0, |matrix| matrix.data.len());
-            let batch = offload(bytes - untouched, || read_batch(request))?;
-            let found = collection.query(batch, deadline).await?;
-            Ok(offload(4 * (found.points.len() + found.queries.len()), || write_packed_hits(found)))
-        })
-        .await
     }
 
     async fn open_device_session(
         &self,
         request: Request<pb::OpenDeviceSessionRequest>,
     ) -> Reply<Self::OpenDeviceSessionStream> {
-        reply(sessions::open(self, LocalConnection::of(&request)?, request.into_inner())).await
-    }
-
-    async fn search_device(
-        &self,
-        request: Request<pb::SearchDeviceRequest>,
-    ) -> Reply<pb::SearchDeviceResponse> {
-        let (connection, (request, bytes, deadline)) = (LocalConnection::of(&request)?, open(request));
-        reply(sessions::search(self, &connection, request, bytes, deadline)).await
-    }
-
-    async fn pool(&self, request: Request<pb::PoolRequest>) -> Reply<pb::PoolResponse> {
-        let (request, bytes, deadline) = open(request);
-        reply(async {
-            let collection = self.engine().collection(&request.collection)?;
-            let pooled = collection.pool(offload(bytes, || read_pool(request))?, deadline).await?;
-            Ok(pb::PoolResponse { vectors: Some(write_matrix(&pooled.matrix)), counts: pooled.rows })
-        })
-        .await
-    }
-
-    async fn map(&self, request: Request<pb::MapRequest>) -> Reply<pb::Job> {
-        let (pb::MapRequest { collection, field, filter, limit, seed }, bytes, deadline) = open(request);
-        reply(async {
-            let collection = self.engine().collection(&collection)?;
-            let filter = offload(bytes, || parse_filter(given(&filter)))?;
-            Ok(write_job(&collection.map(MapRequest { field, filter, limit, seed }, deadline).await?))
-        })
-        .await
-    }
-
-    async fn compact(&self, request: Request<pb::CompactRequest>) -> Reply<pb::Job> {
-        let pb::CompactRequest { collection } = request.into_inner();
-        reply(async { Ok(write_job(&self.engine().collection(&collection)?.compact()?)) }).await
-    }
-
-    async fn create_index(&self, request: Request<pb::CreateIndexRequest>) -> Reply<pb::Job> {
-        let pb::CreateIndexRequest { collection, kind, lists, field } = request.into_inner();
-        reply(async {
-            let collection = self.engine().collection(&collection)?;
-            Ok(write_job(&collection.build_index(&IndexRequest::new(&kind, field, lists.map(u64::from))?)?))
-        })
-        .await
-    }
-
-    async fn delete_index(&self, request: Request<pb::DeleteIndexRequest>) -> Reply<pb::Job> {
-        let pb::DeleteIndexRequest { collection, field } = request.into_inner();
-        reply(async {
-            Ok(write_job_with_result(&self.engine().collection(&collection)?.remove_index(&field).await?))
-        })
-        .await
-    }
-
-    async fn get_job(&self, request: Request<pb::GetJobRequest>) -> Reply<pb::Job> {
-        let pb::GetJobRequest { id } = request.into_inner();
-        reply(async { Ok(write_job_with_result(&self.engine().job(&id)?)) }).await
-    }
-
-    async fn list_jobs(&self, _: Request<pb::ListJobsRequest>) -> Reply<pb::ListJobsResponse> {
-        reply(async {
-            Ok(pb::ListJobsResponse { jobs: self.engine().jobs()?.iter().map(write_job).collect() })
-        })
-        .await
-    }
-
-    async fn cancel_job(&self, request: Request<pb::CancelJobRequest>) -> Reply<pb::Job> {
-        let pb::CancelJobRequest { id } = request.get_ref();
-        Ok(Response::new(write_job(&self.cancel_job_for(request.extensions(), id)?)))
+        let connection = LocalConnection::of(request.extensions())?;
+        Ok(Response::new(sessions::open(self, connection, request.into_inner()).await?))
     }
 
     async fn save_snapshot(

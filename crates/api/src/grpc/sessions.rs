@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
-use tonic::{Request, Status};
+use tonic::{Extensions, Status};
 use truenear_core::Rank;
 use truenear_engine::table::{DeviceError, Exported, Session, SessionError, SessionLayout};
 use truenear_engine::{Deadline, EngineError};
@@ -26,8 +26,8 @@ const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 pub struct LocalConnection(Arc<Mutex<HashMap<u64, Arc<Session>>>>);
 
 impl LocalConnection {
-    pub(super) fn of<T>(request: &Request<T>) -> Result<Self> {
-        request.extensions().get().cloned().ok_or(ApiError::NotLocal)
+    pub(super) fn of(extensions: &Extensions) -> Result<Self> {
+        extensions.get().cloned().ok_or(ApiError::NotLocal)
     }
 }
 

@@ -18,7 +18,7 @@ pub fn routers(api: &Api, guard: &Guard, facts: Facts) -> (Router, Router) {
         http.merge(truenear_qdrant::rest::routes(engine)),
         calls.merge(truenear_qdrant::grpc::routes(engine)),
     );
-    let calls = grpc::finish(calls, &[], guard);
+    let calls = grpc::finish(calls, guard);
     (grpc::share(rest::finish(http, guard), &calls), calls)
 }
 

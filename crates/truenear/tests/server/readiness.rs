@@ -34,7 +34,7 @@ async fn readiness_and_health_follow_the_load_and_the_device() {
     let api = Api::new(Engine::starting());
     let guard = Guard::new(GuardConfig::default());
     let rest = rest::finish(rest::routes(api.clone()), &guard);
-    let grpc = grpc::finish(grpc::routes(api.clone()), &[], &guard);
+    let grpc = grpc::finish(grpc::routes(api.clone()), &guard);
     let mut watch =
         HealthClient::new(grpc.clone()).watch(HealthCheckRequest::default()).await.unwrap().into_inner();
     let mut next_health = async || watch.message().await.unwrap().unwrap().status();
@@ -77,7 +77,6 @@ async fn a_handler_that_panics_gives_an_internal_error() {
             Access::Read,
             faulty,
         ),
-        &[],
         &guard,
     );
     let refusal = TruenearClient::new(grpc).list_aliases(pb::ListAliasesRequest {}).await;
