@@ -222,7 +222,7 @@ class Chance(random.Random):
         }
         weights = [self.choice([0.5, 1.0, 3.0]) for _ in prefetch["prefetch"]]
         fusion = self.restricted() | prefetch | ({"score_threshold": 0.5} if self.maybe(0.2) else {})
-        # Qdrant's score fusion puts the farthest first under a distance, so it is an oracle only for similarities.
+        # Qdrant's DBSF puts the farthest first under a distance, so it is an oracle only for similarities.
         alike = [name for name, field in self.dense.items() if field["distance"] in ("Cosine", "Dot")]
         similarities = {"prefetch": self.some(lambda: self.nearest([*alike, *SPARSE]), 3, 1)}
         kinds = {

@@ -4,6 +4,7 @@ use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Uri, header};
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use truenear_core::{Code, Quoted};
@@ -55,8 +56,9 @@ impl<S: Send + Sync> FromRequest<S> for JsonBody {
 }
 
 /// Refuses parameters and members alike, so that `DELETE` with `{"ids":[1]}` drops no collection.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(description = "This route takes no options.")]
 pub struct NoOptions {}
 
 impl<S: Send + Sync> FromRequest<S> for NoOptions {

@@ -21,7 +21,11 @@ const SUMMARY_BYTES: usize = 256;
 pub fn routes() -> Routes<Api> {
     native()
         .post(&in_collection("/compact"), Write, compact)
-        .doc(Operation::new("compact", "Start to erase all that was deleted or replaced").gives::<JobReply>())
+        .doc(
+            Operation::new("compact", "Start to erase all that was deleted or replaced")
+                .takes::<NoOptions>()
+                .gives::<JobReply>(),
+        )
         .get("/v1/jobs", Read, list)
         .doc(Operation::new("listJobs", "List the jobs, without their results").gives::<JobsReply>())
         .get("/v1/jobs/{id}", Read, get)

@@ -34,7 +34,7 @@ fn a_dead_worker_gives_503_then_a_failing_exit_and_loses_no_write() {
     write(0).ok();
     assert_eq!(
         app.ok("GET docs", "")["placement"],
-        json!([{"field": "", "device": "cpu", "tier": "device", "rows": 1, "device_bytes": 16 * (4 + 64 + 20), "host_bytes": 0}])
+        json!([{"field": "", "device": "cpu", "tier": "device", "rows": 1, "device_bytes": 16 * (4 + 64 + 28), "host_bytes": 0}])
     );
 
     let acknowledged = thread::scope(|scope| {
