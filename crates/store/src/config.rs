@@ -26,7 +26,7 @@ pub(crate) struct Sizes {
     /// The part of the reserve that only compaction and drops may use: one rewritten chunk and a manifest.
     pub reserve_floor_bytes: u64,
     pub reserve_bytes: u64,
-    /// Less garbage than this is worth a sweep only when space is short.
+    /// Less garbage than this is worth a compaction only when space is short.
     pub garbage_bytes_min: u64,
 }
 

@@ -49,7 +49,7 @@ pub enum StoreError {
     #[error("the collection has been dropped")]
     Dropped,
     #[error("the collection is already being compacted")]
-    SweepRunning,
+    CompactionRunning,
     #[error("the snapshot is refused at byte {offset}: {flaw}")]
     InvalidSnapshot { offset: u64, flaw: Flaw },
     #[error("the snapshot has format {found}; this version of Truenear reads formats up to {FORMAT}")]
@@ -73,7 +73,7 @@ impl StoreError {
             Self::InvalidSnapshot { .. } | Self::NewerSnapshot { .. } | Self::SnapshotStream { .. } => {
                 Code::InvalidSnapshot
             }
-            Self::SweepRunning | Self::Misuse(_) => Code::Internal,
+            Self::CompactionRunning | Self::Misuse(_) => Code::Internal,
         }
     }
 

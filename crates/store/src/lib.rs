@@ -1,54 +1,39 @@
 //! What Truenear keeps on disk. `docs/storage.md` gives the format and the guarantees.
 //!
 //! A [`Store`] is a data directory. Each [`Collection`] in it is a list of chunks, and each chunk is a log
-//! of checksummed records beside a file of vectors. Commits append to the last chunk, a [`Sweep`] rewrites
+//! of checksummed records beside a file of vectors. Commits append to the last chunk, a [`Compaction`] rewrites
 //! the others, and [`Live`] reads back what is left. All file access goes through [`FileSystem`].
+//!
+//! Each module uses only those after it: `store`, `collection`, `catalogue` and `snapshot`, `write` and `read`,
+//! `manifest`, `chunk`, `disk` and `record`, `fs`.
 
-mod append;
-mod catalog;
+mod catalogue;
 mod chunk;
 mod collection;
 mod config;
-mod directory;
 mod disk;
-mod document;
-mod entries;
 mod error;
-mod folder;
 mod fs;
-mod handles;
-mod home;
-mod ivf;
-mod load;
-mod mark;
-mod payloads;
+mod manifest;
+mod read;
 mod record;
-mod recover;
-mod replay;
-mod reserve;
-mod restore;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod snapshot;
 mod store;
-mod survey;
-mod sweep;
-mod trash;
-mod writer;
+mod write;
 
-pub use catalog::AliasChange;
-pub use collection::{Collection, LiveTotals};
+pub use catalogue::AliasChange;
+pub use chunk::payloads::PayloadReader;
+pub use collection::{Collection, Compaction, Goal, LiveTotals, StoredIndex, TrainingSet};
 pub use config::StoreConfig;
 pub use error::{Flaw, StoreError};
 pub use fs::{DirEntry, File, FileSystem, Lock, RealFs};
-pub use ivf::{StoredIndex, TrainingSet};
-pub use load::{Live, LivePoint};
-pub use payloads::{PayloadReader, PayloadRef};
-pub use record::SPARSE_HEADER_BYTES;
+pub use read::{Live, LivePoint};
+pub use record::{PayloadRef, SPARSE_HEADER_BYTES};
 pub use snapshot::Snapshot;
 pub use store::{DiskUsage, Restored, Store};
-pub use sweep::{Goal, Sweep};
-pub use writer::Committed;
+pub use write::Committed;
 
 /// The version of the data directory and of snapshots that this build writes.
 pub const FORMAT: u32 = 1;

@@ -9,19 +9,18 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use truenear_core::Schema;
 
-use crate::catalog::{AliasChange, Catalog};
+use crate::catalogue::{AliasChange, Catalogue};
 use crate::collection::Collection;
 use crate::config::StoreConfig;
-use crate::directory::{self, COLLECTIONS, GARBAGE_SINCE};
-use crate::disk::Disk;
-use crate::document;
+use crate::disk::directory::{self, COLLECTIONS, GARBAGE_SINCE};
+use crate::disk::folder::Folder;
+use crate::disk::reserve::Claim;
+use crate::disk::{Disk, document};
 use crate::error::{During, Result, StoreError};
-use crate::folder::Folder;
 use crate::fs::FileSystem;
-use crate::home::{Home, State};
-use crate::recover::recover;
-use crate::reserve::Claim;
-use crate::restore::SnapshotReader;
+use crate::manifest::{CollectionDir, State};
+use crate::snapshot::restore::SnapshotReader;
+use crate::write::recover::recover;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DiskUsage {
@@ -42,8 +41,8 @@ struct Inner {
     disk: Arc<Disk>,
     folders_path: PathBuf,
     garbage_since_path: PathBuf,
-    catalog: Arc<Catalog>,
-    mended: Option<StoreError>,
+    catalogue: Arc<Catalogue>,
+    catalogue_damage: Option<StoreError>,
     /// By folder. A slot is empty until its collection has been recovered, and is locked meanwhile.
     opened: Mutex<HashMap<u64, Slot>>,
 }
@@ -57,56 +56,56 @@ impl Store {
     pub fn open(fs: Arc<dyn FileSystem>, dir: &Path, config: &StoreConfig) -> Result<Self> {
         let claimed = directory::claim(&*fs, dir)?;
         let disk = Arc::new(Disk::open(fs, dir, config)?);
-        let (catalog, mended) = Catalog::open(disk.clone(), dir, claimed.lock, claimed.is_new)?;
+        let (catalogue, catalogue_damage) = Catalogue::open(disk.clone(), dir, claimed.lock, claimed.is_new)?;
         let folders_path = dir.join(COLLECTIONS);
         if claimed.is_new {
-            catalog.settle()?;
+            catalogue.undo_failures()?;
             disk.fs.create_dir(&folders_path).during("create", &folders_path)?;
             disk.sync_dir(dir)?;
         }
-        let catalog = Arc::new(catalog);
+        let catalogue = Arc::new(catalogue);
         let garbage_since_path = dir.join(GARBAGE_SINCE);
         let store = Self(Arc::new(Inner {
             disk,
             folders_path,
             garbage_since_path,
-            catalog,
-            mended,
+            catalogue,
+            catalogue_damage,
             opened: Mutex::default(),
         }));
         store.remove_unlisted_folders()?;
         Ok(store)
     }
 
-    /// Those are what is left of a drop, or of a create or a restore that never finished.
+    /// Such folders are what is left of a drop, or of a create or a restore that never finished.
     fn remove_unlisted_folders(&self) -> Result<()> {
-        let Inner { disk, folders_path, catalog, .. } = &*self.0;
+        let Inner { disk, folders_path, catalogue, .. } = &*self.0;
         // Reads can be served even if this fails, as on a disk with no room at all.
-        if let Err(error) = catalog.settle() {
-            tracing::warn!(%error, "could not mend the catalogue");
+        if let Err(error) = catalogue.undo_failures() {
+            tracing::warn!(%error, "could not repair the catalogue");
         }
-        let listed: BTreeSet<u64> = catalog.contents().collections.values().copied().collect();
+        let listed: BTreeSet<u64> = catalogue.contents().collections.values().copied().collect();
         for entry in disk.fs.list(folders_path).during("list", folders_path)? {
             if let Some(number) = entry.name.parse().ok().filter(|number| !listed.contains(number)) {
-                catalog.discard(self.folder(number));
+                catalogue.discard(self.folder(number));
             }
         }
         Ok(())
     }
 
-    /// Damage to one copy of the catalogue that was found, logged and mended at the start.
-    pub fn mended(&self) -> Option<&StoreError> {
-        self.0.mended.as_ref()
+    /// Damage to one copy of the catalogue that was found, logged and repaired at the start.
+    pub fn catalogue_damage(&self) -> Option<&StoreError> {
+        self.0.catalogue_damage.as_ref()
     }
 
     /// The collections' names, sorted.
     pub fn names(&self) -> Vec<String> {
-        self.0.catalog.contents().collections.keys().cloned().collect()
+        self.0.catalogue.contents().collections.keys().cloned().collect()
     }
 
     /// Each alias, with the name of its collection.
     pub fn aliases(&self) -> BTreeMap<String, String> {
-        self.0.catalog.contents().aliases.clone()
+        self.0.catalogue.contents().aliases.clone()
     }
 
     pub fn usage(&self) -> DiskUsage {
@@ -120,18 +119,18 @@ impl Store {
         let (number, slot) = {
             // Looked up under this lock, so that a drop cannot miss the slot.
             let mut opened = self.0.opened.lock();
-            let number = self.0.catalog.contents().folder_of(name)?;
+            let number = self.0.catalogue.contents().folder_of(name)?;
             (number, opened.entry(number).or_default().clone())
         };
         let mut slot = slot.lock();
         if let Some(collection) = &*slot {
             return Ok(collection.clone());
         }
-        if self.0.catalog.contents().folder_of(name)? != number {
+        if self.0.catalogue.contents().folder_of(name)? != number {
             return Err(StoreError::Dropped);
         }
-        let (home, state) = recover(self.folder(number))?;
-        Ok(slot.insert(Collection::new(self.0.catalog.clone(), home, state)).clone())
+        let (dir, state) = recover(self.folder(number))?;
+        Ok(slot.insert(Collection::new(self.0.catalogue.clone(), dir, state)).clone())
     }
 
     /// Creates an empty collection. The caller has validated the name and the schema.
@@ -141,36 +140,36 @@ impl Store {
 
     /// Creates an empty collection and its settings, as one step.
     pub fn create_with(&self, name: &str, schema: &Schema, settings: &str) -> Result<Collection> {
-        self.0.catalog.contents().check_free(name)?;
+        self.0.catalogue.contents().check_free(name)?;
         self.build(name, schema.clone(), |_| Ok(State { settings: settings.into(), ..State::default() }))?
             .publish()
     }
 
     /// Checks a snapshot and writes it to a collection that nothing lists yet.
     pub fn restore(&self, name: &str, input: impl Read) -> Result<Restored> {
-        self.0.catalog.contents().check_free(name)?;
+        self.0.catalogue.contents().check_free(name)?;
         let (snapshot, schema) = SnapshotReader::start(input)?;
-        self.build(name, schema, |home| snapshot.copy_to(home))
+        self.build(name, schema, |dir| snapshot.copy_to(dir))
     }
 
     fn build(
         &self,
         name: &str,
         schema: Schema,
-        fill: impl FnOnce(&Home) -> Result<State>,
+        fill: impl FnOnce(&CollectionDir) -> Result<State>,
     ) -> Result<Restored> {
-        let Inner { disk, folders_path, catalog, .. } = &*self.0;
-        let home = Home::new(self.folder(catalog.next_folder()), schema);
-        home.folder.set_doomed(true);
+        let Inner { disk, folders_path, catalogue, .. } = &*self.0;
+        let dir = CollectionDir::new(self.folder(catalogue.next_folder()), schema);
+        dir.folder.remove_on_drop(true);
         let state = disk.reserve.grow(|| {
-            disk.fs.create_dir(&home.folder.path).during("create", &home.folder.path)?;
-            let state = fill(&home)?;
-            home.write_manifest(&state)?;
+            disk.fs.create_dir(&dir.folder.path).during("create", &dir.folder.path)?;
+            let state = fill(&dir)?;
+            dir.write_manifest(&state)?;
             disk.sync_dir(folders_path)?;
             Ok(state)
         })?;
-        state.chunks.iter().for_each(|chunk| chunk.set_doomed(false));
-        let collection = Collection::new(catalog.clone(), home, state);
+        state.chunks.iter().for_each(|chunk| chunk.remove_on_drop(false));
+        let collection = Collection::new(catalogue.clone(), dir, state);
         Ok(Restored { store: self.clone(), name: name.to_owned(), collection })
     }
 
@@ -178,23 +177,23 @@ impl Store {
     ///
     /// Readers that are held go on working, and each file goes when its last one does.
     pub fn drop_collection(&self, name: &str) -> Result<()> {
-        let number = self.0.catalog.remove(name)?;
+        let number = self.0.catalogue.remove(name)?;
         let slot = self.0.opened.lock().remove(&number).unwrap_or_default();
         match &*slot.lock() {
             Some(collection) => collection.retire(),
-            None => self.folder(number).set_doomed(true),
+            None => self.folder(number).remove_on_drop(true),
         }
         Ok(())
     }
 
     /// Makes all the changes, in order, or none.
     pub fn change_aliases(&self, changes: &[AliasChange]) -> Result<()> {
-        self.0.catalog.change_aliases(changes)
+        self.0.catalogue.change_aliases(changes)
     }
 
     /// Whether [`Store::remove_leftovers`] has anything to do.
     pub fn has_leftovers(&self) -> bool {
-        self.0.catalog.has_leftovers()
+        self.0.catalogue.has_leftovers()
     }
 
     /// Durably removes damaged copies of the catalogue, dropped collections, and chunks that were replaced.
@@ -202,7 +201,7 @@ impl Store {
     /// Readers that hold such files go on through open handles. If there are too many of those, this gives
     /// false, and must be called again once readers have finished.
     pub fn remove_leftovers(&self) -> Result<bool> {
-        self.0.catalog.remove_leftovers()
+        self.0.catalogue.remove_leftovers()
     }
 
     /// The time that [`Store::set_garbage_since`] last stored, unless it has been lost.
@@ -242,10 +241,10 @@ impl Restored {
 
     /// Lists the collection, unless its name has been taken meanwhile.
     pub fn publish(self) -> Result<Collection> {
-        let Inner { catalog, opened, .. } = &*self.store.0;
-        let folder = &self.collection.home().folder;
+        let Inner { catalogue, opened, .. } = &*self.store.0;
+        let folder = &self.collection.dir().folder;
         opened.lock().insert(folder.number, Arc::new(Mutex::new(Some(self.collection.clone()))));
-        catalog.add(&self.name, folder).inspect_err(|_| drop(opened.lock().remove(&folder.number)))?;
+        catalogue.add(&self.name, folder).inspect_err(|_| drop(opened.lock().remove(&folder.number)))?;
         Ok(self.collection)
     }
 }

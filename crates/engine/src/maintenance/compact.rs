@@ -48,16 +48,16 @@ impl State {
     /// is done, and may stop the work.
     pub(super) fn compact_disk(&self, goal: Goal, advance: impl Fn(f32) -> Result<()>) -> Result<u64> {
         let _compacting = self.maintenance.compacting.lock();
-        let (sequence, mut sweep) = (self.view()?.sequence, self.log()?.sweep(goal)?);
-        let steps = sweep.steps_left() as f32;
-        while sweep.steps_left() > 0 {
+        let (sequence, mut compaction) = (self.view()?.sequence, self.log()?.compaction(goal)?);
+        let steps = compaction.steps_left() as f32;
+        while compaction.steps_left() > 0 {
             self.shared.check_running()?;
-            advance(1.0 - sweep.steps_left() as f32 / steps)?;
-            sweep.step()?;
+            advance(1.0 - compaction.steps_left() as f32 / steps)?;
+            compaction.step()?;
             // The files that the step replaced go once no view reads from them.
             self.writer()?.publish(self);
         }
         self.writer()?.compacted_at = Some(sequence);
-        Ok(sweep.freed_bytes())
+        Ok(compaction.freed_bytes())
     }
 }

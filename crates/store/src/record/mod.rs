@@ -15,13 +15,13 @@
 
 mod decode;
 mod encode;
+mod payload_ref;
 mod varint;
 
 pub(crate) use decode::{Origin, Record, payload_item};
 pub(crate) use encode::{BlockPieces, RecordBuilder};
+pub use payload_ref::PayloadRef;
 use truenear_core::{FieldId, PointId, Schema, Sequence, SparseVector};
-
-use crate::payloads::rounded_bytes;
 
 pub(crate) const HEADER_BYTES: usize = 8;
 pub(crate) const PAYLOAD_HEADER_BYTES: usize = 8;
@@ -131,10 +131,10 @@ impl Entry<'_> {
     }
 
     /// Roughly its size, in a measure that can also be worked out from a collection's live totals. What
-    /// the stored weight has over the live weight is garbage, and that is zero right after a sweep.
+    /// the stored weight has over the live weight is garbage, and that is zero right after a compaction.
     pub fn weight(&self, row_sizes: &[usize]) -> u64 {
         let rows = self.vectors.iter().filter(|change| change.row.is_some());
-        let head = self.head.map(|payload| ENTRY_WEIGHT + rounded_bytes(payload.len()));
+        let head = self.head.map(|payload| ENTRY_WEIGHT + PayloadRef::new(0, payload.len()).bytes());
         let rest = head.unwrap_or(if self.is_tombstone() { ENTRY_WEIGHT } else { 0 });
         let sparse = self.sparse_vectors(row_sizes).map(|(_, terms)| SPARSE_HEADER_BYTES + terms.len());
         rest + rows.map(|change| row_sizes[change.field]).chain(sparse).sum::<usize>() as u64

@@ -29,7 +29,7 @@ fn open_real(dir: &Path) -> Store {
 /// A directory as an older version left it on a volume with `fsGroup`.
 fn shared_with_a_group() -> tempfile::TempDir {
     let dir = tempfile::tempdir().unwrap();
-    weathered(&open_real(dir.path()), "docs", 0);
+    with_history(&open_real(dir.path()), "docs", 0);
     modes(dir.path()).keys().for_each(|path| set_mode(path, if path.is_dir() { 0o2775 } else { 0o664 }));
     dir
 }
@@ -38,7 +38,7 @@ fn shared_with_a_group() -> tempfile::TempDir {
 fn other_users_have_no_access_to_a_new_directory() {
     let parent = tempfile::tempdir().unwrap();
     let dir = parent.path().join("data");
-    weathered(&open_real(&dir), "docs", 0);
+    with_history(&open_real(&dir), "docs", 0);
     let modes = modes(&dir);
     assert!(modes.len() > 10 && modes.values().all(|mode| mode & 0o707 == mode & 0o700), "{modes:?}");
 }

@@ -72,10 +72,10 @@ fn the_largest_payloads_survive_compaction_and_a_snapshot() {
 }
 
 #[test]
-fn sweeps_and_snapshots_on_other_threads_change_no_value() {
+fn compactions_and_snapshots_on_other_threads_change_no_value() {
     let fs = SimFs::new(0);
     let store = open(&fs).unwrap();
-    let (collection, mut model) = weathered(&store, "docs", 0);
+    let (collection, mut model) = with_history(&store, "docs", 0);
     let mut history = vec![model.clone()];
     let snapshots = thread::scope(|scope| {
         let writer = scope.spawn(|| {
@@ -104,15 +104,15 @@ fn sweeps_and_snapshots_on_other_threads_change_no_value() {
 }
 
 #[test]
-fn a_collection_has_one_sweep_at_a_time_and_a_drop_ends_it() {
+fn a_collection_has_one_compaction_at_a_time_and_a_drop_ends_it() {
     let fs = SimFs::new(0);
     let store = open(&fs).unwrap();
-    let (collection, _) = weathered(&store, "docs", 0);
-    let mut sweep = collection.sweep(Goal::Space).unwrap();
-    assert!(matches!(collection.sweep(Goal::Erasure), Err(StoreError::SweepRunning)));
+    let (collection, _) = with_history(&store, "docs", 0);
+    let mut compaction = collection.compaction(Goal::Space).unwrap();
+    assert!(matches!(collection.compaction(Goal::Erasure), Err(StoreError::CompactionRunning)));
     store.drop_collection("docs").unwrap();
-    assert!(matches!(sweep.step(), Err(StoreError::Dropped)));
-    drop((sweep, collection));
+    assert!(matches!(compaction.step(), Err(StoreError::Dropped)));
+    drop((compaction, collection));
     assert!(files(&fs, folder(1).parent().unwrap()).is_empty());
 }
 

@@ -13,7 +13,7 @@ use crate::support::*;
 fn directory() -> (SimFs, World) {
     let fs = SimFs::new(1);
     let store = open(&fs).unwrap();
-    weathered(&store, "first", 4);
+    with_history(&store, "first", 4);
     store.create("second", &schema(2)).unwrap().commit(&[upsert(0..3, 2, 0)]).unwrap();
     (fs.after_kill(), World::read(&store).unwrap())
 }
@@ -40,7 +40,7 @@ fn start(fs: &SimFs, path: &Path, world: &World) -> Outcome {
         }
     };
     assert!(store.names().iter().eq(world.collections.keys()));
-    let mut outcome = store.mended().map_or(Outcome::Harmless, |error| {
+    let mut outcome = store.catalogue_damage().map_or(Outcome::Harmless, |error| {
         assert!(names(error, path), "{path:?}: {error}");
         assert_eq!(files(fs, DIR).get(&path.with_added_extension("damaged")), before.get(path));
         Outcome::Reported
@@ -137,7 +137,7 @@ fn a_sound_file_in_the_wrong_place_is_reported() {
 }
 
 #[test]
-fn damage_that_comes_while_running_stops_reads_sweeps_and_snapshots_and_is_kept() {
+fn damage_that_comes_while_running_stops_reads_compactions_and_snapshots_and_is_kept() {
     for (extension, needle) in [("log", &br#""id":7"#[..]), ("vec", &7f32.to_le_bytes())] {
         let fs = SimFs::new(0);
         let collection = open(&fs).unwrap().create("only", &schema(2)).unwrap();

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use truenear_core::{Mutation, PointBatch};
+use truenear_core::{Code, Mutation, PointBatch};
 use truenear_store::sim::SimFs;
-use truenear_store::{Collection, Store, StoreConfig};
+use truenear_store::{Collection, Store, StoreConfig, StoredIndex};
 
 use crate::model::Model;
 use crate::support::*;
@@ -134,6 +134,22 @@ fn torn_tails_and_damaged_and_unfinished_files_go_and_the_files_of_others_stay()
     assert!(docs.remove_leftovers().unwrap());
     assert!(!docs.has_leftovers() && !store.has_leftovers() && holds(&files(&fs, DIR), b"an operator's"));
     assert!(!holds(&files(&fs.after_power_cut(), DIR), b"secret"));
+}
+
+#[test]
+fn a_full_disk_still_lets_an_index_be_replaced_by_one_that_is_no_larger() {
+    let fs = SimFs::new(0);
+    let (docs, _) = filled(&open(&fs).unwrap());
+    let index = |value, lists: usize| StoredIndex {
+        centroids: vec![value; 16 * lists],
+        recall: vec![],
+        trained_on: None,
+    };
+    docs.set_index("", &index(1.0, 4)).unwrap();
+    fs.set_capacity(Some(fs.used_bytes()));
+    assert_eq!(docs.set_index("", &index(2.0, 8)).unwrap_err().code(), Code::DiskFull);
+    docs.set_index("", &index(3.0, 4)).unwrap();
+    assert_eq!(docs.index("").unwrap(), Some(index(3.0, 4)));
 }
 
 #[test]

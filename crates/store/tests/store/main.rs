@@ -1,7 +1,7 @@
 //! The store's promises, checked through its public API.
 
 mod access;
-mod catalog;
+mod catalogue;
 mod commits;
 mod damage;
 mod erasure;

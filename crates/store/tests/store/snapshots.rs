@@ -12,7 +12,7 @@ use crate::model::Model;
 use crate::support::*;
 
 fn saved() -> (Vec<u8>, Model) {
-    let (collection, model) = weathered(&open(&SimFs::new(0)).unwrap(), "source", 4);
+    let (collection, model) = with_history(&open(&SimFs::new(0)).unwrap(), "source", 4);
     (save(&collection).unwrap(), model)
 }
 
@@ -29,7 +29,7 @@ fn refusal(fs: &SimFs, store: &Store, input: impl Read) -> StoreError {
 fn a_snapshot_holds_the_moment_it_was_pinned_through_writes_compaction_and_a_drop() {
     let fs = SimFs::new(0);
     let store = open(&fs).unwrap();
-    let (collection, mut model) = weathered(&store, "source", 7);
+    let (collection, mut model) = with_history(&store, "source", 7);
     let snapshot = collection.snapshot();
     collection.commit(&[delete(0..104), upsert(0..50, 3, 9)]).unwrap();
     compact(&collection).unwrap();
@@ -121,7 +121,7 @@ fn values_that_a_write_would_refuse_are_refused_under_good_checksums() {
 #[test]
 fn a_malformed_record_under_a_good_checksum_is_refused_or_loads() {
     let source = open_with(&SimFs::new(0), &Default::default()).unwrap();
-    let sound = save(&weathered(&source, "source", 4).0).unwrap();
+    let sound = save(&with_history(&source, "source", 4).0).unwrap();
     let word = |at: usize| u32::from_le_bytes(sound[at..at + 4].try_into().unwrap()) as usize;
     let record = 16 + word(12);
     let (payloads_end, body_end) = (record + 13 + word(record + 9), record + 8 + word(record));

@@ -106,7 +106,7 @@ fn a_directory_over_a_lowered_budget_can_shrink_back_under_it() {
 }
 
 #[test]
-fn a_sweep_is_due_at_a_third_of_garbage_and_not_right_after_one() {
+fn a_compaction_is_due_at_a_third_of_garbage_and_not_right_after_one() {
     let store = open(&SimFs::new(0)).unwrap();
     let collection = store.create("docs", &schema(64)).unwrap();
     collection.commit(&[upsert(1000..1100, 64, 0), upsert(1000..1049, 64, 1)]).unwrap();
@@ -115,7 +115,7 @@ fn a_sweep_is_due_at_a_third_of_garbage_and_not_right_after_one() {
     assert!(collection.compaction_due(totals(&collection)));
     for seed in 0..30 {
         let fs = SimFs::new(seed);
-        let (collection, _) = weathered(&open(&fs).unwrap(), "docs", seed);
+        let (collection, _) = with_history(&open(&fs).unwrap(), "docs", seed);
         compact(&collection).unwrap();
         // When space is short, a single byte of garbage would make it due.
         fs.set_capacity(Some(0));

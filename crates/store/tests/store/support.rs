@@ -59,15 +59,15 @@ pub fn commit(collection: &Collection, model: &mut Model, mutation: Mutation) ->
 }
 
 pub fn compact(collection: &Collection) -> Result<(), StoreError> {
-    let mut sweep = collection.sweep(Goal::Space)?;
-    while sweep.step()? {}
+    let mut compaction = collection.compaction(Goal::Space)?;
+    while compaction.step()? {}
     Ok(())
 }
 
 /// Says whether every old file has gone.
 pub fn erase(collection: &Collection) -> Result<bool, StoreError> {
-    let mut sweep = collection.sweep(Goal::Erasure)?;
-    while sweep.step()? {}
+    let mut compaction = collection.compaction(Goal::Erasure)?;
+    while compaction.step()? {}
     collection.remove_leftovers()
 }
 
@@ -100,7 +100,7 @@ pub fn totals(collection: &Collection) -> LiveTotals {
 
 /// A collection with three fields and a random past: compacted chunks, then garbage, and an open chunk that
 /// ends with a commit of new points.
-pub fn weathered(store: &Store, name: &str, seed: u64) -> (Collection, Model) {
+pub fn with_history(store: &Store, name: &str, seed: u64) -> (Collection, Model) {
     let rng = &mut StdRng::seed_from_u64(seed);
     let mut model = Model::new(schema(3));
     model

@@ -17,7 +17,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use support::{Server, wait_for};
 
-/// A small budget makes small chunks, so that commits span them and sweeps take several steps.
+/// A small budget makes small chunks, so that commits span them and compactions take several steps.
 const ARGS: &[&str] = &["--disk-budget", "2MiB"];
 
 #[derive(Debug, Default)]
@@ -98,9 +98,9 @@ fn sigkill_under_writes_compaction_and_recovery_loses_nothing() {
     for round in 0..kills {
         kill_under_writes(&mut server, &mut clients, &mut tally, |server| {
             if round % 2 == 1 {
-                let sweeps = |server: &Server| server.log().matches(" compacting ").count();
-                let before = sweeps(server);
-                wait_for("a compaction", || (sweeps(server) > before).then_some(()));
+                let compactions = |server: &Server| server.log().matches(" compacting ").count();
+                let before = compactions(server);
+                wait_for("a compaction", || (compactions(server) > before).then_some(()));
             }
             pause(rng, if round % 2 == 1 { 4000 } else { 100_000 });
         });

@@ -16,8 +16,8 @@ pub enum Op {
     Alias(Option<String>),
     Commit(String, Vec<Mutation>),
     Settings(String, String),
-    /// Starts a sweep if none is running, and takes up to this many steps.
-    Sweep(String, u32),
+    /// Starts a compaction if none is running, and takes up to this many steps.
+    Compaction(String, u32),
     /// Erases the garbage of every collection, and all leftovers.
     Erase,
     /// Takes a snapshot and a payload reader, to be used after more has happened.
@@ -41,7 +41,7 @@ impl Op {
             0 | 1 => Self::Drop(name),
             2 => Self::Alias((world.aliases.is_empty() || rng.random()).then_some(name)),
             3..=5 => Self::Pin(name),
-            6..=10 => Self::Sweep(name, *[0, 1, 1, 100].choose(rng).unwrap()),
+            6..=10 => Self::Compaction(name, *[0, 1, 1, 100].choose(rng).unwrap()),
             11 | 12 => Self::Settings(name, format!("\"{}\"\n", rng.random::<u32>())),
             26 | 27 => Self::Erase,
             _ => Self::Commit(name, group(rng, model.clone())),
@@ -69,7 +69,7 @@ impl Op {
             Self::Settings(name, text) => {
                 world.collections.get_mut(name).into_iter().for_each(|model| model.settings = text.clone())
             }
-            Self::Sweep(..) | Self::Erase | Self::Pin(_) => {}
+            Self::Compaction(..) | Self::Erase | Self::Pin(_) => {}
         }
     }
 
@@ -79,7 +79,7 @@ impl Op {
             |one: &Mutation| matches!(one, Mutation::Delete { .. } | Mutation::DeleteVectors { .. });
         match self {
             Self::Commit(_, mutations) => mutations.iter().all(deletes),
-            Self::Drop(_) | Self::Sweep(..) | Self::Erase => true,
+            Self::Drop(_) | Self::Compaction(..) | Self::Erase => true,
             _ => false,
         }
     }
@@ -88,7 +88,7 @@ impl Op {
     pub fn target(&self) -> Option<&str> {
         match self {
             Self::Commit(name, _) | Self::Settings(name, _) => Some(name),
-            Self::Sweep(..) | Self::Erase | Self::Pin(_) => None,
+            Self::Compaction(..) | Self::Erase | Self::Pin(_) => None,
             _ => Some(""),
         }
     }

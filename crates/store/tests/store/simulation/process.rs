@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use truenear_core::{Mutation, PointId};
 use truenear_store::sim::SimFs;
-use truenear_store::{AliasChange, Goal, PayloadReader, PayloadRef, Snapshot, Store, StoreError, Sweep};
+use truenear_store::{AliasChange, Compaction, Goal, PayloadReader, PayloadRef, Snapshot, Store, StoreError};
 
 use super::history::{ALIAS, Op};
 use crate::model::{Model, World};
@@ -16,7 +16,7 @@ pub struct Process {
     pub store: Store,
     /// By collection. They are never loaded twice, so they must outlast compaction.
     references: BTreeMap<String, References>,
-    sweeps: BTreeMap<String, Sweep>,
+    compactions: BTreeMap<String, Compaction>,
     pinned: Option<Pinned>,
 }
 
@@ -30,7 +30,8 @@ struct Pinned {
 impl Process {
     pub fn start(fs: &SimFs) -> Result<Self, StoreError> {
         let store = open(fs)?;
-        let mut process = Self { store, references: BTreeMap::new(), sweeps: BTreeMap::new(), pinned: None };
+        let mut process =
+            Self { store, references: BTreeMap::new(), compactions: BTreeMap::new(), pinned: None };
         process.store.names().iter().try_for_each(|name| process.load(name))?;
         Ok(process)
     }
@@ -48,14 +49,14 @@ impl Process {
     pub fn run(&mut self, op: &Op, world: &World) -> Result<(), StoreError> {
         match op {
             Op::Create(name, schema) => self.store.create(name, schema).and_then(|_| self.load(name)),
-            Op::Drop(name) => self.store.drop_collection(name).map(|()| drop(self.sweeps.remove(name))),
+            Op::Drop(name) => self.store.drop_collection(name).map(|()| drop(self.compactions.remove(name))),
             Op::Alias(target) => self.store.change_aliases(&[match target.clone() {
                 Some(collection) => AliasChange::Set { alias: ALIAS.into(), collection },
                 None => AliasChange::Remove { alias: ALIAS.into() },
             }]),
             Op::Commit(name, mutations) => self.commit(name, mutations, &world.collections[name]),
             Op::Settings(name, text) => self.store.collection(name)?.set_settings(text),
-            Op::Sweep(name, steps) => self.sweep(name, *steps),
+            Op::Compaction(name, steps) => self.compaction(name, *steps),
             Op::Erase => self.erase(),
             Op::Pin(name) => {
                 let (collection, model) = (self.store.collection(name)?, world.collections[name].clone());
@@ -91,13 +92,13 @@ impl Process {
         Ok(())
     }
 
-    fn sweep(&mut self, name: &str, steps: u32) -> Result<(), StoreError> {
-        if !self.sweeps.contains_key(name) {
-            self.sweeps.insert(name.into(), self.store.collection(name)?.sweep(Goal::Space)?);
+    fn compaction(&mut self, name: &str, steps: u32) -> Result<(), StoreError> {
+        if !self.compactions.contains_key(name) {
+            self.compactions.insert(name.into(), self.store.collection(name)?.compaction(Goal::Space)?);
         }
         for _ in 0..steps {
-            if !self.sweeps.get_mut(name).unwrap().step()? {
-                self.sweeps.remove(name);
+            if !self.compactions.get_mut(name).unwrap().step()? {
+                self.compactions.remove(name);
                 break;
             }
         }
@@ -105,7 +106,7 @@ impl Process {
     }
 
     fn erase(&mut self) -> Result<(), StoreError> {
-        self.sweeps.clear();
+        self.compactions.clear();
         for name in self.store.names() {
             erase(&self.store.collection(&name)?)?;
         }

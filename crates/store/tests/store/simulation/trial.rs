@@ -199,7 +199,7 @@ impl Trial {
     fn check_image(&self, fs: &SimFs) -> Result<World, String> {
         fs.set_capacity(None);
         let store = open(fs).map_err(|error| format!("the store did not open: {error}"))?;
-        if let Some(damage) = store.mended() {
+        if let Some(damage) = store.catalogue_damage() {
             return Err(format!("a crash passed for damage: {damage}"));
         }
         self.check_found(World::read(&store).map_err(|error| format!("reading failed: {error}"))?)

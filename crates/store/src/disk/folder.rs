@@ -1,4 +1,4 @@
-//! A collection's folder and its data files. One that is doomed goes when its last user does.
+//! A collection's folder and its data files. One that is marked for removal is removed when its last user drops it.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -6,30 +6,35 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
 use crate::disk::Disk;
+use crate::disk::handles::HandleSlot;
+use crate::disk::trash::{Item, Unlinked};
 use crate::error::{During, Flaw, Result, StoreError};
 use crate::fs::{File, FileSystem};
-use crate::handles::HandleSlot;
-use crate::trash::{Item, Unlinked};
 
 pub(crate) struct Folder {
     pub disk: Arc<Disk>,
     pub number: u64,
     pub path: PathBuf,
-    doomed: AtomicBool,
+    is_removed_on_drop: AtomicBool,
 }
 
 impl Folder {
     pub fn new(disk: Arc<Disk>, parent: &Path, number: u64) -> Arc<Self> {
-        Arc::new(Self { disk, number, path: parent.join(format!("{number:08}")), doomed: false.into() })
+        Arc::new(Self {
+            disk,
+            number,
+            path: parent.join(format!("{number:08}")),
+            is_removed_on_drop: false.into(),
+        })
     }
 
-    pub fn set_doomed(&self, doomed: bool) {
-        self.doomed.store(doomed, Relaxed);
+    pub fn remove_on_drop(&self, removes: bool) {
+        self.is_removed_on_drop.store(removes, Relaxed);
     }
 
-    /// Dooms a folder that readers may still hold, so that an erasure can find it.
+    /// Marks a folder that readers may still hold for removal, and puts it in the trash for an erasure to find.
     pub fn retire(&self) {
-        self.set_doomed(true);
+        self.remove_on_drop(true);
         self.disk.trash.add(&self.path, Item::Folder);
     }
 
@@ -40,7 +45,7 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        if *self.doomed.get_mut() {
+        if *self.is_removed_on_drop.get_mut() {
             self.disk.discard(&self.path, Item::Folder);
         }
     }
@@ -52,23 +57,23 @@ pub(crate) struct DataFile {
     pub path: PathBuf,
     handle: Arc<HandleSlot>,
     unlinked: OnceLock<Unlinked>,
-    doomed: AtomicBool,
+    is_removed_on_drop: AtomicBool,
 }
 
 impl DataFile {
     pub fn new(folder: &Arc<Folder>, name: &str) -> Arc<Self> {
         let path = folder.path.join(name);
         let (handle, unlinked) = Default::default();
-        Arc::new(Self { folder: folder.clone(), path, handle, unlinked, doomed: false.into() })
+        Arc::new(Self { folder: folder.clone(), path, handle, unlinked, is_removed_on_drop: false.into() })
     }
 
-    pub fn set_doomed(&self, doomed: bool) {
-        self.doomed.store(doomed, Relaxed);
+    pub fn remove_on_drop(&self, removes: bool) {
+        self.is_removed_on_drop.store(removes, Relaxed);
     }
 
-    /// Dooms a file that readers may still hold, so that an erasure can find it.
+    /// Marks a file that readers may still hold for removal, and puts it in the trash for an erasure to find.
     pub fn retire(self: &Arc<Self>) {
-        self.set_doomed(true);
+        self.remove_on_drop(true);
         self.folder.disk.trash.add(&self.path, Item::File(Arc::downgrade(self)));
     }
 
@@ -125,7 +130,7 @@ impl DataFile {
 
 impl Drop for DataFile {
     fn drop(&mut self) {
-        if *self.doomed.get_mut() {
+        if *self.is_removed_on_drop.get_mut() {
             self.handle.close();
             self.folder.disk.discard(&self.path, Item::File(Weak::new()));
         }

@@ -60,7 +60,7 @@ impl Mark {
         header
     }
 
-    /// The first and the second mark, where they are sound.
+    /// The first and the second mark, where they are intact.
     pub fn read_both(chunk: &Chunk) -> Result<[Option<Self>; 2]> {
         let mut header = [0; LOG_HEADER_BYTES as usize];
         chunk.log.read(0, &mut header)?;

@@ -1,17 +1,16 @@
-//! Writing entries to chunks. Nothing written here counts until a mark or a manifest says so.
+//! Writing entries to chunks. Nothing written here is committed until a mark or a manifest covers it.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 use truenear_core::Sequence;
 
+use crate::chunk::mark::{Mark, Place};
 use crate::chunk::{Chunk, Extent};
 use crate::error::{During, Result};
 use crate::fs::File;
-use crate::home::Home;
-use crate::mark::{Mark, Place};
-use crate::payloads::PayloadRef;
-use crate::record::{BlockPieces, CommitEnd, Entry, RecordBuilder};
+use crate::manifest::CollectionDir;
+use crate::record::{BlockPieces, CommitEnd, Entry, PayloadRef, RecordBuilder};
 
 /// Appends to one chunk. It holds the handles that it writes through, so that their syncs see any error.
 pub(crate) struct ChunkWriter {
@@ -22,10 +21,10 @@ pub(crate) struct ChunkWriter {
 }
 
 impl ChunkWriter {
-    /// The new chunk is doomed until a manifest lists it.
-    fn create(home: &Home, first_address: u64) -> Result<Self> {
-        let chunk = Chunk::new(&home.folder, home.next_chunk(), Extent::EMPTY, first_address);
-        chunk.set_doomed(true);
+    /// The new chunk is marked for removal until a manifest lists it.
+    fn create(dir: &CollectionDir, first_address: u64) -> Result<Self> {
+        let chunk = Chunk::new(&dir.folder, dir.next_chunk(), Extent::EMPTY, first_address);
+        chunk.remove_on_drop(true);
         let (log, vectors) = (chunk.log.create()?, chunk.vectors.create()?);
         log.write_at(0, &Mark::new_header(&chunk)).during("write", &chunk.log.path)?;
         Ok(Self { chunk, log, vectors, vectors_written: true })
@@ -67,7 +66,7 @@ impl ChunkWriter {
 
 /// Packs entries into records, and records into as many chunks as they need.
 pub(crate) struct Appender<'a> {
-    home: &'a Home,
+    dir: &'a CollectionDir,
     chunk_bytes: u64,
     record: RecordBuilder<'a>,
     current: Option<ChunkWriter>,
@@ -88,14 +87,19 @@ pub(crate) struct Appended {
 
 impl<'a> Appender<'a> {
     /// Continues `open` if there is such a chunk. Otherwise the first new chunk starts at `next_address`.
-    pub fn new(home: &'a Home, open: Option<ChunkWriter>, next_address: u64, chunk_bytes: u64) -> Self {
-        let (record, is_listed) = (RecordBuilder::new(&home.row_sizes), open.is_some());
-        Self { home, chunk_bytes, record, current: open, next_address, is_listed, filled: Vec::new() }
+    pub fn new(
+        dir: &'a CollectionDir,
+        open: Option<ChunkWriter>,
+        next_address: u64,
+        chunk_bytes: u64,
+    ) -> Self {
+        let (record, is_listed) = (RecordBuilder::new(&dir.row_sizes), open.is_some());
+        Self { dir, chunk_bytes, record, current: open, next_address, is_listed, filled: Vec::new() }
     }
 
     /// Adds an entry whose rows are in `sources`, by field.
     pub fn push(&mut self, entry: &Entry, sources: &[Bytes]) -> Result<PayloadRef> {
-        if self.record.size() >= self.home.disk().sizes.record_bytes {
+        if self.record.size() >= self.dir.disk().sizes.record_bytes {
             let record = self.record.take();
             self.writer()?.append(record, None)?;
         }
@@ -123,7 +127,7 @@ impl<'a> Appender<'a> {
     fn writer(&mut self) -> Result<&mut ChunkWriter> {
         Ok(match &mut self.current {
             Some(writer) => writer,
-            none => none.insert(ChunkWriter::create(self.home, self.next_address)?),
+            none => none.insert(ChunkWriter::create(self.dir, self.next_address)?),
         })
     }
 

@@ -1,4 +1,4 @@
-//! What is live in each chunk of a pinned state, and how to copy just that. Sweeps and snapshots share it.
+//! What is live in each chunk of a pinned state, and how to copy just that. Compactions and snapshots share it.
 
 use std::collections::HashMap;
 
@@ -7,34 +7,33 @@ use truenear_core::{PointId, Sequence};
 
 use crate::chunk::{Chunk, PlacedBlock};
 use crate::error::Result;
-use crate::home::Home;
-use crate::payloads::PayloadRef;
-use crate::record::{Entry, PAYLOAD_HEADER_BYTES};
-use crate::replay::{ChunkItems, Lane, NONE, Replay, Slot};
+use crate::manifest::CollectionDir;
+use crate::read::replay::{ChunkItems, Items, NONE, Replay, Slot};
+use crate::record::{Entry, PAYLOAD_HEADER_BYTES, PayloadRef};
 
 /// More than an entry takes, apart from the text of its id, its payload and its vectors.
 const ENTRY_BYTES_MAX: u64 = 24;
 
-pub(crate) struct ChunkSurvey {
+pub(crate) struct ChunkLiveness {
     pub chunk: Chunk,
     /// An upper estimate of its size once rewritten.
     pub live_bytes: u64,
-    /// Whether a rewrite would change what it says.
-    pub is_stale: bool,
+    /// Whether it holds garbage, or a head whose version must be raised.
+    pub needs_rewrite: bool,
     /// Whether each head, and each field's each row, is live.
     heads: Vec<bool>,
     rows: Vec<Vec<bool>>,
     /// The versions of live heads that a later entry has raised, by their place in `heads`. They must be
-    /// written into the heads before that entry is swept away.
+    /// written into the heads before that entry is dropped.
     versions: HashMap<usize, Sequence>,
 }
 
-pub(crate) fn survey(home: &Home, chunks: &[Chunk]) -> Result<Vec<ChunkSurvey>> {
-    let replay = Replay::run(home, chunks)?;
+pub(crate) fn scan_liveness(dir: &CollectionDir, chunks: &[Chunk]) -> Result<Vec<ChunkLiveness>> {
+    let replay = Replay::run(dir, chunks)?;
     Ok(chunks
         .iter()
         .zip(&replay.chunks)
-        .map(|(chunk, items)| ChunkSurvey::new(home, chunk, items, &replay))
+        .map(|(chunk, items)| ChunkLiveness::new(dir, chunk, items, &replay))
         .collect())
 }
 
@@ -42,33 +41,33 @@ fn entry_bytes(slot: &Slot) -> u64 {
     ENTRY_BYTES_MAX + if let PointId::Text(id) = &slot.id { id.len() as u64 } else { 0 }
 }
 
-impl ChunkSurvey {
-    fn new(home: &Home, chunk: &Chunk, items: &ChunkItems, replay: &Replay) -> Self {
+impl ChunkLiveness {
+    fn new(dir: &CollectionDir, chunk: &Chunk, items: &ChunkItems, replay: &Replay) -> Self {
         let (mut live_bytes, mut versions) = (0, HashMap::new());
         let heads = liveness(&replay.heads, items.heads.clone(), replay, |place, slot| {
             live_bytes += entry_bytes(slot) + PAYLOAD_HEADER_BYTES as u64 + slot.payload.bytes();
             versions.extend(slot.outdates_head.then_some((place, slot.version)));
         });
-        let fields = replay.rows.iter().zip(&items.rows).zip(&home.row_sizes);
+        let fields = replay.rows.iter().zip(&items.rows).zip(&dir.row_sizes);
         let rows: Vec<Vec<bool>> = fields
-            .map(|((lane, range), &row_bytes)| {
-                liveness(lane, range.clone(), replay, |place, slot| {
-                    let sparse_bytes = lane.sparse_bytes.get(range.start + place).copied().unwrap_or(0);
+            .map(|((list, range), &row_bytes)| {
+                liveness(list, range.clone(), replay, |place, slot| {
+                    let sparse_bytes = list.sparse_bytes.get(range.start + place).copied().unwrap_or(0);
                     live_bytes += entry_bytes(slot) + row_bytes as u64 + u64::from(sparse_bytes)
                 })
             })
             .collect();
-        let has_dead = rows.iter().chain([&heads]).any(|lane| lane.contains(&false));
-        let is_stale = has_dead || items.has_tombstones || !versions.is_empty();
+        let has_dead = rows.iter().chain([&heads]).any(|list| list.contains(&false));
+        let needs_rewrite = has_dead || items.has_tombstones || !versions.is_empty();
         let live_bytes = live_bytes.min(chunk.extent.bytes());
-        Self { chunk: chunk.clone(), live_bytes, is_stale, heads, rows, versions }
+        Self { chunk: chunk.clone(), live_bytes, needs_rewrite, heads, rows, versions }
     }
 
     /// Gives `keep` each entry cut down to its live components, with its vectors by field and its payload's
     /// reference. Those entries clear nothing, as no dead component is left before them.
     pub fn copy_live(
         &self,
-        home: &Home,
+        dir: &CollectionDir,
         mut keep: impl FnMut(&Entry, &[Bytes], PayloadRef) -> Result<()>,
     ) -> Result<()> {
         if self.live_bytes == 0 {
@@ -77,7 +76,7 @@ impl ChunkSurvey {
         let mut heads = self.heads.iter().enumerate();
         let mut rows: Vec<&[bool]> = self.rows.iter().map(Vec::as_slice).collect();
         let mut vectors = Vec::new();
-        self.chunk.visit(&home.row_sizes, |record, blocks| {
+        self.chunk.visit(&dir.row_sizes, |record, blocks| {
             let sources = self.read_live_blocks(blocks, &rows)?;
             record.visit(|entry, payload_offset| {
                 vectors.clear();
@@ -120,7 +119,7 @@ impl ChunkSurvey {
 
 /// Whether each item of `range` is live. Shows `visit` the place and the slot of those that are.
 fn liveness(
-    lane: &Lane,
+    list: &Items,
     range: std::ops::Range<usize>,
     replay: &Replay,
     mut visit: impl FnMut(usize, &Slot),
@@ -131,5 +130,5 @@ fn liveness(
         }
         owner != NONE
     };
-    lane.owners[range].iter().enumerate().map(is_live).collect()
+    list.owners[range].iter().enumerate().map(is_live).collect()
 }

@@ -10,8 +10,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use crate::disk::Disk;
+use crate::disk::folder::DataFile;
 use crate::error::Result;
-use crate::folder::DataFile;
 use crate::fs::File;
 
 #[derive(Clone)]

@@ -1,4 +1,4 @@
-//! What never changes about a collection, and its manifest, which lists its chunks.
+//! A collection's directory and its manifest, which holds its schema and lists its chunks.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,12 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use serde::{Deserialize, Serialize};
 use truenear_core::{Schema, Sequence};
 
+use crate::chunk::payloads::PayloadReader;
 use crate::chunk::{Chunk, Extent};
 use crate::disk::Disk;
-use crate::document::{self, Staged};
+use crate::disk::document::{self, Staged};
+use crate::disk::folder::Folder;
 use crate::error::{Flaw, Result, StoreError};
-use crate::folder::Folder;
-use crate::payloads::PayloadReader;
 use crate::record::row_sizes;
 
 #[derive(Serialize, Deserialize)]
@@ -24,7 +24,7 @@ struct Manifest {
     #[serde(default, skip_serializing_if = "str::is_empty")]
     settings: Arc<str>,
     sequence: Sequence,
-    /// No chunk's number is used twice.
+    /// The highest chunk number so far. No number is used twice.
     last_chunk: u64,
     /// Oldest first.
     chunks: Vec<(u64, Extent)>,
@@ -47,7 +47,7 @@ pub(crate) struct State {
 }
 
 impl State {
-    /// For chunks that no sweep of this process has rewritten.
+    /// For chunks that no compaction of this process has rewritten.
     pub fn new(sequence: Sequence, chunks: Vec<Chunk>, open: bool) -> Self {
         let next_address = chunks.last().map_or(0, |last| last.addresses.first + last.extent.log_bytes);
         Self {
@@ -69,7 +69,8 @@ impl State {
     }
 }
 
-pub(crate) struct Home {
+/// The parts of a collection that no commit changes.
+pub(crate) struct CollectionDir {
     pub folder: Arc<Folder>,
     pub schema: Schema,
     pub row_sizes: Box<[usize]>,
@@ -77,7 +78,7 @@ pub(crate) struct Home {
     last_chunk: AtomicU64,
 }
 
-impl Home {
+impl CollectionDir {
     pub fn new(folder: Arc<Folder>, schema: Schema) -> Self {
         let manifest_path = folder.path.join("manifest");
         Self { folder, row_sizes: row_sizes(&schema), schema, manifest_path, last_chunk: 0.into() }

@@ -8,9 +8,11 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use truenear_core::{IVF, Recall, Sequence};
 
-use crate::Collection;
-use crate::document::{self, Staged};
+use super::Collection;
+use crate::disk::document::{self, Staged};
+use crate::disk::reserve::Claim;
 use crate::error::{Flaw, Result, StoreError};
+use crate::fs::FileSystem;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct StoredIndex {
@@ -42,45 +44,50 @@ struct Header {
 
 impl Collection {
     fn index_path(&self, field: &str) -> Result<(PathBuf, usize)> {
-        let home = self.home();
-        let known = home.schema.id_of(field).zip(home.schema.dense.get(field));
+        let dir = self.dir();
+        let known = dir.schema.id_of(field).zip(dir.schema.dense.get(field));
         let (id, dense) = known.ok_or(StoreError::Misuse("an index needs a dense field"))?;
-        Ok((home.folder.path.join(format!("index-{id}")), dense.dimension as usize))
+        Ok((dir.folder.path.join(format!("index-{id}")), dense.dimension as usize))
     }
 
     /// Damage concerns the index alone.
     pub fn index(&self, field: &str) -> Result<Option<StoredIndex>> {
         let (path, dimension) = self.index_path(field)?;
-        let bytes = match document::read_bytes(&self.home().disk().fs, &path) {
+        let bytes = match document::read_bytes(&self.dir().disk().fs, &path) {
             Err(StoreError::Damaged { flaw: Flaw::Missing, .. }) => return Ok(None),
             read => read?,
         };
-        let index = decode(&bytes, (self.home().folder.number, field), dimension);
+        let index = decode(&bytes, (self.dir().folder.number, field), dimension);
         index.map(Some).map_err(|flaw| StoreError::damaged(&path, 0, flaw))
     }
 
     /// Replaces a field's index durably. After a failure, a restart finds the old one or the new one.
     pub fn set_index(&self, field: &str, index: &StoredIndex) -> Result<()> {
-        let ((path, _), home) = (self.index_path(field)?, self.home());
+        let ((path, _), dir) = (self.index_path(field)?, self.dir());
         // An erasure must not take the staged file for a leftover.
         let _writer = self.lock_writer()?;
         let recall = index.recall.iter().map(|point| (point.probes, point.recall)).collect();
-        let (folder, trained_on) = (home.folder.number, index.trained_on);
+        let (folder, trained_on) = (dir.folder.number, index.trained_on);
         let header = Header { kind: IVF.into(), folder, field: field.into(), recall, trained_on };
         let header = serde_json::to_vec(&header).expect("a header has only string keys");
         let mut bytes = [&[0; 4][..], &(header.len() as u32).to_le_bytes(), &header].concat();
         bytes.extend(index.centroids.iter().flat_map(|value| value.to_le_bytes()));
         let checksum = crc32fast::hash(&bytes[4..]);
         bytes[..4].copy_from_slice(&checksum.to_le_bytes());
-        home.disk().reserve.grow(|| Staged::write(&home.disk().fs, &path, &bytes)?.replace())?;
-        home.folder.sync()
+        // A full disk must not stop an erasure from replacing centroids with as many new ones.
+        let disk = dir.disk();
+        let old_bytes = disk.fs.open(&path).and_then(|file| file.size());
+        let grows = !old_bytes.is_ok_and(|old| old >= size_of_val(&index.centroids[..]) as u64);
+        let claim = if grows { Claim::Growth } else { Claim::Delete };
+        disk.reserve.with_room(claim, || Staged::write(&disk.fs, &path, &bytes)?.replace())?;
+        dir.folder.sync()
     }
 
     /// Removes a field's index durably, if it has one, even from a full disk.
     pub fn remove_index(&self, field: &str) -> Result<()> {
-        let ((path, _), home) = (self.index_path(field)?, self.home());
-        home.disk().remove_file(&path)?;
-        home.folder.sync()
+        let ((path, _), dir) = (self.index_path(field)?, self.dir());
+        dir.disk().remove_file(&path)?;
+        dir.folder.sync()
     }
 }
 

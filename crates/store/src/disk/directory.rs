@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 
 use crate::FORMAT;
-use crate::document::{self, Staged};
+use crate::disk::document::{self, Staged};
 use crate::error::{During, Flaw, Result, StoreError};
 use crate::fs::{DirEntry, FileSystem, Lock};
 

@@ -7,12 +7,13 @@ use bytes::Bytes;
 use truenear_core::limits::SETTINGS_BYTES_MAX;
 use truenear_core::{Item, Matrix, Payload, PointId, Schema, Sequence, SparseVector};
 
-use crate::append::Appender;
+use crate::FORMAT;
+use crate::disk::document;
 use crate::error::{Flaw, Result, StoreError};
-use crate::home::{Home, State};
+use crate::manifest::{CollectionDir, State};
 use crate::record::{Block, Entry, HEADER_BYTES, Origin, Record, padding};
 use crate::snapshot::{Description, MAGIC, stream_error};
-use crate::{FORMAT, document};
+use crate::write::append::Appender;
 
 const DESCRIPTION_BYTES_MAX: usize = 1 << 20;
 /// It leaves a restored collection more sequences than it could ever use.
@@ -60,10 +61,10 @@ impl<R: Read> SnapshotReader<R> {
         Ok((Self { seed: crc32fast::hash(&header), sequence, settings, ..reader }, schema))
     }
 
-    /// Writes all the points to synced chunks, which are doomed.
-    pub fn copy_to(mut self, home: &Home) -> Result<State> {
-        let mut appender = Appender::new(home, None, 0, home.disk().sizes.chunk_bytes);
-        while !self.copy_record(home, &mut appender)? {}
+    /// Writes all the points to synced chunks, which are marked for removal until a manifest lists them.
+    pub fn copy_to(mut self, dir: &CollectionDir) -> Result<State> {
+        let mut appender = Appender::new(dir, None, 0, dir.disk().sizes.chunk_bytes);
+        while !self.copy_record(dir, &mut appender)? {}
         let origin = self.origin();
         if self.input.take(1).read_to_end(&mut Vec::new()).map_err(stream_error)? > 0 {
             return Err(origin.error(Flaw::Malformed("more bytes follow its end")));
@@ -72,20 +73,20 @@ impl<R: Read> SnapshotReader<R> {
     }
 
     /// Says whether that record was the last.
-    fn copy_record(&mut self, home: &Home, appender: &mut Appender) -> Result<bool> {
+    fn copy_record(&mut self, dir: &CollectionDir, appender: &mut Appender) -> Result<bool> {
         let origin = self.origin();
         let mut bytes = Vec::new();
         let size = Record::size(self.read(&mut bytes, HEADER_BYTES)?).map_err(|flaw| origin.error(flaw))?;
         self.read(&mut bytes, size - HEADER_BYTES)?;
-        let record = Record::parse(&bytes, self.seed, &home.row_sizes, origin)?;
+        let record = Record::parse(&bytes, self.seed, &dir.row_sizes, origin)?;
         self.seed = record.crc;
-        let mut sources = vec![Bytes::new(); home.row_sizes.len()];
+        let mut sources = vec![Bytes::new(); dir.row_sizes.len()];
         for block in &record.blocks {
-            sources[block.field] = self.read_block(block, &home.schema)?;
+            sources[block.field] = self.read_block(block, &dir.schema)?;
         }
         let mut position = 0;
         record.visit(|entry, _| {
-            self.check_entry(entry, position, home).map_err(|flaw| origin.error(flaw))?;
+            self.check_entry(entry, position, dir).map_err(|flaw| origin.error(flaw))?;
             position += 1;
             appender.push(entry, &sources).map(drop)
         })?;
@@ -116,7 +117,7 @@ impl<R: Read> SnapshotReader<R> {
         Ok(matrix.bytes().clone())
     }
 
-    fn check_entry(&self, entry: &Entry, position: usize, home: &Home) -> Result<(), Flaw> {
+    fn check_entry(&self, entry: &Entry, position: usize, dir: &CollectionDir) -> Result<(), Flaw> {
         if entry.clears || entry.is_tombstone() || entry.vectors.iter().any(|change| change.row.is_none()) {
             return Err(Flaw::Malformed("it holds a deletion"));
         }
@@ -125,8 +126,8 @@ impl<R: Read> SnapshotReader<R> {
         }
         let id = PointId::from(entry.id);
         id.check(position).map_err(invalid)?;
-        for (field, terms) in entry.sparse_vectors(&home.row_sizes) {
-            home.schema.name_of(field).ok_or(Flaw::Malformed("an entry names an impossible field"))?;
+        for (field, terms) in entry.sparse_vectors(&dir.row_sizes) {
+            dir.schema.name_of(field).ok_or(Flaw::Malformed("an entry names an impossible field"))?;
             let vector = SparseVector::from_stored(terms);
             if vector.map_err(|fault| invalid(fault.of(Item::Point(id.clone()))))?.stored() != terms {
                 return Err(Flaw::Malformed("a sparse vector's indices do not ascend"));

@@ -17,7 +17,7 @@ use crate::fs::{File, FileSystem, Meter};
 pub(crate) enum Claim {
     /// None. The work is refused unless the reserve is whole.
     Growth,
-    /// What compaction can spare.
+    /// The part that compaction does not need.
     Delete,
     /// All of it.
     Reclaim,
@@ -28,13 +28,14 @@ pub(crate) struct Reserve {
     file: Arc<dyn File>,
     sizes: Sizes,
     meter: Arc<Meter>,
-    /// What the budget lacked for a whole reserve at the start, as when it has been lowered. Borrowers
-    /// get it on top, or a directory over its budget could never shrink.
+    /// What the budget lacked for a whole reserve at the start, as when it has been lowered. Work that
+    /// uses the reserve may pass the budget by this much, or a directory over its budget could never shrink.
     shortfall_bytes: u64,
     loans: Mutex<Loans>,
     refused: AtomicBool,
 }
 
+/// The file's size, and how much work of each kind is using its space.
 struct Loans {
     held_bytes: u64,
     deletes: u32,
@@ -80,6 +81,7 @@ impl Reserve {
         result
     }
 
+    /// Makes the reserve whole again, unless work is still using it.
     fn regain(&self) -> io::Result<()> {
         let mut loans = self.loans.lock();
         if loans.deletes + loans.reclaims > 0 {
@@ -88,7 +90,7 @@ impl Reserve {
         self.resize(&mut loans, self.sizes.reserve_bytes)
     }
 
-    /// Holds as much as the loans leave, and as the disk allows.
+    /// Sizes the file to the part that no running work has borrowed, as far as the disk allows.
     fn adjust(&self, loans: &mut Loans) {
         let lent = loans.deletes + loans.reclaims > 0;
         self.meter.allow_overdraft(if lent { self.shortfall_bytes } else { 0 });

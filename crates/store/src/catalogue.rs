@@ -9,13 +9,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::directory::COLLECTIONS;
 use crate::disk::Disk;
-use crate::document::{self, Staged};
+use crate::disk::directory::COLLECTIONS;
+use crate::disk::document::{self, Staged};
+use crate::disk::folder::Folder;
+use crate::disk::reserve::Claim;
 use crate::error::{Flaw, Result, StoreError};
-use crate::folder::Folder;
 use crate::fs::{FileSystem, Lock};
-use crate::reserve::Claim;
 
 const COPIES: [&str; 2] = ["catalog", "catalog.copy"];
 
@@ -34,9 +34,9 @@ pub enum AliasChange {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Contents {
-    /// Of two sound copies that differ, the higher generation holds.
+    /// Of two intact copies that differ, the one with the higher generation is used.
     generation: u64,
-    /// No folder's number is used twice.
+    /// The highest folder number so far. No number is used twice.
     last_folder: u64,
     pub collections: BTreeMap<String, u64>,
     pub aliases: BTreeMap<String, String>,
@@ -75,26 +75,26 @@ impl Contents {
     }
 }
 
-pub(crate) struct Catalog {
+pub(crate) struct Catalogue {
     disk: Arc<Disk>,
     dir: PathBuf,
     current: Mutex<Arc<Contents>>,
     writer: Mutex<Writer>,
     /// A change failed part way, so the files may differ from `current`.
     in_doubt: AtomicBool,
-    /// Everything that can write holds the catalogue, and with it the directory's lock.
+    /// The directory's lock. Whatever can write holds the catalogue, so the lock outlives every writer.
     _lock: Lock,
 }
 
 struct Writer {
     generation: u64,
     last_folder: u64,
-    /// Folders that only a catalogue in doubt may name.
-    limbo: Vec<Arc<Folder>>,
+    /// Folders that are kept only because the catalogue on disk may still list them.
+    maybe_listed: Vec<Arc<Folder>>,
 }
 
-impl Catalog {
-    /// Also gives the damage that it found in one copy. [`Catalog::settle`] then makes the copies agree.
+impl Catalogue {
+    /// Also gives the damage that it found in one copy. [`Catalogue::undo_failures`] then makes the copies agree.
     pub fn open(disk: Arc<Disk>, dir: &Path, lock: Lock, is_new: bool) -> Result<(Self, Option<StoreError>)> {
         let copies = COPIES.map(|name| document::read::<Contents>(&disk.fs, &dir.join(name)));
         let agree = matches!(&copies, [Ok(first), Ok(second)] if first == second);
@@ -103,9 +103,12 @@ impl Catalog {
             tracing::error!(%error, "using the catalogue's other copy, and keeping this one as *.damaged");
             disk.fs.rename(file, &file.with_added_extension("damaged")).ok();
         }
-        let writer =
-            Writer { generation: contents.generation, last_folder: contents.last_folder, limbo: Vec::new() };
-        let catalog = Self {
+        let writer = Writer {
+            generation: contents.generation,
+            last_folder: contents.last_folder,
+            maybe_listed: Vec::new(),
+        };
+        let catalogue = Self {
             disk,
             dir: dir.to_owned(),
             current: Mutex::new(Arc::new(contents)),
@@ -113,7 +116,7 @@ impl Catalog {
             in_doubt: AtomicBool::new(is_new || !agree),
             _lock: lock,
         };
-        Ok((catalog, damage))
+        Ok((catalogue, damage))
     }
 
     pub fn contents(&self) -> Arc<Contents> {
@@ -124,7 +127,11 @@ impl Catalog {
     pub fn discard(&self, folder: Arc<Folder>) {
         let writer = &mut *self.writer.lock();
         writer.last_folder = writer.last_folder.max(folder.number);
-        if self.in_doubt.load(SeqCst) { writer.limbo.push(folder) } else { folder.set_doomed(true) }
+        if self.in_doubt.load(SeqCst) {
+            writer.maybe_listed.push(folder)
+        } else {
+            folder.remove_on_drop(true)
+        }
     }
 
     pub fn has_leftovers(&self) -> bool {
@@ -137,7 +144,7 @@ impl Catalog {
     pub fn remove_leftovers(&self) -> Result<bool> {
         {
             let writer = &mut *self.writer.lock();
-            self.settle_with(writer)?;
+            self.undo_with(writer)?;
             self.disk
                 .find(&self.dir, is_leftover)?
                 .iter()
@@ -154,7 +161,7 @@ impl Catalog {
         writer.last_folder
     }
 
-    /// Lists a doomed folder, which is then kept.
+    /// Lists a new folder, so that it is no longer removed when it is dropped.
     pub fn add(&self, name: &str, folder: &Arc<Folder>) -> Result<()> {
         self.change(Claim::Growth, Some(folder), |contents| {
             contents.check_free(name)?;
@@ -182,17 +189,17 @@ impl Catalog {
 
     /// Undoes on disk a change that failed. No write may be acknowledged until this has succeeded: a
     /// failed drop could otherwise take that write with it at the next start.
-    pub fn settle(&self) -> Result<()> {
+    pub fn undo_failures(&self) -> Result<()> {
         if !self.in_doubt.load(SeqCst) {
             return Ok(());
         }
-        self.settle_with(&mut self.writer.lock())
+        self.undo_with(&mut self.writer.lock())
     }
 
-    fn settle_with(&self, writer: &mut Writer) -> Result<()> {
+    fn undo_with(&self, writer: &mut Writer) -> Result<()> {
         if self.in_doubt.load(SeqCst) {
             self.write(writer, Claim::Reclaim, Contents::clone(&self.contents()))?;
-            writer.limbo.drain(..).for_each(|folder| folder.set_doomed(true));
+            writer.maybe_listed.drain(..).for_each(|folder| folder.remove_on_drop(true));
         }
         Ok(())
     }
@@ -204,16 +211,16 @@ impl Catalog {
         edit: impl FnOnce(&mut Contents) -> Result<T>,
     ) -> Result<T> {
         let writer = &mut *self.writer.lock();
-        self.settle_with(writer)?;
+        self.undo_with(writer)?;
         let mut contents = Contents::clone(&self.contents());
         let outcome = edit(&mut contents)?;
         let written = self.write(writer, claim, contents);
         let in_doubt = self.in_doubt.load(SeqCst);
         if let Some(folder) = new_folder {
-            folder.set_doomed(written.is_err() && !in_doubt);
-            writer.limbo.extend(in_doubt.then(|| folder.clone()));
+            folder.remove_on_drop(written.is_err() && !in_doubt);
+            writer.maybe_listed.extend(in_doubt.then(|| folder.clone()));
         }
-        self.settle_with(writer).ok();
+        self.undo_with(writer).ok();
         written.map(|()| outcome)
     }
 
@@ -240,7 +247,7 @@ fn is_leftover(name: &str) -> bool {
         .is_some_and(|(stem, end)| COPIES.contains(&stem) && matches!(end, "new" | "damaged"))
 }
 
-/// The contents to go by, and the damage to the other copy if there is any.
+/// The contents to use, and the damage to the other copy if there is any.
 fn choose(copies: [Result<Contents>; 2], is_new: bool) -> Result<(Contents, Option<StoreError>)> {
     let copies = copies.map(|copy| match copy {
         Err(StoreError::Damaged { flaw: Flaw::Missing, .. }) if is_new => Ok(Contents::default()),

@@ -6,11 +6,10 @@ use truenear_core::{
     FieldId, FieldVectors, Mutation, Payload, PointId, Sequence, SparseVector, SparseVectors,
 };
 
-use crate::append::Appender;
 use crate::error::{Result, StoreError};
-use crate::home::Home;
-use crate::payloads::PayloadRef;
-use crate::record::{Entry, SPARSE_ROW, VectorChange, put_sparse};
+use crate::manifest::CollectionDir;
+use crate::record::{Entry, PayloadRef, SPARSE_ROW, VectorChange, put_sparse};
+use crate::write::append::Appender;
 
 /// What a mutation does to each of its points, checked so that it cannot make an unreadable record.
 pub(crate) struct Change<'a> {
@@ -29,24 +28,24 @@ fn require(holds: bool, otherwise: &'static str) -> Result<()> {
     if holds { Ok(()) } else { Err(StoreError::Misuse(otherwise)) }
 }
 
-fn field_id(home: &Home, name: &str) -> Result<FieldId> {
-    home.schema.id_of(name).ok_or(StoreError::Misuse("a mutation names an unknown field"))
+fn field_id(dir: &CollectionDir, name: &str) -> Result<FieldId> {
+    dir.schema.id_of(name).ok_or(StoreError::Misuse("a mutation names an unknown field"))
 }
 
 impl<'a> Change<'a> {
-    pub fn of(mutation: &'a Mutation, home: &Home) -> Result<Self> {
-        let new = |ids, clears| Self::new(ids, clears, home.row_sizes.len());
+    pub fn of(mutation: &'a Mutation, dir: &CollectionDir) -> Result<Self> {
+        let new = |ids, clears| Self::new(ids, clears, dir.row_sizes.len());
         match mutation {
             Mutation::Upsert(batch) => new(&batch.ids, true)?
                 .with_payloads(&batch.payloads)?
-                .with_vectors(&batch.vectors, home)?
-                .with_sparse(&batch.sparse, home),
+                .with_vectors(&batch.vectors, dir)?
+                .with_sparse(&batch.sparse, dir),
             Mutation::Delete { ids } => new(ids, true),
             Mutation::SetPayloads { ids, payloads } => new(ids, false)?.with_payloads(payloads),
             Mutation::SetVectors { ids, vectors, sparse } => {
-                new(ids, false)?.with_vectors(vectors, home)?.with_sparse(sparse, home)
+                new(ids, false)?.with_vectors(vectors, dir)?.with_sparse(sparse, dir)
             }
-            Mutation::DeleteVectors { ids, fields } => new(ids, false)?.without_vectors(fields, home),
+            Mutation::DeleteVectors { ids, fields } => new(ids, false)?.without_vectors(fields, dir),
         }
     }
 
@@ -72,11 +71,11 @@ impl<'a> Change<'a> {
         Ok(Self { payloads: Some(payloads), ..self })
     }
 
-    fn with_vectors(mut self, vectors: &'a [FieldVectors], home: &Home) -> Result<Self> {
+    fn with_vectors(mut self, vectors: &'a [FieldVectors], dir: &CollectionDir) -> Result<Self> {
         for FieldVectors { field, points, matrix } in vectors {
-            let id = field_id(home, field)?;
+            let id = field_id(dir, field)?;
             let shape =
-                home.schema.dense.get(field).ok_or(StoreError::Misuse("a matrix names a sparse field"))?;
+                dir.schema.dense.get(field).ok_or(StoreError::Misuse("a matrix names a sparse field"))?;
             let fits = (matrix.dimension(), matrix.storage()) == (shape.dimension, shape.storage);
             require(fits && self.points[id].is_empty(), "a matrix does not fit its field")?;
             let in_range = points.last().is_none_or(|&last| (last as usize) < self.ids.len());
@@ -87,11 +86,11 @@ impl<'a> Change<'a> {
         Ok(self)
     }
 
-    fn with_sparse(mut self, fields: &'a [SparseVectors], home: &Home) -> Result<Self> {
+    fn with_sparse(mut self, fields: &'a [SparseVectors], dir: &CollectionDir) -> Result<Self> {
         let mut terms = vec![0; if fields.is_empty() { 0 } else { self.ids.len() }];
         for SparseVectors { field, vectors } in fields {
-            let id = field_id(home, field)?;
-            let fits = home.row_sizes[id] == SPARSE_ROW && self.sparse[id].is_empty();
+            let id = field_id(dir, field)?;
+            let fits = dir.row_sizes[id] == SPARSE_ROW && self.sparse[id].is_empty();
             require(fits, "sparse vectors do not fit their field")?;
             let in_range = vectors.last().is_none_or(|&(last, _)| (last as usize) < self.ids.len());
             let named = in_range && vectors.is_sorted_by(|a, b| a.0 < b.0);
@@ -103,9 +102,9 @@ impl<'a> Change<'a> {
         Ok(self)
     }
 
-    fn without_vectors(mut self, fields: &[String], home: &Home) -> Result<Self> {
+    fn without_vectors(mut self, fields: &[String], dir: &CollectionDir) -> Result<Self> {
         for field in fields {
-            self.dropped[field_id(home, field)?] = true;
+            self.dropped[field_id(dir, field)?] = true;
         }
         Ok(self)
     }

@@ -1,13 +1,16 @@
 //! A chunk: a log of records, and a file with their vectors.
 
+pub mod mark;
+pub mod payloads;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::chunk::mark::LOG_HEADER_BYTES;
+use crate::chunk::payloads::Addresses;
+use crate::disk::folder::{DataFile, Folder};
 use crate::error::{Flaw, Result};
-use crate::folder::{DataFile, Folder};
-use crate::mark::LOG_HEADER_BYTES;
-use crate::payloads::Addresses;
 use crate::record::{Block, HEADER_BYTES, Origin, Record, padding};
 
 const READ_AHEAD_BYTES: u64 = 256 << 10;
@@ -70,9 +73,9 @@ impl Chunk {
         file_name.strip_suffix(".log").or(file_name.strip_suffix(".vec"))?.parse().ok()
     }
 
-    pub fn set_doomed(&self, doomed: bool) {
-        self.log.set_doomed(doomed);
-        self.vectors.set_doomed(doomed);
+    pub fn remove_on_drop(&self, removes: bool) {
+        self.log.remove_on_drop(removes);
+        self.vectors.remove_on_drop(removes);
     }
 
     /// Lets its files go once nothing reads them, or at the next erasure.
@@ -81,7 +84,7 @@ impl Chunk {
         self.vectors.retire();
     }
 
-    /// The checksum seed for what lies at `offset` in the log. Sound bytes in the wrong place then fail.
+    /// The checksum seed for what lies at `offset` in the log. Intact bytes in the wrong place then fail their check.
     pub fn seed(&self, offset: u64) -> u32 {
         crc32fast::hash([self.folder_number, self.number, offset].map(u64::to_le_bytes).as_flattened())
     }

@@ -8,17 +8,20 @@
 //! seeded with the one before, and the first with that of all the bytes before it, so nothing can be left out
 //! or moved. The last record, and no other, has a commit section.
 
+pub mod restore;
+
 use std::io::{self, Write};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use truenear_core::{Schema, Sequence};
 
+use crate::FORMAT;
+use crate::disk::document;
 use crate::error::{Result, StoreError};
-use crate::home::{Home, State};
+use crate::manifest::{CollectionDir, State};
+use crate::read::liveness::scan_liveness;
 use crate::record::{BlockPieces, CommitEnd, RecordBuilder};
-use crate::survey::survey;
-use crate::{FORMAT, document};
 
 pub(crate) const MAGIC: &[u8; 8] = b"TNSNAPSH";
 
@@ -37,13 +40,13 @@ pub(crate) fn stream_error(error: io::Error) -> StoreError {
 
 /// A collection as it was at one commit, whatever has happened to it since.
 pub struct Snapshot {
-    home: Arc<Home>,
+    dir: Arc<CollectionDir>,
     state: Arc<State>,
 }
 
 impl Snapshot {
-    pub(crate) fn new(home: Arc<Home>, state: Arc<State>) -> Self {
-        Self { home, state }
+    pub(crate) fn new(dir: Arc<CollectionDir>, state: Arc<State>) -> Self {
+        Self { dir, state }
     }
 
     pub fn sequence(&self) -> Sequence {
@@ -53,18 +56,18 @@ impl Snapshot {
     /// Writes the live points, checking all that it reads. What a failure leaves in `out` cannot be restored.
     pub fn write_to(&self, mut out: impl Write) -> Result<()> {
         self.state.check_not_dropped()?;
-        let (home, sequence) = (&*self.home, self.sequence());
-        let surveys = survey(home, &self.state.chunks)?;
-        let (schema, settings) = (home.schema.clone(), self.state.settings.clone());
+        let (dir, sequence) = (&*self.dir, self.sequence());
+        let scanned = scan_liveness(dir, &self.state.chunks)?;
+        let (schema, settings) = (dir.schema.clone(), self.state.settings.clone());
         let description = document::encode(&Description { schema, settings, sequence });
         let length = description.len() as u32;
         let header = [&MAGIC[..], &FORMAT.to_le_bytes(), &length.to_le_bytes(), &description].concat();
         out.write_all(&header).map_err(stream_error)?;
         let mut seed = crc32fast::hash(&header);
-        let mut record = RecordBuilder::new(&home.row_sizes);
-        for survey in surveys {
-            survey.copy_live(home, |entry, sources, _| {
-                if record.size() >= home.disk().sizes.record_bytes {
+        let mut record = RecordBuilder::new(&dir.row_sizes);
+        for live in scanned {
+            live.copy_live(dir, |entry, sources, _| {
+                if record.size() >= dir.disk().sizes.record_bytes {
                     seed = write_record(&mut out, record.take(), None, seed)?;
                 }
                 record.push(entry, sources);

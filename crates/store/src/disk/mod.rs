@@ -1,15 +1,22 @@
 //! What all collections share: the file system, its space and its handles.
 
+pub mod directory;
+pub mod document;
+pub mod folder;
+mod handles;
+pub mod reserve;
+mod trash;
+
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::config::{Sizes, StoreConfig};
+use crate::disk::handles::Handles;
+use crate::disk::reserve::Reserve;
+use crate::disk::trash::Trash;
 use crate::error::{During, Result};
 use crate::fs::{FileSystem, Meter, MeteredFs};
-use crate::handles::Handles;
-use crate::reserve::Reserve;
-use crate::trash::Trash;
 
 pub(crate) struct Disk {
     pub fs: MeteredFs,

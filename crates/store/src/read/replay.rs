@@ -5,13 +5,12 @@ use std::hash::BuildHasher;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use truenear_core::{PointId, Sequence};
 
-use crate::chunk::Chunk;
+use crate::chunk::{Chunk, PlacedBlock};
 use crate::error::Result;
-use crate::home::Home;
-use crate::payloads::PayloadRef;
-use crate::record::{Entry, Id, SPARSE_HEADER_BYTES};
+use crate::manifest::CollectionDir;
+use crate::record::{Entry, Id, PayloadRef, SPARSE_HEADER_BYTES};
 
-/// Stands for no slot and no item.
+/// Stands for no slot and no item. A slot is an id's number, and an item is one stored head or vector.
 pub(crate) const NONE: u32 = u32::MAX;
 
 /// An id that the logs name. It keeps its slot when it is deleted.
@@ -25,7 +24,7 @@ pub(crate) struct Slot {
 
 /// All the heads, or all the vectors of one field, numbered in the order in which they were written.
 #[derive(Default)]
-pub(crate) struct Lane {
+pub(crate) struct Items {
     /// For each item, the slot that it is live in.
     pub owners: Vec<u32>,
     /// For each slot, its live item.
@@ -34,7 +33,7 @@ pub(crate) struct Lane {
     pub sparse_bytes: Vec<u32>,
 }
 
-impl Lane {
+impl Items {
     pub fn holds(&self, slot: usize) -> bool {
         self.items.get(slot).is_some_and(|&item| item != NONE)
     }
@@ -59,7 +58,7 @@ fn number(index: usize) -> u32 {
     u32::try_from(index).ok().filter(|&number| number != NONE).expect("under 2^32 items await compaction")
 }
 
-/// Where a chunk's items lie in each lane.
+/// Where a chunk's items lie in each list.
 pub(crate) struct ChunkItems {
     pub heads: std::ops::Range<usize>,
     pub rows: Vec<std::ops::Range<usize>>,
@@ -67,18 +66,18 @@ pub(crate) struct ChunkItems {
 }
 
 /// A block of vectors, with its chunk's index and the item of its first row.
-pub(crate) struct LaneBlock {
+pub(crate) struct FieldBlock {
     pub chunk: usize,
-    pub placed: crate::chunk::PlacedBlock,
+    pub placed: PlacedBlock,
     pub first_item: usize,
 }
 
 pub(crate) struct Replay {
     pub slots: Vec<Slot>,
-    pub heads: Lane,
+    pub heads: Items,
     /// By field.
-    pub rows: Vec<Lane>,
-    pub blocks: Vec<Vec<LaneBlock>>,
+    pub rows: Vec<Items>,
+    pub blocks: Vec<Vec<FieldBlock>>,
     pub chunks: Vec<ChunkItems>,
 }
 
@@ -106,33 +105,33 @@ impl IdIndex {
 
 impl Replay {
     /// Reads and checks every record of `chunks`.
-    pub fn run(home: &Home, chunks: &[Chunk]) -> Result<Self> {
-        let fields = || home.row_sizes.iter();
+    pub fn run(dir: &CollectionDir, chunks: &[Chunk]) -> Result<Self> {
+        let fields = || dir.row_sizes.iter();
         let mut replay = Self {
             slots: Vec::new(),
-            heads: Lane::default(),
-            rows: fields().map(|_| Lane::default()).collect(),
+            heads: Items::default(),
+            rows: fields().map(|_| Items::default()).collect(),
             blocks: fields().map(|_| Vec::new()).collect(),
             chunks: Vec::new(),
         };
         let mut index = IdIndex::default();
         for chunk in chunks {
-            replay.read_chunk(home, chunk, &mut index)?;
+            replay.read_chunk(dir, chunk, &mut index)?;
         }
         for slot in (0..replay.slots.len()).filter(|&slot| !replay.heads.holds(slot)) {
-            replay.rows.iter_mut().for_each(|lane| lane.clear(slot));
+            replay.rows.iter_mut().for_each(|list| list.clear(slot));
         }
         Ok(replay)
     }
 
-    fn read_chunk(&mut self, home: &Home, chunk: &Chunk, index: &mut IdIndex) -> Result<()> {
+    fn read_chunk(&mut self, dir: &CollectionDir, chunk: &Chunk, index: &mut IdIndex) -> Result<()> {
         let first_head = self.heads.owners.len();
-        let first_rows: Vec<usize> = self.rows.iter().map(|lane| lane.owners.len()).collect();
+        let first_rows: Vec<usize> = self.rows.iter().map(|list| list.owners.len()).collect();
         let mut has_tombstones = false;
-        chunk.visit(&home.row_sizes, |record, blocks| {
+        chunk.visit(&dir.row_sizes, |record, blocks| {
             for &placed in blocks {
                 let first_item = self.rows[placed.block.field].owners.len();
-                self.blocks[placed.block.field].push(LaneBlock {
+                self.blocks[placed.block.field].push(FieldBlock {
                     chunk: self.chunks.len(),
                     placed,
                     first_item,
@@ -143,14 +142,14 @@ impl Replay {
                     chunk.addresses.reference(entry, record.origin.offset + payload_offset as u64)?;
                 let slot = index.slot(entry.id, &mut self.slots);
                 self.apply(entry, slot, payload);
-                for (field, terms) in entry.sparse_vectors(&home.row_sizes) {
+                for (field, terms) in entry.sparse_vectors(&dir.row_sizes) {
                     self.rows[field].sparse_bytes.push((SPARSE_HEADER_BYTES + terms.len()) as u32);
                 }
                 has_tombstones |= entry.is_tombstone();
                 Ok(())
             })
         })?;
-        let rows = first_rows.iter().zip(&self.rows).map(|(&first, lane)| first..lane.owners.len()).collect();
+        let rows = first_rows.iter().zip(&self.rows).map(|(&first, list)| first..list.owners.len()).collect();
         self.chunks.push(ChunkItems { heads: first_head..self.heads.owners.len(), rows, has_tombstones });
         Ok(())
     }
@@ -160,7 +159,7 @@ impl Replay {
         if entry.clears {
             point.version = 0;
             self.heads.clear(slot);
-            self.rows.iter_mut().for_each(|lane| lane.clear(slot));
+            self.rows.iter_mut().for_each(|list| list.clear(slot));
         }
         if entry.head.is_some() {
             self.heads.push(slot);

@@ -1,18 +1,23 @@
 //! Moving a collection's files from one committed state to the next, and back after a failure.
 
+pub mod append;
+pub mod entries;
+pub mod recover;
+
 use std::ops::Range;
 
 use truenear_core::Sequence;
 
-use crate::append::{Appended, Appender, ChunkWriter};
 use crate::chunk::Chunk;
-use crate::entries::Change;
+use crate::chunk::mark::{Mark, Place};
+use crate::chunk::payloads::PayloadReader;
+use crate::disk::reserve::Claim;
 use crate::error::{During, Result};
 use crate::fs::FileSystem;
-use crate::home::{Home, State};
-use crate::mark::{Mark, Place};
-use crate::payloads::{PayloadReader, PayloadRef};
-use crate::reserve::Claim;
+use crate::manifest::{CollectionDir, State};
+use crate::record::PayloadRef;
+use crate::write::append::{Appended, Appender, ChunkWriter};
+use crate::write::entries::Change;
 
 /// A mutation that has become durable.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,42 +27,42 @@ pub struct Committed {
     pub payloads: Vec<PayloadRef>,
 }
 
-/// The right to change a collection's files, and what is known to be amiss with them.
+/// Changes a collection's files, one change at a time, and remembers what a failure has left to undo.
 #[derive(Default)]
 pub(crate) struct Writer {
     /// The open chunk may hold more than the state says, marks included.
     tail_in_doubt: bool,
     /// The manifest on disk may be one that failed to replace the state's.
     manifest_in_doubt: bool,
-    /// Chunks that only such a manifest lists.
-    limbo: Vec<Chunk>,
+    /// Chunks that are kept only because such a manifest lists them.
+    maybe_listed: Vec<Chunk>,
 }
 
 impl Writer {
     /// Undoes on disk whatever has failed since `state`. Nothing else may be written until this succeeds.
-    pub fn settle(&mut self, home: &Home, state: &State) -> Result<()> {
+    pub fn undo_failures(&mut self, dir: &CollectionDir, state: &State) -> Result<()> {
         if self.manifest_in_doubt {
-            home.disk().reserve.with_room(Claim::Reclaim, || home.write_manifest(state))?;
-            self.limbo.drain(..).for_each(|chunk| chunk.set_doomed(true));
+            dir.disk().reserve.with_room(Claim::Reclaim, || dir.write_manifest(state))?;
+            self.maybe_listed.drain(..).for_each(|chunk| chunk.remove_on_drop(true));
             self.manifest_in_doubt = false;
         }
         if let Some(chunk) = state.open_chunk().filter(|_| self.tail_in_doubt) {
-            cut_back(chunk, state.sequence)?;
+            truncate_to_commit(chunk, state.sequence)?;
         }
         self.tail_in_doubt = false;
         Ok(())
     }
 
-    /// Runs `change` on settled files, and tries at once to undo it if it fails.
+    /// Undoes earlier failures, runs `change`, and tries at once to undo it if it fails.
     fn attempt<T>(
         &mut self,
-        home: &Home,
+        dir: &CollectionDir,
         state: &State,
         change: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        self.settle(home, state)?;
+        self.undo_failures(dir, state)?;
         change(self).inspect_err(|_| {
-            if let Err(error) = self.settle(home, state) {
+            if let Err(error) = self.undo_failures(dir, state) {
                 tracing::warn!(%error, "could not undo a failed write yet; the next write will try again");
             }
         })
@@ -65,25 +70,31 @@ impl Writer {
 
     pub fn commit(
         &mut self,
-        home: &Home,
+        dir: &CollectionDir,
         state: &State,
         changes: &[Change],
     ) -> Result<(State, Vec<Committed>)> {
-        self.attempt(home, state, |writer| {
+        self.attempt(dir, state, |writer| {
             writer.tail_in_doubt = true;
             let open = state.open_chunk().cloned().map(ChunkWriter::resume).transpose()?;
-            let mut appender = Appender::new(home, open, state.next_address, home.disk().sizes.chunk_bytes);
+            let mut appender = Appender::new(dir, open, state.next_address, dir.disk().sizes.chunk_bytes);
             let mut committed = Vec::with_capacity(changes.len());
             for (sequence, change) in (state.sequence + 1..).zip(changes) {
                 committed.push(Committed { sequence, payloads: change.append(sequence, &mut appender)? });
             }
             let sequence = state.sequence + changes.len() as u64;
-            Ok((writer.adopt(home, state, appender.finish_commit(sequence)?, sequence)?, committed))
+            Ok((writer.adopt(dir, state, appender.finish_commit(sequence)?, sequence)?, committed))
         })
     }
 
     /// The commit point: a mark if the commit fitted in the open chunk, and otherwise a manifest.
-    fn adopt(&mut self, home: &Home, state: &State, appended: Appended, sequence: Sequence) -> Result<State> {
+    fn adopt(
+        &mut self,
+        dir: &CollectionDir,
+        state: &State,
+        appended: Appended,
+        sequence: Sequence,
+    ) -> Result<State> {
         let Appended { filled, last: ChunkWriter { chunk, log, .. }, in_place } = appended;
         let closed = &state.chunks[..state.chunks.len() - usize::from(state.open)];
         let chunks = [closed, &filled, std::slice::from_ref(&chunk)].concat();
@@ -102,7 +113,7 @@ impl Writer {
         if in_place {
             mark.commit(&chunk, &*log)?;
         } else {
-            self.switch(home, &next, &next.chunks[state.chunks.len()..])?;
+            self.switch(dir, &next, &next.chunks[state.chunks.len()..])?;
         }
         // The commit stands without the copy, but the next one must not begin with a torn copy.
         self.tail_in_doubt = mark.write(&chunk, &*log, Place::Second).is_err();
@@ -110,8 +121,14 @@ impl Writer {
     }
 
     /// Puts `new`, which holds all that is live in the closed chunks `old`, in their place.
-    pub fn replace(&mut self, home: &Home, state: &State, old: Range<usize>, new: &[Chunk]) -> Result<State> {
-        self.attempt(home, state, |writer| {
+    pub fn replace(
+        &mut self,
+        dir: &CollectionDir,
+        state: &State,
+        old: Range<usize>,
+        new: &[Chunk],
+    ) -> Result<State> {
+        self.attempt(dir, state, |writer| {
             let chunks = [&state.chunks[..old.start], new, &state.chunks[old.end..]].concat();
             let next = State {
                 payloads: PayloadReader::new(&chunks),
@@ -119,42 +136,42 @@ impl Writer {
                 settings: state.settings.clone(),
                 ..*state
             };
-            writer.switch(home, &next, new)?;
+            writer.switch(dir, &next, new)?;
             state.chunks[old].iter().for_each(Chunk::retire);
             Ok(next)
         })
     }
 
     /// The manifest is the commit point.
-    pub fn set_settings(&mut self, home: &Home, state: &State, settings: &str) -> Result<State> {
+    pub fn set_settings(&mut self, dir: &CollectionDir, state: &State, settings: &str) -> Result<State> {
         let next = State { settings: settings.into(), ..state.clone() };
         // Recovery syncs a folder only if it finds unfinished work there, and no chunk will show this.
-        let sign = home.folder.path.join("settings.new");
-        home.disk().fs.create(&sign).during("create", &sign)?;
-        self.attempt(home, state, |writer| writer.switch(home, &next, &[]))?;
-        home.disk().remove_file(&sign).ok();
+        let sign = dir.folder.path.join("settings.new");
+        dir.disk().fs.create(&sign).during("create", &sign)?;
+        self.attempt(dir, state, |writer| writer.switch(dir, &next, &[]))?;
+        dir.disk().remove_file(&sign).ok();
         Ok(next)
     }
 
     /// Replaces the manifest with one that also lists the synced chunks `new`.
-    fn switch(&mut self, home: &Home, next: &State, new: &[Chunk]) -> Result<()> {
-        let staged = home.stage_manifest(next)?;
+    fn switch(&mut self, dir: &CollectionDir, next: &State, new: &[Chunk]) -> Result<()> {
+        let staged = dir.stage_manifest(next)?;
         if !new.is_empty() {
-            home.folder.sync()?;
+            dir.folder.sync()?;
         }
-        new.iter().for_each(|chunk| chunk.set_doomed(false));
-        staged.replace().and_then(|()| home.folder.sync()).inspect_err(|_| {
+        new.iter().for_each(|chunk| chunk.remove_on_drop(false));
+        staged.replace().and_then(|()| dir.folder.sync()).inspect_err(|_| {
             self.manifest_in_doubt = true;
-            self.limbo.extend_from_slice(new);
+            self.maybe_listed.extend_from_slice(new);
         })
     }
 }
 
-/// Makes the open chunk's files say just what `chunk` does.
+/// Cuts the open chunk's files back to its committed extent, and rewrites its marks.
 ///
 /// The files are reopened and the mark is written again, because after a failed sync a retried one can
 /// succeed despite lost pages. The tails go only once no mark on disk can point into them.
-pub(crate) fn cut_back(chunk: &Chunk, sequence: Sequence) -> Result<()> {
+pub(crate) fn truncate_to_commit(chunk: &Chunk, sequence: Sequence) -> Result<()> {
     let (log, vectors) = (chunk.log.reopen()?, chunk.vectors.reopen()?);
     let mark = Mark { extent: chunk.extent, sequence };
     mark.commit(chunk, &*log)?;

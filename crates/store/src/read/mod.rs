@@ -1,5 +1,8 @@
 //! Reading a collection's live points and vectors back.
 
+pub mod liveness;
+mod replay;
+
 use std::num::NonZero;
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -8,9 +11,9 @@ use bytes::{Bytes, BytesMut};
 use truenear_core::{DenseField, Matrix, PointId, Sequence, SparseVector};
 
 use crate::error::{During, Flaw, Result, StoreError};
-use crate::home::{Home, State};
-use crate::payloads::PayloadRef;
-use crate::replay::{LaneBlock, NONE, Replay, Slot};
+use crate::manifest::{CollectionDir, State};
+use crate::read::replay::{FieldBlock, NONE, Replay, Slot};
+use crate::record::PayloadRef;
 
 const BATCH_BYTES: usize = 8 << 20;
 const READERS_MAX: usize = 4;
@@ -25,7 +28,7 @@ pub struct LivePoint {
 
 /// What was live in a collection at one moment. It keeps that moment's files on disk.
 pub struct Live {
-    home: Arc<Home>,
+    dir: Arc<CollectionDir>,
     state: Arc<State>,
     points: Vec<Slot>,
     /// By id.
@@ -36,18 +39,18 @@ struct Field {
     /// For each stored row, the index of its point if it is live.
     points: Vec<u32>,
     /// Those with a live row.
-    blocks: Vec<LaneBlock>,
+    blocks: Vec<FieldBlock>,
 }
 
 impl Field {
-    fn points_of(&self, block: &LaneBlock) -> &[u32] {
+    fn points_of(&self, block: &FieldBlock) -> &[u32] {
         &self.points[block.first_item..][..block.placed.block.rows]
     }
 
     /// Runs of blocks whose stored bytes fit a batch.
-    fn batches(&self) -> Vec<&[LaneBlock]> {
+    fn batches(&self) -> Vec<&[FieldBlock]> {
         let mut bytes = 0;
-        let fits = move |previous: &LaneBlock, next: &LaneBlock| {
+        let fits = move |previous: &FieldBlock, next: &FieldBlock| {
             bytes += previous.placed.block.bytes;
             let fits = bytes + next.placed.block.bytes <= BATCH_BYTES;
             bytes = if fits { bytes } else { 0 };
@@ -65,9 +68,9 @@ struct Batch {
 }
 
 impl Live {
-    pub(crate) fn read(home: Arc<Home>, state: Arc<State>) -> Result<Self> {
+    pub(crate) fn read(dir: Arc<CollectionDir>, state: Arc<State>) -> Result<Self> {
         state.check_not_dropped()?;
-        let Replay { slots: mut points, heads, rows, blocks, .. } = Replay::run(&home, &state.chunks)?;
+        let Replay { slots: mut points, heads, rows, blocks, .. } = Replay::run(&dir, &state.chunks)?;
         let (mut indexes, mut count) = (Vec::with_capacity(points.len()), 0);
         points.retain(|_| {
             let is_live = heads.holds(indexes.len());
@@ -75,18 +78,18 @@ impl Live {
             count += u32::from(is_live);
             is_live
         });
-        let fields = rows.into_iter().zip(blocks).map(|(lane, blocks)| {
-            let mut field = Field { points: lane.owners, blocks: Vec::new() };
+        let fields = rows.into_iter().zip(blocks).map(|(list, blocks)| {
+            let mut field = Field { points: list.owners, blocks: Vec::new() };
             field
                 .points
                 .iter_mut()
                 .filter(|slot| **slot != NONE)
                 .for_each(|slot| *slot = indexes[*slot as usize]);
-            let has_live_row = |block: &LaneBlock| field.points_of(block).iter().any(|&point| point != NONE);
+            let has_live_row = |block: &FieldBlock| field.points_of(block).iter().any(|&point| point != NONE);
             field.blocks = blocks.into_iter().filter(has_live_row).collect();
             field
         });
-        Ok(Self { home, state, points, fields: fields.collect() })
+        Ok(Self { dir, state, points, fields: fields.collect() })
     }
 
     pub fn sequence(&self) -> Sequence {
@@ -99,7 +102,7 @@ impl Live {
 
     /// How many points have a vector in `field`.
     pub fn row_count(&self, field: &str) -> usize {
-        let field = self.home.schema.id_of(field).map(|id| &self.fields[id]);
+        let field = self.dir.schema.id_of(field).map(|id| &self.fields[id]);
         field.map_or(0, |field| field.points.iter().filter(|&&point| point != NONE).count())
     }
 
@@ -120,7 +123,7 @@ impl Live {
         field: &str,
         mut visit: impl FnMut(&[u32], &Matrix) -> Result<(), E>,
     ) -> Result<(), E> {
-        let known = self.home.schema.id_of(field).zip(self.home.schema.dense.get(field));
+        let known = self.dir.schema.id_of(field).zip(self.dir.schema.dense.get(field));
         let (id, &shape) = known.ok_or(StoreError::Misuse("an unknown field was read"))?;
         let field = &self.fields[id];
         let batches = field.batches();
@@ -148,7 +151,7 @@ impl Live {
         &self,
         mut visit: impl FnMut(usize, u32, SparseVector) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (schema, row_sizes) = (&self.home.schema, &self.home.row_sizes);
+        let (schema, row_sizes) = (&self.dir.schema, &self.dir.row_sizes);
         // By id: a sparse field's place, and the points of its vectors that have yet to be read.
         let mut unread = vec![(0, &[][..]); self.fields.len()];
         for (place, id) in schema.sparse.keys().filter_map(|name| schema.id_of(name)).enumerate() {
@@ -180,7 +183,7 @@ impl Live {
         &'scope self,
         scope: &'scope thread::Scope<'scope, '_>,
         field: &'scope Field,
-        batches: impl Iterator<Item = &'scope [LaneBlock]> + Send + 'scope,
+        batches: impl Iterator<Item = &'scope [FieldBlock]> + Send + 'scope,
     ) -> Result<Reader> {
         let ((send_filled, filled), (spent, take_spent)) = (mpsc::sync_channel(0), mpsc::channel());
         let read = move || {
@@ -194,12 +197,12 @@ impl Live {
             }
         };
         let started = thread::Builder::new().name("vector reader".into()).spawn_scoped(scope, read);
-        started.during("start a thread to read", &self.home.folder.path)?;
+        started.during("start a thread to read", &self.dir.folder.path)?;
         Ok(Reader { filled, spent })
     }
 
     /// Reads `blocks` over whatever `batch` holds, and closes up the gaps that dead rows leave.
-    fn fill(&self, field: &Field, blocks: &[LaneBlock], mut batch: Batch) -> Result<Batch> {
+    fn fill(&self, field: &Field, blocks: &[FieldBlock], mut batch: Batch) -> Result<Batch> {
         batch.points.clear();
         batch.bytes.resize(blocks.iter().map(|block| block.placed.block.bytes).sum(), 0);
         let mut end = 0;
