@@ -46,3 +46,16 @@ tests:
         exp_alerts:
           - exp_labels: {instance: b, device: cpu, severity: warning}
             exp_annotations: {summary: Rows fill 90% of cpu on b.}
+
+  - name: erasure is late only once garbage is older than allowed
+    interval: 1m
+    input_series:
+      - {series: 'truenear_garbage_age_seconds{instance="a"}', values: 0+60x60}
+      - {series: 'truenear_erase_after_seconds{instance="a"}', values: 1800x60}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: TruenearErasureLate}
+      - eval_time: 50m
+        alertname: TruenearErasureLate
+        exp_alerts:
+          - exp_labels: {instance: a, severity: warning}
+            exp_annotations: {summary: a still holds data that was deleted 50m 0s ago.}
