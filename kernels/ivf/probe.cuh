@@ -1,4 +1,4 @@
-// A search through an IVF index, between `prepare` and `rescore`: which lists each query reads. docs/ivf.md gives the
+// A search through an IVF index, between `prepare` and `rescore`: which lists each query reads. docs/internals/ivf.md gives the
 // steps.
 #pragma once
 #include "common/select.cuh"

@@ -1,4 +1,4 @@
-// The int8 codes and the bound on their error. docs/search.md derives it, and crates/backend-cpu/src/codes/bound.rs is
+// The int8 codes and the bound on their error. docs/internals/search.md derives it, and crates/backend-cpu/src/codes/bound.rs is
 // the same arithmetic for CPUs.
 #pragma once
 #include "rows/vectors.cuh"

@@ -1,4 +1,4 @@
-//! The layout and the arithmetic of int8 codes that every back end must agree on. docs/search.md has the method.
+//! The layout and the arithmetic of int8 codes that every back end must agree on. docs/internals/search.md has the method.
 
 use truenear_core::{DenseField, Label, Words};
 

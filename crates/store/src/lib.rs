@@ -1,4 +1,4 @@
-//! What Truenear keeps on disk. `docs/storage.md` gives the format and the guarantees.
+//! What Truenear keeps on disk. `docs/storage.md` gives the guarantees, and `docs/internals/format.md` the format.
 //!
 //! A [`Store`] is a data directory. Each [`Collection`] in it is a list of chunks, and each chunk is a log
 //! of checksummed records beside a file of vectors. Commits append to the last chunk, a [`Compaction`] rewrites

@@ -1,4 +1,4 @@
-//! The int8 codes and the bound on their error. docs/search.md derives it, and `kernels/rows/codes.cuh` is
+//! The int8 codes and the bound on their error. docs/internals/search.md derives it, and `kernels/rows/codes.cuh` is
 //! the same arithmetic for GPUs.
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};

@@ -1,4 +1,4 @@
-//! Queues the kernels of a batch that reads lists. docs/ivf.md describes the steps.
+//! Queues the kernels of a batch that reads lists. docs/internals/ivf.md describes the steps.
 
 use truenear_core::{DenseField, Words};
 use truenear_device::{Result, TILE_ROWS};

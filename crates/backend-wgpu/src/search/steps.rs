@@ -1,4 +1,4 @@
-//! The kernels of a search, in order. docs/search.md describes them.
+//! The kernels of a search, in order. docs/internals/search.md describes them.
 
 use truenear_core::Metric;
 use truenear_device::{Rows, TILE_ROWS};

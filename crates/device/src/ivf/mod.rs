@@ -1,4 +1,4 @@
-//! An IVF index as a back end sees it. docs/ivf.md describes it.
+//! An IVF index as a back end sees it. docs/internals/ivf.md describes it.
 
 mod memories;
 

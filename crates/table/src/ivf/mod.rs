@@ -1,5 +1,5 @@
 //! An inverted file: each row has a second code in the list of its nearest centroid, and a query reads only
-//! the lists of its best centroids. docs/ivf.md describes it.
+//! the lists of its best centroids. docs/internals/ivf.md describes it.
 //!
 //! An [`Ivf`] is immutable, like the views that it goes with. A table's rows join the lists in the order of their
 //! keys, so those that wait are its last ones, the tail, which every query scans in the table itself.
