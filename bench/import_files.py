@@ -43,7 +43,7 @@ def repeated(head: bytes, piece: Callable[[], bytes], tail: bytes = b"") -> Writ
     return write
 
 
-def spelt(template: str) -> Callable[[], bytes]:
+def text_rows(template: str) -> Callable[[], bytes]:
     return lambda: "".join(template % ",".join(map(str, row)) for row in gaussian(16)).encode()
 
 
@@ -74,8 +74,8 @@ LARGE_FILES: dict[str, tuple[Writer, bool]] = {
     "rows.fvecs": (repeated(b"", fvecs_rows), True),
     "one-row-group.parquet": (parquet(1), True),
     "large-pages.parquet": (parquet(100), True),
-    "one-line-array.json": (repeated(b"[", spelt('{"vector":[%s],"lang":"en"},'), b"]"), True),
-    "cells.csv.gz": (repeated(b"lang,vector\n", spelt('en,"[%s]"\n')), True),
+    "one-line-array.json": (repeated(b"[", text_rows('{"vector":[%s],"lang":"en"},'), b"]"), True),
+    "cells.csv.gz": (repeated(b"lang,vector\n", text_rows('en,"[%s]"\n')), True),
     "one-page.parquet": (parquet(2047), False),
     "one-string.jsonl.gz": (repeated(b'{"vector":[1],"text":"', lambda: b"x", b'"}'), False),
     "one-cell.csv.gz": (repeated(b'id,vector\n1,[1]\n2,"', lambda: b"1,", b'"'), False),

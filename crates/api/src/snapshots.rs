@@ -26,7 +26,7 @@ impl Api {
         let writing = spawn_blocking(move || {
             let _permit = permit;
             let mut out = BufWriter::with_capacity(CHUNK_BYTES, &mut chunks);
-            let written = snapshot.write_to(&mut out).map_err(ApiError::from);
+            let written = snapshot.write_to(&mut out).map_err(|error| ApiError::Engine(error.into()));
             let flushed = written.and_then(|()| out.flush().map_err(|_| ApiError::Stalled));
             drop(out.into_parts());
             if chunks.stalled { Err(ApiError::Stalled) } else { flushed }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here does I/O.
 
+mod budget;
 mod error;
 pub mod filter;
 mod histogram;
@@ -15,6 +16,7 @@ mod read;
 mod schema;
 mod write;
 
+pub use budget::{ByteBudget, Charge};
 pub use error::code::{Class, Code};
 pub use error::request::{ComponentFault, Item, NameFault, PayloadFault, Quoted, RequestError, SparseFault};
 pub use filter::predicate::{Label, Predicate};

@@ -5,16 +5,17 @@ use std::sync::{Arc, Weak};
 
 /// Elements in one page.
 pub const PAGE_LEN: usize = 512;
-const SHELF_PAGES: usize = 128;
-const SHELF_LEN: usize = PAGE_LEN * SHELF_PAGES;
+const DIRECTORY_PAGES: usize = 128;
+const DIRECTORY_LEN: usize = PAGE_LEN * DIRECTORY_PAGES;
 
 type Page<T> = Arc<[T; PAGE_LEN]>;
-type Shelf<T> = Arc<Vec<Page<T>>>;
+/// A run of pages, which is itself shared and copied on write, so that an edit need not copy every page pointer.
+type Directory<T> = Arc<Vec<Page<T>>>;
 
 /// A copy-on-write array, a whole number of pages long. Writing past its end extends it with defaults.
 #[derive(Clone, Default)]
 pub struct Paged<T> {
-    shelves: Arc<Vec<Shelf<T>>>,
+    directories: Arc<Vec<Directory<T>>>,
     family: Arc<()>,
 }
 
@@ -38,7 +39,7 @@ impl Lineage {
 
 impl<T> Paged<T> {
     pub fn page_count(&self) -> usize {
-        self.shelves.last().map_or(0, |last| (self.shelves.len() - 1) * SHELF_PAGES + last.len())
+        self.directories.last().map_or(0, |last| (self.directories.len() - 1) * DIRECTORY_PAGES + last.len())
     }
 
     /// Elements held, defaults included.
@@ -48,7 +49,7 @@ impl<T> Paged<T> {
 
     #[inline]
     pub fn page(&self, page: usize) -> Option<&[T; PAGE_LEN]> {
-        Some(self.shelves.get(page / SHELF_PAGES)?.get(page % SHELF_PAGES)?)
+        Some(self.directories.get(page / DIRECTORY_PAGES)?.get(page % DIRECTORY_PAGES)?)
     }
 
     #[inline]
@@ -57,7 +58,7 @@ impl<T> Paged<T> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.shelves.iter().flat_map(|shelf| shelf.iter()).flat_map(|page| page.iter())
+        self.directories.iter().flat_map(|directory| directory.iter()).flat_map(|page| page.iter())
     }
 
     pub fn lineage(&self) -> Lineage {
@@ -66,12 +67,12 @@ impl<T> Paged<T> {
 
     /// The same elements under a lineage of their own.
     pub fn detached(&self) -> Self {
-        Self { shelves: self.shelves.clone(), family: Arc::default() }
+        Self { directories: self.directories.clone(), family: Arc::default() }
     }
 
     /// Whether both are clones of one version.
     pub fn same_version(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.shelves, &other.shelves)
+        Arc::ptr_eq(&self.directories, &other.directories)
     }
 
     /// The pages of `self` that `other` does not share, ascending.
@@ -80,13 +81,14 @@ impl<T> Paged<T> {
         if self.same_version(other) {
             return changed;
         }
-        for (at, shelf) in self.shelves.iter().enumerate() {
-            let theirs = other.shelves.get(at);
-            if theirs.is_some_and(|theirs| Arc::ptr_eq(shelf, theirs)) {
+        for (at, directory) in self.directories.iter().enumerate() {
+            let theirs = other.directories.get(at);
+            if theirs.is_some_and(|theirs| Arc::ptr_eq(directory, theirs)) {
                 continue;
             }
-            let shared = |i: usize| theirs.and_then(|t| t.get(i)).is_some_and(|t| Arc::ptr_eq(&shelf[i], t));
-            changed.extend((0..shelf.len()).filter(|&i| !shared(i)).map(|i| at * SHELF_PAGES + i));
+            let shared =
+                |i: usize| theirs.and_then(|t| t.get(i)).is_some_and(|t| Arc::ptr_eq(&directory[i], t));
+            changed.extend((0..directory.len()).filter(|&i| !shared(i)).map(|i| at * DIRECTORY_PAGES + i));
         }
         changed
     }
@@ -97,8 +99,8 @@ impl<T: Clone + Default> Paged<T> {
         if page >= self.page_count() {
             self.extend_to(page + 1);
         }
-        let shelf = Arc::make_mut(&mut Arc::make_mut(&mut self.shelves)[page / SHELF_PAGES]);
-        Arc::make_mut(&mut shelf[page % SHELF_PAGES])
+        let directory = Arc::make_mut(&mut Arc::make_mut(&mut self.directories)[page / DIRECTORY_PAGES]);
+        Arc::make_mut(&mut directory[page % DIRECTORY_PAGES])
     }
 
     pub fn get_mut(&mut self, index: usize) -> &mut T {
@@ -111,7 +113,7 @@ impl<T: Clone + Default> Paged<T> {
 
     /// Removes every element and keeps the lineage.
     pub fn clear(&mut self) {
-        self.shelves = Arc::default();
+        self.directories = Arc::default();
     }
 
     /// Frees every page but these, whose elements keep their values.
@@ -127,11 +129,12 @@ impl<T: Clone + Default> Paged<T> {
 
     fn extend_to(&mut self, pages: usize) {
         let blank: Page<T> = Arc::new(std::array::from_fn(|_| T::default()));
-        let first_open = self.capacity() / SHELF_LEN;
-        let shelves = Arc::make_mut(&mut self.shelves);
-        shelves.resize_with(pages.div_ceil(SHELF_PAGES), Arc::default);
-        for (at, shelf) in shelves.iter_mut().enumerate().skip(first_open) {
-            Arc::make_mut(shelf).resize((pages - at * SHELF_PAGES).min(SHELF_PAGES), blank.clone());
+        let first_open = self.capacity() / DIRECTORY_LEN;
+        let directories = Arc::make_mut(&mut self.directories);
+        directories.resize_with(pages.div_ceil(DIRECTORY_PAGES), Arc::default);
+        for (at, directory) in directories.iter_mut().enumerate().skip(first_open) {
+            Arc::make_mut(directory)
+                .resize((pages - at * DIRECTORY_PAGES).min(DIRECTORY_PAGES), blank.clone());
         }
     }
 }
@@ -181,13 +184,13 @@ mod tests {
     #[test]
     fn an_edit_leaves_clones_alone_and_changes_one_page() {
         let mut words = Words::default();
-        words.set(3 * SHELF_LEN + 5, 7);
+        words.set(3 * DIRECTORY_LEN + 5, 7);
         let before = words.clone();
-        words.set(SHELF_LEN + PAGE_LEN, 9);
-        assert_eq!((before.word(SHELF_LEN + PAGE_LEN), words.word(SHELF_LEN + PAGE_LEN)), (0, 9));
+        words.set(DIRECTORY_LEN + PAGE_LEN, 9);
+        assert_eq!((before.word(DIRECTORY_LEN + PAGE_LEN), words.word(DIRECTORY_LEN + PAGE_LEN)), (0, 9));
         assert_eq!(words.iter().sum::<u32>(), 16);
-        assert_eq!(words.pages_changed_from(&before), [SHELF_PAGES + 1]);
-        assert_eq!(words.page_count(), 3 * SHELF_PAGES + 1);
+        assert_eq!(words.pages_changed_from(&before), [DIRECTORY_PAGES + 1]);
+        assert_eq!(words.page_count(), 3 * DIRECTORY_PAGES + 1);
     }
 
     #[test]

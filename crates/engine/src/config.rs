@@ -16,7 +16,7 @@ pub struct EngineConfig {
     /// Writes waiting or running, over all collections. An empty queue takes a write of any size.
     pub write_queue_bytes_max: usize,
     /// Host memory for filter columns, over all collections.
-    pub index_bytes_max: usize,
+    pub filter_bytes_max: usize,
     /// Host memory for sparse vectors and their indexes, over all collections.
     pub sparse_bytes_max: usize,
     /// What is deleted or replaced leaves the data directory within this time.
@@ -35,7 +35,7 @@ impl EngineConfig {
             store: StoreConfig::default(),
             devices: devices.into(),
             write_queue_bytes_max: 1 << 30,
-            index_bytes_max: 1 << 30,
+            filter_bytes_max: 1 << 30,
             sparse_bytes_max: 8 << 30,
             erase_after: Duration::from_secs(24 * 60 * 60),
             background_maintenance: true,

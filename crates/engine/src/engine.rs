@@ -34,9 +34,9 @@ pub struct EngineStats {
     /// Writes that are waiting or running.
     pub write_queue_bytes: usize,
     /// Filter columns.
-    pub index_bytes: usize,
+    pub filter_bytes: usize,
     /// Times that filter columns were built from the payloads.
-    pub index_builds: u64,
+    pub filter_builds: u64,
     /// Sparse vectors and their indexes, as their budget counts them.
     pub sparse_bytes: usize,
     /// Queries that gave `probes`.
@@ -108,8 +108,8 @@ impl Engine {
         let shared = self.shared()?;
         Ok(EngineStats {
             write_queue_bytes: shared.write_budget.used_bytes(),
-            index_bytes: shared.index_budget.used_bytes(),
-            index_builds: shared.index_budget.builds(),
+            filter_bytes: shared.filter_budget.used_bytes(),
+            filter_builds: shared.filter_budget.builds(),
             sparse_bytes: shared.sparse_budget.used_bytes(),
             probing_queries: shared.probe_counts.asked.load(Ordering::Relaxed),
             repeated_queries: shared.probe_counts.repeated.load(Ordering::Relaxed),

@@ -27,10 +27,11 @@ mod view;
 mod write;
 
 pub use catalogue::AliasAction;
-pub use collection::{Collection, CollectionInfo, Placement, Snapshot};
+pub use collection::{Collection, CollectionInfo};
 pub use config::EngineConfig;
 pub use engine::{Engine, EngineStats};
 pub use error::{Deadline, EngineError, Result};
+pub use queue::Write;
 pub use read::ValueColumn;
 pub use reply_budget::{ReplyBudget, with_reply_budget};
 pub use truenear_store as store;

@@ -1,13 +1,12 @@
-//! Writes while they wait: what each asks for, the budget on their bytes, and the order in which they are grouped.
+//! Writes while they wait: what each asks for, and the order in which they are grouped.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 use truenear_core::{
-    Filter, Ids, PayloadEdit, PointBatch, PointId, Selector, WriteCondition, WriteMode, Written,
+    Charge, Filter, PayloadEdit, PointBatch, PointId, Selector, WriteCondition, WriteMode, Written,
 };
 
 use crate::{Deadline, EngineError, Result};
@@ -15,12 +14,17 @@ use crate::{Deadline, EngineError, Result};
 /// A group takes no further write past this size, which is far more than pays for a sync.
 pub const GROUP_BYTES_MAX: usize = 64 << 20;
 /// What a queued write holds besides its data.
-const OVERHEAD_BYTES: usize = 512;
+pub const OVERHEAD_BYTES: usize = 512;
 
+/// One atomic change that a client asks for.
 pub enum Write {
+    /// Writes whole points, dropping any vector or payload that they had before.
     Upsert(PointBatch, WriteMode),
+    /// Upserts the points that meet the condition.
     UpsertIf(PointBatch, WriteCondition),
+    /// Replaces only the vectors given, of the points that pass the filter. Every point must exist.
     UpdateVectors(PointBatch, Option<Arc<Filter>>),
+    /// Drops the points' vectors in these fields, dense or sparse.
     DeleteVectors(Selector, Vec<String>),
     Delete(Selector),
     EditPayloads(Selector, PayloadEdit),
@@ -36,7 +40,7 @@ impl Write {
         }
     }
 
-    pub fn filter(&self) -> Option<&Arc<Filter>> {
+    pub(crate) fn filter(&self) -> Option<&Arc<Filter>> {
         match (self, self.selector()) {
             (Self::UpsertIf(_, WriteCondition { filter, .. }) | Self::UpdateVectors(_, filter), _) => {
                 filter.as_ref()
@@ -52,13 +56,9 @@ impl Write {
     }
 
     /// Roughly the memory that it holds while it waits.
-    pub fn bytes(&self) -> usize {
-        let text_bytes = |id: &PointId| if let PointId::Text(id) = id { id.len() } else { 0 };
+    pub(crate) fn bytes(&self) -> usize {
         let selected = |points: &Selector| match points {
-            Selector::Ids(Ids::Int(ids)) | Selector::Existing(Ids::Int(ids)) => size_of_val(&ids[..]),
-            Selector::Ids(Ids::Mixed(ids)) | Selector::Existing(Ids::Mixed(ids)) => {
-                size_of_val(&ids[..]) + ids.iter().map(text_bytes).sum::<usize>()
-            }
+            Selector::Ids(ids) | Selector::Existing(ids) => ids.bytes(),
             Selector::Filter(filter) => size_of::<PointId>() * filter.ids().count(),
             Selector::All => 0,
         };
@@ -69,43 +69,6 @@ impl Write {
             Self::Delete(points) | Self::DeleteVectors(points, _) => selected(points),
             Self::EditPayloads(points, edit) => selected(points) + edit.bytes(),
         }
-    }
-}
-
-/// The bytes of the writes that are waiting or running, over all collections.
-pub struct WriteBudget {
-    used_bytes: AtomicUsize,
-    bytes_max: usize,
-}
-
-impl WriteBudget {
-    pub fn new(bytes_max: usize) -> Arc<Self> {
-        Arc::new(Self { used_bytes: AtomicUsize::new(0), bytes_max })
-    }
-
-    pub fn used_bytes(&self) -> usize {
-        self.used_bytes.load(Ordering::Relaxed)
-    }
-
-    pub fn admit(self: &Arc<Self>, data_bytes: usize) -> Result<Charge> {
-        let bytes = data_bytes + OVERHEAD_BYTES;
-        let take = |used: usize| (used == 0 || used + bytes <= self.bytes_max).then_some(used + bytes);
-        match self.used_bytes.try_update(Ordering::Relaxed, Ordering::Relaxed, take) {
-            Ok(_) => Ok(Charge { budget: self.clone(), bytes }),
-            Err(_) => Err(EngineError::WriteQueueFull { wanted_bytes: bytes, bytes_max: self.bytes_max }),
-        }
-    }
-}
-
-/// A write's share of the budget, given back when this is dropped.
-pub struct Charge {
-    budget: Arc<WriteBudget>,
-    bytes: usize,
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.budget.used_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 
@@ -172,9 +135,9 @@ impl WriteQueue {
         let mut bytes = 0;
         // A filter is tested against a published view, so no write may come before it in its group.
         while let Some(queued) = waiting.writes.pop_front_if(|queued| {
-            group.is_empty() || (!queued.write.scans() && bytes + queued.charge.bytes <= GROUP_BYTES_MAX)
+            group.is_empty() || (!queued.write.scans() && bytes + queued.charge.bytes() <= GROUP_BYTES_MAX)
         }) {
-            bytes += queued.charge.bytes;
+            bytes += queued.charge.bytes();
             group.push(queued);
         }
         if group.is_empty() {

@@ -15,5 +15,5 @@ mod work;
 pub use cache::ColumnBudget;
 pub use error::IndexError;
 pub use index::{FilterIndex, NamedLabels, PayloadSource};
-pub use sparse::{SparseBudget, SparseCharge, SparseView};
+pub use sparse::{SparseView, reserve_sparse};
 pub use top_k::TopK;

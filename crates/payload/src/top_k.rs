@@ -36,7 +36,7 @@ impl TopK {
         self
     }
 
-    /// TopK first.
+    /// Gives the hits, the best first.
     pub fn finish(mut self) -> Vec<Hit> {
         self.kept.sort_unstable_by(order);
         self.kept.into_iter().take(self.k).map(|(hit, _)| hit).collect()

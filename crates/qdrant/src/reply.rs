@@ -4,6 +4,9 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::ser::Error as _;
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
 use truenear_core::filter::{Number, Term};
 use truenear_core::limits::FIELDS_MAX;
 use truenear_core::{DEFAULT_FIELD, Detail, Hits, Metric, Outcome, PointId, Points, RequestError, Sequence};
@@ -67,20 +70,48 @@ pub struct Found {
     bytes: usize,
 }
 
-/// One of them.
+/// One point of a reply. It serialises to REST's form.
+#[derive(Serialize)]
 pub struct Shown<'a> {
     pub id: PointId,
-    /// For a ranked point, its score and its version.
-    pub ranked: Option<(f32, Sequence)>,
+    #[serde(flatten)]
+    pub ranked: Option<Ranked>,
     /// The text of an object.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_raw_json")]
     pub payload: Option<Cow<'a, [u8]>>,
+    #[serde(rename = "vector", skip_serializing_if = "Option::is_none")]
     pub vectors: Option<ShownVectors<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub order_value: Option<Number>,
 }
 
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct Ranked {
+    pub version: Sequence,
+    pub score: f32,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
 pub enum ShownVectors<'a> {
     Bare(Vector),
+    #[serde(serialize_with = "as_object")]
     Named(Vec<(&'a str, Vector)>),
+}
+
+fn as_raw_json<S: Serializer>(json: &Option<Cow<[u8]>>, out: S) -> Result<S::Ok, S::Error> {
+    let json = json.as_deref().unwrap_or_default();
+    serde_json::from_slice::<&RawValue>(json).map_err(S::Error::custom)?.serialize(out)
+}
+
+fn as_object<S: Serializer>(named: &[(&str, Vector)], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_map(named.iter().map(|(name, vector)| (name, vector)))
+}
+
+impl Serialize for Found {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(self.iter())
+    }
 }
 
 impl Found {
@@ -120,7 +151,7 @@ impl Found {
         let payload = || points.payloads[at].json();
         Shown {
             id: points.ids.at(at),
-            ranked: scores.get(at).map(|&score| (score, points.versions[at])),
+            ranked: scores.get(at).map(|&score| Ranked { score, version: points.versions[at] }),
             payload: match &self.parts.payload {
                 WithPayload::All(all) => all.then(|| payload().into()),
                 WithPayload::Include(keys) => Some(project(payload(), keys, true).into()),

@@ -1,12 +1,11 @@
-//! The messages about collections and devices.
+//! The messages about collections, their indexes, and devices.
 
-use truenear_core::{DenseField, Metric, Schema, Storage};
-use truenear_engine::table::Tier;
-use truenear_engine::{CollectionInfo, Placement};
+use truenear_core::{DenseField, IVF, IndexInfo, Metric, Recall, Schema, Storage};
+use truenear_engine::CollectionInfo;
+use truenear_engine::table::{Placed, Tier};
 use truenear_proto::v1 as pb;
 
 use super::columns::{known, read_storage, write_storage};
-use super::index::write_index;
 use crate::definition::{Definition, metric_needed, split_fields};
 use crate::{DeviceReport, ErrorReport, RejectedDevice, Result, UsableDevice};
 
@@ -54,7 +53,7 @@ pub fn write_field(DenseField { dimension, metric, storage }: DenseField) -> pb:
 }
 
 fn write_placement(
-    Placement { field, device, tier, rows, device_bytes, host_bytes }: Placement,
+    (field, Placed { device, tier, rows, device_bytes, host_bytes }): (String, Placed),
 ) -> pb::Placement {
     let tier = match tier {
         Tier::Device => pb::Tier::Device,
@@ -65,54 +64,45 @@ fn write_placement(
 }
 
 pub fn write_collection(info: CollectionInfo) -> pb::Collection {
-    let CollectionInfo { name, schema, count, sequence, disk_bytes, host_bytes, placement, indexes, error } =
-        info;
-    let sparse_fields = schema.sparse.keys().cloned().collect();
-    let (default, named) = split_fields(schema);
+    let sparse_fields = info.schema.sparse.keys().cloned().collect();
+    let (default, named) = split_fields(info.schema);
     let pb::Field { dimension, metric, storage } = default.map(write_field).unwrap_or_default();
-    let fields = named.map(|(name, field)| (name, write_field(field))).collect();
-    let error = error.map(|error| ErrorReport::new(error.code(), &error).into());
     pb::Collection {
-        name,
+        name: info.name,
         dimension,
         metric,
         storage,
-        fields,
+        fields: named.map(|(name, field)| (name, write_field(field))).collect(),
         sparse_fields,
-        count,
-        sequence,
-        disk_bytes,
-        host_bytes,
-        placement: placement.into_iter().map(write_placement).collect(),
-        indexes: indexes.into_iter().map(write_index).collect(),
-        error,
+        count: info.count,
+        sequence: info.sequence,
+        disk_bytes: info.disk_bytes,
+        host_bytes: info.host_bytes,
+        placement: info.placement.into_iter().map(write_placement).collect(),
+        indexes: info.indexes.into_iter().map(write_index).collect(),
+        error: info.error.map(|error| ErrorReport::new(error.code(), &error).into()),
     }
 }
 
+pub fn write_index(
+    IndexInfo { field, lists, recall, pending_rows, device_bytes, error }: IndexInfo,
+) -> pb::Index {
+    let recall = recall.into_iter().map(|Recall { probes, recall }| pb::Recall { probes, recall }).collect();
+    let error = error.map(|(code, message)| ErrorReport::new(code, &message).into());
+    pb::Index { field, kind: IVF.to_owned(), lists, recall, pending_rows, device_bytes, error }
+}
+
 pub fn write_devices(DeviceReport { devices, rejected }: DeviceReport) -> pb::ListDevicesResponse {
-    let usable = |UsableDevice {
-                      id,
-                      name,
-                      memory_used,
-                      memory_budget,
-                      memory_total,
-                      pci_bus_id,
-                      features,
-                      activity,
-                      lost,
-                  }| {
-        let activity = Some(activity.into());
-        pb::Device {
-            id,
-            name,
-            memory_used,
-            memory_budget,
-            memory_total,
-            pci_bus_id,
-            features,
-            activity,
-            lost,
-        }
+    let usable = |it: UsableDevice| pb::Device {
+        id: it.id,
+        name: it.name,
+        memory_used: it.memory_used,
+        memory_budget: it.memory_budget,
+        memory_total: it.memory_total,
+        pci_bus_id: it.pci_bus_id,
+        features: it.features,
+        activity: Some(it.activity.into()),
+        lost: it.lost,
     };
     let unusable = |RejectedDevice { id, reason }| pb::RejectedDevice { id, reason };
     pb::ListDevicesResponse {

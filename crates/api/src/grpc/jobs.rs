@@ -4,8 +4,8 @@ use truenear_core::Map;
 use truenear_engine::jobs::{JobInfo, JobOutput, JobState};
 use truenear_proto::v1 as pb;
 
+use super::collections::write_index;
 use super::columns::write_ids;
-use super::index::write_index;
 use crate::{ErrorReport, offload};
 
 /// A job without its result, which is the reply of a call that starts one.

@@ -4,7 +4,7 @@ mod codec;
 mod collections;
 mod columns;
 mod health;
-mod index;
+
 mod jobs;
 mod points;
 mod search;
@@ -20,13 +20,12 @@ use axum::Router;
 use axum::extract::{MatchedPath, Request};
 use axum::middleware::map_request;
 use axum::routing::post_service;
-use tonic_health::pb::health_server::HealthServer;
-use truenear_core::limits::BODY_BYTES_MAX;
-use truenear_guard::grpc::refusal;
-
 pub use collections::write_field;
 pub use columns::{read_ids, read_matrix, write_matrix, write_packed_points};
 pub use sessions::LocalConnection;
+use tonic_health::pb::health_server::HealthServer;
+use truenear_core::limits::BODY_BYTES_MAX;
+use truenear_guard::grpc::refusal;
 
 use self::generated::truenear_server::TruenearServer;
 use crate::Access::{Open, Read, Write};

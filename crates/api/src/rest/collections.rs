@@ -10,7 +10,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use truenear_core::{DenseField, Members, Metric, Storage};
-use truenear_engine::{CollectionInfo, Placement};
+use truenear_engine::CollectionInfo;
+use truenear_engine::table::Placed;
 use truenear_guard::rest::body_chunks;
 
 use super::extract::{JsonBody, Name, NoOptions, NoParameters};
@@ -105,41 +106,24 @@ struct PlacementReply {
 
 impl From<CollectionInfo> for CollectionReply {
     fn from(info: CollectionInfo) -> Self {
-        let CollectionInfo {
-            name,
-            schema,
-            count,
-            sequence,
-            disk_bytes,
-            host_bytes,
-            placement,
-            indexes,
-            error,
-        } = info;
-        let placed = |Placement { field, device, tier, rows, device_bytes, host_bytes }| PlacementReply {
-            field,
-            device: device.to_string(),
-            tier: tier.name(),
-            rows,
-            device_bytes,
-            host_bytes,
+        let placed = |(field, Placed { device, tier, rows, device_bytes, host_bytes })| {
+            let (device, tier) = (device.to_string(), tier.name());
+            PlacementReply { field, device, tier, rows, device_bytes, host_bytes }
         };
-        let placement = placement.into_iter().map(placed).collect();
-        let sparse_fields = schema.sparse.keys().cloned().collect();
-        let (default_field, fields) = split_fields(schema);
-        let error = error.map(|error| ErrorReport::new(error.code(), &error));
+        let sparse_fields = info.schema.sparse.keys().cloned().collect();
+        let (default_field, fields) = split_fields(info.schema);
         Self {
-            name,
+            name: info.name,
             default_field,
             fields: fields.collect(),
             sparse_fields,
-            count,
-            sequence,
-            disk_bytes,
-            host_bytes,
-            placement,
-            indexes: indexes.into_iter().map(Into::into).collect(),
-            error,
+            count: info.count,
+            sequence: info.sequence,
+            disk_bytes: info.disk_bytes,
+            host_bytes: info.host_bytes,
+            placement: info.placement.into_iter().map(placed).collect(),
+            indexes: info.indexes.into_iter().map(Into::into).collect(),
+            error: info.error.map(|error| ErrorReport::new(error.code(), &error)),
         }
     }
 }
@@ -149,12 +133,12 @@ struct CollectionsReply {
     collections: Vec<CollectionReply>,
 }
 
-pub async fn list(State(api): State<Api>, _: NoParameters) -> Result<Response> {
+async fn list(State(api): State<Api>, _: NoParameters) -> Result<Response> {
     let collections: Vec<_> = api.engine().collections()?.into_iter().map(Into::into).collect();
     Ok(sized_reply(200 * collections.len(), &CollectionsReply { collections }))
 }
 
-pub async fn create(
+async fn create(
     State(api): State<Api>,
     Name(name): Name,
     JsonBody(body): JsonBody,
@@ -167,7 +151,7 @@ pub async fn create(
     Ok(Json(api.engine().create_collection(&name, schema).await?.into()))
 }
 
-pub async fn describe(
+async fn describe(
     State(api): State<Api>,
     Name(name): Name,
     _: NoParameters,
@@ -175,12 +159,12 @@ pub async fn describe(
     Ok(Json(api.engine().describe(&name)?.into()))
 }
 
-pub async fn delete(State(api): State<Api>, Name(name): Name, _: NoOptions) -> Result<Json<CollectionReply>> {
+async fn delete(State(api): State<Api>, Name(name): Name, _: NoOptions) -> Result<Json<CollectionReply>> {
     Ok(Json(api.engine().drop_collection(&name).await?.into()))
 }
 
 /// A failure before the first chunk gets its status. A later one can only break the connection.
-pub async fn save(State(api): State<Api>, Name(name): Name, _: NoParameters) -> Result<Response> {
+async fn save(State(api): State<Api>, Name(name): Name, _: NoParameters) -> Result<Response> {
     let mut chunks = api.snapshot_chunks(&name)?;
     let first = chunks.try_next().await?;
     let rest =
@@ -189,7 +173,7 @@ pub async fn save(State(api): State<Api>, Name(name): Name, _: NoParameters) -> 
     Ok(([(header::CONTENT_TYPE, SNAPSHOT)], body).into_response())
 }
 
-pub async fn restore(
+async fn restore(
     State(api): State<Api>,
     Name(name): Name,
     _: NoParameters,
@@ -215,21 +199,17 @@ struct AliasesReply {
     aliases: Vec<AliasReply>,
 }
 
-pub async fn list_aliases(State(api): State<Api>, _: NoParameters) -> Result<Response> {
+async fn list_aliases(State(api): State<Api>, _: NoParameters) -> Result<Response> {
     let aliases =
         api.engine().aliases()?.into_iter().map(|(alias, collection)| AliasReply { alias, collection });
     Ok(sized_reply(64 * aliases.len(), &AliasesReply { aliases: aliases.collect() }))
 }
 
-pub async fn get_alias(
-    State(api): State<Api>,
-    Name(alias): Name,
-    _: NoParameters,
-) -> Result<Json<AliasReply>> {
+async fn get_alias(State(api): State<Api>, Name(alias): Name, _: NoParameters) -> Result<Json<AliasReply>> {
     Ok(Json(AliasReply { collection: api.engine().alias(&alias)?, alias }))
 }
 
-pub async fn set_alias(
+async fn set_alias(
     State(api): State<Api>,
     Name(alias): Name,
     JsonBody(body): JsonBody,
@@ -239,10 +219,6 @@ pub async fn set_alias(
     Ok(Json(AliasReply { alias, collection }))
 }
 
-pub async fn delete_alias(
-    State(api): State<Api>,
-    Name(alias): Name,
-    _: NoOptions,
-) -> Result<Json<AliasReply>> {
+async fn delete_alias(State(api): State<Api>, Name(alias): Name, _: NoOptions) -> Result<Json<AliasReply>> {
     Ok(Json(AliasReply { collection: api.engine().remove_alias(&alias).await?, alias }))
 }

@@ -8,9 +8,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use truenear_core::{Code, Quoted};
+use truenear_engine::Collection;
 use truenear_guard::rest::{check_escapes, json, parameters, read_body};
 
-use crate::{ApiError, Result, npy, offload};
+use crate::{Api, ApiError, Result, npy, offload};
 
 /// The collection, alias or job that the path names.
 pub struct Name(pub String);
@@ -22,6 +23,20 @@ impl<S: Send + Sync> FromRequestParts<S> for Name {
         check_escapes(parts.uri.path(), "the path", Code::InvalidName)?;
         let Path(name) = Path::from_request_parts(parts, state).await.map_err(|_| ApiError::Bug)?;
         Ok(Self(name))
+    }
+}
+
+/// The collection that the path names, and the request's body.
+pub struct InCollection<B = JsonBody>(pub Collection, pub B);
+
+impl<B: FromRequest<Api, Rejection = ApiError>> FromRequest<Api> for InCollection<B> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, api: &Api) -> Result<Self> {
+        let (mut parts, body) = request.into_parts();
+        let Name(name) = Name::from_request_parts(&mut parts, api).await?;
+        let body = B::from_request(Request::from_parts(parts, body), api).await?;
+        Ok(Self(api.engine().collection(&name)?, body))
     }
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use truenear_core::{IVF, IndexInfo, IndexRequest, Recall};
 use truenear_guard::rest::{parameters, read_body};
 
-use super::extract::{JsonBody, Name};
+use super::extract::{InCollection, JsonBody, Name};
 use super::jobs::{JobReply, job_reply, job_reply_with_result};
 use super::{in_collection, json, native};
 use crate::Access::Write;
@@ -78,8 +78,7 @@ impl From<IndexInfo> for IndexReply {
     }
 }
 
-async fn create(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBody) -> Result<Response> {
-    let collection = api.engine().collection(&name)?;
+async fn create(InCollection(collection, JsonBody(body)): InCollection) -> Result<Response> {
     let CreateIndex { kind, lists, field } = offload(body.len(), || json::parse(&body))?;
     Ok(job_reply(&collection.build_index(&IndexRequest::new(&kind, field.unwrap_or_default(), lists)?)?))
 }

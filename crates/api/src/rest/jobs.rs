@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use truenear_engine::jobs::{JobInfo, JobOutput, JobState};
 
-use super::extract::{Name, NoOptions, NoParameters};
+use super::extract::{InCollection, Name, NoOptions, NoParameters};
 use super::index::{DeletedIndexReply, IndexReply};
 use super::json::sized_reply;
 use super::map::MapReply;
@@ -128,8 +128,8 @@ pub fn job_reply_with_result(job: &JobInfo) -> Response {
     sized_reply(SUMMARY_BYTES + 2 * output.map_or(0, JobOutput::bytes), &reply)
 }
 
-async fn compact(State(api): State<Api>, Name(name): Name, _: NoOptions) -> Result<Response> {
-    Ok(job_reply(&api.engine().collection(&name)?.compact()?))
+async fn compact(InCollection(collection, _): InCollection<NoOptions>) -> Result<Response> {
+    Ok(job_reply(&collection.compact()?))
 }
 
 async fn list(State(api): State<Api>, _: NoParameters) -> Result<Response> {

@@ -1,6 +1,5 @@
 //! Laying points out in two dimensions.
 
-use axum::extract::State;
 use axum::response::Response;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
@@ -8,7 +7,7 @@ use serde_json::value::RawValue;
 use truenear_core::limits::MAP_POINTS_MAX;
 use truenear_core::{self as core, Ids, Map};
 
-use super::extract::{JsonBody, Name};
+use super::extract::{InCollection, JsonBody};
 use super::jobs::{JobReply, job_reply};
 use super::{in_collection, json, native};
 use crate::Access::Read;
@@ -37,8 +36,7 @@ struct MapRequest<'a> {
     seed: Option<u64>,
 }
 
-async fn start(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBody) -> Result<Response> {
-    let collection = api.engine().collection(&name)?;
+async fn start(InCollection(collection, JsonBody(body)): InCollection) -> Result<Response> {
     let request = offload(body.len(), || -> Result<_> {
         let MapRequest { field, filter, limit, seed } = json::parse(&body)?;
         let filter = parse_filter(filter.map(RawValue::get))?;

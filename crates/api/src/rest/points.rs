@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use axum::extract::State;
 use axum::response::Response;
 use bytes::Bytes;
 use schemars::JsonSchema;
@@ -15,7 +14,7 @@ use truenear_core::{
 };
 use truenear_engine::Collection;
 
-use super::extract::{JsonBody, Name, Upload};
+use super::extract::{InCollection, JsonBody, Upload};
 use super::json::{self, Json, sized_reply};
 use super::lists::{Capped, Object};
 use super::point_replies::PointReply;
@@ -97,6 +96,8 @@ pub struct WriteReply {
     sequence: u64,
 }
 
+type WriteUpload = InCollection<Upload<WriteParameters>>;
+
 fn read_points(
     collection: &Collection,
     upload: Upload<WriteParameters>,
@@ -105,10 +106,8 @@ fn read_points(
         Upload::Json(body) => read_json_points(collection, &body),
         Upload::Npy(body, WriteParameters { first_id, field, mode }) => {
             let matrix = npy::parse(body)?;
-            Ok((
-                PointBatch::packed(PointId::range(first_id, matrix.rows())?, Vec::new(), field, matrix)?,
-                mode,
-            ))
+            let ids = PointId::range(first_id, matrix.rows())?;
+            Ok((PointBatch::packed(ids, Vec::new(), field, matrix)?, mode))
         }
     })
 }
@@ -126,23 +125,13 @@ fn read_json_points(collection: &Collection, body: &Bytes) -> Result<(PointBatch
     Ok((batch.finish(), mode))
 }
 
-pub async fn upsert(
-    State(api): State<Api>,
-    Name(name): Name,
-    upload: Upload<WriteParameters>,
-) -> Result<Json<WriteReply>> {
-    let collection = api.engine().collection(&name)?;
+async fn upsert(InCollection(collection, upload): WriteUpload) -> Result<Json<WriteReply>> {
     let (batch, mode) = read_points(&collection, upload)?;
     let Written { count, sequence } = collection.upsert(batch, mode.unwrap_or_default(), None).await?;
     Ok(Json(WriteReply { written: count, sequence }))
 }
 
-pub async fn update_vectors(
-    State(api): State<Api>,
-    Name(name): Name,
-    upload: Upload<WriteParameters>,
-) -> Result<Json<WriteReply>> {
-    let collection = api.engine().collection(&name)?;
+async fn update_vectors(InCollection(collection, upload): WriteUpload) -> Result<Json<WriteReply>> {
     let (batch, mode) = read_points(&collection, upload)?;
     if mode == Some(WriteMode::Insert) {
         return Err(ApiError::rule("mode", "cannot be `insert` here: this route changes points that exist"));
@@ -165,8 +154,7 @@ struct PointsReply<P> {
     points: P,
 }
 
-pub async fn get(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBody) -> Result<Response> {
-    let collection = api.engine().collection(&name)?;
+async fn get(InCollection(collection, JsonBody(body)): InCollection) -> Result<Response> {
     let GetRequest { ids, with_payload, with_vector } = offload(body.len(), || json::parse(&body))?;
     let detail = Detail { payload: with_payload.unwrap_or(true), vectors: with_vector.unwrap_or(true) };
     let points = collection.get(ids, detail, None).await?;
@@ -194,12 +182,7 @@ fn selector(ids: Option<Ids>, filter: Option<&RawValue>, all: Option<bool>) -> R
     Ok(Selector::one_of(ids, parse_filter(filter.map(RawValue::get))?, all.unwrap_or(false))?)
 }
 
-pub async fn delete(
-    State(api): State<Api>,
-    Name(name): Name,
-    JsonBody(body): JsonBody,
-) -> Result<Json<DeleteReply>> {
-    let collection = api.engine().collection(&name)?;
+async fn delete(InCollection(collection, JsonBody(body)): InCollection) -> Result<Json<DeleteReply>> {
     let selector = offload(body.len(), || {
         let DeleteRequest { ids, filter, all } = json::parse(&body)?;
         selector(ids, filter, all)
@@ -229,12 +212,7 @@ pub struct EditReply {
     sequence: u64,
 }
 
-pub async fn edit_payloads(
-    State(api): State<Api>,
-    Name(name): Name,
-    JsonBody(body): JsonBody,
-) -> Result<Json<EditReply>> {
-    let collection = api.engine().collection(&name)?;
+async fn edit_payloads(InCollection(collection, JsonBody(body)): InCollection) -> Result<Json<EditReply>> {
     let (selector, edit) = offload(body.len(), || -> Result<_> {
         let EditRequest { ids, filter, all, set, unset } = json::parse(&body)?;
         let unset = unset.map(|keys| keys.checked("the number of keys in `unset`")).transpose()?;
@@ -257,12 +235,7 @@ pub struct CountReply {
     count: u64,
 }
 
-pub async fn count(
-    State(api): State<Api>,
-    Name(name): Name,
-    JsonBody(body): JsonBody,
-) -> Result<Json<CountReply>> {
-    let collection = api.engine().collection(&name)?;
+async fn count(InCollection(collection, JsonBody(body)): InCollection) -> Result<Json<CountReply>> {
     let filter = offload(body.len(), || {
         let CountRequest { filter } = json::parse(&body)?;
         parse_filter(filter.map(RawValue::get))
@@ -289,8 +262,7 @@ struct ScrollReply<P> {
     cursor: Option<String>,
 }
 
-pub async fn scroll(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBody) -> Result<Response> {
-    let collection = api.engine().collection(&name)?;
+async fn scroll(InCollection(collection, JsonBody(body)): InCollection) -> Result<Response> {
     let scroll = offload(body.len(), || -> Result<_> {
         let ScrollRequest { filter, limit, cursor, with_payload, with_vector } = json::parse(&body)?;
         Ok(Scroll {

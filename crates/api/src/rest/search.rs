@@ -1,6 +1,5 @@
 //! Searches and pooled lookups.
 
-use axum::extract::State;
 use axum::response::Response;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,7 +7,7 @@ use serde_json::value::RawValue;
 use truenear_core::limits::{BAGS_MAX, QUERIES_MAX};
 use truenear_core::{Bag, Code, Hits, Ids, Item, Outcome, Pool, Query, QueryRequest, Rank};
 
-use super::extract::{JsonBody, Name, Upload};
+use super::extract::{InCollection, JsonBody, Upload};
 use super::json::{self, sized_reply};
 use super::lists::{Capped, Lazy, Object};
 use super::point_replies::{Components, PointReply};
@@ -217,19 +216,13 @@ fn read_search(body: &[u8]) -> Result<Query> {
     json::parse::<SearchRequest>(body)?.read(&mut BatchFilters::default())
 }
 
-pub async fn search(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBody) -> Result<Response> {
-    let collection = api.engine().collection(&name)?;
+async fn search(InCollection(collection, JsonBody(body)): InCollection) -> Result<Response> {
     let found = collection.query(offload(body.len(), || read_search(&body))?, None).await?;
     let outcome = found.queries.first().ok_or(ApiError::Bug)?;
     Ok(sized_reply(found.points.encoded_bytes(), &query_reply(&found, outcome)))
 }
 
-pub async fn batch(
-    State(api): State<Api>,
-    Name(name): Name,
-    upload: Upload<SearchParameters>,
-) -> Result<Response> {
-    let collection = api.engine().collection(&name)?;
+async fn batch(InCollection(collection, upload): InCollection<Upload<SearchParameters>>) -> Result<Response> {
     let batch = offload(upload.bytes(), || match upload {
         Upload::Json(body) => json::parse::<BatchRequest>(&body)?.read().map(QueryRequest::batch),
         Upload::Npy(body, mut parameters) => {
@@ -258,8 +251,7 @@ struct PoolReply<V> {
     vectors: V,
 }
 
-pub async fn pool(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBody) -> Result<Response> {
-    let collection = api.engine().collection(&name)?;
+async fn pool(InCollection(collection, JsonBody(body)): InCollection) -> Result<Response> {
     let pool = offload(body.len(), || -> Result<_> {
         let PoolRequest { bags, field } = json::parse(&body)?;
         let bags: Vec<_> = bags.checked("the number of bags")?.into_iter().map(|Object(bag)| bag).collect();

@@ -1,13 +1,12 @@
 //! One payload key of many points.
 
-use axum::extract::State;
 use axum::response::Response;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use truenear_core::Ids;
 
-use super::extract::{JsonBody, Name};
+use super::extract::{InCollection, JsonBody};
 use super::json::{self, sized_reply};
 use super::{in_collection, native};
 use crate::Access::Read;
@@ -41,8 +40,7 @@ struct ValuesReply<'a> {
     codes: &'a [i32],
 }
 
-async fn values(State(api): State<Api>, Name(name): Name, JsonBody(body): JsonBody) -> Result<Response> {
-    let collection = api.engine().collection(&name)?;
+async fn values(InCollection(collection, JsonBody(body)): InCollection) -> Result<Response> {
     let ValuesRequest { ids, key, strings_max } = offload(body.len(), || json::parse(&body))?;
     let column = collection.values(ids, parse_key(&key)?, strings_max, None).await?;
     let bytes = column.bytes();

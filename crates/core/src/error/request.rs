@@ -186,6 +186,19 @@ impl RequestError {
         Err(Self::Limit { what, actual: actual as u64, limit: limit as u64 })
     }
 
+    /// Refuses a `member` of zero, or one past its limit. `what` names it in the second error.
+    pub fn check_range(
+        member: &'static str,
+        what: &'static str,
+        actual: u64,
+        limit: usize,
+    ) -> Result<(), Self> {
+        if actual == 0 {
+            return Err(Self::rule(member, "must be at least 1"));
+        }
+        Self::check_limit(what, actual.try_into().unwrap_or(usize::MAX), limit)
+    }
+
     /// Refuses a size in bytes past its limit.
     pub fn check_size(what: &'static str, actual: usize, limit: usize) -> Result<(), Self> {
         if actual <= limit {

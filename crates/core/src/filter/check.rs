@@ -66,7 +66,7 @@ impl Tally {
             Condition::HasVector(_) => require(!nested, "`has_vector` cannot stand inside `nested`"),
             Condition::HasId(ids) => {
                 require(!nested, "`has_id` cannot stand inside `nested`")?;
-                self.list(ids.iter().map(|id| if let PointId::Text(text) = id { text.len() } else { 0 }))
+                self.list(ids.iter().map(PointId::text_bytes))
             }
         }
     }
@@ -74,8 +74,7 @@ impl Tally {
     fn test(&mut self, test: &Test, level: usize) -> Result<(), FilterError> {
         match test {
             Test::AnyOf(terms) | Test::Except(terms) => {
-                let bytes = |term: &Term| if let Term::Keyword(text) = term { text.len() } else { 0 };
-                self.list(terms.as_slice().iter().map(bytes))
+                self.list(terms.as_slice().iter().map(Term::text_bytes))
             }
             Test::Range(range) | Test::ValuesCount(range) => {
                 let finite = range.bounds().into_iter().flatten().all(|bound| bound.to_f64().is_finite());

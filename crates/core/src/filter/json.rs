@@ -100,8 +100,7 @@ impl Serialize for Json<'_> {
         match self {
             Self::Null => out.serialize_unit(),
             Self::Bool(value) => out.serialize_bool(*value),
-            Self::Number(Number::Int(value)) => out.serialize_i128(*value),
-            Self::Number(Number::Float(value)) => out.serialize_f64(*value),
+            Self::Number(number) => number.serialize(out),
             Self::Text(text) => out.serialize_str(text),
             Self::Array(elements) => out.collect_seq(elements),
             Self::Object(fields) => out.collect_map(fields.iter().map(|(name, value)| (name, value))),

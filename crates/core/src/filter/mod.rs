@@ -81,11 +81,19 @@ pub enum Test {
 }
 
 /// A value that can be matched exactly.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[serde(untagged)]
 pub enum Term {
     Bool(bool),
     Int(i128),
     Keyword(std::sync::Arc<str>),
+}
+
+impl Term {
+    /// The length of a keyword, or 0.
+    pub fn text_bytes(&self) -> usize {
+        if let Self::Keyword(text) = self { text.len() } else { 0 }
+    }
 }
 
 /// A set of terms. Collect it from an iterator.

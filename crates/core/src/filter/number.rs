@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
 /// A JSON number. Integers and floats compare by their exact values, so `1 == 1.0`.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, serde::Serialize)]
+#[serde(untagged)]
 pub enum Number {
     /// From `i64::MIN` to `u64::MAX`.
     Int(i128),

@@ -107,10 +107,10 @@ fn a_filter_built_by_hand_meets_the_same_rules() {
 
 #[test]
 fn null_fields_count_as_left_out() {
-    let spelt_out =
+    let long_form =
         r#"{"should":null,"must":[{"key":"a","match":null,"range":{"lt":null,"gt":1},"is_null":null}]}"#;
     assert_eq!(
-        Filter::parse(spelt_out).unwrap(),
+        Filter::parse(long_form).unwrap(),
         Filter::parse(must(r#"{"key":"a","range":{"gt":1}}"#)).unwrap()
     );
 }

@@ -9,11 +9,10 @@ mod header;
 mod tests;
 
 use bytes::Bytes;
-
-use crate::{Code, Matrix};
-
 pub use element::Element;
 pub use header::{HEADER_BYTES_MAX, Header};
+
+use crate::{Code, Matrix};
 
 /// The bytes that every `.npy` file starts with.
 pub const MAGIC: &[u8] = b"\x93NUMPY";

@@ -16,6 +16,11 @@ impl PointId {
         }
     }
 
+    /// The length of a string id, or 0.
+    pub fn text_bytes(&self) -> usize {
+        if let Self::Text(text) = self { text.len() } else { 0 }
+    }
+
     /// The ids of a matrix whose rows are numbered from `first_id`.
     pub fn range(first_id: u64, rows: usize) -> Result<Vec<Self>, RequestError> {
         // Checked first, since an id takes more memory than a narrow row does.
@@ -44,6 +49,14 @@ impl Ids {
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Int(ids) => size_of_val(&ids[..]),
+            Self::Mixed(ids) => size_of_val(&ids[..]) + ids.iter().map(PointId::text_bytes).sum::<usize>(),
+        }
     }
 
     /// Panics past the end, as indexing does.

@@ -30,12 +30,7 @@ impl IndexRequest {
         let affordable = LISTS_MAX.min(CENTROID_VALUES_MAX / field.dimension as usize);
         let usual = (1 << (f64::from(vectors.max(1)).log2() / 2.0).round() as u32).min(affordable as u64);
         let lists = self.lists.unwrap_or(usual);
-        if lists == 0 {
-            return Err(RequestError::rule("lists", "must be at least 1"));
-        }
-        if lists > affordable as u64 {
-            return Err(RequestError::Limit { what: "`lists`", actual: lists, limit: affordable as u64 });
-        }
+        RequestError::check_range("lists", "`lists`", lists, affordable)?;
         if lists > vectors.into() {
             return Err(RequestError::TooFewVectors { lists, vectors });
         }

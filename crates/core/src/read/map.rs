@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::limits::MAP_POINTS_MAX;
-use crate::{Filter, Ids, PointId, RequestError};
+use crate::{Filter, Ids, RequestError};
 
 #[derive(Debug, Clone, Default)]
 pub struct MapRequest {
@@ -17,11 +17,8 @@ pub struct MapRequest {
 impl MapRequest {
     /// Gives the most points that the map may hold.
     pub fn check(&self) -> Result<usize, RequestError> {
-        let limit = self.limit.map_or(MAP_POINTS_MAX, |limit| limit.try_into().unwrap_or(usize::MAX));
-        if limit == 0 {
-            return Err(RequestError::rule("limit", "must be at least 1"));
-        }
-        RequestError::check_limit("`limit`", limit, MAP_POINTS_MAX).map(|()| limit)
+        let limit = self.limit.unwrap_or(MAP_POINTS_MAX as u64);
+        RequestError::check_range("limit", "`limit`", limit, MAP_POINTS_MAX).map(|()| limit as usize)
     }
 }
 
@@ -40,11 +37,6 @@ pub struct Map {
 impl Map {
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
-        let text = |id: &PointId| if let PointId::Text(text) = id { text.len() } else { 0 };
-        let ids = match &self.ids {
-            Ids::Int(ids) => size_of_val(&ids[..]),
-            Ids::Mixed(ids) => size_of_val(&ids[..]) + ids.iter().map(text).sum::<usize>(),
-        };
-        ids + size_of_val(&self.xy[..])
+        self.ids.bytes() + size_of_val(&self.xy[..])
     }
 }

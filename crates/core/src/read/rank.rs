@@ -127,7 +127,8 @@ impl Example {
 
 /// Similarity here is the score under cosine and dot, minus its square under l2, and minus it under
 /// manhattan.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Strategy {
     /// The nearest to the positive mean, or to twice that less the negative mean.
     #[default]

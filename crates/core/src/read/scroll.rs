@@ -24,10 +24,7 @@ impl Default for Scroll {
 
 impl Scroll {
     pub fn check(&self) -> Result<(), RequestError> {
-        if self.limit == 0 {
-            return Err(RequestError::rule("limit", "must be at least 1"));
-        }
-        RequestError::check_limit("`limit`", self.limit.try_into().unwrap_or(usize::MAX), PAGE_POINTS_MAX)
+        RequestError::check_range("limit", "`limit`", self.limit, PAGE_POINTS_MAX)
     }
 }
 

@@ -67,8 +67,7 @@ impl PointBatch {
 
     /// Roughly the memory that the batch holds.
     pub fn bytes(&self) -> usize {
-        let text = |id: &PointId| if let PointId::Text(id) = id { id.len() } else { 0 };
-        self.ids.iter().map(|id| size_of::<PointId>() + text(id)).sum::<usize>()
+        self.ids.iter().map(|id| size_of::<PointId>() + id.text_bytes()).sum::<usize>()
             + self.payloads.iter().map(|p| size_of::<Payload>() + p.stored().len()).sum::<usize>()
             + self.vectors.iter().map(|v| v.matrix.bytes().len() + 4 * v.points.len()).sum::<usize>()
             + self.sparse.iter().map(SparseVectors::bytes).sum::<usize>()
@@ -129,16 +128,18 @@ impl PointBatch {
                 return Err(RequestError::rule("vectors", "names one field twice"));
             }
             RequestError::check_count((matrix.rows(), "vectors"), (points.len(), "points"))?;
-            let in_range = points.last().is_none_or(|&last| (last as usize) < self.ids.len());
-            if !in_range || !points.is_sorted_by(|a, b| a < b) {
-                return Err(RequestError::rule(
-                    "vectors",
-                    "must name points of the batch, in ascending order",
-                ));
-            }
+            self.check_places(points.iter().copied())?;
             field.check_vectors(matrix, |row| Item::Point(self.ids[points[row] as usize].clone()))?;
         }
         self.check_sparse(collection, schema)
+    }
+
+    fn check_places(&self, places: impl DoubleEndedIterator<Item = u32> + Clone) -> Result<(), RequestError> {
+        let in_range = places.clone().next_back().is_none_or(|last| (last as usize) < self.ids.len());
+        if !in_range || !places.is_sorted_by(|a, b| a < b) {
+            return Err(RequestError::rule("vectors", "must name points of the batch, in ascending order"));
+        }
+        Ok(())
     }
 
     fn check_sparse(&self, collection: &str, schema: &Schema) -> Result<(), RequestError> {
@@ -148,13 +149,7 @@ impl PointBatch {
             if self.sparse[..at].iter().any(|earlier| earlier.field == *field) {
                 return Err(RequestError::rule("vectors", "names one field twice"));
             }
-            let in_range = vectors.last().is_none_or(|&(last, _)| (last as usize) < self.ids.len());
-            if !in_range || !vectors.is_sorted_by(|a, b| a.0 < b.0) {
-                return Err(RequestError::rule(
-                    "vectors",
-                    "must name points of the batch, in ascending order",
-                ));
-            }
+            self.check_places(vectors.iter().map(|&(point, _)| point))?;
             vectors.iter().for_each(|(point, vector)| terms[*point as usize] += vector.len());
         }
         let most = terms.into_iter().max().unwrap_or(0);

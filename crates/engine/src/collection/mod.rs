@@ -8,13 +8,12 @@ mod shared;
 mod state;
 mod writer;
 
-use std::io::Write;
 use std::sync::Arc;
 
-use truenear_core::{Schema, Sequence};
+use truenear_core::Schema;
 use truenear_store as store;
 
-pub use self::info::{CollectionInfo, Placement};
+pub use self::info::CollectionInfo;
 pub(crate) use self::shared::{Names, Shared};
 pub(crate) use self::state::{FILTER_COST, State};
 pub(crate) use self::writer::Writer;
@@ -24,20 +23,6 @@ use crate::jobs::{Job, JobInfo, JobKind, JobOutput};
 /// A handle to a collection. Once that is dropped, or the engine shuts down, its requests fail.
 #[derive(Clone)]
 pub struct Collection(pub(crate) Arc<State>);
-
-/// A collection as it was at one moment. Writes and compaction go on while it is held.
-pub struct Snapshot(store::Snapshot);
-
-impl Snapshot {
-    pub fn sequence(&self) -> Sequence {
-        self.0.sequence()
-    }
-
-    /// Writes the snapshot file. Blocks.
-    pub fn write_to(self, out: impl Write) -> Result<()> {
-        Ok(self.0.write_to(out)?)
-    }
-}
 
 impl Collection {
     /// Its own name, even if an alias led here.
@@ -53,8 +38,9 @@ impl Collection {
         self.0.info()
     }
 
-    pub fn snapshot(&self) -> Result<Snapshot> {
-        Ok(Snapshot(self.0.log()?.snapshot()))
+    /// The collection as it is now. Writes and compaction go on while this is held.
+    pub fn snapshot(&self) -> Result<store::Snapshot> {
+        Ok(self.0.log()?.snapshot())
     }
 
     /// Starts `work` on a new thread, unless too many jobs of its kind are running. A panic fails the job.

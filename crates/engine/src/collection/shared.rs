@@ -5,22 +5,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::RwLock;
-use truenear_core::{Histogram, check_name};
+use truenear_core::{ByteBudget, Histogram, check_name};
 use truenear_map::MapResources;
-use truenear_payload::{ColumnBudget, SparseBudget};
+use truenear_payload::ColumnBudget;
 use truenear_table::Devices;
 
 use super::State;
 use crate::jobs::{ClientActivity, Jobs};
-use crate::queue::WriteBudget;
 use crate::schedule::{Erasure, Maintenance};
 use crate::{EngineConfig, EngineError, Result};
 
 pub struct Shared {
     pub devices: Devices,
-    pub write_budget: Arc<WriteBudget>,
-    pub index_budget: ColumnBudget,
-    pub sparse_budget: Arc<SparseBudget>,
+    /// For the writes that are waiting or running.
+    pub write_budget: Arc<ByteBudget>,
+    pub filter_budget: ColumnBudget,
+    pub sparse_budget: Arc<ByteBudget>,
     pub maintenance: Maintenance,
     pub erasure: Erasure,
     pub jobs: Arc<Jobs>,
@@ -68,9 +68,9 @@ impl Shared {
     pub fn new(config: &EngineConfig, stopping: Arc<AtomicBool>) -> Arc<Self> {
         Arc::new(Self {
             devices: config.devices.clone(),
-            write_budget: WriteBudget::new(config.write_queue_bytes_max),
-            index_budget: ColumnBudget::new(config.index_bytes_max),
-            sparse_budget: SparseBudget::new(config.sparse_bytes_max),
+            write_budget: ByteBudget::new(config.write_queue_bytes_max),
+            filter_budget: ColumnBudget::new(config.filter_bytes_max),
+            sparse_budget: ByteBudget::new(config.sparse_bytes_max),
             maintenance: Maintenance::default(),
             erasure: Erasure::new(config.erase_after),
             jobs: Arc::default(),

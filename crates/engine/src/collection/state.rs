@@ -12,7 +12,7 @@ use truenear_core::{
 use truenear_payload::{FilterIndex, NamedLabels};
 use truenear_store as store;
 
-use super::{CollectionInfo, Placement, Shared, Writer};
+use super::{CollectionInfo, Shared, Writer};
 use crate::ids::IdTable;
 use crate::queue::WriteQueue;
 use crate::schedule::MaintenanceState;
@@ -42,7 +42,7 @@ pub(crate) struct State {
     pub ids: RwLock<IdTable>,
     /// Held only to clone or swap a pointer, so that no search waits for a writer here.
     published: RwLock<Result<Published>>,
-    pub index: FilterIndex<View>,
+    pub filter_index: FilterIndex<View>,
     lowerings: Arc<Semaphore>,
     /// By field, the id of the latest job that builds or removes its IVF index.
     pub index_jobs: Mutex<BTreeMap<usize, String>>,
@@ -55,7 +55,7 @@ impl State {
         Arc::new(Self {
             name: name.to_owned(),
             schema: writer.draft.view.schema.clone(),
-            index: FilterIndex::new(&shared.index_budget),
+            filter_index: FilterIndex::new(&shared.filter_budget),
             shared,
             queue: WriteQueue::default(),
             writer: Mutex::new(Ok(writer)),
@@ -128,7 +128,7 @@ impl State {
                 sequence: view.sequence,
                 disk_bytes: log.disk_bytes(),
                 host_bytes: view.host_bytes() as u64,
-                placement: Placement::of(&view),
+                placement: view.placement(),
                 indexes: view.indexes(),
                 error: None,
             },
@@ -182,7 +182,7 @@ impl State {
         named: NamedLabels,
         deadline: Deadline,
     ) -> Result<Vec<Predicate>> {
-        let lower_now = || self.index.lower_now(view, &borrowed(&filters), &named);
+        let lower_now = || self.filter_index.lower_now(view, &borrowed(&filters), &named);
         if let Some(predicates) = offload(filters.len() * FILTER_COST, lower_now) {
             return Ok(predicates);
         }
@@ -190,7 +190,7 @@ impl State {
         let (state, view) = (self.clone(), view.clone());
         blocking::run(move || {
             let _turn = turn;
-            state.index.lower(&view, &borrowed(&filters), &named, deadline)
+            state.filter_index.lower(&view, &borrowed(&filters), &named, deadline)
         })
         .await
     }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use truenear_core::Sequence;
-use truenear_payload::{SparseCharge, SparseView};
+use truenear_core::{Charge, Sequence};
+use truenear_payload::SparseView;
 use truenear_store as store;
 
 use super::State;
@@ -13,7 +13,7 @@ use crate::ids::IdTable;
 pub struct Writer {
     pub draft: Draft,
     pub log: store::Collection,
-    pub sparse_charge: SparseCharge,
+    pub sparse_charge: Charge,
     /// Set while the draft may disagree with the disk. A panic or a fault that leaves it set stops writes.
     pub is_mid_write: bool,
     /// The sequence at which the last finished compaction of the disk began. Another would gain nothing until a write.
@@ -48,7 +48,7 @@ impl Writer {
             .for_each(|(field, table)| field.set_table(table.view(&field.keys)));
         view.sparse.iter_mut().for_each(SparseView::update_index);
         self.sparse_charge.shrink_to(view.sparse.iter().map(SparseView::charged_bytes).sum());
-        collection.index.refresh(view);
+        collection.filter_index.refresh(view);
         if self.wants_memory_compaction(false)
             || self.wants_disk_compaction()
             || self.draft.view.due_for_assignment().is_some()

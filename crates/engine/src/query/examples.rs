@@ -73,30 +73,28 @@ impl<'a> ExampleReader<'a> {
     }
 
     /// `query` is the place of the stage's query in the request, for errors.
-    pub async fn method(&mut self, stage: Unresolved, query: usize) -> Result<Method> {
-        Ok(match stage.rank {
+    pub async fn method(&mut self, mut stage: Unresolved, query: usize) -> Result<Method> {
+        Ok(match std::mem::take(&mut stage.rank) {
             Rank::ById => Method::ById,
             Rank::Random => Method::Random,
             Rank::OrderBy(order) => Method::OrderBy(order),
             Rank::Rrf { k, weights } => Method::Rrf { k, weights },
             Rank::Dbsf => Method::Dbsf,
-            Rank::Nearest(_) => {
-                let (field, mut vectors) = self.vectors(&stage, query).await?;
+            Rank::Nearest(target) => {
+                let (field, mut vectors) = self.vectors(vec![target], &stage, query).await?;
                 Method::nearest(field, vectors.remove(0))
             }
-            Rank::Mmr { diversity, candidates, .. } => {
-                let (field, mut vectors) = self.vectors(&stage, query).await?;
-                Method::Mmr {
-                    field,
-                    target: vectors.remove(0),
-                    diversity,
-                    candidates: candidates.map(saturated),
-                }
+            Rank::Mmr { target, diversity, candidates } => {
+                let (field, mut vectors) = self.vectors(vec![target], &stage, query).await?;
+                let (target, candidates) = (vectors.remove(0), candidates.map(saturated));
+                Method::Mmr { field, target, diversity, candidates }
             }
-            Rank::Recommend { ref positive, strategy, .. } => {
-                let (field, vectors) = self.vectors(&stage, query).await?;
+            Rank::Recommend { positive: mut examples, negative, strategy } => {
+                let positives = examples.len();
+                examples.extend(negative);
+                let (field, vectors) = self.vectors(examples, &stage, query).await?;
                 let cost = vectors.iter().map(Vector::bytes).sum::<usize>() / 2;
-                offload(cost, || recommend_method(field, vectors, positive.len(), strategy, query))?
+                offload(cost, || recommend_method(field, vectors, positives, strategy, query))?
             }
             Rank::Like(_) | Rank::Row(_) | Rank::EachRow | Rank::Each(_) => {
                 return Err(EngineError::Internal("a plain search was left unplanned"));
@@ -104,16 +102,22 @@ impl<'a> ExampleReader<'a> {
         })
     }
 
-    /// The stage's field, and one vector of that kind and dimension for each example.
-    async fn vectors(&mut self, stage: &Unresolved, query: usize) -> Result<(Field, Vec<Vector>)> {
+    /// The stage's field, and one vector of that kind and dimension for each example. Given vectors are moved,
+    /// since copying them could hold up this async thread.
+    async fn vectors(
+        &mut self,
+        examples: Vec<Example>,
+        stage: &Unresolved,
+        query: usize,
+    ) -> Result<(Field, Vec<Vector>)> {
         let state = self.state;
         let field = Field::named(state, &stage.field)?;
-        let ids: Vec<PointId> = stage.rank.examples().filter_map(Example::id).cloned().collect();
+        let ids: Vec<PointId> = examples.iter().filter_map(Example::id).cloned().collect();
         let mut read = if ids.is_empty() { Vec::new() } else { self.read(ids, stage).await? }.into_iter();
-        let vector = |example: &Example| -> Result<Vector> {
+        let vector = |example: Example| -> Result<Vector> {
             let vector = match example {
-                Example::Dense(values) => Vector::Dense(Arc::new(values.clone())),
-                Example::Sparse(terms) => Vector::Sparse(terms.clone()),
+                Example::Dense(values) => Vector::Dense(Arc::new(values)),
+                Example::Sparse(terms) => Vector::Sparse(terms),
                 Example::Id(_) => read.next().expect("one was read for each id"),
             };
             match &vector {
@@ -124,7 +128,7 @@ impl<'a> ExampleReader<'a> {
             }
             Ok(vector)
         };
-        Ok((field, stage.rank.examples().map(vector).collect::<Result<_>>()?))
+        Ok((field, examples.into_iter().map(vector).collect::<Result<_>>()?))
     }
 
     async fn read(&mut self, ids: Vec<PointId>, stage: &Unresolved) -> Result<Vec<Vector>> {

@@ -20,7 +20,6 @@ use super::plan::{Plan, plan};
 use super::reply::Page;
 use super::run::{Ranked, Run};
 use crate::error::check_deadline;
-use crate::read::facet::text_bytes;
 use crate::read::values;
 use crate::view::View;
 use crate::{Collection, Deadline, EngineError, Result};
@@ -37,7 +36,7 @@ impl Collection {
         run.hits_max = usize::MAX;
         let mut grouper = Grouper::new(grouping);
         if nodes.len() > 1 || matches!(nodes[0].method, Method::Mmr { .. }) {
-            widen(&mut nodes, self.useful(&run, &grouper).await?, &grouper);
+            widen(&mut nodes, self.candidates(&run, &grouper).await?, &grouper);
             let ranked = run.ranking_of(nodes).await?;
             grouper = run.on_host(move |view, deadline| grouper.assign(view, ranked, deadline)).await?;
         } else {
@@ -71,16 +70,16 @@ impl Collection {
                 EXCLUDE_IDS_MAX,
             )?;
             page = root.clone();
-            page.narrow(Some(self.useful(run, &grouper).await?));
+            page.narrow(Some(self.candidates(run, &grouper).await?));
             page.narrow(offload(4 * cost_of_ids(seen.len()), || other_than(seen.clone())));
             limit *= 2;
         }
     }
 
     /// Passes the points that could open a group or join one.
-    async fn useful(&self, run: &Run, grouper: &Grouper) -> Result<Arc<Predicate>> {
+    async fn candidates(&self, run: &Run, grouper: &Grouper) -> Result<Arc<Predicate>> {
         let filter = Filter {
-            must: vec![Condition::field(grouper.key.clone(), grouper.useful())],
+            must: vec![Condition::field(grouper.key.clone(), grouper.key_test())],
             ..Filter::default()
         };
         let lowering = self.0.lower(&run.view, vec![Arc::new(filter)], NamedLabels::default(), run.deadline);
@@ -127,16 +126,9 @@ fn keys_of(values: &[&Json]) -> Vec<Term> {
 
 impl Grouper {
     fn new(Grouping { key, groups, size }: Grouping) -> Self {
+        let (opened, places, hit_count, text_bytes) = Default::default();
         let (groups_max, size) = (saturated(groups), saturated(size));
-        Self {
-            key,
-            groups_max,
-            size,
-            groups: Vec::new(),
-            places: HashMap::new(),
-            hit_count: 0,
-            text_bytes: 0,
-        }
+        Self { key, groups_max, size, groups: opened, places, hit_count, text_bytes }
     }
 
     fn hits_max(&self) -> usize {
@@ -148,7 +140,7 @@ impl Grouper {
     }
 
     /// What a point's keys must pass for it to open a group or to join one.
-    fn useful(&self) -> Test {
+    fn key_test(&self) -> Test {
         let keys = |are_full: bool| {
             let chosen =
                 self.groups.iter().filter(move |(_, ranked)| (ranked.hits.len() == self.size) == are_full);
@@ -186,7 +178,7 @@ impl Grouper {
 
     fn add(&mut self, key: Term, ranked: &Ranked, at: usize) {
         if self.groups.len() < self.groups_max && !self.places.contains_key(&key) {
-            self.text_bytes += text_bytes(&key);
+            self.text_bytes += key.text_bytes();
             self.places.insert(key.clone(), self.groups.len());
             self.groups.push((key.clone(), Ranked::default()));
         }

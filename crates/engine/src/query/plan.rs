@@ -83,7 +83,7 @@ pub async fn plan(state: &Arc<State>, request: QueryRequest, deadline: Deadline)
     }
     if nodes.iter().all(|node| node.wave == 0 && matches!(node.method, Method::Nearest(..))) {
         // Every hit goes in the reply, or just outside its page, so the search can stop at the reply's limit.
-        run.hits_max = pages.iter().map(Page::surplus).fold(HITS_MAX, usize::saturating_add);
+        run.hits_max = pages.iter().map(Page::hits_outside).fold(HITS_MAX, usize::saturating_add);
     }
     Ok(Plan { run, nodes, pages })
 }
@@ -254,8 +254,10 @@ impl<'a> Planner<'a> {
             return added.map(drop);
         }
         let examples = other_than(std::mem::take(&mut self.examples));
-        if self.plan.run.isolate(first, added)?.is_some() {
-            self.plan.nodes[id].narrow(examples);
+        match self.plan.run.isolate(first, added)? {
+            Some(_) => self.plan.nodes[id].narrow(examples),
+            // The `offset` of a refused query must not raise the limit on the hits of the others.
+            None => *self.plan.pages.last_mut().expect("just pushed") = Page { results, ..Page::default() },
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::read::fetch::{Wanted, fetch};
 use crate::{EngineError, Result};
 
 /// The part of a ranking that a query asks for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Page {
     /// The number of results, one after another, that have this page.
     pub results: usize,
@@ -28,7 +28,7 @@ impl Page {
     }
 
     /// The most hits that its results find outside the page.
-    pub fn surplus(&self) -> usize {
+    pub fn hits_outside(&self) -> usize {
         self.depth().saturating_sub(self.k).saturating_mul(self.results)
     }
 

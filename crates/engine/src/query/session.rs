@@ -17,8 +17,8 @@ impl Collection {
         k_max: u32,
         exclusion_ids: u64,
     ) -> Result<Session> {
-        check_range("queries_max", "`queries_max`", queries_max, QUERIES_MAX as u32)?;
-        check_range("k_max", "`k_max`", k_max, RANK_MAX)?;
+        RequestError::check_range("queries_max", "`queries_max`", queries_max.into(), QUERIES_MAX)?;
+        RequestError::check_range("k_max", "`k_max`", k_max.into(), RANK_MAX as usize)?;
         let (index, view) = (self.0.field(field)?.index, self.0.view()?);
         id_map(&view)?;
         let table = &view.fields[index].table;
@@ -42,7 +42,8 @@ impl Collection {
                 RequestError::rule("with_payload", "and `with_vector` do not go with device input").into()
             );
         }
-        check_range("queries", "the number of queries in this session", queries, shape.queries_max)?;
+        let what = "the number of queries in this session";
+        RequestError::check_range("queries", what, queries.into(), shape.queries_max as usize)?;
         let rank = options.offset.saturating_add(options.k) as usize;
         RequestError::check_limit("`offset` + `k` in this session", rank, shape.k_max as usize)?;
         session.begin(turn)?;
@@ -79,13 +80,6 @@ impl Collection {
         };
         Ok(session.search(&view.fields[self.0.field(&name)?.index].table, search)?.await.map(drop)?)
     }
-}
-
-fn check_range(member: &'static str, what: &'static str, value: u32, limit: u32) -> Result<(), RequestError> {
-    if value == 0 {
-        return Err(RequestError::rule(member, "must be at least 1"));
-    }
-    RequestError::check_limit(what, value as usize, limit as usize)
 }
 
 fn id_map(view: &View) -> Result<IdMap, DeviceError> {

@@ -44,10 +44,6 @@ impl Collection {
     }
 }
 
-pub fn text_bytes(term: &Term) -> usize {
-    if let Term::Keyword(text) = term { text.len() } else { 0 }
-}
-
 #[derive(Default)]
 struct Tally {
     counts: HashMap<Term, u64>,
@@ -57,7 +53,7 @@ struct Tally {
 impl Tally {
     fn add(&mut self, counts: impl IntoIterator<Item = (Term, u64)>) -> Result<()> {
         for (term, count) in counts {
-            let bytes = text_bytes(&term);
+            let bytes = term.text_bytes();
             let total = self.counts.entry(term).or_default();
             self.text_bytes += if *total == 0 { bytes } else { 0 };
             *total += count;

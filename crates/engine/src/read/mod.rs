@@ -1,6 +1,6 @@
 //! Reads by id and by filter. Each sees one version of the collection.
 
-pub(crate) mod facet;
+mod facet;
 pub(crate) mod fetch;
 mod pool;
 pub(crate) mod rows;

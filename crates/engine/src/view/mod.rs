@@ -3,12 +3,14 @@
 pub mod field;
 pub mod index;
 
+use std::iter::repeat;
 use std::sync::Arc;
 
 use rayon::prelude::*;
 use truenear_core::{Ids, Label, PAGE_LEN, Paged, Payload, PointId, Predicate, Schema, Sequence, Words};
 use truenear_payload::{PayloadSource, SparseView};
 use truenear_store::{PayloadReader, PayloadRef};
+use truenear_table::Placed;
 
 use self::field::{FieldView, gather_wide};
 use crate::{EngineError, Result};
@@ -130,6 +132,11 @@ impl View {
             })
         };
         self.passing(predicate).flat_map_iter(labels).collect()
+    }
+
+    pub fn placement(&self) -> Vec<(String, Placed)> {
+        let fields = self.schema.dense.keys().zip(&self.fields);
+        fields.flat_map(|(name, field)| repeat(name.clone()).zip(field.table.placement())).collect()
     }
 
     /// Host memory for ids and bookkeeping, without filter columns.

@@ -30,7 +30,7 @@ impl Writer {
     }
 }
 
-/// `labels` has one label for each of the mutation's ids, and `uploaded` goes on with its matrices.
+/// `labels` has one label for each of the mutation's ids, and `uploaded` yields one entry for each of its matrices.
 fn apply_mutation<'a>(
     draft: &mut Draft,
     mutation: &Mutation,
@@ -41,15 +41,13 @@ fn apply_mutation<'a>(
     let (Columns { ids, vectors, sparse, .. }, version) = (Columns::of(mutation), *sequence);
     for (at, &label) in labels.iter().enumerate() {
         let slot = || Slot { payload: payloads[at], version };
-        draft.apply(
-            label,
-            match mutation {
-                Mutation::Upsert(_) => Change::Put(&ids[at], slot()),
-                Mutation::Delete { .. } => Change::Remove,
-                Mutation::SetPayloads { .. } => Change::Payload(slot()),
-                Mutation::SetVectors { .. } | Mutation::DeleteVectors { .. } => Change::Version(version),
-            },
-        );
+        let change = match mutation {
+            Mutation::Upsert(_) => Change::Put(&ids[at], slot()),
+            Mutation::Delete { .. } => Change::Remove,
+            Mutation::SetPayloads { .. } => Change::Payload(slot()),
+            Mutation::SetVectors { .. } | Mutation::DeleteVectors { .. } => Change::Version(version),
+        };
+        draft.apply(label, change);
     }
     for (vectors, &Uploaded { field, first_key, .. }) in vectors.iter().zip(uploaded) {
         for (&at, key) in vectors.points.iter().zip(first_key.0..) {

@@ -6,13 +6,13 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Instant;
 
-use truenear_core::{Code, Quoted, Written};
+use truenear_core::{Charge, Code, Quoted, Written};
 
 use super::prepare::GroupBuilder;
 use super::resolve::Resolver;
 use crate::collection::State;
 use crate::error::check_deadline;
-use crate::queue::{Charge, GROUP_BYTES_MAX, QueuedWrite, Write};
+use crate::queue::{GROUP_BYTES_MAX, QueuedWrite, Write};
 use crate::{Deadline, EngineError, Result, blocking};
 
 /// Queues a checked write and waits for its commit. Dropped before its turn, it is never applied;
@@ -58,12 +58,12 @@ impl Drop for Drain {
 fn run_group(collection: &State, mut writes: Vec<QueuedWrite>) {
     writes.retain(|queued| !queued.is_cancelled());
     let mut outcome = attempt(collection, &writes);
-    // A write may lack both memory and disk, and it learns of one at a time.
+    // Memory and disk may both be full, and an attempt reports only one, so room is made once for each.
     let mut tried: Vec<Code> = Vec::new();
-    while let Some(lack) = outcome.as_ref().err().map(EngineError::code).filter(|code| !tried.contains(code))
+    while let Some(code) = outcome.as_ref().err().map(EngineError::code).filter(|code| !tried.contains(code))
     {
-        tried.push(lack);
-        if collection.shared.make_room(lack) {
+        tried.push(code);
+        if collection.shared.make_room(code) {
             outcome = attempt(collection, &writes);
         }
     }
@@ -72,7 +72,7 @@ fn run_group(collection: &State, mut writes: Vec<QueuedWrite>) {
         Err(error) if writes.len() == 1 => vec![Err(error)],
         Err(_) => Vec::new(),
     };
-    // What did not fit or failed together goes one by one, so that a delete passes a full disk.
+    // Writes that got no answer in the group are tried one by one, so that a delete succeeds on a full disk.
     let mut answered = answered.into_iter();
     for queued in writes {
         let alone = || attempt(collection, slice::from_ref(&queued))?.remove(0);

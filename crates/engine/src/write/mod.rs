@@ -19,58 +19,24 @@ mod prepare;
 mod recover;
 mod resolve;
 
-use std::sync::Arc;
-
 use truenear_core::{
-    Filter, PayloadEdit, PointBatch, RequestError, Selector, WriteCondition, WriteMode, Written,
-    cost_of_copy, offload,
+    PayloadEdit, PointBatch, RequestError, Selector, WriteMode, Written, cost_of_copy, offload,
 };
 
 pub(crate) use self::recover::recover;
 use crate::collection::State;
 use crate::error::check_deadline;
-use crate::queue::Write;
-use crate::{Collection, Deadline, Result};
+use crate::queue::{OVERHEAD_BYTES, Write};
+use crate::{Collection, Deadline, EngineError, Result};
 
 impl Collection {
-    /// Writes whole points, dropping any vector or payload that they had before.
+    /// This and the next three are short for [`Self::write`].
     pub async fn upsert(&self, points: PointBatch, mode: WriteMode, deadline: Deadline) -> Result<Written> {
         self.write(Write::Upsert(points, mode), deadline).await
     }
 
-    /// Upserts the points that meet the condition.
-    pub async fn upsert_if(
-        &self,
-        points: PointBatch,
-        condition: WriteCondition,
-        deadline: Deadline,
-    ) -> Result<Written> {
-        self.write(Write::UpsertIf(points, condition), deadline).await
-    }
-
-    /// Replaces only the vectors given. Every point must exist.
     pub async fn update_vectors(&self, points: PointBatch, deadline: Deadline) -> Result<Written> {
         self.write(Write::UpdateVectors(points, None), deadline).await
-    }
-
-    /// Replaces the vectors given of the points that pass the filter. Every point must exist.
-    pub async fn update_vectors_if(
-        &self,
-        points: PointBatch,
-        filter: Arc<Filter>,
-        deadline: Deadline,
-    ) -> Result<Written> {
-        self.write(Write::UpdateVectors(points, Some(filter)), deadline).await
-    }
-
-    /// Drops the points' vectors in these fields, dense or sparse.
-    pub async fn delete_vectors(
-        &self,
-        points: Selector,
-        fields: Vec<String>,
-        deadline: Deadline,
-    ) -> Result<Written> {
-        self.write(Write::DeleteVectors(points, fields), deadline).await
     }
 
     pub async fn delete(&self, points: Selector, deadline: Deadline) -> Result<Written> {
@@ -86,10 +52,13 @@ impl Collection {
         self.write(Write::EditPayloads(points, edit), deadline).await
     }
 
-    async fn write(&self, write: Write, deadline: Deadline) -> Result<Written> {
+    pub async fn write(&self, write: Write, deadline: Deadline) -> Result<Written> {
         check_deadline(deadline)?;
-        let bytes = write.bytes();
-        let charge = self.0.shared.write_budget.admit(bytes)?;
+        let (bytes, mut charge) = (write.bytes(), self.0.shared.write_budget.charge(0));
+        let wanted_bytes = bytes + OVERHEAD_BYTES;
+        charge
+            .grow(wanted_bytes, true)
+            .map_err(|bytes_max| EngineError::WriteQueueFull { wanted_bytes, bytes_max })?;
         let write = offload(cost_of_copy(bytes), || write.checked(&self.0))?;
         if let Some(filter) = write.filter() {
             // Any column that the filter needs is built now, while other writes can still go on.

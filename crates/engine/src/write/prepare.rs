@@ -5,6 +5,7 @@ use truenear_core::limits::POINTS_MAX;
 use truenear_core::{
     FieldVectors, Label, Mutation, Payload, PointBatch, PointId, RequestError, SparseVectors,
 };
+use truenear_payload::reserve_sparse;
 
 use crate::collection::draft::Draft;
 use crate::collection::{State, Writer};
@@ -146,7 +147,7 @@ impl Writer {
         let sparse =
             group.mutations.iter().flat_map(|one| Columns::of(one).sparse).flat_map(|field| &field.vectors);
         let (vectors, terms) = sparse.fold((0, 0), |(count, terms), (_, one)| (count + 1, terms + one.len()));
-        self.sparse_charge.reserve(vectors, terms)?;
+        reserve_sparse(&mut self.sparse_charge, vectors, terms)?;
         let mut rows = vec![0; self.draft.tables.len()];
         for (vectors, _) in group.matrices() {
             rows[self.draft.dense_place(&vectors.field)] += vectors.points.len();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use truenear_core::limits::POINTS_MAX;
 use truenear_core::{Label, Quoted};
-use truenear_payload::SparseCharge;
+use truenear_payload::reserve_sparse;
 use truenear_store as store;
 use truenear_table::RowKey;
 
@@ -53,18 +53,15 @@ pub fn recover(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Resu
             Ok(())
         })?;
     }
-    let mut sparse_charge = SparseCharge::new(&shared.sparse_budget);
+    let mut sparse_charge = shared.sparse_budget.charge(0);
     live.read_sparse(|field, label, vector| -> Result<()> {
         shared.check_running()?;
-        sparse_charge.reserve(1, vector.len())?;
+        reserve_sparse(&mut sparse_charge, 1, vector.len())?;
         draft.apply(label, Change::Sparse(field, Some(vector)));
         Ok(())
     })?;
-    let collection = State::new(
-        shared.clone(),
-        name,
-        Writer { draft, log, sparse_charge, is_mid_write: false, compacted_at: None },
-    );
+    let writer = Writer { draft, log, sparse_charge, is_mid_write: false, compacted_at: None };
+    let collection = State::new(shared.clone(), name, writer);
     collection.writer()?.publish_with(&collection, |table| *table = ids);
     Ok(collection)
 }

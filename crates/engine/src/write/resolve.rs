@@ -88,7 +88,11 @@ impl<'a> Resolver<'a> {
     /// The predicate describes the published view, so it holds only while the group is empty.
     fn lower(&self, filter: &Filter, deadline: Deadline) -> Result<Predicate> {
         let named = NamedLabels::resolve([filter], |id| self.builder.ids.get(id));
-        Ok(self.collection.index.lower(&self.builder.draft.view, &[filter], &named, deadline)?.remove(0))
+        Ok(self
+            .collection
+            .filter_index
+            .lower(&self.builder.draft.view, &[filter], &named, deadline)?
+            .remove(0))
     }
 
     /// The points of `batch` that the condition lets through.

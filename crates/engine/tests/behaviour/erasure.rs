@@ -5,9 +5,9 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use truenear_core::{BatchBuilder, Metric, PayloadEdit, Schema, Selector, SparseField, SparseVector};
-use truenear_engine::Collection;
 use truenear_engine::jobs::{JobOutput, JobState};
 use truenear_engine::store::Store;
+use truenear_engine::{Collection, Write};
 
 use crate::ivf::{build, ending, request};
 use crate::support::*;
@@ -80,7 +80,9 @@ async fn a_compaction_erases_every_kind_of_change_while_a_snapshot_is_being_save
         .await
         .unwrap();
     docs.update_vectors(bare("new vector"), None).await.unwrap();
-    docs.delete_vectors(named("no vectors"), vec![String::new(), "words".into()], None).await.unwrap();
+    docs.write(Write::DeleteVectors(named("no vectors"), vec![String::new(), "words".into()]), None)
+        .await
+        .unwrap();
     rig.engine.drop_collection("dropped-name").await.unwrap();
     let mut secrets = ["deleted-id", "text 0", "text 1", "text 2", "dropped text"].map(Vec::from).to_vec();
     secrets.extend([0, 1, 3, 4].map(|n| bytes_of(&vector(n))));

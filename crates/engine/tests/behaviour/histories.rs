@@ -280,15 +280,16 @@ pub fn run(seed: u64, steps: usize, devices: Devices) -> usize {
     let mut history = History { rig, name, model: Model::default(), rng, text_ids: seed % 2 == 1 };
     pollster::block_on(async {
         history.rig.create("docs", schema(&FIELDS)).await;
-        let mut spread_steps = 0;
+        let mut steps_on_several_devices = 0;
         for step in 0..steps {
             println!("seed {seed}, step {step}");
             history.step().await;
             history.check_reads().await;
             history.check_searches().await;
-            spread_steps += usize::from(history.collection().info().placement.len() > FIELDS.len());
+            steps_on_several_devices +=
+                usize::from(history.collection().info().placement.len() > FIELDS.len());
         }
-        spread_steps
+        steps_on_several_devices
     })
 }
 

@@ -1,22 +1,22 @@
 //! The engine as its callers see it. `TRUENEAR_TEST_DEVICE` lists the devices, such as `cuda:0,cpu`.
 //! The default is `cpu`.
 
+mod capacity;
 mod catalogue;
 mod erasure;
 mod gate;
-mod groups;
+mod group_commit;
 mod histories;
 mod ivf;
 mod jobs;
 mod lifecycle;
 mod maps;
 mod model;
+mod multi_device;
 mod pools;
 mod ranking;
 mod reads;
-mod room;
 mod searches;
-mod spread;
 mod support;
 mod tiers;
 mod writes;

@@ -177,6 +177,10 @@ async fn the_limit_on_hits_counts_those_actually_in_the_reply() {
     let few = batch(65, Query { threshold: Some(65_535.0), ..top(65_536) }).await.unwrap();
     assert_eq!(few.scores, [65_536.0, 65_535.0].repeat(65));
     assert_refused(batch(65, top(65_536)).await, Code::LimitExceeded, &["4194304 hits"]);
+    // The `offset` of a refused query does not let the others rank more rows.
+    let refused = (Rank::from(vec![1.0]), Query { offset: u64::MAX, ..top(1) });
+    let many = std::iter::repeat_n((Rank::from(vec![1.0]), top(65_536)), 257).chain([refused]);
+    assert_refused(docs.query(listed(many), None).await, Code::LimitExceeded, &["4194304 hits"]);
     let most = batch(2, Query { threshold: Some(0.0), ..top(65_536) }).await.unwrap();
     assert_eq!(most.points.ids, ids((1..=65_536).rev().cycle().take(2 * 65_536)));
     assert_eq!(most.queries[1].truncated, Some(true));

@@ -72,8 +72,9 @@ async fn write(docs: &Collection, ids: Range<u64>, generation: u64) {
 /// Rows in each of [`Tier::ALL`].
 fn rows_by_tier(docs: &Collection) -> [u64; 3] {
     let placement = docs.info().placement;
-    Tier::ALL
-        .map(|tier| placement.iter().filter(|placed| placed.tier == tier).map(|placed| placed.rows).sum())
+    Tier::ALL.map(|tier| {
+        placement.iter().filter(|(_, placed)| placed.tier == tier).map(|(_, placed)| placed.rows).sum()
+    })
 }
 
 fn plain() -> DenseField {
@@ -259,7 +260,7 @@ async fn an_idle_collection_gives_its_place_to_one_in_use_and_ties_keep_their_or
     };
     upsert(&idle, numbered(0, DIMENSION, values(10_000))).await;
     upsert(&used, numbered(0, DIMENSION, values(4000))).await;
-    let placed = used.info().placement.pop().unwrap();
+    let (_, placed) = used.info().placement.pop().unwrap();
     assert!(placed.tier == Tier::Host && placed.rows > 3500, "{placed:?}");
     assert_eq!(
         (placed.device.to_string(), placed.device_bytes, placed.host_bytes > 3500 * 256),

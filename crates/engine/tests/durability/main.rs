@@ -1,9 +1,9 @@
 //! What the engine promises about crashes and about space, on the CPU device.
 
 mod crashes;
-mod doubt;
+mod failed_writes;
 mod full;
 mod heap;
 mod history;
-mod levelling;
+mod steady_state;
 mod support;

@@ -43,9 +43,9 @@ fn write(world: &mut World, random: &mut Generator) {
 }
 
 /// Some filters are there from the empty start, so that their columns live through every write.
-fn run_history(seed: u64, index_bytes_max: usize, rounds: usize) {
+fn run_history(seed: u64, filter_bytes_max: usize, rounds: usize) {
     println!("seed {seed}");
-    let (mut random, mut world) = (Generator::new(seed, 1200), World::new(index_bytes_max));
+    let (mut random, mut world) = (Generator::new(seed, 1200), World::new(filter_bytes_max));
     let standing = queries(&mut random, 12);
     world.check(&standing);
     world.upsert(points(&mut random, 900));

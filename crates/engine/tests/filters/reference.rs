@@ -30,10 +30,10 @@ fn holds(condition: &Value, payload: &Value, facts: &Facts) -> bool {
     };
     let key = condition["key"].as_str().or(argument["key"].as_str()).unwrap_or_default();
     let found = lookup(payload, key);
-    let mut values = found.iter().flat_map(|value| spread(value));
-    let size = |value: &Value| if value.is_null() { 0 } else { spread(value).len() };
+    let mut values = found.iter().flat_map(|value| elements(value));
+    let size = |value: &Value| if value.is_null() { 0 } else { elements(value).len() };
     match name.as_str() {
-        "has_id" => spread(argument).contains(&facts.id),
+        "has_id" => elements(argument).contains(&facts.id),
         "has_vector" => argument == "" && facts.has_vector,
         "is_empty" => found.iter().all(|value| size(value) == 0),
         "is_null" => values.any(Value::is_null),
@@ -51,7 +51,7 @@ fn holds(condition: &Value, payload: &Value, facts: &Facts) -> bool {
     }
 }
 
-fn spread(value: &Value) -> &[Value] {
+fn elements(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
@@ -70,8 +70,8 @@ fn matches(test: &Value, value: &Value) -> bool {
         text.replace(|c: char| !c.is_alphanumeric(), " ").split_whitespace().map(String::from).collect()
     };
     match name.as_str() {
-        "value" | "any" => return spread(argument).contains(value),
-        "except" => return !value.is_null() && !spread(argument).contains(value),
+        "value" | "any" => return elements(argument).contains(value),
+        "except" => return !value.is_null() && !elements(argument).contains(value),
         _ => {}
     }
     let (wanted, present) = (words(argument), words(value));
@@ -134,7 +134,7 @@ fn in_circle(shape: &Value, point: (f64, f64)) -> bool {
 
 fn in_triangle(shape: &Value, (lat, lon): (f64, f64)) -> bool {
     let turns = |ring: &Value| -> Vec<f64> {
-        let corners: Vec<_> = spread(&ring["points"]).iter().filter_map(place).collect();
+        let corners: Vec<_> = elements(&ring["points"]).iter().filter_map(place).collect();
         let turn = |side: &[(f64, f64)]| {
             (side[0].0 - lat) * (side[1].1 - lon) - (side[0].1 - lon) * (side[1].0 - lat)
         };
@@ -144,5 +144,5 @@ fn in_triangle(shape: &Value, (lat, lon): (f64, f64)) -> bool {
     let clear_of =
         |hole| turns(hole).iter().any(|&turn| turn > 0.0) && turns(hole).iter().any(|&turn| turn < 0.0);
     (outer.iter().all(|&turn| turn > 0.0) || outer.iter().all(|&turn| turn < 0.0))
-        && spread(&shape["interiors"]).iter().all(clear_of)
+        && elements(&shape["interiors"]).iter().all(clear_of)
 }

@@ -41,7 +41,7 @@ pub struct Search {
 pub struct World {
     pub engine: Engine,
     pub collection: Collection,
-    index_bytes_max: usize,
+    filter_bytes_max: usize,
     points: BTreeMap<PointId, Point>,
     written: usize,
     dir: TempDir,
@@ -51,29 +51,29 @@ pub fn parsed(filter: &Value) -> Arc<Filter> {
     Arc::new(Filter::parse(filter.to_string()).unwrap_or_else(|error| panic!("{error}: {filter}")))
 }
 
-fn open(dir: &TempDir, index_bytes_max: usize) -> Engine {
+fn open(dir: &TempDir, filter_bytes_max: usize) -> Engine {
     let choice = std::env::var("TRUENEAR_TEST_DEVICE").unwrap_or_else(|_| "cpu".to_owned());
     let mut config = DeviceConfig { memory_bytes: Some(2 << 30), ..DeviceConfig::default() };
     // Small segments, so that several devices all get rows.
     config.tuning.segment_bytes = choice.contains(',').then_some(1);
     let open = |name: &str| Device::open(name.parse().unwrap(), &config).unwrap();
     let device = Devices::new(choice.split(',').map(open)).unwrap();
-    Engine::open(EngineConfig { index_bytes_max, ..EngineConfig::new(dir.path(), device) }).unwrap()
+    Engine::open(EngineConfig { filter_bytes_max, ..EngineConfig::new(dir.path(), device) }).unwrap()
 }
 
 impl World {
-    pub fn new(index_bytes_max: usize) -> Self {
+    pub fn new(filter_bytes_max: usize) -> Self {
         let dir = TempDir::new().unwrap();
-        let engine = open(&dir, index_bytes_max);
+        let engine = open(&dir, filter_bytes_max);
         let field = DenseField { dimension: DIMENSION, metric: Metric::Dot, storage: Storage::F32 };
         block_on(engine.create_collection("c", Schema::single(field))).unwrap();
         let collection = engine.collection("c").unwrap();
-        Self { engine, collection, index_bytes_max, points: BTreeMap::new(), written: 0, dir }
+        Self { engine, collection, filter_bytes_max, points: BTreeMap::new(), written: 0, dir }
     }
 
     pub fn restart(&mut self) {
         self.engine.shutdown();
-        self.engine = open(&self.dir, self.index_bytes_max);
+        self.engine = open(&self.dir, self.filter_bytes_max);
         self.collection = self.engine.collection("c").unwrap();
     }
 

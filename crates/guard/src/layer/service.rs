@@ -111,8 +111,8 @@ impl Service<Request> for Guarded {
     fn call(&mut self, mut request: Request) -> Self::Future {
         let mut in_flight = InFlight::new(&self.table, &mut request);
         let admitted = in_flight.admit(&mut request);
-        let room = in_flight.account.clone().map(|account| account as _);
-        let answer = admitted.map(|()| with_reply_budget(room, self.route.call(request)));
+        let budget = in_flight.account.clone().map(|account| account as _);
+        let answer = admitted.map(|()| with_reply_budget(budget, self.route.call(request)));
         Box::pin(CURRENT.scope(in_flight.id.clone(), async move {
             let answer = match answer {
                 Ok(answer) => AssertUnwindSafe(answer).catch_unwind().await.map_err(|_| ApiError::Bug),

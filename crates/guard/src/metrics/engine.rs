@@ -17,9 +17,9 @@ pub fn write(scrape: &mut Scrape, engine: &Engine, facts: &Facts) {
     it.gauge("truenear_ready", "1 while requests can be served.", engine.ready().is_ok().into());
     if let Ok(stats) = engine.stats() {
         it.gauge("truenear_write_queue_bytes", "Writes waiting or running.", stats.write_queue_bytes as f64);
-        it.gauge("truenear_filter_memory_used_bytes", "Filter columns on the host.", stats.index_bytes as f64);
-        it.gauge("truenear_filter_memory_budget_bytes", "The limit on filter columns.", facts.index_bytes_max as f64);
-        it.counter("truenear_filter_builds_total", "Builds of filter columns.", stats.index_builds as f64);
+        it.gauge("truenear_filter_memory_used_bytes", "Filter columns on the host.", stats.filter_bytes as f64);
+        it.gauge("truenear_filter_memory_budget_bytes", "The limit on filter columns.", facts.filter_bytes_max as f64);
+        it.counter("truenear_filter_builds_total", "Builds of filter columns.", stats.filter_builds as f64);
         it.gauge("truenear_sparse_memory_used_bytes", "Sparse vectors and their indexes.", stats.sparse_bytes as f64);
         it.gauge("truenear_garbage_age_seconds", "Age of the oldest deleted data that may still be on disk.", stats.garbage_age.as_secs_f64());
         it.gauge("truenear_erase_after_seconds", "The age by which deleted data should be erased.", stats.erase_after.as_secs_f64());

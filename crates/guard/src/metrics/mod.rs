@@ -24,7 +24,7 @@ use crate::{Access, ApiError, Guard, Operation, Result, Routes};
 pub struct Facts {
     pub data_dir: PathBuf,
     pub connections_max: usize,
-    pub index_bytes_max: usize,
+    pub filter_bytes_max: usize,
 }
 
 struct Sources {

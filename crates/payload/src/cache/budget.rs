@@ -1,20 +1,20 @@
 //! What all collections' filter indexes share: a bound on memory, and threads to build on.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use truenear_core::{ByteBudget, Charge};
 
 /// Bounds the memory of the columns that a server keeps, by evicting the least recently used.
 #[derive(Clone)]
 pub struct ColumnBudget(Arc<Shared>);
 
 struct Shared {
-    bytes_max: usize,
-    used_bytes: AtomicUsize,
+    bytes: Arc<ByteBudget>,
     builds: AtomicU64,
     caches: Mutex<Vec<Weak<dyn Evictable>>>,
     pool: OnceLock<Option<ThreadPool>>,
@@ -26,35 +26,18 @@ pub(crate) trait Evictable: Send + Sync {
     fn evict_oldest(&self);
 }
 
-/// Bytes that count against the budget until this is dropped.
-pub(crate) struct Charge {
-    budget: ColumnBudget,
-    bytes: usize,
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.budget.0.used_bytes.fetch_sub(self.bytes, Relaxed);
-    }
-}
-
 impl ColumnBudget {
     pub fn new(bytes_max: usize) -> Self {
-        Self(Arc::new(Shared {
-            bytes_max,
-            used_bytes: AtomicUsize::new(0),
-            builds: AtomicU64::new(0),
-            caches: Mutex::default(),
-            pool: OnceLock::new(),
-        }))
+        let (builds, caches, pool) = Default::default();
+        Self(Arc::new(Shared { bytes: ByteBudget::new(bytes_max), builds, caches, pool }))
     }
 
     pub fn bytes_max(&self) -> usize {
-        self.0.bytes_max
+        self.0.bytes.bytes_max
     }
 
     pub fn used_bytes(&self) -> usize {
-        self.0.used_bytes.load(Relaxed)
+        self.0.bytes.used_bytes()
     }
 
     /// Columns and bitmaps made from nothing so far.
@@ -67,8 +50,7 @@ impl ColumnBudget {
     }
 
     pub(crate) fn charge(&self, bytes: usize) -> Charge {
-        self.0.used_bytes.fetch_add(bytes, Relaxed);
-        Charge { budget: self.clone(), bytes }
+        self.0.bytes.charge(bytes)
     }
 
     pub(crate) fn register(&self, cache: Weak<dyn Evictable>) {

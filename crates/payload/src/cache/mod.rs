@@ -7,10 +7,10 @@ use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use truenear_core::{Paged, Sequence};
+use truenear_core::{Charge, Paged, Sequence};
 
 pub use self::budget::ColumnBudget;
-use self::budget::{Charge, Evictable};
+use self::budget::Evictable;
 use crate::column::{Column, Spec};
 
 /// Every write updates every column, so their number is bounded as well as their size. Bitmaps are

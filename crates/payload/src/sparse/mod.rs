@@ -4,21 +4,35 @@
 //! before it, and marks its own dead vectors. The writer indexes new vectors when it publishes, merges
 //! small neighbours, and rebuilds a segment once a third of it is dead.
 
-mod budget;
 mod search;
 mod segment;
 
 use std::sync::Arc;
 
-use truenear_core::{Label, Paged, SparseField, SparseVector, Words};
+use truenear_core::{Charge, Label, Paged, SparseField, SparseVector, Words};
 
-pub use self::budget::{SparseBudget, SparseCharge};
 use self::segment::{Member, Segment};
+use crate::IndexError;
 
 /// The weight at which segments stop growing. It bounds the time that one merge takes from a write.
 const SEGMENT_WEIGHT_MAX: usize = 1 << 20;
 /// A vector's weight is its terms and this.
 const VECTOR_WEIGHT: usize = 4;
+
+/// Of the memory budget, a term takes 8 bytes in its vector and up to 16 in the index, where a third may be dead.
+const TERM_BYTES: usize = 32;
+/// A vector takes its slot, its allocation, and its place in a segment.
+const VECTOR_BYTES: usize = 96;
+
+fn budget_bytes(vectors: usize, terms: usize) -> usize {
+    vectors * VECTOR_BYTES + terms * TERM_BYTES
+}
+
+/// Grows a collection's `charge` by vectors that are about to be written.
+pub fn reserve_sparse(charge: &mut Charge, vectors: usize, terms: usize) -> Result<(), IndexError> {
+    let wanted_bytes = budget_bytes(vectors, terms);
+    charge.grow(wanted_bytes, false).map_err(|bytes_max| IndexError::SparseFull { wanted_bytes, bytes_max })
+}
 
 fn weight(vector: &SparseVector) -> usize {
     VECTOR_WEIGHT + vector.len()
@@ -85,7 +99,7 @@ impl SparseView {
 
     /// What its live vectors count against the budget.
     pub fn charged_bytes(&self) -> usize {
-        budget::charge(self.count, self.terms)
+        budget_bytes(self.count, self.terms)
     }
 
     pub fn set(&mut self, label: Label, vector: SparseVector) {

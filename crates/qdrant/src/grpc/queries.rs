@@ -1,6 +1,7 @@
 //! Queries from their messages, the older search and recommend ones included.
 
 use qdrant_client::qdrant as pb;
+use truenear_core::Strategy;
 use truenear_core::filter::Number;
 
 use super::filter;
@@ -9,8 +10,8 @@ use super::values::{
 };
 use crate::error::{Error, Result};
 use crate::request::{
-    Direction, Example, Examples, Fusion, Key, List, LookupFrom, Mmr, OrderBy, Prefetches, Query, Rank, Rrf,
-    StartFrom, Strategy, WithLookup,
+    Example, Examples, Fusion, GroupLookup, Key, List, LookupFrom, Mmr, OrderBy, Prefetches, Query, Rank,
+    Rrf, StartFrom, WithLookup,
 };
 
 /// The members that every kind of query message has, whatever else it holds.
@@ -101,9 +102,8 @@ pub fn query_groups(message: pb::QueryPointGroups) -> Result<Query> {
 }
 
 pub fn search_groups(message: pb::SearchPointGroups) -> Result<Query> {
-    Ok(grouping(&message.group_by, Some(message.group_size.into()), message.with_lookup)?(searching!(
-        message
-    )))
+    let grouped = grouping(&message.group_by, Some(message.group_size.into()), message.with_lookup)?;
+    Ok(grouped(searching!(message)))
 }
 
 pub fn recommend_groups(message: pb::RecommendPointGroups) -> Result<Query> {
@@ -125,14 +125,9 @@ fn grouping(
     Ok(move |query| Query { group_by, group_size, with_lookup, ..query })
 }
 
-fn with_lookup(
-    pb::WithLookup { collection, with_payload: payload, with_vectors }: pb::WithLookup,
-) -> Result<WithLookup> {
-    Ok(WithLookup {
-        collection,
-        with_payload: with_payload(payload)?,
-        with_vector: with_vector(with_vectors),
-    })
+fn with_lookup(lookup: pb::WithLookup) -> Result<WithLookup> {
+    let (with_payload, with_vectors) = (with_payload(lookup.with_payload)?, with_vector(lookup.with_vectors));
+    Ok(WithLookup(GroupLookup { collection: lookup.collection, with_payload, with_vectors }))
 }
 
 fn lookup_from(location: Option<pb::LookupLocation>) -> Result<Option<LookupFrom>> {
@@ -190,10 +185,7 @@ fn rank(query: pb::Query) -> Result<Rank> {
 
 pub fn order_by(pb::OrderBy { key, direction, start_from }: pb::OrderBy) -> Result<OrderBy> {
     use pb::start_from::Value as Kind;
-    let direction = match enumerated("direction", direction.unwrap_or_default())? {
-        pb::Direction::Asc => Direction::Asc,
-        pb::Direction::Desc => Direction::Desc,
-    };
+    let direction: pb::Direction = enumerated("direction", direction.unwrap_or_default())?;
     let start_from = match start_from.and_then(|start| start.value) {
         None => None,
         Some(Kind::Float(value)) => Some(StartFrom(filter::number(value)?)),
@@ -201,5 +193,5 @@ pub fn order_by(pb::OrderBy { key, direction, start_from }: pb::OrderBy) -> Resu
         Some(Kind::Timestamp(instant)) => Some(StartFrom(Number::Int(filter::datetime(instant)?.0.into()))),
         Some(Kind::Datetime(text)) => Some(StartFrom::datetime(&text)?),
     };
-    Ok(OrderBy { key: Key::parse(&key)?, direction: Some(direction), start_from })
+    Ok(OrderBy::new(Key::parse(&key)?, direction == pb::Direction::Desc, start_from))
 }

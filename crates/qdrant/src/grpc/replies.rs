@@ -9,7 +9,7 @@ use truenear_guard::ApiError;
 
 use crate::config::JsonForm;
 use crate::error::Result;
-use crate::reply::{Found, Grouped, Shown, ShownVectors};
+use crate::reply::{Found, Grouped, Ranked, Shown, ShownVectors};
 use crate::request::Vector;
 
 pub fn scored(found: &Found) -> Result<Vec<pb::ScoredPoint>> {
@@ -66,7 +66,7 @@ pub fn id(id: PointId) -> pb::PointId {
 }
 
 fn scored_point(point: Shown) -> Result<pb::ScoredPoint> {
-    let (score, version) = point.ranked.unwrap_or_default();
+    let Ranked { score, version } = point.ranked.unwrap_or_default();
     let pb::RetrievedPoint { id, payload, vectors, shard_key, order_value } = retrieved_point(point)?;
     Ok(pb::ScoredPoint { id, payload, score, version, vectors, shard_key, order_value })
 }

@@ -6,8 +6,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use truenear_core::limits::IDS_MAX;
-use truenear_core::offload;
-use truenear_core::{Detail, PointId};
+use truenear_core::{Detail, PointId, offload};
 use uuid::Uuid;
 
 use super::Call;

@@ -12,8 +12,8 @@ use super::{Call, limit, positive};
 use crate::error::{Error, Result};
 use crate::reply::{Found, Group, Grouped, Parts};
 use crate::request::{
-    Direction, Example, Examples, List, Mmr, OrderBy, Query, Rank, Retrieve, Rrf, Strategy, Vector, Where,
-    WithLookup, WithPayload,
+    Example, Examples, GroupLookup, List, Mmr, Query, Rank, Retrieve, Rrf, Vector, Where, WithLookup,
+    WithPayload,
 };
 
 const DEFAULT_DIVERSITY: f32 = 0.5;
@@ -62,7 +62,7 @@ impl Call {
             Term::Keyword(text) => Some(PointId::Text(text.clone())),
             Term::Bool(_) => None,
         };
-        let WithLookup { collection, with_payload, with_vector } = lookup;
+        let GroupLookup { collection, with_payload, with_vectors: with_vector } = lookup.0;
         let (ids, groups): (Vec<_>, Vec<_>) =
             groups.iter_mut().filter_map(|it| Some((id_of(it)?, it))).unzip();
         let source = self.on(collection);
@@ -130,11 +130,7 @@ fn rank(rank: Rank) -> Result<core::Rank> {
             let examples = |list: Option<List<_, _>>| {
                 list.unwrap_or_default().0.into_iter().map(example).collect::<Result<_>>()
             };
-            let strategy = match strategy {
-                None | Some(Strategy::AverageVector) => core::Strategy::AverageVector,
-                Some(Strategy::BestScore) => core::Strategy::BestScore,
-                Some(Strategy::SumScores) => core::Strategy::SumScores,
-            };
+            let strategy = strategy.unwrap_or_default();
             core::Rank::Recommend { positive: examples(positive)?, negative: examples(negative)?, strategy }
         }
         Rank::Rrf(Rrf { k, weights }) => {
@@ -143,16 +139,8 @@ fn rank(rank: Rank) -> Result<core::Rank> {
             core::Rank::Rrf { k, weights }
         }
         Rank::Dbsf => core::Rank::Dbsf,
-        Rank::OrderBy(order) => order_by(order),
+        Rank::OrderBy(order) => core::Rank::OrderBy(order.0),
         Rank::Random => core::Rank::Random,
-    })
-}
-
-pub(super) fn order_by(OrderBy { key, direction, start_from }: OrderBy) -> core::Rank {
-    core::Rank::OrderBy(core::OrderBy {
-        key: key.0,
-        descending: direction == Some(Direction::Desc),
-        start_from: start_from.map(|start| start.0),
     })
 }
 

@@ -4,9 +4,8 @@ use std::collections::HashSet;
 
 use truenear_core::filter::Term;
 use truenear_core::limits::PAGE_POINTS_MAX;
-use truenear_core::{Cursor, Hits, PointId, Query, QueryRequest, RequestError, offload};
+use truenear_core::{Cursor, Hits, PointId, Query, QueryRequest, Rank, RequestError, offload};
 
-use super::query::order_by;
 use super::{Call, limit};
 use crate::error::{Error, Result};
 use crate::reply::{Found, Parts};
@@ -56,15 +55,8 @@ impl Call {
             if request.offset.is_some() {
                 return Err(Error::malformed("`offset`", "with `order_by`, page by its `start_from`"));
             }
-            let (with_payload, with_vector) = (detail.payload, detail.vectors);
-            let query = Query {
-                rank: order_by(order),
-                filter,
-                k: limit,
-                with_payload,
-                with_vector,
-                ..Query::default()
-            };
+            let (rank, with_payload, with_vector) = (Rank::OrderBy(order.0), detail.payload, detail.vectors);
+            let query = Query { rank, filter, k: limit, with_payload, with_vector, ..Query::default() };
             let ordered = collection.query(QueryRequest::qdrant(vec![query]), self.deadline).await?;
             return Ok((parts.of_hits(Hits { scores: Vec::new(), ..ordered }), None));
         }
@@ -94,9 +86,7 @@ impl Call {
     pub async fn facet(&self, mut request: Facet) -> Result<Vec<(Term, u64)>> {
         self.resolve_filter(&mut request.filter).await?;
         let (filter, limit) = (Where::given(request.filter), limit(request.limit)?);
-        Ok(self
-            .collection()?
-            .facet(truenear_core::Facet { key: request.key.0, filter, limit }, self.deadline)
-            .await?)
+        let facet = truenear_core::Facet { key: request.key.0, filter, limit };
+        Ok(self.collection()?.facet(facet, self.deadline).await?)
     }
 }

@@ -1,33 +1,22 @@
 //! Changes to points. Each is atomic, and is durable and visible before it is answered.
 
-use std::sync::Arc;
-
 use truenear_core::limits::IDS_MAX;
 use truenear_core::{
-    BatchBuilder, Filter, Item, PayloadEdit, PointBatch, PointId, Selector, Sequence, SparseVector,
-    WriteCondition, WriteMode, offload,
+    BatchBuilder, Item, PayloadEdit, PointBatch, PointId, Selector, Sequence, SparseVector, WriteCondition,
+    WriteMode, offload,
 };
-use truenear_engine::Collection;
+use truenear_engine::{Collection, Write};
 
 use super::Call;
 use crate::error::{Error, Result};
 use crate::request::{List, Point, Update, UpdateMode, Vector, Where};
-
-/// An update in the engine's terms.
-enum Write {
-    Upsert(PointBatch, Option<WriteCondition>),
-    UpdateVectors(PointBatch, Option<Arc<Filter>>),
-    Delete(Selector),
-    EditPayloads(Selector, PayloadEdit),
-    DeleteVectors(Selector, Vec<String>),
-}
 
 impl Call {
     pub async fn update(&self, mut update: Update) -> Result<Sequence> {
         let collection = self.collection()?;
         self.resolve_ids(Vec::from_iter(update.ids_mut())).await?;
         let write = offload(self.bytes, || prepare(&collection, update))?;
-        self.apply(&collection, write).await
+        Ok(collection.write(write, self.deadline).await?.sequence)
     }
 
     /// Applies updates in order, once all are well formed. One that fails stops the rest, and undoes none.
@@ -37,25 +26,9 @@ impl Call {
         let writes = updates.into_iter().map(|update| prepare(&collection, update));
         let mut sequences = Vec::new();
         for write in offload(self.bytes, || writes.collect::<Result<Vec<_>>>())? {
-            sequences.push(self.apply(&collection, write).await?);
+            sequences.push(collection.write(write, self.deadline).await?.sequence);
         }
         Ok(sequences)
-    }
-
-    async fn apply(&self, collection: &Collection, write: Write) -> Result<Sequence> {
-        let deadline = self.deadline;
-        let written = match write {
-            Write::Upsert(points, None) => collection.upsert(points, WriteMode::Upsert, deadline).await,
-            Write::Upsert(points, Some(condition)) => collection.upsert_if(points, condition, deadline).await,
-            Write::UpdateVectors(points, None) => collection.update_vectors(points, deadline).await,
-            Write::UpdateVectors(points, Some(filter)) => {
-                collection.update_vectors_if(points, filter, deadline).await
-            }
-            Write::Delete(points) => collection.delete(points, deadline).await,
-            Write::EditPayloads(points, edit) => collection.edit_payloads(points, edit, deadline).await,
-            Write::DeleteVectors(points, names) => collection.delete_vectors(points, names, deadline).await,
-        };
-        Ok(written?.sequence)
     }
 }
 
@@ -66,9 +39,12 @@ fn prepare(collection: &Collection, update: Update) -> Result<Write> {
             let (filter, mode) = (Where::given(upsert.update_filter), upsert.update_mode);
             let (inserts, updates) =
                 (mode != Some(UpdateMode::UpdateOnly), mode != Some(UpdateMode::InsertOnly));
-            let conditional = filter.is_some() || !inserts || !updates;
-            let condition = conditional.then_some(WriteCondition { filter, inserts, updates });
-            Write::Upsert(batch(collection, upsert.points)?, condition)
+            let points = batch(collection, upsert.points)?;
+            if filter.is_none() && inserts && updates {
+                Write::Upsert(points, WriteMode::Upsert)
+            } else {
+                Write::UpsertIf(points, WriteCondition { filter, inserts, updates })
+            }
         }
         Update::UpdateVectors(update) => {
             Write::UpdateVectors(batch(collection, update.points.0)?, Where::given(update.update_filter))

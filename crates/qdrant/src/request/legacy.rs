@@ -1,14 +1,15 @@
 //! The bodies of the search and recommend routes that came before `query`. Each is a query by other names.
 
 use serde::Deserialize;
+use truenear_core::Strategy;
 use truenear_core::limits::BAG_IDS_MAX;
 
 use super::json::by_kind;
 use super::query::Params;
 use super::vector::Component;
 use super::{
-    Example, Examples, Key, List, LookupFrom, Query, Rank, Refused, Strategy, Vector, Where, WithLookup,
-    WithPayload, WithVector,
+    Example, Examples, Key, List, LookupFrom, Query, Rank, Refused, Vector, Where, WithLookup, WithPayload,
+    WithVector,
 };
 
 /// Declares a body with its own members and those that both share, and how it becomes a query.

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use truenear_core::Strategy;
 use truenear_core::filter::{Datetime, Number};
 use truenear_core::limits::BAG_IDS_MAX;
 
@@ -87,30 +88,22 @@ pub struct LookupFrom {
 }
 
 /// The collection whose points the groups' ids name.
-#[derive(Debug, Default)]
-pub struct WithLookup {
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GroupLookup {
     pub collection: String,
     pub with_payload: Option<WithPayload>,
-    pub with_vector: Option<WithVector>,
+    #[serde(alias = "with_vector")]
+    pub with_vectors: Option<WithVector>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct LookupObject {
-    collection: String,
-    with_payload: Option<WithPayload>,
-    #[serde(alias = "with_vector")]
-    with_vectors: Option<WithVector>,
-}
+#[derive(Debug)]
+pub struct WithLookup(pub GroupLookup);
 
 by_kind! {
     WithLookup, "a collection's name, or an object with `collection`",
-    visit_str(name: &str) => Ok(WithLookup { collection: name.to_owned(), ..WithLookup::default() }),
-    object(lookup: LookupObject) => Ok(WithLookup {
-        collection: lookup.collection,
-        with_payload: lookup.with_payload,
-        with_vector: lookup.with_vectors,
-    }),
+    visit_str(name: &str) => Ok(WithLookup(GroupLookup { collection: name.to_owned(), ..GroupLookup::default() })),
+    object(lookup: GroupLookup) => Ok(WithLookup(lookup)),
 }
 
 /// How points are ordered.
@@ -137,14 +130,6 @@ pub struct Examples {
     pub positive: Option<List<Example, BAG_IDS_MAX>>,
     pub negative: Option<List<Example, BAG_IDS_MAX>>,
     pub strategy: Option<Strategy>,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Strategy {
-    AverageVector,
-    BestScore,
-    SumScores,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -250,15 +235,17 @@ by_kind! {
 }
 
 #[derive(Debug)]
-pub struct OrderBy {
-    pub key: Key,
-    pub direction: Option<Direction>,
-    pub start_from: Option<StartFrom>,
+pub struct OrderBy(pub truenear_core::OrderBy);
+
+impl OrderBy {
+    pub fn new(Key(key): Key, descending: bool, start_from: Option<StartFrom>) -> Self {
+        Self(truenear_core::OrderBy { key, descending, start_from: start_from.map(|start| start.0) })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Direction {
+enum Direction {
     Asc,
     Desc,
 }
@@ -273,10 +260,8 @@ struct OrderByObject {
 
 by_kind! {
     OrderBy, "a payload key, or an object with `key`",
-    visit_str(key: &str) => Key::parse(key).map(|key| OrderBy { key, direction: None, start_from: None }),
-    object(order: OrderByObject) => {
-        Ok(OrderBy { key: order.key, direction: order.direction, start_from: order.start_from })
-    },
+    visit_str(key: &str) => Key::parse(key).map(|key| OrderBy::new(key, false, None)),
+    object(it: OrderByObject) => Ok(OrderBy::new(it.key, it.direction == Some(Direction::Desc), it.start_from)),
 }
 
 /// A number, or a datetime in microseconds.

@@ -1,13 +1,14 @@
 //! Vectors, in points and in queries.
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use truenear_core::{DEFAULT_FIELD, Members, PointId};
 
 use super::json::by_kind;
 use crate::error::{Error, Result};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
+#[serde(untagged)]
 pub enum Vector {
     Dense(Vec<f32>),
     Sparse { indices: Vec<u32>, values: Vec<f32> },

@@ -3,7 +3,6 @@
 mod collections;
 mod exchange;
 mod points;
-mod replies;
 
 use axum::http::Method;
 use axum::response::{IntoResponse, Response};

@@ -5,13 +5,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use truenear_core::PointId;
+use truenear_core::filter::Term;
 use truenear_core::limits::QUERIES_MAX;
 use truenear_guard::rest::lists::Lazy;
 
 use super::exchange::Exchange;
-use super::replies::{Groups, Value};
 use crate::error::Result;
-use crate::reply::Found;
+use crate::reply::{Found, Shown};
 use crate::request::{List, Query, Update};
 
 pub async fn update<T: DeserializeOwned>(it: Exchange, kind: fn(T) -> Update) -> Result<Response> {
@@ -58,7 +58,7 @@ pub async fn count(it: Exchange) -> Result<Response> {
 
 #[derive(Serialize)]
 struct FacetHit<'a> {
-    value: Value<'a>,
+    value: &'a Term,
     count: u64,
 }
 
@@ -69,7 +69,7 @@ struct Hits<T> {
 
 pub async fn facet(it: Exchange) -> Result<Response> {
     let counts = it.call.in_time(it.call.facet(it.parse()?)).await?;
-    let hits = Lazy(|| counts.iter().map(|(value, count)| FacetHit { value: Value(value), count: *count }));
+    let hits = Lazy(|| counts.iter().map(|(value, count)| FacetHit { value, count: *count }));
     it.reply_of(64 * counts.len(), Hits { hits })
 }
 
@@ -99,10 +99,28 @@ pub async fn legacy_batch<T: DeserializeOwned + Into<Query>>(it: Exchange) -> Re
     it.reply_of(bytes, all)
 }
 
+#[derive(Serialize)]
+struct Groups<G> {
+    groups: G,
+}
+
+#[derive(Serialize)]
+struct Group<'a, H> {
+    id: &'a Term,
+    hits: H,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lookup: Option<Shown<'a>>,
+}
+
 pub async fn groups<T: DeserializeOwned + Into<Query>>(it: Exchange) -> Result<Response> {
     let query = it.parse_query::<T>()?.into();
-    let grouped = it.call.in_time(it.call.query_groups(query)).await?;
-    it.reply_of(grouped.bytes(), Groups::of(&grouped))
+    let grouped = &it.call.in_time(it.call.query_groups(query)).await?;
+    let groups = grouped.groups.iter().map(|group| Group {
+        id: &group.id,
+        hits: Lazy(move || group.hits.clone().map(move |at| grouped.hits.show(at))),
+        lookup: grouped.lookup(group),
+    });
+    it.reply_of(grouped.bytes(), Groups { groups: Lazy(|| groups.clone()) })
 }
 
 async fn single<T: DeserializeOwned + Into<Query>>(it: &Exchange) -> Result<Found> {

@@ -48,9 +48,9 @@ fn checked(key: &str, value: &Value) -> anyhow::Result<Vec<String>> {
     };
     let values = match value {
         Value::Array(values) if matches!(arg.get_action(), ArgAction::Append) => {
-            values.iter().map(spelt).collect()
+            values.iter().map(as_text).collect()
         }
-        value => spelt(value).map(|value| vec![value]),
+        value => as_text(value).map(|value| vec![value]),
     }?;
     for value in &values {
         let alone = Command::new("serve").arg(arg.clone().env(None));
@@ -66,7 +66,7 @@ fn checked(key: &str, value: &Value) -> anyhow::Result<Vec<String>> {
     Ok(values)
 }
 
-fn spelt(value: &Value) -> anyhow::Result<String> {
+fn as_text(value: &Value) -> anyhow::Result<String> {
     match value {
         Value::String(text) => Ok(text.clone()),
         Value::Integer(number) => Ok(number.to_string()),

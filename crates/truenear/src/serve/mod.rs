@@ -94,7 +94,7 @@ fn open_ports(api: &Api, args: &Args) -> anyhow::Result<(Vec<Port>, Connections)
     let tls = tls::acceptor(args.access.tls_cert.as_deref(), args.access.tls_key.as_deref())?;
     let connections_max = connections_that_fit(args.limits.connections_max);
     let facts =
-        Facts { data_dir: args.data_dir.clone(), connections_max, index_bytes_max: args.filter_bytes() };
+        Facts { data_dir: args.data_dir.clone(), connections_max, filter_bytes_max: args.filter_bytes() };
     let (http, grpc) = routes::routers(api, &guard, facts);
     let (http_port, http) = Port::bind("http", args.http, http)?;
     let unix_port = args.unix_socket.as_deref().map(|path| Port::unix(path, grpc.clone())).transpose()?;
@@ -136,7 +136,7 @@ fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
     let mut config = EngineConfig::new(&args.data_dir, devices);
     config.store.disk_bytes_max = args.disk_budget;
     config.erase_after = args.erase_after;
-    config.index_bytes_max = args.filter_bytes();
+    config.filter_bytes_max = args.filter_bytes();
     config.sparse_bytes_max = args.sparse_bytes();
     api.engine().load(config)?;
     truenear_qdrant::log_warnings(api.engine());

@@ -10,7 +10,7 @@ use crate::query::run::Run;
 use crate::query::vectors::{Field, Scorer, Vector, stored};
 use crate::{Deadline, Result};
 
-/// Candidates that one thread compares before more threads are marginal waking.
+/// Candidates that one thread compares before more threads are worth waking.
 const SERIAL_CANDIDATES_MAX: usize = 256;
 
 struct Candidate {

@@ -8,6 +8,7 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use truenear_core::filter::Number;
 use truenear_core::{Detail, Facet, Grouping, OrderBy, Selector, Strategy, WriteCondition};
+use truenear_engine::Write;
 
 use super::model::{Model, Point, terms};
 use super::*;
@@ -66,8 +67,11 @@ impl History {
             }
             1 => {
                 let names = fields.iter().map(|&name| name.to_owned()).collect();
-                let sequence =
-                    docs.delete_vectors(by_ids(chosen.clone()), names, None).await.unwrap().sequence;
+                let sequence = docs
+                    .write(Write::DeleteVectors(by_ids(chosen.clone()), names), None)
+                    .await
+                    .unwrap()
+                    .sequence;
                 for (_, point) in self.model.points.iter_mut().filter(|(id, _)| chosen.contains(id)) {
                     point.vectors.retain(|name, _| !fields.contains(name));
                     point.version = sequence;
@@ -98,7 +102,7 @@ impl History {
             docs.update_vectors(points, None).await.unwrap()
         } else {
             given.retain(|point| self.is_even(point.0));
-            docs.update_vectors_if(points, matching("even", true), None).await.unwrap()
+            docs.write(Write::UpdateVectors(points, Some(matching("even", true))), None).await.unwrap()
         };
         assert_eq!(written.count, given.len() as u64);
         given.iter().for_each(|point| self.note(point, written.sequence));
@@ -125,7 +129,7 @@ impl History {
             });
             let condition =
                 WriteCondition { filter: filtered.then(|| matching("even", true)), inserts, updates };
-            docs.upsert_if(points, condition, None).await.unwrap()
+            docs.write(Write::UpsertIf(points, condition), None).await.unwrap()
         };
         assert_eq!(written.count, given.len() as u64);
         for point in &given {

@@ -2,7 +2,7 @@
 
 use truenear_core::limits::{SETTINGS_BYTES_MAX, SPARSE_TERMS_MAX};
 use truenear_core::{Code, PayloadEdit, Selector, SparseFault, WriteMode};
-use truenear_engine::{AliasAction, EngineError};
+use truenear_engine::{AliasAction, EngineError, Write};
 
 use super::*;
 use crate::support::*;
@@ -68,7 +68,7 @@ async fn a_full_sparse_budget_refuses_a_write_whole_until_a_delete_or_a_drop() {
     write(&docs, 1).await.unwrap();
     assert_refused(write(&other, 1).await, Code::MemoryFull, &["sparse vectors", "10000"]);
     assert_eq!(other.info().count, 0);
-    docs.delete_vectors(Selector::All, vec!["plain".into()], None).await.unwrap();
+    docs.write(Write::DeleteVectors(Selector::All, vec!["plain".into()]), None).await.unwrap();
     write(&other, 1).await.unwrap();
     rig.engine.drop_collection("other").await.unwrap();
     write(&docs, 2).await.unwrap();
@@ -88,12 +88,12 @@ async fn a_missing_id_or_an_oversized_result_refuses_an_edit_whole() {
         &["point 3"],
     );
     assert_refused(
-        docs.delete_vectors(strict([1, 3]), vec![String::new()], None).await,
+        docs.write(Write::DeleteVectors(strict([1, 3]), vec![String::new()]), None).await,
         Code::PointNotFound,
         &["point 3"],
     );
     assert_refused(
-        docs.delete_vectors(Selector::All, vec!["x".into()], None).await,
+        docs.write(Write::DeleteVectors(Selector::All, vec!["x".into()]), None).await,
         Code::UnknownVectorField,
         &["`x`"],
     );

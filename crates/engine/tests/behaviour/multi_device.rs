@@ -19,7 +19,7 @@ fn rig_on(devices: Devices) -> Rig {
 }
 
 fn rows_by_device(collection: &Collection) -> Vec<u64> {
-    collection.info().placement.iter().map(|placement| placement.rows).collect()
+    collection.info().placement.iter().map(|(_, placed)| placed.rows).collect()
 }
 
 #[test]
@@ -32,8 +32,8 @@ fn random_histories_agree_with_a_plain_model() {
 #[test]
 #[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
 fn random_histories_agree_with_rows_on_the_cpu_and_on_wgpu() {
-    let spread_steps = histories::run(10, 40, devices("cpu,wgpu:0", 512 << 20));
-    assert!(spread_steps >= 10, "rows seldom lay on both devices");
+    let steps_on_several_devices = histories::run(10, 40, devices("cpu,wgpu:0", 512 << 20));
+    assert!(steps_on_several_devices >= 10, "rows seldom lay on both devices");
 }
 
 #[tokio::test]
