@@ -11,7 +11,7 @@ use truenear_core::{
 
 use crate::{Deadline, EngineError, Result};
 
-/// A group takes no further write past this size, which is far more than pays for a sync.
+/// A group takes no further write past this size, which is far more than is needed to amortise a sync.
 pub const GROUP_BYTES_MAX: usize = 64 << 20;
 /// What a queued write holds besides its data.
 pub const OVERHEAD_BYTES: usize = 512;

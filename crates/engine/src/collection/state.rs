@@ -156,6 +156,16 @@ impl State {
         .await
     }
 
+    /// Pins a view, and gives the predicate of the filter in it, or one that passes every point.
+    pub async fn pin(
+        self: &Arc<Self>,
+        filter: Option<Arc<Filter>>,
+        deadline: Deadline,
+    ) -> Result<(Arc<View>, Predicate)> {
+        let Some(filter) = filter else { return Ok((self.view()?, Predicate::Const(true))) };
+        self.pin_filtered(filter, deadline, 0, |_| ()).await.map(|(view, predicate, ())| (view, predicate))
+    }
+
     /// Pins a view and lowers a filter against it. `also` reads that view's id table, at this `cost`.
     pub async fn pin_filtered<T: Send + 'static>(
         self: &Arc<Self>,

@@ -13,7 +13,7 @@ use crate::Result;
 
 /// Clients count as active for this long after a search or a pool.
 const ACTIVE_FOR: Duration = Duration::from_secs(1);
-/// The length of a turn, and the least that it is in units of the shortest seen. Even the smallest search
+/// The length of a turn, and its minimum as a multiple of the shortest turn so far. Even the smallest search
 /// reads every row, so shorter turns would cost much and gain little.
 const TURN_ALONE: (Duration, f64) = (Duration::from_millis(10), 8.0);
 const TURN_SHARED: (Duration, f64) = (Duration::from_micros(400), 1.5);

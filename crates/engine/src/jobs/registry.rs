@@ -172,7 +172,7 @@ impl Jobs {
         Ok(info)
     }
 
-    /// A client that sees the job end finds its place free.
+    /// Ends the job and frees its slot under one lock, so that a client which sees the end can start another.
     fn finish(&self, job: Arc<Job>, outcome: Result<JobOutput>) {
         let bytes = outcome.as_ref().map_or(0, JobOutput::bytes);
         let state = outcome.map_or_else(JobState::Failed, |output| JobState::Done(Arc::new(output)));

@@ -39,7 +39,7 @@ impl Corpus {
         let mut projection =
             Projection::fit(sample, dimension as usize, metric == Metric::Cosine, mapping.seed);
 
-        let (mut copy, mut keys) = (room_for_copy(mapping, &table, rows.len())?, Paged::default());
+        let (mut copy, mut keys) = (reserve_copy(mapping, &table, rows.len())?, Paged::default());
         mapping.pacer(READING).gather(&table, &rows, |part, values| {
             if let Some(copy) = &mut copy {
                 let matrix = Matrix::from_f32(dimension, values.clone())
@@ -57,8 +57,8 @@ impl Corpus {
         Ok((Self { labels: (0..rows.len() as Label).collect(), table, rows }, projection))
     }
 
-    /// Searches with the first point of each number, among the first points of all. No vector leaves the
-    /// device.
+    /// Finds the neighbours of each distinct vector. Equal vectors share an entry of `numbers`, and the first point
+    /// with each stands for all. No vector leaves the device.
     pub fn neighbours(self, mapping: Mapping<'_>, numbers: &[u32]) -> Result<Neighbours> {
         let (mut rows, mut allowed, mut number_of) = (Vec::new(), Words::default(), Words::default());
         for ((&row, &label), &number) in self.rows.iter().zip(&self.labels).zip(numbers) {
@@ -100,9 +100,9 @@ fn every_row(rows: impl Iterator<Item = Option<Row>>) -> Result<Vec<Row>> {
     rows.collect::<Option<_>>().ok_or(EngineError::Internal("a point of a map has no row"))
 }
 
-/// A table of the map's own spares each query the rows that are not on it. It changes no answer, so a map
-/// goes without if there is no room. Dot products are no distance, so their rows must be searched under l2.
-fn room_for_copy(
+/// Reserves a table for a copy of just the map's rows, so that its searches scan no others. The copy is optional,
+/// except for a `dot` field: a dot product is not a distance, so those rows must be searched under l2.
+fn reserve_copy(
     mapping: Mapping<'_>,
     table: &MultiDeviceView,
     points: usize,

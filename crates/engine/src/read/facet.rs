@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use truenear_core::filter::Term;
 use truenear_core::limits::{FACET_VALUES_MAX, REPLY_BYTES_MAX};
-use truenear_core::{Facet, Predicate, RequestError};
+use truenear_core::{Facet, RequestError};
 
 use super::values;
 use crate::error::check_deadline;
@@ -18,10 +18,7 @@ impl Collection {
     /// reads the payload of every point that passes the filter.
     pub async fn facet(&self, facet: Facet, deadline: Deadline) -> Result<Vec<(Term, u64)>> {
         let Facet { key, filter, limit } = facet;
-        let (view, predicate, ()) = match filter {
-            Some(filter) => self.0.pin_filtered(filter, deadline, 0, |_| ()).await?,
-            None => (self.0.view()?, Predicate::Const(true), ()),
-        };
+        let (view, predicate) = self.0.pin(filter, deadline).await?;
         blocking::run(move || {
             let total = Mutex::new(Tally::default());
             view.labels_passing(&predicate).par_chunks(values::STEP).try_for_each(|labels| {

@@ -44,7 +44,7 @@ impl Collection {
     pub async fn count(&self, filter: Option<Arc<Filter>>, deadline: Deadline) -> Result<u64> {
         check_deadline(deadline)?;
         let Some(filter) = filter else { return Ok(self.0.view()?.count as u64) };
-        let (view, predicate, ()) = self.0.pin_filtered(filter, deadline, 0, |_| ()).await?;
+        let (view, predicate) = self.0.pin(Some(filter), deadline).await?;
         blocking::run(move || Ok(view.count_passing(&predicate))).await
     }
 }

@@ -23,8 +23,8 @@ pub struct FieldView {
     flat: Arc<FlatRows>,
 }
 
-/// Each label's row in one table view. It is made only for a view that lives through enough lookups to
-/// pay for it, so writes never keep it current.
+/// Each label's row in one table view. It is built only once a view has served about as many lookups as it
+/// has labels, and each new view starts without one, so writes never have to update it.
 #[derive(Default)]
 struct FlatRows {
     lookups: AtomicUsize,

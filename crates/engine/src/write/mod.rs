@@ -62,7 +62,7 @@ impl Collection {
         let write = offload(cost_of_copy(bytes), || write.checked(&self.0))?;
         if let Some(filter) = write.filter() {
             // Any column that the filter needs is built now, while other writes can still go on.
-            self.0.pin_filtered(filter.clone(), deadline, 0, |_| ()).await?;
+            self.0.pin(Some(filter.clone()), deadline).await?;
         }
         group::submit(&self.0, write, charge, deadline).await
     }

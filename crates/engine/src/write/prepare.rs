@@ -69,8 +69,8 @@ pub struct GroupBuilder<'a> {
     pub ids: &'a IdTable,
     pub draft: &'a Draft,
     pub group: Group,
-    /// The ids that the first `noted` mutations add and remove. They are noted late, since the last mutation
-    /// of a group, which is often its only one, never needs it.
+    /// The ids that the first `noted` mutations add and remove. A mutation is noted only when another
+    /// follows it, so a group of one does none of this work.
     changed_ids: HashMap<PointId, Option<Label>>,
     noted: usize,
 }

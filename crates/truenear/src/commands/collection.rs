@@ -50,9 +50,10 @@ struct Described {
     error: Option<Refusal>,
 }
 
+/// Any reply that has a count of points.
 #[derive(Deserialize)]
-struct Counted {
-    count: u64,
+pub struct Counted {
+    pub count: u64,
 }
 
 /// Unlike [`DenseField`], it ignores members that it does not know.

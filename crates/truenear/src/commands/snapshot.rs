@@ -7,7 +7,6 @@ use anyhow::{Context, ensure};
 use bytes::BytesMut;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use futures_util::stream;
-use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 use tokio::time::timeout;
 use truenear_client::{Body, Method, read_json};
@@ -15,6 +14,7 @@ use truenear_core::Quoted;
 use truenear_guard::STALL_LIMIT;
 
 use super::atomic_file::{AtomicFile, cannot_write};
+use super::collection::Counted;
 use super::{ClientOptions, until_stopped};
 use crate::options::format_bytes;
 
@@ -81,11 +81,6 @@ async fn save(client: &ClientOptions, collection: &str, path: &Path) -> anyhow::
     Ok(format!("saved {} to {} ({})", Quoted(collection), path.display(), format_bytes(bytes)))
 }
 
-#[derive(Deserialize)]
-struct Restored {
-    count: u64,
-}
-
 async fn restore(client: &ClientOptions, collection: &str, path: &Path) -> anyhow::Result<String> {
     let cannot_read = || format!("cannot read {}", path.display());
     let file = tokio::fs::File::open(path).await.with_context(cannot_read)?;
@@ -96,6 +91,6 @@ async fn restore(client: &ClientOptions, collection: &str, path: &Path) -> anyho
     });
     let response =
         client.rest()?.send(Method::PUT, collection, &["snapshot"], Body::wrap_stream(chunks)).await?;
-    let Restored { count } = read_json(response).await?;
+    let Counted { count } = read_json(response).await?;
     Ok(format!("restored {} with {count} points", Quoted(collection)))
 }
