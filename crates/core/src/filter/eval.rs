@@ -1,36 +1,14 @@
-//! What a filter means, one point at a time.
+//! What a filter means, one payload at a time.
 
 use super::{Condition, FieldCondition, Filter, Json, Number, Test, TextQuery};
-use crate::{Payload, PointId};
-
-/// All that a filter can ask about a point.
-pub struct PointFacts<'a> {
-    pub id: &'a PointId,
-    pub payload: &'a Payload,
-    /// The fields in which the point has a vector.
-    pub vectors: &'a [&'a str],
-}
 
 impl Filter {
-    pub fn matches(&self, point: &PointFacts) -> bool {
-        let payload = Json::of_stored(point.payload.json(), &|_| true);
-        self.holds(&|leaf| match leaf {
-            Condition::Field(field) => field.matches(&payload),
-            Condition::HasId(ids) => ids.contains(point.id),
-            Condition::HasVector(field) => point.vectors.contains(&field.as_str()),
-            Condition::Filter(_) => false,
-        })
-    }
-
-    /// Tests one object, as `nested` does.
+    /// Tests one object, as `nested` does. An object has no id and no vector, so conditions on those fail.
     pub fn matches_object(&self, object: &Json) -> bool {
-        self.holds(&|leaf| matches!(leaf, Condition::Field(field) if field.matches(object)))
-    }
-
-    fn holds(&self, leaf_holds: &dyn Fn(&Condition) -> bool) -> bool {
         let holds = |condition: &Condition| match condition {
-            Condition::Filter(inner) => inner.holds(leaf_holds),
-            leaf => leaf_holds(leaf),
+            Condition::Filter(inner) => inner.matches_object(object),
+            Condition::Field(field) => field.matches(object),
+            Condition::HasId(_) | Condition::HasVector(_) => false,
         };
         self.must.iter().all(holds)
             && (self.should.is_empty() || self.should.iter().any(holds))

@@ -18,7 +18,6 @@ mod text;
 
 pub use datetime::Datetime;
 pub use error::FilterError;
-pub use eval::PointFacts;
 pub use geo::{GeoPoint, GeoShape};
 pub use json::Json;
 pub use key::{Key, Step};

@@ -96,6 +96,8 @@ async fn a_compaction_erases_every_kind_of_change_while_a_snapshot_is_being_save
     for kept in [b"text 3", &bytes_of(&vector(2))[..], terms(3).stored()] {
         assert!(holds(rig.dir.path(), kept));
     }
+    // The age is reset by the next erasure pass.
+    rig.engine.maintain().unwrap();
     assert_eq!((rig.engine.stats().unwrap().garbage_age.as_secs(), compact(&rig, &docs)), (0, 0));
     for (snapshot, count) in snapshots.into_iter().zip([5, 1]) {
         let mut file = Vec::new();

@@ -111,14 +111,14 @@ async fn writes_are_found_at_once_and_filed_later_and_deletes_hold() {
         assert_all_lists_are_exact(&docs).await;
 
         rig.engine.maintain().unwrap();
-        let filed = index();
-        assert_eq!((nearest().await.points.ids, filed.pending_rows), (ids([2000]), 0));
+        let assigned = index();
+        assert_eq!((nearest().await.points.ids, assigned.pending_rows), (ids([2000]), 0));
         docs.delete(by_ids((0..6000).filter(|id| id % 8 != 3)), None).await.unwrap();
         assert_ne!(nearest().await.points.ids, ids([2000]));
         assert_all_lists_are_exact(&docs).await;
 
         rig.engine.maintain().unwrap();
-        assert!(index().device_bytes < filed.device_bytes, "{:?} after {filed:?}", index());
+        assert!(index().device_bytes < assigned.device_bytes, "{:?} after {assigned:?}", index());
         assert!(recall(&docs, 1).await < 0.9);
         assert_all_lists_are_exact(&docs).await;
     }

@@ -1,4 +1,4 @@
-//! Twenty rounds of filling and emptying level off in disk, host and device memory.
+//! Disk, host and device memory stop growing over twenty rounds of filling and emptying.
 
 use std::path::Path;
 use std::sync::Arc;

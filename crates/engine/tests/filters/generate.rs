@@ -3,7 +3,7 @@
 use rand::prelude::*;
 use serde_json::{Map, Value, json};
 
-/// Each key mostly holds its own kind of value, so that lanes open and odd values stay few.
+/// Each key mostly holds its own kind of value, so that columns get layers and odd values stay few.
 const KEYS: [(&str, Kind); 8] = [
     ("word", Kind::Word),
     ("tags", Kind::Word),

@@ -1,7 +1,7 @@
 //! The table in the manual is the specification.
 
 use pollster::block_on;
-use truenear_core::filter::PointFacts;
+use truenear_core::filter::Json;
 use truenear_core::{BatchBuilder, Filter, Payload, PointId, Selector, WriteMode};
 
 use crate::world::World;
@@ -40,10 +40,10 @@ fn the_evaluator_and_the_index_follow_the_documented_table() {
         for (payloads, expected) in [(payloads(passes), true), (payloads(fails), false)] {
             for text in &payloads {
                 let payload = &Payload::parse(text.as_bytes()).unwrap();
-                let facts = PointFacts { id: &PointId::Int(0), payload, vectors: &[] };
-                assert_eq!(filter.matches(&facts), expected, "{text} under {condition}");
+                let object = Json::of_stored(payload.json(), &|_| true);
+                assert_eq!(filter.matches_object(&object), expected, "{text} under {condition}");
             }
-            // A few values are listed aside, and many take lanes.
+            // A few values go in a column's overflow list, and many in its layers.
             for copies in [1, 40].into_iter().filter(|_| !payloads.is_empty()) {
                 let passing = if expected { payloads.len() * copies } else { 0 };
                 assert_eq!(count(&world, &filter, &payloads, copies), passing, "{row}");

@@ -6,8 +6,7 @@ use std::sync::mpsc;
 
 use rand::prelude::*;
 use serde_json::{Value, json};
-use truenear_core::PointId;
-use truenear_core::filter::PointFacts;
+use truenear_core::filter::Json;
 
 use super::*;
 
@@ -100,7 +99,7 @@ fn lower(index: &FilterIndex<Fake>, rows: &Fake, condition: &Value) -> Predicate
 
 fn checked(rows: &Fake, filter: &Filter, predicate: Predicate) -> Predicate {
     for (label, (_, payload)) in (0..).zip(rows.slots.iter()) {
-        let expected = filter.matches(&PointFacts { id: &PointId::Int(0), payload, vectors: &[] });
+        let expected = filter.matches_object(&Json::of_stored(payload.json(), &|_| true));
         assert_eq!(predicate.passes(label), expected, "{payload:?} under {filter:?}");
     }
     predicate
