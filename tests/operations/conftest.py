@@ -1,5 +1,5 @@
 import pytest
-from filing import Collection
+from file_commands import Collection
 from running import serving
 
 

@@ -17,7 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from filing import VECTORS, Collection
+from file_commands import VECTORS, Collection
 from running import ENVIRONMENT, READER, run, serving, wait_for
 
 

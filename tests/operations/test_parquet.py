@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from filing import VECTORS
+from file_commands import VECTORS
 from running import run
 
 SMALL_PAGES = {"use_dictionary": False, "data_page_size": 50, "write_batch_size": 5}

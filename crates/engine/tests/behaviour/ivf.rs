@@ -125,7 +125,7 @@ async fn writes_are_found_at_once_and_filed_later_and_deletes_hold() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn searches_and_writes_go_on_through_builds_and_background_filing() {
+async fn searches_and_writes_go_on_through_builds_and_background_assignment() {
     let mut rig = rig(1);
     rig.config.background_maintenance = true;
     rig.restart();
