@@ -3,13 +3,26 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use truenear_core::filter::Key;
+use truenear_core::filter::{Condition, Key};
 use truenear_core::{Filter, FilterError};
+use truenear_engine::Collection;
 
 use crate::{ApiError, Result};
 
 pub(crate) fn parse_filter(json: Option<&str>) -> Result<Option<Arc<Filter>>> {
     Ok(json.map(Filter::parse).transpose()?.map(Arc::new))
+}
+
+/// The filter of a delete or a payload edit. It may name only fields that the collection has, since `must_not` of a
+/// misspelt one would choose every point.
+pub(crate) fn parse_write_filter(collection: &Collection, json: Option<&str>) -> Result<Option<Arc<Filter>>> {
+    let filter = parse_filter(json)?;
+    for leaf in filter.iter().flat_map(|filter| filter.leaves()) {
+        if let Condition::HasVector(field) = leaf {
+            collection.schema().check_known(collection.name(), field)?;
+        }
+    }
+    Ok(filter)
 }
 
 /// A payload key that stands outside a filter, in the member `key`.

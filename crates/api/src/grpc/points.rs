@@ -8,7 +8,7 @@ use truenear_engine::Collection;
 use truenear_proto::v1 as pb;
 
 use super::columns::{given, known, read_id, read_ids, read_matrix, write_packed_points, write_point};
-use crate::filters::parse_filter;
+use crate::filters::{parse_filter, parse_write_filter};
 use crate::{ApiError, Result, offload};
 
 pub fn read_mode(mode: i32) -> Result<WriteMode> {
@@ -78,35 +78,39 @@ pub fn write_points(points: Points, packed: bool) -> (Vec<pb::Point>, Option<pb:
     })
 }
 
-pub fn read_deletion(selection: Option<pb::delete_points_request::Selection>) -> Result<Selector> {
+pub fn read_deletion(
+    collection: &Collection,
+    selection: Option<pb::delete_points_request::Selection>,
+) -> Result<Selector> {
     use pb::delete_points_request::Selection;
     match selection {
-        Some(Selection::Ids(ids)) => selector(Some(ids), "", false),
-        Some(Selection::Filter(filter)) => selector(None, &filter, false),
-        Some(Selection::All(all)) => selector(None, "", all),
-        None => selector(None, "", false),
+        Some(Selection::Ids(ids)) => selector(collection, Some(ids), "", false),
+        Some(Selection::Filter(filter)) => selector(collection, None, &filter, false),
+        Some(Selection::All(all)) => selector(collection, None, "", all),
+        None => selector(collection, None, "", false),
     }
 }
 
 pub fn read_edit(
+    collection: &Collection,
     selection: Option<pb::edit_payload_request::Selection>,
     set: &str,
     unset: Vec<String>,
 ) -> Result<(Selector, PayloadEdit)> {
     use pb::edit_payload_request::Selection;
     let selector = match selection {
-        Some(Selection::Ids(ids)) => selector(Some(ids), "", false),
-        Some(Selection::Filter(filter)) => selector(None, &filter, false),
-        Some(Selection::All(all)) => selector(None, "", all),
-        None => selector(None, "", false),
+        Some(Selection::Ids(ids)) => selector(collection, Some(ids), "", false),
+        Some(Selection::Filter(filter)) => selector(collection, None, &filter, false),
+        Some(Selection::All(all)) => selector(collection, None, "", all),
+        None => selector(collection, None, "", false),
     }?;
     let unset = Some(unset).filter(|keys| !keys.is_empty());
     Ok((selector, PayloadEdit::new(given(set).map(str::as_bytes), unset)?))
 }
 
-fn selector(ids: Option<pb::Ids>, filter: &str, all: bool) -> Result<Selector> {
+fn selector(collection: &Collection, ids: Option<pb::Ids>, filter: &str, all: bool) -> Result<Selector> {
     let ids = ids.map(|ids| read_ids(Some(ids))).transpose()?;
-    Ok(Selector::one_of(ids, parse_filter(given(filter))?, all)?)
+    Ok(Selector::one_of(ids, parse_write_filter(collection, given(filter))?, all)?)
 }
 
 pub fn read_scroll(request: &pb::ScrollRequest) -> Result<Scroll> {

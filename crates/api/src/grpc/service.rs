@@ -99,13 +99,13 @@ service! {
     }
     Write DeletePoints delete_points(DeletePointsRequest { collection, selection }) -> DeletePointsResponse {
         let collection = api.engine().collection(&collection)?;
-        let selector = offload(bytes, || read_deletion(selection))?;
+        let selector = offload(bytes, || read_deletion(&collection, selection))?;
         let Written { count, sequence } = collection.delete(selector, deadline).await?;
         pb::DeletePointsResponse { deleted: count, sequence }
     }
     Write EditPayload edit_payload(EditPayloadRequest { collection, selection, set, unset }) -> EditPayloadResponse {
         let collection = api.engine().collection(&collection)?;
-        let (selector, edit) = offload(bytes, || read_edit(selection, &set, unset))?;
+        let (selector, edit) = offload(bytes, || read_edit(&collection, selection, &set, unset))?;
         let Written { count, sequence } = collection.edit_payloads(selector, edit, deadline).await?;
         pb::EditPayloadResponse { updated: count, sequence }
     }

@@ -20,7 +20,7 @@ use super::lists::{Capped, Object};
 use super::point_replies::PointReply;
 use super::{in_collection, native};
 use crate::Access::{Read, Write};
-use crate::filters::parse_filter;
+use crate::filters::{parse_filter, parse_write_filter};
 use crate::openapi::{Operation, schemas};
 use crate::{Api, ApiError, Result, Routes, npy, offload};
 
@@ -178,14 +178,23 @@ pub struct DeleteReply {
     sequence: u64,
 }
 
-fn selector(ids: Option<Ids>, filter: Option<&RawValue>, all: Option<bool>) -> Result<Selector> {
-    Ok(Selector::one_of(ids, parse_filter(filter.map(RawValue::get))?, all.unwrap_or(false))?)
+fn selector(
+    collection: &Collection,
+    ids: Option<Ids>,
+    filter: Option<&RawValue>,
+    all: Option<bool>,
+) -> Result<Selector> {
+    Ok(Selector::one_of(
+        ids,
+        parse_write_filter(collection, filter.map(RawValue::get))?,
+        all.unwrap_or(false),
+    )?)
 }
 
 async fn delete(InCollection(collection, JsonBody(body)): InCollection) -> Result<Json<DeleteReply>> {
     let selector = offload(body.len(), || {
         let DeleteRequest { ids, filter, all } = json::parse(&body)?;
-        selector(ids, filter, all)
+        selector(&collection, ids, filter, all)
     })?;
     let Written { count, sequence } = collection.delete(selector, None).await?;
     Ok(Json(DeleteReply { deleted: count, sequence }))
@@ -216,7 +225,10 @@ async fn edit_payloads(InCollection(collection, JsonBody(body)): InCollection) -
     let (selector, edit) = offload(body.len(), || -> Result<_> {
         let EditRequest { ids, filter, all, set, unset } = json::parse(&body)?;
         let unset = unset.map(|keys| keys.checked("the number of keys in `unset`")).transpose()?;
-        Ok((selector(ids, filter, all)?, PayloadEdit::new(set.map(|set| set.get().as_bytes()), unset)?))
+        Ok((
+            selector(&collection, ids, filter, all)?,
+            PayloadEdit::new(set.map(|set| set.get().as_bytes()), unset)?,
+        ))
     })?;
     let Written { count, sequence } = collection.edit_payloads(selector, edit, None).await?;
     Ok(Json(EditReply { updated: count, sequence }))

@@ -184,27 +184,24 @@ async fn a_delete_or_an_edit_whose_filter_tests_nothing_is_refused() {
     let app = Fixture::with_line();
     let mut client = app.grpc().await;
     let points = app.ok("POST docs/points/scroll", "");
-    for filter in [
-        json!({"must": [{"key": "n", "range": {"lt": null}}]}),
-        json!({"must_not": [{"has_id": []}]}),
-        json!({"should": [{"has_id": [1]}, {}]}),
+    let says_all = ("invalid_request", r#""all":true"#);
+    for (filter, (code, advice)) in [
+        (json!({"must": [{"key": "n", "range": {"lt": null}}]}), says_all),
+        (json!({"must_not": [{"has_id": []}]}), says_all),
+        (json!({"should": [{"has_id": [1]}, {}]}), says_all),
+        (json!({"must_not": [{"has_vector": "misspelt"}]}), ("unknown_vector_field", "misspelt")),
     ] {
-        let advice = r#""all":true"#;
-        app.send("POST docs/points/delete", json!({"filter": filter})).refused(
-            400,
-            "invalid_request",
-            advice,
-        );
+        app.send("POST docs/points/delete", json!({"filter": filter})).refused(400, code, advice);
         let edit = json!({"filter": filter, "unset": ["n"]});
-        app.send("POST docs/points/payload", edit).refused(400, "invalid_request", advice);
+        app.send("POST docs/points/payload", edit).refused(400, code, advice);
 
         let selection = Some(pb::delete_points_request::Selection::Filter(filter.to_string()));
         let delete = pb::DeletePointsRequest { collection: "docs".into(), selection };
-        assert_refused(client.delete_points(delete).await, Code::InvalidArgument, "invalid_request", advice);
+        assert_refused(client.delete_points(delete).await, Code::InvalidArgument, code, advice);
         let selection = Some(pb::edit_payload_request::Selection::Filter(filter.to_string()));
         let (collection, unset) = ("docs".into(), vec!["n".into()]);
         let edit = pb::EditPayloadRequest { collection, selection, unset, ..Default::default() };
-        assert_refused(client.edit_payload(edit).await, Code::InvalidArgument, "invalid_request", advice);
+        assert_refused(client.edit_payload(edit).await, Code::InvalidArgument, code, advice);
     }
     assert_eq!(app.ok("POST docs/points/scroll", ""), points);
 }
