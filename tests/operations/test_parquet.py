@@ -289,6 +289,22 @@ def test_columns_that_partitioning_moved_into_folder_names_reach_the_payload(doc
     assert docs.column("payload") == payloads
 
 
+def test_an_infinity_that_becomes_null_is_noted(docs):
+    columns = {"x": [1.5, float("-inf")], "xs": [[], [float("inf")]], "words": [["Infinity"]] * 2}
+    pq.write_table(pa.table({"vector": [[1]] * 2, **columns}), "a.parquet")
+    assert "the first is in row 2" in run(*docs.command("import", "a.parquet")).stderr
+    assert docs.column("payload")[1] == {"x": None, "xs": [None], "words": ["Infinity"]}
+
+
+def test_a_column_of_whole_payloads_stays_whole_in_a_partition(docs):
+    texts = ['{"a":1}', '{"lang":"de"}', None, "plain"]
+    table = pa.table({"id": range(4), "vector": [[1]] * 4, "payload": texts, "lang": ["en"] * 4})
+    pq.write_to_dataset(table, "set", partition_cols=["lang"])
+    docs.do("import", *Path("set").rglob("*.parquet"))
+    en = {"lang": "en"}
+    assert docs.column("payload") == [{"a": 1, **en}, {"lang": "de"}, en, {"payload": "plain", **en}]
+
+
 def test_a_vector_of_bytes_gets_a_note(docs):
     pq.write_table(pa.table({"vector": pa.array([[0, 56]], pa.list_(pa.uint8()))}), "a.parquet")
     assert "column `vector` holds bytes" in run(*docs.command("import", "a.parquet")).stderr

@@ -41,6 +41,7 @@ struct OpenFile {
     rows: u64,
     /// Known from the first good rows on.
     has_ids: Option<bool>,
+    has_noted_infinity: bool,
 }
 
 fn name_of(path: &Path) -> Arc<str> {
@@ -107,8 +108,15 @@ impl Input {
             self.exported = self.exported.take().or_else(|| reader.schema());
             self.notes.extend(notes.into_iter().map(|note| format!("{name}: {note}")));
             let ahead = VecDeque::new();
-            self.file =
-                Some(OpenFile { name, reader: Some(reader), ahead, failure: None, rows: 0, has_ids: None });
+            self.file = Some(OpenFile {
+                name,
+                reader: Some(reader),
+                ahead,
+                failure: None,
+                rows: 0,
+                has_ids: None,
+                has_noted_infinity: false,
+            });
         }
     }
 
@@ -150,6 +158,10 @@ impl Input {
             Entry::Row { line, row } => {
                 file.rows += 1;
                 place.line = line;
+                if row.as_ref().is_ok_and(|row| row.lost_infinity) && !file.has_noted_infinity {
+                    file.has_noted_infinity = true;
+                    self.notes.push(format!("{}: infinities become null, since a payload cannot hold them; the first is in row {}", file.name, file.rows));
+                }
                 let row = row.and_then(|row| match (row.id.is_some(), file.has_ids) {
                     (false, Some(true)) => Err(RowFault::NoId),
                     (true, Some(false)) => Err(RowFault::StrayId),

@@ -36,6 +36,8 @@ pub struct Layout {
     pub payload: Vec<usize>,
     /// For each column, whether its numbers are kept as text.
     pub as_text: Vec<bool>,
+    /// How many of the columns are in the file. The others, such as those that its folders name, follow them.
+    pub stored_count: usize,
 }
 
 impl Layout {
@@ -70,8 +72,8 @@ impl Layout {
         let taken: HashSet<usize> = vector.columns().iter().copied().collect();
         open.retain(|at| !taken.contains(at));
         let as_text = names.iter().map(|name| is_in(&options.text_columns, name)).collect();
-        let field = options.field.clone();
-        Ok(Self { names, id, vector, field, named, vector_is_optional, payload: open, as_text })
+        let (field, stored_count) = (options.field.clone(), names.len());
+        Ok(Self { names, id, vector, field, named, vector_is_optional, payload: open, as_text, stored_count })
     }
 
     /// Refuses an option that names no column, for a file whose columns are all known.

@@ -12,6 +12,8 @@ pub struct Row {
     pub payload: Payload,
     /// Whether other rows of its file may have vectors in other fields.
     pub fields_vary: bool,
+    /// Whether an infinity was read as null, since a payload cannot hold one.
+    pub lost_infinity: bool,
 }
 
 impl Row {

@@ -1,14 +1,14 @@
 //! How a record of named columns becomes a row, whatever its format.
 
 use truenear_core::limits::{DIMENSION_MAX, PAYLOAD_BYTES_MAX};
-use truenear_core::{Matrix, Payload, PayloadFault, PointId};
+use truenear_core::{Matrix, Payload, PayloadEdit, PayloadFault, PointId};
 
 use crate::RowFault;
 use crate::error::excerpt;
 use crate::layout::{Layout, NAMED_PREFIX, Vector};
 use crate::reader::Row;
 
-/// If no other column is left for the payload, an object in this one is the payload itself.
+/// If no other column of the file is left for the payload, an object in this one is the payload itself.
 pub const PAYLOAD_COLUMN: &str = "payload";
 /// From this value on, a float64 cannot hold every integer.
 pub const EXACT_BELOW: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
@@ -55,6 +55,7 @@ impl Layout {
             vectors,
             payload: self.payload(record)?,
             fields_vary: self.vector_is_optional,
+            lost_infinity: false,
         })
     }
 
@@ -100,18 +101,34 @@ impl Layout {
     }
 
     fn payload(&self, record: &mut impl Record) -> Result<Payload, RowFault> {
+        let (stored, implied) =
+            self.payload.split_at(self.payload.partition_point(|&at| at < self.stored_count));
+        if let &[column] = stored
+            && self.names[column] == PAYLOAD_COLUMN
+            && !self.as_text[column]
+        {
+            let mut json = String::new();
+            self.value(record, column, &mut json)?;
+            let own = whole_payload(&json)
+                .unwrap_or_else(|| Payload::parse(format!(r#"{{"{PAYLOAD_COLUMN}":{json}}}"#).as_bytes()))?;
+            if implied.is_empty() {
+                return Ok(own);
+            }
+            // As with columns, what the file holds comes before what it implies.
+            let set_own = PayloadEdit::new(Some(own.json()), None).expect("a payload can be set");
+            return Ok(set_own.apply(&self.object(record, implied)?)?);
+        }
+        self.object(record, &self.payload)
+    }
+
+    /// A payload with one key for each of `columns`.
+    fn object(&self, record: &mut impl Record, columns: &[usize]) -> Result<Payload, RowFault> {
         let mut json = String::from("{");
-        for (index, &column) in self.payload.iter().enumerate() {
+        for (index, &column) in columns.iter().enumerate() {
             json.push_str(if index == 0 { "" } else { "," });
             push_json_string(&self.names[column], &mut json);
             json.push(':');
-            let start = json.len();
             self.value(record, column, &mut json)?;
-            let is_whole =
-                self.payload.len() == 1 && self.names[column] == PAYLOAD_COLUMN && !self.as_text[column];
-            if let Some(payload) = is_whole.then(|| whole_payload(&json[start..])).flatten() {
-                return Ok(payload?);
-            }
             // Parsing drops white space, so the exact limit is checked later. This only bounds memory.
             if json.len() > 16 * PAYLOAD_BYTES_MAX {
                 return Err(PayloadFault::TooLarge(json.len()).into());

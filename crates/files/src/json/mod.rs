@@ -7,8 +7,8 @@ use std::fmt;
 use serde::de::{self, Deserialize, Deserializer, MapAccess};
 use serde_json::value::RawValue;
 
-pub use self::scan::begins_json;
-use self::scan::{Scanner, without_non_finite};
+use self::scan::Scanner;
+pub use self::scan::{begins_json, without_non_finite};
 use crate::error::excerpt;
 use crate::layout::{Layout, NAMED_PREFIX};
 use crate::reader::{Entry, Reader, Row};
@@ -60,7 +60,10 @@ impl Parser {
         }
         match serde_json::from_str(text) {
             Ok(members) => self.object(members),
-            Err(_) => self.object(serde_json::from_str(&without_non_finite(text)).map_err(syntax)?),
+            Err(_) => {
+                let (finite, lost_infinity) = without_non_finite(text);
+                Ok(Row { lost_infinity, ..self.object(serde_json::from_str(&finite).map_err(syntax)?)? })
+            }
         }
     }
 

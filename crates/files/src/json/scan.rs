@@ -144,18 +144,19 @@ fn extent(bytes: &[u8], in_array: bool) -> Extent {
     Extent::Open
 }
 
-/// With `null` for the `NaN` and `Infinity` that Python writes.
-pub fn without_non_finite(json: &str) -> String {
+/// With `null` for the `NaN` and `Infinity` that Python writes, and whether there was an infinity.
+pub fn without_non_finite(json: &str) -> (String, bool) {
     let (mut out, mut rest) = (String::with_capacity(json.len()), json);
-    let (mut in_string, mut escaped) = (false, false);
+    let (mut in_string, mut escaped, mut had_infinity) = (false, false, false);
     while let Some(next) = rest.chars().next() {
         let word =
             ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| !in_string && rest.starts_with(word));
+        had_infinity |= word.is_some_and(|word| word != "NaN");
         let taken = word.map_or(next.len_utf8(), str::len);
         out.push_str(word.map_or(&rest[..taken], |_| "null"));
         rest = &rest[taken..];
         in_string ^= next == '"' && !escaped;
         escaped = in_string && next == '\\' && !escaped;
     }
-    out
+    (out, had_infinity)
 }

@@ -25,7 +25,7 @@ use self::implied::{Implied, UNNAMED_INDEX, partitions, range_index, value_of};
 use self::leaf::Leaf;
 use self::pages::guarded;
 use self::tree::Node;
-use crate::json::parse_json_vector;
+use crate::json::{parse_json_vector, without_non_finite};
 use crate::layout::{Layout, Vector};
 use crate::reader::{Entry, Reader, Row};
 use crate::record::Record;
@@ -54,6 +54,8 @@ struct Columns {
     implied: Vec<Implied>,
     /// The rows reached so far, the current one included.
     rows: u64,
+    /// Whether a value of the current row was an infinity.
+    lost_infinity: bool,
 }
 
 impl Parquet {
@@ -74,7 +76,8 @@ impl Parquet {
                 implied.push(column);
             }
         }
-        let mut layout = Layout::find(names, options, schema.is_some())?;
+        let mut layout =
+            Layout { stored_count: fields.len(), ..Layout::find(names, options, schema.is_some())? };
         layout.check_options(options)?;
         // Beside ids, an index without a name is only an old row number.
         let has_id = layout.id.is_some();
@@ -85,7 +88,7 @@ impl Parquet {
             return Err(FileFault::StaleIndex(layout.names[at].clone()));
         }
         let stored = guarded(|| Ok(fields.iter().map(|field| (Node::of(field), Vec::new())).collect()))?;
-        let columns = Columns { stored, implied, rows: 0 };
+        let columns = Columns { stored, implied, rows: 0, lost_infinity: false };
         Ok(Self { file, metadata, metadata_bytes, schema, layout, columns, next_group: 0, rows_left: 0 })
     }
 
@@ -130,7 +133,9 @@ impl Parquet {
     }
 
     fn row(&mut self) -> Result<Row, RowFault> {
-        let row = self.layout.row(&mut self.columns)?;
+        self.columns.lost_infinity = false;
+        let mut row = self.layout.row(&mut self.columns)?;
+        row.lost_infinity = self.columns.lost_infinity;
         let fields = self.metadata.file_metadata().schema().get_fields();
         let is_float32 = |at: usize| {
             fields.get(at).is_some_and(|it| it.is_primitive() && it.get_physical_type() == Type::FLOAT)
@@ -196,9 +201,15 @@ impl Columns {
 
 impl Record for Columns {
     fn json(&mut self, column: usize, out: &mut String) -> Result<(), RowFault> {
+        let start = out.len();
         match self.stored.get_mut(column) {
             Some((node, leaves)) => node.write_json(leaves, out)?,
             None => out.push_str(&self.implied_json(column)),
+        }
+        if !out[start..].starts_with('"') && out[start..].contains("Infinity") {
+            let (finite, had_infinity) = without_non_finite(&out[start..]);
+            out.replace_range(start.., &finite);
+            self.lost_infinity |= had_infinity;
         }
         Ok(())
     }

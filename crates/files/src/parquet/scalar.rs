@@ -159,9 +159,13 @@ impl Meaning {
     }
 }
 
-/// NaN and infinity become null.
-fn write_float(number: impl serde::Serialize, out: &mut String) {
-    out.push_str(&serde_json::to_string(&number).expect("a float is always JSON"));
+/// NaN becomes null. An infinity is spelt as Python spells it, so that the caller can find it and say that it is lost.
+fn write_float(number: impl serde::Serialize + Into<f64> + Copy, out: &mut String) {
+    match number.into() {
+        f64::INFINITY => out.push_str("Infinity"),
+        f64::NEG_INFINITY => out.push_str("-Infinity"),
+        _ => out.push_str(&serde_json::to_string(&number).expect("a float is always JSON")),
+    }
 }
 
 /// Two's complement, or `None` beyond 128 bits.

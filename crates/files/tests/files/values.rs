@@ -123,3 +123,16 @@ fn a_record_of_qdrant_keeps_its_payload_at_the_top() {
         r#"{"id": 0, "payload": {"lang": "en"}, "vector": [1], "shard_key": null, "order_value": null}"#;
     assert_eq!(read("a.jsonl", row).clean().rows(), json!([[0, [1.0], {"lang": "en"}]]));
 }
+
+#[test]
+fn an_infinity_that_becomes_null_is_noted_once() {
+    let rows =
+        ["NaN", r#""Infinity""#, "Infinity", "[-Infinity]"].map(|x| format!(r#"{{"vector":[1],"x":{x}}}"#));
+    let outcome = read("a.jsonl", rows.join("\n")).clean();
+    assert_eq!(values(&outcome, "x"), json!([null, "Infinity", null, [null]]));
+    assert!(
+        matches!(&outcome.notes[..], [note] if note.contains("infinities") && note.ends_with("row 3")),
+        "{:?}",
+        outcome.notes
+    );
+}
