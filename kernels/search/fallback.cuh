@@ -97,7 +97,7 @@ struct Fallback {
   }
 };
 
-KERNEL void __launch_bounds__(512) fall_back(Search search) {
+KERNEL void __launch_bounds__(512, 1) fall_back(Search search) {
   __shared__ Fallback::Shared shared;
   const u32 count = search.signals->fallback_count, teams = (count + Fallback::Q - 1) / Fallback::Q;
   // Teams that share a slice run side by side, so that they share its rows in L2.
