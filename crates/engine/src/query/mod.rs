@@ -3,7 +3,7 @@
 //! 1. [`plan`] pins a view, and turns each query and its prefetches into a tree of [`node::Node`]s.
 //! 2. [`run`] evaluates the nodes in waves, leaves first. The dense searches of a wave go to the device together,
 //!    and [`stages`] holds the code of each kind of node.
-//! 3. [`reply`] cuts each query's page from its hits, and fetches their ids, payloads and vectors.
+//! 3. [`reply`] takes each query's page from its hits, and fetches their ids, payloads and vectors.
 //!
 //! A plain search is a plan of one node. It stays on the caller's thread, unless it reads payloads from disk.
 
