@@ -50,11 +50,16 @@ fn skip_space(rest: &mut &[u8]) {
 
 /// Takes the JSON number that `rest` starts with, if its nearest f32 is finite.
 fn number(rest: &mut &[u8]) -> Option<f32> {
+    // lexical would branch on the sign, and the processor would guess wrong half of the time.
+    let is_negative = rest.first() == Some(&b'-');
+    *rest = &rest[usize::from(is_negative)..];
+    rest.first().filter(|byte| byte.is_ascii_digit())?;
     let (value, length) = f32::from_lexical_partial_with_options::<JSON>(rest, &options::JSON).ok()?;
     let text = rest.split_off(..length)?;
     // Serde rounds some integers of this size twice, and a query must be the same on every route.
-    let is_long_integer = value.abs() > 9e17 && !text.iter().any(|byte| b".eE".contains(byte));
-    (value.is_finite() && !is_long_integer).then_some(value)
+    let is_long_integer = value > 9e17 && !text.iter().any(|byte| b".eE".contains(byte));
+    let signed = f32::from_bits(value.to_bits() | u32::from(is_negative) << 31);
+    (value.is_finite() && !is_long_integer).then_some(signed)
 }
 
 #[cfg(test)]
