@@ -33,7 +33,7 @@ impl Page {
     }
 
     /// Narrows an outcome from its whole ranking to this page.
-    fn cut(&self, outcome: &mut Outcome) {
+    fn narrow(&self, outcome: &mut Outcome) {
         let (first, found) = (outcome.hits.start, outcome.hits.len());
         let (start, end) = (self.offset.min(found), self.offset.saturating_add(self.k).min(found));
         outcome.hits = first + start..first + end;
@@ -58,7 +58,7 @@ impl Run {
         for (outcome, page) in
             self.outcomes.iter_mut().zip(pages).filter(|(outcome, _)| outcome.error.is_none())
         {
-            page.cut(outcome);
+            page.narrow(outcome);
         }
         let total = self.outcomes.iter().map(|outcome| outcome.hits.len()).sum();
         if total > HITS_MAX {
