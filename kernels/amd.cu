@@ -6,6 +6,7 @@
 #include "scan/dp4a.cuh"
 #include "scan/strips.cuh"
 #include "search/fallback.cuh"
+#include "search/first_pass.cuh"
 #include "search/mask.cuh"
 #include "search/prepare.cuh"
 #include "search/rescore.cuh"

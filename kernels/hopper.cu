@@ -93,7 +93,7 @@ template <u32 M> struct WgmmaScan {
   template <class Visit> DEVICE void for_each_block(Visit visit) const {
     const u32 first = first_query(), step = gridDim.x / teams();
 #pragma unroll 1
-    for (u32 turn = blockIdx.x / teams(); turn < (job.is_sample ? job.search.sample_tiles : job.search.table.tiles); turn += step)
+    for (u32 turn = blockIdx.x / teams(); turn < (job.is_sample ? job.search.sample_tiles : job.search.table.tiles - job.search.first_tile); turn += step)
       if (const Block block = find_block(job.search, job.is_sample, first, turn); !block.is_empty()) visit(block);
   }
 

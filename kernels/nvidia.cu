@@ -6,6 +6,7 @@
 #include "scan/mma.cuh"
 #include "scan/sketch.cuh"
 #include "search/fallback.cuh"
+#include "search/first_pass.cuh"
 #include "search/mask.cuh"
 #include "search/prepare.cuh"
 #include "search/rescore.cuh"

@@ -13,6 +13,9 @@ enum Metric : u32 { COSINE, DOT, L2 };
 enum Route : u32 { SCANNED, DIRECT, FALLBACK, NOT_FINITE, TOO_LARGE, ZERO };
 // The route of a query whose first scan was enough, while other queries are scanned again. The host never sees it.
 constexpr u32 SCAN_DONE = ~0u;
+// The route of a query that a first pass has left to the second scan. The host never sees this either.
+constexpr u32 SCAN_AGAIN = ~1u;
+constexpr u32 ROUNDS_MAX = 3;
 
 struct Shape {
   u32 dimension;
@@ -107,12 +110,22 @@ struct alignas(8) Hit {
   float score;
 };
 
+// What a first pass could not rule out. crates/device/src/axes.rs explains each.
+struct PassCounts {
+  u32 candidates;
+  u32 full_codes;
+  u32 repeated_tiles;
+  u32 abandoned;
+};
+
 // Flags and counts for a whole batch. Kernels reset them for the next batch, so that the host need not: `rescore`
 // clears the first, and `prepare` the others.
 struct Signals {
   u32 needs_scan;
   u32 fallback_count;
-  u32 needs_rescan;  // A second scan is pointed here for its `needs_scan`.
+  u32 needs_rescan[2];  // Each later scan is pointed at one of these for its `needs_scan`.
+  u32 overflows[ROUNDS_MAX];  // Queries with too many candidates, in each round of a first pass.
+  PassCounts counts;
 };
 
 // Picks one number from the turn-th run of `stride` numbers. Its place in the run varies, so that a sample does not
@@ -126,6 +139,7 @@ struct Search {
   Signals* signals;
   Outcome* outcomes;
   Hit* hits;
+  PassCounts* pass_counts;  // The host's copy, if the batch has a first pass.
 
   // Scratch space, with one row for each query.
   double* values;  // [query][code_bytes]: of unit length under cosine, and padded with zeros.
@@ -137,6 +151,8 @@ struct Search {
   u64* survivors;  // [query][capacity]: keys of upper bounds.
   u64* scored;     // [query][capacity]: keys of signed scores.
 
+  u32 first_tile;    // Where a scan starts, unless it is of the sample.
+  u32 stored_bytes;  // The length of the rows' codes. A scan of narrow codes may read only the start of each.
   u32 queries;
   u32 query_tile;
   u32 capacity;
@@ -153,6 +169,7 @@ struct Search {
   u32 sorts_long;  // Whether some k is too large for one block to sort.
 
   DEVICE const double* values_of(u32 query) const { return values + u64(query) * table.shape.code_bytes; }
+  DEVICE uint4* code_of(u32 query) const { return codes + query / query_tile * table.shape.chunks() * query_tile + query % query_tile; }
   DEVICE u32* sample_of(u32 query) const { return sample + u64(query) * sample_tiles * sample_width; }
   DEVICE u32 sampled_tile(u32 turn) const { return one_in(sample_stride, turn); }
   DEVICE u64* survivors_of(u32 query) const { return survivors + u64(query) * capacity; }
@@ -160,7 +177,7 @@ struct Search {
 };
 
 static_assert(sizeof(Table) == 32 && sizeof(QuerySpec) == 40 && sizeof(PreparedQuery) == 32 && sizeof(QueryState) == 32, "");
-static_assert(sizeof(Search) == 200, "");
+static_assert(sizeof(Search) == 216 && sizeof(Signals) == 44, "");
 
 DEVICE float infinity() { return __uint_as_float(0x7f800000); }
 

@@ -10,7 +10,7 @@ KERNEL void __launch_bounds__(256) bound_listed(Search search) {
   if (prepared.route != DIRECT) return;
   const Table& table = search.table;
   const u32 chunks = table.shape.chunks(), stride = search.query_tile, count = search.states[query].survivors;
-  const uint4* query_code = search.codes + query / stride * chunks * stride + query % stride;
+  const uint4* query_code = search.code_of(query);
   u64* listed = search.survivors_of(query);
   for (u32 at = blockIdx.x * blockDim.x + threadIdx.x; at < count; at += gridDim.x * blockDim.x) {
     const u32 row = key_row(listed[at]), place = table.place(row);

@@ -14,11 +14,11 @@ struct Scan {
   u32 keeps_queries;
   u32 shares_rows;
 };
-static_assert(sizeof(Scan) == 216, "");
+static_assert(sizeof(Scan) == sizeof(Search) + 16, "");
 
 struct Block {
   u32 first_query;
-  u32 turn;  // Which of the sampled tiles, or which tile.
+  u32 turn;  // Which of the sampled tiles, or of the scanned ones.
   u32 tile;
   const uint4* row_codes;
   const float4* row_terms;
@@ -30,14 +30,15 @@ struct Block {
 
 DEVICE Block find_block(const Search& search, bool is_sample, u32 first_query, u32 turn) {
   const Table& table = search.table;
-  Block block = {first_query, turn, is_sample ? search.sampled_tile(turn) : turn};
+  Block block = {first_query, turn, is_sample ? search.sampled_tile(turn) : search.first_tile + turn};
   block.query_codes = search.codes + first_query * table.shape.chunks();
   if (block.tile >= table.tiles) return block;
   const Segment segment = table.segment(block.tile * TILE_ROWS);
   const u32 place = table.place(block.tile * TILE_ROWS);
   if (place >= segment.rows) return block;
-  block.row_codes = segment.codes() + u64(place) * table.shape.chunks();
-  block.row_terms = segment.terms(table.shape) + place;
+  const Shape stored = {0, search.stored_bytes};
+  block.row_codes = segment.codes() + u64(place) * stored.chunks();
+  block.row_terms = segment.terms(stored) + place;
   block.is_full = place + TILE_ROWS <= segment.rows;
   return block;
 }

@@ -2,6 +2,11 @@
 #pragma once
 #include "scan/block.cuh"
 
+DEVICE void add_survivor(const Search& search, u32 query, float bound, u32 row) {
+  const u32 slot = atomicAdd(&search.states[query].survivors, 1);
+  if (slot < search.capacity) search.survivors_of(query)[slot] = make_key(bound, row);
+}
+
 // The epilogue for one row: turns its products with the block's queries into bounds, and adds the row to the sample or
 // to the survivors.
 template <u32 QUERIES>
@@ -21,10 +26,7 @@ DEVICE void row_epilogue(const Search& search, bool is_sample, const Block& bloc
       continue;
     }
     const float bound = upper_bound(sums[q], row_terms, prepared.terms);
-    if (bound >= prepared.threshold && is_allowed()) {
-      const u32 slot = atomicAdd(&search.states[query].survivors, 1);
-      if (slot < search.capacity) search.survivors_of(query)[slot] = make_key(bound, row);
-    }
+    if (bound >= prepared.threshold && is_allowed()) add_survivor(search, query, bound, row);
   }
 }
 

@@ -92,9 +92,8 @@ KERNEL void __launch_bounds__(256) prepare(Search search) {
 
     const double centre_norm = search.centre.norm;
     const float alpha = shape.metric == L2 ? 1 : centre_norm > 0 ? float(along / (centre_norm * centre_norm)) : 0;
-    uint4* code = search.codes + query / search.query_tile * shape.chunks() * search.query_tile + query % search.query_tile;
     auto vector_at = [&](u32 at) { return load_doubles(values, at); };
-    const Quantised q = quantise(shape, vector_at, centre, alpha, code, search.query_tile);
+    const Quantised q = quantise(shape, vector_at, centre, alpha, search.code_of(query), search.query_tile);
 
     const double bias_rounding = shape.metric == L2 ? 0 : ROUNDING * fabs(double(alpha)) * centre_norm;
     state.shift = shape.metric == L2 ? -q.norm * q.norm / 2 : along;
@@ -112,6 +111,9 @@ KERNEL void __launch_bounds__(256) prepare(Search search) {
     search.prepared[query] = prepared;
     search.states[query] = state;
     if (route == SCANNED) search.signals->needs_scan = 1;
-    if (query == 0) search.signals->fallback_count = search.signals->needs_rescan = 0;
+    if (query > 0) return;
+    Signals& signals = *search.signals;
+    signals.fallback_count = signals.needs_rescan[0] = signals.needs_rescan[1] = 0, signals.counts = {};
+    for (u32 round = 0; round < ROUNDS_MAX; round++) signals.overflows[round] = 0;
   }
 }

@@ -74,7 +74,7 @@ DEVICE Scored rescore_best_first(const Search& search, u32 query, const QuerySta
 
 // One block for each query, before a second scan. If the query overflowed, the exact scores of the best survivors that
 // it kept give a threshold that is certain. That is usually much higher than the estimate, and the query is then
-// scanned again with it.
+// scanned again with it. So is one that a first pass gave up on.
 KERNEL void __launch_bounds__(1024, 1) tighten_threshold(Search search) {
   const u32 query = blockIdx.x, k = search.specs[query].k;
   const PreparedQuery prepared = search.prepared[query];
@@ -90,9 +90,13 @@ KERNEL void __launch_bounds__(1024, 1) tighten_threshold(Search search) {
     if (const u64 kth = kth_key(scored, count, k)) threshold = threshold_for(search.table.shape.metric, state, key_value(kth));
   }
   __syncthreads();
-  if (threadIdx.x > 0 || prepared.route != SCANNED) return;
-  if (threshold > prepared.threshold) search.prepared[query].threshold = threshold, search.states[query].survivors = 0, search.signals->needs_rescan = 1;
-  else search.prepared[query].route = SCAN_DONE;
+  if (threadIdx.x > 0 || (prepared.route != SCANNED && prepared.route != SCAN_AGAIN)) return;
+  // A first pass raises the threshold as it goes, so its earlier survivors may not reach the final one.
+  const bool has_risen = threshold > prepared.threshold || (search.pass_counts && overflows(search, prepared.route, state.survivors));
+  const bool scans_again = has_risen || prepared.route == SCAN_AGAIN;
+  search.prepared[query].route = scans_again ? SCANNED : SCAN_DONE;
+  if (!scans_again) return;
+  search.prepared[query].threshold = fmaxf(threshold, prepared.threshold), search.states[query].survivors = 0, search.signals->needs_rescan[0] = 1;
 }
 
 // One block for each query. The scan dropped only rows whose bounds are under the threshold. So if k exact scores reach
@@ -108,6 +112,7 @@ KERNEL void __launch_bounds__(1024) rescore(Search search) {
     prepared = search.prepared[query], spec = search.specs[query], state = search.states[query];
     if (prepared.route == SCAN_DONE) prepared.route = SCANNED;
     if (query == 0) search.signals->needs_scan = 0;
+    if (query == 0 && search.pass_counts) *search.pass_counts = search.signals->counts;
   }
   __syncthreads();
   bool is_certain = prepared.route <= DIRECT && !overflows(search, prepared.route, state.survivors);

@@ -12,7 +12,8 @@ use std::time::{Duration, Instant};
 use truenear_core::DenseField;
 use truenear_device::{
     Backend, Backing, Bags, Batch, BatchSize, Centre, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo,
-    Hit, Host, IvfLists, Ledger, ListMemories, Outcome, Purpose, Result, RowTag, Rows, TILE_ROWS, code_bytes,
+    Hit, Host, IvfLists, Ledger, ListMemories, NarrowCodes, Outcome, PassCounts, Purpose, Result, RowTag,
+    Rows, TILE_ROWS, code_bytes,
 };
 
 use self::codes::kernel::Kernel;
@@ -41,6 +42,7 @@ pub struct JobSlot {
     outcomes: Vec<Outcome>,
     hits: Vec<Hit>,
     pooled: Vec<f32>,
+    pass_counts: PassCounts,
 }
 
 impl Cpu {
@@ -170,7 +172,7 @@ impl Backend for Cpu {
                 vectors.extend(piece.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)));
             }
             let pooled = sum_bags(self, rows, &batch.bags, 0..batch.bags.ends.len());
-            (slot.outcomes, slot.hits) = search_batch(self, rows, batch, &vectors, &pooled);
+            (slot.outcomes, slot.hits, slot.pass_counts) = search_batch(self, rows, batch, &vectors, &pooled);
         })
     }
 
@@ -190,6 +192,10 @@ impl Backend for Cpu {
 
     fn pooled<'a>(&self, slot: &'a JobSlot) -> &'a [f32] {
         &slot.pooled
+    }
+
+    fn narrow_codes(&mut self) -> Option<&mut dyn NarrowCodes<Self>> {
+        Some(self)
     }
 
     fn ivf_lists(&mut self) -> Option<&mut dyn IvfLists<Self>> {

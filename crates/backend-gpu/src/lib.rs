@@ -18,8 +18,8 @@ use hashbrown::HashMap;
 use truenear_core::DenseField;
 use truenear_device::{
     Backend, Bags, Batch, BatchSize, Centre, DeviceConfig, DeviceInfo, DeviceMemory, Hit, Host, HostVectors,
-    IvfLists, Ledger, ListAssignment, Outcome, POOLED_BYTES_MAX, Purpose, Result, RowTag, Rows, SessionId,
-    Sessions, UPLOAD_BYTES_MAX,
+    IvfLists, Ledger, ListAssignment, NarrowCodes, Outcome, POOLED_BYTES_MAX, Purpose, Result, RowTag, Rows,
+    SessionId, Sessions, UPLOAD_BYTES_MAX,
 };
 
 pub use self::driver::api::Vendor;
@@ -236,6 +236,10 @@ impl Backend for Gpu {
     }
 
     fn host_vectors(&mut self) -> Option<&mut dyn HostVectors<Self>> {
+        Some(self)
+    }
+
+    fn narrow_codes(&mut self) -> Option<&mut dyn NarrowCodes<Self>> {
         Some(self)
     }
 

@@ -183,6 +183,9 @@ pub struct DataArgs {
     /// An .npy matrix of queries [default: rows that are not stored]
     #[arg(long, value_name = "FILE")]
     pub queries: Option<PathBuf>,
+    /// Add noise as long as itself to each query, so that it has no close neighbour
+    #[arg(long)]
+    pub far_queries: bool,
     /// Rows to store [default: 1000000, or a file's rows less those kept as queries]
     #[arg(long, value_parser = up_to(ROWS_MAX))]
     pub rows: Option<usize>,

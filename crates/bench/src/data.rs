@@ -1,6 +1,7 @@
 //! The points and queries of a run.
 
 use std::borrow::Cow;
+use std::f32::consts::FRAC_1_SQRT_2;
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -13,11 +14,12 @@ use truenear_core::{DenseField, Matrix, Storage};
 
 use super::args::DataArgs;
 use super::attributes::Attributes;
-use super::generate::Generator;
+use super::generate::{Generator, split_mix};
 
 const GENERATED_ROWS: usize = 1_000_000;
 /// The most rows of a file that are kept as queries unless `--rows` says otherwise.
 const HELD_OUT_MAX: usize = 16_384;
+const NOISE_STREAM: u64 = 1 << 59;
 
 /// Point `id` has the vector and payload of row `id % rows`, so there are as many points as are needed.
 pub struct Dataset {
@@ -26,6 +28,8 @@ pub struct Dataset {
     /// Aligned f32, each a value that the field's storage holds exactly.
     vectors: Matrix,
     queries: Queries,
+    /// Gives the direction of the noise that is added to each query, if any is.
+    noise: Option<Generator>,
 }
 
 enum Queries {
@@ -56,6 +60,9 @@ impl Dataset {
             attributes: Attributes::new(vectors.rows(), args.seed),
             vectors: rounded(vectors, args.storage),
             queries,
+            noise: args
+                .far_queries
+                .then(|| Generator::new(None, dimension as usize, split_mix(args.seed, NOISE_STREAM))),
         })
     }
 
@@ -66,6 +73,7 @@ impl Dataset {
             attributes: Attributes::new(rows.len() / dimension, 0),
             vectors: matrix(dimension, rows.to_vec()),
             queries: Queries::Given(matrix(dimension, queries.to_vec())),
+            noise: None,
         }
     }
 
@@ -95,6 +103,16 @@ impl Dataset {
     }
 
     pub fn query(&self, number: usize) -> Cow<'_, [f32]> {
+        let query = self.plain_query(number);
+        let Some(noise) = &self.noise else { return query };
+        let (mut far, length) =
+            (vec![0.0; query.len()], query.iter().map(|value| value * value).sum::<f32>().sqrt());
+        noise.fill(number, &mut far);
+        far.iter_mut().zip(&*query).for_each(|(far, value)| *far = (value + length * *far) * FRAC_1_SQRT_2);
+        far.into()
+    }
+
+    fn plain_query(&self, number: usize) -> Cow<'_, [f32]> {
         match &self.queries {
             Queries::Given(queries) => row(queries, number % queries.rows()).into(),
             Queries::Generated(generator) => {
@@ -166,4 +184,21 @@ fn rounded(vectors: Matrix, storage: Storage) -> Matrix {
             .for_each(|(out, &value)| *out = half::f16::from_f32(value).into());
     });
     matrix(dimension, values)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_far_query_is_half_noise() {
+        let query = [3.0; 1024];
+        let plain = Dataset::literal(truenear_core::Metric::Dot, 1024, &query, &query);
+        let data = Dataset { noise: Some(Generator::new(None, 1024, 5)), ..plain };
+        let dot = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>() / (9.0 * 1024.0);
+        let far = data.query(0);
+        assert!((dot(&far, &far) - 1.0).abs() < 0.1 && (dot(&far, &query).powi(2) - 0.5).abs() < 0.1);
+        assert_eq!(far, data.query(0));
+        assert_ne!(far, data.query(1));
+    }
 }

@@ -3,6 +3,7 @@
 //! A back end implements [`Backend`], and a further trait for each optional ability that it has. This crate knows
 //! rows and labels, not ids or payloads.
 
+mod axes;
 mod backend;
 mod batch;
 mod codes;
@@ -10,12 +11,18 @@ mod config;
 mod error;
 mod info;
 mod ivf;
+pub mod linear;
 mod memory;
 mod session;
 mod watchdog;
 
+pub use axes::{
+    Axes, FIRST_PASS_K_MAX, FirstPass, LEVEL_BYTES, NARROW_BYTES_MAX, PassCosts, PassCounts, ROUNDS_MAX,
+    TAIL_BYTES,
+};
 pub use backend::{
-    Backend, CachedRow, HostVectors, IvfLists, ListAssignment, Rows, Sessions, SplitSupport, UPLOAD_BYTES_MAX,
+    Backend, CachedRow, HostVectors, IvfLists, ListAssignment, NarrowCodes, Rows, Sessions, SplitSupport,
+    UPLOAD_BYTES_MAX,
 };
 pub use batch::{
     BATCH_QUERIES_MAX, Bag, Bags, Batch, BatchQuery, BatchSize, Hit, Input, Mask, Op, Outcome,

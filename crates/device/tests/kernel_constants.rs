@@ -3,7 +3,10 @@
 use std::path::Path;
 
 use truenear_core::limits::COMPONENT_MAX;
-use truenear_device::{Op, Outcome, ROUNDING, SLACK_MIN, SLACK_SHARE, TILE_ROWS};
+use truenear_device::{
+    LEVEL_BYTES, NARROW_BYTES_MAX, Op, Outcome, ROUNDING, ROUNDS_MAX, SLACK_MIN, SLACK_SHARE, TAIL_BYTES,
+    TILE_ROWS,
+};
 
 const FAULTS_AND_ROUTES: [(&str, u32); 5] = [
     ("DIRECT", Outcome::DIRECT),
@@ -43,7 +46,16 @@ fn position(enumeration: &str, name: &str) -> u32 {
 #[test]
 fn cuda_has_the_same_constants() {
     let cuda = kernels("cuh");
-    assert_eq!(after(&cuda, "u32 TILE_ROWS = "), TILE_ROWS.to_string());
+    let sizes = [
+        ("TILE_ROWS", TILE_ROWS),
+        ("LEVEL_BYTES", LEVEL_BYTES),
+        ("TAIL_BYTES", TAIL_BYTES),
+        ("NARROW_BYTES_MAX", NARROW_BYTES_MAX),
+        ("ROUNDS_MAX", ROUNDS_MAX as u32),
+    ];
+    for (name, value) in sizes {
+        assert_eq!(after(&cuda, &format!("u32 {name} = ")), value.to_string());
+    }
     assert_eq!(after(&cuda, "double ROUNDING = "), format!("{ROUNDING:e}"));
     assert_eq!(after(&cuda, "float COMPONENT_MAX = "), format!("{COMPONENT_MAX:e}f"));
     let slack = after(&cuda, ".slack = ");

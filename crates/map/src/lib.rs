@@ -9,7 +9,6 @@
 mod cpu;
 mod gpu;
 mod graph;
-mod linear;
 mod neighbours;
 mod pairs;
 mod problem;

@@ -5,9 +5,9 @@ use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashMap};
 use rayon::prelude::*;
+use truenear_device::linear::{Factor, TASK_ROWS, principal_axes};
 
 use crate::Place;
-use crate::linear::{Factor, TASK_ROWS, principal_axes};
 use crate::random::Use;
 
 pub(crate) const WIDTH: usize = 32;
@@ -91,10 +91,14 @@ impl Projection {
     /// Finds the principal axes of a sample of finite rows. With `directions_only`, lengths are ignored.
     pub fn fit(mut sample: Vec<f32>, dimension: usize, directions_only: bool, seed: u64) -> Self {
         let (frame, random) = (Frame::new(&mut sample, dimension, directions_only), Use::Axes.of(seed));
-        let axes = principal_axes(&sample, dimension, WIDTH, AXES_ROUNDS, random);
+        let start = |count: usize| {
+            let mut random = random;
+            (0..count).map(|_| random.signed()).collect()
+        };
+        let axes = principal_axes(&sample, dimension, start(WIDTH * dimension), AXES_ROUNDS);
         let mut along = vec![0.0; sample.len() / dimension * WIDTH];
         Factor::new(&sample, dimension).times(Factor::new(&axes, dimension).transposed(), &mut along);
-        let plane = principal_axes(&along, WIDTH, 2, PLANE_ROUNDS, random);
+        let plane = principal_axes(&along, WIDTH, start(2 * WIDTH), PLANE_ROUNDS);
         Self { frame, axes, plane, points: Vec::new(), hashes: Vec::new(), hasher: Default::default() }
     }
 

@@ -27,7 +27,7 @@ pub use session::Session;
 pub use stats::{BatchHistograms, CacheStats, DeviceStats, Placed, Tier, TierStats, Work};
 pub use table::{Table, TableView};
 pub use truenear_device::{
-    Backing, Bag, Bags, Centroids, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo, Exported, Hit, Host,
-    IdMap, Instructions, ListUse, MemoryUse, QueryFault, Reservation, Row, RowTag, ScanKernel, SessionError,
-    SessionLayout, SessionShape, Tuning, WgpuTuning,
+    Axes, Backing, Bag, Bags, Centroids, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo, Exported, Hit,
+    Host, IdMap, Instructions, ListUse, MemoryUse, QueryFault, Reservation, Row, RowTag, ScanKernel,
+    SessionError, SessionLayout, SessionShape, Tuning, WgpuTuning,
 };

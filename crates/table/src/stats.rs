@@ -22,6 +22,8 @@ pub struct Work {
     pub fallbacks: u64,
     /// Queries that read some lists of an index, and not every row.
     pub probed: u64,
+    /// Queries whose scan started with a first pass over narrow codes.
+    pub narrowed: u64,
 }
 
 impl AddAssign for Work {
@@ -33,6 +35,7 @@ impl AddAssign for Work {
         self.direct += other.direct;
         self.fallbacks += other.fallbacks;
         self.probed += other.probed;
+        self.narrowed += other.narrowed;
     }
 }
 

@@ -10,20 +10,20 @@ use super::exact::{norm, sum};
 use super::kernel::{BLOCK_ROWS, Kernel, Products, Quad};
 
 pub(crate) struct RowTerms {
-    scale: f32,
-    bias: f32,
-    error_norm: f32,
-    code_norm: f32,
+    pub(super) scale: f32,
+    pub(super) bias: f32,
+    pub(super) error_norm: f32,
+    pub(super) code_norm: f32,
 }
 
 /// The terms of a block's rows, in columns.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 pub(crate) struct BlockTerms {
-    scale: [f32; BLOCK_ROWS],
-    bias: [f32; BLOCK_ROWS],
-    error_norm: [f32; BLOCK_ROWS],
-    code_norm: [f32; BLOCK_ROWS],
+    pub(super) scale: [f32; BLOCK_ROWS],
+    pub(super) bias: [f32; BLOCK_ROWS],
+    pub(super) error_norm: [f32; BLOCK_ROWS],
+    pub(super) code_norm: [f32; BLOCK_ROWS],
 }
 
 impl BlockTerms {
@@ -58,33 +58,37 @@ pub(crate) struct PreparedQuery {
     pub values: Vec<f64>,
     pub code: Vec<Quad>,
     /// What the kernel adds to each product.
-    excess: i32,
-    metric: Metric,
-    scale: f32,
-    alpha: f32,
-    per_error_norm: f32,
-    per_code_norm: f32,
+    pub(super) excess: i32,
+    pub(super) metric: Metric,
+    pub(super) scale: f32,
+    pub(super) alpha: f32,
+    pub(super) per_error_norm: f32,
+    pub(super) per_code_norm: f32,
     /// The part of the score that is the same for every row, and so left out of the bound.
-    shift: f64,
-    slack: f64,
+    pub(super) shift: f64,
+    pub(super) slack: f64,
 }
 
-struct Quantised {
-    scale: f32,
-    error_norm: f64,
-    code_norm: f64,
+pub(super) struct Quantised {
+    pub(super) scale: f32,
+    pub(super) error_norm: f64,
+    pub(super) code_norm: f64,
 }
 
 #[inline(always)]
 fn quantise(values: &[f64], code: &mut [i8]) -> Quantised {
-    // Adding this leaves the nearest integer in the low bits of the sum.
-    const SHIFTER: f64 = (3u64 << 51) as f64;
     // Without their signs, floats order as their bits do, and a maximum of integers vectorises.
     let mut peak = 0;
     for value in values {
         peak = peak.max(value.abs().to_bits() as i64);
     }
-    let scale = (f64::from_bits(peak as u64) / 127.0) as f32;
+    quantise_by((f64::from_bits(peak as u64) / 127.0) as f32, values, code)
+}
+
+#[inline(always)]
+pub(super) fn quantise_by(scale: f32, values: &[f64], code: &mut [i8]) -> Quantised {
+    // Adding this leaves the nearest integer in the low bits of the sum.
+    const SHIFTER: f64 = (3u64 << 51) as f64;
     let (step, code) = (f64::from(scale), &mut code[..values.len()]);
     let inverse = if step > 0.0 { step.recip() } else { 0.0 };
     for (code, value) in code.iter_mut().zip(values) {
@@ -95,7 +99,7 @@ fn quantise(values: &[f64], code: &mut [i8]) -> Quantised {
 }
 
 /// At least `value`, with room for rounding, even below float32's range.
-fn rounded_up(value: f64) -> f32 {
+pub(super) fn rounded_up(value: f64) -> f32 {
     ((value + ROUNDING * value.abs()) as f32).next_up()
 }
 

@@ -3,3 +3,4 @@
 pub(crate) mod bound;
 pub(crate) mod exact;
 pub(crate) mod kernel;
+pub(crate) mod narrow;

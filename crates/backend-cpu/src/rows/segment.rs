@@ -8,6 +8,7 @@ use half::slice::HalfFloatSliceExt;
 use truenear_core::{DenseField, Label, Storage};
 use truenear_device::{Centre, Lease, Ledger, Purpose, Result, RowTag, row_overhead_bytes};
 
+use super::narrow::Narrow;
 use super::pages::Pages;
 use crate::codes::bound::{BlockTerms, Encoder};
 use crate::codes::kernel::{BLOCK_ROWS, Kernel, Quad, Step};
@@ -22,7 +23,7 @@ pub(crate) fn steps(field: &DenseField) -> usize {
 }
 
 pub struct Segment {
-    field: DenseField,
+    pub(super) field: DenseField,
     /// Stored vectors, in words so that they are aligned.
     vectors: Pages<u32>,
     codes: Pages<Step>,
@@ -31,6 +32,7 @@ pub struct Segment {
     ordinals: Pages<u64>,
     /// What its codes are relative to.
     pub(crate) centre: Centre,
+    pub(crate) narrow: Option<Narrow>,
     _lease: Lease,
 }
 
@@ -60,6 +62,7 @@ impl Segment {
                 labels: Pages::zeroed(blocks * BLOCK_ROWS)?,
                 ordinals: Pages::zeroed(capacity)?,
                 centre: Centre::default(),
+                narrow: None,
                 _lease: lease,
             })
         };
@@ -91,6 +94,11 @@ impl Segment {
     /// A row as f32, widened into `spare` if need be.
     pub(crate) fn vector<'a>(&'a self, row: usize, spare: &'a mut Vec<f32>) -> &'a [f32] {
         widen(self.stored(row), &self.field, spare)
+    }
+
+    /// The blocks that it has room for.
+    pub(super) fn blocks(&self) -> usize {
+        self.terms.len()
     }
 
     /// `None` past the segment's capacity.

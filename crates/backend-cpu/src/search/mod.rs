@@ -5,13 +5,14 @@ mod scan;
 mod top_k;
 
 use bytemuck::Zeroable;
-use truenear_device::{Batch, BatchQuery, Centre, Hit, Input, Outcome, Rows};
+use truenear_device::{Batch, BatchQuery, Centre, Hit, Input, Outcome, PassCounts, Rows};
 
 use self::lists::{Reader, scan_lists};
 use self::scan::{Scan, ScanQuery};
 use self::top_k::TopK;
 use crate::Cpu;
 use crate::codes::bound::{Encoder, fault};
+use crate::codes::narrow::NarrowQuery;
 use crate::rows::segment::CODING_WORK;
 
 /// Sorting a row takes about as long as scanning this many components.
@@ -24,7 +25,7 @@ pub(crate) fn search_batch(
     batch: &Batch,
     vectors: &[f32],
     pooled: &[f32],
-) -> (Vec<Outcome>, Vec<Hit>) {
+) -> (Vec<Outcome>, Vec<Hit>, PassCounts) {
     let dimension = rows.field.dimension as usize;
     let vector = |spec: &BatchQuery| match spec.input {
         Input::Vector(index) => &vectors[index * dimension..][..dimension],
@@ -37,20 +38,31 @@ pub(crate) fn search_batch(
     let reader = |query| Reader { query, vector: vector(&batch.queries[query]), top: &top[query] };
     let tail_block = scan_lists(cpu, rows, batch, &valid.map(reader).collect::<Vec<_>>());
 
+    let mut counts = PassCounts::default();
     // While segments are being encoded for a new centre, each centre gets a pass over the segments that use it.
     for centre in centres(rows) {
         let encoder = Encoder::new(&rows.field, centre);
         let wanted = batch.queries.iter().zip(&top).zip(&faults);
         let wanted = wanted.filter(|((spec, _), fault)| spec.k > 0 && fault.is_none());
-        let work = top.len() * dimension * 4 * CODING_WORK;
+        let width = batch.first_pass.map_or(0, |pass| pass.axes.width as usize);
+        let work = top.len() * dimension * (4 * CODING_WORK + width);
         let queries = cpu.threads.map(wanted, work, |((spec, top), _)| {
-            let prepared = cpu.kernel.vectorised(
+            cpu.kernel.vectorised(
                 #[inline(always)]
-                || encoder.prepare(vector(spec), cpu.kernel),
-            );
-            ScanQuery::new(prepared, spec.mask, top)
+                || {
+                    let prepared = encoder.prepare(vector(spec), cpu.kernel);
+                    let Some(pass) = batch.first_pass else {
+                        return ScanQuery::new(prepared, None, spec.mask, top);
+                    };
+                    let narrow = NarrowQuery::new(&prepared, pass, cpu.kernel);
+                    ScanQuery::new(prepared, Some(narrow), spec.mask, top)
+                },
+            )
         });
-        Scan::new(cpu, rows, batch, centre, &queries).run(&cpu.threads, tail_block.unwrap_or(0));
+        for own in Scan::new(cpu, rows, batch, centre, &queries).run(&cpu.threads, tail_block.unwrap_or(0)) {
+            counts.candidates = counts.candidates.saturating_add(own.candidates);
+            counts.full_codes = counts.full_codes.saturating_add(own.full_codes);
+        }
     }
 
     let room = batch.queries.iter().map(|spec| spec.k as usize).sum::<usize>();
@@ -68,7 +80,7 @@ pub(crate) fn search_batch(
         });
         hits.extend(ranking.into_iter().chain(std::iter::repeat(Hit::zeroed())).take(spec.k as usize));
     }
-    (outcomes, hits)
+    (outcomes, hits, counts)
 }
 
 /// The segments' distinct centres. The newest fits the data best, so it comes first and sets the thresholds.

@@ -4,18 +4,23 @@
 //! row whose estimate reaches the query's threshold is rescored at once, which raises the threshold for all threads. A
 //! row that passes only by its error margin is deferred, since a later threshold will mostly rule it out. Nothing can
 //! overflow, so the CPU needs no fallback.
+//!
+//! With a first pass, a block's narrow codes are read a level at a time, for the queries that may still want a row of it.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use truenear_core::Label;
-use truenear_device::{Batch, Centre, Rows, TILE_ROWS, ordered, unordered};
+use truenear_device::{Batch, Centre, FirstPass, PassCounts, Rows, TILE_ROWS, ordered, unordered};
 
 use super::SORTING_WORK;
 use super::top_k::{Key, Scored, TopK};
 use crate::Cpu;
 use crate::codes::bound::PreparedQuery;
-use crate::codes::kernel::{BLOCK_ROWS, GROUP_MAX, Kernel, Products, prefetch};
+use crate::codes::kernel::{BLOCK_ROWS, GROUP_MAX, Kernel, Products, Quad, Step, prefetch};
+use crate::codes::narrow::{NarrowQuery, level_steps, tails};
+use crate::rows::narrow::Narrow;
 use crate::rows::segment::Block;
 use crate::threads::Threads;
 
@@ -28,9 +33,13 @@ const DEFERRED_MAX: usize = 512;
 /// Queries that can be multiplied by a code in the time that it takes to come from memory.
 pub(crate) const QUERIES_A_READ: usize = 8;
 
+/// A stored vector takes about as long to score as this many codes take to read.
+const CODES_A_VECTOR: u32 = 6;
+
 /// A query during a scan.
 pub(crate) struct ScanQuery<'a> {
     prepared: PreparedQuery,
+    narrow: Option<NarrowQuery>,
     mask: Option<usize>,
     top: &'a TopK,
     /// The bound that a row must reach, as [`ordered`] bits.
@@ -38,13 +47,23 @@ pub(crate) struct ScanQuery<'a> {
 }
 
 impl<'a> ScanQuery<'a> {
-    pub fn new(prepared: PreparedQuery, mask: Option<usize>, top: &'a TopK) -> Self {
-        Self { threshold: ordered(prepared.threshold(top.floor())).into(), prepared, mask, top }
+    pub fn new(
+        prepared: PreparedQuery,
+        narrow: Option<NarrowQuery>,
+        mask: Option<usize>,
+        top: &'a TopK,
+    ) -> Self {
+        Self { threshold: ordered(prepared.threshold(top.floor())).into(), prepared, narrow, mask, top }
     }
 
     #[inline(always)]
     fn threshold(&self) -> f32 {
         unordered(self.threshold.load(Relaxed))
+    }
+
+    #[inline(always)]
+    fn narrow(&self) -> &NarrowQuery {
+        self.narrow.as_ref().expect("the batch has a first pass")
     }
 
     fn publish(&self, found: &mut Vec<Scored>) {
@@ -72,6 +91,9 @@ struct ThreadState {
     /// The queries that are allowed rows of the current block, with those rows.
     allowed: Vec<(usize, u32)>,
     products: [Products; GROUP_MAX],
+    /// For each query, its products with the levels of the current block so far, without their tails.
+    heads: Vec<Products>,
+    counts: PassCounts,
     spare: Vec<f32>,
 }
 
@@ -84,6 +106,8 @@ pub(crate) struct Scan<'a> {
     queries: &'a [ScanQuery<'a>],
     /// One for each mask.
     excluded: Vec<Exclusion>,
+    /// The steps of each level, if the batch has a first pass.
+    levels: Vec<Range<usize>>,
     next_block: AtomicU32,
 }
 
@@ -118,10 +142,12 @@ impl<'a> Scan<'a> {
         queries: &'a [ScanQuery<'a>],
     ) -> Self {
         let excluded = Exclusion::of_masks(cpu, batch);
-        Self { kernel: cpu.kernel, rows, batch, centre, queries, excluded, next_block: 0.into() }
+        let levels = batch.first_pass.iter().flat_map(|pass| level_steps(pass.axes.width)).collect();
+        Self { kernel: cpu.kernel, rows, batch, centre, queries, excluded, levels, next_block: 0.into() }
     }
 
-    pub fn run(&self, threads: &Threads, first_block: u32) {
+    /// Returns what each thread's first pass could not rule out.
+    pub fn run(&self, threads: &Threads, first_block: u32) -> Vec<PassCounts> {
         let end = self.rows.tiles * TILE_ROWS / BLOCK_ROWS as u32;
         let blocks = (end - first_block) as usize;
         self.next_block.store(first_block, Relaxed);
@@ -134,17 +160,19 @@ impl<'a> Scan<'a> {
             self.kernel.vectorised(
                 #[inline(always)]
                 || self.work(end, task_blocks as u32),
-            );
-        });
+            )
+        })
     }
 
     #[inline(always)]
-    fn work(&self, blocks: u32, task_blocks: u32) {
+    fn work(&self, blocks: u32, task_blocks: u32) -> PassCounts {
         let mut state = ThreadState {
             candidates: vec![Candidates::default(); self.queries.len()],
             masks: vec![0; self.batch.masks.len()],
             allowed: Vec::with_capacity(self.queries.len()),
             products: [[0; BLOCK_ROWS]; GROUP_MAX],
+            heads: vec![[0; BLOCK_ROWS]; self.batch.first_pass.map_or(0, |_| self.queries.len())],
+            counts: PassCounts::default(),
             spare: Vec::new(),
         };
         while let Some(start) =
@@ -158,7 +186,10 @@ impl<'a> Scan<'a> {
             self.rescore_deferred(query, candidates, &mut state.spare);
             query.publish(&mut candidates.found);
             query.top.rescored.fetch_add(candidates.rescored, Relaxed);
+            let codes = candidates.rescored.saturating_mul(CODES_A_VECTOR);
+            state.counts.full_codes = state.counts.full_codes.saturating_add(codes);
         }
+        state.counts
     }
 
     #[inline(always)]
@@ -173,7 +204,13 @@ impl<'a> Scan<'a> {
             Some(*pairs)
         });
         if pairs.any(|pairs| pairs > DIRECT_PAIRS_MAX) {
-            return self.scan_block(&block, first_row, state);
+            if let Some((pass, narrow)) = self.batch.first_pass.zip(segment.narrow.as_ref()) {
+                self.scan_narrow(pass, (narrow, offset / BLOCK_ROWS), first_row, state);
+            }
+            if !state.allowed.is_empty() {
+                self.scan_block(&block, first_row, state);
+            }
+            return;
         }
         for &(at, bits) in &state.allowed {
             for lane in lanes(bits) {
@@ -200,27 +237,113 @@ impl<'a> Scan<'a> {
         state.allowed.extend(allowed.enumerate().filter(|&(_, bits)| bits != 0));
     }
 
+    /// Multiplies `steps` by the code of each query in `group`, which is one of `groups` and number `turn` of them. A large
+    /// batch keeps the memory busy by asking for a part of the next block with each group.
+    #[inline(always)]
+    fn multiply<'q>(
+        &self,
+        steps: &[Step],
+        (turn, groups): (usize, usize),
+        group: impl ExactSizeIterator<Item = &'q [Quad]>,
+        products: &mut [Products; GROUP_MAX],
+    ) {
+        let share = if groups > 1 { steps.len().div_ceil(groups) } else { 0 };
+        (turn * share..(turn + 1) * share).for_each(|at| prefetch(steps.as_ptr_range().end.wrapping_add(at)));
+        let (mut codes, count) = ([&[][..]; GROUP_MAX], group.len());
+        codes.iter_mut().zip(group).for_each(|(code, own)| *code = own);
+        self.kernel.products(steps, &codes[..count], products);
+    }
+
+    /// Rules out rows by their narrow codes. If few are left it takes them too, and otherwise leaves them allowed.
+    #[inline(always)]
+    fn scan_narrow(
+        &self,
+        pass: FirstPass,
+        (narrow, block): (&Narrow, usize),
+        first_row: u32,
+        state: &mut ThreadState,
+    ) {
+        let ThreadState { candidates, allowed, products, heads, counts, spare, .. } = state;
+        let terms = &narrow.terms[block];
+        for (level, steps) in self.levels.iter().enumerate() {
+            let (codes, groups, mut kept) =
+                (narrow.level(block, steps), allowed.len().div_ceil(GROUP_MAX), 0);
+            let (tails, is_tested) = (tails(codes), steps.end * size_of::<Quad>() >= pass.width as usize);
+            for turn in 0..groups {
+                let group = turn * GROUP_MAX..allowed.len().min((turn + 1) * GROUP_MAX);
+                let own = |&(at, _): &(usize, u32)| &self.queries[at].narrow().prepared.code[steps.clone()];
+                self.multiply(codes, (turn, groups), allowed[group.clone()].iter().map(own), products);
+                for (place, products) in group.zip(&*products) {
+                    let (at, mut bits) = allowed[place];
+                    let (query, mut sums) =
+                        (self.queries[at].narrow(), if level > 0 { heads[at] } else { [0; BLOCK_ROWS] });
+                    let excess = query.excesses[level];
+                    for lane in 0..BLOCK_ROWS {
+                        sums[lane] = sums[lane].wrapping_add(products[lane]).wrapping_sub(excess);
+                    }
+                    if is_tested {
+                        bits &= query.prepared.reaching(&sums, terms, self.queries[at].threshold());
+                    }
+                    if bits != 0 {
+                        let factor = query.tail_factor(steps.end - 1);
+                        for lane in 0..BLOCK_ROWS {
+                            sums[lane] = sums[lane].wrapping_sub(factor.wrapping_mul(tails[lane]));
+                        }
+                        heads[at] = sums;
+                        (allowed[kept], kept) = ((at, bits), kept + 1);
+                    }
+                }
+            }
+            allowed.truncate(kept);
+            if kept == 0 {
+                return;
+            }
+            counts.candidates = counts.candidates.saturating_add(if is_tested { kept as u32 } else { 0 });
+        }
+        let pairs: u32 = allowed.iter().map(|(_, bits)| bits.count_ones()).sum();
+        if pairs > DIRECT_PAIRS_MAX + (self.queries.len() / (2 * QUERIES_A_READ)) as u32 {
+            let codes = BLOCK_ROWS * allowed.len().div_ceil(2 * QUERIES_A_READ);
+            counts.full_codes = counts.full_codes.saturating_add(codes as u32);
+            return;
+        }
+        let last = &self.levels[self.levels.len() - 1];
+        let tails = tails(narrow.level(block, last));
+        for (at, bits) in allowed.drain(..) {
+            let query = self.queries[at].narrow();
+            for lane in lanes(bits).map(|lane| lane as usize) {
+                let (estimate, _) = query.prepared.estimate(&heads[at], terms, lane);
+                heads[at][lane] += query.tail_factor(last.end - 1) * tails[lane];
+                let (with_tail, margin) = query.prepared.estimate(&heads[at], terms, lane);
+                let row = first_row + lane as u32;
+                self.consider(
+                    &self.queries[at],
+                    &mut candidates[at],
+                    row,
+                    (estimate, with_tail + margin),
+                    spare,
+                );
+            }
+        }
+    }
+
     #[inline(always)]
     fn scan_block(&self, block: &Block, first_row: u32, state: &mut ThreadState) {
         let ThreadState { candidates, allowed, products, spare, .. } = state;
-        // A large batch keeps the memory busy by asking for a part of the next block with each group.
         let groups = allowed.len().div_ceil(GROUP_MAX);
-        let (mut ahead, share) = (block.codes.as_ptr_range().end, block.codes.len().div_ceil(groups));
-        for group in allowed.chunks(GROUP_MAX) {
-            for _ in 0..if groups > 1 { share } else { 0 } {
-                prefetch(ahead);
-                ahead = ahead.wrapping_add(1);
-            }
-            let mut codes = [&[][..]; GROUP_MAX];
-            for (code, &(at, _)) in codes.iter_mut().zip(group) {
-                *code = &self.queries[at].prepared.code;
-            }
-            self.kernel.products(block.codes, &codes[..group.len()], products);
+        for (turn, group) in allowed.chunks(GROUP_MAX).enumerate() {
+            let codes = group.iter().map(|&(at, _)| &self.queries[at].prepared.code[..]);
+            self.multiply(block.codes, (turn, groups), codes, products);
             for (&(at, bits), products) in group.iter().zip(&*products) {
                 let query = &self.queries[at];
                 for lane in lanes(bits & query.prepared.reaching(products, block.terms, query.threshold())) {
                     let (estimate, margin) = query.prepared.estimate(products, block.terms, lane as usize);
-                    self.consider(query, &mut candidates[at], first_row + lane, (estimate, margin), spare);
+                    self.consider(
+                        query,
+                        &mut candidates[at],
+                        first_row + lane,
+                        (estimate, estimate + margin),
+                        spare,
+                    );
                 }
             }
         }
@@ -231,13 +354,13 @@ impl<'a> Scan<'a> {
         query: &ScanQuery,
         candidates: &mut Candidates,
         row: u32,
-        (estimate, margin): (f32, f32),
+        (estimate, bound): (f32, f32),
         spare: &mut Vec<f32>,
     ) {
         if estimate >= query.threshold() {
             return self.rescore(query, candidates, row, spare);
         }
-        candidates.deferred.push(Key::new(estimate + margin, row));
+        candidates.deferred.push(Key::new(bound, row));
         if candidates.deferred.len() == DEFERRED_MAX {
             self.rescore_deferred(query, candidates, spare);
         }

@@ -10,7 +10,7 @@ use crate::driver::Stream;
 use crate::driver::buffer::{Heap, StagingBuffer};
 
 /// `Signals` of `kernels/common/types.cuh`, with which every argument buffer starts.
-const SIGNALS: [u32; 3] = [0; 3];
+const SIGNALS: [u32; 11] = [0; 11];
 
 pub(crate) struct ArgumentBuffer {
     buffer: StagingBuffer,

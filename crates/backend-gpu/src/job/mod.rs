@@ -4,7 +4,7 @@ pub(crate) mod arguments;
 pub(crate) mod slot;
 
 use truenear_core::Words;
-use truenear_device::{Centre, Mirrors, Purpose, Result, Tuning};
+use truenear_device::{Axes, Centre, Mirrors, Purpose, Result, Tuning};
 
 use crate::driver::Stream;
 use crate::driver::buffer::{DeviceBuffer, Heap, StagingRing};
@@ -86,6 +86,11 @@ impl Executor {
 
     pub fn centre(&self, centre: &Centre) -> params::Centre {
         params::Centre { components: self.address(&centre.components), norm: centre.norm }
+    }
+
+    pub fn axes(&self, axes: &Axes) -> params::Axes {
+        let (weights, first_width) = (self.address(&axes.weights), axes.first_width());
+        params::Axes { weights, unit: axes.unit, first_width, width: axes.width }
     }
 
     /// Starts a job that reads no mirror but the centre's.

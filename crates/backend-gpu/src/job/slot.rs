@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use truenear_core::Lineage;
-use truenear_device::{Result, TILE_ROWS};
+use truenear_device::{PassCounts, Result, TILE_ROWS};
 
 use super::arguments::ArgumentBuffer;
 use crate::driver::buffer::{Heap, PinnedBuffer, StagingBuffer};
@@ -28,6 +28,8 @@ pub struct JobSlot {
     pub(crate) events: Rc<JobEvents>,
     pub(crate) replay: Replay,
     pub(crate) report: SketchReport,
+    /// What the last first pass could not rule out.
+    pub(crate) pass_counts: PinnedBuffer,
     /// The table that the last search read.
     pub(crate) table: Option<Lineage>,
 }
@@ -85,6 +87,7 @@ impl JobSlot {
             events: Rc::new(events),
             replay: Replay::default(),
             report: SketchReport::new(heap)?,
+            pass_counts: heap.pinned(size_of::<PassCounts>())?,
             table: None,
         })
     }

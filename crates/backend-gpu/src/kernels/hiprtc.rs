@@ -22,10 +22,10 @@ macro_rules! sources {
 const SOURCES: &[(&str, &str)] = sources![
     "amd.cu",
     "common/select.cuh", "common/types.cuh", "common/vendor.cuh", "ivf/build.cuh", "ivf/probe.cuh",
-    "ivf/products.cuh", "ivf/scan.cuh", "rows/codes.cuh", "rows/pool.cuh", "rows/tiers.cuh",
+    "ivf/products.cuh", "ivf/scan.cuh", "rows/axes.cuh", "rows/codes.cuh", "rows/pool.cuh", "rows/tiers.cuh",
     "rows/vectors.cuh", "scan/block.cuh", "scan/dp4a.cuh", "scan/strips.cuh", "search/fallback.cuh",
-    "search/mask.cuh", "search/prepare.cuh", "search/rescore.cuh", "search/threshold.cuh",
-    "search/top_k.cuh",
+    "search/first_pass.cuh", "search/mask.cuh", "search/prepare.cuh", "search/rescore.cuh",
+    "search/threshold.cuh", "search/top_k.cuh",
 ];
 
 /// The error bound holds only with the last two.

@@ -21,25 +21,32 @@ shared! {
     Table [32] { shape: Shape, segments: u64, shift: u32, tiles: u32 }
     Centre [16] { components: u64, norm: f64 }
     QuerySpec [40] { vector: u64, allowed: u64, allowed_count: u64, k: u32, sample_rank: u32, floor: f32, first_hit: u32 }
-    Search [200] {
-        table: Table, centre: Centre, specs: u64, signals: u64, outcomes: u64, hits: u64,
+    Search [216] {
+        table: Table, centre: Centre, specs: u64, signals: u64, outcomes: u64, hits: u64, pass_counts: u64,
         values: u64, codes: u64, prepared: u64, states: u64, fallbacks: u64, sample: u64, survivors: u64, scored: u64,
-        queries: u32, query_tile: u32, capacity: u32, survivors_max: u32, direct_max: u32,
+        first_tile: u32, stored_bytes: u32, queries: u32, query_tile: u32, capacity: u32, survivors_max: u32, direct_max: u32,
         sample_stride: u32, sample_tiles: u32, sample_width: u32, sample_groups: u32, sample_thinning: u32,
         sample_margin: f32,
         rescores_all: u32, fallback_slices: u32, sorts_long: u32,
     }
-    Scan [216] { search: Search, is_sample: u32, stages: u32, keeps_queries: u32, shares_rows: u32 }
-    StripScan [232] { search: Search, codes: u64, products: u64, first_turn: u32, turns: u32, is_sample: u32, unused: u32 }
+    Scan [232] { search: Search, is_sample: u32, stages: u32, keeps_queries: u32, shares_rows: u32 }
+    StripScan [248] { search: Search, codes: u64, products: u64, first_turn: u32, turns: u32, is_sample: u32, unused: u32 }
     Sketch [16] { codes: u64, tiles: u32, unused: u32 }
     EncodeSketch [64] { shape: Shape, segment: Segment, sketch: Sketch }
-    SketchScan [224] { search: Search, sketches: u64, report: u64, report_stride: u32, unused: u32 }
+    SketchScan [240] { search: Search, sketches: u64, report: u64, report_stride: u32, unused: u32 }
+    Axes [24] { weights: u64, unit: f64, first_width: u32, width: u32 }
+    ProjectRows [112] { shape: Shape, segment: Segment, narrow: Segment, axes: Axes, first: u32, unused: u32 }
+    FirstPass [312] {
+        search: Search, axes: Axes, segments: u64, codes: u64, prepared: u64, states: u64, best: u64,
+        query_tile: u32, first_width: u32, last_width: u32, best_room: u32,
+        round: u32, first_tile: u32, end_tile: u32, overflows_max: u32,
+    }
     Encode [80] { shape: Shape, segment: Segment, centre: Centre, first: u32, unused: [u32; 3] }
     Repack [96] { shape: Shape, to: Segment, from: Segment, rows: u64, count: u32, first: u32 }
     Centroids [32] { values: u64, codes: u64, terms: u64, count: u32, unused: u32 }
     ListStorage [16] { parts: u64, shift: u32, unused: u32 }
     ListJob [120] { table: Table, centre: Centre, centroids: Centroids, storage: ListStorage, input: u64, lists: u64, count: u32, unused: u32 }
-    Probing [320] {
+    Probing [336] {
         search: Search, centroids: Centroids, storage: ListStorage, directory: u64, places: u64, probes: u64,
         readers: u64, counts: u64, starts: u64, margins: u64, tail_row: u32, tail_tiles: u32, sample_tiles: u32, is_sample: u32,
     }

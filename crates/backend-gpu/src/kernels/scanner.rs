@@ -84,7 +84,7 @@ impl Scanner {
         is_sample: bool,
         multiprocessors: u32,
     ) -> (Launch, params::Scan) {
-        let tiles = if is_sample { search.sample_tiles } else { search.table.tiles };
+        let tiles = if is_sample { search.sample_tiles } else { search.table.tiles - search.first_tile };
         let query_tiles = search.queries.div_ceil(self.query_tile);
         let mut job = params::Scan { search: *search, is_sample: is_sample.into(), ..Default::default() };
         let mut blocks = tiles * query_tiles;

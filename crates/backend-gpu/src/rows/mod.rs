@@ -2,6 +2,7 @@
 
 pub(crate) mod cache;
 pub(crate) mod lists;
+pub(crate) mod narrow;
 pub(crate) mod pool;
 pub(crate) mod segment;
 pub(crate) mod sketches;

@@ -23,6 +23,8 @@ pub struct Segment {
     /// Rows that have room for a code.
     pub(crate) padded: u32,
     pub(crate) sketch: SketchSlot,
+    /// Its narrow codes and their terms, while a first pass uses them.
+    pub(crate) narrow: Option<DeviceBuffer>,
 }
 
 impl Segment {
@@ -48,6 +50,7 @@ impl Segment {
             field,
             padded: capacity.next_multiple_of(TILE_ROWS),
             sketch: SketchSlot::default(),
+            narrow: None,
         })
     }
 
@@ -56,6 +59,11 @@ impl Segment {
         let tail = base + self.starts(0)[2] as u64;
         let (vectors, cached) = self.host.as_ref().map_or((tail, 0), |host| (host.address(0), tail));
         params::Segment { base, padded, rows, vectors, cached }
+    }
+
+    pub(crate) fn describe_narrow(&self, rows: u32) -> params::Segment {
+        let base = self.narrow.as_ref().expect("the segment was projected").address();
+        params::Segment { base, padded: self.padded, rows, ..Default::default() }
     }
 
     /// Where in the buffer a row's label, ordinal and vector are.

@@ -1,7 +1,8 @@
 //! Decides which segments have a 4-bit sketch of their codes. See `kernels/scan/sketch.cuh`.
 //!
 //! A sketch pays only where it rules out nearly every row, which depends on the data and on the queries. So a table
-//! tries one segment first, and keeps its sketches for as long as the scans report that few rows pass them.
+//! tries one segment first, and keeps its sketches for as long as the scans report that few rows pass them. A table
+//! with narrow codes has none.
 
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
@@ -138,7 +139,8 @@ impl Sketches {
         }
         let suits = executor.kernels.sketching.is_some()
             && executor.kernels.scanner_of(&batch.size).kind == ScanKernel::Dp4a
-            && rows.field.metric != Metric::Manhattan;
+            && rows.field.metric != Metric::Manhattan
+            && rows.segments.iter().all(|(segment, _)| segment.narrow.is_none());
         let is_large = batch.live_count as usize * code_bytes(&rows.field) >= CODE_BYTES_MIN;
         if !suits || !executor.tuning.sketches.unwrap_or(is_large && batch.size.k_max <= K_MAX) {
             return Ok(None);

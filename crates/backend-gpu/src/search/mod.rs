@@ -1,5 +1,6 @@
 //! Lays one batch out on the device, and queues it.
 
+mod first_pass;
 mod list_plan;
 mod lists;
 mod masks;
@@ -13,6 +14,7 @@ use truenear_device::{
     Batch, BatchSize, DeviceChoice, Hit, Input, Outcome, POOLED_BYTES_MAX, Plan, Result, Rows, TILE_ROWS,
 };
 
+use self::first_pass::pack_first_pass;
 use self::list_plan::{ProbePlan, fits_lists, plan_probing};
 use self::masks::{MaskAddresses, Masks};
 use self::scratch::Scratch;
@@ -72,7 +74,8 @@ impl Gpu {
 
         // Take all the memory first, so that no address changes once it is packed.
         executor.begin_job(scratch.total_bytes)?;
-        let optional = || probing.iter().flat_map(ProbePlan::words).chain(id_column(batch));
+        let weights = batch.first_pass.map(|pass| &pass.axes.weights);
+        let optional = || probing.iter().flat_map(ProbePlan::words).chain(id_column(batch)).chain(weights);
         let common = || optional().chain([batch.live, &batch.centre.components]);
         masks.words().chain(common()).try_for_each(|words| executor.reserve(words))?;
         slot.output_split = size.queries * size_of::<Outcome>();
@@ -94,13 +97,15 @@ impl Gpu {
             Layout { rows, batch, plan, scratch, vectors, query_tile, output: slot.output.address() };
 
         executor.stream.record(&slot.events.start)?;
-        let ((mut search, pool, mask_addresses), sketches, lists) = loop {
+        let ((mut search, pool, mask_addresses), sketches, first_pass, lists) = loop {
             let packed = slot.arguments.send(&executor.heap, &executor.stream, |arguments| {
                 let sketches = sketched.as_ref().map_or(0, |sketched| arguments.put(&sketched.segments));
+                let first_pass =
+                    batch.first_pass.map(|pass| pack_first_pass(executor, arguments, rows, &scratch, pass));
                 let lists = probing
                     .as_ref()
                     .map(|it| it.pack(executor, &self.indexes, arguments, &rows.field, &scratch));
-                (layout.pack(executor, arguments, &masks), sketches, lists)
+                (layout.pack(executor, arguments, &masks), sketches, first_pass, lists)
             });
             if !executor.mirrors.evicts_for(&packed) {
                 break packed?;
@@ -113,6 +118,7 @@ impl Gpu {
             session.before_search(executor, part, batch, &mask_addresses, &mut search)?;
         }
 
+        search.pass_counts = first_pass.map_or(0, |_| slot.pass_counts.address());
         let report = slot.report.address();
         let sketched = sketched.map(|it| params::SketchScan {
             search,
@@ -124,7 +130,8 @@ impl Gpu {
         let is_due = self.rescans.get_mut().is_due(slot.table.insert(batch.live.lineage()), size.queries);
         // rocBLAS would multiply again even if no query needed it.
         let (rescans, is_split) = (is_due && strip.is_none(), rows.host_bytes > 0);
-        let steps = Steps { executor, search, k_max: size.k_max, rescans, strip, sketched, is_split };
+        let steps =
+            Steps { executor, search, k_max: size.k_max, rescans, strip, sketched, first_pass, is_split };
         slot.replay.run(&executor.stream, || {
             lists.map_or_else(|| steps.search_exactly(), |it| steps.search_lists(it?))
         })?;
@@ -194,6 +201,7 @@ impl Layout<'_> {
             signals: arguments.signals(),
             outcomes: self.output,
             hits: self.output + hits_start(size.queries) as u64,
+            pass_counts: 0,
             values: base + scratch.values,
             codes: base + scratch.codes,
             prepared: base + scratch.prepared,
@@ -202,6 +210,8 @@ impl Layout<'_> {
             sample: base + scratch.sample,
             survivors: base + scratch.survivors,
             scored: base + scratch.scored,
+            first_tile: 0,
+            stored_bytes: table.shape.code_bytes,
             queries: size.queries as u32,
             query_tile: self.query_tile,
             capacity: plan.capacity,

@@ -1,6 +1,8 @@
 //! Lays a batch's arrays out in the workspace.
 
-use truenear_device::{BatchSize, Plan, TILE_ROWS, code_bytes};
+use truenear_device::{
+    BatchSize, FIRST_PASS_K_MAX, NARROW_BYTES_MAX, Plan, ROUNDS_MAX, TILE_ROWS, code_bytes,
+};
 
 use crate::kernels::params;
 
@@ -19,6 +21,12 @@ pub(crate) struct Scratch {
     pub sample: u64,
     pub survivors: u64,
     pub scored: u64,
+    /// These five are for a first pass.
+    pub narrow_codes: u64,
+    pub narrow_prepared: u64,
+    pub narrow_states: u64,
+    pub best: u64,
+    pub best_room: u32,
     pub pooled: u64,
     pub lists: u64,
     pub masks: u64,
@@ -36,6 +44,9 @@ impl Scratch {
         };
         let (queries, width) = (size.queries, code_bytes(&size.field));
         let mask_bytes = (size.tiles * TILE_ROWS).next_multiple_of(SHEET_ROWS) as usize / 8;
+        // Each round scores `first_round` of `kernels/search/rescore.cuh`.
+        let k = size.k_max.min(FIRST_PASS_K_MAX);
+        let best_room = ROUNDS_MAX as u32 * (k + (k / 4).max(22));
         Self {
             values: take(queries, 8 * width),
             codes: take(queries.next_multiple_of(QUERY_TILE_MAX), width),
@@ -45,6 +56,14 @@ impl Scratch {
             sample: take(queries, 4 * (plan.sample.tiles * plan.sample.width) as usize),
             survivors: take(queries, 8 * plan.capacity as usize),
             scored: take(queries, 8 * plan.capacity as usize),
+            narrow_codes: take(
+                queries.next_multiple_of(QUERY_TILE_MAX),
+                width.min(NARROW_BYTES_MAX as usize),
+            ),
+            narrow_prepared: take(queries, params::PREPARED_BYTES),
+            narrow_states: take(queries, params::STATE_BYTES),
+            best: take(queries, 8 * best_room as usize),
+            best_room,
             pooled: take(queries, 4 * width),
             lists: take(1, plan.list_bytes),
             masks: take(size.masks, mask_bytes),

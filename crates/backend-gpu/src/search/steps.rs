@@ -22,6 +22,7 @@ pub(crate) struct Steps<'a> {
     pub rescans: bool,
     pub strip: Option<Strip<'a>>,
     pub sketched: Option<params::SketchScan>,
+    pub first_pass: Option<params::FirstPass>,
     /// Whether some vectors lie in host memory.
     pub is_split: bool,
 }
@@ -34,19 +35,28 @@ impl Steps<'_> {
         if may_scan {
             self.scan(search, true)?;
             self.for_each_query(kernels.estimate_threshold, search.sample_groups)?;
-            match &self.sketched {
-                Some(job) => scan_sketches(self.executor, job)?,
-                None => self.scan(search, false)?,
+            match (self.first_pass, &self.sketched) {
+                (Some(job), _) => self.first_pass(job)?,
+                (None, Some(job)) => scan_sketches(self.executor, job)?,
+                (None, None) => self.scan(search, false)?,
             }
             if self.rescans {
-                self.for_each_query(kernels.tighten_threshold, 8 * self.k_max)?;
-                self.scan(
-                    &params::Search { signals: search.signals + RESCAN_SIGNAL_BYTES, ..*search },
-                    false,
-                )?;
+                self.scan_again(search)?;
+            }
+            // For a query that a first pass gave up on, that was its first scan of the full codes. This one uses the
+            // next of `needs_rescan`.
+            if self.rescans && self.first_pass.is_some() {
+                self.scan_again(&params::Search { signals: search.signals + 4, pass_counts: 0, ..*search })?;
             }
         }
         self.rescore(may_scan)
+    }
+
+    fn scan_again(&self, search: &params::Search) -> Result<()> {
+        let launch = Launch::new([search.queries, 1], self.threads_for(8 * self.k_max));
+        // SAFETY: as in `run`.
+        unsafe { self.executor.stream.launch(self.executor.kernels.tighten_threshold, launch, search) }?;
+        self.scan(&params::Search { signals: search.signals + RESCAN_SIGNAL_BYTES, ..*search }, false)
     }
 
     pub fn prepare(&self) -> Result<()> {
@@ -76,7 +86,7 @@ impl Steps<'_> {
         Ok(())
     }
 
-    fn scan(&self, search: &params::Search, is_sample: bool) -> Result<()> {
+    pub fn scan(&self, search: &params::Search, is_sample: bool) -> Result<()> {
         let Executor { kernels, stream, multiprocessors, .. } = self.executor;
         if let Some(strip) = &self.strip {
             return strip.scan(self.executor, search, is_sample);
@@ -87,10 +97,13 @@ impl Steps<'_> {
         unsafe { stream.launch(*function, launch, &job) }
     }
 
-    /// Runs a block for each query. More threads get through its keys sooner, and fewer let more queries run at once.
     fn for_each_query(&self, kernel: Function, keys: u32) -> Result<()> {
-        let is_wide = keys > 4096 || self.search.queries <= self.executor.multiprocessors;
-        self.run(kernel, [self.search.queries, 1], if is_wide { 1024 } else { 256 })
+        self.run(kernel, [self.search.queries, 1], self.threads_for(keys))
+    }
+
+    /// The size of a query's block. More threads get through its keys sooner, and fewer let more queries run at once.
+    pub fn threads_for(&self, keys: u32) -> u32 {
+        if keys > 4096 || self.search.queries <= self.executor.multiprocessors { 1024 } else { 256 }
     }
 
     fn run(&self, kernel: Function, blocks: [u32; 2], threads: u32) -> Result<()> {

@@ -75,7 +75,7 @@ impl Strip<'_> {
     /// Queues a pass over the sample or over every tile. `search` must have a query tile of one.
     pub fn scan(&self, executor: &Executor, search: &params::Search, is_sample: bool) -> Result<()> {
         let StripScanner { rocblas, untile, epilogue, has_failed } = self.scanner;
-        let turns = if is_sample { search.sample_tiles } else { search.table.tiles };
+        let turns = if is_sample { search.sample_tiles } else { search.table.tiles - search.first_tile };
         let (code_bytes, groups) = (search.table.shape.code_bytes, search.queries.div_ceil(EPILOGUE_QUERIES));
         let (codes, products) = (self.address, self.address + u64::from(self.tiles * TILE_ROWS * code_bytes));
         for first_turn in (0..turns).step_by(self.tiles as usize) {

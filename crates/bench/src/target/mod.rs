@@ -119,6 +119,7 @@ impl DeviceFacts {
             scans: each_call(|stats| stats.searches.batches as f64),
             rescored: each_call(|stats| stats.searches.rows_rescored as f64) / batch as f64,
             fallbacks: each_call(|stats| stats.searches.fallbacks as f64) / batch as f64,
+            narrowed: each_call(|stats| stats.searches.narrowed as f64) / batch as f64,
             probed: each_call(|stats| stats.searches.probed as f64) / batch as f64,
         })
     }
@@ -132,6 +133,7 @@ pub struct Work {
     pub scans: f64,
     pub rescored: f64,
     pub fallbacks: f64,
+    pub narrowed: f64,
     pub probed: f64,
 }
 

@@ -38,6 +38,7 @@ impl Measured {
             .with("device_ms", self.work.map(|work| work.search_ms))
             .with("rescored", self.work.map(|work| work.rescored))
             .with("fallbacks", self.work.map(|work| work.fallbacks))
+            .with("narrowed", self.work.map(|work| work.narrowed))
             .with("device_mib", mebibytes(self.device.used_bytes))
             .with("recall", self.verdict.recall());
         table.push(row, self.verdict);

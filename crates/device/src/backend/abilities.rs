@@ -1,11 +1,13 @@
 //! What only some back ends can do. The worker does without any that a back end lacks.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use truenear_core::DenseField;
 
 use super::{Backend, Rows};
+use crate::axes::{Axes, PassCosts, PassCounts};
 use crate::batch::Row;
 use crate::codes::Centre;
 use crate::error::Result;
@@ -59,6 +61,18 @@ pub struct CachedRow<'a, B: Backend> {
     pub segment: &'a B::Segment,
     pub place: u32,
     pub slot: Option<CacheSlot>,
+}
+
+/// Keeps narrow codes beside the full ones, and starts from them in a batch that has a first pass.
+pub trait NarrowCodes<B: Backend> {
+    /// Derives the narrow codes of `rows` from their full codes. Any rows before them were projected on the same axes.
+    /// The axes are no wider than a full code.
+    fn project(&mut self, segment: &mut B::Segment, rows: Range<u32>, axes: &Axes) -> Result<()>;
+    /// Frees a segment's narrow codes, once queued work is done.
+    fn free_narrow(&mut self, segment: &mut B::Segment);
+    /// What the first pass of a finished search could not rule out.
+    fn pass_counts(&self, slot: &B::JobSlot) -> PassCounts;
+    fn pass_costs(&self, queries: usize) -> PassCosts;
 }
 
 /// Keeps the lists of an IVF index, and may read them for a batch that has probes. Any other back end searches exactly.

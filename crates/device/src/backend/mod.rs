@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use truenear_core::DenseField;
 
-pub use self::abilities::{CachedRow, HostVectors, IvfLists, ListAssignment, Sessions, SplitSupport};
+pub use self::abilities::{
+    CachedRow, HostVectors, IvfLists, ListAssignment, NarrowCodes, Sessions, SplitSupport,
+};
 use crate::batch::{Bags, Batch, BatchSize, Hit, Outcome};
 use crate::codes::{Centre, RowTag};
 use crate::config::Tuning;
@@ -100,6 +102,9 @@ pub trait Backend: Sized + 'static {
         None
     }
     fn host_vectors(&mut self) -> Option<&mut dyn HostVectors<Self>> {
+        None
+    }
+    fn narrow_codes(&mut self) -> Option<&mut dyn NarrowCodes<Self>> {
         None
     }
     fn ivf_lists(&mut self) -> Option<&mut dyn IvfLists<Self>> {

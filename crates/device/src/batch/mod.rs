@@ -12,6 +12,7 @@ pub use self::bags::{Bag, Bags};
 pub use self::outcome::{Hit, Outcome, QueryFault};
 pub use self::plan::{Plan, Sample};
 pub use self::program::{Op, Program, Step};
+use crate::axes::FirstPass;
 use crate::codes::Centre;
 use crate::ivf::{ListUse, Lists};
 use crate::session::SessionBatch;
@@ -42,6 +43,8 @@ pub struct Batch<'a> {
     /// The session that all the queries come from. Their hits go there too.
     pub session: Option<SessionBatch<'a>>,
     pub probes: Option<Probes<'a>>,
+    /// Only for a back end that keeps narrow codes, and never together with probes.
+    pub first_pass: Option<FirstPass<'a>>,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -28,6 +28,8 @@ pub(crate) enum Command {
     Swap([SegmentId; 2]),
     /// Brings a view's codes up to a new centre, so that no search has to.
     Encode(Arc<RowSet>),
+    /// Has the narrow codes that a view lacks made in the background.
+    Project(Arc<RowSet>),
     Free(SegmentId),
     Session(SessionCommand),
     Lists(Arc<RowSet>, Arc<ListStorage>, Arc<IndexTask>, Reply<Vec<u32>>),

@@ -27,7 +27,7 @@ pub use self::pending::Pending;
 pub(crate) use self::pending::Reply;
 pub(crate) use self::request::{Answer, Job, Request};
 pub use self::row_set::RowSet;
-pub(crate) use self::row_set::TableState;
+pub(crate) use self::row_set::{TableState, TrainedAxes};
 pub use self::segment::RowKey;
 pub(crate) use self::segment::{Segment, find_row};
 use crate::stats::{BatchHistograms, CacheStats, DeviceStats};
@@ -55,6 +55,8 @@ pub(crate) struct BackendFacts {
     pub split_support: Option<SplitSupport>,
     pub keeps_lists: bool,
     pub assigns_lists: bool,
+    /// As in `Tuning`, but off for a back end that keeps no narrow codes.
+    pub first_pass: Option<bool>,
 }
 
 /// What the worker publishes.

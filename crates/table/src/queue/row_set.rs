@@ -1,12 +1,12 @@
 //! The rows that one version of a table has, as the worker needs them.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use truenear_core::{DenseField, Words};
-use truenear_device::{Centre, Row, TILE_ROWS};
+use truenear_device::{Axes, Centre, Row, TILE_ROWS};
 
 use super::{Queue, RowKey, Segment, find_row};
 use crate::stats::{Placed, Tier};
@@ -21,9 +21,33 @@ pub(crate) struct TableState {
     pub shift: u32,
     /// Not part of a view: codes are only a cache, and any centre gives the same results.
     pub centre: Mutex<Arc<Centre>>,
+    pub axes: Arc<AxesState>,
     pub usage: Arc<Usage>,
     /// Whether the CPU has these rows because a card has no room for them.
     pub is_overflow: bool,
+}
+
+/// The axes of a table's first pass. Like the centre, they are no part of a view.
+#[derive(Debug, Default)]
+pub(crate) struct AxesState {
+    pub current: Mutex<Option<TrainedAxes>>,
+    /// Rows written since the axes were last checked.
+    pub appended: AtomicU64,
+    pub is_training: AtomicBool,
+}
+
+impl AxesState {
+    pub fn get(&self) -> Option<Arc<Axes>> {
+        self.current.lock().as_ref().map(|trained| trained.axes.clone())
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct TrainedAxes {
+    pub axes: Arc<Axes>,
+    /// The axes as they were found, and the share of a sample that they then left out, by which drift is measured.
+    pub rows: Arc<[f32]>,
+    pub tail_share: f32,
 }
 
 /// One immutable version of a table's rows.

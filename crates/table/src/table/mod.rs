@@ -1,5 +1,6 @@
 //! One dense field's rows on one device, as their writer sees them.
 
+mod axes;
 mod centre;
 mod compact;
 mod tiered;
@@ -48,10 +49,10 @@ impl Table {
         let rows =
             device.queue.backend.segment_bytes / (field.row_bytes() + row_overhead_bytes(&field)) as u64;
         let shift = rows.clamp(TILE_ROWS.into(), SEGMENT_ROWS_MAX).ilog2();
-        let (centre, usage) = Default::default();
+        let (centre, axes, usage) = Default::default();
         Self::of(
             device,
-            TableState { queue: device.queue.clone(), field, shift, centre, usage, is_overflow: false },
+            TableState { queue: device.queue.clone(), field, shift, centre, axes, usage, is_overflow: false },
         )
     }
 
@@ -125,6 +126,7 @@ impl Table {
         }
         self.appended_since_centring += tags.len() as u64;
         self.consider_centre()?;
+        self.follow_axes(tags.len());
         Ok(first_key)
     }
 

@@ -103,7 +103,10 @@ impl Table {
         let TableState { field, shift, ref centre, ref usage, .. } = *self.shared;
         let (queue, centre, usage) =
             (placement.host.cpu()?, Mutex::new(centre.lock().clone()), Arc::clone(usage));
-        Ok(Some(Self::of(&self.device, TableState { queue, field, shift, centre, usage, is_overflow: true })))
+        Ok(Some(Self::of(
+            &self.device,
+            TableState { queue, field, shift, centre, axes: Arc::default(), usage, is_overflow: true },
+        )))
     }
 
     /// Moves the live rows of segment `at` to a new segment `other_at` of `other`.

@@ -53,6 +53,7 @@ impl TableView {
         }
         let ticket = self.table.queue.admission.admit(queries.len(), bytes)?;
         self.table.usage.touch();
+        self.consider_axes();
         Ok(self.submit(ticket, *deadline, |answer| Job::Search(search, answer)).spinning())
     }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use truenear_core::Matrix;
-use truenear_device::{Backend, Bags, Batch, BatchQuery, BatchSize, Input, Mask, Probes, Result};
+use truenear_device::{Backend, Bags, Batch, BatchQuery, BatchSize, FirstPass, Input, Mask, Probes, Result};
 
+use super::first_pass::{FirstPasses, Pass};
 use super::residents::Residents;
 use super::schedule::Part;
 use crate::queue::{Job, Request, RowSet};
@@ -34,9 +35,10 @@ impl MaskKey {
 pub(super) fn launch<B: Backend>(
     backend: &mut B,
     residents: &mut Residents<B>,
+    first_passes: &mut FirstPasses,
     slot: &mut B::JobSlot,
     parts: &[Part],
-) -> Result<B::Event> {
+) -> Result<(B::Event, Option<Pass>)> {
     let views = parts.iter().map(|part| &part.request.view);
     let newest = views.max_by_key(|view| view.version).expect("a batch has a part");
     let centre = residents.encode_view(backend, newest)?;
@@ -45,10 +47,10 @@ pub(super) fn launch<B: Backend>(
         assembly.add(&part.request, part.items.clone(), newest.version);
     }
     let Assembly { runs, bags, masks, queries, .. } = assembly;
-    let (rows, probes) = (residents.rows(newest), probes(parts, newest));
+    let probes = probes(parts, newest);
     let size = BatchSize {
-        field: rows.field,
-        tiles: rows.tiles,
+        field: newest.field(),
+        tiles: newest.tiles(),
         queries: queries.len(),
         masks: masks.len(),
         k_max: queries.iter().map(|query| query.k).max().unwrap_or(0),
@@ -56,6 +58,7 @@ pub(super) fn launch<B: Backend>(
         list_bytes: 0,
         lists: probes.as_ref().map_or(0, |probes| probes.lists.count()),
     };
+    let pass = first_passes.choose(backend, residents, newest, &size)?;
     let Part { request, items } = &parts[0];
     let batch = Batch {
         centre: &centre,
@@ -68,8 +71,9 @@ pub(super) fn launch<B: Backend>(
         size,
         session: request.session.as_ref().map(|session| session.batch(items.clone())).transpose()?,
         probes,
+        first_pass: pass.as_ref().map(|pass| FirstPass { axes: &pass.axes, width: pass.width }),
     };
-    backend.search(slot, &rows, &batch)
+    Ok((backend.search(slot, &residents.rows(newest), &batch)?, pass))
 }
 
 fn probes<'a>(parts: &'a [Part], newest: &RowSet) -> Option<Probes<'a>> {

@@ -1,4 +1,4 @@
-//! Creates, swaps and frees segments, and shrinks the row cache to make room for them.
+//! Creates, swaps and frees segments, and makes room for them at the cost of the row cache and of narrow codes.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -23,7 +23,7 @@ impl<B: Backend> Worker<B> {
                 None => self.backend.create_segment(field, capacity, purpose),
             })?;
             let can_fit = self.backend.ledger().spare_bytes(0) > 0 || purpose != Purpose::Growth;
-            if created.is_ok() || !can_fit || !self.cache.halve(&mut self.backend, &self.residents)? {
+            if created.is_ok() || !can_fit || !self.free_some()? {
                 break created;
             }
         };
@@ -31,14 +31,23 @@ impl<B: Backend> Worker<B> {
             self.fit_cache()?;
         }
         Ok(created.map(|segment| {
-            drop(self.residents.0.insert(id, Resident::new(segment, host, field.row_bytes())))
+            drop(self.residents.0.insert(id, Resident::new(segment, host, field.row_bytes(), capacity)))
         }))
     }
 
-    /// The cache has only the memory that rows could still take.
+    /// Returns whether there was any memory to give.
+    fn free_some(&mut self) -> Result<bool> {
+        let Self { reads, cache, residents, backend, .. } = self;
+        Ok(cache.halve(backend, residents)? || reads.first_passes.give_way(backend, residents))
+    }
+
+    /// Narrow codes and the cache have only the memory that rows could still take.
     pub(super) fn fit_cache(&mut self) -> Result<()> {
-        let spare_bytes = self.backend.ledger().spare_bytes(0);
-        self.cache.shrink_to(&mut self.backend, &self.residents, spare_bytes).map(drop)
+        let Self { reads, cache, residents, backend, .. } = self;
+        reads.first_passes.trim(backend, residents);
+        cache.narrow_bytes = residents.narrow_bytes();
+        let room = cache.room(backend);
+        cache.shrink_to(backend, residents, room).map(drop)
     }
 
     pub(super) fn read(&mut self, id: SegmentId, rows: Range<u32>) -> Result<(Vec<u8>, Vec<RowTag>)> {

@@ -2,6 +2,7 @@
 
 mod batch;
 mod cache;
+mod first_pass;
 mod job_slots;
 mod memory;
 mod reads;
@@ -67,6 +68,7 @@ fn facts<B: Backend>(backend: &mut B, config: &DeviceConfig) -> BackendFacts {
         split_support: backend.host_vectors().map(|host| host.split_support()),
         keeps_lists: backend.ivf_lists().is_some(),
         assigns_lists: backend.list_assignment().is_some(),
+        first_pass: backend.narrow_codes().map_or(Some(false), |_| config.tuning.first_pass),
     }
 }
 
@@ -86,7 +88,7 @@ struct Worker<B: Backend> {
 impl<B: Backend> Worker<B> {
     fn new(mut backend: B, config: &DeviceConfig) -> Result<Self> {
         Ok(Self {
-            reads: Reads::new(&mut backend)?,
+            reads: Reads::new(&mut backend, config.tuning.first_pass == Some(true))?,
             writes: Writes::new(&mut backend)?,
             cache: Cache::new(&mut backend, config.row_cache_bytes)?,
             residents: Residents(HashMap::new()),
@@ -164,6 +166,7 @@ impl<B: Backend> Worker<B> {
         let share = start.elapsed() / 2;
         reads.finish(backend, cache, status)?;
         cache.turn(backend, residents, status)?;
+        reads.first_passes.turn(backend, residents)?;
         let start = Instant::now();
         while !writes.is_idle() {
             writes.launch(backend, residents)?;
@@ -187,6 +190,7 @@ impl<B: Backend> Worker<B> {
                 self.writes.recoding.extend(view.segments.iter().map(|it| (it.memory.id, centre.clone())));
             }
             Command::Encode(view) => drop(survivable(self.residents.encode_view(&mut self.backend, &view))?),
+            Command::Project(view) => self.reads.first_passes.prepare(&self.backend, &self.residents, &view),
             Command::Session(command) => self.waiters.accept(&mut self.backend, command)?,
             Command::Free(id) => self.free(id)?,
             Command::Lists(view, storage, task, reply) => {

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use truenear_device::{Backend, BatchSize, DeviceError, Outcome, Result};
 
 use super::cache::Cache;
+use super::first_pass::{FirstPasses, Pass};
 use super::job_slots::JobSlots;
-use super::residents::Residents;
+use super::residents::{Residents, narrow_codes};
 use super::schedule::{Part, Schedule};
 use super::{batch, survivable};
 use crate::queue::{Job, Status};
@@ -28,21 +29,26 @@ pub(super) struct Reads<B: Backend> {
     pub schedule: Schedule,
     /// Parts of a batch that failed. They run one by one, so that only those at fault fail.
     retries: VecDeque<Part>,
-    job_slots: JobSlots<B, Vec<Part>>,
+    pub first_passes: FirstPasses,
+    job_slots: JobSlots<B, (Vec<Part>, Option<Pass>)>,
 }
 
 impl<B: Backend> Reads<B> {
-    pub fn new(backend: &mut B) -> Result<Self> {
+    pub fn new(backend: &mut B, forces_first_pass: bool) -> Result<Self> {
         let count = if B::ASYNCHRONOUS { IN_FLIGHT_MAX } else { 1 };
         Ok(Self {
             schedule: Schedule::default(),
             retries: VecDeque::new(),
+            first_passes: FirstPasses::new(forces_first_pass),
             job_slots: JobSlots::new(count, || backend.search_slot())?,
         })
     }
 
     pub fn is_idle(&self) -> bool {
-        self.schedule.is_empty() && self.retries.is_empty() && self.job_slots.is_idle()
+        self.schedule.is_empty()
+            && self.retries.is_empty()
+            && self.job_slots.is_idle()
+            && self.first_passes.is_idle()
     }
 
     pub fn abandon(&mut self) {
@@ -79,11 +85,13 @@ impl<B: Backend> Reads<B> {
         };
         let Part { request, items } = &parts[0];
         let launched = match &request.job {
-            Job::Search(..) => batch::launch(backend, residents, slot, &parts),
-            Job::Pool(bags, _) => backend.pool(slot, &residents.rows(&request.view), bags, items.clone()),
+            Job::Search(..) => batch::launch(backend, residents, &mut self.first_passes, slot, &parts),
+            Job::Pool(bags, _) => backend
+                .pool(slot, &residents.rows(&request.view), bags, items.clone())
+                .map(|event| (event, None)),
         };
         match survivable(launched)? {
-            Ok(event) => {
+            Ok((event, pass)) => {
                 // A session's client waits for the `done` event, so it is answered once its last batch is queued.
                 if request.session.is_some() && items.end == request.len() {
                     request.end(Ok(()));
@@ -96,9 +104,11 @@ impl<B: Backend> Reads<B> {
                     longer =
                         Duration::from_secs(queries * residents.rows(view).host_bytes / FALLBACK_BYTES_PER_S);
                 }
-                self.job_slots.start(event, parts, longer);
+                self.job_slots.start(event, (parts, pass), longer);
             }
-            Err(DeviceError::MemoryFull { .. }) if cache.halve(backend, residents)? => {
+            Err(DeviceError::MemoryFull { .. })
+                if cache.halve(backend, residents)? || self.first_passes.give_way(backend, residents) =>
+            {
                 self.retries.extend(parts)
             }
             Err(_) if parts.len() > 1 => self.retries.extend(parts),
@@ -113,7 +123,7 @@ impl<B: Backend> Reads<B> {
     }
 
     pub fn finish(&mut self, backend: &mut B, cache: &mut Cache<B>, status: &Status) -> Result<()> {
-        while let Some((parts, slot, device_time)) = self.job_slots.take_finished(backend)? {
+        while let Some(((parts, pass), slot, device_time)) = self.job_slots.take_finished(backend)? {
             let size = parts.iter().map(|part| part.items.len()).sum();
             status.pace.record(size, device_time);
             status.histograms.size.record(size as u64);
@@ -126,9 +136,12 @@ impl<B: Backend> Reads<B> {
             if let Some(host) = backend.host_vectors() {
                 cache.observe(&parts[0].request.view, &host.take_rescored(slot));
             }
+            if let Some(pass) = &pass {
+                self.first_passes.learn(pass, narrow_codes(backend).pass_counts(slot));
+            }
             let (mut outcomes, mut hits) = backend.results(slot);
             let mut stats = status.stats.lock();
-            stats.searches += work(outcomes, device_time);
+            stats.searches += work(outcomes, device_time, pass.is_some());
             stats.mirrored_bytes = backend.mirrored_bytes();
             drop(stats);
             for Part { request, items } in parts.iter().filter(|part| part.request.session.is_none()) {
@@ -140,14 +153,14 @@ impl<B: Backend> Reads<B> {
                 if items.end == request.len() {
                     status.histograms.latency.record_time(request.arrived.elapsed());
                 }
-                request.add_found(own_outcomes, own_hits, work(own_outcomes, device_time));
+                request.add_found(own_outcomes, own_hits, work(own_outcomes, device_time, pass.is_some()));
             }
         }
         Ok(())
     }
 }
 
-fn work(outcomes: &[Outcome], device_time: Duration) -> Work {
+fn work(outcomes: &[Outcome], device_time: Duration, had_first_pass: bool) -> Work {
     let taking = |route| outcomes.iter().filter(|outcome| outcome.route == route).count() as u64;
     Work {
         device_time,
@@ -157,5 +170,6 @@ fn work(outcomes: &[Outcome], device_time: Duration) -> Work {
         direct: taking(Outcome::DIRECT),
         fallbacks: taking(Outcome::FALLBACK),
         probed: taking(Outcome::PROBED),
+        narrowed: if had_first_pass { taking(Outcome::SCANNED) } else { 0 },
     }
 }

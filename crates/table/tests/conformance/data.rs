@@ -28,6 +28,13 @@ pub fn random(rng: &mut StdRng, count: usize, dimension: usize) -> Vectors {
     (0..count).map(|_| (0..dimension).map(|_| bell(rng)).collect()).collect()
 }
 
+/// Rows that vary most in component `first`, and less in each after it, as embeddings do along their principal axes.
+pub fn decaying(rng: &mut StdRng, count: usize, dimension: usize, first: usize) -> Vectors {
+    let spreads: Vec<_> =
+        (0..dimension).map(|at| 0.988f32.powi(((at + dimension - first) % dimension) as i32)).collect();
+    (0..count).map(|_| spreads.iter().map(|spread| spread * bell(rng)).collect()).collect()
+}
+
 /// `centre + spread · noise`.
 pub fn around(rng: &mut StdRng, centre: &[f32], spread: f32, count: usize) -> Vectors {
     (0..count).map(|_| centre.iter().map(|value| value + spread * bell(rng)).collect()).collect()

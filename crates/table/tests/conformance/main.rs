@@ -6,6 +6,7 @@ mod cpu;
 mod data;
 mod exactness;
 mod filters;
+mod first_pass;
 mod ivf;
 mod limits;
 mod long_scans;
@@ -70,6 +71,7 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
         ("cpu_neon_dotprod", DeviceChoice::Cpu, forcing(Instructions::NeonDotprod)),
         ("cpu_neon", DeviceChoice::Cpu, forcing(Instructions::Neon)),
         ("cpu_portable", DeviceChoice::Cpu, forcing(Instructions::Portable)),
+        ("cpu_first_pass", DeviceChoice::Cpu, Tuning { first_pass: Some(true), ..small.clone() }),
         ("hip", hip, Tuning::default()),
         ("hip_dp4a", hip, Tuning { scan: Some(ScanKernel::Dp4a), ..small.clone() }),
         ("hip_rocblas", hip, Tuning { scan: rocblas, always_scan: true, ..Tuning::default() }),
@@ -79,6 +81,7 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
             Tuning { scan: rocblas, strip_tiles_max: Some(3), ..small.clone() },
         ),
         ("hip_fallback", hip, Tuning { survivors_max: Some(0), ..small.clone() }),
+        ("hip_first_pass", hip, Tuning { first_pass: Some(true), ..small.clone() }),
         ("hip_split", hip, split.clone()),
         ("cuda_split", cuda, split.clone()),
         ("cuda", cuda, Tuning::default()),
@@ -86,6 +89,7 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
         ("cuda_mma", cuda, Tuning { scan: Some(ScanKernel::Mma), ..small.clone() }),
         ("cuda_wgmma", cuda, Tuning { scan: Some(ScanKernel::Wgmma), ..small.clone() }),
         ("cuda_sketch", cuda, Tuning { sketches: Some(true), scan: Some(ScanKernel::Dp4a), ..small.clone() }),
+        ("cuda_first_pass", cuda, Tuning { first_pass: Some(true), ..small.clone() }),
         ("cuda_oldest", cuda, Tuning { oldest_kernels: true, ..small.clone() }),
         ("wgpu", wgpu, Tuning::default()),
         ("wgpu_split", wgpu, split.clone()),
@@ -186,8 +190,17 @@ fn main() -> ExitCode {
         let tiered = if matches!(name, "cuda" | "hip" | "wgpu") { tiers::CASES } else { &[] };
         let long =
             if matches!(name, "cuda_mma" | "cuda_wgmma" | "cuda_oldest") { long_scans::CASES } else { &[] };
-        for &(case, run) in
-            everywhere.into_iter().flatten().chain(tiered).chain(own).chain(large).chain(split).chain(long)
+        let narrow =
+            if name.starts_with("wgpu") || name.ends_with("fallback") { &[] } else { first_pass::CASES };
+        for &(case, run) in everywhere
+            .into_iter()
+            .flatten()
+            .chain(tiered)
+            .chain(own)
+            .chain(large)
+            .chain(split)
+            .chain(long)
+            .chain(narrow)
         {
             let is_too_large = |setup: &Setup| {
                 large.iter().any(|large| large.0 == case)

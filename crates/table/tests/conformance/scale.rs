@@ -1,16 +1,19 @@
 //! Tables too large for 32-bit offsets, or for a small sample. These run only on a card with room for them.
 
+use std::time::{Duration, Instant};
+
 use truenear_core::{DenseField, Metric, Storage};
 use truenear_table::{DeviceChoice, Query, Table};
 
 use crate::Setup;
-use crate::data::{around, field, random, rng};
+use crate::data::{Vectors, around, decaying, field, random, rng};
 use crate::model::{Frozen, Model, labels, matrix};
 
 crate::cases! {
     rows_past_two_to_the_32_elements_are_found,
     overflowing_queries_fall_back_beside_others,
     sketches_stay_only_where_they_prune,
+    a_first_pass_comes_and_goes_with_the_rows_and_the_queries,
 }
 
 pub const BYTES: u64 = 64 << 30;
@@ -74,7 +77,7 @@ fn sketches_stay_only_where_they_prune(setup: &Setup) {
             (0..count).map(near).collect()
         };
         let (rows, queries) = (draw(70_000), draw(40));
-        let device = setup.reopen(|_| ());
+        let device = setup.reopen(|config| config.tuning.first_pass = Some(false));
         let frozen = Model::with(&device, field(DIMENSION, Metric::L2), &rows).freeze();
         let together = frozen.nearest(&queries, 10);
         device.wait_until_freed().unwrap();
@@ -85,5 +88,48 @@ fn sketches_stay_only_where_they_prune(setup: &Setup) {
         let grown = device.memory().used_bytes.saturating_sub(before) as usize;
         let is_sketched = is_clustered && matches!(device.info().id, DeviceChoice::Cuda(_));
         assert_eq!(grown / (60_000 * DIMENSION / 2), usize::from(is_sketched), "{grown} bytes more");
+    }
+}
+
+/// Nothing is forced here. Axes are trained in the background, so each change is waited for.
+fn a_first_pass_comes_and_goes_with_the_rows_and_the_queries(setup: &Setup) {
+    const DIMENSION: usize = 1024;
+    const ROWS: usize = 120_000;
+    let (rng, device) = (&mut rng(62), setup.reopen(|_| ()));
+    let mut model = Model::new(&device, field(DIMENSION, Metric::Cosine));
+    let replace = |model: &mut Model, rows: Vectors| {
+        model.put(&(0..ROWS as u32).collect::<Vec<_>>(), &rows);
+        model.compact(true);
+        model.freeze()
+    };
+    // Ends once a hundred searches in a row have had a first pass, or have had none.
+    let settles = |frozen: &Frozen, queries: &Vectors, is_narrowed: bool| {
+        let (plain, deadline, mut run) =
+            (frozen.nearest(queries, 300), Instant::now() + Duration::from_secs(120), 0);
+        frozen.check(&queries[0], 300, plain.get(0).unwrap(), |_| true);
+        for (query, expected) in queries.chunks(1).zip(plain.iter()).collect::<Vec<_>>().into_iter().cycle() {
+            let found = frozen.nearest(query, 10);
+            assert_eq!(found.get(0).unwrap(), &expected.unwrap()[..10]);
+            run = if (found.work.narrowed == 1) == is_narrowed { run + 1 } else { 0 };
+            assert!(Instant::now() < deadline, "the first pass never became {is_narrowed}");
+            if run == 100 {
+                break;
+            }
+        }
+    };
+    // The second rows lie outside the axes of the first.
+    for first in [0, 600] {
+        let frozen = replace(&mut model, decaying(rng, ROWS, DIMENSION, first));
+        settles(&frozen, &decaying(rng, 40, DIMENSION, first), true);
+        settles(&frozen, &decaying(rng, 40, DIMENSION, (first + 700) % DIMENSION), false);
+        settles(&frozen, &decaying(rng, 40, DIMENSION, first), true);
+    }
+    let with_narrow_codes = device.memory();
+    let frozen = replace(&mut model, random(rng, ROWS, DIMENSION));
+    let (queries, deadline) = (random(rng, 40, DIMENSION), Instant::now() + Duration::from_secs(120));
+    let beside_rows = |memory: truenear_table::MemoryUse| (memory.used_bytes - memory.row_bytes) as usize;
+    while beside_rows(device.memory()) + ROWS * DIMENSION / 4 > beside_rows(with_narrow_codes) {
+        assert!(Instant::now() < deadline, "evenly spread rows kept their narrow codes");
+        settles(&frozen, &queries, false);
     }
 }

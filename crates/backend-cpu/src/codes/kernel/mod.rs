@@ -88,7 +88,7 @@ impl Kernel {
                 Instructions::NeonDotprod => arm::products_dotprod(block, queries, out),
                 #[cfg(target_arch = "aarch64")]
                 Instructions::Neon => arm::products_neon(block, queries, out),
-                _ => drop(tiles::<Wgpu, 1, 1>(block, queries, out)),
+                _ => drop(tiles::<Portable, 1, 1>(block, queries, out)),
             }
         }
     }
@@ -171,9 +171,9 @@ unsafe fn tiles<'a, M: Multiplier, const N: usize, const Q: usize>(
     (rest, rest_out)
 }
 
-struct Wgpu;
+struct Portable;
 
-impl Multiplier for Wgpu {
+impl Multiplier for Portable {
     type Vector = [i32; BLOCK_ROWS];
 
     #[inline(always)]

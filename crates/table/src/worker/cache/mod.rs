@@ -44,6 +44,8 @@ struct ReadSample {
 
 pub(super) struct Cache<B: Backend> {
     bytes_max: u64,
+    /// What narrow codes took of the spare memory when it was last shared out.
+    pub narrow_bytes: u64,
     policy: Policy,
     slabs: Slabs,
     backlog: VecDeque<ReadSample>,
@@ -86,6 +88,7 @@ impl<B: Backend> Cache<B> {
     pub fn new(backend: &mut B, bytes_max: Option<u64>) -> Result<Self> {
         Ok(Self {
             bytes_max: bytes_max.unwrap_or(u64::MAX),
+            narrow_bytes: 0,
             policy: Policy::default(),
             slabs: Slabs::new(backend.ledger().usage().budget_bytes),
             backlog: VecDeque::new(),
@@ -158,6 +161,11 @@ impl<B: Backend> Cache<B> {
         Ok(self.slabs.bytes() < before)
     }
 
+    /// The memory that neither rows nor narrow codes need.
+    pub fn room(&self, backend: &B) -> u64 {
+        backend.ledger().spare_bytes(0).saturating_sub(self.narrow_bytes)
+    }
+
     /// Frees half of its memory, for something else that lacks some. Returns whether it had any to give.
     pub fn halve(&mut self, backend: &mut B, residents: &Residents<B>) -> Result<bool> {
         self.shrink_to(backend, residents, self.slabs.bytes() / 2)
@@ -215,7 +223,7 @@ impl<B: Backend> Cache<B> {
     fn admit_next(&mut self, backend: &mut B, residents: &Residents<B>) -> Result<()> {
         let Some(split_row) = self.wanted.pop() else { return Ok(()) };
         let row_bytes = residents.0[&split_row.segment].row_bytes;
-        let room = self.bytes_max.min(backend.ledger().spare_bytes(0));
+        let room = self.bytes_max.min(self.room(backend));
         if let Some((slab, slots)) = self.slabs.next_to_open(row_bytes, room)
             && survivable(host_vectors(backend).open_slab(slab, row_bytes, slots))?.is_ok()
         {

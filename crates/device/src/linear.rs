@@ -2,8 +2,6 @@
 
 use rayon::prelude::*;
 
-use crate::Random;
-
 /// Rows that one task takes. It is fixed, so that sums do not depend on the number of threads.
 pub const TASK_ROWS: usize = 256;
 /// An axis with less than this share of its length outside the axes before it is rounding error.
@@ -45,16 +43,10 @@ impl<'a> Factor<'a> {
     }
 }
 
-/// The `count` directions in which centred `rows` spread most, as orthonormal rows. The first tends to the
-/// widest, and so on. Where the rows span fewer directions, the rest are zero or arbitrary.
-pub fn principal_axes(
-    rows: &[f32],
-    dimension: usize,
-    count: usize,
-    rounds: usize,
-    mut random: Random,
-) -> Vec<f32> {
-    let mut axes: Vec<f32> = (0..count * dimension).map(|_| random.signed()).collect();
+/// Turns `axes` towards the directions in which centred `rows` spread most, and makes them orthonormal. The first
+/// tends to the widest, and so on. Where the rows span fewer directions, the rest are zero or arbitrary.
+pub fn principal_axes(rows: &[f32], dimension: usize, mut axes: Vec<f32>, rounds: usize) -> Vec<f32> {
+    let count = axes.len() / dimension;
     for _ in 0..rounds {
         let pull = |rows: &[f32]| {
             let (mut along, mut pull) = (vec![0.0; rows.len() / dimension * count], vec![0.0; axes.len()]);
@@ -73,9 +65,15 @@ pub fn principal_axes(
     axes
 }
 
+/// Keeps eight sums, so that it compiles to vector instructions.
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    let ((a, a_rest), (b, b_rest), mut sums) = (a.as_chunks::<8>(), b.as_chunks::<8>(), [0.0; 8]);
+    a.iter().zip(b).for_each(|(a, b)| (0..8).for_each(|at| sums[at] += a[at] * b[at]));
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+}
+
 /// Gram–Schmidt, taken twice so that nearly dependent rows come out orthogonal too.
 fn orthonormalise(rows: &mut [f64], dimension: usize) {
-    let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
     for start in (0..rows.len()).step_by(dimension) {
         let (done, row) = rows[..start + dimension].split_at_mut(start);
         let whole = dot(row, row).sqrt();
