@@ -113,6 +113,11 @@ impl Found {
         (0..self.spans.len()).map(|index| self.get(index))
     }
 
+    /// All the hits, and each query's range of them.
+    pub fn into_parts(self) -> (Vec<Hit>, Vec<Result<Range<usize>, QueryFault>>) {
+        (self.hits, self.spans)
+    }
+
     /// Hits over all queries.
     pub fn hit_count(&self) -> usize {
         self.hits.len()

@@ -145,22 +145,23 @@ impl Run {
         let mut answers = vec![Ok(0..0); wave.answers];
         for mut batch in wave.batches {
             let places = std::mem::take(&mut batch.places);
-            let found = match self.search_on_device(batch).await {
+            let (hits, spans) = match self.search_on_device(batch).await {
                 Err(DeviceError::TooManyHits { .. }) => return Err(self.too_many_hits()),
-                found => found?,
+                found => found?.into_parts(),
             };
-            let cost = cost_of_ids(found.iter().len()) + cost_of_copy(found.hit_count() * size_of::<Hit>());
-            offload(cost, || -> Result<()> {
-                self.hits.reserve(found.hit_count());
-                let places = places.into_iter().flat_map(|(places, first)| places.zip(first..));
-                for (hits, (place, query)) in found.iter().zip(places) {
-                    answers[place] = match hits {
-                        Ok(hits) => Ok(self.keep(hits)?),
-                        Err(fault) => Err(Box::new(explain(fault, query))),
-                    };
-                }
-                Ok(())
-            })?;
+            let base = self.hits.len();
+            if base == 0 {
+                self.hits = hits;
+            } else {
+                offload(cost_of_copy(size_of_val(&hits[..])), || self.hits.extend(hits));
+            }
+            let places = places.into_iter().flat_map(|(places, first)| places.zip(first..));
+            for (span, (place, query)) in spans.into_iter().zip(places) {
+                answers[place] = match span {
+                    Ok(span) => Ok(base + span.start..base + span.end),
+                    Err(fault) => Err(Box::new(explain(fault, query))),
+                };
+            }
         }
         for (place, field, node) in wave.on_host {
             let hits = self.on_host(move |view, deadline| node.search_on_host(field, view, deadline)).await?;
