@@ -149,7 +149,12 @@ template <u32 QUERIES> DEVICE void scan_narrow(const FirstPass& job) {
 }
 
 KERNEL void __launch_bounds__(TILE_ROWS, 8) scan_narrow_1(FirstPass job) { scan_narrow<1>(job); }
+#ifdef __HIP__
+// Here the second bound counts wavefronts, and six of them leave too few registers on gfx942.
+KERNEL void __launch_bounds__(TILE_ROWS, 4) scan_narrow_4(FirstPass job) { scan_narrow<4>(job); }
+#else
 KERNEL void __launch_bounds__(TILE_ROWS, 6) scan_narrow_4(FirstPass job) { scan_narrow<4>(job); }
+#endif
 
 // One block for each query, after a round's scan. The exact scores of the best candidates so far give a threshold that
 // is certain. A query with too many candidates is listed to be scanned singly, or else left to the second scan.
