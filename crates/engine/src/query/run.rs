@@ -121,14 +121,11 @@ impl Run {
             let mut found = self.nearest(&nodes).await?.into_iter();
             for node in &nodes {
                 for query in node.query..node.query + node.width() {
-                    let searched =
-                        node.method.begins_with_search().then(|| found.next()).flatten().transpose();
-                    let result = match searched.and_then(|hits| self.check_rank(hits)) {
-                        Ok(Some(hits)) if matches!(node.method, Method::Nearest(..)) => {
-                            Ok((hits, Vec::new()))
-                        }
+                    let answer = if node.method.begins_with_search() { found.next() } else { None };
+                    let result = match self.searched(answer) {
+                        Ok(hits) if matches!(node.method, Method::Nearest(..)) => Ok((hits, Vec::new())),
                         Ok(hits) => Box::pin(self.finish(node, hits, inputs(&prefetched, node))).await,
-                        Err(fault) => Err((*fault).into()),
+                        Err(fault) => Err(fault),
                     };
                     let Some((hits, order_values)) = self.isolate(query, result)? else { continue };
                     if let Some(parent) = node.parent {
@@ -152,23 +149,29 @@ impl Run {
         });
     }
 
+    /// The hits of the search that a node began with. They are none if it had no search.
+    fn searched(&self, answer: Option<stages::Answer>) -> Result<Range<usize>> {
+        let hits = answer.unwrap_or(Ok(0..0)).map_err(|fault| *fault)?;
+        self.check_rank(hits.len()).map(|()| hits)
+    }
+
     /// A native query was held to the limit when it was planned.
-    fn check_rank(&self, hits: Option<Range<usize>>) -> Result<Option<Range<usize>>, Box<RequestError>> {
-        if let (Some(hits), Dialect::Qdrant) = (&hits, self.dialect) {
+    fn check_rank(&self, hits: usize) -> Result<()> {
+        if self.dialect == Dialect::Qdrant {
             let what = "the number of matches within `offset` + `limit`";
-            RequestError::check_limit(what, hits.len(), RANK_MAX as usize)?;
+            RequestError::check_limit(what, hits, RANK_MAX as usize)?;
         }
-        Ok(hits)
+        Ok(())
     }
 
     /// Does a node's work on the host. `searched` is the result of the search that it began with, if any.
     async fn finish(
         &mut self,
         node: &Node,
-        searched: Option<Range<usize>>,
+        searched: Range<usize>,
         inputs: Vec<Prefetched>,
     ) -> Result<(Range<usize>, Vec<Number>)> {
-        let (mut searched, owned) = (self.hits[searched.unwrap_or_default()].to_vec(), node.clone());
+        let (mut searched, owned) = (self.hits[searched].to_vec(), node.clone());
         let Ranked { hits, order_values } = match &node.method {
             Method::Nearest(..) => searched.into(),
             Method::Scaled(.., factor) => {
@@ -189,7 +192,7 @@ impl Run {
                 self.on_host(move |view, deadline| stages::by_value(view, &owned, &order, deadline)).await?
             }
         };
-        self.check_rank(Some(0..hits.len())).map_err(|fault| *fault)?;
+        self.check_rank(hits.len())?;
         Ok((self.keep(&hits)?, order_values))
     }
 }

@@ -8,4 +8,5 @@ mod recommend;
 
 pub use self::fusion::Prefetched;
 pub use self::listing::{at_random, by_id, by_value};
+pub use self::nearest::Answer;
 pub use self::recommend::{Recommendation, recommend_method};
