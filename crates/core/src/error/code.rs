@@ -70,6 +70,10 @@ codes! {
     ShuttingDown = "shutting_down", Unavailable;
     DeviceLost = "device_lost", Unavailable;
     StorageFailed = "storage_failed", Unavailable;
+    NoLeader = "no_leader", Unavailable;
+    BucketUnavailable = "bucket_unavailable", Unavailable;
+    OutcomeUnknown = "outcome_unknown", Unavailable;
+    ReplicaBehind = "replica_behind", Unavailable;
     DeadlineExceeded = "deadline_exceeded", Deadline;
     Damaged = "damaged", DataLoss;
     Internal = "internal", Internal;
