@@ -72,11 +72,15 @@ impl Write {
     }
 }
 
+/// What each write of a request did.
+pub type Answer = Result<Vec<Written>>;
+
+/// The writes of one request, which share a commit.
 pub struct QueuedWrite {
-    pub write: Write,
+    pub writes: Vec<Write>,
     pub deadline: Deadline,
     charge: Charge,
-    reply: oneshot::Sender<Result<Written>>,
+    reply: oneshot::Sender<Answer>,
 }
 
 impl QueuedWrite {
@@ -84,7 +88,7 @@ impl QueuedWrite {
         self.reply.is_closed()
     }
 
-    pub fn answer(self, answer: Result<Written>) {
+    pub fn answer(self, answer: Answer) {
         // The budget is free by the time the client can send its next write.
         drop(self.charge);
         let _ = self.reply.send(answer);
@@ -108,16 +112,16 @@ impl WriteQueue {
     /// Queues a write. Returns where its answer will arrive, and whether the caller must start to drain the queue.
     pub fn push(
         &self,
-        write: Write,
+        writes: Vec<Write>,
         charge: Charge,
         deadline: Deadline,
-    ) -> Result<(oneshot::Receiver<Result<Written>>, bool)> {
+    ) -> Result<(oneshot::Receiver<Answer>, bool)> {
         let (reply, answer) = oneshot::channel();
         let mut waiting = self.waiting.lock();
         if waiting.closed {
             return Err(EngineError::ShuttingDown);
         }
-        waiting.writes.push_back(QueuedWrite { write, deadline, charge, reply });
+        waiting.writes.push_back(QueuedWrite { writes, deadline, charge, reply });
         Ok((answer, !std::mem::replace(&mut waiting.draining, true)))
     }
 
@@ -133,9 +137,10 @@ impl WriteQueue {
         let mut waiting = self.waiting.lock();
         let mut group = Vec::new();
         let mut bytes = 0;
-        // A filter is tested against a published view, so no write may come before it in its group.
+        // A request with a filter leads its group, so the only unpublished changes that a filter meets are its own.
         while let Some(queued) = waiting.writes.pop_front_if(|queued| {
-            group.is_empty() || (!queued.write.scans() && bytes + queued.charge.bytes() <= GROUP_BYTES_MAX)
+            let scans = || queued.writes.iter().any(Write::scans);
+            group.is_empty() || (!scans() && bytes + queued.charge.bytes() <= GROUP_BYTES_MAX)
         }) {
             bytes += queued.charge.bytes();
             group.push(queued);

@@ -9,21 +9,20 @@ use std::time::Instant;
 use truenear_core::{Charge, Code, Quoted, Written};
 
 use super::prepare::GroupBuilder;
-use super::resolve::Resolver;
+use super::resolve::{Resolved, Resolver};
 use crate::collection::State;
-use crate::error::check_deadline;
-use crate::queue::{GROUP_BYTES_MAX, QueuedWrite, Write};
+use crate::queue::{Answer, GROUP_BYTES_MAX, QueuedWrite, Write};
 use crate::{Deadline, EngineError, Result, blocking};
 
-/// Queues a checked write and waits for its commit. Dropped before its turn, it is never applied;
+/// Queues a request's checked writes and waits for their commit. Dropped before its turn, it is never applied;
 /// after that, it is applied whole.
 pub async fn submit(
     collection: &Arc<State>,
-    write: Write,
+    writes: Vec<Write>,
     charge: Charge,
     deadline: Deadline,
-) -> Result<Written> {
-    let (answer, was_idle) = collection.queue.push(write, charge, deadline)?;
+) -> Answer {
+    let (answer, was_idle) = collection.queue.push(writes, charge, deadline)?;
     if was_idle {
         let drain = Drain(Some(collection.clone()));
         blocking::detach(move || drain.run());
@@ -83,16 +82,14 @@ fn run_group(collection: &State, mut writes: Vec<QueuedWrite>) {
 
 /// Prepares, commits and applies `writes`, and returns their answers in order. It stops early, with fewer
 /// answers, once their edits have made a group's worth of payloads. An error is that of the whole group.
-fn attempt(collection: &State, writes: &[QueuedWrite]) -> Result<Vec<Result<Written>>> {
+fn attempt(collection: &State, writes: &[QueuedWrite]) -> Result<Vec<Answer>> {
     collection.shared.devices.health()?;
     let mut writer = collection.writer()?;
     let ids = collection.ids.read();
     let mut resolver = Resolver::new(collection, GroupBuilder::new(&collection.name, &ids, &writer.draft));
-    // For each write, its count of points and the number of mutations up to its own.
     let mut resolved = Vec::with_capacity(writes.len());
-    for QueuedWrite { write, deadline, .. } in writes {
-        let count = check_deadline(*deadline).and_then(|()| resolver.resolve(write, *deadline));
-        resolved.push(count.map(|count| (count as u64, resolver.builder.group.mutations.len())));
+    for QueuedWrite { writes, deadline, .. } in writes {
+        resolved.push(resolver.resolve_all(writes, *deadline));
         if resolver.edit_bytes > GROUP_BYTES_MAX {
             break;
         }
@@ -110,6 +107,6 @@ fn attempt(collection: &State, writes: &[QueuedWrite]) -> Result<Vec<Result<Writ
         writer.apply(collection, durable);
         collection.shared.commit_times.record_time(started.elapsed());
     }
-    let written = |(count, mutations): (u64, usize)| Written { count, sequence: sequences[mutations] };
-    Ok(resolved.into_iter().map(|resolved| resolved.map(written)).collect())
+    let written = |Resolved { count, mutations }| Written { count, sequence: sequences[mutations] };
+    Ok(resolved.into_iter().map(|resolved| Ok(resolved?.into_iter().map(written).collect())).collect())
 }

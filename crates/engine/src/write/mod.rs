@@ -4,8 +4,8 @@
 //!
 //! `group` takes the writes that `queue` has gathered through three steps:
 //!
-//! 1. **Prepare.** `resolve` turns requests into mutations. `prepare` gives their points labels and reserves
-//!    memory. A refusal here stores nothing.
+//! 1. **Prepare.** `resolve` turns requests into mutations, and `pending` lets each see those before it.
+//!    `prepare` gives their points labels and reserves memory. A refusal here stores nothing.
 //! 2. **Commit.** `commit` makes the mutations durable, and uploads their rows meanwhile.
 //! 3. **Apply.** `apply` changes the draft and publishes it. It cannot fail.
 //!
@@ -15,12 +15,17 @@
 mod apply;
 mod commit;
 mod group;
+mod pending;
 mod prepare;
 mod recover;
 mod resolve;
 
+use std::sync::Arc;
+
+use truenear_core::filter::Condition;
 use truenear_core::{
-    PayloadEdit, PointBatch, RequestError, Selector, WriteMode, Written, cost_of_copy, offload,
+    Filter, PayloadEdit, PointBatch, RequestError, Selector, WriteMode, Written, cost_of_copy, cost_of_ids,
+    offload,
 };
 
 pub(crate) use self::recover::recover;
@@ -52,19 +57,49 @@ impl Collection {
         self.write(Write::EditPayloads(points, edit), deadline).await
     }
 
+    /// Upserts `points` and, in the same step, deletes the others that pass `filter`. Also returns their number.
+    pub async fn replace(
+        &self,
+        points: PointBatch,
+        mode: WriteMode,
+        filter: Arc<Filter>,
+        deadline: Deadline,
+    ) -> Result<(Written, u64)> {
+        let others = offload(cost_of_ids(points.ids.len()), || Filter {
+            must: vec![Condition::Filter(Arc::unwrap_or_clone(filter))],
+            must_not: vec![Condition::HasId(points.ids.clone())],
+            ..Filter::default()
+        });
+        let writes = vec![Write::Delete(Selector::Filter(Arc::new(others))), Write::Upsert(points, mode)];
+        let done = self.write_all(writes, deadline).await?;
+        Ok((done[1], done[0].count))
+    }
+
     pub async fn write(&self, write: Write, deadline: Deadline) -> Result<Written> {
+        Ok(self.write_all(vec![write], deadline).await?[0])
+    }
+
+    /// Applies writes in order, each seeing those before it, and all in one commit. No reader, snapshot or restart
+    /// finds a state between them.
+    ///
+    /// A refusal stores nothing, with one exception that Qdrant's batches need: a write that names a missing point
+    /// stops the rest, and those before it are stored.
+    pub async fn write_all(&self, writes: Vec<Write>, deadline: Deadline) -> Result<Vec<Written>> {
         check_deadline(deadline)?;
-        let (bytes, mut charge) = (write.bytes(), self.0.shared.write_budget.charge(0));
-        let wanted_bytes = bytes + OVERHEAD_BYTES;
+        let bytes: usize = writes.iter().map(|write| write.bytes() + OVERHEAD_BYTES).sum();
+        let mut charge = self.0.shared.write_budget.charge(0);
         charge
-            .grow(wanted_bytes, true)
-            .map_err(|bytes_max| EngineError::WriteQueueFull { wanted_bytes, bytes_max })?;
-        let write = offload(cost_of_copy(bytes), || write.checked(&self.0))?;
-        if let Some(filter) = write.filter() {
-            // Any column that the filter needs is built now, while other writes can still go on.
-            self.0.pin(Some(filter.clone()), deadline).await?;
+            .grow(bytes, true)
+            .map_err(|bytes_max| EngineError::WriteQueueFull { wanted_bytes: bytes, bytes_max })?;
+        let checked = writes.into_iter().map(|write| write.checked(&self.0));
+        let writes: Vec<_> = offload(cost_of_copy(bytes), || checked.collect::<Result<_>>())?;
+        for write in &writes {
+            if let Some(filter) = write.filter() {
+                // Any column that the filter needs is built now, while other writes can still go on.
+                self.0.pin(Some(filter.clone()), deadline).await?;
+            }
         }
-        group::submit(&self.0, write, charge, deadline).await
+        group::submit(&self.0, writes, charge, deadline).await
     }
 }
 

@@ -94,6 +94,14 @@ impl<'a> GroupBuilder<'a> {
         self.noted = self.group.mutations.len();
     }
 
+    /// Takes back all but the first `len` mutations. `next_label` is what the group's was then.
+    pub fn truncate(&mut self, len: usize, next_label: Label) {
+        self.group.mutations.truncate(len);
+        self.group.points.truncate(len);
+        (self.group.next_label, self.noted) = (next_label, 0);
+        self.changed_ids.clear();
+    }
+
     pub fn label(&self, id: &PointId) -> Option<Label> {
         self.changed_ids.get(id).copied().unwrap_or_else(|| self.ids.get(id))
     }

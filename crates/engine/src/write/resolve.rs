@@ -1,16 +1,18 @@
 //! Turns requests into mutations: it tests their conditions, finds their points and merges their payloads.
 
-use hashbrown::{HashMap, HashSet};
-use truenear_core::limits::EDIT_BYTES_MAX;
+use hashbrown::HashSet;
+use truenear_core::limits::{EDIT_BYTES_MAX, IDS_MAX};
 use truenear_core::{
-    Filter, Ids, Item, Label, Mutation, Payload, PayloadEdit, PointBatch, PointId, Predicate, RequestError,
-    Selector, WriteCondition, WriteMode,
+    Code, Filter, Ids, Item, Label, Mutation, Payload, PayloadEdit, PointBatch, PointId, Predicate,
+    RequestError, Selector, WriteCondition, WriteMode,
 };
 use truenear_payload::NamedLabels;
 use truenear_store::PayloadRef;
 
+use super::pending::{Pending, PendingIndex};
 use super::prepare::{Columns, GroupBuilder};
 use crate::collection::State;
+use crate::error::check_deadline;
 use crate::queue::Write;
 use crate::{Deadline, Result};
 
@@ -23,19 +25,62 @@ pub struct Resolver<'a> {
     pub builder: GroupBuilder<'a>,
     /// The bytes of the payloads that the group's edits have made.
     pub edit_bytes: usize,
-    /// The payloads that the first `noted` mutations set. Only an edit needs them.
-    payloads: HashMap<Label, Payload>,
-    noted: usize,
+    /// Brought up to date only for a filter or an edit.
+    pending: Pending<'a>,
+    pending_index: PendingIndex<'a>,
+}
+
+/// What one write comes to.
+pub struct Resolved {
+    /// The points that it changes.
+    pub count: u64,
+    /// The group's mutations, up to and with its own.
+    pub mutations: usize,
+}
+
+/// A filter, lowered for the points that the group has not changed, by label, and for the others, by place.
+struct Lowered {
+    unchanged: Predicate,
+    changed: Predicate,
+}
+
+impl Lowered {
+    const ALL: Self = Self { unchanged: Predicate::Const(true), changed: Predicate::Const(true) };
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(collection: &'a State, builder: GroupBuilder<'a>) -> Self {
-        Self { collection, builder, edit_bytes: 0, payloads: HashMap::new(), noted: 0 }
+        let (pending, pending_index) = (Pending::new(&builder.draft.view), PendingIndex::default());
+        Self { collection, builder, edit_bytes: 0, pending, pending_index }
+    }
+
+    /// Adds a request's writes to the group, by the rules of [`Collection::write_all`](crate::Collection::write_all).
+    pub fn resolve_all(&mut self, writes: &[Write], deadline: Deadline) -> Result<Vec<Resolved>> {
+        let (len, next_label) = (self.builder.group.mutations.len(), self.builder.group.next_label);
+        // The mutations are all in memory at once, and a short write may choose every point.
+        let changed_max = 2 * (self.builder.draft.view.count + IDS_MAX);
+        let (edited_before, mut changed) = (self.edit_bytes, 0);
+        let resolve = |write| -> Result<_> {
+            check_deadline(deadline)?;
+            RequestError::check_limit("the number of points that the batch changes", changed, changed_max)?;
+            RequestError::check_size("the edited payloads", self.edit_bytes - edited_before, EDIT_BYTES_MAX)?;
+            let count = self.resolve(write, deadline)?;
+            changed += count;
+            Ok(Resolved { count: count as u64, mutations: self.builder.group.mutations.len() })
+        };
+        let resolved: Result<_> = writes.iter().map(resolve).collect();
+        let is_refused = resolved.as_ref().is_err_and(|error| error.code() != Code::PointNotFound);
+        if is_refused && self.builder.group.mutations.len() > len {
+            self.builder.truncate(len, next_label);
+            (self.pending, self.pending_index) =
+                (Pending::new(&self.builder.draft.view), PendingIndex::default());
+        }
+        resolved
     }
 
     /// Adds a write to the group, or leaves the group as it was. Returns the number of points that it
     /// changes; with none, it adds no mutation.
-    pub fn resolve(&mut self, write: &Write, deadline: Deadline) -> Result<usize> {
+    fn resolve(&mut self, write: &Write, deadline: Deadline) -> Result<usize> {
         self.builder.note_ids();
         let mutation = match write {
             Write::Upsert(batch, mode) => {
@@ -69,47 +114,57 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn select(&self, selector: &Selector, deadline: Deadline) -> Result<(Vec<PointId>, Vec<Label>)> {
-        let view = &self.builder.draft.view;
-        let predicate = match selector {
+    fn select(&mut self, selector: &Selector, deadline: Deadline) -> Result<(Vec<PointId>, Vec<Label>)> {
+        let Lowered { unchanged, changed } = match selector {
             Selector::Ids(ids) => return Ok(self.select_ids(ids)),
             Selector::Existing(ids) => {
                 ids.iter().try_for_each(|id| self.builder.existing(&id).map(drop))?;
                 return Ok(self.select_ids(ids));
             }
-            Selector::All => Predicate::Const(true),
+            Selector::All => self.lower(&Filter::default(), deadline)?,
             Selector::Filter(filter) => self.lower(filter, deadline)?,
         };
-        assert!(self.builder.group.mutations.is_empty(), "a write that scans the collection leads its group");
-        let labels = view.labels_passing(&predicate);
-        Ok((labels.iter().map(|&label| view.id(label)).collect(), labels))
+        let view = &self.builder.draft.view;
+        let labels = view.labels_passing(&unchanged).into_iter();
+        let points =
+            labels.filter(|&label| self.pending.place(label).is_none()).map(|label| (view.id(label), label));
+        Ok(points.chain(self.pending.passing(&changed)).unzip())
     }
 
-    /// The predicate describes the published view, so it holds only while the group is empty.
-    fn lower(&self, filter: &Filter, deadline: Deadline) -> Result<Predicate> {
-        let named = NamedLabels::resolve([filter], |id| self.builder.ids.get(id));
-        Ok(self
-            .collection
-            .filter_index
-            .lower(&self.builder.draft.view, &[filter], &named, deadline)?
-            .remove(0))
+    fn lower(&mut self, filter: &Filter, deadline: Deadline) -> Result<Lowered> {
+        let Self { collection, builder, pending, pending_index, .. } = self;
+        pending.note(&builder.group);
+        let named = NamedLabels::resolve([filter], |id| builder.ids.get(id));
+        Ok(Lowered {
+            unchanged: collection
+                .filter_index
+                .lower(&builder.draft.view, &[filter], &named, deadline)?
+                .remove(0),
+            changed: pending_index.lower(
+                pending,
+                filter,
+                builder,
+                &collection.shared.filter_budget,
+                deadline,
+            )?,
+        })
     }
 
     /// The points of `batch` that the condition lets through.
     fn passing(
-        &self,
+        &mut self,
         batch: &PointBatch,
         condition: &WriteCondition,
         deadline: Deadline,
     ) -> Result<PointBatch> {
         let WriteCondition { filter, inserts, updates } = condition;
-        assert!(
-            filter.is_none() || self.builder.group.mutations.is_empty(),
-            "a write with a filter leads its group"
-        );
-        let predicate =
-            filter.as_ref().map_or(Ok(Predicate::Const(true)), |filter| self.lower(filter, deadline))?;
-        let meets = |id| self.builder.label(id).map_or(*inserts, |label| *updates && predicate.passes(label));
+        let Lowered { unchanged, changed } =
+            filter.as_ref().map_or(Ok(Lowered::ALL), |filter| self.lower(filter, deadline))?;
+        let passes = |label| match self.pending.place(label) {
+            Some(place) => changed.passes(place),
+            None => unchanged.passes(label),
+        };
+        let meets = |id| self.builder.label(id).map_or(*inserts, |label| *updates && passes(label));
         let (kept, mut batch) = (batch.ids.iter().map(meets).collect::<Vec<_>>(), batch.clone());
         if kept.contains(&false) {
             batch.keep(&kept);
@@ -124,13 +179,9 @@ impl<'a> Resolver<'a> {
     }
 
     fn edit(&mut self, edit: &PayloadEdit, ids: &[PointId], labels: &[Label]) -> Result<Vec<Payload>> {
-        for (mutation, points) in self.builder.group.iter().skip(self.noted) {
-            self.payloads
-                .extend(points.labels.iter().copied().zip(Columns::of(mutation).payloads.iter().cloned()));
-        }
-        self.noted = self.builder.group.mutations.len();
+        self.pending.note(&self.builder.group);
         let view = &self.builder.draft.view;
-        let stored = |label: &Label| match self.payloads.contains_key(label) {
+        let stored = |label: &Label| match self.pending.payload(*label).is_some() {
             true => PayloadRef::EMPTY,
             false => view.slot(*label).payload,
         };
@@ -138,7 +189,7 @@ impl<'a> Resolver<'a> {
         for (ids, labels) in ids.chunks(EDIT_CHUNK).zip(labels.chunks(EDIT_CHUNK)) {
             let old = view.read_payloads(&labels.iter().map(stored).collect::<Vec<_>>())?;
             for ((id, label), old) in ids.iter().zip(labels).zip(&old) {
-                let new = edit.apply(self.payloads.get(label).unwrap_or(old));
+                let new = edit.apply(self.pending.payload(*label).unwrap_or(old));
                 let new = new.map_err(|fault| fault.of(Item::Point(id.clone())))?;
                 bytes += new.stored().len();
                 RequestError::check_size("the edited payloads", bytes, EDIT_BYTES_MAX)?;

@@ -1,6 +1,7 @@
 //! The engine as its callers see it. `TRUENEAR_TEST_DEVICE` lists the devices, such as `cuda:0,cpu`.
 //! The default is `cpu`.
 
+mod batches;
 mod capacity;
 mod catalogue;
 mod erasure;

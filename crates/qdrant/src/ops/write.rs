@@ -19,16 +19,13 @@ impl Call {
         Ok(collection.write(write, self.deadline).await?.sequence)
     }
 
-    /// Applies updates in order, once all are well formed. One that fails stops the rest, and undoes none.
+    /// Applies updates in order, as one step.
     pub async fn update_batch(&self, mut updates: Vec<Update>) -> Result<Vec<Sequence>> {
         let collection = self.collection()?;
         self.resolve_ids(Vec::from_iter(updates.iter_mut().flat_map(Update::ids_mut))).await?;
         let writes = updates.into_iter().map(|update| prepare(&collection, update));
-        let mut sequences = Vec::new();
-        for write in offload(self.bytes, || writes.collect::<Result<Vec<_>>>())? {
-            sequences.push(collection.write(write, self.deadline).await?.sequence);
-        }
-        Ok(sequences)
+        let writes = offload(self.bytes, || writes.collect::<Result<_>>())?;
+        Ok(collection.write_all(writes, self.deadline).await?.iter().map(|one| one.sequence).collect())
     }
 }
 
