@@ -34,6 +34,7 @@ pub use read::ivf::{IVF, IndexInfo, IndexRequest, RECALL_K, Recall};
 pub use read::map::{Map, MapRequest};
 pub use read::points::{Detail, Hits, Outcome, Points};
 pub use read::pool::{Bag, BagShape, Missing, Pool, PoolMode, Pooled};
+pub use read::projection::Projection;
 pub use read::query::{Dialect, Lookup, Query, QueryRequest};
 pub use read::rank::{Example, Facet, Grouping, Groups, OrderBy, Rank, Strategy};
 pub use read::scroll::{Cursor, Page, Scroll};

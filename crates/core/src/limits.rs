@@ -35,6 +35,8 @@ pub const BAGS_MAX: usize = 1_048_576;
 pub const PAGE_POINTS_MAX: usize = 65_536;
 /// Keys in one `unset`.
 pub const UNSET_KEYS_MAX: usize = 65_536;
+/// Keys in one `with_payload`. Each member of each payload is compared with them all.
+pub const PROJECTED_KEYS_MAX: usize = 1024;
 /// Payloads, vectors and string ids in one reply.
 pub const REPLY_BYTES_MAX: usize = 256 << 20;
 /// The payloads that one edit writes, over all its points.

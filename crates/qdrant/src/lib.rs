@@ -7,12 +7,13 @@ mod config;
 mod error;
 pub mod grpc;
 mod ops;
-mod projection;
 mod reply;
 mod request;
 pub mod rest;
 
 pub use ops::log_warnings;
+
+use self::error::Result;
 
 /// The release of Qdrant whose behaviour is followed. Clients warn if it is far from their own.
 const VERSION: &str = "1.20.0";

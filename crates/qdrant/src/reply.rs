@@ -13,8 +13,7 @@ use truenear_core::{DEFAULT_FIELD, Detail, Hits, Metric, Outcome, PointId, Point
 use truenear_engine::Collection;
 
 use crate::error::Result;
-use crate::projection::project;
-use crate::request::{KEYS_MAX, Vector, WithPayload, WithVector};
+use crate::request::{Vector, WithPayload, WithVector};
 
 /// The parts of a collection's points that a request asked for.
 pub struct Parts {
@@ -25,9 +24,6 @@ pub struct Parts {
 
 impl Parts {
     pub fn new(collection: &Collection, payload: WithPayload, vector: Option<WithVector>) -> Result<Self> {
-        if let WithPayload::Include(keys) | WithPayload::Exclude(keys) = &payload {
-            RequestError::check_limit("the number of keys in `with_payload`", keys.len(), KEYS_MAX)?;
-        }
         if let Some(WithVector::Named(names)) = &vector {
             RequestError::check_limit("the number of names in `with_vector`", names.len(), FIELDS_MAX)?;
             names.iter().try_for_each(|name| collection.schema().check_known(collection.name(), name))?;
@@ -36,10 +32,7 @@ impl Parts {
     }
 
     pub fn detail(&self) -> Detail {
-        Detail {
-            payload: !matches!(self.payload, WithPayload::All(false)),
-            vectors: !matches!(self.vector, WithVector::All(false)),
-        }
+        Detail { payload: self.payload.is_wanted(), vectors: !matches!(self.vector, WithVector::All(false)) }
     }
 
     /// The hits of one query.
@@ -148,14 +141,12 @@ impl Found {
 
     pub fn show(&self, place: usize) -> Shown<'_> {
         let (Hits { points, scores, .. }, at) = (&*self.hits, self.outcome().hits.start + place);
-        let payload = || points.payloads[at].json();
         Shown {
             id: points.ids.at(at),
             ranked: scores.get(at).map(|&score| Ranked { score, version: points.versions[at] }),
             payload: match &self.parts.payload {
-                WithPayload::All(all) => all.then(|| payload().into()),
-                WithPayload::Include(keys) => Some(project(payload(), keys, true).into()),
-                WithPayload::Exclude(keys) => Some(project(payload(), keys, false).into()),
+                WithPayload::All(all) => all.then(|| points.payloads[at].json().into()),
+                WithPayload::Part(projection) => Some(projection.text(&points.payloads[at]).into()),
             },
             vectors: self.parts.detail().vectors.then(|| self.vectors(at)),
             order_value: self.outcome().order_values.get(place).copied(),

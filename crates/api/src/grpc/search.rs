@@ -19,6 +19,7 @@ macro_rules! query_of {
             rank: $rank,
             prefetch: Vec::new(),
             lookup_from: None,
+            projection: None,
             k: $message.k.map_or(Query::default().k, u64::from),
             offset: $message.offset.into(),
             filter: $parse_filter(given(&$message.filter))?,

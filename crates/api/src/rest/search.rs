@@ -86,6 +86,7 @@ macro_rules! with_search_options {
                     rank,
                     prefetch: Vec::new(),
                     lookup_from: None,
+                    projection: None,
                     k: self.k.unwrap_or(default.k),
                     offset: self.offset.unwrap_or(default.offset),
                     filter: filters.parse(self.filter.as_deref().map($filter_text))?,

@@ -4,6 +4,7 @@ pub mod ivf;
 pub mod map;
 pub mod points;
 pub mod pool;
+pub mod projection;
 pub mod query;
 pub mod rank;
 pub mod scroll;

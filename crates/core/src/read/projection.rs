@@ -1,17 +1,43 @@
 //! Cuts a payload down to the keys that a request includes, or does not exclude.
 
+use std::sync::Arc;
+
 use serde_json::value::RawValue;
-use truenear_core::Members;
-use truenear_core::filter::Step;
 
-use crate::request::Key;
+use crate::filter::{Key, Step};
+use crate::limits::PROJECTED_KEYS_MAX;
+use crate::{Members, Payload, RequestError, offload};
 
-/// The text of `payload` with only the values under `keys`, or with all but those. What stays keeps its text.
-pub fn project(payload: &[u8], keys: &[Key], include: bool) -> Vec<u8> {
-    let paths: Vec<_> = keys.iter().map(|key| key.0.steps()).collect();
-    let mut projector = Projector { include, out: Vec::with_capacity(payload.len()) };
-    projector.value(payload, &paths);
-    projector.out
+/// The part of each payload that a reply shows.
+#[derive(Debug, Clone)]
+pub struct Projection {
+    keys: Arc<[Key]>,
+    include: bool,
+}
+
+impl Projection {
+    /// Keeps only the values under `keys`, or with `include` false, all but those.
+    pub fn new(keys: Vec<Key>, include: bool) -> Result<Self, RequestError> {
+        RequestError::check_limit("the number of keys in `with_payload`", keys.len(), PROJECTED_KEYS_MAX)?;
+        Ok(Self { keys: keys.into(), include })
+    }
+
+    /// The text of what stays of a payload. Values keep their own text.
+    pub fn text(&self, payload: &Payload) -> Vec<u8> {
+        let paths: Vec<_> = self.keys.iter().map(Key::steps).collect();
+        let mut projector = Projector { include: self.include, out: Vec::new() };
+        projector.value(payload.json(), &paths);
+        projector.out
+    }
+
+    pub fn apply(&self, payloads: &mut [Payload]) {
+        let bytes: usize = payloads.iter().map(|payload| payload.stored().len()).sum();
+        offload(bytes.saturating_mul(1 + self.keys.len() / 16), || {
+            for payload in payloads.iter_mut().filter(|payload| !payload.is_empty()) {
+                *payload = Payload::from_stored(self.text(payload).into());
+            }
+        });
+    }
 }
 
 struct Projector {
@@ -71,7 +97,8 @@ mod tests {
     fn cut(keys: &[&str], include: bool) -> String {
         let keys: Vec<_> = keys.iter().map(|key| Key::parse(key).unwrap()).collect();
         let payload = br#"{"a":{"b":1.50,"c":"{"},"l":[{"b":1,"c":2},3],"n":18446744073709551615}"#;
-        String::from_utf8(project(payload, &keys, include)).unwrap()
+        let projection = Projection::new(keys, include).unwrap();
+        String::from_utf8(projection.text(&Payload::parse(payload).unwrap())).unwrap()
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::rank::Rank;
 use crate::limits::{EXCLUDE_IDS_MAX, RANK_MAX};
-use crate::{Filter, Ids, Matrix, RequestError};
+use crate::{Filter, Ids, Matrix, Projection, RequestError};
 
 /// One ranking of points: of the whole collection, or of what its prefetches found.
 ///
@@ -28,6 +28,8 @@ pub struct Query {
     /// The worst score to keep: the lowest similarity, or the greatest distance.
     pub threshold: Option<f32>,
     pub with_payload: bool,
+    /// The part of each payload to show, if not all of it.
+    pub projection: Option<Projection>,
     /// Asks for each hit's vectors, in every field.
     pub with_vector: bool,
     /// The number of lists to read in the field's index, which makes the search approximate.
@@ -47,6 +49,7 @@ impl Default for Query {
             exclude: Ids::default(),
             threshold: None,
             with_payload: true,
+            projection: None,
             with_vector: false,
             probes: None,
         }

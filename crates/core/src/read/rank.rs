@@ -148,6 +148,8 @@ pub struct OrderBy {
     pub descending: bool,
     /// Inclusive. A datetime is its microseconds since 1970.
     pub start_from: Option<Number>,
+    /// Of the points whose value is exactly `start_from`, only those after this id come.
+    pub after: Option<PointId>,
 }
 
 /// A point is in a group for each string and integer under the key, or in none if any value there is

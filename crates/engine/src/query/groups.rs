@@ -10,8 +10,8 @@ use hashbrown::HashMap;
 use truenear_core::filter::{Condition, Json, Key, Term, Test};
 use truenear_core::limits::{EXCLUDE_IDS_MAX, HITS_MAX, RANK_MAX, REPLY_BYTES_MAX};
 use truenear_core::{
-    Filter, Grouping, Groups, Label, Outcome, Predicate, Query, QueryRequest, RequestError, cost_of_ids,
-    offload,
+    Dialect, Filter, Grouping, Groups, Label, Outcome, Predicate, Query, QueryRequest, RequestError,
+    cost_of_ids, offload,
 };
 use truenear_payload::NamedLabels;
 
@@ -28,11 +28,17 @@ use crate::{Collection, Deadline, EngineError, Result};
 const ASSIGN_STEP: usize = 64;
 
 impl Collection {
-    /// Groups by Qdrant's rules. The query's own `k` and `offset` are not used. With prefetches, or under MMR, the
+    /// The query's own `k` and `offset` are not used. With prefetches, or under MMR, the
     /// groups are those of one ranking: of points that have the key, with each prefetch's `k` multiplied by `size`.
-    pub async fn query_groups(&self, query: Query, grouping: Grouping, deadline: Deadline) -> Result<Groups> {
+    pub async fn query_groups(
+        &self,
+        query: Query,
+        dialect: Dialect,
+        grouping: Grouping,
+        deadline: Deadline,
+    ) -> Result<Groups> {
         let Plan { mut run, mut nodes, pages } =
-            plan(&self.0, QueryRequest::qdrant(vec![query]), deadline).await?;
+            plan(&self.0, QueryRequest { dialect, ..query.into() }, deadline).await?;
         run.hits_max = usize::MAX;
         let mut grouper = Grouper::new(grouping);
         if nodes.len() > 1 || matches!(nodes[0].method, Method::Mmr { .. }) {
@@ -49,7 +55,10 @@ impl Collection {
             order_values.extend(group.order_values);
         }
         run.outcomes[0] = Outcome { hits: 0..run.hits.len(), order_values, ..Outcome::default() };
-        Ok(Groups { groups, hits: run.reply(&[Page { offset: 0, k: usize::MAX, ..pages[0] }]).await? })
+        Ok(Groups {
+            groups,
+            hits: run.reply(&[Page { offset: 0, k: usize::MAX, ..pages[0].clone() }]).await?,
+        })
     }
 
     async fn group_pages(&self, run: &mut Run, root: &Node, mut grouper: Grouper) -> Result<Grouper> {

@@ -245,6 +245,7 @@ impl<'a> Planner<'a> {
             k: saturated(query.k),
             reports_truncation: self.plan.run.dialect == Dialect::Native && query.threshold.is_some(),
             detail: Detail { payload: query.with_payload, vectors: query.with_vector },
+            projection: query.projection.take(),
         };
         let root = Node { query: first, limit: page.depth(), exclude, ..Node::default() };
         self.plan.pages.push(page);

@@ -3,14 +3,14 @@
 use std::iter::repeat_n;
 
 use truenear_core::limits::HITS_MAX;
-use truenear_core::{Detail, Dialect, Hits, Outcome, cost_of_copy, cost_of_ids, offload};
+use truenear_core::{Detail, Dialect, Hits, Outcome, Projection, cost_of_copy, cost_of_ids, offload};
 
 use super::run::Run;
 use crate::read::fetch::{Wanted, fetch};
 use crate::{EngineError, Result};
 
 /// The part of a ranking that a query asks for.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Page {
     /// The number of results, one after another, that have this page.
     pub results: usize,
@@ -19,6 +19,7 @@ pub struct Page {
     /// Whether the reply says if more points met the threshold. That takes one more hit.
     pub reports_truncation: bool,
     pub detail: Detail,
+    pub projection: Option<Projection>,
 }
 
 impl Page {
@@ -49,7 +50,18 @@ impl Run {
     pub async fn reply(mut self, pages: &[Page]) -> Result<Hits> {
         let cost = cost_of_ids(self.outcomes.len()) + cost_of_copy(size_of_val(&self.hits[..]));
         let (wanted, scores) = offload(cost, || self.collect(pages))?;
-        Ok(Hits { points: fetch(&self.view, wanted, self.deadline).await?, scores, queries: self.outcomes })
+        let mut points = fetch(&self.view, wanted, self.deadline).await?;
+        let mut rest = &self.outcomes[..];
+        for page in pages {
+            let outcomes = rest.split_off(..page.results).unwrap_or_default();
+            if let (Some(projection), Some(first), Some(last)) =
+                (&page.projection, outcomes.first(), outcomes.last())
+            {
+                projection
+                    .apply(points.payloads.get_mut(first.hits.start..last.hits.end).unwrap_or_default());
+            }
+        }
+        Ok(Hits { points, scores, queries: self.outcomes })
     }
 
     /// Lays the pages end to end, and points each outcome at its own.

@@ -93,8 +93,8 @@ pub fn with_payload(selector: Option<pb::WithPayloadSelector>) -> Result<Option<
     Ok(match selector.and_then(|selector| selector.selector_options) {
         None => None,
         Some(Kind::Enable(all)) => Some(WithPayload::All(all)),
-        Some(Kind::Include(list)) => Some(WithPayload::Include(keys(list.fields)?)),
-        Some(Kind::Exclude(list)) => Some(WithPayload::Exclude(keys(list.fields)?)),
+        Some(Kind::Include(list)) => Some(WithPayload::keys(&list.fields, true)?),
+        Some(Kind::Exclude(list)) => Some(WithPayload::keys(&list.fields, false)?),
     })
 }
 

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use truenear_core::filter::Term;
 use truenear_core::{
-    self as core, Detail, Grouping, Groups, Item, Lookup, PointId, QueryRequest, SparseVector, offload,
+    self as core, Detail, Dialect, Grouping, Groups, Item, Lookup, PointId, QueryRequest, SparseVector,
+    offload,
 };
 use truenear_engine::Collection;
 
@@ -45,7 +46,8 @@ impl Call {
         let lookup = query.with_lookup.take();
         self.resolve_queries(std::slice::from_mut(&mut query)).await?;
         let (query, parts) = offload(self.bytes, || translate(&collection, query))?;
-        let Groups { groups, hits } = collection.query_groups(query, grouping, self.deadline).await?;
+        let Groups { groups, hits } =
+            collection.query_groups(query, Dialect::Qdrant, grouping, self.deadline).await?;
         let mut groups: Vec<_> =
             groups.into_iter().map(|(id, hits)| Group { id, hits, lookup: None }).collect();
         let lookups = match lookup {

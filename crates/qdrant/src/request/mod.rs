@@ -19,7 +19,7 @@ pub use query::{
     WithLookup,
 };
 pub use read::{Count, Facet, Retrieve, Scroll};
-pub use select::{KEYS_MAX, WithPayload, WithVector};
+pub use select::{WithPayload, WithVector};
 pub use vector::{Example, Vector, Vectors};
 pub use write::{
     DeletePayload, DeleteVectors, Point, Selection, SetPayload, Update, UpdateMode, UpdateVectors, Upsert,

@@ -239,7 +239,12 @@ pub struct OrderBy(pub truenear_core::OrderBy);
 
 impl OrderBy {
     pub fn new(Key(key): Key, descending: bool, start_from: Option<StartFrom>) -> Self {
-        Self(truenear_core::OrderBy { key, descending, start_from: start_from.map(|start| start.0) })
+        Self(truenear_core::OrderBy {
+            key,
+            descending,
+            start_from: start_from.map(|start| start.0),
+            after: None,
+        })
     }
 }
 

@@ -45,8 +45,13 @@ fn order_value(value: &Json) -> Option<Number> {
 pub fn by_value(view: &View, node: &Node, order: &OrderBy, deadline: Deadline) -> Result<Ranked> {
     let directed =
         |ordering: std::cmp::Ordering| if order.descending { ordering.reverse() } else { ordering };
-    let is_reached =
-        |value: &Number| order.start_from.is_none_or(|start| directed(value.cmp(&start)).is_ge());
+    let is_reached = |&(value, label): &(Number, Label)| {
+        let by_id = || order.after.as_ref().map(|after| directed(view.id(label).cmp(after)).is_gt());
+        order.start_from.is_none_or(|start| match value == start {
+            true => by_id().unwrap_or(true),
+            false => directed(value.cmp(&start)).is_gt(),
+        })
+    };
     let keep_first = |entries: &mut Vec<(Number, Label)>| {
         entries.sort_by(|a, b| {
             directed(a.0.cmp(&b.0).then_with(|| view.id_order(a.1).cmp(&view.id_order(b.1))))
@@ -58,8 +63,8 @@ pub fn by_value(view: &View, node: &Node, order: &OrderBy, deadline: Deadline) -
         check_deadline(deadline)?;
         let mut entries = Vec::new();
         values::each(view, labels, &order.key, |at, values| {
-            let values = values.iter().filter_map(|value| order_value(value)).filter(is_reached);
-            entries.extend(values.map(|value| (value, labels[at])));
+            let values = values.iter().filter_map(|value| order_value(value));
+            entries.extend(values.map(|value| (value, labels[at])).filter(is_reached));
             if entries.len() > 2 * node.k() + values::STEP {
                 keep_first(&mut entries);
             }

@@ -138,12 +138,27 @@ async fn datetimes_order_by_their_instants() {
     let docs = rig.docs(1, Metric::Dot).await;
     let (late, early) = (r#"{"at":"1970-01-01T00:00:02Z"}"#, r#"{"at":"1970-01-01T01:00:01+01:00"}"#);
     put(&docs, &[(1, &[0.0], late), (2, &[0.0], early), (3, &[0.0], r#"{"at":"soon"}"#)]).await;
-    let order = OrderBy { key: key("at"), descending: false, start_from: None };
+    let order = OrderBy { key: key("at"), descending: false, start_from: None, after: None };
     let found = docs.query(query(stage("", Rank::OrderBy(order), 9)), None).await.unwrap();
     assert_eq!(
         (found.points.ids, found.queries[0].order_values.clone()),
         (ids([2, 1]), [1_000_000, 2_000_000].map(Number::Int).into())
     );
+}
+
+#[tokio::test]
+async fn an_order_goes_on_after_an_id_among_equal_values() {
+    let rig = Rig::new();
+    let docs = rig.docs(1, Metric::Dot).await;
+    let (low, middle, high) = (r#"{"n":1}"#, r#"{"n":2}"#, r#"{"n":3}"#);
+    let rows = [(9, low), (7, middle), (3, middle), (5, middle), (1, high)];
+    put(&docs, &rows.map(|(id, payload)| (id, &[0.0][..], payload))).await;
+    for (descending, after, expected) in [(false, 5, [7, 1]), (true, 5, [3, 9]), (false, 6, [7, 1])] {
+        let (start_from, after) = (Some(Number::Int(2)), Some(PointId::Int(after)));
+        let order = OrderBy { key: key("n"), descending, start_from, after };
+        let found = docs.query(stage("", Rank::OrderBy(order), 9), None).await.unwrap();
+        assert_eq!(found.points.ids, ids(expected));
+    }
 }
 
 #[tokio::test]
@@ -158,8 +173,12 @@ async fn groups_over_prefetches_widen_them_and_pass_over_points_without_the_key(
     .await;
     let fused = Query { prefetch: vec![near(&[1.0], 2)], ..stage("", Rank::Rrf { k: 2, weights: None }, 1) };
     let grouping = Grouping { key: key("g"), groups: 5, size: 2 };
-    let found =
-        tokio::spawn(async move { docs.query_groups(fused, grouping, None).await }).await.unwrap().unwrap();
+    let found = tokio::spawn(async move {
+        docs.query_groups(fused, truenear_core::Dialect::Qdrant, grouping, None).await
+    })
+    .await
+    .unwrap()
+    .unwrap();
     assert_eq!(found.groups, [(Term::Keyword("a".into()), 0..2), (Term::Int(7), 2..3)]);
     assert_eq!(scored(&found.hits), [(2, 0.5), (4, 0.25), (3, 1.0 / 3.0)]);
 }

@@ -7,7 +7,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 use truenear_core::filter::Number;
-use truenear_core::{Detail, Facet, Grouping, OrderBy, Selector, Strategy, WriteCondition};
+use truenear_core::{Detail, Dialect, Facet, Grouping, OrderBy, Selector, Strategy, WriteCondition};
 use truenear_engine::Write;
 
 use super::model::{Model, Point, terms};
@@ -159,7 +159,12 @@ impl History {
             0 if count == 0 => Rank::ById,
             1 => {
                 let start_from = self.rng.random_bool(0.5).then_some(Number::Int(12));
-                Rank::OrderBy(OrderBy { key: key("n"), descending: self.rng.random(), start_from })
+                Rank::OrderBy(OrderBy {
+                    key: key("n"),
+                    descending: self.rng.random(),
+                    start_from,
+                    after: None,
+                })
             }
             2 => Rank::Mmr { target: self.example(using), diversity: 0.75, candidates: Some(25) },
             3..=6 => {
@@ -220,8 +225,10 @@ impl History {
             .find(|one| !matches!(one.rank, Rank::Mmr { .. }))
             .unwrap();
         let (groups, size) = (*[1, 3, 8, 999].choose(&mut self.rng).unwrap(), self.rng.random_range(1..4));
-        let found =
-            docs.query_groups(stage.clone(), Grouping { key: key("g"), groups, size }, None).await.unwrap();
+        let found = docs
+            .query_groups(stage.clone(), Dialect::Qdrant, Grouping { key: key("g"), groups, size }, None)
+            .await
+            .unwrap();
         let (expected, hits) =
             (self.model.groups(&stage, groups as usize, size as usize), scored(&found.hits));
         assert_eq!(found.groups.len(), expected.len(), "{case}");
