@@ -1,29 +1,26 @@
 //! Truenear's vocabulary: ids, points, metrics, filters, limits, validation and errors.
 //!
-//! Nothing here does I/O.
+//! It also has the governor, [`work`], which every crate that computes for a request needs. Nothing here does I/O.
 
-mod budget;
 mod error;
 pub mod filter;
 mod histogram;
 mod id;
 pub mod limits;
 pub mod npy;
-mod offload;
 mod paged;
 mod point;
 mod read;
 mod schema;
+pub mod work;
 mod write;
 
-pub use budget::{ByteBudget, Charge};
 pub use error::code::{Class, Code};
 pub use error::request::{ComponentFault, Item, NameFault, PayloadFault, Quoted, RequestError, SparseFault};
 pub use filter::predicate::{Label, Predicate};
 pub use filter::{Filter, FilterError};
 pub use histogram::Histogram;
 pub use id::PointId;
-pub use offload::{INLINE_COST_MAX, cost_of_copy, cost_of_ids, offload};
 pub use paged::{Lineage, PAGE_LEN, Paged, Words};
 pub use point::ids::Ids;
 pub use point::matrix::Matrix;
@@ -40,6 +37,7 @@ pub use read::rank::{Example, Facet, Grouping, Groups, OrderBy, Rank, Strategy};
 pub use read::scroll::{Cursor, Page, Scroll};
 pub use schema::name::{check_field_name, check_name};
 pub use schema::{DEFAULT_FIELD, DenseField, FieldId, Metric, NamedField, Schema, SparseField, Storage};
+pub use work::{ByteBudget, Charge, INLINE_COST_MAX, cost_of_copy, cost_of_ids, offload};
 pub use write::batch::{BatchBuilder, WriteCondition, WriteMode};
 pub use write::edit::{PayloadEdit, Selector, Written};
 pub use write::mutation::{FieldVectors, Mutation, PointBatch, Sequence};

@@ -7,14 +7,14 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use truenear_core::{Histogram, Schema, check_name};
+use truenear_core::{Histogram, Schema, check_name, work};
 use truenear_store::{DiskUsage, Store};
 use truenear_table::Device;
 
 use crate::catalogue::{Catalogue, describe};
 use crate::collection::Shared;
 use crate::jobs::{JobInfo, JobKind, JobOutput};
-use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Result, blocking};
+use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Result};
 
 /// A handle to the collections of one data directory. Dropping the last one shuts the engine down.
 #[derive(Clone)]
@@ -219,7 +219,8 @@ impl Engine {
     /// A job, whose result is charged as a reply.
     pub fn job(&self, id: &str) -> Result<JobInfo> {
         let job = self.shared()?.jobs.get(id)?;
-        crate::reply_budget::claim(2 * job.state.output().map_or(0, JobOutput::bytes)).map(|()| job)
+        work::reserve_reply(2 * job.state.output().map_or(0, JobOutput::bytes))?;
+        Ok(job)
     }
 
     pub fn job_kind(&self, id: &str) -> Result<JobKind> {
@@ -236,7 +237,7 @@ impl Engine {
         change: impl FnOnce(&Catalogue) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let catalogue = self.catalogue()?.clone();
-        blocking::run(move || change(&catalogue)).await
+        work::block(move || change(&catalogue)).await
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use truenear_core::limits::{HITS_MAX, JOBS_RUNNING_MAX, POINTS_MAX, RANKED_MAX};
+use truenear_core::work::{self, Stop};
 use truenear_core::{Code, Quoted, RequestError};
 use truenear_payload::IndexError;
 use truenear_store::StoreError;
@@ -20,6 +21,8 @@ pub enum EngineError {
     Device(#[from] DeviceError),
     #[error(transparent)]
     Index(#[from] IndexError),
+    #[error(transparent)]
+    Stopped(#[from] Stop),
     #[error("the server is still loading its collections")]
     Starting,
     #[error("the server is shutting down")]
@@ -40,8 +43,6 @@ pub enum EngineError {
     WriteQueueFull { wanted_bytes: usize, bytes_max: usize },
     #[error("the index, which holds a second code for each vector, does not fit: {0}")]
     IndexFull(DeviceError),
-    #[error("replies in transfer leave no room for {bytes} more bytes; the limit is {bytes_max}")]
-    RepliesFull { bytes: usize, bytes_max: usize },
     #[error("the reply would hold more than the limit of {HITS_MAX} hits")]
     TooManyHits,
     #[error("the queries rank more than the limit of {RANKED_MAX} rows, counting those under `offset`")]
@@ -68,6 +69,7 @@ impl EngineError {
             Self::Store(error) => error.code(),
             Self::Device(error) => error.code(),
             Self::Index(error) => error.code(),
+            Self::Stopped(stop) => stop.code(),
             Self::Starting => Code::Starting,
             Self::ShuttingDown => Code::ShuttingDown,
             Self::CollectionNotFound(_) => Code::CollectionNotFound,
@@ -75,7 +77,7 @@ impl EngineError {
             Self::OtherDefinition(_) | Self::NameTaken(_) => Code::CollectionExists,
             Self::DropByAlias { .. } => Code::InvalidRequest,
             Self::CollectionFull(_) | Self::TooManyHits | Self::TooManyRanked => Code::LimitExceeded,
-            Self::WriteQueueFull { .. } | Self::RepliesFull { .. } => Code::QueueFull,
+            Self::WriteQueueFull { .. } => Code::QueueFull,
             Self::IndexFull(_) => Code::MemoryFull,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
             Self::JobNotFound(_) => Code::JobNotFound,
@@ -90,9 +92,10 @@ impl EngineError {
 /// not wait past it also drops the future then.
 pub type Deadline = Option<Instant>;
 
+/// Also ends a slice of work, as [`work::check`] does.
 pub(crate) fn check_deadline(deadline: Deadline) -> Result<()> {
     match deadline {
         Some(deadline) if Instant::now() >= deadline => Err(EngineError::DeadlineExceeded),
-        _ => Ok(()),
+        _ => Ok(work::check()?),
     }
 }

@@ -4,10 +4,9 @@
 //! that it keeps until it is deleted. A request pins an immutable view, which maps labels to ids, to
 //! payloads on disk and to rows on the device. One writer at a time makes the next view.
 //!
-//! Async methods never block their thread for long: they use the blocking pool of the tokio runtime that
-//! polls them, or work in place if there is none. Methods that block say so.
+//! Async methods never block their thread for long: they hand long work to [`truenear_core::work`]. Methods that
+//! block say so.
 
-mod blocking;
 mod catalogue;
 mod collection;
 mod config;
@@ -21,7 +20,6 @@ mod map;
 mod query;
 mod queue;
 mod read;
-mod reply_budget;
 mod schedule;
 mod view;
 mod write;
@@ -33,6 +31,5 @@ pub use engine::{Engine, EngineStats};
 pub use error::{Deadline, EngineError, Result};
 pub use queue::Write;
 pub use read::ValueColumn;
-pub use reply_budget::{ReplyBudget, with_reply_budget};
 pub use truenear_store as store;
 pub use truenear_table as table;

@@ -3,12 +3,15 @@
 use std::time::Instant;
 
 use truenear_core::Code;
+use truenear_core::work::{self, Stop};
 
 /// The most that the bitmaps made for one request may take.
 pub(crate) const BITMAP_BYTES_MAX: usize = 1 << 30;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum IndexError {
+    #[error(transparent)]
+    Stopped(#[from] Stop),
     #[error("the deadline passed before the request was done")]
     Deadline,
     #[error("the request's filters need too many bitmaps; the limit is {BITMAP_BYTES_MAX} bytes of them")]
@@ -22,6 +25,7 @@ pub enum IndexError {
 impl IndexError {
     pub fn code(&self) -> Code {
         match self {
+            Self::Stopped(stop) => stop.code(),
             Self::Deadline => Code::DeadlineExceeded,
             Self::TooLarge => Code::LimitExceeded,
             Self::ColumnLost => Code::Internal,
@@ -33,6 +37,6 @@ impl IndexError {
 pub(crate) fn check_deadline(deadline: Option<Instant>) -> Result<(), IndexError> {
     match deadline {
         Some(deadline) if Instant::now() >= deadline => Err(IndexError::Deadline),
-        _ => Ok(()),
+        _ => Ok(work::check()?),
     }
 }

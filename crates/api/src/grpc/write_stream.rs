@@ -51,7 +51,7 @@ impl WriteStream {
         };
         let bytes = PREFIX_BYTES + request.encoded_len();
         let reply = {
-            let mut commit = pin!(self.api.upsert(Request::new(request)));
+            let mut commit = pin!(self.budget.work().scope(self.api.upsert(Request::new(request))));
             // The reply must not wait for the next request, which the client may send only once it has the reply.
             tokio::select! {
                 biased;

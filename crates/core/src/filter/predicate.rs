@@ -32,6 +32,8 @@ pub enum Predicate {
     },
     /// The label is among these, which ascend.
     Labels(Arc<[Label]>),
+    /// A test that others hold too, such as a query's filter within those of its prefetches.
+    Shared(Arc<Predicate>),
     Not(Box<Predicate>),
     All(Vec<Predicate>),
     Any(Vec<Predicate>),
@@ -58,6 +60,7 @@ impl Predicate {
                 each(labels, among, |label| values.binary_search(&column.word(label)).is_ok())
             }
             Self::Labels(set) => each(labels, among, |label| set.binary_search(&(label as Label)).is_ok()),
+            Self::Shared(inner) => inner.passing(labels, among),
             Self::Not(inner) => among & !inner.passing(labels, among),
             Self::All(parts) => parts.iter().fold(among, |left, part| part.passing(labels, left)),
             Self::Any(parts) => {
@@ -70,6 +73,20 @@ impl Predicate {
                     (0..32).for_each(|i| tally[i] += bits >> i & 1);
                 }
                 each(&tally, among, |passed| passed >= *count as usize)
+            }
+        }
+    }
+
+    /// The most work that testing one label takes, in comparisons.
+    pub fn cost(&self) -> usize {
+        let search = |list: &[u32]| 1 + list.len().checked_ilog2().unwrap_or(0) as usize;
+        match self {
+            Self::Const(_) | Self::Bit(_) | Self::Range { .. } | Self::WideRange { .. } => 1,
+            Self::OneOf { values: list, .. } | Self::Labels(list) => search(list),
+            Self::Shared(inner) => inner.cost(),
+            Self::Not(inner) => inner.cost(),
+            Self::All(parts) | Self::Any(parts) | Self::AtLeast { of: parts, .. } => {
+                parts.iter().map(Self::cost).sum()
             }
         }
     }

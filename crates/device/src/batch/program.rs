@@ -94,6 +94,7 @@ impl<'a> Program<'a> {
                     .unwrap_or_else(|| constant(false))
             }
             Predicate::Labels(labels) => Self::leaf(Step { list: Some(labels), ..Step::of(Op::Labels) }),
+            Predicate::Shared(inner) => Self::compile(inner),
             Predicate::Not(inner) => Self::compile(inner).then(Step::of(Op::Not)),
             Predicate::All(parts) => {
                 Self::fold(parts, None, Step::of(Op::And)).unwrap_or_else(|| constant(true))

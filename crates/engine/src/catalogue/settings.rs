@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use truenear_core::RequestError;
 use truenear_core::limits::SETTINGS_BYTES_MAX;
+use truenear_core::{RequestError, work};
 
-use crate::{Collection, EngineError, Result, blocking};
+use crate::{Collection, EngineError, Result};
 
 pub fn check(settings: &str) -> Result<(), RequestError> {
     RequestError::check_size("the collection's settings", settings.len(), SETTINGS_BYTES_MAX)
@@ -24,7 +24,7 @@ impl Collection {
         edit: impl FnOnce(&str) -> Result<String, E> + Send + 'static,
     ) -> Result<(), E> {
         let state = self.0.clone();
-        blocking::run(move || {
+        work::block(move || {
             let writer = state.writer()?;
             let edited = edit(&writer.log.settings());
             if let Ok(settings) = &edited {

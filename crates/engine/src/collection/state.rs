@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use tokio::sync::Semaphore;
 use truenear_core::{
-    Filter, INLINE_COST_MAX, NamedField, Predicate, RequestError, Schema, cost_of_ids, offload,
+    Filter, INLINE_COST_MAX, NamedField, Predicate, RequestError, Schema, cost_of_ids, offload, work,
 };
 use truenear_payload::{FilterIndex, NamedLabels};
 use truenear_store as store;
@@ -17,7 +17,7 @@ use crate::ids::IdTable;
 use crate::queue::WriteQueue;
 use crate::schedule::MaintenanceState;
 use crate::view::View;
-use crate::{Deadline, EngineError, Result, blocking};
+use crate::{Deadline, EngineError, Result};
 
 /// Requests of one collection that may hold a blocking thread while filter columns are built.
 const LOWERINGS_MAX: usize = 8;
@@ -149,11 +149,11 @@ impl State {
             return work(self, self.view()?, &ids);
         }
         let state = self.clone();
-        blocking::run(move || {
+        let locked = move || {
             let ids = state.ids.read();
             work(&state, state.view()?, &ids)
-        })
-        .await
+        };
+        if cost <= INLINE_COST_MAX { work::block(locked).await } else { work::run(locked).await }
     }
 
     /// Pins a view, and gives the predicate of the filter in it, or one that passes every point.
@@ -198,7 +198,7 @@ impl State {
         }
         let turn = self.lowerings.clone().acquire_owned().await;
         let (state, view) = (self.clone(), view.clone());
-        blocking::run(move || {
+        work::run(move || {
             let _turn = turn;
             state.filter_index.lower(&view, &borrowed(&filters), &named, deadline)
         })

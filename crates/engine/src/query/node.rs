@@ -105,7 +105,7 @@ impl Node {
     /// Keeps it to the points that also pass `filter`.
     pub fn narrow(&mut self, filter: Option<Arc<Predicate>>) {
         self.filter = match (self.filter.take(), filter) {
-            (Some(a), Some(b)) => Some(Arc::new(Predicate::All([a, b].map(Arc::unwrap_or_clone).into()))),
+            (Some(a), Some(b)) => Some(Arc::new(Predicate::All([a, b].map(Predicate::Shared).into()))),
             (a, b) => a.or(b),
         };
     }

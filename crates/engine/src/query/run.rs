@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use truenear_core::filter::Number;
 use truenear_core::limits::{RANK_MAX, RANKED_MAX};
-use truenear_core::{Dialect, Matrix, Outcome, Query, RequestError, cost_of_ids, offload};
+use truenear_core::{Dialect, Matrix, Outcome, Query, RequestError, cost_of_ids, offload, work};
 use truenear_table::Hit;
 
 use super::node::{Method, Node, among};
@@ -14,7 +14,7 @@ use super::stages::{self, Prefetched};
 use crate::collection::State;
 use crate::error::check_deadline;
 use crate::view::View;
-use crate::{Deadline, EngineError, Result, blocking};
+use crate::{Deadline, EngineError, Result};
 
 /// One request while it runs.
 pub struct Run {
@@ -93,13 +93,13 @@ impl Run {
         Ok(self.hits.len() - hits.len()..self.hits.len())
     }
 
-    /// Runs `work`, which may read the disk or take long, on a blocking thread.
+    /// Runs `work`, which may read the disk or take long, in turns on another thread.
     pub async fn on_host<T: Send + 'static>(
         &self,
         work: impl FnOnce(&View, Deadline) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (view, deadline) = (self.view.clone(), self.deadline);
-        blocking::run(move || check_deadline(deadline).and_then(|()| work(&view, deadline))).await
+        work::run(move || check_deadline(deadline).and_then(|()| work(&view, deadline))).await
     }
 
     /// Runs the nodes in waves, and leaves the result of each one that has no parent in `outcomes`.

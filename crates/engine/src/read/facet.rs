@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use truenear_core::filter::Term;
 use truenear_core::limits::{FACET_VALUES_MAX, REPLY_BYTES_MAX};
-use truenear_core::{Facet, RequestError};
+use truenear_core::{Facet, RequestError, work};
 
 use super::values;
 use crate::error::check_deadline;
-use crate::{Collection, Deadline, Result, blocking};
+use crate::{Collection, Deadline, Result};
 
 impl Collection {
     /// The commonest values with their exact counts, and of equally common ones the lowest first. It
@@ -19,7 +19,7 @@ impl Collection {
     pub async fn facet(&self, facet: Facet, deadline: Deadline) -> Result<Vec<(Term, u64)>> {
         let Facet { key, filter, limit } = facet;
         let (view, predicate) = self.0.pin(filter, deadline).await?;
-        blocking::run(move || {
+        work::run(move || {
             let total = Mutex::new(Tally::default());
             view.labels_passing(&predicate).par_chunks(values::STEP).try_for_each(|labels| {
                 check_deadline(deadline)?;

@@ -5,14 +5,19 @@ use std::sync::Arc;
 
 use truenear_core::limits::REPLY_BYTES_MAX;
 use truenear_core::{
-    Detail, FieldVectors, Label, Matrix, Points, RequestError, SparseVectors, cost_of_ids, offload,
+    Detail, FieldVectors, Label, Matrix, Points, RequestError, SparseVectors, cost_of_ids, offload, work,
 };
 use truenear_store::PayloadRef;
 use truenear_table::Row;
 
 use crate::error::check_deadline;
 use crate::view::View;
-use crate::{Deadline, EngineError, Result, blocking};
+use crate::{Deadline, EngineError, Result};
+
+/// Reading this many bytes of payloads is mostly a wait for the disk, so it takes no turn on a core.
+const SHORT_READ_BYTES: usize = 1 << 20;
+/// Finding a payload takes about as long as reading this many bytes of it.
+const PAYLOAD_BYTES_EXTRA: usize = 4096;
 
 /// The points of a reply, and which of them need more than an id.
 pub struct Wanted {
@@ -114,14 +119,14 @@ pub async fn fetch(view: &Arc<View>, wanted: Wanted, deadline: Deadline) -> Resu
         cost_of_ids(wanted.labels.len()) / if view.has_text_ids() || wanted.all_versions { 1 } else { 8 };
     let Located { mut points, bytes, payloads, rows } =
         offload(mapping + cost_of_ids(detailed), || locate(view, &wanted))?;
-    crate::reply_budget::claim(bytes + points.len() * size_of::<(u64, f32)>())?;
+    work::reserve_reply(bytes + points.len() * size_of::<(u64, f32)>())?;
 
     if payloads.iter().all(|payload| payload.is_empty()) {
         points.payloads.resize(payloads.len(), Default::default());
     } else {
-        let view = view.clone();
+        let (view, is_long) = (view.clone(), bytes + PAYLOAD_BYTES_EXTRA * payloads.len() > SHORT_READ_BYTES);
         let read = move || check_deadline(deadline).and_then(|()| view.read_payloads(&payloads));
-        points.payloads = blocking::run(read).await?;
+        points.payloads = if is_long { work::run(read).await } else { work::block(read).await }?;
     }
 
     for (((name, dense), field), (owners, rows)) in view.schema.dense.iter().zip(&view.fields).zip(rows) {

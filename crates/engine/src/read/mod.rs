@@ -11,14 +11,14 @@ pub(crate) mod values;
 use std::sync::Arc;
 
 use truenear_core::limits::IDS_MAX;
-use truenear_core::{Detail, Filter, Ids, Label, Points, cost_of_ids};
+use truenear_core::{Detail, Filter, Ids, Label, Points, cost_of_ids, work};
 
 use self::fetch::{Wanted, fetch};
 pub use self::value_column::ValueColumn;
 use crate::error::check_deadline;
 use crate::ids::NO_LABEL;
 use crate::view::View;
-use crate::{Collection, Deadline, Result, blocking};
+use crate::{Collection, Deadline, Result};
 
 impl Collection {
     /// The points in the order asked, without those that do not exist.
@@ -45,6 +45,6 @@ impl Collection {
         check_deadline(deadline)?;
         let Some(filter) = filter else { return Ok(self.0.view()?.count as u64) };
         let (view, predicate) = self.0.pin(Some(filter), deadline).await?;
-        blocking::run(move || Ok(view.count_passing(&predicate))).await
+        work::run(move || Ok(view.count_passing(&predicate))).await
     }
 }

@@ -2,7 +2,7 @@
 
 use truenear_core::limits::REPLY_BYTES_MAX;
 use truenear_core::{
-    Item, Matrix, Missing, Pool, PoolMode, Pooled, RequestError, cost_of_copy, cost_of_ids, offload,
+    Item, Matrix, Missing, Pool, PoolMode, Pooled, RequestError, cost_of_copy, cost_of_ids, offload, work,
 };
 use truenear_table::Bags;
 
@@ -27,9 +27,7 @@ impl Collection {
                 Ok((view.table.pool(bags, deadline)?, rows, field.dense.dimension))
             });
         let (pending, rows, dimension) = planning.await?;
-        crate::reply_budget::claim(
-            rows.iter().sum::<u32>() as usize * dimension as usize * size_of::<f32>(),
-        )?;
+        work::reserve_reply(rows.iter().sum::<u32>() as usize * dimension as usize * size_of::<f32>())?;
         let values = pending.await?.values;
         offload(cost_of_copy(size_of_val(&values[..])) / 4, || {
             check_finite(&values, &rows, dimension as usize)

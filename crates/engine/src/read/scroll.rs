@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use truenear_core::limits::REPLY_BYTES_MAX;
-use truenear_core::{Cursor, Detail, Label, Page, PointId, Predicate, Scroll, cost_of_ids};
+use truenear_core::{Cursor, Detail, Label, Page, PointId, Predicate, Scroll, cost_of_ids, work};
 
 use super::fetch::{Wanted, fetch, point_bytes};
 use crate::error::check_deadline;
 use crate::ids::IdTable;
 use crate::view::View;
-use crate::{Collection, Deadline, Result, blocking};
+use crate::{Collection, Deadline, Result};
 
 /// A filtered page looks at this many ids for each that it needs, and then scans the whole collection.
 const LOOK_AHEAD: usize = 32;
@@ -36,7 +36,7 @@ impl Collection {
             Some(filter) => {
                 let (view, predicate, next) =
                     self.0.pin_filtered(filter, deadline, cost_of_ids(ahead), next_labels).await?;
-                blocking::run(move || {
+                work::run(move || -> Result<_> {
                     let passing = next.iter().copied().filter(|&label| predicate.passes(label));
                     let mut labels: Vec<_> = passing.take(needed).collect();
                     if labels.len() < needed && next.len() == ahead {

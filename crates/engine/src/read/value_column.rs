@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use truenear_core::filter::{Json, Key};
 use truenear_core::limits::REPLY_BYTES_MAX;
-use truenear_core::{Ids, Label, RequestError};
+use truenear_core::{Ids, Label, RequestError, work};
 
 use super::values;
 use crate::error::check_deadline;
 use crate::ids::NO_LABEL;
 use crate::view::View;
-use crate::{Collection, Deadline, EngineError, Result, blocking};
+use crate::{Collection, Deadline, EngineError, Result};
 
 /// The code of a point that is missing, or has no string, number or boolean under the key.
 const NO_VALUE: i32 = -1;
@@ -47,12 +47,12 @@ impl Collection {
     ) -> Result<ValueColumn> {
         check_deadline(deadline)?;
         let (view, labels) = self.labels_of(ids).await?;
-        let column = blocking::run(move || {
+        let column = work::run(move || -> Result<_> {
             let column = read(&view, &labels, &key, deadline)?;
             Ok(commonest_first(column, strings_max.and_then(|max| max.try_into().ok()).unwrap_or(usize::MAX)))
         });
         let column = column.await?;
-        crate::reply_budget::claim(column.bytes())?;
+        work::reserve_reply(column.bytes())?;
         Ok(column)
     }
 }

@@ -6,13 +6,13 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Instant;
 
-use truenear_core::{Charge, Code, Quoted, Written};
+use truenear_core::{Charge, Code, Quoted, Written, work};
 
 use super::prepare::GroupBuilder;
 use super::resolve::{Resolved, Resolver};
 use crate::collection::State;
 use crate::queue::{Answer, GROUP_BYTES_MAX, QueuedWrite, Write};
-use crate::{Deadline, EngineError, Result, blocking};
+use crate::{Deadline, EngineError, Result};
 
 /// Queues a request's checked writes and waits for their commit. Dropped before its turn, it is never applied;
 /// after that, it is applied whole.
@@ -25,7 +25,7 @@ pub async fn submit(
     let (answer, was_idle) = collection.queue.push(writes, charge, deadline)?;
     if was_idle {
         let drain = Drain(Some(collection.clone()));
-        blocking::detach(move || drain.run());
+        work::detach(move || drain.run());
     }
     answer.await.unwrap_or(Err(EngineError::Internal("the writer stopped; the write may have been stored")))
 }

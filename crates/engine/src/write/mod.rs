@@ -23,6 +23,7 @@ mod resolve;
 use std::sync::Arc;
 
 use truenear_core::filter::Condition;
+use truenear_core::work::Work;
 use truenear_core::{
     Filter, PayloadEdit, PointBatch, RequestError, Selector, WriteMode, Written, cost_of_copy, cost_of_ids,
     offload,
@@ -87,7 +88,7 @@ impl Collection {
     pub async fn write_all(&self, writes: Vec<Write>, deadline: Deadline) -> Result<Vec<Written>> {
         check_deadline(deadline)?;
         let bytes: usize = writes.iter().map(|write| write.bytes() + OVERHEAD_BYTES).sum();
-        let mut charge = self.0.shared.write_budget.charge(0);
+        let mut charge = self.0.shared.write_budget.charge_to(Work::current().flow().caller, 0);
         charge
             .grow(bytes, true)
             .map_err(|bytes_max| EngineError::WriteQueueFull { wanted_bytes: bytes, bytes_max })?;

@@ -70,7 +70,7 @@ impl Peer {
 
     /// Whether no connection has a request in progress, probes aside.
     pub fn server_is_idle(&self) -> bool {
-        self.guard.load().requests.load(Relaxed) == 0
+        self.guard.load().requests.used_bytes() == 0
     }
 
     /// Returns once the client has not read its replies for one client timeout, or has sent no request for two.

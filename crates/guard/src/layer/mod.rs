@@ -35,6 +35,8 @@ pub struct GuardConfig {
     pub requests_max: usize,
     /// For the bodies of requests, and again for replies that their clients have yet to take.
     pub bytes_max: usize,
+    /// For what requests build while they run.
+    pub work_bytes_max: usize,
     /// The longest that a client may neither send nor take what it should.
     pub client_timeout: Duration,
     /// Logs each request at the level `info`, rather than `debug`.
@@ -49,6 +51,7 @@ impl Default for GuardConfig {
             hosts: Hosts::default(),
             requests_max: 8192,
             bytes_max: 1 << 30,
+            work_bytes_max: 1 << 30,
             client_timeout: STALL_LIMIT,
             access_log: false,
         }
@@ -69,8 +72,8 @@ struct Shared {
 impl Guard {
     pub fn new(config: GuardConfig) -> Self {
         Self(Arc::new(Shared {
+            load: Load::new(&config),
             config,
-            load: Load::default(),
             ids: RequestIds::new(),
             stats: Mutex::default(),
         }))

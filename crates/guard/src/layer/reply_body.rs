@@ -2,33 +2,40 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use axum::body::Body;
 use axum::response::Response;
 use bytes::Bytes;
 use http_body::{Body as _, Frame, SizeHint};
+use truenear_core::Charge;
+use truenear_core::work::{Caller, SMALL_BYTES};
 
 use super::connection::Active;
-use super::load::SMALL_BYTES;
 use super::{Guard, Peer, RouteStats};
 
 struct ReplyBody {
     body: Body,
     guard: Guard,
+    caller: Caller,
     peer: Arc<Peer>,
     /// Set for a streamed route. It keeps the connection active however long the stream pauses.
     stream: Option<(Active, Arc<RouteStats>)>,
 }
 
-pub(super) fn watch(guard: &Guard, working: Active, stats: &Arc<RouteStats>, response: Response) -> Response {
+pub(super) fn watch(
+    guard: &Guard,
+    caller: Caller,
+    working: Active,
+    stats: &Arc<RouteStats>,
+    response: Response,
+) -> Response {
     if response.body().size_hint().upper().is_some_and(|bytes| bytes <= SMALL_BYTES as u64) {
         return response;
     }
     let (guard, peer) = (guard.clone(), working.0.clone());
     let stream = stats.rule.as_ref().is_some_and(|rule| rule.streamed).then(|| (working, stats.clone()));
-    response.map(|body| Body::new(ReplyBody { body, guard, peer, stream }))
+    response.map(|body| Body::new(ReplyBody { body, guard, caller, peer, stream }))
 }
 
 impl http_body::Body for ReplyBody {
@@ -45,7 +52,7 @@ impl http_body::Body for ReplyBody {
         }
         let charge = |data: Bytes| match data.len() {
             ..=SMALL_BYTES => data,
-            _ => Bytes::from_owner(Unsent::new(data, self.guard.clone(), self.peer.clone())),
+            _ => Bytes::from_owner(Unsent::new(data, &self)),
         };
         polled.map_ok(|frame| frame.map_data(charge))
     }
@@ -62,15 +69,16 @@ impl http_body::Body for ReplyBody {
 /// Bytes that stay charged until they are dropped, since the connection may hold them long after the body has ended.
 struct Unsent {
     data: Bytes,
-    guard: Guard,
+    _charge: Charge,
     peer: Arc<Peer>,
 }
 
 impl Unsent {
-    fn new(data: Bytes, guard: Guard, peer: Arc<Peer>) -> Self {
-        guard.load().reply_bytes.fetch_add(data.len(), Relaxed);
+    fn new(data: Bytes, ReplyBody { guard, caller, peer, .. }: &ReplyBody) -> Self {
+        let mut charge = guard.load().budgets.replies.charge_to(*caller, 0);
+        charge.resize(data.len());
         peer.unsent.begin();
-        Self { data, guard, peer }
+        Self { data, _charge: charge, peer: peer.clone() }
     }
 }
 
@@ -82,7 +90,6 @@ impl AsRef<[u8]> for Unsent {
 
 impl Drop for Unsent {
     fn drop(&mut self) {
-        self.guard.load().reply_bytes.fetch_sub(self.data.len(), Relaxed);
         self.peer.unsent.end();
     }
 }

@@ -12,11 +12,11 @@ use http_body::{Frame, SizeHint};
 use tokio::time::{Instant, Sleep, sleep_until};
 use truenear_core::Quoted;
 use truenear_core::limits::BODY_BYTES_MAX;
+use truenear_core::work::SMALL_BYTES;
 
-use super::Guard;
 use super::connection::time_to_transfer;
 use super::gzip::Inflater;
-use super::load::{Account, MessageBudget, SMALL_BYTES};
+use super::load::{Account, MessageBudget};
 use crate::{ApiError, Refusal, Result, Rule};
 
 /// The largest message, and the prefix that gRPC puts before it.
@@ -38,13 +38,12 @@ struct RequestBody {
 
 /// Replaces the body of `request`.
 pub(super) fn watch(
-    guard: &Guard,
+    account: &Arc<Account>,
     request: &mut Request,
     rule: &Rule,
     started: Instant,
-) -> Result<Arc<Account>> {
+) -> Result<()> {
     let inflater = take_encoding(request.headers_mut())?;
-    let account = Arc::new(Account::new(guard.clone()));
     if rule.streamed && rule.charged {
         request.extensions_mut().insert(MessageBudget(account.clone()));
     }
@@ -60,7 +59,7 @@ pub(super) fn watch(
         given_bytes: 0,
         timer: None,
     });
-    Ok(account)
+    Ok(())
 }
 
 fn take_encoding(headers: &mut HeaderMap) -> Result<Option<Box<Inflater>>> {

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use axum::extract::{MatchedPath, Request};
@@ -16,8 +15,9 @@ use futures_util::future::BoxFuture;
 use http_body::Body;
 use tokio::time::Instant;
 use tower::{Layer, Service};
+use truenear_core::Charge;
 use truenear_core::limits::BODY_BYTES_MAX;
-use truenear_engine::with_reply_budget;
+use truenear_core::work::{self, Flow};
 
 use super::connection::Active;
 use super::load::Account;
@@ -111,8 +111,7 @@ impl Service<Request> for Guarded {
     fn call(&mut self, mut request: Request) -> Self::Future {
         let mut in_flight = InFlight::new(&self.table, &mut request);
         let admitted = in_flight.admit(&mut request);
-        let budget = in_flight.account.clone().map(|account| account as _);
-        let answer = admitted.map(|()| with_reply_budget(budget, self.route.call(request)));
+        let answer = admitted.map(|account| account.work.clone().scope(self.route.call(request)));
         Box::pin(CURRENT.scope(in_flight.id.clone(), async move {
             let answer = match answer {
                 Ok(answer) => AssertUnwindSafe(answer).catch_unwind().await.map_err(|_| ApiError::Bug),
@@ -133,8 +132,8 @@ struct InFlight {
     working: Option<Active>,
     /// The connection is past the limit, so an HTTP/1 reply tells the client to close it.
     closes: bool,
-    /// Whether it counts towards the limit on requests in progress.
-    is_counted: bool,
+    /// Its count towards the limit on requests in progress.
+    place: Option<Charge>,
     account: Option<Arc<Account>>,
     status: ReplyStatus,
 }
@@ -151,14 +150,14 @@ impl InFlight {
             started: Instant::now(),
             closes: peer.as_ref().is_some_and(|peer| peer.surplus) && request.version() < Version::HTTP_2,
             working: peer.map(Active::new),
-            is_counted: false,
+            place: None,
             account: None,
             status: ReplyStatus::Abandoned,
         }
     }
 
     /// Checks the key, the route and the limits from the headers alone, so that a refused body is never read.
-    fn admit(&mut self, request: &mut Request) -> Result<()> {
+    fn admit(&mut self, request: &mut Request) -> Result<&Account> {
         let (RouteTable { guard, protocol, .. }, rule) = (&*self.table, self.stats.rule.as_ref());
         if *protocol == Protocol::Grpc && !grpc::is_grpc(request.headers()) {
             let problem = "this port speaks gRPC; REST is served on the HTTP port";
@@ -176,6 +175,7 @@ impl InFlight {
                 ApiError::NoRoute(path)
             });
         };
+        let caller = work::Caller::ANONYMOUS;
         if !rule.access.is_probe() {
             if self.working.as_ref().is_some_and(|Active(peer)| peer.surplus) {
                 return Err(Refusal::Connections.into());
@@ -184,11 +184,12 @@ impl InFlight {
             if declared > BODY_BYTES_MAX as u64 && *protocol == Protocol::Rest {
                 return Err(ApiError::BodyTooLarge);
             }
-            guard.load().admit(guard.config(), declared.min(BODY_BYTES_MAX as u64) as usize)?;
-            self.is_counted = true;
+            self.place = Some(guard.load().admit(caller, declared.min(BODY_BYTES_MAX as u64) as usize)?);
         }
-        self.account = Some(request_body::watch(guard, request, rule, self.started)?);
-        Ok(())
+        let flow = Flow { caller, kind: Arc::as_ptr(&self.stats).addr() };
+        let account = self.account.insert(Arc::new(Account::new(guard.clone(), flow)));
+        request_body::watch(account, request, rule, self.started)?;
+        Ok(account)
     }
 
     fn reply(mut self, answer: Result<Response>) -> Response {
@@ -215,8 +216,9 @@ impl InFlight {
         if self.closes {
             headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
+        let caller = self.account.as_ref().map(|account| account.work.flow().caller).unwrap_or_default();
         match self.working.take() {
-            Some(working) => reply_body::watch(guard, working, &self.stats, response),
+            Some(working) => reply_body::watch(guard, caller, working, &self.stats, response),
             None => response,
         }
     }
@@ -225,9 +227,6 @@ impl InFlight {
 impl Drop for InFlight {
     fn drop(&mut self) {
         let (guard, took) = (&self.table.guard, self.started.elapsed());
-        if self.is_counted {
-            guard.load().requests.fetch_sub(1, Relaxed);
-        }
         self.stats.record(self.status, took);
         macro_rules! log {
             ($level:ident) => {

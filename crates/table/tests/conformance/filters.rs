@@ -78,6 +78,7 @@ fn holds(predicate: &Predicate, label: Label) -> bool {
         Predicate::WideRange { column, min, max } => *min <= column.wide(at) && column.wide(at) <= *max,
         Predicate::OneOf { column, values } => values.contains(&column.word(at)),
         Predicate::Labels(set) => set.binary_search(&label).is_ok(),
+        Predicate::Shared(inner) => holds(inner, label),
         Predicate::Not(inner) => !holds(inner, label),
         Predicate::All(parts) => parts.iter().all(|part| holds(part, label)),
         Predicate::Any(parts) => parts.iter().any(|part| holds(part, label)),

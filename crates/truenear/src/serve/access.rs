@@ -38,7 +38,8 @@ pub fn guard_config(Args { access, limits, log, http, grpc, .. }: &Args) -> anyh
         open_metrics: access.open_metrics,
         hosts: Hosts { private: exposed.is_some(), listed: access.allow_host.clone() },
         requests_max: limits.requests_max,
-        bytes_max: limits.body_memory,
+        bytes_max: limits.body_bytes(),
+        work_bytes_max: limits.work_bytes(),
         client_timeout: Duration::from_secs(limits.client_timeout_seconds),
         access_log: log.access_log,
     })

@@ -109,10 +109,12 @@ pub struct LimitArgs {
     #[arg(long, env = "TRUENEAR_REQUESTS_MAX", value_name = "N", default_value_t = 8192)]
     #[arg(value_parser = positive::<usize>())]
     pub requests_max: usize,
-    /// Memory for request bodies, and as much again for replies that clients have yet to take
-    #[arg(long, env = "TRUENEAR_BODY_MEMORY", value_name = "SIZE", default_value = "1GiB")]
-    #[arg(value_parser = parse_memory)]
-    pub body_memory: usize,
+    /// Memory for request bodies, and as much again for unread replies and for queued writes [default: 1GiB, or a 16th of the host's if that is less]
+    #[arg(long, env = "TRUENEAR_BODY_MEMORY", value_name = "SIZE", value_parser = parse_memory)]
+    body_memory: Option<usize>,
+    /// Memory for what requests build while they run [default: an eighth of the host's]
+    #[arg(long, env = "TRUENEAR_WORK_MEMORY", value_name = "SIZE", value_parser = parse_memory)]
+    work_memory: Option<usize>,
     /// Refuse a search that would wait longer than this for its device
     #[arg(long, env = "TRUENEAR_QUEUE_WAIT_MS", value_name = "N", default_value_t = 250)]
     #[arg(value_parser = positive::<u64>())]
@@ -157,6 +159,17 @@ impl Args {
 
     pub fn sparse_bytes(&self) -> usize {
         self.sparse_memory.unwrap_or_else(|| (Host::read().limit_bytes / 2).min(8 << 30) as usize)
+    }
+}
+
+impl LimitArgs {
+    /// For bodies, and as much again for replies and for queued writes.
+    pub fn body_bytes(&self) -> usize {
+        self.body_memory.unwrap_or_else(|| (Host::read().limit_bytes / 16).min(1 << 30) as usize)
+    }
+
+    pub fn work_bytes(&self) -> usize {
+        self.work_memory.unwrap_or_else(|| (Host::read().limit_bytes / 8) as usize)
     }
 }
 

@@ -36,11 +36,16 @@ use crate::signals::StopSignals;
 
 /// How long the engine may take to finish its queued writes once the connections are gone.
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
+/// For writers, snapshots and probes.
+const SPARE_THREADS: usize = 512;
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let args = config::apply(args)?;
     log::start(&args.log);
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    // Any request may hold a thread, and probes must still get one.
+    let threads_max = args.limits.requests_max + SPARE_THREADS;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().max_blocking_threads(threads_max).enable_all().build()?;
     let outcome = runtime.block_on(serve(Arc::new(args)));
     // Whatever outlived the drain is not waited for: no acknowledged write depends on it.
     runtime.shutdown_background();
@@ -135,6 +140,7 @@ fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
 
     let mut config = EngineConfig::new(&args.data_dir, devices);
     config.store.disk_bytes_max = args.disk_budget;
+    config.write_queue_bytes_max = args.limits.body_bytes();
     config.erase_after = args.erase_after;
     config.filter_bytes_max = args.filter_bytes();
     config.sparse_bytes_max = args.sparse_bytes();
