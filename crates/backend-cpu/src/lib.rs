@@ -12,12 +12,11 @@ use std::time::{Duration, Instant};
 use truenear_core::DenseField;
 use truenear_device::{
     Backend, Backing, Bags, Batch, BatchSize, Centre, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo,
-    Hit, Host, IvfLists, Ledger, ListMemories, NarrowCodes, Outcome, PassCounts, Purpose, Result, RowTag,
-    Rows, TILE_ROWS, code_bytes,
+    Hit, Host, Ledger, NarrowCodes, Outcome, PassCounts, Purpose, Result, RowTag, Rows, TILE_ROWS,
+    code_bytes,
 };
 
 use self::codes::kernel::Kernel;
-use self::rows::lists::IndexMemory;
 use self::rows::pool::sum_bags;
 use self::rows::segment::Segment;
 use self::search::search_batch;
@@ -33,8 +32,6 @@ pub struct Cpu {
     ledger: Arc<Ledger>,
     kernel: Kernel,
     threads: Threads,
-    indexes: ListMemories<IndexMemory>,
-    always_scan: bool,
 }
 
 #[derive(Default)]
@@ -65,9 +62,8 @@ impl Cpu {
             features: vec![kernel.instructions().to_string()],
         };
         let budget_bytes = config.memory_bytes.unwrap_or(host.devices_bytes());
-        let (ledger, always_scan) =
-            (Ledger::new(DeviceChoice::Cpu, budget_bytes, 0), config.tuning.always_scan);
-        Ok(Self { info, ledger, kernel, threads, indexes: ListMemories::default(), always_scan })
+        let ledger = Ledger::new(DeviceChoice::Cpu, budget_bytes, 0);
+        Ok(Self { info, ledger, kernel, threads })
     }
 
     /// Takes its memory from a budget that it shares.
@@ -102,9 +98,7 @@ impl Backend for Cpu {
         0
     }
 
-    fn trim(&mut self) {
-        self.indexes.trim();
-    }
+    fn trim(&mut self) {}
 
     fn search_slot(&mut self) -> Result<JobSlot> {
         Ok(JobSlot::default())
@@ -195,10 +189,6 @@ impl Backend for Cpu {
     }
 
     fn narrow_codes(&mut self) -> Option<&mut dyn NarrowCodes<Self>> {
-        Some(self)
-    }
-
-    fn ivf_lists(&mut self) -> Option<&mut dyn IvfLists<Self>> {
         Some(self)
     }
 }

@@ -17,8 +17,8 @@ use bytemuck::cast_slice;
 use hashbrown::HashMap;
 use truenear_core::DenseField;
 use truenear_device::{
-    Backend, Bags, Batch, BatchSize, Centre, DeviceConfig, DeviceInfo, DeviceMemory, Hit, Host, HostVectors,
-    IvfLists, Ledger, ListAssignment, NarrowCodes, Outcome, POOLED_BYTES_MAX, Purpose, Result, RowTag, Rows,
+    Backend, Bags, Batch, BatchSize, CellAssignment, Centre, DeviceConfig, DeviceInfo, DeviceMemory, Hit,
+    Host, HostVectors, Ledger, NarrowCodes, Outcome, POOLED_BYTES_MAX, Purpose, Result, RowTag, Rows,
     SessionId, Sessions, UPLOAD_BYTES_MAX,
 };
 
@@ -31,7 +31,7 @@ use self::job::Executor;
 use self::job::slot::{Completion, JobSlot};
 use self::kernels::{Kernels, params};
 use self::rows::cache::RowCache;
-use self::rows::lists::Indexes;
+use self::rows::centroids::CentroidSets;
 use self::rows::pool::queue_pool;
 use self::rows::segment::Segment;
 use self::rows::sketches::Sketches;
@@ -49,7 +49,7 @@ pub struct Gpu {
     query_copies: Stream,
     uploads: Stream,
     row_cache: RowCache,
-    indexes: Indexes,
+    centroids: CentroidSets,
     sessions: HashMap<SessionId, OpenSession>,
     sketches: Sketches,
     rescans: RefCell<Rescans>,
@@ -82,7 +82,7 @@ impl Gpu {
             query_copies: Stream::new(&context)?,
             uploads: Stream::new(&context)?,
             row_cache: RowCache::new(&executor.heap, config.row_cache_bytes != Some(0))?,
-            indexes: Indexes::default(),
+            centroids: CentroidSets::default(),
             sessions: HashMap::new(),
             sketches: Sketches::default(),
             rescans: RefCell::default(),
@@ -112,7 +112,7 @@ impl Backend for Gpu {
     }
 
     fn trim(&mut self) {
-        self.indexes.trim();
+        self.centroids.trim();
         self.rescans.get_mut().trim();
         self.executor.trim();
         self.sketches.make_way(&self.executor.heap, 0);
@@ -243,11 +243,7 @@ impl Backend for Gpu {
         Some(self)
     }
 
-    fn ivf_lists(&mut self) -> Option<&mut dyn IvfLists<Self>> {
-        Some(self)
-    }
-
-    fn list_assignment(&mut self) -> Option<&mut dyn ListAssignment<Self>> {
+    fn cell_assignment(&mut self) -> Option<&mut dyn CellAssignment<Self>> {
         Some(self)
     }
 }

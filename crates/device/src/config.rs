@@ -104,7 +104,19 @@ pub struct Tuning {
     /// Whether searches start with a first pass. By default they do while that pays. If it is forced, small tables
     /// have axes too, and batches take each width in turn.
     pub first_pass: Option<bool>,
+    /// Whether rows are sealed in cells unasked, and how. By default they are where that pays.
+    pub cells: Option<ForcedCells>,
     pub wgpu: WgpuTuning,
+}
+
+/// Unless they are off, even small tables have cells, and every search goes by them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ForcedCells {
+    Off,
+    /// Rows are coded relative to the table's centre.
+    Plain,
+    /// Rows are coded relative to their cell's centroid, on a back end that can.
+    Centred,
 }
 
 /// Makes a wgpu adapter act as a poorer one would.

@@ -6,11 +6,11 @@
 mod axes;
 mod backend;
 mod batch;
+mod cells;
 mod codes;
 mod config;
 mod error;
 mod info;
-mod ivf;
 pub mod linear;
 mod memory;
 mod session;
@@ -21,21 +21,21 @@ pub use axes::{
     TAIL_BYTES,
 };
 pub use backend::{
-    Backend, CachedRow, HostVectors, IvfLists, ListAssignment, NarrowCodes, Rows, Sessions, SplitSupport,
+    Backend, CachedRow, CellAssignment, CentredCodes, HostVectors, NarrowCodes, Rows, Sessions, SplitSupport,
     UPLOAD_BYTES_MAX,
 };
 pub use batch::{
     BATCH_QUERIES_MAX, Bag, Bags, Batch, BatchQuery, BatchSize, Hit, Input, Mask, Op, Outcome,
-    POOLED_BYTES_MAX, Plan, Probes, Program, QueryFault, Row, Sample, Step,
+    POOLED_BYTES_MAX, Plan, Program, QueryFault, Row, Sample, Step,
 };
+pub use cells::{CellSearch, Cells, CentroidCache, Centroids, Span};
 pub use codes::{
     Centre, ROUNDING, RowTag, SLACK_MIN, SLACK_SHARE, TILE_ROWS, code_bytes, ordered, row_overhead_bytes,
     scan_bytes, unordered,
 };
-pub use config::{DeviceChoice, DeviceConfig, Instructions, ScanKernel, Tuning, WgpuTuning};
+pub use config::{DeviceChoice, DeviceConfig, ForcedCells, Instructions, ScanKernel, Tuning, WgpuTuning};
 pub use error::{DeviceError, Result, SessionError, require};
 pub use info::{DeviceInfo, pci_address};
-pub use ivf::{Centroids, ListEntry, ListMemories, ListStorage, ListUse, Lists};
 pub use memory::{
     Backing, CacheMark, CacheSlot, CacheState, DeviceMemory, Host, HostRows, Lease, Ledger, MemoryUse,
     Mirrors, PAGE_BYTES, Pinned, Pinner, Purpose, Reservation, slot_bytes,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use truenear_core::{Histogram, Schema, check_name, work};
 use truenear_store::{DiskUsage, Store};
-use truenear_table::Device;
+use truenear_table::{Device, Urgency};
 
 use crate::catalogue::{Catalogue, describe};
 use crate::collection::Shared;
@@ -41,7 +41,7 @@ pub struct EngineStats {
     pub sparse_bytes: usize,
     /// Queries that gave `probes`.
     pub probing_queries: u64,
-    /// Those that were searched exactly after their lists.
+    /// Those that were searched exactly after their cells.
     pub repeated_queries: u64,
     /// The age of the oldest deleted or replaced data that may still be in the data directory.
     pub garbage_age: Duration,
@@ -76,6 +76,7 @@ impl Engine {
         let mut loaded = catalogue.load(config.background_maintenance);
         if config.background_maintenance {
             loaded = loaded.and_then(|()| catalogue.shared.start_maintenance());
+            loaded = loaded.and_then(|()| catalogue.shared.start_sealing());
             loaded = loaded.and_then(|()| catalogue.shared.start_erasure(store));
         }
         loaded.inspect_err(|_| catalogue.close())?;
@@ -128,10 +129,12 @@ impl Engine {
         Ok(self.catalogue()?.store()?.usage())
     }
 
-    /// Compacts, moves rows between tiers and erases, until nothing is due. Blocks.
+    /// Compacts, moves rows between tiers, erases and seals, until nothing is due. Blocks.
     pub fn maintain(&self) -> Result<()> {
         let (shared, store) = (self.shared()?, self.catalogue()?.store()?.clone());
-        shared.maintain().and(shared.erase_what_is_due(&store))
+        let outcome = shared.maintain().and(shared.erase_what_is_due(&store));
+        while shared.sealing_pass(Some(Urgency::Paused)) {}
+        outcome
     }
 
     /// Interrupts a load, finishes the queued writes, stops jobs and compaction, and unlocks the directory. Blocks.

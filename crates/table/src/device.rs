@@ -22,6 +22,16 @@ impl Device {
         &self.queue.backend.info
     }
 
+    /// Whether its tuning seals even small tables in cells.
+    pub fn forces_cells(&self) -> bool {
+        self.queue.backend.forces_cells()
+    }
+
+    /// Whether its searches go by cells. If not, they are always exact.
+    pub fn reads_cells(&self) -> bool {
+        self.queue.backend.reads_cells
+    }
+
     pub fn memory(&self) -> MemoryUse {
         self.queue.backend.ledger.usage()
     }

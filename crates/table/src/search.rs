@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use truenear_core::{Matrix, Predicate};
-use truenear_device::{Bag, Hit, IdMap, ListUse, Lists, QueryFault, Result, Row};
+use truenear_device::{Bag, Centroids, Hit, IdMap, QueryFault, Result, Row};
 
 use crate::stats::Work;
 
@@ -18,17 +18,15 @@ pub struct Search {
     /// The search fails as soon as its queries have found more hits than this.
     pub hits_max: usize,
     pub deadline: Option<Instant>,
-    /// Only [`Ivf::search`](crate::Ivf::search) sets it.
+    /// Only this crate sets it, for a search that may be approximate.
     pub probing: Option<Arc<Probing>>,
 }
 
-/// The IVF lists that a search may read, and how many of them each of its queries does.
+/// How many cells each query of a search reads. A table whose cells have other centroids is searched exactly.
 #[derive(Debug)]
 pub struct Probing {
-    /// Each with the layout of the table's rows that it is for.
-    pub(crate) lists: Vec<(u64, Arc<Lists>)>,
+    pub(crate) centroids: Arc<Centroids>,
     pub(crate) probes: Vec<u32>,
-    pub(crate) list_use: ListUse,
 }
 
 /// A search of the first `count` queries in a session's buffer.
@@ -97,9 +95,9 @@ pub struct Found {
     pub(crate) spans: Vec<Result<Range<usize>, QueryFault>>,
     pub(crate) hits: Vec<Hit>,
     pub work: Work,
-    /// Queries whose lists gave no certain answer.
+    /// Queries whose cells gave no certain answer.
     pub(crate) unsure: Vec<usize>,
-    /// Queries that were searched exactly after their lists.
+    /// Queries that were searched exactly after their cells.
     pub repeated: usize,
 }
 

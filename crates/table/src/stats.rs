@@ -20,7 +20,7 @@ pub struct Work {
     pub direct: u64,
     /// Queries that took the full-precision scan.
     pub fallbacks: u64,
-    /// Queries that read some lists of an index, and not every row.
+    /// Queries that left some cells unread.
     pub probed: u64,
     /// Queries whose scan started with a first pass over narrow codes.
     pub narrowed: u64,

@@ -1,6 +1,5 @@
-//! Rows in host memory: segments, the lists of IVF indexes, and pooled lookups.
+//! Rows in host memory: segments, narrow codes and pooled lookups.
 
-pub(crate) mod lists;
 pub(crate) mod narrow;
 mod pages;
 pub(crate) mod pool;

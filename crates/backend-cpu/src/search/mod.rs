@@ -1,13 +1,11 @@
 //! A batch of searches, from its queries to its hits.
 
-mod lists;
 mod scan;
 mod top_k;
 
 use bytemuck::Zeroable;
 use truenear_device::{Batch, BatchQuery, Centre, Hit, Input, Outcome, PassCounts, Rows};
 
-use self::lists::{Reader, scan_lists};
 use self::scan::{Scan, ScanQuery};
 use self::top_k::TopK;
 use crate::Cpu;
@@ -34,10 +32,6 @@ pub(crate) fn search_batch(
     let faults: Vec<_> = batch.queries.iter().map(|spec| fault(rows.field.metric, vector(spec))).collect();
     let top: Vec<_> = batch.queries.iter().map(|spec| TopK::new(spec.k as usize, spec.floor)).collect();
 
-    let valid = (0..faults.len()).filter(|&query| batch.queries[query].k > 0 && faults[query].is_none());
-    let reader = |query| Reader { query, vector: vector(&batch.queries[query]), top: &top[query] };
-    let tail_block = scan_lists(cpu, rows, batch, &valid.map(reader).collect::<Vec<_>>());
-
     let mut counts = PassCounts::default();
     // While segments are being encoded for a new centre, each centre gets a pass over the segments that use it.
     for centre in centres(rows) {
@@ -59,7 +53,7 @@ pub(crate) fn search_batch(
                 },
             )
         });
-        for own in Scan::new(cpu, rows, batch, centre, &queries).run(&cpu.threads, tail_block.unwrap_or(0)) {
+        for own in Scan::new(cpu, rows, batch, centre, &queries).run(&cpu.threads, 0) {
             counts.candidates = counts.candidates.saturating_add(own.candidates);
             counts.full_codes = counts.full_codes.saturating_add(own.full_codes);
         }
@@ -75,7 +69,7 @@ pub(crate) fn search_batch(
     for (((rescored, ranking), spec), fault) in rankings.into_iter().zip(&batch.queries).zip(faults) {
         outcomes.push(Outcome {
             count: ranking.len() as u32,
-            route: fault.unwrap_or(tail_block.map_or(Outcome::SCANNED, |_| Outcome::PROBED)),
+            route: fault.unwrap_or(Outcome::SCANNED),
             rescored,
         });
         hits.extend(ranking.into_iter().chain(std::iter::repeat(Hit::zeroed())).take(spec.k as usize));

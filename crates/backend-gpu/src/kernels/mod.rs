@@ -56,8 +56,7 @@ functions!(
     build_masks, exclude_rows, prepare, estimate_threshold, tighten_threshold, rescore_all, rescore, fall_back,
     sort_runs, merge_runs, write_hits,
     project_rows, project_queries_1, project_queries_8, scan_narrow_1, scan_narrow_4, raise_threshold, test_candidates,
-    encode_centroids, assign_rows, store_entries,
-    rank_lists, pick_lists, plan_lists, scan_lists, estimate_list_threshold, report_probing,
+    encode_centroids, assign_rows,
 );
 
 pub(crate) struct Kernels {

@@ -46,10 +46,6 @@ shared! {
     Centroids [32] { values: u64, codes: u64, terms: u64, count: u32, unused: u32 }
     ListStorage [16] { parts: u64, shift: u32, unused: u32 }
     ListJob [120] { table: Table, centre: Centre, centroids: Centroids, storage: ListStorage, input: u64, lists: u64, count: u32, unused: u32 }
-    Probing [336] {
-        search: Search, centroids: Centroids, storage: ListStorage, directory: u64, places: u64, probes: u64,
-        readers: u64, counts: u64, starts: u64, margins: u64, tail_row: u32, tail_tiles: u32, sample_tiles: u32, is_sample: u32,
-    }
     Plane [16] { column: u64, length: u32, stride: u16, offset: u16 }
     Step [32] { op: u16, plane: u16, length: u32, column: u64, low: u64, high: u64 }
     Mask [56] {

@@ -1,7 +1,7 @@
 //! Rows on a card: segments, the copies that speed up searches of them, and pooled lookups.
 
 pub(crate) mod cache;
-pub(crate) mod lists;
+pub(crate) mod centroids;
 pub(crate) mod narrow;
 pub(crate) mod pool;
 pub(crate) mod segment;

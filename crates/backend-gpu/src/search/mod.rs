@@ -1,8 +1,6 @@
 //! Lays one batch out on the device, and queues it.
 
 mod first_pass;
-mod list_plan;
-mod lists;
 mod masks;
 pub(crate) mod rescans;
 mod scratch;
@@ -15,7 +13,6 @@ use truenear_device::{
 };
 
 use self::first_pass::pack_first_pass;
-use self::list_plan::{ProbePlan, fits_lists, plan_probing};
 use self::masks::{MaskAddresses, Masks};
 use self::scratch::Scratch;
 use self::session::id_column;
@@ -51,7 +48,6 @@ impl Gpu {
             && Scratch::new(size, &Plan::new(size, &executor.tuning)).total_bytes
                 <= executor.workspace_bytes - strip_bytes
             && (matches!(self.info.id, DeviceChoice::Cuda(_)) || threads <= u32::MAX.into())
-            && fits_lists(executor, size)
     }
 
     pub(crate) fn queue_search(
@@ -68,44 +64,32 @@ impl Gpu {
                 slot.stage_queries(rows.field.dimension, &batch.vectors, &self.query_copies, &executor.stream)
             }
         }?;
-        let probing = plan_probing(executor, batch);
-        let plan = probing.as_ref().map_or_else(|| Plan::new(size, &executor.tuning), |probing| probing.plan);
+        let plan = Plan::new(size, &executor.tuning);
         let (scratch, masks) = (Scratch::new(size, &plan), Masks::new(&batch.masks)?);
 
         // Take all the memory first, so that no address changes once it is packed.
         executor.begin_job(scratch.total_bytes)?;
         let weights = batch.first_pass.map(|pass| &pass.axes.weights);
-        let optional = || probing.iter().flat_map(ProbePlan::words).chain(id_column(batch)).chain(weights);
+        let optional = || id_column(batch).into_iter().chain(weights);
         let common = || optional().chain([batch.live, &batch.centre.components]);
         masks.words().chain(common()).try_for_each(|words| executor.reserve(words))?;
         slot.output_split = size.queries * size_of::<Outcome>();
         slot.output_end = hits_start(size.queries) + size.hits * size_of::<Hit>();
         executor.heap.fit_pinned(&mut slot.output, slot.output_end)?;
-        let sketched = if probing.is_some() {
-            None
-        } else {
-            self.sketches.choose(executor, &mut slot.report, rows, batch)?
-        };
+        let sketched = self.sketches.choose(executor, &mut slot.report, rows, batch)?;
         let strip = self.strips.as_ref().and_then(|strips| strips.strip_for(executor, size, &scratch));
-        // rocBLAS and the list kernels read each query's code as one run.
-        let query_tile = if strip.is_some() || probing.is_some() {
-            1
-        } else {
-            executor.kernels.scanner_of(size).query_tile
-        };
+        // rocBLAS reads each query's code as one run.
+        let query_tile = if strip.is_some() { 1 } else { executor.kernels.scanner_of(size).query_tile };
         let layout =
             Layout { rows, batch, plan, scratch, vectors, query_tile, output: slot.output.address() };
 
         executor.stream.record(&slot.events.start)?;
-        let ((mut search, pool, mask_addresses), sketches, first_pass, lists) = loop {
+        let ((mut search, pool, mask_addresses), sketches, first_pass) = loop {
             let packed = slot.arguments.send(&executor.heap, &executor.stream, |arguments| {
                 let sketches = sketched.as_ref().map_or(0, |sketched| arguments.put(&sketched.segments));
                 let first_pass =
                     batch.first_pass.map(|pass| pack_first_pass(executor, arguments, rows, &scratch, pass));
-                let lists = probing
-                    .as_ref()
-                    .map(|it| it.pack(executor, &self.indexes, arguments, &rows.field, &scratch));
-                (layout.pack(executor, arguments, &masks), sketches, first_pass, lists)
+                (layout.pack(executor, arguments, &masks), sketches, first_pass)
             });
             if !executor.mirrors.evicts_for(&packed) {
                 break packed?;
@@ -132,9 +116,7 @@ impl Gpu {
         let (rescans, is_split) = (is_due && strip.is_none(), rows.host_bytes > 0);
         let steps =
             Steps { executor, search, k_max: size.k_max, rescans, strip, sketched, first_pass, is_split };
-        slot.replay.run(&executor.stream, || {
-            lists.map_or_else(|| steps.search_exactly(), |it| steps.search_lists(it?))
-        })?;
+        slot.replay.run(&executor.stream, || steps.search_exactly())?;
         if let Some((session, part)) = session {
             session.after_search(executor, part, batch, slot, &search)?;
         }

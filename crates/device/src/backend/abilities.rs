@@ -9,9 +9,9 @@ use truenear_core::DenseField;
 use super::{Backend, Rows};
 use crate::axes::{Axes, PassCosts, PassCounts};
 use crate::batch::Row;
+use crate::cells::{Centroids, Span};
 use crate::codes::Centre;
 use crate::error::Result;
-use crate::ivf::{ListEntry, ListStorage};
 use crate::memory::{CacheSlot, HostRows, Pinner, Purpose};
 use crate::session::{Exported, SessionId, SessionShape};
 
@@ -75,27 +75,28 @@ pub trait NarrowCodes<B: Backend> {
     fn pass_costs(&self, queries: usize) -> PassCosts;
 }
 
-/// Keeps the lists of an IVF index, and may read them for a batch that has probes. Any other back end searches exactly.
-pub trait IvfLists<B: Backend> {
-    /// Grows the storage to `tiles`, and writes the entries' codes to slots that no search reads yet. Waits for that.
-    fn store_entries(
+/// Codes sealed rows relative to the centroid of their cell, and searches tables that have such rows.
+pub trait CentredCodes<B: Backend> {
+    /// Codes all the rows of a segment, which may be split. `spans` cover them in order. It waits, and returns for each
+    /// span a distance from its centroid that none of its rows exceeds.
+    ///
+    /// The segment is never encoded, projected or assigned afterwards. A batch may know its cells by other numbers.
+    fn encode_centred(
         &mut self,
-        rows: &Rows<B>,
-        centre: &Centre,
-        storage: &Arc<ListStorage>,
-        tiles: u32,
-        entries: &[ListEntry],
-    ) -> Result<()>;
+        segment: &mut B::Segment,
+        centroids: &Arc<Centroids>,
+        spans: &[Span],
+    ) -> Result<Vec<f32>>;
 }
 
 /// Finds the nearest centroids of rows from their codes. On any other back end, the rows search the centroids.
-pub trait ListAssignment<B: Backend> {
-    /// The list of each of `wanted`. Waits for them.
+pub trait CellAssignment<B: Backend> {
+    /// The cell of each of `wanted`, by Euclidean distance. Waits for them.
     fn assign(
         &mut self,
         rows: &Rows<B>,
         centre: &Centre,
-        storage: &Arc<ListStorage>,
+        centroids: &Arc<Centroids>,
         wanted: &[Row],
     ) -> Result<Vec<u32>>;
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use truenear_core::DenseField;
 
 pub use self::abilities::{
-    CachedRow, HostVectors, IvfLists, ListAssignment, NarrowCodes, Sessions, SplitSupport,
+    CachedRow, CellAssignment, CentredCodes, HostVectors, NarrowCodes, Sessions, SplitSupport,
 };
 use crate::batch::{Bags, Batch, BatchSize, Hit, Outcome};
 use crate::codes::{Centre, RowTag};
@@ -37,6 +37,8 @@ pub trait Backend: Sized + 'static {
     const ASYNCHRONOUS: bool;
     /// Whether each segment remembers its own centre, so that searches can run while segments take a new one.
     const MIXES_CENTRES: bool = false;
+    /// Whether its searches go by cells. Any other back end is given none, and scans every row.
+    const READS_CELLS: bool = false;
 
     fn info(&self) -> &DeviceInfo;
     fn ledger(&self) -> &Arc<Ledger>;
@@ -107,10 +109,10 @@ pub trait Backend: Sized + 'static {
     fn narrow_codes(&mut self) -> Option<&mut dyn NarrowCodes<Self>> {
         None
     }
-    fn ivf_lists(&mut self) -> Option<&mut dyn IvfLists<Self>> {
+    fn centred_codes(&mut self) -> Option<&mut dyn CentredCodes<Self>> {
         None
     }
-    fn list_assignment(&mut self) -> Option<&mut dyn ListAssignment<Self>> {
+    fn cell_assignment(&mut self) -> Option<&mut dyn CellAssignment<Self>> {
         None
     }
 }

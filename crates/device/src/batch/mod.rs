@@ -13,8 +13,8 @@ pub use self::outcome::{Hit, Outcome, QueryFault};
 pub use self::plan::{Plan, Sample};
 pub use self::program::{Op, Program, Step};
 use crate::axes::FirstPass;
+use crate::cells::CellSearch;
 use crate::codes::Centre;
-use crate::ivf::{ListUse, Lists};
 use crate::session::SessionBatch;
 
 /// Larger batches are no more efficient, and keep others waiting longer.
@@ -42,8 +42,9 @@ pub struct Batch<'a> {
     pub size: BatchSize,
     /// The session that all the queries come from. Their hits go there too.
     pub session: Option<SessionBatch<'a>>,
-    pub probes: Option<Probes<'a>>,
-    /// Only for a back end that keeps narrow codes, and never together with probes.
+    /// Only for a back end that reads cells, and a table that has sealed rows.
+    pub cells: Option<CellSearch<'a>>,
+    /// Only for a back end that keeps narrow codes, and never for a centred table.
     pub first_pass: Option<FirstPass<'a>>,
 }
 
@@ -72,16 +73,6 @@ pub struct Mask<'a> {
     pub exclude: &'a [Row],
 }
 
-/// The IVF lists that a batch may read in place of every row.
-pub struct Probes<'a> {
-    pub lists: &'a Lists,
-    /// For each query, from one to all of the lists.
-    pub counts: Vec<u32>,
-    /// Rows that are in no list.
-    pub tail_rows: u32,
-    pub list_use: ListUse,
-}
-
 /// The figures that decide how much memory and time a batch takes.
 #[derive(Debug, Clone, Copy)]
 pub struct BatchSize {
@@ -94,6 +85,11 @@ pub struct BatchSize {
     pub hits: usize,
     /// The size of the bags' members and the excluded rows.
     pub list_bytes: usize,
-    /// The lists of the index that it probes, or zero.
-    pub lists: u32,
+    /// The cells of its table, or zero.
+    pub cells: u32,
+    /// Whether its queries may leave cells unread.
+    pub is_probing: bool,
+    /// About what share of the rows a query then reads. Otherwise it is 1.
+    pub read_share: f32,
+    pub is_centred: bool,
 }

@@ -41,9 +41,9 @@ impl Outcome {
     pub const NOT_FINITE: u32 = 3;
     pub const TOO_LARGE: u32 = 4;
     pub const ZERO: u32 = 5;
-    /// It read some lists of an index.
+    /// It left some cells unread, so its answer is approximate.
     pub const PROBED: u32 = 16;
-    /// It read some lists, but could not be sure of its best rows, so it has no hits.
+    /// It read some cells, but could not be sure of its best rows, so it has no hits.
     pub const UNSURE: u32 = 17;
 
     #[inline]

@@ -19,8 +19,6 @@ pub struct Plan {
     /// Parts of a query's keys that each have room for a fallback's best rows so far.
     pub fallback_slices: u32,
     pub sample: Sample,
-    /// Scratch space for reading an index's lists.
-    pub list_bytes: usize,
 }
 
 /// The tiles from which a query guesses its threshold.
@@ -82,7 +80,6 @@ impl Plan {
             direct_max: if tuning.always_scan { 0 } else { direct_max },
             fallback_slices: slices(capacity / slice_keys, size),
             sample: Sample::new(size, capacity),
-            list_bytes: 0,
         }
     }
 

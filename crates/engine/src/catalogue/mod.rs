@@ -165,6 +165,7 @@ impl Catalogue {
         collections.iter().for_each(|collection| collection.queue.close());
         self.shared.erasure.stop();
         self.shared.jobs.stop();
+        self.shared.sealing.stop();
         self.shared.maintenance.stop();
         collections.iter().for_each(|collection| collection.close(EngineError::ShuttingDown));
         *self.shared.names.write() = Default::default();

@@ -12,7 +12,7 @@ use truenear_table::Devices;
 
 use super::State;
 use crate::jobs::{ClientActivity, Jobs};
-use crate::schedule::{Erasure, Maintenance};
+use crate::schedule::{Erasure, Maintenance, Sealing};
 use crate::{EngineConfig, EngineError, Result};
 
 pub struct Shared {
@@ -23,6 +23,7 @@ pub struct Shared {
     pub sparse_budget: Arc<ByteBudget>,
     pub maintenance: Maintenance,
     pub erasure: Erasure,
+    pub sealing: Sealing,
     pub jobs: Arc<Jobs>,
     pub clients: ClientActivity,
     pub maps: MapResources,
@@ -38,7 +39,7 @@ pub struct Shared {
 pub struct ProbeCounts {
     /// Queries that gave `probes`.
     pub asked: AtomicU64,
-    /// Those that were searched exactly after their lists.
+    /// Those that were searched exactly after their cells.
     pub repeated: AtomicU64,
 }
 
@@ -73,6 +74,7 @@ impl Shared {
             sparse_budget: ByteBudget::new(config.sparse_bytes_max),
             maintenance: Maintenance::default(),
             erasure: Erasure::new(config.erase_after),
+            sealing: Sealing::default(),
             jobs: Arc::default(),
             clients: ClientActivity::default(),
             maps: MapResources::default(),

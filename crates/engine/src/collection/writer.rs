@@ -49,10 +49,7 @@ impl Writer {
         view.sparse.iter_mut().for_each(SparseView::update_index);
         self.sparse_charge.shrink_to(view.sparse.iter().map(SparseView::charged_bytes).sum());
         collection.filter_index.refresh(view);
-        if self.wants_memory_compaction(false)
-            || self.wants_disk_compaction()
-            || self.draft.view.due_for_assignment().is_some()
-        {
+        if self.wants_memory_compaction(false) || self.wants_disk_compaction() {
             collection.request_maintenance();
         }
     }

@@ -1,23 +1,23 @@
 //! The jobs that build and remove an index. Of two for one field, the later cancels the earlier.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use truenear_core::IndexRequest;
 use truenear_store::{StoredIndex, TrainingSet};
-use truenear_table::{Ivf, MultiDeviceView, train};
+use truenear_table::{Centroids, MultiDeviceView, Urgency, measure_recall, train};
 
-use super::recall;
 use crate::collection::State;
-use crate::jobs::{ClientActivity, Job, JobInfo, JobKind, JobOutput, JobState, Pacer};
+use crate::jobs::{Job, JobInfo, JobKind, JobOutput, JobState};
 use crate::view::index::FieldIndex;
-use crate::{Collection, EngineError, Result};
+use crate::{Collection, Result};
 
-/// A build's progress once it has trained, and once it has assigned every row to a list.
+/// A build's progress once it has trained, and once it has measured the recall.
 const TRAINED: f32 = 0.5;
-const ASSIGNED: f32 = 0.9;
+const MEASURED: f32 = 0.6;
 
 impl Collection {
-    /// Starts to build an index, which replaces the field's present one when the job is done.
+    /// Starts to build an index, which replaces the field's present one once it is trained.
     pub fn build_index(&self, request: &IndexRequest) -> Result<JobInfo> {
         let (state, name) = (self.0.clone(), request.field.clone());
         let at = self.0.field(&name)?.index;
@@ -30,25 +30,33 @@ impl Collection {
         };
         pin(&self.0)?;
         self.start_index_job(at, move |job| {
-            let _training = state.maintenance.training.read();
-            let (ivf, recall, is_lasting, trained_on) = state.shared.with_index_room(|| {
-                let ((table, lists, set), clients) = (pin(&state)?, &state.shared.clients);
-                let ivf = fill(&table, lists, job, clients)?;
-                let recall = recall::measure(&ivf, &table, &Pacer { job, clients, progress: ASSIGNED..1.0 })?;
-                Ok((ivf, recall, Ivf::can_list(&table), Some(set)))
+            let training = state.maintenance.training.read();
+            let stored = state.shared.with_index_room(|| {
+                let ((table, lists, set), mut working_since) = (pin(&state)?, Instant::now());
+                let mut advance = |progress: f32| {
+                    state.shared.clients.give_way(working_since.elapsed());
+                    working_since = Instant::now();
+                    job.advance(progress)
+                };
+                let centroids = train(&table, lists, |share| advance(TRAINED * share as f32))?;
+                let recall = measure_recall(&table, &centroids, |share| {
+                    advance(TRAINED + (MEASURED - TRAINED) * share as f32)
+                })?;
+                Ok(StoredIndex { centroids: centroids.values().to_vec(), recall, trained_on: Some(set) })
             })?;
-            let centroids = ivf.centroids().values().to_vec();
-            let index = FieldIndex { ivf: Some(ivf), recall: recall[..].into(), trained_on, failure: None };
-            // A recall that rests on exact searches would be false after a restart on another device.
-            let stored =
-                StoredIndex { centroids, recall: if is_lasting { recall } else { Vec::new() }, trained_on };
             let mut writer = state.writer()?;
             job.commit()?;
             writer.log.set_index(&name, &stored)?;
-            writer.draft.view.fields[at].index = Some(index);
+            let field = &mut writer.draft.view.fields[at];
+            let index = field.index.insert(FieldIndex::of(stored, field.table.field())).clone();
             writer.publish(&state);
-            let built = writer.draft.view.indexes().into_iter().find(|index| index.field == name);
-            built.map(JobOutput::Index).ok_or(EngineError::Internal("a new index is not in its view"))
+            drop((writer, training));
+
+            state.fill_index(at, index.centroids.as_ref(), job)?;
+            let field = &state.view()?.fields[at];
+            let latest =
+                field.index.as_ref().filter(|_| is_same(field.centroids(), index.centroids.as_ref()));
+            Ok(JobOutput::Index(latest.unwrap_or(&index).info(&name, &field.table)))
         })
     }
 
@@ -92,22 +100,34 @@ impl State {
         writer.publish(self);
         Ok(existed)
     }
+
+    /// Seals as many rows as the field has now, unless the index is replaced first. A failure shows in the index, and
+    /// the background tries again.
+    fn fill_index(&self, at: usize, centroids: Option<&Arc<Centroids>>, job: &Job) -> Result<()> {
+        drop(self.shared.sealing.interrupt());
+        let written = self.view()?.fields[at].table.written_rows();
+        loop {
+            let view = self.view()?;
+            let (table, rows) = (&view.fields[at].table, view.fields[at].table.live_rows().max(1) as f32);
+            let is_followed = is_same(table.partition().map(|it| &it.centroids), centroids);
+            let pending = if is_followed { table.pending_rows() } else { table.sealable_rows() };
+            if !is_same(view.fields[at].centroids(), centroids)
+                || (is_followed && pending <= table.written_rows() - written)
+            {
+                return Ok(());
+            }
+            drop(view);
+            let left = |share: f64| {
+                if is_followed { pending as f32 / rows * (1.0 - share as f32 / 2.0) } else { 1.0 }
+            };
+            let report = |share| drop(job.advance(1.0 - (1.0 - MEASURED) * left(share)));
+            if !self.seal_step(at, Some(Urgency::Thorough), report).unwrap_or(false) {
+                return self.shared.check_running();
+            }
+        }
+    }
 }
 
-/// Trains on one view, and assigns all its rows to lists.
-fn fill(table: &MultiDeviceView, lists: u32, job: &Job, clients: &ClientActivity) -> Result<Ivf> {
-    let mut working_since = Instant::now();
-    let mut advance = |progress: f32| {
-        clients.give_way(working_since.elapsed());
-        working_since = Instant::now();
-        job.advance(progress)
-    };
-    let mut ivf = Ivf::new(train(table, lists, |share| advance(TRAINED * share as f32))?);
-    let rows = ivf.waiting_rows(table).max(1) as f32;
-    while let Some(assigned) = ivf.assign(table, true)? {
-        ivf = assigned;
-        ivf.follow(table);
-        advance(ASSIGNED - (ASSIGNED - TRAINED) * ivf.waiting_rows(table) as f32 / rows)?;
-    }
-    Ok(ivf)
+fn is_same(one: Option<&Arc<Centroids>>, other: Option<&Arc<Centroids>>) -> bool {
+    one.map(Arc::as_ptr) == other.map(Arc::as_ptr)
 }

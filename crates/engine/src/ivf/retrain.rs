@@ -74,8 +74,7 @@ impl State {
     fn retrain(&self, at: usize, job: &Job, progress: Range<f32>) -> Result<StoredIndex> {
         let view = self.view()?;
         let FieldView { table, index, .. } = &view.fields[at];
-        let old_lists =
-            index.as_ref().and_then(|index| index.ivf.as_ref()).map_or(0, |ivf| ivf.centroids().count());
+        let old_lists = view.fields[at].centroids().map_or(0, |centroids| centroids.count());
         let mut working_since = Instant::now();
         let advance = |share: f64| {
             self.shared.clients.give_way(working_since.elapsed());

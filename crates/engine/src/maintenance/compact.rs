@@ -12,7 +12,7 @@ impl State {
     /// Takes one turn, and returns whether it did anything.
     pub(super) fn maintain(&self) -> Result<bool> {
         let (memory, disk) = (self.compact_memory(false, STEPS_A_TURN), self.compact_disk_if_due());
-        Ok(self.assign_rows()? | memory? | disk?)
+        Ok(memory? | disk?)
     }
 
     /// Returns whether any step was due. `urgent` also takes steps that free little.

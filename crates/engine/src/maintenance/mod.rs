@@ -101,6 +101,7 @@ impl Shared {
         match lack {
             Code::DiskFull => self.maintenance.run_urgent_pass(),
             Code::MemoryFull => {
+                let _no_sealing = self.sealing.interrupt();
                 for collection in self.open_collections() {
                     // A collection that cannot be compacted now only leaves less room.
                     let _ = collection.compact_memory(true, URGENT_STEPS_MAX);

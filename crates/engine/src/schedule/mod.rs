@@ -1,6 +1,7 @@
 //! When background work is due, and the signals that wake and stop its threads. `maintenance` does the work.
 
 mod erasure;
+mod sealing;
 
 use std::sync::atomic::AtomicBool;
 use std::thread::{self, JoinHandle};
@@ -10,6 +11,8 @@ use parking_lot::{Condvar, Mutex, RwLock};
 
 pub use self::erasure::Erasure;
 use self::erasure::Garbage;
+use self::sealing::FieldSealing;
+pub use self::sealing::Sealing;
 use crate::{EngineError, Result};
 
 /// How long a write that found the disk full waits for compaction before it is refused.
@@ -23,6 +26,8 @@ pub struct MaintenanceState {
     pub training: RwLock<()>,
     /// Held through each compaction of the disk, since the store runs one at a time.
     pub compacting: Mutex<()>,
+    /// By dense field. Held through each step of sealing.
+    pub sealing: Mutex<Vec<FieldSealing>>,
     pub is_due: AtomicBool,
     pub failed_at: Mutex<Option<Instant>>,
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use bytemuck::Zeroable;
 use rayon::prelude::*;
 use truenear_core::{Label, PAGE_LEN, Paged, Words};
-use truenear_table::{MultiDeviceView, Row, RowKey};
+use truenear_table::{Centroids, MultiDeviceView, Row, RowKey};
 
 use super::index::FieldIndex;
 
@@ -37,10 +37,12 @@ impl FieldView {
     }
 
     pub fn set_table(&mut self, table: MultiDeviceView) {
-        if let Some(ivf) = self.index.as_mut().and_then(|index| index.ivf.as_mut()) {
-            ivf.follow(&table);
-        }
         (self.table, self.flat) = (table, Arc::default());
+    }
+
+    /// Those of its index, unless it has none or a damaged one.
+    pub fn centroids(&self) -> Option<&Arc<Centroids>> {
+        self.index.as_ref()?.centroids.as_ref()
     }
 
     #[inline]

@@ -9,6 +9,7 @@ mod tests;
 mod view;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use truenear_core::{DenseField, Label, Matrix, Paged};
 use truenear_device::{DeviceError, Result, require};
@@ -16,8 +17,8 @@ use truenear_device::{DeviceError, Result, require};
 pub use self::view::{Merging, MultiDeviceView};
 use crate::device::Devices;
 use crate::placement::{Destination, Move, RowPlacement, if_room, place_rows};
-use crate::queue::RowKey;
-use crate::table::{Table, TieredTable};
+use crate::queue::{Partition, RowKey};
+use crate::table::{Run, Table, TieredTable};
 
 /// A view numbers the rows of all its tables in 32 bits.
 const SPAN_ROWS_MAX: u64 = u32::MAX as u64;
@@ -140,6 +141,16 @@ impl MultiDeviceTable {
             }
         }
         outcome
+    }
+
+    pub(crate) fn set_partition(&mut self, partition: Option<Arc<Partition>>) {
+        self.tables_mut().for_each(|table| table.set_partition(partition.clone()));
+    }
+
+    /// As [`Table::splice_run`].
+    pub(crate) fn splice_run(&mut self, run: &Run) -> Result<bool> {
+        self.release();
+        self.devices.iter_mut().try_fold(false, |done, device| Ok(done | device.splice_run(run)?))
     }
 
     /// Returns whether there was a segment to move, and room for it. As after a compaction step, take a new view.

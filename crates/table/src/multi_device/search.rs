@@ -11,11 +11,15 @@ use super::MultiDeviceView;
 use super::pool;
 use crate::queue::Pending;
 use crate::search::{Found, Query, Search, Source};
+use crate::table::TableView;
 
-pub(super) async fn run(all: MultiDeviceView, search: Search) -> Result<Found> {
+/// Queues a search on one table.
+type Start = fn(&TableView, Search) -> Result<Pending<Found>>;
+
+pub(super) async fn run(all: MultiDeviceView, search: Search, start: Start) -> Result<Found> {
     let search = pool_bags(&all, search).await?;
     let items = search.queries.iter().map(|query| 1 + query.exclude_bytes() / size_of::<Row>()).sum();
-    let found = try_join_all(offload(cost_of_ids(items), || submit(&all, &search))?).await?;
+    let found = try_join_all(offload(cost_of_ids(items), || submit(&all, &search, start))?).await?;
     let hits: usize = found.iter().map(Found::hit_count).sum();
     offload(cost_of_ids(hits), || merge(&all, &found, &search))
 }
@@ -49,7 +53,7 @@ async fn pool_bags(all: &MultiDeviceView, mut search: Search) -> Result<Search> 
 }
 
 /// Queues the search on each device that has rows, with that device's part of each exclusion.
-fn submit(all: &MultiDeviceView, search: &Search) -> Result<Vec<Pending<Found>>> {
+fn submit(all: &MultiDeviceView, search: &Search, start: Start) -> Result<Vec<Pending<Found>>> {
     let mut divided = HashMap::new();
     for rows in search.queries.iter().filter_map(|query| query.exclude.as_ref()) {
         divided.entry(rows.as_ptr()).or_insert_with(|| divide(all, rows));
@@ -61,12 +65,10 @@ fn submit(all: &MultiDeviceView, search: &Search) -> Result<Vec<Pending<Found>>>
             Query { exclude, ..query.clone() }
         };
         let queries = search.queries.iter().map(own).collect();
-        part.search(Search {
-            vectors: search.vectors.clone(),
-            queries,
-            probing: search.probing.clone(),
-            ..*search
-        })
+        start(
+            part,
+            Search { vectors: search.vectors.clone(), queries, probing: search.probing.clone(), ..*search },
+        )
     })
     .collect()
 }

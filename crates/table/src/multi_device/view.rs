@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Instant;
 
@@ -11,7 +12,7 @@ use truenear_device::{Bags, Result, Row, SessionError, TILE_ROWS};
 
 use super::{pool, search};
 use crate::placement::Residency;
-use crate::queue::{Pending, RowKey};
+use crate::queue::{Partition, Pending, RowKey};
 use crate::search::{Found, Pooled, Search};
 use crate::stats::{Placed, Tier};
 use crate::table::{TableView, TieredTable};
@@ -77,7 +78,7 @@ impl MultiDeviceView {
 
     /// The number of the table that has this row, and the row's number there.
     #[inline]
-    pub(super) fn locate(&self, Row(row): Row) -> (usize, Row) {
+    pub(crate) fn locate(&self, Row(row): Row) -> (usize, Row) {
         let at = self.0.parts.partition_point(|part| part.first_row <= row) - 1;
         (at, Row(row - self.0.parts[at].first_row))
     }
@@ -85,6 +86,25 @@ impl MultiDeviceView {
     /// The write ordinal of the row that has this label.
     pub(super) fn ordinal(&self, label: Label) -> Option<&RowKey> {
         self.0.by_label.get(label as usize)
+    }
+
+    /// Its table, by number, and its row there.
+    pub(crate) fn find(&self, label: Label) -> Option<(usize, Row)> {
+        Some(self.locate(self.row(*self.ordinal(label)?)?))
+    }
+
+    /// The cells that its rows are being sealed in.
+    pub fn partition(&self) -> Option<&Arc<Partition>> {
+        self.0.parts[0].view.partition.as_ref()
+    }
+
+    pub(crate) fn is_recall_wanted(&self) -> bool {
+        self.0.parts[0].view.table.usage.wants_recall.load(Ordering::Relaxed)
+    }
+
+    /// Grows by one with each row that is written.
+    pub fn written_rows(&self) -> u64 {
+        self.tables().map(|view| view.next_key - 1).max().unwrap_or(0)
     }
 
     /// The table that can answer alone, if no other has live rows.
@@ -143,8 +163,18 @@ impl MultiDeviceView {
     pub fn search(&self, search: Search) -> Result<Merging<Found>> {
         Ok(Merging(match self.alone() {
             Some(view) => Either::Left(view.search(search)?),
-            None => Either::Right(search::run(self.clone(), search).boxed()),
+            None => Either::Right(search::run(self.clone(), search, TableView::search).boxed()),
         }))
+    }
+
+    /// A search for the crate's own use. A full queue does not refuse it, and it is no use of the field. Blocks.
+    pub(crate) fn search_now(&self, search: Search) -> Result<Found> {
+        match self.alone() {
+            Some(view) => view.search_now(search).wait(),
+            None => {
+                pollster::block_on(search::run(self.clone(), search, |view, own| Ok(view.search_now(own))))
+            }
+        }
     }
 
     pub fn pool(&self, bags: Bags, deadline: Option<Instant>) -> Result<Merging<Pooled>> {

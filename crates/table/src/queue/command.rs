@@ -7,21 +7,21 @@ use std::time::Instant;
 
 use truenear_core::{DenseField, Matrix};
 use truenear_device::{
-    Backend, Centre, Exported, HostRows, ListEntry, ListStorage, Purpose, Result, Row, RowTag, Rows,
-    SessionBatch, SessionError, SessionId, SessionShape,
+    Centre, Centroids, Exported, HostRows, Purpose, Result, Row, RowTag, SessionBatch, SessionError,
+    SessionId, SessionShape,
 };
 
-use super::{Queue, Reply, Request, RowSet, SegmentId};
+use super::{Coding, Queue, Reply, Request, RowSet, SegmentId};
 use crate::search::SessionSearch;
 
 pub(crate) enum Command {
     Run(Request),
     Create(Create, Reply<()>),
     Fill(Fill),
-    /// Brings vectors and their tags back to the host.
+    /// Brings vectors and their tags back to the host. Unless the segment is split, the rows must lie close together.
     Read {
         id: SegmentId,
-        rows: Range<u32>,
+        rows: Vec<u32>,
         reply: Reply<(Vec<u8>, Vec<RowTag>)>,
     },
     /// Exchanges the memory of two segments that hold the same rows, and are not being written.
@@ -32,7 +32,8 @@ pub(crate) enum Command {
     Project(Arc<RowSet>),
     Free(SegmentId),
     Session(SessionCommand),
-    Lists(Arc<RowSet>, Arc<ListStorage>, Arc<IndexTask>, Reply<Vec<u32>>),
+    /// Gives the cell of each row, on a back end that can.
+    Assign(Arc<RowSet>, Arc<Centroids>, Vec<Row>, Reply<Vec<u32>>),
     WaitUntilFreed(Reply<()>),
     Fault,
 }
@@ -57,36 +58,8 @@ pub(crate) struct Fill {
     pub first: u32,
     pub write: Write,
     pub centre: Arc<Centre>,
+    pub coding: Coding,
     pub reply: Reply<()>,
-}
-
-#[derive(Debug)]
-pub(crate) enum IndexTask {
-    /// Gives the list of each row.
-    Assign(Vec<Row>),
-    /// Makes room for this many tiles in all, and fills slots that no search reads yet. Gives nothing.
-    Store { tiles: u32, entries: Vec<ListEntry> },
-}
-
-impl IndexTask {
-    pub fn run<B: Backend>(
-        &self,
-        backend: &mut B,
-        rows: &Rows<B>,
-        centre: &Centre,
-        storage: &Arc<ListStorage>,
-    ) -> Result<Vec<u32>> {
-        const ABLE: &str = "only a back end with the ability is given the task";
-        match self {
-            Self::Assign(wanted) => {
-                backend.list_assignment().expect(ABLE).assign(rows, centre, storage, wanted)
-            }
-            Self::Store { tiles, entries } => {
-                backend.ivf_lists().expect(ABLE).store_entries(rows, centre, storage, *tiles, entries)?;
-                Ok(Vec::new())
-            }
-        }
-    }
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly all are searches, which should cost no allocation")]

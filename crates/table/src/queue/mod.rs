@@ -4,8 +4,10 @@ mod admission;
 mod allocation;
 mod command;
 mod pending;
+mod positions;
 mod request;
 mod row_set;
+mod sealed;
 mod segment;
 
 use std::sync::{Arc, OnceLock, mpsc};
@@ -14,20 +16,21 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Mutex;
 use truenear_core::DenseField;
 use truenear_device::{
-    DeviceConfig, DeviceError, DeviceInfo, Ledger, Result, SplitSupport, row_overhead_bytes,
+    DeviceConfig, DeviceError, DeviceInfo, ForcedCells, Ledger, Result, SplitSupport, row_overhead_bytes,
 };
 
 pub(crate) use self::admission::Ticket;
 use self::admission::{Admission, Pace};
 pub(crate) use self::allocation::{Allocation, SegmentId};
-pub(crate) use self::command::{
-    Command, Create, Fill, IndexTask, OpenSession, SessionCommand, SessionRequest, Write,
-};
+pub(crate) use self::command::{Command, Create, Fill, OpenSession, SessionCommand, SessionRequest, Write};
 pub use self::pending::Pending;
 pub(crate) use self::pending::Reply;
+pub(crate) use self::positions::{Permutation, Positions};
 pub(crate) use self::request::{Answer, Job, Request};
 pub use self::row_set::RowSet;
 pub(crate) use self::row_set::{TableState, TrainedAxes};
+pub use self::sealed::Partition;
+pub(crate) use self::sealed::{Coding, Sealed};
 pub use self::segment::RowKey;
 pub(crate) use self::segment::{Segment, find_row};
 use crate::stats::{BatchHistograms, CacheStats, DeviceStats};
@@ -53,10 +56,18 @@ pub(crate) struct BackendFacts {
     pub segment_bytes: u64,
     pub is_asynchronous: bool,
     pub split_support: Option<SplitSupport>,
-    pub keeps_lists: bool,
-    pub assigns_lists: bool,
+    pub reads_cells: bool,
+    pub centres_cells: bool,
+    pub assigns_cells: bool,
+    pub forced_cells: Option<ForcedCells>,
     /// As in `Tuning`, but off for a back end that keeps no narrow codes.
     pub first_pass: Option<bool>,
+}
+
+impl BackendFacts {
+    pub fn forces_cells(&self) -> bool {
+        self.forced_cells.is_some_and(|forced| forced != ForcedCells::Off)
+    }
 }
 
 /// What the worker publishes.

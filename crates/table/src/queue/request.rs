@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use truenear_device::{Bags, DeviceError, Hit, Lists, Outcome, Result};
+use truenear_device::{Bags, DeviceError, Hit, Outcome, Result};
 
 use super::{Reply, RowSet, SessionRequest, Ticket};
-use crate::search::{Found, Pooled, Probing, Query, Search};
+use crate::search::{Found, Pooled, Query, Search};
 use crate::stats::Work;
 
 pub(crate) struct Request {
@@ -70,18 +70,10 @@ impl Request {
         }
     }
 
-    /// The lists that it may read in place of every row.
-    pub fn probing(&self) -> Option<(&Probing, &Arc<Lists>)> {
+    /// The cells that each query must read, if it may leave others unread.
+    pub fn probes(&self) -> Option<&[u32]> {
         let Job::Search(Search { probing: Some(probing), .. }, _) = &self.job else { return None };
-        let (_, lists) = probing.lists.iter().find(|(layout, _)| *layout == self.view.layout)?;
-        Some((probing, lists))
-    }
-
-    /// Whether both read the same lists on the same terms, or neither reads any.
-    pub fn probes_like(&self, other: &Self) -> bool {
-        let terms =
-            |request: &Self| request.probing().map(|(probing, lists)| (probing.list_use, Arc::as_ptr(lists)));
-        terms(self) == terms(other)
+        Arc::ptr_eq(&self.view.searched_cells()?.centroids, &probing.centroids).then_some(&probing.probes)
     }
 
     /// No query can find more than the view has.

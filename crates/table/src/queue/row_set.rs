@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use truenear_core::{DenseField, Words};
-use truenear_device::{Axes, Centre, Row, TILE_ROWS};
+use truenear_device::{Axes, Cells, Centre, Row, TILE_ROWS};
 
-use super::{Queue, RowKey, Segment, find_row};
+use super::{Coding, Partition, Positions, Queue, RowKey, Sealed, Segment, find_row};
 use crate::stats::{Placed, Tier};
 
 /// What a table and all its views have in common.
@@ -25,6 +25,17 @@ pub(crate) struct TableState {
     pub usage: Arc<Usage>,
     /// Whether the CPU has these rows because a card has no room for them.
     pub is_overflow: bool,
+}
+
+impl TableState {
+    /// Whether the rows that it seals on this partition are coded on their centroids.
+    pub fn centres(&self, partition: &Partition) -> bool {
+        partition.is_centred && self.queue.backend.centres_cells
+    }
+
+    pub fn coding(&self, sealed: Option<&Arc<Sealed>>) -> Coding {
+        sealed.filter(|it| self.centres(&it.partition)).cloned().map_or(Coding::Plain, Coding::Centred)
+    }
 }
 
 /// The axes of a table's first pass. Like the centre, they are no part of a view.
@@ -55,6 +66,14 @@ pub(crate) struct TrainedAxes {
 pub struct RowSet {
     pub(crate) table: Arc<TableState>,
     pub(crate) segments: Vec<Segment>,
+    pub(crate) positions: Positions,
+    /// Counts the changes to `positions`.
+    pub(crate) arrangement: u64,
+    /// What its rows should be sealed on, and where those are that have been.
+    pub(crate) partition: Option<Arc<Partition>>,
+    pub(crate) cells: Option<Cells>,
+    /// Exceeds the key of every row.
+    pub(crate) next_key: u64,
     pub(crate) live: Words,
     pub(crate) live_count: u32,
     /// Counts the table's changes.
@@ -92,7 +111,7 @@ impl RowSet {
     /// Where the row with this key is, if it is live.
     #[inline]
     pub fn row(&self, key: RowKey) -> Option<Row> {
-        let row = find_row(&self.segments, self.table.shift, key)?;
+        let row = find_row(&self.segments, self.table.shift, self.positions.of(key)?)?;
         self.live.bit(row as usize).then_some(Row(row))
     }
 
@@ -108,14 +127,29 @@ impl RowSet {
         rows.iter().all(|&row| self.locate(row).is_some())
     }
 
-    pub(crate) fn key_at(&self, row: Row) -> Option<RowKey> {
-        self.locate(row).map(|(segment, place)| RowKey(segment.key(place)))
+    pub(crate) fn position_at(&self, row: Row) -> u64 {
+        self.locate(row).map(|(segment, place)| segment.key(place)).expect("the view holds the row")
     }
 
-    /// How many rows it holds from this one on, live or dead.
-    pub(crate) fn rows_from(&self, row: u32) -> u32 {
-        let later = self.segments.iter().skip((row >> self.table.shift) as usize);
-        later.map(|segment| segment.rows).sum::<u32>().saturating_sub(row & ((1 << self.table.shift) - 1))
+    /// The segment's cells, if it is sealed on the current partition.
+    pub(crate) fn current<'a>(&self, segment: &'a Segment) -> Option<&'a Sealed> {
+        let is_current =
+            |it: &&Sealed| self.partition.as_ref().is_some_and(|own| Arc::ptr_eq(own, &it.partition));
+        segment.sealed.as_deref().filter(is_current)
+    }
+
+    /// The cell of a row that is sealed on the current partition.
+    pub(crate) fn cell_of(&self, row: Row) -> Option<u32> {
+        self.locate(row).and_then(|(segment, place)| Some(self.current(segment)?.cell_of(place)))
+    }
+
+    /// The cells that searches go by.
+    pub(crate) fn searched_cells(&self) -> Option<&Cells> {
+        self.cells.as_ref().filter(|_| self.table.queue.backend.reads_cells)
+    }
+
+    pub(crate) fn is_centred(&self) -> bool {
+        self.cells.as_ref().is_some_and(|cells| cells.is_centred)
     }
 
     /// The live rows that have these ranks among the live ones. The ranks must ascend.
@@ -142,9 +176,14 @@ impl RowSet {
     }
 }
 
-/// When a field was last searched or pooled.
+/// How a field has been read.
 #[derive(Debug, Default)]
-pub(crate) struct Usage(AtomicU64);
+pub(crate) struct Usage {
+    /// When it was last searched or pooled.
+    last: AtomicU64,
+    /// Whether any search has asked for a recall.
+    pub wants_recall: AtomicBool,
+}
 
 impl Usage {
     /// Microseconds, from 1.
@@ -154,12 +193,12 @@ impl Usage {
     }
 
     pub fn touch(&self) {
-        self.0.store(Self::now(), Ordering::Relaxed);
+        self.last.store(Self::now(), Ordering::Relaxed);
     }
 
     /// Greater for a later use, and zero for none.
     pub fn last(&self) -> u64 {
-        self.0.load(Ordering::Relaxed)
+        self.last.load(Ordering::Relaxed)
     }
 
     pub fn is_within(&self, time: Duration) -> bool {

@@ -1,20 +1,23 @@
-//! A run of rows in one allocation, and the keys that name them.
+//! Rows in one allocation, and the [positions](super::positions) that name them.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::Allocation;
+use super::{Allocation, Sealed};
 
 /// A row's write ordinal, which names it for life and breaks ties. A field's keys start at 1 and ascend in the order of
 /// writing, whichever device or tier has the row. So the default names no row.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RowKey(pub u64);
 
-/// Keys ascend. Rows that a compaction kept list theirs; rows appended since are numbered on from one.
+/// Its keys are its rows' positions, and ascend. Rows that a compaction kept list theirs; rows appended since are numbered on from one.
 #[derive(Debug, Clone)]
 pub(crate) struct Segment {
     pub memory: Arc<Allocation>,
     pub rows: u32,
     pub live: u32,
+    /// A sealed segment takes no more rows.
+    pub sealed: Option<Arc<Sealed>>,
     first_key: u64,
     kept: Arc<KeptKeys>,
     run_key: u64,
@@ -22,7 +25,7 @@ pub(crate) struct Segment {
 
 /// Ascending keys, and where each bucket of `2^shift` key values starts among them.
 #[derive(Debug)]
-struct KeptKeys {
+pub(super) struct KeptKeys {
     keys: Vec<u64>,
     starts: Vec<u32>,
     shift: u32,
@@ -30,7 +33,7 @@ struct KeptKeys {
 
 impl KeptKeys {
     /// Buckets hold about eight keys, so that a search touches one or two cache lines.
-    fn new(keys: Vec<u64>) -> Self {
+    pub fn new(keys: Vec<u64>) -> Self {
         let (first, last) = (keys.first().copied().unwrap_or(0), keys.last().copied().unwrap_or(0));
         let shift = ((last - first) / (keys.len() as u64 / 8 + 1) + 1).next_power_of_two().ilog2();
         let mut starts = Vec::new();
@@ -41,8 +44,12 @@ impl KeptKeys {
         Self { keys, starts, shift }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &u64> {
+        self.keys.iter()
+    }
+
     #[inline]
-    fn place(&self, key: u64) -> Option<usize> {
+    pub fn place(&self, key: u64) -> Option<usize> {
         let bucket = (key.checked_sub(*self.keys.first()?)? >> self.shift) as usize;
         let (start, end) = (*self.starts.get(bucket)? as usize, *self.starts.get(bucket + 1)? as usize);
         Some(start + self.keys[start..end].binary_search(&key).ok()?)
@@ -56,7 +63,15 @@ impl Segment {
 
     pub fn with_keys(memory: Arc<Allocation>, keys: Vec<u64>) -> Self {
         let (rows, first_key) = (keys.len() as u32, keys.first().copied().unwrap_or_default());
-        Self { memory, rows, live: rows, first_key, kept: Arc::new(KeptKeys::new(keys)), run_key: u64::MAX }
+        Self {
+            memory,
+            rows,
+            live: rows,
+            sealed: None,
+            first_key,
+            kept: Arc::new(KeptKeys::new(keys)),
+            run_key: u64::MAX,
+        }
     }
 
     pub fn capacity(&self) -> u32 {
@@ -64,7 +79,7 @@ impl Segment {
     }
 
     pub fn room(&self) -> u32 {
-        self.capacity() - self.rows
+        if self.sealed.is_some() { 0 } else { self.capacity() - self.rows }
     }
 
     /// Records `count` more rows, with keys from `key` on.
@@ -83,6 +98,16 @@ impl Segment {
         self.live += count;
     }
 
+    /// From the first row's to the last one's. It must have some.
+    pub fn positions(&self) -> RangeInclusive<u64> {
+        self.first_key..=self.key(self.rows - 1)
+    }
+
+    /// Equal for segments that compaction may merge.
+    pub fn run(&self) -> Option<u64> {
+        self.sealed.as_ref().map(|sealed| sealed.run)
+    }
+
     pub fn key(&self, offset: u32) -> u64 {
         let in_run = || self.run_key + (offset as usize - self.kept.keys.len()) as u64;
         self.kept.keys.get(offset as usize).copied().unwrap_or_else(in_run)
@@ -98,9 +123,9 @@ impl Segment {
     }
 }
 
-/// The row that `key` names in `segments`, none of which is empty. It may be dead.
+/// The row at this position in `segments`, none of which is empty. It may be dead.
 #[inline]
-pub(crate) fn find_row(segments: &[Segment], shift: u32, key: RowKey) -> Option<u32> {
-    let at = segments.partition_point(|segment| segment.first_key <= key.0).checked_sub(1)?;
-    Some((at as u32) << shift | segments[at].offset(key.0)?)
+pub(crate) fn find_row(segments: &[Segment], shift: u32, position: u64) -> Option<u32> {
+    let at = segments.partition_point(|segment| segment.first_key <= position).checked_sub(1)?;
+    Some((at as u32) << shift | segments[at].offset(position)?)
 }

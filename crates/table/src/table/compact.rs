@@ -1,12 +1,12 @@
 //! Gives back the memory of dead rows, one segment at a time.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use truenear_device::Result;
 
 use super::{CAPACITY_MIN, Table, new_layout, set_bits};
 use crate::placement::Need;
-use crate::queue::Segment;
+use crate::queue::{Sealed, Segment};
 
 impl Table {
     /// Whether a quarter of some segment is dead, or two could be one. `urgent`: whether any row is dead.
@@ -21,16 +21,17 @@ impl Table {
         self.release();
         let Some(window) = self.next_window(urgent) else { return Ok(false) };
         let is_split = self.segments[window.clone()].iter().any(|segment| segment.memory.is_split());
-        let merged = self.merge(window.clone(), self, Need::Compaction { is_split })?;
-        self.splice(window, merged);
+        let merged = self.merge(window.clone(), 0..=u64::MAX, self, Need::Compaction { is_split })?;
+        self.splice(window, merged.into_iter().collect());
+        self.forget_positions();
         Ok(true)
     }
 
-    /// Puts a segment whose rows are all live, or none, in place of any number. No room may be reserved.
-    pub(super) fn splice(&mut self, window: Range<usize>, segment: Option<Segment>) {
+    /// Puts segments whose rows are all live in place of others. No room may be reserved.
+    pub(super) fn splice(&mut self, window: Range<usize>, segments: Vec<Segment>) {
         let words = self.segment_rows() as usize / 32;
         let (old, start) = (self.live.clone(), window.start * words);
-        let (old_rest, rest) = (window.end * words, start + usize::from(segment.is_some()) * words);
+        let (old_rest, rest) = (window.end * words, start + segments.len() * words);
         let end =
             if rest == old_rest { rest } else { self.segments.len() * words + rest.saturating_sub(old_rest) };
         for at in start..end {
@@ -39,22 +40,27 @@ impl Table {
                 self.live.set(at, word);
             }
         }
-        let rows = segment.as_ref().map_or(0, |segment| segment.rows);
-        set_bits(&mut self.live, start * 32, rows as usize);
-        self.live_count += rows;
-        self.live_count -= self.segments.splice(window, segment).map(|old| old.live).sum::<u32>();
+        for (at, segment) in (window.start..).zip(&segments) {
+            set_bits(&mut self.live, at * words * 32, segment.rows as usize);
+            self.live_count += segment.rows;
+        }
+        self.live_count -= self.segments.splice(window, segments).map(|old| old.live).sum::<u32>();
+        self.rebuild_directory();
         self.version += 1;
         self.layout = new_layout();
     }
 
-    /// Starts at the segment with the most dead rows, and takes in neighbours while their rows fit.
+    /// Starts at the segment with the most dead rows, and takes in neighbours of the same run while their rows fit.
     fn next_window(&self, urgent: bool) -> Option<Range<usize>> {
         let (segments, full) = (self.used(), self.segment_rows());
         let dead = |at: usize| segments[at].rows - segments[at].live;
         let wasteful = |&at: &usize| dead(at) > 0 && (urgent || dead(at) >= segments[at].rows / 4);
         // The last segment is still filling, so merging it would only have it grow again.
-        let mergeable =
-            |&at: &usize| at + 2 < segments.len() && segments[at].live + segments[at + 1].live <= full;
+        let mergeable = |&at: &usize| {
+            at + 2 < segments.len()
+                && segments[at].run() == segments[at + 1].run()
+                && segments[at].live + segments[at + 1].live <= full
+        };
         let emptiest = (0..segments.len()).filter(wasteful).max_by_key(|&at| dead(at));
         let seed = emptiest.or_else(|| (0..segments.len()).find(mergeable))?;
 
@@ -63,7 +69,7 @@ impl Table {
             return Some(window);
         }
         let mut takes = |segment: &Segment| {
-            let fits = rows + segment.live <= full;
+            let fits = rows + segment.live <= full && segment.run() == segments[seed].run();
             rows += if fits { segment.live } else { 0 };
             fits
         };
@@ -76,22 +82,36 @@ impl Table {
         Some(window)
     }
 
-    /// Copies the live rows of some segments into a new one, which may be for another table.
-    pub(super) fn merge(&self, window: Range<usize>, table: &Self, need: Need) -> Result<Option<Segment>> {
-        let rows: u32 = self.segments[window.clone()].iter().map(|segment| segment.live).sum();
-        if rows == 0 {
+    /// Copies the live rows at these positions into a new segment, which may be for another table. Either all the
+    /// segments of the window are of one run, or none is sealed.
+    pub(super) fn merge(
+        &self,
+        window: Range<usize>,
+        positions: RangeInclusive<u64>,
+        table: &Self,
+        need: Need,
+    ) -> Result<Option<Segment>> {
+        let kept = |at: usize| {
+            let (segment, start) = (&self.segments[at], at << self.shared.shift);
+            let is_kept =
+                |&row: &u32| self.live.bit(start + row as usize) && positions.contains(&segment.key(row));
+            (segment, (0..segment.rows).filter(is_kept).collect::<Vec<_>>())
+        };
+        let kept: Vec<_> = window.map(kept).collect();
+        let rows = || kept.iter().flat_map(|(segment, rows)| rows.iter().map(move |&row| (*segment, row)));
+        let keys: Vec<u64> = rows().map(|(segment, row)| segment.key(row)).collect();
+        if keys.is_empty() {
             return Ok(None);
         }
-        let memory = table.allocate(rows.next_multiple_of(CAPACITY_MIN), need)?;
-        let mut keys = Vec::with_capacity(rows as usize);
-        for at in window {
-            let (segment, start) = (&self.segments[at], at << self.shared.shift);
-            let kept: Vec<u32> =
-                (0..segment.rows).filter(|&row| self.live.bit(start + row as usize)).collect();
-            let first = keys.len() as u32;
-            keys.extend(kept.iter().map(|&row| segment.key(row)));
-            memory.copy(first, &segment.memory, kept)?;
+        let cells = rows().filter_map(|(segment, row)| Some(segment.sealed.as_ref()?.cell_of(row)));
+        let sealed = kept[0].0.sealed.as_ref().map(|old| Sealed::new(old.partition.clone(), old.run, cells));
+        let memory = table.allocate((keys.len() as u32).next_multiple_of(CAPACITY_MIN), need)?;
+        memory.set_coding(table.shared.coding(sealed.as_ref()));
+        for (segment, rows) in kept {
+            memory.copy(memory.filled(), &segment.memory, rows)?;
         }
-        Ok(Some(Segment::with_keys(memory, keys)))
+        let mut merged = Segment::with_keys(memory, keys);
+        merged.sealed = sealed;
+        Ok(Some(merged))
     }
 }

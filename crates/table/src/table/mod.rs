@@ -3,6 +3,8 @@
 mod axes;
 mod centre;
 mod compact;
+mod directory;
+mod run;
 mod tiered;
 mod view;
 
@@ -12,18 +14,20 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use truenear_core::{DenseField, Label, Matrix, Words};
 use truenear_device::{DeviceError, Result, RowTag, TILE_ROWS, require, row_overhead_bytes};
 
+use self::directory::Directory;
+pub use self::run::Run;
 pub(crate) use self::tiered::TieredTable;
 pub use self::view::TableView;
 use crate::device::Device;
 use crate::placement::{Need, allocate};
-use crate::queue::{Allocation, RowKey, RowSet, Segment, TableState, find_row};
+use crate::queue::{Allocation, Partition, Positions, RowKey, RowSet, Segment, TableState, find_row};
 
 const CAPACITY_MIN: u32 = 16;
 const SEGMENT_ROWS_MAX: u64 = 1 << 18;
 /// Row numbers are 32 bits wide, and kernels step past the last.
 const ROWS_MAX: u64 = 1 << 31;
 
-/// Rows are only ever appended, and compaction keeps their order, so keys ascend with rows.
+/// Rows are appended, and compaction keeps their order. Only sealing reorders them.
 ///
 /// Methods block until the device has done the work. Changes reach searches through [`Table::view`].
 #[derive(Debug)]
@@ -33,6 +37,11 @@ pub struct Table {
     shared: Arc<TableState>,
     /// Empty ones, at the end, are reserved room.
     segments: Vec<Segment>,
+    positions: Positions,
+    /// Counts the changes to `positions`, and the moves of rows to or from another table.
+    arrangement: u64,
+    partition: Option<Arc<Partition>>,
+    directory: Directory,
     live: Words,
     live_count: u32,
     next_key: u64,
@@ -56,11 +65,15 @@ impl Table {
         )
     }
 
-    fn of(device: &Device, shared: TableState) -> Self {
+    fn of(device: &Device, shared: impl Into<Arc<TableState>>) -> Self {
         Self {
             device: device.clone(),
-            shared: Arc::new(shared),
+            shared: shared.into(),
             segments: Vec::new(),
+            positions: Positions::default(),
+            arrangement: 0,
+            partition: None,
+            directory: Directory::default(),
             live: Words::default(),
             live_count: 0,
             next_key: 1,
@@ -74,6 +87,11 @@ impl Table {
         let rows = Arc::new(RowSet {
             table: self.shared.clone(),
             segments: self.used().to_vec(),
+            positions: self.positions.clone(),
+            arrangement: self.arrangement,
+            partition: self.partition.clone(),
+            cells: self.directory.cells.clone(),
+            next_key: self.next_key,
             live: self.live.clone(),
             live_count: self.live_count,
             version: self.version,
@@ -132,8 +150,17 @@ impl Table {
 
     /// Deletes a row, if it is live. Its memory comes back through compaction.
     pub fn remove(&mut self, key: RowKey) {
-        let found = find_row(self.used(), self.shared.shift, key);
-        if let Some(row) = found.filter(|&row| self.live.bit(row as usize)) {
+        if let Some(position) = self.positions.of(key) {
+            self.remove_at(position);
+        }
+    }
+
+    fn live_row(&self, position: u64) -> Option<u32> {
+        find_row(self.used(), self.shared.shift, position).filter(|&row| self.live.bit(row as usize))
+    }
+
+    fn remove_at(&mut self, position: u64) {
+        if let Some(row) = self.live_row(position) {
             self.live.set_bit(row as usize, false);
             self.segments[(row >> self.shared.shift) as usize].live -= 1;
             self.live_count -= 1;
@@ -176,7 +203,7 @@ impl Table {
         self.used().len().saturating_sub(1)
     }
 
-    /// Only the last segment grows by copying, and only up to a full one.
+    /// Only the last segment grows by copying, unless it is sealed, and only up to a full one.
     fn make_room(&mut self, rows: u64, is_tight: bool) -> Result<()> {
         let full = self.segment_rows();
         loop {
@@ -186,7 +213,7 @@ impl Table {
                 let needed = (u64::from(held) + lacking).next_multiple_of(CAPACITY_MIN.into());
                 if is_tight { needed } else { needed.next_power_of_two() }.min(full.into()) as u32
             };
-            match self.segments.last().map(Segment::capacity) {
+            match self.segments.last().filter(|last| last.sealed.is_none()).map(Segment::capacity) {
                 Some(capacity) if capacity < full => self.grow_last(sized(capacity))?,
                 last => {
                     self.check_span()?;
@@ -212,6 +239,7 @@ impl Table {
         self.segments[at].extend(self.next_key, count);
         let start = (at << self.shared.shift) + first as usize;
         set_bits(&mut self.live, start, count as usize);
+        self.directory.append(start as u32, count, first == 0);
         self.next_key += u64::from(count);
         self.live_count += count;
         self.version += 1;

@@ -6,11 +6,11 @@ use parking_lot::Mutex;
 use truenear_core::{Label, Matrix};
 use truenear_device::{DeviceError, MemoryUse, Result};
 
-use super::Table;
+use super::{Run, Table};
 use crate::placement::{Destination, Need, Placement};
 use crate::queue::{RowKey, TableState};
 
-/// A table finds a key by bisection, so its keys must ascend. The overflow therefore has the newest rows: while it has
+/// A table finds a position by bisection, so its positions must ascend. The overflow therefore has the newest rows: while it has
 /// any it takes every new row, and a segment moves only from the end of one table to the start of the other, or back.
 #[derive(Debug)]
 pub(crate) struct TieredTable {
@@ -66,6 +66,14 @@ impl TieredTable {
         overflow.hand_over(0, &mut self.table, end, Need::Return).map(|()| true)
     }
 
+    /// As [`Table::splice_run`]. Segments move between its tables, so both must know where the run's keys are.
+    pub fn splice_run(&mut self, run: &Run) -> Result<bool> {
+        let is_spliced =
+            self.tables_mut().try_fold(false, |done, table| table.splice_run(run).map(|it| done | it))?;
+        self.tables_mut().filter(|_| is_spliced).for_each(|table| table.adopt(&run.permutation));
+        Ok(is_spliced)
+    }
+
     fn opened(&mut self, overflows: bool) -> Result<&mut Table> {
         let is_clear = self.overflow().is_none();
         let table =
@@ -103,10 +111,9 @@ impl Table {
         let TableState { field, shift, ref centre, ref usage, .. } = *self.shared;
         let (queue, centre, usage) =
             (placement.host.cpu()?, Mutex::new(centre.lock().clone()), Arc::clone(usage));
-        Ok(Some(Self::of(
-            &self.device,
-            TableState { queue, field, shift, centre, axes: Arc::default(), usage, is_overflow: true },
-        )))
+        let shared =
+            TableState { queue, field, shift, centre, axes: Arc::default(), usage, is_overflow: true };
+        Ok(Some(Self { partition: self.partition.clone(), ..Self::of(&self.device, shared) }))
     }
 
     /// Moves the live rows of segment `at` to a new segment `other_at` of `other`.
@@ -114,14 +121,18 @@ impl Table {
         self.release();
         other.release();
         other.check_span()?;
-        let moved = self.merge(at..at + 1, other, need)?;
-        self.splice(at..at + 1, None);
+        let moved = self.merge(at..at + 1, 0..=u64::MAX, other, need)?;
+        self.splice(at..at + 1, Vec::new());
+        (self.arrangement, other.arrangement) = (self.arrangement + 1, other.arrangement + 1);
         let Some(moved) = moved else { return Ok(()) };
         if let Some(placement) = &self.device.placement {
             placement.count_move(moved.memory.placement().0);
         }
         other.appended_since_centring += u64::from(moved.rows);
-        other.splice(other_at..other_at, Some(moved));
+        let positions = moved.positions();
+        other.splice(other_at..other_at, vec![moved]);
+        self.positions.overlapping(positions).for_each(|permutation| other.adopt(permutation));
+        self.forget_positions();
         other.consider_centre()
     }
 }

@@ -8,8 +8,9 @@ use truenear_core::Storage;
 use truenear_core::limits::RANK_MAX;
 use truenear_device::{Bags, Result, Row, require};
 
+use super::Table;
 use crate::device::Device;
-use crate::queue::{Answer, Command, Job, Pending, Request, RowSet, Ticket};
+use crate::queue::{Answer, Command, Job, Pending, Request, RowSet, Segment, Ticket};
 use crate::search::{Found, Pooled, Query, Search, Source};
 
 /// It keeps its rows in device memory for as long as it lives.
@@ -76,6 +77,11 @@ impl TableView {
         Ok(self.submit(Ticket::default(), None, |answer| Job::Pool(bags, answer)).wait()?.values)
     }
 
+    /// Queues a search for the crate's own use, which a full queue does not refuse.
+    pub(crate) fn search_now(&self, search: Search) -> Pending<Found> {
+        self.submit(Ticket::default(), None, |answer| Job::Search(search, answer))
+    }
+
     pub(crate) fn submit<T: Default>(
         &self,
         ticket: Ticket,
@@ -85,6 +91,14 @@ impl TableView {
         self.table.queue.ask(|reply| {
             Command::Run(Request::new(self.rows.clone(), job(Answer::new(reply)), ticket, deadline))
         })
+    }
+
+    /// A view of new plain copies of some of its rows, in one segment, from row 0 on. Blocks.
+    pub(crate) fn plain_copy(&self, rows: &[Row]) -> Result<Self> {
+        let mut segment = Segment::new(self.allocate_rows(rows.len(), false)?);
+        self.gather_rows(&segment.memory, rows.iter().copied(), &mut None)?;
+        segment.extend(1, rows.len() as u32);
+        Ok(Table { segments: vec![segment], ..Table::of(&self.device, self.table.clone()) }.view())
     }
 
     fn can_run(&self, query: &Query, vector_count: usize) -> bool {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use truenear_core::Matrix;
-use truenear_device::{Backend, Bags, Batch, BatchQuery, BatchSize, FirstPass, Input, Mask, Probes, Result};
+use truenear_device::{
+    Backend, Bags, Batch, BatchQuery, BatchSize, CellSearch, FirstPass, Input, Mask, Result,
+};
 
 use super::first_pass::{FirstPasses, Pass};
 use super::residents::Residents;
@@ -47,16 +49,13 @@ pub(super) fn launch<B: Backend>(
         assembly.add(&part.request, part.items.clone(), newest.version);
     }
     let Assembly { runs, bags, masks, queries, .. } = assembly;
-    let probes = probes(parts, newest);
     let size = BatchSize {
-        field: newest.field(),
         tiles: newest.tiles(),
         queries: queries.len(),
         masks: masks.len(),
         k_max: queries.iter().map(|query| query.k).max().unwrap_or(0),
         hits: queries.iter().map(|query| query.k as usize).sum(),
-        list_bytes: 0,
-        lists: probes.as_ref().map_or(0, |probes| probes.lists.count()),
+        ..empty_size(&parts[0].request)
     };
     let pass = first_passes.choose(backend, residents, newest, &size)?;
     let Part { request, items } = &parts[0];
@@ -70,19 +69,40 @@ pub(super) fn launch<B: Backend>(
         queries,
         size,
         session: request.session.as_ref().map(|session| session.batch(items.clone())).transpose()?,
-        probes,
+        cells: cell_search(parts, newest),
         first_pass: pass.as_ref().map(|pass| FirstPass { axes: &pass.axes, width: pass.width }),
     };
     Ok((backend.search(slot, &residents.rows(newest), &batch)?, pass))
 }
 
-fn probes<'a>(parts: &'a [Part], newest: &RowSet) -> Option<Probes<'a>> {
-    let (first, lists) = parts[0].request.probing()?;
-    let mut counts = Vec::new();
-    for part in parts {
-        counts.extend(&part.request.probing()?.0.probes[part.items.clone()]);
+/// The size of a batch that will begin with this request, before it has any query.
+pub(super) fn empty_size(first: &Request) -> BatchSize {
+    let (view, probes) = (&first.view, first.probes().and_then(|probes| probes.iter().copied().max()));
+    let read_share = view.searched_cells().zip(probes).map_or(1.0, |(cells, probes)| {
+        (cells.rows_read(probes) + f64::from(cells.unsealed_rows))
+            / f64::from(cells.sealed_rows + cells.unsealed_rows)
+    });
+    BatchSize {
+        field: view.field(),
+        tiles: 0,
+        queries: 0,
+        masks: 0,
+        k_max: 0,
+        hits: 0,
+        list_bytes: 0,
+        cells: view.searched_cells().map_or(0, |cells| cells.count()),
+        is_probing: probes.is_some(),
+        read_share: read_share as f32,
+        is_centred: view.is_centred(),
     }
-    Some(Probes { lists, counts, tail_rows: newest.rows_from(lists.tail_row), list_use: first.list_use })
+}
+
+fn cell_search<'a>(parts: &[Part], newest: &'a RowSet) -> Option<CellSearch<'a>> {
+    let cells = newest.searched_cells()?;
+    let probes: Option<Vec<_>> =
+        parts.iter().map(|part| Some(&part.request.probes()?[part.items.clone()])).collect();
+    let is_forced = newest.table.queue.backend.forced_cells.is_some();
+    Some(CellSearch { cells, probes: probes.map(|probes| probes.concat()), is_forced })
 }
 
 #[derive(Default)]

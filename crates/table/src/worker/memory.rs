@@ -1,6 +1,5 @@
 //! Creates, swaps and frees segments, and makes room for them at the cost of the row cache and of narrow codes.
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use truenear_device::{Backend, HostRows, Purpose, Result, RowTag};
@@ -50,12 +49,21 @@ impl<B: Backend> Worker<B> {
         cache.shrink_to(backend, residents, room).map(drop)
     }
 
-    pub(super) fn read(&mut self, id: SegmentId, rows: Range<u32>) -> Result<(Vec<u8>, Vec<RowTag>)> {
-        let Resident { segment, host, .. } = self.residents.get(id);
-        match host {
-            Some(host) => Ok((host.vectors(rows.clone()).to_vec(), rows.map(|row| host.tag(row)).collect())),
-            None => self.backend.read(segment, rows),
+    pub(super) fn read(&mut self, id: SegmentId, rows: &[u32]) -> Result<(Vec<u8>, Vec<RowTag>)> {
+        let Resident { segment, host, row_bytes, .. } = self.residents.get(id);
+        let mut picked = (Vec::with_capacity(rows.len() * *row_bytes), Vec::with_capacity(rows.len()));
+        let mut pick = |vector: &[u8], tag| {
+            picked.0.extend_from_slice(vector);
+            picked.1.push(tag);
+        };
+        if let Some(host) = host {
+            rows.iter().for_each(|&row| pick(&host.vectors(row..row + 1), host.tag(row)));
+        } else if let Some((&first, &last)) = rows.iter().min().zip(rows.iter().max()) {
+            let (vectors, tags) = self.backend.read(segment, first..last + 1)?;
+            let places = rows.iter().map(|&row| (row - first) as usize);
+            places.for_each(|at| pick(&vectors[at * *row_bytes..][..*row_bytes], tags[at]));
         }
+        Ok(picked)
     }
 
     pub(super) fn swap(&mut self, ids: [SegmentId; 2]) -> Result<()> {

@@ -66,8 +66,10 @@ fn facts<B: Backend>(backend: &mut B, config: &DeviceConfig) -> BackendFacts {
         segment_bytes: backend.segment_bytes(&config.tuning),
         is_asynchronous: B::ASYNCHRONOUS,
         split_support: backend.host_vectors().map(|host| host.split_support()),
-        keeps_lists: backend.ivf_lists().is_some(),
-        assigns_lists: backend.list_assignment().is_some(),
+        reads_cells: B::READS_CELLS,
+        centres_cells: backend.centred_codes().is_some(),
+        assigns_cells: backend.cell_assignment().is_some(),
+        forced_cells: config.tuning.cells,
         first_pass: backend.narrow_codes().map_or(Some(false), |_| config.tuning.first_pass),
     }
 }
@@ -182,7 +184,7 @@ impl<B: Backend> Worker<B> {
         match command {
             Command::Run(request) => self.reads.schedule.push(request),
             Command::Create(create, reply) => drop(reply.send(self.create(create)?)),
-            Command::Read { id, rows, reply } => drop(reply.send(survivable(self.read(id, rows))?)),
+            Command::Read { id, rows, reply } => drop(reply.send(survivable(self.read(id, &rows))?)),
             Command::Swap(ids) => self.swap(ids)?,
             Command::Fill(fill) => self.writes.queue.push_back(fill),
             Command::Encode(view) if B::MIXES_CENTRES => {
@@ -193,13 +195,13 @@ impl<B: Backend> Worker<B> {
             Command::Project(view) => self.reads.first_passes.prepare(&self.backend, &self.residents, &view),
             Command::Session(command) => self.waiters.accept(&mut self.backend, command)?,
             Command::Free(id) => self.free(id)?,
-            Command::Lists(view, storage, task, reply) => {
+            Command::Assign(view, centroids, wanted, reply) => {
                 let Self { residents, backend, .. } = self;
-                let centre = residents.encode_view(backend, &view);
-                let done =
-                    centre.and_then(|centre| task.run(backend, &residents.rows(&view), &centre, &storage));
-                self.fit_cache()?;
-                let _ = reply.send(survivable(done)?);
+                let cells = residents.encode_view(backend, &view).and_then(|centre| {
+                    let able = backend.cell_assignment().expect("only a back end that can is asked");
+                    able.assign(&residents.rows(&view), &centre, &centroids, &wanted)
+                });
+                let _ = reply.send(survivable(cells)?);
             }
             Command::WaitUntilFreed(reply) => self.awaiting_free.push(reply),
             Command::Fault => panic!("injected fault"),

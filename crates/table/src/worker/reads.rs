@@ -69,9 +69,9 @@ impl<B: Backend> Reads<B> {
             && self.job_slots.is_idle()
             && self.schedule.next_is_at_least(3 * HEAD_START_QUERIES, HEAD_START_BYTES_MIN);
         let Some(slot) = self.job_slots.next_free() else { return Ok(()) };
-        // A batch that probes is not divided for a head start, since each part would read most of the lists.
+        // A batch that probes is not divided for a head start, since each part would read most of the cells.
         let fits = |size: &BatchSize| {
-            backend.fits(size) && (!wants_head_start || size.lists > 0 || size.queries <= HEAD_START_QUERIES)
+            backend.fits(size) && (!wants_head_start || size.is_probing || size.queries <= HEAD_START_QUERIES)
         };
         let scheduled = || {
             let (parts, now) = (self.schedule.next(fits)?, Instant::now());

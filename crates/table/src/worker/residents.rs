@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use hashbrown::HashMap;
 use truenear_device::{Axes, Backend, Centre, HostRows, NarrowCodes, Result, Rows, TILE_ROWS};
 
-use crate::queue::{RowSet, Segment, SegmentId};
+use crate::queue::{Coding, RowSet, Segment, SegmentId};
 
 pub(super) struct Resident<B: Backend> {
     pub segment: B::Segment,
@@ -16,7 +16,8 @@ pub(super) struct Resident<B: Backend> {
     pub row_bytes: usize,
     /// Rows whose vectors have arrived.
     pub filled: u32,
-    /// Rows coded relative to centre number `centre_version`.
+    pub coding: Coding,
+    /// Rows that are coded. If that is plainly, it is relative to centre number `centre_version`.
     encoded: u32,
     centre_version: u64,
     capacity: u32,
@@ -37,6 +38,7 @@ impl<B: Backend> Resident<B> {
             host,
             row_bytes,
             filled: 0,
+            coding: Coding::Plain,
             encoded: 0,
             centre_version: 0,
             capacity,
@@ -48,6 +50,21 @@ impl<B: Backend> Resident<B> {
 
     /// Codes the rows that are new, or all of them if the centre is.
     pub fn encode(&mut self, backend: &mut B, centre: &Centre) -> Result<()> {
+        match &self.coding {
+            Coding::Plain => self.encode_plainly(backend, centre),
+            Coding::Centred(sealed) if self.encoded == 0 && self.filled == sealed.rows() => {
+                let able = backend.centred_codes().expect("only a back end that can is asked");
+                let radii =
+                    able.encode_centred(&mut self.segment, &sealed.partition.centroids, &sealed.spans)?;
+                sealed.radii.get_or_init(|| radii);
+                self.encoded = self.filled;
+                Ok(())
+            }
+            Coding::Centred(_) | Coding::Staging => Ok(()),
+        }
+    }
+
+    fn encode_plainly(&mut self, backend: &mut B, centre: &Centre) -> Result<()> {
         if self.centre_version != centre.version {
             (self.centre_version, self.encoded, self.projected) = (centre.version, 0, 0);
         }

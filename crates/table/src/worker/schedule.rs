@@ -9,7 +9,7 @@ use std::time::Instant;
 use hashbrown::{HashMap, HashSet};
 use truenear_device::{BATCH_QUERIES_MAX, Bags, BatchSize, POOLED_BYTES_MAX};
 
-use super::batch::MaskKey;
+use super::batch::{MaskKey, empty_size};
 use crate::queue::{Job, Request};
 use crate::search::Search;
 
@@ -89,7 +89,8 @@ fn take_parts(
             (Job::Search(..), Some(_)) if request.session.is_some() => (0, false),
             (Job::Search(search, _), first)
                 if first.is_none_or(|f| {
-                    f.request.view.layout == request.view.layout && f.request.probes_like(&request)
+                    f.request.view.layout == request.view.layout
+                        && f.request.probes().is_some() == request.probes().is_some()
                 }) =>
             {
                 let forming = forming.get_or_insert_with(|| FormingBatch::new(&request));
@@ -173,9 +174,6 @@ struct FormingBatch {
 
 impl FormingBatch {
     fn new(first: &Request) -> Self {
-        let (field, lists) = (first.view.field(), first.probing().map_or(0, |(_, lists)| lists.count()));
-        let size =
-            BatchSize { field, tiles: 0, queries: 0, masks: 0, k_max: 0, hits: 0, list_bytes: 0, lists };
-        Self { size, masks: HashSet::new() }
+        Self { size: empty_size(first), masks: HashSet::new() }
     }
 }

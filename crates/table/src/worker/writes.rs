@@ -12,7 +12,7 @@ use truenear_device::{Backend, Centre, Result, RowTag, UPLOAD_BYTES_MAX};
 use super::job_slots::JobSlots;
 use super::residents::Residents;
 use super::survivable;
-use crate::queue::{Fill, Reply, SegmentId, Write};
+use crate::queue::{Coding, Fill, Reply, SegmentId, Write};
 
 /// One job slot is filled while the other is copied.
 const IN_FLIGHT_MAX: usize = 2;
@@ -61,6 +61,7 @@ impl<B: Backend> Writes<B> {
         let (Some(fill), Some(slot)) = (self.queue.front(), self.job_slots.next_free()) else {
             return Ok(());
         };
+        residents.get(fill.to).coding = fill.coding.clone();
         let piece_rows = UPLOAD_BYTES_MAX / (residents.get(fill.to).row_bytes + size_of::<RowTag>());
         let total = match &fill.write {
             Write::Upload { tags, .. } => tags.len(),
@@ -95,10 +96,11 @@ impl<B: Backend> Writes<B> {
         while let Some((piece, ..)) = self.job_slots.take_finished(backend)? {
             let resident = residents.get(piece.to);
             resident.filled = piece.end;
-            // Short of memory, the first search that needs these codes will try again.
-            let _ = survivable(resident.encode(backend, &piece.centre))?;
+            let coded = survivable(resident.encode(backend, &piece.centre))?;
+            // Short of memory, the first search that needs plain codes will try again. Centred ones must give radii now.
+            let coded = if matches!(resident.coding, Coding::Centred(_)) { coded } else { Ok(()) };
             if let Some(reply) = piece.reply {
-                let _ = reply.send(Ok(()));
+                let _ = reply.send(coded);
             }
         }
         Ok(())

@@ -2,12 +2,12 @@
 //!
 //! `TRUENEAR_TEST_REQUIRE=cuda:0` makes a missing device a failure instead.
 
+mod cells;
 mod cpu;
 mod data;
 mod exactness;
 mod filters;
 mod first_pass;
-mod ivf;
 mod limits;
 mod long_scans;
 mod model;
@@ -21,7 +21,8 @@ use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
 use truenear_table::{
-    Backing, Device, DeviceChoice, DeviceConfig, DeviceInfo, Instructions, ScanKernel, Tuning, WgpuTuning,
+    Backing, Device, DeviceChoice, DeviceConfig, DeviceInfo, ForcedCells, Instructions, ScanKernel, Tuning,
+    WgpuTuning,
 };
 
 /// A device, and what opened it, for the cases that need one of their own.
@@ -61,6 +62,10 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
         dispatch_groups_max: Some(100),
         hardware_shapes: false,
     };
+    let plain = Tuning { cells: Some(ForcedCells::Plain), ..small.clone() };
+    let narrowed = Tuning { first_pass: Some(true), ..plain.clone() };
+    let centred = Tuning { cells: Some(ForcedCells::Centred), ..small.clone() };
+    let split_in = |cells| Tuning { cells: Some(cells), always_scan: true, ..split.clone() };
     let cuda = DeviceChoice::Cuda(0);
     let (hip, rocblas) = (DeviceChoice::Hip(0), Some(ScanKernel::Rocblas));
     vec![
@@ -72,6 +77,20 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
         ("cpu_neon", DeviceChoice::Cpu, forcing(Instructions::Neon)),
         ("cpu_portable", DeviceChoice::Cpu, forcing(Instructions::Portable)),
         ("cpu_first_pass", DeviceChoice::Cpu, Tuning { first_pass: Some(true), ..small.clone() }),
+        ("cpu_cells", DeviceChoice::Cpu, plain.clone()),
+        ("cpu_cells_first_pass", DeviceChoice::Cpu, narrowed.clone()),
+        ("cpu_centred", DeviceChoice::Cpu, centred.clone()),
+        ("hip_cells", hip, plain.clone()),
+        ("hip_cells_first_pass", hip, narrowed.clone()),
+        ("hip_centred", hip, centred.clone()),
+        ("cuda_cells", cuda, plain.clone()),
+        ("cuda_cells_first_pass", cuda, narrowed),
+        ("cuda_cells_split", cuda, split_in(ForcedCells::Plain)),
+        ("cuda_centred", cuda, centred.clone()),
+        ("cuda_centred_split", cuda, split_in(ForcedCells::Centred)),
+        ("wgpu_cells", wgpu, plain),
+        ("wgpu_centred", wgpu, centred),
+        ("wgpu_cells_split", wgpu, split_in(ForcedCells::Plain)),
         ("hip", hip, Tuning::default()),
         ("hip_dp4a", hip, Tuning { scan: Some(ScanKernel::Dp4a), ..small.clone() }),
         ("hip_rocblas", hip, Tuning { scan: rocblas, always_scan: true, ..Tuning::default() }),
@@ -138,10 +157,10 @@ fn is_slow_in_software(setup: &str, case: &str) -> bool {
     ];
     match setup {
         "wgpu_split" => !staging.contains(&case),
+        "wgpu_cells" | "wgpu_centred" => !staging.contains(&case) && !is_in(cells::CASES),
+        "wgpu_cells_split" => !falling_back[..2].contains(&case) && !case.starts_with("sealing_"),
         "wgpu_split_fallback" => !falling_back[..4].contains(&case),
-        "wgpu_poorest" => {
-            [worker::CASES, writes::CASES, ivf::CASES].into_iter().any(is_in) || thorough.contains(&case)
-        }
+        "wgpu_poorest" => [worker::CASES, writes::CASES].into_iter().any(is_in) || thorough.contains(&case),
         "wgpu_fallback" => !falling_back.contains(&case),
         _ => false,
     }
@@ -149,13 +168,7 @@ fn is_slow_in_software(setup: &str, case: &str) -> bool {
 
 /// Whether a case tests something that this device does not have.
 fn does_not_apply(device: &DeviceInfo, case: &str) -> bool {
-    let is_wgpu = matches!(device.id, DeviceChoice::Wgpu(_));
-    match case {
-        "list_memory_is_charged_and_comes_back" => is_wgpu,
-        "vectors_leave_a_full_card_to_make_room_for_lists" => is_wgpu || device.id == DeviceChoice::Cpu,
-        "default_budgets_fit_the_memory_shared_with_the_host" => device.memory_backing != Backing::Host,
-        _ => false,
-    }
+    case == "default_budgets_fit_the_memory_shared_with_the_host" && device.memory_backing != Backing::Host
 }
 
 fn main() -> ExitCode {
@@ -182,8 +195,8 @@ fn main() -> ExitCode {
             assert!(!name.starts_with("wgpu") || std::env::var_os("CI").is_none(), "{error}");
             eprintln!("SKIPPED {name}: {error}");
         }
-        let everywhere =
-            [exactness::CASES, filters::CASES, pooling::CASES, writes::CASES, worker::CASES, ivf::CASES];
+        let everywhere = [exactness::CASES, filters::CASES, pooling::CASES, writes::CASES, worker::CASES];
+        let sealed = if name.contains("cells") || name.contains("centred") { cells::CASES } else { &[] };
         let large = if matches!(name, "cuda" | "hip" | "hip_rocblas") { scale::CASES } else { &[] };
         let own = if name == "cpu" { cpu::CASES } else { &[] };
         let split = if name.starts_with("wgpu") && !name.contains("split") { limits::CASES } else { &[] };
@@ -195,6 +208,7 @@ fn main() -> ExitCode {
         for &(case, run) in everywhere
             .into_iter()
             .flatten()
+            .chain(sealed)
             .chain(tiered)
             .chain(own)
             .chain(large)

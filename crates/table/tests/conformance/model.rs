@@ -1,9 +1,13 @@
 //! A table beside a plain list of its rows, and the float64 search that its answers are held to.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use truenear_core::{DenseField, Label, Matrix, Metric};
-use truenear_table::{Device, Found, Hit, Query, Row, RowKey, Search, Table, TableView};
+use truenear_table::{
+    Centroids, Change, Device, DeviceError, Found, Hit, Query, Row, RowKey, Sealer, Search, Table, TableView,
+    Urgency,
+};
 
 #[derive(Clone)]
 pub struct Stored {
@@ -15,6 +19,10 @@ pub struct Model {
     pub table: Table,
     pub field: DenseField,
     pub rows: HashMap<Label, Stored>,
+    /// The centroids of its index.
+    pub index: Option<Arc<Centroids>>,
+    sealer: Sealer,
+    seals: bool,
     next_label: Label,
 }
 
@@ -30,7 +38,15 @@ pub fn matrix(vectors: &[Vec<f32>]) -> Matrix {
 
 impl Model {
     pub fn new(device: &Device, field: DenseField) -> Self {
-        Self { table: Table::new(device, field), field, rows: HashMap::new(), next_label: 0 }
+        Self {
+            table: Table::new(device, field),
+            field,
+            rows: HashMap::new(),
+            index: None,
+            sealer: Sealer::default(),
+            seals: device.forces_cells(),
+            next_label: 0,
+        }
     }
 
     /// Rows get the labels 0, 1, 2 and so on.
@@ -45,8 +61,32 @@ impl Model {
         self.put(&labels, vectors);
     }
 
-    /// Overwrites the labels that exist.
+    /// Overwrites the labels that exist. Where cells are forced, it leaves most rows sealed and the last few not.
     pub fn put(&mut self, labels: &[Label], vectors: &[Vec<f32>]) {
+        if !self.seals {
+            return self.put_unsealed(labels, vectors);
+        }
+        let sealed = labels.len() - (labels.len() / 8).min(20);
+        self.put_unsealed(&labels[..sealed], &vectors[..sealed]);
+        self.seal(Urgency::Paused);
+        if sealed < labels.len() {
+            self.put_unsealed(&labels[sealed..], &vectors[sealed..]);
+        }
+    }
+
+    /// The next step of sealing, not yet applied.
+    pub fn next_change(&mut self, urgency: Urgency) -> Option<Change> {
+        let view = self.table.view().into();
+        self.sealer.step::<DeviceError>(&view, self.index.as_ref(), urgency, |_| Ok(())).unwrap()
+    }
+
+    pub fn seal(&mut self, urgency: Urgency) {
+        while let Some(change) = self.next_change(urgency) {
+            self.table.change_cells(change).unwrap();
+        }
+    }
+
+    pub fn put_unsealed(&mut self, labels: &[Label], vectors: &[Vec<f32>]) {
         let stored = matrix(vectors).to_storage(self.field.storage);
         let first = self.table.append(&stored, labels).unwrap();
         for ((&label, values), at) in labels.iter().zip(stored.to_f32().chunks(vectors[0].len())).zip(0..) {

@@ -9,7 +9,7 @@ use truenear_core::{
     offload,
 };
 use truenear_payload::TopK;
-use truenear_table::{self as table, DeviceError, Found, Hit, ListUse, QueryFault, Search, Source};
+use truenear_table::{self as table, DeviceError, Found, Hit, QueryFault, Search, Source};
 
 use crate::query::node::{Method, Node, Target};
 use crate::query::run::Run;
@@ -180,8 +180,8 @@ impl Run {
         if kind.uses_index {
             let counts = &self.state.shared.probe_counts;
             counts.asked.fetch_add(probes.len() as u64, Relaxed);
-            if let Some(ivf) = field.index.as_ref().and_then(|index| index.ivf.as_ref()) {
-                let found = ivf.search(&field.table, search, probes, ListUse::Quickest).await?;
+            if let Some(centroids) = field.centroids() {
+                let found = field.table.search_cells(centroids, search, probes).await?;
                 counts.repeated.fetch_add(found.repeated as u64, Relaxed);
                 return Ok(found);
             }

@@ -23,8 +23,9 @@ const PROJECTION_PAUSE: Duration = Duration::from_millis(2);
 /// After memory has run short, no narrow codes are made for this long.
 const SHORTAGE_TIME: Duration = Duration::from_secs(10);
 
-/// Batches share a choice of width if they have the same axes, and about as many queries and as great a k.
-type Class = (usize, u32, u32);
+/// Batches share a choice of width if they have the same axes and about as many queries and as great a k, and if both
+/// or neither probe.
+type Class = (usize, u32, u32, bool);
 
 /// The first pass of one batch.
 pub(super) struct Pass {
@@ -62,7 +63,7 @@ impl FirstPasses {
         view: &RowSet,
         size: &BatchSize,
     ) -> Result<Option<Pass>> {
-        let suits = size.k_max <= FIRST_PASS_K_MAX && size.lists == 0 && view.live_rows() > 0;
+        let suits = size.k_max <= FIRST_PASS_K_MAX && !size.is_centred && view.live_rows() > 0;
         let Some(axes) = view.table.axes.get().filter(|_| suits) else { return Ok(None) };
         let Some(lacking) = self.lacking(backend, residents, view, &axes) else { return Ok(None) };
         let rows: usize = lacking.iter().map(|id| residents.0[id].unprojected(&axes).len()).sum();
@@ -76,10 +77,15 @@ impl FirstPasses {
                 return Ok(None);
             }
         }
+        let read = BatchSize { tiles: (size.tiles as f32 * size.read_share).ceil() as u32, ..*size };
         let (queries, load) =
-            (size.queries as u32, Load::new(size, narrow_codes(backend).pass_costs(size.queries)));
-        let class =
-            (Arc::as_ptr(&axes).addr(), (2 * queries - 1).ilog2().div_ceil(2), size.k_max.max(1).ilog(4));
+            (size.queries as u32, Load::new(&read, narrow_codes(backend).pass_costs(size.queries)));
+        let class = (
+            Arc::as_ptr(&axes).addr(),
+            (2 * queries - 1).ilog2().div_ceil(2),
+            size.k_max.max(1).ilog(4),
+            size.is_probing,
+        );
         let width = if self.is_forced {
             self.forced_batches += 1;
             Axes::widths(axes.width).nth(self.forced_batches % Axes::widths(axes.width).count())
@@ -98,7 +104,7 @@ impl FirstPasses {
 
     /// Has the background make the narrow codes that a view lacks.
     pub fn prepare<B: Backend>(&mut self, backend: &B, residents: &Residents<B>, view: &RowSet) {
-        if let Some(axes) = view.table.axes.get()
+        if let Some(axes) = view.table.axes.get().filter(|_| !view.is_centred())
             && let Some(lacking) = self.lacking(backend, residents, view, &axes)
         {
             self.defer(lacking, &axes);

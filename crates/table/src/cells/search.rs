@@ -1,33 +1,29 @@
-//! A search through the lists, and the exact one that follows for the queries that they leave short.
+//! A search of some cells, and the exact one that follows for the queries that they leave short.
 
 use std::sync::Arc;
 
-use truenear_device::{DeviceError, ListUse, Result, require};
+use truenear_device::{Centroids, DeviceError, Result, require};
 
-use super::Ivf;
 use crate::multi_device::MultiDeviceView;
 use crate::search::{Found, Probing, Query, Search};
 
-impl Ivf {
-    /// Searches the view that it follows. Query `i` reads the tail and its best `probes[i]` lists, and is exact
-    /// within those.
-    pub async fn search(
+impl MultiDeviceView {
+    /// Query `i` reads at least the cells of its best `probes[i]` centroids and the rows that are not sealed on those
+    /// centroids, and is exact within what it reads.
+    pub async fn search_cells(
         &self,
-        view: &MultiDeviceView,
+        centroids: &Arc<Centroids>,
         search: Search,
         mut probes: Vec<u32>,
-        list_use: ListUse,
     ) -> Result<Found> {
         require(probes.len() == search.queries.len() && !probes.contains(&0), "each query needs probes")?;
-        probes.iter_mut().for_each(|probes| *probes = self.centroids.count().min(*probes));
-        let filled = self.serving.iter().filter(|lists| lists.stored.slots > 0);
-        let lists = filled.map(|lists| (lists.layout, lists.stored.clone())).collect();
-        let probing = Some(Arc::new(Probing { lists, probes, list_use }));
-        let found = view.search(Search { probing, ..search.clone() })?.await?;
+        probes.iter_mut().for_each(|probes| *probes = centroids.count().min(*probes));
+        let probing = Some(Arc::new(Probing { centroids: centroids.clone(), probes }));
+        let found = self.search(Search { probing, ..search.clone() })?.await?;
 
         let mut again = found.unsure.clone();
         if found.work.probed > 0 {
-            let rows = view.live_rows();
+            let rows = self.live_rows();
             let is_short = |&at: &usize| {
                 let query = &search.queries[at];
                 // A threshold alone is expected to leave few hits.
@@ -43,7 +39,7 @@ impl Ivf {
         again.dedup();
         let queries: Vec<Query> = again.iter().map(|&at| search.queries[at].clone()).collect();
         let hits_max = search.hits_max;
-        splice(&found, &again, &view.search(Search { queries, ..search })?.await?, hits_max)
+        splice(&found, &again, &self.search(Search { queries, ..search })?.await?, hits_max)
     }
 }
 

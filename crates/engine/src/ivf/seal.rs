@@ -1,0 +1,137 @@
+//! Seals each field's rows in cells, on a thread of its own, while searches and writes go on.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use truenear_core::{Code, Quoted};
+use truenear_table::{DeviceError, Sealer, Urgency};
+
+use crate::collection::{Shared, State};
+use crate::{EngineError, Result};
+
+const CHECK_EVERY: Duration = Duration::from_millis(250);
+/// How long a field is left alone after sealing it failed.
+const BACK_OFF: Duration = Duration::from_secs(30);
+/// The longest rest between two pieces of work, beside writes.
+const REST_MAX: Duration = Duration::from_millis(100);
+
+/// Why a step ended early.
+enum Stop {
+    Interrupted,
+    Failed(EngineError),
+}
+
+impl From<DeviceError> for Stop {
+    fn from(error: DeviceError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl Shared {
+    pub fn start_sealing(self: &Arc<Self>) -> Result<()> {
+        let (shared, (running, stopped)) = (self.clone(), mpsc::channel());
+        let thread = thread::Builder::new().name("sealing".into()).spawn(move || {
+            let mut rest = Duration::ZERO;
+            while stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
+                rest = match catch_unwind(AssertUnwindSafe(|| shared.sealing_pass(None))) {
+                    Ok(true) => Duration::ZERO,
+                    Ok(false) => CHECK_EVERY,
+                    Err(_) => BACK_OFF,
+                };
+            }
+        });
+        let thread = thread.map_err(|_| EngineError::Internal("the sealing thread did not start"))?;
+        *self.sealing.thread.lock() = Some((running, thread));
+        Ok(())
+    }
+
+    /// Takes one step for each field, and returns whether any was due. By default each has the urgency that its writes
+    /// allow.
+    pub fn sealing_pass(&self, urgency: Option<Urgency>) -> bool {
+        let mut was_due = false;
+        for collection in self.open_collections() {
+            for at in 0..collection.schema.dense.len() {
+                was_due |= collection.seal_step(at, urgency, |_| ()).unwrap_or(false);
+            }
+        }
+        was_due
+    }
+}
+
+impl State {
+    /// Returns whether a step was due. `report` hears the share of it that is done.
+    pub(super) fn seal_step(
+        &self,
+        at: usize,
+        urgency: Option<Urgency>,
+        report: impl Fn(f64),
+    ) -> Result<bool> {
+        let mut fields = self.maintenance.sealing.lock();
+        fields.resize_with(self.schema.dense.len(), Default::default);
+        let (own, view) = (&mut fields[at], self.view()?);
+        let (field, is_asked) = (&view.fields[at], urgency == Some(Urgency::Thorough));
+        let urgency = urgency.unwrap_or_else(|| own.urgency(&field.table));
+        let is_resting = !is_asked && own.failed_at.is_some_and(|since| since.elapsed() < BACK_OFF);
+        if is_resting || !own.sealer.is_due(&field.table, field.centroids(), urgency) {
+            return Ok(false);
+        }
+        drop(view);
+        let outcome = self.shared.with_index_room(|| self.try_seal(at, &mut own.sealer, urgency, &report));
+        let has_changed = own.failed_at.is_some() || outcome.is_err();
+        own.failed_at = outcome.is_err().then(Instant::now);
+        if has_changed {
+            self.note_sealing(at, outcome.clone().err())?;
+        }
+        outcome.map(|()| true)
+    }
+
+    fn try_seal(
+        &self,
+        at: usize,
+        sealer: &mut Sealer,
+        urgency: Urgency,
+        report: &impl Fn(f64),
+    ) -> Result<()> {
+        let (shared, _running) = (&self.shared, self.shared.sealing.begin_step());
+        let mut working_since = Instant::now();
+        let advance = |share| {
+            report(share);
+            if urgency < Urgency::Paused {
+                thread::sleep(working_since.elapsed().min(REST_MAX));
+            } else {
+                shared.clients.give_way(working_since.elapsed());
+            }
+            working_since = Instant::now();
+            shared.check_running().and(self.view().map(drop)).map_err(Stop::Failed)?;
+            if shared.sealing.is_interrupted() { Err(Stop::Interrupted) } else { Ok(()) }
+        };
+        let (table, centroids) =
+            self.view().map(|it| (it.fields[at].table.clone(), it.fields[at].centroids().cloned()))?;
+        match sealer.step(&table, centroids.as_ref(), urgency, advance) {
+            Ok(Some(change)) => {
+                let mut writer = self.writer()?;
+                let changed = writer.draft.tables[at].change_cells(change);
+                writer.publish(self);
+                Ok(changed?)
+            }
+            Ok(None) | Err(Stop::Interrupted) => Ok(()),
+            Err(Stop::Failed(error)) => Err(error),
+        }
+    }
+
+    /// Logs a failure, and shows it or its end in the field's index.
+    fn note_sealing(&self, at: usize, failure: Option<EngineError>) -> Result<()> {
+        let mut writer = self.writer()?;
+        if let Some(error) = failure.as_ref().filter(|error| error.code() != Code::ShuttingDown) {
+            tracing::warn!(collection = %Quoted(&self.name), %error, "rows could not be sealed in cells");
+        }
+        if let Some(index) = writer.draft.view.fields[at].index.as_mut().filter(|it| it.centroids.is_some()) {
+            index.failure = failure;
+            writer.publish(self);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Chooses the segments to seal next.
+
+use std::ops::Range;
+
+use truenear_device::code_bytes;
+
+use crate::multi_device::MultiDeviceView;
+use crate::queue::Segment;
+use crate::table::TableView;
+
+/// Fewer pending rows than this cost less to scan than to seal. Forced cells take far fewer.
+const PENDING_ROWS_MIN: [u32; 2] = [1024, 24];
+/// While writes go on, pending rows wait until they are one part in this many of the table.
+const PENDING_PARTS: u32 = 32;
+/// Adjacent runs are merged unless the older has more than this many times the rows of the newer. So a table has few
+/// runs, and a row is rewritten few times.
+const RUN_RATIO: u32 = 2;
+
+/// How soon pending rows are sealed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// Rows are pouring in, so any cells would soon be outgrown. Only those of an index are filled.
+    Loading,
+    /// Writes go on, and sealing waits for a good share of new rows.
+    Writing,
+    /// Writes have paused, so as few rows are sealed as are worth it.
+    Paused,
+    /// Every row is sealed.
+    Thorough,
+}
+
+impl TableView {
+    /// Whether its rows are sealed at all.
+    pub(super) fn seals(&self) -> bool {
+        let backend = &self.table.queue.backend;
+        backend.reads_cells || self.forces_cells()
+    }
+
+    fn forces_cells(&self) -> bool {
+        self.table.queue.backend.forces_cells()
+    }
+
+    /// With no partition, a segment that is still coded on the last one is pending too.
+    fn is_pending(&self, segment: &Segment) -> bool {
+        let is_due = if self.partition.is_some() { self.seals() } else { segment.sealed.is_some() };
+        is_due && segment.live > 0 && self.current(segment).is_none()
+    }
+
+    fn pending_rows(&self) -> u32 {
+        self.segments.iter().filter(|it| self.is_pending(it)).map(|it| it.live).sum()
+    }
+
+    fn pending_rows_min(&self, urgency: Urgency) -> u32 {
+        let least = PENDING_ROWS_MIN[usize::from(self.forces_cells())];
+        let is_stale = |it: &Segment| it.sealed.is_some() && self.is_pending(it);
+        match &self.partition {
+            _ if urgency == Urgency::Thorough || self.segments.iter().any(is_stale) => 1,
+            // A scan of a cell reads a whole tile for a range of one row.
+            Some(it) if !it.is_index && !it.is_centred && !self.forces_cells() => {
+                let share = if urgency == Urgency::Paused { 0 } else { self.live_rows() / PENDING_PARTS };
+                least.max(2 * it.centroids.count()).max(share)
+            }
+            _ => least,
+        }
+    }
+
+    /// Pending segments, or else two runs to merge.
+    pub(super) fn next_window(&self, urgency: Urgency) -> Option<Range<usize>> {
+        let first = self.segments.iter().position(|it| self.is_pending(it));
+        if let Some(first) = first.filter(|_| self.pending_rows() >= self.pending_rows_min(urgency)) {
+            let pending = self.segments[first..].iter().take_while(|it| self.is_pending(it)).count();
+            return Some(first..first + self.room_for(&self.segments[first..first + pending]).max(1));
+        }
+        let mut end = 0;
+        let runs = self.segments.chunk_by(|a, b| a.run() == b.run()).map(|run| {
+            end += run.len();
+            let is_current = self.current(&run[0]).is_some();
+            (end - run.len()..end, run.iter().filter(|_| is_current).map(|it| it.live).sum::<u32>())
+        });
+        runs.collect::<Vec<_>>().windows(2).rev().find_map(|pair| {
+            let ((older, old_rows), (newer, new_rows)) = (&pair[0], &pair[1]);
+            let both = &self.segments[older.start..newer.end];
+            let is_due = (1..=RUN_RATIO * new_rows).contains(old_rows);
+            (is_due && self.room_for(both) == both.len()).then_some(older.start..newer.end)
+        })
+    }
+
+    /// How many of these segments there is room to copy, beside one for staging, in half of the memory that rows could
+    /// still take. A device always keeps room to copy one alone.
+    fn room_for(&self, segments: &[Segment]) -> usize {
+        let host = self.device.placement.as_ref().map(|placement| placement.host.ledger.spare_bytes(0));
+        let own = self.table.queue.backend.ledger.spare_bytes(0);
+        let mut left = [own, host.unwrap_or(0)].map(|spare| spare / 2);
+        let largest = segments.iter().map(Segment::capacity).max().unwrap_or(0);
+        let staging = &mut left[usize::from(self.table.is_overflow)];
+        *staging = staging.saturating_sub(self.table.queue.segment_bytes(&self.field(), largest, false));
+        let takes = |segment: &&Segment| {
+            let wanted = segment.memory.placement().1;
+            left.iter_mut()
+                .zip(wanted)
+                .all(|(left, wanted)| left.checked_sub(wanted).map(|rest| *left = rest).is_some())
+        };
+        segments.iter().take_while(takes).count()
+    }
+}
+
+impl MultiDeviceView {
+    /// The live rows that wait to be sealed on its partition.
+    pub fn pending_rows(&self) -> u64 {
+        self.tables().map(|table| u64::from(table.pending_rows())).sum()
+    }
+
+    /// The live rows on devices that seal theirs.
+    pub fn sealable_rows(&self) -> u64 {
+        self.tables().filter(|table| table.seals()).map(|table| u64::from(table.live_rows())).sum()
+    }
+
+    /// About the device memory of its centroids and its directories of cells.
+    pub fn cell_bytes(&self) -> u64 {
+        let centroid_bytes = 5 * code_bytes(&self.field()) as u64 + 24;
+        let cells = self.tables().filter_map(|table| table.cells.as_ref());
+        cells
+            .map(|cells| u64::from(cells.count()) * centroid_bytes + 8 * u64::from(cells.range_count()))
+            .sum()
+    }
+}
