@@ -1,4 +1,4 @@
-"""SIGHUP reads the key files and the TLS files again."""
+"""The key files and the TLS files are read again, at SIGHUP or when they change."""
 
 import contextlib
 import json
@@ -79,3 +79,6 @@ def test_sighup_replaces_keys_and_certificate_unless_a_file_is_bad(tmp_path: Pat
         assert (statuses(), certificates()) == ([401, 401, 404, 403, 404], {second})
         assert connection.sock.getpeercert(binary_form=True) == first, "the open connection went on"
         assert "secret" not in server.log.read_text()
+
+        third = make_certificate(tmp_path, "third")
+        wait_for("the certificate, with no signal", lambda: certificates() == {third})

@@ -42,8 +42,9 @@ impl Api {
         name: String,
         chunks: impl Stream<Item = Result<Bytes>> + Send + 'static,
     ) -> Result<CollectionInfo> {
+        let engine = self.engine().for_current_caller()?;
+        engine.check_manage(&name)?;
         let permit = self.snapshot_permit()?;
-        let engine = self.engine().clone();
         let mut input = ChunkReader {
             chunks: chunks.fuse().boxed(),
             runtime: Handle::current(),

@@ -3,13 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use axum::http::Extensions;
 use tokio::sync::Semaphore;
 use truenear_core::limits::SNAPSHOTS_MAX;
 use truenear_engine::Engine;
-use truenear_engine::jobs::JobInfo;
 use truenear_engine::table::Rejected;
-use truenear_guard::{ReadOnlyKey, Refusal};
 
 use crate::{DeviceReport, RejectedDevice, Result, UsableDevice};
 
@@ -19,6 +16,7 @@ pub struct Api(Arc<Shared>);
 
 struct Shared {
     engine: Engine,
+    unrestricted: Engine,
     rejected: OnceLock<Vec<Rejected>>,
     snapshots: Arc<Semaphore>,
     draining: AtomicBool,
@@ -29,15 +27,22 @@ impl Api {
     pub fn new(engine: Engine) -> Self {
         let snapshots = Arc::new(Semaphore::new(SNAPSHOTS_MAX));
         Self(Arc::new(Shared {
-            engine,
+            engine: engine.for_requests(),
+            unrestricted: engine,
             rejected: OnceLock::new(),
             snapshots,
             draining: AtomicBool::new(false),
         }))
     }
 
-    pub fn engine(&self) -> &Engine {
+    /// It acts for the caller of the current request.
+    pub(crate) fn engine(&self) -> &Engine {
         &self.0.engine
+    }
+
+    /// For the server's own work, and never for a request.
+    pub fn unrestricted_engine(&self) -> &Engine {
+        &self.0.unrestricted
     }
 
     /// Records the devices that were passed over at start. Only the first call counts.
@@ -59,19 +64,12 @@ impl Api {
     }
 
     pub(crate) fn devices(&self) -> Result<DeviceReport> {
+        self.engine().check_server_read()?;
         let devices: Vec<_> = self.engine().devices().iter().map(UsableDevice::from).collect();
         if devices.is_empty() {
             self.engine().ready()?;
         }
         let rejected = self.0.rejected.get().into_iter().flatten().map(RejectedDevice::from).collect();
         Ok(DeviceReport { devices, rejected })
-    }
-
-    /// A read-only key may cancel the kinds of job that it may start.
-    pub(crate) fn cancel_job_for(&self, extensions: &Extensions, id: &str) -> Result<JobInfo> {
-        if extensions.get::<ReadOnlyKey>().is_some() && self.engine().job_kind(id)?.writes() {
-            return Err(Refusal::ReadOnly.into());
-        }
-        Ok(self.engine().cancel_job(id)?)
     }
 }

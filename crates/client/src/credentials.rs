@@ -13,11 +13,13 @@ use rustls::pki_types::pem::PemObject;
 use crate::{Error, Result};
 
 const KEY_BYTES_MAX: usize = 1024;
+/// A token grows with the collections that it lists.
+const TOKEN_BYTES_MAX: usize = 8192;
 const FILE_MIB_MAX: u64 = 4;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Credentials {
-    /// The server's API key
+    /// The server's API key, or a token
     #[arg(long, global = true, env = "TRUENEAR_API_KEY", value_name = "KEY")]
     #[arg(hide_env_values = true, allow_hyphen_values = true)]
     pub api_key: Option<String>,
@@ -36,7 +38,8 @@ impl Credentials {
     /// The value of the `Authorization` header, in printable ASCII.
     pub(crate) fn authorization(&self) -> Result<Option<String>> {
         let Some(key) = &self.api_key else { return Ok(None) };
-        check_key(key).map_err(|source| Error::Setting { place: "--api-key".into(), source })?;
+        check_secret(key, TOKEN_BYTES_MAX)
+            .map_err(|source| Error::Setting { place: "--api-key".into(), source })?;
         Ok(Some(format!("Bearer {key}")))
     }
 
@@ -50,10 +53,14 @@ impl Credentials {
 
 /// Refuses a key that a header could not carry. The error does not quote it.
 pub fn check_key(key: &str) -> io::Result<()> {
-    if (1..=KEY_BYTES_MAX).contains(&key.len()) && key.bytes().all(|byte| byte.is_ascii_graphic()) {
+    check_secret(key, KEY_BYTES_MAX)
+}
+
+fn check_secret(key: &str, bytes_max: usize) -> io::Result<()> {
+    if (1..=bytes_max).contains(&key.len()) && key.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Ok(());
     }
-    Err(io::Error::other(format!("a key has 1 to {KEY_BYTES_MAX} printable ASCII characters, and no space")))
+    Err(io::Error::other(format!("a key has 1 to {bytes_max} printable ASCII characters, and no space")))
 }
 
 /// Reads a file of settings, keys or certificates.

@@ -47,7 +47,7 @@ impl Error {
 
     /// Whether the server did nothing, and may soon take the same request.
     pub fn is_busy(&self) -> bool {
-        matches!(self.code(), Some(Code::QueueFull | Code::Starting))
+        matches!(self.code(), Some(Code::QueueFull | Code::RateLimited | Code::Starting))
     }
 
     /// Whether a write that failed in this way may have committed all the same.

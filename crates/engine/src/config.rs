@@ -7,6 +7,14 @@ use std::time::Duration;
 use truenear_store::{FileSystem, RealFs, StoreConfig};
 use truenear_table::Devices;
 
+/// The most that each collection may hold.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Quota {
+    pub points_max: Option<u64>,
+    /// Of its points' vectors and payloads, as they are stored.
+    pub bytes_max: Option<u64>,
+}
+
 #[derive(Clone)]
 pub struct EngineConfig {
     pub data_dir: PathBuf,
@@ -19,6 +27,7 @@ pub struct EngineConfig {
     pub filter_bytes_max: usize,
     /// Host memory for sparse vectors and their indexes, over all collections.
     pub sparse_bytes_max: usize,
+    pub quota: Quota,
     /// What is deleted or replaced leaves the data directory within this time.
     pub erase_after: Duration,
     /// If false, collections load one after another and only [`crate::Engine::maintain`] compacts or erases
@@ -37,6 +46,7 @@ impl EngineConfig {
             write_queue_bytes_max: 1 << 30,
             filter_bytes_max: 1 << 30,
             sparse_bytes_max: 8 << 30,
+            quota: Quota::default(),
             erase_after: Duration::from_secs(24 * 60 * 60),
             background_maintenance: true,
         }

@@ -11,14 +11,21 @@ use truenear_core::{Histogram, Schema, check_name, work};
 use truenear_store::{DiskUsage, Store};
 use truenear_table::{Device, Urgency};
 
+use crate::access::{Caller, Permissions, Rights};
 use crate::catalogue::{Catalogue, describe};
 use crate::collection::Shared;
-use crate::jobs::{JobInfo, JobKind, JobOutput};
+use crate::jobs::{Job, JobInfo, JobOutput};
 use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Result};
 
-/// A handle to the collections of one data directory. Dropping the last one shuts the engine down.
+/// One caller's handle to the collections of a data directory. Dropping the last one shuts the engine down.
 #[derive(Clone)]
-pub struct Engine(Arc<Lifecycle>);
+pub struct Engine(Arc<Lifecycle>, ActsFor);
+
+#[derive(Clone)]
+enum ActsFor {
+    Caller(Arc<Caller>),
+    CurrentCaller,
+}
 
 #[derive(Default)]
 struct Lifecycle {
@@ -50,9 +57,47 @@ pub struct EngineStats {
 }
 
 impl Engine {
-    /// An engine that answers every request with [`EngineError::Starting`] until it is loaded.
+    /// An engine that answers every request with [`EngineError::Starting`] until it is loaded. This first handle
+    /// may do everything.
     pub fn starting() -> Self {
-        Self(Arc::default())
+        Self(Arc::default(), ActsFor::Caller(Caller::new("server", Permissions::Manage)))
+    }
+
+    pub fn acting_for(&self, caller: Arc<Caller>) -> Self {
+        Self(self.0.clone(), ActsFor::Caller(caller))
+    }
+
+    /// The handle for a front end. It acts for the [current](Caller::current) caller, and for nobody outside a request.
+    pub fn for_requests(&self) -> Self {
+        Self(self.0.clone(), ActsFor::CurrentCaller)
+    }
+
+    /// A handle that goes on acting for the same caller on another task or thread.
+    pub fn for_current_caller(&self) -> Result<Self> {
+        Ok(self.acting_for(self.caller()?))
+    }
+
+    pub fn caller(&self) -> Result<Arc<Caller>> {
+        match &self.1 {
+            ActsFor::Caller(caller) => Ok(caller.clone()),
+            ActsFor::CurrentCaller => {
+                Caller::current().ok_or(EngineError::Internal("the request has no caller"))
+            }
+        }
+    }
+
+    /// Passes if the caller may read what concerns the whole server.
+    pub fn check_server_read(&self) -> Result<()> {
+        Ok(self.caller()?.permissions.check_server_read()?)
+    }
+
+    /// Passes if the caller may create, configure and drop the collection `name`.
+    pub fn check_manage(&self, name: &str) -> Result<()> {
+        let caller = self.caller()?;
+        if check_name("collection", name).is_ok() {
+            caller.note_collection(name);
+        }
+        Ok(caller.permissions.check_manage()?)
     }
 
     /// Starts and loads an engine. Blocks.
@@ -100,12 +145,14 @@ impl Engine {
         Ok(self.shared()?.devices.health()?)
     }
 
-    /// None while starting. Each reports its own memory, time and search paths.
+    /// None while starting, and none for a caller that is kept to some collections. Each reports its own memory, time and search paths.
     pub fn devices(&self) -> Vec<Device> {
-        self.0.catalogue.get().map(|catalogue| catalogue.shared.devices.to_vec()).unwrap_or_default()
+        let catalogue = self.0.catalogue.get().filter(|_| self.check_server_read().is_ok());
+        catalogue.map(|catalogue| catalogue.shared.devices.to_vec()).unwrap_or_default()
     }
 
     pub fn stats(&self) -> Result<EngineStats> {
+        self.check_server_read()?;
         let shared = self.shared()?;
         Ok(EngineStats {
             write_queue_bytes: shared.write_budget.used_bytes(),
@@ -121,11 +168,13 @@ impl Engine {
 
     /// The time that each group of writes took to become durable and visible.
     pub fn commit_times(&self) -> Result<&Histogram> {
+        self.check_server_read()?;
         Ok(&self.shared()?.commit_times)
     }
 
     /// Blocks while a collection is being created or dropped.
     pub fn disk_usage(&self) -> Result<DiskUsage> {
+        self.check_server_read()?;
         Ok(self.catalogue()?.store()?.usage())
     }
 
@@ -144,21 +193,31 @@ impl Engine {
 
     /// The collection with this name or alias. The handle stays with it if the alias is switched.
     pub fn collection(&self, name: &str) -> Result<Collection> {
-        self.shared()?.collection(name).map(Collection)
+        self.shared()?.collection(name, self.caller()?)
     }
 
     pub fn describe(&self, name: &str) -> Result<CollectionInfo> {
         Ok(self.collection(name)?.info())
     }
 
-    /// Every collection, in the order of their names, with those that cannot serve.
+    /// Every collection that the caller reaches, in the order of their names, with those that cannot serve.
     pub fn collections(&self) -> Result<Vec<CollectionInfo>> {
-        let entries = self.shared()?.names.read().collections.clone();
-        Ok(entries.iter().map(|(name, entry)| describe(name, entry)).collect())
+        let (names, caller) = (self.shared()?.names.read(), self.caller()?);
+        let reached = names.collections.iter().filter_map(|(name, entry)| {
+            Some((name.clone(), entry.clone(), names.rights(&caller.permissions, name).ok()?))
+        });
+        let reached: Vec<_> = reached.collect();
+        drop(names);
+        let infos = reached.into_iter().map(|(name, entry, rights)| match entry {
+            Ok(state) => Collection::new(state, caller.clone(), rights).info(),
+            failed => describe(&name, &failed),
+        });
+        Ok(infos.collect())
     }
 
     /// Creating a collection again, with the same definition, changes nothing.
     pub async fn create_collection(&self, name: &str, schema: Schema) -> Result<CollectionInfo> {
+        self.check_manage(name)?;
         let name = name.to_owned();
         self.change(move |catalogue| catalogue.create(&name, &schema)).await
     }
@@ -170,6 +229,7 @@ impl Engine {
         schema: Schema,
         settings: String,
     ) -> Result<CollectionInfo> {
+        self.check_manage(name)?;
         let name = name.to_owned();
         self.change(move |catalogue| catalogue.create_new(&name, &schema, &settings)).await
     }
@@ -177,24 +237,30 @@ impl Engine {
     /// Drops a collection and its aliases, and returns what it was. An alias is refused.
     pub async fn drop_collection(&self, name: &str) -> Result<CollectionInfo> {
         check_name("collection", name)?;
+        self.check_manage(name)?;
         let name = name.to_owned();
         self.change(move |catalogue| catalogue.drop_collection(&name)).await
     }
 
     /// Creates a collection from a snapshot file, or leaves nothing behind. Blocks.
     pub fn restore(&self, name: &str, input: impl Read) -> Result<CollectionInfo> {
+        self.check_manage(name)?;
         self.catalogue()?.restore(name, input)
     }
 
-    /// Each alias, with its collection.
+    /// Each alias that the caller may use, with its collection.
     pub fn aliases(&self) -> Result<BTreeMap<String, String>> {
-        Ok(self.shared()?.names.read().aliases.clone())
+        let (names, caller) = (self.shared()?.names.read(), self.caller()?);
+        let mut aliases = names.aliases.clone();
+        aliases.retain(|alias, _| names.rights(&caller.permissions, alias).is_ok());
+        Ok(aliases)
     }
 
     /// The collection that an alias names.
     pub fn alias(&self, alias: &str) -> Result<String> {
-        let collection = self.shared()?.names.read().aliases.get(alias).cloned();
-        collection.ok_or_else(|| EngineError::AliasNotFound(alias.to_owned()))
+        let names = self.shared()?.names.read();
+        names.rights(&self.caller()?.permissions, alias)?;
+        names.aliases.get(alias).cloned().ok_or_else(|| EngineError::AliasNotFound(alias.to_owned()))
     }
 
     /// Creates an alias, or switches it in one step. Returns the collection that it names.
@@ -216,32 +282,51 @@ impl Engine {
 
     /// The jobs that are running or remembered, oldest first.
     pub fn jobs(&self) -> Result<Vec<JobInfo>> {
-        Ok(self.shared()?.jobs.list())
+        let (shared, caller) = (self.shared()?, self.caller()?);
+        let seen = shared.jobs.list().into_iter().filter(|job| rights_over(job, shared, &caller).is_some());
+        Ok(seen.map(|job| job.info()).collect())
     }
 
     /// A job, whose result is charged as a reply.
     pub fn job(&self, id: &str) -> Result<JobInfo> {
-        let job = self.shared()?.jobs.get(id)?;
+        let job = self.find_job(id)?.0.info();
         work::reserve_reply(2 * job.state.output().map_or(0, JobOutput::bytes))?;
         Ok(job)
     }
 
-    pub fn job_kind(&self, id: &str) -> Result<JobKind> {
-        Ok(self.shared()?.jobs.get(id)?.kind)
+    /// Does not wait for its thread. A job that has ended, or is storing its work, stays as it is. A caller may
+    /// cancel the kinds of job that it may start.
+    pub fn cancel_job(&self, id: &str) -> Result<JobInfo> {
+        let (job, rights) = self.find_job(id)?;
+        if job.kind.writes() {
+            rights.check_write_whole()?;
+        }
+        job.cancel(None);
+        Ok(job.info())
     }
 
-    /// Does not wait for its thread. A job that has ended, or is storing its work, stays as it is.
-    pub fn cancel_job(&self, id: &str) -> Result<JobInfo> {
-        self.shared()?.jobs.cancel(id)
+    fn find_job(&self, id: &str) -> Result<(Arc<Job>, Rights)> {
+        let (shared, caller) = (self.shared()?, self.caller()?);
+        let job = shared.jobs.find(id)?;
+        let rights =
+            rights_over(&job, shared, &caller).ok_or_else(|| EngineError::JobNotFound(id.to_owned()))?;
+        Ok((job, rights))
     }
 
     async fn change<T: Send + 'static>(
         &self,
         change: impl FnOnce(&Catalogue) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        self.caller()?.permissions.check_manage()?;
         let catalogue = self.catalogue()?.clone();
         work::block(move || change(&catalogue)).await
     }
+}
+
+/// The caller's rights in a job's collection, if it may see the job. A tenant sees only the jobs of its own scope.
+fn rights_over(job: &Job, shared: &Shared, caller: &Caller) -> Option<Rights> {
+    let rights = shared.names.read().rights(&caller.permissions, &job.collection_name).ok()?;
+    (rights.scope.is_none() || rights.scope == job.scope).then_some(rights)
 }
 
 impl Lifecycle {

@@ -9,12 +9,16 @@ use truenear_payload::IndexError;
 use truenear_store::StoreError;
 use truenear_table::DeviceError;
 
+use crate::access::AccessError;
+
 pub type Result<T, E = EngineError> = std::result::Result<T, E>;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum EngineError {
     #[error(transparent)]
     Request(#[from] RequestError),
+    #[error(transparent)]
+    Access(#[from] AccessError),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
@@ -39,6 +43,8 @@ pub enum EngineError {
     DropByAlias { alias: String, collection: String },
     #[error("{} is full; a collection holds at most {POINTS_MAX} points", Quoted(.0))]
     CollectionFull(String),
+    #[error("the write would take {} past its limit of {limit} {unit}", Quoted(collection))]
+    QuotaExceeded { collection: String, limit: u64, unit: &'static str },
     #[error("the write queue has no room for {wanted_bytes} more bytes; the limit is {bytes_max}")]
     WriteQueueFull { wanted_bytes: usize, bytes_max: usize },
     #[error("the index, which holds a second code for each vector, does not fit: {0}")]
@@ -66,6 +72,7 @@ impl EngineError {
     pub fn code(&self) -> Code {
         match self {
             Self::Request(error) => error.code(),
+            Self::Access(error) => error.code(),
             Self::Store(error) => error.code(),
             Self::Device(error) => error.code(),
             Self::Index(error) => error.code(),
@@ -78,6 +85,7 @@ impl EngineError {
             Self::DropByAlias { .. } => Code::InvalidRequest,
             Self::CollectionFull(_) | Self::TooManyHits | Self::TooManyRanked => Code::LimitExceeded,
             Self::WriteQueueFull { .. } => Code::QueueFull,
+            Self::QuotaExceeded { .. } => Code::QuotaExceeded,
             Self::IndexFull(_) => Code::MemoryFull,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
             Self::JobNotFound(_) => Code::JobNotFound,

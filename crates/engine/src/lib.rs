@@ -7,6 +7,7 @@
 //! Async methods never block their thread for long: they hand long work to [`truenear_core::work`]. Methods that
 //! block say so.
 
+pub mod access;
 mod catalogue;
 mod collection;
 mod config;
@@ -26,7 +27,7 @@ mod write;
 
 pub use catalogue::AliasAction;
 pub use collection::{Collection, CollectionInfo};
-pub use config::EngineConfig;
+pub use config::{EngineConfig, Quota};
 pub use engine::{Engine, EngineStats};
 pub use error::{Deadline, EngineError, Result};
 pub use queue::Write;

@@ -9,6 +9,7 @@ use truenear_core::{
     Charge, Filter, PayloadEdit, PointBatch, PointId, Selector, WriteCondition, WriteMode, Written,
 };
 
+use crate::access::Scope;
 use crate::{Deadline, EngineError, Result};
 
 /// A group takes no further write past this size, which is far more than is needed to amortise a sync.
@@ -78,6 +79,8 @@ pub type Answer = Result<Vec<Written>>;
 /// The writes of one request, which share a commit.
 pub struct QueuedWrite {
     pub writes: Vec<Write>,
+    /// The tenant that asks for it, if one does.
+    pub scope: Option<Arc<Scope>>,
     pub deadline: Deadline,
     charge: Charge,
     reply: oneshot::Sender<Answer>,
@@ -113,6 +116,7 @@ impl WriteQueue {
     pub fn push(
         &self,
         writes: Vec<Write>,
+        scope: Option<Arc<Scope>>,
         charge: Charge,
         deadline: Deadline,
     ) -> Result<(oneshot::Receiver<Answer>, bool)> {
@@ -121,7 +125,7 @@ impl WriteQueue {
         if waiting.closed {
             return Err(EngineError::ShuttingDown);
         }
-        waiting.writes.push_back(QueuedWrite { writes, deadline, charge, reply });
+        waiting.writes.push_back(QueuedWrite { writes, scope, deadline, charge, reply });
         Ok((answer, !std::mem::replace(&mut waiting.draining, true)))
     }
 

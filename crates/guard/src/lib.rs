@@ -3,6 +3,7 @@
 //!
 //! A front end gives [`Routes`]. The binary merges them, puts them behind one [`Guard`], and owns the sockets.
 
+mod auth;
 mod error;
 pub mod grpc;
 mod layer;
@@ -11,8 +12,9 @@ mod request_id;
 pub mod rest;
 mod routes;
 
+pub use auth::{Key, Keys, sign_token};
 pub use error::{
     ApiError, ErrorReply, ErrorReport, Refusal, Result, STALL_LIMIT, detailed_status, set_status, statuses,
 };
-pub use layer::{Guard, GuardConfig, Hosts, Keys, MessageBudget, Peer, ReadOnlyKey, Timeout};
+pub use layer::{Guard, GuardConfig, Hosts, MessageBudget, Peer, StreamCredentials, Timeout};
 pub use routes::{Access, Operation, Protocol, Refuse, Routes, Rule, SchemaFn};

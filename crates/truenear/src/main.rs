@@ -1,6 +1,7 @@
 //! The `truenear` command.
 
 mod commands;
+mod key_file;
 mod options;
 mod serve;
 mod signals;
@@ -12,7 +13,7 @@ use clap::{Parser, Subcommand};
 use truenear_bench::DeviceSettings;
 use truenear_client::one_line;
 
-use crate::commands::{devices, export, health, import, search, snapshot};
+use crate::commands::{devices, export, health, import, search, snapshot, token};
 use crate::options::DeviceOptions;
 
 /// The system allocator hands large buffers back at once, and a search then pays to fault them in again.
@@ -45,6 +46,8 @@ enum Command {
     Search(Box<search::Args>),
     /// Save a running server's collection to a file, or restore one
     Snapshot(snapshot::Args),
+    /// Make a token that reaches only some collections, or one tenant's points
+    Token(Box<token::Args>),
     /// Measure the engine or a server, and check its answers
     Bench {
         #[command(flatten, next_help_heading = "What is driven")]
@@ -64,6 +67,7 @@ fn main() -> ExitCode {
         Command::Export(args) => export::run(args),
         Command::Search(args) => search::run(*args),
         Command::Snapshot(args) => snapshot::run(args),
+        Command::Token(args) => token::run(*args),
         Command::Bench { device, args } => {
             truenear_bench::run(*args, DeviceSettings { config: device.config(), choices: device.device })
         }

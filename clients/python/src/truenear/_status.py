@@ -25,7 +25,7 @@ _CLASSES: dict[str, type[TruenearError]] = {
     "DEADLINE_EXCEEDED": errors.DeadlineExceededError,
 }
 # These refuse a call before it has done anything. After any other failure it may have taken effect.
-_NO_EFFECT_CODES = ("queue_full", "starting")
+_NO_EFFECT_CODES = ("queue_full", "rate_limited", "starting")
 
 
 def renumber(message: str, first: int) -> str:

@@ -43,7 +43,7 @@ class QueryError(InvalidRequestError):
 
 
 class AccessError(TruenearError):
-    """The key is missing, wrong or read-only."""
+    """The key or token is missing or wrong, or does not allow the call."""
 
 
 class NotFoundError(TruenearError):
@@ -55,7 +55,7 @@ class ConflictError(TruenearError):
 
 
 class FullError(TruenearError):
-    """The disk or a memory budget is full. Nothing was stored."""
+    """The disk, a memory budget or the collection's quota is full. Nothing was stored."""
 
 
 class UnavailableError(TruenearError):

@@ -179,7 +179,7 @@ service! {
         pb::ListJobsResponse { jobs: api.engine().jobs()?.iter().map(write_job).collect() }
     }
     Read CancelJob cancel_job(CancelJobRequest { id }) -> Job {
-        write_job(&api.cancel_job_for(&extensions, &id)?)
+        write_job(&api.engine().cancel_job(&id)?)
     }
 
     @streams

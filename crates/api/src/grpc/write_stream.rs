@@ -6,7 +6,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use prost::Message;
 use tonic::{Request, Status, Streaming};
 use truenear_engine::EngineError;
-use truenear_guard::MessageBudget;
+use truenear_guard::{MessageBudget, StreamCredentials};
 use truenear_proto::v1 as pb;
 
 use super::generated::truenear_server::Truenear;
@@ -20,6 +20,7 @@ pub type Replies = BoxStream<'static, Result<pb::WriteResponse, Status>>;
 struct WriteStream {
     api: Api,
     budget: MessageBudget,
+    credentials: StreamCredentials,
     requests: Streaming<pb::UpsertRequest>,
     /// What arrived during the last commit.
     read_ahead: Option<Result<Option<pb::UpsertRequest>, Status>>,
@@ -28,7 +29,8 @@ struct WriteStream {
 /// The first failure ends the stream, so no write follows a failed one.
 pub fn upsert_each(api: Api, request: Request<Streaming<pb::UpsertRequest>>) -> Result<Replies, ApiError> {
     let budget = request.extensions().get().cloned().ok_or(ApiError::Bug)?;
-    let writes = WriteStream { api, budget, requests: request.into_inner(), read_ahead: None };
+    let credentials = request.extensions().get().cloned().ok_or(ApiError::Bug)?;
+    let writes = WriteStream { api, budget, credentials, requests: request.into_inner(), read_ahead: None };
     Ok(stream::try_unfold(writes, WriteStream::write_next).boxed())
 }
 
@@ -50,8 +52,10 @@ impl WriteStream {
             Err(status) => return Err(self.budget.failure().map_or(status, Status::from)),
         };
         let bytes = PREFIX_BYTES + request.encoded_len();
+        let caller = self.credentials.admit().await?;
         let reply = {
-            let mut commit = pin!(self.budget.work().scope(self.api.upsert(Request::new(request))));
+            let mut commit =
+                pin!(caller.run(self.budget.work().scope(self.api.upsert(Request::new(request)))));
             // The reply must not wait for the next request, which the client may send only once it has the reply.
             tokio::select! {
                 biased;

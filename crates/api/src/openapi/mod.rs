@@ -44,7 +44,7 @@ pub fn document(rules: &[Rule]) -> Value {
         "info": {
             "title": "Truenear",
             "version": env!("CARGO_PKG_VERSION"),
-            "description": "Exact vector search. A server that was given no API keys asks for none.",
+            "description": "Exact vector search. A token may stand in for an API key. A server that was given no keys asks for none.",
             "license": {"name": "Apache-2.0", "identifier": "Apache-2.0"},
         },
         "paths": paths,

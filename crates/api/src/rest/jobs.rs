@@ -1,7 +1,6 @@
 //! Watching and cancelling background jobs, and starting a compaction.
 
 use axum::extract::State;
-use axum::http::Extensions;
 use axum::response::Response;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -141,11 +140,6 @@ async fn get(State(api): State<Api>, Name(id): Name, _: NoParameters) -> Result<
     Ok(job_reply_with_result(&api.engine().job(&id)?))
 }
 
-async fn cancel(
-    State(api): State<Api>,
-    Name(id): Name,
-    request: Extensions,
-    _: NoOptions,
-) -> Result<Response> {
-    Ok(job_reply(&api.cancel_job_for(&request, &id)?))
+async fn cancel(State(api): State<Api>, Name(id): Name, _: NoOptions) -> Result<Response> {
+    Ok(job_reply(&api.engine().cancel_job(&id)?))
 }

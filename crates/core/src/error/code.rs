@@ -53,6 +53,7 @@ codes! {
     TooLarge = "too_large", TooLarge;
     Unauthenticated = "unauthenticated", Unauthenticated;
     ReadOnly = "read_only", Forbidden;
+    Forbidden = "forbidden", Forbidden;
     ForeignOrigin = "foreign_origin", Forbidden;
     MethodNotAllowed = "method_not_allowed", BadInput;
     RouteNotFound = "route_not_found", Missing;
@@ -64,6 +65,8 @@ codes! {
     CollectionExists = "collection_exists", Conflict;
     PointExists = "point_exists", Conflict;
     QueueFull = "queue_full", Busy;
+    RateLimited = "rate_limited", Busy;
+    QuotaExceeded = "quota_exceeded", Full;
     DiskFull = "disk_full", Full;
     MemoryFull = "memory_full", Full;
     Starting = "starting", Unavailable;

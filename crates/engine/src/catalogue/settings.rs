@@ -23,6 +23,7 @@ impl Collection {
         &self,
         edit: impl FnOnce(&str) -> Result<String, E> + Send + 'static,
     ) -> Result<(), E> {
+        self.rights().check_write_whole().map_err(EngineError::from)?;
         let state = self.0.clone();
         work::block(move || {
             let writer = state.writer()?;

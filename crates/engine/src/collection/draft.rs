@@ -56,6 +56,7 @@ impl Draft {
             fields: tables.iter().map(|table| FieldView::new(table.view(&Paged::default()))).collect(),
             payloads,
             id_table_bytes: 0,
+            scope: None,
         };
         Self { view, tables, first_free: 0, payload_bytes: 0, peak_count: 0 }
     }

@@ -4,13 +4,14 @@
 
 pub(crate) mod draft;
 mod info;
+mod pin;
 mod shared;
 mod state;
 mod writer;
 
 use std::sync::Arc;
 
-use truenear_core::Schema;
+use truenear_core::{Predicate, Schema, offload};
 use truenear_store as store;
 
 pub use self::info::CollectionInfo;
@@ -18,13 +19,42 @@ pub(crate) use self::shared::{Names, Shared};
 pub(crate) use self::state::{FILTER_COST, State};
 pub(crate) use self::writer::Writer;
 use crate::Result;
+use crate::access::{Caller, Rights, Scope};
 use crate::jobs::{Job, JobInfo, JobKind, JobOutput};
 
-/// A handle to a collection. Once that is dropped, or the engine shuts down, its requests fail.
+/// One caller's handle to a collection. Once that is dropped, or the engine shuts down, its requests fail.
 #[derive(Clone)]
-pub struct Collection(pub(crate) Arc<State>);
+pub struct Collection(pub(crate) Arc<State>, Holder);
+
+#[derive(Clone)]
+struct Holder {
+    caller: Arc<Caller>,
+    rights: Rights,
+}
 
 impl Collection {
+    pub(crate) fn new(state: Arc<State>, caller: Arc<Caller>, rights: Rights) -> Self {
+        Self(state, Holder { caller, rights })
+    }
+
+    pub fn caller(&self) -> &Arc<Caller> {
+        &self.1.caller
+    }
+
+    pub(crate) fn rights(&self) -> &Rights {
+        &self.1.rights
+    }
+
+    /// The points that this handle is kept to, unless it reaches all.
+    pub fn scope(&self) -> Option<&Arc<Scope>> {
+        self.rights().scope.as_ref()
+    }
+
+    /// Another collection, as far as the same caller reaches it.
+    pub(crate) fn sibling(&self, name: &str) -> Result<Self> {
+        self.0.shared.collection(name, self.caller().clone())
+    }
+
     /// Its own name, even if an alias led here.
     pub fn name(&self) -> &str {
         &self.0.name
@@ -34,12 +64,27 @@ impl Collection {
         &self.0.schema
     }
 
+    /// A tenant gets the count of its own points, and none of the figures that others' points change.
     pub fn info(&self) -> CollectionInfo {
-        self.0.info()
+        if self.scope().is_none() {
+            return self.0.info();
+        }
+        let (name, schema) = (self.name(), self.schema().clone());
+        offload(usize::MAX, || match self.blocking_view() {
+            Ok(view) => CollectionInfo {
+                name: name.to_owned(),
+                schema,
+                count: view.count_passing(&view.in_scope(Predicate::Const(true))),
+                sequence: view.sequence,
+                ..CollectionInfo::default()
+            },
+            Err(error) => CollectionInfo::failed(name, schema, error),
+        })
     }
 
     /// The collection as it is now. Writes and compaction go on while this is held.
     pub fn snapshot(&self) -> Result<store::Snapshot> {
+        self.rights().check_read_whole()?;
         Ok(self.0.log()?.snapshot())
     }
 
@@ -52,8 +97,12 @@ impl Collection {
         kind: JobKind,
         work: impl FnOnce(&Job) -> Result<JobOutput> + Send + 'static,
     ) -> Result<JobInfo> {
+        if kind.writes() {
+            self.rights().check_write_whole()?;
+        }
         let is_open = || self.0.shared.check_running().and_then(|()| self.0.view()).map(drop);
-        self.0.shared.jobs.start(Arc::<State>::downgrade(&self.0), self.name(), kind, is_open, work)
+        let (state, scope) = (Arc::<State>::downgrade(&self.0), self.scope().cloned());
+        self.0.shared.jobs.start(state, self.name(), scope, kind, is_open, work)
     }
 
     /// Cancels its running jobs of this kind, without waiting for their threads.

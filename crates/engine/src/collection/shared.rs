@@ -10,10 +10,11 @@ use truenear_map::MapResources;
 use truenear_payload::ColumnBudget;
 use truenear_table::Devices;
 
-use super::State;
+use super::{Collection, State};
+use crate::access::{AccessError, Caller, Permissions, Rights};
 use crate::jobs::{ClientActivity, Jobs};
 use crate::schedule::{Erasure, Maintenance, Sealing};
-use crate::{EngineConfig, EngineError, Result};
+use crate::{EngineConfig, EngineError, Quota, Result};
 
 pub struct Shared {
     pub devices: Devices,
@@ -21,6 +22,7 @@ pub struct Shared {
     pub write_budget: Arc<ByteBudget>,
     pub filter_budget: ColumnBudget,
     pub sparse_budget: Arc<ByteBudget>,
+    pub quota: Quota,
     pub maintenance: Maintenance,
     pub erasure: Erasure,
     pub sealing: Sealing,
@@ -53,11 +55,20 @@ pub struct Names {
 impl Names {
     /// The collection with this name or alias.
     pub fn resolve(&self, name: &str) -> Result<Arc<State>> {
-        let own_name = self.aliases.get(name).map_or(name, String::as_str);
         self.collections
-            .get(own_name)
+            .get(self.own_name(name))
             .ok_or_else(|| EngineError::CollectionNotFound(name.to_owned()))?
             .clone()
+    }
+
+    /// The collection that `name` stands for, if it is an alias, and else `name`.
+    fn own_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.aliases.get(name).map_or(name, String::as_str)
+    }
+
+    /// The rights that `permissions` give under this name or alias, whether or not it exists.
+    pub fn rights(&self, permissions: &Permissions, name: &str) -> Result<Rights, AccessError> {
+        permissions.rights(name, |name| self.own_name(name))
     }
 
     pub fn is_taken(&self, name: &str) -> bool {
@@ -72,6 +83,7 @@ impl Shared {
             write_budget: ByteBudget::new(config.write_queue_bytes_max),
             filter_budget: ColumnBudget::new(config.filter_bytes_max),
             sparse_budget: ByteBudget::new(config.sparse_bytes_max),
+            quota: config.quota,
             maintenance: Maintenance::default(),
             erasure: Erasure::new(config.erase_after),
             sealing: Sealing::default(),
@@ -85,10 +97,13 @@ impl Shared {
         })
     }
 
-    /// The collection with this name or alias.
-    pub fn collection(&self, name: &str) -> Result<Arc<State>> {
+    /// The collection with this name or alias, as far as `caller` reaches it.
+    pub fn collection(&self, name: &str, caller: Arc<Caller>) -> Result<Collection> {
         check_name("collection", name)?;
-        self.names.read().resolve(name)
+        caller.note_collection(name);
+        let names = self.names.read();
+        let rights = names.rights(&caller.permissions, name)?;
+        Ok(Collection::new(names.resolve(name)?, caller, rights))
     }
 
     pub fn open_collections(&self) -> Vec<Arc<State>> {

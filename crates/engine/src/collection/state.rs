@@ -1,4 +1,4 @@
-//! The state of an open collection, and how requests pin a version of it.
+//! The state of an open collection, which all its handles share.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,9 +6,7 @@ use std::sync::atomic::Ordering;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use tokio::sync::Semaphore;
-use truenear_core::{
-    Filter, INLINE_COST_MAX, NamedField, Predicate, RequestError, Schema, cost_of_ids, offload, work,
-};
+use truenear_core::{Filter, NamedField, Predicate, RequestError, Schema, cost_of_ids, offload, work};
 use truenear_payload::{FilterIndex, NamedLabels};
 use truenear_store as store;
 
@@ -79,6 +77,7 @@ impl State {
         Ok(self.published()?.log)
     }
 
+    /// The whole collection. A request pins its view through its [`Collection`](super::Collection) instead.
     pub fn view(&self) -> Result<Arc<View>> {
         self.published.read().as_ref().map(|published| published.view.clone()).map_err(Clone::clone)
     }
@@ -136,55 +135,7 @@ impl State {
         }
     }
 
-    /// Runs `work` on the current view and the id table that goes with it: on this thread if its `cost` is
-    /// low and no writer is publishing.
-    pub async fn with_ids<T: Send + 'static>(
-        self: &Arc<Self>,
-        cost: usize,
-        work: impl FnOnce(&State, Arc<View>, &IdTable) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        if cost <= INLINE_COST_MAX
-            && let Some(ids) = self.ids.try_read()
-        {
-            return work(self, self.view()?, &ids);
-        }
-        let state = self.clone();
-        let locked = move || {
-            let ids = state.ids.read();
-            work(&state, state.view()?, &ids)
-        };
-        if cost <= INLINE_COST_MAX { work::block(locked).await } else { work::run(locked).await }
-    }
-
-    /// Pins a view, and gives the predicate of the filter in it, or one that passes every point.
-    pub async fn pin(
-        self: &Arc<Self>,
-        filter: Option<Arc<Filter>>,
-        deadline: Deadline,
-    ) -> Result<(Arc<View>, Predicate)> {
-        let Some(filter) = filter else { return Ok((self.view()?, Predicate::Const(true))) };
-        self.pin_filtered(filter, deadline, 0, |_| ()).await.map(|(view, predicate, ())| (view, predicate))
-    }
-
-    /// Pins a view and lowers a filter against it. `also` reads that view's id table, at this `cost`.
-    pub async fn pin_filtered<T: Send + 'static>(
-        self: &Arc<Self>,
-        filter: Arc<Filter>,
-        deadline: Deadline,
-        cost: usize,
-        also: impl FnOnce(&IdTable) -> T + Send + 'static,
-    ) -> Result<(Arc<View>, Predicate, T)> {
-        let filters = vec![filter.clone()];
-        let cost = cost + cost_of_ids(filter.ids().count());
-        let pinning = self.with_ids(cost, move |_, view, ids| {
-            Ok((view, NamedLabels::resolve([&*filter], |id| ids.get(id)), also(ids)))
-        });
-        let (view, named, extra) = pinning.await?;
-        let predicate = self.lower(&view, filters, named, deadline).await?.remove(0);
-        Ok((view, predicate, extra))
-    }
-
-    /// One predicate for each filter. Only a filter that needs a new column waits for a thread.
+    /// One predicate for each filter, within the view's scope. Only a filter that needs a new column waits for a thread.
     pub async fn lower(
         self: &Arc<Self>,
         view: &Arc<View>,
@@ -194,16 +145,20 @@ impl State {
     ) -> Result<Vec<Predicate>> {
         let lower_now = || self.filter_index.lower_now(view, &borrowed(&filters), &named);
         if let Some(predicates) = offload(filters.len() * FILTER_COST, lower_now) {
-            return Ok(predicates);
+            return Ok(each_in_scope(view, predicates));
         }
         let turn = self.lowerings.clone().acquire_owned().await;
         let (state, view) = (self.clone(), view.clone());
         work::run(move || {
             let _turn = turn;
-            state.filter_index.lower(&view, &borrowed(&filters), &named, deadline)
+            Ok(each_in_scope(&view, state.filter_index.lower(&view, &borrowed(&filters), &named, deadline)?))
         })
         .await
     }
+}
+
+fn each_in_scope(view: &View, predicates: Vec<Predicate>) -> Vec<Predicate> {
+    predicates.into_iter().map(|predicate| view.in_scope(predicate)).collect()
 }
 
 fn borrowed(filters: &[Arc<Filter>]) -> Vec<&Filter> {

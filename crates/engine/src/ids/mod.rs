@@ -1,5 +1,6 @@
 //! From a point's id to its label, and the ids in order.
 
+mod scoped;
 mod sharded;
 
 use std::collections::BTreeSet;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 
 use truenear_core::{Ids, Label, PointId};
 
+pub use self::scoped::ScopedIds;
 use self::sharded::{Keyed, Sharded};
 
 /// An integer id indexes the array if it is below this many times the number of points.
@@ -68,7 +70,7 @@ impl IdTable {
     }
 
     /// Fills `labels` for `ids[range]`, with [`NO_LABEL`] for an unknown id.
-    pub fn look_up(&self, ids: &Ids, range: Range<usize>, labels: &mut [Label]) {
+    fn look_up(&self, ids: &Ids, range: Range<usize>, labels: &mut [Label]) {
         match ids {
             Ids::Int(ids) => {
                 labels.iter_mut().zip(&ids[range]).for_each(|(to, &id)| *to = self.int_label(id))
@@ -150,7 +152,7 @@ impl IdTable {
     }
 
     /// The labels of the points from id `first` on, in id order.
-    pub fn labels_from<'a>(&'a self, first: &'a PointId) -> impl Iterator<Item = Label> + 'a {
+    fn labels_from<'a>(&'a self, first: &'a PointId) -> impl Iterator<Item = Label> + 'a {
         let (first_int, first_text) = match first {
             PointId::Int(id) => (Some(*id), ""),
             PointId::Text(id) => (None, &**id),

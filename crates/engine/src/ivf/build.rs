@@ -19,6 +19,7 @@ const MEASURED: f32 = 0.6;
 impl Collection {
     /// Starts to build an index, which replaces the field's present one once it is trained.
     pub fn build_index(&self, request: &IndexRequest) -> Result<JobInfo> {
+        self.rights().check_write_whole()?;
         let (state, name) = (self.0.clone(), request.field.clone());
         let at = self.0.field(&name)?.index;
         let request = request.clone();

@@ -13,6 +13,7 @@ use truenear_core::limits::{JOB_RESULT_BYTES_MAX, JOBS_KEPT_MAX, JOBS_RUNNING_MA
 use truenear_core::{Class, Quoted};
 
 use super::{JobInfo, JobKind, JobOutput, JobState};
+use crate::access::Scope;
 use crate::{EngineError, Result};
 
 /// The most that a job shows before it is done.
@@ -21,10 +22,12 @@ const PROGRESS_MAX: f32 = 0.999;
 /// A job, as its own work sees it.
 pub struct Job {
     id: String,
-    kind: JobKind,
+    pub(crate) kind: JobKind,
     /// Its address identifies the collection, whose name may be used again after a drop.
     collection: Weak<dyn Send + Sync>,
-    collection_name: String,
+    pub(crate) collection_name: String,
+    /// The tenant that started it, if one did.
+    pub(crate) scope: Option<Arc<Scope>>,
     started: Instant,
     status: Mutex<Status>,
     has_returned: watch::Sender<bool>,
@@ -46,6 +49,7 @@ impl Job {
             kind,
             collection: Weak::<()>::new(),
             collection_name: String::new(),
+            scope: None,
             started: Instant::now(),
             status: Mutex::new(status),
             has_returned: watch::Sender::new(false),
@@ -79,7 +83,7 @@ impl Job {
         }
     }
 
-    fn info(&self) -> JobInfo {
+    pub(crate) fn info(&self) -> JobInfo {
         let status = self.status.lock();
         JobInfo {
             id: self.id.clone(),
@@ -144,6 +148,7 @@ impl Jobs {
         self: &Arc<Self>,
         collection: Weak<dyn Send + Sync>,
         collection_name: &str,
+        scope: Option<Arc<Scope>>,
         kind: JobKind,
         is_open: impl FnOnce() -> Result<()>,
         work: impl FnOnce(&Job) -> Result<JobOutput> + Send + 'static,
@@ -159,6 +164,7 @@ impl Jobs {
             id: [0, 1].map(|half| format!("{:016x}", lists.ids.hash_one((lists.started, half)))).concat(),
             collection,
             collection_name: collection_name.to_owned(),
+            scope,
             ..Job::unlisted(kind)
         });
         let (info, jobs, running) = (job.info(), self.clone(), job.clone());
@@ -187,13 +193,9 @@ impl Jobs {
         log(&info);
     }
 
-    fn find(&self, id: &str) -> Result<Arc<Job>> {
+    pub(crate) fn find(&self, id: &str) -> Result<Arc<Job>> {
         let found = self.lists.lock().all().find(|job| job.id == id).cloned();
         found.ok_or_else(|| EngineError::JobNotFound(id.to_owned()))
-    }
-
-    pub fn get(&self, id: &str) -> Result<JobInfo> {
-        Ok(self.find(id)?.info())
     }
 
     /// The job, once its work has returned.
@@ -204,10 +206,10 @@ impl Jobs {
     }
 
     /// Oldest first.
-    pub fn list(&self) -> Vec<JobInfo> {
+    pub fn list(&self) -> Vec<Arc<Job>> {
         let mut jobs: Vec<_> = self.lists.lock().all().cloned().collect();
         jobs.sort_by_key(|job| job.started);
-        jobs.iter().map(|job| job.info()).collect()
+        jobs
     }
 
     pub fn cancel(&self, id: &str) -> Result<JobInfo> {

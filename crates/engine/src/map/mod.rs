@@ -32,7 +32,7 @@ impl Collection {
     /// Starts a map of the collection as it is now. `deadline` is for starting it.
     pub async fn map(&self, request: MapRequest, deadline: Deadline) -> Result<JobInfo> {
         let (limit, field) = (request.check()?, self.0.field(&request.field)?.index);
-        let (view, predicate) = self.0.pin(request.filter, deadline).await?;
+        let (view, predicate) = self.pin(request.filter, deadline).await?;
         let shared = self.0.shared.clone();
         self.start_job(JobKind::Map, move |job| {
             let mapping = Mapping { shared: &shared, job, seed: request.seed };

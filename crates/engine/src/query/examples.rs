@@ -9,9 +9,9 @@ use super::node::{Method, saturated};
 use super::stages::recommend_method;
 use super::vectors::{Field, Vector, stored};
 use crate::collection::State;
-use crate::ids::IdTable;
+use crate::ids::ScopedIds;
 use crate::view::View;
-use crate::{Deadline, EngineError, Result};
+use crate::{Collection, Deadline, EngineError, Result};
 
 /// A stage whose example ids have not been read yet.
 pub struct Unresolved {
@@ -26,7 +26,7 @@ pub struct Unresolved {
 enum Source {
     /// The one that is searched, with the label of each id.
     Own(Vec<Option<Label>>),
-    Other(Arc<State>),
+    Other(Collection),
 }
 
 impl Unresolved {
@@ -34,11 +34,11 @@ impl Unresolved {
     pub fn new(
         rank: Rank,
         stage: &Query,
-        lookup: Option<Arc<State>>,
+        lookup: Option<Collection>,
         state: &Arc<State>,
-        ids: &IdTable,
+        ids: ScopedIds,
     ) -> Self {
-        let source = match lookup.filter(|other| !Arc::ptr_eq(other, state)) {
+        let source = match lookup.filter(|other| !Arc::ptr_eq(&other.0, state)) {
             Some(other) => Source::Other(other),
             None => Source::Own(rank.examples().filter_map(Example::id).map(|id| ids.get(id)).collect()),
         };
@@ -136,10 +136,10 @@ impl<'a> ExampleReader<'a> {
             Source::Own(labels) => (self.state, (self.view.clone(), labels.clone())),
             Source::Other(other) => {
                 let (cost, ids) = (cost_of_ids(ids.len()), ids.clone());
-                let look_up = move |_: &State, view, table: &IdTable| {
+                let look_up = move |_: &State, view, table: ScopedIds| {
                     Ok((view, ids.iter().map(|id| table.get(id)).collect()))
                 };
-                (&**other, other.with_ids(cost, look_up).await?)
+                (&*other.0, other.with_ids(cost, look_up).await?)
             }
         };
         let field = Field::named(owner, &stage.source_field)?;

@@ -38,7 +38,7 @@ impl Collection {
         deadline: Deadline,
     ) -> Result<Groups> {
         let Plan { mut run, mut nodes, pages } =
-            plan(&self.0, QueryRequest { dialect, ..query.into() }, deadline).await?;
+            plan(self, QueryRequest { dialect, ..query.into() }, deadline).await?;
         run.hits_max = usize::MAX;
         let mut grouper = Grouper::new(grouping);
         if nodes.len() > 1 || matches!(nodes[0].method, Method::Mmr { .. }) {

@@ -25,7 +25,7 @@ use crate::{Collection, Deadline, Result};
 impl Collection {
     /// Answers a [`Query`](truenear_core::Query), or a request of several, from one version of the collection.
     pub async fn query(&self, request: impl Into<QueryRequest>, deadline: Deadline) -> Result<Hits> {
-        let Plan { mut run, nodes, pages } = plan(&self.0, request.into(), deadline).await?;
+        let Plan { mut run, nodes, pages } = plan(self, request.into(), deadline).await?;
         run.evaluate(nodes).await?;
         run.reply(&pages).await
     }

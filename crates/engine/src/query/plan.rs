@@ -22,10 +22,10 @@ use super::run::Run;
 use super::vectors::{Field, Vector};
 use crate::collection::{FILTER_COST, State};
 use crate::error::check_deadline;
-use crate::ids::IdTable;
+use crate::ids::{IdTable, ScopedIds};
 use crate::read::rows::{Locator, SERIAL_IDS_MAX, divisor};
 use crate::view::View;
-use crate::{Deadline, Result};
+use crate::{Collection, Deadline, Result};
 
 pub struct Plan {
     pub run: Run,
@@ -46,15 +46,17 @@ struct Remaining {
     unresolved: Vec<(usize, Unresolved)>,
 }
 
-pub async fn plan(state: &Arc<State>, request: QueryRequest, deadline: Deadline) -> Result<Plan> {
+pub async fn plan(collection: &Collection, request: QueryRequest, deadline: Deadline) -> Result<Plan> {
+    let state = &collection.0;
     state.shared.clients.note();
     check_deadline(deadline)?;
     let (cost, names_ids) = planning_cost(&request);
     let (Plan { mut run, mut nodes, pages }, remaining) = if names_ids {
-        let owner = state.clone();
-        state.with_ids(cost, move |_, view, ids| resolve(&owner, view, ids, request, deadline)).await?
+        let owner = collection.clone();
+        collection.with_ids(cost, move |_, view, ids| resolve(&owner, view, ids, request, deadline)).await?
     } else {
-        offload(cost, || resolve(state, state.view()?, &IdTable::default(), request, deadline))?
+        let view = collection.view(deadline).await?;
+        offload(cost, || resolve(collection, view, IdTable::default().within(None), request, deadline))?
     };
     let Remaining { filters, named, filter_of, unresolved } = remaining;
 
@@ -65,7 +67,10 @@ pub async fn plan(state: &Arc<State>, request: QueryRequest, deadline: Deadline)
     for (id, filter) in filter_of.into_iter().enumerate() {
         let inherited = nodes[id].parent.and_then(|parent| nodes[parent].filter.clone());
         nodes[id].narrow(inherited);
-        nodes[id].narrow(filter.map(|at| predicates[at].clone()));
+        // A lowered filter includes the scope, and a prefetch has inherited it.
+        let scope = || run.view.scope.clone().filter(|_| nodes[id].parent.is_none());
+        let own = filter.map(|at| predicates[at].clone()).or_else(scope);
+        nodes[id].narrow(own);
     }
 
     let mut reader = ExampleReader::new(state, run.view.clone(), deadline);
@@ -148,13 +153,13 @@ fn width(query: &Query, rows: usize) -> usize {
 
 /// The first step. `ids` must be the view's id table if the request names any id.
 fn resolve(
-    state: &Arc<State>,
+    collection: &Collection,
     view: Arc<View>,
-    ids: &IdTable,
+    ids: ScopedIds,
     request: QueryRequest,
     deadline: Deadline,
 ) -> Result<(Plan, Remaining)> {
-    let results = check_size(&request)?;
+    let (state, results) = (&collection.0, check_size(&request)?);
     let QueryRequest { mut queries, vectors, dialect, isolates_faults } = request;
     let run = Run {
         vectors: vectors.map(|matrix| matrix.to_storage(Storage::F32)),
@@ -166,6 +171,7 @@ fn resolve(
     let plan =
         Plan { run, nodes: Vec::with_capacity(queries.len()), pages: Vec::with_capacity(queries.len()) };
     let mut planner = Planner {
+        collection,
         state,
         view: &view,
         ids,
@@ -196,9 +202,10 @@ fn is_plain(rank: &Rank) -> bool {
 }
 
 struct Planner<'a> {
+    collection: &'a Collection,
     state: &'a Arc<State>,
     view: &'a View,
-    ids: &'a IdTable,
+    ids: ScopedIds<'a>,
     plan: Plan,
     remaining: Remaining,
     /// The place in `remaining.filters` of the filter at each address.
@@ -276,13 +283,14 @@ impl<'a> Planner<'a> {
                     "needs an index, and this field has none; build one, or leave it out for an exact search";
                 return Err(RequestError::rule("probes", rule).into());
             }
-            node.probes = Some(probes.try_into().unwrap_or(u32::MAX));
+            // What the cells miss depends on every tenant's points, so a tenant's search is exact.
+            node.probes = self.view.scope.is_none().then(|| probes.try_into().unwrap_or(u32::MAX));
         }
         let (id, query, state) = (self.plan.nodes.len(), node.query, self.state);
         let lookup = stage
             .lookup_from
             .as_ref()
-            .map(|lookup| state.shared.collection(&lookup.collection))
+            .map(|lookup| self.collection.sibling(&lookup.collection))
             .transpose()?;
         match std::mem::take(&mut stage.rank) {
             Rank::Each(ranks) => {

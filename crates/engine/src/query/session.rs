@@ -1,7 +1,7 @@
 //! Searches whose queries and results stay on the device, in a buffer that another process shares.
 
 use truenear_core::limits::{QUERIES_MAX, RANK_MAX};
-use truenear_core::{Query, RequestError};
+use truenear_core::{Query, RequestError, cost_of_ids, offload};
 use truenear_table::{DeviceError, IdMap, Session, SessionError, SessionSearch, SessionShape, Source};
 
 use super::plan::{Plan, plan};
@@ -19,7 +19,7 @@ impl Collection {
     ) -> Result<Session> {
         RequestError::check_range("queries_max", "`queries_max`", queries_max.into(), QUERIES_MAX)?;
         RequestError::check_range("k_max", "`k_max`", k_max.into(), RANK_MAX as usize)?;
-        let (index, view) = (self.0.field(field)?.index, self.0.view()?);
+        let (index, view) = (self.0.field(field)?.index, self.view(None).await?);
         id_map(&view)?;
         let table = &view.fields[index].table;
         let shape = SessionShape { dimension: table.field().dimension, queries_max, k_max, exclusion_ids };
@@ -67,7 +67,7 @@ impl Collection {
         let (shape, offset, k) = (session.shape(), options.offset, options.k);
         // All the queries have the same options, so the plan of one placeholder serves them all.
         let (name, rank) = (options.field.clone(), vec![1.0; shape.dimension as usize].into());
-        let Plan { run, nodes, .. } = plan(&self.0, Query { rank, ..options }.into(), deadline).await?;
+        let Plan { run, nodes, .. } = plan(self, Query { rank, ..options }.into(), deadline).await?;
         let view = run.view;
         let search = SessionSearch {
             turn,
@@ -83,8 +83,14 @@ impl Collection {
 }
 
 fn id_map(view: &View) -> Result<IdMap, DeviceError> {
-    if view.text_id_count > 0 {
-        return Err(SessionError::TextIds(view.text_id_count).into());
+    let texts = match view.scope.as_deref().filter(|_| view.text_id_count > 0) {
+        Some(scope) => offload(cost_of_ids(view.count), || {
+            view.labels_passing(scope).into_iter().filter(|&label| view.text_id(label).is_some()).count()
+        }),
+        None => view.text_id_count,
+    };
+    if texts > 0 {
+        return Err(SessionError::TextIds(texts).into());
     }
     Ok(view.id_offset.map_or_else(|| IdMap::Wide(view.int_ids.clone()), IdMap::Offset))
 }

@@ -18,7 +18,7 @@ impl Collection {
     /// reads the payload of every point that passes the filter.
     pub async fn facet(&self, facet: Facet, deadline: Deadline) -> Result<Vec<(Term, u64)>> {
         let Facet { key, filter, limit } = facet;
-        let (view, predicate) = self.0.pin(filter, deadline).await?;
+        let (view, predicate) = self.pin(filter, deadline).await?;
         work::run(move || {
             let total = Mutex::new(Tally::default());
             view.labels_passing(&predicate).par_chunks(values::STEP).try_for_each(|labels| {

@@ -80,6 +80,9 @@ struct Located {
 }
 
 fn locate(view: &View, wanted: &Wanted) -> Result<Located> {
+    if view.scope.as_ref().is_some_and(|scope| !wanted.labels.iter().all(|&label| scope.passes(label))) {
+        return Err(EngineError::Internal("a point of the reply is outside the caller's scope"));
+    }
     let what = "the payloads, vectors and string ids of the reply";
     let bytes = wanted.reply_bytes(view);
     RequestError::check_size(what, bytes, REPLY_BYTES_MAX)?;

@@ -31,7 +31,7 @@ impl Collection {
 
     /// Pins a view, and gives each id's label in it, or `NO_LABEL`.
     async fn labels_of(&self, ids: Ids) -> Result<(Arc<View>, Vec<Label>)> {
-        let looking = self.0.with_ids(cost_of_ids(ids.len()), move |_, view, table| {
+        let looking = self.with_ids(cost_of_ids(ids.len()), move |_, view, table| {
             ids.check("the number of ids", IDS_MAX)?;
             let mut labels = vec![NO_LABEL; ids.len()];
             table.look_up(&ids, 0..ids.len(), &mut labels);
@@ -43,8 +43,10 @@ impl Collection {
     /// The exact number of points that pass the filter, or of all points.
     pub async fn count(&self, filter: Option<Arc<Filter>>, deadline: Deadline) -> Result<u64> {
         check_deadline(deadline)?;
-        let Some(filter) = filter else { return Ok(self.0.view()?.count as u64) };
-        let (view, predicate) = self.0.pin(Some(filter), deadline).await?;
+        if filter.is_none() && self.scope().is_none() {
+            return Ok(self.0.view()?.count as u64);
+        }
+        let (view, predicate) = self.pin(filter, deadline).await?;
         work::run(move || Ok(view.count_passing(&predicate))).await
     }
 }

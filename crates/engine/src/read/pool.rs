@@ -16,7 +16,7 @@ impl Collection {
         check_deadline(deadline)?;
         self.0.shared.clients.note();
         let planning =
-            self.0.with_ids(cost_of_ids(pool.ids.len() + pool.bags.len()), move |collection, view, ids| {
+            self.with_ids(cost_of_ids(pool.ids.len() + pool.bags.len()), move |collection, view, ids| {
                 pool.check()?;
                 let field = collection.field(&pool.field)?;
                 let view = &view.fields[field.index];

@@ -5,7 +5,7 @@ use rayon::prelude::*;
 use truenear_core::{Ids, Item, NamedField, PointId, PoolMode, RequestError};
 use truenear_table::{Row, RowKey};
 
-use crate::ids::{IdTable, NO_LABEL};
+use crate::ids::{NO_LABEL, ScopedIds};
 use crate::view::field::{BLOCK, FieldView, gather};
 
 /// Ids that one thread looks up before more threads are worth waking.
@@ -16,7 +16,7 @@ const TASK: usize = 16 * BLOCK;
 /// One field of one view, with that view's id table.
 #[derive(Clone, Copy)]
 pub struct Locator<'a> {
-    pub ids: &'a IdTable,
+    pub ids: ScopedIds<'a>,
     pub view: &'a FieldView,
     pub field: NamedField<'a>,
 }

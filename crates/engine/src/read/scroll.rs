@@ -7,7 +7,7 @@ use truenear_core::{Cursor, Detail, Label, Page, PointId, Predicate, Scroll, cos
 
 use super::fetch::{Wanted, fetch, point_bytes};
 use crate::error::check_deadline;
-use crate::ids::IdTable;
+use crate::ids::ScopedIds;
 use crate::view::View;
 use crate::{Collection, Deadline, Result};
 
@@ -22,20 +22,22 @@ impl Collection {
         check_deadline(deadline)?;
         scroll.check()?;
         let Scroll { filter, limit, cursor, detail } = scroll;
+        // A scope is applied along with a filter, so a tenant always has one.
+        let filter = filter.or_else(|| self.scope().map(|_| Arc::default()));
         let first = cursor.map_or(PointId::Int(0), |cursor| cursor.0);
         // One more than the page holds gives the next cursor.
         let needed = limit as usize + 1;
         let ahead = if filter.is_some() { (needed * LOOK_AHEAD).min(LOOK_AHEAD_MAX) } else { needed };
         let from = first.clone();
-        let next_labels = move |ids: &IdTable| ids.labels_from(&from).take(ahead).collect::<Vec<_>>();
+        let next_labels = move |ids: ScopedIds| ids.candidates_from(&from).take(ahead).collect::<Vec<_>>();
 
         let (view, labels) = match filter {
             None => {
-                self.0.with_ids(cost_of_ids(ahead), move |_, view, ids| Ok((view, next_labels(ids)))).await?
+                self.with_ids(cost_of_ids(ahead), move |_, view, ids| Ok((view, next_labels(ids)))).await?
             }
             Some(filter) => {
                 let (view, predicate, next) =
-                    self.0.pin_filtered(filter, deadline, cost_of_ids(ahead), next_labels).await?;
+                    self.pin_filtered(filter, deadline, cost_of_ids(ahead), next_labels).await?;
                 work::run(move || -> Result<_> {
                     let passing = next.iter().copied().filter(|&label| predicate.passes(label));
                     let mut labels: Vec<_> = passing.take(needed).collect();

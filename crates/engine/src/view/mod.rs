@@ -47,9 +47,27 @@ pub struct View {
     pub payloads: PayloadReader,
     /// Host memory of the id table that goes with this view.
     pub id_table_bytes: usize,
+    /// Set in a tenant's copy of a view: the only points that its request may learn of.
+    pub scope: Option<Arc<Predicate>>,
 }
 
 impl View {
+    /// A copy for one tenant's request.
+    pub fn within(&self, scope: Predicate) -> Arc<Self> {
+        let (mut view, scope) = (self.clone(), Arc::new(scope));
+        view.sparse.iter_mut().for_each(|field| field.corpus = Some(scope.clone()));
+        Arc::new(Self { scope: Some(scope), ..view })
+    }
+
+    /// Passes the points of the scope that `predicate` passes.
+    pub fn in_scope(&self, predicate: Predicate) -> Predicate {
+        match (self.scope.as_deref(), predicate) {
+            (None, predicate) => predicate,
+            (Some(scope), Predicate::Const(true)) => scope.clone(),
+            (Some(scope), predicate) => Predicate::All(vec![scope.clone(), predicate]),
+        }
+    }
+
     pub fn has_text_ids(&self) -> bool {
         self.text_ids.page_count() > 0
     }

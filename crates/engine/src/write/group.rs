@@ -9,7 +9,9 @@ use std::time::Instant;
 use truenear_core::{Charge, Code, Quoted, Written, work};
 
 use super::prepare::GroupBuilder;
+use super::quota;
 use super::resolve::{Resolved, Resolver};
+use crate::access::Scope;
 use crate::collection::State;
 use crate::queue::{Answer, GROUP_BYTES_MAX, QueuedWrite, Write};
 use crate::{Deadline, EngineError, Result};
@@ -19,10 +21,11 @@ use crate::{Deadline, EngineError, Result};
 pub async fn submit(
     collection: &Arc<State>,
     writes: Vec<Write>,
+    scope: Option<Arc<Scope>>,
     charge: Charge,
     deadline: Deadline,
 ) -> Answer {
-    let (answer, was_idle) = collection.queue.push(writes, charge, deadline)?;
+    let (answer, was_idle) = collection.queue.push(writes, scope, charge, deadline)?;
     if was_idle {
         let drain = Drain(Some(collection.clone()));
         work::detach(move || drain.run());
@@ -88,8 +91,9 @@ fn attempt(collection: &State, writes: &[QueuedWrite]) -> Result<Vec<Answer>> {
     let ids = collection.ids.read();
     let mut resolver = Resolver::new(collection, GroupBuilder::new(&collection.name, &ids, &writer.draft));
     let mut resolved = Vec::with_capacity(writes.len());
-    for QueuedWrite { writes, deadline, .. } in writes {
-        resolved.push(resolver.resolve_all(writes, *deadline));
+    for QueuedWrite { writes, scope, deadline, .. } in writes {
+        let ready = resolver.act_for(scope.as_ref(), *deadline);
+        resolved.push(ready.and_then(|()| resolver.resolve_all(writes, *deadline)));
         if resolver.edit_bytes > GROUP_BYTES_MAX {
             break;
         }
@@ -100,6 +104,7 @@ fn attempt(collection: &State, writes: &[QueuedWrite]) -> Result<Vec<Answer>> {
     if group.mutations.is_empty() {
         collection.undo_failed_writes()?;
     } else {
+        quota::check(collection, &writer.draft, &group)?;
         let started = Instant::now();
         let prepared = writer.reserve(collection, group)?;
         let durable = writer.commit(collection, prepared)?;

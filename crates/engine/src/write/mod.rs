@@ -17,6 +17,7 @@ mod commit;
 mod group;
 mod pending;
 mod prepare;
+mod quota;
 mod recover;
 mod resolve;
 
@@ -30,7 +31,6 @@ use truenear_core::{
 };
 
 pub(crate) use self::recover::recover;
-use crate::collection::State;
 use crate::error::check_deadline;
 use crate::queue::{OVERHEAD_BYTES, Write};
 use crate::{Collection, Deadline, EngineError, Result};
@@ -86,31 +86,39 @@ impl Collection {
     /// A refusal stores nothing, with one exception that Qdrant's batches need: a write that names a missing point
     /// stops the rest, and those before it are stored.
     pub async fn write_all(&self, writes: Vec<Write>, deadline: Deadline) -> Result<Vec<Written>> {
+        self.rights().check_write_points()?;
         check_deadline(deadline)?;
         let bytes: usize = writes.iter().map(|write| write.bytes() + OVERHEAD_BYTES).sum();
         let mut charge = self.0.shared.write_budget.charge_to(Work::current().flow().caller, 0);
         charge
             .grow(bytes, true)
             .map_err(|bytes_max| EngineError::WriteQueueFull { wanted_bytes: bytes, bytes_max })?;
-        let checked = writes.into_iter().map(|write| write.checked(&self.0));
+        let checked = writes.into_iter().map(|write| write.checked(self));
         let writes: Vec<_> = offload(cost_of_copy(bytes), || checked.collect::<Result<_>>())?;
-        for write in &writes {
-            if let Some(filter) = write.filter() {
-                // Any column that the filter needs is built now, while other writes can still go on.
-                self.0.pin(Some(filter.clone()), deadline).await?;
-            }
+        let filters =
+            writes.iter().filter_map(Write::filter).chain(self.scope().map(|scope| scope.writable()));
+        for filter in Vec::from_iter(filters.cloned()) {
+            // Any column that the filter needs is built now, while other writes can still go on.
+            self.pin(Some(filter), deadline).await?;
         }
-        group::submit(&self.0, writes, charge, deadline).await
+        group::submit(&self.0, writes, self.scope().cloned(), charge, deadline).await
     }
 }
 
 impl Write {
-    fn checked(self, collection: &State) -> Result<Self> {
-        let (name, schema) = (&collection.name, &collection.schema);
+    fn checked(self, collection: &Collection) -> Result<Self> {
+        let (name, schema) = (collection.name(), collection.schema());
+        let upsert = |points: PointBatch, mode| -> Result<_> {
+            let mut points = points.into_upsert(name, schema, mode)?;
+            if let Some(scope) = collection.scope() {
+                offload(points.bytes(), || scope.complete(&points.ids, &mut points.payloads))?;
+            }
+            Ok(points)
+        };
         Ok(match self {
-            Self::Upsert(points, mode) => Self::Upsert(points.into_upsert(name, schema, mode)?, mode),
+            Self::Upsert(points, mode) => Self::Upsert(upsert(points, mode)?, mode),
             Self::UpsertIf(points, condition) => {
-                Self::UpsertIf(points.into_upsert(name, schema, WriteMode::Upsert)?, condition)
+                Self::UpsertIf(upsert(points, WriteMode::Upsert)?, condition)
             }
             Self::UpdateVectors(points, filter) => {
                 Self::UpdateVectors(points.into_vector_update(name, schema)?, filter)

@@ -1,12 +1,15 @@
 //! Gives the points of a group's mutations their labels, and reserves the memory that they will take.
 
+use std::sync::Arc;
+
 use hashbrown::HashMap;
 use truenear_core::limits::POINTS_MAX;
 use truenear_core::{
-    FieldVectors, Label, Mutation, Payload, PointBatch, PointId, RequestError, SparseVectors,
+    FieldVectors, Label, Mutation, Payload, PointBatch, PointId, Predicate, RequestError, SparseVectors,
 };
 use truenear_payload::reserve_sparse;
 
+use crate::access::{AccessError, Scope};
 use crate::collection::draft::Draft;
 use crate::collection::{State, Writer};
 use crate::ids::IdTable;
@@ -63,6 +66,13 @@ impl Group {
     }
 }
 
+/// The tenant whose write is being added to a group.
+pub struct Tenant {
+    pub scope: Arc<Scope>,
+    /// The points that were its alone before the group.
+    pub owned: Predicate,
+}
+
 /// Builds a group in which each mutation sees those before it. It changes nothing.
 pub struct GroupBuilder<'a> {
     collection: &'a str,
@@ -73,12 +83,28 @@ pub struct GroupBuilder<'a> {
     /// follows it, so a group of one does none of this work.
     changed_ids: HashMap<PointId, Option<Label>>,
     noted: usize,
+    /// The payloads that the first `payloads_noted` mutations set. They say whose those points are by now.
+    payloads: HashMap<Label, Payload>,
+    payloads_noted: usize,
+    /// While this is set, no mutation can be added that changes another's point or gives one away.
+    pub tenant: Option<Tenant>,
 }
 
 impl<'a> GroupBuilder<'a> {
     pub fn new(collection: &'a str, ids: &'a IdTable, draft: &'a Draft) -> Self {
         let group = Group { next_label: draft.first_free, ..Group::default() };
-        Self { collection, ids, draft, group, changed_ids: HashMap::new(), noted: 0 }
+        let (changed_ids, payloads) = Default::default();
+        Self {
+            collection,
+            ids,
+            draft,
+            group,
+            changed_ids,
+            noted: 0,
+            payloads,
+            payloads_noted: 0,
+            tenant: None,
+        }
     }
 
     /// Makes [`Self::label`] see every mutation that has been added.
@@ -92,6 +118,9 @@ impl<'a> GroupBuilder<'a> {
             }
         }
         self.noted = self.group.mutations.len();
+        if self.tenant.is_some() {
+            self.note_payloads();
+        }
     }
 
     /// Takes back all but the first `len` mutations. `next_label` is what the group's was then.
@@ -100,10 +129,48 @@ impl<'a> GroupBuilder<'a> {
         self.group.points.truncate(len);
         (self.group.next_label, self.noted) = (next_label, 0);
         self.changed_ids.clear();
+        (self.payloads, self.payloads_noted) = Default::default();
     }
 
+    fn note_payloads(&mut self) {
+        for (mutation, points) in self.group.iter().skip(self.payloads_noted) {
+            self.payloads
+                .extend(points.labels.iter().copied().zip(Columns::of(mutation).payloads.iter().cloned()));
+        }
+        self.payloads_noted = self.group.mutations.len();
+    }
+
+    /// The label of a point that exists, and that the writer may change.
     pub fn label(&self, id: &PointId) -> Option<Label> {
+        self.anyones_label(id).filter(|&label| self.may_change(label))
+    }
+
+    fn anyones_label(&self, id: &PointId) -> Option<Label> {
         self.changed_ids.get(id).copied().unwrap_or_else(|| self.ids.get(id))
+    }
+
+    pub fn may_change(&self, label: Label) -> bool {
+        self.tenant.as_ref().is_none_or(|Tenant { scope, owned }| {
+            self.payloads.get(&label).map_or_else(|| owned.passes(label), |payload| scope.owns(payload))
+        })
+    }
+
+    /// Refuses a tenant's mutation that gives a point away, or that would create one under an id that is taken.
+    fn check_scope(&self, mutation: &Mutation) -> Result<()> {
+        let Some(Tenant { scope, .. }) = &self.tenant else { return Ok(()) };
+        let Columns { ids, payloads, .. } = Columns::of(mutation);
+        if let Some((id, _)) = ids.iter().zip(payloads).find(|(_, payload)| !scope.owns(payload)) {
+            return Err(AccessError::OutOfScope { id: id.clone(), scope: scope.clone() }.into());
+        }
+        let is_taken = |id: &&PointId| self.anyones_label(id).is_some_and(|label| !self.may_change(label));
+        if matches!(mutation, Mutation::Upsert(_))
+            && let Some(id) = ids.iter().find(is_taken)
+        {
+            return Err(
+                RequestError::PointExists { collection: self.collection.to_owned(), id: id.clone() }.into()
+            );
+        }
+        Ok(())
     }
 
     pub fn existing(&self, id: &PointId) -> Result<Label> {
@@ -116,6 +183,7 @@ impl<'a> GroupBuilder<'a> {
     /// of any other mutation must exist.
     pub fn add(&mut self, mutation: Mutation) -> Result<()> {
         self.note_ids();
+        self.check_scope(&mutation)?;
         let (ids, mut next_label) = (Columns::of(&mutation).ids, self.group.next_label);
         let mut points = Labelled { labels: Vec::with_capacity(ids.len()), added: Vec::new() };
         for (id, at) in ids.iter().zip(0..) {

@@ -1,5 +1,7 @@
 //! Turns requests into mutations: it tests their conditions, finds their points and merges their payloads.
 
+use std::sync::Arc;
+
 use hashbrown::HashSet;
 use truenear_core::limits::{EDIT_BYTES_MAX, IDS_MAX};
 use truenear_core::{
@@ -10,7 +12,8 @@ use truenear_payload::NamedLabels;
 use truenear_store::PayloadRef;
 
 use super::pending::{Pending, PendingIndex};
-use super::prepare::{Columns, GroupBuilder};
+use super::prepare::{Columns, GroupBuilder, Tenant};
+use crate::access::Scope;
 use crate::collection::State;
 use crate::error::check_deadline;
 use crate::queue::Write;
@@ -52,6 +55,17 @@ impl<'a> Resolver<'a> {
     pub fn new(collection: &'a State, builder: GroupBuilder<'a>) -> Self {
         let (pending, pending_index) = (Pending::new(&builder.draft.view), PendingIndex::default());
         Self { collection, builder, edit_bytes: 0, pending, pending_index }
+    }
+
+    /// Keeps the writes that follow to a tenant's points, or lets them reach all.
+    pub fn act_for(&mut self, scope: Option<&Arc<Scope>>, deadline: Deadline) -> Result<()> {
+        let (index, view) = (&self.collection.filter_index, &self.builder.draft.view);
+        let tenant = |scope: &Arc<Scope>| -> Result<_> {
+            let owned = index.lower(view, &[scope.writable()], &NamedLabels::default(), deadline)?.remove(0);
+            Ok(Tenant { scope: scope.clone(), owned })
+        };
+        self.builder.tenant = scope.map(tenant).transpose()?;
+        Ok(())
     }
 
     /// Adds a request's writes to the group, by the rules of [`Collection::write_all`](crate::Collection::write_all).
@@ -126,9 +140,10 @@ impl<'a> Resolver<'a> {
         };
         let view = &self.builder.draft.view;
         let labels = view.labels_passing(&unchanged).into_iter();
-        let points =
-            labels.filter(|&label| self.pending.place(label).is_none()).map(|label| (view.id(label), label));
-        Ok(points.chain(self.pending.passing(&changed)).unzip())
+        let labels =
+            labels.filter(|&label| self.pending.place(label).is_none() && self.builder.may_change(label));
+        let pending = self.pending.passing(&changed).filter(|&(_, label)| self.builder.may_change(label));
+        Ok(labels.map(|label| (view.id(label), label)).chain(pending).unzip())
     }
 
     fn lower(&mut self, filter: &Filter, deadline: Deadline) -> Result<Lowered> {

@@ -19,5 +19,6 @@ mod ranking;
 mod reads;
 mod searches;
 mod support;
+mod tenants;
 mod tiers;
 mod writes;

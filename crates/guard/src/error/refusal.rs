@@ -1,8 +1,10 @@
 //! Why the guard turns a request away.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use truenear_core::{Code, Quoted};
+use truenear_engine::access::AccessError;
 
 /// A transfer that is slower than this holds memory for too long.
 pub(crate) const BYTES_PER_SECOND_MIN: usize = 16 << 10;
@@ -11,10 +13,14 @@ pub(crate) const BYTES_PER_SECOND_MIN: usize = 16 << 10;
 pub enum Refusal {
     #[error("this server needs an API key; send it as `Authorization: Bearer KEY` or `api-key: KEY`")]
     NoKey,
-    #[error("the API key is not one of this server's")]
+    #[error("the API key is not one of this server's, nor a token that is signed with one by HS256")]
     WrongKey,
-    #[error("the API key is read-only, and this request writes")]
-    ReadOnly,
+    #[error("the token is refused: {0}")]
+    Token(String),
+    #[error(transparent)]
+    Access(#[from] AccessError),
+    #[error("this key or token is limited to {0} requests a second")]
+    Rate(NonZeroU32),
     #[error("a server without API keys takes no requests from the pages of another origin, here {}", Quoted(.0))]
     Origin(String),
     #[error("a server without API keys does not answer to the name {}; see --allow-host", Quoted(.0))]
@@ -31,25 +37,27 @@ pub enum Refusal {
 
 impl Refusal {
     /// The label of each kind, in the order of [`Self::kind`].
-    pub(crate) const KINDS: [&str; 7] =
-        ["key", "read_only", "origin", "connections", "requests", "bytes", "slow_client"];
+    pub(crate) const KINDS: [&str; 8] =
+        ["key", "read_only", "origin", "connections", "requests", "bytes", "slow_client", "rate"];
 
     pub(crate) fn kind(&self) -> usize {
         match self {
-            Self::NoKey | Self::WrongKey => 0,
-            Self::ReadOnly => 1,
+            Self::NoKey | Self::WrongKey | Self::Token(_) => 0,
+            Self::Access(_) => 1,
             Self::Origin(_) | Self::Host(_) => 2,
             Self::Connections => 3,
             Self::Requests(_) => 4,
             Self::Bytes(_) => 5,
             Self::Slow(_) => 6,
+            Self::Rate(_) => 7,
         }
     }
 
     pub fn code(&self) -> Code {
         match self {
-            Self::NoKey | Self::WrongKey => Code::Unauthenticated,
-            Self::ReadOnly => Code::ReadOnly,
+            Self::NoKey | Self::WrongKey | Self::Token(_) => Code::Unauthenticated,
+            Self::Access(error) => error.code(),
+            Self::Rate(_) => Code::RateLimited,
             Self::Origin(_) | Self::Host(_) => Code::ForeignOrigin,
             Self::Connections | Self::Requests(_) | Self::Bytes(_) => Code::QueueFull,
             Self::Slow(_) => Code::DeadlineExceeded,

@@ -1,8 +1,8 @@
 //! The one layer around every route of both ports: keys, origins, overload, request ids and counts.
 
+mod caller;
 mod connection;
 mod gzip;
-mod keys;
 mod load;
 mod origin;
 mod reply_body;
@@ -10,24 +10,31 @@ mod request_body;
 mod route_stats;
 mod service;
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use parking_lot::{Mutex, RwLock};
+use truenear_engine::Engine;
 
+pub use self::caller::StreamCredentials;
 pub use self::connection::{Peer, Timeout};
-pub use self::keys::{Keys, ReadOnlyKey};
 use self::load::Load;
 pub use self::load::MessageBudget;
 pub use self::origin::Hosts;
 use self::route_stats::RouteStats;
+use crate::auth::{Keys, Rates};
 use crate::request_id::RequestIds;
 use crate::{Protocol, Routes, Rule, STALL_LIMIT};
 
 pub struct GuardConfig {
     /// They may be replaced while the server runs.
     pub keys: RwLock<Keys>,
+    /// Where a token's `value_exists` is looked for.
+    pub engine: Engine,
+    /// For each key or token that has no limit of its own.
+    pub requests_per_second: Option<NonZeroU32>,
     /// Lets [`crate::Access::Monitor`] routes be used without a key.
     pub open_metrics: bool,
     /// The names under which a server without keys may be addressed.
@@ -47,6 +54,8 @@ impl Default for GuardConfig {
     fn default() -> Self {
         Self {
             keys: RwLock::default(),
+            engine: Engine::starting(),
+            requests_per_second: None,
             open_metrics: false,
             hosts: Hosts::default(),
             requests_max: 8192,
@@ -65,6 +74,7 @@ pub struct Guard(Arc<Shared>);
 struct Shared {
     config: GuardConfig,
     load: Load,
+    rates: Rates,
     ids: RequestIds,
     stats: Mutex<Vec<Arc<RouteStats>>>,
 }
@@ -74,6 +84,7 @@ impl Guard {
         Self(Arc::new(Shared {
             load: Load::new(&config),
             config,
+            rates: Rates::default(),
             ids: RequestIds::new(),
             stats: Mutex::default(),
         }))

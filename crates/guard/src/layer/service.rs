@@ -1,5 +1,6 @@
 //! The path of one request through the guard.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
@@ -7,22 +8,26 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use axum::extract::{MatchedPath, Request};
-use axum::http::{HeaderValue, Method, StatusCode, Version, header};
+use axum::http::{HeaderValue, Method, StatusCode, Uri, Version, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::Route;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http_body::Body;
+use percent_encoding::percent_decode_str;
 use tokio::time::Instant;
 use tower::{Layer, Service};
-use truenear_core::Charge;
 use truenear_core::limits::BODY_BYTES_MAX;
 use truenear_core::work::{self, Flow};
+use truenear_core::{Charge, check_name};
+use truenear_engine::access::{Caller, Permissions};
 
+use super::caller::check_route;
 use super::connection::Active;
 use super::load::Account;
 use super::route_stats::ReplyStatus;
-use super::{Guard, Peer, ReadOnlyKey, RouteStats, reply_body, request_body};
+use super::{Guard, Peer, RouteStats, StreamCredentials, reply_body, request_body};
+use crate::auth::ValueExists;
 use crate::error::RETRY_DELAY;
 use crate::request_id::{self, CURRENT, REQUEST_ID};
 use crate::{Access, ApiError, Protocol, Refusal, Refuse, Result, Rule, grpc};
@@ -69,17 +74,6 @@ impl RouteTable {
         };
         (found.unwrap_or(&self.unmatched), refuse)
     }
-
-    fn authorise(&self, request: &Request, access: Access) -> Result<Option<ReadOnlyKey>, Refusal> {
-        let config = self.guard.config();
-        let keys = config.keys.read();
-        match access {
-            Access::Open => Ok(None),
-            _ if keys.is_empty() => config.hosts.check(request).map(|()| None),
-            Access::Monitor if config.open_metrics => Ok(None),
-            _ => keys.check(request.headers(), access),
-        }
-    }
 }
 
 #[derive(Clone)]
@@ -111,10 +105,13 @@ impl Service<Request> for Guarded {
     fn call(&mut self, mut request: Request) -> Self::Future {
         let mut in_flight = InFlight::new(&self.table, &mut request);
         let admitted = in_flight.admit(&mut request);
-        let answer = admitted.map(|account| account.work.clone().scope(self.route.call(request)));
+        let answer = admitted.map(|account| (account.work.clone(), self.route.call(request)));
         Box::pin(CURRENT.scope(in_flight.id.clone(), async move {
             let answer = match answer {
-                Ok(answer) => AssertUnwindSafe(answer).catch_unwind().await.map_err(|_| ApiError::Bug),
+                Ok((work, answer)) => AssertUnwindSafe(work.scope(in_flight.run(answer)))
+                    .catch_unwind()
+                    .await
+                    .unwrap_or(Err(ApiError::Bug)),
                 Err(refusal) => Err(refusal),
             };
             Ok(in_flight.reply(answer.map(|Ok(response)| response)))
@@ -136,6 +133,10 @@ struct InFlight {
     place: Option<Charge>,
     account: Option<Arc<Account>>,
     status: ReplyStatus,
+    /// Set once its key or token is known.
+    caller: Option<Arc<Caller>>,
+    value_exists: Option<ValueExists>,
+    uri: Uri,
 }
 
 impl InFlight {
@@ -153,6 +154,9 @@ impl InFlight {
             place: None,
             account: None,
             status: ReplyStatus::Abandoned,
+            caller: None,
+            value_exists: None,
+            uri: request.uri().clone(),
         }
     }
 
@@ -163,8 +167,20 @@ impl InFlight {
             let problem = "this port speaks gRPC; REST is served on the HTTP port";
             return Err(ApiError::malformed("Content-Type", problem));
         }
-        if let Some(key) = self.table.authorise(request, rule.map_or(Access::Read, |rule| rule.access))? {
-            request.extensions_mut().insert(key);
+        let access = rule.map_or(Access::Read, |rule| rule.access);
+        let mut caller = work::Caller::ANONYMOUS;
+        if let Some(identity) = guard.identify(request, access)? {
+            caller = identity.share;
+            self.caller = Some(Caller::new(identity.name.clone(), identity.permissions.clone()));
+            check_route(&identity.permissions, access)?;
+            if rule.is_some_and(|rule| rule.streamed && rule.charged) {
+                let credentials =
+                    StreamCredentials { guard: guard.clone(), headers: request.headers().clone() };
+                request.extensions_mut().insert(credentials);
+            } else if !access.is_probe() {
+                guard.count_request(&identity).map_err(|(refusal, _)| refusal)?;
+            }
+            self.value_exists = identity.value_exists;
         }
         let Some(rule) = rule else {
             let (method, path) = (request.method().clone(), request.uri().path().to_owned());
@@ -175,7 +191,6 @@ impl InFlight {
                 ApiError::NoRoute(path)
             });
         };
-        let caller = work::Caller::ANONYMOUS;
         if !rule.access.is_probe() {
             if self.working.as_ref().is_some_and(|Active(peer)| peer.surplus) {
                 return Err(Refusal::Connections.into());
@@ -190,6 +205,25 @@ impl InFlight {
         let account = self.account.insert(Arc::new(Account::new(guard.clone(), flow)));
         request_body::watch(account, request, rule, self.started)?;
         Ok(account)
+    }
+
+    /// Runs the handler for the request's caller, once the part of admission that has to wait is done.
+    async fn run<F: Future>(&mut self, handler: F) -> Result<F::Output> {
+        if let Some(condition) = self.value_exists.take() {
+            Box::pin(condition.check(&self.table.guard.config().engine)).await?;
+        }
+        // A route that asks for no key reaches no collection.
+        let nobody = || Caller::new("anonymous", Permissions::Collections(Arc::default()));
+        Ok(self.caller.clone().unwrap_or_else(nobody).run(handler).await)
+    }
+
+    /// The collection that the engine was asked for, or else the one in the path of a request that never got that far.
+    fn collection(&self) -> Option<Cow<'_, str>> {
+        self.caller.as_ref().and_then(|caller| caller.collection()).map(Cow::from).or_else(|| {
+            let rest = self.uri.path().trim_start_matches("/v1").strip_prefix("/collections/")?;
+            let name = percent_decode_str(rest.split('/').next()?).decode_utf8().ok()?;
+            check_name("collection", &name).is_ok().then_some(name)
+        })
     }
 
     fn reply(mut self, answer: Result<Response>) -> Response {
@@ -233,6 +267,8 @@ impl Drop for InFlight {
                 tracing::$level!(
                     request_id = request_id::text(&self.id),
                     route = self.stats.label,
+                    key = self.caller.as_ref().map(|caller| &*caller.name),
+                    collection = self.collection().as_deref(),
                     status = %self.status,
                     seconds = took.as_secs_f64(),
                     "request"

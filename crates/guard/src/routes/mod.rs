@@ -39,11 +39,11 @@ impl Protocol {
 pub enum Access {
     /// Anyone, also under overload. Only for probes and static pages.
     Open,
-    /// Either key, unless a setting opens it. It is answered under overload.
+    /// A key or token that reads the whole server, unless a setting opens it. It is answered under overload.
     Monitor,
-    /// Either key.
+    /// Any key or token. The engine keeps it to what it may see.
     Read,
-    /// The read-write key.
+    /// A key or token that may write something. The engine keeps it to that.
     Write,
 }
 

@@ -9,7 +9,7 @@ mod segment;
 
 use std::sync::Arc;
 
-use truenear_core::{Charge, Label, Paged, SparseField, SparseVector, Words};
+use truenear_core::{Charge, Label, Paged, Predicate, SparseField, SparseVector, Words};
 
 use self::segment::{Member, Segment};
 use crate::IndexError;
@@ -62,6 +62,8 @@ impl SegmentView {
 #[derive(Clone, Default)]
 pub struct SparseView {
     pub idf: bool,
+    /// The vectors over which IDF is counted, unless that is all.
+    pub corpus: Option<Arc<Predicate>>,
     pub present: Words,
     stored: Paged<Option<Stored>>,
     parts: Vec<SegmentView>,
@@ -203,8 +205,6 @@ impl Runs {
 
 #[cfg(test)]
 mod tests {
-    use truenear_core::Predicate;
-
     use super::*;
 
     fn vector(first: u32, terms: usize) -> SparseVector {

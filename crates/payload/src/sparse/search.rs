@@ -13,9 +13,16 @@ use crate::{IndexError, TopK};
 impl SparseView {
     /// The terms of a query, weighted by their rarity among the live vectors if the field asks for that.
     pub fn weighted(&self, query: &SparseVector) -> Vec<(u32, f64)> {
+        let corpus = self.corpus.as_deref().filter(|_| self.idf);
+        let documents = corpus.map_or(self.documents, |corpus| {
+            let stored = self.stored.iter().zip(0..);
+            let has_terms =
+                stored.filter(|(stored, _)| stored.as_ref().is_some_and(|it| !it.vector.is_empty()));
+            has_terms.filter(|&(_, label)| corpus.passes(label)).count()
+        });
         let rarity = |index: u32| {
-            let having = self.parts.iter().map(|part| part.having(index)).sum::<usize>() as f64;
-            ((self.documents as f64 - having + 0.5) / (having + 0.5)).ln_1p()
+            let having = self.parts.iter().map(|part| part.having(index, corpus)).sum::<usize>() as f64;
+            ((documents as f64 - having + 0.5) / (having + 0.5)).ln_1p()
         };
         let weigh = |(index, value)| (index, f64::from(value) * if self.idf { rarity(index) } else { 1.0 });
         query.iter().map(weigh).collect()
@@ -50,12 +57,15 @@ impl SparseView {
 
 impl SegmentView {
     /// How many live vectors have this index.
-    fn having(&self, index: u32) -> usize {
+    fn having(&self, index: u32, corpus: Option<&Predicate>) -> usize {
         let postings = self.segment.postings(index);
-        if self.dead_weight == 0 {
+        if self.dead_weight == 0 && corpus.is_none() {
             return postings.len();
         }
-        postings.iter().filter(|posting| !self.dead.bit(posting.place as usize)).count()
+        let live =
+            postings.iter().map(|posting| posting.place as usize).filter(|&place| !self.dead.bit(place));
+        live.filter(|&place| corpus.is_none_or(|corpus| corpus.passes(self.segment.members[place].label)))
+            .count()
     }
 
     /// Each member's dot product, or NaN if it shares no index. Nothing at all if none does.

@@ -29,7 +29,7 @@ pub fn routes(engine: &Engine) -> Routes {
     macro_rules! serve {
         ($server:ident) => {
             Checked(
-                $server::new(Service(engine.clone()))
+                $server::new(Service(engine.for_requests()))
                     .accept_compressed(Gzip)
                     .max_decoding_message_size(BODY_BYTES_MAX),
             )

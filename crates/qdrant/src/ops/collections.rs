@@ -47,6 +47,7 @@ impl Call {
     }
 
     pub async fn change(&self, changes: Object) -> Result<()> {
+        self.engine.check_manage(&self.name)?;
         let collection = self.collection()?;
         check_changes(&collection, &changes)?;
         let has_params = changes.contains_key("params");

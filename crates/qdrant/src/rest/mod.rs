@@ -96,7 +96,7 @@ pub fn routes(engine: &Engine) -> Routes {
         let path = path.strip_prefix('C').map_or(path.to_owned(), c);
         routes.on(method.clone(), &path, access, move || async move { Error::UnsupportedCall(what) })
     });
-    all.with_state(engine.clone())
+    all.with_state(engine.for_requests())
 }
 
 async fn version() -> Response {

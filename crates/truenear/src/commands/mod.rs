@@ -10,6 +10,7 @@ mod read_args;
 mod reader;
 pub mod search;
 pub mod snapshot;
+pub mod token;
 
 use std::io::{self, Write};
 

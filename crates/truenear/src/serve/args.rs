@@ -1,6 +1,7 @@
 //! The server's settings. Each is a flag, a variable and a key of the configuration file.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -109,6 +110,16 @@ pub struct LimitArgs {
     #[arg(long, env = "TRUENEAR_REQUESTS_MAX", value_name = "N", default_value_t = 8192)]
     #[arg(value_parser = positive::<usize>())]
     pub requests_max: usize,
+    /// Requests a second for each key or token that has no limit of its own [default: no limit]
+    #[arg(long, env = "TRUENEAR_REQUESTS_PER_SECOND", value_name = "N")]
+    pub requests_per_second: Option<NonZeroU32>,
+    /// Points in each collection [default: no limit]
+    #[arg(long, env = "TRUENEAR_COLLECTION_POINTS_MAX", value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..))]
+    pub collection_points_max: Option<u64>,
+    /// Vectors and payloads in each collection, such as 10GiB [default: no limit]
+    #[arg(long, env = "TRUENEAR_COLLECTION_BYTES_MAX", value_name = "SIZE", value_parser = parse_bytes)]
+    pub collection_bytes_max: Option<u64>,
     /// Memory for request bodies, and as much again for unread replies and for queued writes [default: 1GiB, or a 16th of the host's if that is less]
     #[arg(long, env = "TRUENEAR_BODY_MEMORY", value_name = "SIZE", value_parser = parse_memory)]
     body_memory: Option<usize>,

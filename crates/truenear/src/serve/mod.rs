@@ -24,7 +24,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 use truenear_api::Api;
-use truenear_engine::{Engine, EngineConfig};
+use truenear_engine::{Engine, EngineConfig, Quota};
 use truenear_guard::Guard;
 use truenear_guard::metrics::Facts;
 use truenear_table::{DeviceConfig, Selection, select};
@@ -56,8 +56,10 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
     let mut signals = StopSignals::catch()?;
     let hangups = signal(SignalKind::hangup())?;
     let api = Api::new(Engine::starting());
+    let files = reload::Files::read(&args.access);
     let (ports, connections) = open_ports(&api, &args)?;
-    tokio::spawn(reload::on_each(
+    tokio::spawn(reload::watch(
+        files,
         hangups,
         args.clone(),
         connections.guard.clone(),
@@ -76,7 +78,7 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
         never = connections.accept(ports) => match never {},
         failure = failure => return failure,
         signal = signals.next() => signal,
-        () = device_loss::wait(api.engine()) => "none: a device was lost",
+        () = device_loss::wait(api.unrestricted_engine()) => "none: a device was lost",
     };
 
     info!(signal, limit_seconds = drain_limit.as_secs(), "draining");
@@ -86,8 +88,11 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
         () = tokio::time::sleep(drain_limit) => warn!("the drain ran out of time; dropping the remaining connections"),
         signal = signals.next() => warn!(signal, "told again to stop; dropping the remaining connections"),
     }
-    let outcome = device_loss::check(api.engine());
-    if tokio::time::timeout(CLOSE_LIMIT, spawn_blocking(move || api.engine().shutdown())).await.is_err() {
+    let outcome = device_loss::check(api.unrestricted_engine());
+    if tokio::time::timeout(CLOSE_LIMIT, spawn_blocking(move || api.unrestricted_engine().shutdown()))
+        .await
+        .is_err()
+    {
         warn!("the engine is still busy; the next start will recover from its files");
     }
     info!("stopped");
@@ -95,7 +100,7 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
 }
 
 fn open_ports(api: &Api, args: &Args) -> anyhow::Result<(Vec<Port>, Connections)> {
-    let guard = Guard::new(access::guard_config(args)?);
+    let guard = Guard::new(access::guard_config(args, api.unrestricted_engine())?);
     let tls = tls::acceptor(args.access.tls_cert.as_deref(), args.access.tls_key.as_deref())?;
     let connections_max = connections_that_fit(args.limits.connections_max);
     let facts =
@@ -141,11 +146,13 @@ fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
     let mut config = EngineConfig::new(&args.data_dir, devices);
     config.store.disk_bytes_max = args.disk_budget;
     config.write_queue_bytes_max = args.limits.body_bytes();
+    config.quota =
+        Quota { points_max: args.limits.collection_points_max, bytes_max: args.limits.collection_bytes_max };
     config.erase_after = args.erase_after;
     config.filter_bytes_max = args.filter_bytes();
     config.sparse_bytes_max = args.sparse_bytes();
-    api.engine().load(config)?;
-    truenear_qdrant::log_warnings(api.engine());
+    api.unrestricted_engine().load(config)?;
+    truenear_qdrant::log_warnings(api.unrestricted_engine());
     info!(data_dir = ?args.data_dir, took = ?started.elapsed(), "ready");
     Ok(())
 }

@@ -11,7 +11,7 @@ use truenear_guard::{Guard, GuardConfig, Protocol};
 
 /// The routers of the HTTP port and of the gRPC port.
 pub fn routers(api: &Api, guard: &Guard, facts: Facts) -> (Router, Router) {
-    let engine = api.engine();
+    let engine = api.unrestricted_engine();
     let http = rest::routes(api.clone()).merge(metrics::routes(engine.clone(), guard.clone(), facts));
     let calls = grpc::routes(api.clone());
     let (http, calls) = (

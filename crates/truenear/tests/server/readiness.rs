@@ -50,7 +50,7 @@ async fn readiness_and_health_follow_the_load_and_the_device() {
 
     let (folder, device) =
         (TempDir::new().unwrap(), Device::open(DeviceChoice::Cpu, &DeviceConfig::default()).unwrap());
-    api.engine().load(EngineConfig::new(folder.path(), device.clone())).unwrap();
+    api.unrestricted_engine().load(EngineConfig::new(folder.path(), device.clone())).unwrap();
     assert_eq!(fetch(&rest, "/readyz").await, fine);
     assert_eq!(next_health().await, ServingStatus::Serving);
 
