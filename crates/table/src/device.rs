@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
+use truenear_core::Predicate;
 use truenear_device::{DeviceError, DeviceInfo, MemoryUse, Reservation, Result};
 
 use crate::placement::{MovableField, Placement};
@@ -78,6 +79,12 @@ impl Device {
 
     pub fn histograms(&self) -> &BatchHistograms {
         &self.queue.status.histograms
+    }
+
+    /// Whether testing `rows` with this filter would hold the device for long, so that the caller should make a
+    /// bitmap of it first.
+    pub fn is_too_costly(&self, filter: &Predicate, rows: usize) -> bool {
+        self.queue.admission.costs.is_too_costly(filter, rows)
     }
 
     /// Queries and bags that are waiting or running.

@@ -11,7 +11,9 @@ use truenear_device::{Exported, Result, SessionError, SessionShape, require};
 
 use crate::device::Device;
 use crate::multi_device::MultiDeviceView;
-use crate::queue::{Answer, Command, Job, OpenSession, Pending, Request, SessionCommand, SessionRequest};
+use crate::queue::{
+    Answer, Class, Command, Job, OpenSession, Pending, Request, SessionCommand, SessionRequest,
+};
 use crate::search::{Found, Query, Search, SessionSearch, Source};
 
 /// The longest that a search without a deadline waits for its queries.
@@ -78,8 +80,12 @@ impl Session {
         require(fits && !query.threshold.is_some_and(f32::is_nan), "a search does not suit its session")?;
         let queries: Vec<_> =
             (0..count).map(|at| Query { source: Source::Vector(at), ..query.clone() }).collect();
-        let ticket =
-            self.open.queue.admission.admit(count, size_of_val(&queries[..]) + query.exclude_bytes())?;
+        let admission = &self.open.queue.admission;
+        let ticket = admission.admit(
+            Class::of_search(&queries, &admission.costs),
+            count,
+            size_of_val(&queries[..]) + query.exclude_bytes(),
+        )?;
         let session = SessionRequest { open: self.open.clone(), has_bitmap: shape.exclusion_ids > 0, search };
         let search = Search { vectors: None, queries, hits_max: usize::MAX, deadline, probing: None };
         Ok(self.open.queue.ask(|reply| {

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 use truenear_device::{DeviceChoice, DeviceConfig, DeviceError, Result};
 
-use super::Status;
+use super::{Class, Costs, Status};
 
 /// This many single queries may always wait, however slow the device: they would share a batch or two.
 const SINGLES_MIN: usize = 64;
@@ -23,7 +24,9 @@ pub(crate) struct Admission {
     bytes_max: usize,
     wait_max: Option<Duration>,
     status: Arc<Status>,
-    held: Mutex<Backlog>,
+    pub costs: Costs,
+    /// With the number of each class's requests.
+    held: Mutex<(Backlog, HashMap<Class, usize>)>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -37,39 +40,52 @@ struct Backlog {
 
 /// A request's place in the queue, given up when dropped.
 #[derive(Debug, Default)]
-pub(crate) struct Ticket(Option<(Arc<Admission>, Backlog)>);
+pub(crate) struct Ticket {
+    place: Option<(Arc<Admission>, Backlog)>,
+    pub class: Class,
+    pub is_alone_in_class: bool,
+    pub met_others: bool,
+}
 
 impl Admission {
     pub fn new(device: DeviceChoice, config: &DeviceConfig, status: Arc<Status>) -> Arc<Self> {
         let (queries_max, bytes_max) = (config.queue_queries_max, config.queue_bytes_max);
-        let wait_max = config.queue_wait_max;
-        Arc::new(Self { device, queries_max, bytes_max, wait_max, status, held: Mutex::default() })
+        let (wait_max, costs) = (config.queue_wait_max, Costs::of(device));
+        Arc::new(Self { device, queries_max, bytes_max, wait_max, status, costs, held: Mutex::default() })
     }
 
-    pub fn admit(self: &Arc<Self>, queries: usize, bytes: usize) -> Result<Ticket> {
+    /// A long wait refuses only the classes that cause it, since the others' requests will pass theirs.
+    pub fn admit(self: &Arc<Self>, class: Class, queries: usize, bytes: usize) -> Result<Ticket> {
         let Self { device, queries_max, bytes_max, wait_max, .. } = **self;
-        let mut held = self.held.lock();
+        let (held, classes) = &mut *self.held.lock();
+        let own = classes.get(&class).copied().unwrap_or(0);
+        let is_newcomer =
+            || !class.is_bulk && own == 0 && !classes.contains_key(&Class { is_bulk: true, ..class });
+        let is_full = held.queries + queries > queries_max || held.bytes + bytes > bytes_max;
         // Refusing a request for its size alone would be refusing it for ever.
-        if held.queries > 0 && (held.queries + queries > queries_max || held.bytes + bytes > bytes_max) {
+        if is_full && held.queries > 0 && !is_newcomer() {
             return Err(DeviceError::QueueFull { device, queries_max, bytes_max });
         }
         if let Some(wait_max) = wait_max
             && held.requests >= REQUESTS_MIN.max(SINGLES_MIN / queries.max(1))
+            && 2 * own * classes.len() >= held.requests
             && self.status.pace.time_for(held.ahead) > wait_max
         {
             return Err(DeviceError::QueueSlow { device, wait_max });
         }
         let added = Backlog { requests: 1, queries, ahead: queries.min(QUERIES_PER_TURN), bytes };
+        let met_others = !class.is_bulk && held.requests > own;
         held.apply(added, usize::wrapping_add);
-        Ok(Ticket(Some((self.clone(), added))))
+        classes.insert(class, own + 1);
+        Ok(Ticket { place: Some((self.clone(), added)), class, is_alone_in_class: own == 0, met_others })
     }
 
     pub fn requests(&self) -> usize {
-        self.held.lock().requests
+        self.held.lock().0.requests
     }
 
     pub fn queries(&self) -> usize {
-        self.held.lock().queries
+        self.held.lock().0.queries
     }
 }
 
@@ -84,8 +100,12 @@ impl Backlog {
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        if let Some((admission, added)) = &self.0 {
-            admission.held.lock().apply(*added, usize::wrapping_sub);
+        if let Some((admission, added)) = &self.place {
+            let (held, classes) = &mut *admission.held.lock();
+            held.apply(*added, usize::wrapping_sub);
+            if let Some(count @ 2..) = classes.remove(&self.class) {
+                classes.insert(self.class, count - 1);
+            }
         }
     }
 }
@@ -115,6 +135,8 @@ impl Pace {
 
 #[cfg(test)]
 mod tests {
+    use truenear_core::work::Caller;
+
     use super::*;
 
     /// How many single queries join a request of `first` queries, on a device that takes `each` for one.
@@ -123,8 +145,8 @@ mod tests {
         let admission = Admission::new(DeviceChoice::Cpu, &config, Arc::default());
         admission.status.pace.record(10, 10 * each);
         let fill = || {
-            let _first = admission.admit(first, 0).unwrap();
-            std::iter::from_fn(|| admission.admit(1, 0).ok()).collect::<Vec<_>>().len()
+            let _first = admission.admit(Class::default(), first, 0).unwrap();
+            std::iter::from_fn(|| admission.admit(Class::default(), 1, 0).ok()).collect::<Vec<_>>().len()
         };
         let count = fill();
         assert_eq!((fill(), admission.queries()), (count, 0));
@@ -144,12 +166,26 @@ mod tests {
     }
 
     #[test]
+    fn a_caller_that_fills_the_queue_is_refused_and_another_is_not() {
+        let (queue_wait_max, queue_queries_max) = (Some(Duration::from_secs(1)), 1000);
+        let config = DeviceConfig { queue_wait_max, queue_queries_max, ..DeviceConfig::default() };
+        let [flooder, other] = ["a", "b"].map(|key| Class { caller: Caller::of(key), is_bulk: false });
+        for (each, held) in [(Duration::from_millis(5), 200), (Duration::ZERO, queue_queries_max)] {
+            let admission = Admission::new(DeviceChoice::Cpu, &config, Arc::default());
+            admission.status.pace.record(10, 10 * each);
+            let flood: Vec<_> = std::iter::from_fn(|| admission.admit(flooder, 1, 0).ok()).collect();
+            assert!((held..=held + 1).contains(&flood.len()));
+            assert!(admission.admit(other, 1, 0).unwrap().met_others);
+        }
+    }
+
+    #[test]
     fn a_slow_device_queues_only_a_few_batches() {
         let config = DeviceConfig { queue_wait_max: Some(Duration::from_secs(1)), ..DeviceConfig::default() };
         let admission = Admission::new(DeviceChoice::Cpu, &config, Arc::default());
         admission.status.pace.record(1, Duration::from_secs(1));
-        let held: Vec<_> = std::iter::from_fn(|| admission.admit(16, 0).ok()).collect();
+        let held: Vec<_> = std::iter::from_fn(|| admission.admit(Class::default(), 16, 0).ok()).collect();
         assert_eq!(held.len(), REQUESTS_MIN);
-        assert!(admission.admit(1, 0).is_ok());
+        assert!(admission.admit(Class::default(), 1, 0).is_ok());
     }
 }

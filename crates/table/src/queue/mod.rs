@@ -3,6 +3,7 @@
 mod admission;
 mod allocation;
 mod command;
+mod cost;
 mod pending;
 mod positions;
 mod request;
@@ -23,6 +24,7 @@ pub(crate) use self::admission::Ticket;
 use self::admission::{Admission, Pace};
 pub(crate) use self::allocation::{Allocation, SegmentId};
 pub(crate) use self::command::{Command, Create, Fill, OpenSession, SessionCommand, SessionRequest, Write};
+pub(crate) use self::cost::{Class, Costs, LIGHT_TESTS_MAX, READ_COST};
 pub use self::pending::Pending;
 pub(crate) use self::pending::Reply;
 pub(crate) use self::positions::{Permutation, Positions};

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use truenear_device::{Bags, DeviceError, Hit, Outcome, Result};
 
-use super::{Reply, RowSet, SessionRequest, Ticket};
+use super::{Class, Reply, RowSet, SessionRequest, Ticket};
 use crate::search::{Found, Pooled, Query, Search};
 use crate::stats::Work;
 
@@ -18,6 +18,11 @@ pub(crate) struct Request {
     /// Queries or bags handed to the device so far.
     pub started: Cell<usize>,
     pub arrived: Instant,
+    pub class: Class,
+    /// Whether no other request of its class was on the device when it arrived.
+    pub is_alone_in_class: bool,
+    /// Whether it is light, and found requests of another class there.
+    pub met_others: bool,
     deadline: Option<Instant>,
     ticket: Cell<Ticket>,
 }
@@ -58,6 +63,9 @@ impl Request {
             session: None,
             started: Cell::new(0),
             arrived: Instant::now(),
+            class: ticket.class,
+            is_alone_in_class: ticket.is_alone_in_class,
+            met_others: ticket.met_others,
             deadline,
             ticket: Cell::new(ticket),
         }

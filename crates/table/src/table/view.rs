@@ -10,7 +10,7 @@ use truenear_device::{Bags, Result, Row, require};
 
 use super::Table;
 use crate::device::Device;
-use crate::queue::{Answer, Command, Job, Pending, Request, RowSet, Segment, Ticket};
+use crate::queue::{Answer, Class, Command, Job, Pending, Request, RowSet, Segment, Ticket};
 use crate::search::{Found, Pooled, Query, Search, Source};
 
 /// It keeps its rows in device memory for as long as it lives.
@@ -52,7 +52,8 @@ impl TableView {
             bytes += query.bag_bytes() + if list == counted { 0 } else { query.exclude_bytes() };
             counted = list;
         }
-        let ticket = self.table.queue.admission.admit(queries.len(), bytes)?;
+        let admission = &self.table.queue.admission;
+        let ticket = admission.admit(Class::of_search(queries, &admission.costs), queries.len(), bytes)?;
         self.table.usage.touch();
         self.consider_axes();
         Ok(self.submit(ticket, *deadline, |answer| Job::Search(search, answer)).spinning())
@@ -62,7 +63,8 @@ impl TableView {
     pub fn pool(&self, bags: Bags, deadline: Option<Instant>) -> Result<Pending<Pooled>> {
         require(bags.is_well_formed() && self.holds(&bags.rows), "bags are malformed")?;
         let bytes = 8 * bags.rows.len() + 4 * bags.ends.len() * self.field().dimension as usize;
-        let ticket = self.table.queue.admission.admit(bags.ends.len(), bytes)?;
+        let ticket =
+            self.table.queue.admission.admit(Class::of_pool(bags.rows.len()), bags.ends.len(), bytes)?;
         self.table.usage.touch();
         Ok(self.submit(ticket, deadline, |answer| Job::Pool(bags, answer)).spinning())
     }

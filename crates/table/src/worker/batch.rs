@@ -1,7 +1,6 @@
 //! Turns the parts of several clients' searches into one batch for a back end.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use hashbrown::HashMap;
 use truenear_core::Matrix;
@@ -27,7 +26,7 @@ impl MaskKey {
     pub fn of(view: &RowSet, query: &Query) -> Self {
         Self {
             version: view.version,
-            filter: query.filter.as_ref().map_or(0, |filter| Arc::as_ptr(filter).addr()),
+            filter: query.filter_address(),
             exclude: query.exclude.as_ref().map_or(0, |rows| rows.as_ptr().addr()),
         }
     }
@@ -58,7 +57,7 @@ pub(super) fn launch<B: Backend>(
         ..empty_size(&parts[0].request)
     };
     let pass = first_passes.choose(backend, residents, newest, &size)?;
-    let Part { request, items } = &parts[0];
+    let Part { request, items, .. } = &parts[0];
     let batch = Batch {
         centre: &centre,
         live: &newest.live,

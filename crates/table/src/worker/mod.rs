@@ -1,5 +1,6 @@
 //! The thread that owns a device.
 
+mod allowance;
 mod batch;
 mod cache;
 mod first_pass;

@@ -11,7 +11,7 @@ use super::job_slots::JobSlots;
 use super::residents::{Residents, narrow_codes};
 use super::schedule::{Part, Schedule};
 use super::{batch, survivable};
-use crate::queue::{Job, Status};
+use crate::queue::{Costs, Job, Status};
 use crate::stats::Work;
 
 /// Two let one batch's copies and replies overlap another's scan. More would only make batches smaller.
@@ -37,7 +37,7 @@ impl<B: Backend> Reads<B> {
     pub fn new(backend: &mut B, forces_first_pass: bool) -> Result<Self> {
         let count = if B::ASYNCHRONOUS { IN_FLIGHT_MAX } else { 1 };
         Ok(Self {
-            schedule: Schedule::default(),
+            schedule: Schedule::new(Costs::of(backend.info().id)),
             retries: VecDeque::new(),
             first_passes: FirstPasses::new(forces_first_pass),
             job_slots: JobSlots::new(count, || backend.search_slot())?,
@@ -52,7 +52,7 @@ impl<B: Backend> Reads<B> {
     }
 
     pub fn abandon(&mut self) {
-        self.schedule = Schedule::default();
+        self.schedule.clear();
         self.retries.clear();
         self.job_slots.abandon();
     }
@@ -65,8 +65,9 @@ impl<B: Backend> Reads<B> {
         cache: &mut Cache<B>,
         status: &Status,
     ) -> Result<()> {
+        let is_running = !self.job_slots.is_idle();
         let wants_head_start = B::ASYNCHRONOUS
-            && self.job_slots.is_idle()
+            && !is_running
             && self.schedule.next_is_at_least(3 * HEAD_START_QUERIES, HEAD_START_BYTES_MIN);
         let Some(slot) = self.job_slots.next_free() else { return Ok(()) };
         // A batch that probes is not divided for a head start, since each part would read most of the cells.
@@ -74,7 +75,7 @@ impl<B: Backend> Reads<B> {
             backend.fits(size) && (!wants_head_start || size.is_probing || size.queries <= HEAD_START_QUERIES)
         };
         let scheduled = || {
-            let (parts, now) = (self.schedule.next(fits)?, Instant::now());
+            let (parts, now) = (self.schedule.next(is_running, fits)?, Instant::now());
             for part in parts.iter().filter(|part| part.items.start == 0) {
                 status.histograms.queue_wait.record_time(now - part.request.arrived);
             }
@@ -83,7 +84,7 @@ impl<B: Backend> Reads<B> {
         let Some(parts) = self.retries.pop_front().map(|part| vec![part]).or_else(scheduled) else {
             return Ok(());
         };
-        let Part { request, items } = &parts[0];
+        let Part { request, items, .. } = &parts[0];
         let launched = match &request.job {
             Job::Search(..) => batch::launch(backend, residents, &mut self.first_passes, slot, &parts),
             Job::Pool(bags, _) => backend
@@ -126,6 +127,7 @@ impl<B: Backend> Reads<B> {
         while let Some(((parts, pass), slot, device_time)) = self.job_slots.take_finished(backend)? {
             let size = parts.iter().map(|part| part.items.len()).sum();
             status.pace.record(size, device_time);
+            self.schedule.allowance.learn(parts.iter().map(|part| part.cost).sum(), device_time);
             status.histograms.size.record(size as u64);
             status.histograms.device_time.record_time(device_time);
             if let Job::Pool(..) = parts[0].request.job {
@@ -144,7 +146,7 @@ impl<B: Backend> Reads<B> {
             stats.searches += work(outcomes, device_time, pass.is_some());
             stats.mirrored_bytes = backend.mirrored_bytes();
             drop(stats);
-            for Part { request, items } in parts.iter().filter(|part| part.request.session.is_none()) {
+            for Part { request, items, .. } in parts.iter().filter(|part| part.request.session.is_none()) {
                 let Job::Search(search, _) = &request.job else { continue };
                 let room = search.queries[items.clone()].iter().map(|query| request.k(query) as usize).sum();
                 let (own_outcomes, own_hits);

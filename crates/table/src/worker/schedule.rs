@@ -1,6 +1,11 @@
-//! Decides what runs next. Tables take turns, and whatever has queued for one forms its next batch.
+//! Decides what runs next. The request whose turn it is leads a batch, and whatever has queued for its table joins it.
+//!
+//! Turns are by fair queueing. A request's tag is the virtual time at which it would end if every class had an equal
+//! share of the device, and the lowest tag goes first. So a light request passes bulk ones, and no caller gains by
+//! sending more.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,43 +14,84 @@ use std::time::Instant;
 use hashbrown::{HashMap, HashSet};
 use truenear_device::{BATCH_QUERIES_MAX, Bags, BatchSize, POOLED_BYTES_MAX};
 
+use super::allowance::{Allowance, Tally};
 use super::batch::{MaskKey, empty_size};
-use crate::queue::{Job, Request};
-use crate::search::Search;
+use crate::queue::{Class, Costs, Job, Request};
+use crate::search::{Query, Search};
 
 /// Rows that one pool reads, unless a single bag has more.
 const POOL_ROWS_MAX: usize = 1 << 19;
+
+/// A virtual time, and a number that keeps equal ones in order.
+type Tag = (u128, u64);
+type TableQueue = BTreeMap<Tag, Rc<Request>>;
 
 /// Some of a request's queries or bags.
 pub(super) struct Part {
     pub request: Rc<Request>,
     pub items: Range<usize>,
+    pub cost: u64,
 }
 
-#[derive(Default)]
 pub(super) struct Schedule {
     /// By table. A queued request keeps its table, and so its address, alive.
-    queues: HashMap<usize, VecDeque<Rc<Request>>>,
-    turns: VecDeque<usize>,
+    queues: HashMap<usize, TableQueue>,
+    /// Each tag with its table. One whose request has joined another's batch is passed over when it comes up.
+    turns: BinaryHeap<Reverse<(Tag, usize)>>,
+    /// The tag of the request that led the last batch, and the latest tag of each class.
+    clock: u128,
+    class_ends: HashMap<Class, u128>,
+    tags_given: u64,
+    pub allowance: Allowance,
 }
 
 impl Schedule {
+    pub fn new(costs: Costs) -> Self {
+        let (queues, turns, clock, class_ends, tags_given) = Default::default();
+        Self { queues, turns, clock, class_ends, tags_given, allowance: Allowance::new(costs) }
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.turns.is_empty()
+        self.queues.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.queues.clear();
+        self.turns.clear();
+        self.class_ends.clear();
     }
 
     pub fn push(&mut self, request: Request) {
-        let table = Arc::as_ptr(&request.view.table).addr();
-        let queue = self.queues.entry(table).or_insert_with(|| {
-            self.turns.push_back(table);
-            VecDeque::new()
-        });
-        queue.push_back(Rc::new(request));
+        if request.met_others {
+            self.allowance.note_sharing(request.arrived);
+        }
+        let cost = self.allowance.estimate(&request);
+        self.enqueue(Rc::new(request), cost);
+    }
+
+    fn enqueue(&mut self, request: Rc<Request>, cost: u64) {
+        let end = self.class_ends.entry(request.class).or_default();
+        *end = self.clock.max(*end) + u128::from(cost);
+        self.tags_given += 1;
+        let (tag, table) = ((*end, self.tags_given), Arc::as_ptr(&request.view.table).addr());
+        self.turns.push(Reverse((tag, table)));
+        self.queues.entry(table).or_default().insert(tag, request);
+    }
+
+    /// The request whose turn it is.
+    fn leader(&mut self) -> Option<(Tag, usize, &Request)> {
+        loop {
+            let &Reverse((tag, table)) = self.turns.peek()?;
+            if self.queues.get(&table).is_some_and(|queue| queue.contains_key(&tag)) {
+                return Some((tag, table, &self.queues[&table][&tag]));
+            }
+            self.turns.pop();
+        }
     }
 
     /// Whether the next request has this many queries yet to start, with this many bytes of vectors.
-    pub fn next_is_at_least(&self, queries: usize, vector_bytes: usize) -> bool {
-        self.turns.front().and_then(|table| self.queues[table].front()).is_some_and(|next| {
+    pub fn next_is_at_least(&mut self, queries: usize, vector_bytes: usize) -> bool {
+        self.leader().is_some_and(|(_, _, next)| {
             let left = next.len() - next.started.get();
             next.session.is_none()
                 && left >= queries
@@ -54,15 +100,29 @@ impl Schedule {
     }
 
     /// One part of a pool, or parts of searches that can share a scan. It never waits for more to come.
-    pub fn next(&mut self, fits: impl Fn(&BatchSize) -> bool) -> Option<Vec<Part>> {
+    ///
+    /// While the device is shared, bulk work does not queue behind a job that `is_running`, so that a light request
+    /// waits for one batch at most.
+    pub fn next(&mut self, is_running: bool, fits: impl Fn(&BatchSize) -> bool) -> Option<Vec<Part>> {
         let now = Instant::now();
+        let holds_bulk_back = is_running && self.allowance.is_shared(now);
         loop {
-            let table = self.turns.pop_front()?;
-            let mut queue = self.queues.remove(&table)?;
-            let parts = take_parts(&mut queue, now, &fits);
-            if !queue.is_empty() {
-                self.queues.insert(table, queue);
-                self.turns.push_back(table);
+            let ((time, _), table, _) =
+                self.leader().filter(|it| !(holds_bulk_back && it.2.class.is_bulk))?;
+            let queue = self.queues.get_mut(&table)?;
+            let parts = take_parts(queue, self.allowance.tally(now), now, &fits);
+            if queue.is_empty() {
+                self.queues.remove(&table);
+            }
+            self.clock = self.clock.max(time);
+            // A request that is cut short waits for its class's next turn.
+            for part in parts.iter().filter(|part| part.items.end < part.request.len()) {
+                self.enqueue(part.request.clone(), part.cost);
+            }
+            if self.is_empty() {
+                self.clear();
+            } else if self.class_ends.len() > 2 * self.turns.len() {
+                self.class_ends.retain(|_, end| *end > self.clock);
             }
             if !parts.is_empty() {
                 return Some(parts);
@@ -71,22 +131,25 @@ impl Schedule {
     }
 }
 
-/// A request that is cut short goes to the back, so that a giant one cannot starve the rest.
+/// Takes the first request of a table's queue, and those that can share its batch. Bulk ones do not join a light one.
 fn take_parts(
-    queue: &mut VecDeque<Rc<Request>>,
+    queue: &mut TableQueue,
+    mut tally: Tally,
     now: Instant,
     fits: &impl Fn(&BatchSize) -> bool,
 ) -> Vec<Part> {
     let (mut parts, mut passed_over) = (Vec::<Part>::new(), Vec::new());
     let mut forming = None;
-    while let Some(request) = queue.pop_front() {
+    while let Some((tag, request)) = queue.pop_first() {
         if !request.is_due(now) {
-            continue;
+            // The next request of this table may not be the next of all.
+            if parts.is_empty() { break } else { continue }
         }
-        let start = request.started.get();
+        let (start, cost_before) = (request.started.get(), tally.cost);
         let (count, closes) = match (&request.job, parts.first()) {
-            (Job::Pool(bags, _), None) => (bags_that_fit(&request, bags), true),
+            (Job::Pool(bags, _), None) => (bags_that_fit(&request, bags, &mut tally), true),
             (Job::Search(..), Some(_)) if request.session.is_some() => (0, false),
+            (_, Some(first)) if request.class.is_bulk && !first.request.class.is_bulk => (0, false),
             (Job::Search(search, _), first)
                 if first.is_none_or(|f| {
                     f.request.view.layout == request.view.layout
@@ -94,39 +157,39 @@ fn take_parts(
                 }) =>
             {
                 let forming = forming.get_or_insert_with(|| FormingBatch::new(&request));
-                let count = queries_that_fit(&request, search, forming, fits);
+                let count = queries_that_fit(&request, search, forming, &mut tally, fits);
                 (count, start + count < request.len() || request.session.is_some())
             }
             _ => (0, false),
         };
         request.started.set(start + count);
         if count == 0 {
-            passed_over.push(request);
+            passed_over.push((tag, request));
         } else {
-            if start + count < request.len() {
-                queue.push_back(request.clone());
-            }
-            parts.push(Part { request, items: start..start + count });
+            parts.push(Part { request, items: start..start + count, cost: tally.cost - cost_before });
         }
         if closes {
             break;
         }
     }
-    passed_over.into_iter().rev().for_each(|request| queue.push_front(request));
+    queue.extend(passed_over);
     parts
 }
 
-fn bags_that_fit(request: &Request, bags: &Bags) -> usize {
+fn bags_that_fit(request: &Request, bags: &Bags, tally: &mut Tally) -> usize {
     let start = request.started.get();
-    let rows_end = bags.span(start..start).start + POOL_ROWS_MAX;
+    let rows_end = bags.span(start..start).start + POOL_ROWS_MAX.min(tally.rows_max(request));
     let by_rows = bags.ends[start..].partition_point(|&end| end as usize <= rows_end);
-    by_rows.clamp(1, POOLED_BYTES_MAX / (4 * request.view.field().dimension as usize))
+    let count = by_rows.clamp(1, POOLED_BYTES_MAX / (4 * request.view.field().dimension as usize));
+    tally.add_rows(request, bags.span(start..start + count).len());
+    count
 }
 
 fn queries_that_fit(
     request: &Request,
     search: &Search,
     forming: &mut FormingBatch,
+    tally: &mut Tally,
     fits: &impl Fn(&BatchSize) -> bool,
 ) -> usize {
     let FormingBatch { size, masks } = forming;
@@ -135,12 +198,15 @@ fn queries_that_fit(
     let waiting = &waiting[..waiting.len().min(BATCH_QUERIES_MAX - size.queries)];
     // The places of the queries that bring a new mask.
     let mut masking = Vec::new();
-    for (at, query) in waiting.iter().enumerate() {
+    // Many callers with one light request each are not bulk work, so they all share a scan.
+    let (must, cost_before) = (request.is_alone_in_class && !request.class.is_bulk, tally.cost);
+    let is_allowed = |&(at, query): &(usize, &Query)| {
         let key = MaskKey::of(&request.view, query);
-        if previous.replace(key) != Some(key) && masks.insert(key) {
-            masking.push(at);
-        }
-    }
+        let is_new = previous.replace(key) != Some(key) && masks.insert(key);
+        masking.extend(is_new.then_some(at));
+        tally.add(request, query, if is_new { query.tests() } else { 0 }, must)
+    };
+    let waiting = &waiting[..waiting.iter().enumerate().take_while(is_allowed).count()];
     let load_with = |count: usize| {
         let mut grown = BatchSize { queries: start.queries + count, ..start };
         for query in &waiting[..count] {
@@ -159,6 +225,7 @@ fn queries_that_fit(
         let counts: Vec<usize> = (1..=count).collect();
         count = counts.partition_point(|&count| start.queries + count == 1 || fits(&load_with(count)));
         grown = load_with(count);
+        tally.cost = cost_before + (tally.cost - cost_before) / waiting.len().max(1) as u64 * count as u64;
     }
     if count > 0 {
         *size = grown;

@@ -1,8 +1,9 @@
 //! The worker batches, bounds its queue, drops stale work and reports its own death.
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use truenear_core::Metric;
+use truenear_core::{Metric, Predicate};
 use truenear_table::{Device, DeviceError, Search};
 
 use crate::Setup;
@@ -11,6 +12,7 @@ use crate::model::{Frozen, Model, matrix};
 
 crate::cases! {
     waiting_clients_share_a_batch_and_pass_a_giant,
+    costly_filters_are_spread_over_batches,
     a_full_queue_refuses_and_recovers,
     expired_and_cancelled_searches_do_not_run,
     too_many_hits_fail_the_search,
@@ -50,6 +52,20 @@ fn waiting_clients_share_a_batch_and_pass_a_giant(setup: &Setup) {
         assert_eq!(large.wait().unwrap().hit_count(), GIANT);
         meanwhile.batches - before.batches < 30 && meanwhile.queries - before.queries < GIANT as u64
     });
+}
+
+fn costly_filters_are_spread_over_batches(setup: &Setup) {
+    let (frozen, queries) = small_table(&setup.device);
+    let mut search = Search::nearest(matrix(&queries[..16]), 3);
+    for (query, first) in search.queries.iter_mut().zip(0..) {
+        let labels = (first..first + 900).map(|label| Predicate::Labels([label].into()));
+        query.filter = Some(Arc::new(Predicate::Any(labels.collect())));
+    }
+    let found = frozen.view.search(search).unwrap().wait().unwrap();
+    assert!(found.work.batches >= 4, "{:?}", found.work);
+    for (at, query) in queries[..16].iter().enumerate() {
+        frozen.check(query, 3, found.get(at).unwrap(), |label| (at..at + 900).contains(&(label as usize)));
+    }
 }
 
 fn a_full_queue_refuses_and_recovers(setup: &Setup) {
