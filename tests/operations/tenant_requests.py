@@ -52,6 +52,7 @@ def native_rest():
         add(f"GET {c}", name=name, status=status)
         add(f"POST {c}/points/count", {}, {"filter": WIDE}, name=name, status=status)
     add(f"PUT {c}", {"dimension": 2, "metric": "l2"}, status=FORBIDDEN)
+    add(f"PATCH {c}", {"recall": 0.5}, status=FORBIDDEN)
     add_each(c, "DELETE , GET /snapshot, PUT /snapshot, POST /compact, DELETE /index", FORBIDDEN)
     add(f"PUT {c}/index", {"kind": "ivf", "lists": 20}, status=FORBIDDEN)
     add("GET /v1/aliases/{name}", name="current")
@@ -87,6 +88,7 @@ def native_rest():
         {"threshold": 4, "k": 2},
         {"offset": 5},
         {"probes": 1, "k": 3},
+        {"recall": 0.5, "k": 3},
     ]
     searches = [{"vector": NEAR} | one for one in options] + [{"like": {"ids": IDS, "missing": "skip"}}]
     add(f"POST {c}/search", *searches)
@@ -125,7 +127,14 @@ def native_grpc():
     call("GetCollection")
     call("CreateCollection", {"dimension": 2, "metric": "METRIC_L2"}, status=FORBIDDEN)
     call("CreateIndex", {"kind": "ivf", "lists": 20}, status=FORBIDDEN)
-    for method in ["DeleteCollection", "Compact", "DeleteIndex", "SaveSnapshot", "RestoreSnapshot"]:
+    for method in [
+        "UpdateCollection",
+        "DeleteCollection",
+        "Compact",
+        "DeleteIndex",
+        "SaveSnapshot",
+        "RestoreSnapshot",
+    ]:
         call(method, status=FORBIDDEN)
 
     def points(n, **more):

@@ -94,6 +94,21 @@ def test_an_index_serves_only_searches_with_probes(client, name):
         docs.search(vectors[:5], probes=1)
 
 
+def test_a_recall_is_an_option_and_a_default(client, name):
+    docs, vectors = client.create_collection(name, 8, "l2"), random_rows(200, 8)
+    docs.upsert(range(200), vectors)
+    assert (docs.info().recall, docs.info().cells) == (None, [])
+    assert docs.update(recall=0.75).recall == docs.update().recall == 0.75
+    assert docs.search(vectors[:2], 1, recall=0.9, per_query=[{}, {"recall": 1}]).ids[:, 0].tolist() == [0, 1]
+    with pytest.raises(truenear.InvalidRequestError, match="recall"):
+        docs.search(vectors[:2], recall=0.1)
+    client.wait_for_job(docs.create_index(lists=4))
+    assert [(cells.cells, cells.pending_rows, cells.measured_recall) for cells in docs.info().cells] == [
+        (4, 0, None)
+    ]
+    assert docs.update(recall=1).recall is None
+
+
 def test_a_compaction_frees_what_was_deleted(client, name):
     docs = client.create_collection(name, 8, "l2")
     docs.upsert(range(100), random_rows(100, 8))

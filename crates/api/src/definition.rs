@@ -1,8 +1,9 @@
 //! A collection's definition as both transports write it: a default field beside named ones.
 
 use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Schema, Storage};
+use truenear_engine::CollectionInfo;
 
-use crate::{ApiError, Result};
+use crate::{Api, ApiError, Result};
 
 pub(crate) struct Definition {
     pub dimension: Option<u32>,
@@ -41,4 +42,16 @@ pub(crate) fn split_fields(
     mut schema: Schema,
 ) -> (Option<DenseField>, impl Iterator<Item = (String, DenseField)>) {
     (schema.dense.remove(DEFAULT_FIELD), schema.dense.into_iter())
+}
+
+impl Api {
+    /// Changes the settings that are given, and describes the collection.
+    pub(crate) async fn update_collection(&self, name: &str, recall: Option<f32>) -> Result<CollectionInfo> {
+        self.engine().check_manage(name)?;
+        let collection = self.engine().collection(name)?;
+        if let Some(recall) = recall {
+            collection.set_recall(recall).await?;
+        }
+        Ok(collection.info())
+    }
 }

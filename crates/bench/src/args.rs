@@ -233,8 +233,8 @@ pub struct CaseArgs {
     /// Lists in the index [default: as the server chooses] (ivf)
     #[arg(long, value_parser = up_to(LISTS_MAX))]
     pub lists: Option<usize>,
-    /// Shares of the true top 10 to reach (ivf)
-    #[arg(long, value_delimiter = ',', default_value = "0.95,0.99", value_parser = recall)]
+    /// Recalls to ask for [default: 1, which is exact, for search; 0.95,0.99 for ivf]
+    #[arg(long, value_delimiter = ',', value_parser = recall)]
     pub recall: Vec<f64>,
     /// How searches reach the server (clients, arrivals)
     #[arg(long, value_enum, value_delimiter = ',', default_value = "grpc")]

@@ -66,6 +66,8 @@ pub struct Searcher<'a> {
     pub in_id_order: bool,
     /// Sends each query by Qdrant's protocol. Only for single queries without restrictions.
     pub as_qdrant: bool,
+    /// Permits approximate answers, so a case's calls then hold no query that is compared whole with float64.
+    pub recall: Option<f32>,
 }
 
 /// A case's calls, and what was asked in those that will be checked.
@@ -139,7 +141,9 @@ impl Searcher<'_> {
     fn numbers(&self, case: Case, call: usize) -> Vec<usize> {
         let (verified, in_call) = (self.reference.verified, self.verified_in_call(case));
         let mut numbers: Vec<_> = (0..case.batch).map(|at| verified + call * case.batch + at).collect();
-        for (nth, number) in (call * in_call..verified).take(in_call).enumerate() {
+        for (nth, number) in
+            (call * in_call..verified).take(in_call).enumerate().filter(|_| self.recall.is_none())
+        {
             numbers[((nth + 1) * case.batch / in_call - 1 + call) % case.batch] = number;
         }
         numbers
@@ -188,7 +192,7 @@ impl Searcher<'_> {
         };
         let restricted = asked.iter().any(|query| query.condition.is_some() || !query.exclude.is_empty());
         let restrictions = if restricted { asked.iter().map(restriction).collect() } else { Vec::new() };
-        Searches { queries, k, restrictions, probes: None }
+        Searches { queries, k, restrictions, probes: None, recall: self.recall }
     }
 
     pub fn check(&self, k: usize, asked: &[Asked], answers: &Answers) -> Verdict {

@@ -1,7 +1,8 @@
 //! What the workloads of one run share. Each part is set up when it is first needed.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
@@ -10,7 +11,11 @@ use super::data::Dataset;
 use super::loading::{Loader, Scratch};
 use super::reference::Reference;
 use super::searches::Searcher;
-use super::target::Target;
+use super::target::{Cells, Target};
+
+/// The time between two looks at a collection's cells, and the longest wait for them.
+const SEALING_PAUSE: Duration = Duration::from_millis(20);
+const SEALING_TIME_MAX: Duration = Duration::from_secs(1800);
 
 pub struct Session<'a> {
     pub args: &'a Args,
@@ -20,6 +25,8 @@ pub struct Session<'a> {
     pub loader: Loader<'a>,
     reference: OnceCell<Reference<'a>>,
     loaded: OnceCell<Scratch<'a>>,
+    /// How long it has waited for rows to be sealed in cells.
+    pub sealing_time: Cell<Duration>,
 }
 
 impl<'a> Session<'a> {
@@ -33,6 +40,7 @@ impl<'a> Session<'a> {
             loader,
             reference: OnceCell::new(),
             loaded: OnceCell::new(),
+            sealing_time: Cell::default(),
         }
     }
 
@@ -49,13 +57,27 @@ impl<'a> Session<'a> {
                     self.loader.load(self.target, name, 0..rows)?;
                 }
             }
-            return Ok(name);
+            return self.sealed(name).map(|_| &name[..]);
         }
         if let Some(scratch) = self.loaded.get() {
             return Ok(&scratch.name);
         }
         let scratch = self.load_scratch()?;
+        self.sealed(&scratch.name)?;
         Ok(&self.loaded.get_or_init(|| scratch).name)
+    }
+
+    /// Waits until no work on a collection's cells is left, so that searches have their full speed.
+    pub fn sealed(&self, name: &str) -> Result<Option<Cells>> {
+        loop {
+            let (start, cells) = (Instant::now(), self.target.size(name)?.and_then(|size| size.cells));
+            if !cells.is_some_and(|cells| cells.is_sealing) {
+                return Ok(cells);
+            }
+            ensure!(self.sealing_time.get() < SEALING_TIME_MAX, "the rows of {name:?} are still not sealed");
+            std::thread::sleep(SEALING_PAUSE);
+            self.sealing_time.set(self.sealing_time.get() + start.elapsed());
+        }
     }
 
     /// A new collection that holds all the rows.
@@ -91,6 +113,7 @@ impl<'a> Session<'a> {
             present,
             in_id_order: true,
             as_qdrant: false,
+            recall: None,
         }
     }
 }

@@ -50,6 +50,8 @@ pub struct EngineStats {
     pub probing_queries: u64,
     /// Those that were searched exactly after their cells.
     pub repeated_queries: u64,
+    /// Queries whose recall permitted an approximate answer.
+    pub recall_queries: u64,
     /// The age of the oldest deleted or replaced data that may still be in the data directory.
     pub garbage_age: Duration,
     /// What that should stay under.
@@ -161,6 +163,7 @@ impl Engine {
             sparse_bytes: shared.sparse_budget.used_bytes(),
             probing_queries: shared.probe_counts.asked.load(Ordering::Relaxed),
             repeated_queries: shared.probe_counts.repeated.load(Ordering::Relaxed),
+            recall_queries: shared.probe_counts.with_recall.load(Ordering::Relaxed),
             garbage_age: shared.garbage_since().and_then(|since| since.elapsed().ok()).unwrap_or_default(),
             erase_after: shared.erasure.after,
         })

@@ -26,7 +26,7 @@ mod view;
 mod write;
 
 pub use catalogue::AliasAction;
-pub use collection::{Collection, CollectionInfo};
+pub use collection::{CellsInfo, Collection, CollectionInfo};
 pub use config::{EngineConfig, Quota};
 pub use engine::{Engine, EngineStats};
 pub use error::{Deadline, EngineError, Result};

@@ -16,7 +16,7 @@ mod stats;
 mod table;
 mod worker;
 
-pub use cells::{Change, Sealer, Urgency, measure_recall, train};
+pub use cells::{Calibration, Change, MeasuredRecall, Sealer, Urgency, measure_recall, train};
 pub use device::{Device, Devices};
 pub use multi_device::{Merging, MultiDeviceTable, MultiDeviceView};
 pub use placement::{MovableField, Move, Residency};

@@ -41,6 +41,8 @@ pub struct SessionSearch {
     pub k: u32,
     pub ids: IdMap,
     pub deadline: Option<Instant>,
+    /// As in [`Search`].
+    pub probing: Option<Arc<Probing>>,
 }
 
 #[derive(Debug, Clone)]

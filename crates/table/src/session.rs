@@ -64,6 +64,21 @@ impl Session {
         self.open.queue.ask(|reply| Command::Session(SessionCommand::Await(open, deadline, reply))).await
     }
 
+    /// Copies some of the queries to the host, once they are ready.
+    pub(crate) async fn read_queries(
+        &self,
+        queries: Vec<usize>,
+        deadline: Option<Instant>,
+    ) -> Result<Vec<f32>> {
+        require(
+            queries.iter().all(|&at| at < self.shape.queries_max as usize),
+            "a session has no such query",
+        )?;
+        self.until_ready(deadline).await?;
+        let open = self.open.clone();
+        self.open.queue.ask(|reply| Command::Session(SessionCommand::Read(open, queries, reply))).await
+    }
+
     /// Answers, with no hits, once the search and then the `done` event are queued on the device. Unless the
     /// `ready` event completes almost at once, it fails with [`SessionError::NotReady`].
     pub fn search(&self, view: &MultiDeviceView, search: SessionSearch) -> Result<Pending<Found>> {
@@ -86,8 +101,9 @@ impl Session {
             count,
             size_of_val(&queries[..]) + query.exclude_bytes(),
         )?;
+        let probing = search.probing.clone();
         let session = SessionRequest { open: self.open.clone(), has_bitmap: shape.exclusion_ids > 0, search };
-        let search = Search { vectors: None, queries, hits_max: usize::MAX, deadline, probing: None };
+        let search = Search { vectors: None, queries, hits_max: usize::MAX, deadline, probing };
         Ok(self.open.queue.ask(|reply| {
             let job = Job::Search(search, Answer::new(reply));
             let mut request = Request::new(view.rows.clone(), job, ticket, deadline);

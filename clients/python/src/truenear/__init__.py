@@ -23,7 +23,7 @@ from .errors import (
     TruenearError,
     UnavailableError,
 )
-from .info import CollectionInfo, DeviceInfo, DeviceReport, Field, Index, Job, Placement
+from .info import Cells, CollectionInfo, DeviceInfo, DeviceReport, Field, Index, Job, Placement
 from .results import NO_ID, Hit, Map, Points, SearchResult, Values, WriteResult
 
 __version__ = "0.1.0"
@@ -33,6 +33,7 @@ __all__ = [
     "AccessError",
     "AsyncClient",
     "AsyncCollection",
+    "Cells",
     "Client",
     "Collection",
     "CollectionInfo",

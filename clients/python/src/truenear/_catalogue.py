@@ -48,6 +48,12 @@ def info(self: CollectionHandle) -> Plan[CollectionInfo]:
     return describe.collection((yield call("GetCollection", pb.GetCollectionRequest(collection=self.name))))
 
 
+def update(self: CollectionHandle, *, recall: float | None = None) -> Plan[CollectionInfo]:
+    """Sets the recall of the searches that give none, from 0.5 to 1. At 1 they are exact."""
+    request = pb.UpdateCollectionRequest(collection=self.name, recall=recall)
+    return describe.collection((yield call("UpdateCollection", request)))
+
+
 def list_collections(self: Handle) -> Plan[list[CollectionInfo]]:
     """In order of name."""
     reply = yield call("ListCollections", pb.ListCollectionsRequest())

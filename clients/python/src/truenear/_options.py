@@ -17,6 +17,7 @@ class QueryOptions(TypedDict, total=False):
     exclude: IdsLike | None
     threshold: float | None
     probes: int | None
+    recall: float | None
 
 
 def as_count(argument: str, value: Any, bits: int = 32) -> int:
@@ -39,5 +40,6 @@ def write_options(options: Mapping[str, Any], **rest: Any) -> Message:
         exclude=None if exclude is None else write_ids(as_ids(exclude)),
         threshold=None if threshold is None else float(threshold),
         probes=None if probes is None else as_count("probes", probes),
+        recall=None if options["recall"] is None else float(options["recall"]),
         **rest,
     )

@@ -132,14 +132,16 @@ def search(
     exclude: IdsLike | None = None,
     threshold: float | None = None,
     probes: int | None = None,
+    recall: float | None = None,
     per_query: Sequence[QueryOptions] | None = None,
     with_payload: bool = False,
     with_vector: bool = False,
     field: str = "",
     on_error: OnError = "raise",
 ) -> Plan[SearchResult]:
-    """The `k` nearest points to each row of `queries`, or to one vector: exact, unless `probes` is given.
+    """The `k` nearest points to each row of `queries`, or to one vector.
 
+    They are exact, unless `probes`, `recall` or the collection's own recall permits otherwise.
     `per_query` overrides options for each query. A refused query, such as one with NaN, raises QueryError;
     with `on_error="keep"` it has no hits and an entry in the result's `errors`.
     """
@@ -147,7 +149,7 @@ def search(
     given = columns.as_rows("queries", queries)
     rows = np.atleast_2d(given)
     shared = QueryOptions(
-        k=k, offset=offset, filter=filter, exclude=exclude, threshold=threshold, probes=probes
+        k=k, offset=offset, filter=filter, exclude=exclude, threshold=threshold, probes=probes, recall=recall
     )
     request = _Request(self.name, len(rows), shared, per_query, with_payload, with_vector, field)
 
@@ -179,6 +181,7 @@ def search_like(
     exclude: IdsLike | None = None,
     threshold: float | None = None,
     probes: int | None = None,
+    recall: float | None = None,
     per_query: Sequence[QueryOptions] | None = None,
     with_payload: bool = False,
     with_vector: bool = False,
@@ -191,7 +194,7 @@ def search_like(
     """
     given = Bags(bags, lengths, weights, mode, missing)
     shared = QueryOptions(
-        k=k, offset=offset, filter=filter, exclude=exclude, threshold=threshold, probes=probes
+        k=k, offset=offset, filter=filter, exclude=exclude, threshold=threshold, probes=probes, recall=recall
     )
     request = _Request(self.name, len(given), shared, per_query, with_payload, with_vector, field)
 

@@ -31,6 +31,7 @@ class AsyncCollection(CollectionHandle):
     pool = awaitable(_bags.pool)
     start_map = awaitable(_jobs.start_map)
     compact = awaitable(_jobs.compact)
+    update = awaitable(_catalogue.update)
     create_index = awaitable(_jobs.create_index)
     delete_index = awaitable(_jobs.delete_index)
 

@@ -30,6 +30,7 @@ class Collection(CollectionHandle):
     pool = blocking(_bags.pool)
     start_map = blocking(_jobs.start_map)
     compact = blocking(_jobs.compact)
+    update = blocking(_catalogue.update)
     create_index = blocking(_jobs.create_index)
     delete_index = blocking(_jobs.delete_index)
 

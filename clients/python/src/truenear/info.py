@@ -47,6 +47,22 @@ class Index:
 
 
 @dataclass(frozen=True)
+class Cells:
+    """The cells that one field's rows are sealed in."""
+
+    field: str
+    cells: int
+    centred: bool
+    pending_rows: int
+    sealing: bool
+    """Whether work on its cells is running, or will once writes pause."""
+    checked_queries: int
+    """Queries with a `recall` that were checked against the exact search."""
+    measured_recall: float | None
+    """The mean recall of the latest of those."""
+
+
+@dataclass(frozen=True)
 class CollectionInfo:
     name: str
     dimension: int | None
@@ -61,6 +77,9 @@ class CollectionInfo:
     host_bytes: int
     placement: list[Placement]
     indexes: list[Index]
+    cells: list[Cells]
+    recall: float | None
+    """That of the searches that give none, unless they are exact."""
     error: TruenearError | None
     """Why it cannot be served."""
 

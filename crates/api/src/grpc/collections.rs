@@ -1,8 +1,8 @@
 //! The messages about collections, their indexes, and devices.
 
 use truenear_core::{DenseField, IVF, IndexInfo, Metric, Recall, Schema, Storage};
-use truenear_engine::CollectionInfo;
 use truenear_engine::table::{Placed, Tier};
+use truenear_engine::{CellsInfo, CollectionInfo};
 use truenear_proto::v1 as pb;
 
 use super::columns::{known, read_storage, write_storage};
@@ -80,7 +80,24 @@ pub fn write_collection(info: CollectionInfo) -> pb::Collection {
         host_bytes: info.host_bytes,
         placement: info.placement.into_iter().map(write_placement).collect(),
         indexes: info.indexes.into_iter().map(write_index).collect(),
+        cells: info.cells.into_iter().map(write_cells).collect(),
+        recall: info.recall,
         error: info.error.map(|error| ErrorReport::new(error.code(), &error).into()),
+    }
+}
+
+fn write_cells(
+    CellsInfo { field, cells, is_centred, pending_rows, is_sealing, measured }: CellsInfo,
+) -> pb::Cells {
+    let (checked_queries, measured_recall) = (measured.checked, measured.recall);
+    pb::Cells {
+        field,
+        cells,
+        centred: is_centred,
+        pending_rows,
+        sealing: is_sealing,
+        checked_queries,
+        measured_recall,
     }
 }
 

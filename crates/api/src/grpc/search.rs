@@ -29,6 +29,7 @@ macro_rules! query_of {
             with_vector: $message.with_vector,
             field: $message.field,
             probes: $message.probes.map(u64::from),
+            recall: $message.recall,
         }
     };
 }

@@ -63,6 +63,9 @@ service! {
     Read GetCollection get_collection(GetCollectionRequest { collection }) -> Collection {
         write_collection(api.engine().describe(&collection)?)
     }
+    Write UpdateCollection update_collection(UpdateCollectionRequest { collection, recall }) -> Collection {
+        write_collection(api.update_collection(&collection, recall).await?)
+    }
     Read ListCollections list_collections(ListCollectionsRequest {}) -> ListCollectionsResponse {
         let collections = api.engine().collections()?.into_iter().map(write_collection).collect();
         pb::ListCollectionsResponse { collections }

@@ -15,7 +15,7 @@ use truenear_engine::table::Placed;
 use truenear_guard::rest::body_chunks;
 
 use super::extract::{JsonBody, Name, NoOptions, NoParameters};
-use super::index::IndexReply;
+use super::index::{CellsReply, IndexReply};
 use super::json::{self, Json, sized_reply};
 use super::lists::Object;
 use super::{in_collection, native};
@@ -36,6 +36,8 @@ pub fn routes() -> Routes<Api> {
         .doc(collection("createCollection", "Create a collection").takes::<CreateRequest>())
         .get(&in_collection(""), Read, describe)
         .doc(collection("getCollection", "Describe a collection"))
+        .patch(&in_collection(""), Write, update)
+        .doc(collection("updateCollection", "Change a collection's default recall").takes::<UpdateRequest>())
         .delete(&in_collection(""), Write, delete)
         .doc(collection("deleteCollection", "Drop a collection and its aliases"))
         .get(&in_collection("/snapshot"), Read, save)
@@ -67,6 +69,14 @@ struct CreateRequest {
     fields: Option<Members<Object<DenseField>>>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct UpdateRequest {
+    /// The recall of the searches that give none. At 1 they are exact.
+    #[schemars(range(min = 0.5, max = 1))]
+    recall: Option<f32>,
+}
+
 #[derive(Serialize, JsonSchema)]
 pub struct CollectionReply {
     name: String,
@@ -85,6 +95,11 @@ pub struct CollectionReply {
     placement: Vec<PlacementReply>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     indexes: Vec<IndexReply>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    cells: Vec<CellsReply>,
+    /// The recall of the searches that give none, unless they are exact.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recall: Option<f32>,
     /// Why the collection cannot be served.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<ErrorReport>,
@@ -123,6 +138,8 @@ impl From<CollectionInfo> for CollectionReply {
             host_bytes: info.host_bytes,
             placement: info.placement.into_iter().map(placed).collect(),
             indexes: info.indexes.into_iter().map(Into::into).collect(),
+            cells: info.cells.into_iter().map(Into::into).collect(),
+            recall: info.recall,
             error: info.error.map(|error| ErrorReport::new(error.code(), &error)),
         }
     }
@@ -157,6 +174,15 @@ async fn describe(
     _: NoParameters,
 ) -> Result<Json<CollectionReply>> {
     Ok(Json(api.engine().describe(&name)?.into()))
+}
+
+async fn update(
+    State(api): State<Api>,
+    Name(name): Name,
+    JsonBody(body): JsonBody,
+) -> Result<Json<CollectionReply>> {
+    let UpdateRequest { recall } = offload(body.len(), || json::parse(&body))?;
+    Ok(Json(api.update_collection(&name, recall).await?.into()))
 }
 
 async fn delete(State(api): State<Api>, Name(name): Name, _: NoOptions) -> Result<Json<CollectionReply>> {

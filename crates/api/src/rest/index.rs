@@ -5,6 +5,7 @@ use axum::response::Response;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use truenear_core::{IVF, IndexInfo, IndexRequest, Recall};
+use truenear_engine::CellsInfo;
 use truenear_guard::rest::{parameters, read_body};
 
 use super::extract::{InCollection, JsonBody, Name};
@@ -95,4 +96,37 @@ async fn delete(State(api): State<Api>, Name(name): Name, request: Request) -> R
     Ok(job_reply_with_result(
         &collection.remove_index(&in_query.field.or(in_body.field).unwrap_or_default()).await?,
     ))
+}
+
+/// The cells that one field's rows are sealed in.
+#[derive(Serialize, JsonSchema)]
+pub struct CellsReply {
+    field: String,
+    cells: u32,
+    /// Whether its rows are clustered, and so coded relative to their cells' centroids.
+    centred: bool,
+    /// Rows that are in no cell yet, which every search reads.
+    pending_rows: u64,
+    /// Whether work on its cells is running, or will once writes pause.
+    sealing: bool,
+    /// Queries with a `recall` that were checked against the exact search.
+    checked_queries: u64,
+    /// The mean recall of the latest of those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    measured_recall: Option<f32>,
+}
+
+impl From<CellsInfo> for CellsReply {
+    fn from(CellsInfo { field, cells, is_centred, pending_rows, is_sealing, measured }: CellsInfo) -> Self {
+        let (checked_queries, measured_recall) = (measured.checked, measured.recall);
+        Self {
+            field,
+            cells,
+            centred: is_centred,
+            pending_rows,
+            sealing: is_sealing,
+            checked_queries,
+            measured_recall,
+        }
+    }
 }

@@ -77,6 +77,9 @@ macro_rules! with_search_options {
             field: Option<String>,
             /// The lists of the field's index to read, which makes the search approximate.
             probes: Option<u64>,
+            /// Permits an approximate answer, whose mean recall is at least this. By default it is the collection's.
+            #[schemars(range(min = 0.5, max = 1))]
+            recall: Option<f32>,
         }
 
         impl $(<$a>)? $name $(<$a>)? {
@@ -96,6 +99,7 @@ macro_rules! with_search_options {
                     with_vector: self.with_vector.unwrap_or(default.with_vector),
                     field: self.field.unwrap_or(default.field),
                     probes: self.probes,
+                    recall: self.recall,
                 })
             }
         }
@@ -165,6 +169,7 @@ impl BatchRequest<'_> {
                     with_vector: None,
                     field: None,
                     probes: None,
+                    recall: None,
                 },
             ) => {
                 let read = |(at, Object(search)): (usize, Object<SearchRequest>)| {

@@ -71,6 +71,17 @@ impl Sessions for Gpu {
     fn is_ready(&self, id: SessionId) -> Result<bool> {
         self.sessions[&id].ready.is_done().map_err(refusal)
     }
+
+    fn read_queries(&self, id: SessionId, queries: &[usize]) -> Result<Vec<f32>> {
+        let OpenSession { shape, layout, shared, .. } = &self.sessions[&id];
+        let mut values = vec![0.0f32; queries.len() * shape.dimension as usize];
+        for (row, &query) in values.chunks_mut(shape.dimension as usize).zip(queries) {
+            let (start, waiting) =
+                (layout.queries.start as usize + query * size_of_val(row), &self.row_cache);
+            shared.read(start, bytemuck::cast_slice_mut(row), (&waiting.transfers, &waiting.transferred))?;
+        }
+        Ok(values)
+    }
 }
 
 /// The column of ids that a batch's last step reads.

@@ -13,7 +13,7 @@ use truenear_engine::jobs::JobOutput;
 use truenear_engine::{Engine, EngineConfig};
 use truenear_table::{Device, DeviceStats, Devices};
 
-use super::{Answers, DeviceFacts, JOB_PAUSE, Lookup, Points, Restriction, Searches, Size, Target};
+use super::{Answers, Cells, DeviceFacts, JOB_PAUSE, Lookup, Points, Restriction, Searches, Size, Target};
 use crate::host;
 use crate::timing::{Call, timed};
 
@@ -78,7 +78,14 @@ impl Target for InProcess {
         match self.engine.describe(collection) {
             Err(error) if error.code() == Code::CollectionNotFound => Ok(None),
             described => {
-                Ok(described.map(|it| Some(Size { points: it.count as usize, disk_bytes: it.disk_bytes }))?)
+                let info = described?;
+                let cells = info.cells.first().map(|it| Cells {
+                    count: it.cells,
+                    is_centred: it.is_centred,
+                    is_sealing: it.is_sealing,
+                    checked_queries: it.measured.checked,
+                });
+                Ok(Some(Size { points: info.count as usize, disk_bytes: info.disk_bytes, cells }))
             }
         }
     }
@@ -114,7 +121,7 @@ impl Target for InProcess {
 
     fn search(&self, collection: &str, searches: Searches) -> Result<Call<Answers>> {
         let collection = self.engine.collection(collection)?;
-        let Searches { queries, k, restrictions, probes } = searches;
+        let Searches { queries, k, restrictions, probes, recall } = searches;
         let mut each = Vec::with_capacity(restrictions.len());
         for (row, restriction) in restrictions.into_iter().enumerate() {
             each.push(query(Rank::Row(row), k, probes, restriction)?);
@@ -122,6 +129,7 @@ impl Target for InProcess {
         if each.is_empty() {
             each.push(query(Rank::EachRow, k, probes, Restriction::default())?);
         }
+        each.iter_mut().for_each(|query| query.recall = recall);
         let batch = QueryRequest { vectors: Some(queries), ..QueryRequest::batch(each) };
         Ok(Box::new(move || {
             let (latency, hits) = timed(|| block_on(collection.query(batch, None)))?;

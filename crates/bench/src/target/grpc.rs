@@ -15,7 +15,7 @@ use truenear_core::{Code, DenseField, IVF, Matrix, PoolMode, Storage};
 use truenear_proto::v1;
 
 use super::{
-    Answers, DeviceFacts, Endpoints, JOB_PAUSE, Lookup, Points, Restriction, Searches, Size, Target,
+    Answers, Cells, DeviceFacts, Endpoints, JOB_PAUSE, Lookup, Points, Restriction, Searches, Size, Target,
 };
 use crate::timing::{Call, timed};
 
@@ -104,7 +104,14 @@ impl Target for Grpc {
         match self.ask(async |mut client| client.get_collection(request).await) {
             Err(error) if has_code(&*error, Code::CollectionNotFound) => Ok(None),
             described => {
-                described.map(|it| Some(Size { points: it.count as usize, disk_bytes: it.disk_bytes }))
+                let info = described?;
+                let cells = info.cells.first().map(|it| Cells {
+                    count: it.cells,
+                    is_centred: it.centred,
+                    is_sealing: it.sealing,
+                    checked_queries: it.checked_queries,
+                });
+                Ok(Some(Size { points: info.count as usize, disk_bytes: info.disk_bytes, cells }))
             }
         }
     }
@@ -194,6 +201,7 @@ pub fn search_request(collection: &str, searches: Searches) -> v1::SearchBatchRe
         filter: filter.unwrap_or_default(),
         exclude: Some(exclude.into_iter().collect()),
         probes: searches.probes,
+        recall: searches.recall,
         ..Default::default()
     };
     let search = |restriction| v1::Search { options: Some(options(restriction)), ..Default::default() };

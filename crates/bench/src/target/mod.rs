@@ -35,6 +35,16 @@ pub struct Endpoints {
 pub struct Size {
     pub points: usize,
     pub disk_bytes: u64,
+    pub cells: Option<Cells>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Cells {
+    pub count: u32,
+    pub is_centred: bool,
+    pub is_sealing: bool,
+    /// Queries with a recall that the server has checked.
+    pub checked_queries: u64,
 }
 
 /// Points with consecutive ids.
@@ -60,11 +70,12 @@ pub struct Searches {
     /// One for each query, or none at all.
     pub restrictions: Vec<Restriction>,
     pub probes: Option<u32>,
+    pub recall: Option<f32>,
 }
 
 impl Searches {
     pub fn unrestricted(queries: Matrix, k: usize) -> Self {
-        Self { queries, k, restrictions: Vec::new(), probes: None }
+        Self { queries, k, restrictions: Vec::new(), probes: None, recall: None }
     }
 }
 

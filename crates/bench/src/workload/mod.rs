@@ -1,6 +1,7 @@
 //! The workloads. Each adds its cases to a table as it goes, so a failure loses none that came before.
 
 mod ivf;
+mod judge;
 mod lifecycle;
 mod overload;
 mod pool;

@@ -1,7 +1,10 @@
 //! Searches of a collection at rest.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 
+use super::judge::{Accuracy, Judge};
 use super::{CALLS, K, SUSTAINED_CALLS};
 use crate::reference::Verdict;
 use crate::report::{Row, Table, mebibytes};
@@ -13,6 +16,10 @@ use crate::timing::{Pace, Run};
 const FILTER_BATCH: usize = 64;
 const FEW_ROWS: f64 = 1000.0;
 const EXCLUDED_IDS: usize = 5000;
+/// Before a recall is timed, queries in batches of this size run until the server has checked so many, or for so long.
+const CALIBRATION_BATCH: usize = 64;
+const CALIBRATION_CHECKS: u64 = 1024;
+const CALIBRATION_TIME_MAX: Duration = Duration::from_secs(60);
 
 /// A case's calls, what the devices did for them, and the devices afterwards.
 struct Measured {
@@ -20,16 +27,24 @@ struct Measured {
     verdict: Verdict,
     work: Option<Work>,
     device: DeviceFacts,
+    /// Over more queries than the verdict has, for a search that may be approximate.
+    recall: Option<f64>,
 }
 
 impl Measured {
-    fn new(session: &Session, case: Case, clients: usize) -> Result<Self> {
-        let (searcher, cases) = (session.loaded_searcher()?, session.cases);
+    fn new(session: &Session, case: Case, clients: usize, recall: Option<f32>) -> Result<Self> {
+        let (searcher, cases) = (Searcher { recall, ..session.loaded_searcher()? }, session.cases);
         let prepared = searcher.prepare(case, clients * cases.calls.unwrap_or(CALLS), cases.seconds)?;
         let before = session.target.device()?;
         let (run, verdict) = searcher.run(prepared, Pace::new(clients, cases.seconds))?;
         let device = session.target.device()?;
-        Ok(Self { work: device.work_since(&before, run.calls(), case.batch), run, verdict, device })
+        Ok(Self {
+            work: device.work_since(&before, run.calls(), case.batch),
+            run,
+            verdict,
+            device,
+            recall: None,
+        })
     }
 
     /// Ends `row` with what the devices did.
@@ -40,7 +55,7 @@ impl Measured {
             .with("fallbacks", self.work.map(|work| work.fallbacks))
             .with("narrowed", self.work.map(|work| work.narrowed))
             .with("device_mib", mebibytes(self.device.used_bytes))
-            .with("recall", self.verdict.recall());
+            .with("recall", self.recall.or(self.verdict.recall()));
         table.push(row, self.verdict);
     }
 
@@ -51,24 +66,64 @@ impl Measured {
     }
 }
 
+/// Sends queries with a recall until the server has sealed the rows and knows how many cells to read. They are not the
+/// judged ones. Returns how long the second part took.
+fn calibrate(session: &Session, judge: &Judge, accuracy: Accuracy) -> Result<Duration> {
+    let mut firsts = (judge.judged.end..).step_by(CALIBRATION_BATCH);
+    let mut search =
+        || firsts.next().map_or(Ok(()), |at| judge.call(at..at + CALIBRATION_BATCH, accuracy)?().map(drop));
+    search()?;
+    let checked =
+        || Ok::<_, anyhow::Error>(session.sealed(judge.searcher.collection)?.map(|it| it.checked_queries));
+    let (wanted, start) = (checked()?.map(|checked| checked + CALIBRATION_CHECKS), Instant::now());
+    while checked()? < wanted && start.elapsed() < CALIBRATION_TIME_MAX {
+        search()?;
+    }
+    Ok(start.elapsed())
+}
+
 pub fn search(session: &Session, table: &mut Table) -> Result<()> {
     let Session { cases, data, .. } = session;
-    for &clients in &cases.clients {
-        for case in cases.k.iter().flat_map(|&k| cases.batch.iter().map(move |&batch| Case::plain(batch, k)))
-        {
-            let measured = Measured::new(session, case, clients)?;
-            let run = &measured.run;
-            let row = Row::default()
-                .with("clients", clients)
-                .with("batch", case.batch)
-                .with("k", case.k)
-                .with("calls", run.calls())
-                .with("p50_ms", run.percentile_ms(50))
-                .with("p90_ms", run.percentile_ms(90))
-                .with("p99_ms", run.percentile_ms(99))
-                .with("queries_per_s", run.calls_per_second() * case.batch as f64)
-                .with("bandwidth_pct", measured.bandwidth_percent(data.rows() * data.dimension()));
-            measured.push(row, table);
+    let recalls = if cases.recall.is_empty() { &[1.0][..] } else { &cases.recall };
+    for &k in &cases.k {
+        // The evidence for one recall serves all.
+        let mut calibrated = None;
+        for &wanted in recalls {
+            let accuracy = Accuracy { probes: None, recall: (wanted < 1.0).then_some(wanted as f32) };
+            if accuracy.recall.is_some() && calibrated.is_none() {
+                let judge = Judge::new(session.loaded_searcher()?, cases, k)?;
+                calibrated = Some((calibrate(session, &judge, accuracy)?, judge));
+            }
+            let calibrated = calibrated.as_ref().filter(|_| accuracy.recall.is_some());
+            for (&clients, &batch) in
+                cases.clients.iter().flat_map(|clients| cases.batch.iter().map(move |it| (clients, it)))
+            {
+                let mut measured = Measured::new(session, Case::plain(batch, k), clients, accuracy.recall)?;
+                if let Some((_, judge)) = calibrated {
+                    let found = judge.answers(batch, accuracy)?;
+                    measured.recall = Some(judge.recall(&found));
+                    measured.verdict = measured.verdict.and(judge.check(&found)?);
+                }
+                let (run, cells) = (&measured.run, session.sealed(session.loaded()?)?);
+                let mut row = Row::default().with("clients", clients).with("batch", batch).with("k", k);
+                if !cases.recall.is_empty() {
+                    row = row
+                        .with("wanted", wanted)
+                        .with("probed", measured.work.map(|work| work.probed))
+                        .with("calibration_s", calibrated.map(|(time, _)| time.as_secs_f64()));
+                }
+                let row = row
+                    .with("calls", run.calls())
+                    .with("p50_ms", run.percentile_ms(50))
+                    .with("p90_ms", run.percentile_ms(90))
+                    .with("p99_ms", run.percentile_ms(99))
+                    .with("queries_per_s", run.calls_per_second() * batch as f64)
+                    .with("bandwidth_pct", measured.bandwidth_percent(data.rows() * data.dimension()))
+                    .with("cells", cells.map(|cells| cells.count))
+                    .with("coding", cells.map(|cells| if cells.is_centred { "centred" } else { "plain" }))
+                    .with("sealing_s", session.sealing_time.get().as_secs_f64());
+                measured.push(row, table);
+            }
         }
     }
     Ok(())
@@ -126,7 +181,7 @@ pub fn filters(session: &Session, table: &mut Table) -> Result<()> {
     for group in groups {
         let mut baseline_ms = None;
         for &(name, case) in group {
-            let measured = Measured::new(session, case, 1)?;
+            let measured = Measured::new(session, case, 1, None)?;
             let median_ms = measured.run.percentile_ms(50);
             let row = Row::default()
                 .with("case", name)

@@ -34,6 +34,8 @@ pub struct Query {
     pub with_vector: bool,
     /// The number of lists to read in the field's index, which makes the search approximate.
     pub probes: Option<u64>,
+    /// The least mean recall of an answer that may be approximate. By default it is the collection's.
+    pub recall: Option<f32>,
 }
 
 impl Default for Query {
@@ -52,6 +54,7 @@ impl Default for Query {
             projection: None,
             with_vector: false,
             probes: None,
+            recall: None,
         }
     }
 }
@@ -75,6 +78,14 @@ impl Query {
         })
     }
 
+    pub fn check_recall(recall: f32) -> Result<(), RequestError> {
+        if (0.5..=1.0).contains(&recall) {
+            Ok(())
+        } else {
+            Err(RequestError::rule("recall", "must be from 0.5 to 1"))
+        }
+    }
+
     /// Checks this stage, but not its prefetches.
     pub fn check(&self, dialect: Dialect) -> Result<(), RequestError> {
         if dialect == Dialect::Native {
@@ -93,6 +104,10 @@ impl Query {
         if self.probes == Some(0) {
             return Err(RequestError::rule("probes", "must be at least 1"));
         }
+        if self.probes.is_some() && self.recall.is_some() {
+            return Err(RequestError::rule("recall", "and `probes` do not go together; give one of them"));
+        }
+        self.recall.map_or(Ok(()), Self::check_recall)?;
         self.exclude.check("the number of ids in `exclude`", EXCLUDE_IDS_MAX)?;
         self.rank.check(self.prefetch.len())
     }

@@ -22,6 +22,8 @@ pub trait Sessions {
     fn close(&mut self, id: SessionId);
     /// Whether the client's `ready` event has completed.
     fn is_ready(&self, id: SessionId) -> Result<bool>;
+    /// The values of some of the queries in its buffer, which may be anything. It waits for them.
+    fn read_queries(&self, id: SessionId, queries: &[usize]) -> Result<Vec<f32>>;
 }
 
 /// Searches split segments, whose codes are on the card and whose vectors are in host memory, and caches the vectors

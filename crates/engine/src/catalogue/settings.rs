@@ -1,10 +1,11 @@
-//! A collection's settings: a small text that a protocol keeps with it, and that the engine never reads.
+//! A collection's settings: a small text that a protocol keeps with it.
 
 use std::sync::Arc;
 
 use truenear_core::limits::SETTINGS_BYTES_MAX;
-use truenear_core::{RequestError, work};
+use truenear_core::{Query, RequestError, work};
 
+use crate::view::recall::DefaultRecall;
 use crate::{Collection, EngineError, Result};
 
 pub fn check(settings: &str) -> Result<(), RequestError> {
@@ -17,6 +18,14 @@ impl Collection {
         Ok(self.0.log()?.settings())
     }
 
+    /// Sets, durably, the recall of the searches that give none. At 1 they are exact, as they are at first.
+    pub async fn set_recall(&self, recall: f32) -> Result<()> {
+        Query::check_recall(recall)?;
+        let unreadable = || EngineError::Internal("the collection's settings are not a JSON object");
+        self.update_settings(move |settings| DefaultRecall::written(settings, recall).ok_or_else(unreadable))
+            .await
+    }
+
     /// Replaces the settings durably, unless `edit` fails. No other change comes between what it reads and
     /// what it gives.
     pub async fn update_settings<E: From<EngineError> + Send + 'static>(
@@ -26,11 +35,12 @@ impl Collection {
         self.rights().check_write_whole().map_err(EngineError::from)?;
         let state = self.0.clone();
         work::block(move || {
-            let writer = state.writer()?;
+            let mut writer = state.writer()?;
             let edited = edit(&writer.log.settings());
             if let Ok(settings) = &edited {
                 check(settings)?;
                 writer.log.set_settings(settings)?;
+                writer.publish(&state);
             }
             Ok(edited.map(drop))
         })

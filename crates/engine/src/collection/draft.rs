@@ -57,6 +57,7 @@ impl Draft {
             payloads,
             id_table_bytes: 0,
             scope: None,
+            recall: Default::default(),
         };
         Self { view, tables, first_free: 0, payload_bytes: 0, peak_count: 0 }
     }

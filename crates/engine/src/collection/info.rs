@@ -1,7 +1,7 @@
 //! What a collection reports about itself.
 
 use truenear_core::{IndexInfo, Schema, Sequence};
-use truenear_table::Placed;
+use truenear_table::{MeasuredRecall, Placed};
 
 use crate::EngineError;
 
@@ -17,8 +17,25 @@ pub struct CollectionInfo {
     /// Where its vectors are: each dense field's name, once for each device and tier that holds some.
     pub placement: Vec<(String, Placed)>,
     pub indexes: Vec<IndexInfo>,
+    /// The dense fields that have cells, or are about to be judged for them.
+    pub cells: Vec<CellsInfo>,
+    /// That of the searches that give none, unless they are exact.
+    pub recall: Option<f32>,
     /// Why the collection cannot serve. Its figures are then zero, and its schema may be empty.
     pub error: Option<EngineError>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct CellsInfo {
+    pub field: String,
+    pub cells: u32,
+    /// Whether its rows are coded relative to their cells' centroids.
+    pub is_centred: bool,
+    /// Rows that are in no cell yet.
+    pub pending_rows: u64,
+    /// Whether work on its cells is running, or will once writes pause.
+    pub is_sealing: bool,
+    pub measured: MeasuredRecall,
 }
 
 impl CollectionInfo {

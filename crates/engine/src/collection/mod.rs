@@ -14,7 +14,7 @@ use std::sync::Arc;
 use truenear_core::{Predicate, Schema, offload};
 use truenear_store as store;
 
-pub use self::info::CollectionInfo;
+pub use self::info::{CellsInfo, CollectionInfo};
 pub(crate) use self::shared::{Names, Shared};
 pub(crate) use self::state::{FILTER_COST, State};
 pub(crate) use self::writer::Writer;

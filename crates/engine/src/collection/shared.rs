@@ -43,6 +43,8 @@ pub struct ProbeCounts {
     pub asked: AtomicU64,
     /// Those that were searched exactly after their cells.
     pub repeated: AtomicU64,
+    /// Queries whose recall permitted an approximate answer.
+    pub with_recall: AtomicU64,
 }
 
 #[derive(Default)]

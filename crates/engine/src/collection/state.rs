@@ -129,6 +129,8 @@ impl State {
                 host_bytes: view.host_bytes() as u64,
                 placement: view.placement(),
                 indexes: view.indexes(),
+                cells: self.cells(&view),
+                recall: view.recall.value,
                 error: None,
             },
             Err(error) => CollectionInfo::failed(&self.name, schema, error),

@@ -42,6 +42,7 @@ impl Writer {
     fn refresh(&mut self, collection: &State) {
         let Draft { view, tables, .. } = &mut self.draft;
         view.payloads = self.log.payloads();
+        view.recall.follow(self.log.settings());
         view.fields
             .iter_mut()
             .zip(tables)

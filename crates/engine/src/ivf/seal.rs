@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use truenear_core::{Code, Quoted};
 use truenear_table::{DeviceError, Sealer, Urgency};
 
-use crate::collection::{Shared, State};
+use crate::collection::{CellsInfo, Shared, State};
+use crate::view::View;
+use crate::view::field::FieldView;
 use crate::{EngineError, Result};
 
 const CHECK_EVERY: Duration = Duration::from_millis(250);
@@ -62,6 +64,24 @@ impl Shared {
 }
 
 impl State {
+    pub fn cells(&self, view: &View) -> Vec<CellsInfo> {
+        let info = |(at, (name, field)): (usize, (&String, &FieldView))| {
+            let (table, own) = (&field.table, &self.maintenance.sealing(self.schema.dense.len())[at]);
+            let is_sealing = own.sealer.lock().is_due(table, field.centroids(), Urgency::Paused);
+            (is_sealing || table.partition().is_some()).then(|| CellsInfo {
+                field: name.clone(),
+                cells: table.partition().map_or(0, |it| it.centroids.count()),
+                is_centred: table.partition().is_some_and(|it| it.is_centred),
+                pending_rows: table
+                    .partition()
+                    .map_or_else(|| table.sealable_rows(), |_| table.pending_rows()),
+                is_sealing,
+                measured: field.calibration.measured(),
+            })
+        };
+        self.schema.dense.keys().zip(&view.fields).enumerate().filter_map(info).collect()
+    }
+
     /// Returns whether a step was due. `report` hears the share of it that is done.
     pub(super) fn seal_step(
         &self,
@@ -69,17 +89,17 @@ impl State {
         urgency: Option<Urgency>,
         report: impl Fn(f64),
     ) -> Result<bool> {
-        let mut fields = self.maintenance.sealing.lock();
-        fields.resize_with(self.schema.dense.len(), Default::default);
-        let (own, view) = (&mut fields[at], self.view()?);
+        let slot = &self.maintenance.sealing(self.schema.dense.len())[at];
+        let (mut own, mut sealer, view) = (slot.pace.lock(), *slot.sealer.lock(), self.view()?);
         let (field, is_asked) = (&view.fields[at], urgency == Some(Urgency::Thorough));
         let urgency = urgency.unwrap_or_else(|| own.urgency(&field.table));
         let is_resting = !is_asked && own.failed_at.is_some_and(|since| since.elapsed() < BACK_OFF);
-        if is_resting || !own.sealer.is_due(&field.table, field.centroids(), urgency) {
+        if is_resting || !sealer.is_due(&field.table, field.centroids(), urgency) {
             return Ok(false);
         }
         drop(view);
-        let outcome = self.shared.with_index_room(|| self.try_seal(at, &mut own.sealer, urgency, &report));
+        let outcome = self.shared.with_index_room(|| self.try_seal(at, &mut sealer, urgency, &report));
+        *slot.sealer.lock() = sealer;
         let has_changed = own.failed_at.is_some() || outcome.is_err();
         own.failed_at = outcome.is_err().then(Instant::now);
         if has_changed {

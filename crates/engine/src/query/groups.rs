@@ -40,6 +40,8 @@ impl Collection {
         let Plan { mut run, mut nodes, pages } =
             plan(self, QueryRequest { dialect, ..query.into() }, deadline).await?;
         run.hits_max = usize::MAX;
+        // The recall of a search says nothing of the groups that are made from its hits.
+        nodes.iter_mut().for_each(|node| node.recall = None);
         let mut grouper = Grouper::new(grouping);
         if nodes.len() > 1 || matches!(nodes[0].method, Method::Mmr { .. }) {
             widen(&mut nodes, self.candidates(&run, &grouper).await?, &grouper);

@@ -30,6 +30,8 @@ pub struct Node {
     /// The most hits to keep, including those that `offset` passes over.
     pub limit: usize,
     pub probes: Option<u32>,
+    /// Below 1, for a plain dense search that may be approximate.
+    pub recall: Option<f32>,
 }
 
 /// How a node ranks. It is a [`Rank`](truenear_core::Rank) whose examples have become vectors.

@@ -77,6 +77,9 @@ pub async fn plan(collection: &Collection, request: QueryRequest, deadline: Dead
     for (id, stage) in unresolved {
         let method = Box::pin(reader.method(stage, nodes[id].query)).await;
         nodes[id].method = run.isolate(nodes[id].query, method)?.unwrap_or_default();
+        // The recall of a search says nothing of a ranking that is made from its hits.
+        let is_search = matches!(nodes[id].method, Method::Nearest(..) | Method::Scaled(..));
+        nodes[id].recall.take_if(|_| !is_search);
     }
 
     if run.dialect == Dialect::Qdrant {
@@ -286,6 +289,9 @@ impl<'a> Planner<'a> {
             // What the cells miss depends on every tenant's points, so a tenant's search is exact.
             node.probes = self.view.scope.is_none().then(|| probes.try_into().unwrap_or(u32::MAX));
         }
+        // A hit that is missed shifts every later page, so only the first may be approximate.
+        let recall = stage.recall.or(self.view.recall.value).filter(|_| self.view.scope.is_none());
+        node.recall = recall.filter(|&recall| recall < 1.0 && stage.probes.is_none() && stage.offset == 0);
         let (id, query, state) = (self.plan.nodes.len(), node.query, self.state);
         let lookup = stage
             .lookup_from

@@ -69,7 +69,7 @@ impl Collection {
         let (name, rank) = (options.field.clone(), vec![1.0; shape.dimension as usize].into());
         let Plan { run, nodes, .. } = plan(self, Query { rank, ..options }.into(), deadline).await?;
         let view = run.view;
-        let search = SessionSearch {
+        let mut search = SessionSearch {
             turn,
             count: queries as usize,
             query: nodes[0].device_query(Source::Vector(0)),
@@ -77,8 +77,13 @@ impl Collection {
             k: k as u32,
             ids: id_map(&view)?,
             deadline,
+            probing: None,
         };
-        Ok(session.search(&view.fields[self.0.field(&name)?.index].table, search)?.await.map(drop)?)
+        let field = &view.fields[self.0.field(&name)?.index];
+        if let Some(recall) = nodes[0].recall {
+            field.calibration.plan_session(&field.table, session, &mut search, recall).await?;
+        }
+        Ok(session.search(&field.table, search)?.await.map(drop)?)
     }
 }
 

@@ -3,6 +3,7 @@
 mod erasure;
 mod sealing;
 
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -26,10 +27,16 @@ pub struct MaintenanceState {
     pub training: RwLock<()>,
     /// Held through each compaction of the disk, since the store runs one at a time.
     pub compacting: Mutex<()>,
-    /// By dense field. Held through each step of sealing.
-    pub sealing: Mutex<Vec<FieldSealing>>,
+    sealing: OnceLock<Vec<FieldSealing>>,
     pub is_due: AtomicBool,
     pub failed_at: Mutex<Option<Instant>>,
+}
+
+impl MaintenanceState {
+    /// One for each of the collection's dense fields, of which there are `fields`.
+    pub fn sealing(&self, fields: usize) -> &[FieldSealing] {
+        self.sealing.get_or_init(|| (0..fields).map(|_| FieldSealing::default()).collect())
+    }
 }
 
 #[derive(Default)]

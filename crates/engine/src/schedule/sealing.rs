@@ -51,8 +51,15 @@ impl Sealing {
 }
 
 /// What sealing keeps for one field.
+#[derive(Default)]
 pub struct FieldSealing {
-    pub sealer: Sealer,
+    /// Held through each step.
+    pub pace: Mutex<Pace>,
+    /// As the last step left it. It is held only for a moment.
+    pub sealer: Mutex<Sealer>,
+}
+
+pub struct Pace {
     pub failed_at: Option<Instant>,
     /// The rows written so far, when that last changed and when the present period began.
     last_write: (u64, Instant),
@@ -60,20 +67,14 @@ pub struct FieldSealing {
     is_loading: bool,
 }
 
-impl Default for FieldSealing {
+impl Default for Pace {
     fn default() -> Self {
         let start = (0, Instant::now());
-        Self {
-            sealer: Sealer::default(),
-            failed_at: None,
-            last_write: start,
-            period: start,
-            is_loading: true,
-        }
+        Self { failed_at: None, last_write: start, period: start, is_loading: true }
     }
 }
 
-impl FieldSealing {
+impl Pace {
     /// It follows the pace of writes, so call it a few times a second.
     pub fn urgency(&mut self, table: &MultiDeviceView) -> Urgency {
         let now = (table.written_rows(), Instant::now());

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use bytemuck::Zeroable;
 use rayon::prelude::*;
 use truenear_core::{Label, PAGE_LEN, Paged, Words};
-use truenear_table::{Centroids, MultiDeviceView, Row, RowKey};
+use truenear_table::{Calibration, Centroids, MultiDeviceView, Row, RowKey};
 
 use super::index::FieldIndex;
 
@@ -20,6 +20,8 @@ pub struct FieldView {
     pub present: Words,
     pub table: MultiDeviceView,
     pub index: Option<FieldIndex>,
+    /// All the views of the field share it.
+    pub calibration: Arc<Calibration>,
     flat: Arc<FlatRows>,
 }
 
@@ -33,7 +35,14 @@ struct FlatRows {
 
 impl FieldView {
     pub fn new(table: MultiDeviceView) -> Self {
-        Self { keys: Paged::default(), present: Words::default(), table, index: None, flat: Arc::default() }
+        Self {
+            keys: Paged::default(),
+            present: Words::default(),
+            table,
+            index: None,
+            calibration: Arc::default(),
+            flat: Arc::default(),
+        }
     }
 
     pub fn set_table(&mut self, table: MultiDeviceView) {

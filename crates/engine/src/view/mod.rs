@@ -2,6 +2,7 @@
 
 pub mod field;
 pub mod index;
+pub mod recall;
 
 use std::iter::repeat;
 use std::sync::Arc;
@@ -49,6 +50,7 @@ pub struct View {
     pub id_table_bytes: usize,
     /// Set in a tenant's copy of a view: the only points that its request may learn of.
     pub scope: Option<Arc<Predicate>>,
+    pub recall: recall::DefaultRecall,
 }
 
 impl View {

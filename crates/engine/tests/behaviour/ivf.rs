@@ -21,7 +21,7 @@ fn values(seed: u64, rows: usize) -> Vec<f32> {
 }
 
 /// Devices that read lists however small the collection. wgpu keeps none, so the CPU stands in for it.
-fn rig(devices: usize) -> Rig {
+pub fn rig(devices: usize) -> Rig {
     let names = std::env::var("TRUENEAR_TEST_DEVICE").unwrap_or_default();
     let card = names.parse().ok().filter(|id| matches!(id, DeviceChoice::Cuda(_) | DeviceChoice::Hip(_)));
     let mut config = DeviceConfig { memory_bytes: Some(256 << 20), ..DeviceConfig::default() };

@@ -17,6 +17,7 @@ mod multi_device;
 mod pools;
 mod ranking;
 mod reads;
+mod recall;
 mod searches;
 mod support;
 mod tenants;

@@ -24,7 +24,8 @@ pub fn write(scrape: &mut Scrape, engine: &Engine, facts: &Facts) {
         it.gauge("truenear_garbage_age_seconds", "Age of the oldest deleted data that may still be on disk.", stats.garbage_age.as_secs_f64());
         it.gauge("truenear_erase_after_seconds", "The age by which deleted data should be erased.", stats.erase_after.as_secs_f64());
         it.counter("truenear_ivf_queries_total", "Queries that gave `probes`.", stats.probing_queries as f64);
-        it.counter("truenear_ivf_repeated_queries_total", "Queries searched exactly after their lists.", stats.repeated_queries as f64);
+        it.counter("truenear_ivf_repeated_queries_total", "Queries searched exactly after their cells.", stats.repeated_queries as f64);
+        it.counter("truenear_recall_queries_total", "Queries whose `recall` permitted an approximate answer.", stats.recall_queries as f64);
     }
     if let Ok(times) = engine.commit_times() {
         it.histogram("truenear_commit_duration_seconds", "Time for a group of writes to become durable and searchable.", times);
@@ -60,6 +61,15 @@ fn write_collections(scrape: &mut Scrape, mut collections: Vec<CollectionInfo>) 
         it.gauge("truenear_collection_ivf_bytes", "Device memory of a collection's indexes.", bytes as f64);
         let rows: u64 = info.indexes.iter().map(|index| index.pending_rows).sum();
         it.gauge("truenear_collection_ivf_pending_rows", "Rows that are in no list of an index yet.", rows as f64);
+        for cells in &info.cells {
+            let mut it = scrape.labelled(&[("collection", &info.name), ("field", &cells.field)]);
+            it.gauge("truenear_field_cells", "The cells that a field's rows are sealed in.", cells.cells.into());
+            it.gauge("truenear_field_pending_rows", "Rows that are in no cell yet.", cells.pending_rows as f64);
+            it.counter("truenear_field_recall_checks_total", "Queries with a `recall` that were checked against the exact search.", cells.measured.checked as f64);
+            if let Some(recall) = cells.measured.recall {
+                it.gauge("truenear_field_measured_recall", "The mean recall of the latest checked queries.", recall.into());
+            }
+        }
     }
 }
 
@@ -78,6 +88,8 @@ mod tests {
             host_bytes: 0,
             placement: Vec::new(),
             indexes: Vec::new(),
+            cells: Vec::new(),
+            recall: None,
             error: None,
         };
         let mut scrape = Scrape::default();

@@ -27,6 +27,9 @@ pub struct Settings {
     metadata: Object,
     /// The entries of `payload_schema`, without their counts.
     pub indexes: Object,
+    /// The default recall, which only the native API sets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recall: Option<f64>,
 }
 
 impl Settings {

@@ -10,18 +10,20 @@ use super::values::{
 };
 use crate::error::{Error, Result};
 use crate::request::{
-    Example, Examples, Fusion, GroupLookup, Key, List, LookupFrom, Mmr, OrderBy, Prefetches, Query, Rank,
-    Rrf, StartFrom, WithLookup,
+    Example, Examples, Fusion, GroupLookup, Key, List, LookupFrom, Mmr, OrderBy, Params, Prefetches, Query,
+    Rank, Rrf, StartFrom, WithLookup,
 };
 
 /// The members that every kind of query message has, whatever else it holds.
 macro_rules! common {
     ($message:ident) => {{
+        let exact = $message.params.as_ref().and_then(|params| params.exact);
         if $message.params.and_then(|params| params.idf?.corpus).is_some() {
             return Err(Error::unsupported("an IDF `corpus`"));
         }
         Query {
             filter: filter::read($message.filter)?,
+            params: Some(Params::with_exact(exact)),
             score_threshold: $message.score_threshold,
             ..Query::default()
         }

@@ -84,11 +84,11 @@ fn translate(collection: &Collection, mut query: Query) -> Result<(core::Query, 
     let parts = Parts::new(collection, payload, query.with_vector.take())?;
     let offset = query.offset.take().unwrap_or(0);
     let Detail { payload: with_payload, vectors: with_vector } = parts.detail();
-    Ok((core::Query { offset, with_payload, with_vector, ..stage(query, "this query")? }, parts))
+    Ok((core::Query { offset, with_payload, with_vector, ..stage(query, "this query", false)? }, parts))
 }
 
-/// Both decoders bound the depth of prefetches. `place` names the stage in errors.
-fn stage(query: Query, place: &str) -> Result<core::Query> {
+/// Both decoders bound the depth of prefetches. `place` names the stage in errors. An exact stage has exact prefetches.
+fn stage(query: Query, place: &str, is_exact: bool) -> Result<core::Query> {
     let misplaced = [
         ("offset", query.offset.is_some()),
         ("with_payload", query.with_payload.is_some()),
@@ -98,13 +98,17 @@ fn stage(query: Query, place: &str) -> Result<core::Query> {
         ("with_lookup", query.with_lookup.is_some()),
     ];
     refuse_members(place, misplaced)?;
+    let is_exact = is_exact || query.params.is_some_and(|params| params.exact == Some(true));
     let prefetches = query.prefetch.unwrap_or_default().0.into_iter();
     Ok(core::Query {
-        prefetch: prefetches.map(|prefetch| stage(prefetch, "a prefetch")).collect::<Result<_>>()?,
+        prefetch: prefetches
+            .map(|prefetch| stage(prefetch, "a prefetch", is_exact))
+            .collect::<Result<_>>()?,
         rank: query.query.map(rank).transpose()?.unwrap_or_default(),
         field: query.using.unwrap_or_default(),
         filter: Where::given(query.filter),
         threshold: query.score_threshold,
+        recall: is_exact.then_some(1.0),
         k: limit(query.limit)?,
         lookup_from: query.lookup_from.map(|from| Lookup { collection: from.collection, field: from.vector }),
         ..core::Query::default()

@@ -20,8 +20,7 @@ macro_rules! legacy_body {
         pub struct $name {
             $($member: $kind,)*
             filter: Option<Where>,
-            #[serde(rename = "params")]
-            _params: Option<Params>,
+            params: Option<Params>,
             score_threshold: Option<f32>,
             #[serde(alias = "top")]
             limit: u64,
@@ -41,6 +40,7 @@ macro_rules! legacy_body {
                 $(let $member = body.$member;)*
                 Self {
                     filter: body.filter,
+                    params: body.params,
                     score_threshold: body.score_threshold,
                     limit: Some(body.limit),
                     offset: body.offset,

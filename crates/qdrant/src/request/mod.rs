@@ -15,7 +15,7 @@ pub use filter::{Key, Where};
 pub use json::{List, Refused};
 pub use legacy::{Recommend, Search};
 pub use query::{
-    Examples, Fusion, GroupLookup, LookupFrom, Mmr, OrderBy, Prefetches, Query, Rank, Rrf, StartFrom,
+    Examples, Fusion, GroupLookup, LookupFrom, Mmr, OrderBy, Params, Prefetches, Query, Rank, Rrf, StartFrom,
     WithLookup,
 };
 pub use read::{Count, Facet, Retrieve, Scroll};

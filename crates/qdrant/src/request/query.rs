@@ -19,8 +19,7 @@ pub struct Query {
     pub query: Option<Rank>,
     pub using: Option<String>,
     pub filter: Option<Where>,
-    #[serde(rename = "params")]
-    pub _params: Option<Params>,
+    pub params: Option<Params>,
     pub score_threshold: Option<f32>,
     pub limit: Option<u64>,
     pub lookup_from: Option<LookupFrom>,
@@ -57,18 +56,24 @@ by_kind! {
     object(one: Query) => Ok(Prefetches(vec![one])),
 }
 
-/// Search tuning. All that is accepted trades accuracy for speed in Qdrant, and has no effect here.
-#[derive(Debug, Deserialize)]
+/// Search tuning. But for `exact`, all that is accepted tunes Qdrant's own indexes, and has no effect here.
+#[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-#[expect(dead_code, reason = "the members are only checked")]
+#[expect(dead_code, reason = "most members are only checked")]
 pub struct Params {
     hnsw_ef: Option<u64>,
-    exact: Option<bool>,
+    pub exact: Option<bool>,
     quantization: Option<IgnoredAny>,
     indexed_only: Option<bool>,
     acorn: Option<IgnoredAny>,
     idf: Option<GlobalIdf>,
     max_sparse_dims: Option<Refused>,
+}
+
+impl Params {
+    pub fn with_exact(exact: Option<bool>) -> Self {
+        Self { exact, ..Self::default() }
+    }
 }
 
 #[derive(Debug, Deserialize)]

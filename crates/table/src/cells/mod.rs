@@ -4,6 +4,7 @@
 
 mod assess;
 mod assign;
+mod recall;
 mod sample;
 mod sealer;
 mod search;
@@ -11,6 +12,7 @@ mod train;
 mod window;
 
 pub use self::assess::measure_recall;
+pub use self::recall::{Calibration, MeasuredRecall};
 pub use self::sealer::{Change, Sealer};
 pub use self::train::train;
 pub use self::window::Urgency;

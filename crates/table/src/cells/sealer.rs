@@ -62,7 +62,7 @@ impl MultiDeviceTable {
 }
 
 /// Keeps the cells of one field. Each of its changes must be applied, or dropped, before its next step.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Sealer {
     /// The rows that had been written when the cells were last judged, and whether a recall had been asked for.
     reviewed: (u64, bool),

@@ -14,14 +14,32 @@ impl MultiDeviceView {
         &self,
         centroids: &Arc<Centroids>,
         search: Search,
+        probes: Vec<u32>,
+    ) -> Result<Found> {
+        let found = self.probe(centroids, search.clone(), probes).await?;
+        self.complete(&search, found, Vec::new()).await
+    }
+
+    pub(super) async fn probe(
+        &self,
+        centroids: &Arc<Centroids>,
+        search: Search,
         mut probes: Vec<u32>,
     ) -> Result<Found> {
         require(probes.len() == search.queries.len() && !probes.contains(&0), "each query needs probes")?;
         probes.iter_mut().for_each(|probes| *probes = centroids.count().min(*probes));
         let probing = Some(Arc::new(Probing { centroids: centroids.clone(), probes }));
-        let found = self.search(Search { probing, ..search.clone() })?.await?;
+        self.search(Search { probing, ..search })?.await
+    }
 
-        let mut again = found.unsure.clone();
+    /// Searches exactly for the queries in `again`, and for those that the cells left short or unsure.
+    pub(super) async fn complete(
+        &self,
+        search: &Search,
+        found: Found,
+        mut again: Vec<usize>,
+    ) -> Result<Found> {
+        again.extend(&found.unsure);
         if found.work.probed > 0 {
             let rows = self.live_rows();
             let is_short = |&at: &usize| {
@@ -39,7 +57,14 @@ impl MultiDeviceView {
         again.dedup();
         let queries: Vec<Query> = again.iter().map(|&at| search.queries[at].clone()).collect();
         let hits_max = search.hits_max;
-        splice(&found, &again, &self.search(Search { queries, ..search })?.await?, hits_max)
+        splice(
+            &found,
+            &again,
+            &self
+                .search(Search { queries, vectors: search.vectors.clone(), probing: None, ..*search })?
+                .await?,
+            hits_max,
+        )
     }
 }
 

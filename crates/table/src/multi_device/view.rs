@@ -98,6 +98,26 @@ impl MultiDeviceView {
         self.0.parts[0].view.partition.as_ref()
     }
 
+    /// Whether both are clones of one view.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Exceeds every label that has a row.
+    pub(crate) fn label_end(&self) -> usize {
+        self.0.by_label.capacity()
+    }
+
+    pub(crate) fn has_label(&self, label: Label) -> bool {
+        self.ordinal(label).is_some_and(|&key| key != RowKey::default())
+    }
+
+    pub(crate) fn want_recall(&self) {
+        if !self.is_recall_wanted() {
+            self.0.parts[0].view.table.usage.wants_recall.store(true, Ordering::Relaxed);
+        }
+    }
+
     pub(crate) fn is_recall_wanted(&self) -> bool {
         self.0.parts[0].view.table.usage.wants_recall.load(Ordering::Relaxed)
     }

@@ -69,6 +69,8 @@ pub(crate) enum SessionCommand {
     Run(SessionId, Request),
     /// Answers when the `ready` event completes, or at the deadline.
     Await(Arc<OpenSession>, Instant, Reply<()>),
+    /// Gives the values of these queries.
+    Read(Arc<OpenSession>, Vec<usize>, Reply<Vec<f32>>),
     Close(SessionId),
 }
 

@@ -74,6 +74,10 @@ impl Waiters {
                     wait: Wait::Notify { reply, _open: open },
                 });
             }
+            SessionCommand::Read(open, queries, reply) => {
+                let sessions = backend.sessions().expect("the session is open");
+                let _ = reply.send(survivable(sessions.read_queries(open.id, &queries))?);
+            }
             SessionCommand::Close(id) => {
                 backend.sessions().into_iter().for_each(|sessions| sessions.close(id))
             }

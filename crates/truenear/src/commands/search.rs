@@ -51,6 +51,9 @@ pub struct Args {
     /// Search approximately, in this many of the index's lists
     #[arg(long, value_name = "N")]
     probes: Option<u32>,
+    /// Permit approximate answers, whose mean recall is at least this: from 0.5 to 1
+    #[arg(long, value_name = "R", conflicts_with = "probes")]
+    recall: Option<f32>,
     /// Leave the payloads out of the hits
     #[arg(long)]
     no_payload: bool,
@@ -184,7 +187,7 @@ impl Search<'_> {
     }
 
     fn send(&self, batch: &Batch, queries: Range<usize>) -> InFlight {
-        let Args { k, threshold, filter, exclude_self, field, probes, no_payload, .. } = self.args;
+        let Args { k, threshold, filter, exclude_self, field, probes, recall, no_payload, .. } = self.args;
         let options = pb::SearchOptions {
             k: Some(RANK_MAX.min(k + u32::from(*exclude_self))),
             filter: filter.clone().unwrap_or_default(),
@@ -192,6 +195,7 @@ impl Search<'_> {
             with_payload: !no_payload,
             field: field.clone(),
             probes: *probes,
+            recall: *recall,
             ..Default::default()
         };
         let request = pb::SearchBatchRequest {

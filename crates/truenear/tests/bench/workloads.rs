@@ -56,6 +56,22 @@ fn ivf_reaches_each_recall_with_more_probes_for_the_higher() {
 }
 
 #[test]
+fn search_seals_and_calibrates_before_it_times_a_recall() {
+    let found =
+        report("search --rows=33000 --dimension=1024 --storage=f16 --clusters=300 --batch=8 --recall=1,0.8");
+    assert_eq!(
+        (column(&found, "search", "wanted"), column(&found, "search", "cells")),
+        (vec![1.0, 0.8], vec![256.0; 2])
+    );
+    let recalls = column(&found, "search", "recall");
+    assert!(recalls[0] == 1.0 && recalls[1] >= 0.8, "{recalls:?}");
+    assert!(
+        column(&found, "search", "sealing_s")[1] > 0.0 && column(&found, "search", "probed")[1] > 0.5,
+        "{found}"
+    );
+}
+
+#[test]
 fn pool_checks_every_bag_of_a_call() {
     let report = report("pool --rows=200 --dimension=128 --bags=5x1,40x9 --pool-mode=mean");
     assert_eq!(column(&report, "pool", "checked"), [5.0, 40.0]);

@@ -152,3 +152,48 @@ async fn grpc_builds_searches_and_removes_an_index() {
     client.delete_index(pb::DeleteIndexRequest { collection, field: String::new() }).await.unwrap();
     assert_refused(client.search(search).await, tonic::Code::InvalidArgument, "invalid_request", "`probes`");
 }
+
+#[test]
+fn both_protocols_take_the_default_recall_unless_a_search_overrides_it() {
+    let mut app = grid();
+    let permitted = |app: &Fixture| {
+        let metrics = app.send("GET /metrics", "");
+        metrics
+            .text()
+            .lines()
+            .find_map(|line| line.strip_prefix("truenear_recall_queries_total ")?.parse::<u32>().ok())
+    };
+    let search = |app: &Fixture, options: Value| app.ok("POST docs/search", options)["hits"][0]["id"].clone();
+    let qdrant = |app: &Fixture, params: Value| {
+        app.ok("POST /collections/docs/points/query", json!({"query": [3, 4], "params": params}));
+        app.ok(
+            "POST /collections/docs/points/search",
+            json!({"vector": [3, 4], "limit": 1, "params": params}),
+        );
+    };
+    assert_eq!(search(&app, json!({"vector": [3, 4], "recall": 0.9})), 388);
+    app.send_bytes("POST docs/search/batch?recall=0.9", &npy(2, &[3.0, 4.0])).ok();
+    qdrant(&app, json!({}));
+    assert_eq!((permitted(&app), app.ok("GET docs", "").get("recall")), (Some(2), None));
+
+    assert_eq!(app.ok("PATCH docs", json!({"recall": 0.95}))["recall"], 0.95);
+    app.ok("PATCH /collections/docs", json!({"metadata": {"owner": "x"}}));
+    app.restart();
+    assert_eq!(app.ok("PATCH docs", json!({}))["recall"], 0.95);
+    search(&app, json!({"vector": [3, 4], "recall": 1}));
+    qdrant(&app, json!({"exact": true}));
+    assert_eq!(permitted(&app), Some(0));
+    search(&app, json!({"vector": [3, 4]}));
+    qdrant(&app, json!({"exact": false}));
+    assert_eq!(permitted(&app), Some(3));
+
+    app.send("PATCH docs", json!({"recall": 0.2})).refused(400, "invalid_request", "`recall`|0.5 to 1");
+    app.send("POST docs/search", json!({"vector": [3, 4], "recall": 95})).refused(
+        400,
+        "invalid_request",
+        "`recall`|0.5 to 1",
+    );
+    let both = json!({"vector": [3, 4], "recall": 0.9, "probes": 2});
+    app.send("POST docs/search", both).refused(400, "invalid_request", "`recall`|`probes`");
+    assert_eq!(app.ok("PATCH docs", json!({"recall": 1})).get("recall"), None);
+}

@@ -72,15 +72,22 @@ class DeviceSession:
         filter: Filter | None = None,
         exclude: IdsLike | None = None,
         threshold: float | None = None,
+        recall: float | None = None,
         copy: bool = True,
     ) -> Completion:
-        """Starts an exact search with a GPU array, after the work queued on the current stream.
+        """Starts a search with a GPU array, after the work queued on the current stream.
 
         It returns without waiting for that work. A bad query raises nothing: it has a status, and no hits.
         With `copy=False` the results lie in the session's buffer, which the next search overwrites.
         """
         options = QueryOptions(
-            k=k, offset=offset, filter=filter, exclude=exclude, threshold=threshold, probes=None
+            k=k,
+            offset=offset,
+            filter=filter,
+            exclude=exclude,
+            threshold=threshold,
+            probes=None,
+            recall=recall,
         )
         request = pb.SearchDeviceRequest(
             collection=self._name, options=write_options(options, field=self._field)

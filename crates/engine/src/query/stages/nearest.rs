@@ -70,6 +70,7 @@ struct DeviceBatch {
     values: Vec<f32>,
     queries: Vec<table::Query>,
     probes: Vec<u32>,
+    recalls: Vec<f32>,
     /// For each run of queries: their places among the wave's answers, and the first one's place in the request.
     places: Vec<(Range<usize>, usize)>,
 }
@@ -81,6 +82,7 @@ struct BatchKind {
     dimension: u32,
     uses_matrix: bool,
     uses_index: bool,
+    has_recall: bool,
 }
 
 /// The searches of a wave, divided by where they run.
@@ -107,7 +109,13 @@ impl Wave {
             (Field::Dense(at, dense), _) => (at, dense),
         };
         let (uses_matrix, uses_index) = (matches!(target, Target::Rows(_)), node.probes.is_some());
-        let kind = BatchKind { field: at, dimension: dense.dimension, uses_matrix, uses_index };
+        let kind = BatchKind {
+            field: at,
+            dimension: dense.dimension,
+            uses_matrix,
+            uses_index,
+            has_recall: node.recall.is_some(),
+        };
         let batch = match self.batches.iter().position(|batch| batch.kind == kind) {
             Some(at) => &mut self.batches[at],
             None => self.batches.push_mut(DeviceBatch { kind, ..DeviceBatch::default() }),
@@ -124,6 +132,7 @@ impl Wave {
             }
         }
         node.probes.into_iter().for_each(|probes| batch.probes.resize(batch.queries.len(), probes));
+        node.recall.into_iter().for_each(|recall| batch.recalls.resize(batch.queries.len(), recall));
         batch.places.push((places, node.query));
     }
 }
@@ -171,14 +180,18 @@ impl Run {
     }
 
     async fn search_on_device(&mut self, batch: DeviceBatch) -> Result<Found, DeviceError> {
-        let DeviceBatch { kind, values, queries, probes, .. } = batch;
+        let DeviceBatch { kind, values, queries, probes, recalls, .. } = batch;
         let vectors =
             if kind.uses_matrix { self.vectors.clone() } else { Matrix::from_f32(kind.dimension, values) };
         let search =
             Search { vectors, queries, hits_max: self.hits_left(), deadline: self.deadline, probing: None };
         let field = &self.view.fields[kind.field];
+        let counts = &self.state.shared.probe_counts;
+        if kind.has_recall {
+            counts.with_recall.fetch_add(recalls.len() as u64, Relaxed);
+            return field.calibration.search(&field.table, search, &recalls).await;
+        }
         if kind.uses_index {
-            let counts = &self.state.shared.probe_counts;
             counts.asked.fetch_add(probes.len() as u64, Relaxed);
             if let Some(centroids) = field.centroids() {
                 let found = field.table.search_cells(centroids, search, probes).await?;
