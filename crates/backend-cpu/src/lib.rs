@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 
 use truenear_core::DenseField;
 use truenear_device::{
-    Backend, Backing, Bags, Batch, BatchSize, Centre, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo,
-    Hit, Host, Ledger, NarrowCodes, Outcome, PassCounts, Purpose, Result, RowTag, Rows, TILE_ROWS,
-    code_bytes,
+    BATCH_QUERIES_MAX, Backend, Backing, Bags, Batch, BatchSize, CellAssignment, Centre, CentredCodes,
+    CentroidCache, Centroids, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo, Hit, Host, Ledger,
+    NarrowCodes, Outcome, PassCounts, Purpose, Result, RowTag, Rows, TILE_ROWS, code_bytes,
 };
 
+use self::codes::centroids::CodedCentroids;
 use self::codes::kernel::Kernel;
 use self::rows::pool::sum_bags;
 use self::rows::segment::Segment;
@@ -23,6 +24,8 @@ use self::search::search_batch;
 use self::threads::Threads;
 
 const QUERIES_MAX: usize = 256;
+/// Bounds what a batch knows of each query's reach into each cell.
+const CENTRED_PAIRS_MAX: usize = 1 << 22;
 const HITS_MAX: usize = 1 << 18;
 /// Bounds the time that one batch keeps others waiting, to some tens of milliseconds.
 const THREAD_MULTIPLIES_MAX: usize = 1 << 32;
@@ -32,6 +35,9 @@ pub struct Cpu {
     ledger: Arc<Ledger>,
     kernel: Kernel,
     threads: Threads,
+    /// Centroids as queries rank them, and as rows find their nearest.
+    ranked: CentroidCache<CodedCentroids>,
+    assigned: CentroidCache<CodedCentroids>,
 }
 
 #[derive(Default)]
@@ -63,7 +69,7 @@ impl Cpu {
         };
         let budget_bytes = config.memory_bytes.unwrap_or(host.devices_bytes());
         let ledger = Ledger::new(DeviceChoice::Cpu, budget_bytes, 0);
-        Ok(Self { info, ledger, kernel, threads })
+        Ok(Self { info, ledger, kernel, threads, ranked: Default::default(), assigned: Default::default() })
     }
 
     /// Takes its memory from a budget that it shares.
@@ -85,6 +91,7 @@ impl Backend for Cpu {
 
     const ASYNCHRONOUS: bool = false;
     const MIXES_CENTRES: bool = true;
+    const READS_CELLS: bool = true;
 
     fn info(&self) -> &DeviceInfo {
         &self.info
@@ -98,7 +105,10 @@ impl Backend for Cpu {
         0
     }
 
-    fn trim(&mut self) {}
+    fn trim(&mut self) {
+        self.ranked.trim();
+        self.assigned.trim();
+    }
 
     fn search_slot(&mut self) -> Result<JobSlot> {
         Ok(JobSlot::default())
@@ -153,8 +163,12 @@ impl Backend for Cpu {
     }
 
     fn fits(&self, size: &BatchSize) -> bool {
-        let multiplies = size.queries * (size.tiles * TILE_ROWS) as usize * code_bytes(&size.field);
-        size.queries <= QUERIES_MAX
+        let rows = ((size.tiles * TILE_ROWS) as f32 * size.read_share) as usize;
+        let multiplies = size.queries * rows * code_bytes(&size.field);
+        // Queries that probe read different cells, so it takes more of them to share their codes.
+        let queries_max = if size.is_probing { BATCH_QUERIES_MAX } else { QUERIES_MAX };
+        size.queries <= queries_max
+            && (!size.is_centred || size.queries * size.cells as usize <= CENTRED_PAIRS_MAX)
             && size.hits <= HITS_MAX
             && (size.queries <= 16 || multiplies <= THREAD_MULTIPLIES_MAX * self.threads.count())
     }
@@ -164,6 +178,12 @@ impl Backend for Cpu {
             let mut vectors = Vec::with_capacity(batch.vectors.iter().map(|piece| piece.len() / 4).sum());
             for piece in &batch.vectors {
                 vectors.extend(piece.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)));
+            }
+            if let Some(search) = &batch.cells {
+                let code = |centroids: &Centroids| {
+                    CodedCentroids::new(centroids, centroids.ranking_metric(), self.kernel)
+                };
+                self.ranked.get_or_make(&search.cells.centroids, code);
             }
             let pooled = sum_bags(self, rows, &batch.bags, 0..batch.bags.ends.len());
             (slot.outcomes, slot.hits, slot.pass_counts) = search_batch(self, rows, batch, &vectors, &pooled);
@@ -189,6 +209,14 @@ impl Backend for Cpu {
     }
 
     fn narrow_codes(&mut self) -> Option<&mut dyn NarrowCodes<Self>> {
+        Some(self)
+    }
+
+    fn centred_codes(&mut self) -> Option<&mut dyn CentredCodes<Self>> {
+        Some(self)
+    }
+
+    fn cell_assignment(&mut self) -> Option<&mut dyn CellAssignment<Self>> {
         Some(self)
     }
 }

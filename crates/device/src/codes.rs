@@ -39,9 +39,6 @@ pub struct RowTag {
     pub ordinal: u64,
 }
 
-/// A query is scaled by the inverse of the centre's length, which must therefore stay well inside float32.
-const NORM_MIN: f64 = 1e-10;
-
 /// The point that a table's codes are relative to.
 #[derive(Debug, Clone, Default)]
 pub struct Centre {
@@ -53,10 +50,13 @@ pub struct Centre {
 }
 
 impl Centre {
+    /// A query is scaled by the inverse of the centre's length, which must therefore stay well inside float32.
+    pub const NORM_MIN: f64 = 1e-10;
+
     pub fn new(version: u64, values: &[f32]) -> Self {
         let norm = values.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt();
         let mut components = Words::default();
-        if norm < NORM_MIN {
+        if norm < Self::NORM_MIN {
             return Self { version, components, norm: 0.0 };
         }
         values.iter().enumerate().for_each(|(at, value)| components.set(at, value.to_bits()));

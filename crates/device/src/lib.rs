@@ -28,7 +28,9 @@ pub use batch::{
     BATCH_QUERIES_MAX, Bag, Bags, Batch, BatchQuery, BatchSize, Hit, Input, Mask, Op, Outcome,
     POOLED_BYTES_MAX, Plan, Program, QueryFault, Row, Sample, Step,
 };
-pub use cells::{CellSearch, Cells, CentroidCache, Centroids, Span};
+pub use cells::{
+    CellSearch, Cells, CentroidCache, CentroidScorer, CentroidScores, Centroids, Span, Visits, best_cells,
+};
 pub use codes::{
     Centre, ROUNDING, RowTag, SLACK_MIN, SLACK_SHARE, TILE_ROWS, code_bytes, ordered, row_overhead_bytes,
     scan_bytes, unordered,

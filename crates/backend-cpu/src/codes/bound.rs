@@ -1,37 +1,13 @@
 //! The int8 codes and the bound on their error. docs/internals/search.md derives it, and `kernels/rows/codes.cuh` is
 //! the same arithmetic for GPUs.
 
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use truenear_core::limits::COMPONENT_MAX;
 use truenear_core::{DenseField, Metric};
 use truenear_device::{Centre, Outcome, ROUNDING, SLACK_MIN, SLACK_SHARE};
 
 use super::exact::{norm, sum};
-use super::kernel::{BLOCK_ROWS, Kernel, Products, Quad};
-
-pub(crate) struct RowTerms {
-    pub(super) scale: f32,
-    pub(super) bias: f32,
-    pub(super) error_norm: f32,
-    pub(super) code_norm: f32,
-}
-
-/// The terms of a block's rows, in columns.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-pub(crate) struct BlockTerms {
-    pub(super) scale: [f32; BLOCK_ROWS],
-    pub(super) bias: [f32; BLOCK_ROWS],
-    pub(super) error_norm: [f32; BLOCK_ROWS],
-    pub(super) code_norm: [f32; BLOCK_ROWS],
-}
-
-impl BlockTerms {
-    pub fn set(&mut self, lane: usize, RowTerms { scale, bias, error_norm, code_norm }: RowTerms) {
-        (self.scale[lane], self.bias[lane]) = (scale, bias);
-        (self.error_norm[lane], self.code_norm[lane]) = (error_norm, code_norm);
-    }
-}
+use super::kernel::{Factors, Kernel, Quad, QueryCode, RowTerms};
 
 /// The route that names a query's fault, if it has one.
 pub(crate) fn fault(metric: Metric, query: &[f32]) -> Option<u32> {
@@ -54,19 +30,11 @@ pub(crate) struct Encoder {
 
 /// A query, ready to be compared with codes.
 pub(crate) struct PreparedQuery {
-    /// Of unit length under cosine.
-    pub values: Vec<f64>,
-    pub code: Vec<Quad>,
-    /// What the kernel adds to each product.
-    pub(super) excess: i32,
-    pub(super) metric: Metric,
-    pub(super) scale: f32,
-    pub(super) alpha: f32,
-    pub(super) per_error_norm: f32,
-    pub(super) per_code_norm: f32,
+    pub code: QueryCode,
+    metric: Metric,
     /// The part of the score that is the same for every row, and so left out of the bound.
-    pub(super) shift: f64,
-    pub(super) slack: f64,
+    shift: f64,
+    slack: f64,
 }
 
 pub(super) struct Quantised {
@@ -103,6 +71,22 @@ pub(super) fn rounded_up(value: f64) -> f32 {
     ((value + ROUNDING * value.abs()) as f32).next_up()
 }
 
+/// What makes a vector unit length under cosine.
+#[inline(always)]
+fn factor(metric: Metric, vector: &[f32]) -> f64 {
+    if metric == Metric::Cosine { norm(vector).max(f64::MIN_POSITIVE).recip() } else { 1.0 }
+}
+
+/// A query as it is scored, which under cosine is with unit length. It must have no [`fault`].
+#[inline(always)]
+pub(crate) fn query_values(metric: Metric, query: &[f32]) -> Vec<f64> {
+    let (factor, mut values) = (factor(metric, query), vec![0.0; query.len()]);
+    for (value, &component) in values.iter_mut().zip(query) {
+        *value = f64::from(component) * factor;
+    }
+    values
+}
+
 impl Encoder {
     pub fn new(field: &DenseField, centre: &Centre) -> Self {
         Self {
@@ -112,15 +96,14 @@ impl Encoder {
         }
     }
 
-    /// What makes a vector unit length under cosine.
     #[inline(always)]
-    fn factor(&self, vector: &[f32]) -> f64 {
-        if self.metric == Metric::Cosine { norm(vector).max(f64::MIN_POSITIVE).recip() } else { 1.0 }
+    pub fn around(metric: Metric, centre: &[f32]) -> Self {
+        Self { metric, centre: query_values(Metric::Dot, centre), centre_norm: norm(centre) }
     }
 
     #[inline(always)]
     pub fn encode_row(&self, row: &[f32], centred: &mut Vec<f64>, code: &mut [i8]) -> RowTerms {
-        let factor = self.factor(row);
+        let factor = factor(self.metric, row);
         centred.resize(row.len(), 0.0);
         for (centred, (&value, centre)) in centred.iter_mut().zip(row.iter().zip(&self.centre)) {
             *centred = f64::from(value) * factor - centre;
@@ -133,40 +116,40 @@ impl Encoder {
         RowTerms { scale, bias, error_norm: rounded_up(error_norm), code_norm: rounded_up(code_norm) }
     }
 
-    /// `query` must have no [`fault`].
+    /// Takes [`query_values`].
     #[inline(always)]
-    pub fn prepare(&self, query: &[f32], kernel: Kernel) -> PreparedQuery {
-        let factor = self.factor(query);
-        let values: Vec<f64> = query.iter().map(|&value| f64::from(value) * factor).collect();
-        let along = sum(&values, &self.centre, |q, centre| q * centre);
+    pub fn prepare(&self, values: &[f64], centred: &mut Vec<f64>, kernel: Kernel) -> PreparedQuery {
+        let along = sum(values, &self.centre, |q, centre| q * centre);
         let alpha = match self.metric {
             Metric::L2 | Metric::Manhattan => 1.0,
-            _ if self.centre_norm > 0.0 => (along / self.centre_norm.powi(2)) as f32,
+            _ if self.centre_norm >= Centre::NORM_MIN => (along / self.centre_norm.powi(2)) as f32,
             _ => 0.0,
         };
-        let centred: Vec<f64> =
-            values.iter().zip(&self.centre).map(|(q, c)| q - f64::from(alpha) * c).collect();
-        let (mut code, centred_norm) = (vec![0; query.len().div_ceil(size_of::<Quad>())], norm(&centred));
-        let Quantised { scale, error_norm, code_norm } = quantise(&centred, cast_slice_mut(&mut code));
+        centred.resize(values.len(), 0.0);
+        for (centred, (value, centre)) in centred.iter_mut().zip(values.iter().zip(&self.centre)) {
+            *centred = value - f64::from(alpha) * centre;
+        }
+        let (mut quads, centred_norm) = (vec![0; values.len().div_ceil(size_of::<Quad>())], norm(centred));
+        let Quantised { scale, error_norm, code_norm } = quantise(centred, cast_slice_mut(&mut quads));
         let (shift, slack, bias_rounding) = match self.metric {
             Metric::L2 | Metric::Manhattan => {
                 (-centred_norm.powi(2) / 2.0, SLACK_SHARE * centred_norm.powi(2), 0.0)
             }
             _ => (
                 along,
-                SLACK_SHARE * norm(&values) * self.centre_norm,
+                SLACK_SHARE * norm(values) * self.centre_norm,
                 ROUNDING * f64::from(alpha.abs()) * self.centre_norm,
             ),
         };
-        PreparedQuery {
-            values,
-            excess: kernel.excess(cast_slice(&code)),
-            code,
-            metric: self.metric,
+        let factors = Factors {
             scale,
             alpha,
             per_error_norm: rounded_up(centred_norm + bias_rounding),
             per_code_norm: rounded_up(error_norm + ROUNDING * code_norm + bias_rounding),
+        };
+        PreparedQuery {
+            code: kernel.code(quads, factors),
+            metric: self.metric,
             shift,
             slack: slack + SLACK_MIN,
         }
@@ -174,29 +157,16 @@ impl Encoder {
 }
 
 impl PreparedQuery {
-    /// A row's likely score in the units of [`Self::threshold`], and a margin. Their sum is never less than the
-    /// true score.
+    /// No row with this upper bound has a higher signed score, once that is rounded.
     #[inline(always)]
-    pub fn estimate(&self, products: &Products, terms: &BlockTerms, lane: usize) -> (f32, f32) {
-        let product = products[lane].wrapping_sub(self.excess) as f32;
-        (
-            product * terms.scale[lane] * self.scale + self.alpha * terms.bias[lane],
-            self.per_error_norm * terms.error_norm[lane] + self.per_code_norm * terms.code_norm[lane],
-        )
-    }
-
-    /// A bit for each row of a block whose bound reaches `threshold`.
-    #[inline(always)]
-    pub fn reaching(&self, products: &Products, terms: &BlockTerms, threshold: f32) -> u32 {
-        let mut bits = 0;
-        for lane in 0..BLOCK_ROWS {
-            let (estimate, margin) = self.estimate(products, terms, lane);
-            bits |= u32::from(estimate + margin >= threshold) << lane;
-        }
-        bits
+    pub fn score_bound(&self, bound: f32) -> f32 {
+        let score = f64::from(bound) + self.shift + self.slack;
+        let signed_score = if self.metric.is_distance() { -(-2.0 * score).max(0.0).sqrt() } else { score };
+        (signed_score as f32).next_up()
     }
 
     /// Every row whose rounded signed score is at least `signed_score` has an upper bound of at least this.
+    #[inline(always)]
     pub fn threshold(&self, signed_score: f32) -> f32 {
         let unrounded = f64::from(signed_score.next_down());
         let score = if self.metric.is_distance() { unrounded * unrounded.abs() / 2.0 } else { unrounded };

@@ -4,11 +4,11 @@
 use std::ops::Range;
 
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
-use truenear_device::{Axes, FirstPass, LEVEL_BYTES, ROUNDING, TAIL_BYTES};
+use truenear_device::{Axes, LEVEL_BYTES, ROUNDING, TAIL_BYTES};
 
-use super::bound::{BlockTerms, PreparedQuery, Quantised, RowTerms, quantise_by, rounded_up};
+use super::bound::{Quantised, quantise_by, rounded_up};
 use super::exact::{norm, sum};
-use super::kernel::{BLOCK_ROWS, GROUP_MAX, Kernel, Products, Quad, Step};
+use super::kernel::{BLOCK_ROWS, BlockTerms, Factors, Kernel, LevelStart, Quad, QueryCode, RowTerms, Step};
 
 /// The steps of each level of a narrow code of `width` bytes. Each level's last step is its tail.
 pub(crate) fn level_steps(width: u32) -> impl Iterator<Item = Range<usize>> + Clone {
@@ -18,7 +18,7 @@ pub(crate) fn level_steps(width: u32) -> impl Iterator<Item = Range<usize>> + Cl
     })
 }
 
-/// Quantises a projection, and writes a tail at the end of each level from `first_width` on.
+/// Quantises a projection, and writes a tail at the end of each level.
 #[inline(always)]
 fn quantise_head(head: &[f64], full_square: f64, first_width: u32, code: &mut [i8]) -> Quantised {
     // The margin covers the float64 roundings of the difference.
@@ -39,15 +39,15 @@ fn quantise_head(head: &[f64], full_square: f64, first_width: u32, code: &mut [i
 pub(crate) struct Projector<'a> {
     axes: &'a Axes,
     kernel: Kernel,
-    /// Two for each place in a narrow code, each with what the kernel adds to its products.
-    planes: Vec<(Vec<Quad>, i32)>,
+    /// Two for each place in a narrow code.
+    planes: Vec<QueryCode>,
 }
 
 impl<'a> Projector<'a> {
     pub fn new(axes: &'a Axes, kernel: Kernel) -> Self {
         let plane = |row: &[i16], byte: usize| {
             let bytes: Vec<_> = row.iter().map(|&weight| Axes::split(weight)[byte]).collect();
-            (bytemuck::pod_collect_to_vec(&bytes), kernel.excess(&bytes))
+            kernel.code(bytemuck::pod_collect_to_vec(&bytes), Factors::default())
         };
         Self { axes, kernel, planes: axes.rows().flat_map(|row| [plane(row, 0), plane(row, 1)]).collect() }
     }
@@ -56,16 +56,12 @@ impl<'a> Projector<'a> {
     pub fn project(&self, codes: &[Step], terms: &BlockTerms) -> (Vec<Step>, BlockTerms) {
         let Self { axes, kernel, planes } = self;
         let width = axes.width as usize;
-        let (mut heads, mut products) = (vec![0.0; BLOCK_ROWS * width], [[0; BLOCK_ROWS]; GROUP_MAX]);
-        for (group, first) in planes.chunks(GROUP_MAX).zip((0..).step_by(GROUP_MAX / 2)) {
-            let weights: Vec<_> = group.iter().map(|(plane, _)| &plane[..]).collect();
-            kernel.products(codes, &weights, &mut products);
-            for ((pair, products), place) in group.chunks(2).zip(products.chunks(2)).zip(first..) {
-                for lane in 0..BLOCK_ROWS {
-                    let [high, low] = [0, 1].map(|at| f64::from(products[at][lane].wrapping_sub(pair[at].1)));
-                    heads[lane * width + place] =
-                        (256.0 * high + low) * axes.unit * f64::from(terms.scale[lane]);
-                }
+        let (mut heads, mut products) = (vec![0.0; BLOCK_ROWS * width], vec![[0; BLOCK_ROWS]; planes.len()]);
+        kernel.products(codes, &planes.iter().collect::<Vec<_>>(), &mut products);
+        for (place, [high, low]) in products.as_chunks().0.iter().enumerate() {
+            for lane in 0..BLOCK_ROWS {
+                let product = 256.0 * f64::from(high[lane]) + f64::from(low[lane]);
+                heads[lane * width + place] = product * axes.unit * f64::from(terms.scale[lane]);
             }
         }
         let mut squares = [0; BLOCK_ROWS];
@@ -88,66 +84,53 @@ impl<'a> Projector<'a> {
             let code_norm = terms.code_norm[lane].max(rounded_up(own.code_norm));
             narrow_terms
                 .set(lane, RowTerms { scale: own.scale, bias: terms.bias[lane], error_norm, code_norm });
-            steps.iter_mut().zip(&code).for_each(|(step, &quad)| step.0[lane] = kernel.stored(quad));
+            kernel.store(&code, &mut steps, lane);
         }
         (steps, narrow_terms)
     }
 }
 
-/// A query, ready to be compared with narrow codes.
-pub(crate) struct NarrowQuery {
-    /// It takes products from which the excesses have already been taken.
-    pub prepared: PreparedQuery,
-    /// What the kernel adds to the products of each level.
-    pub excesses: Vec<i32>,
-}
-
-impl NarrowQuery {
-    #[inline(always)]
-    pub fn new(full: &PreparedQuery, FirstPass { axes, width }: FirstPass, kernel: Kernel) -> Self {
-        /// So many products of a weight and a component fit an i32.
-        const RUN: usize = 512;
-        let (full_code, scale): (&[i8], _) = (cast_slice(&full.code), f64::from(full.scale));
-        let mut head = Vec::with_capacity(axes.width as usize);
-        for row in axes.rows() {
-            let mut product = 0.0;
-            for (weights, code) in row.chunks(RUN).zip(full_code.chunks(RUN)) {
-                let terms = weights
-                    .iter()
-                    .zip(code)
-                    .map(|(&weight, &value)| i32::from(weight).wrapping_mul(value.into()));
-                product += f64::from(terms.fold(0, i32::wrapping_add));
-            }
-            head.push(product * axes.unit * scale);
-        }
-        let (mut code, full_norm) = (vec![0; head.len() / size_of::<Quad>()], scale * norm(full_code));
-        let own = quantise_head(&head, full_norm.powi(2), width, cast_slice_mut(&mut code));
-        let excesses = level_steps(axes.width).map(|steps| kernel.excess(cast_slice(&code[steps]))).collect();
-        let prepared = PreparedQuery {
-            values: Vec::new(),
-            code,
-            excess: 0,
-            scale: own.scale,
-            per_error_norm: full.per_error_norm.max(rounded_up(norm(&head))),
-            per_code_norm: rounded_up(f64::from(full.per_code_norm) + own.error_norm + ROUNDING * full_norm),
-            ..*full
-        };
-        Self { prepared, excesses }
-    }
-
-    /// What the tail in step `at` adds to a row's product, for each unit of that row's [`tails`].
-    #[inline(always)]
-    pub fn tail_factor(&self, at: usize) -> i32 {
-        TAIL_BYTES as i32 * (self.prepared.code[at] & 0x7f)
-    }
-}
-
-/// The tails of a block's rows at the end of a level. None is negative, so a kernel's offset is only in the top bit.
+/// A query's narrow code. Its bound is in the units of the full code's.
 #[inline(always)]
-pub(crate) fn tails(level: &[Step]) -> Products {
-    let mut tails = level[level.len() - 1].0;
-    for tail in &mut tails {
-        *tail &= 0x7f;
+pub(crate) fn project_query(full: &QueryCode, axes: &Axes, kernel: Kernel) -> QueryCode {
+    /// So many products of a weight and a component fit an i32.
+    const RUN: usize = 512;
+    let (full_code, scale): (&[i8], _) = (cast_slice(&full.quads), f64::from(full.factors.scale));
+    let widened: Vec<i16> = full_code.iter().map(|&value| value.into()).collect();
+    let mut head = Vec::with_capacity(axes.width as usize);
+    for row in axes.rows() {
+        let mut product = 0.0;
+        for (weights, code) in row.chunks(RUN).zip(widened.chunks(RUN)) {
+            let terms = weights
+                .iter()
+                .zip(code)
+                .map(|(&weight, &value)| i32::from(weight).wrapping_mul(value.into()));
+            product += f64::from(terms.fold(0, i32::wrapping_add));
+        }
+        head.push(product * axes.unit * scale);
     }
-    tails
+    let (mut quads, full_norm) = (vec![0; head.len() / size_of::<Quad>()], scale * norm(full_code));
+    let own = quantise_head(&head, full_norm.powi(2), axes.first_width(), cast_slice_mut(&mut quads));
+    let factors = Factors {
+        scale: own.scale,
+        alpha: full.factors.alpha,
+        per_error_norm: full.factors.per_error_norm.max(rounded_up(norm(&head))),
+        per_code_norm: rounded_up(
+            f64::from(full.factors.per_code_norm) + own.error_norm + ROUNDING * full_norm,
+        ),
+    };
+    let (mut code, mut undoing) = (QueryCode { factors, quads, levels: Default::default() }, 0);
+    for (start, steps) in code.levels.iter_mut().zip(level_steps(axes.width)) {
+        let quads = &code.quads[steps];
+        *start = LevelStart { undoing, offset: -kernel.excess(&[undoing]) - kernel.excess(quads) };
+        undoing = Quad::from_ne_bytes(quads[quads.len() - 1].to_ne_bytes().map(u8::wrapping_neg));
+    }
+    code
+}
+
+/// What a row's last tail and a query's add to their product. Neither is negative, so a kernel's offset is only in the
+/// top bit.
+#[inline(always)]
+pub(crate) fn tail_product(row: Quad, query: &QueryCode) -> i32 {
+    TAIL_BYTES as i32 * (row & 0x7f) * (query.quads[query.quads.len() - 1] & 0x7f)
 }

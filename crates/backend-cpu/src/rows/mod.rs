@@ -1,5 +1,6 @@
-//! Rows in host memory: segments, narrow codes and pooled lookups.
+//! Rows in host memory: segments, narrow codes, cells and pooled lookups.
 
+mod cells;
 pub(crate) mod narrow;
 mod pages;
 pub(crate) mod pool;

@@ -6,8 +6,7 @@ use truenear_device::{Axes, Lease, NarrowCodes, PassCosts, PassCounts, Purpose, 
 
 use super::pages::Pages;
 use super::segment::{Segment, steps};
-use crate::codes::bound::BlockTerms;
-use crate::codes::kernel::{BLOCK_ROWS, Quad, Step};
+use crate::codes::kernel::{BLOCK_ROWS, BlockTerms, Quad, Step};
 use crate::codes::narrow::{Projector, level_steps};
 use crate::{Cpu, JobSlot};
 
@@ -72,13 +71,14 @@ impl NarrowCodes<Cpu> for Cpu {
         slot.pass_counts
     }
 
-    fn pass_costs(&self, _: usize) -> PassCosts {
+    fn pass_costs(&self, queries: usize) -> PassCosts {
         PassCosts {
             is_by_levels: true,
             balanced_queries: 27.0,
-            epilogue_bytes: 200.0,
+            epilogue_bytes: 40.0,
             launch_bytes: 0.0,
-            candidate_bytes: 700.0,
+            // A candidate has a level of its block read, which others in a large batch mostly need too.
+            candidate_bytes: (2500.0 / (queries as f32).sqrt()).max(160.0),
             scattering: 1.0,
             plain_share: 1.0,
         }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::slice::HalfFloatSliceExt;
 use truenear_core::{DenseField, Label, Storage};
-use truenear_device::{Centre, Lease, Ledger, Purpose, Result, RowTag, row_overhead_bytes};
+use truenear_device::{Centre, Centroids, Lease, Ledger, Purpose, Result, RowTag, Span, row_overhead_bytes};
 
 use super::narrow::Narrow;
 use super::pages::Pages;
-use crate::codes::bound::{BlockTerms, Encoder};
-use crate::codes::kernel::{BLOCK_ROWS, Kernel, Quad, Step};
+use crate::codes::bound::Encoder;
+use crate::codes::kernel::{BLOCK_ROWS, BlockTerms, Kernel, Quad, Step};
 use crate::threads::Threads;
 
 /// Encoding a component takes about as long as scanning this many.
@@ -30,8 +30,8 @@ pub struct Segment {
     terms: Pages<BlockTerms>,
     labels: Pages<Label>,
     ordinals: Pages<u64>,
-    /// What its codes are relative to.
-    pub(crate) centre: Centre,
+    /// What its codes are relative to, unless that is the centroids of their cells.
+    pub(crate) centre: Option<Centre>,
     pub(crate) narrow: Option<Narrow>,
     _lease: Lease,
 }
@@ -61,7 +61,7 @@ impl Segment {
                 terms: Pages::zeroed(blocks)?,
                 labels: Pages::zeroed(blocks * BLOCK_ROWS)?,
                 ordinals: Pages::zeroed(capacity)?,
-                centre: Centre::default(),
+                centre: Some(Centre::default()),
                 narrow: None,
                 _lease: lease,
             })
@@ -111,8 +111,44 @@ impl Segment {
 
     /// Encodes `rows`, which must start at the first if `centre` is new to the segment.
     pub(crate) fn encode(&mut self, rows: Range<usize>, centre: &Centre, kernel: Kernel, threads: &Threads) {
-        self.centre = centre.clone();
-        let (encoder, steps) = (Encoder::new(&self.field, centre), steps(&self.field));
+        self.centre = Some(centre.clone());
+        let encoder = Encoder::new(&self.field, centre);
+        self.encode_with(rows, |_| &encoder, kernel, threads);
+    }
+
+    /// Returns the radius of each span.
+    pub(crate) fn encode_centred(
+        &mut self,
+        centroids: &Centroids,
+        spans: &[Span],
+        kernel: Kernel,
+        threads: &Threads,
+    ) -> Vec<f32> {
+        (self.centre, self.narrow) = (None, None);
+        let encoders: Vec<_> =
+            spans.iter().map(|span| Encoder::around(self.field.metric, centroids.row(span.cell))).collect();
+        let end = spans.last().map_or(0, |span| span.end as usize);
+        self.encode_with(
+            0..end,
+            |row| &encoders[spans.partition_point(|span| span.end as usize <= row)],
+            kernel,
+            threads,
+        );
+        let distance = |row: u32| {
+            let (terms, lane) = (&self.terms[row as usize / BLOCK_ROWS], row as usize % BLOCK_ROWS);
+            (terms.code_norm[lane] + terms.error_norm[lane]).next_up()
+        };
+        spans.iter().map(|span| (span.first..span.end).map(distance).fold(0.0, f32::max)).collect()
+    }
+
+    fn encode_with<'e>(
+        &mut self,
+        rows: Range<usize>,
+        encoder_of: impl Fn(usize) -> &'e Encoder + Sync,
+        kernel: Kernel,
+        threads: &Threads,
+    ) {
+        let steps = steps(&self.field);
         let (field, vectors) = (&self.field, &*self.vectors);
         let blocks = self.codes.chunks_mut(steps).zip(self.terms.iter_mut()).zip((0..).step_by(BLOCK_ROWS));
         let blocks = blocks.take(rows.end.div_ceil(BLOCK_ROWS)).skip(rows.start / BLOCK_ROWS);
@@ -125,11 +161,10 @@ impl Segment {
                     let vector = widen(stored(vectors, field, row), field, &mut spare);
                     let own = kernel.vectorised(
                         #[inline(always)]
-                        || encoder.encode_row(vector, &mut centred, cast_slice_mut(&mut code)),
+                        || encoder_of(row).encode_row(vector, &mut centred, cast_slice_mut(&mut code)),
                     );
-                    let lane = row % BLOCK_ROWS;
-                    terms.set(lane, own);
-                    codes.iter_mut().zip(&code).for_each(|(step, &quad)| step.0[lane] = kernel.stored(quad));
+                    terms.set(row % BLOCK_ROWS, own);
+                    kernel.store(&code, codes, row % BLOCK_ROWS);
                 }
             },
         );

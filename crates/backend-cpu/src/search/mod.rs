@@ -1,16 +1,24 @@
 //! A batch of searches, from its queries to its hits.
 
+mod allowed;
+mod candidates;
+mod cells;
+mod query;
 mod scan;
+mod scanner;
+mod tasks;
 mod top_k;
 
 use bytemuck::Zeroable;
-use truenear_device::{Batch, BatchQuery, Centre, Hit, Input, Outcome, PassCounts, Rows};
+use truenear_device::{Batch, BatchQuery, Hit, Input, Outcome, PassCounts, Rows};
 
-use self::scan::{Scan, ScanQuery};
-use self::top_k::TopK;
+use self::cells::CellPlan;
+use self::query::{Centres, ScanQuery};
+use self::scan::{Codes, Scan};
+use self::tasks::Task;
 use crate::Cpu;
-use crate::codes::bound::{Encoder, fault};
-use crate::codes::narrow::NarrowQuery;
+use crate::codes::bound::fault;
+use crate::codes::centroids::GROUP_VECTORS;
 use crate::rows::segment::CODING_WORK;
 
 /// Sorting a row takes about as long as scanning this many components.
@@ -29,58 +37,63 @@ pub(crate) fn search_batch(
         Input::Vector(index) => &vectors[index * dimension..][..dimension],
         Input::Bag(index) => &pooled[index * dimension..][..dimension],
     };
-    let faults: Vec<_> = batch.queries.iter().map(|spec| fault(rows.field.metric, vector(spec))).collect();
-    let top: Vec<_> = batch.queries.iter().map(|spec| TopK::new(spec.k as usize, spec.floor)).collect();
+    let (centres, axes) = (Centres::new(rows), batch.first_pass.map(|pass| pass.axes));
+    let plan = CellPlan::new(cpu, batch);
+    let mut outcomes = vec![Outcome::default(); batch.queries.len()];
 
-    let mut counts = PassCounts::default();
-    // While segments are being encoded for a new centre, each centre gets a pass over the segments that use it.
-    for centre in centres(rows) {
-        let encoder = Encoder::new(&rows.field, centre);
-        let wanted = batch.queries.iter().zip(&top).zip(&faults);
-        let wanted = wanted.filter(|((spec, _), fault)| spec.k > 0 && fault.is_none());
-        let width = batch.first_pass.map_or(0, |pass| pass.axes.width as usize);
-        let work = top.len() * dimension * (4 * CODING_WORK + width);
-        let queries = cpu.threads.map(wanted, work, |((spec, top), _)| {
+    let group = batch.queries.len().div_ceil(cpu.threads.count()).clamp(1, GROUP_VECTORS);
+    let width = axes.map_or(0, |axes| axes.width) + plan.as_ref().map_or(0, |_| batch.size.cells / 4);
+    let work = batch.queries.len() * dimension * (4 * CODING_WORK + width as usize);
+    let prepared =
+        cpu.threads.map(outcomes.chunks_mut(group).zip((0..).step_by(group)), work, |(outcomes, first)| {
             cpu.kernel.vectorised(
                 #[inline(always)]
                 || {
-                    let prepared = encoder.prepare(vector(spec), cpu.kernel);
-                    let Some(pass) = batch.first_pass else {
-                        return ScanQuery::new(prepared, None, spec.mask, top);
-                    };
-                    let narrow = NarrowQuery::new(&prepared, pass, cpu.kernel);
-                    ScanQuery::new(prepared, Some(narrow), spec.mask, top)
+                    let mut queries = Vec::with_capacity(outcomes.len());
+                    for (outcome, index) in outcomes.iter_mut().zip(first..) {
+                        let spec: &BatchQuery = &batch.queries[index];
+                        outcome.route = fault(rows.field.metric, vector(spec)).unwrap_or(Outcome::SCANNED);
+                        if spec.k > 0 && outcome.route == Outcome::SCANNED {
+                            queries.push(ScanQuery::new(
+                                (index, spec),
+                                vector(spec),
+                                (rows, &centres),
+                                axes,
+                                cpu.kernel,
+                            ));
+                        }
+                    }
+                    match &plan {
+                        Some(plan) => (plan.rank(&mut queries), queries),
+                        None => (Vec::new(), queries),
+                    }
                 },
             )
         });
-        for own in Scan::new(cpu, rows, batch, centre, &queries).run(&cpu.threads, 0) {
-            counts.candidates = counts.candidates.saturating_add(own.candidates);
-            counts.full_codes = counts.full_codes.saturating_add(own.full_codes);
+    let (rankings, queries): (Vec<_>, Vec<_>) = prepared.into_iter().unzip();
+    let mut queries: Vec<_> = queries.into_iter().flatten().collect();
+
+    let scan = Scan::new(cpu, rows, batch, &centres);
+    if let Some(plan) = &plan {
+        plan.search(&scan, rows, &mut queries, rankings.into_iter().flatten().collect());
+        for query in queries.iter().filter(|query| plan.leaves_cells(query)) {
+            outcomes[query.index].route = Outcome::PROBED;
         }
+    } else {
+        let all: Vec<_> = (0..queries.len() as u32).collect();
+        scan.run(&queries, vec![Task::of_every_row(rows, &all)], Codes::Narrow);
     }
 
-    let room = batch.queries.iter().map(|spec| spec.k as usize).sum::<usize>();
-    let finish = |mut top: TopK| {
-        let rescored = *top.rescored.get_mut();
-        (rescored, top.into_hits(rows))
-    };
-    let rankings = cpu.threads.map(top, room * SORTING_WORK, finish);
-    let (mut outcomes, mut hits) = (Vec::new(), Vec::with_capacity(room));
-    for (((rescored, ranking), spec), fault) in rankings.into_iter().zip(&batch.queries).zip(faults) {
-        outcomes.push(Outcome {
-            count: ranking.len() as u32,
-            route: fault.unwrap_or(Outcome::SCANNED),
-            rescored,
-        });
-        hits.extend(ranking.into_iter().chain(std::iter::repeat(Hit::zeroed())).take(spec.k as usize));
+    let (mut hits, mut first_hits) = (Vec::with_capacity(batch.size.hits), Vec::new());
+    for spec in &batch.queries {
+        first_hits.push(hits.len());
+        hits.resize(hits.len() + spec.k as usize, Hit::zeroed());
     }
-    (outcomes, hits, counts)
-}
-
-/// The segments' distinct centres. The newest fits the data best, so it comes first and sets the thresholds.
-fn centres<'a>(rows: &Rows<'a, Cpu>) -> Vec<&'a Centre> {
-    let mut centres: Vec<_> = rows.segments.iter().map(|(segment, _)| &segment.centre).collect();
-    centres.sort_by_key(|centre| std::cmp::Reverse(centre.version));
-    centres.dedup_by_key(|centre| centre.version);
-    centres
+    let finish =
+        |mut query: ScanQuery| (query.index, *query.top.rescored.get_mut(), query.top.into_hits(rows));
+    for (index, rescored, ranking) in cpu.threads.map(queries, hits.len() * SORTING_WORK, finish) {
+        (outcomes[index].count, outcomes[index].rescored) = (ranking.len() as u32, rescored);
+        hits[first_hits[index]..][..ranking.len()].copy_from_slice(&ranking);
+    }
+    (outcomes, hits, scan.counts.into_inner())
 }

@@ -38,7 +38,7 @@ pub(crate) struct Scored {
 }
 
 pub(crate) struct TopK {
-    k: usize,
+    pub k: usize,
     /// The ordered signed score, and the write ordinal, of the worst row that is still wanted.
     cutoff: (AtomicU32, AtomicU64),
     best: Mutex<Vec<Scored>>,
@@ -64,7 +64,7 @@ impl TopK {
     }
 
     /// Scores a row against a query's values, and adds it to `found` if it may be in the top k. Returns whether `found`
-    /// is now due to be merged. Collecting several first keeps the lock quiet for a large `k`.
+    /// is now due to be merged. Collecting several first keeps the lock quiet.
     #[inline]
     pub fn score(
         &self,
@@ -85,22 +85,24 @@ impl TopK {
         if score > least || (score == least && segment.tag(place).ordinal < self.cutoff.1.load(Relaxed)) {
             found.push(Scored { score: Reverse(score), ordinal: segment.tag(place).ordinal, row });
         }
-        found.len() > self.k / 64
+        found.len() > 3 + self.k / 64
     }
 
-    /// Takes the rows out of `found`, and returns whether that may have raised the floor.
-    pub fn merge(&self, found: &mut Vec<Scored>) -> bool {
+    /// Takes the rows out of `found`, which may raise the floor.
+    pub fn merge(&self, found: &mut Vec<Scored>) {
+        if found.is_empty() {
+            return;
+        }
         let mut best = self.best.lock();
         best.append(found);
         // Selecting only once there is a surplus keeps the cost for each row constant.
-        if best.len() < self.k + self.k / 4 {
-            return false;
+        if best.len() < self.k + self.k.saturating_sub(32) / 4 {
+            return;
         }
         let (_, &mut kth, _) = best.select_nth_unstable(self.k - 1);
         best.truncate(self.k);
         self.cutoff.1.store(kth.ordinal, Relaxed);
         self.cutoff.0.store(kth.score.0, Release);
-        true
     }
 
     /// Best first.

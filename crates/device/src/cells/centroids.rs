@@ -66,6 +66,11 @@ impl<M> CentroidCache<M> {
         self.0.get(&Arc::as_ptr(centroids).addr()).map(|(_, form)| form)
     }
 
+    pub fn get_or_make(&mut self, centroids: &Arc<Centroids>, make: impl FnOnce(&Centroids) -> M) -> &M {
+        let entry = self.0.entry(Arc::as_ptr(centroids).addr());
+        &entry.or_insert_with(|| (Arc::downgrade(centroids), make(centroids))).1
+    }
+
     /// Frees the form of each set that has been dropped.
     pub fn trim(&mut self) {
         self.0.retain(|_, (centroids, _)| centroids.strong_count() > 0);

@@ -1,6 +1,8 @@
 //! A table's cells, as a back end sees them. docs/internals/cells.md describes them.
 
 mod centroids;
+mod plan;
+mod scores;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,6 +11,8 @@ use bytemuck::{Pod, Zeroable};
 use truenear_core::Words;
 
 pub use self::centroids::{CentroidCache, Centroids};
+pub use self::plan::{Visits, best_cells};
+pub use self::scores::{CentroidScorer, CentroidScores};
 
 /// Where the rows of each cell lie in one version of a table. Every row, live or dead, is in exactly one range.
 ///

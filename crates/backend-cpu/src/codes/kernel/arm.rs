@@ -5,7 +5,7 @@ use std::arch::{asm, is_aarch64_feature_detected};
 
 use truenear_device::Instructions;
 
-use super::{Multiplier, Products, Quad, Step, tiles};
+use super::{Multiplier, Quad, Tiled};
 
 pub(super) fn has(instructions: Instructions) -> bool {
     match instructions {
@@ -16,20 +16,20 @@ pub(super) fn has(instructions: Instructions) -> bool {
 }
 
 #[target_feature(enable = "neon")]
-pub(super) fn products_neon(block: &[Step], queries: &[&[Quad]], out: &mut [Products]) {
+pub(super) fn run_neon(mut work: impl Tiled) {
     // SAFETY: this function has the instructions.
     unsafe {
-        let (queries, out) = tiles::<Neon, 8, 2>(block, queries, out);
-        tiles::<Neon, 8, 1>(block, queries, out);
+        let first = work.tiles::<Neon, 8, 2>(0);
+        work.tiles::<Neon, 8, 1>(first);
     }
 }
 
 #[target_feature(enable = "neon,dotprod")]
-pub(super) fn products_dotprod(block: &[Step], queries: &[&[Quad]], out: &mut [Products]) {
+pub(super) fn run_dotprod(mut work: impl Tiled) {
     // SAFETY: this function has the instructions.
     unsafe {
-        let (queries, out) = tiles::<Dotprod, 8, 2>(block, queries, out);
-        tiles::<Dotprod, 8, 1>(block, queries, out);
+        let first = work.tiles::<Dotprod, 8, 2>(0);
+        work.tiles::<Dotprod, 8, 1>(first);
     }
 }
 
@@ -42,6 +42,12 @@ impl Multiplier for Neon {
     #[target_feature(enable = "neon")]
     unsafe fn splat(quad: Quad) -> int32x4_t {
         vdupq_n_s32(quad)
+    }
+
+    #[inline]
+    #[target_feature(enable = "neon")]
+    unsafe fn add(a: int32x4_t, b: int32x4_t) -> int32x4_t {
+        vaddq_s32(a, b)
     }
 
     #[inline]
@@ -63,6 +69,12 @@ impl Multiplier for Dotprod {
     #[target_feature(enable = "neon")]
     unsafe fn splat(quad: Quad) -> int32x4_t {
         vdupq_n_s32(quad)
+    }
+
+    #[inline]
+    #[target_feature(enable = "neon")]
+    unsafe fn add(a: int32x4_t, b: int32x4_t) -> int32x4_t {
+        vaddq_s32(a, b)
     }
 
     /// Stable Rust has no intrinsic for this instruction.

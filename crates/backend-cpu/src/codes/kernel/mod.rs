@@ -5,20 +5,20 @@
 
 #[cfg(target_arch = "aarch64")]
 mod arm;
+mod terms;
+mod tiles;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use std::mem::{transmute, transmute_copy};
-
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, cast_slice};
 use truenear_device::Instructions;
+
+pub(crate) use self::terms::{BlockTerms, Factors, RowTerms};
+pub(crate) use self::tiles::{Level, LevelStart, QueryCode, Reader, Survivors, Tests};
+use self::tiles::{Multiplication, Multiplier, Testing, Tiled};
 
 /// Rows in a block, which are those of one word of a bitmap.
 pub(crate) const BLOCK_ROWS: usize = 32;
-/// Queries that [`Kernel::products`] takes at once.
-pub(crate) const GROUP_MAX: usize = 24;
-/// How far ahead a scan that is bound by memory asks for its codes.
-const PREFETCH_STEPS: usize = 32;
 
 /// Four consecutive components of a code, first in the lowest byte. None is below -127.
 pub(crate) type Quad = i32;
@@ -68,27 +68,68 @@ impl Kernel {
         if self.offsets_rows() { quad ^ Quad::from_ne_bytes([0x80; 4]) } else { quad }
     }
 
-    /// By how much each of this query's [`Products`] exceeds the true one.
-    pub fn excess(self, query: &[i8]) -> i32 {
-        if self.offsets_rows() { 128 * query.iter().copied().map(i32::from).sum::<i32>() } else { 0 }
+    /// Makes a row's code one lane of a block.
+    #[inline(always)]
+    pub fn store(self, code: &[Quad], block: &mut [Step], lane: usize) {
+        block.iter_mut().zip(code).for_each(|(step, &quad)| step.0[lane] = self.stored(quad));
     }
 
-    /// Multiplies a block by each of up to [`GROUP_MAX`] queries, which have a quad for each step.
-    pub fn products(self, block: &[Step], queries: &[&[Quad]], out: &mut [Products; GROUP_MAX]) {
+    /// By how much the instructions' product of a row and these quads of a query exceeds the true one.
+    #[inline(always)]
+    pub fn excess(self, query: &[Quad]) -> i32 {
+        let components = cast_slice::<_, i8>(query).iter();
+        if self.offsets_rows() {
+            128 * components.fold(0, |sum: i32, &it| sum.wrapping_add(it.into()))
+        } else {
+            0
+        }
+    }
+
+    /// A code of one level.
+    #[inline(always)]
+    pub fn code(self, quads: Vec<Quad>, factors: Factors) -> QueryCode {
+        let mut code = QueryCode { factors, quads, levels: Default::default() };
+        code.levels[0].offset = -self.excess(&code.quads);
+        code
+    }
+
+    /// Multiplies a block by each of some queries, which have a quad for each step.
+    pub fn products(self, steps: &[Step], queries: &[&QueryCode], out: &mut [Products]) {
+        self.run(Multiplication { steps, queries, out });
+    }
+
+    /// Keeps the readers for which the bound of some row still reaches the threshold after this level, with those rows.
+    /// Beyond the first level, `earlier` has each reader's products so far.
+    #[inline(always)]
+    pub fn test(
+        self,
+        level: Level,
+        tests: Tests,
+        (readers, earlier): (&[Reader], &[Step]),
+        kept: &mut Survivors,
+    ) {
+        let ahead = if level.reads_ahead { level.steps.len() } else { 0 };
+        let share = (ahead as u32).div_ceil(readers.len().max(1) as u32) as usize;
+        kept.clear(readers.len());
+        self.run(Testing { level, tests, readers, earlier, kept, share });
+    }
+
+    #[inline(always)]
+    fn run(self, mut work: impl Tiled) {
         // SAFETY: `new` found the instructions that each arm needs, and the last needs none.
         unsafe {
             match self.0 {
                 #[cfg(target_arch = "x86_64")]
-                Instructions::Avx512Vnni => x86::products_avx512_vnni(block, queries, out),
+                Instructions::Avx512Vnni => x86::run_avx512_vnni(work),
                 #[cfg(target_arch = "x86_64")]
-                Instructions::AvxVnni => x86::products_avx_vnni(block, queries, out),
+                Instructions::AvxVnni => x86::run_avx_vnni(work),
                 #[cfg(target_arch = "x86_64")]
-                Instructions::Avx2 => x86::products_avx2(block, queries, out),
+                Instructions::Avx2 => x86::run_avx2(work),
                 #[cfg(target_arch = "aarch64")]
-                Instructions::NeonDotprod => arm::products_dotprod(block, queries, out),
+                Instructions::NeonDotprod => arm::run_dotprod(work),
                 #[cfg(target_arch = "aarch64")]
-                Instructions::Neon => arm::products_neon(block, queries, out),
-                _ => drop(tiles::<Portable, 1, 1>(block, queries, out)),
+                Instructions::Neon => arm::run_neon(work),
+                _ => run_portable(&mut work),
             }
         }
     }
@@ -109,66 +150,19 @@ impl Kernel {
     }
 }
 
-/// Asks for a step ahead of its use. The address need not be valid.
+/// Asks for a value ahead of its use. The address need not be valid.
 #[inline(always)]
-pub(crate) fn prefetch(step: *const Step) {
+pub(crate) fn prefetch<T>(value: *const T) {
     #[cfg(target_arch = "x86_64")]
-    x86::prefetch(step);
+    (0..size_of::<T>()).step_by(64).for_each(|at| x86::prefetch(value.cast::<i8>().wrapping_add(at)));
     #[cfg(not(target_arch = "x86_64"))]
-    let _ = step;
+    let _ = value;
 }
 
-/// One instruction set's way to multiply quads. Its functions may be called only where it is present.
-trait Multiplier {
-    /// Lanes of 32 bits, which hold quads or sums. Any bits are a valid one.
-    type Vector: Copy;
-
-    unsafe fn splat(quad: Quad) -> Self::Vector;
-
-    /// Adds to each lane of `sums` the product of that lane's quads.
-    unsafe fn add_products(sums: Self::Vector, rows: Self::Vector, query: Self::Vector) -> Self::Vector;
-}
-
-/// Queries not yet multiplied, and the room for their products.
-type Rest<'a> = (&'a [&'a [Quad]], &'a mut [Products]);
-
-/// Multiplies a block by `Q` queries at a time, whose `Q × N` vectors of sums stay in registers, and
-/// returns the queries left over. `N` vectors make a step.
-///
-/// # Safety
-/// The processor must have `M`'s instructions.
-#[inline(always)]
-unsafe fn tiles<'a, M: Multiplier, const N: usize, const Q: usize>(
-    block: &[Step],
-    queries: &'a [&'a [Quad]],
-    out: &'a mut [Products],
-) -> Rest<'a> {
-    const { assert!(size_of::<[M::Vector; N]>() == size_of::<Step>()) };
-    const { assert!(align_of::<M::Vector>() <= align_of::<Step>()) };
-    let (groups, rest) = queries.as_chunks::<Q>();
-    let (out, rest_out) = out.split_at_mut(groups.len() * Q);
-    for (group, out) in groups.iter().zip(out.as_chunks_mut::<Q>().0) {
-        let group: [&[Quad]; Q] = std::array::from_fn(|query| &group[query][..block.len()]);
-        // SAFETY: the caller vouches for the instructions. A step, `N` vectors and a query's products have
-        // the same size, a step is aligned for vectors, and any bits are valid in all three.
-        unsafe {
-            let mut sums = [[M::splat(0); N]; Q];
-            for (at, step) in block.iter().enumerate() {
-                if Q * N <= 8 {
-                    prefetch(std::ptr::from_ref(step).wrapping_add(PREFETCH_STEPS));
-                }
-                let rows = transmute::<&Step, &[M::Vector; N]>(step);
-                for (sums, query) in sums.iter_mut().zip(&group) {
-                    let query = M::splat(query[at]);
-                    for (sums, &rows) in sums.iter_mut().zip(rows) {
-                        *sums = M::add_products(*sums, rows, query);
-                    }
-                }
-            }
-            *out = transmute_copy(&sums);
-        }
-    }
-    (rest, rest_out)
+#[inline(never)]
+fn run_portable(work: &mut impl Tiled) {
+    // SAFETY: it needs no special instructions.
+    unsafe { work.tiles::<Portable, 1, 1>(0) };
 }
 
 struct Portable;
@@ -179,6 +173,11 @@ impl Multiplier for Portable {
     #[inline(always)]
     unsafe fn splat(quad: Quad) -> Self::Vector {
         [quad; BLOCK_ROWS]
+    }
+
+    #[inline(always)]
+    unsafe fn add(a: Self::Vector, b: Self::Vector) -> Self::Vector {
+        std::array::from_fn(|lane| a[lane].wrapping_add(b[lane]))
     }
 
     #[inline(always)]
@@ -194,6 +193,8 @@ impl Multiplier for Portable {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    const QUERIES: usize = 24;
 
     /// The extremes are where an instruction would saturate or a sum overflow.
     #[test]
@@ -211,25 +212,21 @@ mod tests {
                 let rows: Vec<_> = (0..BLOCK_ROWS).map(code).collect();
                 let mut block = vec![Step::zeroed(); dimension / 4];
                 for (lane, row) in rows.iter().enumerate() {
-                    block
-                        .iter_mut()
-                        .zip(quads(row))
-                        .for_each(|(step, quad)| step.0[lane] = kernel.stored(quad));
+                    kernel.store(&quads(row), &mut block, lane);
                 }
-                let queries: Vec<_> = (100..100 + GROUP_MAX).map(code).collect();
+                let queries: Vec<_> = (100..100 + QUERIES).map(code).collect();
                 let product = |q: &[i8], x: &[i8]| {
                     q.iter().zip(x).map(|(&q, &x)| i32::from(q) * i32::from(x)).sum::<i32>()
                 };
                 let expected: Vec<Products> = queries
                     .iter()
-                    .map(|query| {
-                        std::array::from_fn(|lane| product(query, &rows[lane]) + kernel.excess(query))
-                    })
+                    .map(|query| std::array::from_fn(|lane| product(query, &rows[lane])))
                     .collect();
-                let packed: Vec<_> = queries.iter().map(|query| quads(query)).collect();
-                let packed: Vec<&[Quad]> = packed.iter().map(Vec::as_slice).collect();
-                for count in 0..=GROUP_MAX {
-                    let mut out = [[0; BLOCK_ROWS]; GROUP_MAX];
+                let packed: Vec<_> =
+                    queries.iter().map(|query| kernel.code(quads(query), Factors::default())).collect();
+                let packed: Vec<_> = packed.iter().collect();
+                for count in 0..=QUERIES {
+                    let mut out = [[0; BLOCK_ROWS]; QUERIES];
                     kernel.products(&block, &packed[..count], &mut out);
                     assert_eq!(out[..count], expected[..count], "{kernel:?}, {count} queries of {dimension}");
                 }
