@@ -13,13 +13,13 @@ mod tests;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytemuck::cast_slice;
 use truenear_core::DenseField;
 use truenear_device::{
-    Backend, Bags, Batch, BatchSize, Centre, DeviceInfo, Hit, HostVectors, Ledger, Outcome, Purpose, Result,
-    RowTag, Rows, Tuning,
+    Backend, Bags, Batch, BatchSize, Centre, CentredCodes, CentroidCache, CentroidScorer, DeviceInfo, Hit,
+    HostVectors, Ledger, NarrowCodes, Outcome, Purpose, Result, RowTag, Rows, Tuning,
 };
 pub use wgpu;
 
@@ -47,6 +47,7 @@ pub struct Wgpu {
     write_space: Workspace,
     mirrors: Mirrors,
     tiers: Tiers,
+    scorers: CentroidCache<CentroidScorer>,
     heap: Heap,
 }
 
@@ -103,6 +104,7 @@ impl Backend for Wgpu {
     type Event = Completion;
 
     const ASYNCHRONOUS: bool = true;
+    const READS_CELLS: bool = true;
 
     fn info(&self) -> &DeviceInfo {
         &self.info
@@ -125,6 +127,7 @@ impl Backend for Wgpu {
     /// A fault that this poll meets is reported by the next job.
     fn trim(&mut self) {
         self.mirrors.cache.trim();
+        self.scorers.trim();
         let _ = self.heap.context.poll();
     }
 
@@ -178,7 +181,7 @@ impl Backend for Wgpu {
     fn encode(&mut self, segment: &mut Segment, rows: Range<u32>, centre: &Centre) -> Result<()> {
         let write = |backend: &mut Self, script: &mut Script| {
             let centre_at = backend.script_centre(script, &segment.frame, centre)?;
-            segment.encode(script, rows, centre_at);
+            segment.encode(script, &[(rows, centre_at)]);
             Ok(())
         };
         self.run(write, |heap, workspace, script| workspace.submit(heap, script))
@@ -198,17 +201,21 @@ impl Backend for Wgpu {
         }
         slot.queries = batch.queries.len();
         slot.rescored.take();
+        let started = Instant::now();
+        let cells = self.plan_cells(rows, batch, &vectors)?;
+        slot.spent = started.elapsed();
         if rows.host_bytes > 0 {
-            return self.search_staged(slot, rows, batch, vectors);
+            return self.search_staged(slot, rows, batch, vectors, cells.as_ref());
         }
         self.launch(slot, |backend, script| {
             script.arguments = vectors;
-            backend.script_search(script, rows, batch)
+            backend.script_search(script, rows, batch, cells.as_ref())
         })
     }
 
     fn results<'a>(&self, slot: &'a JobSlot) -> (&'a [Outcome], &'a [Hit]) {
-        let (outcomes, hits) = slot.output().split_at(slot.queries * size_of::<Outcome>() / 4);
+        let (outcomes, hits) =
+            slot.output()[2 * slot.queries..].split_at(slot.queries * size_of::<Outcome>() / 4);
         (cast_slice(outcomes), cast_slice(hits))
     }
 
@@ -228,6 +235,14 @@ impl Backend for Wgpu {
 
     fn pooled<'a>(&self, slot: &'a JobSlot) -> &'a [f32] {
         cast_slice(slot.output())
+    }
+
+    fn narrow_codes(&mut self) -> Option<&mut dyn NarrowCodes<Self>> {
+        Some(self)
+    }
+
+    fn centred_codes(&mut self) -> Option<&mut dyn CentredCodes<Self>> {
+        Some(self)
     }
 
     fn host_vectors(&mut self) -> Option<&mut dyn HostVectors<Self>> {

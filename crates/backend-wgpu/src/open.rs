@@ -56,6 +56,7 @@ impl Wgpu {
             write_space: Workspace::with_arguments(&heap, UPLOAD_BYTES_MAX as u64)?,
             mirrors: Mirrors::new(config.tuning.segment_bytes.unwrap_or(u64::MAX).min(binding_bytes)),
             tiers: Tiers::default(),
+            scorers: Default::default(),
             heap,
         };
         backend.heap.context.capabilities.f16 =

@@ -73,6 +73,7 @@ fn cuda_has_the_same_constants() {
 fn wgsl_has_the_same_constants_and_a_bound_no_narrower() {
     let wgsl = kernels("wgsl");
     assert_eq!(after(&wgsl, "const TILE_ROWS = "), format!("{TILE_ROWS}u"));
+    assert_eq!(after(&wgsl, "const LEVEL_BYTES = "), format!("{LEVEL_BYTES}u"));
     assert!(after(&wgsl, "const ROUNDING = ").parse::<f64>().unwrap() >= ROUNDING);
     assert_eq!(after(&wgsl, "const COMPONENT_MAX = "), format!("{:#x}u", COMPONENT_MAX.to_bits()));
     for (name, value) in FAULTS_AND_ROUTES {

@@ -15,6 +15,7 @@
 @group(1) @binding(1) var<storage, read> source: array<vec4u>;
 
 const TILE_ROWS = 128u;
+const LEVEL_BYTES = 64u;
 const NONE = 0xffffffffu;
 const SIGN = 0x80000000u;
 
@@ -29,6 +30,9 @@ fn is_distance() -> bool { return job.frame.metric >= L2; }
 fn group_of(id: vec3u) -> u32 { return job.frame.first_group + id.x; }
 
 fn is_in_source(row: u32) -> bool { return row - job.frame.first_row < job.frame.rows; }
+
+// Codes of `chunks` quads lie as [tile][chunk][row of the tile], so that a scan's loads are adjacent.
+fn chunk_at(place: u32, chunks: u32, chunk: u32) -> u32 { return (place / TILE_ROWS * chunks + chunk) * TILE_ROWS + place % TILE_ROWS; }
 
 fn source_word(at: u32) -> u32 { return source[at / 4u][at % 4u]; }
 

@@ -8,6 +8,8 @@ const ROUNDING = 8e-6;
 const NORM_FLOOR = 2e-17;
 // Covers the products that underflow in a bound or a score.
 const SCORE_FLOOR = 1e-29;
+// A query is not scaled by the inverse of a shorter centre.
+const CENTRE_NORM_MIN = 1e-10;
 
 fn rounded_up(norm: f32) -> f32 { return fma(norm, 1.0 + ROUNDING, NORM_FLOOR); }
 

@@ -1,6 +1,5 @@
 // Derives the code and terms of rows `first` to `end` of `sink` from their vectors, which lie in `source` if
 // they were staged. One team for each.
-// Codes lie as [tile][chunk][row of the tile], so that a scan's loads are adjacent.
 
 @group(2) @binding(0) var<storage, read_write> sink: array<vec4u>;
 
@@ -15,12 +14,13 @@ fn stored(at: u32) -> vec4u {
 fn raw_chunk(chunk: u32) -> Raw { return row_chunk(min(row, job.task.end - 1u), chunk); }
 
 fn store_code(chunk: u32, code: vec4u) {
-  if row < job.task.end { sink[(row / TILE_ROWS * job.frame.chunks + chunk) * TILE_ROWS + row % TILE_ROWS] = code; }
+  if row < job.task.end { sink[chunk_at(row, job.frame.chunks, chunk)] = code; }
 }
 
 @compute @workgroup_size(THREADS)
 fn main(invocation: Invocation) {
   row = job.task.first + group_of(invocation.group) * teams() + join_team(invocation);
+  centre_at = job.task.centre_at;
   var size = Measure();
   if job.frame.metric == COSINE { size = measure(); }
   let x = quantise(size, 1.0);

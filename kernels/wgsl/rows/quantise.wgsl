@@ -1,5 +1,7 @@
 // A team quantises one vector. The kernel that includes this supplies `raw_chunk`, to read it, and `store_code`, to
-// write the code.
+// write the code, and sets `centre_at`.
+
+var<private> centre_at: u32;
 
 struct Measure {
   peak: u32,
@@ -11,7 +13,7 @@ struct Measure {
 
 struct Coded { scale: f32, square: f32, along: f32, error_norm: f32, code_norm: f32 }
 
-fn centre_chunk(chunk: u32) -> mat4x4f { return floats_at(job.task.centre_at, chunk); }
+fn centre_chunk(chunk: u32) -> mat4x4f { return floats_at(centre_at, chunk); }
 
 fn measure() -> Measure {
   var peak = 0u;
@@ -32,13 +34,6 @@ fn centred(chunk: u32, size: Measure, alpha: f32) -> Raw {
   var x = as_floats(raw);
   if job.frame.metric == COSINE { x = as_shifted(raw, size.shift) * select(0.0, 1.0 / size.norm, size.peak > 0u); }
   return as_raw(x - centre_chunk(chunk) * alpha);
-}
-
-fn levels_of(x: vec4f) -> vec4f { return clamp(round(x), vec4f(-127.0), vec4f(127.0)); }
-
-fn packed(levels: vec4f) -> u32 {
-  let bytes = (bitcast<vec4u>(vec4i(levels)) & vec4u(255u)) << vec4u(0u, 8u, 16u, 24u);
-  return bytes.x | bytes.y | bytes.z | bytes.w;
 }
 
 // Codes the vector, of unit length under cosine, less `alpha` times the centre.

@@ -5,19 +5,6 @@ const COMPONENT_MAX = 0x58635fa9u;
 const INFINITE = 0x7f800000u;
 
 var<private> query: u32;
-var<private> spec: QuerySpec;
-
-fn raw_quad(first: u32) -> vec4u {
-  let places = first + vec4u(0u, 1u, 2u, 3u);
-  let at = spec.vector_at + min(places, vec4u(job.frame.dimension - 1u));
-  var bits: vec4u;
-  if spec.is_pooled == 1u {
-    bits = vec4u(words[at.x], words[at.y], words[at.z], words[at.w]);
-  } else {
-    bits = vec4u(arguments[at.x], arguments[at.y], arguments[at.z], arguments[at.w]);
-  }
-  return select(vec4u(), bits, places < vec4u(job.frame.dimension));
-}
 
 fn store_values(chunk: u32, x: Raw) {
   let at = values_at(query) + 4u * chunk;
@@ -33,7 +20,7 @@ fn raw_chunk(chunk: u32) -> Raw {
   return Raw(quads[at], quads[at + 1u], quads[at + 2u], quads[at + 3u]);
 }
 
-fn store_code(chunk: u32, code: vec4u) { quads[job.task.codes_at + query * job.frame.chunks + chunk] = code; }
+fn store_code(chunk: u32, code: vec4u) { quads[code_at(query) + chunk] = code; }
 
 fn route_for(peak: u32) -> u32 {
   if peak >= INFINITE { return NOT_FINITE; }
@@ -49,36 +36,21 @@ fn route_for(peak: u32) -> u32 {
 fn main(invocation: Invocation) {
   query = group_of(invocation.group) * teams() + join_team(invocation);
   spec = spec_of(min(query, job.task.queries - 1u));
-  for (var chunk = lane; chunk < job.frame.chunks; chunk += job.frame.lanes) {
-    let first = 16u * chunk;
-    store_values(chunk, Raw(raw_quad(first), raw_quad(first + 4u), raw_quad(first + 8u), raw_quad(first + 12u)));
-  }
+  centre_at = job.task.centre_at;
+  for (var chunk = lane; chunk < job.frame.chunks; chunk += job.frame.lanes) { store_values(chunk, given_chunk(chunk)); }
   let size = measure();
-  var norm = rounded_up(unshifted(size.norm, size.shift));
-  var offset = unshifted(size.along, size.shift);
-  if job.frame.metric == COSINE {
-    norm = 1.0;
-    offset = select(0.0, size.along / size.norm, size.peak > 0u);
-  }
-  let centre_norm = job.task.centre_norm;
-  let alpha = select(select(0.0, offset / (centre_norm * centre_norm), centre_norm > 0.0), 1.0, is_distance());
-  let q = quantise(size, alpha);
-
-  var slack = ROUNDING * norm * centre_norm + SCORE_FLOOR;
-  if is_distance() {
-    norm = sqrt(q.square);
-    offset = -0.5 * q.square;
-    slack = ROUNDING * q.square + SCORE_FLOOR;
-  } else {
+  var coded = code_query(size, job.task.centre_norm);
+  if !is_distance() {
     for (var chunk = lane; chunk < job.frame.chunks; chunk += job.frame.lanes) {
       store_values(chunk, as_raw(as_shifted(raw_chunk(chunk), size.shift)));
     }
   }
   if lane > 0u { return; }
-  let norms = vec2f(rounded_up(sqrt(q.square)), rounded_up(q.error_norm)) + ROUNDING * norm;
-  let threshold = threshold_for(spec.floor, offset, slack);
-  quads[query_at(query, TERMS)] = bitcast<vec4u>(vec4f(q.scale, alpha, norms));
-  quads[query_at(query, THRESHOLDS)] = bitcast<vec4u>(vec4f(threshold, threshold, offset, slack));
+  // In a centred table each cell has an offset of its own, so the scan adds that to its bounds.
+  if job.task.is_centred == 1u { coded = CodedQuery(coded.terms, 0.0, SCORE_FLOOR); }
+  let threshold = threshold_for(spec.floor, coded.offset, coded.slack);
+  quads[query_at(query, TERMS)] = bitcast<vec4u>(coded.terms);
+  quads[query_at(query, THRESHOLDS)] = bitcast<vec4u>(vec4f(max(threshold, spec.estimate), threshold, coded.offset, coded.slack));
   quads[query_at(query, STATE)] = vec4u(route_for(size.peak), spec.allowed_at, bitcast<u32>(size.shift), bitcast<u32>(size.norm));
   quads[query_at(query, COUNTS)] = vec4u();
 }

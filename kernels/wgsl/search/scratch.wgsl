@@ -23,11 +23,17 @@ fn spec_of(query: u32) -> QuerySpec { return read_queryspec(job.task.specs_at + 
 fn query_at(query: u32, part: u32) -> u32 { return job.task.queries_at + 4u * query + part; }
 fn route_of(query: u32) -> u32 { return quads[query_at(query, STATE)].x; }
 fn values_at(query: u32) -> u32 { return job.task.values_at + 4u * query * job.frame.chunks; }
+fn code_at(query: u32) -> u32 { return job.task.codes_at + query * job.frame.chunks; }
+fn narrow_at(query: u32) -> u32 { return job.task.narrow_at + query * (job.task.axes_width / 16u + 1u); }
+fn recentred_at(reader: u32) -> u32 { return job.task.recentred_at + (reader - job.task.first_reader) * (job.frame.chunks + 2u); }
 fn entries_at(query: u32) -> u32 { return job.task.entries_at + query * job.task.capacity; }
 fn sample_at(query: u32) -> u32 { return job.task.sample_at + query * job.task.sample_groups; }
 
 // Counts are apart, so that atomics on different ones do not queue behind each other.
 fn survivors_at(query: u32) -> u32 { return job.task.survivors_at + COUNT_WORDS * query; }
+// After its survivors come the levels and the full codes that a first pass read for it, beyond the width of the pass.
+const CANDIDATES = 1u;
+const FULL_CODES = 2u;
 
 // Holds the number of entries in one slice of a fallback, and the least key that may join them.
 fn slice_at(query: u32, slice: u32) -> u32 { return job.task.slices_at + query * job.task.slices + slice; }

@@ -16,9 +16,11 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     quads[query_at(query, COUNTS)] = vec4u(rescored, chosen, 0u, 0u);
     let at = job.task.outcomes_at + 3u * query;
     words[at] = chosen;
-    words[at + 1u] = route;
+    words[at + 1u] = select(route, spec.scanned_route, route == SCANNED);
     words[at + 2u] = rescored;
     if job.task.unfetched_at != NONE { words[at + 2u] -= words[job.task.unfetched_at + query]; }
+    words[job.task.counts_at + 2u * query] = atomicLoad(&counters[survivors_at(query) + CANDIDATES]);
+    words[job.task.counts_at + 2u * query + 1u] = atomicLoad(&counters[survivors_at(query) + FULL_CODES]);
   }
   if job.task.merges > 0u { return; }
   for (var at = thread; at < chosen; at += THREADS) {

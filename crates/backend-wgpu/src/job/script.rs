@@ -45,10 +45,11 @@ impl Location {
     }
 }
 
-/// Offsets are in bytes. `Stage` copies rows from host memory to the start of a staging buffer.
+/// Offsets are in bytes. `Stage` copies rows from host memory to the start of a staging buffer. A copy from no buffer is
+/// from the arguments.
 pub(crate) enum Command {
     Dispatch(Box<Dispatch>),
-    Copy { from: Buffer, offset: u64, to: Location, bytes: u64 },
+    Copy { from: Option<Buffer>, offset: u64, to: Location, bytes: u64 },
     Clear { at: Location, bytes: u64 },
     Write { to: Buffer, offset: u64, words: Vec<u32> },
     Stage { to: Buffer, runs: Vec<Run> },
@@ -113,7 +114,20 @@ impl Script {
     /// Copies `words` of a buffer, from word `first` on.
     pub fn copy(&mut self, from: &Buffer, first: u32, to: Location, words: usize) {
         let (offset, bytes) = (4 * u64::from(first), 4 * words as u64);
-        self.commands.push(Command::Copy { from: from.clone(), offset, to, bytes });
+        self.commands.push(Command::Copy { from: Some(from.clone()), offset, to, bytes });
+    }
+
+    /// Has whole quads from the host copied to scratch space, and returns their place.
+    pub fn put_quads(&mut self, values: &[f32]) -> u32 {
+        let (offset, bytes) = (4 * u64::from(self.put(values)), size_of_val(values) as u64);
+        let at = self.take(Space::Quads, bytes / 16);
+        self.commands.extend((bytes > 0).then_some(Command::Copy {
+            from: None,
+            offset,
+            to: Space::Quads.at(at),
+            bytes,
+        }));
+        at
     }
 
     /// Writes to a buffer from word `first` on.

@@ -117,6 +117,7 @@ impl<'a> Recorder<'a> {
             match command {
                 Command::Dispatch(dispatch) => self.dispatch(&dispatch)?,
                 Command::Copy { from, offset, to, bytes } => {
+                    let from = from.unwrap_or_else(|| workspace.buffer(0).clone());
                     self.encoder().copy_buffer_to_buffer(
                         &from,
                         offset,

@@ -30,7 +30,9 @@ macro_rules! wgsl {
 pub(crate) enum Kernel {
     Prepare,
     List,
-    Scan { queries: u32 },
+    ProjectQueries,
+    Recentre,
+    Scan { queries: u32, is_narrow: bool, is_by_cells: bool },
     Threshold { threads: u32 },
     Score { threads: u32 },
     Verify { threads: u32 },
@@ -40,6 +42,7 @@ pub(crate) enum Kernel {
     Combine { depth: u32 },
     Exclude,
     Encode,
+    Project,
     Repack,
     Gather,
     Scatter,
@@ -54,10 +57,19 @@ impl Kernel {
             | Self::Score { threads }
             | Self::Verify { threads }
             | Self::TopK { threads } => threads,
-            Self::Prepare | Self::Encode => TEAM_THREADS,
-            Self::Scan { queries: ..8 } | Self::List => 64,
+            Self::Prepare | Self::ProjectQueries | Self::Recentre | Self::Encode | Self::Project => {
+                TEAM_THREADS
+            }
+            Self::Scan { queries: ..8, .. } | Self::List => 64,
             _ => THREADS,
         }
+    }
+
+    pub fn has_sink(self) -> bool {
+        matches!(
+            self,
+            Self::Encode | Self::Project | Self::Repack | Self::Scatter | Self::Scan { is_narrow: true, .. }
+        )
     }
 
     fn source(self, capabilities: &Capabilities) -> String {
@@ -76,12 +88,19 @@ impl Kernel {
         };
         let masks = || params::Masks::declared_as("Task") + &params::Mask::record() + &op_names();
         let own = match self {
-            Self::Prepare => search() + team + wgsl!("rows/quantise", "search/prepare"),
+            Self::Prepare => search() + team + wgsl!("rows/quantise", "search/query", "search/prepare"),
+            Self::ProjectQueries => search() + team + wgsl!("rows/axes", "search/project"),
+            Self::Recentre => search() + team + wgsl!("rows/quantise", "search/query", "search/recentre"),
             Self::List => search() + wgsl!("search/list"),
-            Self::Scan { queries } => {
+            Self::Scan { queries, is_narrow, is_by_cells } => {
                 let reads_ahead = queries < 8 && !capabilities.software_shapes;
                 let shape = format!("const QUERIES = {queries}u;\nconst READS_AHEAD = {reads_ahead};\n");
-                search() + &shape + wgsl!("search/scan")
+                search()
+                    + &shape
+                    + &params::CellRange::record()
+                    + pick(is_by_cells, wgsl!("search/by_cells"), wgsl!("search/every_tile"))
+                    + pick(is_narrow, wgsl!("search/narrow_codes"), wgsl!("search/full_codes"))
+                    + wgsl!("search/scan")
             }
             Self::Threshold { .. } => search() + wgsl!("common/select", "search/threshold"),
             Self::Score { .. } => {
@@ -104,6 +123,9 @@ impl Kernel {
                     + halves
                     + wgsl!("rows/vectors", "rows/bound", "rows/quantise", "rows/encode")
             }
+            Self::Project => {
+                params::Project::declared_as("Task") + team + wgsl!("rows/bound", "rows/axes", "rows/project")
+            }
             Self::Repack => params::Repack::declared_as("Task") + wgsl!("rows/repack"),
             Self::Gather => params::Gather::declared_as("Task") + wgsl!("rows/gather"),
             Self::Scatter => params::Scatter::declared_as("Task") + wgsl!("rows/scatter"),
@@ -115,7 +137,7 @@ impl Kernel {
             pick(has_f16, "enable f16;\n", ""),
             self.threads(),
             params::Frame::declared_as("Frame"),
-            wgsl!("common/common"),
+            wgsl!("common/common", "common/int8"),
         )
     }
 }
@@ -129,7 +151,7 @@ pub(crate) struct Kernels {
     pub workspace: BindGroupLayout,
     /// Group 1: a dispatch's parameters, and a buffer to read, as quads and as halves.
     pub source: BindGroupLayout,
-    /// Group 2: a segment or a slab to write.
+    /// Group 2: a segment or a slab to write, or a segment's narrow codes.
     pub sink: BindGroupLayout,
     compiled: HashMap<Kernel, ComputePipeline>,
 }
@@ -176,8 +198,7 @@ impl Kernels {
             device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks)
         };
         let groups = [Some(&self.workspace), Some(&self.source), Some(&self.sink)];
-        let bind_group_layouts = &groups
-            [..if matches!(kernel, Kernel::Encode | Kernel::Repack | Kernel::Scatter) { 3 } else { 2 }];
+        let bind_group_layouts = &groups[..if kernel.has_sink() { 3 } else { 2 }];
         let layout = wgpu::PipelineLayoutDescriptor { label, bind_group_layouts, immediate_size: 0 };
         device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,

@@ -66,12 +66,18 @@ shared! {
         sample_stride: u32, sample_groups: u32, sample_thinning: u32, samples_rows: u32, sample_margin: f32,
         blocks: u32, first_turn: u32, end_turn: u32, is_sample: u32, is_fallback: u32,
         list_at: u32, listed: u32, unfetched_at: u32,
+        weights_at: u32, axes_width: u32, pass_width: u32, unit: f32, narrow_at: u32, counts_at: u32,
+        ranges_at: u32, ranges: u32, readers_at: u32, is_seed: u32,
+        is_centred: u32, centres_at: u32, recentred_at: u32, first_reader: u32, end_reader: u32,
     }
-    /// `floor` is the worst signed score wanted, kept finite, and `least` is the same exactly, as a key.
+    /// `floor` is the worst signed score wanted, kept finite, and `least` is the same exactly, as a key. `estimate`
+    /// is a threshold that an earlier job has found.
     QuerySpec {
         vector_at: u32, is_pooled: u32, allowed_at: u32, allowed_count_at: u32,
-        k: u32, sample_rank: u32, floor: f32, least: u32, first_hit: u32,
+        k: u32, sample_rank: u32, floor: f32, least: u32, first_hit: u32, estimate: f32, scanned_route: u32,
     }
+    /// Rows of one cell and its readers, with the number of their first item in a dispatch.
+    CellRange { first_row: u32, end_row: u32, first_reader: u32, readers: u32, first_item: u32 }
 
     Masks {
         masks_at: u32, leaves_at: u32, leaves: u32, labels_at: u32, bits_at: u32,
@@ -84,6 +90,7 @@ shared! {
     Instruction { op: u32, value: u32, counter_bits: u32 }
 
     Encode { first: u32, end: u32, centre_at: u32 }
+    Project { first: u32, end: u32, weights_at: u32, axes_width: u32, pass_width: u32, unit: f32 }
     /// The last three are where the first copy goes.
     Repack { rows_at: u32, count: u32, vectors_at: u32, labels_at: u32, ordinals_at: u32 }
     Gather { pairs_at: u32, count: u32, members_at: u32 }

@@ -1,5 +1,7 @@
-//! Rows on a device: segments, their vectors in host memory, and pooled lookups.
+//! Rows on a device: segments, their narrow and centred codes, their vectors in host memory, and pooled lookups.
 
+pub(crate) mod centred;
+pub(crate) mod narrow;
 pub(crate) mod pool;
 pub(crate) mod segment;
 pub(crate) mod tiers;

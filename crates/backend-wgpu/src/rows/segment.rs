@@ -6,6 +6,7 @@ use truenear_core::DenseField;
 use truenear_device::{Purpose, Result, RowTag, TILE_ROWS};
 use wgpu::BindGroup;
 
+use super::narrow::Narrow;
 use super::tiers::Split;
 use crate::job::heap::{Heap, Source};
 use crate::job::script::{Script, ordinal_words};
@@ -20,6 +21,7 @@ pub struct Segment {
     pub(crate) frame: Frame,
     pub(crate) row_bytes: usize,
     pub(crate) split: Option<Split>,
+    pub(crate) narrow: Option<Narrow>,
 }
 
 impl Segment {
@@ -47,10 +49,10 @@ impl Segment {
     ) -> Result<Self> {
         let (frame, bytes) = Self::lay_out(field, capacity, split.is_some());
         let (source, sink) = heap.source_and_sink(bytes, purpose)?;
-        Ok(Self { source, sink, frame, row_bytes: field.row_bytes(), split })
+        Ok(Self { source, sink, frame, row_bytes: field.row_bytes(), split, narrow: None })
     }
 
-    /// Runs a kernel on this segment, which holds these rows of a table.
+    /// Runs a kernel on this segment, which holds these rows of a table. A kernel's sink is the narrow codes.
     pub(crate) fn run_on<T: Shared>(
         &self,
         script: &mut Script,
@@ -60,7 +62,8 @@ impl Segment {
         task: &T,
     ) {
         let frame = Frame { first_row: rows.start, rows: rows.len() as u32, ..self.frame };
-        script.run_on(kernel, groups, (&frame, task), Some(&self.source.group), None);
+        let narrow = self.narrow.as_ref().filter(|_| kernel.has_sink()).map(|narrow| &narrow.group);
+        script.run_on(kernel, groups, (&frame, task), Some(&self.source.group), narrow);
     }
 
     pub(crate) fn group(&self) -> &BindGroup {
@@ -129,19 +132,25 @@ impl Segment {
         );
     }
 
-    pub(crate) fn encode(&self, script: &mut Script, rows: Range<u32>, centre_at: u32) {
-        let run = |script: &mut Script, rows: Range<u32>, frame: &Frame, source| {
-            let task = params::Encode { first: rows.start, end: rows.end, centre_at };
-            let groups = (rows.len() as u32).div_ceil(TEAM_THREADS / self.frame.lanes);
-            script.run_on(Kernel::Encode, groups, (frame, &task), source, Some(&self.sink));
+    /// Takes adjacent stretches of rows, each with the place of its centre among the quads.
+    pub(crate) fn encode(&self, script: &mut Script, stretches: &[(Range<u32>, u32)]) {
+        let run = |script: &mut Script, piece: &Range<u32>, frame: &Frame, source| {
+            for (rows, centre_at) in stretches {
+                let (first, end) = (rows.start.max(piece.start), rows.end.min(piece.end));
+                let groups = end.saturating_sub(first).div_ceil(TEAM_THREADS / self.frame.lanes);
+                let task = params::Encode { first, end, centre_at: *centre_at };
+                script.run_on(Kernel::Encode, groups, (frame, &task), source, Some(&self.sink));
+            }
         };
-        let Some(split) = &self.split else { return run(script, rows, &self.frame, None) };
+        let Some(((first, _), (last, _))) = stretches.first().zip(stretches.last()) else { return };
+        let rows = first.start..last.end;
+        let Some(split) = &self.split else { return run(script, &rows, &self.frame, None) };
         for piece in split.pieces(&self.frame, rows) {
             let (frame, source) =
                 split.staging.fill(script, &self.frame, vec![(split.host.clone(), piece.clone())]);
             // The kernel counts from the segment's first row, and its sums wrap.
             let vectors_at = (piece.start * frame.row_quads).wrapping_neg();
-            run(script, piece, &Frame { vectors_at, ..frame }, Some(source));
+            run(script, &piece, &Frame { vectors_at, ..frame }, Some(source));
         }
     }
 }

@@ -1,14 +1,17 @@
 //! Lays one batch out in the workspace, and scripts its kernels.
 
+pub(crate) mod cells;
 mod masks;
 mod staged;
 mod steps;
+mod visits;
 
 use truenear_device::{
-    BATCH_QUERIES_MAX, Batch, BatchSize, Centre, Hit, Input, POOLED_BYTES_MAX, Plan, Result, Rows, TILE_ROWS,
-    ordered,
+    BATCH_QUERIES_MAX, Batch, BatchSize, Centre, Hit, Input, NARROW_BYTES_MAX, Outcome, POOLED_BYTES_MAX,
+    Plan, Result, Rows, TILE_ROWS, ordered,
 };
 
+use self::cells::CellPlan;
 use self::masks::{MaskWriter, allowed_words};
 use self::steps::Steps;
 use crate::Wgpu;
@@ -25,16 +28,18 @@ const STAGED_DIRECT_MAX: u32 = 64;
 /// Takes a batch's own arrays, and says where they are.
 fn lay_out(script: &mut Script, size: &BatchSize, plan: &Plan) -> params::Search {
     let (frame, sample, queries) = (Frame::from(&size.field), plan.sample, size.queries as u64);
-    // Spare teams of `prepare` and spare queries of a scan get room too.
-    let padded = queries.next_multiple_of(u64::from(TEAM_THREADS / frame.lanes).max(8));
+    // Spare teams of `prepare` get room too.
+    let padded = queries.next_multiple_of(u64::from(TEAM_THREADS / frame.lanes));
     let (chunks, allowed_words) = (u64::from(frame.chunks), allowed_words(size.tiles));
     params::Search {
         queries: size.queries as u32,
         allowed_words,
+        counts_at: script.take_output(2 * queries),
         outcomes_at: script.take_output(3 * queries),
         hits_at: script.take_output(2 * size.hits as u64),
         values_at: script.take(Space::Quads, padded * 4 * chunks),
         codes_at: script.take(Space::Quads, padded * chunks),
+        narrow_at: script.take(Space::Quads, queries * u64::from(NARROW_BYTES_MAX / 16 + 1)),
         queries_at: script.take(Space::Quads, padded * 4),
         entries_at: script.take(Space::Quads, queries * u64::from(plan.capacity)),
         slices_at: script.take(Space::Quads, queries * u64::from(plan.fallback_slices)),
@@ -51,6 +56,7 @@ fn lay_out(script: &mut Script, size: &BatchSize, plan: &Plan) -> params::Search
         samples_rows: (sample.width == TILE_ROWS).into(),
         sample_margin: sample.margin,
         unfetched_at: NONE,
+        is_centred: size.is_centred.into(),
         ..Default::default()
     }
 }
@@ -65,9 +71,10 @@ impl Wgpu {
         let vector_bytes = 4 * size.queries as u64 * u64::from(size.field.dimension);
         let mask_bytes = 4 * (size.masks as u64 + 1) * u64::from(task.allowed_words);
         let shared_bytes = 2 * self.share_bytes() + 2 * self.tiers.staging_bytes();
+        let visit_bytes = visits::bytes(size, self.share_bytes());
         size.queries <= BATCH_QUERIES_MAX
             && size.hits * size_of::<Hit>() <= POOLED_BYTES_MAX
-            && own_bytes + vector_bytes + mask_bytes + shared_bytes + 2 * size.list_bytes as u64
+            && own_bytes + vector_bytes + mask_bytes + shared_bytes + visit_bytes + 2 * size.list_bytes as u64
                 <= self.workspace_bytes
     }
 
@@ -90,8 +97,9 @@ impl Wgpu {
         script: &mut Script,
         rows: &Rows<Self>,
         batch: &Batch,
+        cells: Option<&CellPlan>,
     ) -> Result<()> {
-        let task = self.script_scan(script, rows, batch)?;
+        let task = self.script_scan(script, rows, batch, cells)?;
         let mut steps = Steps::new(script, rows, task, self.heap.context.capabilities);
         steps.verify();
         steps.finish(steps.may_scan(), batch.size.k_max);
@@ -104,6 +112,7 @@ impl Wgpu {
         script: &mut Script,
         rows: &Rows<Self>,
         batch: &Batch,
+        cells: Option<&CellPlan>,
     ) -> Result<params::Search> {
         let (frame, size) = (Frame::from(&rows.field), batch.size);
         let plan = Plan::new(&size, &self.tuning);
@@ -113,6 +122,11 @@ impl Wgpu {
         }
         task.centre_at = self.script_centre(script, &frame, batch.centre)?;
         (task.centre_norm, task.live_count) = (batch.centre.norm as f32, batch.live_count);
+        if let Some(pass) = batch.first_pass {
+            task.weights_at = self.script_weights(script, &frame, pass.axes)?;
+            (task.axes_width, task.pass_width, task.unit) =
+                (pass.axes.width, pass.width, pass.axes.unit as f32);
+        }
         let live_at = script.take(Space::Words, task.allowed_words.into());
         let words = task.allowed_words as usize;
         self.mirrors.copy(&self.heap, script, batch.live, Space::Words.at(live_at), words)?;
@@ -130,7 +144,7 @@ impl Wgpu {
         // Beyond any score, and small enough for `threshold_for`, which squares a distance.
         let score_max = if rows.field.metric.is_distance() { 1e19 } else { 1e37 };
         let mut hits = 0;
-        let specs = batch.queries.iter().map(|spec| {
+        let specs = batch.queries.iter().enumerate().map(|(query, spec)| {
             let (start, index) = match spec.input {
                 Input::Vector(index) => (0, index),
                 Input::Bag(index) => (pooled_at, index),
@@ -147,11 +161,18 @@ impl Wgpu {
                 // Adding zero turns negative zero into zero.
                 least: ordered(spec.floor + 0.0),
                 first_hit: hits - spec.k,
+                estimate: cells.and_then(|cells| cells.estimates.get(query)).copied().unwrap_or(f32::MIN),
+                scanned_route: if cells.is_some_and(|cells| cells.leaves_cells(query)) {
+                    Outcome::PROBED
+                } else {
+                    Outcome::SCANNED
+                },
             }
         });
         task.specs_at = script.put(&specs.collect::<Vec<_>>());
         let may_list = size.masks > 0 || batch.live_count <= task.direct_max;
-        Steps::new(script, rows, task, self.heap.context.capabilities).start(may_list);
+        let visits = cells.map(|plan| visits::Writer::new(script, plan, batch, self.share_bytes()));
+        Steps::new(script, rows, task, self.heap.context.capabilities).start(may_list, visits);
         Ok(task)
     }
 }

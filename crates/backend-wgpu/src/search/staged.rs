@@ -8,6 +8,7 @@ use std::time::Instant;
 use bytemuck::{Pod, Zeroable, cast_slice};
 use truenear_device::{Batch, Outcome, Result, Rows, ordered, unordered};
 
+use super::cells::CellPlan;
 use super::steps::Steps;
 use crate::Wgpu;
 use crate::job::script::{Command, Script, Space, ordinal_words};
@@ -23,9 +24,10 @@ const LISTED_WORDS: usize = 6;
 /// What is known about one query, as `kernels/wgsl/search/scratch.wgsl` lays it out.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct QueryState {
+pub(super) struct QueryState {
     _terms: [f32; 4],
-    _thresholds: [f32; 2],
+    /// The one in use, and the one that its floor alone gives.
+    pub thresholds: [f32; 2],
     offset: f32,
     slack: f32,
     route: u32,
@@ -71,12 +73,13 @@ impl Wgpu {
         rows: &Rows<Self>,
         batch: &Batch,
         vectors: Vec<u32>,
+        cells: Option<&CellPlan>,
     ) -> Result<Completion> {
         let (started, capabilities) = (Instant::now(), self.heap.context.capabilities);
         let (mut task, mut finishing) = (params::Search::default(), Script::default());
         let scanning = |backend: &mut Self, script: &mut Script| {
             script.arguments = vectors;
-            task = backend.script_scan(script, rows, batch)?;
+            task = backend.script_scan(script, rows, batch, cells)?;
             task.list_at = script.take(Space::Words, (LISTED_ROWS_MAX * LISTED_WORDS) as u64);
             task.unfetched_at = script.take(Space::Words, task.queries.into());
             finishing.output_words = script.output_words;
@@ -117,11 +120,11 @@ impl Wgpu {
         self.workspace.submit(&mut self.heap, verifying)?;
         let falls_back = self.read_states(&task)?.iter().any(|state| state.route == Outcome::FALLBACK);
         Steps::new(&mut finishing, rows, task, capabilities).finish(falls_back, batch.size.k_max);
-        slot.spent = started.elapsed();
+        slot.spent += started.elapsed();
         slot.launch(&mut self.heap, &self.workspace, finishing)
     }
 
-    fn read_states(&mut self, task: &params::Search) -> Result<Vec<QueryState>> {
+    pub(super) fn read_states(&mut self, task: &params::Search) -> Result<Vec<QueryState>> {
         let words = u64::from(task.queries) * size_of::<QueryState>() as u64 / 4;
         let part = (self.workspace.space(Space::Quads), 4 * u64::from(task.queries_at), words);
         Ok(cast_slice(&self.heap.read(&[part])?).to_vec())

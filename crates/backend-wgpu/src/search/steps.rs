@@ -4,11 +4,13 @@ use truenear_core::Metric;
 use truenear_device::{Rows, TILE_ROWS};
 use wgpu::BindGroup;
 
+use super::visits::{Writer, scan_queries};
 use crate::Wgpu;
 use crate::context::Capabilities;
 use crate::job::script::Script;
 use crate::kernels::params::Frame;
 use crate::kernels::{Kernel, LOOP_TURNS_MAX, TEAM_THREADS, THREADS, params};
+use crate::rows::narrow::projecting;
 use crate::rows::spans;
 
 /// A software device spends as long on idle threads as on busy ones, so it gets workgroups this small wherever their
@@ -45,19 +47,34 @@ impl<'a> Steps<'a> {
     }
 
     /// From the queries to the scored survivors.
-    pub fn start(&mut self, may_list: bool) {
-        let (task, threads) = (self.task, self.threads());
+    pub fn start(&mut self, may_list: bool, cells: Option<Writer>) {
+        let task = self.task;
         let groups = task.queries.div_ceil(TEAM_THREADS / self.frame.lanes);
         self.script.run(Kernel::Prepare, groups, &self.frame, &task);
         if may_list {
             self.for_each_query(Kernel::List, task.allowed_words.div_ceil(8 * Kernel::List.threads()), 0);
         }
         if self.may_scan() && self.rows.field.metric != Metric::Manhattan {
-            self.scan(true);
-            self.for_each_query(Kernel::Threshold { threads }, 1, 0);
-            self.scan(false);
+            if task.axes_width > 0 {
+                let (frame, teams) = projecting(&self.frame, task.axes_width);
+                self.script.run(Kernel::ProjectQueries, task.queries.div_ceil(teams), &frame, &task);
+            }
+            if let Some(cells) = &cells {
+                let seeding = cells.scan_seeds(self.script, self.rows, &task);
+                self.raise_thresholds(&seeding);
+            }
+            if !cells.is_some_and(|cells| cells.scan_cells(self.script, self.rows, &task)) {
+                self.scan(true);
+                self.raise_thresholds(&task);
+                self.scan(false);
+            }
         }
         self.rescore();
+    }
+
+    /// To what the sample of this task suggests.
+    fn raise_thresholds(&mut self, task: &params::Search) {
+        self.script.run(Kernel::Threshold { threads: self.threads() }, task.queries, &self.frame, task);
     }
 
     pub fn verify(&mut self) {
@@ -95,12 +112,9 @@ impl<'a> Steps<'a> {
     }
 
     fn scan(&mut self, is_sample: bool) {
-        let queries = match self.task.queries {
-            1 => 1,
-            2..=4 => 4,
-            _ => 8,
-        };
-        let (kernel, blocks) = (Kernel::Scan { queries }, self.task.queries.div_ceil(queries));
+        let (queries, is_narrow) = (scan_queries(self.task.queries), self.task.axes_width > 0 && !is_sample);
+        let kernel = Kernel::Scan { queries, is_narrow, is_by_cells: false };
+        let blocks = self.task.queries.div_ceil(queries);
         let turn_rows = TILE_ROWS * if is_sample { self.task.sample_stride } else { 1 };
         for (segment, span) in spans(self.rows) {
             let turns = span.start / turn_rows..span.end.div_ceil(turn_rows);

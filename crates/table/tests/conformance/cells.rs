@@ -31,7 +31,7 @@ fn whole(frozen: &Frozen) -> MultiDeviceView {
 }
 
 /// A table whose rows are all sealed on these centroids.
-fn indexed(setup: &Setup, centroids: &Arc<Centroids>, rows: &[Vec<f32>]) -> Model {
+pub fn indexed(setup: &Setup, centroids: &Arc<Centroids>, rows: &[Vec<f32>]) -> Model {
     let mut model = Model::new(&setup.device, centroids.field);
     model.index = Some(centroids.clone());
     model.add(rows);

@@ -2,6 +2,7 @@
 //!
 //! `TRUENEAR_TEST_REQUIRE=cuda:0` makes a missing device a failure instead.
 
+mod cell_bounds;
 mod cells;
 mod cpu;
 mod data;
@@ -84,12 +85,14 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
         ("hip_cells_first_pass", hip, narrowed.clone()),
         ("hip_centred", hip, centred.clone()),
         ("cuda_cells", cuda, plain.clone()),
-        ("cuda_cells_first_pass", cuda, narrowed),
+        ("cuda_cells_first_pass", cuda, narrowed.clone()),
         ("cuda_cells_split", cuda, split_in(ForcedCells::Plain)),
         ("cuda_centred", cuda, centred.clone()),
         ("cuda_centred_split", cuda, split_in(ForcedCells::Centred)),
         ("wgpu_cells", wgpu, plain),
+        ("wgpu_cells_first_pass", wgpu, narrowed),
         ("wgpu_centred", wgpu, centred),
+        ("wgpu_centred_split", wgpu, split_in(ForcedCells::Centred)),
         ("wgpu_cells_split", wgpu, split_in(ForcedCells::Plain)),
         ("hip", hip, Tuning::default()),
         ("hip_dp4a", hip, Tuning { scan: Some(ScanKernel::Dp4a), ..small.clone() }),
@@ -155,10 +158,16 @@ fn is_slow_in_software(setup: &str, case: &str) -> bool {
         "rows_sorted_either_way",
         "a_query_that_overflows_is_scanned_again",
     ];
+    let is_tour = case.starts_with("a_short_tour");
     match setup {
+        "wgpu_split" | "wgpu_poorest" if is_in(first_pass::CASES) => !is_tour,
         "wgpu_split" => !staging.contains(&case),
-        "wgpu_cells" | "wgpu_centred" => !staging.contains(&case) && !is_in(cells::CASES),
+        "wgpu_cells" | "wgpu_centred" => {
+            !staging.contains(&case) && !is_in(cells::CASES) && !is_in(cell_bounds::CASES)
+        }
         "wgpu_cells_split" => !falling_back[..2].contains(&case) && !case.starts_with("sealing_"),
+        "wgpu_cells_first_pass" => !cells::CASES[..2].iter().any(|own| own.0 == case) && !is_tour,
+        "wgpu_centred_split" => !falling_back[..2].contains(&case) && !case.starts_with("tight_clusters"),
         "wgpu_split_fallback" => !falling_back[..4].contains(&case),
         "wgpu_poorest" => [worker::CASES, writes::CASES].into_iter().any(is_in) || thorough.contains(&case),
         "wgpu_fallback" => !falling_back.contains(&case),
@@ -197,6 +206,7 @@ fn main() -> ExitCode {
         }
         let everywhere = [exactness::CASES, filters::CASES, pooling::CASES, writes::CASES, worker::CASES];
         let sealed = if name.contains("cells") || name.contains("centred") { cells::CASES } else { &[] };
+        let bounded = if sealed.is_empty() { &[] } else { cell_bounds::CASES };
         let large = if matches!(name, "cuda" | "hip" | "hip_rocblas") { scale::CASES } else { &[] };
         let own = if name == "cpu" { cpu::CASES } else { &[] };
         let split = if name.starts_with("wgpu") && !name.contains("split") { limits::CASES } else { &[] };
@@ -204,11 +214,12 @@ fn main() -> ExitCode {
         let long =
             if matches!(name, "cuda_mma" | "cuda_wgmma" | "cuda_oldest") { long_scans::CASES } else { &[] };
         let narrow =
-            if name.starts_with("wgpu") || name.ends_with("fallback") { &[] } else { first_pass::CASES };
+            if name.ends_with("fallback") || name.contains("centred") { &[] } else { first_pass::CASES };
         for &(case, run) in everywhere
             .into_iter()
             .flatten()
             .chain(sealed)
+            .chain(bounded)
             .chain(tiered)
             .chain(own)
             .chain(large)
