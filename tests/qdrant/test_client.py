@@ -358,7 +358,6 @@ def test_whatever_would_change_results_is_refused_by_name(client, line):
         "multivectors": {"query": [[1.0, 0.0], [0.0, 1.0]]},
         "shard_key": {"shard_key_selector": "eu"},
         "prefix": {"query_filter": prefix},
-        "corpus": {"search_params": m.SearchParams(idf=m.IdfCorpusParams(corpus=matching("n", 1)))},
     }
     for word, options in queries.items():
         with refused(400, word):
@@ -374,15 +373,13 @@ def test_whatever_would_change_results_is_refused_by_name(client, line):
     for word, options in definitions.items():
         with refused(400, word):
             client.create_collection("refused", **options)
-    with refused(400, "tokenizer"):
-        client.create_payload_index(line, "a", m.TextIndexParams(type="text", tokenizer="prefix"))
     with refused("call", "snapshots"):
         client.create_snapshot(line)
     with refused("call", "distance matrices"):
         client.search_matrix_pairs(line)
 
 
-def test_documents_are_not_embedded(server, transport, line):
+def test_other_models_than_bm25_are_refused(server, transport, line):
     client = server.client(transport, cloud_inference=True)
     document = m.Document(text="a", model="b")
     with refused(400, "inference"):

@@ -33,7 +33,7 @@ pub use read::points::{Detail, Hits, Outcome, Points};
 pub use read::pool::{Bag, BagShape, Missing, Pool, PoolMode, Pooled};
 pub use read::projection::Projection;
 pub use read::query::{Dialect, Lookup, Query, QueryRequest};
-pub use read::rank::{Example, Facet, Grouping, Groups, OrderBy, Rank, Strategy};
+pub use read::rank::{Bm25, Example, Facet, Grouping, Groups, OrderBy, Rank, Strategy, TextRank};
 pub use read::scroll::{Cursor, Page, Scroll};
 pub use schema::name::{check_field_name, check_name};
 pub use schema::{DEFAULT_FIELD, DenseField, FieldId, Metric, NamedField, Schema, SparseField, Storage};

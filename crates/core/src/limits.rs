@@ -50,6 +50,10 @@ pub const FILTER_VALUES_MAX: usize = 262_144;
 pub const FILTER_CORNERS_MAX: usize = 4096;
 pub const FILTER_KEY_BYTES_MAX: usize = 1024;
 pub const FILTER_TEXT_BYTES_MAX: usize = 4096;
+/// The text that a query ranks by.
+pub const QUERY_TEXT_BYTES_MAX: usize = 64 << 10;
+/// Declared payload indexes in one collection.
+pub const PAYLOAD_INDEXES_MAX: usize = 100;
 /// Ids in one `sum` or `mean` bag, and in one `like`.
 pub const BAG_IDS_MAX: usize = 65_536;
 /// Rows that the queries of one request rank: their hits, and those that `offset` passes over.

@@ -32,5 +32,8 @@ pub use engine::{Engine, EngineStats};
 pub use error::{Deadline, EngineError, Result};
 pub use queue::Write;
 pub use read::ValueColumn;
+pub use truenear_payload::{IndexKind, PayloadIndex};
 pub use truenear_store as store;
 pub use truenear_table as table;
+pub use truenear_text as text;
+pub use view::declared::index_of_entry;

@@ -18,6 +18,8 @@ pub enum IndexError {
     TooLarge,
     #[error("a filter's column was lost while it was lowered")]
     ColumnLost,
+    #[error("ranking by text needs an index, which does not fit in {bytes_max} bytes (--filter-memory)")]
+    TextFull { bytes_max: usize },
     #[error("sparse vectors have no room for {wanted_bytes} more bytes; the limit is {bytes_max}")]
     SparseFull { wanted_bytes: usize, bytes_max: usize },
 }
@@ -29,7 +31,7 @@ impl IndexError {
             Self::Deadline => Code::DeadlineExceeded,
             Self::TooLarge => Code::LimitExceeded,
             Self::ColumnLost => Code::Internal,
-            Self::SparseFull { .. } => Code::MemoryFull,
+            Self::TextFull { .. } | Self::SparseFull { .. } => Code::MemoryFull,
         }
     }
 }

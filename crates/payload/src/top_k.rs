@@ -2,18 +2,20 @@
 
 use truenear_device::Hit;
 
-/// Keeps the highest scores, and of equal ones the lowest ordinals. It holds at most twice k.
-pub struct TopK {
+/// Keeps the highest scores, and of equal ones the lowest ties, such as ordinals. It holds at most twice k.
+pub struct TopK<T = u64> {
     k: usize,
     /// No lower score can be among the best.
     lowest: f32,
-    kept: Vec<(Hit, u64)>,
+    kept: Vec<(Hit, T)>,
+    /// Whether `lowest` takes all of `kept` into account.
+    is_tight: bool,
 }
 
-impl TopK {
+impl<T: Ord> TopK<T> {
     /// With a `threshold`, only scores that reach it count.
     pub fn new(k: usize, threshold: Option<f32>) -> Self {
-        Self { k, lowest: threshold.unwrap_or(f32::NEG_INFINITY), kept: Vec::new() }
+        Self { k, lowest: threshold.unwrap_or(f32::NEG_INFINITY), kept: Vec::new(), is_tight: true }
     }
 
     #[inline]
@@ -21,18 +23,30 @@ impl TopK {
         score >= self.lowest
     }
 
-    pub fn offer(&mut self, hit: Hit, ordinal: u64) {
+    /// No lower score can be among the best.
+    pub fn lowest(&mut self) -> f32 {
+        if !self.is_tight && self.kept.len() >= self.k {
+            if let Some(last) = self.k.checked_sub(1) {
+                self.lowest = self.kept.select_nth_unstable_by(last, order).1.0.score;
+            }
+            self.kept.truncate(self.k);
+            self.is_tight = true;
+        }
+        self.lowest
+    }
+
+    pub fn offer(&mut self, hit: Hit, tie: T) {
         if self.wants(hit.score) {
-            self.kept.push((hit, ordinal));
+            self.kept.push((hit, tie));
+            self.is_tight = false;
             if self.kept.len() > 2 * self.k {
-                self.lowest = self.kept.select_nth_unstable_by(self.k, order).1.0.score;
-                self.kept.truncate(self.k);
+                self.lowest();
             }
         }
     }
 
     pub fn merge(mut self, other: Self) -> Self {
-        other.kept.into_iter().for_each(|(hit, ordinal)| self.offer(hit, ordinal));
+        other.kept.into_iter().for_each(|(hit, tie)| self.offer(hit, tie));
         self
     }
 
@@ -43,6 +57,6 @@ impl TopK {
     }
 }
 
-fn order((a, a_tie): &(Hit, u64), (b, b_tie): &(Hit, u64)) -> std::cmp::Ordering {
+fn order<T: Ord>((a, a_tie): &(Hit, T), (b, b_tie): &(Hit, T)) -> std::cmp::Ordering {
     b.score.total_cmp(&a.score).then(a_tie.cmp(b_tie))
 }

@@ -16,6 +16,7 @@ use crate::{ApiError, ErrorReport, Result};
 macro_rules! query_of {
     ($message:ident, $rank:expr, $with_payload:expr, $parse_filter:expr) => {
         Query {
+            corpus: None,
             rank: $rank,
             prefetch: Vec::new(),
             lookup_from: None,

@@ -86,6 +86,7 @@ macro_rules! with_search_options {
             fn into_query(self, rank: Rank, filters: &mut BatchFilters) -> Result<Query> {
                 let default = Query::default();
                 Ok(Query {
+                    corpus: None,
                     rank,
                     prefetch: Vec::new(),
                     lookup_from: None,

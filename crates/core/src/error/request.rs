@@ -137,6 +137,8 @@ pub enum RequestError {
     TooLarge { what: &'static str, actual: u64, limit: u64 },
     #[error("there are {actual} {what} for {expected} {of}")]
     Count { what: &'static str, actual: usize, of: &'static str, expected: usize },
+    #[error("{what} cannot be used: {problem}")]
+    Unusable { what: &'static str, problem: String },
     /// A rule that needs no figures to state.
     #[error("{item} {rule}")]
     Rule { item: Item, rule: &'static str },
@@ -172,7 +174,7 @@ impl RequestError {
             Self::Payload { fault: PayloadFault::TooDeep, .. } => Code::LimitExceeded,
             Self::Payload { .. } => Code::InvalidPayload,
             Self::Count { .. } | Self::Rule { .. } | Self::SetAndUnset { .. } => Code::InvalidRequest,
-            Self::TooFewVectors { .. } => Code::InvalidRequest,
+            Self::TooFewVectors { .. } | Self::Unusable { .. } => Code::InvalidRequest,
             Self::PointNotFound { .. } | Self::VectorNotFound { .. } => Code::PointNotFound,
             Self::PointExists { .. } | Self::PointRepeated { .. } => Code::PointExists,
         }

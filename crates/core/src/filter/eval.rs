@@ -1,6 +1,6 @@
 //! What a filter means, one payload at a time.
 
-use super::{Condition, FieldCondition, Filter, Json, Number, Test, TextQuery};
+use super::{Condition, FieldCondition, Filter, Json, Number, Test};
 
 impl Filter {
     /// Tests one object, as `nested` does. An object has no id and no vector, so conditions on those fail.
@@ -29,9 +29,7 @@ impl FieldCondition {
             Test::Except(terms) => {
                 any(&|value| !value.is_null() && value.as_term().is_none_or(|term| !terms.contains(&term)))
             }
-            Test::Text(query) => {
-                any(&|value| value.as_text().is_some_and(|text| query.matches_folded(&TextQuery::fold(text))))
-            }
+            Test::Text(query) => any(&|value| value.as_text().is_some_and(|text| query.matches(text))),
             Test::Range(range) => {
                 any(&|value| value.as_number().is_some_and(|number| range.contains(number)))
             }

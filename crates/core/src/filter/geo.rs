@@ -10,8 +10,8 @@ const EARTH_RADIUS_METRES: f64 = 6_371_008.8;
 /// A latitude and a longitude, in degrees.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct GeoPoint {
-    pub(super) lat: f64,
-    pub(super) lon: f64,
+    pub lat: f64,
+    pub lon: f64,
 }
 
 // Neither the constructor nor JSON admits a NaN.
@@ -59,7 +59,52 @@ pub enum GeoShape {
     },
 }
 
+/// Degrees, with their ends. It crosses the 180th meridian if `west` is above `east`.
+#[derive(Debug, Clone, Copy)]
+pub struct GeoBounds {
+    pub south: f64,
+    pub north: f64,
+    pub west: f64,
+    pub east: f64,
+}
+
 impl GeoShape {
+    /// Every place that it contains, of those within ±90 and ±180, is within these.
+    pub fn bounds(&self) -> GeoBounds {
+        match self {
+            Self::Box { top_left, bottom_right } => GeoBounds {
+                south: bottom_right.lat,
+                north: top_left.lat,
+                west: top_left.lon,
+                east: bottom_right.lon,
+            },
+            Self::Circle { center, radius_metres } => {
+                // The margin is far more than the rounding of `metres_to`.
+                let reach = (radius_metres.to_f64() / EARTH_RADIUS_METRES).to_degrees() * 1.001 + 1e-6;
+                let (south, north) = (center.lat - reach, center.lat + reach);
+                if south <= -90.0 || north >= 90.0 {
+                    return GeoBounds { south, north, west: -180.0, east: 180.0 };
+                }
+                let sine = reach.to_radians().sin() / center.lat.to_radians().cos();
+                let width = sine.min(1.0).asin().to_degrees();
+                let wrapped = |lon: f64| (lon + 180.0).rem_euclid(360.0) - 180.0;
+                GeoBounds {
+                    south,
+                    north,
+                    west: wrapped(center.lon - width),
+                    east: wrapped(center.lon + width),
+                }
+            }
+            Self::Polygon { exterior, .. } => {
+                let span = |of: fn(&GeoPoint) -> f64| {
+                    exterior.iter().map(of).fold((180.0, -180.0), |(min, max), it| (it.min(min), it.max(max)))
+                };
+                let ((south, north), (west, east)) = (span(|point| point.lat), span(|point| point.lon));
+                GeoBounds { south, north, west, east }
+            }
+        }
+    }
+
     pub fn contains(&self, point: GeoPoint) -> bool {
         match self {
             Self::Box { top_left, bottom_right } => {

@@ -34,6 +34,12 @@ impl Key {
         &self.0
     }
 
+    /// The key that leads to `inner` in each object of the array here, as `nested` does.
+    pub fn nesting(&self, inner: &Self) -> Self {
+        let steps = self.0.strip_suffix(&[Step::EachElement]).unwrap_or(&self.0);
+        Self([steps, &[Step::EachElement], &inner.0].concat().into())
+    }
+
     /// The top-level field that the key starts from.
     pub fn root(&self) -> &str {
         if let Some(Step::Field(name)) = self.0.first() { name } else { "" }
@@ -80,6 +86,23 @@ impl Key {
             }
             false
         });
+    }
+}
+
+/// As [`Key::parse`] reads it.
+impl std::fmt::Display for Key {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.iter().enumerate().try_for_each(|(at, step)| {
+            let dot = if at == 0 { "" } else { "." };
+            match step {
+                Step::Field(name) if name.is_empty() || name.contains(['.', '[', ']']) => {
+                    write!(f, "{dot}\"{name}\"")
+                }
+                Step::Field(name) => write!(f, "{dot}{name}"),
+                Step::Element(at) => write!(f, "[{at}]"),
+                Step::EachElement => write!(f, "[]"),
+            }
+        })
     }
 }
 

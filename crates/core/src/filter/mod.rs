@@ -14,11 +14,11 @@ pub(crate) mod predicate;
 mod size;
 #[cfg(test)]
 mod tests;
-mod text;
+pub mod text;
 
 pub use datetime::Datetime;
 pub use error::FilterError;
-pub use geo::{GeoPoint, GeoShape};
+pub use geo::{GeoBounds, GeoPoint, GeoShape};
 pub use json::Json;
 pub use key::{Key, Step};
 pub use number::{Number, Range};

@@ -23,6 +23,8 @@ pub struct Query {
     pub offset: u64,
     /// Applies before selection, and to the prefetches too.
     pub filter: Option<Arc<Filter>>,
+    /// The points among which the rarity of terms and the mean length of texts are counted. By default, all.
+    pub corpus: Option<Arc<Filter>>,
     /// Points to leave out, in the same way. Unknown ids are ignored.
     pub exclude: Ids,
     /// The worst score to keep: the lowest similarity, or the greatest distance.
@@ -48,6 +50,7 @@ impl Default for Query {
             k: 10,
             offset: 0,
             filter: None,
+            corpus: None,
             exclude: Ids::default(),
             threshold: None,
             with_payload: true,

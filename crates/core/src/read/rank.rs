@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::points::Hits;
 use super::pool::Bag;
 use crate::filter::{Key, Number, Term};
-use crate::limits::EXAMPLES_MAX;
+use crate::limits::{EXAMPLES_MAX, QUERY_TEXT_BYTES_MAX};
 use crate::{Filter, PointId, RequestError, SparseVector};
 
 #[derive(Debug, Clone, Default)]
@@ -44,6 +44,7 @@ pub enum Rank {
     /// Sums the prefetches' scores, each scaled so that three deviations about its mean span 0 to 1.
     /// Distances are negated first, so that the nearest point gets the most.
     Dbsf,
+    Text(TextRank),
     OrderBy(OrderBy),
     Random,
 }
@@ -87,6 +88,10 @@ impl Rank {
             }
             Self::Rrf { weights: Some(weights), .. } => {
                 RequestError::check_count((weights.len(), "weights"), (prefetches, "prefetches"))
+            }
+            Self::Text(TextRank { text, bm25, .. }) => {
+                RequestError::check_size("the query's text", text.len(), QUERY_TEXT_BYTES_MAX)?;
+                bm25.check()
             }
             Self::Mmr { diversity, .. } if !(0.0..=1.0).contains(diversity) => {
                 refuse("diversity", "must be from 0 to 1")
@@ -138,6 +143,51 @@ pub enum Strategy {
     BestScore,
     /// The similarities to the positives, less those to the negatives.
     SumScores,
+}
+
+/// Ranks by BM25 the points whose strings under a key have one of the text's words. Equal scores go by id.
+#[derive(Debug, Clone)]
+pub struct TextRank {
+    pub key: Key,
+    pub text: String,
+    pub bm25: Bm25,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Bm25 {
+    /// How slowly the repeats of a word stop adding to the score.
+    pub k: f64,
+    /// How much a long text is marked down.
+    pub b: f64,
+}
+
+impl Default for Bm25 {
+    fn default() -> Self {
+        Self::with(None, None)
+    }
+}
+
+impl Bm25 {
+    /// What is not given has its usual value.
+    pub fn with(k: Option<f64>, b: Option<f64>) -> Self {
+        Self { k: k.unwrap_or(1.2), b: b.unwrap_or(0.75) }
+    }
+
+    pub fn check(self) -> Result<(), RequestError> {
+        if !(0.0..=1e6).contains(&self.k) {
+            return Err(RequestError::rule("k", "of BM25 must be from 0 to 1,000,000"));
+        }
+        if !(0.0..=1.0).contains(&self.b) {
+            return Err(RequestError::rule("b", "of BM25 must be from 0 to 1"));
+        }
+        Ok(())
+    }
+
+    /// The weight of a word that comes `count` times in a text that is `relative_len` times as long as the mean.
+    #[inline]
+    pub fn weight(self, count: f64, relative_len: f64) -> f64 {
+        count * (self.k + 1.0) / (count + self.k * (1.0 - self.b + self.b * relative_len))
+    }
 }
 
 /// Orders by the numbers and datetimes under a key. A point comes once for each distinct value that it

@@ -1,6 +1,7 @@
 //! Which collections and aliases there are: loading them, and the changes that add and remove them.
 
 mod aliases;
+mod indexes;
 mod settings;
 
 use std::io::Read;
@@ -167,6 +168,7 @@ impl Catalogue {
         self.shared.jobs.stop();
         self.shared.sealing.stop();
         self.shared.maintenance.stop();
+        collections.iter().for_each(|collection| drop(collection.save_columns()));
         collections.iter().for_each(|collection| collection.close(EngineError::ShuttingDown));
         *self.shared.names.write() = Default::default();
         drop(store);

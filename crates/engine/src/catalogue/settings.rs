@@ -41,6 +41,8 @@ impl Collection {
                 check(settings)?;
                 writer.log.set_settings(settings)?;
                 writer.publish(&state);
+                drop(writer);
+                state.prepare_columns(&[]);
             }
             Ok(edited.map(drop))
         })

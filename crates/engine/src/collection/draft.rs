@@ -33,6 +33,8 @@ pub struct Draft {
     pub tables: Vec<MultiDeviceTable>,
     /// No label below this one is free.
     pub first_free: Label,
+    /// The settings that the view's declared indexes were read from.
+    pub settings: Arc<str>,
     payload_bytes: u64,
     /// The most points held since the last trim.
     peak_count: usize,
@@ -58,8 +60,9 @@ impl Draft {
             id_table_bytes: 0,
             scope: None,
             recall: Default::default(),
+            declared: Arc::default(),
         };
-        Self { view, tables, first_free: 0, payload_bytes: 0, peak_count: 0 }
+        Self { view, tables, first_free: 0, settings: Arc::default(), payload_bytes: 0, peak_count: 0 }
     }
 
     /// The place in the schema of a dense field that validation has accepted.

@@ -2,6 +2,7 @@
 //!
 //! The modules above this one add the handle's reads, queries, writes and jobs.
 
+mod columns;
 pub(crate) mod draft;
 mod info;
 mod pin;
@@ -21,6 +22,7 @@ pub(crate) use self::writer::Writer;
 use crate::Result;
 use crate::access::{Caller, Rights, Scope};
 use crate::jobs::{Job, JobInfo, JobKind, JobOutput};
+use crate::view::View;
 
 /// One caller's handle to a collection. Once that is dropped, or the engine shuts down, its requests fail.
 #[derive(Clone)]
@@ -70,11 +72,13 @@ impl Collection {
             return self.0.info();
         }
         let (name, schema) = (self.name(), self.schema().clone());
-        offload(usize::MAX, || match self.blocking_view() {
-            Ok(view) => CollectionInfo {
+        let counted =
+            |view: Arc<View>| Ok((view.count_passing(&view.in_scope(Predicate::Const(true)))?, view));
+        offload(usize::MAX, || match self.blocking_view().and_then(counted) {
+            Ok((count, view)) => CollectionInfo {
                 name: name.to_owned(),
                 schema,
-                count: view.count_passing(&view.in_scope(Predicate::Const(true))),
+                count,
                 sequence: view.sequence,
                 ..CollectionInfo::default()
             },

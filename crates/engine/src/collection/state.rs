@@ -10,6 +10,7 @@ use truenear_core::{Filter, NamedField, Predicate, RequestError, Schema, cost_of
 use truenear_payload::{FilterIndex, NamedLabels};
 use truenear_store as store;
 
+use super::columns::SavedColumn;
 use super::{CollectionInfo, Shared, Writer};
 use crate::ids::IdTable;
 use crate::queue::WriteQueue;
@@ -41,6 +42,8 @@ pub(crate) struct State {
     /// Held only to clone or swap a pointer, so that no search waits for a writer here.
     published: RwLock<Result<Published>>,
     pub filter_index: FilterIndex<View>,
+    /// The store's list of the columns in use, if that is known.
+    pub(super) saved_columns: Mutex<Option<Vec<SavedColumn>>>,
     lowerings: Arc<Semaphore>,
     /// By field, the id of the latest job that builds or removes its IVF index.
     pub index_jobs: Mutex<BTreeMap<usize, String>>,
@@ -54,6 +57,7 @@ impl State {
             name: name.to_owned(),
             schema: writer.draft.view.schema.clone(),
             filter_index: FilterIndex::new(&shared.filter_budget),
+            saved_columns: Mutex::default(),
             shared,
             queue: WriteQueue::default(),
             writer: Mutex::new(Ok(writer)),

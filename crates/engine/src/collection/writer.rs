@@ -9,6 +9,7 @@ use truenear_store as store;
 use super::State;
 use super::draft::Draft;
 use crate::ids::IdTable;
+use crate::view::declared::declared_in;
 
 pub struct Writer {
     pub draft: Draft,
@@ -40,7 +41,11 @@ impl Writer {
     }
 
     fn refresh(&mut self, collection: &State) {
-        let Draft { view, tables, .. } = &mut self.draft;
+        let Draft { view, tables, settings, .. } = &mut self.draft;
+        if *settings != self.log.settings() {
+            *settings = self.log.settings();
+            view.declared = Arc::new(declared_in(settings));
+        }
         view.payloads = self.log.payloads();
         view.recall.follow(self.log.settings());
         view.fields

@@ -139,6 +139,7 @@ impl State {
         let advance = |share: f32| job.advance(REWRITTEN * share);
         let freed_bytes = if has_garbage { self.compact_disk(Goal::Erasure, advance)? } else { 0 };
         self.filter_index.drop_versions_before(sequence);
+        self.save_columns()?;
         let is_done = self.log()?.remove_leftovers()?;
         self.retrain_indexes(job, REWRITTEN..1.0)?;
         if !is_done {

@@ -27,12 +27,14 @@ const BACK_OFF: Duration = Duration::from_secs(30);
 
 /// How often the tiers are balanced, since a collection goes idle or comes into use with no write.
 const BALANCE_EVERY: Duration = Duration::from_secs(1);
+/// How often the lists of the payload columns in use are saved, if they have changed.
+const SAVE_COLUMNS_EVERY: Duration = Duration::from_secs(2);
 
 impl Shared {
     pub fn start_maintenance(self: &Arc<Self>) -> Result<()> {
         let shared = self.clone();
         self.maintenance.start(move || {
-            let mut balance_at = Instant::now();
+            let (mut balance_at, mut saved_at) = (Instant::now(), Instant::now());
             while let Some((asked, urgent)) =
                 shared.maintenance.next(balance_at.saturating_duration_since(Instant::now()))
             {
@@ -43,6 +45,11 @@ impl Shared {
                 if balance_at <= Instant::now() {
                     let rest = shared.background_balance();
                     balance_at = Instant::now() + rest;
+                }
+                if saved_at.elapsed() >= SAVE_COLUMNS_EVERY {
+                    // A list that is not saved now is tried again next time.
+                    shared.open_collections().iter().for_each(|collection| drop(collection.save_columns()));
+                    saved_at = Instant::now();
                 }
             }
         })

@@ -20,7 +20,7 @@ impl Chosen {
     pub fn new(view: &View, field: usize, filter: Predicate, limit: usize, seed: u64) -> Result<Self> {
         let field = &view.fields[field];
         let mut labels =
-            view.labels_passing(&Predicate::All(vec![Predicate::Bit(field.present.clone()), filter]));
+            view.labels_passing(&Predicate::All(vec![Predicate::Bit(field.present.clone()), filter]))?;
         let matches = labels.len();
         if matches > limit {
             let draw = |label| {

@@ -75,10 +75,10 @@ impl<'a> ExampleReader<'a> {
     /// `query` is the place of the stage's query in the request, for errors.
     pub async fn method(&mut self, mut stage: Unresolved, query: usize) -> Result<Method> {
         Ok(match std::mem::take(&mut stage.rank) {
-            Rank::ById => Method::ById,
             Rank::Random => Method::Random,
             Rank::OrderBy(order) => Method::OrderBy(order),
             Rank::Rrf { k, weights } => Method::Rrf { k, weights },
+            Rank::Text(text) => Method::Text(Box::new(text)),
             Rank::Dbsf => Method::Dbsf,
             Rank::Nearest(target) => {
                 let (field, mut vectors) = self.vectors(vec![target], &stage, query).await?;
@@ -96,8 +96,8 @@ impl<'a> ExampleReader<'a> {
                 let cost = vectors.iter().map(Vector::bytes).sum::<usize>() / 2;
                 offload(cost, || recommend_method(field, vectors, positives, strategy, query))?
             }
-            Rank::Like(_) | Rank::Row(_) | Rank::EachRow | Rank::Each(_) => {
-                return Err(EngineError::Internal("a plain search was left unplanned"));
+            Rank::ById | Rank::Like(_) | Rank::Row(_) | Rank::EachRow | Rank::Each(_) => {
+                return Err(EngineError::Internal("a rank without examples was left unplanned"));
             }
         })
     }

@@ -4,11 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use truenear_core::limits::RANK_MAX;
-use truenear_core::{DenseField, Label, OrderBy, Predicate};
+use truenear_core::{DenseField, Label, OrderBy, Predicate, TextRank};
+use truenear_payload::Search;
 use truenear_table::{Bag, Row};
 
 use super::stages::Recommendation;
 use super::vectors::{Field, Vector};
+use crate::Deadline;
 
 #[derive(Clone, Default)]
 pub struct Node {
@@ -23,6 +25,8 @@ pub struct Node {
     pub method: Method,
     /// Its own filter and those of its ancestors, less the points that the query leaves out.
     pub filter: Option<Arc<Predicate>>,
+    /// The points among which the rarity of terms is counted, if not all.
+    pub corpus: Option<Arc<Predicate>>,
     /// Rows that a plain dense search leaves out. A device applies them more cheaply than a filter.
     pub exclude: Option<Arc<[Row]>>,
     /// The worst score to keep, inclusive.
@@ -35,12 +39,13 @@ pub struct Node {
 }
 
 /// How a node ranks. It is a [`Rank`](truenear_core::Rank) whose examples have become vectors.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub enum Method {
-    #[default]
-    ById,
+    /// With the labels of some of the lowest ids, in their order.
+    ById(Arc<[Label]>),
     Random,
     OrderBy(OrderBy),
+    Text(Box<TextRank>),
     Rrf {
         k: u32,
         weights: Option<Vec<f32>>,
@@ -66,6 +71,12 @@ pub enum Target {
     Bag(Box<Bag>),
     /// Rows of the request's matrix. Each is a query with a result of its own.
     Rows(Range<usize>),
+}
+
+impl Default for Method {
+    fn default() -> Self {
+        Self::ById(Arc::default())
+    }
 }
 
 impl Method {
@@ -100,8 +111,21 @@ impl Node {
 
     /// The same node, with a plain search for `vector` as its method.
     pub fn searching(&self, field: Field, vector: &Vector, limit: usize, threshold: Option<f32>) -> Self {
-        let (filter, exclude) = (self.filter.clone(), self.exclude.clone());
-        Self { method: Method::nearest(field, vector.clone()), filter, exclude, threshold, limit, ..*self }
+        let (filter, corpus, exclude) = (self.filter.clone(), self.corpus.clone(), self.exclude.clone());
+        Self {
+            method: Method::nearest(field, vector.clone()),
+            filter,
+            corpus,
+            exclude,
+            threshold,
+            limit,
+            ..*self
+        }
+    }
+
+    /// What it asks of an index on the host.
+    pub fn host_search(&self, deadline: Deadline) -> Search<'_> {
+        Search { filter: self.filter.as_deref(), threshold: self.threshold, k: self.k(), deadline }
     }
 
     /// Keeps it to the points that also pass `filter`.

@@ -9,8 +9,8 @@ use hashbrown::HashMap;
 use rayon::prelude::*;
 use truenear_core::limits::{EXCLUDED_IN_REQUEST_MAX, HITS_MAX, QUERIES_MAX, STAGES_MAX};
 use truenear_core::{
-    Bag, Detail, Dialect, Example, Filter, INLINE_COST_MAX, Item, Label, Missing, NamedField, Outcome, Query,
-    QueryRequest, Rank, RequestError, Storage, cost_of_ids, offload,
+    Bag, Detail, Dialect, Example, Filter, INLINE_COST_MAX, Item, Label, Missing, NamedField, Outcome,
+    PointId, Query, QueryRequest, Rank, RequestError, Storage, cost_of_ids, offload,
 };
 use truenear_payload::NamedLabels;
 use truenear_table::{self as table, Row};
@@ -24,6 +24,7 @@ use crate::collection::{FILTER_COST, State};
 use crate::error::check_deadline;
 use crate::ids::{IdTable, ScopedIds};
 use crate::read::rows::{Locator, SERIAL_IDS_MAX, divisor};
+use crate::read::scroll::look_ahead;
 use crate::view::View;
 use crate::{Collection, Deadline, Result};
 
@@ -40,8 +41,8 @@ struct Remaining {
     /// The distinct filters, with the labels of the ids that they name.
     filters: Vec<Arc<Filter>>,
     named: NamedLabels,
-    /// For each node, the place of its own filter in `filters`.
-    filter_of: Vec<Option<usize>>,
+    /// For each node, the places in `filters` of its own filter and of its corpus.
+    filter_of: Vec<[Option<usize>; 2]>,
     /// By node.
     unresolved: Vec<(usize, Unresolved)>,
 }
@@ -64,13 +65,14 @@ pub async fn plan(collection: &Collection, request: QueryRequest, deadline: Dead
     if !filters.is_empty() {
         predicates.extend(state.lower(&run.view, filters, named, deadline).await?.into_iter().map(Arc::new));
     }
-    for (id, filter) in filter_of.into_iter().enumerate() {
+    for (id, [filter, corpus]) in filter_of.into_iter().enumerate() {
         let inherited = nodes[id].parent.and_then(|parent| nodes[parent].filter.clone());
         nodes[id].narrow(inherited);
         // A lowered filter includes the scope, and a prefetch has inherited it.
         let scope = || run.view.scope.clone().filter(|_| nodes[id].parent.is_none());
         let own = filter.map(|at| predicates[at].clone()).or_else(scope);
         nodes[id].narrow(own);
+        nodes[id].corpus = corpus.map(|at| predicates[at].clone()).or_else(|| run.view.scope.clone());
     }
 
     let mut reader = ExampleReader::new(state, run.view.clone(), deadline);
@@ -103,19 +105,26 @@ fn planning_cost(request: &QueryRequest) -> (usize, bool) {
     });
     let mut ids = 0;
     for stage in request.queries.iter().flat_map(Query::stages) {
-        ids += stage.exclude.len() + copied_exclusions(stage);
+        ids += stage.exclude.len() + copied_exclusions(stage) + listed_ids(request.queries.len(), stage);
         for rank in stage.rank.parts() {
             cost += cost_of_ids(1);
             ids +=
                 rank.examples().filter_map(Example::id).count() + usize::from(matches!(rank, Rank::Like(_)));
         }
-        if let Some(filter) = &stage.filter {
+        for filter in stage.filter.iter().chain(&stage.corpus) {
             cost += FILTER_COST;
             // Counting the ids of very many filters would itself take too long here.
             ids += if cost > INLINE_COST_MAX { 1 } else { filter.ids().take(SERIAL_IDS_MAX).count() };
         }
     }
     (cost + cost_of_ids(ids), ids > 0)
+}
+
+/// The lowest ids that a stage with no rank reads ahead. The queries of a request share what one may read.
+fn listed_ids(queries: usize, stage: &Query) -> usize {
+    let wanted =
+        || look_ahead(saturated(stage.offset.saturating_add(stage.k))).min(look_ahead(usize::MAX) / queries);
+    if let Rank::ById = stage.rank { wanted() } else { 0 }
 }
 
 /// Each `like` leaves out its own points, and takes its own copy of an `exclude` that it shares.
@@ -178,6 +187,7 @@ fn resolve(
         state,
         view: &view,
         ids,
+        queries: queries.len(),
         plan,
         remaining: Remaining::default(),
         filter_places: HashMap::new(),
@@ -209,6 +219,8 @@ struct Planner<'a> {
     state: &'a Arc<State>,
     view: &'a View,
     ids: ScopedIds<'a>,
+    /// The number of queries in the request.
+    queries: usize,
     plan: Plan,
     remaining: Remaining,
     /// The place in `remaining.filters` of the filter at each address.
@@ -298,7 +310,12 @@ impl<'a> Planner<'a> {
             .as_ref()
             .map(|lookup| self.collection.sibling(&lookup.collection))
             .transpose()?;
+        let listed = listed_ids(self.queries, stage);
         match std::mem::take(&mut stage.rank) {
+            Rank::ById => {
+                let lowest = self.ids.candidates_from(&PointId::Int(0)).take(listed).collect();
+                self.push(Node { method: Method::ById(lowest), ..node }, stage);
+            }
             Rank::Each(ranks) => {
                 let field = state.field(&stage.field)?;
                 for (rank, query) in ranks.into_iter().zip(query..) {
@@ -330,13 +347,13 @@ impl<'a> Planner<'a> {
 
     fn push(&mut self, node: Node, stage: &Query) {
         let filters = &mut self.remaining.filters;
-        let place = stage.filter.as_ref().map(|filter| {
+        let mut place = |filter: &Arc<Filter>| {
             *self.filter_places.entry(Arc::as_ptr(filter).addr()).or_insert_with(|| {
                 filters.push(filter.clone());
                 filters.len() - 1
             })
-        });
-        self.remaining.filter_of.push(place);
+        };
+        self.remaining.filter_of.push([&stage.filter, &stage.corpus].map(|it| it.as_ref().map(&mut place)));
         self.plan.nodes.push(Node { id: self.plan.nodes.len(), ..node });
     }
 

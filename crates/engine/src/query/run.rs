@@ -185,11 +185,27 @@ impl Run {
             Method::Recommend(recommendation) => self.recommend(recommendation, node).await?.into(),
             Method::Rrf { k, weights } => self.fuse_ranks(node, &inputs, *k, weights.as_deref()).into(),
             Method::Dbsf => self.fuse_scores(node, &inputs).into(),
-            Method::ById => self.on_host(move |view, _| Ok(stages::by_id(view, &owned))).await?,
-            Method::Random => self.on_host(move |view, _| Ok(stages::at_random(view, &owned))).await?,
+            Method::ById(lowest) => {
+                let lowest = lowest.clone();
+                self.on_host(move |view, _| stages::by_id(view, &owned, &lowest)).await?
+            }
+            Method::Random => self.on_host(move |view, _| stages::at_random(view, &owned)).await?,
             Method::OrderBy(order) => {
-                let order = order.clone();
-                self.on_host(move |view, deadline| stages::by_value(view, &owned, &order, deadline)).await?
+                let (state, order) = (self.state.clone(), order.clone());
+                self.on_host(move |view, deadline| stages::by_value(&state, view, &owned, &order, deadline))
+                    .await?
+            }
+            Method::Text(text) => {
+                let (state, text) = (self.state.clone(), text.clone());
+                let ranking = self.on_host(move |view, deadline| {
+                    state.filter_index.rank_text(
+                        view,
+                        &text,
+                        owned.corpus.as_deref(),
+                        owned.host_search(deadline),
+                    )
+                });
+                ranking.await?.into()
             }
         };
         self.check_rank(hits.len())?;

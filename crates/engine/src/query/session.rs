@@ -87,15 +87,16 @@ impl Collection {
     }
 }
 
-fn id_map(view: &View) -> Result<IdMap, DeviceError> {
+fn id_map(view: &View) -> Result<IdMap> {
     let texts = match view.scope.as_deref().filter(|_| view.text_id_count > 0) {
         Some(scope) => offload(cost_of_ids(view.count), || {
-            view.labels_passing(scope).into_iter().filter(|&label| view.text_id(label).is_some()).count()
-        }),
+            let has_text_id = |&label: &_| view.text_id(label).is_some();
+            view.labels_passing(scope).map(|labels| labels.into_iter().filter(has_text_id).count())
+        })?,
         None => view.text_id_count,
     };
     if texts > 0 {
-        return Err(SessionError::TextIds(texts).into());
+        return Err(DeviceError::from(SessionError::TextIds(texts)).into());
     }
     Ok(view.id_offset.map_or_else(|| IdMap::Wide(view.int_ids.clone()), IdMap::Offset))
 }

@@ -40,7 +40,7 @@ impl Field {
     }
 
     /// The points that have a vector here and pass the filter, ascending. Blocks.
-    pub fn labels(self, view: &View, filter: Option<&Predicate>) -> Vec<Label> {
+    pub fn labels(self, view: &View, filter: Option<&Predicate>) -> Result<Vec<Label>> {
         let present = Predicate::Bit(self.present(view).clone());
         view.labels_passing(&Predicate::All([present].into_iter().chain(filter.cloned()).collect()))
     }

@@ -4,41 +4,61 @@ use std::cmp::Reverse;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use rayon::prelude::*;
-use truenear_core::filter::Term;
+use truenear_core::filter::{Key, Term};
 use truenear_core::limits::{FACET_VALUES_MAX, REPLY_BYTES_MAX};
-use truenear_core::{Facet, RequestError, work};
+use truenear_core::{Facet, Predicate, RequestError, work};
 
 use super::values;
 use crate::error::check_deadline;
+use crate::view::View;
 use crate::{Collection, Deadline, Result};
 
 impl Collection {
-    /// The commonest values with their exact counts, and of equally common ones the lowest first. It
-    /// reads the payload of every point that passes the filter.
+    /// The commonest values with their exact counts, and of equally common ones the lowest first.
     pub async fn facet(&self, facet: Facet, deadline: Deadline) -> Result<Vec<(Term, u64)>> {
         let Facet { key, filter, limit } = facet;
         let (view, predicate) = self.pin(filter, deadline).await?;
+        let (state, limit) = (self.0.clone(), limit.try_into().unwrap_or(usize::MAX));
         work::run(move || {
-            let total = Mutex::new(Tally::default());
-            view.labels_passing(&predicate).par_chunks(values::STEP).try_for_each(|labels| {
-                check_deadline(deadline)?;
-                let mut tally = Tally::default();
-                values::each(&view, labels, &key, |_, values| {
-                    let mut terms: Vec<_> = values.iter().filter_map(|value| value.as_term()).collect();
-                    terms.sort_unstable();
-                    terms.dedup();
-                    tally.add(terms.into_iter().map(|term| (term, 1)))
-                })?;
-                total.lock().add(tally.counts)
-            })?;
-            let mut counts: Vec<_> = total.into_inner().counts.into_iter().collect();
-            counts.par_sort_unstable_by(|a, b| (Reverse(a.1), &a.0).cmp(&(Reverse(b.1), &b.0)));
-            counts.truncate(limit.try_into().unwrap_or(usize::MAX));
-            Ok(counts)
+            let counts = match state.filter_index.facet(&view, &key, &predicate, limit, deadline)? {
+                Some(counts) => counts,
+                None => count_in_payloads(&view, &key, &predicate, limit, deadline)?,
+            };
+            check_size(counts.len(), counts.iter().map(|(term, _)| term.text_bytes()).sum()).map(|()| counts)
         })
         .await
     }
+}
+
+/// For a key whose column does not fit in memory.
+fn count_in_payloads(
+    view: &View,
+    key: &Key,
+    predicate: &Predicate,
+    limit: usize,
+    deadline: Deadline,
+) -> Result<Vec<(Term, u64)>> {
+    let total = Mutex::new(Tally::default());
+    work::map(view.labels_passing(predicate)?.chunks(values::STEP), |labels| {
+        check_deadline(deadline)?;
+        let mut tally = Tally::default();
+        values::each(view, labels, key, |_, values| {
+            let mut terms: Vec<_> = values.iter().filter_map(|value| value.as_term()).collect();
+            terms.sort_unstable();
+            terms.dedup();
+            tally.add(terms.into_iter().map(|term| (term, 1)))
+        })?;
+        total.lock().add(tally.counts)
+    })?;
+    let mut counts: Vec<_> = total.into_inner().counts.into_iter().collect();
+    counts.sort_unstable_by(|a, b| (Reverse(a.1), &a.0).cmp(&(Reverse(b.1), &b.0)));
+    counts.truncate(limit);
+    Ok(counts)
+}
+
+fn check_size(values: usize, text_bytes: usize) -> Result<()> {
+    RequestError::check_limit("the number of distinct values in the facet", values, FACET_VALUES_MAX)?;
+    Ok(RequestError::check_size("the distinct values of the facet", text_bytes, REPLY_BYTES_MAX)?)
 }
 
 #[derive(Default)]
@@ -55,11 +75,6 @@ impl Tally {
             self.text_bytes += if *total == 0 { bytes } else { 0 };
             *total += count;
         }
-        RequestError::check_limit(
-            "the number of distinct values in the facet",
-            self.counts.len(),
-            FACET_VALUES_MAX,
-        )?;
-        Ok(RequestError::check_size("the distinct values of the facet", self.text_bytes, REPLY_BYTES_MAX)?)
+        check_size(self.counts.len(), self.text_bytes)
     }
 }

@@ -47,6 +47,6 @@ impl Collection {
             return Ok(self.0.view()?.count as u64);
         }
         let (view, predicate) = self.pin(filter, deadline).await?;
-        work::run(move || Ok(view.count_passing(&predicate))).await
+        work::run(move || view.count_passing(&predicate)).await
     }
 }

@@ -15,6 +15,8 @@ use crate::{Collection, Deadline, Result};
 const LOOK_AHEAD: usize = 32;
 /// The most ids read while the id table is held.
 const LOOK_AHEAD_MAX: usize = 1 << 18;
+/// Ids that one thread compares at a time.
+const COMPARED_LEN: usize = 1 << 15;
 
 impl Collection {
     /// Each page is consistent in itself. A point that exists throughout a scroll comes exactly once.
@@ -27,7 +29,7 @@ impl Collection {
         let first = cursor.map_or(PointId::Int(0), |cursor| cursor.0);
         // One more than the page holds gives the next cursor.
         let needed = limit as usize + 1;
-        let ahead = if filter.is_some() { (needed * LOOK_AHEAD).min(LOOK_AHEAD_MAX) } else { needed };
+        let ahead = if filter.is_some() { look_ahead(needed) } else { needed };
         let from = first.clone();
         let next_labels = move |ids: ScopedIds| ids.candidates_from(&from).take(ahead).collect::<Vec<_>>();
 
@@ -38,13 +40,9 @@ impl Collection {
             Some(filter) => {
                 let (view, predicate, next) =
                     self.pin_filtered(filter, deadline, cost_of_ids(ahead), next_labels).await?;
-                work::run(move || -> Result<_> {
-                    let passing = next.iter().copied().filter(|&label| predicate.passes(label));
-                    let mut labels: Vec<_> = passing.take(needed).collect();
-                    if labels.len() < needed && next.len() == ahead {
-                        labels = lowest_passing(&view, &predicate, &first, needed);
-                    }
-                    Ok((view, labels))
+                let is_all = next.len() < ahead;
+                work::run(move || {
+                    first_passing(&view, &predicate, (&next, is_all), &first, needed).map(|it| (view, it))
                 })
                 .await?
             }
@@ -53,20 +51,42 @@ impl Collection {
     }
 }
 
-/// The `count` points with the lowest ids from `first` on, among all that pass.
-pub fn lowest_passing(view: &View, predicate: &Predicate, first: &PointId, count: usize) -> Vec<Label> {
+/// The number of ids to look at, for `count` that pass a filter.
+pub fn look_ahead(count: usize) -> usize {
+    count.saturating_mul(LOOK_AHEAD).min(LOOK_AHEAD_MAX)
+}
+
+/// The `count` points with the lowest ids from `first` on, among all that pass. `next` has the labels of the ids from
+/// there on, or unless `is_all`, of the first few. Only if too few of those pass is every point looked at.
+pub fn first_passing(
+    view: &View,
+    predicate: &Predicate,
+    (next, is_all): (&[Label], bool),
+    first: &PointId,
+    count: usize,
+) -> Result<Vec<Label>> {
+    let labels: Vec<_> = next.iter().copied().filter(|&label| predicate.passes(label)).take(count).collect();
+    if is_all || labels.len() == count {
+        return Ok(labels);
+    }
     let first = match first {
         PointId::Int(id) => (None, *id),
         PointId::Text(id) => (Some(&**id), 0),
     };
-    let mut labels = view.labels_passing(predicate);
-    labels.retain(|&label| view.id_order(label) >= first);
-    if labels.len() > count {
-        labels.select_nth_unstable_by_key(count, |&label| view.id_order(label));
-        labels.truncate(count);
-    }
+    let lowest = |mut labels: Vec<Label>| {
+        if labels.len() > count {
+            labels.select_nth_unstable_by_key(count, |&label| view.id_order(label));
+            labels.truncate(count);
+        }
+        labels
+    };
+    let reached = |labels: &[Label]| -> Result<_> {
+        Ok(lowest(labels.iter().copied().filter(|&label| view.id_order(label) >= first).collect()))
+    };
+    let mut labels =
+        lowest(work::map(view.labels_passing(predicate)?.chunks(COMPARED_LEN), reached)?.concat());
     labels.sort_unstable_by_key(|&label| view.id_order(label));
-    labels
+    Ok(labels)
 }
 
 async fn page(

@@ -1,5 +1,6 @@
 //! One version of a collection: everything that a request reads, by label.
 
+pub mod declared;
 pub mod field;
 pub mod index;
 pub mod recall;
@@ -8,8 +9,10 @@ use std::iter::repeat;
 use std::sync::Arc;
 
 use rayon::prelude::*;
-use truenear_core::{Ids, Label, PAGE_LEN, Paged, Payload, PointId, Predicate, Schema, Sequence, Words};
-use truenear_payload::{PayloadSource, SparseView};
+use truenear_core::{
+    Ids, Label, PAGE_LEN, Paged, Payload, PointId, Predicate, Schema, Sequence, Words, work,
+};
+use truenear_payload::{Declared, Passing, PayloadSource, SparseView};
 use truenear_store::{PayloadReader, PayloadRef};
 use truenear_table::Placed;
 
@@ -51,14 +54,13 @@ pub struct View {
     /// Set in a tenant's copy of a view: the only points that its request may learn of.
     pub scope: Option<Arc<Predicate>>,
     pub recall: recall::DefaultRecall,
+    pub declared: Arc<Declared>,
 }
 
 impl View {
     /// A copy for one tenant's request.
     pub fn within(&self, scope: Predicate) -> Arc<Self> {
-        let (mut view, scope) = (self.clone(), Arc::new(scope));
-        view.sparse.iter_mut().for_each(|field| field.corpus = Some(scope.clone()));
-        Arc::new(Self { scope: Some(scope), ..view })
+        Arc::new(Self { scope: Some(Arc::new(scope)), ..self.clone() })
     }
 
     /// Passes the points of the scope that `predicate` passes.
@@ -127,31 +129,17 @@ impl View {
         Ok(payloads)
     }
 
-    /// For each word of the live bitmap, its first label and the bits of the points that pass.
-    fn passing<'a>(&'a self, predicate: &'a Predicate) -> impl ParallelIterator<Item = (Label, u32)> + 'a {
-        (0..self.live.page_count()).into_par_iter().flat_map_iter(move |page| {
-            let words = self.live.page(page).into_iter().flatten().zip(page * PAGE_LEN..);
-            words.filter(|&(&live, _)| live != 0).map(move |(&live, word)| {
-                let first = 32 * word as Label;
-                (first, predicate.passing(&std::array::from_fn(|bit| first + bit as Label), live))
-            })
-        })
-    }
-
-    pub fn count_passing(&self, predicate: &Predicate) -> u64 {
-        self.passing(predicate).map(|(_, bits)| u64::from(bits.count_ones())).sum()
+    pub fn count_passing(&self, predicate: &Predicate) -> Result<u64> {
+        Ok(Passing::of(predicate, &self.live)?.count() as u64)
     }
 
     /// The labels of the points that pass, ascending.
-    pub fn labels_passing(&self, predicate: &Predicate) -> Vec<Label> {
-        let labels = |(first, mut bits): (Label, u32)| {
-            std::iter::from_fn(move || {
-                let label = (bits != 0).then(|| first + bits.trailing_zeros())?;
-                bits &= bits - 1;
-                Some(label)
-            })
-        };
-        self.passing(predicate).flat_map_iter(labels).collect()
+    pub fn labels_passing(&self, predicate: &Predicate) -> Result<Vec<Label>> {
+        let passing = Passing::of(predicate, &self.live)?;
+        work::reserve(passing.count() * size_of::<Label>())?;
+        let mut labels = Vec::with_capacity(passing.count());
+        passing.labels().for_each(|label| labels.push(label));
+        Ok(labels)
     }
 
     pub fn placement(&self) -> Vec<(String, Placed)> {
@@ -189,6 +177,18 @@ impl PayloadSource for View {
 
     fn sequence(&self) -> Sequence {
         self.sequence
+    }
+
+    fn declared(&self) -> &Declared {
+        &self.declared
+    }
+
+    fn live(&self) -> &Words {
+        &self.live
+    }
+
+    fn id(&self, label: Label) -> PointId {
+        self.id(label)
     }
 
     fn slots(&self) -> &Paged<Slot> {

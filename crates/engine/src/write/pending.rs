@@ -5,7 +5,7 @@
 
 use hashbrown::HashMap;
 use truenear_core::{Filter, Label, Mutation, Paged, Payload, PointId, Predicate, Sequence, Words};
-use truenear_payload::{ColumnBudget, FilterIndex, NamedLabels, PayloadSource};
+use truenear_payload::{ColumnBudget, Declared, FilterIndex, NamedLabels, PayloadSource};
 use truenear_store::PayloadRef;
 
 use super::prepare::{Columns, Group, GroupBuilder};
@@ -28,6 +28,8 @@ pub struct Pending<'a> {
     places: HashMap<Label, Label>,
     /// By place. A deleted point has no id.
     points: Vec<(Option<PointId>, Label)>,
+    /// The places of the points that are not deleted.
+    live: Words,
     slots: Paged<Slot>,
     /// For each field, in the order of the schema's names, the places that have a vector in it.
     with_vector: Vec<Words>,
@@ -36,8 +38,8 @@ pub struct Pending<'a> {
 impl<'a> Pending<'a> {
     pub fn new(view: &'a View) -> Self {
         let with_vector = vec![Words::default(); view.schema.names().count()];
-        let (places, points, slots) = Default::default();
-        Self { view, noted: 0, places, points, slots, with_vector }
+        let (places, points, live, slots) = Default::default();
+        Self { view, noted: 0, places, points, live, slots, with_vector }
     }
 
     /// Takes in the mutations that the group has gained since the last call.
@@ -65,6 +67,7 @@ impl<'a> Pending<'a> {
             }
             if let Mutation::Delete { .. } = mutation {
                 places.iter().for_each(|&place| self.points[place].0 = None);
+                places.iter().for_each(|&place| self.live.set_bit(place, false));
             }
         }
     }
@@ -74,6 +77,7 @@ impl<'a> Pending<'a> {
         let place = *self.places.entry(label).or_insert(self.points.len() as Label) as usize;
         if place == self.points.len() {
             self.points.push((Some(id.clone()), label));
+            self.live.set_bit(place, true);
             self.slots.set(place, Slot { stored: self.view.slot(label).payload, ..Slot::default() });
             for (name, present) in self.view.schema.names().zip(&mut self.with_vector) {
                 present.set_bit(place, self.view.with_vector(name).is_some_and(|it| it.bit(label as usize)));
@@ -127,6 +131,18 @@ impl PayloadSource for Pending<'_> {
 
     fn sequence(&self) -> Sequence {
         self.noted as Sequence
+    }
+
+    fn declared(&self) -> &Declared {
+        &self.view.declared
+    }
+
+    fn live(&self) -> &Words {
+        &self.live
+    }
+
+    fn id(&self, place: Label) -> PointId {
+        self.points[place as usize].0.clone().unwrap_or(PointId::Int(0))
     }
 
     fn slots(&self) -> &Paged<Slot> {

@@ -63,5 +63,6 @@ pub fn recover(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Resu
     let writer = Writer { draft, log, sparse_charge, is_mid_write: false, compacted_at: None };
     let collection = State::new(shared.clone(), name, writer);
     collection.writer()?.publish_with(&collection, |table| *table = ids);
+    collection.restore_columns();
     Ok(collection)
 }

@@ -139,7 +139,7 @@ impl<'a> Resolver<'a> {
             Selector::Filter(filter) => self.lower(filter, deadline)?,
         };
         let view = &self.builder.draft.view;
-        let labels = view.labels_passing(&unchanged).into_iter();
+        let labels = view.labels_passing(&unchanged)?.into_iter();
         let labels =
             labels.filter(|&label| self.pending.place(label).is_none() && self.builder.may_change(label));
         let pending = self.pending.passing(&changed).filter(|&(_, label)| self.builder.may_change(label));

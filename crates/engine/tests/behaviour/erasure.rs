@@ -14,7 +14,7 @@ use crate::support::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-fn holds(path: &Path, secret: &[u8]) -> bool {
+pub fn holds(path: &Path, secret: &[u8]) -> bool {
     match fs::read_dir(path) {
         Ok(mut entries) => entries.any(|entry| holds(&entry.unwrap().path(), secret)),
         Err(_) => fs::read(path).unwrap().windows(secret.len()).any(|window| window == secret),
@@ -26,7 +26,7 @@ fn bytes_of(values: &[f32]) -> Vec<u8> {
 }
 
 /// Gives the bytes freed.
-fn compact(rig: &Rig, docs: &Collection) -> u64 {
+pub fn compact(rig: &Rig, docs: &Collection) -> u64 {
     match ending(rig, &docs.compact().unwrap()).output() {
         Some(&JobOutput::Compacted { freed_bytes }) => freed_bytes,
         other => panic!("{other:?}"),

@@ -14,6 +14,7 @@ mod lifecycle;
 mod maps;
 mod model;
 mod multi_device;
+mod payload_indexes;
 mod pools;
 mod ranking;
 mod reads;

@@ -1,12 +1,11 @@
-//! What all collections' filter indexes share: a bound on memory, and threads to build on.
+//! What all collections' filter indexes share: a bound on memory.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use truenear_core::{ByteBudget, Charge};
 
 /// Bounds the memory of the columns that a server keeps, by evicting the least recently used.
@@ -17,7 +16,6 @@ struct Shared {
     bytes: Arc<ByteBudget>,
     builds: AtomicU64,
     caches: Mutex<Vec<Weak<dyn Evictable>>>,
-    pool: OnceLock<Option<ThreadPool>>,
 }
 
 /// A cache from which the budget can evict columns.
@@ -28,8 +26,8 @@ pub(crate) trait Evictable: Send + Sync {
 
 impl ColumnBudget {
     pub fn new(bytes_max: usize) -> Self {
-        let (builds, caches, pool) = Default::default();
-        Self(Arc::new(Shared { bytes: ByteBudget::new(bytes_max), builds, caches, pool }))
+        let (builds, caches) = Default::default();
+        Self(Arc::new(Shared { bytes: ByteBudget::new(bytes_max), builds, caches }))
     }
 
     pub fn bytes_max(&self) -> usize {
@@ -70,15 +68,6 @@ impl ColumnBudget {
             let aged = alive.filter_map(|cache| Some((cache.oldest_use()?, cache)));
             let Some((_, oldest)) = aged.min_by_key(|(used, _)| *used) else { return };
             oldest.evict_oldest();
-        }
-    }
-
-    /// Runs parallel work on the index's own threads, where searches on the CPU never queue behind it.
-    pub(crate) fn in_parallel<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let start = || ThreadPoolBuilder::new().thread_name(|at| format!("index-{at}")).build().ok();
-        match self.0.pool.get_or_init(start) {
-            Some(pool) => pool.install(work),
-            None => work(),
         }
     }
 }

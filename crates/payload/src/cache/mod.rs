@@ -1,22 +1,26 @@
 //! The cache of one collection's columns, each with the version of the view that it describes.
 
+mod answers;
 mod budget;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use truenear_core::{Charge, Paged, Sequence};
 
+use self::answers::Answers;
 pub use self::budget::ColumnBudget;
 use self::budget::Evictable;
 use crate::column::{Column, Spec};
 
-/// Every write updates every column, so their number is bounded as well as their size. Bitmaps are
-/// counted apart, so that a stream of new texts or places cannot evict the columns of keys.
+/// Every write updates every column of values, so the number of those that are not declared is bounded as well as their
+/// size. Bitmaps are counted apart, so that a stream of new conditions cannot evict the columns of keys.
 pub(crate) const VALUE_COLUMNS_MAX: usize = 128;
 pub(crate) const BITMAPS_MAX: usize = 64;
+/// A column that is behind keeps old slots in memory, so it is dropped if no request uses it for this long.
+pub(crate) const BEHIND_IDLE_MAX: Duration = Duration::from_secs(10);
 /// How long a column that outgrew the whole budget is not tried again.
 const OVERSIZED_FOR: Duration = Duration::from_secs(60);
 
@@ -37,11 +41,13 @@ pub(crate) struct Group<S> {
 pub(crate) struct ColumnCache<S> {
     budget: ColumnBudget,
     registered: Once,
+    pub answers: Answers,
     state: Mutex<State<S>>,
 }
 
 struct State<S> {
     entries: HashMap<Spec, Entry<S>>,
+    declared: HashSet<Spec>,
     oversized: HashMap<Spec, Instant>,
     /// The last sequence that the writer announced.
     head: Sequence,
@@ -65,8 +71,9 @@ impl<S> Entry<S> {
 
 impl<S: Clone + Send + Sync + 'static> ColumnCache<S> {
     pub fn new(budget: ColumnBudget) -> Self {
-        let state = State { entries: HashMap::new(), oversized: HashMap::new(), head: 0 };
-        Self { budget, registered: Once::new(), state: Mutex::new(state) }
+        let state =
+            State { entries: HashMap::new(), declared: HashSet::new(), oversized: HashMap::new(), head: 0 };
+        Self { budget, registered: Once::new(), answers: Answers::default(), state: Mutex::new(state) }
     }
 
     /// The column as of `sequence`, if that version is cached. Asking counts as a use.
@@ -83,11 +90,36 @@ impl<S: Clone + Send + Sync + 'static> ColumnCache<S> {
         grouped(specs.filter_map(|spec| state.entries.get(spec)))
     }
 
-    /// Notes that `sequence` is about to be published. Returns the previous sequence, and the columns that are out of date.
+    /// Notes that `sequence` is about to be published. Returns the previous sequence, and the columns of values that are
+    /// out of date.
     pub fn announce(&self, sequence: Sequence) -> (Sequence, Vec<Group<S>>) {
         let mut state = self.state.lock();
         let before = std::mem::replace(&mut state.head, sequence);
-        (before, grouped(state.entries.values().filter(|entry| entry.version.sequence < sequence)))
+        let is_behind = |entry: &Entry<S>| entry.version.sequence < sequence;
+        let is_idle = |entry: &Entry<S>| is_behind(entry) && entry.used.elapsed() >= BEHIND_IDLE_MAX;
+        let idle: Vec<_> =
+            state.entries.extract_if(|spec, entry| spec.is_bitmap() && is_idle(entry)).collect();
+        let behind =
+            grouped(state.entries.values().filter(|it| is_behind(it) && !it.column.spec.is_bitmap()));
+        drop(state);
+        drop(idle);
+        (before, behind)
+    }
+
+    /// Replaces the declared columns' names, and drops the columns that are outdated.
+    pub fn declare(&self, specs: HashSet<Spec>, is_outdated: impl Fn(&Spec) -> bool) {
+        let mut state = self.state.lock();
+        state.declared = specs;
+        let outdated: Vec<_> = state.entries.extract_if(|spec, _| is_outdated(spec)).collect();
+        drop(state);
+        drop(outdated);
+    }
+
+    /// Each with its last use.
+    pub fn undeclared(&self) -> Vec<(Arc<Column>, Instant)> {
+        let state = self.state.lock();
+        let undeclared = state.entries.iter().filter(|(spec, _)| !state.declared.contains(spec));
+        undeclared.map(|(_, entry)| (entry.column.clone(), entry.used)).collect()
     }
 
     /// Keeps a column that was just made.
@@ -101,7 +133,8 @@ impl<S: Clone + Send + Sync + 'static> ColumnCache<S> {
         let entry = self.entry(version, column, Instant::now());
         let mut state = self.state.lock();
         let replaced = state.entries.insert(column.spec.clone(), entry);
-        let count = state.entries.keys().filter(|spec| same_kind(spec)).count();
+        let count =
+            state.entries.keys().filter(|spec| same_kind(spec) && !state.declared.contains(spec)).count();
         let is_full = count > if is_bitmap { BITMAPS_MAX } else { VALUE_COLUMNS_MAX };
         let evicted = is_full.then(|| state.take_oldest(same_kind));
         drop(state);
@@ -137,6 +170,7 @@ impl<S: Clone + Send + Sync + 'static> ColumnCache<S> {
 
     /// Drops every version of a column that is older than `sequence`.
     pub fn drop_versions_before(&self, sequence: Sequence) {
+        self.answers.drop_before(sequence);
         let mut state = self.state.lock();
         let behind: Vec<_> = state.entries.extract_if(|_, entry| entry.version.sequence < sequence).collect();
         let take_old = |entry: &mut Entry<S>| entry.previous.take_if(|(at, _)| *at < sequence);
@@ -164,22 +198,27 @@ impl<S: Clone + Send + Sync + 'static> ColumnCache<S> {
 }
 
 impl<S> State<S> {
-    /// The caller drops the entry after unlocking, since freeing a large column takes a while.
+    /// Declared columns go last. The caller drops the entry after unlocking, since freeing a large column takes a while.
     fn take_oldest(&mut self, among: impl Fn(&Spec) -> bool) -> Option<Entry<S>> {
         let candidates = self.entries.iter().filter(|(spec, _)| among(spec));
-        let spec = candidates.min_by_key(|(_, entry)| entry.used)?.0.clone();
+        let spec =
+            candidates.min_by_key(|(spec, entry)| (self.declared.contains(spec), entry.used))?.0.clone();
         self.entries.remove(&spec)
     }
 }
 
 impl<S: Send + Sync> Evictable for ColumnCache<S> {
     fn oldest_use(&self) -> Option<Instant> {
-        self.state.lock().entries.values().map(|entry| entry.used).min()
+        let answer = self.answers.oldest_use();
+        self.state.lock().entries.values().map(|entry| entry.used).chain(answer).min()
     }
 
+    /// An answer is far quicker to make again than a column, so answers go first.
     fn evict_oldest(&self) {
-        let evicted = self.state.lock().take_oldest(|_| true);
-        drop(evicted);
+        if !self.answers.evict_oldest() {
+            let evicted = self.state.lock().take_oldest(|_| true);
+            drop(evicted);
+        }
     }
 }
 

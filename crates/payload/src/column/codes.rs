@@ -8,17 +8,22 @@ use std::sync::Arc;
 
 use immutable_chunkmap::map::Map;
 use immutable_chunkmap::set::Set;
-use truenear_core::{Label, Predicate, Words};
+use truenear_core::work::{self, Stop};
+use truenear_core::{Label, PAGE_LEN, Predicate, Words};
 
-use crate::combine;
+use super::CHUNK_LEN;
+use crate::scan::Passing;
 use crate::work::WorkLimit;
+use crate::{bits, combine};
 
 const LAYERS_MAX: usize = 16;
-/// Entries in a chunk of a copy-on-write map, which an edit copies whole.
-const CHUNK_LEN: usize = 64;
 /// Chunks are taken to be half full.
 const OVERFLOW_LABEL_BYTES: usize = 2 * size_of::<(Label, Arc<[u64]>)>() + 32;
 const OVERFLOW_CODE_BYTES: usize = 2 * size_of::<(u64, Label)>() + size_of::<u64>();
+/// The words of a bitmap whose labels' codes one thread counts at a time.
+const COUNTED_WORDS: usize = 4096;
+/// Codes that are counted in an array, rather than by sorting: the lowest of each half of their range.
+const COUNTERS: usize = 1 << 14;
 
 type Overflow = Map<Label, Arc<[u64]>, CHUNK_LEN>;
 
@@ -148,6 +153,28 @@ impl CodeColumn {
         self.in_any_layer(|column| combine::not(one_of(column, &refused)), overflow, limit)
     }
 
+    /// Each narrow code, with the number of these labels that have it.
+    pub fn tally(&self, passing: &Passing) -> Result<Vec<(u32, u32)>, Stop> {
+        let tasks = self.layers.iter().flat_map(|layer| {
+            passing
+                .0
+                .chunks(COUNTED_WORDS)
+                .enumerate()
+                .map(move |(task, words)| (layer, task * COUNTED_WORDS, words))
+        });
+        let tasks: Vec<_> = tasks.collect();
+        let mut counts =
+            work::map(tasks, |(layer, first_word, words)| layer.tally(first_word, words))?.concat();
+        for (_, codes) in self.waiting.into_iter().chain(&self.long).filter(|(label, _)| passing.has(**label))
+        {
+            work::check().and(work::reserve(size_of_val(&**codes)))?;
+            counts.extend(codes.iter().map(|&code| (code as u32, 1)));
+        }
+        counts.sort_unstable();
+        let total = |same: &[(u32, u32)]| (same[0].0, same.iter().map(|(_, count)| count).sum());
+        Ok(counts.chunk_by(|a, b| a.0 == b.0).map(total).filter(|&(code, _)| code != 0).collect())
+    }
+
     /// The overflowing labels that have a code in one of `spans`. It goes by code, until that has taken more
     /// steps than asking `has_one` of each label would.
     fn find_overflow(
@@ -198,6 +225,21 @@ fn one_of(column: Words, codes: &Arc<[u32]>) -> Predicate {
 }
 
 impl Layer {
+    /// Counts the codes of the labels in these words of a bitmap. A code may come several times.
+    fn tally(&self, first_word: usize, words: &[u32]) -> Result<Vec<(u32, u32)>, Stop> {
+        let (mut counters, mut counts) = (vec![0; COUNTERS], Vec::new());
+        for (words, page) in words.chunks(PAGE_LEN / 32).zip(first_word * 32 / PAGE_LEN..) {
+            let Some(codes) = self.words.page(page) else { break };
+            bits::ones(words).for_each(|at| match counters.get_mut(codes[at].rotate_left(1) as usize) {
+                Some(counter) => *counter += 1,
+                None => counts.push((codes[at], 1)),
+            });
+        }
+        let counted = (0_u32..).zip(counters).filter(|&(_, count)| count > 0);
+        counts.extend(counted.map(|(at, count)| (at.rotate_right(1), count)));
+        work::reserve(3 * size_of_val(&counts[..])).map(|()| counts)
+    }
+
     fn get(&self, wide: bool, label: Label) -> u64 {
         if wide { self.words.wide(label as usize) } else { self.words.word(label as usize).into() }
     }

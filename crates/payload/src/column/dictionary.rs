@@ -87,7 +87,12 @@ impl Dictionary {
         }
     }
 
-    fn term(&self, entry: u32) -> Option<&Term> {
+    /// Each entry that is in use, with the number of its holders.
+    pub fn holders(&self) -> impl Iterator<Item = (u32, u32)> {
+        (0..).zip(self.holders.iter().copied()).filter(|&(_, holders)| holders > 0)
+    }
+
+    pub fn term(&self, entry: u32) -> Option<&Term> {
         self.terms.get(entry as usize)?.as_ref()
     }
 

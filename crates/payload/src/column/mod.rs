@@ -1,80 +1,35 @@
-//! Which column serves which condition, how it takes in a payload, and how it answers.
+//! The kinds of column: how each takes in a payload, and how it answers.
 
 mod codes;
 mod dictionary;
-mod host;
 mod numbers;
+mod objects;
+mod order;
+mod places;
+mod spec;
 mod terms;
 
 use std::sync::Arc;
 
 use truenear_core::filter::{Datetime, FieldCondition, Json, Key, Number, Range, Test};
-use truenear_core::{Label, Predicate, Words};
+use truenear_core::{Label, PointId, Predicate, Words};
+use truenear_text::Pattern;
 
-pub(crate) use self::host::HostColumn;
-use self::host::HostValue;
 use self::numbers::{DATETIME_SCALES, NUMBER_SCALES, NumberColumn};
+use self::objects::ObjectColumn;
+use self::order::OrderColumn;
+pub use self::order::order_value;
+use self::places::PlaceColumn;
+pub use self::spec::Kind;
+pub(crate) use self::spec::Spec;
 use self::terms::TermColumn;
+use crate::bits::LabelSet;
 use crate::combine;
+use crate::text::TextColumn;
 use crate::work::WorkLimit;
 
-/// Names a column.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) enum Spec {
-    /// One kind of the values under a key. It serves any constant.
-    Values(Kind, Key),
-    /// The answers to one condition.
-    Bitmap(Arc<FieldCondition>),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
-    Terms,
-    Numbers,
-    Datetimes,
-    Counts,
-    Texts,
-    Places,
-    Objects,
-}
-
-impl Spec {
-    /// The values that `condition` tests, unless it has no constant to vary.
-    pub fn values(condition: &FieldCondition) -> Option<Self> {
-        let kind = match condition.test {
-            Test::AnyOf(_) | Test::Except(_) => Kind::Terms,
-            Test::Range(_) => Kind::Numbers,
-            Test::DatetimeRange(_) => Kind::Datetimes,
-            Test::ValuesCount(_) => Kind::Counts,
-            Test::Text(_) => Kind::Texts,
-            Test::Geo(_) => Kind::Places,
-            Test::Nested(_) => Kind::Objects,
-            Test::IsEmpty | Test::IsNull | Test::IsNotNull => return None,
-        };
-        Some(Self::Values(kind, condition.key.clone()))
-    }
-
-    /// The same, if a device can test them.
-    pub fn device_values(condition: &FieldCondition) -> Option<Self> {
-        let on_host = matches!(condition.test, Test::Text(_) | Test::Geo(_) | Test::Nested(_));
-        if on_host { None } else { Self::values(condition) }
-    }
-
-    pub fn bitmap(condition: &FieldCondition) -> Self {
-        Self::Bitmap(Arc::new(condition.clone()))
-    }
-
-    pub fn is_bitmap(&self) -> bool {
-        matches!(self, Self::Bitmap(_))
-    }
-
-    pub fn key(&self) -> &Key {
-        match self {
-            Self::Values(_, key) => key,
-            Self::Bitmap(condition) => &condition.key,
-        }
-    }
-}
+/// Entries in a chunk of a copy-on-write map, which an edit copies whole.
+const CHUNK_LEN: usize = 64;
 
 /// A clone shares nearly everything. A label that was never set is like one with an empty payload.
 #[derive(Clone)]
@@ -82,16 +37,20 @@ pub(crate) struct Column {
     pub spec: Spec,
     /// The size of an empty column with this spec.
     fixed_bytes: usize,
-    data: Data,
+    pub data: Data,
 }
 
 #[derive(Clone)]
-enum Data {
+pub(crate) enum Data {
     Terms(TermColumn),
     Numbers(NumberColumn),
-    Host(HostColumn),
+    Order(OrderColumn),
+    Texts(TextColumn),
+    Places(PlaceColumn),
+    Objects(ObjectColumn),
     /// A bit is set where the answer differs from an empty payload's, which is `blank`.
     Bitmap {
+        condition: Arc<FieldCondition>,
         bits: Words,
         blank: bool,
     },
@@ -99,27 +58,39 @@ enum Data {
 
 impl Column {
     pub fn new(spec: Spec, label_end: usize) -> Self {
+        let bitmap = |condition: Arc<FieldCondition>| Data::Bitmap {
+            blank: condition.matches(&Json::Null),
+            bits: Words::default(),
+            condition,
+        };
         let data = match &spec {
             Spec::Values(Kind::Terms, _) => Data::Terms(TermColumn::new(label_end)),
             Spec::Values(Kind::Numbers | Kind::Counts, _) => {
                 Data::Numbers(NumberColumn::new(NUMBER_SCALES, label_end))
             }
             Spec::Values(Kind::Datetimes, _) => Data::Numbers(NumberColumn::new(DATETIME_SCALES, label_end)),
-            Spec::Values(Kind::Texts | Kind::Places | Kind::Objects, _) => Data::Host(HostColumn::default()),
-            Spec::Bitmap(condition) => {
-                Data::Bitmap { bits: Words::default(), blank: condition.matches(&Json::Null) }
+            Spec::Values(Kind::Order, _) => Data::Order(OrderColumn::default()),
+            Spec::Values(Kind::Places, _) => Data::Places(PlaceColumn::default()),
+            Spec::Values(Kind::Objects, _) => Data::Objects(ObjectColumn::default()),
+            Spec::Values(kind, key) => {
+                let test = kind.test().expect("texts have a spec of their own");
+                bitmap(Arc::new(FieldCondition { key: key.clone(), test }))
             }
+            Spec::Texts(_, analyzer) => Data::Texts(TextColumn::new(analyzer.clone())),
+            Spec::Bitmap(condition) => bitmap(condition.clone()),
         };
-        let name_bytes = match &spec {
-            Spec::Values(_, key) => key.bytes(),
-            Spec::Bitmap(condition) => condition.bytes(),
-        };
+        let name_bytes =
+            if let Spec::Bitmap(condition) = &spec { condition.bytes() } else { spec.key().bytes() };
         Self { spec, fixed_bytes: 512 + name_bytes, data }
     }
 
     /// The bitmap of a condition that an empty payload fails.
-    pub fn of_bits(spec: Spec, bits: Words) -> Self {
-        Self { data: Data::Bitmap { bits, blank: false }, ..Self::new(spec, 0) }
+    pub fn of_bits(condition: &FieldCondition, passing: Words) -> Self {
+        let mut column = Self::new(Spec::bitmap(condition), 0);
+        if let Data::Bitmap { bits, .. } = &mut column.data {
+            *bits = passing;
+        }
+        column
     }
 
     pub fn bytes(&self) -> usize {
@@ -127,16 +98,29 @@ impl Column {
             + match &self.data {
                 Data::Terms(terms) => terms.bytes(),
                 Data::Numbers(numbers) => numbers.bytes(),
-                Data::Host(host) => host.bytes(),
+                Data::Order(order) => order.bytes(),
+                Data::Texts(texts) => texts.bytes(),
+                Data::Places(places) => places.bytes(),
+                Data::Objects(objects) => objects.bytes(),
                 Data::Bitmap { bits, .. } => bits.capacity() * size_of::<u32>(),
             }
     }
 
-    pub fn host(&self) -> Option<&HostColumn> {
-        if let Data::Host(host) = &self.data { Some(host) } else { None }
+    /// Whether it is as if every payload were empty.
+    pub fn is_blank(&self) -> bool {
+        match &self.data {
+            Data::Terms(terms) => terms.is_empty(),
+            Data::Numbers(numbers) => numbers.is_empty(),
+            Data::Order(order) => order.is_empty(),
+            Data::Texts(texts) => texts.is_empty(),
+            Data::Places(places) => places.is_empty(),
+            Data::Objects(objects) => objects.is_empty(),
+            Data::Bitmap { bits, .. } => bits.iter().all(|&word| word == 0),
+        }
     }
 
-    pub fn set(&mut self, label: Label, payload: &Json) {
+    /// A column of texts takes no single payload, but whole segments.
+    pub fn set(&mut self, label: Label, payload: &Json, id: impl Fn() -> PointId) {
         let key = self.spec.key();
         let values = || {
             let mut values = Vec::new();
@@ -144,9 +128,8 @@ impl Column {
             values
         };
         match (&mut self.data, &self.spec) {
-            (Data::Bitmap { bits, blank }, spec) => {
-                let passes = matches!(spec, Spec::Bitmap(condition) if condition.matches(payload));
-                bits.set_bit(label as usize, passes != *blank);
+            (Data::Bitmap { condition, bits, blank }, _) => {
+                bits.set_bit(label as usize, condition.matches(payload) != *blank);
             }
             (Data::Terms(terms), _) => terms.set(label, &values()),
             (Data::Numbers(numbers), Spec::Values(Kind::Counts, _)) => {
@@ -158,18 +141,46 @@ impl Column {
             (Data::Numbers(numbers), _) => {
                 numbers.set(label, values().into_iter().filter_map(Json::as_number))
             }
-            (Data::Host(host), Spec::Values(Kind::Texts, _)) => host.set(label, HostValue::texts(&values())),
-            (Data::Host(host), Spec::Values(Kind::Places, _)) => {
-                host.set(label, HostValue::places(&values()))
-            }
-            (Data::Host(host), _) => host.set(label, HostValue::objects(key, payload)),
+            (Data::Order(order), _) => order.set(label, &values(), id),
+            (Data::Places(places), _) => places.set(label, &values()),
+            (Data::Objects(objects), _) => objects.set(label, key, payload),
+            (Data::Texts(_), _) => unreachable!("texts are indexed a segment at a time"),
         }
     }
 
-    /// `None` if that takes more work than `limit` allows, or if this column does not serve `test`.
+    /// Whether it can answer `test` without a pass over all labels.
+    pub fn answers(&self, test: &Test) -> bool {
+        match (&self.data, test) {
+            (Data::Places(places), Test::Geo(shape)) => {
+                places.candidates(shape, &mut WorkLimit::until(None)).is_some()
+            }
+            (Data::Objects(_), _) => false,
+            _ => true,
+        }
+    }
+
+    /// Tests one label, if this is a column of places or of objects.
+    pub fn passes(&self, label: Label, test: &Test) -> bool {
+        match (&self.data, test) {
+            (Data::Places(places), Test::Geo(shape)) => places.passes(label, shape),
+            (Data::Objects(objects), Test::Nested(filter)) => objects.passes(label, filter),
+            _ => false,
+        }
+    }
+
+    /// The labels that pass, from an index on the host. `None` as for [`Column::lower`].
+    pub fn matching(&self, test: &Test, limit: &mut WorkLimit) -> Option<LabelSet> {
+        match (&self.data, test) {
+            (Data::Texts(texts), Test::Text(query)) => texts.matching(query.pattern::<Pattern>()?, limit),
+            (Data::Places(places), Test::Geo(shape)) => places.matching(shape, limit),
+            _ => None,
+        }
+    }
+
+    /// A test for a device. `None` if that takes more work than `limit` allows, or if this column does not serve `test`.
     pub fn lower(&self, test: &Test, limit: &mut WorkLimit) -> Option<Predicate> {
         match (&self.data, test) {
-            (Data::Bitmap { bits, blank }, _) => {
+            (Data::Bitmap { bits, blank, .. }, _) => {
                 let unusual =
                     if bits.capacity() == 0 { Predicate::Const(false) } else { Predicate::Bit(bits.clone()) };
                 Some(if *blank { combine::not(unusual) } else { unusual })

@@ -115,19 +115,23 @@ fn first_where(mut low: u64, mut high: u64, hint: Option<u64>, test: impl Fn(u64
 }
 
 #[derive(Clone)]
-pub(super) struct NumberColumn {
+pub(crate) struct NumberColumn {
     scales: Vec<(Scale, CodeColumn)>,
 }
 
 impl NumberColumn {
     /// `scales` must between them hold every number that will be set.
-    pub fn new(scales: &[Scale], label_end: usize) -> Self {
+    pub(super) fn new(scales: &[Scale], label_end: usize) -> Self {
         Self {
             scales: scales
                 .iter()
                 .map(|&scale| (scale, CodeColumn::new(scale.is_wide(), label_end)))
                 .collect(),
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.scales.iter().all(|(_, column)| column.is_empty())
     }
 
     pub fn bytes(&self) -> usize {

@@ -1,10 +1,14 @@
-//! The column behind exact matches: each keyword, integer and boolean as a 32-bit code.
+//! The column behind exact matches and facets: each keyword, integer and boolean as a 32-bit code.
+
+use std::cmp::Reverse;
 
 use truenear_core::filter::{Json, Term, Terms};
-use truenear_core::{Label, Predicate};
+use truenear_core::work::{self, Stop};
+use truenear_core::{Label, Predicate, Words};
 
 use super::codes::CodeColumn;
 use super::dictionary::Dictionary;
+use crate::scan::Passing;
 use crate::work::WorkLimit;
 
 /// Stands for every float, object and inner array: they match no term, and so pass `except`.
@@ -15,14 +19,20 @@ const DICTIONARY_START: u32 = 4;
 const INTEGER_START: u32 = 1 << 31;
 
 #[derive(Clone)]
-pub(super) struct TermColumn {
+pub(crate) struct TermColumn {
     column: CodeColumn,
     dictionary: Dictionary,
+    /// The codes held, over all labels, that are not the dictionary's.
+    fixed_codes: usize,
 }
 
 impl TermColumn {
     pub fn new(label_end: usize) -> Self {
-        Self { column: CodeColumn::new(false, label_end), dictionary: Dictionary::default() }
+        Self { column: CodeColumn::new(false, label_end), dictionary: Dictionary::default(), fixed_codes: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.column.is_empty()
     }
 
     pub fn bytes(&self) -> usize {
@@ -39,7 +49,46 @@ impl TermColumn {
         codes.dedup();
         codes.iter().filter_map(|&code| entry_of(code)).for_each(|entry| dictionary.hold(entry));
         self.column.codes(label).filter_map(entry_of).for_each(|entry| dictionary.release(entry));
+        self.fixed_codes += codes.iter().filter(|&&code| entry_of(code).is_none()).count();
+        self.fixed_codes -= self.column.codes(label).filter(|&code| entry_of(code).is_none()).count();
         self.column.set(label, &codes);
+    }
+
+    /// The commonest terms among the points that pass, and of equally common ones the lowest first.
+    pub fn commonest(
+        &self,
+        filter: &Predicate,
+        live: &Words,
+        limit: usize,
+    ) -> Result<Vec<(Term, u64)>, Stop> {
+        let mut counts = if matches!(filter, Predicate::Const(true)) && self.fixed_codes == 0 {
+            self.dictionary.holders().map(|(entry, holders)| (DICTIONARY_START + entry, holders)).collect()
+        } else {
+            self.column.tally(&Passing::of(filter, live)?)?
+        };
+        counts.retain(|&(code, _)| code != OTHER);
+        if limit < counts.len() {
+            let (_, &mut (_, least), _) =
+                counts.select_nth_unstable_by_key(limit, |&(_, count)| Reverse(count));
+            counts.retain(|&(_, count)| count >= least);
+        }
+        let _held = work::hold(counts.len() * size_of::<(u32, Term)>())?;
+        let spelt = counts.into_iter().filter_map(|(code, count)| Some((Reverse(count), self.term(code)?)));
+        let mut terms: Vec<_> = spelt.collect();
+        if limit < terms.len() {
+            terms.select_nth_unstable(limit);
+            terms.truncate(limit);
+        }
+        terms.sort_unstable();
+        Ok(terms.into_iter().map(|(Reverse(count), term)| (term, count.into())).collect())
+    }
+
+    fn term(&self, code: u32) -> Option<Term> {
+        match code {
+            INTEGER_START.. => Some(Term::Int((code - INTEGER_START).into())),
+            DICTIONARY_START.. => self.dictionary.term(code - DICTIONARY_START).cloned(),
+            _ => (code >= FALSE).then_some(Term::Bool(code > FALSE)),
+        }
     }
 
     pub fn any_of(&self, terms: &Terms, limit: &mut WorkLimit) -> Option<Predicate> {

@@ -3,24 +3,29 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rayon::prelude::*;
-use truenear_core::filter::Json;
-use truenear_core::{Label, PAGE_LEN, Paged, Payload, Sequence};
+use truenear_core::filter::{Json, Key};
+use truenear_core::{Label, PAGE_LEN, Paged, Payload, Sequence, work};
 
 use super::{FilterIndex, PayloadSource};
-use crate::cache::{Group, ViewVersion};
-use crate::column::{Column, Spec};
+use crate::IndexError;
+use crate::cache::{BEHIND_IDLE_MAX, Group, ViewVersion};
+use crate::column::{Column, Data, Spec};
+use crate::text::{SegmentBuilder, TextColumn};
 
-/// Payloads that one thread reads at a time.
-const READ_LEN: usize = 64;
+/// Payloads that one thread reads at a time, and their bytes.
+pub(super) const READ_LEN: usize = 64;
+pub(super) const READ_BYTES: usize = 1 << 20;
 /// Payloads in memory at a time while columns are filled in parallel.
-pub(super) const BATCH_LEN: usize = 16 * READ_LEN;
+const BATCH_LEN: usize = 16 * READ_LEN;
 /// Bytes of those payloads. Parsed, they can take sixteen times as much.
 const BATCH_BYTES: usize = 2 << 20;
+/// New texts are divided among this many segments, each made by one thread, within these bounds on each one's size.
+const TEXT_PIECES: usize = 8;
+const TEXT_PIECE_LEN_MIN: usize = 128;
+const TEXT_PIECE_LEN_MAX: usize = 8192;
+const TEXT_PIECE_BYTES: usize = 2 << 20;
 /// The most changes that the writer applies to a column that is behind. Requests apply a larger backlog.
 const BACKLOG_MAX: usize = 16_384;
-/// A column that far behind keeps old slots in memory, so it is dropped if no request uses it for this long.
-const BACKLOG_IDLE_MAX: Duration = Duration::from_secs(10);
 
 impl<R: PayloadSource> FilterIndex<R> {
     /// Lets go of the values and dictionary terms that only views older than `sequence` held.
@@ -28,7 +33,7 @@ impl<R: PayloadSource> FilterIndex<R> {
         self.cache.drop_versions_before(sequence);
     }
 
-    /// Brings the columns up to `rows`, which the writer is about to publish.
+    /// Brings the columns of values up to `rows`, which the writer is about to publish.
     pub fn refresh(&self, rows: &R) {
         let (published, groups) = self.cache.announce(rows.sequence());
         for Group { version, columns } in groups {
@@ -36,8 +41,8 @@ impl<R: PayloadSource> FilterIndex<R> {
             let changed: Vec<_> = changed::<R>(&version.slots, rows.slots()).take(changes_max).collect();
             let discard = |idle| columns.iter().for_each(|column| self.cache.discard(&column.spec, idle));
             if changed.len() == changes_max {
-                discard(BACKLOG_IDLE_MAX);
-            } else if let Err(error) = self.update(rows, &columns, &changed, fill_here) {
+                discard(BEHIND_IDLE_MAX);
+            } else if let Err(error) = self.update(rows, &columns, &changed) {
                 // The next filter that needs them reads the same payloads, and reports the fault.
                 tracing::warn!(%error, "dropped filter columns that could not be updated");
                 discard(Duration::ZERO);
@@ -46,7 +51,12 @@ impl<R: PayloadSource> FilterIndex<R> {
     }
 
     /// The cached columns among `specs`, brought up to date with `rows`.
-    pub(super) fn cached(&self, rows: &R, specs: &[Spec]) -> Result<Vec<Arc<Column>>, R::Error> {
+    pub(super) fn cached(
+        &self,
+        rows: &R,
+        specs: &[Spec],
+        deadline: Option<Instant>,
+    ) -> Result<Vec<Arc<Column>>, R::Error> {
         let (mut found, mut lacking, now) = (Vec::new(), specs.iter().collect::<Vec<_>>(), Instant::now());
         let mut take_ready = |lacking: &mut Vec<&Spec>| {
             lacking
@@ -54,18 +64,15 @@ impl<R: PayloadSource> FilterIndex<R> {
             self.cache.latest(lacking.iter().copied())
         };
         let mut groups = take_ready(&mut lacking);
-        let is_behind = groups.iter().any(|group| group.version.sequence < rows.sequence());
-        let turn = is_behind.then(|| self.catching_up.lock());
-        if turn.is_some() {
+        let behind = groups.iter().filter(|group| group.version.sequence < rows.sequence());
+        let behind: Vec<_> = behind.flat_map(|group| &group.columns).map(|it| it.spec.clone()).collect();
+        let claim = (!behind.is_empty()).then(|| self.catching_up.claim(behind, deadline)).transpose()?;
+        if claim.is_some() {
             groups = take_ready(&mut lacking);
         }
-        let fill = |rows: &R, columns: &mut [Column], labels: &[Label]| match labels.len() {
-            ..=BATCH_LEN => fill_here(rows, columns, labels),
-            _ => self.budget.in_parallel(|| fill_in_parallel(rows, columns, labels)),
-        };
         for Group { version, columns } in groups {
             let changed: Vec<_> = changed::<R>(&version.slots, rows.slots()).collect();
-            found.extend(self.update(rows, &columns, &changed, fill)?);
+            found.extend(self.update(rows, &columns, &changed)?);
         }
         Ok(found)
     }
@@ -76,7 +83,6 @@ impl<R: PayloadSource> FilterIndex<R> {
         rows: &R,
         columns: &[Arc<Column>],
         changed: &[Label],
-        fill: impl Fn(&R, &mut [Column], &[Label]) -> Result<(), R::Error>,
     ) -> Result<Vec<Arc<Column>>, R::Error> {
         let mut columns: Vec<Column> = columns.iter().map(|column| Column::clone(column)).collect();
         fill(rows, &mut columns, changed)?;
@@ -109,24 +115,25 @@ pub(super) fn changed<R: PayloadSource>(
     })
 }
 
-/// Cuts `labels` into runs of at most `len`, and of at most `BATCH_BYTES` of payloads.
-fn batches<'a, R: PayloadSource>(
+/// Cuts `labels` into runs of at most `len`, and of at most `bytes_max` of payloads.
+pub(super) fn batches<'a, R: PayloadSource>(
     rows: &R,
     mut labels: &'a [Label],
     len: usize,
+    bytes_max: usize,
 ) -> impl Iterator<Item = &'a [Label]> {
     std::iter::from_fn(move || {
         let mut bytes = 0;
         let fits = |&&label: &&Label| {
             bytes += rows.slots().get(label as usize).map_or(0, R::payload_bytes);
-            bytes <= BATCH_BYTES
+            bytes <= bytes_max
         };
         labels.split_off(..labels.iter().take(len).take_while(fits).count().max(1))
     })
 }
 
 /// One payload for each label, empty where it has none.
-fn read<R: PayloadSource>(rows: &R, labels: &[Label]) -> Result<Vec<Payload>, R::Error> {
+pub(super) fn read<R: PayloadSource>(rows: &R, labels: &[Label]) -> Result<Vec<Payload>, R::Error> {
     let has_payload = |label: &Label| payload_key::<R>(rows.slots(), *label).is_some();
     let stored: Vec<Label> = labels.iter().copied().filter(has_payload).collect();
     let mut payloads = rows.payloads(&stored)?.into_iter();
@@ -135,37 +142,66 @@ fn read<R: PayloadSource>(rows: &R, labels: &[Label]) -> Result<Vec<Payload>, R:
     Ok(labels.iter().map(next).collect())
 }
 
-/// Reads only the fields that `columns` start from.
-fn parse<'a>(payloads: &'a [Payload], columns: &[Column]) -> Vec<Json<'a>> {
-    let wanted = |name: &str| columns.iter().any(|column| column.spec.key().root() == name);
-    payloads.iter().map(|payload| Json::of_stored(payload.json(), &wanted)).collect()
-}
-
-/// Stays on the calling thread, so that the writer never queues behind a build.
-fn fill_here<R: PayloadSource>(rows: &R, columns: &mut [Column], labels: &[Label]) -> Result<(), R::Error> {
-    for labels in batches(rows, labels, READ_LEN) {
-        let payloads = read(rows, labels)?;
-        for (&label, payload) in labels.iter().zip(parse(&payloads, columns)) {
-            columns.iter_mut().for_each(|column| column.set(label, &payload));
-        }
-    }
-    Ok(())
-}
-
-pub(super) fn fill_in_parallel<R: PayloadSource>(
+/// Sets these labels in every column, on this thread and on any cores that are spare. It never waits for one.
+pub(super) fn fill<R: PayloadSource>(
     rows: &R,
     columns: &mut [Column],
     labels: &[Label],
 ) -> Result<(), R::Error> {
-    batches(rows, labels, BATCH_LEN).try_for_each(|batch| fill_batch(rows, columns, batch))
+    let mut others = Vec::new();
+    for column in columns {
+        match column {
+            Column { spec, data: Data::Texts(texts), .. } => fill_texts(rows, texts, spec.key(), labels)?,
+            other => others.push(other),
+        }
+    }
+    if others.is_empty() {
+        return Ok(());
+    }
+    batches(rows, labels, BATCH_LEN, BATCH_BYTES).try_for_each(|batch| fill_batch(rows, &mut others, batch))
 }
 
-fn fill_batch<R: PayloadSource>(rows: &R, columns: &mut [Column], labels: &[Label]) -> Result<(), R::Error> {
-    let payloads =
-        labels.par_chunks(READ_LEN).map(|labels| read(rows, labels)).collect::<Result<Vec<_>, _>>()?;
-    let parsed: Vec<_> = payloads.par_iter().map(|payloads| parse(payloads, columns)).collect();
-    columns.par_iter_mut().for_each(|column| {
-        labels.iter().zip(parsed.iter().flatten()).for_each(|(&label, payload)| column.set(label, payload));
+fn fill_batch<R: PayloadSource>(
+    rows: &R,
+    columns: &mut [&mut Column],
+    labels: &[Label],
+) -> Result<(), R::Error> {
+    let payloads = work::map(labels.chunks(READ_LEN), |labels| read(rows, labels))?;
+    let wanted = |name: &str| columns.iter().any(|column| column.spec.key().root() == name);
+    let parsed = work::map(&payloads, |payloads| {
+        Ok::<Vec<_>, R::Error>(
+            payloads.iter().map(|payload| Json::of_stored(payload.json(), &wanted)).collect(),
+        )
+    })?;
+    // A few labels are not worth a second thread.
+    let columns_a_thread = if labels.len() <= READ_LEN { columns.len() } else { 1 };
+    let filled = work::map(columns.chunks_mut(columns_a_thread), |columns| {
+        for (&label, payload) in labels.iter().zip(parsed.iter().flatten()) {
+            columns.iter_mut().for_each(|column| column.set(label, payload, || rows.id(label)));
+        }
+        Ok(())
     });
-    Ok(())
+    filled.map(drop)
+}
+
+fn fill_texts<R: PayloadSource>(
+    rows: &R,
+    column: &mut TextColumn,
+    key: &Key,
+    labels: &[Label],
+) -> Result<(), R::Error> {
+    let piece_len = labels.len().div_ceil(TEXT_PIECES).clamp(TEXT_PIECE_LEN_MIN, TEXT_PIECE_LEN_MAX);
+    let pieces: Vec<_> = batches(rows, labels, piece_len, TEXT_PIECE_BYTES).collect();
+    let segments = work::map(pieces, |labels| {
+        let mut builder = SegmentBuilder::default();
+        for (&label, payload) in labels.iter().zip(read(rows, labels)?) {
+            work::check()?;
+            let (object, mut strings) =
+                (Json::of_stored(payload.json(), &|name| name == key.root()), Vec::new());
+            key.each_element(&object, |value| strings.extend(value.as_text()));
+            builder.add(&column.analyzer, label, &strings);
+        }
+        Ok::<_, R::Error>(builder.finish())
+    })?;
+    Ok(column.replace(labels, segments).map_err(IndexError::from)?)
 }

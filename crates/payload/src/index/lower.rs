@@ -3,13 +3,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use truenear_core::filter::{Condition, FieldCondition};
-use truenear_core::{Filter, Label, PointId, Predicate};
+use truenear_core::filter::{Condition, FieldCondition, Test};
+use truenear_core::{Filter, Label, PointId, Predicate, Words};
 
-use super::PayloadSource;
+use super::costly::Narrowed;
+use super::{FilterIndex, PayloadSource};
 use crate::column::{Column, Spec};
-use crate::combine;
 use crate::work::WorkLimit;
+use crate::{IndexError, combine};
+
+/// An index's answer is kept if it is a bitmap, or took this many steps.
+const SLOW_STEPS: usize = 1 << 13;
 
 /// The labels of the ids that filters name. Resolve them under the same lock as the view is taken.
 #[derive(Debug, Default)]
@@ -26,15 +30,45 @@ impl NamedLabels {
 }
 
 /// Its methods give `None` when a column is missing or the work limit is reached.
-pub(super) struct Lowering<'a, R> {
-    pub rows: &'a R,
-    pub named: &'a NamedLabels,
-    pub columns: &'a dyn Fn(&Spec) -> Option<Arc<Column>>,
+pub(super) struct Lowering<'a, R: PayloadSource> {
+    index: &'a FilterIndex<R>,
+    rows: &'a R,
+    named: &'a NamedLabels,
+    columns: &'a dyn Fn(&Spec) -> Option<Arc<Column>>,
     pub limit: WorkLimit,
+    /// For the filter that is being lowered.
+    pub narrowed: Narrowed<'a>,
+    /// What the indexes have answered. A condition that comes twice must get one version of its bitmap.
+    answered: HashMap<&'a FieldCondition, Predicate>,
 }
 
-impl<R: PayloadSource> Lowering<'_, R> {
-    pub fn filter(&mut self, filter: &Filter) -> Option<Predicate> {
+impl<R: PayloadSource> FilterIndex<R> {
+    pub(super) fn lowering<'a>(
+        &'a self,
+        rows: &'a R,
+        named: &'a NamedLabels,
+        columns: &'a dyn Fn(&Spec) -> Option<Arc<Column>>,
+        limit: WorkLimit,
+    ) -> Lowering<'a, R> {
+        Lowering {
+            index: self,
+            rows,
+            named,
+            columns,
+            limit,
+            narrowed: Narrowed::new(),
+            answered: HashMap::new(),
+        }
+    }
+}
+
+impl<'a, R: PayloadSource> Lowering<'a, R> {
+    /// Why a lowering that may block gave nothing.
+    pub fn refusal(&self) -> IndexError {
+        self.limit.refusal.clone().unwrap_or(IndexError::ColumnLost)
+    }
+
+    pub fn filter(&mut self, filter: &'a Filter) -> Option<Predicate> {
         let mut parts = self.each(&filter.must)?;
         if !filter.should.is_empty() {
             parts.push(combine::any(self.each(&filter.should)?));
@@ -46,15 +80,15 @@ impl<R: PayloadSource> Lowering<'_, R> {
         Some(combine::all(parts))
     }
 
-    fn each(&mut self, conditions: &[Condition]) -> Option<Vec<Predicate>> {
+    fn each(&mut self, conditions: &'a [Condition]) -> Option<Vec<Predicate>> {
         conditions.iter().map(|condition| self.condition(condition)).collect()
     }
 
-    fn condition(&mut self, condition: &Condition) -> Option<Predicate> {
+    pub fn condition(&mut self, condition: &'a Condition) -> Option<Predicate> {
         self.limit.spend(4)?;
         match condition {
             Condition::Filter(inner) => self.filter(inner),
-            Condition::Field(field) => self.column(field)?.lower(&field.test, &mut self.limit),
+            Condition::Field(field) => self.field(field),
             Condition::HasVector(field) => {
                 Some(self.rows.with_vector(field).cloned().map_or(Predicate::Const(false), Predicate::Bit))
             }
@@ -65,10 +99,35 @@ impl<R: PayloadSource> Lowering<'_, R> {
         }
     }
 
-    fn column(&mut self, field: &FieldCondition) -> Option<Arc<Column>> {
-        Spec::device_values(field).and_then(|spec| (self.columns)(&spec)).or_else(|| {
-            self.limit.spend(field.bytes() / 32)?;
-            (self.columns)(&Spec::bitmap(field))
+    fn field(&mut self, field: &'a FieldCondition) -> Option<Predicate> {
+        let values = (self.columns)(&Spec::values(field));
+        let is_on_host = matches!(field.test, Test::Text(_) | Test::Geo(_) | Test::Nested(_));
+        if let Some(column) = values.as_ref().filter(|_| !is_on_host) {
+            return column.lower(&field.test, &mut self.limit);
+        }
+        self.limit.spend(field.bytes() / 32)?;
+        if let Some(predicate) = self.narrowed.get(field).or(self.answered.get(field)) {
+            return Some(predicate.clone());
+        }
+        if let Some(bitmap) = (self.columns)(&Spec::bitmap(field)) {
+            return bitmap.lower(&field.test, &mut self.limit);
+        }
+        let predicate = self.ask_index(field, &*values?)?;
+        self.answered.insert(field, predicate.clone());
+        Some(predicate)
+    }
+
+    fn ask_index(&mut self, field: &FieldCondition, column: &Column) -> Option<Predicate> {
+        let (answers, sequence, before) = (&self.index.cache.answers, self.rows.sequence(), self.limit.steps);
+        if let Some(predicate) = answers.at(field, sequence) {
+            return Some(predicate);
+        }
+        let labels = column.matching(&field.test, &mut self.limit)?;
+        self.limit.spend_bytes(labels.bytes())?;
+        Some(if labels.is_bitmap() || self.limit.steps - before >= SLOW_STEPS {
+            answers.keep(&self.index.budget, field, sequence, labels)
+        } else {
+            labels.into_predicate(Words::default())
         })
     }
 }

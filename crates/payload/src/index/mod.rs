@@ -6,22 +6,30 @@
 //! older view.
 
 mod build;
+mod claims;
+mod costly;
 mod fill;
 mod lower;
+mod reads;
+mod ready;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
-use truenear_core::{Filter, Label, Paged, Payload, Predicate, Sequence, Words};
+use truenear_core::work::Stop;
+use truenear_core::{Filter, Label, Paged, Payload, PointId, Predicate, Sequence, Words};
 
-use self::lower::Lowering;
+use self::build::Found;
+use self::claims::Claims;
+use self::costly::Finder;
 pub use self::lower::NamedLabels;
+pub use self::ready::ColumnUse;
 use crate::cache::{ColumnBudget, ColumnCache};
+use crate::scan::Passing;
 use crate::work::WorkLimit;
-use crate::{IndexError, combine};
+use crate::{Declared, IndexError, bits, combine};
 
 /// The most nodes in a predicate. A larger one is evaluated on the host, into a bitmap.
 const NODES_MAX: usize = 4096;
@@ -29,10 +37,14 @@ const NODES_MAX: usize = 4096;
 /// What the index needs of an immutable view of a collection.
 pub trait PayloadSource: Sync {
     type Slot: Clone + Default + Send + Sync + 'static;
-    type Error: Send + std::fmt::Display + From<IndexError>;
+    type Error: Send + std::fmt::Display + From<IndexError> + From<Stop>;
 
     /// Views with equal sequences hold equal payloads.
     fn sequence(&self) -> Sequence;
+    fn declared(&self) -> &Declared;
+    /// The labels of its points.
+    fn live(&self) -> &Words;
+    fn id(&self, label: Label) -> PointId;
     /// By label.
     fn slots(&self) -> &Paged<Self::Slot>;
     /// A number that changes whenever the slot's payload does. `None` if it has none.
@@ -48,12 +60,9 @@ pub trait PayloadSource: Sync {
 pub struct FilterIndex<R: PayloadSource> {
     budget: ColumnBudget,
     cache: Arc<ColumnCache<R::Slot>>,
-    /// HostValue while columns are made, so that requests which need the same one make it once.
-    building: Mutex<()>,
-    /// The same for bringing new columns up to date, which must not wait behind a build.
-    catching_up: Mutex<()>,
-    /// The same for bitmaps that are made from values in memory.
-    deriving: Mutex<()>,
+    building: Claims,
+    /// For bringing columns up to date, which a request may do while it holds a claim to build.
+    catching_up: Claims,
 }
 
 impl<R: PayloadSource> FilterIndex<R> {
@@ -61,9 +70,8 @@ impl<R: PayloadSource> FilterIndex<R> {
         Self {
             budget: budget.clone(),
             cache: Arc::new(ColumnCache::new(budget.clone())),
-            building: Mutex::new(()),
-            catching_up: Mutex::new(()),
-            deriving: Mutex::new(()),
+            building: Claims::default(),
+            catching_up: Claims::default(),
         }
     }
 
@@ -71,9 +79,10 @@ impl<R: PayloadSource> FilterIndex<R> {
     pub fn lower_now(&self, rows: &R, filters: &[&Filter], named: &NamedLabels) -> Option<Vec<Predicate>> {
         let now = Instant::now();
         let columns = |spec: &_| self.cache.at(spec, rows.sequence(), now);
-        let mut lowering = Lowering { rows, named, columns: &columns, limit: WorkLimit::one_slice() };
+        let filters: Vec<_> = filters.iter().map(|filter| rows.declared().bind(filter)).collect();
+        let mut lowering = self.lowering(rows, named, &columns, WorkLimit::one_slice());
         let mut lower = |filter| lowering.filter(filter).filter(|made| combine::nodes(made) <= NODES_MAX);
-        filters.iter().map(|filter| lower(filter)).collect()
+        filters.iter().map(|filter| lower(&**filter)).collect()
     }
 
     /// Lowers `filters`, making the columns that they lack. It blocks.
@@ -84,19 +93,21 @@ impl<R: PayloadSource> FilterIndex<R> {
         named: &NamedLabels,
         deadline: Option<Instant>,
     ) -> Result<Vec<Predicate>, R::Error> {
-        let found = self.columns_for(rows, filters, deadline)?;
-        let columns = |spec: &_| found.get(spec).cloned();
-        let mut lowering = Lowering { rows, named, columns: &columns, limit: WorkLimit::until(deadline) };
-        let mut lower = |filter| {
-            let lowered = lowering.filter(filter);
-            let predicate =
-                lowered.ok_or_else(|| lowering.limit.refusal().unwrap_or(IndexError::ColumnLost))?;
+        let bound: Vec<_> = filters.iter().map(|filter| rows.declared().bind(filter)).collect();
+        let filters: Vec<&Filter> = bound.iter().map(|filter| &**filter).collect();
+        let mut finder = Finder { index: self, rows, named, deadline, found: Found::new() };
+        let narrowed = finder.find(&filters)?;
+        let columns = |spec: &_| finder.found.get(spec).cloned();
+        let mut lowering = self.lowering(rows, named, &columns, WorkLimit::until(deadline));
+        let lower = |(filter, narrowed)| {
+            lowering.narrowed = narrowed;
+            let predicate = lowering.filter(filter).ok_or_else(|| lowering.refusal())?;
             if combine::nodes(&predicate) <= NODES_MAX {
                 return Ok(predicate);
             }
-            lowering.limit.spend_bytes(rows.slots().capacity() / 8).ok_or(IndexError::TooLarge)?;
-            Ok(Predicate::Bit(self.bitmap(rows, deadline, |labels| predicate.passing(labels, u32::MAX))?))
+            lowering.limit.spend_bytes(rows.slots().capacity() / 8).ok_or_else(|| lowering.refusal())?;
+            Ok(Predicate::Bit(bits::overwrite(Words::default(), &Passing::of(&predicate, rows.live())?.0)))
         };
-        filters.iter().map(|filter| lower(filter)).collect()
+        filters.iter().copied().zip(narrowed).map(lower).collect()
     }
 }

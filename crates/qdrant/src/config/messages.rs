@@ -2,7 +2,10 @@
 
 use qdrant_client::qdrant as pb;
 use qdrant_client::qdrant::payload_index_params::IndexParams;
+use qdrant_client::qdrant::stemming_algorithm::StemmingParams;
+use serde::Deserialize;
 use serde_json::{Value, json};
+use truenear_engine::text::Stopwords;
 
 use super::json_form::{Names, object, objects, read_member, within, write_member};
 use super::{JsonForm, Object};
@@ -87,7 +90,7 @@ objects! {
     UuidIndexParams { is_tenant, on_disk, enable_hnsw, memory in MEMORIES, nested }
     TextIndexParams {
         tokenizer in TOKENIZERS, lowercase, min_token_len, max_token_len, ascii_folding, stopwords, stemmer,
-        phrase_matching, on_disk, enable_hnsw, memory in MEMORIES, nested,
+        phrase_matching, scoring, on_disk, enable_hnsw, memory in MEMORIES, nested,
     }
 }
 
@@ -113,16 +116,28 @@ by_hand!(OptimizerStatus, |it| if it.ok { json!("ok") } else { json!({"error": i
     error: json["error"].as_str().unwrap_or_default().to_owned(),
 });
 
-// These are only ever refused, so it is enough to tell that they were given.
-by_hand!(StopwordsSet, |_it| json!({}), |_json| Self::default());
+by_hand!(StopwordsSet, |it| json!({"languages": it.languages, "custom": it.custom}), |json| {
+    let Stopwords { languages, custom } = Stopwords::deserialize(json).map_err(|error| error.to_string())?;
+    Self { languages, custom }
+});
+
 by_hand!(
     StemmingAlgorithm,
-    |it| match it.stemming_params {
-        Some(pb::stemming_algorithm::StemmingParams::Snowball(_)) => json!({"type": "snowball"}),
-        _ => Value::Null,
+    |it| match &it.stemming_params {
+        Some(StemmingParams::Snowball(it)) => json!({"type": "snowball", "language": it.language}),
+        Some(StemmingParams::Disabled(_)) => json!({"type": "none"}),
+        None => Value::Null,
     },
-    |_json| Self::default()
+    |json| Self {
+        stemming_params: Some(match json.get("language").unwrap_or(json).as_str() {
+            Some(language) => StemmingParams::Snowball(pb::SnowballParams { language: language.to_owned() }),
+            None => StemmingParams::Disabled(pb::DisabledStemmer {}),
+        })
+    }
 );
+
+// Every index of text can rank, and only by BM25.
+by_hand!(TextScoringParams, |_it| json!({"type": "bm25"}), |_json| Self::default());
 
 by_hand!(
     MaxOptimizationThreads,

@@ -25,7 +25,7 @@ pub struct Settings {
     /// What was given, laid out as the `config` of a description, with `params.vectors` always by name.
     config: Object,
     metadata: Object,
-    /// The entries of `payload_schema`, without their counts.
+    /// The entries of `payload_schema`, without their counts. The engine edits and reads them.
     pub indexes: Object,
     /// The default recall, which only the native API sets.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,8 +1,9 @@
 //! Queries from their messages, the older search and recommend ones included.
 
 use qdrant_client::qdrant as pb;
-use truenear_core::Strategy;
 use truenear_core::filter::Number;
+use truenear_core::{Bm25, Strategy};
+use truenear_engine::text::Role;
 
 use super::filter;
 use super::values::{
@@ -18,12 +19,10 @@ use crate::request::{
 macro_rules! common {
     ($message:ident) => {{
         let exact = $message.params.as_ref().and_then(|params| params.exact);
-        if $message.params.and_then(|params| params.idf?.corpus).is_some() {
-            return Err(Error::unsupported("an IDF `corpus`"));
-        }
+        let corpus = filter::read($message.params.and_then(|params| params.idf?.corpus))?;
         Query {
             filter: filter::read($message.filter)?,
-            params: Some(Params::with_exact(exact)),
+            params: Some(Params::new(exact, corpus)),
             score_threshold: $message.score_threshold,
             ..Query::default()
         }
@@ -142,7 +141,7 @@ fn lookup_from(location: Option<pb::LookupLocation>) -> Result<Option<LookupFrom
 
 fn ids_and_vectors(ids: Vec<pb::PointId>, vectors: Vec<pb::Vector>) -> Result<Vec<Example>> {
     let ids = ids.into_iter().map(|given| Ok(Example::Id(id(given)?)));
-    ids.chain(vectors.into_iter().map(|given| vector(given).map(Example::Vector))).collect()
+    ids.chain(vectors.into_iter().map(|given| vector(given, Role::Query).map(Example::Vector))).collect()
 }
 
 fn strategy(number: Option<i32>) -> Result<Option<Strategy>> {
@@ -181,7 +180,11 @@ fn rank(query: pb::Query) -> Result<Rank> {
         Kind::Context(_) => return Err(Error::unsupported("`context` queries")),
         Kind::Formula(_) => return Err(Error::unsupported("`formula` queries")),
         Kind::RelevanceFeedback(_) => return Err(Error::unsupported("`relevance_feedback` queries")),
-        Kind::Text(_) => return Err(Error::unsupported("`text` queries")),
+        Kind::Text(pb::TextQuery { query, scoring }) => {
+            let pb::Bm25Params { k, b } =
+                scoring.map(|pb::text_query::Scoring::Bm25(it)| it).unwrap_or_default();
+            Rank::Text(query, Bm25::with(k.map(f64::from), b.map(f64::from)))
+        }
     })
 }
 

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use qdrant_client::qdrant as pb;
 use serde_json::value::{RawValue, to_raw_value};
 use truenear_core::PointId;
+use truenear_engine::text::{Document, Role};
 
 use crate::config::JsonForm;
 use crate::error::{Error, Result};
@@ -53,23 +54,30 @@ pub fn flat_vector(values: Vec<f32>, indices: Option<pb::SparseIndices>) -> Vect
 }
 
 #[expect(deprecated, reason = "older clients send these")]
-pub fn vector(pb::Vector { data, indices, vectors_count, vector }: pb::Vector) -> Result<Vector> {
+pub fn vector(pb::Vector { data, indices, vectors_count, vector }: pb::Vector, role: Role) -> Result<Vector> {
     use pb::vector::Vector as Kind;
     match vector {
         None if vectors_count.is_none() => Ok(flat_vector(data, indices)),
         None | Some(Kind::MultiDense(_)) => Vector::refuse_multivector(),
         Some(Kind::Dense(dense)) => Ok(Vector::Dense(dense.data)),
         Some(Kind::Sparse(pb::SparseVector { values, indices })) => Ok(Vector::Sparse { indices, values }),
-        Some(Kind::Document(_) | Kind::Image(_) | Kind::Object(_)) => Vector::refuse_inference(),
+        Some(Kind::Document(given)) => document(given, role),
+        Some(Kind::Image(_) | Kind::Object(_)) => Vector::refuse_inference(),
     }
+}
+
+fn document(pb::Document { text, model, options }: pb::Document, role: Role) -> Result<Vector> {
+    let options = Some(options.into_iter().map(|(name, value)| (name, value.to_json())).collect());
+    Vector::of_document(&Document { text, model, options }, role)
 }
 
 pub fn vectors(vectors: Option<pb::Vectors>) -> Result<Vectors> {
     use pb::vectors::VectorsOptions as Kind;
     match needed("vectors", vectors.and_then(|vectors| vectors.vectors_options))? {
-        Kind::Vector(bare) => vector(bare).map(Vectors::bare),
+        Kind::Vector(bare) => vector(bare, Role::Document).map(Vectors::bare),
         Kind::Vectors(named) => {
-            let named = named.vectors.into_iter().map(|(name, given)| Ok((name, vector(given)?)));
+            let named =
+                named.vectors.into_iter().map(|(name, given)| Ok((name, vector(given, Role::Document)?)));
             named.collect::<Result<_>>().map(Vectors)
         }
     }
@@ -84,7 +92,8 @@ pub fn example(input: pb::VectorInput) -> Result<Example> {
             Ok(Example::Vector(Vector::Sparse { indices, values }))
         }
         Kind::MultiDense(_) => Vector::refuse_multivector(),
-        Kind::Document(_) | Kind::Image(_) | Kind::Object(_) => Vector::refuse_inference(),
+        Kind::Document(given) => document(given, Role::Query).map(Example::Vector),
+        Kind::Image(_) | Kind::Object(_) => Vector::refuse_inference(),
     }
 }
 

@@ -5,15 +5,12 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use truenear_core::filter::{Condition, Key, Test};
-use truenear_core::{Filter, RequestError, Sequence};
+use truenear_core::{Filter, Sequence};
 use truenear_engine::{AliasAction, Collection, Engine, EngineError};
 
 use super::Call;
 use crate::config::{Object, Settings, check_changes, read_definition, read_index};
 use crate::error::{Error, Result};
-
-/// Declared indexes in one collection. Describing it counts the points of each.
-const INDEXES_MAX: usize = 100;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -97,14 +94,15 @@ impl Call {
     pub async fn declare_index(&self, key: String, schema: Value) -> Result<Sequence> {
         let collection = self.collection()?;
         Key::parse(&key)?;
-        let entry = read_index(schema)?;
-        let others = Settings::of(&collection)?.indexes.keys().filter(|&other| *other != key).count();
-        RequestError::check_limit("the number of declared indexes", others + 1, INDEXES_MAX)?;
-        edit_settings(&collection, |settings| drop(settings.indexes.insert(key, entry))).await
+        let (index, entry) = read_index(schema)?;
+        collection.declare_index_as(&key, &index, entry).await?;
+        Ok(collection.info().sequence)
     }
 
     pub async fn forget_index(&self, key: String) -> Result<Sequence> {
-        edit_settings(&self.collection()?, move |settings| drop(settings.indexes.remove(&key))).await
+        let collection = self.collection()?;
+        collection.forget_index(&key).await?;
+        Ok(collection.info().sequence)
     }
 
     /// Each alias, with its collection.
@@ -147,16 +145,14 @@ fn log_warnings_of(name: &str, settings: &Settings) {
     settings.warnings().iter().for_each(|warning| tracing::warn!(collection = name, "{warning}"));
 }
 
-/// Returns the collection's latest sequence, since settings have none of their own.
 async fn edit_settings(
     collection: &Collection,
     edit: impl FnOnce(&mut Settings) + Send + 'static,
-) -> Result<Sequence> {
+) -> Result<()> {
     let rewrite = |text: &str| -> Result<String> {
         let mut settings = Settings::parse(text)?;
         edit(&mut settings);
         Ok(settings.text())
     };
-    collection.update_settings(rewrite).await?;
-    Ok(collection.info().sequence)
+    collection.update_settings(rewrite).await
 }

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use truenear_core::filter::Term;
+use truenear_core::filter::{Key, Term};
 use truenear_core::{
     self as core, Detail, Dialect, Grouping, Groups, Item, Lookup, PointId, QueryRequest, SparseVector,
-    offload,
+    TextRank, offload,
 };
 use truenear_engine::Collection;
 
@@ -13,7 +13,7 @@ use super::{Call, limit, positive};
 use crate::error::{Error, Result};
 use crate::reply::{Found, Group, Grouped, Parts};
 use crate::request::{
-    Example, Examples, GroupLookup, List, Mmr, Query, Rank, Retrieve, Rrf, Vector, Where, WithLookup,
+    Example, Examples, GroupLookup, List, Mmr, Params, Query, Rank, Retrieve, Rrf, Vector, Where, WithLookup,
     WithPayload,
 };
 
@@ -98,15 +98,16 @@ fn stage(query: Query, place: &str, is_exact: bool) -> Result<core::Query> {
         ("with_lookup", query.with_lookup.is_some()),
     ];
     refuse_members(place, misplaced)?;
-    let is_exact = is_exact || query.params.is_some_and(|params| params.exact == Some(true));
+    let is_exact = is_exact || query.params.as_ref().is_some_and(|params| params.exact == Some(true));
     let prefetches = query.prefetch.unwrap_or_default().0.into_iter();
     Ok(core::Query {
         prefetch: prefetches
             .map(|prefetch| stage(prefetch, "a prefetch", is_exact))
             .collect::<Result<_>>()?,
-        rank: query.query.map(rank).transpose()?.unwrap_or_default(),
+        rank: query.query.map(|given| rank(given, query.using.as_deref())).transpose()?.unwrap_or_default(),
         field: query.using.unwrap_or_default(),
         filter: Where::given(query.filter),
+        corpus: Where::given(query.params.and_then(Params::corpus)),
         threshold: query.score_threshold,
         recall: is_exact.then_some(1.0),
         k: limit(query.limit)?,
@@ -122,7 +123,7 @@ fn refuse_members<const N: usize>(place: &str, members: [(&str, bool); N]) -> Re
     }
 }
 
-fn rank(rank: Rank) -> Result<core::Rank> {
+fn rank(rank: Rank, using: Option<&str>) -> Result<core::Rank> {
     Ok(match rank {
         Rank::Nearest(target, None) => core::Rank::Nearest(example(target)?),
         Rank::Nearest(target, Some(Mmr { diversity, candidates_limit })) => {
@@ -145,6 +146,10 @@ fn rank(rank: Rank) -> Result<core::Rank> {
             core::Rank::Rrf { k, weights }
         }
         Rank::Dbsf => core::Rank::Dbsf,
+        Rank::Text(text, bm25) => {
+            let key = Key::parse(using.ok_or_else(|| Error::missing("using"))?)?;
+            core::Rank::Text(TextRank { key, text, bm25 })
+        }
         Rank::OrderBy(order) => core::Rank::OrderBy(order.0),
         Rank::Random => core::Rank::Random,
     })

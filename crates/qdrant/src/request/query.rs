@@ -2,9 +2,11 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use truenear_core::Strategy;
+use serde_json::{Map, Value};
 use truenear_core::filter::{Datetime, Number};
 use truenear_core::limits::BAG_IDS_MAX;
+use truenear_core::{Bm25, Strategy};
+use truenear_engine::text::Role;
 
 use super::json::by_kind;
 use super::vector::{Component, VectorObject};
@@ -56,7 +58,7 @@ by_kind! {
     object(one: Query) => Ok(Prefetches(vec![one])),
 }
 
-/// Search tuning. But for `exact`, all that is accepted tunes Qdrant's own indexes, and has no effect here.
+/// Search tuning. But for `exact` and `idf`, all that is accepted tunes Qdrant's own indexes, and has no effect here.
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[expect(dead_code, reason = "most members are only checked")]
@@ -66,21 +68,25 @@ pub struct Params {
     quantization: Option<IgnoredAny>,
     indexed_only: Option<bool>,
     acorn: Option<IgnoredAny>,
-    idf: Option<GlobalIdf>,
+    idf: Option<Idf>,
     max_sparse_dims: Option<Refused>,
 }
 
 impl Params {
-    pub fn with_exact(exact: Option<bool>) -> Self {
-        Self { exact, ..Self::default() }
+    pub fn new(exact: Option<bool>, corpus: Option<Where>) -> Self {
+        Self { exact, idf: corpus.map(Idf::Corpus), ..Self::default() }
+    }
+
+    pub fn corpus(self) -> Option<Where> {
+        if let Some(Idf::Corpus(filter)) = self.idf { Some(filter) } else { None }
     }
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum GlobalIdf {
+enum Idf {
     Global,
-    Corpus(Refused),
+    Corpus(Where),
 }
 
 #[derive(Debug, Deserialize)]
@@ -118,6 +124,8 @@ pub enum Rank {
     Recommend(Examples),
     Rrf(Rrf),
     Dbsf,
+    /// By BM25, over the payload key that `using` names.
+    Text(String, Bm25),
     OrderBy(OrderBy),
     Random,
 }
@@ -173,6 +181,34 @@ enum Sample {
     Random,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TextQuery {
+    query: String,
+    scoring: Option<Scoring>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "lowercase")]
+enum Scoring {
+    Bm25 { k: Option<f64>, b: Option<f64> },
+}
+
+/// A document's text, or a query by the text of a payload key.
+struct Text(TextQuery);
+
+by_kind! {
+    Text, "a string, or an object with `query`",
+    visit_str(text: &str) => Ok(Text(TextQuery { query: text.to_owned(), scoring: None })),
+    object(query: TextQuery) => Ok(Text(query)),
+}
+
+impl From<Text> for Rank {
+    fn from(Text(TextQuery { query, scoring }): Text) -> Self {
+        Self::Text(query, scoring.map(|Scoring::Bm25 { k, b }| Bm25::with(k, b)).unwrap_or_default())
+    }
+}
+
 /// Every member that a query written as an object may have.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -189,9 +225,9 @@ struct RankObject {
 
     indices: Option<Vec<u32>>,
     values: Option<Vec<f32>>,
-    model: Option<IgnoredAny>,
-    options: Option<IgnoredAny>,
-    text: Option<IgnoredAny>,
+    model: Option<String>,
+    options: Option<Map<String, Value>>,
+    text: Option<Text>,
     image: Option<IgnoredAny>,
     object: Option<IgnoredAny>,
 
@@ -204,12 +240,11 @@ struct RankObject {
 
 impl RankObject {
     fn read(self) -> Result<Rank> {
-        let Self { indices, values, model, .. } = self;
+        let Self { indices, values, model, options, mut text, .. } = self;
         let is_vector = indices.is_some() || values.is_some() || model.is_some();
-        let vector = is_vector.then(|| VectorObject { indices, values, model }.read()).transpose()?;
-        if self.text.is_some() {
-            return Err(Error::unsupported("`text` queries"));
-        }
+        let document = text.take_if(|_| model.is_some()).map(|text| text.0.query);
+        let object = VectorObject { indices, values, model, text: document, options };
+        let vector = is_vector.then(|| object.read(Role::Query)).transpose()?;
         if self.mmr.is_some() && self.nearest.is_none() {
             return Err(Error::malformed("`mmr`", "it needs `nearest` beside it"));
         }
@@ -220,12 +255,13 @@ impl RankObject {
             self.fusion.map(Rank::from),
             self.rrf.map(Rank::Rrf),
             self.dbsf.map(|_| Rank::Dbsf),
+            text.map(Rank::from),
             self.order_by.map(Rank::OrderBy),
             self.sample.map(|Sample::Random| Rank::Random),
         ];
         let mut given = kinds.into_iter().flatten();
         given.next().filter(|_| given.next().is_none()).ok_or_else(|| {
-            let kinds = "`nearest`, `recommend`, `fusion`, `rrf`, `dbsf`, `order_by` and `sample`";
+            let kinds = "`nearest`, `recommend`, `fusion`, `rrf`, `dbsf`, `text`, `order_by` and `sample`";
             Error::malformed("a query", format_args!("it needs exactly one of {kinds}"))
         })
     }

@@ -2,7 +2,10 @@
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use truenear_core::{DEFAULT_FIELD, Members, PointId};
+use serde_json::{Map, Value};
+use truenear_core::{DEFAULT_FIELD, Members, PointId, work};
+use truenear_engine::EngineError;
+use truenear_engine::text::{BM25_MODEL, Document, Role};
 
 use super::json::by_kind;
 use crate::error::{Error, Result};
@@ -20,7 +23,15 @@ impl Vector {
     }
 
     pub fn refuse_inference<T>() -> Result<T> {
-        Err(Error::unsupported("server-side inference; send vectors in place of documents or images"))
+        Err(Error::unsupported(format!(
+            "server-side inference, other than `{BM25_MODEL}` into a named sparse vector"
+        )))
+    }
+
+    pub fn of_document(document: &Document, role: Role) -> Result<Self> {
+        work::check().map_err(EngineError::from)?;
+        let vector = document.embed(role)?;
+        Ok(Self::Sparse { indices: vector.indices().collect(), values: vector.values().collect() })
     }
 
     pub(super) fn dense(components: Vec<Component>) -> Self {
@@ -44,23 +55,34 @@ by_kind! {
 pub(super) struct VectorObject {
     pub indices: Option<Vec<u32>>,
     pub values: Option<Vec<f32>>,
-    pub model: Option<IgnoredAny>,
+    pub model: Option<String>,
+    pub text: Option<String>,
+    pub options: Option<Map<String, Value>>,
 }
 
 impl VectorObject {
-    pub fn read(self) -> Result<Vector> {
-        match (self.indices, self.values, self.model) {
-            (_, _, Some(_)) => Vector::refuse_inference(),
-            (Some(indices), Some(values), None) => Ok(Vector::Sparse { indices, values }),
-            _ => Err(Error::malformed("a sparse vector", "it needs `indices` and `values`")),
+    pub fn read(self, role: Role) -> Result<Vector> {
+        match self {
+            Self { model: Some(model), text: Some(text), options, .. } => {
+                Vector::of_document(&Document { text, model, options }, role)
+            }
+            Self { model: Some(_), .. } => Vector::refuse_inference(),
+            Self { indices: Some(indices), values: Some(values), .. } => {
+                Ok(Vector::Sparse { indices, values })
+            }
+            _ => Err(Error::malformed(
+                "a sparse vector",
+                "it needs `indices` and `values`, or `text` and `model`",
+            )),
         }
     }
 }
 
+// A vector by itself is one to search for.
 by_kind! {
     Vector, "an array of numbers, or an object with `indices` and `values`",
     array(components: Vec<Component>) => Ok(Vector::dense(components)),
-    object(object: VectorObject) => object.read(),
+    object(object: VectorObject) => object.read(Role::Query),
 }
 
 /// A point's vectors, by field name.
@@ -79,7 +101,7 @@ struct NamedVector(Vector);
 by_kind! {
     NamedVector, "an array of numbers, or an object with `indices` and `values`",
     array(components: Vec<Component>) => Ok(NamedVector(Vector::dense(components))),
-    object(object: VectorObject) => object.read().map(NamedVector),
+    object(object: VectorObject) => object.read(Role::Document).map(NamedVector),
     visit_str(_text: &str) => Vector::refuse_inference(),
 }
 
@@ -103,5 +125,5 @@ by_kind! {
     visit_u64(id: u64) => Ok(Example::Id(id.into())),
     visit_str(text: &str) => Ok(Example::Id(text.into())),
     array(components: Vec<Component>) => Ok(Example::Vector(Vector::dense(components))),
-    object(object: VectorObject) => object.read().map(Example::Vector),
+    object(object: VectorObject) => object.read(Role::Query).map(Example::Vector),
 }

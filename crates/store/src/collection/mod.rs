@@ -1,5 +1,6 @@
 //! One collection's durable history.
 
+mod columns;
 mod compaction;
 mod ivf;
 

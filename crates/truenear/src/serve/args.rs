@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, env = "TRUENEAR_ERASE_AFTER", value_name = "TIME", default_value = "24h")]
     #[arg(value_parser = parse_erase_after)]
     pub erase_after: Duration,
-    /// The most host memory for the columns that filters build [default: 1GiB, or an eighth of the host's if that is less]
+    /// The most host memory for the columns and text indexes of payload keys [default: an eighth of the host's]
     #[arg(long, env = "TRUENEAR_FILTER_MEMORY", value_name = "SIZE", value_parser = parse_memory)]
     filter_memory: Option<usize>,
     /// The most host memory for sparse vectors and their indexes [default: 8GiB, or half of the host's if that is less]
@@ -165,7 +165,7 @@ fn positive<T: TryFrom<u64>>() -> RangedU64ValueParser<T> {
 
 impl Args {
     pub fn filter_bytes(&self) -> usize {
-        self.filter_memory.unwrap_or_else(|| (Host::read().limit_bytes / 8).min(1 << 30) as usize)
+        self.filter_memory.unwrap_or_else(|| (Host::read().limit_bytes / 8) as usize)
     }
 
     pub fn sparse_bytes(&self) -> usize {

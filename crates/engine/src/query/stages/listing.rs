@@ -2,16 +2,17 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use rayon::prelude::*;
-use truenear_core::filter::{Json, Number};
-use truenear_core::{Label, OrderBy, PointId, Predicate};
-use truenear_payload::TopK;
+use parking_lot::Mutex;
+use truenear_core::filter::Number;
+use truenear_core::{Label, OrderBy, PointId, Predicate, work};
+use truenear_payload::order_value;
 use truenear_table::Hit;
 
+use crate::collection::State;
 use crate::error::check_deadline;
 use crate::query::node::Node;
 use crate::query::run::Ranked;
-use crate::read::scroll::lowest_passing;
+use crate::read::scroll::first_passing;
 use crate::read::values;
 use crate::view::View;
 use crate::{Deadline, Result};
@@ -24,25 +25,42 @@ fn filter(node: &Node) -> &Predicate {
     node.filter.as_deref().unwrap_or(&Predicate::Const(true))
 }
 
-pub fn by_id(view: &View, node: &Node) -> Ranked {
-    let labels = lowest_passing(view, filter(node), &PointId::Int(0), node.k());
-    labels.into_iter().map(hit).collect::<Vec<_>>().into()
+pub fn by_id(view: &View, node: &Node, lowest: &[Label]) -> Result<Ranked> {
+    let labels =
+        first_passing(view, filter(node), (lowest, lowest.len() == view.count), &PointId::Int(0), node.k())?;
+    Ok(labels.into_iter().map(hit).collect::<Vec<_>>().into())
 }
 
-pub fn at_random(view: &View, node: &Node) -> Ranked {
-    let (shuffle, mut best) = (RandomState::new(), TopK::new(node.k(), None));
-    for label in view.labels_passing(filter(node)) {
-        best.offer(hit(label), shuffle.hash_one(label));
-    }
-    best.finish().into()
+pub fn at_random(view: &View, node: &Node) -> Result<Ranked> {
+    let (random, mut labels) = (RandomState::new(), view.labels_passing(filter(node))?);
+    let draw = |at: usize| {
+        (!labels.is_empty()).then(|| labels.swap_remove(random.hash_one(at) as usize % labels.len()))
+    };
+    Ok((0..node.k()).map_while(draw).map(hit).collect::<Vec<_>>().into())
 }
 
-fn order_value(value: &Json) -> Option<Number> {
-    value.as_number().or_else(|| Some(Number::Int(value.as_datetime()?.0.into())))
+pub fn by_value(
+    state: &State,
+    view: &View,
+    node: &Node,
+    order: &OrderBy,
+    deadline: Deadline,
+) -> Result<Ranked> {
+    let entries = match state.filter_index.ordered(view, order, node.host_search(deadline))? {
+        Some(entries) => entries,
+        None => first_in_payloads(view, node, order, deadline)?,
+    };
+    let (order_values, hits) = entries.into_iter().map(|(value, label)| (value, hit(label))).unzip();
+    Ok(Ranked { hits, order_values })
 }
 
-/// Reads the payload of every point that passes.
-pub fn by_value(view: &View, node: &Node, order: &OrderBy, deadline: Deadline) -> Result<Ranked> {
+/// For a key whose column does not fit in memory. It reads the payload of every point that passes.
+fn first_in_payloads(
+    view: &View,
+    node: &Node,
+    order: &OrderBy,
+    deadline: Deadline,
+) -> Result<Vec<(Number, Label)>> {
     let directed =
         |ordering: std::cmp::Ordering| if order.descending { ordering.reverse() } else { ordering };
     let is_reached = |&(value, label): &(Number, Label)| {
@@ -59,29 +77,19 @@ pub fn by_value(view: &View, node: &Node, order: &OrderBy, deadline: Deadline) -
         entries.dedup();
         entries.truncate(node.k());
     };
-    let read = |labels: &[Label]| -> Result<_> {
+    let first = Mutex::new(Vec::new());
+    work::map(view.labels_passing(filter(node))?.chunks(values::STEP), |labels| {
         check_deadline(deadline)?;
-        let mut entries = Vec::new();
         values::each(view, labels, &order.key, |at, values| {
-            let values = values.iter().filter_map(|value| order_value(value));
+            let (values, mut entries) = (values.iter().filter_map(|value| order_value(value)), first.lock());
             entries.extend(values.map(|value| (value, labels[at])).filter(is_reached));
             if entries.len() > 2 * node.k() + values::STEP {
                 keep_first(&mut entries);
             }
             Ok(())
-        })?;
-        Ok(entries)
-    };
-    let join = |mut entries: Vec<_>, more| {
-        entries.extend::<Vec<_>>(more);
-        if entries.len() > 2 * node.k() {
-            keep_first(&mut entries);
-        }
-        Ok(entries)
-    };
-    let mut entries =
-        view.labels_passing(filter(node)).par_chunks(values::STEP).map(read).try_reduce(Vec::new, join)?;
+        })
+    })?;
+    let mut entries = first.into_inner();
     keep_first(&mut entries);
-    let (order_values, hits) = entries.into_iter().map(|(value, label)| (value, hit(label))).unzip();
-    Ok(Ranked { hits, order_values })
+    Ok(entries)
 }

@@ -5,8 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use truenear_core::{
-    ComponentFault, Dialect, Item, Matrix, Metric, Predicate, RequestError, cost_of_copy, cost_of_ids,
-    offload,
+    ComponentFault, Dialect, Item, Matrix, Metric, RequestError, cost_of_copy, cost_of_ids, offload,
 };
 use truenear_payload::TopK;
 use truenear_table::{self as table, DeviceError, Found, Hit, QueryFault, Search, Source};
@@ -51,11 +50,14 @@ impl Node {
     /// A search that no device runs: a sparse one, or one in which every point scores 0. Blocks.
     fn search_on_host(&self, field: Field, view: &View, deadline: Deadline) -> Result<Vec<Hit>> {
         if let Method::Nearest(Field::Sparse(at), Target::Vector(Vector::Sparse(terms))) = &self.method {
-            let filter = self.filter.as_deref().unwrap_or(&Predicate::Const(true));
-            return Ok(view.sparse[*at].search(terms, filter, self.threshold, self.k(), deadline)?);
+            return Ok(view.sparse[*at].search(
+                terms,
+                self.corpus.as_deref(),
+                &self.host_search(deadline),
+            )?);
         }
         let mut best = TopK::new(self.k(), self.threshold);
-        for label in field.labels(view, self.filter.as_deref()) {
+        for label in field.labels(view, self.filter.as_deref())? {
             best.offer(Hit { label, score: 0.0 }, field.ordinal(view, label));
         }
         Ok(best.finish())

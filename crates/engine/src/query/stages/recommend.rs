@@ -103,10 +103,12 @@ fn squashed(similarity: f64) -> f64 {
 }
 
 impl Recommendation {
-    fn scorers(&self, view: &View) -> Vec<Scorer> {
+    fn scorers(&self, view: &View, node: &Node) -> Result<Vec<Scorer>> {
         let scorer = |example: &Vector| match (self.field, example) {
-            (Field::Sparse(at), Vector::Sparse(terms)) => Scorer::Sparse(view.sparse[at].weighted(terms)),
-            _ => Scorer::new(example, self.field.metric()),
+            (Field::Sparse(at), Vector::Sparse(terms)) => {
+                Ok(Scorer::Sparse(view.sparse[at].weighted(terms, node.corpus.as_deref())?))
+            }
+            _ => Ok(Scorer::new(example, self.field.metric())),
         };
         self.examples.iter().map(scorer).collect()
     }
@@ -140,7 +142,7 @@ impl Run {
             }
         }
         let filter = node.filter.clone();
-        let labels = self.on_host(move |view, _| Ok(field.labels(view, filter.as_deref()))).await?;
+        let labels = self.on_host(move |view, _| field.labels(view, filter.as_deref())).await?;
         self.score_each(recommendation, node, &labels).await
     }
 
@@ -187,8 +189,8 @@ impl Run {
         node: &Node,
         labels: &[Label],
     ) -> Result<Vec<Hit>> {
-        let (field, shared) = (recommendation.field, recommendation.clone());
-        let scorers = Arc::new(self.on_host(move |view, _| Ok(shared.scorers(view))).await?);
+        let (field, shared, owned) = (recommendation.field, recommendation.clone(), node.clone());
+        let scorers = Arc::new(self.on_host(move |view, _| shared.scorers(view, &owned)).await?);
         let example_bytes: usize = recommendation.examples.iter().map(Vector::bytes).sum();
         let step = (STEP_BYTES / example_bytes.max(1)).clamp(64, STEP_POINTS_MAX);
         let mut best = TopK::new(node.k(), node.threshold);

@@ -1,9 +1,13 @@
 //! The index against views made by hand. Whole histories are tested through the engine.
 
+mod places;
+mod ranking;
+
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 
+use parking_lot::Mutex;
 use rand::prelude::*;
 use serde_json::{Value, json};
 use truenear_core::filter::Json;
@@ -14,6 +18,8 @@ use super::*;
 struct Fake {
     sequence: Sequence,
     slots: Paged<(u64, Payload)>,
+    live: Words,
+    declared: Arc<Declared>,
     reads: Arc<AtomicUsize>,
     /// Runs before each read, and may fail it.
     before_read: Option<Arc<dyn Fn() -> Result<(), IndexError> + Send + Sync>>,
@@ -25,6 +31,19 @@ impl PayloadSource for Fake {
 
     fn sequence(&self) -> Sequence {
         self.sequence
+    }
+
+    fn declared(&self) -> &Declared {
+        &self.declared
+    }
+
+    fn live(&self) -> &Words {
+        &self.live
+    }
+
+    /// The ids run against the labels, so that a tie that went by label would show.
+    fn id(&self, label: Label) -> PointId {
+        PointId::Int((!label).into())
     }
 
     fn slots(&self) -> &Paged<Self::Slot> {
@@ -73,6 +92,7 @@ impl Fixture {
         for label in labels {
             let payload = Payload::parse(payload(label).to_string().as_bytes()).unwrap();
             self.rows.slots.set(label, (self.rows.sequence, payload));
+            self.rows.live.set_bit(label, true);
         }
         self.index.refresh(&self.rows);
     }
@@ -98,9 +118,16 @@ fn lower(index: &FilterIndex<Fake>, rows: &Fake, condition: &Value) -> Predicate
 }
 
 fn checked(rows: &Fake, filter: &Filter, predicate: Predicate) -> Predicate {
-    for (label, (_, payload)) in (0..).zip(rows.slots.iter()) {
+    let scanned = Passing::of(&predicate, &rows.live).unwrap();
+    for (label, (_, payload)) in
+        (0..).zip(rows.slots.iter()).filter(|&(label, _)| rows.live.bit(label as usize))
+    {
         let expected = filter.matches_object(&Json::of_stored(payload.json(), &|_| true));
-        assert_eq!(predicate.passes(label), expected, "{payload:?} under {filter:?}");
+        assert_eq!(
+            [predicate.passes(label), scanned.has(label)],
+            [expected; 2],
+            "{payload:?} under {filter:?}"
+        );
     }
     predicate
 }
@@ -115,6 +142,10 @@ fn shape(predicate: &Predicate) -> String {
 
 fn equals(key: &str, value: impl Into<Value>) -> Value {
     json!({"key": key, "match": {"value": value.into()}})
+}
+
+fn text(words: &str) -> Value {
+    json!({"key": "t", "match": {"text": words}})
 }
 
 fn from(key: &str, bound: impl Into<Value>) -> Value {
@@ -318,16 +349,49 @@ fn a_column_that_outgrows_the_budget_gives_way_to_bitmaps() {
 }
 
 #[test]
-fn a_new_text_reads_no_payload_and_its_bitmap_stays_current() {
-    let mut fixture = Fixture::roomy(300, |i| json!({"n": i, "t": format!("Word{} and more", i % 70)}));
-    let text = |word: usize| json!({"key": "t", "match": {"text": format!("word{word}")}});
-    fixture.lower(&json!([text(0), from("n", 1)]));
-    (1..=crate::cache::BITMAPS_MAX).for_each(|word| drop(fixture.lower(&text(word))));
-    assert_eq!(fixture.rows.reads.load(Relaxed), 300);
+fn a_new_text_reads_no_payload_and_leaves_nothing_for_writes_to_update() {
+    let mut fixture = Fixture::roomy(300, |i| json!({"t": format!("Word{} and more", i % 70)}));
+    fixture.lower(&text("word0"));
+    (1..70)
+        .for_each(|word| assert_eq!(shape(&fixture.now(&text(&format!("word{word}"))).unwrap()), "Labels"));
     fixture.write([4], |_| json!({"t": "WORD9"}));
-    assert!(fixture.now(&text(9)).unwrap().passes(4));
-    assert!(fixture.now(&text(0)).is_none());
-    assert!(fixture.now(&from("n", 2)).is_some());
+    assert!(fixture.now(&text("word9")).unwrap().passes(4));
+    assert_eq!((fixture.rows.reads.load(Relaxed), fixture.budget.builds()), (301, 1));
+}
+
+#[test]
+fn a_common_word_keeps_one_bitmap_of_which_a_write_changes_one_page() {
+    let mut fixture = Fixture::roomy(17_000, |i| json!({"t": if i % 3 == 0 { "b" } else { "a" }}));
+    let Predicate::Bit(before) = fixture.lower(&text("a")) else { panic!() };
+    fixture.write([16_900], |_| json!({"t": "b"}));
+    let Some(Predicate::Bit(after)) = fixture.now(&text("a")) else { panic!() };
+    assert_eq!(after.lineage().key(), before.lineage().key());
+    assert_eq!(after.pages_changed_from(&before), [1]);
+}
+
+fn nested(value: usize) -> Value {
+    json!({"nested": {"key": "o", "filter": {"must": equals("x", value)}}})
+}
+
+#[test]
+fn a_bitmap_is_brought_up_to_date_by_its_next_request_and_not_by_writes() {
+    let mut fixture = Fixture::roomy(300, |i| json!({"o": [{"x": i % 7}]}));
+    (0..5).for_each(|value| drop(fixture.lower(&nested(value))));
+    fixture.write([4], |_| json!({"o": [{"x": 1}]}));
+    assert!(fixture.now(&nested(1)).is_none() && fixture.lower(&nested(1)).passes(4));
+    assert_eq!((fixture.rows.reads.load(Relaxed), fixture.budget.builds()), (302, 6));
+}
+
+#[test]
+fn a_selective_condition_narrows_what_a_costly_one_reads() {
+    let payload = |i| json!({"n": i / 20, "o": [{"x": i % 7, "filler": "long".repeat(20)}]});
+    let fixture = Fixture::new(&ColumnBudget::new(60_000), 2000, payload);
+    fixture.lower(&json!([equals("n", 1), nested(1)]));
+    let reads = fixture.rows.reads.load(Relaxed);
+    fixture.lower(&json!([{"must": equals("n", 2)}, {"must_not": nested(2)}]));
+    assert_eq!(fixture.rows.reads.load(Relaxed), reads + 20);
+    fixture.lower(&json!({"should": [equals("n", 2), nested(2)]}));
+    assert_eq!(fixture.rows.reads.load(Relaxed), reads + 2020);
 }
 
 #[test]
@@ -368,9 +432,9 @@ fn many_long_arrays_are_lowered_off_the_async_threads_and_within_the_deadline() 
 #[test]
 fn a_request_that_needs_too_many_bitmaps_is_refused_before_any_is_made() {
     let mut fixture = Fixture::roomy(0, |_| json!({}));
-    fixture.write([1 << 24], |_| json!({"t": "x"}));
-    let texts: Vec<_> = (0..600).map(|i| json!({"key": "t", "match": {"text": i.to_string()}})).collect();
-    let refused = fixture.index.lower(&fixture.rows, &[&must(&texts.into())], &NamedLabels::default(), None);
+    fixture.write([1 << 24], |_| json!({"o": [{}]}));
+    let many: Vec<_> = (0..512).map(nested).collect();
+    let refused = fixture.index.lower(&fixture.rows, &[&must(&many.into())], &NamedLabels::default(), None);
     assert_eq!(refused.err(), Some(IndexError::TooLarge));
     assert_eq!(fixture.budget.builds(), 1);
 }

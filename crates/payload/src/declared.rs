@@ -1,0 +1,126 @@
+//! The payload indexes that a user has declared, which are kept ready and say how texts are read.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use truenear_core::filter::{Condition, FieldCondition, Key, Test};
+use truenear_core::{Filter, RequestError};
+use truenear_text::{Analyzer, Pattern, TextOptions};
+
+use crate::column::{Kind, Spec};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IndexKind {
+    Keyword,
+    Integer,
+    Float,
+    Bool,
+    Datetime,
+    Uuid,
+    Geo,
+    Text,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PayloadIndex {
+    pub kind: IndexKind,
+    /// Whether the key tells tenants apart, so that most requests ask for one of its values.
+    pub is_tenant: bool,
+    /// They count only in an index of text.
+    pub text: TextOptions,
+}
+
+impl From<IndexKind> for PayloadIndex {
+    fn from(kind: IndexKind) -> Self {
+        Self { kind, is_tenant: false, text: TextOptions::default() }
+    }
+}
+
+impl PayloadIndex {
+    pub fn check(&self) -> Result<(), RequestError> {
+        if self.kind != IndexKind::Text && self.text != TextOptions::default() {
+            return Err(RequestError::rule("type", "must be `text` in an index with options for text"));
+        }
+        Analyzer::new(&self.text).map(drop)
+    }
+
+    fn columns(&self) -> &'static [Kind] {
+        match self.kind {
+            IndexKind::Keyword | IndexKind::Bool | IndexKind::Uuid => &[Kind::Terms],
+            IndexKind::Integer => &[Kind::Terms, Kind::Numbers],
+            IndexKind::Float => &[Kind::Numbers],
+            IndexKind::Datetime => &[Kind::Datetimes],
+            IndexKind::Geo => &[Kind::Places],
+            IndexKind::Text => &[Kind::Texts],
+        }
+    }
+}
+
+/// One collection's declared indexes.
+#[derive(Default)]
+pub struct Declared {
+    /// By their keys, as those were given.
+    pub indexes: BTreeMap<String, PayloadIndex>,
+    analyzers: HashMap<Key, Analyzer>,
+}
+
+impl Declared {
+    /// The indexes must have passed their checks.
+    pub fn new(indexes: BTreeMap<String, PayloadIndex>) -> Self {
+        let texts = indexes.iter().filter(|(_, index)| index.kind == IndexKind::Text);
+        let analyzers = texts
+            .filter_map(|(key, index)| Some((Key::parse(key).ok()?, Analyzer::new(&index.text).ok()?)))
+            .collect();
+        Self { indexes, analyzers }
+    }
+
+    pub(crate) fn analyzer(&self, key: &Key) -> Analyzer {
+        self.analyzers.get(key).cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn spec(&self, kind: Kind, key: Key) -> Spec {
+        Spec::new(kind, key, |key| self.analyzer(key))
+    }
+
+    pub(crate) fn specs(&self) -> Vec<Spec> {
+        let keyed = self.indexes.iter().filter_map(|(key, index)| Some((Key::parse(key).ok()?, index)));
+        keyed
+            .flat_map(|(key, index)| index.columns().iter().map(move |&kind| self.spec(kind, key.clone())))
+            .collect()
+    }
+
+    /// The same filter, with each text read by the analyser of its key.
+    pub fn bind<'a>(&self, filter: &'a Filter) -> Cow<'a, Filter> {
+        let may_have_text = |leaf: &Condition| {
+            matches!(leaf, Condition::Field(FieldCondition { test: Test::Text(_) | Test::Nested(_), .. }))
+        };
+        let mut bound = Cow::Borrowed(filter);
+        if filter.leaves().any(may_have_text) {
+            self.bind_within(bound.to_mut(), None);
+        }
+        bound
+    }
+
+    /// `array` is the key of the objects that the filter tests, if it is inside `nested`.
+    fn bind_within(&self, filter: &mut Filter, array: Option<&Key>) {
+        let Filter { must, should, must_not, min_should } = filter;
+        let counted = min_should.iter_mut().flat_map(|clause| &mut clause.conditions);
+        for condition in must.iter_mut().chain(should).chain(must_not).chain(counted) {
+            let whole = |key: &Key| array.map_or_else(|| key.clone(), |array| array.nesting(key));
+            match condition {
+                Condition::Filter(inner) => self.bind_within(inner, array),
+                Condition::Field(FieldCondition { key, test: Test::Nested(inner) }) => {
+                    self.bind_within(inner, Some(&whole(key)));
+                }
+                Condition::Field(FieldCondition { key, test: Test::Text(query) }) => {
+                    let pattern = Pattern::new(&self.analyzer(&whole(key)), query.mode(), query.text());
+                    query.set_pattern(Arc::new(pattern));
+                }
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! The reads that a column answers whole: facets, pages in the order of a key, and ranking by text. They block.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use truenear_core::filter::{Key, Number, Term};
+use truenear_core::{Label, OrderBy, Predicate, TextRank};
+use truenear_device::Hit;
+
+use super::build::Found;
+use super::{FilterIndex, PayloadSource};
+use crate::IndexError;
+use crate::column::{Column, Data, Kind};
+use crate::postings::Search;
+
+impl<R: PayloadSource> FilterIndex<R> {
+    /// `None` if it does not fit the budget.
+    fn column(
+        &self,
+        rows: &R,
+        kind: Kind,
+        key: &Key,
+        deadline: Option<Instant>,
+    ) -> Result<Option<Arc<Column>>, R::Error> {
+        let (spec, mut found) = (rows.declared().spec(kind, key.clone()), Found::new());
+        self.provide(rows, vec![spec], &mut found, deadline, &|| Ok(()))?;
+        Ok(found.into_values().next())
+    }
+
+    /// The commonest `limit` values with their counts, and of equally common ones the lowest first. `None` if the key's
+    /// column does not fit the budget.
+    pub fn facet(
+        &self,
+        rows: &R,
+        key: &Key,
+        filter: &Predicate,
+        limit: usize,
+        deadline: Option<Instant>,
+    ) -> Result<Option<Vec<(Term, u64)>>, R::Error> {
+        let column = self.column(rows, Kind::Terms, key, deadline)?;
+        let Some(Data::Terms(terms)) = column.as_ref().map(|column| &column.data) else { return Ok(None) };
+        Ok(Some(terms.commonest(filter, rows.live(), limit).map_err(IndexError::from)?))
+    }
+
+    /// The first values in this order, each with its point. `None` if the key's column does not fit the budget.
+    pub fn ordered(
+        &self,
+        rows: &R,
+        order: &OrderBy,
+        Search { filter, k, deadline, .. }: Search,
+    ) -> Result<Option<Vec<(Number, Label)>>, R::Error> {
+        let column = self.column(rows, Kind::Order, &order.key, deadline)?;
+        let Some(Data::Order(sorted)) = column.as_ref().map(|column| &column.data) else { return Ok(None) };
+        Ok(Some(sorted.page(order, filter, k, rows.live(), deadline)?))
+    }
+
+    /// The rarity of terms and the mean length are those among the points that pass `corpus`.
+    pub fn rank_text(
+        &self,
+        rows: &R,
+        rank: &TextRank,
+        corpus: Option<&Predicate>,
+        search: Search,
+    ) -> Result<Vec<Hit>, R::Error> {
+        let column = self.column(rows, Kind::Texts, &rank.key, search.deadline)?;
+        let Some(Data::Texts(texts)) = column.as_ref().map(|column| &column.data) else {
+            return Err(IndexError::TextFull { bytes_max: self.budget.bytes_max() }.into());
+        };
+        Ok(texts.rank(rank, corpus, &search, rows.live(), |label| rows.id(label))?)
+    }
+}

@@ -1,0 +1,54 @@
+//! The statistics of BM25, counted exactly over the live members, or over those that pass a filter.
+
+use truenear_core::work::{self, Stop};
+use truenear_core::{Predicate, Words};
+
+use super::{List, Part, Segment, Segments};
+use crate::bits;
+use crate::scan::Passing;
+
+pub struct Corpus<'a, C> {
+    parts: &'a [Part<C>],
+    /// For each part, the places that count, unless all the live ones do.
+    places: Option<Vec<Vec<u32>>>,
+    /// As in Qdrant, an empty text or vector is no document.
+    documents: usize,
+    length: usize,
+}
+
+impl<'a, C> Corpus<'a, C> {
+    /// `labels` must have those of all live members.
+    pub fn new(segments: &'a Segments<C>, filter: Option<&Predicate>, labels: &Words) -> Result<Self, Stop> {
+        let Segments { ref parts, documents, length } = *segments;
+        let Some(filter) = filter else { return Ok(Self { parts, places: None, documents, length }) };
+        let (passing, mut all, mut documents, mut length) = (Passing::of(filter, labels)?, Vec::new(), 0, 0);
+        for part in parts {
+            work::check()?;
+            let places = part.places_among(&passing.0);
+            for own in bits::ones(&places).map(|place| part.segment.members.lengths[place] as usize) {
+                (documents, length) = (documents + usize::from(own > 0), length + own);
+            }
+            all.push(places);
+        }
+        Ok(Self { parts, places: Some(all), documents, length })
+    }
+
+    /// It is 1 if there are no documents.
+    pub fn mean_length(&self) -> f64 {
+        if self.documents == 0 { 1.0 } else { self.length as f64 / self.documents as f64 }
+    }
+
+    /// The inverse document frequency of a term, whose list in each segment `find` gives.
+    pub fn idf(&self, find: impl Fn(&'a Segment<C>) -> List<'a>) -> Result<f64, Stop> {
+        work::check()?;
+        let having = |(at, part): (usize, &'a Part<C>)| {
+            let list = find(&part.segment);
+            match &self.places {
+                Some(places) => list.count_among(&places[at]),
+                None => list.places.len() - list.count_among(&part.dead),
+            }
+        };
+        let having = self.parts.iter().enumerate().map(having).sum::<usize>() as f64;
+        Ok(((self.documents as f64 - having + 0.5) / (having + 0.5)).ln_1p())
+    }
+}
