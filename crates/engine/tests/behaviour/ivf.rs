@@ -20,7 +20,7 @@ fn values(seed: u64, rows: usize) -> Vec<f32> {
     (0..rows * DIMENSION as usize).map(|_| random.random_range(-1.0..1.0)).collect()
 }
 
-/// Devices that read lists however small the collection. wgpu keeps none, so the CPU stands in for it.
+/// Devices that read cells however small the collection. The CPU stands in for any but a CUDA or HIP card.
 pub fn rig(devices: usize) -> Rig {
     let names = std::env::var("TRUENEAR_TEST_DEVICE").unwrap_or_default();
     let card = names.parse().ok().filter(|id| matches!(id, DeviceChoice::Cuda(_) | DeviceChoice::Hip(_)));
@@ -90,7 +90,7 @@ async fn the_reported_recall_is_that_of_searches_on_one_device_or_two() {
             (32, 0, &[index.clone()][..])
         );
         assert!(index.recall[0].recall < 0.7 && index.recall.last().unwrap().recall >= 0.999, "{index:?}");
-        for point in index.recall[..3].iter().filter(|_| rig.engine.devices()[0].reads_cells()) {
+        for point in &index.recall[..3] {
             let measured = recall(&docs, point.probes).await;
             assert!((measured - point.recall).abs() < 0.08, "{measured} against {point:?}");
         }
@@ -119,7 +119,7 @@ async fn writes_are_found_at_once_and_filed_later_and_deletes_hold() {
         assert_all_lists_are_exact(&docs).await;
 
         rig.engine.maintain().unwrap();
-        assert!(recall(&docs, 1).await < 0.9 || !rig.engine.devices()[0].reads_cells());
+        assert!(recall(&docs, 1).await < 0.9);
         assert_all_lists_are_exact(&docs).await;
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use truenear_core::{Code, DenseField, Detail, Metric, Query, Schema, WriteMode};
 use truenear_engine::Collection;
-use truenear_engine::table::{Device, DeviceConfig, Table, Tier};
+use truenear_engine::table::{Device, DeviceConfig, ForcedCells, Table, Tier};
 
 use crate::support::*;
 
@@ -26,12 +26,16 @@ struct Card {
 
 impl Card {
     fn open(host_bytes: u64, idle_after: Duration) -> Self {
+        Self::with_cells(host_bytes, idle_after, None)
+    }
+
+    fn with_cells(host_bytes: u64, idle_after: Duration, cells: Option<ForcedCells>) -> Self {
         let named =
             std::env::var("TRUENEAR_TEST_DEVICE").ok().filter(|name| name != "cpu" && !name.contains(','));
         let (memory_bytes, host_memory_bytes) = (Some(BUDGET), Some(host_bytes));
         let mut config =
             DeviceConfig { memory_bytes, host_memory_bytes, idle_after, ..DeviceConfig::default() };
-        config.tuning.segment_bytes = Some(200 << 10);
+        (config.tuning.segment_bytes, config.tuning.cells) = (Some(200 << 10), cells);
         let device = Device::open(named.as_deref().unwrap_or("wgpu:0").parse().unwrap(), &config).unwrap();
         // Rows under Manhattan are never split, so these stay where they are.
         let (mut ballast, mut rows) = (Table::new(&device, field(DIMENSION, Metric::Manhattan)), 0);
@@ -355,4 +359,39 @@ async fn an_index_follows_rows_to_the_host_and_back_on_wgpu() {
     rig.engine.maintain().unwrap();
     assert_eq!(rows_by_tier(&docs)[Tier::Host as usize], 0, "{:?}", docs.info());
     assert_found(&docs, 10_000..12_000).await;
+}
+
+#[tokio::test]
+#[ignore = "needs a wgpu adapter; scripts/test runs it where there is one"]
+async fn sealed_rows_are_found_as_they_move_between_tiers_on_wgpu() {
+    for cells in [ForcedCells::Plain, ForcedCells::Centred] {
+        let card = Card::with_cells(16 << 20, Duration::ZERO, Some(cells));
+        let rig = card.rig(false);
+        let docs = rig.docs(DIMENSION, Metric::Dot).await;
+        let assert_found = async |held: Vec<u64>| {
+            rig.engine.maintain().unwrap();
+            let read = docs.get(ids(held.clone()), Detail::FULL, None).await.unwrap();
+            assert!(
+                read.vectors[0].matrix.to_f32()
+                    == held.iter().flat_map(|&id| vector(id, 0)).collect::<Vec<_>>()
+            );
+            for query in held.iter().step_by(held.len() / 3).map(|&id| vector(id, 0)) {
+                let mut scores: Vec<_> = held.iter().map(|&id| dot(&query, &vector(id, 0))).collect();
+                scores.sort_by(|a, b| b.total_cmp(a));
+                assert_eq!(search(&docs, &query, top(K as u64)).await.scores, scores[..K]);
+            }
+            assert_eq!((docs.info().count, docs.info().cells[0].pending_rows), (held.len() as u64, 0));
+            rows_by_tier(&docs)[Tier::Host as usize]
+        };
+        write(&docs, 0..16_000, 0).await;
+        let on_host = assert_found((0..16_000).collect()).await;
+        // Some of a run on the CPU returns to the card, and each part is then sealed again by itself.
+        docs.delete(by_ids(0..3000), None).await.unwrap();
+        let left = assert_found((3000..16_000).collect()).await;
+        assert!(0 < left && left < on_host, "{left} of {on_host}");
+        crate::ivf::build(&rig, &docs, 9);
+        assert_found((3000..16_000).collect()).await;
+        docs.delete(by_ids((3000..16_000).filter(|id| id % 4 > 0)), None).await.unwrap();
+        assert_eq!(assert_found((3000..16_000).step_by(4).collect()).await, 0);
+    }
 }

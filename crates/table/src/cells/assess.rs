@@ -119,14 +119,18 @@ impl Trial {
         let (metric, mut reached, mut pairs) = (centroids.field.metric, 0, 0);
         for (query, hits) in self.queries.chunks(centroids.field.dimension as usize).zip(&self.hits) {
             let Some(kth) = hits.last().map(|hit| f64::from(hit.score)) else { continue };
-            let reaches = |centroid: &[f32]| match metric {
-                Metric::Dot => dot(query, centroid) + dot(query, query).sqrt() * fit.radius >= kth,
-                Metric::Cosine => {
-                    squared_distance(query, centroid).sqrt() - fit.radius <= (2.0 - 2.0 * kth).max(0.0).sqrt()
-                }
-                Metric::L2 | Metric::Manhattan => {
-                    squared_distance(query, centroid).sqrt() - fit.radius <= kth
-                }
+            // A stored row may have copies, and other queries have none. So no neighbour counts as nearer than a centroid.
+            let square = dot(query, query);
+            let reaches = |centroid: &[f32]| {
+                let kth_square = match metric {
+                    Metric::Dot => {
+                        return dot(query, centroid) + square.sqrt() * fit.radius
+                            >= kth.min(square - fit.residual / 2.0);
+                    }
+                    Metric::Cosine => 2.0 - 2.0 * kth,
+                    Metric::L2 | Metric::Manhattan => kth * kth,
+                };
+                squared_distance(query, centroid).sqrt() - fit.radius <= kth_square.max(fit.residual).sqrt()
             };
             let cells = fit.cells.iter().step_by(8);
             pairs += cells.len();

@@ -94,6 +94,8 @@ impl Sealer {
                 return Ok(Some(Change::Partition(partition)));
             }
         }
+        // The size of a window follows the free memory.
+        view.tables().try_for_each(|table| table.table.queue.wait_until_freed())?;
         let Some((table, window)) = next_window(view, urgency) else { return Ok(None) };
         Ok(Some(Change::Run(seal(table, window, advance)?)))
     }
@@ -219,6 +221,9 @@ fn seal<E: From<DeviceError>>(
     window: Range<usize>,
     mut advance: impl FnMut(f64) -> Result<(), E>,
 ) -> Result<Run, E> {
+    // Where old views keep what earlier steps replaced, sealing must not eat into the memory that searches need.
+    let (queue, first) = (&table.table.queue, &table.segments[window.start].memory);
+    drop(queue.backend.ledger.lend(queue.segment_bytes(&table.field(), first.capacity, first.is_split()))?);
     let shift = table.table.shift;
     let all = (window.start as u32) << shift..(window.end as u32) << shift;
     let rows: Vec<Row> = all.filter(|&row| table.live.bit(row as usize)).map(Row).collect();

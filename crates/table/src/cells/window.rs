@@ -12,7 +12,7 @@ use crate::table::TableView;
 const PENDING_ROWS_MIN: [u32; 2] = [1024, 24];
 /// While writes go on, pending rows wait until they are one part in this many of the table.
 const PENDING_PARTS: u32 = 32;
-/// Adjacent runs are merged unless the older has more than this many times the rows of the newer. So a table has few
+/// A run is merged with the newer ones unless it has more than this many times their rows. So a table has few
 /// runs, and a row is rewritten few times.
 const RUN_RATIO: u32 = 2;
 
@@ -64,25 +64,32 @@ impl TableView {
         }
     }
 
-    /// Pending segments, or else two runs to merge.
+    /// Pending segments, or else runs to merge.
     pub(super) fn next_window(&self, urgency: Urgency) -> Option<Range<usize>> {
         let first = self.segments.iter().position(|it| self.is_pending(it));
         if let Some(first) = first.filter(|_| self.pending_rows() >= self.pending_rows_min(urgency)) {
             let pending = self.segments[first..].iter().take_while(|it| self.is_pending(it)).count();
             return Some(first..first + self.room_for(&self.segments[first..first + pending]).max(1));
         }
-        let mut end = 0;
-        let runs = self.segments.chunk_by(|a, b| a.run() == b.run()).map(|run| {
-            end += run.len();
-            let is_current = self.current(&run[0]).is_some();
-            (end - run.len()..end, run.iter().filter(|_| is_current).map(|it| it.live).sum::<u32>())
-        });
-        runs.collect::<Vec<_>>().windows(2).rev().find_map(|pair| {
-            let ((older, old_rows), (newer, new_rows)) = (&pair[0], &pair[1]);
-            let both = &self.segments[older.start..newer.end];
-            let is_due = (1..=RUN_RATIO * new_rows).contains(old_rows);
-            (is_due && self.room_for(both) == both.len()).then_some(older.start..newer.end)
-        })
+        if urgency == Urgency::Loading {
+            return None;
+        }
+        // From the newest on, a window takes in older runs for as long as they are small beside it.
+        let (mut window, mut rows, mut runs) = (self.segments.len()..self.segments.len(), 0, 0);
+        for run in self.segments.chunk_by(|a, b| a.run() == b.run()).rev() {
+            let own_rows: u32 = run.iter().filter(|it| self.current(it).is_some()).map(|it| it.live).sum();
+            let wider = window.start - run.len()..window.end;
+            if (1..=RUN_RATIO.saturating_mul(rows)).contains(&own_rows)
+                && self.room_for(&self.segments[wider.clone()]) == wider.len()
+            {
+                (window, rows, runs) = (wider, rows + own_rows, runs + 1);
+            } else if runs > 1 {
+                break;
+            } else {
+                (window, rows, runs) = (wider.start..window.start, own_rows, 1);
+            }
+        }
+        (runs > 1).then_some(window)
     }
 
     /// How many of these segments there is room to copy, beside one for staging, in half of the memory that rows could

@@ -55,6 +55,10 @@ impl TableView {
             let mut segment = Segment::new(memory);
             segment.extend(range.start() + done as u64, part.len() as u32);
             segment.sealed = sealed;
+            if partition.is_none_or(|partition| !self.table.centres(partition)) {
+                // With narrow codes from the start, the run costs searches no first pass.
+                self.table.queue.send(Command::Project(self.of_segment(segment.clone()).rows));
+            }
             segments.push(segment);
         }
 

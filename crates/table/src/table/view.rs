@@ -100,7 +100,12 @@ impl TableView {
         let mut segment = Segment::new(self.allocate_rows(rows.len(), false)?);
         self.gather_rows(&segment.memory, rows.iter().copied(), &mut None)?;
         segment.extend(1, rows.len() as u32);
-        Ok(Table { segments: vec![segment], ..Table::of(&self.device, self.table.clone()) }.view())
+        Ok(self.of_segment(segment))
+    }
+
+    /// A view of a new segment of its table, with no row live.
+    pub(super) fn of_segment(&self, segment: Segment) -> Self {
+        Table { segments: vec![segment], ..Table::of(&self.device, self.table.clone()) }.view()
     }
 
     fn can_run(&self, query: &Query, vector_count: usize) -> bool {

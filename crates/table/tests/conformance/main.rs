@@ -3,6 +3,7 @@
 //! `TRUENEAR_TEST_REQUIRE=cuda:0` makes a missing device a failure instead.
 
 mod cell_bounds;
+mod cell_policy;
 mod cells;
 mod cpu;
 mod data;
@@ -208,6 +209,7 @@ fn main() -> ExitCode {
         let sealed = if name.contains("cells") || name.contains("centred") { cells::CASES } else { &[] };
         let bounded = if sealed.is_empty() { &[] } else { cell_bounds::CASES };
         let large = if matches!(name, "cuda" | "hip" | "hip_rocblas") { scale::CASES } else { &[] };
+        let unforced = if matches!(name, "cpu" | "cuda") { cell_policy::CASES } else { &[] };
         let own = if name == "cpu" { cpu::CASES } else { &[] };
         let split = if name.starts_with("wgpu") && !name.contains("split") { limits::CASES } else { &[] };
         let tiered = if matches!(name, "cuda" | "hip" | "wgpu") { tiers::CASES } else { &[] };
@@ -220,6 +222,7 @@ fn main() -> ExitCode {
             .flatten()
             .chain(sealed)
             .chain(bounded)
+            .chain(unforced)
             .chain(tiered)
             .chain(own)
             .chain(large)
