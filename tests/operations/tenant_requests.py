@@ -163,7 +163,7 @@ def native_grpc():
     call("SearchBatch", {"searches": [{"vector": NEAR}, {"like": ids}]})
     call("Pool", {"bags": [ids | {"missing": "MISSING_SKIP"}]})
     call("Pool", {"bags": [ids]}, status=MISSING)
-    # These need a card and the Unix socket. The engine's own tests check their scope.
+    # These need a card and the Unix socket. The Python client's test_device.py checks their scope.
     call("OpenDeviceSession", status=BAD)
     call("SearchDevice", status=BAD)
     call("Map")

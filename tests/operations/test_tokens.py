@@ -133,7 +133,7 @@ def test_the_command_refuses_a_token_that_would_not_mean_what_was_asked():
     assert "--api-key" in run(binary(), "token").stderr
 
 
-def test_the_commands_and_the_clients_work_within_a_tenants_points(server, admin, tmp_path, monkeypatch):
+def test_the_commands_and_the_clients_work_within_a_tenants_points(server, admin, tmp_path):
     admin.ok("PUT /v1/collections/shared", {"dimension": 2, "metric": "l2"})
     admin.ok("PUT /v1/collections/shared/points", {"points": [{"id": 99, "vector": [0, 0]}]})
     admin.ok("PUT /v1/aliases/app", {"collection": "shared"})
@@ -141,16 +141,16 @@ def test_the_commands_and_the_clients_work_within_a_tenants_points(server, admin
     options = [f"--collection={name}" for name in ["app", *range(20)]]
     key = made(*options, "--access=rw", "--payload=meta.tenant=a", "--expires-in=1h")
     assert len(key) > 1024
-    monkeypatch.chdir(tmp_path)
-    np.save("rows.npy", np.arange(1, 7, dtype=np.float32).reshape(3, 2))
+    rows, out = tmp_path / "rows.npy", tmp_path / "out.jsonl"
+    np.save(rows, np.arange(1, 7, dtype=np.float32).reshape(3, 2))
     connection = [f"--url={server.url}", f"--api-key={key}"]
-    passes(binary(), "import", "app", "rows.npy", *connection)
-    passes(binary(), "export", "app", "out.jsonl", *connection)
-    exported = [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()]
+    passes(binary(), "import", "app", rows, *connection)
+    passes(binary(), "export", "app", out, *connection)
+    exported = [json.loads(line) for line in out.read_text().splitlines()]
     assert [row["id"] for row in exported] == [0, 1, 2]
-    found = passes(binary(), "search", "app", "rows.npy", *connection)
+    found = passes(binary(), "search", "app", rows, *connection)
     assert found and '"id":99' not in found
-    assert "forbidden" in run(binary(), "snapshot", "save", "app", "file", *connection).stderr
+    assert "forbidden" in run(binary(), "snapshot", "save", "app", tmp_path / "file", *connection).stderr
 
     script = f"""
 import truenear
@@ -227,6 +227,31 @@ def test_a_collection_takes_no_write_past_its_quota(tmp_path):
                 "message"
             ]
         admin.ok(f"PUT {DOCS}/points", POINT)
+
+
+def test_a_collections_own_quota_comes_before_the_servers_and_only_a_manager_sets_it(tmp_path):
+    def limits(described):
+        return described.get("points_max"), described.get("bytes_max")
+
+    options = [f"--api-key={WRITER}", "--collection-points-max=1"]
+    with empty_server(tmp_path, *options) as server:
+        admin = Client(server, WRITER)
+        assert limits(admin.ok(f"PUT {DOCS}", {"dimension": 2, "metric": "l2"})) == (1, None)
+        assert limits(admin.ok(f"PATCH {DOCS}", {"points_max": 2})) == (2, None)
+        admin.ok("/truenear.v1.Truenear/UpdateCollection", {"collection": "docs", "bytes_max": 99})
+        # Other changes to the settings keep it.
+        admin.ok("PATCH /collections/docs", {"metadata": {"owner": "ann"}})
+        admin.ok(f"PATCH {DOCS}", {"recall": 0.9})
+    with empty_server(tmp_path, *options) as server:
+        admin, writer = Client(server, WRITER), Client(server, token({"access": [grant()]}))
+        assert limits(writer.ok(f"GET {DOCS}")) == (2, 99)
+        assert writer.call(f"PATCH {DOCS}", {"points_max": 3})[0] == 403
+        assert [writer.call(f"PUT {DOCS}/points", {"points": [{"id": n}]})[0] for n in range(3)] == [
+            200,
+            200,
+            507,
+        ]
+        assert limits(admin.ok(f"PATCH {DOCS}", {"points_max": 0})) == (1, 99)
 
 
 def test_a_changed_key_file_applies_without_a_signal_and_ends_the_old_keys_tokens(tmp_path):

@@ -16,7 +16,7 @@ import grpc
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from servers import READER, key_is, nearest, random_rows, refused, serving, wait_for
+from servers import READER, WRITER, key_is, nearest, random_rows, refused, serving, wait_for
 
 import truenear
 from truenear import NO_ID, QueryStatus
@@ -102,6 +102,19 @@ def test_results_equal_those_through_the_host(client, arrays, name):
                 docs.search(queries, **options),
             )
         assert_same(arrays, session.search(arrays.put(queries[3])).wait(), docs.search(queries[3]))
+
+
+def test_a_tenants_token_finds_only_its_own_points(server, client, plain):
+    make = [server.command[0], "token", f"--api-key={WRITER}", "--collection=scattered", '--payload={"n":1}']
+    queries, own = random_rows(5, DIMENSION, seed=2), key_is("n", 1)
+    with server.client(api_key=subprocess.check_output(make, text=True).strip()) as tenant:
+        with tenant.collection("scattered").device_session() as session:
+            expected = client.collection("scattered").search(queries, filter=own)
+            assert_same(plain, session.search(plain.put(queries)).result(), expected)
+            others = session.search(plain.put(queries), filter=key_is("n", 2)).result()
+            assert not plain.get(others.counts).any()
+        with pytest.raises(truenear.AccessError):
+            tenant.collection("numbered").device_session()
 
 
 def test_results_may_stay_in_the_buffer_until_the_next_search(client, arrays):

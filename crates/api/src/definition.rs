@@ -1,7 +1,7 @@
 //! A collection's definition as both transports write it: a default field beside named ones.
 
 use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Schema, Storage};
-use truenear_engine::CollectionInfo;
+use truenear_engine::{CollectionInfo, Quota};
 
 use crate::{Api, ApiError, Result};
 
@@ -46,11 +46,19 @@ pub(crate) fn split_fields(
 
 impl Api {
     /// Changes the settings that are given, and describes the collection.
-    pub(crate) async fn update_collection(&self, name: &str, recall: Option<f32>) -> Result<CollectionInfo> {
+    pub(crate) async fn update_collection(
+        &self,
+        name: &str,
+        recall: Option<f32>,
+        quota: Quota,
+    ) -> Result<CollectionInfo> {
         self.engine().check_manage(name)?;
         let collection = self.engine().collection(name)?;
         if let Some(recall) = recall {
             collection.set_recall(recall).await?;
+        }
+        if quota != Quota::default() {
+            collection.change_quota(quota).await?;
         }
         Ok(collection.info())
     }

@@ -7,13 +7,7 @@ use std::time::Duration;
 use truenear_store::{FileSystem, RealFs, StoreConfig};
 use truenear_table::Devices;
 
-/// The most that each collection may hold.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Quota {
-    pub points_max: Option<u64>,
-    /// Of its points' vectors and payloads, as they are stored.
-    pub bytes_max: Option<u64>,
-}
+use crate::Quota;
 
 #[derive(Clone)]
 pub struct EngineConfig {
@@ -27,6 +21,7 @@ pub struct EngineConfig {
     pub filter_bytes_max: usize,
     /// Host memory for sparse vectors and their indexes, over all collections.
     pub sparse_bytes_max: usize,
+    /// For each collection that has no limits of its own.
     pub quota: Quota,
     /// What is deleted or replaced leaves the data directory within this time.
     pub erase_after: Duration,

@@ -48,9 +48,21 @@ def info(self: CollectionHandle) -> Plan[CollectionInfo]:
     return describe.collection((yield call("GetCollection", pb.GetCollectionRequest(collection=self.name))))
 
 
-def update(self: CollectionHandle, *, recall: float | None = None) -> Plan[CollectionInfo]:
-    """Sets the recall of the searches that give none, from 0.5 to 1. At 1 they are exact."""
-    request = pb.UpdateCollectionRequest(collection=self.name, recall=recall)
+def update(
+    self: CollectionHandle,
+    *,
+    recall: float | None = None,
+    points_max: int | None = None,
+    bytes_max: int | None = None,
+) -> Plan[CollectionInfo]:
+    """Changes the settings that are given.
+
+    `recall`, from 0.5 to 1, is that of the searches that give none. At 1 they are exact. `points_max` and
+    `bytes_max` limit what the collection holds. At 0 the server's limit applies.
+    """
+    request = pb.UpdateCollectionRequest(
+        collection=self.name, recall=recall, points_max=points_max, bytes_max=bytes_max
+    )
     return describe.collection((yield call("UpdateCollection", request)))
 
 

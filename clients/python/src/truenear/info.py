@@ -80,6 +80,9 @@ class CollectionInfo:
     cells: list[Cells]
     recall: float | None
     """That of the searches that give none, unless they are exact."""
+    points_max: int | None
+    bytes_max: int | None
+    """These two are its own limits, or else the server's."""
     error: TruenearError | None
     """Why it cannot be served."""
 

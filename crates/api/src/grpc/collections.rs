@@ -82,6 +82,8 @@ pub fn write_collection(info: CollectionInfo) -> pb::Collection {
         indexes: info.indexes.into_iter().map(write_index).collect(),
         cells: info.cells.into_iter().map(write_cells).collect(),
         recall: info.recall,
+        points_max: info.quota.points_max,
+        bytes_max: info.quota.bytes_max,
         error: info.error.map(|error| ErrorReport::new(error.code(), &error).into()),
     }
 }

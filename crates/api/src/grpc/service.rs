@@ -4,6 +4,7 @@ use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 use truenear_core::{Detail, IndexRequest, MapRequest, Page, Written};
+use truenear_engine::Quota;
 use truenear_guard::grpc::deadline_of;
 use truenear_proto::v1 as pb;
 
@@ -63,8 +64,9 @@ service! {
     Read GetCollection get_collection(GetCollectionRequest { collection }) -> Collection {
         write_collection(api.engine().describe(&collection)?)
     }
-    Write UpdateCollection update_collection(UpdateCollectionRequest { collection, recall }) -> Collection {
-        write_collection(api.update_collection(&collection, recall).await?)
+    Write UpdateCollection update_collection(UpdateCollectionRequest { collection, recall, points_max, bytes_max })
+        -> Collection {
+        write_collection(api.update_collection(&collection, recall, Quota { points_max, bytes_max }).await?)
     }
     Read ListCollections list_collections(ListCollectionsRequest {}) -> ListCollectionsResponse {
         let collections = api.engine().collections()?.into_iter().map(write_collection).collect();

@@ -10,8 +10,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use truenear_core::{DenseField, Members, Metric, Storage};
-use truenear_engine::CollectionInfo;
 use truenear_engine::table::Placed;
+use truenear_engine::{CollectionInfo, Quota};
 use truenear_guard::rest::body_chunks;
 
 use super::extract::{JsonBody, Name, NoOptions, NoParameters};
@@ -37,7 +37,10 @@ pub fn routes() -> Routes<Api> {
         .get(&in_collection(""), Read, describe)
         .doc(collection("getCollection", "Describe a collection"))
         .patch(&in_collection(""), Write, update)
-        .doc(collection("updateCollection", "Change a collection's default recall").takes::<UpdateRequest>())
+        .doc(
+            collection("updateCollection", "Change a collection's default recall and quota")
+                .takes::<UpdateRequest>(),
+        )
         .delete(&in_collection(""), Write, delete)
         .doc(collection("deleteCollection", "Drop a collection and its aliases"))
         .get(&in_collection("/snapshot"), Read, save)
@@ -75,6 +78,10 @@ struct UpdateRequest {
     /// The recall of the searches that give none. At 1 they are exact.
     #[schemars(range(min = 0.5, max = 1))]
     recall: Option<f32>,
+    /// The most points that it may hold. At 0 the server's limit applies.
+    points_max: Option<u64>,
+    /// The same for the bytes of its vectors and payloads.
+    bytes_max: Option<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -100,6 +107,12 @@ pub struct CollectionReply {
     /// The recall of the searches that give none, unless they are exact.
     #[serde(skip_serializing_if = "Option::is_none")]
     recall: Option<f32>,
+    /// The most points that it may hold, by its own limit or the server's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    points_max: Option<u64>,
+    /// The same for the bytes of its vectors and payloads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes_max: Option<u64>,
     /// Why the collection cannot be served.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<ErrorReport>,
@@ -140,6 +153,8 @@ impl From<CollectionInfo> for CollectionReply {
             indexes: info.indexes.into_iter().map(Into::into).collect(),
             cells: info.cells.into_iter().map(Into::into).collect(),
             recall: info.recall,
+            points_max: info.quota.points_max,
+            bytes_max: info.quota.bytes_max,
             error: info.error.map(|error| ErrorReport::new(error.code(), &error)),
         }
     }
@@ -181,8 +196,8 @@ async fn update(
     Name(name): Name,
     JsonBody(body): JsonBody,
 ) -> Result<Json<CollectionReply>> {
-    let UpdateRequest { recall } = offload(body.len(), || json::parse(&body))?;
-    Ok(Json(api.update_collection(&name, recall).await?.into()))
+    let UpdateRequest { recall, points_max, bytes_max } = offload(body.len(), || json::parse(&body))?;
+    Ok(Json(api.update_collection(&name, recall, Quota { points_max, bytes_max }).await?.into()))
 }
 
 async fn delete(State(api): State<Api>, Name(name): Name, _: NoOptions) -> Result<Json<CollectionReply>> {

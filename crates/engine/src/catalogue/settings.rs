@@ -6,7 +6,7 @@ use truenear_core::limits::SETTINGS_BYTES_MAX;
 use truenear_core::{Query, RequestError, work};
 
 use crate::view::recall::DefaultRecall;
-use crate::{Collection, EngineError, Result};
+use crate::{Collection, EngineError, Quota, Result};
 
 pub fn check(settings: &str) -> Result<(), RequestError> {
     RequestError::check_size("the collection's settings", settings.len(), SETTINGS_BYTES_MAX)
@@ -24,6 +24,14 @@ impl Collection {
         let unreadable = || EngineError::Internal("the collection's settings are not a JSON object");
         self.update_settings(move |settings| DefaultRecall::written(settings, recall).ok_or_else(unreadable))
             .await
+    }
+
+    /// Changes, durably, the limits that are given. At 0 the server's applies again.
+    pub async fn change_quota(&self, changes: Quota) -> Result<()> {
+        // A token that may write the whole collection still must not raise its own quota.
+        self.caller().permissions.check_manage()?;
+        let unreadable = |_| EngineError::Internal("the collection's settings are not a JSON object");
+        self.update_settings(move |settings| changes.change(settings).map_err(unreadable)).await
     }
 
     /// Replaces the settings durably, unless `edit` fails. No other change comes between what it reads and

@@ -3,7 +3,7 @@
 use truenear_core::{IndexInfo, Schema, Sequence};
 use truenear_table::{MeasuredRecall, Placed};
 
-use crate::EngineError;
+use crate::{EngineError, Quota};
 
 #[derive(Debug, Clone, Default)]
 pub struct CollectionInfo {
@@ -21,6 +21,8 @@ pub struct CollectionInfo {
     pub cells: Vec<CellsInfo>,
     /// That of the searches that give none, unless they are exact.
     pub recall: Option<f32>,
+    /// Its own limits, or else the server's.
+    pub quota: Quota,
     /// Why the collection cannot serve. Its figures are then zero, and its schema may be empty.
     pub error: Option<EngineError>,
 }

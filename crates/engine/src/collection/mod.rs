@@ -80,6 +80,7 @@ impl Collection {
                 schema,
                 count,
                 sequence: view.sequence,
+                quota: self.0.quota(),
                 ..CollectionInfo::default()
             },
             Err(error) => CollectionInfo::failed(name, schema, error),

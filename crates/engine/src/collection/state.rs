@@ -16,7 +16,7 @@ use crate::ids::IdTable;
 use crate::queue::WriteQueue;
 use crate::schedule::MaintenanceState;
 use crate::view::View;
-use crate::{Deadline, EngineError, Result};
+use crate::{Deadline, EngineError, Quota, Result};
 
 /// Requests of one collection that may hold a blocking thread while filter columns are built.
 const LOWERINGS_MAX: usize = 8;
@@ -121,6 +121,11 @@ impl State {
         drop(published);
     }
 
+    /// Its own limits, or else the server's.
+    pub fn quota(&self) -> Quota {
+        self.log().map(|log| Quota::of_settings(&log.settings())).unwrap_or_default().or(self.shared.quota)
+    }
+
     pub fn info(&self) -> CollectionInfo {
         let schema = Schema::clone(&self.schema);
         match self.published() {
@@ -135,6 +140,7 @@ impl State {
                 indexes: view.indexes(),
                 cells: self.cells(&view),
                 recall: view.recall.value,
+                quota: self.quota(),
                 error: None,
             },
             Err(error) => CollectionInfo::failed(&self.name, schema, error),

@@ -1,4 +1,4 @@
-//! The limits on a collection's points and bytes.
+//! Holds a group of writes to the collection's quota.
 
 use hashbrown::HashSet;
 use truenear_core::{Label, Mutation, SparseVector};
@@ -11,7 +11,7 @@ use crate::{EngineError, Quota, Result};
 
 /// Refuses a group that would grow the collection past a limit. One that is past it already may still shrink.
 pub fn check(collection: &State, draft: &Draft, group: &Group) -> Result<()> {
-    let Quota { points_max, bytes_max } = collection.shared.quota;
+    let Quota { points_max, bytes_max } = collection.quota();
     let refuse = |limit: Option<u64>, unit, held: u64, (added, removed): (u64, u64)| match limit {
         Some(limit) if added > removed && held + (added - removed) > limit => {
             Err(EngineError::QuotaExceeded { collection: collection.name.clone(), limit, unit })

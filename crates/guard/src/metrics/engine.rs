@@ -79,19 +79,8 @@ mod tests {
 
     #[test]
     fn only_the_largest_collections_are_labelled_and_all_are_counted() {
-        let collection = |count: u64| CollectionInfo {
-            name: format!("c\"{count}\\"),
-            schema: Default::default(),
-            count,
-            sequence: 0,
-            disk_bytes: 0,
-            host_bytes: 0,
-            placement: Vec::new(),
-            indexes: Vec::new(),
-            cells: Vec::new(),
-            recall: None,
-            error: None,
-        };
+        let collection =
+            |count: u64| CollectionInfo { name: format!("c\"{count}\\"), count, ..CollectionInfo::default() };
         let mut scrape = Scrape::default();
         write_collections(&mut scrape, (1..=1002).map(collection).collect());
         let text = scrape.into_text().unwrap();

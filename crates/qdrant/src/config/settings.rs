@@ -30,6 +30,9 @@ pub struct Settings {
     /// The default recall, which only the native API sets.
     #[serde(skip_serializing_if = "Option::is_none")]
     recall: Option<f64>,
+    /// The collection's own limits, which only the native API sets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    quota: Option<Value>,
 }
 
 impl Settings {

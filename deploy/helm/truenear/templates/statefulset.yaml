@@ -22,8 +22,8 @@ spec:
     metadata:
       labels: {{- merge (include "truenear.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        # Settings and keys are read at start, so a change of either must replace the pod.
-        checksum/config: {{ print (include "truenear.config" .) (toJson .Values.auth) | sha256sum }}
+        # Settings are read at start, so a change must replace the pod. Keys are read again while it runs.
+        checksum/config: {{ include "truenear.config" . | sha256sum }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       automountServiceAccountToken: false
