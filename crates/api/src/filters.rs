@@ -6,10 +6,12 @@ use std::sync::Arc;
 use truenear_core::filter::{Condition, Key};
 use truenear_core::{Filter, FilterError};
 use truenear_engine::Collection;
+use truenear_guard::reserve_for_json;
 
 use crate::{ApiError, Result};
 
 pub(crate) fn parse_filter(json: Option<&str>) -> Result<Option<Arc<Filter>>> {
+    reserve_for_json(json.unwrap_or_default().as_bytes())?;
     Ok(json.map(Filter::parse).transpose()?.map(Arc::new))
 }
 

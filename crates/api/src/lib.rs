@@ -7,6 +7,7 @@ mod filters;
 pub mod grpc;
 mod openapi;
 pub mod rest;
+mod snapshot_places;
 mod snapshots;
 mod state;
 

@@ -3,11 +3,10 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use tokio::sync::Semaphore;
-use truenear_core::limits::SNAPSHOTS_MAX;
 use truenear_engine::Engine;
 use truenear_engine::table::Rejected;
 
+use crate::snapshot_places::Places;
 use crate::{DeviceReport, RejectedDevice, Result, UsableDevice};
 
 /// A cheap handle on the engine, and on the little that the front ends add to it.
@@ -18,19 +17,18 @@ struct Shared {
     engine: Engine,
     unrestricted: Engine,
     rejected: OnceLock<Vec<Rejected>>,
-    snapshots: Arc<Semaphore>,
+    snapshots: Arc<Places>,
     draining: AtomicBool,
 }
 
 impl Api {
     /// The engine may still be starting.
     pub fn new(engine: Engine) -> Self {
-        let snapshots = Arc::new(Semaphore::new(SNAPSHOTS_MAX));
         Self(Arc::new(Shared {
             engine: engine.for_requests(),
             unrestricted: engine,
             rejected: OnceLock::new(),
-            snapshots,
+            snapshots: Arc::default(),
             draining: AtomicBool::new(false),
         }))
     }
@@ -59,8 +57,8 @@ impl Api {
         self.0.draining.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn snapshot_permits(&self) -> Arc<Semaphore> {
-        self.0.snapshots.clone()
+    pub(crate) fn snapshot_places(&self) -> &Arc<Places> {
+        &self.0.snapshots
     }
 
     pub(crate) fn devices(&self) -> Result<DeviceReport> {

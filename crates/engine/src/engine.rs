@@ -138,7 +138,7 @@ impl Engine {
         self.0.catalogue.get().ok_or(EngineError::Starting)
     }
 
-    fn shared(&self) -> Result<&Shared> {
+    fn shared(&self) -> Result<&Arc<Shared>> {
         Ok(&self.catalogue()?.shared)
     }
 
@@ -175,10 +175,9 @@ impl Engine {
         Ok(&self.shared()?.commit_times)
     }
 
-    /// Blocks while a collection is being created or dropped.
     pub fn disk_usage(&self) -> Result<DiskUsage> {
         self.check_server_read()?;
-        Ok(self.catalogue()?.store()?.usage())
+        self.catalogue()?.disk_usage()
     }
 
     /// Compacts, moves rows between tiers, erases and seals, until nothing is due. Blocks.
@@ -197,6 +196,11 @@ impl Engine {
     /// The collection with this name or alias. The handle stays with it if the alias is switched.
     pub fn collection(&self, name: &str) -> Result<Collection> {
         self.shared()?.collection(name, self.caller()?)
+    }
+
+    /// The same, even if its vectors did not fit in memory. It is only for saving it and for deleting points.
+    pub fn collection_or_unloaded(&self, name: &str) -> Result<Collection> {
+        self.shared()?.find(name, self.caller()?, true)
     }
 
     pub fn describe(&self, name: &str) -> Result<CollectionInfo> {

@@ -45,6 +45,11 @@ pub enum EngineError {
     CollectionFull(String),
     #[error("the write would take {} past its limit of {limit} {unit}", Quoted(collection))]
     QuotaExceeded { collection: String, limit: u64, unit: &'static str },
+    #[error(
+        "{} is not loaded, so it can only be saved, deleted from or dropped until there is room: {cause}",
+        Quoted(collection)
+    )]
+    Unloaded { collection: String, cause: Box<EngineError> },
     #[error("the write queue has no room for {wanted_bytes} more bytes; the limit is {bytes_max}")]
     WriteQueueFull { wanted_bytes: usize, bytes_max: usize },
     #[error("the index, which holds a second code for each vector, does not fit: {0}")]
@@ -87,6 +92,7 @@ impl EngineError {
             Self::WriteQueueFull { .. } => Code::QueueFull,
             Self::QuotaExceeded { .. } => Code::QuotaExceeded,
             Self::IndexFull(_) => Code::MemoryFull,
+            Self::Unloaded { .. } => Code::MemoryFull,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
             Self::JobNotFound(_) => Code::JobNotFound,
             Self::JobsBusy(_) => Code::QueueFull,

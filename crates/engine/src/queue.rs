@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
+use truenear_core::work::Work;
 use truenear_core::{
     Charge, Filter, PayloadEdit, PointBatch, PointId, Selector, WriteCondition, WriteMode, Written,
+    cost_of_copy,
 };
 
 use crate::access::Scope;
@@ -82,6 +84,7 @@ pub struct QueuedWrite {
     /// The tenant that asks for it, if one does.
     pub scope: Option<Arc<Scope>>,
     pub deadline: Deadline,
+    pub work: Work,
     charge: Charge,
     reply: oneshot::Sender<Answer>,
 }
@@ -91,9 +94,17 @@ impl QueuedWrite {
         self.reply.is_closed()
     }
 
+    /// The cost of resolving it. A short write that chooses points by a filter, or edits many, can take long.
+    pub fn cost(&self) -> usize {
+        let is_long = |write: &Write| {
+            write.scans() || (matches!(write, Write::EditPayloads(..)) && write.bytes() > 2048)
+        };
+        if self.writes.iter().any(is_long) { usize::MAX } else { cost_of_copy(self.charge.bytes()) }
+    }
+
     pub fn answer(self, answer: Answer) {
         // The budget is free by the time the client can send its next write.
-        drop(self.charge);
+        drop((self.charge, self.work));
         let _ = self.reply.send(answer);
     }
 }
@@ -125,7 +136,14 @@ impl WriteQueue {
         if waiting.closed {
             return Err(EngineError::ShuttingDown);
         }
-        waiting.writes.push_back(QueuedWrite { writes, scope, deadline, charge, reply });
+        waiting.writes.push_back(QueuedWrite {
+            writes,
+            scope,
+            deadline,
+            work: Work::current(),
+            charge,
+            reply,
+        });
         Ok((answer, !std::mem::replace(&mut waiting.draining, true)))
     }
 

@@ -4,6 +4,7 @@
 //! A front end gives [`Routes`]. The binary merges them, puts them behind one [`Guard`], and owns the sockets.
 
 mod auth;
+mod decoding;
 mod error;
 pub mod grpc;
 mod layer;
@@ -13,6 +14,7 @@ pub mod rest;
 mod routes;
 
 pub use auth::{Key, Keys, sign_token};
+pub use decoding::reserve_for_json;
 pub use error::{
     ApiError, ErrorReply, ErrorReport, Refusal, Result, STALL_LIMIT, detailed_status, set_status, statuses,
 };

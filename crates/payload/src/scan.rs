@@ -33,6 +33,11 @@ impl Passing {
         Ok(Self(words))
     }
 
+    /// A predicate that passes the same labels with one test.
+    pub fn to_predicate(&self) -> Predicate {
+        Predicate::Bit(bits::overwrite(Words::default(), &self.0))
+    }
+
     pub fn count(&self) -> usize {
         bits::count(&self.0)
     }

@@ -103,7 +103,7 @@ service! {
         pb::WriteResponse { written: count, sequence }
     }
     Write DeletePoints delete_points(DeletePointsRequest { collection, selection }) -> DeletePointsResponse {
-        let collection = api.engine().collection(&collection)?;
+        let collection = api.engine().collection_or_unloaded(&collection)?;
         let selector = offload(bytes, || read_deletion(&collection, selection))?;
         let Written { count, sequence } = collection.delete(selector, deadline).await?;
         pb::DeletePointsResponse { deleted: count, sequence }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use axum::extract::State;
 use axum::response::Response;
 use bytes::Bytes;
 use schemars::JsonSchema;
@@ -14,7 +15,7 @@ use truenear_core::{
 };
 use truenear_engine::Collection;
 
-use super::extract::{InCollection, JsonBody, Upload};
+use super::extract::{InCollection, JsonBody, Name, Upload};
 use super::json::{self, Json, sized_reply};
 use super::lists::{Capped, Object};
 use super::point_replies::PointReply;
@@ -191,7 +192,12 @@ fn selector(
     )?)
 }
 
-async fn delete(InCollection(collection, JsonBody(body)): InCollection) -> Result<Json<DeleteReply>> {
+async fn delete(
+    State(api): State<Api>,
+    Name(name): Name,
+    JsonBody(body): JsonBody,
+) -> Result<Json<DeleteReply>> {
+    let collection = api.engine().collection_or_unloaded(&name)?;
     let selector = offload(body.len(), || {
         let DeleteRequest { ids, filter, all } = json::parse(&body)?;
         selector(&collection, ids, filter, all)

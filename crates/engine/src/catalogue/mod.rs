@@ -12,7 +12,7 @@ use std::time::{Instant, SystemTime};
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use truenear_core::{Code, Quoted, Schema, check_name};
-use truenear_store::Store;
+use truenear_store::{DiskUsage, Store};
 
 pub use self::aliases::AliasAction;
 use crate::collection::{Shared, State};
@@ -31,15 +31,21 @@ pub struct Catalogue {
     pub shared: Arc<Shared>,
     /// Held through each change, so that the names in memory follow those on disk. Gone after shutdown.
     store: Mutex<Option<Store>>,
+    /// The same store, for metrics, which must not wait for a change.
+    watched: Mutex<Option<Store>>,
 }
 
 impl Catalogue {
     pub fn new(shared: Arc<Shared>, store: Store) -> Self {
-        Self { shared, store: Mutex::new(Some(store)) }
+        Self { shared, watched: Mutex::new(Some(store.clone())), store: Mutex::new(Some(store)) }
     }
 
     pub fn store(&self) -> Result<MappedMutexGuard<'_, Store>> {
         MutexGuard::try_map(self.store.lock(), Option::as_mut).map_err(|_| EngineError::ShuttingDown)
+    }
+
+    pub fn disk_usage(&self) -> Result<DiskUsage> {
+        self.watched.lock().as_ref().map(Store::usage).ok_or(EngineError::ShuttingDown)
     }
 
     /// Loads every collection. One that fails keeps its name and its error, and harms no other.
@@ -53,7 +59,9 @@ impl Catalogue {
             while let Some(name) = names.get(next.fetch_add(1, Ordering::Relaxed)) {
                 let open = self.shared.check_running().and_then(|()| Ok(store.collection(name)?));
                 let loaded = open.and_then(|log| recover(&self.shared, name, log));
-                report(name, &loaded, finished.fetch_add(1, Ordering::Relaxed) + 1, names.len());
+                if !loaded.as_ref().is_err_and(|error| error.code() == Code::MemoryFull) {
+                    report(name, &loaded, finished.fetch_add(1, Ordering::Relaxed) + 1, names.len());
+                }
                 self.shared.names.write().collections.insert(name.clone(), loaded);
             }
         };
@@ -66,6 +74,14 @@ impl Catalogue {
             }
             work();
         });
+        // Collections that loaded side by side may each have taken the room that the other needed.
+        for name in &names {
+            let entry = self.shared.names.read().resolve(name);
+            if entry.is_err_and(|error| error.code() == Code::MemoryFull) {
+                self.shared.load_alone(name, store.collection(name)?)?;
+                report(name, &self.shared.names.read().resolve(name), names.len(), names.len());
+            }
+        }
         self.shared.check_running()?;
         self.shared.devices.health()?;
         self.shared.names.write().aliases = store.aliases();
@@ -125,7 +141,8 @@ impl Catalogue {
         let dropped = {
             let mut names = self.shared.names.write();
             names.aliases.retain(|_, collection| collection != name);
-            names.collections.remove(name).and_then(Result::ok)
+            let unloaded = names.unloaded.remove(name).map(|unloaded| unloaded.state);
+            names.collections.remove(name).and_then(Result::ok).or(unloaded)
         };
         let since = dropped.as_ref().and_then(|collection| collection.maintenance.garbage.since());
         self.shared.erasure.note_leftovers(since.unwrap_or_else(SystemTime::now));
@@ -161,7 +178,7 @@ impl Catalogue {
 
     /// Finishes the queued writes, and lets go of every collection and of the data directory.
     pub fn close(&self) {
-        let store = self.store.lock().take();
+        let store = [&self.store, &self.watched].map(|store| store.lock().take());
         let collections = self.shared.open_collections();
         collections.iter().for_each(|collection| collection.queue.close());
         self.shared.erasure.stop();

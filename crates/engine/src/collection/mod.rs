@@ -16,7 +16,7 @@ use truenear_core::{Predicate, Schema, offload};
 use truenear_store as store;
 
 pub use self::info::{CellsInfo, CollectionInfo};
-pub(crate) use self::shared::{Names, Shared};
+pub(crate) use self::shared::{Names, Shared, Unloaded};
 pub(crate) use self::state::{FILTER_COST, State};
 pub(crate) use self::writer::Writer;
 use crate::Result;

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::Instant;
 
 use parking_lot::RwLock;
-use truenear_core::{ByteBudget, Histogram, check_name};
+use truenear_core::{ByteBudget, Histogram, Sequence, check_name};
 use truenear_map::MapResources;
 use truenear_payload::ColumnBudget;
 use truenear_table::Devices;
@@ -51,7 +52,18 @@ pub struct ProbeCounts {
 pub struct Names {
     /// One that did not load stays, with the reason, until it is dropped.
     pub collections: BTreeMap<String, Result<Arc<State>>>,
+    /// Those among them that did not load for lack of memory.
+    pub unloaded: BTreeMap<String, Unloaded>,
     pub aliases: BTreeMap<String, String>,
+}
+
+/// A collection that is open without its vectors.
+#[derive(Clone)]
+pub struct Unloaded {
+    pub state: Arc<State>,
+    /// Its sequence, and the memory of all vectors, when it last failed to load.
+    pub tried: (Sequence, u64),
+    pub rests_until: Instant,
 }
 
 impl Names {
@@ -101,15 +113,29 @@ impl Shared {
 
     /// The collection with this name or alias, as far as `caller` reaches it.
     pub fn collection(&self, name: &str, caller: Arc<Caller>) -> Result<Collection> {
+        self.find(name, caller, false)
+    }
+
+    pub fn find(&self, name: &str, caller: Arc<Caller>, may_be_unloaded: bool) -> Result<Collection> {
         check_name("collection", name)?;
         caller.note_collection(name);
         let names = self.names.read();
         let rights = names.rights(&caller.permissions, name)?;
-        Ok(Collection::new(names.resolve(name)?, caller, rights))
+        let unloaded = may_be_unloaded.then(|| names.unloaded.get(names.own_name(name))).flatten();
+        let state = unloaded.map_or_else(|| names.resolve(name), |unloaded| Ok(unloaded.state.clone()))?;
+        Ok(Collection::new(state, caller, rights))
     }
 
+    /// With those that are unloaded, which are compacted and erased like the rest.
     pub fn open_collections(&self) -> Vec<Arc<State>> {
-        self.names.read().collections.values().flatten().cloned().collect()
+        let names = self.names.read();
+        names
+            .collections
+            .values()
+            .flatten()
+            .chain(names.unloaded.values().map(|it| &it.state))
+            .cloned()
+            .collect()
     }
 
     /// Long work calls this between steps.

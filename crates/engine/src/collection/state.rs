@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
-use tokio::sync::Semaphore;
 use truenear_core::{Filter, NamedField, Predicate, RequestError, Schema, cost_of_ids, offload, work};
 use truenear_payload::{FilterIndex, NamedLabels};
 use truenear_store as store;
@@ -18,8 +17,6 @@ use crate::schedule::MaintenanceState;
 use crate::view::View;
 use crate::{Deadline, EngineError, Quota, Result};
 
-/// Requests of one collection that may hold a blocking thread while filter columns are built.
-const LOWERINGS_MAX: usize = 8;
 /// The cost of lowering one filter whose columns are built.
 pub(crate) const FILTER_COST: usize = cost_of_ids(32);
 
@@ -35,6 +32,8 @@ pub(crate) struct State {
     pub schema: Arc<Schema>,
     pub shared: Arc<Shared>,
     pub queue: WriteQueue,
+    /// Why it has none of its vectors, if it is unloaded. It then takes no write but a delete.
+    pub unloaded: Option<EngineError>,
     /// Like `published`, it holds the reason once the collection is closed.
     writer: Mutex<Result<Writer>>,
     /// Always agrees with the published view, which changes along with it under this lock.
@@ -44,14 +43,13 @@ pub(crate) struct State {
     pub filter_index: FilterIndex<View>,
     /// The store's list of the columns in use, if that is known.
     pub(super) saved_columns: Mutex<Option<Vec<SavedColumn>>>,
-    lowerings: Arc<Semaphore>,
     /// By field, the id of the latest job that builds or removes its IVF index.
     pub index_jobs: Mutex<BTreeMap<usize, String>>,
     pub maintenance: MaintenanceState,
 }
 
 impl State {
-    pub fn new(shared: Arc<Shared>, name: &str, writer: Writer) -> Arc<Self> {
+    pub fn new(shared: Arc<Shared>, name: &str, writer: Writer, unloaded: Option<EngineError>) -> Arc<Self> {
         let published = Published { view: Arc::new(writer.draft.view.clone()), log: writer.log.clone() };
         Arc::new(Self {
             name: name.to_owned(),
@@ -60,10 +58,10 @@ impl State {
             saved_columns: Mutex::default(),
             shared,
             queue: WriteQueue::default(),
+            unloaded,
             writer: Mutex::new(Ok(writer)),
             ids: RwLock::default(),
             published: RwLock::new(Ok(published)),
-            lowerings: Arc::new(Semaphore::new(LOWERINGS_MAX)),
             index_jobs: Mutex::default(),
             maintenance: MaintenanceState::default(),
         })
@@ -126,6 +124,16 @@ impl State {
         self.log().map(|log| Quota::of_settings(&log.settings())).unwrap_or_default().or(self.shared.quota)
     }
 
+    /// Closes it if `work` succeeds, with no write between the two.
+    pub fn close_after<T>(&self, reason: EngineError, work: impl FnOnce(&Writer) -> Result<T>) -> Result<T> {
+        let mut writer = self.writer.lock();
+        let done = work(writer.as_ref().map_err(Clone::clone)?)?;
+        *writer = Err(reason.clone());
+        drop(writer);
+        self.close(reason);
+        Ok(done)
+    }
+
     pub fn info(&self) -> CollectionInfo {
         let schema = Schema::clone(&self.schema);
         match self.published() {
@@ -159,10 +167,8 @@ impl State {
         if let Some(predicates) = offload(filters.len() * FILTER_COST, lower_now) {
             return Ok(each_in_scope(view, predicates));
         }
-        let turn = self.lowerings.clone().acquire_owned().await;
         let (state, view) = (self.clone(), view.clone());
         work::run(move || {
-            let _turn = turn;
             Ok(each_in_scope(&view, state.filter_index.lower(&view, &borrowed(&filters), &named, deadline)?))
         })
         .await

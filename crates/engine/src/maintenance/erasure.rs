@@ -29,19 +29,23 @@ impl Shared {
     pub fn resume_erasure(&self, store: &Store) -> Result<()> {
         let (stored, now) = (store.garbage_since(), SystemTime::now());
         (*self.erasure.stored_since.lock(), *self.erasure.loaded_since.lock()) = (stored, stored);
-        for collection in self.open_collections() {
-            let writer = collection.writer()?;
-            let view = &writer.draft.view;
-            if writer.has_garbage() {
-                // With no stored time it may be of any age, so it is due now.
-                let due = now.checked_sub(self.erasure.after / 2).unwrap_or(SystemTime::UNIX_EPOCH);
-                collection.maintenance.garbage.note(stored.unwrap_or(due), view.sequence);
-            } else if writer.log.has_leftovers() || view.indexes_to_retrain().next().is_some() {
-                collection.maintenance.garbage.note(stored.unwrap_or(now), view.sequence);
-            }
-        }
+        self.open_collections().iter().try_for_each(|collection| self.date_garbage(collection, stored))?;
         self.erasure.note_leftovers(stored.unwrap_or(now));
         self.check_leftovers(store);
+        Ok(())
+    }
+
+    /// Notes any garbage in a collection that has just been loaded, as made at `since`.
+    pub(super) fn date_garbage(&self, collection: &State, since: Option<SystemTime>) -> Result<()> {
+        let (writer, now) = (collection.writer()?, SystemTime::now());
+        let view = &writer.draft.view;
+        if writer.has_garbage() {
+            // With no stored time it may be of any age, so it is due now.
+            let due = now.checked_sub(self.erasure.after / 2).unwrap_or(SystemTime::UNIX_EPOCH);
+            collection.maintenance.garbage.note(since.unwrap_or(due), view.sequence);
+        } else if writer.log.has_leftovers() || view.indexes_to_retrain().next().is_some() {
+            collection.maintenance.garbage.note(since.unwrap_or(now), view.sequence);
+        }
         Ok(())
     }
 
@@ -67,7 +71,9 @@ impl Shared {
         let since = |entry: &Result<Arc<State>>| {
             entry.as_ref().map_or(loaded, |open| open.maintenance.garbage.since())
         };
-        self.names.read().collections.values().filter_map(since).chain(leftovers).min()
+        let names = self.names.read();
+        let unloaded = names.unloaded.values().filter_map(|it| it.state.maintenance.garbage.since());
+        names.collections.values().filter_map(since).chain(unloaded).chain(leftovers).min()
     }
 
     /// One pass. A collection that fails does not hold up the others.

@@ -1,12 +1,13 @@
 //! Gives back the disk, host and device memory of deleted and overwritten points.
 //!
 //! One thread compacts every collection. It sleeps until a write leaves enough garbage behind, and once a
-//! second it moves rows between tiers. A compaction that failed is tried again after a rest. `erasure` has a
+//! second it moves rows between tiers and loads what fits. A compaction that failed is tried again after a rest. `erasure` has a
 //! thread of its own, since its work can be long and must not delay a write that waits for room.
 
 mod compact;
 mod erasure;
 mod tiers;
+mod unloaded;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -73,9 +74,11 @@ impl Shared {
     }
 
     /// Takes one turn, and returns how long to rest before the next.
-    fn background_balance(&self) -> Duration {
+    fn background_balance(self: &Arc<Self>) -> Duration {
         let _pass = self.maintenance.pass.lock();
-        let balanced = catch_unwind(AssertUnwindSafe(|| self.balance(MOVES_A_TURN)));
+        let balanced = catch_unwind(AssertUnwindSafe(|| {
+            self.load_what_fits(true).and_then(|()| self.balance(MOVES_A_TURN))
+        }));
         match balanced.unwrap_or(Err(EngineError::Internal("a move panicked"))) {
             Ok(true) => Duration::ZERO,
             Ok(false) => BALANCE_EVERY,
@@ -89,7 +92,7 @@ impl Shared {
     }
 
     /// Compacts every collection and balances the tiers until nothing is due. One that fails does not hold up the others.
-    pub fn maintain(&self) -> Result<()> {
+    pub fn maintain(self: &Arc<Self>) -> Result<()> {
         let _pass = self.maintenance.pass.lock();
         let finish = |collection: Arc<State>| loop {
             match collection.maintain() {
@@ -99,7 +102,7 @@ impl Shared {
             }
         };
         let compacted = self.open_collections().into_iter().map(finish).fold(Ok(()), Result::and);
-        compacted.and(self.balance(usize::MAX).map(drop))
+        compacted.and(self.load_what_fits(false)).and(self.balance(usize::MAX).map(drop))
     }
 
     /// Reclaims what it can after a refusal with this code. Returns whether to try again. The caller

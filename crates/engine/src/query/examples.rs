@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use truenear_core::limits::REPLY_BYTES_MAX;
-use truenear_core::{Example, Item, Label, PointId, Query, Rank, RequestError, cost_of_ids, offload};
+use truenear_core::{Example, Item, Label, PointId, Query, Rank, RequestError, cost_of_ids, offload, work};
 
 use super::node::{Method, saturated};
 use super::stages::recommend_method;
@@ -151,12 +151,15 @@ impl<'a> ExampleReader<'a> {
             (None, collection) => Err(RequestError::PointNotFound { collection, id }),
         };
         let labels: Vec<Label> = ids.into_iter().zip(labels).map(found).collect::<Result<_, _>>()?;
-        self.read_bytes += labels.iter().map(|&label| field.bytes(&view, label)).sum::<usize>();
+        let bytes: usize = labels.iter().map(|&label| field.bytes(&view, label)).sum();
+        self.read_bytes += bytes;
         RequestError::check_size(
             "the vectors of the request's example ids",
             self.read_bytes,
             REPLY_BYTES_MAX,
         )?;
+        // A recommendation keeps a copy of each at unit length.
+        work::reserve(2 * bytes)?;
         stored(&view, field, &labels, self.deadline).await
     }
 }

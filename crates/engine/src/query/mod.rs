@@ -7,6 +7,7 @@
 //!
 //! A plain search is a plan of one node. It stays on the caller's thread, unless it reads payloads from disk.
 
+mod costly_filters;
 mod examples;
 mod groups;
 mod node;

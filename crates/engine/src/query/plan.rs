@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use truenear_core::limits::{EXCLUDED_IN_REQUEST_MAX, HITS_MAX, QUERIES_MAX, STAGES_MAX};
 use truenear_core::{
     Bag, Detail, Dialect, Example, Filter, INLINE_COST_MAX, Item, Label, Missing, NamedField, Outcome,
-    PointId, Query, QueryRequest, Rank, RequestError, Storage, cost_of_ids, offload,
+    PointId, Predicate, Query, QueryRequest, Rank, RequestError, Storage, cost_of_ids, offload, work,
 };
 use truenear_payload::NamedLabels;
 use truenear_table::{self as table, Row};
@@ -27,6 +27,9 @@ use crate::read::rows::{Locator, SERIAL_IDS_MAX, divisor};
 use crate::read::scroll::look_ahead;
 use crate::view::View;
 use crate::{Collection, Deadline, Result};
+
+/// A node, with the predicate that joins its filter to its parent's, or a result with its query to the device.
+const NODE_BYTES: usize = size_of::<Node>() + 4 * size_of::<Predicate>();
 
 pub struct Plan {
     pub run: Run,
@@ -63,7 +66,8 @@ pub async fn plan(collection: &Collection, request: QueryRequest, deadline: Dead
 
     let mut predicates = Vec::new();
     if !filters.is_empty() {
-        predicates.extend(state.lower(&run.view, filters, named, deadline).await?.into_iter().map(Arc::new));
+        let lowered = state.lower(&run.view, filters, named, deadline).await?;
+        predicates.extend(run.precompute_costly(lowered).await?.into_iter().map(Arc::new));
     }
     for (id, [filter, corpus]) in filter_of.into_iter().enumerate() {
         let inherited = nodes[id].parent.and_then(|parent| nodes[parent].filter.clone());
@@ -134,8 +138,8 @@ fn copied_exclusions(stage: &Query) -> usize {
     stage.rank.parts().iter().map(copied).sum()
 }
 
-/// Checks the limits on the request as a whole, and returns the number of its results.
-fn check_size(request: &QueryRequest) -> Result<usize, RequestError> {
+/// Checks the limits on the request as a whole, reserves its plan's memory, and returns the number of its results.
+fn check_size(request: &QueryRequest) -> Result<usize> {
     let (mut results, mut stages, mut excluded) = (0, 0, 0);
     for query in &request.queries {
         results += width(query, request.vectors.as_ref().map_or(0, |matrix| matrix.rows()));
@@ -155,6 +159,9 @@ fn check_size(request: &QueryRequest) -> Result<usize, RequestError> {
         excluded,
         EXCLUDED_IN_REQUEST_MAX,
     )?;
+    let widened = request.vectors.as_ref().filter(|matrix| matrix.storage() != Storage::F32);
+    let vector_bytes = widened.map_or(0, |matrix| 2 * matrix.bytes().len());
+    work::reserve((stages + results) * NODE_BYTES + excluded * 3 * size_of::<Label>() + vector_bytes)?;
     Ok(results)
 }
 

@@ -16,6 +16,9 @@ use crate::error::check_deadline;
 use crate::view::View;
 use crate::{Deadline, EngineError, Result};
 
+/// A hit, and its copy in a reply or in the filter of the next stage.
+pub const HIT_BYTES: usize = 2 * size_of::<Hit>();
+
 /// One request while it runs.
 pub struct Run {
     pub state: Arc<State>,
@@ -89,6 +92,7 @@ impl Run {
         if hits.len() > self.hits_left() {
             return Err(self.too_many_hits());
         }
+        work::reserve(hits.len() * HIT_BYTES)?;
         self.hits.extend_from_slice(hits);
         Ok(self.hits.len() - hits.len()..self.hits.len())
     }

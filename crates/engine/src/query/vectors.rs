@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use truenear_core::{
-    DenseField, Label, Metric, Predicate, RequestError, SparseVector, Words, cost_of_copy, offload,
+    DenseField, Label, Metric, Predicate, RequestError, SparseVector, Words, cost_of_copy, offload, work,
 };
 
 use crate::collection::State;
@@ -113,7 +113,7 @@ fn unit(values: &[f32]) -> Vec<f32> {
     values.iter().map(|&value| (f64::from(value) / length) as f32).collect()
 }
 
-/// Reads the comparable vectors of labels that all have one.
+/// Reads the comparable vectors of labels that all have one. The caller reserves their memory.
 pub async fn stored(view: &View, field: Field, labels: &[Label], deadline: Deadline) -> Result<Vec<Vector>> {
     const LACKING: EngineError = EngineError::Internal("a point lacks the vector that it was chosen for");
     match field {
@@ -124,12 +124,18 @@ pub async fn stored(view: &View, field: Field, labels: &[Label], deadline: Deadl
         Field::Dense(..) if labels.is_empty() => Ok(Vec::new()),
         Field::Dense(at, DenseField { dimension, metric, .. }) => {
             let rows = labels.iter().map(|&label| view.fields[at].row(label)).collect::<Option<_>>();
+            let _gathered = work::hold(labels.len() * dimension as usize * size_of::<f32>())?;
             let values = view.fields[at].table.gather(rows.ok_or(LACKING)?, deadline)?.await?.values;
             let row = |row: &[f32]| if metric == Metric::Cosine { unit(row) } else { row.to_vec() };
             let rows = values.chunks(dimension as usize).map(|values| Vector::Dense(Arc::new(row(values))));
             Ok(offload(cost_of_copy(size_of_val(&values[..])), || rows.collect()))
         }
     }
+}
+
+/// How many vectors one task compares with others of `bytes` in all, in well under a millisecond.
+pub fn per_task(bytes: usize) -> usize {
+    ((1 << 20) / (bytes + 64)).max(1)
 }
 
 /// A vector that many others are compared with.

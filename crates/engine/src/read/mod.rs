@@ -33,6 +33,7 @@ impl Collection {
     async fn labels_of(&self, ids: Ids) -> Result<(Arc<View>, Vec<Label>)> {
         let looking = self.with_ids(cost_of_ids(ids.len()), move |_, view, table| {
             ids.check("the number of ids", IDS_MAX)?;
+            work::reserve(ids.len() * size_of::<Label>())?;
             let mut labels = vec![NO_LABEL; ids.len()];
             table.look_up(&ids, 0..ids.len(), &mut labels);
             Ok((view, labels))

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use rayon::prelude::*;
 use truenear_core::filter::{Json, Key};
 use truenear_core::limits::REPLY_BYTES_MAX;
 use truenear_core::{Ids, Label, RequestError, work};
@@ -67,7 +66,10 @@ impl Dictionary {
     fn code(&mut self, text: String) -> Result<i32> {
         let (next, bytes) = (self.codes.len() as i32, text.len());
         let code = *self.codes.entry(text).or_insert(next);
-        self.bytes += if code == next { bytes } else { 0 };
+        if code == next {
+            self.bytes += bytes;
+            work::reserve(bytes + 4 * size_of::<String>())?;
+        }
         RequestError::check_size("the distinct values under the key", self.bytes, REPLY_BYTES_MAX)?;
         Ok(code)
     }
@@ -75,12 +77,13 @@ impl Dictionary {
 
 /// Reads each payload once, however often its point is named. The values are in no order.
 fn read(view: &View, labels: &[Label], key: &Key, deadline: Deadline) -> Result<ValueColumn> {
+    work::reserve(3 * size_of_val(labels))?;
     let mut distinct: Vec<_> = labels.iter().copied().filter(|&label| label != NO_LABEL).collect();
-    distinct.par_sort_unstable();
+    distinct.sort_unstable();
     distinct.dedup();
     let (dictionary, mut found) = (Mutex::new(Dictionary::default()), vec![NO_VALUE; distinct.len()]);
-    let steps = distinct.par_chunks(values::STEP).zip(found.par_chunks_mut(values::STEP));
-    steps.try_for_each(|(labels, codes)| {
+    let steps = distinct.chunks(values::STEP).zip(found.chunks_mut(values::STEP));
+    work::map(steps, |(labels, codes)| {
         check_deadline(deadline)?;
         values::each(view, labels, key, |at, values| {
             let is_plain = |value: &&&Json| matches!(value, Json::Bool(_) | Json::Number(_) | Json::Text(_));

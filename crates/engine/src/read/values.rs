@@ -1,13 +1,13 @@
 //! Reads what many points' payloads hold under one key.
 
-use truenear_core::Label;
 use truenear_core::filter::{Json, Key};
+use truenear_core::{Label, work};
 
 use crate::Result;
 use crate::view::View;
 
 /// Points whose payloads one thread reads at a time.
-pub const STEP: usize = 4096;
+pub const STEP: usize = 1024;
 
 /// Shows `visit` each label's place and its values, with arrays replaced by their elements. The labels
 /// come in the order of the disk, one payload in memory at a time. Blocks.
@@ -20,6 +20,9 @@ pub fn each(
     let refs: Vec<_> = labels.iter().map(|&label| view.slot(label).payload).collect();
     let mut outcome = Ok(());
     view.payloads.scan(&refs, |at, text| {
+        if outcome.is_ok() {
+            outcome = work::check().map_err(Into::into);
+        }
         if outcome.is_ok() {
             let (payload, mut values) = (Json::of_stored(text, &|name| name == key.root()), Vec::new());
             key.each_element(&payload, |value| values.push(value));

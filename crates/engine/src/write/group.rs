@@ -6,7 +6,7 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Instant;
 
-use truenear_core::{Charge, Code, Quoted, Written, work};
+use truenear_core::{Charge, Code, Quoted, Written, offload, work};
 
 use super::prepare::GroupBuilder;
 use super::quota;
@@ -91,14 +91,17 @@ fn attempt(collection: &State, writes: &[QueuedWrite]) -> Result<Vec<Answer>> {
     let ids = collection.ids.read();
     let mut resolver = Resolver::new(collection, GroupBuilder::new(&collection.name, &ids, &writer.draft));
     let mut resolved = Vec::with_capacity(writes.len());
-    for QueuedWrite { writes, scope, deadline, .. } in writes {
-        let ready = resolver.act_for(scope.as_ref(), *deadline);
-        resolved.push(ready.and_then(|()| resolver.resolve_all(writes, *deadline)));
+    for queued @ QueuedWrite { writes, scope, deadline, work, .. } in writes {
+        let resolve = || {
+            resolver.act_for(scope.as_ref(), *deadline)?;
+            resolver.resolve_all(writes, *deadline)
+        };
+        resolved.push(work.enter(|| offload(queued.cost(), resolve)));
         if resolver.edit_bytes > GROUP_BYTES_MAX {
             break;
         }
     }
-    let group = resolver.builder.group;
+    let (group, _memory) = (resolver.builder.group, resolver.memory);
     drop(ids);
     let mut sequences = vec![writer.draft.view.sequence];
     if group.mutations.is_empty() {

@@ -30,7 +30,7 @@ use truenear_core::{
     offload,
 };
 
-pub(crate) use self::recover::recover;
+pub(crate) use self::recover::{recover, recover_without_vectors};
 use crate::error::check_deadline;
 use crate::queue::{OVERHEAD_BYTES, Write};
 use crate::{Collection, Deadline, EngineError, Result};
@@ -108,6 +108,14 @@ impl Collection {
 impl Write {
     fn checked(self, collection: &Collection) -> Result<Self> {
         let (name, schema) = (collection.name(), collection.schema());
+        if let Some(reason) = &collection.0.unloaded {
+            // Every point would seem to lack its vectors.
+            let asks_for_vectors =
+                |filter: &Arc<Filter>| filter.leaves().any(|it| matches!(it, Condition::HasVector(_)));
+            if !matches!(self, Self::Delete(_)) || self.filter().is_some_and(asks_for_vectors) {
+                return Err(reason.clone());
+            }
+        }
         let upsert = |points: PointBatch, mode| -> Result<_> {
             let mut points = points.into_upsert(name, schema, mode)?;
             if let Some(scope) = collection.scope() {

@@ -19,6 +19,25 @@ use crate::{EngineError, Result};
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 
 pub fn recover(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Result<Arc<State>> {
+    rebuild(shared, name, log, None)
+}
+
+/// Only its ids and payloads, which are enough to delete from it.
+pub fn recover_without_vectors(
+    shared: &Arc<Shared>,
+    name: &str,
+    log: store::Collection,
+    reason: EngineError,
+) -> Result<Arc<State>> {
+    rebuild(shared, name, log, Some(reason))
+}
+
+fn rebuild(
+    shared: &Arc<Shared>,
+    name: &str,
+    log: store::Collection,
+    unloaded: Option<EngineError>,
+) -> Result<Arc<State>> {
     let live = log.load()?;
     let points = live.point_count();
     if points > POINTS_MAX {
@@ -35,7 +54,7 @@ pub fn recover(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Resu
     draft.view.sequence = live.sequence();
 
     let mut reported = Instant::now();
-    for (field, field_name) in schema.dense.keys().enumerate() {
+    for (field, field_name) in schema.dense.keys().enumerate().filter(|_| unloaded.is_none()) {
         draft.view.fields[field].index = FieldIndex::load(&log, name, field_name, schema.dense[field_name]);
         let (mut done, rows) = (0, live.row_count(field_name));
         draft.tables[field].reserve_tightly(rows)?;
@@ -54,14 +73,16 @@ pub fn recover(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Resu
         })?;
     }
     let mut sparse_charge = shared.sparse_budget.charge(0);
-    live.read_sparse(|field, label, vector| -> Result<()> {
-        shared.check_running()?;
-        reserve_sparse(&mut sparse_charge, 1, vector.len())?;
-        draft.apply(label, Change::Sparse(field, Some(vector)));
-        Ok(())
-    })?;
+    if unloaded.is_none() {
+        live.read_sparse(|field, label, vector| -> Result<()> {
+            shared.check_running()?;
+            reserve_sparse(&mut sparse_charge, 1, vector.len())?;
+            draft.apply(label, Change::Sparse(field, Some(vector)));
+            Ok(())
+        })?;
+    }
     let writer = Writer { draft, log, sparse_charge, is_mid_write: false, compacted_at: None };
-    let collection = State::new(shared.clone(), name, writer);
+    let collection = State::new(shared.clone(), name, writer, unloaded);
     collection.writer()?.publish_with(&collection, |table| *table = ids);
     collection.restore_columns();
     Ok(collection)

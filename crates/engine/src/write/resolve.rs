@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 use truenear_core::limits::{EDIT_BYTES_MAX, IDS_MAX};
+use truenear_core::work::{self, Held};
 use truenear_core::{
     Code, Filter, Ids, Item, Label, Mutation, Payload, PayloadEdit, PointBatch, PointId, Predicate,
     RequestError, Selector, WriteCondition, WriteMode,
@@ -21,6 +22,8 @@ use crate::{Deadline, Result};
 
 /// Payloads read at once for an edit.
 const EDIT_CHUNK: usize = 128;
+/// What a group holds for each point that a filter chooses: its id, its label and its place in the log.
+const CHOSEN_BYTES: usize = 48;
 
 /// Resolves the writes of one group, each of which sees those before it. It changes nothing.
 pub struct Resolver<'a> {
@@ -28,6 +31,8 @@ pub struct Resolver<'a> {
     pub builder: GroupBuilder<'a>,
     /// The bytes of the payloads that the group's edits have made.
     pub edit_bytes: usize,
+    /// For what the mutations hold beyond their requests.
+    pub memory: Vec<Held>,
     /// Brought up to date only for a filter or an edit.
     pending: Pending<'a>,
     pending_index: PendingIndex<'a>,
@@ -54,7 +59,7 @@ impl Lowered {
 impl<'a> Resolver<'a> {
     pub fn new(collection: &'a State, builder: GroupBuilder<'a>) -> Self {
         let (pending, pending_index) = (Pending::new(&builder.draft.view), PendingIndex::default());
-        Self { collection, builder, edit_bytes: 0, pending, pending_index }
+        Self { collection, builder, edit_bytes: 0, memory: Vec::new(), pending, pending_index }
     }
 
     /// Keeps the writes that follow to a tenant's points, or lets them reach all.
@@ -119,7 +124,7 @@ impl<'a> Resolver<'a> {
             Write::Delete(selector) => Mutation::Delete { ids: self.select(selector, deadline)?.0 },
             Write::EditPayloads(selector, edit) => {
                 let (ids, labels) = self.select(selector, deadline)?;
-                Mutation::SetPayloads { payloads: self.edit(edit, &ids, &labels)?, ids }
+                Mutation::SetPayloads { payloads: self.edit(edit, &ids, &labels, deadline)?, ids }
             }
         };
         match Columns::of(&mutation).ids.len() {
@@ -140,6 +145,7 @@ impl<'a> Resolver<'a> {
         };
         let view = &self.builder.draft.view;
         let labels = view.labels_passing(&unchanged)?.into_iter();
+        self.memory.push(work::hold(labels.len() * CHOSEN_BYTES)?);
         let labels =
             labels.filter(|&label| self.pending.place(label).is_none() && self.builder.may_change(label));
         let pending = self.pending.passing(&changed).filter(|&(_, label)| self.builder.may_change(label));
@@ -193,25 +199,37 @@ impl<'a> Resolver<'a> {
         found.filter(|&(_, label)| seen.insert(label)).unzip()
     }
 
-    fn edit(&mut self, edit: &PayloadEdit, ids: &[PointId], labels: &[Label]) -> Result<Vec<Payload>> {
+    fn edit(
+        &mut self,
+        edit: &PayloadEdit,
+        ids: &[PointId],
+        labels: &[Label],
+        deadline: Deadline,
+    ) -> Result<Vec<Payload>> {
         self.pending.note(&self.builder.group);
         let view = &self.builder.draft.view;
         let stored = |label: &Label| match self.pending.payload(*label).is_some() {
             true => PayloadRef::EMPTY,
             false => view.slot(*label).payload,
         };
+        let mut memory = work::hold(ids.len() * size_of::<Payload>())?;
         let (mut edited, mut bytes) = (Vec::with_capacity(ids.len()), 0);
         for (ids, labels) in ids.chunks(EDIT_CHUNK).zip(labels.chunks(EDIT_CHUNK)) {
-            let old = view.read_payloads(&labels.iter().map(stored).collect::<Vec<_>>())?;
+            let refs: Vec<_> = labels.iter().map(stored).collect();
+            let _read = work::hold(refs.iter().map(|payload| payload.bytes() as usize).sum())?;
+            let old = view.read_payloads(&refs)?;
             for ((id, label), old) in ids.iter().zip(labels).zip(&old) {
+                check_deadline(deadline)?;
                 let new = edit.apply(self.pending.payload(*label).unwrap_or(old));
                 let new = new.map_err(|fault| fault.of(Item::Point(id.clone())))?;
                 bytes += new.stored().len();
                 RequestError::check_size("the edited payloads", bytes, EDIT_BYTES_MAX)?;
+                memory.grow(new.stored().len())?;
                 edited.push(new);
             }
         }
         self.edit_bytes += bytes;
+        self.memory.push(memory);
         Ok(edited)
     }
 }

@@ -23,4 +23,5 @@ mod searches;
 mod support;
 mod tenants;
 mod tiers;
+mod unloaded;
 mod writes;

@@ -198,3 +198,13 @@ async fn a_shared_exclude_cannot_be_multiplied_without_bound() {
         &["16777216"],
     );
 }
+
+#[tokio::test]
+async fn a_filter_too_costly_for_one_pass_of_the_device_finds_the_same_points() {
+    let rig = Rig::new();
+    let docs = rig.docs(1, Metric::L2).await;
+    upsert(&docs, numbered(0, 1, (0..9000).map(|id| id as f32).collect())).await;
+    let each_id = (0..1000).map(|at| json!({"has_id": [7 * at + 3]}));
+    let filter = Some(filter(json!({"should": each_id.collect::<Vec<_>>()})));
+    assert_eq!(search(&docs, &[0.0], Query { filter, ..top(3) }).await.scores, [3.0, 10.0, 17.0]);
+}

@@ -12,6 +12,7 @@ use tonic::Status;
 use tonic_types::{ErrorDetails, StatusExt};
 use truenear_core::limits::{BODY_BYTES_MAX, SNAPSHOTS_MAX};
 use truenear_core::npy::NpyError;
+use truenear_core::work::Stop;
 use truenear_core::{Class, Code, FilterError, Item, Quoted, RequestError};
 use truenear_engine::EngineError;
 use truenear_proto::{ERROR_DOMAIN, v1 as pb};
@@ -113,6 +114,12 @@ impl ApiError {
             );
         }
         report
+    }
+}
+
+impl From<Stop> for ApiError {
+    fn from(stop: Stop) -> Self {
+        Self::Engine(stop.into())
     }
 }
 

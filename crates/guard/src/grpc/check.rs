@@ -11,7 +11,7 @@ use prost_types::{DescriptorProto, FileDescriptorSet};
 use truenear_core::RequestError;
 use truenear_core::limits::{GRPC_MESSAGES_MAX, GRPC_STRINGS_MAX};
 
-use crate::{ApiError, Result};
+use crate::{ApiError, Result, decoding};
 
 /// Strings, packed arrays and nested messages in a request whose type is not known here.
 const UNTYPED_ENTRIES_MAX: usize = 2_097_152;
@@ -43,16 +43,14 @@ fn describe(name: String, message: &DescriptorProto, messages: &mut HashMap<Stri
     messages.insert(name, fields.collect());
 }
 
-/// Checks an encoded message. `name` is its type, if that is one of Truenear's own.
+/// Checks an encoded message, and reserves memory to decode it. `name` is its type, if that is one of Truenear's own.
 ///
 /// Without a type, any entry may be a message, so each is walked for as long as it reads like one. That may count a
 /// little too much, and never too little.
 pub fn check_message(name: Option<&str>, bytes: &[u8]) -> Result<()> {
-    // An entry takes two bytes at least.
-    if name.is_none() && bytes.len() <= 2 * UNTYPED_ENTRIES_MAX {
-        return Ok(());
-    }
-    Counts::default().walk(name, bytes, 0)
+    let mut counts = Counts::default();
+    counts.walk(name, bytes, 0)?;
+    decoding::reserve(bytes.len(), counts.messages, counts.strings)
 }
 
 #[derive(Default)]

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_path_to_error::{Path, Segment};
 use truenear_core::{Code, Quoted, offload};
 
-use crate::{ApiError, Result};
+use crate::{ApiError, Result, reserve_for_json};
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
@@ -26,6 +26,7 @@ pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
         [b'{', ..] => body,
         _ => return Err(ApiError::malformed("the body", "expected a JSON object")),
     };
+    reserve_for_json(body)?;
     let text = str::from_utf8(body).map_err(|error| ApiError::malformed("the body", error))?;
     serde_json::from_str(text).map_err(|error| {
         // Tracking the path costs time on every value, so only a refused body pays for it.

@@ -29,7 +29,7 @@ pub use self::ready::ColumnUse;
 use crate::cache::{ColumnBudget, ColumnCache};
 use crate::scan::Passing;
 use crate::work::WorkLimit;
-use crate::{Declared, IndexError, bits, combine};
+use crate::{Declared, IndexError, combine};
 
 /// The most nodes in a predicate. A larger one is evaluated on the host, into a bitmap.
 const NODES_MAX: usize = 4096;
@@ -106,7 +106,7 @@ impl<R: PayloadSource> FilterIndex<R> {
                 return Ok(predicate);
             }
             lowering.limit.spend_bytes(rows.slots().capacity() / 8).ok_or_else(|| lowering.refusal())?;
-            Ok(Predicate::Bit(bits::overwrite(Words::default(), &Passing::of(&predicate, rows.live())?.0)))
+            Ok(Passing::of(&predicate, rows.live())?.to_predicate())
         };
         filters.iter().copied().zip(narrowed).map(lower).collect()
     }

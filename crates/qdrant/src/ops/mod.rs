@@ -26,11 +26,13 @@ pub struct Call {
     deadline: Deadline,
     /// The size of the request, by which work on it is kept off the async threads.
     bytes: usize,
+    /// Whether it only deletes points, which an unloaded collection allows.
+    only_deletes: bool,
 }
 
 impl Call {
     pub fn new(engine: &Engine, name: String, deadline: Deadline, bytes: usize) -> Self {
-        Self { engine: engine.clone(), name, deadline, bytes }
+        Self { engine: engine.clone(), name, deadline, bytes, only_deletes: false }
     }
 
     /// The same call, on another collection.
@@ -53,7 +55,8 @@ impl Call {
     }
 
     fn collection(&self) -> Result<Collection> {
-        Ok(self.engine.collection(&self.name)?)
+        let find = if self.only_deletes { Engine::collection_or_unloaded } else { Engine::collection };
+        Ok(find(&self.engine, &self.name)?)
     }
 }
 

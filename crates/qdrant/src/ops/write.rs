@@ -13,8 +13,9 @@ use crate::request::{List, Point, Update, UpdateMode, Vector, Where};
 
 impl Call {
     pub async fn update(&self, mut update: Update) -> Result<Sequence> {
-        let collection = self.collection()?;
-        self.resolve_ids(Vec::from_iter(update.ids_mut())).await?;
+        let call = Self { only_deletes: matches!(update, Update::Delete(_)), ..self.clone() };
+        let collection = call.collection()?;
+        call.resolve_ids(Vec::from_iter(update.ids_mut())).await?;
         let write = offload(self.bytes, || prepare(&collection, update))?;
         Ok(collection.write(write, self.deadline).await?.sequence)
     }

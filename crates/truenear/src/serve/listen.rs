@@ -10,20 +10,16 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::Router;
 use futures_util::future::select_all;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tracing::{debug, warn};
 use truenear_guard::{Guard, Peer};
 
 use super::connection::{Protocols, Socket};
+use super::descriptors::Descriptors;
 use super::unix_socket::UnixSocket;
 
 const BACKLOG: u32 = 4096;
-/// Connections past the limit that are kept just long enough to answer a probe or to say 429.
-const SURPLUS_MAX: usize = 256;
-/// Descriptors that connections must leave for the data files and the drivers.
-const FILES_RESERVED: u64 = 384;
 /// The pause when accepting fails for lack of descriptors or memory, without which the loop would spin.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(250);
 
@@ -72,16 +68,6 @@ impl Port {
     }
 }
 
-/// Raises the limit on open files as far as it goes, and gives the connections that then fit.
-pub fn connections_that_fit(wanted: usize) -> usize {
-    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
-    // If this is refused, the limit stays as it was.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let room = files.saturating_sub(FILES_RESERVED + SURPLUS_MAX as u64).max(files / 8);
-    wanted.min(room.try_into().unwrap_or(usize::MAX))
-}
-
 /// The open connections of all ports.
 pub struct Connections {
     pub protocols: Arc<Protocols>,
@@ -94,8 +80,9 @@ pub struct Connections {
 }
 
 impl Connections {
-    pub fn new(protocols: Protocols, guard: Guard, connections_max: usize) -> Self {
-        let [slots, sockets] = [0, SURPLUS_MAX].map(|more| Arc::new(Semaphore::new(connections_max + more)));
+    pub fn new(protocols: Protocols, guard: Guard, descriptors: Descriptors) -> Self {
+        let [slots, sockets] = [0, descriptors.surplus_connections]
+            .map(|more| Arc::new(Semaphore::new(descriptors.connections + more)));
         Self { protocols: Arc::new(protocols), guard, slots, sockets, drain: watch::Sender::new(()) }
     }
 

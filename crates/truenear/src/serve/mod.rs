@@ -5,6 +5,7 @@ mod args;
 mod busy_poll;
 pub mod config;
 mod connection;
+mod descriptors;
 mod device_loss;
 mod executor;
 mod lingering_close;
@@ -30,7 +31,8 @@ use truenear_guard::metrics::Facts;
 use truenear_table::{DeviceConfig, Selection, select};
 
 use self::connection::Protocols;
-use self::listen::{Connections, Port, connections_that_fit};
+use self::descriptors::Descriptors;
+use self::listen::{Connections, Port};
 use crate::options::format_bytes;
 use crate::signals::StopSignals;
 
@@ -57,7 +59,8 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
     let hangups = signal(SignalKind::hangup())?;
     let api = Api::new(Engine::starting());
     let files = reload::Files::read(&args.access);
-    let (ports, connections) = open_ports(&api, &args)?;
+    let descriptors = Descriptors::claim(args.limits.connections_max);
+    let (ports, connections) = open_ports(&api, &args, descriptors)?;
     tokio::spawn(reload::watch(
         files,
         hangups,
@@ -68,7 +71,7 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
     let drain_limit = Duration::from_secs(args.drain_seconds.into());
     let loading = spawn_blocking({
         let api = api.clone();
-        move || load(&api, &args)
+        move || load(&api, &args, descriptors)
     });
     let failure = async {
         loading.await.context("loading panicked")??;
@@ -99,10 +102,10 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
     Ok(outcome?)
 }
 
-fn open_ports(api: &Api, args: &Args) -> anyhow::Result<(Vec<Port>, Connections)> {
+fn open_ports(api: &Api, args: &Args, descriptors: Descriptors) -> anyhow::Result<(Vec<Port>, Connections)> {
     let guard = Guard::new(access::guard_config(args, api.unrestricted_engine())?);
     let tls = tls::acceptor(args.access.tls_cert.as_deref(), args.access.tls_key.as_deref())?;
-    let connections_max = connections_that_fit(args.limits.connections_max);
+    let connections_max = descriptors.connections;
     let facts =
         Facts { data_dir: args.data_dir.clone(), connections_max, filter_bytes_max: args.filter_bytes() };
     let (http, grpc) = routes::routers(api, &guard, facts);
@@ -125,11 +128,11 @@ fn open_ports(api: &Api, args: &Args) -> anyhow::Result<(Vec<Port>, Connections)
     }
     let protocols = Protocols::new(tls, guard.config().client_timeout);
     let ports = [http_port, grpc_port].into_iter().chain(unix_port).collect();
-    Ok((ports, Connections::new(protocols, guard, connections_max)))
+    Ok((ports, Connections::new(protocols, guard, descriptors)))
 }
 
 /// Opens the device and reads the data directory, while the ports already answer.
-fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
+fn load(api: &Api, args: &Args, descriptors: Descriptors) -> anyhow::Result<()> {
     let started = Instant::now();
     let queue_wait_max = Some(Duration::from_millis(args.limits.queue_wait_ms));
     let Selection { devices, rejected } =
@@ -148,6 +151,7 @@ fn load(api: &Api, args: &Args) -> anyhow::Result<()> {
     config.write_queue_bytes_max = args.limits.body_bytes();
     config.quota =
         Quota { points_max: args.limits.collection_points_max, bytes_max: args.limits.collection_bytes_max };
+    config.store.open_files_max = descriptors.data_files;
     config.erase_after = args.erase_after;
     config.filter_bytes_max = args.filter_bytes();
     config.sparse_bytes_max = args.sparse_bytes();

@@ -138,7 +138,7 @@ async fn a_grpc_restore_names_one_collection_and_sends_a_whole_file() {
 }
 
 #[test]
-fn only_so_many_transfers_run_at_once_and_an_abandoned_one_frees_its_place() {
+fn only_so_many_transfers_run_at_once_and_a_stalled_one_gives_up_its_place() {
     let app = Fixture::with_line();
     let begin = |at| {
         app.server.http().begin("PUT", &format!("/v1/collections/{at}/snapshot"), &["Content-Length: 99"])
@@ -151,8 +151,8 @@ fn only_so_many_transfers_run_at_once_and_an_abandoned_one_frees_its_place() {
     busy.refused(429, "queue_full", "16");
     assert_eq!((busy.header("retry-after"), app.count()), (Some("1"), 10));
     assert!(stuck.len() >= 16);
+    wait_for("a stalled place", || (app.send("GET docs/snapshot", "").status == 200).then_some(()));
     drop(stuck);
-    wait_for("a free place", || (app.send("GET docs/snapshot", "").status == 200).then_some(()));
     assert_eq!(app.ok("GET /v1/collections", "")["collections"].as_array().unwrap().len(), 1);
 }
 

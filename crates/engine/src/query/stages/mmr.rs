@@ -1,17 +1,13 @@
 //! Maximal marginal relevance: hits that are near the target and far from one another.
 
-use rayon::prelude::*;
 use truenear_core::limits::{MMR_WORK_MAX, REPLY_BYTES_MAX};
-use truenear_core::{Metric, RequestError};
+use truenear_core::{Metric, RequestError, work};
 use truenear_table::Hit;
 
 use crate::error::check_deadline;
 use crate::query::run::Run;
-use crate::query::vectors::{Field, Scorer, Vector, stored};
-use crate::{Deadline, Result};
-
-/// Candidates that one thread compares before more threads are worth waking.
-const SERIAL_CANDIDATES_MAX: usize = 256;
+use crate::query::vectors::{Field, Scorer, Vector, per_task, stored};
+use crate::{Deadline, EngineError, Result};
 
 struct Candidate {
     hit: Hit,
@@ -34,29 +30,23 @@ impl Run {
         let labels: Vec<_> = hits.iter().map(|hit| hit.label).collect();
         let bytes: usize = labels.iter().map(|&label| field.bytes(&self.view, label)).sum();
         RequestError::check_size("the vectors of the MMR candidates", bytes, REPLY_BYTES_MAX)?;
-        let work = limit.min(hits.len()) * (bytes / size_of::<f32>() + hits.len());
+        let products = limit.min(hits.len()) * (bytes / size_of::<f32>() + hits.len());
         RequestError::check_limit(
             "the MMR limit times the components of its candidates",
-            work,
+            products,
             MMR_WORK_MAX,
         )?;
+        let _memory = work::hold(bytes + hits.len() * size_of::<Candidate>())?;
         let vectors = stored(&self.view, field, &labels, self.deadline).await?;
         let (metric, target) = (field.metric(), target.clone());
         self.on_host(move |_, deadline| {
             let target = Scorer::new(&target.comparable(metric), metric);
-            let candidate = |(hit, vector)| Candidate {
-                relevance: target.similarity(&vector),
-                hit,
-                vector,
-                redundancy: f64::NEG_INFINITY,
+            let candidate = |(hit, vector)| {
+                let relevance = target.similarity(&vector);
+                work::check().map(|()| Candidate { hit, vector, relevance, redundancy: f64::NEG_INFINITY })
             };
-            choose(
-                hits.into_iter().zip(vectors).map(candidate).collect(),
-                metric,
-                diversity.into(),
-                limit,
-                deadline,
-            )
+            let candidates = hits.into_iter().zip(vectors).map(candidate).collect::<Result<_, _>>()?;
+            choose(candidates, metric, diversity.into(), limit, deadline)
         })
         .await
     }
@@ -81,9 +71,12 @@ fn choose(
         let Candidate { hit, vector, .. } = left.remove(best);
         chosen.push(hit);
         let latest = Scorer::new(&vector, metric);
-        left.par_iter_mut().with_min_len(SERIAL_CANDIDATES_MAX).for_each(|candidate| {
-            candidate.redundancy = candidate.redundancy.max(latest.similarity(&candidate.vector));
-        });
+        work::map(left.chunks_mut(per_task(vector.bytes())), |candidates| {
+            for candidate in candidates {
+                candidate.redundancy = candidate.redundancy.max(latest.similarity(&candidate.vector));
+            }
+            Ok::<_, EngineError>(())
+        })?;
     }
     Ok(chosen)
 }

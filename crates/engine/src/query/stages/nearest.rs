@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use truenear_core::{
-    ComponentFault, Dialect, Item, Matrix, Metric, RequestError, cost_of_copy, cost_of_ids, offload,
+    ComponentFault, Dialect, Item, Matrix, Metric, RequestError, cost_of_copy, cost_of_ids, offload, work,
 };
 use truenear_payload::TopK;
 use truenear_table::{self as table, DeviceError, Found, Hit, QueryFault, Search, Source};
 
 use crate::query::node::{Method, Node, Target};
-use crate::query::run::Run;
+use crate::query::run::{HIT_BYTES, Run};
 use crate::query::vectors::{Field, Vector};
 use crate::view::View;
 use crate::{Deadline, Result};
@@ -149,13 +149,17 @@ impl Run {
             Method::Nearest(_, Target::Bag(bag)) => cost_of_ids(1) + cost_of_copy(size_of_val(&bag.rows[..])),
             _ => cost_of_ids(node.width()),
         };
-        let mut wave = Wave::default();
-        offload(nodes.iter().map(cost).sum(), || {
+        let (mut wave, cost) = (Wave::default(), nodes.iter().map(cost).sum());
+        // The vectors and bags are copied, at a cost of one for each eight bytes.
+        let mut memory = work::hold(8 * cost)?;
+        offload(cost, || {
             nodes.iter().filter_map(Node::first_search).for_each(|node| wave.add(&node, self.dialect));
         });
-        let mut answers = vec![Ok(0..0); wave.answers];
+        let (mut answers, hits_before) = (vec![Ok(0..0); wave.answers], self.hits.len());
         for mut batch in wave.batches {
             let places = std::mem::take(&mut batch.places);
+            let most: usize = batch.queries.iter().map(|query| self.view.count.min(query.k as usize)).sum();
+            memory.grow(most.min(self.hits_left()) * HIT_BYTES)?;
             let (hits, spans) = match self.search_on_device(batch).await {
                 Err(DeviceError::TooManyHits { .. }) => return Err(self.too_many_hits()),
                 found => found?.into_parts(),
@@ -174,6 +178,8 @@ impl Run {
                 };
             }
         }
+        drop(memory);
+        work::reserve((self.hits.len() - hits_before) * HIT_BYTES)?;
         for (place, field, node) in wave.on_host {
             let hits = self.on_host(move |view, deadline| node.search_on_host(field, view, deadline)).await?;
             answers[place] = Ok(self.keep(&hits)?);

@@ -7,17 +7,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rayon::prelude::*;
 use truenear_core::limits::{COMPONENT_MAX, HITS_MAX, RANK_MAX};
-use truenear_core::{ComponentFault, Item, Label, Metric, RequestError, SparseVector, Strategy};
+use truenear_core::{ComponentFault, Item, Label, Metric, RequestError, SparseVector, Strategy, work};
 use truenear_payload::TopK;
 use truenear_table::Hit;
 
-use crate::Result;
 use crate::query::node::{Method, Node};
 use crate::query::run::Run;
-use crate::query::vectors::{Field, Scorer, Vector, length, similarity_of, stored};
+use crate::query::vectors::{Field, Scorer, Vector, length, per_task, similarity_of, stored};
 use crate::view::View;
+use crate::{EngineError, Result};
 
 /// Bounds one step of a host scan: the points in it, times the bytes of the examples.
 const STEP_BYTES: usize = 16 << 20;
@@ -195,13 +194,17 @@ impl Run {
         let step = (STEP_BYTES / example_bytes.max(1)).clamp(64, STEP_POINTS_MAX);
         let mut best = TopK::new(node.k(), node.threshold);
         for labels in labels.chunks(step) {
+            let _memory = work::hold(labels.iter().map(|&label| field.bytes(&self.view, label)).sum())?;
             let vectors = stored(&self.view, field, labels, self.deadline).await?;
             let (labels, recommendation, scorers) =
                 (labels.to_vec(), recommendation.clone(), scorers.clone());
             let scoring = self.on_host(move |view, _| {
-                let scores: Vec<_> =
-                    vectors.par_iter().map(|vector| recommendation.score(&scorers, vector)).collect();
-                for (label, score) in labels.into_iter().zip(scores) {
+                let scores = work::map(vectors.chunks(per_task(example_bytes)), |vectors| {
+                    Ok::<Vec<_>, EngineError>(
+                        vectors.iter().map(|it| recommendation.score(&scorers, it)).collect(),
+                    )
+                })?;
+                for (label, score) in labels.into_iter().zip(scores.into_iter().flatten()) {
                     best.offer(Hit { label, score }, field.ordinal(view, label));
                 }
                 Ok(best)
