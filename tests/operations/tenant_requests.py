@@ -91,7 +91,23 @@ def native_rest():
         {"recall": 0.5, "k": 3},
     ]
     searches = [{"vector": NEAR} | one for one in options] + [{"like": {"ids": IDS, "missing": "skip"}}]
-    add(f"POST {c}/search", *searches)
+    searches += [
+        {"sparse": WORDS},
+        {"text": "red blue green", "text_key": "colour"},
+        {"text": "red blue green", "text_key": "colour", "corpus": WIDE},
+        {"vector": NEAR, "sparse": WORDS, "text": "a b", "text_key": "tenant", "fusion": "dbsf"},
+        {"vector": NEAR, "diversity": 0.5},
+        {"recommend": {"positive": [2], "negative": [4], "strategy": "best_score"}},
+        {"order_by": "n", "prefetch": [{"vector": NEAR, "filter": WIDE}]},
+    ]
+    add(f"POST {c}/search", *searches, {"vector": NEAR, "group_by": "tenant"})
+    add(f"POST {c}/search", {"recommend": {"positive": [1]}}, status=MISSING)
+    add(f"POST {c}/points/facet", {"key": "tenant"}, {"key": "colour", "filter": WIDE})
+    add(f"POST {c}/points/scroll", {"order_by": "n", "limit": 2})
+    add(f"PUT {c}/points", {"points": [{"id": 100, "sparse": {"words": WORDS}}], "replace": WIDE})
+    add(f"GET {c}/payload-indexes")
+    add(f"PUT {c}/payload-indexes", {"key": "n", "kind": "integer"}, status=FORBIDDEN)
+    add(f"DELETE {c}/payload-indexes", {"key": "colour"}, status=FORBIDDEN)
     add(f"POST {c}/search", {"like": {"ids": [1]}}, {"like": {"ids": ["bare"]}}, status=MISSING)
     add(
         f"POST {c}/search/batch", {"vectors": [NEAR, NEAR]}, {"searches": [*searches, {"like": {"ids": [3]}}]}
@@ -159,6 +175,14 @@ def native_grpc():
     call("Count", {}, wide)
     call("Scroll", {"limit": 2}, wide)
     call("Search", {"vector": NEAR}, {"vector": NEAR} | wide)
+    hybrid = {"vector": NEAR, "sparse": WORDS, "text": "a b", "text_key": "tenant"}
+    call("Search", hybrid, hybrid | {"group_by": "tenant"})
+    call("SearchBatch", {"requests": [hybrid]})
+    call("Facet", {"key": "tenant"}, {"key": "colour"} | wide)
+    call("Upsert", points(100) | {"replace": json.dumps(WIDE)})
+    call("ListPayloadIndexes")
+    call("CreatePayloadIndex", {"index": {"key": "n", "kind": "integer"}}, status=FORBIDDEN)
+    call("DeletePayloadIndex", {"key": "colour"}, status=FORBIDDEN)
     call("Search", {"like": ids}, status=MISSING)
     call("SearchBatch", {"searches": [{"vector": NEAR}, {"like": ids}]})
     call("Pool", {"bags": [ids | {"missing": "MISSING_SKIP"}]})

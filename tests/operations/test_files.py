@@ -176,12 +176,51 @@ def test_an_import_stays_with_its_collection_when_the_alias_is_switched(docs):
     assert (docs.ask("GET")["count"], other.ask("GET")["count"]) == (70_000, 0)
 
 
-def test_sparse_vectors_are_not_dropped_silently(docs):
-    definition = {"vectors": {"size": 1, "distance": "Dot"}, "sparse_vectors": {"words": {}}}
-    docs.server.ask("PUT", docs.path.removeprefix("/v1"), definition)
-    assert "snapshot save" in docs.refuses("export", "a.parquet")
-    docs.do("export", "a.parquet", "--dense-only")
-    assert "imported 0 points" in Collection(docs.server).do("import", "a.parquet")
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl"])
+def test_sparse_vectors_are_exported_and_imported(docs, name):
+    sparse = {"words": {"idf": True}, "late": {"idf": True}}
+    docs.ask("PUT", "", {"dimension": 1, "metric": "cosine", "sparse": sparse})
+    words = {"indices": [0, 2**32 - 1], "values": [0.1, -3e-7]}
+    points = [{"id": n, "vector": [1], "sparse": {"words": words}} for n in range(300)]
+    points += [{"id": 300}, {"id": 301, "sparse": {"late": {"indices": [], "values": []}}}]
+    docs.ask("PUT", "/points", {"points": points})
+    docs.do("export", name)
+    copy = Collection(docs.server)
+    # As with metrics, only Parquet records which fields use IDF.
+    assert "`words` sparse with IDF" in copy.do("import", name, *["--idf"] * (name == "a.jsonl"))
+    assert (copy.points(), copy.ask("GET")["sparse"]) == (docs.points(), sparse)
+    assert "lost" not in copy.do("import", name)
+
+    dense = Collection(docs.server)
+    dense.ask("PUT", "", {"dimension": 1, "metric": "cosine"})
+    assert "row 1: the collection has no sparse field `words`" in dense.refuses("import", name)
+    docs.do("export", name, "--dense-only")
+    assert "imported 302 points" in dense.do("import", name)
+
+
+def test_a_search_takes_words_alone_or_beside_its_vectors(docs, tmp_path):
+    rows = [{"id": n, "vector": [n], "body": text} for n, text in enumerate(["red fox", "wolf", "red wine"])]
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    docs.do("import", "a.json", "--metric=l2")
+
+    def ids(*words, **options):
+        lines = docs.do("search", *words, "--text-key=body", "--json", **options).splitlines()
+        return [[hit["id"] for hit in json.loads(line)["hits"]] for line in lines]
+
+    assert ids("--text", "wine") == [[2]]
+    assert ids("-", "--text", "wine", '--filter={"must_not":{"has_id":[0]}}', input="[0]") == [[2, 1]]
+    assert ids("a.json", "--text-from=body", "--exclude-self", "-k1") == [[2], [0], [0]]
+    assert "row 1: there is no column `text`" in docs.refuses("search", "a.json", "--text-from=text")
+
+
+def test_a_bad_sparse_vector_is_named_and_other_objects_stay_in_the_payload(docs, tmp_path):
+    rows = [
+        {"vector": [1], "sparse": {}},
+        {"vector": [1], "sparse": {"w": {"indices": [1, 1], "values": [1, 2]}}},
+    ]
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    assert "in column `sparse.w`, the sparse vector has index 1 twice" in docs.refuses("import", "a.json")
+    assert docs.column("payload") == [{"sparse": {}}]
 
 
 def test_search_gives_the_true_neighbours_in_each_form(docs):

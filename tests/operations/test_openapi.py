@@ -48,6 +48,12 @@ def test_full_requests_and_their_replies_fit_the_document(tmp_path):
     calls = [
         ("post", "/search", search),
         ("post", "/search/batch", {"searches": [search, {"vector": [1]}, {"like": {"ids": [1]}}]}),
+        ("post", "/search", search | {"group_by": "n", "with_payload": {"exclude": ["a"]}}),
+        ("post", "/search", {"prefetch": [{"recommend": {"positive": [1, [1, 2]]}}], "fusion": "dbsf"}),
+        ("post", "/search", {"vector": [1, 2], "text": "a", "weights": [1, 2]}),
+        ("put", "/payload-indexes", {"key": "a", "kind": "text", "text": {"stemmer": "english"}}),
+        ("post", "/points/facet", {"key": "n"}),
+        ("put", "/points", {"points": [], "replace": {"must": {"has_id": [404]}}}),
         ("post", "/pool", {"bags": [{"ids": [1, 2], "weights": [1, 2], "mode": "concat"}]}),
         ("post", "/points/get", {"ids": [1, "bare"]}),
         ("post", "/points/scroll", {"limit": 2, "with_vector": True}),

@@ -143,6 +143,6 @@ def test_both_clients_take_the_same_arguments(blocking, awaited):
 def test_the_package_is_typed_and_makes_every_call_of_the_service():
     folder = Path(truenear.__file__).parent
     source = "".join(file.read_text() for file in folder.rglob("*.py"))
-    # Search is the spelt-out form of SearchBatch, and UpsertStream the streamed form of Upsert.
-    assert set(SERVICE.methods_by_name) - set(re.findall(r'"(\w+)"', source)) == {"Search", "UpsertStream"}
+    # UpsertStream is the streamed form of Upsert.
+    assert set(SERVICE.methods_by_name) - set(re.findall(r'"(\w+)"', source)) == {"UpsertStream"}
     assert (folder / "py.typed").exists()

@@ -1,6 +1,6 @@
 //! A collection's definition as both transports write it: a default field beside named ones.
 
-use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Schema, Storage};
+use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Schema, SparseField, Storage, check_field_name};
 use truenear_engine::{CollectionInfo, Quota};
 
 use crate::{Api, ApiError, Result};
@@ -10,6 +10,7 @@ pub(crate) struct Definition {
     pub metric: Option<Metric>,
     pub storage: Option<Storage>,
     pub fields: Option<Vec<(String, DenseField)>>,
+    pub sparse: Vec<(String, SparseField)>,
 }
 
 impl Definition {
@@ -19,14 +20,25 @@ impl Definition {
                 DEFAULT_FIELD.to_owned(),
                 DenseField { dimension, metric, storage: storage.unwrap_or_default() },
             )),
-            (None, None, None) if self.fields.is_some() => None,
+            (None, None, None) if self.fields.is_some() || !self.sparse.is_empty() => None,
             (Some(_), None, _) => return Err(metric_needed()),
-            (None, ..) => return Err(ApiError::rule("dimension", "is needed, unless `fields` stands alone")),
+            (None, ..) => {
+                return Err(ApiError::rule(
+                    "dimension",
+                    "is needed, unless `fields` or `sparse` stands alone",
+                ));
+            }
         };
         let mut schema = Schema::default();
         for (name, field) in default.into_iter().chain(self.fields.into_iter().flatten()) {
             if schema.dense.insert(name, field).is_some() {
                 return Err(ApiError::rule("fields", "defines one field twice"));
+            }
+        }
+        for (name, field) in self.sparse {
+            check_field_name(&name)?;
+            if schema.sparse.insert(name, field).is_some() {
+                return Err(ApiError::rule("sparse", "defines one field twice"));
             }
         }
         Ok(schema)

@@ -1,14 +1,18 @@
-//! Filters from their JSON text.
+//! Filters, payload keys and facets from their text.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use truenear_core::filter::{Condition, Key};
-use truenear_core::{Filter, FilterError};
+use truenear_core::limits::FACET_VALUES_MAX;
+use truenear_core::{Facet, Filter, FilterError, RequestError};
 use truenear_engine::Collection;
 use truenear_guard::reserve_for_json;
 
 use crate::{ApiError, Result};
+
+/// The values of a facet that gives no `limit`.
+const FACET_LIMIT: u64 = 10;
 
 pub(crate) fn parse_filter(json: Option<&str>) -> Result<Option<Arc<Filter>>> {
     reserve_for_json(json.unwrap_or_default().as_bytes())?;
@@ -27,12 +31,18 @@ pub(crate) fn parse_write_filter(collection: &Collection, json: Option<&str>) ->
     Ok(filter)
 }
 
-/// A payload key that stands outside a filter, in the member `key`.
-pub(crate) fn parse_key(text: &str) -> Result<Key> {
+/// A payload key that stands outside a filter, in a member of its own.
+pub(crate) fn parse_key(member: &str, text: &str) -> Result<Key> {
     Key::parse(text).map_err(|error| match error {
-        FilterError::Invalid { problem, .. } => ApiError::malformed("`key`", problem),
+        FilterError::Invalid { problem, .. } => ApiError::malformed(format!("`{member}`"), problem),
         other => other.into(),
     })
+}
+
+pub(crate) fn parse_facet(key: &str, filter: Option<&str>, limit: Option<u64>) -> Result<Facet> {
+    let limit = limit.unwrap_or(FACET_LIMIT);
+    RequestError::check_range("limit", "`limit`", limit, FACET_VALUES_MAX)?;
+    Ok(Facet { key: parse_key("key", key)?, filter: parse_filter(filter)?, limit })
 }
 
 /// Parses each distinct filter of a batch once, so that its queries share the work of planning it.

@@ -6,10 +6,15 @@ mod devices;
 mod filters;
 pub mod grpc;
 mod openapi;
+mod payload_index;
+mod ranking;
 pub mod rest;
+mod scroll;
 mod snapshot_places;
 mod snapshots;
+mod sparse;
 mod state;
+mod upsert;
 
 pub use devices::{Activity, DeviceReport, RejectedDevice, UsableDevice};
 pub use state::Api;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use truenear_core::{
     DEFAULT_FIELD, DenseField, FieldVectors, Item, Matrix, Metric, PointId, Points, RequestError, Schema,
-    Storage,
+    SparseVector, SparseVectors, Storage,
 };
 
 use crate::limits::{BLOCK_BYTES, BLOCK_ROWS_MAX};
@@ -18,6 +18,8 @@ pub struct Plan {
     pub schema: Option<Schema>,
     pub metric: Option<Metric>,
     pub storage: Option<Storage>,
+    /// Whether all the sparse fields that are found use IDF.
+    pub idf: bool,
     /// Set if the rows are queries of this field. Each then has one vector, and its place is kept.
     pub query_field: Option<String>,
     pub skip_bad: bool,
@@ -79,6 +81,7 @@ struct OpenBatch {
     batch: Batch,
     /// For each field, the points that have a vector, and their values as float32.
     fields: BTreeMap<String, (Vec<u32>, Vec<u8>)>,
+    sparse: BTreeMap<String, Vec<(u32, SparseVector)>>,
     bytes: usize,
 }
 
@@ -159,7 +162,12 @@ impl Batches {
         let exported = self.input.exported_schema();
         let found = if has_rows { self.input.dimensions()? } else { exported.map(|_| BTreeMap::new())? };
         let mut dense = exported.map(|schema| schema.dense.clone()).unwrap_or_default();
+        let mut sparse = exported.map(|schema| schema.sparse.clone()).unwrap_or_default();
         for (name, dimension) in found {
+            let Some(dimension) = dimension else {
+                sparse.entry(name).or_default();
+                continue;
+            };
             let new = DenseField { dimension, metric: Metric::Cosine, storage: Storage::F32 };
             dense.entry(name).or_insert(new).dimension = dimension;
         }
@@ -167,7 +175,8 @@ impl Batches {
             field.metric = self.plan.metric.unwrap_or(field.metric);
             field.storage = self.plan.storage.unwrap_or(field.storage);
         }
-        Some(Schema { dense, ..Schema::default() })
+        sparse.values_mut().for_each(|field| field.idf |= self.plan.idf);
+        Some(Schema { dense, sparse, ..Schema::default() })
     }
 
     fn next_id(&self) -> Result<u64, RowFault> {
@@ -209,10 +218,15 @@ impl Batches {
         if let Some(field) = &self.plan.query_field {
             let having = |wanted: &str| row.vectors.iter().find(|(name, _)| name == wanted);
             let (_, query) = having(field).or(having(DEFAULT_FIELD)).ok_or(RowFault::NoVector)?;
-            row = Row { vectors: vec![(field.clone(), query.clone())], id: row.id, ..Row::default() };
+            row = Row { vectors: vec![(field.clone(), query.clone())], sparse: Vec::new(), ..row };
         }
         for (field, vector) in &row.vectors {
             check(self.plan.schema.as_ref(), field, vector).map_err(|(_, fault)| fault)?;
+        }
+        let is_known =
+            |field| self.plan.schema.as_ref().is_some_and(|schema| schema.sparse.contains_key(field));
+        if let Some((field, _)) = row.sparse.iter().find(|(field, _)| !is_known(field)) {
+            return Err(RowFault::UnknownSparseField(field.clone()));
         }
         if let Some(PointId::Int(id)) = row.id
             && self.numbered.iter().any(|numbers| numbers.contains(&id.into()))
@@ -229,6 +243,9 @@ impl Batches {
         for (field, vector) in row.vectors {
             self.open.add_vectors(field, start, &vector);
         }
+        for (field, vector) in row.sparse {
+            self.open.sparse.entry(field).or_default().push((start as u32, vector));
+        }
         let Batch { points, is_numbered, places, .. } = &mut self.open.batch;
         *is_numbered = row.id.is_none();
         points.ids.push(id);
@@ -241,7 +258,7 @@ impl Batches {
     }
 
     fn close(&mut self) {
-        let OpenBatch { mut batch, fields, .. } = std::mem::take(&mut self.open);
+        let OpenBatch { mut batch, fields, sparse, .. } = std::mem::take(&mut self.open);
         if batch.points.is_empty() {
             return;
         }
@@ -254,6 +271,10 @@ impl Batches {
                 Matrix::new(dimension, Storage::F32, bytes.into()).expect("each row had the dimension");
             FieldVectors { field, points, matrix }
         }));
+        batch
+            .points
+            .sparse
+            .extend(sparse.into_iter().map(|(field, vectors)| SparseVectors { field, vectors }));
         self.ready.push_back(Ok(Event::Batch(Batch { end: self.position, ..batch })));
     }
 }

@@ -141,6 +141,12 @@ pub enum RowFault {
     Component { field: String, position: usize, value: f32, fault: ComponentFault },
     #[error("the collection has no field for {}; --field names one", vector_phrase(.0))]
     UnknownField(String),
+    #[error("{} is not a sparse vector: an object with `indices` and `values`", Quoted(.0))]
+    NotSparse(String),
+    #[error("the sparse vector {0}")]
+    Sparse(String),
+    #[error("the collection has no sparse field {}", Quoted(.0))]
+    UnknownSparseField(String),
     #[error("there are two vectors for the field {}", Quoted(.0))]
     TwoVectors(String),
     #[error("it has no id, and other rows of the file have")]

@@ -198,11 +198,11 @@ impl Input {
     }
 
     /// Each field's dimension: the commonest in the rows ahead, or the first of those as common. `None` if
-    /// no good row is ahead.
-    pub(crate) fn dimensions(&self) -> Option<BTreeMap<String, u32>> {
+    /// no good row is ahead. A sparse field has none.
+    pub(crate) fn dimensions(&self) -> Option<BTreeMap<String, Option<u32>>> {
         if let Some(Entry::Block(block)) = self.entries_ahead().find(|entry| matches!(entry, Entry::Block(_)))
         {
-            return Some(BTreeMap::from([(self.options.field.clone(), block.dimension())]));
+            return Some(BTreeMap::from([(self.options.field.clone(), Some(block.dimension()))]));
         }
         self.rows_ahead().next()?;
         let mut seen = BTreeMap::<&str, Vec<u32>>::new();
@@ -212,8 +212,9 @@ impl Input {
         let commonest = |all: &[u32]| {
             all.iter().copied().min_by_key(|&one| Reverse(all.iter().filter(|&&other| other == one).count()))
         };
+        let sparse = self.rows_ahead().flat_map(|row| &row.sparse).map(|(field, _)| (field.clone(), None));
         let mut found =
-            seen.iter().filter_map(|(&field, all)| Some((field.to_owned(), commonest(all)?))).collect();
+            sparse.chain(seen.iter().map(|(&field, all)| (field.to_owned(), commonest(all)))).collect();
         if self.exported.is_none()
             && self.rows_ahead().any(|row| row.fields_vary)
             && self.total_bytes().is_some()
@@ -225,12 +226,15 @@ impl Input {
 
     /// Reads all the files once more, since a field's first vector may be in the last row. Their faults are
     /// left for the real reading to report.
-    fn add_later_fields(&self, found: &mut BTreeMap<String, u32>) {
+    fn add_later_fields(&self, found: &mut BTreeMap<String, Option<u32>>) {
         let mut again = Self::unchecked(&self.paths, self.options.clone());
         while found.len() <= truenear_core::limits::FIELDS_MAX && again.reach_entry().unwrap_or(false) {
             if let (_, Entry::Row { row: Ok(row), .. }) = again.take(Matrix::rows) {
                 for (field, vector) in row.vectors {
-                    found.entry(field).or_insert(vector.dimension());
+                    found.entry(field).or_insert(Some(vector.dimension()));
+                }
+                for (field, _) in row.sparse {
+                    found.entry(field).or_default();
                 }
             }
         }

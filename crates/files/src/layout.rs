@@ -8,6 +8,8 @@ use crate::{LayoutFault, ReadOptions};
 
 /// The column `vectors.image` holds the vectors of the field `image`.
 pub const NAMED_PREFIX: &str = "vectors.";
+/// The column `sparse.words` holds the vectors of the sparse field `words`, as REST spells them.
+pub const SPARSE_PREFIX: &str = "sparse.";
 const ID_FLAG: &str = "--id-column";
 const VECTOR_FLAG: &str = "--vector-column";
 /// The second pair counts only where the first is absent.
@@ -31,6 +33,7 @@ pub struct Layout {
     /// The field that takes `vector`.
     pub field: String,
     pub named: Vec<usize>,
+    pub sparse: Vec<usize>,
     /// Whether a row is a point even if its `vector` is null.
     pub vector_is_optional: bool,
     pub payload: Vec<usize>,
@@ -60,10 +63,12 @@ impl Layout {
             None => columns.named(&["id"], ID_FLAG)?,
         };
         open.retain(|&at| Some(at) != id);
-        let is_named =
-            |at: &mut usize| options.vector_column.is_none() && names[*at].starts_with(NAMED_PREFIX);
-        let named: Vec<usize> = open.extract_if(.., is_named).collect();
-        let vector_is_optional = options.vector_column.is_none() && (vector_is_optional || !named.is_empty());
+        let [named, sparse]: [Vec<usize>; 2] = [NAMED_PREFIX, SPARSE_PREFIX].map(|prefix| {
+            open.extract_if(.., |at| options.vector_column.is_none() && names[*at].starts_with(prefix))
+                .collect()
+        });
+        let vector_is_optional =
+            options.vector_column.is_none() && (vector_is_optional || named.len() + sparse.len() > 0);
         let columns = Columns { names: &names, open: &open };
         let vector = match &options.vector_column {
             Some(name) => columns.given_vector(name)?,
@@ -73,7 +78,18 @@ impl Layout {
         open.retain(|at| !taken.contains(at));
         let as_text = names.iter().map(|name| is_in(&options.text_columns, name)).collect();
         let (field, stored_count) = (options.field.clone(), names.len());
-        Ok(Self { names, id, vector, field, named, vector_is_optional, payload: open, as_text, stored_count })
+        Ok(Self {
+            names,
+            id,
+            vector,
+            field,
+            named,
+            sparse,
+            vector_is_optional,
+            payload: open,
+            as_text,
+            stored_count,
+        })
     }
 
     /// Refuses an option that names no column, for a file whose columns are all known.
@@ -92,7 +108,7 @@ impl Layout {
 
     /// The columns that have a role.
     pub fn used(&self) -> Vec<usize> {
-        [self.id.as_slice(), self.vector.columns(), &self.named, &self.payload].concat()
+        [self.id.as_slice(), self.vector.columns(), &self.named, &self.sparse, &self.payload].concat()
     }
 
     /// Leaves columns out of the payload.

@@ -16,6 +16,7 @@ mod parquet;
 mod reader;
 mod record;
 mod source;
+mod sparse;
 mod table;
 mod vecs;
 mod vector_text;

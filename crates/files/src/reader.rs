@@ -1,14 +1,18 @@
 //! What the reader of every format gives.
 
-use truenear_core::{Matrix, Payload, PointId, Schema};
+use truenear_core::{Matrix, Payload, PointId, Schema, SparseVector};
 
 use crate::{FileFault, RowFault};
+
+/// What a sparse vector takes besides its terms. It also bounds their number in a request.
+const SPARSE_HEAD_BYTES: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct Row {
     pub id: Option<PointId>,
     /// By field, each a matrix of one row.
     pub vectors: Vec<(String, Matrix)>,
+    pub sparse: Vec<(String, SparseVector)>,
     pub payload: Payload,
     /// Whether other rows of its file may have vectors in other fields.
     pub fields_vary: bool,
@@ -21,7 +25,8 @@ impl Row {
     pub fn bytes(&self) -> usize {
         let id = if let Some(PointId::Text(id)) = &self.id { id.len() } else { 0 };
         let vectors = self.vectors.iter().map(|(_, vector)| vector.bytes().len());
-        size_of::<PointId>() + id + vectors.sum::<usize>() + self.payload.stored().len()
+        let sparse = self.sparse.iter().map(|(_, vector)| SPARSE_HEAD_BYTES + vector.stored().len());
+        size_of::<PointId>() + id + vectors.chain(sparse).sum::<usize>() + self.payload.stored().len()
     }
 }
 

@@ -1,12 +1,13 @@
 //! How a record of named columns becomes a row, whatever its format.
 
 use truenear_core::limits::{DIMENSION_MAX, PAYLOAD_BYTES_MAX};
-use truenear_core::{Matrix, Payload, PayloadEdit, PayloadFault, PointId};
+use truenear_core::{Matrix, Payload, PayloadEdit, PayloadFault, PointId, SparseVector};
 
 use crate::RowFault;
 use crate::error::excerpt;
-use crate::layout::{Layout, NAMED_PREFIX, Vector};
+use crate::layout::{Layout, NAMED_PREFIX, SPARSE_PREFIX, Vector};
 use crate::reader::Row;
+use crate::sparse::parse_sparse;
 
 /// If no other column of the file is left for the payload, an object in this one is the payload itself.
 pub const PAYLOAD_COLUMN: &str = "payload";
@@ -53,6 +54,7 @@ impl Layout {
         Ok(Row {
             id: id.transpose()?,
             vectors,
+            sparse: self.sparse_vectors(record)?,
             payload: self.payload(record)?,
             fields_vary: self.vector_is_optional,
             lost_infinity: false,
@@ -86,6 +88,17 @@ impl Layout {
                 }
                 vectors.push((field.to_owned(), vector));
             }
+        }
+        Ok(vectors)
+    }
+
+    fn sparse_vectors(&self, record: &mut impl Record) -> Result<Vec<(String, SparseVector)>, RowFault> {
+        let mut vectors = Vec::new();
+        for &column in &self.sparse {
+            let (name, mut json) = (&self.names[column], String::new());
+            self.value(record, column, &mut json)?;
+            let vector = parse_sparse(&json).map_err(|fault| fault.within(name))?;
+            vectors.extend(vector.map(|vector| (name[SPARSE_PREFIX.len()..].to_owned(), vector)));
         }
         Ok(vectors)
     }

@@ -7,6 +7,7 @@ with truenear.Client("127.0.0.1:6334") as client:
 """
 
 from ._options import QueryOptions
+from ._ranking import Prefetch, Ranking, Recommend
 from .aio import AsyncClient, AsyncCollection
 from .client import Client, Collection
 from .device import Completion, DeviceArray, DeviceResult, DeviceSession, QueryStatus
@@ -23,8 +24,19 @@ from .errors import (
     TruenearError,
     UnavailableError,
 )
-from .info import Cells, CollectionInfo, DeviceInfo, DeviceReport, Field, Index, Job, Placement
-from .results import NO_ID, Hit, Map, Points, SearchResult, Values, WriteResult
+from .info import (
+    Cells,
+    CollectionInfo,
+    DeviceInfo,
+    DeviceReport,
+    Field,
+    Index,
+    Job,
+    PayloadIndex,
+    Placement,
+    SparseField,
+)
+from .results import NO_ID, Group, Hit, Map, Points, SearchResult, Values, WriteResult
 
 __version__ = "0.1.0"
 
@@ -48,6 +60,7 @@ __all__ = [
     "DeviceSession",
     "Field",
     "FullError",
+    "Group",
     "Hit",
     "Index",
     "InvalidRequestError",
@@ -55,12 +68,17 @@ __all__ = [
     "JobError",
     "Map",
     "NotFoundError",
+    "PayloadIndex",
     "Placement",
     "Points",
+    "Prefetch",
     "QueryError",
     "QueryOptions",
     "QueryStatus",
+    "Ranking",
+    "Recommend",
     "SearchResult",
+    "SparseField",
     "TruenearError",
     "UnavailableError",
     "Values",

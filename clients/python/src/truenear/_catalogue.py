@@ -9,7 +9,7 @@ from . import _describe as describe
 from ._options import as_count
 from ._plan import CollectionHandle, Download, Handle, Plan, Upload, call
 from ._schema import enum_number, pb
-from .info import CollectionInfo, DeviceReport, Field, Metric, Storage
+from .info import CollectionInfo, DeviceReport, Field, Metric, SparseField, Storage
 
 FilePath = str | os.PathLike[str]
 
@@ -20,6 +20,7 @@ def create(
     metric: Metric | None,
     storage: Storage,
     fields: Mapping[str, Field] | None,
+    sparse: Mapping[str, SparseField] | None,
 ) -> Plan[None]:
     def shape(field: Field) -> dict[str, int]:
         if not isinstance(field, Field):
@@ -37,6 +38,7 @@ def create(
         pb.CreateCollectionRequest(
             collection=name,
             fields={field: pb.Field(**shape(value)) for field, value in (fields or {}).items()},
+            sparse={field: pb.SparseField(idf=value.idf) for field, value in (sparse or {}).items()},
             allow_no_fields=fields is not None,
             **({} if dimension is None or metric is None else shape(Field(dimension, metric, storage))),
         ),

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from ._columns import read_ids, read_matrix
 from ._schema import Message, enum_name
 from .errors import JobError, TruenearError
-from .info import Cells, CollectionInfo, DeviceInfo, DeviceReport, Field, Index, Job, Placement
+from .info import Cells, CollectionInfo, DeviceInfo, DeviceReport, Field, Index, Job, Placement, SparseField
 from .results import Map
 
 D = TypeVar("D")
@@ -41,6 +41,7 @@ def collection(message: Message) -> CollectionInfo:
         CollectionInfo,
         message,
         fields={name: fill(Field, field) for name, field in sorted(message.fields.items())},
+        sparse={name: fill(SparseField, field) for name, field in sorted(message.sparse.items())},
         placement=[fill(Placement, place) for place in message.placement],
         indexes=[_index(index) for index in message.indexes],
         cells=[fill(Cells, cells) for cells in message.cells],

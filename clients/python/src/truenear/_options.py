@@ -1,11 +1,15 @@
 """The options of a search."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 from ._columns import Filter, IdsLike, as_ids, write_ids, write_json
 from ._schema import Message, pb
+from .errors import refuse
+
+# All of each payload or none, some keys, or a dict with one list of keys to `include` or `exclude`.
+WithPayload = bool | Sequence[str] | Mapping[str, Sequence[str]]
 
 
 class QueryOptions(TypedDict, total=False):
@@ -25,6 +29,17 @@ def as_count(argument: str, value: Any, bits: int = 32) -> int:
     if not 0 <= count < 1 << bits:
         raise ValueError(f"`{argument}` is {count}, which is out of range")
     return count
+
+
+def write_with_payload(wanted: WithPayload) -> dict[str, Any]:
+    """The members `with_payload` and `payload_keys` of a request."""
+    if not isinstance(wanted, Sequence | Mapping):
+        return {"with_payload": bool(wanted)}
+    lists = wanted if isinstance(wanted, Mapping) else {"include": wanted}
+    keys = lists.get("include", lists.get("exclude"))
+    if len(lists) != 1 or keys is None or isinstance(keys, str):
+        raise refuse("with_payload", wanted, "a bool, a list of keys, or a dict with `include` or `exclude`")
+    return {"with_payload": True, "payload_keys": pb.PayloadKeys(keys=keys, exclude="exclude" in lists)}
 
 
 def write_options(options: Mapping[str, Any], **rest: Any) -> Message:

@@ -6,9 +6,10 @@ import numpy as np
 
 from . import _columns as columns
 from ._columns import Filter, IdsLike
-from ._options import as_count
+from ._options import WithPayload, as_count, write_with_payload
 from ._plan import Calls, CollectionHandle, Plan, call
 from ._schema import Message, pb
+from ._sparse import read_sparse_columns
 from ._wire import read_varints, split
 from .results import Points, Values
 
@@ -17,15 +18,20 @@ _VECTOR_POINTS_MAX, _POINTS_MAX = 1 << 11, 1 << 15
 
 
 def get(
-    self: CollectionHandle, ids: IdsLike, *, with_payload: bool = True, with_vector: bool = True
+    self: CollectionHandle, ids: IdsLike, *, with_payload: WithPayload = True, with_vector: bool = True
 ) -> Plan[Points]:
     """The points with these ids, in the order asked, without the missing."""
     listed = columns.as_ids(ids)
-    rest = {"collection": self.name, "with_payload": with_payload, "with_vector": with_vector, "packed": True}
+    rest = {
+        "collection": self.name,
+        **write_with_payload(with_payload),
+        "with_vector": with_vector,
+        "packed": True,
+    }
     parts = split(len(listed), _VECTOR_POINTS_MAX if with_vector else _POINTS_MAX)
     requests = (pb.GetPointsRequest(ids=columns.write_ids(listed[part]), **rest) for part in parts)
     replies = yield Calls(call("GetPoints", request) for request in requests)
-    return _read_points([reply.packed for reply in replies], with_payload)
+    return _read_points([reply.packed for reply in replies], bool(rest["with_payload"]))
 
 
 def scroll(
@@ -34,21 +40,25 @@ def scroll(
     filter: Filter | None = None,
     limit: int = 100,
     cursor: str | None = None,
-    with_payload: bool = True,
+    order_by: str | None = None,
+    descending: bool = False,
+    with_payload: WithPayload = True,
     with_vector: bool = False,
 ) -> Plan[Points]:
-    """One page of points in id order. Pass its `cursor` back for the next, until that is None."""
+    """One page of points, by id or by a payload key. Pass its `cursor` back until that is None."""
     request = pb.ScrollRequest(
         collection=self.name,
         filter=columns.write_json("filter", filter),
         limit=as_count("limit", limit),
         cursor=cursor,
-        with_payload=with_payload,
+        order_by=order_by,
+        descending=descending,
         with_vector=with_vector,
         packed=True,
+        **write_with_payload(with_payload),
     )
     reply = yield call("Scroll", request)
-    return _read_points([reply.packed], with_payload, reply.cursor or None)
+    return _read_points([reply.packed], request.with_payload, reply.cursor or None)
 
 
 def count(self: CollectionHandle, filter: Filter | None = None) -> Plan[int]:
@@ -57,6 +67,19 @@ def count(self: CollectionHandle, filter: Filter | None = None) -> Plan[int]:
         "Count", pb.CountRequest(collection=self.name, filter=columns.write_json("filter", filter))
     )
     return int(reply.count)
+
+
+def facet(
+    self: CollectionHandle, key: str, *, filter: Filter | None = None, limit: int = 10
+) -> Plan[list[tuple[str | int | bool, int]]]:
+    """The commonest values under a payload key, each with the number of points that have it."""
+    request = pb.FacetRequest(
+        collection=self.name,
+        key=key,
+        filter=columns.write_json("filter", filter),
+        limit=as_count("limit", limit),
+    )
+    return [(json.loads(entry.value), entry.count) for entry in (yield call("Facet", request)).values]
 
 
 def get_values(
@@ -72,12 +95,12 @@ def get_values(
 
 
 def _read_points(parts: list[Message], with_payload: bool, cursor: str | None = None) -> Points:
-    vectors = columns.read_vectors(
-        [(part.vectors, len(part.ids.ints) // 8 + len(part.ids.texts)) for part in parts]
-    )
+    counted = [(part, len(part.ids.ints) // 8 + len(part.ids.texts)) for part in parts]
+    vectors = columns.read_vectors([(part.vectors, count) for part, count in counted])
+    sparse = read_sparse_columns([(part.sparse, count) for part, count in counted])
     payloads = (
         columns.read_payloads(text for part in parts for text in part.payloads) if with_payload else None
     )
     return Points(
-        columns.read_ids(part.ids for part in parts), payloads, vectors.pop("", None), vectors, cursor
+        columns.read_ids(part.ids for part in parts), payloads, vectors.pop("", None), vectors, sparse, cursor
     )

@@ -1,7 +1,8 @@
 """Searches: cut into parts that overlap on the wire and on the device, and joined into padded arrays."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,13 +10,18 @@ from numpy.typing import ArrayLike, NDArray
 from . import _columns as columns
 from ._bags import Bags, BagsLike, Missing, WeightsLike
 from ._columns import Filter, IdsLike
-from ._options import QueryOptions, write_options
-from ._plan import Call, Calls, CollectionHandle, Plan
+from ._options import QueryOptions, WithPayload, as_count, write_options, write_with_payload
+from ._plan import Call, Calls, CollectionHandle, Plan, call
+from ._ranking import GroupSearch, Ranking, spread, write_search
 from ._schema import Message, enum_number, pb
+from ._sparse import read_sparse_columns
 from ._status import renumber
 from ._wire import Buffers, keep_request_memory, nest, read_varints, split
 from .errors import QueryError
-from .results import NO_ID, SearchResult
+from .results import NO_ID, Group, Hit, SearchResult
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 OnError = Literal["raise", "keep"]
 
@@ -41,14 +47,18 @@ class _Request:
         count: int,
         shared: QueryOptions,
         each: Sequence[QueryOptions] | None,
-        with_payload: bool,
+        with_payload: WithPayload,
         with_vector: bool,
         field: str,
     ) -> None:
-        rest: dict[str, Any] = {"with_payload": with_payload, "with_vector": with_vector, "field": field}
+        rest: dict[str, Any] = {
+            **write_with_payload(with_payload),
+            "with_vector": with_vector,
+            "field": field,
+        }
         if each is not None and len(each) != count:
             raise ValueError(f"`per_query` has {len(each)} entries for {count} queries")
-        self.name, self.count, self.with_payload = name, count, with_payload
+        self.name, self.count, self.with_payload = name, count, rest["with_payload"]
         self.shared: Message = None if each else write_options(shared, **rest)
         self.each = [write_options({**shared, **own}, **rest) for own in each or ()]
         self.width = max((own.k for own in self.each or [self.shared] if own.k <= _RANK_MAX), default=0)
@@ -85,6 +95,16 @@ class _Request:
             raise error
         return result
 
+    def run_whole(self, each: list[dict[str, Any]], is_single: bool, on_error: OnError) -> Plan[SearchResult]:
+        """Sends each query as a whole search, with these members."""
+        searches = list(map(write_search, each, self.each or [self.shared] * self.count))
+
+        def encode(part: slice) -> Buffers:
+            return [pb.SearchBatchRequest(collection=self.name, requests=searches[part]).SerializeToString()]
+
+        parts = self.parts(_PART_QUERIES, np.array([search.ByteSize() for search in searches]))
+        return (yield from self.run(parts, encode, is_single, on_error))
+
     def _join(self, parts: list[slice], replies: list[Message], is_single: bool) -> SearchResult:
         counts = read_varints(b"".join(reply.counts for reply in replies))
         truncated = read_varints(b"".join(reply.statuses for reply in replies)) == _TRUNCATED
@@ -106,6 +126,10 @@ class _Request:
         if any(reply.vectors for reply in replies):
             fields = columns.read_vectors([(reply.vectors, len(reply.scores) // 4) for reply in replies])
             vectors = {field: pad(rows, np.nan) for field, rows in fields.items()}
+        sparse = {}
+        if any(reply.sparse for reply in replies):
+            listed = read_sparse_columns([(reply.sparse, len(reply.scores) // 4) for reply in replies])
+            sparse = {field: pad(np.array(rows, object), None) for field, rows in listed.items()}
         return SearchResult(
             ids=pad(ids, None if ids.dtype == object else np.uint64(NO_ID)),
             scores=pad(scores, np.nan),
@@ -119,12 +143,13 @@ class _Request:
             payloads=None if payloads is None else pad(payloads, None),
             vectors=vectors.pop("", None),
             named_vectors=vectors,
+            sparse=sparse,
         )
 
 
 def search(
     self: CollectionHandle,
-    queries: ArrayLike,
+    queries: ArrayLike | None = None,
     k: int = 10,
     *,
     offset: int = 0,
@@ -134,23 +159,32 @@ def search(
     probes: int | None = None,
     recall: float | None = None,
     per_query: Sequence[QueryOptions] | None = None,
-    with_payload: bool = False,
+    with_payload: WithPayload = False,
     with_vector: bool = False,
     field: str = "",
     on_error: OnError = "raise",
+    **ranking: "Unpack[Ranking]",
 ) -> Plan[SearchResult]:
     """The `k` nearest points to each row of `queries`, or to one vector.
 
     They are exact, unless `probes`, `recall` or the collection's own recall permits otherwise.
+
+    The keywords of `Ranking`, such as `text`, give other rankings, beside `queries` or in their place.
+    Several are fused into one.
+
     `per_query` overrides options for each query. A refused query, such as one with NaN, raises QueryError;
     with `on_error="keep"` it has no hits and an entry in the result's `errors`.
     """
     keep_request_memory()
-    given = columns.as_rows("queries", queries)
-    rows = np.atleast_2d(given)
+    given = None if queries is None else columns.as_rows("queries", queries)
     shared = QueryOptions(
         k=k, offset=offset, filter=filter, exclude=exclude, threshold=threshold, probes=probes, recall=recall
     )
+    if given is None or any(value is not None for value in ranking.values()):
+        each, is_single = spread(given, ranking)
+        request = _Request(self.name, len(each), shared, per_query, with_payload, with_vector, field)
+        return (yield from request.run_whole(each, is_single, on_error))
+    rows = np.atleast_2d(given)
     request = _Request(self.name, len(rows), shared, per_query, with_payload, with_vector, field)
 
     def encode(part: slice) -> Buffers:
@@ -183,7 +217,7 @@ def search_like(
     probes: int | None = None,
     recall: float | None = None,
     per_query: Sequence[QueryOptions] | None = None,
-    with_payload: bool = False,
+    with_payload: WithPayload = False,
     with_vector: bool = False,
     field: str = "",
     on_error: OnError = "raise",
@@ -208,3 +242,24 @@ def search_like(
     excluded = request.costs(lambda options: len(options.exclude.ints) // 8 + len(options.exclude.texts))
     parts = request.parts(_PART_QUERIES_MAX, given.request_bytes(), (given.lengths + excluded, _EXCLUDED_MAX))
     return (yield from request.run(parts, encode, given.is_single, on_error))
+
+
+def search_groups(
+    self: CollectionHandle,
+    query: ArrayLike | None = None,
+    *,
+    group_by: str,
+    group_size: int = 3,
+    **members: "Unpack[GroupSearch]",
+) -> Plan[list[Group]]:
+    """The `k` best groups of one search, by a payload key, each with its best `group_size` hits."""
+    request = write_search({"vector": query, **members})
+    request.collection, request.group_by = self.name, group_by
+    request.group_size = as_count("group_size", group_size)
+    reply = yield call("Search", request)
+
+    def read_hit(hit: Message) -> Hit:
+        payload = json.loads(hit.payload) if hit.payload else None
+        return Hit(getattr(hit.id, hit.id.WhichOneof("kind")), hit.score, payload)
+
+    return [Group(json.loads(group.value), list(map(read_hit, group.hits))) for group in reply.groups]

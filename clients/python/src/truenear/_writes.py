@@ -10,38 +10,73 @@ from . import _columns as columns
 from ._columns import IDS_MAX, REQUEST_BYTES_MAX, Filter, IdsLike
 from ._plan import Call, CollectionHandle, Plan, call
 from ._schema import Message, enum_number, pb
+from ._sparse import SparseRows, as_sparse_rows, write_sparse, write_sparse_column
 from ._wire import nest, split
 from .errors import TruenearError, refuse
 from .results import WriteResult
 
 VectorsLike = ArrayLike | Mapping[str, ArrayLike]
+SparseFields = Mapping[str, SparseRows]
 Payloads = Iterable[Mapping[str, Any] | None]
 Parts = Iterator[tuple[int, Call]]
 
+# What a sparse vector is taken to cost besides its terms, which keeps their number within the server's limit.
+_SPARSE_HEAD_BYTES = 64
+
 
 def upsert(
-    self: CollectionHandle, ids: IdsLike, vectors: VectorsLike | None, payloads: Payloads | None = None
+    self: CollectionHandle,
+    ids: IdsLike,
+    vectors: VectorsLike | None,
+    payloads: Payloads | None = None,
+    *,
+    sparse: SparseFields | None = None,
+    replace: Filter | None = None,
 ) -> Plan[WriteResult]:
     """Writes whole points, replacing any that have the same ids.
 
     `vectors` has a row for each id, or is a dict of such arrays by field, where "" is the default field.
+    `sparse` has a list with a vector or None for each id, by field. In the same atomic write, the other
+    points that pass the filter `replace` are deleted.
     """
-    head = pb.UpsertRequest(collection=self.name)
-    return (yield from _write(_point_parts("Upsert", head, ids, vectors, payloads, True), "written"))
+    head = pb.UpsertRequest(collection=self.name, replace=columns.write_json("replace", replace))
+    parts = _point_parts("Upsert", head, ids, vectors, sparse, payloads, replace is None)
+    if replace is None:
+        return (yield from _write(parts, "written"))
+    _, whole = next(parts)
+    if next(parts, None):
+        raise ValueError(
+            "with `replace`, the points must fit one request of 63 MiB, so that the write is atomic"
+        )
+    reply = yield whole
+    return WriteResult(reply.written, reply.sequence, reply.deleted)
 
 
 def insert(
-    self: CollectionHandle, ids: IdsLike, vectors: VectorsLike | None, payloads: Payloads | None = None
+    self: CollectionHandle,
+    ids: IdsLike,
+    vectors: VectorsLike | None,
+    payloads: Payloads | None = None,
+    *,
+    sparse: SparseFields | None = None,
 ) -> Plan[WriteResult]:
     """As `upsert`, but an id that exists or is repeated raises ConflictError."""
     head = pb.UpsertRequest(collection=self.name, mode=enum_number("WriteMode", "mode", "insert"))
-    return (yield from _write(_point_parts("Upsert", head, ids, vectors, payloads, False), "written"))
+    return (yield from _write(_point_parts("Upsert", head, ids, vectors, sparse, payloads, False), "written"))
 
 
-def update_vectors(self: CollectionHandle, ids: IdsLike, vectors: VectorsLike) -> Plan[WriteResult]:
+def update_vectors(
+    self: CollectionHandle,
+    ids: IdsLike,
+    vectors: VectorsLike | None = None,
+    *,
+    sparse: SparseFields | None = None,
+) -> Plan[WriteResult]:
     """Replaces only the vectors given, of points that exist."""
     head = pb.UpdateVectorsRequest(collection=self.name)
-    return (yield from _write(_point_parts("UpdateVectors", head, ids, vectors, None, True), "written"))
+    return (
+        yield from _write(_point_parts("UpdateVectors", head, ids, vectors, sparse, None, True), "written")
+    )
 
 
 def delete(
@@ -84,6 +119,7 @@ def _point_parts(
     head: Message,
     ids: IdsLike,
     vectors: VectorsLike | None,
+    sparse: SparseFields | None,
     payloads: Payloads | None,
     repeatable: bool,
 ) -> Parts:
@@ -99,16 +135,26 @@ def _point_parts(
         if payloads is None
         else [columns.write_json("payloads", one).encode() or b"{}" for one in payloads]
     )
+    if not isinstance(sparse, Mapping | None):
+        raise refuse("sparse", sparse, "a dict with a list of vectors for each field")
+    sparse_fields = {
+        field: [None if row is None else write_sparse(row) for row in as_sparse_rows(rows)]
+        for field, rows in (sparse or {}).items()
+    }
     counted = [(len(rows), "vectors") for rows in fields.values()]
+    counted += [(len(column), "sparse vectors") for column in sparse_fields.values()]
     for count, what in counted if payloads is None else [*counted, (len(texts), "payloads")]:
         if count != len(listed):
             raise ValueError(f"there are {count} {what} for {len(listed)} ids")
     if texts:
         cost = cost + 4 + np.fromiter(map(len, texts), np.int64, len(texts))
-    for part in split(len(listed), IDS_MAX, (cost, REQUEST_BYTES_MAX)):
-        packed = [
-            pb.PackedPoints(ids=columns.write_ids(listed[part]), payloads=texts[part]).SerializeToString()
-        ]
+    for column in sparse_fields.values():
+        cost = cost + np.array([0 if row is None else _SPARSE_HEAD_BYTES + row.ByteSize() for row in column])
+    for part in split(len(listed), IDS_MAX, (cost, REQUEST_BYTES_MAX - head.ByteSize())):
+        points = pb.PackedPoints(ids=columns.write_ids(listed[part]), payloads=texts[part])
+        for field, column in sparse_fields.items():
+            points.sparse.extend(write_sparse_column(field, column[part]))
+        packed = [points.SerializeToString()]
         for field, rows in fields.items():
             matrix = nest(pb.FieldVectors, "matrix", columns.write_matrix(rows[part]))
             packed += nest(

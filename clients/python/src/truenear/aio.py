@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Mapping
 
-from . import _bags, _catalogue, _jobs, _reads, _search, _writes
+from . import _bags, _catalogue, _jobs, _payload_indexes, _reads, _search, _writes
 from ._async import AsyncTransport
 from ._catalogue import FilePath
 from ._channel import DEFAULT_ADDRESS, Endpoint
 from ._plan import CollectionHandle, Handle, awaitable
 from .device import DeviceSession
-from .info import Field, Metric, Storage
+from .info import Field, Metric, SparseField, Storage
 
 
 class AsyncCollection(CollectionHandle):
@@ -25,11 +25,16 @@ class AsyncCollection(CollectionHandle):
     get = awaitable(_reads.get)
     scroll = awaitable(_reads.scroll)
     count = awaitable(_reads.count)
+    facet = awaitable(_reads.facet)
     get_values = awaitable(_reads.get_values)
     search = awaitable(_search.search)
     search_like = awaitable(_search.search_like)
+    search_groups = awaitable(_search.search_groups)
     pool = awaitable(_bags.pool)
     start_map = awaitable(_jobs.start_map)
+    create_payload_index = awaitable(_payload_indexes.create_payload_index)
+    delete_payload_index = awaitable(_payload_indexes.delete_payload_index)
+    list_payload_indexes = awaitable(_payload_indexes.list_payload_indexes)
     compact = awaitable(_jobs.compact)
     update = awaitable(_catalogue.update)
     create_index = awaitable(_jobs.create_index)
@@ -77,9 +82,12 @@ class AsyncClient(Handle):
         *,
         storage: Storage = "f32",
         fields: Mapping[str, Field] | None = None,
+        sparse: Mapping[str, SparseField] | None = None,
     ) -> AsyncCollection:
         """As Client.create_collection."""
-        await self._transport.run(_catalogue.create(name, dimension, metric, storage, fields), self._timeout)
+        await self._transport.run(
+            _catalogue.create(name, dimension, metric, storage, fields, sparse), self._timeout
+        )
         return self.collection(name)
 
     list_collections = awaitable(_catalogue.list_collections)

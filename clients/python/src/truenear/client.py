@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from . import _bags, _catalogue, _jobs, _reads, _search, _writes
+from . import _bags, _catalogue, _jobs, _payload_indexes, _reads, _search, _writes
 from ._blocking import BlockingTransport
 from ._catalogue import FilePath
 from ._channel import DEFAULT_ADDRESS, Endpoint
 from ._plan import CollectionHandle, Handle, blocking
 from .device import DeviceSession
-from .info import Field, Metric, Storage
+from .info import Field, Metric, SparseField, Storage
 
 
 class Collection(CollectionHandle):
@@ -24,11 +24,16 @@ class Collection(CollectionHandle):
     get = blocking(_reads.get)
     scroll = blocking(_reads.scroll)
     count = blocking(_reads.count)
+    facet = blocking(_reads.facet)
     get_values = blocking(_reads.get_values)
     search = blocking(_search.search)
     search_like = blocking(_search.search_like)
+    search_groups = blocking(_search.search_groups)
     pool = blocking(_bags.pool)
     start_map = blocking(_jobs.start_map)
+    create_payload_index = blocking(_payload_indexes.create_payload_index)
+    delete_payload_index = blocking(_payload_indexes.delete_payload_index)
+    list_payload_indexes = blocking(_payload_indexes.list_payload_indexes)
     compact = blocking(_jobs.compact)
     update = blocking(_catalogue.update)
     create_index = blocking(_jobs.create_index)
@@ -85,9 +90,12 @@ class Client(Handle):
         *,
         storage: Storage = "f32",
         fields: Mapping[str, Field] | None = None,
+        sparse: Mapping[str, SparseField] | None = None,
     ) -> Collection:
-        """Defines the default field, named `fields`, or both. The same definition again changes nothing."""
-        self._transport.run(_catalogue.create(name, dimension, metric, storage, fields), self._timeout)
+        """Defines the default field, named `fields` and `sparse` ones. Repeating it changes nothing."""
+        self._transport.run(
+            _catalogue.create(name, dimension, metric, storage, fields, sparse), self._timeout
+        )
         return self.collection(name)
 
     list_collections = blocking(_catalogue.list_collections)

@@ -1,13 +1,14 @@
 """Descriptions of collections, devices and jobs."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from .errors import TruenearError
 from .results import Map
 
 Metric = Literal["cosine", "dot", "l2", "manhattan"]
 Storage = Literal["f32", "f16"]
+IndexKind = Literal["keyword", "integer", "float", "bool", "datetime", "uuid", "geo", "text"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,13 @@ class Field:
     dimension: int
     metric: Metric
     storage: Storage = "f32"
+
+
+@dataclass(frozen=True)
+class SparseField:
+    """A field of sparse vectors. With `idf`, a query's terms weigh more the rarer they are, as BM25 needs."""
+
+    idf: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +71,17 @@ class Cells:
 
 
 @dataclass(frozen=True)
+class PayloadIndex:
+    """The declared index of one payload key."""
+
+    key: str
+    kind: IndexKind
+    is_tenant: bool
+    text: dict[str, Any] | None
+    """The options of an index of text."""
+
+
+@dataclass(frozen=True)
 class CollectionInfo:
     name: str
     dimension: int | None
@@ -70,7 +89,9 @@ class CollectionInfo:
     metric: Metric | None
     storage: Storage | None
     fields: dict[str, Field]
+    sparse: dict[str, SparseField]
     sparse_fields: list[str]
+    """The names in `sparse`."""
     count: int
     sequence: int
     disk_bytes: int

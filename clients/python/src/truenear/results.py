@@ -13,6 +13,8 @@ from .errors import QueryError
 IdArray = NDArray[Any]
 Floats = NDArray[np.float32]
 Payload = dict[str, Any]
+# Values by index.
+Sparse = dict[int, float]
 
 NO_ID = 2**64 - 1
 """What pads integer ids past a query's count. A point may have this id too, so the count decides."""
@@ -23,6 +25,13 @@ class Hit:
     id: int | str
     score: float
     payload: Payload | None
+
+
+@dataclass(frozen=True)
+class Group:
+    value: int | str
+    """What its points have under `group_by`."""
+    hits: list[Hit]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +57,8 @@ class SearchResult:
     """[queries, k, dimension] in the default field, with NaN where there is none. None if no hit gave one."""
     named_vectors: dict[str, Floats]
     """The same for each named field in which any hit has a vector."""
+    sparse: dict[str, NDArray[np.object_]]
+    """For each sparse field in which any hit has a vector, [queries, k] dicts of values by index, or None."""
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
         return iter((self.ids, self.scores))
@@ -74,6 +85,8 @@ class Points:
     vectors: Floats | None
     """In the default field, with a row of NaN for a point that has none. None if no point gave one."""
     named_vectors: dict[str, Floats]
+    sparse: dict[str, list[Sparse | None]]
+    """For each sparse field in which any point has a vector."""
     cursor: str | None = None
     """After a scroll, where the next page begins. None on the last."""
 
@@ -87,6 +100,8 @@ class WriteResult:
     """The points written, deleted or updated."""
     sequence: int
     """The place of the write, or of its last part, in the collection's history."""
+    deleted: int = 0
+    """The points that an upsert's `replace` deleted."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,6 @@
 //! The messages about collections, their indexes, and devices.
 
-use truenear_core::{DenseField, IVF, IndexInfo, Metric, Recall, Schema, Storage};
+use truenear_core::{DenseField, IVF, IndexInfo, Metric, Recall, Schema, SparseField, Storage};
 use truenear_engine::table::{Placed, Tier};
 use truenear_engine::{CellsInfo, CollectionInfo};
 use truenear_proto::v1 as pb;
@@ -11,8 +11,15 @@ use crate::{DeviceReport, ErrorReport, RejectedDevice, Result, UsableDevice};
 
 /// The collection's name and schema.
 pub fn read_definition(request: pb::CreateCollectionRequest) -> Result<(String, Schema)> {
-    let pb::CreateCollectionRequest { collection, dimension, metric, storage, fields, allow_no_fields } =
-        request;
+    let pb::CreateCollectionRequest {
+        collection,
+        dimension,
+        metric,
+        storage,
+        fields,
+        sparse,
+        allow_no_fields,
+    } = request;
     let fields = fields.into_iter().map(|(name, field)| Ok((name, read_field(field)?)));
     let definition = Definition {
         dimension: Some(dimension).filter(|&dimension| dimension > 0),
@@ -20,6 +27,10 @@ pub fn read_definition(request: pb::CreateCollectionRequest) -> Result<(String, 
         storage: Some(read_storage(storage)?).filter(|&storage| storage != Storage::default()),
         fields: Some(fields.collect::<Result<Vec<_>>>()?)
             .filter(|fields| allow_no_fields || !fields.is_empty()),
+        sparse: sparse
+            .into_iter()
+            .map(|(name, pb::SparseField { idf })| (name, SparseField { idf }))
+            .collect(),
     };
     Ok((collection, definition.into_schema()?))
 }
@@ -65,6 +76,9 @@ fn write_placement(
 
 pub fn write_collection(info: CollectionInfo) -> pb::Collection {
     let sparse_fields = info.schema.sparse.keys().cloned().collect();
+    let sparse =
+        info.schema.sparse.iter().map(|(name, field)| (name.clone(), pb::SparseField { idf: field.idf }));
+    let sparse = sparse.collect();
     let (default, named) = split_fields(info.schema);
     let pb::Field { dimension, metric, storage } = default.map(write_field).unwrap_or_default();
     pb::Collection {
@@ -74,6 +88,7 @@ pub fn write_collection(info: CollectionInfo) -> pb::Collection {
         storage,
         fields: named.map(|(name, field)| (name, write_field(field))).collect(),
         sparse_fields,
+        sparse,
         count: info.count,
         sequence: info.sequence,
         disk_bytes: info.disk_bytes,

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use truenear_core::filter::Term;
 use truenear_core::{DEFAULT_FIELD, FieldVectors, Ids, Matrix, Payload, PointId, Points, Storage};
 use truenear_proto::v1 as pb;
 
+use super::sparse::{write_sparse, write_sparse_columns};
 use crate::{ApiError, Result};
 
 /// Refuses a number that this server's version of an enum does not have.
@@ -117,11 +119,12 @@ pub fn write_field_vectors(vectors: Vec<FieldVectors>, count: usize) -> Vec<pb::
 }
 
 pub fn write_packed_points(points: Points) -> pb::PackedPoints {
-    let Points { ids, payloads, versions: _, vectors, sparse: _ } = points;
+    let Points { ids, payloads, versions: _, vectors, sparse } = points;
     pb::PackedPoints {
         vectors: write_field_vectors(vectors, ids.len()),
         ids: Some(write_ids(ids)),
         first_id: None,
+        sparse: write_sparse_columns(sparse),
         payloads: payloads.into_iter().map(Payload::into_json).collect(),
     }
 }
@@ -135,7 +138,15 @@ pub fn write_point(points: &Points, at: usize) -> pb::Point {
         }
     }
     let payload = points.payloads.get(at).map(|payload| String::from_utf8_lossy(payload.json()).into_owned());
-    pb::Point { id: Some(write_id(points.ids.at(at))), vector, vectors, payload: payload.unwrap_or_default() }
+    let sparse =
+        points.sparse_of(at).map(|(field, vector)| (field.to_owned(), write_sparse(vector))).collect();
+    let (id, payload) = (Some(write_id(points.ids.at(at))), payload.unwrap_or_default());
+    pb::Point { id, vector, vectors, sparse, payload }
+}
+
+/// A value of a payload, as JSON text.
+pub fn write_term(term: &Term) -> String {
+    serde_json::to_string(term).expect("a term is always JSON")
 }
 
 #[cfg(test)]

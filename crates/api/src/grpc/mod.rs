@@ -6,10 +6,14 @@ mod columns;
 mod health;
 
 mod jobs;
+mod payload_index;
 mod points;
+mod pool;
+mod ranking;
 mod search;
 mod service;
 mod sessions;
+mod sparse;
 mod write_stream;
 
 mod generated {
@@ -23,6 +27,7 @@ use axum::routing::post_service;
 pub use collections::write_field;
 pub use columns::{read_ids, read_matrix, write_matrix, write_packed_points};
 pub use sessions::LocalConnection;
+pub use sparse::read_sparse_columns;
 use tonic_health::pb::health_server::HealthServer;
 use truenear_core::limits::BODY_BYTES_MAX;
 use truenear_guard::grpc::refusal;

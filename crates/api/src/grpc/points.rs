@@ -1,14 +1,18 @@
 //! The messages that write and read points.
 
 use truenear_core::{
-    BatchBuilder, DEFAULT_FIELD, Detail, FieldVectors, Item, Payload, PayloadEdit, PointBatch, PointId,
-    Points, RequestError, Scroll, Selector, WriteMode,
+    BatchBuilder, DEFAULT_FIELD, FieldVectors, Item, Payload, PayloadEdit, PointBatch, PointId, Points,
+    RequestError, Selector, WriteMode,
 };
 use truenear_engine::Collection;
+use truenear_guard::rest::WithPayload;
 use truenear_proto::v1 as pb;
 
 use super::columns::{given, known, read_id, read_ids, read_matrix, write_packed_points, write_point};
+use super::sparse::{read_sparse, read_sparse_columns};
 use crate::filters::{parse_filter, parse_write_filter};
+use crate::ranking::order_by;
+use crate::scroll::PageRequest;
 use crate::{ApiError, Result, offload};
 
 pub fn read_mode(mode: i32) -> Result<WriteMode> {
@@ -32,18 +36,21 @@ pub fn read_points(
 
 fn read_listed_points(collection: &Collection, points: Vec<pb::Point>) -> Result<PointBatch> {
     let mut batch = BatchBuilder::new(collection.name(), collection.schema());
-    for (at, pb::Point { id, vector, vectors, payload }) in points.into_iter().enumerate() {
+    for (at, pb::Point { id, vector, vectors, sparse, payload }) in points.into_iter().enumerate() {
         let id = read_id(id)
             .ok_or_else(|| ApiError::malformed(format!("`points[{at}]`"), "missing field `id`"))?;
         let default = (!vector.is_empty()).then_some((DEFAULT_FIELD, &vector[..]));
         let named = vectors.iter().map(|(field, pb::Vector { values })| (&**field, &**values));
-        batch.push(id, payload.as_bytes(), default.into_iter().chain(named))?;
+        batch.push(id.clone(), payload.as_bytes(), default.into_iter().chain(named))?;
+        for (field, vector) in sparse {
+            batch.push_sparse(&field, read_sparse(vector, Item::Point(id.clone()))?)?;
+        }
     }
     Ok(batch.finish())
 }
 
 fn read_packed_points(packed: pb::PackedPoints) -> Result<PointBatch> {
-    let pb::PackedPoints { ids, first_id, vectors, payloads } = packed;
+    let pb::PackedPoints { ids, first_id, vectors, sparse, payloads } = packed;
     let vectors = vectors.into_iter().map(|pb::FieldVectors { field, matrix, points }| {
         let matrix =
             read_matrix(matrix.ok_or_else(|| ApiError::rule("vectors", "has an entry with no `matrix`"))?)?;
@@ -67,7 +74,8 @@ fn read_packed_points(packed: pb::PackedPoints) -> Result<PointBatch> {
     let payloads = ids.iter().zip(payloads).map(|(id, json)| {
         Payload::parse(&json).map_err(|fault| ApiError::from(fault.of(Item::Point(id.clone()))))
     });
-    Ok(PointBatch { payloads: payloads.collect::<Result<_>>()?, ids, vectors, sparse: Vec::new() })
+    let (payloads, sparse) = (payloads.collect::<Result<_>>()?, read_sparse_columns(sparse, &ids)?);
+    Ok(PointBatch { ids, payloads, vectors, sparse })
 }
 
 /// The points in one of their two forms.
@@ -113,13 +121,20 @@ fn selector(collection: &Collection, ids: Option<pb::Ids>, filter: &str, all: bo
     Ok(Selector::one_of(ids, parse_write_filter(collection, given(filter))?, all)?)
 }
 
-pub fn read_scroll(request: &pb::ScrollRequest) -> Result<Scroll> {
-    let pb::ScrollRequest { collection: _, filter, limit, cursor, with_payload, with_vector, packed: _ } =
-        request;
-    Ok(Scroll {
-        filter: parse_filter(given(filter))?,
-        limit: limit.map_or(Scroll::default().limit, u64::from),
-        cursor: given(cursor).map(str::parse).transpose()?,
-        detail: Detail { payload: with_payload.unwrap_or(true), vectors: *with_vector },
+pub fn read_with_payload(with_payload: bool, keys: Option<pb::PayloadKeys>) -> Result<WithPayload> {
+    match keys {
+        Some(pb::PayloadKeys { keys, exclude }) => WithPayload::keys(&keys, !exclude),
+        None => Ok(WithPayload::All(with_payload)),
+    }
+}
+
+pub fn read_scroll(request: pb::ScrollRequest) -> Result<PageRequest> {
+    Ok(PageRequest {
+        filter: parse_filter(given(&request.filter))?,
+        limit: request.limit.map(u64::from),
+        cursor: given(&request.cursor).map(str::to_owned),
+        order_by: order_by(given(&request.order_by), request.descending)?,
+        with_payload: read_with_payload(request.with_payload.unwrap_or(true), request.payload_keys)?,
+        with_vector: request.with_vector,
     })
 }

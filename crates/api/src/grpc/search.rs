@@ -1,47 +1,70 @@
-//! The messages of searches and pooled lookups.
+//! The messages of searches.
+
+use std::ops::Range;
 
 use bytes::Bytes;
-use truenear_core::limits::{BAGS_MAX, QUERIES_MAX};
+use truenear_core::limits::QUERIES_MAX;
 use truenear_core::{
-    Bag, BagShape, Hits, Item, Missing, Outcome, Payload, Points, Pool, PoolMode, Query, QueryRequest, Rank,
-    RequestError,
+    Groups, Hits, Item, Outcome, Payload, Points, Query, QueryRequest, Rank, RequestError, Schema,
 };
 use truenear_proto::v1 as pb;
 
-use super::columns::{given, known, read_ids, read_matrix, write_field_vectors, write_ids, write_point};
+use super::columns::{given, read_ids, read_matrix, write_field_vectors, write_ids, write_point, write_term};
+use super::points::read_with_payload;
+use super::pool::read_bag;
+use super::ranking::take_ranking;
+use super::sparse::write_sparse_columns;
 use crate::filters::{BatchFilters, parse_filter};
+use crate::ranking::{Search, SearchReader};
 use crate::{ApiError, ErrorReport, Result};
 
 /// The query of `SearchRequest` or `SearchOptions`, which are two messages with the same options.
 macro_rules! query_of {
-    ($message:ident, $rank:expr, $with_payload:expr, $parse_filter:expr) => {
+    ($message:ident, $rank:expr, $with_payload:expr, $parse_filter:expr) => {{
+        let payload = read_with_payload($with_payload, $message.payload_keys)?;
         Query {
             corpus: None,
             rank: $rank,
             prefetch: Vec::new(),
             lookup_from: None,
-            projection: None,
+            projection: payload.projection(),
             k: $message.k.map_or(Query::default().k, u64::from),
             offset: $message.offset.into(),
             filter: $parse_filter(given(&$message.filter))?,
             exclude: read_ids($message.exclude)?,
             threshold: $message.threshold,
-            with_payload: $with_payload,
+            with_payload: payload.is_wanted(),
             with_vector: $message.with_vector,
             field: $message.field,
             probes: $message.probes.map(u64::from),
             recall: $message.recall,
         }
-    };
+    }};
 }
 
-pub fn read_search(request: pb::SearchRequest) -> Result<Query> {
-    Ok(query_of!(
-        request,
-        read_rank(request.vector, request.like)?,
-        request.with_payload.unwrap_or(true),
-        parse_filter
-    ))
+pub fn read_search(request: pb::SearchRequest, schema: &Schema) -> Result<Search> {
+    read_stage(request, &mut SearchReader::new(schema), false)
+}
+
+/// A search within a batch or a `prefetch`.
+fn read_inner(request: pb::SearchRequest, reader: &mut SearchReader) -> Result<Search> {
+    if !request.collection.is_empty() {
+        return Err(ApiError::rule("collection", "goes only on the outermost request"));
+    }
+    read_stage(request, reader, true)
+}
+
+fn read_stage(
+    mut request: pb::SearchRequest,
+    reader: &mut SearchReader,
+    shares_filters: bool,
+) -> Result<Search> {
+    let prefetch = reader.prefetches(std::mem::take(&mut request.prefetch), read_inner)?;
+    let ranking = take_ranking(&mut request, prefetch, &mut reader.filters)?;
+    let mut parse = |text| if shares_filters { reader.filters.parse(text) } else { parse_filter(text) };
+    let options = query_of!(request, Rank::default(), request.with_payload.unwrap_or(true), parse);
+    let query = ranking.into_query(options, reader.schema)?;
+    Search::new(query, given(&request.group_by), request.group_size.map(u64::from))
 }
 
 fn read_rank(vector: Vec<f32>, like: Option<pb::Bag>) -> Result<Rank> {
@@ -57,8 +80,20 @@ pub fn read_options(
     Ok(query_of!(options, rank, options.with_payload, |text| filters.parse(text)))
 }
 
-pub fn read_batch(request: pb::SearchBatchRequest) -> Result<QueryRequest> {
-    let pb::SearchBatchRequest { collection: _, vectors, options, searches } = request;
+pub fn read_batch(request: pb::SearchBatchRequest, schema: &Schema) -> Result<QueryRequest> {
+    let pb::SearchBatchRequest { collection: _, vectors, options, searches, requests } = request;
+    if !requests.is_empty() {
+        if vectors.is_some() || options.is_some() || !searches.is_empty() {
+            return Err(ApiError::rule("requests", "takes no `vectors`, `options` or `searches` beside it"));
+        }
+        let mut reader = SearchReader::new(schema);
+        let read = |(at, request)| {
+            read_inner(request, &mut reader)
+                .and_then(Search::ungrouped)
+                .map_err(|error| error.within(Item::Query(at)))
+        };
+        return Ok(QueryRequest::batch(requests.into_iter().enumerate().map(read).collect::<Result<_>>()?));
+    }
     RequestError::check_limit("the number of queries", searches.len(), QUERIES_MAX)?;
     let vectors = vectors.map(read_matrix).transpose()?;
     if let Some(matrix) = vectors.as_ref().filter(|_| !searches.is_empty()) {
@@ -90,19 +125,25 @@ pub fn read_batch(request: pb::SearchBatchRequest) -> Result<QueryRequest> {
 }
 
 pub fn write_hits(found: Hits) -> pb::SearchResponse {
-    let Hits { queries, points, scores } = found;
-    let hits = scores.into_iter().enumerate().map(|(at, score)| {
-        let pb::Point { id, vector, vectors, payload } = write_point(&points, at);
-        pb::Hit { id, score, payload, vector, vectors }
-    });
-    pb::SearchResponse {
-        hits: hits.collect(),
-        truncated: queries.iter().any(|query| query.truncated == Some(true)),
-    }
+    let truncated = found.queries.iter().any(|query| query.truncated == Some(true));
+    pb::SearchResponse { hits: hits_of(&found, 0..found.scores.len()), truncated, groups: Vec::new() }
+}
+
+pub fn write_groups(Groups { groups, hits }: Groups) -> pb::SearchResponse {
+    let group = |(value, places)| pb::Group { value: write_term(&value), hits: hits_of(&hits, places) };
+    pb::SearchResponse { hits: Vec::new(), truncated: false, groups: groups.into_iter().map(group).collect() }
+}
+
+fn hits_of(found: &Hits, places: Range<usize>) -> Vec<pb::Hit> {
+    let hit = |at| {
+        let pb::Point { id, vector, vectors, sparse, payload } = write_point(&found.points, at);
+        pb::Hit { id, score: found.scores[at], payload, vector, vectors, sparse }
+    };
+    places.map(hit).collect()
 }
 
 pub fn write_packed_hits(found: Hits) -> pb::SearchBatchResponse {
-    let Hits { queries, points: Points { ids, payloads, versions: _, vectors, sparse: _ }, scores } = found;
+    let Hits { queries, points: Points { ids, payloads, versions: _, vectors, sparse }, scores } = found;
     let mut payloads: Vec<Bytes> = payloads.into_iter().map(Payload::into_json).collect();
     let (mut counts, mut statuses) = (Vec::with_capacity(queries.len()), Vec::with_capacity(queries.len()));
     let mut errors = Vec::new();
@@ -122,50 +163,6 @@ pub fn write_packed_hits(found: Hits) -> pb::SearchBatchResponse {
         }
     }
     let vectors = write_field_vectors(vectors, ids.len());
-    pb::SearchBatchResponse { counts, statuses, ids: Some(write_ids(ids)), scores, payloads, vectors, errors }
-}
-
-fn read_bag(pb::Bag { ids, weights, mode, missing }: pb::Bag) -> Result<Bag> {
-    let (mode, missing) = read_reduction(mode, missing)?;
-    Ok(Bag {
-        ids: read_ids(ids)?,
-        weights: Some(weights).filter(|weights| !weights.is_empty()),
-        mode,
-        missing,
-    })
-}
-
-fn read_reduction(mode: i32, missing: i32) -> Result<(PoolMode, Missing)> {
-    let mode = match known("mode", mode)? {
-        pb::PoolMode::Mean => PoolMode::Mean,
-        pb::PoolMode::Sum => PoolMode::Sum,
-        pb::PoolMode::Concat => PoolMode::Concat,
-    };
-    let missing = match known("missing", missing)? {
-        pb::Missing::Error => Missing::Error,
-        pb::Missing::Skip => Missing::Skip,
-    };
-    Ok((mode, missing))
-}
-
-pub fn read_pool(request: pb::PoolRequest) -> Result<Pool> {
-    let pb::PoolRequest { collection: _, bags, packed, field } = request;
-    let Some(pb::PackedBags { ids, lengths, weights, mode, missing }) = packed else {
-        let bags = bags
-            .into_iter()
-            .enumerate()
-            .map(|(at, bag)| read_bag(bag).map_err(|error| error.within(Item::Bag(at))));
-        return Ok(Pool::from_bags(field, bags.collect::<Result<Vec<_>>>()?)?);
-    };
-    if !bags.is_empty() {
-        return Err(ApiError::rule("bags", "and `packed` cannot both be given"));
-    }
-    RequestError::check_limit("the number of bags", lengths.len(), BAGS_MAX)?;
-    let (mode, missing) = read_reduction(mode, missing)?;
-    Ok(Pool {
-        field,
-        bags: lengths.into_iter().map(|len| BagShape { len, mode, missing }).collect(),
-        ids: read_ids(ids)?,
-        weights: Some(weights).filter(|weights| !weights.is_empty()),
-    })
+    let (ids, sparse) = (Some(write_ids(ids)), write_sparse_columns(sparse));
+    pb::SearchBatchResponse { counts, statuses, ids, scores, payloads, vectors, sparse, errors }
 }

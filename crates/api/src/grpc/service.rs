@@ -3,19 +3,25 @@
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
-use truenear_core::{Detail, IndexRequest, MapRequest, Page, Written};
+use truenear_core::{Detail, Dialect, IndexRequest, MapRequest, SparseVectors, Written};
 use truenear_engine::Quota;
 use truenear_guard::grpc::deadline_of;
 use truenear_proto::v1 as pb;
 
 use super::collections::{read_definition, write_collection, write_devices};
-use super::columns::{given, read_ids, write_matrix};
+use super::columns::{given, read_ids, write_matrix, write_term};
 use super::generated::truenear_server::Truenear;
 use super::jobs::{write_job, write_job_with_result};
-use super::points::{read_deletion, read_edit, read_mode, read_points, read_scroll, write_points};
-use super::search::{read_batch, read_pool, read_search, write_hits, write_packed_hits};
+use super::payload_index::{read_payload_index, write_payload_indexes};
+use super::points::{
+    read_deletion, read_edit, read_mode, read_points, read_scroll, read_with_payload, write_points,
+};
+use super::pool::read_pool;
+use super::search::{read_batch, read_search, write_groups, write_hits, write_packed_hits};
 use super::sessions::{self, LocalConnection};
-use crate::filters::{parse_filter, parse_key};
+use crate::filters::{parse_facet, parse_filter, parse_key};
+use crate::ranking::Search;
+use crate::upsert::upsert;
 use crate::{Access, Api, ApiError, Result, offload};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -90,17 +96,18 @@ service! {
         pb::Alias { collection: api.engine().remove_alias(&alias).await?, alias }
     }
 
-    Write Upsert upsert(UpsertRequest { collection, points, packed, mode }) -> WriteResponse {
+    Write Upsert upsert(UpsertRequest { collection, points, packed, mode, replace }) -> WriteResponse {
         let collection = api.engine().collection(&collection)?;
         let batch = offload(bytes, || read_points(&collection, points, packed))?;
-        let Written { count, sequence } = collection.upsert(batch, read_mode(mode)?, deadline).await?;
-        pb::WriteResponse { written: count, sequence }
+        let (Written { count, sequence }, deleted) =
+            upsert(&collection, batch, read_mode(mode)?, given(&replace), deadline).await?;
+        pb::WriteResponse { written: count, deleted: deleted.unwrap_or(0), sequence }
     }
     Write UpdateVectors update_vectors(UpdateVectorsRequest { collection, points, packed }) -> WriteResponse {
         let collection = api.engine().collection(&collection)?;
         let batch = offload(bytes, || read_points(&collection, points, packed))?;
         let Written { count, sequence } = collection.update_vectors(batch, deadline).await?;
-        pb::WriteResponse { written: count, sequence }
+        pb::WriteResponse { written: count, deleted: 0, sequence }
     }
     Write DeletePoints delete_points(DeletePointsRequest { collection, selection }) -> DeletePointsResponse {
         let collection = api.engine().collection_or_unloaded(&collection)?;
@@ -115,18 +122,21 @@ service! {
         pb::EditPayloadResponse { updated: count, sequence }
     }
 
-    Read GetPoints get_points(GetPointsRequest { collection, ids, with_payload, with_vector, packed })
+    Read GetPoints get_points(GetPointsRequest { collection, ids, with_payload, payload_keys, with_vector, packed })
         -> GetPointsResponse {
         let collection = api.engine().collection(&collection)?;
         let ids = offload(bytes, || read_ids(ids))?;
-        let detail = Detail { payload: with_payload.unwrap_or(true), vectors: with_vector.unwrap_or(true) };
-        let (points, packed) = write_points(collection.get(ids, detail, deadline).await?, packed);
+        let with_payload = read_with_payload(with_payload.unwrap_or(true), payload_keys)?;
+        let detail = Detail { payload: with_payload.is_wanted(), vectors: with_vector.unwrap_or(true) };
+        let mut points = collection.get(ids, detail, deadline).await?;
+        with_payload.cut(&mut points);
+        let (points, packed) = write_points(points, packed);
         pb::GetPointsResponse { points, packed }
     }
     Read GetValues get_values(GetValuesRequest { collection, ids, key, strings_max }) -> GetValuesResponse {
         let collection = api.engine().collection(&collection)?;
         let ids = offload(bytes, || read_ids(ids))?;
-        let column = collection.values(ids, parse_key(&key)?, strings_max, deadline).await?;
+        let column = collection.values(ids, parse_key("key", &key)?, strings_max, deadline).await?;
         pb::GetValuesResponse { values: column.values, codes: column.codes }
     }
     Read Count count(CountRequest { collection, filter }) -> CountResponse {
@@ -134,24 +144,39 @@ service! {
         let filter = offload(bytes, || parse_filter(given(&filter)))?;
         pb::CountResponse { count: collection.count(filter, deadline).await? }
     }
+    Read Facet facet(FacetRequest { collection, key, filter, limit }) -> FacetResponse {
+        let collection = api.engine().collection(&collection)?;
+        let facet = offload(bytes, || parse_facet(&key, given(&filter), limit.map(u64::from)))?;
+        let counts = collection.facet(facet, deadline).await?;
+        let values = counts.iter().map(|(value, count)| pb::FacetValue { value: write_term(value), count: *count });
+        pb::FacetResponse { values: offload(32 * counts.len(), || values.collect()) }
+    }
     Read Scroll scroll(ScrollRequest as request) -> ScrollResponse {
-        let collection = api.engine().collection(&request.collection)?;
-        let Page { points, cursor } = collection.scroll(offload(bytes, || read_scroll(&request))?, deadline).await?;
-        let (points, packed) = write_points(points, request.packed);
-        pb::ScrollResponse { points, packed, cursor: cursor.map(|at| at.to_string()).unwrap_or_default() }
+        let (collection, packed) = (api.engine().collection(&request.collection)?, request.packed);
+        let (points, cursor) = offload(bytes, || read_scroll(request))?.read(&collection, deadline).await?;
+        let (points, packed) = write_points(points, packed);
+        pb::ScrollResponse { points, packed, cursor: cursor.unwrap_or_default() }
     }
 
     Read Search search(SearchRequest as request) -> SearchResponse {
         let collection = api.engine().collection(&request.collection)?;
-        let found = collection.query(offload(bytes, || read_search(request))?, deadline).await?;
-        offload(found.points.encoded_bytes(), || write_hits(found))
+        let Search { query, grouping } = offload(bytes, || read_search(request, collection.schema()))?;
+        if let Some(grouping) = grouping {
+            let found = Box::pin(collection.query_groups(query, Dialect::Native, grouping, deadline)).await?;
+            offload(found.hits.points.encoded_bytes(), || write_groups(found))
+        } else {
+            let found = collection.query(query, deadline).await?;
+            offload(found.points.encoded_bytes(), || write_hits(found))
+        }
     }
     Read SearchBatch search_batch(SearchBatchRequest as request) -> SearchBatchResponse {
         let collection = api.engine().collection(&request.collection)?;
         // A matrix, and integer ids with their scores, pass through untouched.
         let untouched = request.vectors.as_ref().map_or(0, |matrix| matrix.data.len());
-        let found = collection.query(offload(bytes - untouched, || read_batch(request))?, deadline).await?;
-        offload(4 * (found.points.len() + found.queries.len()), || write_packed_hits(found))
+        let batch = offload(bytes - untouched, || read_batch(request, collection.schema()))?;
+        let found = collection.query(batch, deadline).await?;
+        let sparse_bytes: usize = found.points.sparse.iter().map(SparseVectors::bytes).sum();
+        offload(4 * (found.points.len() + found.queries.len()) + sparse_bytes, || write_packed_hits(found))
     }
     Read SearchDevice search_device(SearchDeviceRequest as request) -> SearchDeviceResponse {
         sessions::search(api, &LocalConnection::of(&extensions)?, request, bytes, deadline).await?
@@ -176,6 +201,19 @@ service! {
     }
     Write DeleteIndex delete_index(DeleteIndexRequest { collection, field }) -> Job {
         write_job_with_result(&api.engine().collection(&collection)?.remove_index(&field).await?)
+    }
+    Write CreatePayloadIndex create_payload_index(CreatePayloadIndexRequest { collection, index }) -> PayloadIndexes {
+        let (collection, (key, index)) = (api.engine().collection(&collection)?, read_payload_index(index)?);
+        collection.declare_index(&key, index).await?;
+        write_payload_indexes(&collection)?
+    }
+    Write DeletePayloadIndex delete_payload_index(DeletePayloadIndexRequest { collection, key }) -> PayloadIndexes {
+        let collection = api.engine().collection(&collection)?;
+        collection.forget_index(&key).await?;
+        write_payload_indexes(&collection)?
+    }
+    Read ListPayloadIndexes list_payload_indexes(ListPayloadIndexesRequest { collection }) -> PayloadIndexes {
+        write_payload_indexes(&api.engine().collection(&collection)?)?
     }
     Read GetJob get_job(GetJobRequest { id }) -> Job {
         write_job_with_result(&api.engine().job(&id)?)

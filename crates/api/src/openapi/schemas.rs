@@ -49,6 +49,23 @@ schemas! {
     WriteMode = variants::<core::WriteMode>();
     PoolMode = variants::<core::PoolMode>();
     Missing = variants::<core::Missing>();
+    Strategy = variants::<core::Strategy>();
+    Fusion = variants::<crate::ranking::Fusion>();
+    IndexKind = variants::<truenear_engine::IndexKind>();
+    TextOptions = json_schema!({
+        "type": "object",
+        "description": "How text becomes words.",
+        "properties": {
+            "tokenizer": variants::<truenear_engine::text::Tokenizer>(),
+            "lowercase": {"type": "boolean"},
+            "ascii_folding": {"type": "boolean"},
+            "min_token_len": {"type": "integer"},
+            "max_token_len": {"type": "integer"},
+            "stopwords": {"type": ["string", "object"], "description": "A language, or `languages` and `custom` words."},
+            "stemmer": {"type": ["string", "object"], "description": "A language."},
+        },
+    });
+    Term = json_schema!({"type": ["string", "integer", "boolean"]});
 }
 
 pub type Ids = truenear_guard::rest::lists::Capped<Id, IDS_MAX>;
@@ -69,6 +86,15 @@ pub struct Field {
     dimension: Dimension,
     metric: Metric,
     storage: Storage,
+}
+
+/// A field of sparse vectors, which are scored by their dot product.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+pub struct SparseField {
+    /// Weighs each term of a query by how few vectors have it, as BM25 needs.
+    #[schemars(default)]
+    idf: bool,
 }
 
 /// Stored vectors to combine into one.

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use truenear_core::{DenseField, Members, Metric, Storage};
+use truenear_core::{DenseField, Members, Metric, SparseField, Storage};
 use truenear_engine::table::Placed;
 use truenear_engine::{CollectionInfo, Quota};
 use truenear_guard::rest::body_chunks;
@@ -70,6 +70,8 @@ struct CreateRequest {
     storage: Option<Storage>,
     #[schemars(with = "Option<BTreeMap<String, schemas::FieldDefinition>>")]
     fields: Option<Members<Object<DenseField>>>,
+    #[schemars(with = "Option<BTreeMap<String, schemas::SparseField>>")]
+    sparse: Option<Members<Object<SparseField>>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -93,6 +95,10 @@ pub struct CollectionReply {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(with = "BTreeMap<String, schemas::Field>")]
     fields: BTreeMap<String, DenseField>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, schemas::SparseField>")]
+    sparse: BTreeMap<String, SparseField>,
+    /// The names in `sparse`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     sparse_fields: Vec<String>,
     count: u64,
@@ -138,13 +144,14 @@ impl From<CollectionInfo> for CollectionReply {
             let (device, tier) = (device.to_string(), tier.name());
             PlacementReply { field, device, tier, rows, device_bytes, host_bytes }
         };
-        let sparse_fields = info.schema.sparse.keys().cloned().collect();
+        let sparse = info.schema.sparse.clone();
         let (default_field, fields) = split_fields(info.schema);
         Self {
             name: info.name,
             default_field,
             fields: fields.collect(),
-            sparse_fields,
+            sparse_fields: sparse.keys().cloned().collect(),
+            sparse,
             count: info.count,
             sequence: info.sequence,
             disk_bytes: info.disk_bytes,
@@ -176,9 +183,10 @@ async fn create(
     JsonBody(body): JsonBody,
 ) -> Result<Json<CollectionReply>> {
     let schema = offload(body.len(), || {
-        let CreateRequest { dimension, metric, storage, fields } = json::parse(&body)?;
+        let CreateRequest { dimension, metric, storage, fields, sparse } = json::parse(&body)?;
         let fields = fields.map(|fields| fields.0.into_iter().map(|(name, field)| (name, field.0)).collect());
-        Definition { dimension, metric, storage, fields }.into_schema()
+        let sparse = sparse.into_iter().flat_map(|fields| fields.0).map(|(name, field)| (name, field.0));
+        Definition { dimension, metric, storage, fields, sparse: sparse.collect() }.into_schema()
     })?;
     Ok(Json(api.engine().create_collection(&name, schema).await?.into()))
 }

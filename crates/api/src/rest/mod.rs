@@ -5,9 +5,13 @@ mod extract;
 mod index;
 mod jobs;
 mod map;
+mod payload_index;
 mod point_replies;
 mod points;
+mod pool;
+mod ranks;
 mod search;
+mod search_request;
 mod search_vector;
 mod status;
 mod values;
@@ -29,7 +33,9 @@ pub fn routes(api: Api) -> Routes {
         .merge(points::routes())
         .merge(values::routes())
         .merge(search::routes())
+        .merge(pool::routes())
         .merge(index::routes())
+        .merge(payload_index::routes())
         .merge(jobs::routes())
         .merge(map::routes())
         .with_state(api)

@@ -26,9 +26,18 @@ pub struct PointReply<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<BTreeMap<String, schemas::Vector>>")]
     vectors: Option<NamedVectors<'a>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    sparse: BTreeMap<&'a str, SparseReply>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<schemas::Payload>")]
     payload: Option<PayloadText<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct SparseReply {
+    /// Ascending.
+    indices: Vec<u32>,
+    values: Vec<f32>,
 }
 
 impl<'a> PointReply<'a> {
@@ -36,11 +45,15 @@ impl<'a> PointReply<'a> {
         let default = points.vectors_of(at).find(|(field, _)| *field == DEFAULT_FIELD);
         let named = NamedVectors { points, at };
         let has_named = named.iter().next().is_some();
+        let sparse = points.sparse_of(at).map(|(field, vector)| {
+            (field, SparseReply { indices: vector.indices().collect(), values: vector.values().collect() })
+        });
         Self {
             id: points.ids.at(at),
             score,
             vector: default.map(|(_, row)| Components(row)),
             vectors: has_named.then_some(named),
+            sparse: sparse.collect(),
             payload: points.payloads.get(at).filter(|_| detail.payload).map(PayloadText),
         }
     }

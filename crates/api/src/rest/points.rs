@@ -10,19 +10,23 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use truenear_core::limits::{IDS_MAX, UNSET_KEYS_MAX};
 use truenear_core::{
-    BatchBuilder, DEFAULT_FIELD, Detail, Ids, Members, Page, PayloadEdit, PointBatch, PointId, Scroll,
-    Selector, WriteMode, Written,
+    BatchBuilder, DEFAULT_FIELD, Detail, Ids, Item, Members, PayloadEdit, PointBatch, PointId, Selector,
+    WriteMode, Written,
 };
 use truenear_engine::Collection;
+use truenear_guard::rest::WithPayload;
 
 use super::extract::{InCollection, JsonBody, Name, Upload};
 use super::json::{self, Json, sized_reply};
 use super::lists::{Capped, Object};
 use super::point_replies::PointReply;
+use super::ranks::SparseRequest;
 use super::{in_collection, native};
 use crate::Access::{Read, Write};
 use crate::filters::{parse_filter, parse_write_filter};
 use crate::openapi::{Operation, schemas};
+use crate::ranking::order_by;
+use crate::scroll::PageRequest;
 use crate::{Api, ApiError, Result, Routes, npy, offload};
 
 pub fn routes() -> Routes<Api> {
@@ -64,6 +68,9 @@ struct WriteRequest<'a> {
     points: Capped<Object<PointRequest<'a>>, IDS_MAX>,
     #[schemars(with = "Option<schemas::WriteMode>")]
     mode: Option<WriteMode>,
+    /// The same atomic upsert deletes the points that pass this filter and are not among those given.
+    #[schemars(with = "Option<schemas::Filter>")]
+    replace: Option<Box<RawValue>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -74,6 +81,8 @@ struct PointRequest<'a> {
     vector: Option<Vec<f32>>,
     #[schemars(with = "Option<BTreeMap<String, Vec<f32>>>")]
     vectors: Option<Members<Vec<f32>>>,
+    #[schemars(with = "Option<BTreeMap<String, SparseRequest>>")]
+    sparse: Option<Members<Object<SparseRequest>>>,
     #[serde(borrow)]
     #[schemars(with = "Option<schemas::Payload>")]
     payload: Option<&'a RawValue>,
@@ -94,51 +103,70 @@ pub struct WriteParameters {
 #[derive(Serialize, JsonSchema)]
 pub struct WriteReply {
     written: u64,
+    /// The points that `replace` deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deleted: Option<u64>,
     sequence: u64,
 }
 
 type WriteUpload = InCollection<Upload<WriteParameters>>;
 
-fn read_points(
-    collection: &Collection,
-    upload: Upload<WriteParameters>,
-) -> Result<(PointBatch, Option<WriteMode>)> {
+/// The points of a body, with its `mode` and `replace`.
+struct Given {
+    points: PointBatch,
+    mode: WriteMode,
+    replace: Option<Box<RawValue>>,
+}
+
+fn read_points(collection: &Collection, upload: Upload<WriteParameters>) -> Result<Given> {
     offload(upload.bytes(), || match upload {
         Upload::Json(body) => read_json_points(collection, &body),
         Upload::Npy(body, WriteParameters { first_id, field, mode }) => {
             let matrix = npy::parse(body)?;
             let ids = PointId::range(first_id, matrix.rows())?;
-            Ok((PointBatch::packed(ids, Vec::new(), field, matrix)?, mode))
+            let points = PointBatch::packed(ids, Vec::new(), field, matrix)?;
+            Ok(Given { points, mode: mode.unwrap_or_default(), replace: None })
         }
     })
 }
 
-fn read_json_points(collection: &Collection, body: &Bytes) -> Result<(PointBatch, Option<WriteMode>)> {
-    let WriteRequest { points, mode } = json::parse(body)?;
+fn read_json_points(collection: &Collection, body: &Bytes) -> Result<Given> {
+    let WriteRequest { points, mode, replace } = json::parse(body)?;
     let mut batch = BatchBuilder::new(collection.name(), collection.schema());
-    for Object(PointRequest { id, vector, vectors, payload }) in
+    for Object(PointRequest { id, vector, vectors, sparse, payload }) in
         points.checked("the number of points in the write")?
     {
         let default = vector.as_deref().map(|values| (DEFAULT_FIELD, values));
         let named = vectors.iter().flat_map(|named| &named.0).map(|(field, values)| (&**field, &**values));
-        batch.push(id, payload.map_or("", RawValue::get).as_bytes(), default.into_iter().chain(named))?;
+        batch.push(
+            id.clone(),
+            payload.map_or("", RawValue::get).as_bytes(),
+            default.into_iter().chain(named),
+        )?;
+        for (field, Object(vector)) in sparse.into_iter().flat_map(|sparse| sparse.0) {
+            batch.push_sparse(&field, vector.read(Item::Point(id.clone()))?)?;
+        }
     }
-    Ok((batch.finish(), mode))
+    Ok(Given { points: batch.finish(), mode: mode.unwrap_or_default(), replace })
 }
 
 async fn upsert(InCollection(collection, upload): WriteUpload) -> Result<Json<WriteReply>> {
-    let (batch, mode) = read_points(&collection, upload)?;
-    let Written { count, sequence } = collection.upsert(batch, mode.unwrap_or_default(), None).await?;
-    Ok(Json(WriteReply { written: count, sequence }))
+    let Given { points, mode, replace } = read_points(&collection, upload)?;
+    let (Written { count, sequence }, deleted) =
+        crate::upsert::upsert(&collection, points, mode, replace.as_deref().map(RawValue::get), None).await?;
+    Ok(Json(WriteReply { written: count, deleted, sequence }))
 }
 
 async fn update_vectors(InCollection(collection, upload): WriteUpload) -> Result<Json<WriteReply>> {
-    let (batch, mode) = read_points(&collection, upload)?;
-    if mode == Some(WriteMode::Insert) {
+    let Given { points, mode, replace } = read_points(&collection, upload)?;
+    if mode == WriteMode::Insert {
         return Err(ApiError::rule("mode", "cannot be `insert` here: this route changes points that exist"));
     }
-    let Written { count, sequence } = collection.update_vectors(batch, None).await?;
-    Ok(Json(WriteReply { written: count, sequence }))
+    if replace.is_some() {
+        return Err(ApiError::rule("replace", "goes with whole points, and this route writes only vectors"));
+    }
+    let Written { count, sequence } = collection.update_vectors(points, None).await?;
+    Ok(Json(WriteReply { written: count, deleted: None, sequence }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -146,7 +174,7 @@ async fn update_vectors(InCollection(collection, upload): WriteUpload) -> Result
 struct GetRequest {
     #[schemars(with = "schemas::Ids")]
     ids: Ids,
-    with_payload: Option<bool>,
+    with_payload: Option<WithPayload>,
     with_vector: Option<bool>,
 }
 
@@ -157,8 +185,10 @@ struct PointsReply<P> {
 
 async fn get(InCollection(collection, JsonBody(body)): InCollection) -> Result<Response> {
     let GetRequest { ids, with_payload, with_vector } = offload(body.len(), || json::parse(&body))?;
-    let detail = Detail { payload: with_payload.unwrap_or(true), vectors: with_vector.unwrap_or(true) };
-    let points = collection.get(ids, detail, None).await?;
+    let with_payload = with_payload.unwrap_or(WithPayload::All(true));
+    let detail = Detail { payload: with_payload.is_wanted(), vectors: with_vector.unwrap_or(true) };
+    let mut points = collection.get(ids, detail, None).await?;
+    with_payload.cut(&mut points);
     Ok(sized_reply(points.encoded_bytes(), &PointsReply { points: PointReply::all(&points, detail) }))
 }
 
@@ -269,7 +299,10 @@ struct ScrollRequest<'a> {
     filter: Option<&'a RawValue>,
     limit: Option<u64>,
     cursor: Option<String>,
-    with_payload: Option<bool>,
+    /// A payload key, whose numbers and datetimes give the order instead of the ids.
+    order_by: Option<String>,
+    descending: Option<bool>,
+    with_payload: Option<WithPayload>,
     with_vector: Option<bool>,
 }
 
@@ -281,17 +314,18 @@ struct ScrollReply<P> {
 }
 
 async fn scroll(InCollection(collection, JsonBody(body)): InCollection) -> Result<Response> {
-    let scroll = offload(body.len(), || -> Result<_> {
-        let ScrollRequest { filter, limit, cursor, with_payload, with_vector } = json::parse(&body)?;
-        Ok(Scroll {
-            filter: parse_filter(filter.map(RawValue::get))?,
-            limit: limit.unwrap_or(Scroll::default().limit),
-            cursor: cursor.map(|cursor| cursor.parse()).transpose()?,
-            detail: Detail { payload: with_payload.unwrap_or(true), vectors: with_vector.unwrap_or(false) },
+    let page = offload(body.len(), || -> Result<_> {
+        let request: ScrollRequest = json::parse(&body)?;
+        Ok(PageRequest {
+            filter: parse_filter(request.filter.map(RawValue::get))?,
+            limit: request.limit,
+            cursor: request.cursor,
+            order_by: order_by(request.order_by.as_deref(), request.descending.unwrap_or(false))?,
+            with_payload: request.with_payload.unwrap_or(WithPayload::All(true)),
+            with_vector: request.with_vector.unwrap_or(false),
         })
     })?;
-    let detail = scroll.detail;
-    let Page { points, cursor } = collection.scroll(scroll, None).await?;
-    let cursor = cursor.map(|cursor| cursor.to_string());
+    let detail = page.detail();
+    let (points, cursor) = page.read(&collection, None).await?;
     Ok(sized_reply(points.encoded_bytes(), &ScrollReply { points: PointReply::all(&points, detail), cursor }))
 }

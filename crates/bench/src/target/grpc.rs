@@ -190,7 +190,7 @@ pub fn upsert_request(collection: &str, points: Points) -> v1::UpsertRequest {
         first_id: Some(points.first_id),
         vectors: vec![v1::FieldVectors { matrix: Some(write_matrix(&points.vectors)), ..Default::default() }],
         payloads: points.payloads.into_iter().map(Into::into).collect(),
-        ids: None,
+        ..Default::default()
     };
     v1::UpsertRequest { collection: collection.to_owned(), packed: Some(packed), ..Default::default() }
 }
@@ -210,6 +210,7 @@ pub fn search_request(collection: &str, searches: Searches) -> v1::SearchBatchRe
         vectors: Some(write_matrix(&searches.queries)),
         options: searches.restrictions.is_empty().then(|| options(Restriction::default())),
         searches: searches.restrictions.into_iter().map(search).collect(),
+        ..Default::default()
     }
 }
 

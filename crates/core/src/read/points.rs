@@ -46,7 +46,8 @@ impl Points {
     pub fn encoded_bytes(&self) -> usize {
         let payloads = self.payloads.iter().take(INLINE_COST_MAX).map(|payload| payload.stored().len());
         let vectors = self.vectors.iter().map(|vectors| vectors.matrix.bytes().len());
-        40 * self.len() + payloads.sum::<usize>() + 3 * vectors.sum::<usize>()
+        let sparse = self.sparse.iter().map(SparseVectors::bytes);
+        40 * self.len() + payloads.sum::<usize>() + 3 * vectors.chain(sparse).sum::<usize>()
     }
 
     /// One point's vectors, by field name, each as a matrix of one row.

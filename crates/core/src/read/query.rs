@@ -123,6 +123,7 @@ impl Query {
 /// | A score equal to the threshold | Passes, and the reply says if more did | Fails, except after fusion |
 /// | `offset + k` above the limit | Is refused | Is refused only if that many points match |
 /// | A zero query under cosine | Is refused | Scores 0 against every point |
+/// | A weight in RRF | Multiplies a hit's share | Divides its place |
 /// | Versions of the hits | Come with their payloads | Always come |
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {

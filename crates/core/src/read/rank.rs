@@ -36,7 +36,7 @@ pub enum Rank {
         negative: Vec<Example>,
         strategy: Strategy,
     },
-    /// Sums `1 / (place / weight + k - 1)` over the prefetches, with places from 1.
+    /// Sums `1 / (place + k - 1)` over the prefetches, with places from 1. The dialect says how weights count.
     Rrf {
         k: u32,
         weights: Option<Vec<f32>>,

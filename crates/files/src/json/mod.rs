@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use self::scan::Scanner;
 pub use self::scan::{begins_json, without_non_finite};
 use crate::error::excerpt;
-use crate::layout::{Layout, NAMED_PREFIX};
+use crate::layout::{Layout, NAMED_PREFIX, SPARSE_PREFIX};
 use crate::reader::{Entry, Reader, Row};
 use crate::record::{PAYLOAD_COLUMN, Record, one_row};
 use crate::vector_text::parse_vector;
@@ -69,7 +69,11 @@ impl Parser {
 
     fn object(&mut self, mut members: Members) -> Result<Row, RowFault> {
         members.drop_empty_qdrant_members();
-        let has_named = members.flatten_named_vectors();
+        let has_named = members.flatten(NAMED_PREFIX, |json| json.starts_with('['));
+        let is_sparse = |json: &str| json.starts_with('{') && json.contains("\"indices\"");
+        if self.options.vector_column.is_none() && members.values.iter().any(|value| is_sparse(value.get())) {
+            members.flatten(SPARSE_PREFIX, is_sparse);
+        }
         let fits =
             |(layout, had_named): &(Layout, bool)| *had_named == has_named && layout.names == members.names;
         let last = match self.last.take().filter(fits) {
@@ -106,13 +110,16 @@ impl Members<'_> {
         }
     }
 
-    /// Makes a column of each member of a `vectors` object of lists. `false` if there is no such object.
-    fn flatten_named_vectors(&mut self) -> bool {
-        let Some(at) = self.names.iter().position(|name| name == "vectors") else { return false };
-        let is_list = |value: &&RawValue| value.get().starts_with('[') || value.get() == "null";
+    /// Makes a column of each member of the object that `prefix` names, if they are all vectors or null. `false` if
+    /// there is no such object.
+    fn flatten(&mut self, prefix: &str, is_vector: impl Fn(&str) -> bool) -> bool {
+        let Some(at) = self.names.iter().position(|name| name == prefix.trim_end_matches('.')) else {
+            return false;
+        };
+        let fits = |value: &&RawValue| is_vector(value.get()) || value.get() == "null";
         let named = serde_json::from_str::<Self>(self.values[at].get()).ok();
-        let Some(named) = named.filter(|named| named.values.iter().all(is_list)) else { return false };
-        self.names.splice(at..=at, named.names.iter().map(|field| format!("{NAMED_PREFIX}{field}")));
+        let Some(named) = named.filter(|named| named.values.iter().all(fits)) else { return false };
+        self.names.splice(at..=at, named.names.iter().map(|field| format!("{prefix}{field}")));
         self.values.splice(at..=at, named.values);
         true
     }

@@ -9,7 +9,7 @@ use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_f
 use prost_types::field_descriptor_proto::Type;
 use prost_types::{DescriptorProto, FileDescriptorSet};
 use truenear_core::RequestError;
-use truenear_core::limits::{GRPC_MESSAGES_MAX, GRPC_STRINGS_MAX};
+use truenear_core::limits::{GRPC_MESSAGES_MAX, GRPC_STRINGS_MAX, QUERIES_MAX};
 
 use crate::{ApiError, Result, decoding};
 
@@ -56,6 +56,7 @@ pub fn check_message(name: Option<&str>, bytes: &[u8]) -> Result<()> {
 #[derive(Default)]
 struct Counts {
     messages: usize,
+    searches: usize,
     strings: usize,
 }
 
@@ -77,6 +78,10 @@ impl Counts {
                 }
                 (Some(Some((_, inner))), Some(value)) => {
                     count(&mut self.messages, "the number of nested messages so far", GRPC_MESSAGES_MAX)?;
+                    // It is the one message that holds itself, and the largest in memory.
+                    if inner.as_deref() == Some("SearchRequest") {
+                        count(&mut self.searches, "the number of stages in the request", 4 * QUERIES_MAX)?;
+                    }
                     self.walk(inner.as_deref(), value, depth + 1)?;
                 }
                 (None, Some(value)) => {
@@ -113,13 +118,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_message_contains_itself() {
+    fn only_a_search_contains_itself() {
         fn depth(name: &str, above: usize) -> usize {
             assert!(above < 10, "{name} is recursive");
             let inner = MESSAGES[name].iter().filter_map(|(_, inner)| inner.as_deref());
+            let inner = inner.filter(|&inner| (name, inner) != ("SearchRequest", "SearchRequest"));
             inner.map(|inner| depth(inner, above + 1)).max().unwrap_or(above)
         }
-        assert_eq!(MESSAGES.keys().map(|name| depth(name, 1)).max(), Some(4));
+        assert_eq!(MESSAGES.keys().map(|name| depth(name, 1)).max(), Some(5));
     }
 
     #[test]

@@ -60,7 +60,7 @@ fn code_of(path: &Path) -> Code {
     let code = path.iter().find_map(|segment| match segment {
         Segment::Map { key } => match key.as_str() {
             "id" | "ids" | "exclude" => Some(Code::InvalidId),
-            "vector" | "vectors" => Some(Code::InvalidVector),
+            "vector" | "vectors" | "sparse" => Some(Code::InvalidVector),
             "payload" | "set" => Some(Code::InvalidPayload),
             "filter" => Some(Code::InvalidFilter),
             "fields" => Some(Code::InvalidRequest),

@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
-use truenear_core::Projection;
 use truenear_core::filter::Key;
 use truenear_core::limits::PROJECTED_KEYS_MAX;
+use truenear_core::{Points, Projection};
 
 use super::lists::Capped;
 use crate::{ApiError, Result, by_kind};
@@ -28,6 +28,13 @@ impl WithPayload {
     /// Whether payloads must be read at all.
     pub fn is_wanted(&self) -> bool {
         !matches!(self, Self::All(false))
+    }
+
+    /// Cuts the payloads of points that were read whole.
+    pub fn cut(&self, points: &mut Points) {
+        if let Self::Part(projection) = self {
+            projection.apply(&mut points.payloads);
+        }
     }
 
     pub fn projection(&self) -> Option<Projection> {

@@ -6,12 +6,12 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
-use truenear_api::grpc::{read_ids, read_matrix};
+use truenear_api::grpc::{read_ids, read_matrix, read_sparse_columns};
 use truenear_client::{Error, Method, Refusal, Rest, grpc, has_code, read_json, retry_while_busy};
 use truenear_core::limits::REPLY_BYTES_MAX;
 use truenear_core::{
     Code, Cursor, DEFAULT_FIELD, DenseField, FieldVectors, Metric, Payload, PointId, Points, Quoted, Schema,
-    Storage,
+    SparseField, Storage,
 };
 use truenear_files::write::IdKind;
 use truenear_proto::v1 as pb;
@@ -31,9 +31,7 @@ pub struct Remote {
 }
 
 pub struct Description {
-    /// Its dense fields.
     pub schema: Schema,
-    pub sparse_fields: Vec<String>,
     pub count: u64,
 }
 
@@ -45,7 +43,7 @@ struct Described {
     #[serde(default)]
     fields: BTreeMap<String, Field>,
     #[serde(default)]
-    sparse_fields: Vec<String>,
+    sparse: BTreeMap<String, SparseField>,
     count: u64,
     error: Option<Refusal>,
 }
@@ -87,19 +85,14 @@ impl Remote {
 
     /// Reads or writes the collection's definition.
     async fn definition(&mut self, method: Method, body: String) -> Result<Description> {
-        let Described { name, default, fields, sparse_fields, count, error } =
-            self.send(method, &[], body).await?;
+        let Described { name, default, fields, sparse, count, error } = self.send(method, &[], body).await?;
         error.map_or(Ok(()), |refusal| Err(Error::from(refusal)))?;
         let fields = default.map(|field| (DEFAULT_FIELD.to_owned(), field)).into_iter().chain(fields);
         let dense = fields.map(|(name, Field { dimension, metric, storage })| {
             (name, DenseField { dimension, metric, storage })
         });
         self.name = name;
-        Ok(Description {
-            schema: Schema { dense: dense.collect(), ..Schema::default() },
-            sparse_fields,
-            count,
-        })
+        Ok(Description { schema: Schema { dense: dense.collect(), sparse, ..Schema::default() }, count })
     }
 
     pub async fn describe(&mut self) -> Result<Description> {
@@ -115,7 +108,9 @@ impl Remote {
     }
 
     pub async fn create(&mut self, schema: &Schema) -> Result<()> {
-        let created = self.definition(Method::PUT, json!({"fields": schema.dense}).to_string()).await;
+        let created = self
+            .definition(Method::PUT, json!({"fields": schema.dense, "sparse": schema.sparse}).to_string())
+            .await;
         created.map(drop).with_context(|| format!("cannot create {}", Quoted(&self.name)))
     }
 
@@ -148,8 +143,12 @@ impl Remote {
         let client = self.reading_client(request.limit > Some(1));
         let reply = retry_while_busy(|| async { client.clone().scroll(request.clone()).await }).await?;
         let pb::ScrollResponse { packed, cursor, .. } = reply.into_inner();
-        let pb::PackedPoints { ids, vectors, payloads, .. } = packed.unwrap_or_default();
-        Ok((read_points(ids, vectors, payloads)?, cursor))
+        let pb::PackedPoints { ids, vectors, sparse, payloads, .. } = packed.unwrap_or_default();
+        let mut points = read_points(ids, vectors, payloads)?;
+        if !sparse.is_empty() {
+            points.sparse = read_sparse_columns(sparse, &points.ids.iter().collect::<Vec<_>>())?;
+        }
+        Ok((points, cursor))
     }
 
     /// The first id from `id` on, in an order where integers come before texts.

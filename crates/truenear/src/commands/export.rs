@@ -31,7 +31,7 @@ pub struct Args {
     /// For .npy: the named field whose vectors it holds
     #[arg(long, value_name = "NAME")]
     field: Option<String>,
-    /// Leave out the collection's sparse vectors, which only a snapshot can hold
+    /// Leave out the collection's sparse vectors
     #[arg(long)]
     dense_only: bool,
     #[command(flatten)]
@@ -53,12 +53,8 @@ async fn export(args: &Args) -> Result<Option<String>> {
         "--field is for .npy; the other formats hold every field"
     );
     let mut remote = Remote::connect(&args.client, &args.collection).await?;
-    let found = remote.describe().await?;
-    ensure!(
-        found.sparse_fields.is_empty() || args.dense_only || output == Output::Npy,
-        "{} has sparse vectors, which only `truenear snapshot save` keeps; pass --dense-only to leave them out",
-        Quoted(collection)
-    );
+    let mut found = remote.describe().await?;
+    found.schema.sparse.retain(|_, _| !args.dense_only);
     if is_printed {
         let mut writer = JsonPoints::new(io::stdout(), &found.schema);
         copy(args, &remote, &found, output, |points| Ok(writer.write(points)?)).await?;
@@ -125,7 +121,7 @@ async fn copy(
     let (mut cursor, mut limit, mut read, mut written) = (String::new(), limit_max, 0, 0);
     let mut page = Some(fetch(&cursor, limit));
     while let Some(fetching) = page.take() {
-        let points = match fetching.await? {
+        let mut points = match fetching.await? {
             Err(error) if limit > 1 && has_code(&*error, Code::TooLarge) => {
                 limit = limit.div_ceil(4);
                 page = Some(fetch(&cursor, limit));
@@ -141,6 +137,7 @@ async fn copy(
             limit = limit_max.min(2 * limit);
         }
         page = (!cursor.is_empty()).then(|| fetch(&cursor, limit));
+        points.sparse.retain(|_| !args.dense_only);
         written += write(&points)? as u64;
         read += points.len() as u64;
         bar.set_position(read);

@@ -37,6 +37,9 @@ pub struct Args {
     /// For a new collection: f32 or f16 [default: f32]
     #[arg(long, value_parser = parse_word::<Storage>)]
     storage: Option<Storage>,
+    /// For a new collection: its sparse fields weigh terms by IDF, as BM25 needs
+    #[arg(long)]
+    idf: bool,
     /// The named field that takes the vectors
     #[arg(long, value_name = "NAME", default_value = DEFAULT_FIELD, hide_default_value = true)]
     field: String,
@@ -97,13 +100,12 @@ async fn import(args: Args, signals: &mut StopSignals) -> Result<String> {
         None if count_before == 0 => 0,
         None => until_stopped(signals, remote.free_id(count_before)).await?,
     };
-    let Args { metric, storage, skip_rows, read: ReadArgs { skip_bad, .. }, .. } = args;
+    let Args { metric, storage, idf, skip_rows, read: ReadArgs { skip_bad, .. }, .. } = args;
     // An empty collection has no vector to lose.
     let occupied = before.iter().filter(|found| found.count > 0);
-    let fields: Vec<_> =
-        occupied.flat_map(|found| found.schema.dense.keys().chain(&found.sparse_fields)).cloned().collect();
+    let fields: Vec<_> = occupied.flat_map(|found| found.schema.names()).map(str::to_owned).collect();
     let (exists, schema) = (before.is_some(), before.map(|found| found.schema));
-    let plan = Plan { schema, metric, storage, skip_bad, skip_rows, first_id, ..Plan::default() };
+    let plan = Plan { schema, metric, storage, idf, skip_bad, skip_rows, first_id, ..Plan::default() };
     let bar = progress_bar(input.total_bytes());
     let (collection, writes) = (remote.name.clone(), OrderedWrites::new(remote.grpc.clone()));
     let reader = BatchReader::start(input, plan, bar, move |batch| encode(&collection, &fields, batch));
@@ -144,6 +146,12 @@ fn check_flags(args: &Args, found: &Description) -> Result<()> {
     if args.field != DEFAULT_FIELD {
         found.field(&args.collection, &args.field)?;
     }
+    ensure!(
+        !args.idf || found.schema.sparse.values().all(|field| field.idf),
+        "{} exists as {}, which --idf cannot change; leave it out, or use another name",
+        Quoted(&args.collection),
+        describe_fields(&found.schema)
+    );
     // Without the field that would take a vector column, the files may hold any of the others.
     let is_any = !found.schema.dense.contains_key(&args.field);
     let mut fields = found.schema.dense.iter().filter(|(name, _)| is_any || **name == args.field);
@@ -165,7 +173,11 @@ fn describe_fields(schema: &Schema) -> String {
         let name = if name == DEFAULT_FIELD { String::new() } else { format!("{} ", Quoted(name)) };
         format!("{name}{}-d {} {}", field.dimension, word(field.metric), word(field.storage))
     });
-    if schema.dense.is_empty() { "no vectors".to_owned() } else { fields.collect::<Vec<_>>().join(", ") }
+    let sparse = schema.sparse.iter().map(|(name, field)| {
+        format!("{} sparse {} IDF", Quoted(name), if field.idf { "with" } else { "without" })
+    });
+    let fields: Vec<_> = fields.chain(sparse).collect();
+    if fields.is_empty() { "no vectors".to_owned() } else { fields.join(", ") }
 }
 
 fn encode(collection: &str, fields: &[String], Batch { points, is_numbered, end, .. }: Batch) -> Write {
@@ -185,8 +197,11 @@ fn encode(collection: &str, fields: &[String], Batch { points, is_numbered, end,
 }
 
 fn missing_fields(fields: &[String], points: &Points) -> MissingFields {
-    let owners =
-        |field: &String| points.vectors.iter().find(|it| it.field == *field).map_or(&[][..], |it| &it.points);
+    let owners = |field: &String| -> Vec<u32> {
+        let dense = points.vectors.iter().filter(|it| it.field == *field).flat_map(|it| &it.points);
+        let sparse = points.sparse.iter().filter(|it| it.field == *field).flat_map(|it| &it.vectors);
+        dense.chain(sparse.map(|(point, _)| point)).copied().collect()
+    };
     let partial: Vec<_> = fields
         .iter()
         .map(|field| (field, owners(field)))

@@ -8,13 +8,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::ProgressBar;
+use serde_json::Value;
 use tokio::task::JoinHandle;
 use truenear_api::grpc::write_matrix;
 use truenear_client::has_code;
 use truenear_core::limits::RANK_MAX;
 use truenear_core::{Code, DEFAULT_FIELD, DenseField, Hits, Ids, Outcome, Quoted, Schema, Storage};
 use truenear_files::write::{HitWriter, JsonHits, Output, ParquetHits, TextHits};
-use truenear_files::{BadRow, Batch, Input, Plan, ReadError, RowFault};
+use truenear_files::{BadRow, Batch, Input, Place, Plan, ReadError, RowFault};
 use truenear_proto::v1 as pb;
 
 use super::atomic_file::{AtomicFile, cannot_write};
@@ -31,7 +32,17 @@ pub struct Args {
     /// A collection or an alias
     collection: String,
     /// Each row is a query, in any format that `import` reads. `-` is standard input
-    query_file: PathBuf,
+    #[arg(required_unless_present = "text")]
+    query_file: Option<PathBuf>,
+    /// Rank by these words: alone, or fused with the ranking by each query's vector
+    #[arg(long, value_name = "WORDS")]
+    text: Option<String>,
+    /// Take each query's words from this column of the file
+    #[arg(long, value_name = "COLUMN", conflicts_with = "text")]
+    text_from: Option<String>,
+    /// The payload key whose text is searched
+    #[arg(long, value_name = "KEY", default_value = "text")]
+    text_key: String,
     /// Hits for each query
     #[arg(long, short, value_name = "N", default_value_t = 10)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(RANK_MAX)))]
@@ -98,14 +109,18 @@ async fn search(args: &Args) -> Result<Option<String>> {
     });
     let output = output.transpose()?;
     let identity = |path: &PathBuf| path.metadata().ok().map(|found| (found.dev(), found.ino()));
-    let replaces_queries =
-        args.out.as_ref().and_then(identity).is_some_and(|out| Some(out) == identity(&args.query_file));
+    let replaces_queries = args
+        .out
+        .as_ref()
+        .and_then(identity)
+        .is_some_and(|out| Some(out) == args.query_file.as_ref().and_then(identity));
     ensure!(!replaces_queries, "--out names the query file, which the hits would replace");
-    let mut input = Input::open(std::slice::from_ref(&args.query_file), args.read.options(DEFAULT_FIELD))?;
+    let mut input = Input::open(args.query_file.as_slice(), args.read.options(DEFAULT_FIELD))?;
     let mut remote = Remote::connect(&args.client, &args.collection).await?;
     let found = remote.describe().await?;
+    let field = args.query_file.as_ref().map(|_| found.field(&args.collection, &args.field)).transpose()?;
     // A query is not stored, so it need not fit the field's storage.
-    let field = DenseField { storage: Storage::F32, ..found.field(&args.collection, &args.field)? };
+    let field = field.map(|field| (args.field.clone(), DenseField { storage: Storage::F32, ..field }));
 
     let out = args.out.as_deref().map(AtomicFile::create).transpose()?;
     let with_payload = !args.no_payload;
@@ -120,7 +135,7 @@ async fn search(args: &Args) -> Result<Option<String>> {
         None => Box::new(TextHits::new(io::stdout(), with_payload)),
     };
     let plan = Plan {
-        schema: Some(Schema { dense: [(args.field.clone(), field)].into(), ..Schema::default() }),
+        schema: Some(Schema { dense: field.into_iter().collect(), ..Schema::default() }),
         query_field: Some(args.field.clone()),
         skip_bad: args.read.skip_bad,
         batch_rows_max: Some((BATCH_HITS_MAX / args.k as usize).min(BATCH_QUERIES_MAX)),
@@ -168,6 +183,13 @@ impl Search<'_> {
     /// Keeps one batch ahead, so that the device works while hits are written.
     async fn answer_all(&mut self) -> Result<()> {
         let mut waiting: Option<(Batch, InFlight)> = None;
+        if self.args.query_file.is_none() {
+            let mut words = Batch::default();
+            words.points.ids.push(0.into());
+            words.places.push(Place { file: "--text".into(), row: 1, line: None });
+            let in_flight = self.send(&words, 0..1);
+            waiting = Some((words, in_flight));
+        }
         loop {
             let next = self.reader.next().await.map(|next| {
                 next.map(|batch| {
@@ -198,14 +220,57 @@ impl Search<'_> {
             recall: *recall,
             ..Default::default()
         };
-        let request = pb::SearchBatchRequest {
-            collection: self.remote.name.clone(),
-            vectors: Some(write_matrix(&batch.points.vectors[0].matrix.slice(queries.clone()))),
-            options: Some(options),
-            ..Default::default()
+        let head = pb::SearchBatchRequest { collection: self.remote.name.clone(), ..Default::default() };
+        let request = if self.args.text.is_none() && self.args.text_from.is_none() {
+            let vectors = write_matrix(&batch.points.vectors[0].matrix.slice(queries.clone()));
+            Ok(pb::SearchBatchRequest { vectors: Some(vectors), options: Some(options), ..head })
+        } else {
+            let requests = queries.clone().map(|query| self.with_text(batch, query, &options));
+            requests.collect::<Result<_>>().map(|requests| pb::SearchBatchRequest { requests, ..head })
         };
         let (remote, can_split) = (self.remote.clone(), queries.len() > 1);
-        (queries, tokio::spawn(async move { remote.search(request, can_split).await }))
+        (queries, tokio::spawn(async move { remote.search(request?, can_split).await }))
+    }
+
+    /// The whole search for one query that has words.
+    fn with_text(
+        &self,
+        batch: &Batch,
+        query: usize,
+        options: &pb::SearchOptions,
+    ) -> Result<pb::SearchRequest> {
+        let text = match &self.args.text_from {
+            None => self.args.text.clone(),
+            Some(column) => {
+                let row = batch.points.payloads.get(query).map_or(&[][..], |payload| payload.json());
+                let text = match serde_json::from_slice::<Value>(row).unwrap_or_default().get(column) {
+                    Some(Value::String(text)) => text.clone(),
+                    Some(Value::Null) => String::new(),
+                    Some(other) => other.to_string(),
+                    None => bail!(
+                        "{}: there is no column {} for --text-from",
+                        batch.places[query],
+                        Quoted(column)
+                    ),
+                };
+                Some(text)
+            }
+        };
+        let pb::SearchOptions { k, filter, threshold, with_payload, field, probes, recall, .. } =
+            options.clone();
+        Ok(pb::SearchRequest {
+            vector: batch.points.vectors_of(query).next().map(|(_, row)| row.to_f32()).unwrap_or_default(),
+            text,
+            text_key: self.args.text_key.clone(),
+            with_payload: Some(with_payload),
+            k,
+            filter,
+            threshold,
+            field,
+            probes,
+            recall,
+            ..Default::default()
+        })
     }
 
     /// Asks again in halves for as long as the hits' payloads are too large for one reply.

@@ -73,7 +73,7 @@ async fn packed_hits(client: &mut Client, collection: &str, queries: &[f32]) -> 
         collection: collection.into(),
         vectors: Some(pb::Matrix::from_f32(DIMENSION as u32, queries)),
         options: Some(pb::SearchOptions { k: Some(K as u32), ..Default::default() }),
-        searches: Vec::new(),
+        ..Default::default()
     };
     let reply = client.search_batch(request).await.unwrap().into_inner();
     let mut hits = reply.ids.unwrap().ints.into_iter().zip(reply.scores);

@@ -125,7 +125,7 @@ async fn packed_and_spelt_points_are_the_same_points() {
     let packed = message!(PackedPoints { ids: ids.clone(), vectors: vectors, payloads: payloads });
     let written =
         client.upsert(message!(UpsertRequest { collection: "docs", packed: packed.clone() })).await.unwrap();
-    assert_eq!(written.into_inner(), pb::WriteResponse { written: 3, sequence: 1 });
+    assert_eq!(written.into_inner(), pb::WriteResponse { deleted: 0, written: 3, sequence: 1 });
     let expected = json!({"points": [
         {"id": u64::MAX, "vector": [1.0], "payload": {"n": 9_007_199_254_740_993_u64}},
         {"id": "1", "vector": [2.0], "vectors": {"t": [4.0, 5.0]}, "payload": {}},
@@ -290,7 +290,7 @@ async fn a_spelt_search_takes_every_option() {
     });
     assert_eq!(
         client.search(search.clone()).await.unwrap().into_inner(),
-        pb::SearchResponse { hits: vec![hit], truncated: true }
+        message!(SearchResponse { hits: [hit], truncated: true })
     );
     let refusal = client.search(pb::SearchRequest { field: "t".into(), ..search.clone() }).await;
     assert_refused(refusal, Code::InvalidArgument, "unknown_vector_field", "`t`");

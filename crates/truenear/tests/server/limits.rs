@@ -114,7 +114,7 @@ fn packed(queries: usize, options: pb::SearchOptions) -> pb::SearchBatchRequest 
         collection: "docs".into(),
         vectors,
         options: Some(options),
-        searches: Vec::new(),
+        ..Default::default()
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use hashbrown::HashMap;
-use truenear_core::{cost_of_ids, offload};
+use truenear_core::{Dialect, cost_of_ids, offload};
 use truenear_payload::TopK;
 use truenear_table::Hit;
 
@@ -30,7 +30,10 @@ impl Run {
     ) -> Vec<Hit> {
         self.fuse(node, inputs, |at, hits| {
             let weight = f64::from(weights.map_or(1.0, |weights| weights[at]));
-            let share = |place: usize| (place as f64 / weight + f64::from(k - 1)).recip();
+            let share = |place: usize| match self.dialect {
+                Dialect::Native => weight / (place as f64 + f64::from(k - 1)),
+                Dialect::Qdrant => (place as f64 / weight + f64::from(k - 1)).recip(),
+            };
             (1..=hits.len()).map(|place| if weight > 0.0 { share(place) } else { 0.0 }).collect()
         })
     }
