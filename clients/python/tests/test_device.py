@@ -117,6 +117,21 @@ def test_a_tenants_token_finds_only_its_own_points(server, client, plain):
             tenant.collection("numbered").device_session()
 
 
+def test_a_recall_is_checked_on_queries_that_stay_on_the_device(client, plain, name):
+    docs, queries = client.create_collection(name, DIMENSION, "dot"), random_rows(64, DIMENSION, seed=3)
+    docs.upsert(range(ROWS), VECTORS)
+    client.wait_for_job(docs.create_index(lists=32))
+    exact = docs.search(queries).ids
+    with docs.device_session(queries_max=64) as session:
+
+        def search():
+            return plain.get(session.search(plain.put(queries), recall=0.6).result().ids)
+
+        wait_for("checks", lambda: search() is not None and docs.info().cells[0].checked_queries >= 128)
+        assert np.mean([len(set(own) & set(true)) for own, true in zip(search(), exact, strict=True)]) >= 6
+    assert docs.info().cells[0].measured_recall >= 0.6
+
+
 def test_results_may_stay_in_the_buffer_until_the_next_search(client, arrays):
     docs = client.collection("scattered")
     with docs.device_session() as session:

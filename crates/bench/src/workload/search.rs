@@ -1,5 +1,7 @@
 //! Searches of a collection at rest.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -85,19 +87,21 @@ fn calibrate(session: &Session, judge: &Judge, accuracy: Accuracy) -> Result<Dur
 pub fn search(session: &Session, table: &mut Table) -> Result<()> {
     let Session { cases, data, .. } = session;
     let recalls = if cases.recall.is_empty() { &[1.0][..] } else { &cases.recall };
-    for &k in &cases.k {
-        // The evidence for one recall serves all.
-        let mut calibrated = None;
-        for &wanted in recalls {
-            let accuracy = Accuracy { probes: None, recall: (wanted < 1.0).then_some(wanted as f32) };
-            if accuracy.recall.is_some() && calibrated.is_none() {
-                let judge = Judge::new(session.loaded_searcher()?, cases, k)?;
-                calibrated = Some((calibrate(session, &judge, accuracy)?, judge));
-            }
-            let calibrated = calibrated.as_ref().filter(|_| accuracy.recall.is_some());
-            for (&clients, &batch) in
-                cases.clients.iter().flat_map(|clients| cases.batch.iter().map(move |it| (clients, it)))
+    // By k, since the evidence for one recall serves all.
+    let mut calibrations = HashMap::new();
+    for &wanted in recalls {
+        let accuracy = Accuracy { probes: None, recall: (wanted < 1.0).then_some(wanted as f32) };
+        for (&clients, &k) in
+            cases.clients.iter().flat_map(|clients| cases.k.iter().map(move |k| (clients, k)))
+        {
+            if let Entry::Vacant(unknown) = calibrations.entry(k)
+                && accuracy.recall.is_some()
             {
+                let judge = Judge::new(session.loaded_searcher()?, cases, k)?;
+                unknown.insert((calibrate(session, &judge, accuracy)?, judge));
+            }
+            let calibrated = calibrations.get(&k).filter(|_| accuracy.recall.is_some());
+            for &batch in &cases.batch {
                 let mut measured = Measured::new(session, Case::plain(batch, k), clients, accuracy.recall)?;
                 if let Some((_, judge)) = calibrated {
                     let found = judge.answers(batch, accuracy)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use truenear_core::limits::SETTINGS_BYTES_MAX;
 use truenear_core::{Query, RequestError, work};
 
-use crate::view::recall::DefaultRecall;
+use crate::view::recall::with_recall;
 use crate::{Collection, EngineError, Quota, Result};
 
 pub fn check(settings: &str) -> Result<(), RequestError> {
@@ -22,8 +22,7 @@ impl Collection {
     pub async fn set_recall(&self, recall: f32) -> Result<()> {
         Query::check_recall(recall)?;
         let unreadable = || EngineError::Internal("the collection's settings are not a JSON object");
-        self.update_settings(move |settings| DefaultRecall::written(settings, recall).ok_or_else(unreadable))
-            .await
+        self.update_settings(move |settings| with_recall(settings, recall).ok_or_else(unreadable)).await
     }
 
     /// Changes, durably, the limits that are given. At 0 the server's applies again.

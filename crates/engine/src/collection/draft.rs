@@ -33,7 +33,7 @@ pub struct Draft {
     pub tables: Vec<MultiDeviceTable>,
     /// No label below this one is free.
     pub first_free: Label,
-    /// The settings that the view's declared indexes were read from.
+    /// The settings that the view's declared indexes and recall were read from.
     pub settings: Arc<str>,
     payload_bytes: u64,
     /// The most points held since the last trim.
@@ -59,7 +59,7 @@ impl Draft {
             payloads,
             id_table_bytes: 0,
             scope: None,
-            recall: Default::default(),
+            recall: None,
             declared: Arc::default(),
         };
         Self { view, tables, first_free: 0, settings: Arc::default(), payload_bytes: 0, peak_count: 0 }

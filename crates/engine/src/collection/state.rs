@@ -147,7 +147,7 @@ impl State {
                 placement: view.placement(),
                 indexes: view.indexes(),
                 cells: self.cells(&view),
-                recall: view.recall.value,
+                recall: view.recall,
                 quota: self.quota(),
                 error: None,
             },

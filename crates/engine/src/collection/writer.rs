@@ -10,6 +10,7 @@ use super::State;
 use super::draft::Draft;
 use crate::ids::IdTable;
 use crate::view::declared::declared_in;
+use crate::view::recall::recall_in;
 
 pub struct Writer {
     pub draft: Draft,
@@ -45,9 +46,9 @@ impl Writer {
         if *settings != self.log.settings() {
             *settings = self.log.settings();
             view.declared = Arc::new(declared_in(settings));
+            view.recall = recall_in(settings);
         }
         view.payloads = self.log.payloads();
-        view.recall.follow(self.log.settings());
         view.fields
             .iter_mut()
             .zip(tables)

@@ -309,7 +309,7 @@ impl<'a> Planner<'a> {
             node.probes = self.view.scope.is_none().then(|| probes.try_into().unwrap_or(u32::MAX));
         }
         // A hit that is missed shifts every later page, so only the first may be approximate.
-        let recall = stage.recall.or(self.view.recall.value).filter(|_| self.view.scope.is_none());
+        let recall = stage.recall.or(self.view.recall).filter(|_| self.view.scope.is_none());
         node.recall = recall.filter(|&recall| recall < 1.0 && stage.probes.is_none() && stage.offset == 0);
         let (id, query, state) = (self.plan.nodes.len(), node.query, self.state);
         let lookup = stage

@@ -53,7 +53,8 @@ pub struct View {
     pub id_table_bytes: usize,
     /// Set in a tenant's copy of a view: the only points that its request may learn of.
     pub scope: Option<Arc<Predicate>>,
-    pub recall: recall::DefaultRecall,
+    /// That of the searches that give none, unless they are exact.
+    pub recall: Option<f32>,
     pub declared: Arc<Declared>,
 }
 

@@ -7,7 +7,7 @@ use truenear_device::linear::Factor;
 use truenear_device::{Centroids, DeviceError, Hit, Result};
 
 use super::assign::{Assigner, matrix};
-use super::sample::Sample;
+use super::sample::{Sample, squared_distance};
 use crate::multi_device::MultiDeviceView;
 use crate::search::Search;
 
@@ -60,10 +60,6 @@ impl Ranker {
 
 fn dot(a: &[f32], b: &[f32]) -> f64 {
     a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
-}
-
-fn squared_distance(a: &[f32], b: &[f32]) -> f64 {
-    a.iter().zip(b).map(|(&a, &b)| (f64::from(a) - f64::from(b)).powi(2)).sum()
 }
 
 /// Stored rows and their nearest neighbours.
@@ -145,7 +141,7 @@ pub(super) struct Fit {
     /// The mean squared distance from those, and from the mean of the rows.
     pub residual: f64,
     spread: f64,
-    /// About the greatest distance in a cell.
+    /// About the greatest distance in a typical cell. A few wider cells cost only their share of the rows.
     radius: f64,
     cells: Vec<u32>,
 }
@@ -167,7 +163,7 @@ impl Fit {
         Ok(Self {
             residual: squares.iter().sum::<f64>() / count,
             spread: rows().map(|row| squared_distance(row, &mean)).sum::<f64>() / count,
-            radius: squares[squares.len() * 99 / 100].sqrt(),
+            radius: 1.05 * squares[squares.len() * 9 / 10].sqrt(),
             cells,
         })
     }

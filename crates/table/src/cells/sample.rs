@@ -94,3 +94,7 @@ pub(super) fn normalise(vector: &mut [f32]) {
     let factor = if norm > 0.0 { norm.recip() } else { 0.0 };
     vector.iter_mut().for_each(|value| *value = (f64::from(*value) * factor) as f32);
 }
+
+pub(super) fn squared_distance(a: &[f32], b: &[f32]) -> f64 {
+    a.iter().zip(b).map(|(&a, &b)| (f64::from(a) - f64::from(b)).powi(2)).sum()
+}

@@ -8,13 +8,19 @@ use truenear_core::Metric;
 use truenear_device::{Bags, Centroids, DeviceError, Result, require};
 
 use super::assign::Assigner;
-use super::sample::{Sample, normalise, spaced};
+use super::sample::{Sample, normalise, spaced, squared_distance};
 use crate::multi_device::MultiDeviceView;
 
 /// The last rounds split no cell, so that the halves of those that were split can converge.
 const UNSPLIT_ROUNDS: usize = 2;
 /// A cell with under one part in this many of the mean size is given up, and takes half of the largest cell instead.
 const SMALL_CELL_PARTS: usize = 8;
+/// A cluster that no centroid began in would stay in other clusters' cells. So each round looks at this many rows for
+/// strays, which lie this many times as far from their centroid as the median row, squared, and gives so many of them
+/// the smallest cells.
+const STRAY_SAMPLE_ROWS: usize = 2048;
+const STRAY_FACTOR: f64 = 2.0;
+const STRAYS_MAX: usize = 128;
 /// More members would hardly move a mean, and one warp sums them.
 const MEMBERS_MAX: usize = 2048;
 
@@ -50,9 +56,13 @@ pub(super) fn train_with<E: From<DeviceError>>(
         let assigner = Assigner::new(sample.means(&members)?);
         let previous = std::mem::replace(&mut members, vec![Vec::new(); cells]);
         let assigned = sample.assign(&assigner, |done| advance((round as f64 + done) / rounds as f64))?;
-        assigned.into_iter().enumerate().for_each(|(member, cell)| members[cell as usize].push(member));
+        assigned.iter().enumerate().for_each(|(member, &cell)| members[cell as usize].push(member));
         if round + UNSPLIT_ROUNDS < rounds {
             split_largest(&mut members, sample.rows.len() / cells / SMALL_CELL_PARTS);
+            let strays = sample.strays(&assigner.centroids, &assigned, round)?;
+            let mut by_size: Vec<_> = members.iter_mut().collect();
+            by_size.sort_by_key(|members| members.len());
+            by_size.into_iter().zip(strays).for_each(|(members, stray)| *members = vec![stray]);
         }
         members
             .iter_mut()
@@ -82,6 +92,29 @@ fn split_largest(members: &mut [Vec<usize>], small: usize) {
 }
 
 impl Sample<'_> {
+    /// Members that lie far from their centroid, and not much nearer to one another. Each round looks at other rows.
+    fn strays(&self, centroids: &Centroids, assigned: &[u32], round: usize) -> Result<Vec<usize>> {
+        let total = self.rows.len();
+        let looked: Vec<_> =
+            spaced(total.min(STRAY_SAMPLE_ROWS), total).map(|at| (at + round) % total).collect();
+        let rows = looked.iter().map(|&at| self.rows[at]).collect();
+        let vectors = Sample { field: self.field, tables: self.tables.clone(), rows }.vectors()?;
+        let measure = |(at, vector)| (squared_distance(vector, centroids.row(assigned[at])), at, vector);
+        let mut rows: Vec<_> =
+            looked.into_iter().zip(vectors.chunks(self.field.dimension as usize)).map(measure).collect();
+        rows.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let (edge, mut strays) = (STRAY_FACTOR * rows[rows.len() / 2].0, Vec::<(usize, &[f32])>::new());
+        for &(own, at, vector) in rows.iter().take_while(|row| row.0 > edge) {
+            if strays.len() == STRAYS_MAX.min(centroids.count() as usize / 8) {
+                break;
+            }
+            if strays.iter().all(|(_, other)| squared_distance(vector, other) > 0.8 * own) {
+                strays.push((at, vector));
+            }
+        }
+        Ok(strays.into_iter().map(|(at, _)| at).collect())
+    }
+
     /// Each table sums its own share of each mean.
     fn means(&self, members: &[Vec<usize>]) -> Result<Arc<Centroids>> {
         let mut sums: Vec<f32> = Vec::new();

@@ -73,7 +73,7 @@ fn evenly_spread_rows_get_no_cells(setup: &Setup) {
 }
 
 fn clustered_rows_are_coded_on_their_cells_until_most_are_gone(setup: &Setup) {
-    let mut field = Field::around(setup, &random(&mut rng(3), 20, DIMENSION), 0.5, 1);
+    let mut field = Field::around(setup, &random(&mut rng(3), 150, DIMENSION), 0.5, 1);
     assert!(field.sealed(Urgency::Loading).partition().is_none());
     let view = field.sealed(Urgency::Paused);
     assert!(view.partition().unwrap().is_centred && view.pending_rows() == 0);

@@ -118,6 +118,11 @@ fn a_probed_cell_is_searched_exactly_and_no_other_is(setup: &Setup) {
 }
 
 fn training_finds_the_clusters(setup: &Setup) {
+    // With under two cells for each cluster, many clusters begin with none.
+    let frozen = Model::with(&setup.device, field(48, Metric::L2), &near_axes(7, 1400, 48, 48)).freeze();
+    let centroids = train::<DeviceError>(&whole(&frozen), 80, |_| Ok(())).unwrap();
+    assert!((0..48).all(|axis| centroids.rows().any(|centroid| centroid[axis] > 0.85)));
+
     for metric in SCANNED_METRICS {
         let frozen = Model::with(&setup.device, field(12, metric), &near_axes(3, 600, 6, 12)).freeze();
         let run = || train::<DeviceError>(&whole(&frozen), 18, |_| Ok(())).unwrap();

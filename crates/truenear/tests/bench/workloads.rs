@@ -58,7 +58,7 @@ fn ivf_reaches_each_recall_with_more_probes_for_the_higher() {
 #[test]
 fn search_seals_and_calibrates_before_it_times_a_recall() {
     let found =
-        report("search --rows=33000 --dimension=1024 --storage=f16 --clusters=300 --batch=8 --recall=1,0.8");
+        report("search --rows=33000 --dimension=1024 --storage=f16 --clusters=40 --batch=8 --recall=1,0.8");
     assert_eq!(
         (column(&found, "search", "wanted"), column(&found, "search", "cells")),
         (vec![1.0, 0.8], vec![256.0; 2])
