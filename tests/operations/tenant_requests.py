@@ -271,6 +271,10 @@ def qdrant_rest():
         {"query": {"fusion": how}, "prefetch": [dense, sparse | {"filter": WIDE}]} for how in ("rrf", "dbsf")
     ]
     queries += [{"query": {"sample": "random"}, "filter": {"must": [{"has_id": [1, 2, 3]}]}}]
+    text, everyone = {"query": {"text": "red b"}, "using": "colour"}, {"params": {"idf": {"corpus": {}}}}
+    queries += [text, text | everyone, sparse | everyone, sparse | {"params": {"idf": {"corpus": WIDE}}}]
+    queries += [{"query": {"fusion": "dbsf"}, "prefetch": [text, dense]}, text | {"prefetch": dense}]
+    queries += [dense | {"filter": {"must": [{"key": "colour", "match": {"text_any": "red b"}}]}}]
     for strategy in ["average_vector", "best_score", "sum_scores"]:
         examples = {"query": {"recommend": {"positive": [2], "negative": [4], "strategy": strategy}}}
         queries += [examples, examples | {"using": "words"}]

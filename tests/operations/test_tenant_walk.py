@@ -64,7 +64,9 @@ class World:
             self.admin.ok(
                 f"PUT /collections/{name}/points", {"points": others() * is_crowded + [*OWN, SHARED]}
             )
-        self.admin.ok("PUT /collections/docs/index", {"field_name": "colour", "field_schema": "keyword"})
+        by_tenant = {"type": "keyword", "is_tenant": True}
+        for key, schema in [("colour", "keyword"), ("n", "integer"), ("tenant", by_tenant)]:
+            self.admin.ok("PUT /collections/docs/index", {"field_name": key, "field_schema": schema})
         self.admin.ok("PUT /v1/aliases/current", {"collection": "docs"})
         finished(self.admin, self.admin.ok("PUT /v1/collections/docs/index", {"kind": "ivf", "lists": 4}))
         self.own_job = finished(self.tenant, self.tenant.ok("POST /v1/collections/docs/map", {}))["id"]
