@@ -24,8 +24,8 @@ use self::search::search_batch;
 use self::threads::Threads;
 
 const QUERIES_MAX: usize = 256;
-/// Bounds what a batch knows of each query's reach into each cell.
-const CENTRED_PAIRS_MAX: usize = 1 << 22;
+/// Bounds the memory of a batch's plan, in which each query may name each cell.
+const CELL_PAIRS_MAX: usize = 1 << 23;
 const HITS_MAX: usize = 1 << 18;
 /// Bounds the time that one batch keeps others waiting, to some tens of milliseconds.
 const THREAD_MULTIPLIES_MAX: usize = 1 << 32;
@@ -168,7 +168,7 @@ impl Backend for Cpu {
         // Queries that probe read different cells, so it takes more of them to share their codes.
         let queries_max = if size.is_probing { BATCH_QUERIES_MAX } else { QUERIES_MAX };
         size.queries <= queries_max
-            && (!size.is_centred || size.queries * size.cells as usize <= CENTRED_PAIRS_MAX)
+            && size.queries * size.cells as usize <= CELL_PAIRS_MAX
             && size.hits <= HITS_MAX
             && (size.queries <= 16 || multiplies <= THREAD_MULTIPLIES_MAX * self.threads.count())
     }

@@ -11,7 +11,7 @@ use truenear_device::{Centre, Centroids, Lease, Ledger, Purpose, Result, RowTag,
 use super::narrow::Narrow;
 use super::pages::Pages;
 use crate::codes::bound::Encoder;
-use crate::codes::kernel::{BLOCK_ROWS, BlockTerms, Kernel, Quad, Step};
+use crate::codes::kernel::{BLOCK_ROWS, BlockTerms, Kernel, Quad, Step, prefetch};
 use crate::threads::Threads;
 
 /// Encoding a component takes about as long as scanning this many.
@@ -89,6 +89,17 @@ impl Segment {
 
     pub(crate) fn stored(&self, row: usize) -> &[u8] {
         stored(&self.vectors, &self.field, row)
+    }
+
+    #[inline]
+    pub(crate) fn ordinal(&self, row: usize) -> u64 {
+        self.ordinals[row]
+    }
+
+    /// Asks for what rescoring a row reads.
+    pub(crate) fn prefetch(&self, row: usize) {
+        self.stored(row).iter().step_by(64).for_each(|byte| prefetch(byte));
+        prefetch(&self.ordinals[row]);
     }
 
     /// A row as f32, widened into `spare` if need be.

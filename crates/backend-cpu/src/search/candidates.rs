@@ -10,10 +10,12 @@ use truenear_device::Rows;
 use super::query::ScanQuery;
 use super::top_k::{Key, Scored};
 use crate::Cpu;
-use crate::codes::kernel::{Kernel, prefetch};
+use crate::codes::kernel::Kernel;
 
 /// Likely rows, beyond a few times k, that one thread collects for one query before it rescores the best.
 const LIKELY_MAX: usize = 88;
+/// A query's first few likely rows are nearly always rescored, so their vectors are asked for while the scan goes on.
+const PREFETCHED_MAX: usize = 3;
 /// Rows that one thread defers for one query before it rescores them.
 const DEFERRED_MAX: usize = 512;
 
@@ -54,6 +56,9 @@ impl<'a> Candidates<'a> {
         if is_likely {
             self.hopeful.extend(held.likely.is_empty().then_some(query));
             held.likely.push(key);
+            if held.likely.len() <= PREFETCHED_MAX {
+                self.scorer.prefetch(key);
+            }
             self.is_due |= held.likely.len() >= LIKELY_MAX + 4 * own.top.k;
         } else {
             held.deferred.push(key);
@@ -109,6 +114,11 @@ struct Scorer<'a> {
 }
 
 impl Scorer<'_> {
+    fn prefetch(&self, key: Key) {
+        let (segment, place) = self.rows.locate(key.row());
+        segment.prefetch(place);
+    }
+
     /// Empties one of the lists, and rescores those of its rows that can still matter.
     fn score_best_first(&mut self, query: &ScanQuery, held: &mut Held, list: fn(&mut Held) -> &mut Vec<Key>) {
         let is_wanted = |key: &Key| key.value() >= query.top.floor();
@@ -116,10 +126,7 @@ impl Scorer<'_> {
         keys.retain(is_wanted);
         keys.sort_unstable();
         while let Some(key) = keys.pop().filter(is_wanted) {
-            if let Some(next) = keys.last() {
-                let (segment, place) = self.rows.locate(next.row());
-                segment.stored(place).iter().step_by(64).for_each(|byte| prefetch(byte));
-            }
+            keys.last().inspect(|&&next| self.prefetch(next));
             self.score(query, held, key.row());
         }
         query.top.merge(&mut held.found);

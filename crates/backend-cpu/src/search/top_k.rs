@@ -82,8 +82,8 @@ impl TopK {
         ));
         // The ordinal may be that of a later cutoff than the score. That cutoff is stricter, so no wanted row is lost.
         let least = self.cutoff.0.load(Acquire);
-        if score > least || (score == least && segment.tag(place).ordinal < self.cutoff.1.load(Relaxed)) {
-            found.push(Scored { score: Reverse(score), ordinal: segment.tag(place).ordinal, row });
+        if score > least || (score == least && segment.ordinal(place) < self.cutoff.1.load(Relaxed)) {
+            found.push(Scored { score: Reverse(score), ordinal: segment.ordinal(place), row });
         }
         found.len() > 3 + self.k / 64
     }
