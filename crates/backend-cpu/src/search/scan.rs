@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use truenear_device::{Batch, PassCounts, Rows};
 
-use super::allowed::Exclusion;
+use super::allowed::PreparedMask;
 use super::query::{Centres, ScanQuery};
 use super::scanner::Scanner;
 use super::tasks::{Task, cut};
@@ -19,7 +19,7 @@ pub(super) struct Scan<'a> {
     pub rows: &'a Rows<'a, Cpu>,
     pub batch: &'a Batch<'a>,
     pub centres: &'a Centres,
-    pub excluded: Vec<Exclusion>,
+    pub masks: Vec<PreparedMask<'a>>,
     /// What first passes could not rule out.
     pub counts: Mutex<PassCounts>,
 }
@@ -33,8 +33,8 @@ pub(super) enum Codes {
 
 impl<'a> Scan<'a> {
     pub fn new(cpu: &'a Cpu, rows: &'a Rows<'a, Cpu>, batch: &'a Batch<'a>, centres: &'a Centres) -> Self {
-        let excluded = Exclusion::of_masks(&cpu.threads, batch);
-        Self { cpu, rows, batch, centres, excluded, counts: Mutex::default() }
+        let masks = PreparedMask::all(&cpu.threads, batch);
+        Self { cpu, rows, batch, centres, masks, counts: Mutex::default() }
     }
 
     /// Adds the best rows of the tasks to each query's top k.

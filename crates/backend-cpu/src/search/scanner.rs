@@ -67,7 +67,7 @@ impl<'a> Scanner<'a> {
             scan,
             queries,
             levels,
-            allowed: Allowed::new(scan.batch, &scan.excluded),
+            allowed: Allowed::new(&scan.masks),
             candidates: Candidates::new(scan.rows, scan.cpu.kernel, queries),
             thresholds: Vec::new(),
             readers: Vec::new(),
