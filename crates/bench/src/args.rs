@@ -42,6 +42,8 @@ pub enum Workload {
     Arrivals,
     /// Searches for 1,000 hits that exclude 5,000 ids, at a fixed --rate, beside upserts and compaction
     Recommender,
+    /// Word filters, BM25, hybrid searches, facets and ordered pages, at a tenth and at all of the rows
+    Text,
     /// Pooled lookups
     Pool,
     /// Searches under --device-memory, against searches with every row on the card
@@ -78,7 +80,7 @@ impl Workload {
 
     /// Whether it measures server processes of its own, whatever the other workloads drive.
     pub fn starts_servers(self) -> bool {
-        matches!(self, Self::Overload | Self::Restart | Self::Growth | Self::Collections)
+        matches!(self, Self::Text | Self::Overload | Self::Restart | Self::Growth | Self::Collections)
     }
 }
 
@@ -272,6 +274,9 @@ pub struct CaseArgs {
     /// Points in a bulk write [default: 8192, or fewer to stay within 16 MiB]
     #[arg(long, value_name = "POINTS", value_parser = up_to(IDS_MAX))]
     pub write_batch: Option<usize>,
+    /// A folder to leave the documents and queries in, for a peer (text)
+    #[arg(long, value_name = "DIR")]
+    pub export: Option<PathBuf>,
     /// Collections to create (collections)
     #[arg(long, default_value_t = 5000, value_parser = up_to(CALLS_MAX))]
     pub collections: usize,

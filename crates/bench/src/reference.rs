@@ -157,6 +157,18 @@ impl<'a> Reference<'a> {
         outcome.unwrap_or_else(|wrong| Verdict::of(Err(format!("query {query}: {wrong}"))))
     }
 
+    /// The nearest `k` of the first `rows` rows to a verified query, the nearest first.
+    pub fn best(&self, query: usize, rows: usize, k: usize) -> Vec<usize> {
+        let signed = |row: &usize| self.signed(self.scores[row * self.verified + query]);
+        let (mut best, order) = (Vec::from_iter(0..rows), |a: &usize, b: &usize| signed(b).total_cmp(&signed(a)));
+        if k < rows {
+            best.select_nth_unstable_by(k, order);
+            best.truncate(k);
+        }
+        best.sort_by(order);
+        best
+    }
+
     /// Turns a score into a number that is higher for a better row.
     fn signed(&self, score: f64) -> f64 {
         if self.data.field.metric.is_distance() { -score } else { score }

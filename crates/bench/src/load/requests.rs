@@ -56,9 +56,13 @@ struct Found {
 }
 
 impl Requests {
+    pub fn grpc(path: &'static str, bodies: Vec<Bytes>) -> Arc<Self> {
+        Arc::new(Self { route: Route::Grpc(path), bodies })
+    }
+
     pub fn upserts(collection: &str, writes: impl Iterator<Item = Points>) -> Arc<Self> {
         let bodies = writes.map(|points| upsert_request(collection, points).encode_to_vec().into()).collect();
-        Arc::new(Self { route: Route::Grpc("/truenear.v1.Truenear/Upsert"), bodies })
+        Self::grpc("/truenear.v1.Truenear/Upsert", bodies)
     }
 
     pub fn deletes(collection: &str, lists: impl Iterator<Item = v1::Ids>) -> Arc<Self> {

@@ -8,6 +8,7 @@ mod pool;
 mod recommender;
 mod search;
 mod served;
+mod text;
 mod tiers;
 mod write;
 
@@ -33,6 +34,7 @@ pub fn run(workload: Workload, session: &Session, table: &mut Table) -> Result<(
         Workload::Clients => served::clients(session, table),
         Workload::Arrivals => served::arrivals(session, table),
         Workload::Recommender => recommender::recommender(session, table),
+        Workload::Text => text::text(session, table),
         Workload::Pool => pool::pool(session, table),
         Workload::Tiers => tiers::tiers(session, table),
         Workload::Cache => tiers::cache(session, table),

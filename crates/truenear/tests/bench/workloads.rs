@@ -163,3 +163,9 @@ fn clusters_imply_clustered_data() {
         serde_json::json!(["clustered", 2, 0.05])
     );
 }
+
+#[test]
+fn text_cases_get_true_answers_at_both_sizes() {
+    let report = report("text --rows=400 --dimension=8 --write-batch=150");
+    assert_eq!(column(&report, "text", "rows"), [[40.0; 10], [400.0; 10]].concat());
+}
