@@ -160,7 +160,8 @@ impl<'a> Reference<'a> {
     /// The nearest `k` of the first `rows` rows to a verified query, the nearest first.
     pub fn best(&self, query: usize, rows: usize, k: usize) -> Vec<usize> {
         let signed = |row: &usize| self.signed(self.scores[row * self.verified + query]);
-        let (mut best, order) = (Vec::from_iter(0..rows), |a: &usize, b: &usize| signed(b).total_cmp(&signed(a)));
+        let (mut best, order) =
+            (Vec::from_iter(0..rows), |a: &usize, b: &usize| signed(b).total_cmp(&signed(a)));
         if k < rows {
             best.select_nth_unstable_by(k, order);
             best.truncate(k);

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use truenear_core::filter::{Json, Key};
-use truenear_core::{Label, PAGE_LEN, Paged, Payload, Sequence, work};
+use truenear_core::work::{self, Work};
+use truenear_core::{Label, PAGE_LEN, Paged, Payload, Sequence};
 
 use super::{FilterIndex, PayloadSource};
 use crate::IndexError;
@@ -33,7 +34,8 @@ impl<R: PayloadSource> FilterIndex<R> {
         self.cache.drop_versions_before(sequence);
     }
 
-    /// Brings the columns of values up to `rows`, which the writer is about to publish.
+    /// Brings the columns of values up to `rows`, which the writer is about to publish, whatever became of
+    /// the request that wrote.
     pub fn refresh(&self, rows: &R) {
         let (published, groups) = self.cache.announce(rows.sequence());
         for Group { version, columns } in groups {
@@ -42,7 +44,7 @@ impl<R: PayloadSource> FilterIndex<R> {
             let discard = |idle| columns.iter().for_each(|column| self.cache.discard(&column.spec, idle));
             if changed.len() == changes_max {
                 discard(BEHIND_IDLE_MAX);
-            } else if let Err(error) = self.update(rows, &columns, &changed) {
+            } else if let Err(error) = Work::default().enter(|| self.update(rows, &columns, &changed)) {
                 // The next filter that needs them reads the same payloads, and reports the fault.
                 tracing::warn!(%error, "dropped filter columns that could not be updated");
                 discard(Duration::ZERO);

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use truenear_core::filter::Key;
+use truenear_core::{cost_of_ids, offload};
 
 use super::build::Found;
 use super::{FilterIndex, PayloadSource};
@@ -45,7 +46,8 @@ impl<R: PayloadSource> FilterIndex<R> {
         self.cache.declare(specs.clone(), is_outdated);
         let spec_of = |column: &ColumnUse| declared.spec(column.kind, column.key.clone());
         specs.extend(used.iter().map(spec_of));
-        self.provide(rows, specs.into_iter().collect(), &mut Found::new(), None, proceed)?;
+        let cost = cost_of_ids(specs.len() * rows.slots().capacity());
+        offload(cost, || self.provide(rows, specs.into_iter().collect(), &mut Found::new(), None, proceed))?;
         for column in used {
             let then = Instant::now().checked_sub(column.idle).unwrap_or_else(Instant::now);
             self.cache.at(&spec_of(column), rows.sequence(), then);

@@ -16,9 +16,14 @@ pub use self::lists::{BLOCK_LEN, List, Lists};
 pub use self::search::{Scorer, Search};
 use crate::bits;
 
-/// A member's weight is its length and this. A place takes 16 bits, which bounds a segment's weight.
-pub const MEMBER_WEIGHT: usize = 64;
-const WEIGHT_MAX: usize = MEMBER_WEIGHT << 16;
+/// What a kind of index keeps in a segment beside its lists: their terms, and what their postings say.
+pub trait Contents {
+    /// The weight at which segments stop growing. It bounds the time that one merge takes from a write.
+    const WEIGHT_MAX: usize;
+    /// A member's weight is its length and this, so that a place fits in 16 bits.
+    const MEMBER_WEIGHT: usize = Self::WEIGHT_MAX >> 16;
+}
+
 /// Segments of like size are merged once there are this many, so a member is rewritten only a few times.
 const MERGE_LEN: usize = 8;
 
@@ -44,7 +49,6 @@ impl Members {
     }
 }
 
-/// `C` finds the lists by their terms, and holds what their postings say.
 pub struct Segment<C> {
     pub members: Members,
     /// The first label, if the others count up from it, as they do after a load.
@@ -54,11 +58,11 @@ pub struct Segment<C> {
     weight: usize,
 }
 
-impl<C> Segment<C> {
+impl<C: Contents> Segment<C> {
     pub fn new(members: Members, lists: Lists, contents: C) -> Self {
         assert!(members.len() <= 1 << 16, "a place takes 16 bits");
         let is_run = members.labels.windows(2).all(|pair| pair[0] + 1 == pair[1]);
-        let weight = members.lengths.iter().map(|&length| MEMBER_WEIGHT + length as usize).sum();
+        let weight = members.lengths.iter().map(|&length| C::MEMBER_WEIGHT + length as usize).sum();
         Self {
             first_label: members.labels.first().copied().filter(|_| is_run),
             members,
@@ -134,12 +138,12 @@ impl<C> Clone for Segments<C> {
     }
 }
 
-impl<C> Segments<C> {
+impl<C: Contents> Segments<C> {
     /// Its ordinals must be above all others.
     pub fn push(&mut self, segment: Segment<C>) {
         if segment.members.len() > 0 {
             self.documents += segment.members.lengths.iter().filter(|&&length| length > 0).count();
-            self.length += segment.weight - segment.members.len() * MEMBER_WEIGHT;
+            self.length += segment.weight - segment.members.len() * C::MEMBER_WEIGHT;
             self.parts.push(Part::of(segment));
         }
     }
@@ -153,19 +157,17 @@ impl<C> Segments<C> {
         let (dead, length) = (Arc::make_mut(&mut part.dead), members.lengths[place] as usize);
         dead.resize(members.len().div_ceil(32), 0);
         bits::set(dead, place);
-        part.dead_weight += MEMBER_WEIGHT + length;
+        part.dead_weight += C::MEMBER_WEIGHT + length;
         (self.documents, self.length) = (self.documents - usize::from(length > 0), self.length - length);
     }
 
-    /// Has `merge` make one segment of the live members of each run that is due. None outgrows `weight_max`, which
-    /// bounds the time that one merge takes from a write.
+    /// Has `merge` make one segment of the live members of each run that is due.
     pub fn compact<E>(
         &mut self,
-        weight_max: usize,
         merge: impl FnOnce(&[&[Part<C>]]) -> Result<Vec<Segment<C>>, E>,
     ) -> Result<(), E> {
         self.parts.retain(|part| part.live_weight() > 0);
-        let runs = plan_runs(self.parts.iter().map(Part::live_weight), weight_max.min(WEIGHT_MAX));
+        let runs = plan_runs(self.parts.iter().map(Part::live_weight), C::WEIGHT_MAX);
         let is_due = |run: &&std::ops::Range<usize>| run.len() > 1 || self.parts[run.start].is_stale();
         let due: Vec<_> = runs.iter().filter(is_due).collect();
         let merged = merge(&due.iter().map(|&run| &self.parts[run.clone()]).collect::<Vec<_>>())?;

@@ -11,10 +11,7 @@ use truenear_device::Hit;
 
 use self::segment::{Product, Values};
 use crate::IndexError;
-use crate::postings::{Corpus, MEMBER_WEIGHT, Part, Search, Segment, Segments};
-
-/// The weight at which segments stop growing.
-const SEGMENT_WEIGHT_MAX: usize = 1 << 21;
+use crate::postings::{Contents, Corpus, Part, Search, Segment, Segments};
 
 /// Of the memory budget, a term takes 8 bytes in its vector and up to 16 in the index, where a third may be dead.
 const TERM_BYTES: usize = 32;
@@ -107,10 +104,10 @@ impl SparseView {
         };
         let mut new = std::mem::take(&mut self.unindexed).into_iter().filter_map(current).peekable();
         while new.peek().is_some() {
-            let mut room = Some(SEGMENT_WEIGHT_MAX);
+            let mut room = Some(Values::WEIGHT_MAX);
             self.segments.push(Segment::of_vectors(std::iter::from_fn(|| {
                 new.next_if(|(.., vector)| {
-                    room = room.and_then(|room| room.checked_sub(MEMBER_WEIGHT + vector.len()));
+                    room = room.and_then(|room| room.checked_sub(Values::MEMBER_WEIGHT + vector.len()));
                     room.is_some()
                 })
             })));
@@ -120,9 +117,7 @@ impl SparseView {
             let members = all.flat_map(|it| it.ordinals.iter().copied().zip(it.labels.iter().copied()));
             Segment::of_vectors(members.filter_map(current))
         };
-        let Ok(()) = self
-            .segments
-            .compact::<Infallible>(SEGMENT_WEIGHT_MAX, |runs| Ok(runs.iter().map(merge).collect()));
+        let Ok(()) = self.segments.compact::<Infallible>(|runs| Ok(runs.iter().map(merge).collect()));
     }
 
     /// The terms of a query, weighted by their rarity in the corpus if the field asks for that. Blocks.

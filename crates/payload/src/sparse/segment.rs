@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use truenear_core::{Label, SparseVector};
 
-use crate::postings::{BLOCK_LEN, List, Lists, Members, Scorer, Segment};
+use crate::postings::{BLOCK_LEN, Contents, List, Lists, Members, Scorer, Segment};
 
 pub struct Values {
     /// The index of each list, ascending.
@@ -13,6 +13,10 @@ pub struct Values {
     values: Box<[f32]>,
     /// The lowest and the highest value in each block.
     extremes: Box<[(f32, f32)]>,
+}
+
+impl Contents for Values {
+    const WEIGHT_MAX: usize = 1 << 21;
 }
 
 impl Segment<Values> {

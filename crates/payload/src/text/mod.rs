@@ -14,9 +14,6 @@ pub(crate) use self::build::SegmentBuilder;
 use self::segment::Texts;
 use crate::postings::{Segment, Segments};
 
-/// The weight at which segments stop growing: about 16,000 texts of a kilobyte.
-const SEGMENT_WEIGHT_MAX: usize = 1 << 22;
-
 /// A clone shares the segments.
 #[derive(Clone)]
 pub(crate) struct TextColumn {
@@ -57,6 +54,6 @@ impl TextColumn {
             }
             self.segments.push(segment);
         }
-        self.segments.compact(SEGMENT_WEIGHT_MAX, |runs| work::map(runs, |run| Ok(build::merge(run))))
+        self.segments.compact(|runs| work::map(runs, |run| Ok(build::merge(run))))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use hashbrown::DefaultHashBuilder;
 
 use super::positions;
-use crate::postings::{BLOCK_LEN, List, Segment};
+use crate::postings::{BLOCK_LEN, Contents, List, Segment};
 
 /// A count from this on is kept aside.
 pub const LARGE_COUNT: u8 = u8::MAX;
@@ -49,6 +49,11 @@ pub struct Block {
     pub positions: u32,
 }
 
+impl Contents for Texts {
+    /// About 27,000 texts of a kilobyte.
+    const WEIGHT_MAX: usize = 1 << 23;
+}
+
 impl Texts {
     pub fn term(&self, at: usize) -> Option<HashedTerm<'_>> {
         let (&(hash, end), start) = (self.terms.get(at)?, at.checked_sub(1).map_or(0, |it| self.terms[it].1));
@@ -57,7 +62,13 @@ impl Texts {
 
     fn find(&self, wanted: HashedTerm) -> Option<usize> {
         let terms = &self.terms;
-        let (guess, mut reach) = (((u64::from(wanted.hash) * terms.len() as u64) >> 32) as usize, 64);
+        // Hashes are evenly spread, so each step lands about the square root of its last error away.
+        let last = terms.len().checked_sub(1)?;
+        let towards = |at: usize, from: u32| {
+            let distance = ((i64::from(wanted.hash) - i64::from(from)) * terms.len() as i64) >> 32;
+            at.saturating_add_signed(distance as isize).min(last)
+        };
+        let (guess, mut reach) = ((0..2).fold(towards(0, 0), |at, _| towards(at, terms[at].0)), 8);
         let is_before = |(hash, _): &(u32, u32)| *hash < wanted.hash;
         let first = loop {
             let (start, end) = (guess.saturating_sub(reach), terms.len().min(guess + reach));

@@ -119,9 +119,15 @@ impl Cases<'_, '_> {
     }
 
     fn facet(&self, case: Case, number: usize) -> Bytes {
-        let filter = || json!({"must": {"key": "time", "range": {"gte": self.start(case, number)}}}).to_string();
+        let filter =
+            || json!({"must": {"key": "time", "range": {"gte": self.start(case, number)}}}).to_string();
         let filter = if case == Case::Facet { String::new() } else { filter() };
-        encoded(v1::FacetRequest { collection: COLLECTION.into(), key: "tag".into(), filter, limit: Some(TAGS) })
+        encoded(v1::FacetRequest {
+            collection: COLLECTION.into(),
+            key: "tag".into(),
+            filter,
+            limit: Some(TAGS),
+        })
     }
 
     /// Qdrant's scroll can start at any depth, where a native one would need the cursor of the page before.
@@ -151,7 +157,8 @@ impl Cases<'_, '_> {
             Some(v1::point_id::Kind::Text(id)) => Ok((row_of(&id)?, score)),
             _ => bail!("a hit has no text id, and only those were written"),
         };
-        let hits: Vec<_> = v1::SearchResponse::decode(reply)?.hits.into_iter().map(hit).collect::<Result<_>>()?;
+        let hits: Vec<_> =
+            v1::SearchResponse::decode(reply)?.hits.into_iter().map(hit).collect::<Result<_>>()?;
         let (corpus, reference) = (self.corpus, self.session.reference());
         Ok(match case {
             Case::Bm25 => same(number, hits, corpus.best(&corpus.query(number), K)),
@@ -165,9 +172,14 @@ impl Cases<'_, '_> {
                 }
                 let mut scores: Vec<f32> = fused.values().map(|&score| score as f32).collect();
                 scores.sort_by(|a, b| b.total_cmp(a));
-                let due = |((row, _), score): (&(usize, f32), f32)| (fused.get(row).map(|&it| it as f32), score);
+                let due =
+                    |((row, _), score): (&(usize, f32), f32)| (fused.get(row).map(|&it| it as f32), score);
                 let given = hits.iter().map(|&(_, score)| (Some(score), score)).collect();
-                same(number, (hits.len(), given), (scores.len().min(K), Vec::from_iter(hits.iter().zip(scores).map(due))))
+                same(
+                    number,
+                    (hits.len(), given),
+                    (scores.len().min(K), Vec::from_iter(hits.iter().zip(scores).map(due))),
+                )
             }
             _ => {
                 let word = self.word(case, number);
@@ -176,8 +188,10 @@ impl Cases<'_, '_> {
                     .map(|row| word.is_none_or(|word| corpus.words(row).contains(&word)))
                     .collect();
                 let (present, passes) = (0..corpus.rows(), &|row: usize| passing[row]);
-                let expected = Expected { k: K, arriving_end: present.end, present, in_id_order: false, passes };
-                let hits: Vec<_> = hits.into_iter().map(|(row, score)| Hit { id: row as u64, score }).collect();
+                let expected =
+                    Expected { k: K, arriving_end: present.end, present, in_id_order: false, passes };
+                let hits: Vec<_> =
+                    hits.into_iter().map(|(row, score)| Hit { id: row as u64, score }).collect();
                 reference.check(number, &hits, &expected)
             }
         })
