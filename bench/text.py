@@ -38,7 +38,7 @@ def build(documents: Path, folder: Path) -> tantivy.Index:
 
 
 def latencies_ms(index: tantivy.Index, texts: list[str], seconds: float) -> list[float]:
-    """In this process, with the queries parsed beforehand and no count of the matches, so that it can prune."""
+    """With the queries parsed beforehand, and no count of the matches, so that it can prune."""
     searcher, queries = index.searcher(), [index.parse_query(text, ["text"]) for text in texts]
     for query in queries[:64]:
         searcher.search(query, K, count=False)

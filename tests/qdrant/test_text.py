@@ -7,11 +7,11 @@ import pytest
 import qdrant_edge as q
 from qdrant_client import models as m
 
-WORDS = [
-    *"the of and a is not Running runs ran foxes Fox quick quickly generously theory it's don't".split(),
-    *"Häuser haus über die und Straße café élèves les mangeait niño casas бежал дома и".split(),
-    *"getUserName user_id HTTPServer URLs 3.5 42 x86_64 C++ e-mail".split(),
-]
+WORDS = """
+the of and a is not Running runs ran foxes Fox quick quickly generously theory it's don't
+Häuser haus über die und Straße café élèves les mangeait niño casas бежал дома и
+getUserName user_id HTTPServer URLs 3.5 42 x86_64 C++ e-mail
+"""
 OPTIONS = [
     {},
     {"tokenizer": "whitespace"},
@@ -29,9 +29,9 @@ MODEL_OPTIONS = [
 ]
 
 
-def sentences(seed, count, longest, words=WORDS):
+def sentences(seed, count, longest):
     chance = random.Random(seed)
-    return [" ".join(chance.choices(words, k=chance.randint(1, longest))) for _ in range(count)]
+    return [" ".join(chance.choices(WORDS.split(), k=chance.randint(1, longest))) for _ in range(count)]
 
 
 def for_edge(options):
@@ -42,7 +42,9 @@ def for_edge(options):
         case str(language):
             given["stopwords"] = getattr(q.Language, language.title())
         case {"languages": languages, "custom": custom}:
-            given["stopwords"] = q.StopwordsSet({getattr(q.Language, it.title()) for it in languages}, set(custom))
+            given["stopwords"] = q.StopwordsSet(
+                {getattr(q.Language, it.title()) for it in languages}, set(custom)
+            )
     match given.get("stemmer"):
         case {"language": language}:
             given["stemmer"] = q.SnowballParams(getattr(q.SnowballLanguage, language.title()))
@@ -70,7 +72,9 @@ def scores(points):
 def test_documents_get_the_terms_and_weights_of_qdrant(embedding, name, options):
     model, texts = q.Bm25(q.Bm25Config(**for_edge(options))), sentences(1, 40, 25)
     embedding.create_collection(name, sparse_vectors_config={"words": m.SparseVectorParams()})
-    points = [m.PointStruct(id=id, vector={"words": document(text, options)}) for id, text in enumerate(texts)]
+    points = [
+        m.PointStruct(id=id, vector={"words": document(text, options)}) for id, text in enumerate(texts)
+    ]
     embedding.upsert(name, points)
     stored = []
     for point in embedding.scroll(name, limit=100, with_vectors=True)[0]:
@@ -105,13 +109,21 @@ def test_idf_is_counted_within_a_corpus(embedding, name):
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_a_text_index_filters_and_ranks_as_in_qdrant(client, name, tmp_path, options):
     texts = sentences(4, 80, 15)
-    shard = q.EdgeShard.create(str(tmp_path), q.EdgeConfig(q.EdgeVectorParams(1, q.Distance.Dot), wal_enabled=False))
+    shard = q.EdgeShard.create(
+        str(tmp_path), q.EdgeConfig(q.EdgeVectorParams(1, q.Distance.Dot), wal_enabled=False)
+    )
     theirs = q.TextIndexParams(**for_edge(options), phrase_matching=True, scoring=True)
     shard.update(q.UpdateOperation.create_field_index("t", theirs))
-    shard.update(q.UpdateOperation.upsert_points([q.Point(id, [1.0], {"t": it}) for id, it in enumerate(texts)]))
+    shard.update(
+        q.UpdateOperation.upsert_points([q.Point(id, [1.0], {"t": it}) for id, it in enumerate(texts)])
+    )
     client.create_collection(name, m.VectorParams(size=1, distance="Dot"))
-    client.create_payload_index(name, "t", m.TextIndexParams(type="text", **options, phrase_matching=True, scoring=True))
-    client.upsert(name, [m.PointStruct(id=id, vector=[1.0], payload={"t": it}) for id, it in enumerate(texts)])
+    client.create_payload_index(
+        name, "t", m.TextIndexParams(type="text", **options, phrase_matching=True, scoring=True)
+    )
+    client.upsert(
+        name, [m.PointStruct(id=id, vector=[1.0], payload={"t": it}) for id, it in enumerate(texts)]
+    )
 
     matches = [(m.MatchText, q.MatchText, "text"), (m.MatchTextAny, q.MatchTextAny, "text_any")]
     # In Qdrant each prefix has a position of its own, so a phrase of prefixes means something else there.
@@ -121,18 +133,26 @@ def test_a_text_index_filters_and_ranks_as_in_qdrant(client, name, tmp_path, opt
             ours = m.Filter(must=[m.FieldCondition(key="t", match=our_match(**{member: text}))])
             their_filter = q.Filter(must=[q.FieldCondition("t", match=their_match(text))])
             expected = shard.scroll(q.ScrollRequest(filter=their_filter, limit=100))[0]
-            assert [it.id for it in client.scroll(name, ours, 100)[0]] == [it.id for it in expected], (member, text)
+            assert [it.id for it in client.scroll(name, ours, 100)[0]] == [it.id for it in expected], (
+                member,
+                text,
+            )
         expected = shard.query(q.QueryRequest(query=q.TextQuery("t", text), limit=100))
         found = client.query_points(name, m.TextQuery(text=text), using="t", limit=100).points
         assert scores(found) == {point.id: point.score for point in expected}, text
 
 
 def test_the_index_that_dify_declares_finds_chinese_words_and_is_echoed(client, name):
-    index = m.TextIndexParams(type="text", tokenizer="multilingual", min_token_len=2, max_token_len=20, lowercase=True)
+    index = m.TextIndexParams(
+        type="text", tokenizer="multilingual", min_token_len=2, max_token_len=20, lowercase=True
+    )
     client.create_collection(name, m.VectorParams(size=1, distance="Dot"))
     client.create_payload_index(name, "page_content", index)
     texts = ["我喜欢向量数据库", "使用Python编程", "今日は天気がいい"]
-    client.upsert(name, [m.PointStruct(id=id, vector=[1.0], payload={"page_content": it}) for id, it in enumerate(texts)])
+    client.upsert(
+        name,
+        [m.PointStruct(id=id, vector=[1.0], payload={"page_content": it}) for id, it in enumerate(texts)],
+    )
     for id, word in enumerate(["数据库", "python", "天気"]):
         having = m.Filter(must=[m.FieldCondition(key="page_content", match=m.MatchText(text=word))])
         assert [point.id for point in client.scroll(name, having)[0]] == [id]

@@ -64,14 +64,16 @@ impl Analyzer {
         Ok(Self(Arc::new(steps)))
     }
 
-    /// Visits the terms of a string with their positions, which never fall, and returns the number of its words.
+    /// Visits the terms of a string with their positions, which never fall, and returns its length. As in Qdrant, that
+    /// counts its words, their prefixes and its joined identifiers.
     ///
     /// Two characters in a row of a script without spaces also make a term, at the position of the first. Such pairs
     /// are much rarer than characters, so they are quicker to look up and rank better.
     pub fn each_term(&self, text: &str, role: Role, mut visit: impl FnMut(&str, u32)) -> u32 {
-        let (mut words, mut previous) = (0_u32, String::new());
+        let (mut words, mut others, mut previous) = (0_u32, 0, String::new());
         self.each_word(text, role, |word, link| {
             if link == Link::Joined {
+                others += 1;
                 return visit(word, words.saturating_sub(1));
             }
             let is_character = self.is_character(word);
@@ -81,10 +83,14 @@ impl Analyzer {
             previous.clear();
             previous.push_str(if is_character { word } else { "" });
             visit(word, words);
-            self.0.each_part(word, role, |part| visit(part, words));
+            for prefix in self.0.prefixes(word, role) {
+                visit(prefix, words);
+                others += 1;
+            }
+            self.0.each_syllable_pair(word, |pair| visit(pair, words));
             words += 1;
         });
-        words
+        words + others
     }
 
     /// The distinct terms by which a query ranks.
@@ -99,9 +105,7 @@ impl Analyzer {
     /// Visits the words that are kept, in their final form.
     pub(crate) fn each_word(&self, text: &str, role: Role, mut visit: impl FnMut(&str, Link)) {
         split(self.0.options.tokenizer, self.0.is_literal, text, |word, link| {
-            if (link != Link::Joined || role == Role::Document)
-                && let Some(term) = self.0.refined(word, role)
-            {
+            if let Some(term) = self.0.refined(word, role) {
                 visit(&term, link);
             }
         });
@@ -169,15 +173,18 @@ impl Steps {
         (!term.is_empty()).then_some(term)
     }
 
-    /// Visits the further terms of a word: its prefixes, or the pairs of syllables in a Korean one. Those have
-    /// endings attached, so they rank by their pairs. No filter asks for such a pair.
-    fn each_part(&self, word: &str, role: Role, mut visit: impl FnMut(&str)) {
-        if self.options.tokenizer == Tokenizer::Prefix {
-            if role == Role::Document && !self.is_character(word) {
-                let shortest = self.options.min_token_len.unwrap_or(1).max(1) as usize;
-                word.char_indices().skip(shortest).for_each(|(end, _)| visit(&word[..end]));
-            }
-        } else if !self.is_literal && word.starts_with(|c| ('가'..='힣').contains(&c)) {
+    /// The shorter terms by which a stored word is found too.
+    fn prefixes<'a>(&self, word: &'a str, role: Role) -> impl Iterator<Item = &'a str> {
+        let has_some =
+            self.options.tokenizer == Tokenizer::Prefix && role == Role::Document && !self.is_character(word);
+        let (word, shortest) =
+            (if has_some { word } else { "" }, self.options.min_token_len.unwrap_or(1).max(1));
+        word.char_indices().skip(shortest as usize).map(|(end, _)| &word[..end])
+    }
+
+    /// Korean words have endings attached, so they also rank by their pairs of syllables. No filter asks for those.
+    fn each_syllable_pair(&self, word: &str, mut visit: impl FnMut(&str)) {
+        if !self.is_literal && word.starts_with(|c| ('가'..='힣').contains(&c)) {
             let syllables: Vec<&str> = word.split_inclusive(|_| true).collect();
             syllables.windows(2).for_each(|two| visit(&pair(two[0], two[1])));
         }

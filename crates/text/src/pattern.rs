@@ -26,6 +26,7 @@ impl Pattern {
     pub fn new(analyzer: &Analyzer, mode: TextMode, text: &str) -> Self {
         let mut runs: Vec<Vec<String>> = Vec::new();
         analyzer.each_word(text, Role::Query, |word, link| match runs.last_mut() {
+            _ if link == Link::Joined => {}
             Some(run) if link == Link::Touching || mode == TextMode::Phrase => run.push(word.to_owned()),
             _ => runs.push(vec![word.to_owned()]),
         });
