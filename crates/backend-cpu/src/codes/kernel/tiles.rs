@@ -202,13 +202,6 @@ impl Survivors {
             self.products.resize(room, Step::zeroed());
         }
     }
-
-    /// Unlike a vector's, it calls nothing that would make the kernel save its registers.
-    #[inline(always)]
-    fn push(&mut self, reader: Reader, products: Products) {
-        (self.readers[self.count], self.products[self.count]) = (reader, Step(products));
-        self.count += 1;
-    }
 }
 
 /// Multiplies a level by its readers, and tests the bounds while the products are still in registers.
@@ -255,16 +248,21 @@ impl Tiled for Testing<'_> {
                 multiply::<M, N, Q>(&mut sums, slice::from_ref(tail), undoings);
             }
             multiply::<M, N, Q>(&mut sums, level.steps, quads);
+            let mut left = [0; Q];
             for_each_query!(at < Q, {
                 let (reader, products) = (readers[at], products::<M, N>(sums[at]));
-                let (code, threshold) =
-                    (tests.codes[reader.at as usize], tests.thresholds[reader.at as usize]);
-                let rows =
-                    M::reaching(&code.factors, &products, level.terms, threshold) & reader.rows & tests.rows;
-                if rows != 0 {
-                    self.kept.push(Reader { rows, ..reader }, products);
-                }
+                let (code, threshold) = (tests.codes[reader.at as usize], tests.thresholds[reader.at as usize]);
+                left[at] = M::reaching(&code.factors, &products, level.terms, threshold) & reader.rows & tests.rows;
             });
+            // Every reader is written and only survivors are counted, since a branch for each would often be mispredicted.
+            let Survivors { readers: kept, products: room, count } = self.kept;
+            let (kept, room, mut added) = (&mut kept[*count..][..Q], &mut room[*count..][..Q], 0);
+            for_each_query!(at < Q, {
+                kept[added] = Reader { rows: left[at], ..readers[at] };
+                room[added] = Step(products::<M, N>(sums[at]));
+                added += usize::from(left[at] != 0);
+            });
+            *count += added;
         }
     }
 }
