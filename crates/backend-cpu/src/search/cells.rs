@@ -1,6 +1,6 @@
 //! A search by cells. Each query reads its best cells first, its seeds, which give it a threshold close to the final one.
 
-use truenear_device::{Batch, CellSearch, Cells, Rows, Visits, best_cells};
+use truenear_device::{Batch, CellSearch, Cells, Visits, best_cells};
 
 use super::query::ScanQuery;
 use super::scan::{Codes, Scan};
@@ -87,17 +87,16 @@ impl<'a> CellPlan<'a> {
         best_cells(&scores, probes)
     }
 
-    pub fn search(
-        &self,
-        scan: &Scan,
-        rows: &Rows<Cpu>,
-        queries: &mut [ScanQuery],
-        mut rankings: Vec<Ranking>,
-    ) {
+    pub fn search(&self, scan: &Scan, queries: &mut [ScanQuery], mut rankings: Vec<Ranking>) {
         let (cells, all): (_, Vec<u32>) = (self.cells, (0..queries.len() as u32).collect());
-        // Where queries share the cells that they probe, seeds would have most cells read twice.
+        // Where queries share the cells that they probe, seeds have most cells read twice. Only a first pass or skipped
+        // cells make up for that.
         let visits: usize = rankings.iter().map(|ranking| ranking.cells.len()).sum();
-        if self.probes.is_some() && !cells.is_centred && visits > cells.count() as usize {
+        if self.probes.is_some()
+            && !cells.is_centred
+            && scan.batch.first_pass.is_none()
+            && visits > cells.count() as usize
+        {
             rankings.iter_mut().for_each(|ranking| ranking.seeds = 0);
         }
         let seeds = Visits::new(rankings.iter().map(|ranking| &ranking.cells[..ranking.seeds]));
@@ -109,7 +108,7 @@ impl<'a> CellPlan<'a> {
                     ranking.cells[..ranking.seeds].iter().flat_map(|&cell| cells.ranges_of(cell)).collect();
                 query.searched.sort_unstable_by_key(|rows| rows.start);
             }
-            return scan.run(queries, vec![Task::of_every_row(rows, &all)], Codes::Narrow);
+            return scan.run(queries, vec![Task::of_every_row(scan.rows, &all)], Codes::Narrow);
         }
         let work = if self.probes.is_some() { 0 } else { 16 * queries.len() * cells.count() as usize };
         let rest = self
@@ -123,7 +122,7 @@ impl<'a> CellPlan<'a> {
             queries: &all,
             centred_on: None,
         });
-        scan.run(queries, tasks, if seeds.is_empty() { Codes::Full } else { Codes::Narrow });
+        scan.run(queries, tasks, Codes::Narrow);
     }
 
     /// The cells that a query has yet to read after its seeds.

@@ -75,7 +75,7 @@ pub(crate) fn search_batch(
 
     let scan = Scan::new(cpu, rows, batch, &centres);
     if let Some(plan) = &plan {
-        plan.search(&scan, rows, &mut queries, rankings.into_iter().flatten().collect());
+        plan.search(&scan, &mut queries, rankings.into_iter().flatten().collect());
         for query in queries.iter().filter(|query| plan.leaves_cells(query)) {
             outcomes[query.index].route = Outcome::PROBED;
         }

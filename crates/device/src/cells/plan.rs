@@ -101,10 +101,6 @@ impl Visits {
         Self { cells, queries }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.cells.is_empty()
-    }
-
     /// Each cell that is read, with its queries in order.
     pub fn iter(&self) -> impl Iterator<Item = (u32, &[u32])> {
         self.cells

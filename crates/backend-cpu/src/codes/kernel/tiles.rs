@@ -251,8 +251,10 @@ impl Tiled for Testing<'_> {
             let mut left = [0; Q];
             for_each_query!(at < Q, {
                 let (reader, products) = (readers[at], products::<M, N>(sums[at]));
-                let (code, threshold) = (tests.codes[reader.at as usize], tests.thresholds[reader.at as usize]);
-                left[at] = M::reaching(&code.factors, &products, level.terms, threshold) & reader.rows & tests.rows;
+                let (code, threshold) =
+                    (tests.codes[reader.at as usize], tests.thresholds[reader.at as usize]);
+                left[at] =
+                    M::reaching(&code.factors, &products, level.terms, threshold) & reader.rows & tests.rows;
             });
             // Every reader is written and only survivors are counted, since a branch for each would often be mispredicted.
             let Survivors { readers: kept, products: room, count } = self.kept;
