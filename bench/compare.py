@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Compares Truenear with FAISS and PyTorch, on the same data in one run.
+"""Compares Truenear with FAISS, cuVS and PyTorch, on the same data in one run.
 
 search: exact top k, from queries in host memory to results in host memory, with recall against float64.
 pool:   pooled lookup against PyTorch's embedding_bag, kernel against kernel, on the same bags.
@@ -29,8 +29,9 @@ from peers import Job
 T = TypeVar("T")
 Row = dict[str, Any]
 
-SEARCH_PEERS = {"faiss": peers.search_faiss, "torch": peers.search_torch}
+SEARCH_PEERS = {"faiss": peers.search_faiss, "cuvs": peers.search_cuvs, "torch": peers.search_torch}
 HELD_OUT_MAX = 16_384
+QUERIES_MAX = 1 << 17
 
 
 @dataclass
@@ -93,15 +94,16 @@ def shape_of(args: argparse.Namespace) -> tuple[str, workload.Clusters]:
 
 def describe_data(args: argparse.Namespace) -> Row:
     kind, clusters = shape_of(args)
+    far: Row = {"queries": "far"} if args.far_queries else {}
     if kind == "clustered" and not args.vectors:
-        return {"data": "clustered", "clusters": clusters.count, "spread": clusters.spread}
-    return {"data": str(args.vectors or args.data)}
+        return {"data": "clustered", "clusters": clusters.count, "spread": clusters.spread} | far
+    return {"data": str(args.vectors or args.data)} | far
 
 
 def lay_out_data(args: argparse.Namespace, scratch: Path) -> tuple[Path, Path, int]:
     """The files of vectors and of queries, and how many rows of the first are stored."""
     kind, clusters = shape_of(args)
-    vectors_file, queries_file = args.vectors, args.queries or scratch / "queries.npy"
+    vectors_file, queries_file = args.vectors, scratch / "queries.npy"
     if vectors_file:
         vectors = workload.load(vectors_file)
         rows = args.rows or len(vectors) - (0 if args.queries else min(len(vectors) // 10, HELD_OUT_MAX))
@@ -114,8 +116,8 @@ def lay_out_data(args: argparse.Namespace, scratch: Path) -> tuple[Path, Path, i
         vectors = workload.generate(
             kind, rows + fresh, dimension, args.seed, vectors_file := scratch / "vectors.npy", clusters
         )
-    if not args.queries:
-        np.save(queries_file, vectors[rows:])
+    queries = workload.load(args.queries) if args.queries else vectors[rows:][:QUERIES_MAX]
+    np.save(queries_file, workload.far_from(queries, args.seed) if args.far_queries else queries)
     return vectors_file, queries_file, rows
 
 
@@ -210,6 +212,7 @@ def add_shared_arguments(
     add("--spread", type=float, help="a row's distance from its centre, over the centre's length (0.5)")
     add("--vectors", type=Path, help="a float32 .npy matrix to use in place of generated data")
     add("--queries", type=Path, help="a float32 .npy matrix; by default, rows that are not stored")
+    add("--far-queries", action="store_true", help="add noise as long as itself to each query")
     add("--rows", type=positive, help="rows to store (1,000,000 of generated data)")
     add("--dimension", type=positive, help="of generated data (768 for search, 128 for pool)")
     add("--metric", choices=["cosine", "dot", "l2"], default="cosine")

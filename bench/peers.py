@@ -1,9 +1,10 @@
-"""FAISS and PyTorch, measured the way that `truenear bench` measures Truenear.
+"""FAISS, cuVS and PyTorch, measured the way that `truenear bench` measures Truenear.
 
 Each measurement runs in a process of its own, so that it has the whole card and a crash harms no other.
 """
 
 import contextlib
+import functools
 import itertools
 import statistics
 import time
@@ -21,6 +22,7 @@ Search = Callable[[Floats], Ids]
 WARM_UP_CALLS = 3
 WARM_UP_SHARE = 0.05
 CALLS_MIN = 3
+UPLOAD_ROWS = 1 << 18
 # About a millisecond, which is ample for the host to queue what follows.
 HOLD_CYCLES = 2_000_000
 
@@ -81,7 +83,7 @@ def open_torch(job: Job) -> tuple[Any, str]:
 
 
 def prepared(vectors: Floats, metric: str) -> Floats:
-    """A copy in memory. Both peers lack cosine, so they get unit rows before the clock starts."""
+    """A copy in memory. Under cosine the peers get unit rows before the clock starts."""
     return np.asarray(vectors / lengths(vectors), np.float32) if metric == "cosine" else np.array(vectors)
 
 
@@ -121,12 +123,15 @@ def open_faiss(job: Job) -> Any:
     return faiss
 
 
+def faiss_metric(faiss: Any, job: Job) -> Any:
+    return faiss.METRIC_L2 if job.metric == "l2" else faiss.METRIC_INNER_PRODUCT
+
+
 def search_faiss(job: Job) -> Searched:
     faiss = open_faiss(job)
     vectors = table_of(job)
-    metric = faiss.METRIC_L2 if job.metric == "l2" else faiss.METRIC_INNER_PRODUCT
     if job.gpu is None:
-        index = faiss.IndexFlat(vectors.shape[1], metric)
+        index = faiss.IndexFlat(vectors.shape[1], faiss_metric(faiss, job))
     else:
         resources, config = faiss.StandardGpuResources(), faiss.GpuIndexFlatConfig()
         config.device = job.gpu
@@ -134,6 +139,63 @@ def search_faiss(job: Job) -> Searched:
         index = flat(resources, vectors.shape[1], config)
     index.add(vectors)
     return time_searches(job, faiss.__version__, lambda queries: index.search(queries, job.k)[1])
+
+
+class Cuvs:
+    """The rows on the card, and what makes cuVS quick: a memory pool, and a lasting handle and buffers."""
+
+    def __init__(self, job: Job, element: type[np.floating[Any]]) -> None:
+        if job.gpu is None:
+            raise Unavailable("it runs only on a card")
+        open_torch(job)  # cuVS uses the CUDA libraries that PyTorch loads.
+        try:
+            import cupy
+            import cuvs.common
+            import rmm
+        except ImportError as error:
+            raise Unavailable(str(error)) from error
+        self.cupy, self.k, self.version = cupy, job.k, cuvs.__version__
+        cupy.cuda.Device(job.gpu).use()
+        rmm.mr.set_current_device_resource(rmm.mr.PoolMemoryResource(rmm.mr.CudaMemoryResource(), 1 << 30))
+        self.stream = cupy.cuda.Stream(non_blocking=True).use()
+        self.resources = cuvs.common.Resources(stream=self.stream.ptr)
+        rows = load(job.vectors)[: job.rows]
+        self.table = cupy.empty(rows.shape, element)
+        for start in range(0, job.rows, UPLOAD_ROWS):
+            part = cupy.asarray(rows[start : start + UPLOAD_ROWS])
+            if job.metric == "cosine":
+                part /= cupy.maximum(cupy.linalg.norm(part, axis=1, keepdims=True), 1e-30)
+            self.table[start : start + UPLOAD_ROWS] = part
+        self.stream.synchronize()
+
+    def host_to_host(self, search: Callable[..., object], id_type: type[np.integer[Any]]) -> Search:
+        @functools.cache
+        def buffers(count: int) -> list[Any]:
+            queries = [
+                self.cupy.empty((count, self.table.shape[1]), kind) for kind in (np.float32, self.table.dtype)
+            ]
+            return [*queries, *(self.cupy.empty((count, self.k), kind) for kind in (id_type, np.float32))]
+
+        def run(queries: Floats) -> Ids:
+            given, converted, ids, scores = buffers(len(queries))
+            given.set(queries)
+            converted[...] = given
+            search(converted, self.k, ids, scores, resources=self.resources)
+            scores.get()
+            found: Ids = ids.get().astype(np.int64)
+            return found
+
+        return run
+
+
+def search_cuvs(job: Job) -> Searched:
+    cuvs = Cuvs(job, np.float32)
+    from cuvs.neighbors import brute_force
+
+    index = brute_force.build(cuvs.table, "sqeuclidean" if job.metric == "l2" else "inner_product")
+    return time_searches(
+        job, cuvs.version, cuvs.host_to_host(functools.partial(brute_force.search, index), np.int64)
+    )
 
 
 def time_searches(job: Job, version: str, search: Search) -> Searched:

@@ -41,7 +41,7 @@ def test_every_system_finds_the_true_neighbours_in_a_file(tmp_path, metric):
     found = report("--vectors", tmp_path / "vectors.npy", "--batch=1,5", f"--metric={metric}")
 
     peers = installed("faiss", "torch")
-    assert set(found["skipped"]) == {"faiss", "torch"} - set(peers)
+    assert set(found["skipped"]) == {"faiss", "cuvs", "torch"} - set(peers)
     assert (found["setup"]["rows"], found["setup"]["metric"]) == (450, metric)
     assert [row["batch"] for row in found["results"]] == [1, 5]
     for row in found["results"]:
@@ -74,22 +74,26 @@ def test_both_sides_pool_the_same_ids():
 
 @pytest.mark.needs_binary
 @pytest.mark.parametrize("metric", ["cosine", "l2"])
-def test_both_indexes_reach_each_recall(metric):
-    options = [
-        "--rows=3000",
-        "--dimension=8",
-        "--data=gaussian",
-        "--batch=64",
-        "--recall=0.6,1",
-        f"--metric={metric}",
-    ]
-    done = compare("--json", *options, script=SCRIPT.with_name("ivf.py"))
+def test_every_index_gets_the_least_effort_that_reaches_each_recall(metric):
+    options = ["--rows=3000", "--dimension=24", "--data=gaussian", "--batch=64", "--recall=0.6,0.995"]
+    done = compare("--json", *options, f"--metric={metric}", script=SCRIPT.with_name("approximate.py"))
     assert done.returncode == 0, done.stderr
-    low, high = json.loads(done.stdout)["results"]
-    assert (low["recall"] >= 0.6, high["recall"]) == (True, 1)
-    if installed("faiss"):
-        assert 0.6 <= low["faiss_recall"] < high["faiss_recall"] == 1
-        assert low["faiss_probes"] < high["faiss_probes"] < 64
+    found = json.loads(done.stdout)
+    low, high = found["results"]
+    assert (low["recall"] >= 0.6, high["recall"] >= 0.995) == (True, True)
+    assert found["skipped"]["cagra"] == "it runs only on a card"
+    if not installed("faiss"):
+        pytest.skip("faiss is not installed, so only Truenear was measured")
+    for peer in ["hnsw", "ivf"]:
+        assert 0.6 <= low[f"{peer}_recall"] < 0.995 <= high[f"{peer}_recall"]
+    assert low["ivf_recall"] < 0.7
+
+
+def test_far_queries_are_half_noise():
+    queries = 3 * workload.generate("gaussian", 200, 512, seed=1)
+    far = workload.far_from(queries, seed=1)
+    cosines = np.vecdot(far / workload.lengths(far), queries / 3)
+    assert cosines.mean() == pytest.approx(0.5**0.5, abs=0.01)
 
 
 def test_recall_counts_ties_but_not_misses_or_repeats():

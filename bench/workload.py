@@ -56,6 +56,12 @@ def generate(
     return vectors
 
 
+def far_from(queries: Floats, seed: int) -> Floats:
+    """Each query plus noise as long as itself, so that it has no close neighbour."""
+    noise = generate("gaussian", len(queries), queries.shape[1], seed + 1)
+    return np.asarray(queries + noise * lengths(queries), np.float32)
+
+
 def load(path: Path) -> Floats:
     vectors: Floats = np.load(path, mmap_mode="r")
     if vectors.ndim != 2 or vectors.dtype != np.float32 or not vectors.size:
