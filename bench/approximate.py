@@ -32,7 +32,7 @@ def compare(args: argparse.Namespace, scratch: Path) -> Comparison:
         for row in ours
         if row["wanted"] < 1
     ]
-    goal = indexes.Goal(args.recall, ours[0]["kth_scores"])
+    goal = indexes.Goal(args.recall, ours[-1]["kth_scores"])
     for name in args.peers:
         if theirs := comparison.run_peer(name, functools.partial(indexes.tune, name, goal), job):
             comparison.setup |= {name: theirs.version, f"{name}_build_s": theirs.build_s}

@@ -14,7 +14,7 @@ import os
 import shutil
 import sysconfig
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.pool import Pool
 from pathlib import Path
 from typing import Any
@@ -50,6 +50,8 @@ def open_model(folder: Path) -> Any:
     import torch
     import transformers
 
+    # cuDNN would plan anew for each shape of batch, and every batch has its own.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     model = transformers.AutoModel.from_config(transformers.AutoConfig.from_pretrained(folder))
     arrays = np.load(folder / "weights.npz")
     model.load_state_dict(
@@ -113,7 +115,7 @@ def embed_steps(folder: Path, root: Path, rows: int) -> Iterator[Any]:
 
 def embed(folder: Path, out: Path, rows: int, root: Path) -> None:
     with out.open("wb") as file, ThreadPoolExecutor(1) as writer:
-        writes = []
+        writes: list[Future[int]] = []
         for step in embed_steps(folder, root, rows):
             if not writes:
                 header = {"descr": "<f4", "fortran_order": False, "shape": (rows, step.shape[1])}

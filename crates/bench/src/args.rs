@@ -48,6 +48,8 @@ pub enum Workload {
     Pool,
     /// Searches under --device-memory, against searches with every row on the card
     Tiers,
+    /// Searches with no engine or disk, for more rows than the host holds twice; see --blends
+    Scale,
     /// Pooled lookups of Zipf-distributed rows in host memory, with the row cache and without
     Cache,
     /// Durable bulk writes, against the disk's synced write rate
@@ -114,7 +116,7 @@ impl Args {
             ensure!(!self.workloads[..at].contains(&workload), "`{name}` is named twice");
             let elsewhere = workload.starts_servers() && self.target.grpc.is_some();
             ensure!(!elsewhere, "`{name}` starts servers of its own, so it cannot run with --grpc");
-            let is_local = matches!(workload, Workload::Tiers | Workload::Cache);
+            let is_local = matches!(workload, Workload::Tiers | Workload::Scale | Workload::Cache);
             let is_served = self.target.serve || self.target.grpc.is_some();
             ensure!(
                 !(is_local && is_served),
@@ -191,6 +193,9 @@ pub struct DataArgs {
     /// Rows to store [default: 1000000, or a file's rows less those kept as queries]
     #[arg(long, value_parser = up_to(ROWS_MAX))]
     pub rows: Option<usize>,
+    /// Store this many rows in their place, each one of them plus half of another, and made only when it is needed
+    #[arg(long, value_name = "ROWS", value_parser = up_to(ROWS_MAX))]
+    pub blends: Option<usize>,
     /// Components in a generated vector
     #[arg(long, default_value_t = 768, value_parser = up_to(DIMENSION_MAX as usize))]
     pub dimension: usize,

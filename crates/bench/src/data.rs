@@ -9,6 +9,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use half::vec::HalfFloatVecExt;
 use rayon::prelude::*;
 use truenear_core::{DenseField, Matrix, Storage};
 
@@ -20,6 +23,7 @@ const GENERATED_ROWS: usize = 1_000_000;
 /// The most rows of a file that are kept as queries unless `--rows` says otherwise.
 const HELD_OUT_MAX: usize = 16_384;
 const NOISE_STREAM: u64 = 1 << 59;
+const BLEND_STREAM: u64 = 1 << 58;
 
 /// Point `id` has the vector and payload of row `id % rows`, so there are as many points as are needed.
 pub struct Dataset {
@@ -27,6 +31,8 @@ pub struct Dataset {
     pub attributes: Attributes,
     /// Aligned f32, each a value that the field's storage holds exactly.
     vectors: Matrix,
+    /// The number of rows, if each is a blend of two of `vectors`.
+    blends: Option<usize>,
     queries: Queries,
     /// Gives the direction of the noise that is added to each query, if any is.
     noise: Option<Generator>,
@@ -57,7 +63,8 @@ impl Dataset {
         }
         Ok(Self {
             field: DenseField { dimension, metric: args.metric, storage: args.storage },
-            attributes: Attributes::new(vectors.rows(), args.seed),
+            attributes: Attributes::new(args.blends.unwrap_or(vectors.rows()), args.seed),
+            blends: args.blends,
             vectors: rounded(vectors, args.storage),
             queries,
             noise: args
@@ -73,12 +80,13 @@ impl Dataset {
             attributes: Attributes::new(rows.len() / dimension, 0),
             vectors: matrix(dimension, rows.to_vec()),
             queries: Queries::Given(matrix(dimension, queries.to_vec())),
+            blends: None,
             noise: None,
         }
     }
 
     pub fn rows(&self) -> usize {
-        self.vectors.rows()
+        self.blends.unwrap_or(self.vectors.rows())
     }
 
     pub fn dimension(&self) -> usize {
@@ -89,17 +97,25 @@ impl Dataset {
         id % self.rows()
     }
 
-    pub fn vector(&self, id: usize) -> &[f32] {
-        row(&self.vectors, self.row_of(id))
+    pub fn vector(&self, id: usize) -> Cow<'_, [f32]> {
+        let (at, count) = (self.row_of(id), self.vectors.rows());
+        let own = row(&self.vectors, at % count);
+        if self.blends.is_none() {
+            return own.into();
+        }
+        let other = row(&self.vectors, split_mix(BLEND_STREAM, at as u64) as usize % count);
+        let mut blend: Vec<_> = own.iter().zip(other).map(|(own, other)| own + other / 2.0).collect();
+        round(&mut blend, self.field.storage);
+        blend.into()
     }
 
-    /// The vectors of these points, uncopied unless they pass the last row.
+    /// The vectors of these points, uncopied unless they are blends or pass the last row.
     pub fn vectors(&self, ids: Range<usize>) -> Matrix {
         let first = self.row_of(ids.start);
-        if first + ids.len() <= self.rows() {
+        if self.blends.is_none() && first + ids.len() <= self.rows() {
             return self.vectors.slice(first..first + ids.len());
         }
-        matrix(self.dimension(), ids.flat_map(|id| self.vector(id)).copied().collect())
+        matrix(self.dimension(), ids.map(|id| self.vector(id)).collect::<Vec<_>>().concat())
     }
 
     pub fn query(&self, number: usize) -> Cow<'_, [f32]> {
@@ -179,11 +195,16 @@ fn rounded(vectors: Matrix, storage: Storage) -> Matrix {
     let dimension = vectors.dimension() as usize;
     let mut values = vec![0.0; vectors.rows() * dimension];
     values.par_chunks_mut(dimension).enumerate().for_each(|(at, out)| {
-        out.iter_mut()
-            .zip(row(&vectors, at))
-            .for_each(|(out, &value)| *out = half::f16::from_f32(value).into());
+        out.copy_from_slice(row(&vectors, at));
+        round(out, storage);
     });
     matrix(dimension, values)
+}
+
+fn round(values: &mut [f32], storage: Storage) {
+    if storage == Storage::F16 {
+        Vec::<f16>::from_f32_slice(values).convert_to_f32_slice(values);
+    }
 }
 
 #[cfg(test)]

@@ -133,7 +133,7 @@ impl<'a> Reference<'a> {
         let queries: Vec<_> = (0..verified).map(|query| Wide::new(&data.query(query))).collect();
         let mut scores = vec![0.0; data.rows() * verified];
         let score_row = |(row, scores): (usize, &mut [f64])| {
-            let row = Wide::new(data.vector(row));
+            let row = Wide::new(&data.vector(row));
             scores
                 .iter_mut()
                 .zip(&queries)
@@ -196,7 +196,7 @@ impl<'a> Reference<'a> {
             if !seen.insert(id) {
                 return Err(Wrong::Repeated { id });
             }
-            let score = query.score(&Wide::new(self.data.vector(point)), self.data.field.metric);
+            let score = query.score(&Wide::new(&self.data.vector(point)), self.data.field.metric);
             let close = (f64::from(actual) - score).abs() <= self.tolerance(query, point, score);
             if close { Ok(score) } else { Err(Wrong::Score { id, actual, expected: score }) }
         };

@@ -55,7 +55,6 @@ pub fn ivf(session: &Session, table: &mut Table) -> Result<()> {
         timed(|| target.build_index(searcher.collection, cases.lists.map(|lists| lists as u32)))?;
     session.sealed(searcher.collection)?;
     let judge = Judge::new(searcher, cases, K)?;
-    let kth_scores: Vec<_> = judge.exact.iter().map(|hits| hits.last().map(|hit| hit.score)).collect();
 
     for &batch in &cases.batch {
         let (exact_ms, _) = time(&judge, cases, batch, Accuracy::default())?;
@@ -82,8 +81,7 @@ pub fn ivf(session: &Session, table: &mut Table) -> Result<()> {
                 .with("rescored", work.map(|work| work.rescored))
                 .with("lists", lists)
                 .with("build_s", build_time.as_secs_f64())
-                .with("device_mib", mebibytes(target.device()?.used_bytes))
-                .with("kth_scores", session.args.json.then(|| kth_scores.clone()));
+                .with("device_mib", mebibytes(target.device()?.used_bytes));
             table.push(row, judge.check(&found)?);
         }
     }

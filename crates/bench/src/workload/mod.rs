@@ -1,11 +1,13 @@
 //! The workloads. Each adds its cases to a table as it goes, so a failure loses none that came before.
 
+mod bare_table;
 mod ivf;
 mod judge;
 mod lifecycle;
 mod overload;
 mod pool;
 mod recommender;
+mod scale;
 mod search;
 mod served;
 mod text;
@@ -37,6 +39,7 @@ pub fn run(workload: Workload, session: &Session, table: &mut Table) -> Result<(
         Workload::Text => text::text(session, table),
         Workload::Pool => pool::pool(session, table),
         Workload::Tiers => tiers::tiers(session, table),
+        Workload::Scale => scale::scale(session, table),
         Workload::Cache => tiers::cache(session, table),
         Workload::Ingest => write::ingest(session, table),
         Workload::Writers => write::writers(session, table),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::judge::{Accuracy, Judge};
+use super::judge::{Accuracy, CALIBRATION_BATCH, CALIBRATION_CHECKS, CALIBRATION_TIME_MAX, Judge};
 use super::{CALLS, K, SUSTAINED_CALLS};
 use crate::reference::Verdict;
 use crate::report::{Row, Table, mebibytes};
@@ -18,10 +18,6 @@ use crate::timing::{Pace, Run};
 const FILTER_BATCH: usize = 64;
 const FEW_ROWS: f64 = 1000.0;
 const EXCLUDED_IDS: usize = 5000;
-/// Before a recall is timed, queries in batches of this size run until the server has checked so many, or for so long.
-const CALIBRATION_BATCH: usize = 64;
-const CALIBRATION_CHECKS: u64 = 1024;
-const CALIBRATION_TIME_MAX: Duration = Duration::from_secs(60);
 
 /// A case's calls, what the devices did for them, and the devices afterwards.
 struct Measured {
@@ -125,7 +121,11 @@ pub fn search(session: &Session, table: &mut Table) -> Result<()> {
                     .with("bandwidth_pct", measured.bandwidth_percent(data.rows() * data.dimension()))
                     .with("cells", cells.map(|cells| cells.count))
                     .with("coding", cells.map(|cells| if cells.is_centred { "centred" } else { "plain" }))
-                    .with("sealing_s", session.sealing_time.get().as_secs_f64());
+                    .with("sealing_s", session.sealing_time.get().as_secs_f64())
+                    .with(
+                        "kth_scores",
+                        calibrated.filter(|_| session.args.json).map(|(_, it)| it.kth_scores()),
+                    );
                 measured.push(row, table);
             }
         }

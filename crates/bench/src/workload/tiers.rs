@@ -1,6 +1,4 @@
 //! Rows that a card cannot hold, against rows that it can.
-//!
-//! These drive devices of their own with no engine, so nothing is written to disk and tens of gigabytes load in seconds.
 
 use std::sync::Arc;
 use std::thread;
@@ -10,12 +8,10 @@ use anyhow::{Context, Result, ensure};
 use rand::RngExt;
 use rand_distr::Zipf;
 use rayon::prelude::*;
-use truenear_core::{Label, Matrix, Paged, PoolMode, Predicate, Words};
-use truenear_table::{
-    Bags, CacheStats, Device, DeviceConfig, Devices, Found, MultiDeviceTable, MultiDeviceView, Query, RowKey,
-    Search, Tier, select,
-};
+use truenear_core::{Matrix, PoolMode, Predicate, Words};
+use truenear_table::{Bags, CacheStats, Device, DeviceConfig, Found, Query, RowKey, Search, Tier, select};
 
+use super::bare_table::{BareTable, hits_of};
 use super::{CALLS, K, pool};
 use crate::args::{Args, BagShape};
 use crate::data::Dataset;
@@ -26,7 +22,6 @@ use crate::session::Session;
 use crate::target::Lookup;
 use crate::timing::{Call, Pace, drive, timed, warm_up};
 
-const LOAD_BYTES: usize = 64 << 20;
 /// Rows that each filter passes.
 const PASSING: usize = 4000;
 /// The cache holds one row in this many.
@@ -38,13 +33,6 @@ const WARMING_BAGS: BagShape = BagShape { bags: 1024, length: 64 };
 const WARMING_STREAM: u64 = 1 << 60;
 const COUNTING_PAUSE: Duration = Duration::from_millis(2);
 
-/// All the rows, on a card of their own.
-struct Loaded {
-    device: Device,
-    view: MultiDeviceView,
-    seconds: f64,
-}
-
 fn open(session: &Session, config: DeviceConfig) -> Result<Device> {
     let device = select(&session.args.target.devices.choices, &config)?.devices[0].clone();
     ensure!(
@@ -55,40 +43,14 @@ fn open(session: &Session, config: DeviceConfig) -> Result<Device> {
     Ok(device)
 }
 
-impl Loaded {
-    fn new(data: &Dataset, device: Device) -> Result<Self> {
-        let (mut table, mut keys) =
-            (MultiDeviceTable::new(&Devices::from(device.clone()), data.field), Paged::default());
-        let (time, ()) = timed(|| -> Result<()> {
-            table.reserve_tightly(data.rows())?;
-            let step = (LOAD_BYTES / data.field.row_bytes()).max(1);
-            for ids in (0..data.rows()).step_by(step).map(|first| first..data.rows().min(first + step)) {
-                let labels: Vec<_> = ids.clone().map(|id| id as Label).collect();
-                let first =
-                    table.append(&data.vectors(ids.clone()).to_storage(data.field.storage), &labels)?;
-                ids.zip(first.0..).for_each(|(id, key)| keys.set(id, RowKey(key)));
-            }
-            Ok(())
-        })?;
-        let view = table.view(&keys);
-        // A field that is in use is placed as a server would keep it.
-        view.search(Search::nearest(data.queries(0..1), 1))?.wait()?;
-        while device.balance_step()? {}
-        Ok(Self { device, view, seconds: time.as_secs_f64() })
-    }
-
+impl BareTable {
     /// Loads onto each device at once.
     fn on_each(data: &Dataset, devices: Vec<Device>) -> Result<Vec<Self>> {
         thread::scope(|scope| {
             let loads: Vec<_> =
-                devices.into_iter().map(|device| scope.spawn(|| Self::new(data, device))).collect();
+                devices.into_iter().map(|device| scope.spawn(|| Self::load(data, device))).collect();
             loads.into_iter().map(|load| load.join().expect("a load panicked")).collect()
         })
-    }
-
-    fn share_pct(&self, tier: Tier) -> f64 {
-        let rows: u64 = self.view.placement().iter().filter(|it| it.tier == tier).map(|it| it.rows).sum();
-        100.0 * rows as f64 / f64::from(self.view.live_rows())
     }
 
     /// Waits until the cache has counted the reads so far, which it does in the background.
@@ -121,8 +83,10 @@ pub fn tiers(session: &Session, table: &mut Table) -> Result<()> {
     let (data, config) = (session.data, session.args.target.devices.config.clone());
     config.memory_bytes.context("give the budget to measure, with --device-memory")?;
     let tiered = open(session, config.clone())?;
-    let loaded =
-        Loaded::on_each(data, vec![open(session, DeviceConfig { memory_bytes: None, ..config })?, tiered])?;
+    let loaded = BareTable::on_each(
+        data,
+        vec![open(session, DeviceConfig { memory_bytes: None, ..config })?, tiered],
+    )?;
     ensure!(loaded[0].share_pct(Tier::Device) == 100.0, "the card cannot hold all the rows to compare with");
     let mut ranks = Words::default();
     (0..data.rows()).for_each(|row| ranks.set(row, data.attributes.rank(row)));
@@ -145,7 +109,7 @@ pub fn tiers(session: &Session, table: &mut Table) -> Result<()> {
 
 fn search(
     session: &Session,
-    loaded: &Loaded,
+    loaded: &BareTable,
     batch: usize,
     filtering: Filtering,
     ranks: &Words,
@@ -182,16 +146,19 @@ fn search(
     let run = drive((0..count).into_par_iter().map(call).collect(), Pace::new(1, cases.seconds), count)?;
 
     let reference = session.reference();
-    let answers: Vec<_> =
-        run.replies.iter().take(cases.check.div_ceil(batch)).flat_map(Found::iter).collect();
-    let check = |(query, hits): (usize, &Result<&[truenear_table::Hit], _>)| {
-        let Ok(hits) = hits else { return Verdict::of(Err(format!("query {query} was refused"))) };
-        let hits: Vec<_> = hits.iter().map(|hit| Hit { id: hit.label.into(), score: hit.score }).collect();
+    let answers = run
+        .replies
+        .iter()
+        .take(cases.check.div_ceil(batch))
+        .map(hits_of)
+        .collect::<Result<Vec<_>>>()?
+        .concat();
+    let check = |(query, hits): (usize, &Vec<Hit>)| {
         let (range, rows) = (range_of(query), data.rows());
         let passes = |id: usize| range.contains(&data.attributes.rank(id));
         let expected =
             Expected { k: K, present: 0..rows, arriving_end: rows, in_id_order: true, passes: &passes };
-        reference.check(query, &hits, &expected)
+        reference.check(query, hits, &expected)
     };
     let verdict = answers.par_iter().enumerate().map(check).reduce(Verdict::default, Verdict::and);
     let mean = |of: fn(&Found) -> f64| run.replies.iter().map(of).sum::<f64>() / run.calls() as f64;
@@ -202,7 +169,7 @@ fn search(
         .with("host_mib", loaded.device.host_memory().map(|host| mebibytes(host.used_bytes)))
         .with("split_pct", loaded.share_pct(Tier::Split))
         .with("host_pct", loaded.share_pct(Tier::Host))
-        .with("load_s", loaded.seconds)
+        .with("load_s", loaded.load_time.as_secs_f64())
         .with_calls(&run)
         .with("device_ms", mean(|found| 1e3 * found.work.device_time.as_secs_f64()))
         .with("rescored", mean(|found| found.work.rows_rescored as f64) / batch as f64)
@@ -222,7 +189,7 @@ pub fn cache(session: &Session, table: &mut Table) -> Result<()> {
         config.tuning.always_split = always_split;
         open(session, config)
     });
-    let loaded = Loaded::on_each(data, devices.collect::<Result<_>>()?)?;
+    let loaded = BareTable::on_each(data, devices.collect::<Result<_>>()?)?;
     for call in 0..WARMING_CALLS_MAX {
         let CacheStats { hits, misses, .. } = loaded[1].device.tiers().cache;
         if hits + misses >= WARMING_READS * cached_rows {
@@ -270,7 +237,7 @@ fn zipf_lookup(args: &Args, data: &Dataset, shape: BagShape, call: u64) -> Resul
     Ok(Lookup { shape, mode: args.cases.pool_mode, ids })
 }
 
-fn pool_call(loaded: &Loaded, Lookup { shape, mode, ids }: &Lookup) -> Result<Call<Matrix>> {
+fn pool_call(loaded: &BareTable, Lookup { shape, mode, ids }: &Lookup) -> Result<Call<Matrix>> {
     // Keys count from 1, in the order of loading.
     let rows = ids.iter().map(|&id| loaded.view.row(RowKey(id + 1))).collect::<Option<_>>();
     let bags = Bags {

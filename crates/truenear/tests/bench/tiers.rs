@@ -21,3 +21,14 @@ fn tiers_and_cache_measure_rows_that_are_on_the_host_on_wgpu() {
     assert_eq!(column(&cache, "cache", "cached_pct")[0], 0.0);
     assert!(column(&cache, "cache", "cached_pct")[1] <= 10.0);
 }
+
+#[test]
+fn scale_stores_blends_and_checks_them_against_float64() {
+    let scale = report(
+        "scale --rows=50 --blends=700 --dimension=24 --storage=f16 --batch=1,8 --recall=1,0.9 --check=3",
+    );
+    assert_eq!(scale["setup"]["rows"], 700);
+    assert_eq!(column(&scale, "scale", "wanted"), [1.0, 1.0, 0.9, 0.9]);
+    assert_eq!(column(&scale, "scale", "checked"), [3.0; 4]);
+    assert_eq!(column(&scale, "scale", "recall"), [1.0; 4]);
+}
