@@ -60,6 +60,8 @@ pub enum Workload {
     Mixed,
     /// Searches that arrive at five times the rate that a server sustains, for --seconds
     Overload,
+    /// A light client's searches, alone and beside each of several kinds of costly request
+    Isolation,
     /// The time from starting a server to its first answer
     Restart,
     /// Time, disk and memory at a tenth, a half and all of the rows
@@ -82,7 +84,10 @@ impl Workload {
 
     /// Whether it measures server processes of its own, whatever the other workloads drive.
     pub fn starts_servers(self) -> bool {
-        matches!(self, Self::Text | Self::Overload | Self::Restart | Self::Growth | Self::Collections)
+        matches!(
+            self,
+            Self::Text | Self::Overload | Self::Isolation | Self::Restart | Self::Growth | Self::Collections
+        )
     }
 }
 

@@ -68,6 +68,16 @@ impl Rest {
         self.request(method, self.url.of_collection(collection, route)?, body.into()).await
     }
 
+    /// Sends a request to the path that has these segments.
+    pub async fn send_to(
+        &self,
+        method: Method,
+        path: impl IntoIterator<Item = &str>,
+        body: impl Into<Body>,
+    ) -> Result<Response> {
+        self.request(method, self.url.join(path), body.into()).await
+    }
+
     async fn request(&self, method: Method, url: Url, body: Body) -> Result<Response> {
         // A body in memory is JSON, and a streamed one is a file.
         let kind = if body.as_bytes().is_some() { "application/json" } else { "application/octet-stream" };

@@ -1,6 +1,7 @@
 //! The workloads. Each adds its cases to a table as it goes, so a failure loses none that came before.
 
 mod bare_table;
+mod isolation;
 mod ivf;
 mod judge;
 mod lifecycle;
@@ -45,6 +46,7 @@ pub fn run(workload: Workload, session: &Session, table: &mut Table) -> Result<(
         Workload::Writers => write::writers(session, table),
         Workload::Mixed => write::mixed(session, table),
         Workload::Overload => overload::overload(session, table),
+        Workload::Isolation => isolation::isolation(session, table),
         Workload::Restart => lifecycle::restart(session, table),
         Workload::Growth => lifecycle::growth(session, table),
         Workload::Collections => lifecycle::collections(session, table),

@@ -123,6 +123,13 @@ fn overload_meets_no_error_but_refusals_and_checks_answers_afterwards() {
 }
 
 #[test]
+fn isolation_times_a_light_client_beside_each_abuser() {
+    let report = report("isolation --rows=500 --dimension=16");
+    let ratios = column(&report, "isolation", "p99_ratio");
+    assert_eq!((ratios.len(), ratios[0]), (9, 1.0));
+}
+
+#[test]
 fn clients_get_true_answers_in_every_form_of_request() {
     let report = report(
         "clients --rows=300 --dimension=8 --protocol=grpc,rest --batch=1,2 --clients=1,3 --generators=2",
