@@ -1,0 +1,66 @@
+//! Bytes that are too many for a slot. They go up in parts, several at once, before anything names them.
+
+use bytes::Bytes;
+use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
+use serde::{Deserialize, Serialize};
+
+use crate::{BlobId, Condition, Env, Key, LogError, Result};
+
+/// Small enough that an import's batch goes up over several connections.
+const PART_BYTES: usize = 2 << 20;
+const PARTS_IN_FLIGHT_MAX: usize = 16;
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
+#[serde(deny_unknown_fields)]
+pub struct Blob {
+    #[prost(message, required, tag = 1)]
+    pub id: BlobId,
+    #[prost(uint64, tag = 2)]
+    pub bytes: u64,
+    /// One for each part.
+    #[prost(fixed32, repeated, tag = 3)]
+    checksums: Vec<u32>,
+}
+
+impl BlobId {
+    pub fn new(env: &impl Env, term: u64) -> Self {
+        Self { term, nonce: env.random() }
+    }
+}
+
+impl Blob {
+    pub async fn write(env: &impl Env, id: BlobId, bytes: Bytes) -> Result<Self> {
+        let part = |start| bytes.slice(start..bytes.len().min(start + PART_BYTES));
+        let parts: Vec<Bytes> = (0..bytes.len()).step_by(PART_BYTES).map(part).collect();
+        Self::write_parts(env, id, stream::iter(parts)).await
+    }
+
+    pub async fn write_parts(env: &impl Env, id: BlobId, parts: impl Stream<Item = Bytes>) -> Result<Self> {
+        let mut blob = Self { id, bytes: 0, checksums: Vec::new() };
+        let put = |part: Bytes| {
+            let key = Key::Data(id, blob.checksums.len() as u32);
+            blob.checksums.push(crc32fast::hash(&part));
+            blob.bytes += part.len() as u64;
+            env.put(key, part, Condition::Always)
+        };
+        parts.map(put).buffer_unordered(PARTS_IN_FLIGHT_MAX).try_collect::<Vec<bool>>().await?;
+        Ok(blob)
+    }
+
+    pub async fn read(&self, env: &impl Env) -> Result<Bytes> {
+        let mut parts: Vec<Bytes> = self.read_parts(env).try_collect().await?;
+        Ok(if parts.len() == 1 { parts.remove(0) } else { parts.concat().into() })
+    }
+
+    /// Each part is checked before it is given.
+    pub fn read_parts<'a, E: Env>(&self, env: &'a E) -> impl Stream<Item = Result<Bytes>> + Send + use<'a, E> {
+        let id = self.id;
+        let get = move |(checksum, index): (u32, u32)| async move {
+            let key = Key::Data(id, index);
+            let part = env.get(key).await?.ok_or(LogError::damaged(key, "it is missing"))?.bytes;
+            let is_intact = crc32fast::hash(&part) == checksum;
+            is_intact.then_some(part).ok_or(LogError::damaged(key, "its checksum does not match"))
+        };
+        stream::iter(self.checksums.clone().into_iter().zip(0..)).map(get).buffered(PARTS_IN_FLIGHT_MAX)
+    }
+}

@@ -1,0 +1,46 @@
+//! The state that the log describes.
+
+use bytes::Bytes;
+
+use crate::reader::Reader;
+use crate::{Entry, Env, Head, LogError, Position, Result, Saved};
+
+/// A node's copy of the state.
+///
+/// Entries come in the log's order, but some may come again, after a failure or a restart, and a checkpoint may
+/// hold entries from after its position. A replica must pass over those that it has.
+pub trait Replica: Send + Sync {
+    /// Becomes the checkpoint that has this state and position.
+    fn load(&self, state: Bytes, position: Position) -> impl Future<Output = Result<()>> + Send;
+
+    /// Once this succeeds, reads see the entries.
+    fn apply(&self, entries: Vec<Entry>) -> impl Future<Output = Result<()>> + Send;
+
+    /// Makes a checkpoint that holds at least the `previous` one's state and the `entries` that follow it.
+    /// New blobs must be of this `term`. It may give `None` only if there are no entries.
+    fn checkpoint(
+        &self,
+        term: u64,
+        previous: Bytes,
+        entries: Vec<Entry>,
+    ) -> impl Future<Output = Result<Option<Saved>>> + Send;
+}
+
+/// Brings `replica` to the state at `time_ms`, and gives the time of the last slot or checkpoint that it took.
+/// It writes nothing to the bucket.
+pub async fn replay_until(env: &impl Env, replica: &impl Replica, time_ms: u64) -> Result<u64> {
+    let head = Head::read(env).await?;
+    let checkpoint = head.checkpoints.iter().rfind(|one| one.time_ms <= time_ms).ok_or(LogError::Expired)?;
+    replica.load(checkpoint.state.read(env).await?, checkpoint.position).await?;
+    let (mut reader, mut reached_ms) = (Reader::open(env, checkpoint.position).await?, checkpoint.time_ms);
+    loop {
+        let batch = reader.read(env, u64::MAX).await?;
+        let wanted = &batch.slots[..batch.slots.partition_point(|sealed| sealed.slot.time_ms <= time_ms)];
+        reached_ms = wanted.last().map_or(0, |sealed| sealed.slot.time_ms).max(reached_ms);
+        let entries = wanted.iter().flat_map(|sealed| sealed.slot.entries.clone()).collect();
+        replica.apply(entries).await?;
+        if batch.is_end || wanted.len() < batch.slots.len() {
+            return Ok(reached_ms);
+        }
+    }
+}
