@@ -53,7 +53,10 @@ impl Blob {
     }
 
     /// Each part is checked before it is given.
-    pub fn read_parts<'a, E: Env>(&self, env: &'a E) -> impl Stream<Item = Result<Bytes>> + Send + use<'a, E> {
+    pub fn read_parts<'a, E: Env>(
+        &self,
+        env: &'a E,
+    ) -> impl Stream<Item = Result<Bytes>> + Send + use<'a, E> {
         let id = self.id;
         let get = move |(checksum, index): (u32, u32)| async move {
             let key = Key::Data(id, index);

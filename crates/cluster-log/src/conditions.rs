@@ -22,7 +22,9 @@ pub async fn check_conditions(env: &impl Env) -> Result<()> {
 async fn race_twice(env: &impl Env, key: Key) -> Result<()> {
     race(env, key, || Condition::Absent, "the condition If-None-Match").await?;
     let created = env.get(key).await?;
-    let version = created.ok_or_else(|| LogError::Bucket(format!("{key} is missing just after it was written")))?.version;
+    let version = created
+        .ok_or_else(|| LogError::Bucket(format!("{key} is missing just after it was written")))?
+        .version;
     race(env, key, || Condition::Unchanged(version.clone()), "the condition If-Match").await
 }
 

@@ -128,7 +128,9 @@ impl Head {
     fn decode_checked(bytes: &Bytes) -> Result<Self> {
         match unseal::<Self>(Key::Head, bytes)? {
             Self { format, .. } if format > FORMAT => Err(LogError::NewerFormat(format)),
-            head if head.checkpoints.is_empty() => Err(LogError::damaged(Key::Head, "it lists no checkpoint")),
+            head if head.checkpoints.is_empty() => {
+                Err(LogError::damaged(Key::Head, "it lists no checkpoint"))
+            }
             head => Ok(head),
         }
     }

@@ -69,7 +69,8 @@ impl Reader {
         if let Some(number) = takeover.or(missing).filter(|_| env.keeps(Rule::CheckWhatIsRead)) {
             Head::check_kept(env, number).await?;
         }
-        let last = slots.iter().try_fold(&self.last, |last, next| check_follows(last, next).map(|()| next))?;
+        let last =
+            slots.iter().try_fold(&self.last, |last, next| check_follows(last, next).map(|()| next))?;
         self.last = last.clone();
         self.window = if missing.is_some() { 1 } else { WINDOW_MAX.min(2 * self.window) };
         Ok(Batch { slots, is_end: missing.is_some() })
@@ -78,7 +79,9 @@ impl Reader {
     /// Reads some of the slots up to `last`, which is known to exist. Gives none once it has read that.
     pub async fn read_known(&mut self, env: &impl Env, last: u64) -> Result<Vec<Arc<SealedSlot>>> {
         match self.read(env, last).await? {
-            Batch { is_end: true, .. } => Err(LogError::damaged(Key::Slot(self.number() + 1), "it is missing")),
+            Batch { is_end: true, .. } => {
+                Err(LogError::damaged(Key::Slot(self.number() + 1), "it is missing"))
+            }
             Batch { slots, .. } => Ok(slots),
         }
     }

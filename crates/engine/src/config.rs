@@ -7,7 +7,7 @@ use std::time::Duration;
 use truenear_store::{FileSystem, RealFs, StoreConfig};
 use truenear_table::Devices;
 
-use crate::Quota;
+use crate::{Journal, Quota};
 
 #[derive(Clone)]
 pub struct EngineConfig {
@@ -28,6 +28,8 @@ pub struct EngineConfig {
     /// If false, collections load one after another and only [`crate::Engine::maintain`] compacts or erases
     /// unasked, so that the same calls always make the same file operations.
     pub background_maintenance: bool,
+    /// The log of the cluster that the data directory belongs to, if it belongs to one.
+    pub journal: Option<Arc<dyn Journal>>,
 }
 
 impl EngineConfig {
@@ -44,6 +46,7 @@ impl EngineConfig {
             quota: Quota::default(),
             erase_after: Duration::from_secs(24 * 60 * 60),
             background_maintenance: true,
+            journal: None,
         }
     }
 }

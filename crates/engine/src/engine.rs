@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use truenear_core::{Histogram, Schema, check_name, work};
+use truenear_core::{Class, Histogram, Schema, check_name, work};
 use truenear_store::{DiskUsage, Store};
 use truenear_table::{Device, Urgency};
 
@@ -15,7 +15,7 @@ use crate::access::{Caller, Permissions, Rights};
 use crate::catalogue::{Catalogue, describe};
 use crate::collection::Shared;
 use crate::jobs::{Job, JobInfo, JobOutput};
-use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Result};
+use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Replica, Result};
 
 /// One caller's handle to the collections of a data directory. Dropping the last one shuts the engine down.
 #[derive(Clone)]
@@ -119,6 +119,9 @@ impl Engine {
             other => return other.and(Err(EngineError::Internal("the engine is loaded already"))),
         }
         let store = Store::open(config.fs.clone(), &config.data_dir, &config.store)?;
+        if store.membership().is_some() && config.journal.is_none() {
+            return Err(EngineError::InCluster);
+        }
         let catalogue = Catalogue::new(Shared::new(&config, self.0.stopping.clone()), store.clone());
         let mut loaded = catalogue.load(config.background_maintenance);
         if config.background_maintenance {
@@ -142,9 +145,11 @@ impl Engine {
         Ok(&self.catalogue()?.shared)
     }
 
-    /// Fails while starting, once a device is lost, and after shutdown begins.
+    /// Fails while starting, while behind a cluster's log, once a device is lost, and after shutdown begins.
     pub fn ready(&self) -> Result<()> {
-        Ok(self.shared()?.devices.health()?)
+        let shared = self.shared()?;
+        shared.devices.health()?;
+        shared.journal.as_ref().map_or(Ok(()), |journal| journal.ready())
     }
 
     /// None while starting, and none for a caller that is kept to some collections. Each reports its own memory, time and search paths.
@@ -186,6 +191,12 @@ impl Engine {
         let outcome = shared.maintain().and(shared.erase_what_is_due(&store));
         while shared.sealing_pass(Some(Urgency::Paused)) {}
         outcome
+    }
+
+    /// The handle through which a cluster's log is applied.
+    pub fn replica(&self) -> Result<Replica> {
+        self.caller()?.permissions.check_manage()?;
+        Ok(Replica(self.catalogue()?.clone()))
     }
 
     /// Interrupts a load, finishes the queued writes, stops jobs and compaction, and unlocks the directory. Blocks.
@@ -326,7 +337,18 @@ impl Engine {
     ) -> Result<T> {
         self.caller()?.permissions.check_manage()?;
         let catalogue = self.catalogue()?.clone();
-        work::block(move || change(&catalogue)).await
+        work::block(move || {
+            let outcome = change(&catalogue);
+            // A deposed leader must not say what exists.
+            if outcome
+                .as_ref()
+                .is_err_and(|error| matches!(error.code().class(), Class::Missing | Class::Conflict))
+            {
+                catalogue.shared.confirm_leadership()?;
+            }
+            outcome
+        })
+        .await
     }
 }
 

@@ -69,6 +69,15 @@ pub enum EngineError {
     /// Only a job's own work sees this.
     #[error("the job was cancelled")]
     JobCancelled,
+    #[error(
+        "the data directory belongs to a cluster; give its --bucket, or take it out with `truenear detach`"
+    )]
+    InCluster,
+    /// From a cluster's [`Journal`](crate::Journal), or its wait for a leader.
+    #[error("{message}")]
+    Cluster { code: Code, message: String },
+    #[error("the change is in the cluster's log, and this node has yet to apply it: {0}")]
+    NotApplied(Box<EngineError>),
     #[error("internal error: {0}")]
     Internal(&'static str),
 }
@@ -96,6 +105,9 @@ impl EngineError {
             Self::DeadlineExceeded => Code::DeadlineExceeded,
             Self::JobNotFound(_) => Code::JobNotFound,
             Self::JobsBusy(_) => Code::QueueFull,
+            Self::InCluster => Code::StorageFailed,
+            Self::Cluster { code, .. } => *code,
+            Self::NotApplied(_) => Code::OutcomeUnknown,
             Self::JobCancelled => Code::Internal,
             Self::WriterStopped(_) | Self::Internal(_) => Code::Internal,
         }

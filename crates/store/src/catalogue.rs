@@ -19,7 +19,24 @@ use crate::fs::{FileSystem, Lock};
 
 const COPIES: [&str; 2] = ["catalog", "catalog.copy"];
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// Names a collection throughout a cluster, and is never used again. It is the catalogue's version that listed it.
+pub type CollectionId = u64;
+
+/// What a data directory knows of the cluster whose log it caches.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Membership {
+    pub cluster: String,
+    /// The number and the checksum of a slot up to which every change is stored. Later ones may be too.
+    /// It is `None` until a checkpoint has been loaded, and `version` then stands still.
+    pub applied: Option<(u64, u32)>,
+    /// The count of the catalogue's changes. It is stored with each, so that none is made twice.
+    pub version: u64,
+    pub ids: BTreeMap<String, CollectionId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum AliasChange {
     /// Creates the alias, or points it elsewhere.
     Set {
@@ -40,9 +57,21 @@ pub(crate) struct Contents {
     last_folder: u64,
     pub collections: BTreeMap<String, u64>,
     pub aliases: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Arc<Membership>>,
 }
 
 impl Contents {
+    /// In a cluster, counts a change, and gives its id to the collection that it adds.
+    fn count_change(&mut self, added: Option<&str>) {
+        let Some(membership) = self.cluster.as_mut().map(Arc::make_mut) else { return };
+        membership.ids.retain(|name, _| self.collections.contains_key(name));
+        if membership.applied.is_some() {
+            membership.version += 1;
+            membership.ids.extend(added.map(|name| (name.to_owned(), membership.version)));
+        }
+    }
+
     pub fn folder_of(&self, name: &str) -> Result<u64> {
         self.collections
             .get(name)
@@ -166,6 +195,7 @@ impl Catalogue {
         self.change(Claim::Growth, Some(folder), |contents| {
             contents.check_free(name)?;
             contents.collections.insert(name.to_owned(), folder.number);
+            contents.count_change(Some(name));
             Ok(())
         })
     }
@@ -176,6 +206,7 @@ impl Catalogue {
             let number = contents.folder_of(name)?;
             contents.collections.remove(name);
             contents.aliases.retain(|_, collection| collection != name);
+            contents.count_change(None);
             Ok(number)
         })
     }
@@ -183,7 +214,17 @@ impl Catalogue {
     /// Even a full disk lets an alias move, since that is often the step before a drop.
     pub fn change_aliases(&self, changes: &[AliasChange]) -> Result<()> {
         self.change(Claim::Delete, None, |contents| {
+            contents.count_change(None);
             changes.iter().try_for_each(|change| contents.change_alias(change))
+        })
+    }
+
+    pub fn change_membership(&self, edit: impl FnOnce(&mut Option<Membership>)) -> Result<()> {
+        self.change(Claim::Delete, None, |contents| {
+            let mut membership = contents.cluster.take().map(Arc::unwrap_or_clone);
+            edit(&mut membership);
+            contents.cluster = membership.map(Arc::new);
+            Ok(())
         })
     }
 

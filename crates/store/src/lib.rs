@@ -4,10 +4,11 @@
 //! of checksummed records beside a file of vectors. Commits append to the last chunk, a [`Compaction`] rewrites
 //! the others, and [`Live`] reads back what is left. All file access goes through [`FileSystem`].
 //!
-//! Each module uses only those after it: `store`, `collection`, `catalogue` and `snapshot`, `write` and `read`,
+//! Each module uses only those after it: `change`, `store`, `collection`, `catalogue` and `snapshot`, `write` and `read`,
 //! `manifest`, `chunk`, `disk` and `record`, `fs`.
 
 mod catalogue;
+mod change;
 mod chunk;
 mod collection;
 mod config;
@@ -23,7 +24,8 @@ mod snapshot;
 mod store;
 mod write;
 
-pub use catalogue::AliasChange;
+pub use catalogue::{AliasChange, CollectionId, Membership};
+pub use change::{CatalogueChange, Change, CollectionChange, Replay};
 pub use chunk::payloads::PayloadReader;
 pub use collection::{Collection, Compaction, Goal, LiveTotals, StoredIndex, TrainingSet};
 pub use config::StoreConfig;

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use truenear_core::Schema;
 
-use crate::catalogue::{AliasChange, Catalogue};
+use crate::catalogue::{AliasChange, Catalogue, Membership};
 use crate::collection::Collection;
 use crate::config::StoreConfig;
 use crate::disk::directory::{self, COLLECTIONS, GARBAGE_SINCE};
@@ -106,6 +106,21 @@ impl Store {
     /// Each alias, with the name of its collection.
     pub fn aliases(&self) -> BTreeMap<String, String> {
         self.0.catalogue.contents().aliases.clone()
+    }
+
+    /// `None` unless the directory belongs to a cluster.
+    pub fn membership(&self) -> Option<Arc<Membership>> {
+        self.0.catalogue.contents().cluster.clone()
+    }
+
+    pub fn change_membership(&self, edit: impl FnOnce(&mut Option<Membership>)) -> Result<()> {
+        self.0.catalogue.change_membership(edit)
+    }
+
+    /// Fails if the disk seems to have no room for a new collection with settings of this size.
+    pub fn check_room(&self, settings_bytes: usize) -> Result<()> {
+        const SMALL_FILES_BYTES: u64 = 16 << 10;
+        self.0.disk.reserve.check_room(settings_bytes as u64 + SMALL_FILES_BYTES)
     }
 
     pub fn usage(&self) -> DiskUsage {

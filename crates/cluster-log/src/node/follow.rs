@@ -116,7 +116,13 @@ impl<E: Env> Node<E> {
             Some(follower) => follower,
             none => {
                 let reader = Reader::open(&self.env, applied).await?;
-                none.insert(Follower { reader, held: VecDeque::new(), released: 0, beat: None, pause: PAUSE_MIN })
+                none.insert(Follower {
+                    reader,
+                    held: VecDeque::new(),
+                    released: 0,
+                    beat: None,
+                    pause: PAUSE_MIN,
+                })
             }
         };
         if let Some(leader_applied) = self.ask_leader(follower).await? {
@@ -167,7 +173,8 @@ impl<E: Env> Node<E> {
                 state.leader = answered.cloned();
             }
             if let Some(reply) = &mut reply {
-                (state.members, state.checkpointed_ms) = (std::mem::take(&mut reply.members), reply.checkpointed_ms);
+                (state.members, state.checkpointed_ms) =
+                    (std::mem::take(&mut reply.members), reply.checkpointed_ms);
                 state.newest = state.newest.max(reply.committed);
             }
             is_news
@@ -191,14 +198,16 @@ impl<E: Env> Node<E> {
         let count = follower.held.partition_point(|(sealed, read_at)| {
             sealed.slot.number <= follower.released || *read_at + LEASE_WAIT <= now
         });
-        let entries: Vec<_> = follower.held.range(..count).flat_map(|(sealed, _)| sealed.slot.entries.clone()).collect();
+        let entries: Vec<_> =
+            follower.held.range(..count).flat_map(|(sealed, _)| sealed.slot.entries.clone()).collect();
         if !entries.is_empty() {
             replica.apply(entries).await?;
         }
         let last = follower.held.drain(..count).next_back();
         self.state.send_if_modified(|state| {
             state.applied = last.as_ref().map_or(state.applied, |(sealed, _)| sealed.position());
-            (state.newest, state.term) = (state.newest.max(follower.reader.number()), follower.reader.last.slot.term);
+            (state.newest, state.term) =
+                (state.newest.max(follower.reader.number()), follower.reader.last.slot.term);
             // Under a leader that this node cannot reach, the newest slots are always held.
             state.has_caught_up |= is_end && (last.is_some() || follower.held.is_empty());
             last.is_some()

@@ -25,7 +25,12 @@ fn blobs_of(entries: &[Entry]) -> impl Iterator<Item = BlobId> {
 
 impl<E: Env> Node<E> {
     /// `checkpointed` is the slot of the latest checkpoint.
-    pub(super) async fn keep_history(&self, replica: &impl Replica, term: u64, mut checkpointed: u64) -> Infallible {
+    pub(super) async fn keep_history(
+        &self,
+        replica: &impl Replica,
+        term: u64,
+        mut checkpointed: u64,
+    ) -> Infallible {
         let config = &self.config;
         loop {
             sleep(&self.env, CHECK_EVERY_MAX.min(config.checkpoint_after)).await;
@@ -37,7 +42,9 @@ impl<E: Env> Node<E> {
             if is_due {
                 match self.round(replica, term).await {
                     Ok(slot) => checkpointed = slot,
-                    Err(error) => tracing::warn!(%error, "a checkpoint, or the removal of old history, failed"),
+                    Err(error) => {
+                        tracing::warn!(%error, "a checkpoint, or the removal of old history, failed")
+                    }
                 }
             }
         }
@@ -52,7 +59,8 @@ impl<E: Env> Node<E> {
             head.checked_ms = env.wall_ms();
         }
         let kept_since_ms = env.wall_ms().saturating_sub(self.config.history.as_millis() as u64);
-        let expired = head.checkpoints.iter().skip(1).take_while(|next| next.time_ms <= kept_since_ms).count();
+        let expired =
+            head.checkpoints.iter().skip(1).take_while(|next| next.time_ms <= kept_since_ms).count();
         head.checkpoints.drain(..expired);
 
         if !env.keeps(Rule::RaiseFloorFirst) {

@@ -55,7 +55,8 @@ impl<E: Env> Node<E> {
         while let Ok(proposal) = proposals.try_recv() {
             drop(proposal.answer.send(Err(LogError::NoLeader)));
         }
-        let is_settled = |state: &State| state.lead.iter().flat_map(|lead| &lead.unapplied).all(|one| one.receipts == 0);
+        let is_settled =
+            |state: &State| state.lead.iter().flat_map(|lead| &lead.unapplied).all(|one| one.receipts == 0);
         drop(self.state.subscribe().wait_for(is_settled).await);
         self.state.send_modify(|state| state.lead = None);
         let ended = match ended {
@@ -81,7 +82,12 @@ impl<E: Env> Node<E> {
     }
 
     /// Succeeds once the proposals are closed and all are committed.
-    async fn append_all(&self, last: &mut Arc<SealedSlot>, proposals: &mut Proposals, commits_at: Duration) -> Result<()> {
+    async fn append_all(
+        &self,
+        last: &mut Arc<SealedSlot>,
+        proposals: &mut Proposals,
+        commits_at: Duration,
+    ) -> Result<()> {
         loop {
             let next = async {
                 if self.env.now() < commits_at {
@@ -109,7 +115,8 @@ impl<E: Env> Node<E> {
                 false => self.append(last, entries).await,
             };
             for Proposal { entry, answer, .. } in batch {
-                let receipt = |_| Receipt { state: self.state.clone(), slot: last.slot.number, is_applied: false };
+                let receipt =
+                    |_| Receipt { state: self.state.clone(), slot: last.slot.number, is_applied: false };
                 drop(answer.send(outcome.clone().map(|()| entry.map(receipt))));
             }
             outcome?;
@@ -119,7 +126,8 @@ impl<E: Env> Node<E> {
     /// The commit point. Its success also shows that nobody had taken over when it began.
     async fn append(&self, last: &mut Arc<SealedSlot>, entries: Vec<Entry>) -> Result<()> {
         let (receipts, released) = (entries.len(), self.state.borrow().applied.slot);
-        let sealed = Arc::new(SealedSlot::new(Slot { entries, released, ..last.next(&self.env, self.address()) }));
+        let sealed =
+            Arc::new(SealedSlot::new(Slot { entries, released, ..last.next(&self.env, self.address()) }));
         let sent_at = self.env.now();
         if !sealed.create(&self.env).await? {
             return Err(LogError::NoLeader);
@@ -127,7 +135,8 @@ impl<E: Env> Node<E> {
         *last = sealed.clone();
         self.state.send_modify(|state| {
             let lead = state.lead.as_mut().expect("this node leads");
-            (state.newest, lead.time_ms, lead.confirmed_at) = (sealed.slot.number, sealed.slot.time_ms, sent_at);
+            (state.newest, lead.time_ms, lead.confirmed_at) =
+                (sealed.slot.number, sealed.slot.time_ms, sent_at);
             lead.unapplied.push_back(Unapplied { sealed, sent_at, receipts, has_failed: false });
         });
         Ok(())

@@ -31,7 +31,8 @@ impl<E: Env> Node<E> {
         self.questions.lock().push(question);
         self.has_questions.notify_one();
         let slot = answer.await.or(Err(LogError::NoLeader))??;
-        let has_applied = |state: &State| (state.applied.slot >= slot && !state.lacks_checkpoint).then_some(());
+        let has_applied =
+            |state: &State| (state.applied.slot >= slot && !state.lacks_checkpoint).then_some(());
         let applied = self.wait(PATIENCE, has_applied).await;
         applied.ok_or_else(|| self.state.borrow().fault.clone().unwrap_or(LogError::Behind))
     }
@@ -78,7 +79,8 @@ impl<E: Env> Node<E> {
         self.wait(POLL, |state| is_worth_an_answer(state).then_some(())).await;
 
         let state = self.state.borrow();
-        let lead = state.lead.as_ref().filter(|lead| lead.has_lease(self.env.now())).ok_or(LogError::NoLeader)?;
+        let lead =
+            state.lead.as_ref().filter(|lead| lead.has_lease(self.env.now())).ok_or(LogError::NoLeader)?;
         let mut reply = Reply { committed: state.newest, applied: state.applied.slot, ..Reply::default() };
         if follows {
             (reply.slots, reply.members) = (lead.slots_after(after), self.members(&state));

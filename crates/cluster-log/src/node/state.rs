@@ -69,7 +69,11 @@ pub(super) struct Unapplied {
 }
 
 impl Lead {
-    pub fn new(proposals: mpsc::UnboundedSender<Proposal>, takeover: Arc<SealedSlot>, sent_at: Duration) -> Self {
+    pub fn new(
+        proposals: mpsc::UnboundedSender<Proposal>,
+        takeover: Arc<SealedSlot>,
+        sent_at: Duration,
+    ) -> Self {
         Self {
             proposals: Some(proposals),
             confirmed_at: sent_at,

@@ -67,7 +67,9 @@ impl<E: Env> Node<E> {
         // A node that is stopping waits only for its successor.
         let limit = if self.state.borrow().is_stopping { LEASE } else { PATIENCE };
         let found = self.wait(limit, |state| match (&state.lead, &state.leader, &state.fault) {
-            (Some(lead), ..) => (lead.proposals.is_some() && lead.has_lease(self.env.now())).then_some(Ok(Route::Here)),
+            (Some(lead), ..) => {
+                (lead.proposals.is_some() && lead.has_lease(self.env.now())).then_some(Ok(Route::Here))
+            }
             (None, Some(leader), _) => Some(Ok(Route::Peer(leader.clone()))),
             (None, None, fault) => fault.clone().map(Err),
         });
@@ -118,7 +120,8 @@ impl<E: Env> Node<E> {
             let state = self.state.borrow();
             // A blob of an ended term may have been collected.
             let is_current = upload.as_ref().is_none_or(|upload| upload.id.term == state.term);
-            let proposals = state.lead.as_ref().and_then(|lead| lead.proposals.as_ref()).filter(|_| is_current);
+            let proposals =
+                state.lead.as_ref().and_then(|lead| lead.proposals.as_ref()).filter(|_| is_current);
             let sent = proposals.ok_or(LogError::NoLeader)?.send(Proposal { entry, _upload: upload, answer });
             sent.or(Err(LogError::NoLeader))?;
         }

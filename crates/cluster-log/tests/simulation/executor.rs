@@ -86,7 +86,8 @@ impl Wake for Flag {
 /// Polls the tasks until the first one ends.
 pub fn run(clock: &Clock, mut tasks: Vec<LocalBoxFuture<'_, ()>>) {
     let ready = Arc::new(AtomicU64::new((1 << tasks.len()) - 1));
-    let wakers: Vec<Waker> = (0..tasks.len()).map(|task| Arc::new(Flag(ready.clone(), task)).into()).collect();
+    let wakers: Vec<Waker> =
+        (0..tasks.len()).map(|task| Arc::new(Flag(ready.clone(), task)).into()).collect();
     let mut polls_at_once = 0;
     loop {
         let task = ready.load(Relaxed).trailing_zeros() as usize;

@@ -23,10 +23,13 @@ fn setting(name: &str, default: u64) -> u64 {
 fn no_acknowledged_write_is_lost_and_with_sound_clocks_no_read_is_stale() {
     let (first, count) = (setting("TRUENEAR_SIM_SEED", 0), setting("TRUENEAR_SIM_SCHEDULES", 4000));
     let (threads, started) = (thread::available_parallelism().map_or(1, usize::from), Instant::now());
-    let run = |seed| schedule::run(seed, None).unwrap_or_else(|violation| panic!("seed {seed}: {violation:?}"));
+    let run =
+        |seed| schedule::run(seed, None).unwrap_or_else(|violation| panic!("seed {seed}: {violation:?}"));
     let sum = |tally: Tally, more: Tally| tally + more;
     let tally = thread::scope(|scope| {
-        let share = |offset| (first..first + count).skip(offset).step_by(threads).map(run).fold(Tally::default(), sum);
+        let share = |offset| {
+            (first..first + count).skip(offset).step_by(threads).map(run).fold(Tally::default(), sum)
+        };
         let running: Vec<_> = (0..threads).map(|offset| scope.spawn(move || share(offset))).collect();
         running.into_iter().map(|thread| thread.join().unwrap()).fold(Tally::default(), sum)
     });
@@ -46,7 +49,8 @@ fn a_seed_repeats_its_schedule() {
 /// Some schedule must give a client a wrong answer. A cluster that merely gets stuck does not count.
 fn fails_without(rule: Rule) {
     let is_wrong = |violation: &Violation| matches!(violation, Violation::Lost | Violation::Stale);
-    let failure = (0..200_000).find_map(|seed| Some((seed, schedule::run(seed, Some(rule)).err().filter(is_wrong)?)));
+    let failure =
+        (0..200_000).find_map(|seed| Some((seed, schedule::run(seed, Some(rule)).err().filter(is_wrong)?)));
     let (seed, violation) = failure.expect("every schedule passed");
     println!("without {rule:?}, seed {seed}: {violation:?}");
     assert_eq!(schedule::run(seed, None).err(), None);

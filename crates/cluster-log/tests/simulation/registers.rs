@@ -87,7 +87,8 @@ impl Replica for Registers {
             let snapshot = Blob::write(&self.host, BlobId::new(&self.host, term), values).await?;
             state = State { snapshot: Some(snapshot), later: Vec::new() };
         }
-        let blobs = state.later.iter().flat_map(|entry| &entry.blob).chain(&state.snapshot).map(|blob| blob.id);
+        let blobs =
+            state.later.iter().flat_map(|entry| &entry.blob).chain(&state.snapshot).map(|blob| blob.id);
         Ok(Some(Saved { blobs: blobs.collect(), state: prost::Message::encode_to_vec(&state).into() }))
     }
 }

@@ -57,7 +57,10 @@ pub fn run(seed: u64, dropped: Option<Rule>) -> Result<Tally, Violation> {
     executor::run(&world.clock, vec![create.map(|head| drop(head.unwrap())).boxed_local()]);
 
     let machines = (0..MACHINES).map(|index| schedule.run_machine(index).boxed_local());
-    executor::run(&world.clock, [schedule.inject_faults().boxed_local()].into_iter().chain(machines).collect());
+    executor::run(
+        &world.clock,
+        [schedule.inject_faults().boxed_local()].into_iter().chain(machines).collect(),
+    );
     world.machines.iter().for_each(|machine| *machine.node.lock() = None);
     executor::run(&world.clock, vec![async { outcome = schedule.check(host).await }.boxed_local()]);
     outcome
@@ -80,7 +83,11 @@ impl Schedule {
         }
         world.is_healed.store(true, Relaxed);
         // A machine that wakes late is what the rules are for.
-        clock.sleep_until(world.machines.iter().map(|machine| machine.frozen_until.load(Relaxed)).max().unwrap()).await;
+        clock
+            .sleep_until(
+                world.machines.iter().map(|machine| machine.frozen_until.load(Relaxed)).max().unwrap(),
+            )
+            .await;
         let (acknowledged, deadline) = (self.history.lock().acknowledged, clock.now_ms() + HEALING_MS_MAX);
         while self.history.lock().acknowledged == acknowledged {
             clock.sleep(1500).await;
@@ -192,6 +199,12 @@ impl Schedule {
             return Err(Violation::Lost);
         }
         let History { acknowledged, reads, .. } = *history;
-        Ok(Tally { acknowledged, reads, terms, deleted_slots: bucket.deleted_slots, late_changes: bucket.late_changes })
+        Ok(Tally {
+            acknowledged,
+            reads,
+            terms,
+            deleted_slots: bucket.deleted_slots,
+            late_changes: bucket.late_changes,
+        })
     }
 }

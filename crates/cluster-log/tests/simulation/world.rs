@@ -13,7 +13,9 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use truenear_cluster_log::{Condition, Env, Folder, Key, LogError, Node, Object, Reply, Request, Result, Rule};
+use truenear_cluster_log::{
+    Condition, Env, Folder, Key, LogError, Node, Object, Reply, Request, Result, Rule,
+};
 
 use crate::executor::Clock;
 
@@ -105,7 +107,15 @@ impl World {
             ..Machine::default()
         });
         let (fault_odds, is_healed) = (8 << rng.random_range(0..4), AtomicBool::new(true));
-        Self { clock: Clock::default(), rng: rng.into(), bucket: Mutex::default(), machines, dropped, fault_odds, is_healed }
+        Self {
+            clock: Clock::default(),
+            rng: rng.into(),
+            bucket: Mutex::default(),
+            machines,
+            dropped,
+            fault_odds,
+            is_healed,
+        }
     }
 
     pub fn below(&self, end: u64) -> u64 {
@@ -203,7 +213,8 @@ impl Host {
 
     async fn call_unbounded(&self, target: usize, request: Request) -> Result<Reply> {
         let (world, other) = (&self.world, &self.world.machines[target]);
-        let is_cut = || world.is_before(&self.machine().peers_cut_until) || world.is_before(&other.peers_cut_until);
+        let is_cut =
+            || world.is_before(&self.machine().peers_cut_until) || world.is_before(&other.peers_cut_until);
         world.clock.sleep(if is_cut() { CALL_LIMIT_MS + 1 } else { 1 }).await;
         let node = other.node.lock().clone().ok_or(LogError::NoLeader)?;
         let reply = world.on(target, node.answer(request)).await;
@@ -219,8 +230,10 @@ impl Env for Host {
     type Version = u64;
 
     async fn get(&self, key: Key) -> Result<Option<Object<u64>>> {
-        self.request(|bucket| Ok(bucket.objects.get(&key).cloned().map(|(bytes, version)| Object { bytes, version })))
-            .await
+        self.request(|bucket| {
+            Ok(bucket.objects.get(&key).cloned().map(|(bytes, version)| Object { bytes, version }))
+        })
+        .await
     }
 
     async fn put(&self, key: Key, bytes: Bytes, condition: Condition<u64>) -> Result<bool> {
@@ -229,7 +242,10 @@ impl Env for Host {
 
     async fn list(&self, folder: Folder, _: Key) -> Result<Vec<Key>> {
         let is_inside = |key: &Key| {
-            matches!((folder, key), (Folder::Log, Key::Slot(_)) | (Folder::Data, Key::Data(..)) | (Folder::Beat, Key::Beat(_)))
+            matches!(
+                (folder, key),
+                (Folder::Log, Key::Slot(_)) | (Folder::Data, Key::Data(..)) | (Folder::Beat, Key::Beat(_))
+            )
         };
         self.request(|bucket| Ok(bucket.objects.keys().copied().filter(is_inside).collect())).await
     }

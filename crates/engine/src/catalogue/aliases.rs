@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use truenear_core::limits::ALIAS_ACTIONS_MAX;
 use truenear_core::{RequestError, check_name};
-use truenear_store::AliasChange;
+use truenear_store::{AliasChange, CatalogueChange};
 
 use super::Catalogue;
 use crate::collection::Names;
@@ -41,8 +41,7 @@ impl Catalogue {
         })?;
         let changes = plan.changes;
         drop(names);
-        store.change_aliases(&changes)?;
-        self.shared.names.write().aliases = store.aliases();
+        self.change(&store, CatalogueChange::Aliases(changes))?;
         Ok(collection)
     }
 }

@@ -2,17 +2,18 @@
 
 mod aliases;
 mod indexes;
+mod change;
 mod settings;
 
 use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use truenear_core::{Code, Quoted, Schema, check_name};
-use truenear_store::{DiskUsage, Store};
+use truenear_store::{CatalogueChange, DiskUsage, Store};
 
 pub use self::aliases::AliasAction;
 use crate::collection::{Shared, State};
@@ -97,7 +98,7 @@ impl Catalogue {
         let existing = self.shared.names.read().resolve(name);
         match existing {
             Ok(collection) if collection.schema.has_same_fields(schema) => {
-                return collection.undo_failed_writes().map(|()| collection.info());
+                return collection.confirm_state().map(|()| collection.info());
             }
             Ok(collection) => return Err(EngineError::OtherDefinition(collection.name.clone())),
             Err(EngineError::CollectionNotFound(_)) => {}
@@ -118,10 +119,10 @@ impl Catalogue {
     }
 
     fn add(&self, store: &Store, name: &str, schema: &Schema, settings: &str) -> Result<CollectionInfo> {
-        let log = self.retry_with_room(|| Ok(store.create_with(name, schema, settings)?))?;
-        let loaded = recover(&self.shared, name, log);
-        self.shared.names.write().collections.insert(name.to_owned(), loaded.clone());
-        Ok(loaded?.info())
+        let (schema, settings) = (schema.clone(), settings.to_owned());
+        self.change(store, CatalogueChange::Create { name: name.to_owned(), schema, settings })?;
+        let created = self.shared.names.read().resolve(name)?;
+        Ok(created.info())
     }
 
     pub fn drop_collection(&self, name: &str) -> Result<CollectionInfo> {
@@ -137,20 +138,7 @@ impl Catalogue {
             let entry = names.collections.get(name);
             describe(name, entry.ok_or_else(|| EngineError::CollectionNotFound(name.to_owned()))?)
         };
-        store.drop_collection(name)?;
-        let dropped = {
-            let mut names = self.shared.names.write();
-            names.aliases.retain(|_, collection| collection != name);
-            let unloaded = names.unloaded.remove(name).map(|unloaded| unloaded.state);
-            names.collections.remove(name).and_then(Result::ok).or(unloaded)
-        };
-        let since = dropped.as_ref().and_then(|collection| collection.maintenance.garbage.since());
-        self.shared.erasure.note_leftovers(since.unwrap_or_else(SystemTime::now));
-        if let Some(collection) = dropped {
-            let reason = EngineError::CollectionNotFound(name.to_owned());
-            collection.close(reason.clone());
-            self.shared.jobs.cancel_of(&*collection, None, Some(reason));
-        }
+        self.change(&store, CatalogueChange::Drop { name: name.to_owned() })?;
         Ok(info)
     }
 
@@ -160,20 +148,7 @@ impl Catalogue {
         if self.shared.names.read().is_taken(name) {
             return Err(EngineError::NameTaken(name.to_owned()));
         }
-        // Other changes to the catalogue go on while the file streams in.
-        let store = self.store()?.clone();
-        let restored = store.restore(name, input)?;
-        let collection =
-            self.retry_with_room(|| recover(&self.shared, name, restored.collection().clone()))?;
-        let _store = self.store()?;
-        restored.publish()?;
-        self.shared.names.write().collections.insert(name.to_owned(), Ok(collection.clone()));
-        self.shared.maintenance.wake();
-        Ok(collection.info())
-    }
-
-    fn retry_with_room<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
-        attempt().or_else(|error| if self.shared.make_room(error.code()) { attempt() } else { Err(error) })
+        self.change_by_restore(name, input)
     }
 
     /// Finishes the queued writes, and lets go of every collection and of the data directory.

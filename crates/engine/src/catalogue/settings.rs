@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use truenear_core::limits::SETTINGS_BYTES_MAX;
 use truenear_core::{Query, RequestError, work};
+use truenear_store::CollectionChange;
 
 use crate::view::recall::with_recall;
 use crate::{Collection, EngineError, Quota, Result};
@@ -46,8 +47,7 @@ impl Collection {
             let edited = edit(&writer.log.settings());
             if let Ok(settings) = &edited {
                 check(settings)?;
-                writer.log.set_settings(settings)?;
-                writer.publish(&state);
+                writer.change(&state, CollectionChange::Settings(settings.clone()))?;
                 drop(writer);
                 state.prepare_columns(&[]);
             }

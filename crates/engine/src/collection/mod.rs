@@ -3,6 +3,7 @@
 //! The modules above this one add the handle's reads, queries, writes and jobs.
 
 mod columns;
+mod change;
 pub(crate) mod draft;
 mod info;
 mod pin;
@@ -12,7 +13,7 @@ mod writer;
 
 use std::sync::Arc;
 
-use truenear_core::{Predicate, Schema, offload};
+use truenear_core::{Predicate, Schema, Sequence, offload};
 use truenear_store as store;
 
 pub use self::info::{CellsInfo, CollectionInfo};
@@ -64,6 +65,10 @@ impl Collection {
 
     pub fn schema(&self) -> &Schema {
         &self.0.schema
+    }
+
+    pub fn sequence(&self) -> Result<Sequence> {
+        Ok(self.0.view()?.sequence)
     }
 
     /// A tenant gets the count of its own points, and none of the figures that others' points change.

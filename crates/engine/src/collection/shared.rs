@@ -15,10 +15,11 @@ use super::{Collection, State};
 use crate::access::{AccessError, Caller, Permissions, Rights};
 use crate::jobs::{ClientActivity, Jobs};
 use crate::schedule::{Erasure, Maintenance, Sealing};
-use crate::{EngineConfig, EngineError, Quota, Result};
+use crate::{EngineConfig, EngineError, Journal, Quota, Result};
 
 pub struct Shared {
     pub devices: Devices,
+    pub journal: Option<Arc<dyn Journal>>,
     /// For the writes that are waiting or running.
     pub write_budget: Arc<ByteBudget>,
     pub filter_budget: ColumnBudget,
@@ -94,6 +95,7 @@ impl Shared {
     pub fn new(config: &EngineConfig, stopping: Arc<AtomicBool>) -> Arc<Self> {
         Arc::new(Self {
             devices: config.devices.clone(),
+            journal: config.journal.clone(),
             write_budget: ByteBudget::new(config.write_queue_bytes_max),
             filter_budget: ColumnBudget::new(config.filter_bytes_max),
             sparse_budget: ByteBudget::new(config.sparse_bytes_max),
@@ -101,7 +103,7 @@ impl Shared {
             maintenance: Maintenance::default(),
             erasure: Erasure::new(config.erase_after),
             sealing: Sealing::default(),
-            jobs: Arc::default(),
+            jobs: Jobs::new(config.journal.as_ref().map(|journal| journal.job_prefix()).unwrap_or_default()),
             clients: ClientActivity::default(),
             maps: MapResources::default(),
             commit_times: Histogram::of_times(),
@@ -136,6 +138,11 @@ impl Shared {
             .chain(names.unloaded.values().map(|it| &it.state))
             .cloned()
             .collect()
+    }
+
+    /// In a cluster, fails unless this node still leads. Blocks.
+    pub fn confirm_leadership(&self) -> Result<()> {
+        self.journal.as_ref().map_or(Ok(()), |journal| truenear_core::work::idle(|| journal.confirm()))
     }
 
     /// Long work calls this between steps.

@@ -99,10 +99,13 @@ impl State {
         .map_err(|(_, error)| error)
     }
 
-    /// Finishes undoing any change that failed, which a restart could otherwise find. An answer that
-    /// rests on the state in memory, and stores nothing, needs this first. Blocks.
-    pub fn undo_failed_writes(&self) -> Result<()> {
-        Ok(self.published()?.log.commit(&[]).map(drop)?)
+    /// Finishes undoing any change that failed, which a restart could otherwise find, and in a cluster makes sure
+    /// that this node still leads. An answer that rests on the state in memory, and stores nothing, needs this
+    /// first. Blocks.
+    #[expect(clippy::disallowed_methods, reason = "an empty commit stores nothing")]
+    pub fn confirm_state(&self) -> Result<()> {
+        self.published()?.log.commit(&[])?;
+        self.shared.confirm_leadership()
     }
 
     pub fn request_maintenance(&self) {

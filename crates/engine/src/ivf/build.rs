@@ -4,12 +4,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use truenear_core::IndexRequest;
-use truenear_store::{StoredIndex, TrainingSet};
+use truenear_store::{CollectionChange, StoredIndex, TrainingSet};
 use truenear_table::{Centroids, MultiDeviceView, Urgency, measure_recall, train};
 
 use crate::collection::State;
 use crate::jobs::{Job, JobInfo, JobKind, JobOutput, JobState};
-use crate::view::index::FieldIndex;
 use crate::{Collection, Result};
 
 /// A build's progress once it has trained, and once it has measured the recall.
@@ -47,10 +46,8 @@ impl Collection {
             })?;
             let mut writer = state.writer()?;
             job.commit()?;
-            writer.log.set_index(&name, &stored)?;
-            let field = &mut writer.draft.view.fields[at];
-            let index = field.index.insert(FieldIndex::of(stored, field.table.field())).clone();
-            writer.publish(&state);
+            writer.change(&state, CollectionChange::SetIndex { field: name.clone(), index: stored })?;
+            let index = writer.draft.view.fields[at].index.clone().expect("it has just been set");
             drop((writer, training));
 
             state.fill_index(at, index.centroids.as_ref(), job)?;
@@ -96,9 +93,8 @@ impl State {
     fn remove_index(&self, name: &str, at: usize, job: &Job) -> Result<bool> {
         let mut writer = self.writer()?;
         job.commit()?;
-        writer.log.remove_index(name)?;
-        let existed = writer.draft.view.fields[at].index.take().is_some();
-        writer.publish(self);
+        let existed = writer.draft.view.fields[at].index.is_some();
+        writer.change(self, CollectionChange::RemoveIndex { field: name.to_owned() })?;
         Ok(existed)
     }
 

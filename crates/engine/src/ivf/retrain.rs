@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use truenear_core::Label;
-use truenear_store::{StoredIndex, TrainingSet};
+use truenear_store::{CollectionChange, StoredIndex, TrainingSet};
 use truenear_table::train;
 
 use crate::Result;
@@ -14,7 +14,6 @@ use crate::collection::State;
 use crate::jobs::Job;
 use crate::view::View;
 use crate::view::field::FieldView;
-use crate::view::index::FieldIndex;
 
 /// How often a wait for running builds looks whether it has been cancelled.
 const BUILDS_POLL: Duration = Duration::from_millis(100);
@@ -58,14 +57,14 @@ impl State {
         };
         let fields: Vec<usize> = self.view()?.indexes_to_retrain().collect();
         for at in fields {
-            let (name, &dense) = self.schema.dense.iter().nth(at).expect("a view has its schema's fields");
+            let name = self.schema.dense.keys().nth(at).expect("a view has its schema's fields");
             let stored = self.shared.with_index_room(|| self.retrain(at, job, progress.clone()))?;
             let mut writer = self.writer()?;
             // It may have been removed meanwhile.
             if writer.draft.view.fields[at].index.is_some() {
-                writer.log.set_index(name, &stored)?;
-                writer.draft.view.fields[at].index = Some(FieldIndex::of(stored, dense));
-                writer.publish(self);
+                // Each node of a cluster does this for itself, as it does its own compaction.
+                writer
+                    .apply_change(self, CollectionChange::SetIndex { field: name.clone(), index: stored })?;
             }
         }
         Ok(())

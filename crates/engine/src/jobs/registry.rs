@@ -114,6 +114,7 @@ pub struct Jobs {
     /// Taken before any job's status.
     lists: Mutex<Lists>,
     thread_ended: Condvar,
+    id_prefix: String,
 }
 
 #[derive(Default)]
@@ -143,6 +144,10 @@ impl Lists {
 }
 
 impl Jobs {
+    pub fn new(id_prefix: String) -> Arc<Self> {
+        Arc::new(Self { id_prefix, ..Self::default() })
+    }
+
     /// `is_open` fails once the collection has been dropped or the engine is shutting down.
     pub(crate) fn start(
         self: &Arc<Self>,
@@ -161,7 +166,8 @@ impl Jobs {
         }
         lists.started += 1;
         let job = Arc::new(Job {
-            id: [0, 1].map(|half| format!("{:016x}", lists.ids.hash_one((lists.started, half)))).concat(),
+            id: self.id_prefix.clone()
+                + &[0, 1].map(|half| format!("{:016x}", lists.ids.hash_one((lists.started, half)))).concat(),
             collection,
             collection_name: collection_name.to_owned(),
             scope,

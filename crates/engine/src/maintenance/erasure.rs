@@ -10,7 +10,7 @@ use std::thread;
 use std::time::{Duration, SystemTime};
 
 use truenear_core::{Code, Quoted};
-use truenear_store::{Goal, Store};
+use truenear_store::{CollectionChange, Goal, Store};
 
 use crate::collection::{Shared, State};
 use crate::jobs::{Job, JobInfo, JobKind, JobOutput};
@@ -41,12 +41,16 @@ impl Shared {
         let view = &writer.draft.view;
         if writer.has_garbage() {
             // With no stored time it may be of any age, so it is due now.
-            let due = now.checked_sub(self.erasure.after / 2).unwrap_or(SystemTime::UNIX_EPOCH);
-            collection.maintenance.garbage.note(since.unwrap_or(due), view.sequence);
+            collection.maintenance.garbage.note(since.unwrap_or(self.due_now()), view.sequence);
         } else if writer.log.has_leftovers() || view.indexes_to_retrain().next().is_some() {
             collection.maintenance.garbage.note(since.unwrap_or(now), view.sequence);
         }
         Ok(())
+    }
+
+    /// Garbage from this time is due for erasure.
+    fn due_now(&self) -> SystemTime {
+        SystemTime::now().checked_sub(self.erasure.after / 2).unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
     pub fn start_erasure(self: &Arc<Self>, store: Store) -> Result<()> {
@@ -124,6 +128,7 @@ impl Collection {
     pub fn compact(&self) -> Result<JobInfo> {
         let state = self.0.clone();
         self.start_job(JobKind::Compact, move |job| {
+            state.writer()?.change(&state, CollectionChange::Erase)?;
             let (freed_bytes, mut is_done) = state.erase(job)?;
             while !is_done {
                 thread::sleep(READERS_POLL);
@@ -136,6 +141,11 @@ impl Collection {
 }
 
 impl State {
+    /// Makes its garbage due, so that the background erases it next.
+    pub fn erase_soon(&self) {
+        self.maintenance.garbage.backdate(self.shared.due_now());
+    }
+
     /// Gives the bytes by which the chunks shrank, and false if some old files must wait for their readers.
     fn erase(&self, job: &Job) -> Result<(u64, bool)> {
         let (began, sequence, has_garbage) = {

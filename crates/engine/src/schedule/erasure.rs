@@ -18,6 +18,11 @@ impl Garbage {
         self.0.lock().get_or_insert((time, sequence)).1 = sequence;
     }
 
+    /// Makes any garbage count as at least this old.
+    pub fn backdate(&self, time: SystemTime) {
+        self.0.lock().iter_mut().for_each(|(since, _)| *since = time.min(*since));
+    }
+
     pub fn since(&self) -> Option<SystemTime> {
         self.0.lock().map(|(since, _)| since)
     }

@@ -3,12 +3,13 @@
 use std::thread;
 
 use truenear_core::{FieldVectors, Label, Matrix};
-use truenear_store::Committed;
+use truenear_store::{CollectionChange, Committed};
 use truenear_table::{MultiDeviceTable, RowKey};
 
 use super::prepare::{Group, Prepared};
 use crate::collection::draft::Draft;
 use crate::collection::{State, Writer};
+use crate::journal::Logged;
 use crate::{EngineError, Result};
 
 /// From this many bytes of vectors, they go to the device while the disk is writing them.
@@ -33,6 +34,13 @@ pub struct Durable {
 }
 
 impl Writer {
+    /// Puts the group in the cluster's log, if there is one. If that fails, the group is rolled back.
+    pub fn log_group(&mut self, collection: &State, Prepared(group): &Prepared) -> Result<Logged> {
+        let sequence = self.draft.view.sequence + group.mutations.len() as u64;
+        let change = || CollectionChange::Points { sequence, mutations: group.mutations.clone() };
+        self.log_change(collection, change).inspect_err(|_| self.roll_back(collection, &[]))
+    }
+
     /// If the disk fails, the group is rolled back. If only an upload beside the commit fails, the group is
     /// durable but cannot be applied, so the writer stays in mid-write and takes no more until a restart.
     pub fn commit(&mut self, collection: &State, Prepared(group): Prepared) -> Result<Durable> {
@@ -43,6 +51,7 @@ impl Writer {
     }
 
     /// No view holds the new rows yet, so they can go to the device before they are durable.
+    #[expect(clippy::disallowed_methods, reason = "the group has passed the journal, or came from it")]
     fn upload_and_commit(
         &mut self,
         group: &Group,

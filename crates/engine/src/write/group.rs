@@ -6,7 +6,7 @@ use std::slice;
 use std::sync::Arc;
 use std::time::Instant;
 
-use truenear_core::{Charge, Code, Quoted, Written, offload, work};
+use truenear_core::{Charge, Code, Mutation, Quoted, Written, offload, work};
 
 use super::prepare::GroupBuilder;
 use super::quota;
@@ -59,19 +59,13 @@ impl Drop for Drain {
 
 fn run_group(collection: &State, mut writes: Vec<QueuedWrite>) {
     writes.retain(|queued| !queued.is_cancelled());
-    let mut outcome = attempt(collection, &writes);
-    // Memory and disk may both be full, and an attempt reports only one, so room is made once for each.
-    let mut tried: Vec<Code> = Vec::new();
-    while let Some(code) = outcome.as_ref().err().map(EngineError::code).filter(|code| !tried.contains(code))
-    {
-        tried.push(code);
-        if collection.shared.make_room(code) {
-            outcome = attempt(collection, &writes);
-        }
-    }
-    let answered = match outcome {
+    let answered = match with_room(collection, || attempt(collection, &writes)) {
         Ok(answers) => answers,
         Err(error) if writes.len() == 1 => vec![Err(error)],
+        // The group may be in the cluster's log, so none of it is tried again.
+        Err(error @ (EngineError::Cluster { .. } | EngineError::NotApplied(_))) => {
+            vec![Err(error); writes.len()]
+        }
         Err(_) => Vec::new(),
     };
     // Writes that got no answer in the group are tried one by one, so that a delete succeeds on a full disk.
@@ -81,6 +75,34 @@ fn run_group(collection: &State, mut writes: Vec<QueuedWrite>) {
         let answer = answered.next().unwrap_or_else(alone);
         queued.answer(answer);
     }
+}
+
+/// Memory and disk may both be full, and an attempt reports only one, so room is made once for each.
+fn with_room<T>(collection: &State, attempt: impl Fn() -> Result<T>) -> Result<T> {
+    let (mut outcome, mut tried) = (attempt(), Vec::<Code>::new());
+    while let Some(code) = outcome.as_ref().err().map(EngineError::code).filter(|code| !tried.contains(code))
+    {
+        tried.push(code);
+        if collection.shared.make_room(code) {
+            outcome = attempt();
+        }
+    }
+    outcome
+}
+
+/// Stores mutations from a cluster's log, as one group. Their points take this node's own labels.
+pub fn replay(collection: &State, mutations: &[Mutation]) -> Result<()> {
+    with_room(collection, || {
+        collection.shared.devices.health()?;
+        let mut writer = collection.writer()?;
+        let ids = collection.ids.read();
+        let mut builder = GroupBuilder::new(&collection.name, &ids, &writer.draft);
+        mutations.iter().try_for_each(|mutation| builder.add(mutation.clone()))?;
+        let group = builder.group;
+        drop(ids);
+        let prepared = writer.reserve(collection, group)?;
+        writer.commit(collection, prepared).map(|durable| writer.apply(collection, durable))
+    })
 }
 
 /// Prepares, commits and applies `writes`, and returns their answers in order. It stops early, with fewer
@@ -105,14 +127,16 @@ fn attempt(collection: &State, writes: &[QueuedWrite]) -> Result<Vec<Answer>> {
     drop(ids);
     let mut sequences = vec![writer.draft.view.sequence];
     if group.mutations.is_empty() {
-        collection.undo_failed_writes()?;
+        collection.confirm_state()?;
     } else {
         quota::check(collection, &writer.draft, &group)?;
         let started = Instant::now();
         let prepared = writer.reserve(collection, group)?;
-        let durable = writer.commit(collection, prepared)?;
-        sequences.extend(durable.committed.iter().map(|committed| committed.sequence));
-        writer.apply(collection, durable);
+        let logged = writer.log_group(collection, &prepared)?;
+        logged.applied(writer.commit(collection, prepared).map(|durable| {
+            sequences.extend(durable.committed.iter().map(|committed| committed.sequence));
+            writer.apply(collection, durable);
+        }))?;
         collection.shared.commit_times.record_time(started.elapsed());
     }
     let written = |Resolved { count, mutations }| Written { count, sequence: sequences[mutations] };

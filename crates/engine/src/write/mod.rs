@@ -6,10 +6,11 @@
 //!
 //! 1. **Prepare.** `resolve` turns requests into mutations, and `pending` lets each see those before it.
 //!    `prepare` gives their points labels and reserves memory. A refusal here stores nothing.
-//! 2. **Commit.** `commit` makes the mutations durable, and uploads their rows meanwhile.
+//! 2. **Commit.** `commit` makes the mutations durable, and uploads their rows meanwhile. In a cluster they enter its
+//!    log first, and that is the commit point.
 //! 3. **Apply.** `apply` changes the draft and publishes it. It cannot fail.
 //!
-//! Only `resolve` knows requests, so mutations from elsewhere can take the rest of the path. `recover` rebuilds a
+//! Only `resolve` knows requests, so a replica's mutations take the rest of the path. `recover` rebuilds a
 //! collection from disk with the same [`Draft::apply`](crate::collection::draft::Draft::apply).
 
 mod apply;
@@ -30,6 +31,7 @@ use truenear_core::{
     offload,
 };
 
+pub(crate) use self::group::replay;
 pub(crate) use self::recover::{recover, recover_without_vectors};
 use crate::error::check_deadline;
 use crate::queue::{OVERHEAD_BYTES, Write};

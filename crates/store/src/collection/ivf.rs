@@ -14,7 +14,7 @@ use crate::disk::reserve::Claim;
 use crate::error::{Flaw, Result, StoreError};
 use crate::fs::FileSystem;
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct StoredIndex {
     /// One or more rows of the field's dimension, all finite.
     pub centroids: Vec<f32>,
@@ -57,7 +57,7 @@ impl Collection {
             Err(StoreError::Damaged { flaw: Flaw::Missing, .. }) => return Ok(None),
             read => read?,
         };
-        let index = decode(&bytes, (self.dir().folder.number, field), dimension);
+        let index = StoredIndex::decode(&bytes, (self.dir().folder.number, field), dimension);
         index.map(Some).map_err(|flaw| StoreError::damaged(&path, 0, flaw))
     }
 
@@ -66,14 +66,7 @@ impl Collection {
         let ((path, _), dir) = (self.index_path(field)?, self.dir());
         // An erasure must not take the staged file for a leftover.
         let _writer = self.lock_writer()?;
-        let recall = index.recall.iter().map(|point| (point.probes, point.recall)).collect();
-        let (folder, trained_on) = (dir.folder.number, index.trained_on);
-        let header = Header { kind: IVF.into(), folder, field: field.into(), recall, trained_on };
-        let header = serde_json::to_vec(&header).expect("a header has only string keys");
-        let mut bytes = [&[0; 4][..], &(header.len() as u32).to_le_bytes(), &header].concat();
-        bytes.extend(index.centroids.iter().flat_map(|value| value.to_le_bytes()));
-        let checksum = crc32fast::hash(&bytes[4..]);
-        bytes[..4].copy_from_slice(&checksum.to_le_bytes());
+        let bytes = index.encode((dir.folder.number, field));
         // A full disk must not stop an erasure from replacing centroids with as many new ones.
         let disk = dir.disk();
         let old_bytes = disk.fs.open(&path).and_then(|file| file.size());
@@ -91,24 +84,40 @@ impl Collection {
     }
 }
 
-fn decode(bytes: &[u8], owner: (u64, &str), dimension: usize) -> Result<StoredIndex, Flaw> {
-    let (checksum, rest) = bytes.split_first_chunk().ok_or(Flaw::Truncated)?;
-    if u32::from_le_bytes(*checksum) != crc32fast::hash(rest) {
-        return Err(Flaw::Checksum);
+impl StoredIndex {
+    /// The bytes name their owner, a folder and a field.
+    pub(crate) fn encode(&self, (folder, field): (u64, &str)) -> Vec<u8> {
+        let recall = self.recall.iter().map(|point| (point.probes, point.recall)).collect();
+        let header =
+            Header { kind: IVF.into(), folder, field: field.into(), recall, trained_on: self.trained_on };
+        let header = serde_json::to_vec(&header).expect("a header has only string keys");
+        let mut bytes = [&[0; 4][..], &(header.len() as u32).to_le_bytes(), &header].concat();
+        bytes.extend(self.centroids.iter().flat_map(|value| value.to_le_bytes()));
+        let checksum = crc32fast::hash(&bytes[4..]);
+        bytes[..4].copy_from_slice(&checksum.to_le_bytes());
+        bytes
     }
-    let (length, rest) = rest.split_first_chunk().ok_or(Flaw::Truncated)?;
-    let (header, values) =
-        rest.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or(Flaw::Truncated)?;
-    let header = serde_json::from_slice::<Header>(header).ok().filter(|header| header.kind == IVF);
-    let header = header.ok_or_else(|| Flaw::Unknown("a kind of index".into()))?;
-    if (header.folder, &*header.field) != owner {
-        return Err(Flaw::Malformed("it belongs to another collection or field"));
+
+    pub(crate) fn decode(bytes: &[u8], owner: (u64, &str), dimension: usize) -> Result<Self, Flaw> {
+        let (checksum, rest) = bytes.split_first_chunk().ok_or(Flaw::Truncated)?;
+        if u32::from_le_bytes(*checksum) != crc32fast::hash(rest) {
+            return Err(Flaw::Checksum);
+        }
+        let (length, rest) = rest.split_first_chunk().ok_or(Flaw::Truncated)?;
+        let (header, values) =
+            rest.split_at_checked(u32::from_le_bytes(*length) as usize).ok_or(Flaw::Truncated)?;
+        let header = serde_json::from_slice::<Header>(header).ok().filter(|header| header.kind == IVF);
+        let header = header.ok_or_else(|| Flaw::Unknown("a kind of index".into()))?;
+        if (header.folder, &*header.field) != owner {
+            return Err(Flaw::Malformed("it belongs to another collection or field"));
+        }
+        let centroids: Vec<f32> =
+            values.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
+        let is_whole = !values.is_empty() && values.len().is_multiple_of(4 * dimension);
+        if !is_whole || !centroids.iter().all(|value| value.is_finite()) {
+            return Err(Flaw::Malformed("its centroids are not whole, finite rows"));
+        }
+        let recall = header.recall.into_iter().map(|(probes, recall)| Recall { probes, recall }).collect();
+        Ok(Self { centroids, recall, trained_on: header.trained_on })
     }
-    let centroids: Vec<f32> = values.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();
-    let is_whole = !values.is_empty() && values.len().is_multiple_of(4 * dimension);
-    if !is_whole || !centroids.iter().all(|value| value.is_finite()) {
-        return Err(Flaw::Malformed("its centroids are not whole, finite rows"));
-    }
-    let recall = header.recall.into_iter().map(|(probes, recall)| Recall { probes, recall }).collect();
-    Ok(StoredIndex { centroids, recall, trained_on: header.trained_on })
 }

@@ -12,16 +12,16 @@ use truenear_core::{Mutation, Schema, Sequence};
 
 pub use self::compaction::{Compaction, Goal};
 pub use self::ivf::{StoredIndex, TrainingSet};
-use crate::catalogue::Catalogue;
+use crate::catalogue::{Catalogue, CollectionId};
 use crate::chunk::Chunk;
 use crate::chunk::payloads::PayloadReader;
 use crate::disk::reserve::Claim;
-use crate::error::Result;
+use crate::error::{Result, StoreError};
 use crate::manifest::{CollectionDir, State};
 use crate::read::Live;
 use crate::record::ENTRY_WEIGHT;
 use crate::snapshot::Snapshot;
-use crate::write::entries::Change;
+use crate::write::entries::{Change, stored_bytes};
 use crate::write::{Committed, Writer};
 
 /// What is live in a collection, as its owner counts it.
@@ -107,9 +107,9 @@ impl Collection {
     pub fn commit(&self, mutations: &[Mutation]) -> Result<Vec<Committed>> {
         let dir = self.dir();
         let changes: Vec<Change> = mutations.iter().map(|one| Change::of(one, dir)).collect::<Result<_>>()?;
-        let deletes =
-            |one: &Mutation| matches!(one, Mutation::Delete { .. } | Mutation::DeleteVectors { .. });
-        let claim = if mutations.iter().all(deletes) { Claim::Delete } else { Claim::Growth };
+        // In a cluster the change has been committed already, so it too may use the reserve.
+        let is_decided = self.0.catalogue.contents().cluster.is_some();
+        let claim = if is_decided || only_deletes(mutations) { Claim::Delete } else { Claim::Growth };
         self.0.catalogue.undo_failures()?;
         let (mut writer, state) = self.lock_writer()?;
         writer.undo_failures(dir, &state)?;
@@ -120,6 +120,22 @@ impl Collection {
             dir.disk().reserve.with_room(claim, || writer.commit(dir, &state, &changes))?;
         self.publish(next);
         Ok(committed)
+    }
+
+    /// Fails if the disk seems to have no room to commit these.
+    pub fn check_room(&self, mutations: &[Mutation]) -> Result<()> {
+        if only_deletes(mutations) {
+            return Ok(());
+        }
+        self.dir().disk().reserve.check_room(mutations.iter().map(stored_bytes).sum::<usize>() as u64)
+    }
+
+    /// Its id, given its name. It fails outside a cluster, and once the collection has been dropped.
+    pub fn id_in_cluster(&self, name: &str) -> Result<CollectionId> {
+        let contents = self.0.catalogue.contents();
+        let id = contents.cluster.as_ref().and_then(|membership| membership.ids.get(name).copied());
+        id.filter(|_| contents.collections.get(name) == Some(&self.dir().folder.number))
+            .ok_or(StoreError::Dropped)
     }
 
     /// A reader for the payloads that are live now. Take a new one after each commit and each compaction step.
@@ -201,6 +217,10 @@ impl Collection {
         let payloads = state.payloads.clone();
         self.publish(State { sequence: state.sequence, payloads, dropped: true, ..State::default() });
     }
+}
+
+fn only_deletes(mutations: &[Mutation]) -> bool {
+    mutations.iter().all(|one| matches!(one, Mutation::Delete { .. } | Mutation::DeleteVectors { .. }))
 }
 
 fn is_leftover(name: &str) -> bool {

@@ -40,6 +40,8 @@ struct Loans {
     held_bytes: u64,
     deletes: u32,
     reclaims: u32,
+    /// Room beyond the reserve that was found free, and that no check has counted on yet.
+    found_bytes: u64,
 }
 
 impl Reserve {
@@ -48,7 +50,7 @@ impl Reserve {
         let held_bytes = file.size().during("read", &path)?;
         let needed_bytes = meter.used_bytes().saturating_sub(held_bytes) + sizes.reserve_bytes;
         let shortfall_bytes = needed_bytes.saturating_sub(meter.budget_bytes.unwrap_or(u64::MAX));
-        let loans = Mutex::new(Loans { held_bytes, deletes: 0, reclaims: 0 });
+        let loans = Mutex::new(Loans { held_bytes, deletes: 0, reclaims: 0, found_bytes: 0 });
         let reserve = Self { path, file, sizes, meter, shortfall_bytes, loans, refused: false.into() };
         reserve.adjust(&mut reserve.loans.lock());
         Ok(reserve)
@@ -79,6 +81,22 @@ impl Reserve {
         let result = self.regain().during("fill", &self.path).and_then(|()| work());
         self.refused.store(result.as_ref().is_err_and(|error| error.is_disk_full()), Relaxed);
         result
+    }
+
+    /// Fails unless the reserve is whole and `bytes` more were lately free. It finds out by growing the file for a
+    /// moment, and by more than it needs, so that most calls touch no disk.
+    pub fn check_room(&self, bytes: u64) -> Result<()> {
+        self.grow(|| {
+            let (loans, whole) = (&mut *self.loans.lock(), self.sizes.reserve_bytes);
+            if loans.found_bytes < bytes && loans.held_bytes == whole {
+                let more = bytes + self.sizes.chunk_bytes / 4;
+                let grown = self.resize(loans, whole + more).or_else(|_| self.resize(loans, whole + bytes));
+                loans.found_bytes = loans.held_bytes - whole;
+                grown.and_then(|()| self.resize(loans, whole)).during("fill", &self.path)?;
+            }
+            loans.found_bytes = loans.found_bytes.saturating_sub(bytes);
+            Ok(())
+        })
     }
 
     /// Makes the reserve whole again, unless work is still using it.

@@ -16,7 +16,7 @@
 mod decode;
 mod encode;
 mod payload_ref;
-mod varint;
+pub(crate) mod varint;
 
 pub(crate) use decode::{Origin, Record, payload_item};
 pub(crate) use encode::{BlockPieces, RecordBuilder};

@@ -8,7 +8,7 @@ use truenear_core::{
 
 use crate::error::{Result, StoreError};
 use crate::manifest::CollectionDir;
-use crate::record::{Entry, PayloadRef, SPARSE_ROW, VectorChange, put_sparse};
+use crate::record::{ENTRY_WEIGHT, Entry, PayloadRef, SPARSE_ROW, VectorChange, put_sparse};
 use crate::write::append::Appender;
 
 /// What a mutation does to each of its points, checked so that it cannot make an unreadable record.
@@ -22,6 +22,23 @@ pub(crate) struct Change<'a> {
     dropped: Vec<bool>,
     /// By field id: the sparse vectors, each with its point.
     sparse: Vec<&'a [(u32, SparseVector)]>,
+}
+
+/// About the bytes that a mutation takes in a chunk, and seldom fewer.
+pub(crate) fn stored_bytes(mutation: &Mutation) -> usize {
+    const RECORD_BYTES: usize = 64;
+    let (ids, payloads, dense, sparse): (_, &[_], &[_], &[_]) = match mutation {
+        Mutation::Upsert(batch) => (&batch.ids, &batch.payloads, &batch.vectors, &batch.sparse),
+        Mutation::SetPayloads { ids, payloads } => (ids, payloads, &[], &[]),
+        Mutation::SetVectors { ids, vectors, sparse } => (ids, &[], vectors, sparse),
+        Mutation::Delete { ids } | Mutation::DeleteVectors { ids, .. } => (ids, &[], &[], &[]),
+    };
+    let id_bytes =
+        |id: &PointId| ENTRY_WEIGHT as usize + if let PointId::Text(text) = id { text.len() } else { 0 };
+    let sizes = ids.iter().map(id_bytes).chain(payloads.iter().map(|payload| payload.stored().len()));
+    let vectors =
+        dense.iter().map(|field| field.matrix.bytes().len()).chain(sparse.iter().map(SparseVectors::bytes));
+    RECORD_BYTES + sizes.chain(vectors).sum::<usize>()
 }
 
 fn require(holds: bool, otherwise: &'static str) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod access;
 mod catalogue;
+mod changes;
 mod commits;
 mod damage;
 mod erasure;

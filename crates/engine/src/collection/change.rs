@@ -1,0 +1,47 @@
+//! The one path for changes to a collection, other than to its points.
+
+use truenear_store::{Change, CollectionChange};
+
+use super::{State, Writer};
+use crate::Result;
+use crate::journal::Logged;
+use crate::view::index::FieldIndex;
+
+impl Writer {
+    /// Logs the change if there is a cluster, stores it and publishes it.
+    pub fn change(&mut self, collection: &State, change: CollectionChange) -> Result<()> {
+        let logged = self.log_change(collection, || change.clone())?;
+        logged.applied(self.apply_change(collection, change))
+    }
+
+    pub fn log_change(
+        &self,
+        collection: &State,
+        change: impl FnOnce() -> CollectionChange,
+    ) -> Result<Logged> {
+        Logged::new(collection.shared.journal.as_deref(), || {
+            let change = change();
+            change.check_room(&self.log)?;
+            Ok(Change::Collection { id: self.log.id_in_cluster(&collection.name)?, change })
+        })
+    }
+
+    /// Whatever a change does in memory belongs here, since this is all that a replica runs.
+    #[expect(clippy::disallowed_methods, reason = "this is the one path")]
+    pub fn apply_change(&mut self, collection: &State, change: CollectionChange) -> Result<()> {
+        assert!(!matches!(change, CollectionChange::Points { .. }), "points go through `write`");
+        change.store(&self.log)?;
+        match change {
+            CollectionChange::SetIndex { field, index } => {
+                let field = collection.field(&field)?;
+                self.draft.view.fields[field.index].index = Some(FieldIndex::of(index, field.dense));
+            }
+            CollectionChange::RemoveIndex { field } => {
+                self.draft.view.fields[collection.field(&field)?.index].index = None;
+            }
+            CollectionChange::Points { .. } | CollectionChange::Settings(_) | CollectionChange::Erase => {}
+        }
+        self.publish(collection);
+        Ok(())
+    }
+}

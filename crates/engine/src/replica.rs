@@ -1,0 +1,55 @@
+//! An engine as the follower of a cluster's log.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use truenear_core::{Sequence, work};
+use truenear_store::{CatalogueChange, CollectionChange, Replay, Store, StoreError};
+
+use crate::catalogue::Catalogue;
+use crate::collection::State;
+use crate::write::replay;
+use crate::{EngineError, Result};
+
+/// Applies changes that a leader has decided. They pass no check of rights or quotas, and enter no journal.
+pub struct Replica(pub(crate) Arc<Catalogue>);
+
+impl Replica {
+    fn collection(&self, name: &str) -> Result<Arc<State>> {
+        self.0.shared.names.read().resolve(name)
+    }
+}
+
+impl Replay for Replica {
+    type Error = EngineError;
+
+    fn with_store<T>(&self, read: impl FnOnce(&Store) -> Result<T, StoreError>) -> Result<T> {
+        Ok(read(&*self.0.store()?)?)
+    }
+
+    fn sequence(&self, name: &str) -> Result<Sequence> {
+        Ok(self.collection(name)?.view()?.sequence)
+    }
+
+    fn change_catalogue(&self, change: CatalogueChange, snapshot: impl Read) -> Result<()> {
+        self.0.replay(change, snapshot)
+    }
+
+    fn change_collection(&self, name: &str, change: CollectionChange) -> Result<()> {
+        let collection = self.collection(name)?;
+        match change {
+            CollectionChange::Points { mutations, .. } => replay(&collection, &mutations),
+            CollectionChange::Erase => {
+                collection.erase_soon();
+                Ok(())
+            }
+            CollectionChange::Settings(_) => {
+                collection.writer()?.apply_change(&collection, change)?;
+                // The log does not wait while a newly declared index is built.
+                work::detach(move || collection.prepare_columns(&[]));
+                Ok(())
+            }
+            other => collection.writer()?.apply_change(&collection, other),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Every change that a data directory can undergo, in the form in which a cluster's log carries it to replicas.
+//!
+//! A change is a small JSON label, which tells a replica whether it needs the change, and a body of its bulk.
+
+mod mutations;
+
+use std::io::Read;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use truenear_core::{Mutation, Schema, Sequence};
+
+use crate::catalogue::{AliasChange, CollectionId};
+use crate::collection::{Collection, StoredIndex};
+use crate::error::{Flaw, Result, StoreError};
+use crate::store::Store;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Change {
+    /// `version` is the catalogue's once it has changed.
+    Catalogue {
+        version: u64,
+        change: CatalogueChange,
+    },
+    Collection {
+        id: CollectionId,
+        change: CollectionChange,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum CatalogueChange {
+    Create {
+        name: String,
+        schema: Schema,
+        settings: String,
+    },
+    /// Its body is a snapshot, which is streamed rather than held here.
+    Restore {
+        name: String,
+    },
+    Drop {
+        name: String,
+    },
+    Aliases(Vec<AliasChange>),
+}
+
+/// Making any of these again, after later ones, does no harm as long as those are then made again too. Only
+/// mutations must be passed over, by their sequences.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum CollectionChange {
+    Points {
+        /// The collection's sequence after the last of the mutations.
+        sequence: Sequence,
+        #[serde(skip)]
+        mutations: Vec<Mutation>,
+    },
+    Settings(String),
+    SetIndex {
+        field: String,
+        #[serde(skip)]
+        index: StoredIndex,
+    },
+    RemoveIndex {
+        field: String,
+    },
+    /// Asks each replica to erase what has been deleted or replaced. It stores nothing.
+    Erase,
+}
+
+impl Change {
+    pub fn label(&self) -> Bytes {
+        serde_json::to_vec(self).expect("a change has only string keys").into()
+    }
+
+    pub fn body(&self) -> Bytes {
+        match self {
+            Self::Collection { change: CollectionChange::Points { mutations, .. }, .. } => {
+                mutations::encode(mutations).into()
+            }
+            Self::Collection { change: CollectionChange::SetIndex { field, index }, .. } => {
+                index.encode((0, field)).into()
+            }
+            _ => Bytes::new(),
+        }
+    }
+
+    /// A change to a collection is whole only after [`CollectionChange::read_body`].
+    pub fn from_label(label: &[u8]) -> Result<Self, Flaw> {
+        serde_json::from_slice(label)
+            .map_err(|error| Flaw::Unknown(format!("a change ({:.200?})", error.to_string())))
+    }
+}
+
+impl CollectionChange {
+    pub fn read_body(&mut self, body: Bytes) -> Result<(), Flaw> {
+        match self {
+            Self::Points { mutations, .. } => *mutations = mutations::decode(&body)?,
+            Self::SetIndex { field, index } => *index = StoredIndex::decode(&body, (0, field), 1)?,
+            Self::Settings(_) | Self::RemoveIndex { .. } | Self::Erase => {}
+        }
+        Ok(())
+    }
+
+    /// Fails if the disk seems to have no room for it. A cluster's leader asks before the commit point.
+    pub fn check_room(&self, collection: &Collection) -> Result<()> {
+        let bytes = match self {
+            Self::Points { mutations, .. } => return collection.check_room(mutations),
+            Self::Settings(settings) => settings.len(),
+            Self::SetIndex { index, .. } => size_of_val(&index.centroids[..]),
+            Self::RemoveIndex { .. } | Self::Erase => return Ok(()),
+        };
+        collection.dir().disk().reserve.check_room(bytes as u64)
+    }
+
+    /// Makes it durable. Mutations take the next sequences.
+    pub fn store(&self, collection: &Collection) -> Result<()> {
+        match self {
+            Self::Points { mutations, .. } => collection.commit(mutations).map(drop),
+            Self::Settings(settings) => collection.set_settings(settings),
+            Self::SetIndex { field, index } => collection.set_index(field, index),
+            Self::RemoveIndex { field } => collection.remove_index(field),
+            Self::Erase => Ok(()),
+        }
+    }
+}
+
+/// Takes changes that were decided elsewhere: a bare [`Store`], or an engine over one. Its methods block.
+pub trait Replay: Send + Sync + 'static {
+    type Error: From<StoreError> + std::error::Error + Send;
+
+    /// The catalogue does not change while `read` runs.
+    fn with_store<T>(&self, read: impl FnOnce(&Store) -> Result<T>) -> Result<T, Self::Error>;
+
+    /// That of the last mutation which reads see. It fails if the collection cannot be served.
+    fn sequence(&self, name: &str) -> Result<Sequence, Self::Error>;
+
+    /// Only a restore reads `snapshot`.
+    fn change_catalogue(&self, change: CatalogueChange, snapshot: impl Read) -> Result<(), Self::Error>;
+
+    fn change_collection(&self, name: &str, change: CollectionChange) -> Result<(), Self::Error>;
+}
+
+impl Replay for Store {
+    type Error = StoreError;
+
+    fn with_store<T>(&self, read: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
+        read(self)
+    }
+
+    fn sequence(&self, name: &str) -> Result<Sequence> {
+        Ok(self.collection(name)?.sequence())
+    }
+
+    fn change_catalogue(&self, change: CatalogueChange, snapshot: impl Read) -> Result<()> {
+        match change {
+            CatalogueChange::Create { name, schema, settings } => {
+                self.create_with(&name, &schema, &settings).map(drop)
+            }
+            CatalogueChange::Restore { name } => self.restore(&name, snapshot)?.publish().map(drop),
+            CatalogueChange::Drop { name } => self.drop_collection(&name),
+            CatalogueChange::Aliases(changes) => self.change_aliases(&changes),
+        }
+    }
+
+    fn change_collection(&self, name: &str, change: CollectionChange) -> Result<()> {
+        change.store(&self.collection(name)?)
+    }
+}

@@ -1,0 +1,71 @@
+//! Changes as a cluster's log carries them, and what a member of a cluster stores besides.
+
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use truenear_store::sim::SimFs;
+use truenear_store::{Change, CollectionChange, Membership, StoreConfig, StoredIndex};
+
+use crate::model::Model;
+use crate::random;
+use crate::support::{delete, open, open_with, schema, tiny, upsert};
+
+fn carried(change: &Change, body_bytes: usize) -> Option<Change> {
+    let mut read = Change::from_label(&change.label()).unwrap();
+    let Change::Collection { change: inner, .. } = &mut read else { unreachable!() };
+    inner.read_body(change.body().slice(..body_bytes)).ok().map(|()| read)
+}
+
+#[test]
+fn every_change_to_a_collection_reads_back_and_none_is_read_from_a_part() {
+    for seed in 0..40 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let mut model = Model::new(random::schema(rng));
+        let mut next = |_| {
+            let mutation = random::mutation(rng, &model);
+            model.apply(&mutation);
+            mutation
+        };
+        let index = StoredIndex { centroids: vec![seed as f32; 6], ..StoredIndex::default() };
+        for change in [
+            CollectionChange::Points { sequence: 12, mutations: (0..12).map(&mut next).collect() },
+            CollectionChange::SetIndex { field: "é".into(), index },
+        ] {
+            let change = Change::Collection { id: seed, change };
+            let bytes = change.body().len();
+            assert_eq!(carried(&change, bytes).as_ref(), Some(&change));
+            assert!((0..bytes).step_by(1 + bytes / 20).all(|part| carried(&change, part).is_none()));
+        }
+    }
+    let newer = Change::from_label(br#"{"collection":{"id":1,"change":"split"}}"#);
+    assert!(newer.unwrap_err().to_string().contains("split"));
+}
+
+#[test]
+fn each_change_to_a_members_catalogue_takes_a_version_and_no_id_comes_twice() {
+    let fs = SimFs::new(0);
+    let store = open(&fs).unwrap();
+    let joined = Membership { cluster: "c".into(), applied: Some((0, 0)), ..Membership::default() };
+    store.change_membership(|membership| *membership = Some(joined)).unwrap();
+    store.create("a", &schema(2)).unwrap();
+    store.drop_collection("a").unwrap();
+    assert_eq!(store.create("a", &schema(2)).unwrap().id_in_cluster("a").unwrap(), 3);
+    assert!(store.create("a", &schema(2)).is_err());
+    drop(store);
+
+    let membership = open(&fs).unwrap().membership().unwrap();
+    assert_eq!((membership.version, &membership.ids), (3, &[("a".into(), 3)].into()));
+}
+
+#[test]
+fn a_member_stores_whatever_it_found_room_for_and_deletes_on_a_full_disk() {
+    let store =
+        open_with(&SimFs::new(0), &StoreConfig { disk_bytes_max: Some(200 << 10), ..tiny() }).unwrap();
+    store.change_membership(|membership| *membership = Some(Membership::default())).unwrap();
+    let collection = store.create("a", &schema(64)).unwrap();
+    let writes = (0..1000).map(|round| [upsert(round * 10..round * 10 + 10, 64, 0)]);
+    let stored = writes.take_while(|write| collection.check_room(write).is_ok());
+    let count = stored.map(|write| collection.commit(&write).unwrap()).count();
+    assert!((30..80).contains(&count), "{count}");
+    collection.check_room(&[delete(0..10)]).unwrap();
+    collection.commit(&[delete(0..10)]).unwrap();
+}
