@@ -47,7 +47,7 @@ def native_rest():
     )
     add("GET /ui/", status=307)
     add("GET /ui/{*file}", file="main.js")
-    add_each("", "GET /metrics, GET /v1/devices", FORBIDDEN)
+    add_each("", "GET /metrics, GET /v1/devices, GET /v1/cluster", FORBIDDEN)
     for name, status in [("docs", OK), ("current", OK), ("secret", FORBIDDEN), ("hidden", FORBIDDEN)]:
         add(f"GET {c}", name=name, status=status)
         add(f"POST {c}/points/count", {}, {"filter": WIDE}, name=name, status=status)
@@ -136,6 +136,7 @@ def native_grpc():
         add(f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo", b"\x3a\x01*")
     add_each(service, "ListCollections, ListAliases, ListJobs", OK)
     add(service + "ListDevices", status=FORBIDDEN)
+    add(service + "GetCluster", status=FORBIDDEN)
     add(service + "GetAlias", {"alias": "current"})
     add(service + "GetAlias", {"alias": "hidden"}, status=FORBIDDEN)
     add(service + "DeleteAlias", {"alias": "current"}, status=FORBIDDEN)

@@ -140,6 +140,18 @@ def test_both_clients_take_the_same_arguments(blocking, awaited):
     assert methods(blocking) == methods(awaited)
 
 
+def test_a_lone_server_is_in_no_cluster_and_takes_the_read_options(client, line):
+    assert client.get_cluster() == truenear.Cluster(None, None, 0, {}, None)
+    sequence = line.info().sequence
+    assert line.with_consistency("local", min_sequence=sequence).count() == 10
+    ahead = line.with_consistency("local", min_sequence=sequence + 1)
+    with pytest.raises(truenear.TruenearError, match="min_sequence"):
+        ahead.with_timeout(0.5).count()
+    assert ahead.with_consistency("fresh").count() == line.count() == 10
+    with pytest.raises(truenear.TruenearError, match="`fresh` or `local`"):
+        line.with_consistency("quorum").count()
+
+
 def test_the_package_is_typed_and_makes_every_call_of_the_service():
     folder = Path(truenear.__file__).parent
     source = "".join(file.read_text() for file in folder.rglob("*.py"))

@@ -1,5 +1,6 @@
 //! The native REST and gRPC front ends: each translates its requests to engine calls.
 
+mod cluster;
 mod console;
 mod definition;
 mod devices;
@@ -19,4 +20,4 @@ mod upsert;
 pub use devices::{Activity, DeviceReport, RejectedDevice, UsableDevice};
 pub use state::Api;
 use truenear_core::{npy, offload};
-use truenear_guard::{Access, ApiError, ErrorReport, Guard, Protocol, Result, Routes};
+use truenear_guard::{Access, ApiError, ErrorReport, Guard, Placement, Protocol, Result, Routes};

@@ -3,9 +3,11 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use truenear_cluster::Cluster;
 use truenear_engine::Engine;
 use truenear_engine::table::Rejected;
 
+use crate::cluster::ClusterReport;
 use crate::snapshot_places::Places;
 use crate::{DeviceReport, RejectedDevice, Result, UsableDevice};
 
@@ -16,17 +18,19 @@ pub struct Api(Arc<Shared>);
 struct Shared {
     engine: Engine,
     unrestricted: Engine,
+    cluster: Option<Cluster>,
     rejected: OnceLock<Vec<Rejected>>,
     snapshots: Arc<Places>,
     draining: AtomicBool,
 }
 
 impl Api {
-    /// The engine may still be starting.
-    pub fn new(engine: Engine) -> Self {
+    /// The engine may still be starting. A lone server has no cluster.
+    pub fn new(engine: Engine, cluster: Option<Cluster>) -> Self {
         Self(Arc::new(Shared {
             engine: engine.for_requests(),
             unrestricted: engine,
+            cluster,
             rejected: OnceLock::new(),
             snapshots: Arc::default(),
             draining: AtomicBool::new(false),
@@ -41,6 +45,10 @@ impl Api {
     /// For the server's own work, and never for a request.
     pub fn unrestricted_engine(&self) -> &Engine {
         &self.0.unrestricted
+    }
+
+    pub fn cluster(&self) -> Option<&Cluster> {
+        self.0.cluster.as_ref()
     }
 
     /// Records the devices that were passed over at start. Only the first call counts.
@@ -59,6 +67,11 @@ impl Api {
 
     pub(crate) fn snapshot_places(&self) -> &Arc<Places> {
         &self.0.snapshots
+    }
+
+    pub(crate) fn cluster_report(&self) -> Result<ClusterReport> {
+        self.engine().check_server_read()?;
+        Ok(self.cluster().map(Cluster::status).transpose()?.map(Into::into).unwrap_or_default())
     }
 
     pub(crate) fn devices(&self) -> Result<DeviceReport> {

@@ -82,4 +82,3 @@ pub(crate) async fn within<T>(env: &impl Env, limit: Duration, work: impl Future
         () = sleep(env, limit) => None,
     }
 }
-

@@ -79,7 +79,9 @@ mod tests {
 
     #[test]
     fn only_our_own_names_are_keys() {
-        for key in [Key::Head, Key::Slot(7), Key::Beat(u64::MAX), Key::Data(BlobId { term: 3, nonce: 10 }, 12)] {
+        for key in
+            [Key::Head, Key::Slot(7), Key::Beat(u64::MAX), Key::Data(BlobId { term: 3, nonce: 10 }, 12)]
+        {
             assert_eq!(key.to_string().parse(), Ok(key));
         }
         for foreign in ["log/7", "log/notes.txt", "data/3/a-1", "head/x", ""] {

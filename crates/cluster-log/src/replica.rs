@@ -26,13 +26,25 @@ pub trait Replica: Send + Sync {
     ) -> impl Future<Output = Result<Option<Saved>>> + Send;
 }
 
-/// Brings `replica` to the state at `time_ms`, and gives the time of the last slot or checkpoint that it took.
-/// It writes nothing to the bucket.
-pub async fn replay_until(env: &impl Env, replica: &impl Replica, time_ms: u64) -> Result<u64> {
+/// Brings `replica` to the state at `time_ms`, from a checkpoint or from what it has `applied`, which must be
+/// earlier. Gives the time of the last slot or checkpoint that it took. It writes nothing to the bucket.
+pub async fn replay_until(
+    env: &impl Env,
+    replica: &impl Replica,
+    applied: Option<Position>,
+    time_ms: u64,
+) -> Result<u64> {
     let head = Head::read(env).await?;
-    let checkpoint = head.checkpoints.iter().rfind(|one| one.time_ms <= time_ms).ok_or(LogError::Expired)?;
-    replica.load(checkpoint.state.read(env).await?, checkpoint.position).await?;
-    let (mut reader, mut reached_ms) = (Reader::open(env, checkpoint.position).await?, checkpoint.time_ms);
+    let (position, mut reached_ms) = match applied.filter(|applied| applied.slot >= head.floor()) {
+        Some(applied) => (applied, 0),
+        None => {
+            let checkpoint =
+                head.checkpoints.iter().rfind(|one| one.time_ms <= time_ms).ok_or(LogError::Expired)?;
+            replica.load(checkpoint.state.read(env).await?, checkpoint.position).await?;
+            (checkpoint.position, checkpoint.time_ms)
+        }
+    };
+    let mut reader = Reader::open(env, position).await?;
     loop {
         let batch = reader.read(env, u64::MAX).await?;
         let wanted = &batch.slots[..batch.slots.partition_point(|sealed| sealed.slot.time_ms <= time_ms)];

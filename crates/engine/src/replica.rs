@@ -16,7 +16,8 @@ pub struct Replica(pub(crate) Arc<Catalogue>);
 
 impl Replica {
     fn collection(&self, name: &str) -> Result<Arc<State>> {
-        self.0.shared.names.read().resolve(name)
+        let names = self.0.shared.names.read();
+        names.unloaded.get(name).map_or_else(|| names.resolve(name), |unloaded| Ok(unloaded.state.clone()))
     }
 }
 

@@ -18,5 +18,7 @@ pub use decoding::reserve_for_json;
 pub use error::{
     ApiError, ErrorReply, ErrorReport, Refusal, Result, STALL_LIMIT, detailed_status, set_status, statuses,
 };
-pub use layer::{Guard, GuardConfig, Hosts, MessageBudget, Peer, StreamCredentials, Timeout};
-pub use routes::{Access, Operation, Protocol, Refuse, Routes, Rule, SchemaFn};
+pub use layer::{
+    Guard, GuardConfig, Hosts, MessageBudget, Peer, StreamCredentials, Timeout, peer_routes, serve_peers,
+};
+pub use routes::{Access, Operation, Placement, Protocol, Refuse, Routes, Rule, SchemaFn};

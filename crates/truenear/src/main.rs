@@ -13,7 +13,7 @@ use clap::{Parser, Subcommand};
 use truenear_bench::DeviceSettings;
 use truenear_client::one_line;
 
-use crate::commands::{devices, export, health, import, search, snapshot, token};
+use crate::commands::{cluster, devices, export, health, import, search, snapshot, token};
 use crate::options::DeviceOptions;
 
 /// The system allocator hands large buffers back at once, and a search then pays to fault them in again.
@@ -48,6 +48,10 @@ enum Command {
     Snapshot(snapshot::Args),
     /// Make a token that reaches only some collections, or one tenant's points
     Token(Box<token::Args>),
+    /// Make a data directory of a cluster as it was at some time
+    Restore(cluster::RestoreArgs),
+    /// Take a stopped node's data directory out of its cluster
+    Detach(cluster::DetachArgs),
     /// Measure the engine or a server, and check its answers
     Bench {
         #[command(flatten, next_help_heading = "What is driven")]
@@ -68,6 +72,8 @@ fn main() -> ExitCode {
         Command::Search(args) => search::run(*args),
         Command::Snapshot(args) => snapshot::run(args),
         Command::Token(args) => token::run(*args),
+        Command::Restore(args) => cluster::restore(args),
+        Command::Detach(args) => cluster::detach(args),
         Command::Bench { device, args } => {
             truenear_bench::run(*args, DeviceSettings { config: device.config(), choices: device.device })
         }

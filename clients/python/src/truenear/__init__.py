@@ -26,6 +26,7 @@ from .errors import (
 )
 from .info import (
     Cells,
+    Cluster,
     CollectionInfo,
     DeviceInfo,
     DeviceReport,
@@ -47,6 +48,7 @@ __all__ = [
     "AsyncCollection",
     "Cells",
     "Client",
+    "Cluster",
     "Collection",
     "CollectionInfo",
     "Completion",

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from types import SimpleNamespace
 from typing import Any
 
 import grpc
@@ -25,14 +26,13 @@ async def with_retries(attempts: Attempts, attempt: Callable[[], Awaitable[T]]) 
 class AsyncTransport:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        # A channel belongs to the loop that made it, so it is made by the first call.
-        self._channel: Any = None
-        self._is_closed = False
+        # A channel belongs to the loop that made it, so it is made by the first call. Copies share it.
+        self._shared = SimpleNamespace(channel=None, is_closed=False)
 
     async def close(self) -> None:
-        self._is_closed = True
-        if self._channel is not None:
-            await self._channel.close()
+        self._shared.is_closed = True
+        if self._shared.channel is not None:
+            await self._shared.channel.close()
 
     async def run(self, plan: Plan[T], timeout: float | None) -> T:
         try:
@@ -49,11 +49,11 @@ class AsyncTransport:
             return result
 
     def _start(self, method: str, shape: str, request: Any, attempts: Attempts) -> Any:
-        if self._is_closed:
+        if self._shared.is_closed:
             raise ValueError("the client is closed")
-        if self._channel is None:
-            self._channel = self.endpoint.connect(grpc.aio)
-        return stub(self._channel, method, shape)(
+        if self._shared.channel is None:
+            self._shared.channel = self.endpoint.connect(grpc.aio)
+        return stub(self._shared.channel, method, shape)(
             request, timeout=attempts.timeout(), metadata=self.endpoint.metadata
         )
 

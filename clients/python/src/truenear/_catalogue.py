@@ -9,7 +9,7 @@ from . import _describe as describe
 from ._options import as_count
 from ._plan import CollectionHandle, Download, Handle, Plan, Upload, call
 from ._schema import enum_number, pb
-from .info import CollectionInfo, DeviceReport, Field, Metric, SparseField, Storage
+from .info import Cluster, CollectionInfo, DeviceReport, Field, Metric, SparseField, Storage
 
 FilePath = str | os.PathLike[str]
 
@@ -104,6 +104,11 @@ def delete_alias(self: Handle, alias: str) -> Plan[None]:
 def list_devices(self: Handle) -> Plan[DeviceReport]:
     """The devices in use, and those that cannot be used."""
     return describe.devices((yield call("ListDevices", pb.ListDevicesRequest())))
+
+
+def get_cluster(self: Handle) -> Plan[Cluster]:
+    """The leader and the nodes, as the node that answers sees them."""
+    return describe.cluster((yield call("GetCluster", pb.GetClusterRequest())))
 
 
 def save_snapshot(self: CollectionHandle, path: FilePath) -> Plan[None]:

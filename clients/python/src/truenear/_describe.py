@@ -6,7 +6,18 @@ from typing import Any, TypeVar
 from ._columns import read_ids, read_matrix
 from ._schema import Message, enum_name
 from .errors import JobError, TruenearError
-from .info import Cells, CollectionInfo, DeviceInfo, DeviceReport, Field, Index, Job, Placement, SparseField
+from .info import (
+    Cells,
+    Cluster,
+    CollectionInfo,
+    DeviceInfo,
+    DeviceReport,
+    Field,
+    Index,
+    Job,
+    Placement,
+    SparseField,
+)
 from .results import Map
 
 D = TypeVar("D")
@@ -53,6 +64,11 @@ def collection(message: Message) -> CollectionInfo:
 def devices(message: Message) -> DeviceReport:
     usable = [fill(DeviceInfo, device) for device in message.devices]
     return DeviceReport(usable, {device.id: device.reason for device in message.rejected})
+
+
+def cluster(message: Message) -> Cluster:
+    nodes = {node.id: node.applied_slot for node in message.nodes}
+    return fill(Cluster, message, nodes=nodes, error=_error(TruenearError, message))
 
 
 def job(message: Message) -> Job:

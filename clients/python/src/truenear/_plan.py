@@ -3,9 +3,9 @@
 import copy
 import functools
 from collections.abc import Callable, Coroutine, Generator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
 
 from ._schema import Message
 from ._wire import Buffers
@@ -76,6 +76,23 @@ class Handle:
         """A copy on the same connection, each of whose calls may take this long, retries included."""
         other = copy.copy(self)
         other._timeout = seconds
+        return other
+
+    def with_consistency(
+        self: H, consistency: Literal["fresh", "local"], min_sequence: int | None = None
+    ) -> H:
+        """A copy on the same connection, whose reads in a cluster have this consistency.
+
+        `fresh` sees every acknowledged write. `local` sees what its node holds, without asking the leader,
+        and the collection at `min_sequence` or later.
+        """
+        options = {"truenear-consistency": consistency, "truenear-min-sequence": min_sequence}
+        other, endpoint = copy.copy(self), self._transport.endpoint
+        metadata = {**dict(endpoint.metadata), **options}.items()
+        other._transport = copy.copy(self._transport)
+        other._transport.endpoint = replace(
+            endpoint, metadata=tuple((name, str(value)) for name, value in metadata if value is not None)
+        )
         return other
 
 

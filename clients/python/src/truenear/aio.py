@@ -98,6 +98,7 @@ class AsyncClient(Handle):
     list_aliases = awaitable(_catalogue.list_aliases)
     delete_alias = awaitable(_catalogue.delete_alias)
     list_devices = awaitable(_catalogue.list_devices)
+    get_cluster = awaitable(_catalogue.get_cluster)
     get_job = awaitable(_jobs.get_job)
     list_jobs = awaitable(_jobs.list_jobs)
     cancel_job = awaitable(_jobs.cancel_job)

@@ -106,6 +106,7 @@ class Client(Handle):
     list_aliases = blocking(_catalogue.list_aliases)
     delete_alias = blocking(_catalogue.delete_alias)
     list_devices = blocking(_catalogue.list_devices)
+    get_cluster = blocking(_catalogue.get_cluster)
     get_job = blocking(_jobs.get_job)
     list_jobs = blocking(_jobs.list_jobs)
     cancel_job = blocking(_jobs.cancel_job)

@@ -131,6 +131,20 @@ class DeviceReport:
 
 
 @dataclass(frozen=True)
+class Cluster:
+    """The cluster as one node sees it. Nodes are named by the addresses at which their peers reach them."""
+
+    node: str | None
+    """The one that answered, or None for a server without a bucket."""
+    leader: str | None
+    term: int
+    nodes: dict[str, int]
+    """The last slot of the log that each has applied."""
+    error: TruenearError | None
+    """Why the node that answered cannot follow the log."""
+
+
+@dataclass(frozen=True)
 class Job:
     """Long work on the server, as it stood when asked."""
 

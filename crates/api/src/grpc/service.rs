@@ -62,6 +62,9 @@ service! {
     Read ListDevices list_devices(ListDevicesRequest {}) -> ListDevicesResponse {
         write_devices(api.devices()?)
     }
+    Read GetCluster get_cluster(GetClusterRequest {}) -> Cluster {
+        api.cluster_report()?.into()
+    }
 
     Write CreateCollection create_collection(CreateCollectionRequest as request) -> Collection {
         let (name, schema) = offload(bytes, || read_definition(request))?;

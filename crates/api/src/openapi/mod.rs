@@ -38,6 +38,11 @@ pub fn document(rules: &[Rule]) -> Value {
         )
     };
     let mut components = generators.requests.take_definitions(true);
+    for operation in
+        rules.iter().filter(|rule| rule.takes_read_options()).filter_map(|rule| rule.operation.as_ref())
+    {
+        add_read_options(operation, &mut generators.requests, &mut components);
+    }
     components.extend(generators.replies.take_definitions(true));
     json!({
         "openapi": "3.1.0",
@@ -60,6 +65,38 @@ pub fn document(rules: &[Rule]) -> Value {
     })
 }
 
+/// The guard takes these out of every read, so no handler's type has them.
+fn read_options() -> [(&'static str, Value); 2] {
+    let fresh = "In a cluster, `fresh` sees every acknowledged write, and `local` sees what this node holds.";
+    let at_least = "The read sees its collection at this sequence or a later one.";
+    [
+        (
+            "consistency",
+            json!({"type": "string", "enum": ["fresh", "local"], "default": "fresh", "description": fresh}),
+        ),
+        (
+            "min_sequence",
+            json!({"type": "integer", "format": "uint64", "minimum": 0, "description": at_least}),
+        ),
+    ]
+}
+
+fn add_read_options(
+    operation: &Operation,
+    generator: &mut SchemaGenerator,
+    components: &mut Map<String, Value>,
+) {
+    for (_, schema) in &operation.takes {
+        let schema = schema(generator);
+        let name = schema.get("$ref").and_then(|path| path.as_str()?.rsplit('/').next());
+        if let Some(members) =
+            name.and_then(|name| components.get_mut(name)?.get_mut("properties")?.as_object_mut())
+        {
+            members.extend(read_options().map(|(name, schema)| (name.to_owned(), schema)));
+        }
+    }
+}
+
 fn codes_by_status() -> BTreeMap<u16, Vec<&'static str>> {
     let mut codes = BTreeMap::<_, Vec<_>>::new();
     Code::ALL
@@ -76,11 +113,17 @@ impl Generators {
         for status in codes_by_status().keys() {
             responses[status.to_string()] = json!({"$ref": format!("#/components/responses/Error{status}")});
         }
+        let mut parameters = self.parameters(&rule.path, *parameters);
+        if rule.takes_read_options() {
+            parameters.extend(
+                read_options().map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema})),
+            );
+        }
         let mut described = json!({
             "operationId": id,
             "summary": summary,
             "x-access": rule.access,
-            "parameters": self.parameters(&rule.path, *parameters),
+            "parameters": parameters,
             "responses": responses,
         });
         if !takes.is_empty() {

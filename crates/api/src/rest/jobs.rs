@@ -13,7 +13,7 @@ use super::map::MapReply;
 use super::{in_collection, native};
 use crate::Access::{Read, Write};
 use crate::openapi::Operation;
-use crate::{Api, ErrorReport, Result, Routes};
+use crate::{Api, ErrorReport, Placement, Result, Routes};
 
 const SUMMARY_BYTES: usize = 256;
 
@@ -34,6 +34,8 @@ pub fn routes() -> Routes<Api> {
             Operation::new("cancelJob", "Cancel a job; any but a map needs the write key")
                 .gives::<JobReply>(),
         )
+        .placed(Placement::Node, &["/v1/jobs"])
+        .placed(Placement::Job, &["/v1/jobs/{id}"])
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -1,4 +1,4 @@
-//! Probes and devices.
+//! Probes, devices and the cluster.
 
 use axum::extract::State;
 use schemars::JsonSchema;
@@ -8,8 +8,9 @@ use super::extract::NoParameters;
 use super::json::Json;
 use super::native;
 use crate::Access::{Open, Read};
+use crate::cluster::ClusterReport;
 use crate::openapi::Operation;
-use crate::{Api, DeviceReport, Result, Routes};
+use crate::{Api, DeviceReport, Placement, Result, Routes};
 
 pub fn routes() -> Routes<Api> {
     native()
@@ -19,6 +20,9 @@ pub fn routes() -> Routes<Api> {
         .doc(Operation::new("readyz", "Whether requests can be served").gives::<ProbeReply>())
         .get("/v1/devices", Read, devices)
         .doc(Operation::new("listDevices", "List the devices").gives::<DeviceReport>())
+        .get("/v1/cluster", Read, cluster)
+        .doc(Operation::new("getCluster", "The cluster's leader and nodes").gives::<ClusterReport>())
+        .placed(Placement::Node, &["/v1/devices", "/v1/cluster"])
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -38,4 +42,8 @@ pub async fn readyz(State(api): State<Api>) -> Result<Json<ProbeReply>> {
 
 pub async fn devices(State(api): State<Api>, _: NoParameters) -> Result<Json<DeviceReport>> {
     Ok(Json(api.devices()?))
+}
+
+async fn cluster(State(api): State<Api>, _: NoParameters) -> Result<Json<ClusterReport>> {
+    Ok(Json(api.cluster_report()?))
 }

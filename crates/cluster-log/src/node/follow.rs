@@ -17,6 +17,8 @@ use crate::{Env, Head, Key, LogError, Member, Replica, Request, Result, Rule, Sl
 const HELD_SLOTS_MAX: usize = 128;
 /// The first pause after a leader is lost or replaced. It doubles up to [`POLL`].
 const PAUSE_MIN: Duration = Duration::from_millis(16);
+/// The longest rest of a node that cannot apply a slot. Each try may fetch large bodies again.
+const STALLED_REST_MAX: Duration = Duration::from_secs(8);
 
 struct Follower {
     reader: Reader,
@@ -47,7 +49,7 @@ impl Follower {
 impl<E: Env> Node<E> {
     /// Returns once this node has taken over. `own_term` is the last term that this process tried to begin.
     pub(super) async fn follow(&self, replica: &impl Replica, own_term: &mut Option<u64>) -> Takeover {
-        let mut follower = None;
+        let (mut follower, mut rest) = (None, POLL);
         loop {
             let mut stepped = self.step(replica, &mut follower, own_term).await;
             // A checkpoint may lead past slots that are gone or damaged, or that the replica has no room for.
@@ -61,8 +63,12 @@ impl<E: Env> Node<E> {
             self.note_fault(stepped.as_ref().err());
             match stepped {
                 Ok(Some(takeover)) => return takeover,
-                Ok(None) => {}
-                Err(_) => sleep(&self.env, POLL).await,
+                Ok(None) => rest = POLL,
+                Err(LogError::Bucket(_)) => sleep(&self.env, POLL).await,
+                Err(_) => {
+                    sleep(&self.env, rest).await;
+                    rest = STALLED_REST_MAX.min(2 * rest);
+                }
             }
         }
     }

@@ -28,7 +28,7 @@ const POLL: Duration = Duration::from_millis(500);
 /// How often a leader shows in the bucket that it lives.
 const BEAT: Duration = Duration::from_millis(1500);
 /// A follower that has lost its leader takes over once it has seen no beat for this long.
-const SILENCE: Duration = Duration::from_millis(3500);
+const SILENCE: Duration = Duration::from_secs(3);
 /// The longest that a request waits for a leader, or for this node to catch up. It outlasts a failover.
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -94,20 +94,31 @@ impl<E: Env> Node<E> {
         &self.env
     }
 
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
     pub fn address(&self) -> &str {
         &self.config.address
     }
 
     /// Keeps `replica` up with the log. It holds all up to `applied`, or with `None` must load a checkpoint.
-    pub async fn run(&self, replica: &impl Replica, applied: Option<Position>) -> Infallible {
+    /// The node's status says so as soon as this is called.
+    pub fn run(
+        &self,
+        replica: &impl Replica,
+        applied: Option<Position>,
+    ) -> impl Future<Output = Infallible> + Send {
         self.state.send_modify(|state| {
             (state.applied, state.lacks_checkpoint) = (applied.unwrap_or_default(), applied.is_none());
             state.newest = state.applied.slot;
         });
-        let mut own_term = None;
-        loop {
-            let takeover = self.follow(replica, &mut own_term).await;
-            self.lead(replica, takeover).await;
+        async move {
+            let mut own_term = None;
+            loop {
+                let takeover = self.follow(replica, &mut own_term).await;
+                self.lead(replica, takeover).await;
+            }
         }
     }
 

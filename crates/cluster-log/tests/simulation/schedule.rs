@@ -191,7 +191,7 @@ impl Schedule {
     async fn check(&self, host: Host) -> Result<Tally, Violation> {
         self.world.clock.sleep(FAULT_MS_MAX).await;
         let replica = Registers { host: host.clone(), disk: Arc::default(), writers: Default::default() };
-        let replayed = replay_until(&host, &replica, u64::MAX).await;
+        let replayed = replay_until(&host, &replica, None, u64::MAX).await;
         let (history, bucket) = (self.history.lock(), self.world.bucket.lock());
         let (values, terms) = history.check(&bucket.log)?;
         replayed.map_err(|error| Violation::Unrecoverable(error.to_string()))?;

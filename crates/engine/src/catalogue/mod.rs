@@ -1,8 +1,8 @@
 //! Which collections and aliases there are: loading them, and the changes that add and remove them.
 
 mod aliases;
-mod indexes;
 mod change;
+mod indexes;
 mod settings;
 
 use std::io::Read;

@@ -2,8 +2,8 @@
 //!
 //! The modules above this one add the handle's reads, queries, writes and jobs.
 
-mod columns;
 mod change;
+mod columns;
 pub(crate) mod draft;
 mod info;
 mod pin;

@@ -92,6 +92,11 @@ fn with_room<T>(collection: &State, attempt: impl Fn() -> Result<T>) -> Result<T
 
 /// Stores mutations from a cluster's log, as one group. Their points take this node's own labels.
 pub fn replay(collection: &State, mutations: &[Mutation]) -> Result<()> {
+    if let Some(reason) = &collection.unloaded
+        && !mutations.iter().all(|mutation| matches!(mutation, Mutation::Delete { .. }))
+    {
+        return Err(reason.clone());
+    }
     with_room(collection, || {
         collection.shared.devices.health()?;
         let mut writer = collection.writer()?;

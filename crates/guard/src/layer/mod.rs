@@ -5,6 +5,7 @@ mod connection;
 mod gzip;
 mod load;
 mod origin;
+mod placement;
 mod reply_body;
 mod request_body;
 mod route_stats;
@@ -16,6 +17,7 @@ use std::time::Duration;
 
 use axum::Router;
 use parking_lot::{Mutex, RwLock};
+use truenear_cluster::Cluster;
 use truenear_engine::Engine;
 
 pub use self::caller::StreamCredentials;
@@ -23,6 +25,7 @@ pub use self::connection::{Peer, Timeout};
 use self::load::Load;
 pub use self::load::MessageBudget;
 pub use self::origin::Hosts;
+pub use self::placement::{peer_routes, serve_peers};
 use self::route_stats::RouteStats;
 use crate::auth::{Keys, Rates};
 use crate::request_id::RequestIds;
@@ -33,6 +36,8 @@ pub struct GuardConfig {
     pub keys: RwLock<Keys>,
     /// Where a token's `value_exists` is looked for.
     pub engine: Engine,
+    /// `None` on a lone server.
+    pub cluster: Option<Cluster>,
     /// For each key or token that has no limit of its own.
     pub requests_per_second: Option<NonZeroU32>,
     /// Lets [`crate::Access::Monitor`] routes be used without a key.
@@ -55,6 +60,7 @@ impl Default for GuardConfig {
         Self {
             keys: RwLock::default(),
             engine: Engine::starting(),
+            cluster: None,
             requests_per_second: None,
             open_metrics: false,
             hosts: Hosts::default(),

@@ -12,7 +12,7 @@ use axum::http::{HeaderValue, Method, StatusCode, Uri, Version, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::Route;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Either};
 use http_body::Body;
 use percent_encoding::percent_decode_str;
 use tokio::time::Instant;
@@ -25,6 +25,7 @@ use truenear_engine::access::{Caller, Permissions};
 use super::caller::check_route;
 use super::connection::Active;
 use super::load::Account;
+use super::placement::{Placed, may_have_options};
 use super::route_stats::ReplyStatus;
 use super::{Guard, Peer, RouteStats, StreamCredentials, reply_body, request_body};
 use crate::auth::ValueExists;
@@ -93,6 +94,33 @@ pub(super) struct Guarded {
     route: Route,
 }
 
+impl Guarded {
+    /// A lone server goes straight to the handler, unless the request may hold options that are for replicas.
+    fn handle(
+        &mut self,
+        stats: &Arc<RouteStats>,
+        request: Request,
+    ) -> impl Future<Output = Result<Response, Infallible>> + use<> {
+        let is_placed =
+            |rule| self.table.guard.config().cluster.is_some() || may_have_options(rule, &request);
+        if !stats.rule.as_ref().is_some_and(is_placed) {
+            return Either::Left(self.route.call(request));
+        }
+        let (Self { table, route }, stats) = (self.clone(), stats.clone());
+        Either::Right(Box::pin(async move {
+            let (config, rule) = (table.guard.config(), stats.rule.as_ref().expect("it was just seen"));
+            let placed = Placed {
+                cluster: config.cluster.as_ref(),
+                engine: &config.engine,
+                protocol: table.protocol,
+                rule,
+                route,
+            };
+            Ok(placed.serve(request).await.unwrap_or_else(rule.refuse))
+        }))
+    }
+}
+
 impl Service<Request> for Guarded {
     type Response = Response;
     type Error = Infallible;
@@ -105,7 +133,8 @@ impl Service<Request> for Guarded {
     fn call(&mut self, mut request: Request) -> Self::Future {
         let mut in_flight = InFlight::new(&self.table, &mut request);
         let admitted = in_flight.admit(&mut request);
-        let answer = admitted.map(|account| (account.work.clone(), self.route.call(request)));
+        let answer = admitted.map(|account| account.work.clone());
+        let answer = answer.map(|work| (work, self.handle(&in_flight.stats, request)));
         Box::pin(CURRENT.scope(in_flight.id.clone(), async move {
             let answer = match answer {
                 Ok((work, answer)) => AssertUnwindSafe(work.scope(in_flight.run(answer)))
@@ -210,7 +239,12 @@ impl InFlight {
     /// Runs the handler for the request's caller, once the part of admission that has to wait is done.
     async fn run<F: Future>(&mut self, handler: F) -> Result<F::Output> {
         if let Some(condition) = self.value_exists.take() {
-            Box::pin(condition.check(&self.table.guard.config().engine)).await?;
+            let config = self.table.guard.config();
+            // A token that was revoked through another node must be refused here too.
+            if let Some(cluster) = &config.cluster {
+                Box::pin(cluster.catch_up()).await?;
+            }
+            Box::pin(condition.check(&config.engine)).await?;
         }
         // A route that asks for no key reaches no collection.
         let nobody = || Caller::new("anonymous", Permissions::Collections(Arc::default()));

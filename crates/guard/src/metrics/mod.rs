@@ -1,5 +1,6 @@
 //! `/metrics`.
 
+mod cluster;
 mod devices;
 mod engine;
 mod host;
@@ -51,6 +52,9 @@ async fn serve(State(sources): State<Arc<Sources>>) -> Result<Response> {
         let (_turn, mut scrape) = (turn, Scrape::default());
         requests::write(&mut scrape, &sources.guard, &sources.facts);
         engine::write(&mut scrape, &sources.engine, &sources.facts);
+        if let Some(cluster) = &sources.guard.config().cluster {
+            cluster::write(&mut scrape, cluster);
+        }
         host::write(&mut scrape, sources.started);
         devices::write(&mut scrape, &sources.engine.devices());
         scrape.into_text()

@@ -54,6 +54,18 @@ impl Access {
     }
 }
 
+/// Which node of a cluster runs a route. It follows from the route's [`Access`], unless [`Routes::placed`] says otherwise.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Placement {
+    /// The node that was asked, at once.
+    Node,
+    /// The node that was asked, once it holds the writes that the read must see.
+    Replica,
+    Leader,
+    /// The node of the job that the request names.
+    Job,
+}
+
 /// Turns an error into the reply that a route's clients expect.
 pub type Refuse = fn(ApiError) -> Response;
 
@@ -64,11 +76,19 @@ pub struct Rule {
     /// A pattern such as `/v1/jobs/{id}`, which is also the route's label in metrics.
     pub path: String,
     pub access: Access,
+    pub placement: Placement,
     pub(crate) streamed: bool,
     /// Whether the bytes of its requests count against the memory for bodies.
     pub(crate) charged: bool,
     pub(crate) refuse: Refuse,
     pub operation: Option<Operation>,
+}
+
+impl Rule {
+    /// Whether it takes `consistency` and `min_sequence` as parameters, and in a JSON body.
+    pub fn takes_read_options(&self) -> bool {
+        self.placement == Placement::Replica && self.path.starts_with("/v1/")
+    }
 }
 
 /// A router under construction, whose handlers need the state `S`.
@@ -120,10 +140,16 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
     }
 
     fn declare(mut self, method: Method, path: String, access: Access) -> Self {
+        let placement = match access {
+            Access::Open | Access::Monitor => Placement::Node,
+            Access::Read => Placement::Replica,
+            Access::Write => Placement::Leader,
+        };
         self.rules.push(Rule {
             method,
             path,
             access,
+            placement,
             streamed: false,
             charged: true,
             refuse: self.refuse,
@@ -143,6 +169,15 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
     /// and its handler gives them back through the request's [`crate::MessageBudget`].
     pub fn streamed_messages(mut self) -> Self {
         self.last().streamed = true;
+        self
+    }
+
+    /// Gives another placement to the routes so far whose paths have these endings.
+    pub fn placed(mut self, placement: Placement, endings: &[&str]) -> Self {
+        for ending in endings {
+            let rules = self.rules.iter_mut().filter(|rule| rule.path.ends_with(ending));
+            assert!(rules.map(|rule| rule.placement = placement).count() > 0, "no route ends with {ending}");
+        }
         self
     }
 

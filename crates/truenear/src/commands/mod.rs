@@ -1,6 +1,7 @@
 //! Every command but `serve` and `bench`, and what those that talk to a running server share.
 
 mod atomic_file;
+pub mod cluster;
 mod collection;
 pub mod devices;
 pub mod export;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use truenear_engine::Engine;
+use truenear_api::Api;
 use truenear_guard::{GuardConfig, Hosts, Keys};
 
 use super::args::{AccessArgs, Args};
@@ -27,7 +27,7 @@ pub fn read_keys(access: &AccessArgs) -> anyhow::Result<Keys> {
 
 pub fn guard_config(
     Args { access, limits, log, http, grpc, .. }: &Args,
-    engine: &Engine,
+    api: &Api,
 ) -> anyhow::Result<GuardConfig> {
     let keys = read_keys(access)?;
     let exposed = [http, grpc].into_iter().find(|address| !address.ip().to_canonical().is_loopback());
@@ -39,7 +39,8 @@ pub fn guard_config(
     }
     Ok(GuardConfig {
         keys: keys.into(),
-        engine: engine.clone(),
+        engine: api.unrestricted_engine().clone(),
+        cluster: api.cluster().cloned(),
         requests_per_second: limits.requests_per_second,
         open_metrics: access.open_metrics,
         hosts: Hosts { private: exposed.is_some(), listed: access.allow_host.clone() },

@@ -5,9 +5,11 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use axum::http::uri::Authority;
 use clap::builder::{BoolishValueParser, RangedU64ValueParser};
 use clap::{Arg, ArgAction};
 use tracing::level_filters::LevelFilter;
+use truenear_cluster::Address;
 use truenear_engine::table::Host;
 
 use super::log::LogFormat;
@@ -41,7 +43,7 @@ pub struct Args {
     pub disk_budget: Option<u64>,
     /// What is deleted or replaced leaves the data directory within this time, such as 30m
     #[arg(long, env = "TRUENEAR_ERASE_AFTER", value_name = "TIME", default_value = "24h")]
-    #[arg(value_parser = parse_erase_after)]
+    #[arg(value_parser = parse_time)]
     pub erase_after: Duration,
     /// The most host memory for the columns and text indexes of payload keys [default: an eighth of the host's]
     #[arg(long, env = "TRUENEAR_FILTER_MEMORY", value_name = "SIZE", value_parser = parse_memory)]
@@ -52,12 +54,34 @@ pub struct Args {
     /// How long requests in progress may go on after SIGTERM or SIGINT
     #[arg(long, env = "TRUENEAR_DRAIN_SECONDS", value_name = "N", default_value_t = 20)]
     pub drain_seconds: u32,
+    #[command(flatten, next_help_heading = "Cluster")]
+    pub cluster: ClusterArgs,
     #[command(flatten, next_help_heading = "Access")]
     pub access: AccessArgs,
     #[command(flatten, next_help_heading = "Overload")]
     pub limits: LimitArgs,
     #[command(flatten, next_help_heading = "Logs")]
     pub log: LogArgs,
+}
+
+#[derive(clap::Args)]
+pub struct ClusterArgs {
+    /// Join the cluster at s3://BUCKET/PREFIX, or start it. gs:// and az:// work too [default: a lone server]
+    #[arg(long, env = "TRUENEAR_BUCKET", value_name = "URL")]
+    pub bucket: Option<Address>,
+    /// Where the other nodes reach this one's gRPC port [default: that port's address]
+    #[arg(long, env = "TRUENEAR_ADVERTISE", value_name = "HOST:PORT", value_parser = parse_advertised)]
+    pub advertise: Option<String>,
+    /// With TLS: PEM certificates that vouch for the other nodes, besides the system's [default: --tls-cert]
+    #[arg(long, env = "TRUENEAR_PEER_CA_CERT", value_name = "FILE")]
+    pub peer_ca_cert: Option<PathBuf>,
+    /// How far back `truenear restore` can go
+    #[arg(long, env = "TRUENEAR_HISTORY", value_name = "TIME", default_value = "7d", value_parser = parse_time)]
+    pub history: Duration,
+    /// How often the leader saves a checkpoint, from which a new node starts
+    #[arg(long, env = "TRUENEAR_CHECKPOINT_AFTER", value_name = "TIME", default_value = "1h")]
+    #[arg(value_parser = parse_time)]
+    pub checkpoint_after: Duration,
 }
 
 /// The parser quotes any value that it refuses, so keys are checked later.
@@ -188,10 +212,17 @@ fn parse_memory(text: &str) -> Result<usize, String> {
     parse_bytes(text).map(|bytes| bytes.try_into().unwrap_or(usize::MAX / 2))
 }
 
-fn parse_erase_after(text: &str) -> Result<Duration, String> {
+fn parse_time(text: &str) -> Result<Duration, String> {
     let expected = "expected a time of 1s or more, such as 30m, 24h or 7d";
     let time = humantime::parse_duration(text).map_err(|error| format!("{error}; {expected}"))?;
     (time >= Duration::from_secs(1)).then_some(time).ok_or(expected.into())
+}
+
+fn parse_advertised(text: &str) -> Result<String, &'static str> {
+    let is_whole = text.parse::<Authority>().is_ok_and(|it| !it.host().is_empty() && it.port_u16() > Some(0));
+    (is_whole && !text.contains('@'))
+        .then(|| text.to_owned())
+        .ok_or("expected host:port, such as node-1:6334")
 }
 
 fn parse_host(text: &str) -> Result<String, &'static str> {

@@ -3,6 +3,7 @@
 mod access;
 mod args;
 mod busy_poll;
+mod cluster;
 pub mod config;
 mod connection;
 mod descriptors;
@@ -16,6 +17,7 @@ pub mod routes;
 mod tls;
 mod unix_socket;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,6 +27,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::spawn_blocking;
 use tracing::{info, warn};
 use truenear_api::Api;
+use truenear_cluster::{Cluster, ClusterConfig};
 use truenear_engine::{Engine, EngineConfig, Quota};
 use truenear_guard::Guard;
 use truenear_guard::metrics::Facts;
@@ -57,10 +60,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
     let mut signals = StopSignals::catch()?;
     let hangups = signal(SignalKind::hangup())?;
-    let api = Api::new(Engine::starting());
+    let api = Api::new(Engine::starting(), args.cluster.bucket.as_ref().map(|_| Cluster::default()));
     let files = reload::Files::read(&args.access);
     let descriptors = Descriptors::claim(args.limits.connections_max);
-    let (ports, connections) = open_ports(&api, &args, descriptors)?;
+    let (ports, connections, grpc) = open_ports(&api, &args, descriptors)?;
+    let cluster = cluster::config(&args, grpc)?;
     tokio::spawn(reload::watch(
         files,
         hangups,
@@ -71,7 +75,7 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
     let drain_limit = Duration::from_secs(args.drain_seconds.into());
     let loading = spawn_blocking({
         let api = api.clone();
-        move || load(&api, &args, descriptors)
+        move || load(&api, &args, descriptors, cluster)
     });
     let failure = async {
         loading.await.context("loading panicked")??;
@@ -86,8 +90,17 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
 
     info!(signal, limit_seconds = drain_limit.as_secs(), "draining");
     api.begin_drain();
+    let draining = async {
+        if let Some(cluster) = api.cluster() {
+            cluster.hand_over().await;
+        }
+        connections.drain().await;
+        if let Some(cluster) = api.cluster() {
+            cluster.save_position().await;
+        }
+    };
     tokio::select! {
-        () = connections.drain() => {}
+        () = draining => {}
         () = tokio::time::sleep(drain_limit) => warn!("the drain ran out of time; dropping the remaining connections"),
         signal = signals.next() => warn!(signal, "told again to stop; dropping the remaining connections"),
     }
@@ -102,8 +115,13 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
     Ok(outcome?)
 }
 
-fn open_ports(api: &Api, args: &Args, descriptors: Descriptors) -> anyhow::Result<(Vec<Port>, Connections)> {
-    let guard = Guard::new(access::guard_config(args, api.unrestricted_engine())?);
+/// Also gives the address of the gRPC port.
+fn open_ports(
+    api: &Api,
+    args: &Args,
+    descriptors: Descriptors,
+) -> anyhow::Result<(Vec<Port>, Connections, SocketAddr)> {
+    let guard = Guard::new(access::guard_config(args, api)?);
     let tls = tls::acceptor(args.access.tls_cert.as_deref(), args.access.tls_key.as_deref())?;
     let connections_max = descriptors.connections;
     let facts =
@@ -128,11 +146,16 @@ fn open_ports(api: &Api, args: &Args, descriptors: Descriptors) -> anyhow::Resul
     }
     let protocols = Protocols::new(tls, guard.config().client_timeout);
     let ports = [http_port, grpc_port].into_iter().chain(unix_port).collect();
-    Ok((ports, Connections::new(protocols, guard, descriptors)))
+    Ok((ports, Connections::new(protocols, guard, descriptors), grpc))
 }
 
 /// Opens the device and reads the data directory, while the ports already answer.
-fn load(api: &Api, args: &Args, descriptors: Descriptors) -> anyhow::Result<()> {
+fn load(
+    api: &Api,
+    args: &Args,
+    descriptors: Descriptors,
+    cluster: Option<ClusterConfig>,
+) -> anyhow::Result<()> {
     let started = Instant::now();
     let queue_wait_max = Some(Duration::from_millis(args.limits.queue_wait_ms));
     let Selection { devices, rejected } =
@@ -155,7 +178,13 @@ fn load(api: &Api, args: &Args, descriptors: Descriptors) -> anyhow::Result<()> 
     config.erase_after = args.erase_after;
     config.filter_bytes_max = args.filter_bytes();
     config.sparse_bytes_max = args.sparse_bytes();
-    api.unrestricted_engine().load(config)?;
+    match api.cluster().zip(cluster) {
+        Some((node, cluster)) => {
+            info!(bucket = %cluster.bucket, node = cluster.address, "joining");
+            node.start(cluster, api.unrestricted_engine(), config)?;
+        }
+        None => api.unrestricted_engine().load(config)?,
+    }
     truenear_qdrant::log_warnings(api.unrestricted_engine());
     info!(data_dir = ?args.data_dir, took = ?started.elapsed(), "ready");
     Ok(())

@@ -7,7 +7,7 @@ use serde_json::json;
 use truenear_api::{Api, grpc, rest};
 use truenear_engine::Engine;
 use truenear_guard::metrics::{self, Facts};
-use truenear_guard::{Guard, GuardConfig, Protocol};
+use truenear_guard::{Guard, GuardConfig, Protocol, Routes, peer_routes, serve_peers};
 
 /// The routers of the HTTP port and of the gRPC port.
 pub fn routers(api: &Api, guard: &Guard, facts: Facts) -> (Router, Router) {
@@ -18,8 +18,13 @@ pub fn routers(api: &Api, guard: &Guard, facts: Facts) -> (Router, Router) {
         http.merge(truenear_qdrant::rest::routes(engine)),
         calls.merge(truenear_qdrant::grpc::routes(engine)),
     );
+    let calls = api.cluster().cloned().map(peer_routes).into_iter().fold(calls, Routes::merge);
     let calls = grpc::finish(calls, guard);
-    (grpc::share(rest::finish(http, guard), &calls), calls)
+    let http = grpc::share(rest::finish(http, guard), &calls);
+    match api.cluster() {
+        Some(cluster) => (http.clone(), serve_peers(cluster.clone(), http, calls)),
+        None => (http, calls),
+    }
 }
 
 #[derive(clap::Args)]
@@ -39,7 +44,7 @@ fn ports(protocol: Protocol, path: &str) -> &'static [&'static str] {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let guard = Guard::new(GuardConfig::default());
-    drop(routers(&Api::new(Engine::starting()), &guard, Facts::default()));
+    drop(routers(&Api::new(Engine::starting(), None), &guard, Facts::default()));
     let (rules, mut out) = (guard.rules(), io::stdout().lock());
     if args.json {
         let rules = rules.iter().map(|(protocol, rule)| {

@@ -31,7 +31,7 @@ async fn fetch(router: &Router, path: &str) -> (u16, bool, Value) {
 
 #[tokio::test]
 async fn readiness_and_health_follow_the_load_and_the_device() {
-    let api = Api::new(Engine::starting());
+    let api = Api::new(Engine::starting(), None);
     let guard = Guard::new(GuardConfig::default());
     let rest = rest::finish(rest::routes(api.clone()), &guard);
     let grpc = grpc::finish(grpc::routes(api.clone()), &guard);

@@ -16,9 +16,10 @@ pub use http::{Http, Reply};
 /// Long enough for a loaded machine; it only turns a hang into a failure.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// The binary, shielded from the caller's `TRUENEAR_*` variables.
+/// The binary, or another that `TRUENEAR_BINARY` names, shielded from the caller's `TRUENEAR_*` variables.
 pub fn truenear() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_truenear"));
+    let mut command =
+        Command::new(std::env::var_os("TRUENEAR_BINARY").unwrap_or(env!("CARGO_BIN_EXE_truenear").into()));
     for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("TRUENEAR_")) {
         command.env_remove(name);
     }

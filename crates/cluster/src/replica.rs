@@ -1,0 +1,148 @@
+//! Applies the log's entries to a data directory, passing over those that it has.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use truenear_cluster_log::{Entry, Result};
+use truenear_core::{Mutation, Quoted, Sequence};
+use truenear_store::{Change, CollectionChange, CollectionId, Membership, Replay, Store, StoreError};
+
+use crate::bucket::Bucket;
+use crate::error::local;
+use crate::runtime::blocking;
+use crate::streams::download;
+
+/// Collections that are stored, loaded or saved at once.
+pub(crate) const COLLECTIONS_AT_ONCE: usize = 4;
+/// Bodies of one collection that are fetched while an earlier one is stored.
+const BODIES_AHEAD: usize = 3;
+/// Mutations are committed together up to this size, so that catching up takes few syncs.
+const GROUP_BYTES_MAX: u64 = 16 << 20;
+
+/// A data directory, with or without an engine over it, that follows a bucket.
+pub(crate) struct Directory<T> {
+    pub bucket: Bucket,
+    pub target: Arc<T>,
+}
+
+/// Changes to collections whose bodies have yet to be read, in the log's order.
+type Pending = BTreeMap<CollectionId, Vec<(CollectionChange, Entry)>>;
+
+/// Runs every task to its end, since a blocking one cannot be stopped, and gives the first failure.
+pub(crate) async fn for_each<T>(tasks: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+    stream::iter(tasks).buffer_unordered(COLLECTIONS_AT_ONCE).collect::<Vec<_>>().await.into_iter().collect()
+}
+
+pub(crate) fn read_label(entry: &Entry) -> Result<Change> {
+    Change::from_label(&entry.label).map_err(local)
+}
+
+impl<T: Replay> Directory<T> {
+    pub async fn run<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&T) -> Result<R, T::Error> + Send + 'static,
+    ) -> Result<R> {
+        let target = self.target.clone();
+        blocking(move || work(&target)).await
+    }
+
+    pub async fn with_store<R: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<R, StoreError> + Send + 'static,
+    ) -> Result<R> {
+        self.run(|target| target.with_store(work)).await
+    }
+
+    pub async fn membership(&self) -> Result<Arc<Membership>> {
+        self.with_store(|store| Ok(store.membership().expect("the directory has joined"))).await
+    }
+
+    pub async fn change_membership(&self, edit: impl FnOnce(&mut Membership) + Send + 'static) -> Result<()> {
+        self.with_store(|store| store.change_membership(|membership| membership.as_mut().map_or((), edit)))
+            .await
+    }
+
+    /// Between two changes to the catalogue, each collection takes its own changes in order, beside the others.
+    pub async fn apply_entries(&self, entries: Vec<Entry>) -> Result<()> {
+        let mut pending = Pending::new();
+        for entry in entries {
+            let (version, change) = match read_label(&entry)? {
+                Change::Catalogue { version, change } => (version, change),
+                Change::Collection { id, change } => {
+                    pending.entry(id).or_default().push((change, entry));
+                    continue;
+                }
+            };
+            self.apply_pending(std::mem::take(&mut pending)).await?;
+            let stored = self.membership().await?.version;
+            if version == stored + 1 {
+                let target = self.target.clone();
+                download(&self.bucket, entry.blob.as_ref(), move |body| {
+                    target.change_catalogue(change, body)
+                })
+                .await?;
+            } else if version > stored {
+                return Err(local(format!(
+                    "the catalogue has version {stored}, and the log goes on with {version}"
+                )));
+            }
+        }
+        self.apply_pending(pending).await
+    }
+
+    /// An id that the catalogue lacks is that of a collection which has been dropped since.
+    async fn apply_pending(&self, mut pending: Pending) -> Result<()> {
+        if pending.is_empty() {
+            return Ok(());
+        }
+        let membership = self.membership().await?;
+        let listed =
+            membership.ids.iter().filter_map(|(name, id)| Some(self.apply_to(name, pending.remove(id)?)));
+        for_each(listed.collect()).await.map(drop)
+    }
+
+    async fn apply_to(&self, name: &str, mut changes: Vec<(CollectionChange, Entry)>) -> Result<()> {
+        let own_name = name.to_owned();
+        let mut reached = self.run(move |target| target.sequence(&own_name)).await?;
+        changes.retain(|(change, _)| !matches!(change, CollectionChange::Points { sequence, .. } if *sequence <= reached));
+        let read = |(mut change, entry): (CollectionChange, Entry)| async move {
+            change.read_body(entry.body(&self.bucket).await?).map_err(local)?;
+            Ok((change, entry.body_bytes()))
+        };
+        let mut changes = stream::iter(changes).map(read).buffered(BODIES_AHEAD);
+        let (mut group, mut group_bytes) = (Vec::new(), 0);
+        while let Some((change, bytes)) = changes.try_next().await? {
+            let CollectionChange::Points { sequence, mutations } = change else {
+                self.commit(name, reached, &mut group).await?;
+                self.change(name, change).await?;
+                continue;
+            };
+            if sequence != reached + mutations.len() as u64 {
+                return Err(local(format!(
+                    "{} is at sequence {reached}, and the log does not go on from there",
+                    Quoted(name)
+                )));
+            }
+            (reached, group_bytes) = (sequence, group_bytes + bytes);
+            group.extend(mutations);
+            if group_bytes >= GROUP_BYTES_MAX {
+                self.commit(name, reached, &mut group).await?;
+                group_bytes = 0;
+            }
+        }
+        self.commit(name, reached, &mut group).await
+    }
+
+    async fn commit(&self, name: &str, sequence: Sequence, group: &mut Vec<Mutation>) -> Result<()> {
+        if group.is_empty() {
+            return Ok(());
+        }
+        self.change(name, CollectionChange::Points { sequence, mutations: std::mem::take(group) }).await
+    }
+
+    pub async fn change(&self, name: &str, change: CollectionChange) -> Result<()> {
+        let name = name.to_owned();
+        self.run(move |target| target.change_collection(&name, change)).await
+    }
+}
