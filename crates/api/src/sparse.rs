@@ -23,6 +23,7 @@ impl GivenSparse<'_> {
                 Ok(SparseVector::new(indices, values).map_err(|fault| fault.of(owner))?)
             }
             Self { indices: [], values: [], text: Some(text), options } => {
+                truenear_core::work::check()?;
                 let options = options.map(|json| parse_options("options", json)).transpose()?;
                 Ok(Document { text, model: BM25_MODEL.to_owned(), options }.embed(role)?)
             }

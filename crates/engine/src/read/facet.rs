@@ -24,7 +24,10 @@ impl Collection {
                 Some(counts) => counts,
                 None => count_in_payloads(&view, &key, &predicate, limit, deadline)?,
             };
-            check_size(counts.len(), counts.iter().map(|(term, _)| term.text_bytes()).sum()).map(|()| counts)
+            let text_bytes = counts.iter().map(|(term, _)| term.text_bytes()).sum();
+            check_size(counts.len(), text_bytes)?;
+            work::reserve_reply(size_of_val(&counts[..]) + text_bytes)?;
+            Ok(counts)
         })
         .await
     }
@@ -38,10 +41,10 @@ fn count_in_payloads(
     limit: usize,
     deadline: Deadline,
 ) -> Result<Vec<(Term, u64)>> {
-    let total = Mutex::new(Tally::default());
+    let total = Mutex::new(Tally::new()?);
     work::map(view.labels_passing(predicate)?.chunks(values::STEP), |labels| {
         check_deadline(deadline)?;
-        let mut tally = Tally::default();
+        let mut tally = Tally::new()?;
         values::each(view, labels, key, |_, values| {
             let mut terms: Vec<_> = values.iter().filter_map(|value| value.as_term()).collect();
             terms.sort_unstable();
@@ -50,7 +53,8 @@ fn count_in_payloads(
         })?;
         total.lock().add(tally.counts)
     })?;
-    let mut counts: Vec<_> = total.into_inner().counts.into_iter().collect();
+    let total = total.into_inner();
+    let mut counts: Vec<_> = total.counts.into_iter().collect();
     counts.sort_unstable_by(|a, b| (Reverse(a.1), &a.0).cmp(&(Reverse(b.1), &b.0)));
     counts.truncate(limit);
     Ok(counts)
@@ -61,18 +65,26 @@ fn check_size(values: usize, text_bytes: usize) -> Result<()> {
     Ok(RequestError::check_size("the distinct values of the facet", text_bytes, REPLY_BYTES_MAX)?)
 }
 
-#[derive(Default)]
 struct Tally {
     counts: HashMap<Term, u64>,
     text_bytes: usize,
+    memory: work::Held,
 }
 
 impl Tally {
+    fn new() -> Result<Self> {
+        Ok(Self { counts: HashMap::new(), text_bytes: 0, memory: work::hold(0)? })
+    }
+
     fn add(&mut self, counts: impl IntoIterator<Item = (Term, u64)>) -> Result<()> {
         for (term, count) in counts {
             let bytes = term.text_bytes();
             let total = self.counts.entry(term).or_default();
-            self.text_bytes += if *total == 0 { bytes } else { 0 };
+            if *total == 0 {
+                self.text_bytes += bytes;
+                // The table doubles as it grows, and is copied to be sorted.
+                self.memory.grow(bytes + 3 * size_of::<(Term, u64)>())?;
+            }
             *total += count;
         }
         check_size(self.counts.len(), self.text_bytes)
