@@ -261,8 +261,7 @@ impl Running {
         }
         let (directory, applied) = (&self.replica.directory, self.node.status().applied);
         let saved = directory.with_store(move |store| {
-            if !store.membership().is_some_and(|own| own.applied.is_some_and(|(slot, _)| slot < applied.slot))
-            {
+            if store.membership().and_then(|own| own.applied).is_none_or(|(slot, _)| slot >= applied.slot) {
                 return Ok(());
             }
             store.change_membership(|own| {

@@ -64,7 +64,7 @@ fn a_member_stores_whatever_it_found_room_for_and_deletes_on_a_full_disk() {
     let collection = store.create("a", &schema(64)).unwrap();
     let writes = (0..1000).map(|round| [upsert(round * 10..round * 10 + 10, 64, 0)]);
     let stored = writes.take_while(|write| collection.check_room(write).is_ok());
-    let count = stored.map(|write| collection.commit(&write).unwrap()).count();
+    let count = stored.inspect(|write| drop(collection.commit(write).unwrap())).count();
     assert!((30..80).contains(&count), "{count}");
     collection.check_room(&[delete(0..10)]).unwrap();
     collection.commit(&[delete(0..10)]).unwrap();
