@@ -98,9 +98,14 @@ async fn searches_are_exact_until_there_is_evidence_and_then_keep_their_recall()
 
 #[tokio::test]
 async fn queries_with_no_close_neighbour_keep_the_recall_from_their_first_request() {
-    let (_rig, docs) = loaded(1, Metric::Cosine).await;
+    let (_rig, docs) = loaded(1, Metric::L2).await;
     calibrate(&docs, &wanting(0.9), 500).await;
     assert!(recall_of(&docs, &near_centres(1, 100, 1.0), &wanting(0.9)).await < 1.0);
+    // A few among ordinary ones raise no alarm. Each is far from every row, so it is searched exactly by itself.
+    let mut mixed = near_centres(4, 50, 1.0);
+    mixed[..2 * DIMENSION].copy_from_slice(&near_centres(5, 2, 30.0));
+    let (approximate, exact) = (found(&docs, &mixed, wanting(0.6)).await, found(&docs, &mixed, top(10)).await);
+    assert!(approximate[..20] == exact[..20] && approximate != exact);
     for (seed, count) in [(2, 50), (3, 600)] {
         let recall = recall_of(&docs, &near_centres(seed, count, 6.0), &wanting(0.9)).await;
         assert!(recall >= 0.9, "{recall} for {count}");

@@ -74,15 +74,22 @@ impl Checker {
     }
 }
 
-/// The k-th signed score, on a scale that does not depend on the query's length.
+/// The signed score of the k-th hit, on a scale that does not depend on the query's length.
 pub(super) fn closeness(metric: Metric, vector: &[f32], k: u32, hits: &[Hit]) -> Option<f32> {
     let score = hits.get(k as usize - 1)?.score;
     let scaled = match metric {
-        Metric::Dot => score / vector.iter().map(|value| value * value).sum::<f32>().sqrt(),
+        Metric::Dot => score / length(vector),
         Metric::Cosine => score,
         Metric::L2 | Metric::Manhattan => -score,
     };
     scaled.is_finite().then_some(scaled)
+}
+
+/// Keeps sixteen sums, so that it compiles to vector instructions.
+fn length(vector: &[f32]) -> f32 {
+    let ((whole, rest), mut sums) = (vector.as_chunks::<16>(), [0.0; 16]);
+    whole.iter().for_each(|part| (0..16).for_each(|at| sums[at] += part[at] * part[at]));
+    sums.into_iter().chain(rest.iter().map(|value| value * value)).sum::<f32>().sqrt()
 }
 
 impl Calibration {

@@ -35,6 +35,8 @@ pub(super) struct Evidence {
     /// Ascending probes, each with a bound on the share of hits that they miss. The bounds descend.
     curve: Vec<(u32, f64)>,
     far_below: Option<f32>,
+    /// No check speaks for an answer whose closeness is under this.
+    pub unknown_below: Option<f32>,
     /// Cumulative sums, which stay near zero for as long as the queries are like those that were checked.
     far_excess: f32,
     miss_excess: f32,
@@ -85,6 +87,8 @@ impl Evidence {
         let mut closeness: Vec<f32> = self.checks.iter().filter_map(|check| check.closeness).collect();
         closeness.sort_unstable_by(f32::total_cmp);
         self.far_below = closeness.get(closeness.len() / FAR_PARTS).copied();
+        // The margin spares the ordinary queries that are only a little farther than any so far.
+        self.unknown_below = closeness.first().zip(self.far_below).map(|(least, far)| least - (far - least) / 2.0);
         self.curve = if self.checks.len() < CHECKS_MIN { Vec::new() } else { self.new_curve() };
     }
 

@@ -11,7 +11,7 @@ use std::sync::{Arc, Weak};
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use truenear_core::{Label, Matrix, Metric, offload};
+use truenear_core::{Label, Matrix, Metric, cost_of_copy, offload};
 use truenear_device::{Result, require};
 
 use self::check::{Checker, SAMPLES_MAX, Sampled, closeness};
@@ -58,6 +58,8 @@ struct Choice {
     recall: f32,
     /// `None` for the exact search.
     probes: Option<u32>,
+    /// As in its class's evidence.
+    unknown_below: Option<f32>,
 }
 
 impl Records {
@@ -112,7 +114,7 @@ impl Calibration {
             view.search(search.clone())?.await?
         };
         let sampled = |at: usize| {
-            let (Choice { class, recall, probes }, query) = (choices[at], search.queries[at].clone());
+            let (Choice { class, recall, probes, .. }, query) = (choices[at], search.queries[at].clone());
             let hits = Some(found.get(at).ok()?.iter().map(|hit| hit.label).collect());
             let vector = vector_of(search.vectors.as_ref(), &query);
             Some(Sampled { view: view.clone(), vector, query, class: class?, recall, probes, hits })
@@ -178,7 +180,7 @@ impl Calibration {
         let mut choices: Vec<_> = classes
             .into_iter()
             .zip(recalls)
-            .map(|(class, &recall)| Choice { class, recall, probes: None })
+            .map(|(class, &recall)| Choice { class, recall, probes: None, unknown_below: None })
             .collect();
         let (mut classed, mut is_eager) = (0, false);
         for alike in choices.chunk_by_mut(|a, b| a.class == b.class && a.recall == b.recall) {
@@ -186,7 +188,7 @@ impl Calibration {
             let probes = evidence.probes_for(alike[0].recall, changes, rows);
             // Reading most of the cells saves nothing.
             let probes = probes.filter(|&probes| probes <= partition.centroids.count() / 2);
-            alike.iter_mut().for_each(|choice| choice.probes = probes);
+            alike.iter_mut().for_each(|it| (it.probes, it.unknown_below) = (probes, evidence.unknown_below));
             (classed, is_eager) = (classed + alike.len(), is_eager || !evidence.is_enough(changes, rows));
         }
         (choices, records.checker.wanted(classed, is_eager))
@@ -198,17 +200,24 @@ impl Calibration {
         spaced(count.min(total), total).map(move |at| (at + turn) % total)
     }
 
-    /// Queries with no close neighbour need far more probes, and their k-th scores give them away at once. So a class
-    /// whose answers have become far is searched exactly, from this request on.
+    /// Queries with no close neighbour need far more probes, and their scores give them away at once. So one that is
+    /// farther than any check is searched exactly, and so is a class whose answers have become far, from this request on.
     fn watch(&self, view: &MultiDeviceView, search: &Search, found: &Found, choices: &mut [Choice]) {
-        let metric = view.field().metric;
-        let measure = |at: usize| {
-            let (query, class) = (&search.queries[at], choices[at].probes.and(choices[at].class)?);
-            let vector =
-                if metric == Metric::Dot { vector_of(search.vectors.as_ref(), query) } else { Vec::new() };
-            Some((class, closeness(metric, &vector, query.k, found.get(at).ok()?)?))
+        let (metric, vectors) = (view.field().metric, search.vectors.as_ref());
+        let measure = |at: usize, recall: f32| {
+            let query = &search.queries[at];
+            let vector = if metric == Metric::Dot { vector_of(vectors, query) } else { Vec::new() };
+            // An answer that may miss many hits has a poor k-th score anyway. This hit is nearly always a true one.
+            let rank = ((2.0 * recall - 1.0) * query.k as f32).round().max(1.0) as u32;
+            closeness(metric, &vector, rank, found.get(at).ok()?)
         };
-        let measured: Vec<_> = self.pick(SAMPLES_MAX, choices.len()).filter_map(measure).collect();
+        let with_class = |at: usize| Some((choices[at].probes.and(choices[at].class)?, measure(at, choices[at].recall)?));
+        let measured: Vec<_> = self.pick(SAMPLES_MAX, choices.len()).filter_map(with_class).collect();
+        offload(cost_of_copy(vectors.filter(|_| metric == Metric::Dot).map_or(0, |it| it.bytes().len())), || {
+            for (at, choice) in choices.iter_mut().enumerate() {
+                choice.probes.take_if(|_| measure(at, choice.recall).is_some_and(|own| Some(own) < choice.unknown_below));
+            }
+        });
         let mut records = self.records.lock();
         for (class, closeness) in measured {
             if records.evidence(class).note_closeness(closeness) {
