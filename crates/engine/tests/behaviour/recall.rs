@@ -104,7 +104,8 @@ async fn queries_with_no_close_neighbour_keep_the_recall_from_their_first_reques
     // A few among ordinary ones raise no alarm. Each is far from every row, so it is searched exactly by itself.
     let mut mixed = near_centres(4, 50, 1.0);
     mixed[..2 * DIMENSION].copy_from_slice(&near_centres(5, 2, 30.0));
-    let (approximate, exact) = (found(&docs, &mixed, wanting(0.6)).await, found(&docs, &mixed, top(10)).await);
+    let (approximate, exact) =
+        (found(&docs, &mixed, wanting(0.6)).await, found(&docs, &mixed, top(10)).await);
     assert!(approximate[..20] == exact[..20] && approximate != exact);
     for (seed, count) in [(2, 50), (3, 600)] {
         let recall = recall_of(&docs, &near_centres(seed, count, 6.0), &wanting(0.9)).await;

@@ -88,7 +88,8 @@ impl Evidence {
         closeness.sort_unstable_by(f32::total_cmp);
         self.far_below = closeness.get(closeness.len() / FAR_PARTS).copied();
         // The margin spares the ordinary queries that are only a little farther than any so far.
-        self.unknown_below = closeness.first().zip(self.far_below).map(|(least, far)| least - (far - least) / 2.0);
+        self.unknown_below =
+            closeness.first().zip(self.far_below).map(|(least, far)| least - (far - least) / 2.0);
         self.curve = if self.checks.len() < CHECKS_MIN { Vec::new() } else { self.new_curve() };
     }
 

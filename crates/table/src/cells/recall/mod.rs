@@ -211,13 +211,19 @@ impl Calibration {
             let rank = ((2.0 * recall - 1.0) * query.k as f32).round().max(1.0) as u32;
             closeness(metric, &vector, rank, found.get(at).ok()?)
         };
-        let with_class = |at: usize| Some((choices[at].probes.and(choices[at].class)?, measure(at, choices[at].recall)?));
+        let with_class =
+            |at: usize| Some((choices[at].probes.and(choices[at].class)?, measure(at, choices[at].recall)?));
         let measured: Vec<_> = self.pick(SAMPLES_MAX, choices.len()).filter_map(with_class).collect();
-        offload(cost_of_copy(vectors.filter(|_| metric == Metric::Dot).map_or(0, |it| it.bytes().len())), || {
-            for (at, choice) in choices.iter_mut().enumerate() {
-                choice.probes.take_if(|_| measure(at, choice.recall).is_some_and(|own| Some(own) < choice.unknown_below));
-            }
-        });
+        offload(
+            cost_of_copy(vectors.filter(|_| metric == Metric::Dot).map_or(0, |it| it.bytes().len())),
+            || {
+                for (at, choice) in choices.iter_mut().enumerate() {
+                    choice.probes.take_if(|_| {
+                        measure(at, choice.recall).is_some_and(|own| Some(own) < choice.unknown_below)
+                    });
+                }
+            },
+        );
         let mut records = self.records.lock();
         for (class, closeness) in measured {
             if records.evidence(class).note_closeness(closeness) {
