@@ -30,6 +30,7 @@ pub use batch::{
 };
 pub use cells::{
     CellSearch, Cells, CentroidCache, CentroidScorer, CentroidScores, Centroids, Span, Visits, best_cells,
+    seed_rows,
 };
 pub use codes::{
     Centre, ROUNDING, RowTag, SLACK_MIN, SLACK_SHARE, TILE_ROWS, code_bytes, ordered, row_overhead_bytes,

@@ -1,6 +1,6 @@
 //! A search by cells. Each query reads its best cells first, its seeds, which give it a threshold close to the final one.
 
-use truenear_device::{Batch, CellSearch, Cells, Visits, best_cells};
+use truenear_device::{Batch, CellSearch, Cells, Visits, best_cells, seed_rows};
 
 use super::query::ScanQuery;
 use super::scan::{Codes, Scan};
@@ -9,8 +9,7 @@ use crate::Cpu;
 use crate::codes::centroids::{CodedCentroids, Compared, GROUP_VECTORS};
 use crate::codes::exact::{norm, signed_score};
 
-/// A query's seeds have at least this many rows, and a batch's at least this many for each thread.
-const SEED_ROWS: usize = 1024;
+/// The seeds of a batch have at least this many rows for each thread.
 const THREAD_SEED_ROWS: usize = 256;
 /// A row of a probed cell takes about this many times as long as one of a first pass over every row.
 const PROBING_COST: f32 = 3.0;
@@ -28,6 +27,7 @@ pub(super) struct CellPlan<'a> {
     coded: &'a CodedCentroids,
     /// For each query of the batch, if they leave cells unread.
     probes: Option<&'a [u32]>,
+    /// Each query's share of the rows that keep all threads busy.
     seed_rows: usize,
 }
 
@@ -39,7 +39,7 @@ impl<'a> CellPlan<'a> {
         let cost = batch.size.read_share * if has_first_pass { PROBING_COST } else { 1.1 };
         let must = is_forced || cells.is_centred;
         let probes = probes.as_deref().filter(|_| must || cost < 1.0);
-        let seed_rows = SEED_ROWS.max(cpu.threads.count() * THREAD_SEED_ROWS / queries.max(1));
+        let seed_rows = cpu.threads.count() * THREAD_SEED_ROWS / queries.max(1);
         let coded = cpu.ranked.get(&cells.centroids).expect("a search codes its centroids first");
         (must || probes.is_some() || has_first_pass).then_some(Self { cpu, cells, coded, probes, seed_rows })
     }
@@ -55,7 +55,7 @@ impl<'a> CellPlan<'a> {
         let compared = self.coded.compare(&queries.iter().map(|query| &query.values[..]).collect::<Vec<_>>());
         let mut rankings = Vec::with_capacity(queries.len());
         for (query, compared) in queries.iter_mut().zip(compared) {
-            let seed_rows = self.seed_rows.max(4 * query.top.k);
+            let seed_rows = self.seed_rows.max(seed_rows(query.top.k));
             let cells = match self.probes {
                 Some(probes) if self.cells.is_centred => {
                     self.rank_exactly(query, &compared, probes[query.index])

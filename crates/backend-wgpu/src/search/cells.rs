@@ -5,6 +5,7 @@
 use bytemuck::cast_slice;
 use truenear_device::{
     Batch, CellSearch, Cells, CentroidScorer, CentroidScores, Input, Result, Rows, Visits, best_cells,
+    seed_rows,
 };
 
 use crate::Wgpu;
@@ -13,8 +14,6 @@ use crate::kernels::params;
 use crate::rows::centred::ROUNDING;
 use crate::rows::pool::script_pool;
 
-/// A query's seeds have at least this many rows.
-const SEED_ROWS: usize = 1024;
 /// Probing more than this share of the rows is no quicker than scanning them all.
 const PROBED_SHARE_MAX: f32 = 0.5;
 /// The cells of a tight cluster are all about as good, so one in this many joins the sample.
@@ -55,7 +54,7 @@ impl Wgpu {
         let probes = probes.as_deref().filter(|_| must || batch.size.read_share < PROBED_SHARE_MAX);
         let scores = self.score_centroids(rows, batch, cells, vectors)?;
         let ranked = scores.map(|query| {
-            let seed_rows = SEED_ROWS.max(4 * batch.queries[query].k as usize);
+            let seed_rows = seed_rows(batch.queries[query].k as usize);
             let count = probes.map_or(cells.seeds_max(seed_rows), |probes| probes[query]);
             let mut best = best_cells(&scores.estimates(query), count);
             let seeds = best[..cells.seeds(&best, seed_rows)].to_vec();

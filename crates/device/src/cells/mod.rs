@@ -11,7 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use truenear_core::Words;
 
 pub use self::centroids::{CentroidCache, Centroids};
-pub use self::plan::{Visits, best_cells};
+pub use self::plan::{Visits, best_cells, seed_rows};
 pub use self::scores::{CentroidScorer, CentroidScores};
 
 /// Where the rows of each cell lie in one version of a table. Every row, live or dead, is in exactly one range.

@@ -5,6 +5,11 @@ use truenear_core::Metric;
 use super::{Cells, Centroids};
 use crate::codes::{ROUNDING, ordered};
 
+/// The least rows in the seeds of a query for `k` hits.
+pub fn seed_rows(k: usize) -> usize {
+    (4 * k).max(1024)
+}
+
 /// The `count` cells with the highest scores, best first. Of equal ones, the first is better.
 #[inline]
 pub fn best_cells(scores: &[f32], count: u32) -> Vec<u32> {
