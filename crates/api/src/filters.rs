@@ -28,6 +28,7 @@ pub(crate) fn parse_write_filter(collection: &Collection, json: Option<&str>) ->
             collection.schema().check_known(collection.name(), field)?;
         }
     }
+    filter.iter().try_for_each(|filter| collection.check_texts(filter))?;
     Ok(filter)
 }
 

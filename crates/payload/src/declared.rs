@@ -93,7 +93,7 @@ impl Declared {
     }
 
     /// The same filter, with each text read by the analyser of its key.
-    pub fn bind<'a>(&self, filter: &'a Filter) -> Cow<'a, Filter> {
+    pub(crate) fn bind<'a>(&self, filter: &'a Filter) -> Cow<'a, Filter> {
         let may_have_text = |leaf: &Condition| {
             matches!(leaf, Condition::Field(FieldCondition { test: Test::Text(_) | Test::Nested(_), .. }))
         };
@@ -102,6 +102,21 @@ impl Declared {
             self.bind_within(bound.to_mut(), None);
         }
         bound
+    }
+
+    /// Whether the filter has a text, at any depth, of which its key's options leave no word.
+    pub fn empties_a_text(&self, filter: &Filter) -> bool {
+        fn has_emptied(filter: &Filter) -> bool {
+            let is_emptied = |it: &Pattern| it.runs.is_empty() && it.analyzer != Analyzer::default();
+            filter.leaves().any(|leaf| match leaf {
+                Condition::Field(FieldCondition { test: Test::Text(query), .. }) => {
+                    query.pattern().is_some_and(is_emptied)
+                }
+                Condition::Field(FieldCondition { test: Test::Nested(inner), .. }) => has_emptied(inner),
+                _ => false,
+            })
+        }
+        has_emptied(&self.bind(filter))
     }
 
     /// `array` is the key of the objects that the filter tests, if it is inside `nested`.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value, json};
 use truenear_core::filter::Key;
 use truenear_core::limits::PAYLOAD_INDEXES_MAX;
-use truenear_core::{FilterError, RequestError};
+use truenear_core::{Filter, FilterError, RequestError};
 use truenear_payload::PayloadIndex;
 
 use crate::view::declared::entry_of_index;
@@ -45,6 +45,16 @@ impl Collection {
             Ok(())
         })
         .await
+    }
+
+    /// Refuses a filter with a text that its key's options leave no word of, such as one of stop words. It matches
+    /// nothing, so under `must_not` it would choose every point for a write.
+    pub fn check_texts(&self, filter: &Filter) -> Result<()> {
+        if self.0.view()?.declared.empties_a_text(filter) {
+            let rule = "has a text whose words are all left out by the options of its key's index";
+            return Err(RequestError::rule("filter", rule).into());
+        }
+        Ok(())
     }
 
     async fn edit_indexes(

@@ -124,7 +124,7 @@ fn planning_cost(request: &QueryRequest) -> (usize, bool) {
     (cost + cost_of_ids(ids), ids > 0)
 }
 
-/// The lowest ids that a stage with no rank reads ahead. The queries of a request share what one may read.
+/// The lowest ids that a query with no rank reads ahead. The queries of a request share what one may read.
 fn listed_ids(queries: usize, stage: &Query) -> usize {
     let wanted =
         || look_ahead(saturated(stage.offset.saturating_add(stage.k))).min(look_ahead(usize::MAX) / queries);
@@ -317,7 +317,7 @@ impl<'a> Planner<'a> {
             .as_ref()
             .map(|lookup| self.collection.sibling(&lookup.collection))
             .transpose()?;
-        let listed = listed_ids(self.queries, stage);
+        let listed = if node.parent.is_none() { listed_ids(self.queries, stage) } else { 0 };
         match std::mem::take(&mut stage.rank) {
             Rank::ById => {
                 let lowest = self.ids.candidates_from(&PointId::Int(0)).take(listed).collect();

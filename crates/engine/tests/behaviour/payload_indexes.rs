@@ -92,6 +92,16 @@ async fn a_bad_declaration_is_refused_and_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_text_of_stop_words_is_refused_for_a_write() {
+    let rig = Rig::new();
+    let docs = rig.docs(1, Metric::Dot).await;
+    docs.declare_index("t", text_index(json!({"stopwords": "english"}))).await.unwrap();
+    let check = |key, words| docs.check_texts(&filter(json!({"must_not": has(key, words)})));
+    assert!(check("t", "the fox").is_ok() && check("other", "the").is_ok());
+    assert_refused(check("t", "of the"), Code::InvalidRequest, &["left out"]);
+}
+
+#[tokio::test]
 async fn declared_and_used_columns_are_built_before_the_first_request() {
     let mut rig = Rig::new();
     let docs = rig.docs(1, Metric::Dot).await;

@@ -12,6 +12,8 @@ use super::{FilterIndex, PayloadSource};
 use crate::column::{Column, Spec};
 use crate::error::check_deadline;
 
+/// One collection's builds at a time. The budget counts a column only once it is finished.
+const BUILDS_MAX: usize = 4;
 /// Columns filled in one reading of the payloads.
 const PASS_COLUMNS_MAX: usize = 64;
 /// The payloads after which the columns are weighed against the budget: this share of it, within these bounds.
@@ -43,14 +45,17 @@ impl<R: PayloadSource> FilterIndex<R> {
         if specs.is_empty() {
             return Ok(());
         }
-        let _claim = self.building.claim(specs.clone(), deadline)?;
+        let are_bitmaps = specs.iter().all(Spec::is_bitmap);
+        let (claims, claims_max) =
+            if are_bitmaps { (&self.testing, usize::MAX) } else { (&self.building, BUILDS_MAX) };
+        let _claim = claims.claim(specs.clone(), claims_max, deadline)?;
         find_cached(&mut specs, found)?;
         for specs in specs.chunks(PASS_COLUMNS_MAX) {
             check_deadline(deadline)?;
             let room = self.budget.bytes_max().saturating_sub(value_bytes(found.values().map(|it| &**it)));
             // A column that later requests can use is finished even if this one leaves. Otherwise, requests with short
             // deadlines would start it again and again.
-            let columns = if specs.iter().all(Spec::is_bitmap) {
+            let columns = if are_bitmaps {
                 self.pass(rows, specs, room, &|| Ok(check_deadline(deadline)?))
             } else {
                 Work::default().enter(|| self.pass(rows, specs, room, proceed))

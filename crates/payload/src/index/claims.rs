@@ -14,35 +14,49 @@ const CHECK_EVERY: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub(super) struct Claims {
-    claimed: Mutex<HashSet<Spec>>,
+    state: Mutex<State>,
     released: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    specs: HashSet<Spec>,
+    claims: usize,
 }
 
 pub(super) struct Claim<'a>(&'a Claims, Vec<Spec>);
 
 impl Claims {
-    /// Waits until no other request has claimed any of these. The caller must hold no claim here.
-    pub fn claim(&self, specs: Vec<Spec>, deadline: Option<Instant>) -> Result<Claim<'_>, IndexError> {
-        let is_free = |claimed: &HashSet<Spec>| !specs.iter().any(|spec| claimed.contains(spec));
-        let mut claimed = self.claimed.lock();
-        while !is_free(&claimed) {
-            drop(claimed);
+    /// Waits until no other request has claimed any of these, and fewer than `claims_max` hold a claim. The caller must
+    /// hold none here.
+    pub fn claim(
+        &self,
+        specs: Vec<Spec>,
+        claims_max: usize,
+        deadline: Option<Instant>,
+    ) -> Result<Claim<'_>, IndexError> {
+        let is_free =
+            |state: &State| state.claims < claims_max && !specs.iter().any(|it| state.specs.contains(it));
+        let mut state = self.state.lock();
+        while !is_free(&state) {
+            drop(state);
             work::idle(|| {
-                let mut claimed = self.claimed.lock();
-                self.released.wait_while_for(&mut claimed, |claimed| !is_free(claimed), CHECK_EVERY);
+                self.released.wait_while_for(&mut self.state.lock(), |state| !is_free(state), CHECK_EVERY)
             });
             check_deadline(deadline)?;
-            claimed = self.claimed.lock();
+            state = self.state.lock();
         }
-        claimed.extend(specs.iter().cloned());
+        state.specs.extend(specs.iter().cloned());
+        state.claims += 1;
         Ok(Claim(self, specs))
     }
 }
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        let mut claimed = self.0.claimed.lock();
-        self.1.iter().for_each(|spec| _ = claimed.remove(spec));
+        let mut state = self.0.state.lock();
+        self.1.iter().for_each(|spec| _ = state.specs.remove(spec));
+        state.claims -= 1;
         self.0.released.notify_all();
     }
 }

@@ -147,10 +147,11 @@ impl<R: PayloadSource> Finder<'_, R> {
         let (mut in_memory, on_disk): (HashSet<_>, _) =
             fields.into_iter().partition(|it| self.values(it).is_some());
         self.provide(on_disk.into_iter().map(Spec::bitmap).collect())?;
-        let _claim = self
-            .index
-            .building
-            .claim(in_memory.iter().map(|it| Spec::bitmap(it)).collect(), self.deadline)?;
+        let _claim = self.index.testing.claim(
+            in_memory.iter().map(|it| Spec::bitmap(it)).collect(),
+            usize::MAX,
+            self.deadline,
+        )?;
         self.drop_cached(&mut in_memory)?;
         for field in in_memory {
             let (values, mut words) =

@@ -68,7 +68,8 @@ impl<R: PayloadSource> FilterIndex<R> {
         let mut groups = take_ready(&mut lacking);
         let behind = groups.iter().filter(|group| group.version.sequence < rows.sequence());
         let behind: Vec<_> = behind.flat_map(|group| &group.columns).map(|it| it.spec.clone()).collect();
-        let claim = (!behind.is_empty()).then(|| self.catching_up.claim(behind, deadline)).transpose()?;
+        let claim =
+            (!behind.is_empty()).then(|| self.catching_up.claim(behind, usize::MAX, deadline)).transpose()?;
         if claim.is_some() {
             groups = take_ready(&mut lacking);
         }

@@ -60,7 +60,9 @@ pub trait PayloadSource: Sync {
 pub struct FilterIndex<R: PayloadSource> {
     budget: ColumnBudget,
     cache: Arc<ColumnCache<R::Slot>>,
+    /// For making columns of values, and for making bitmaps.
     building: Claims,
+    testing: Claims,
     /// For bringing columns up to date, which a request may do while it holds a claim to build.
     catching_up: Claims,
 }
@@ -71,6 +73,7 @@ impl<R: PayloadSource> FilterIndex<R> {
             budget: budget.clone(),
             cache: Arc::new(ColumnCache::new(budget.clone())),
             building: Claims::default(),
+            testing: Claims::default(),
             catching_up: Claims::default(),
         }
     }

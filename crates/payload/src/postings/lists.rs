@@ -46,8 +46,9 @@ impl Lists {
     }
 
     pub fn bytes(&self) -> usize {
-        let bitmaps = self.bitmaps.iter().map(|entry| size_of_val(entry) + size_of_val(&*entry.1));
-        size_of_val(&*self.starts) + size_of_val(&*self.places) + bitmaps.sum::<usize>()
+        let bitmap_bytes =
+            self.bitmaps.first().map_or(0, |entry| size_of_val(entry) + size_of_val(&*entry.1));
+        size_of_val(&*self.starts) + size_of_val(&*self.places) + self.bitmaps.len() * bitmap_bytes
     }
 
     pub fn places(&self) -> &[u16] {
