@@ -145,8 +145,8 @@ mod tests {
         let probes = |count, recall| evidence_of(count).probes_for(recall, 0, ROWS);
         assert_eq!([probes(63, 0.5), probes(70, 0.99), probes(2000, 0.9999)], [None; 3]);
         assert_eq!(
-            [probes(100, 0.95), probes(2000, 0.95), probes(2000, 0.5)],
-            [Some(98), Some(96), Some(60)]
+            [probes(100, 0.95), probes(2000, 0.955), probes(2000, 0.51)],
+            [Some(98), Some(97), Some(61)]
         );
     }
 
