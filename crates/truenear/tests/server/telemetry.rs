@@ -84,7 +84,7 @@ fn the_openapi_document_has_every_native_route() {
         );
         assert_eq!(
             operation["requestBody"].is_object(),
-            ["PUT", "POST"].contains(&&*route.method),
+            ["PUT", "POST", "PATCH"].contains(&&*route.method),
             "{route:?}"
         );
     }
