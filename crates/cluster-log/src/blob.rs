@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::{BlobId, Condition, Env, Key, LogError, Result};
 
 /// Small enough that an import's batch goes up over several connections.
-const PART_BYTES: usize = 2 << 20;
-const PARTS_IN_FLIGHT_MAX: usize = 16;
+pub const PART_BYTES: usize = 2 << 20;
+/// Enough for the largest group of writes to go in one round.
+const PARTS_IN_FLIGHT_MAX: usize = 32;
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(deny_unknown_fields)]

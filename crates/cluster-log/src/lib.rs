@@ -17,7 +17,7 @@ mod reader;
 mod replica;
 mod slot;
 
-pub use blob::Blob;
+pub use blob::{Blob, PART_BYTES};
 pub use conditions::check_conditions;
 pub use env::{Condition, Env, Object, Rule};
 pub use error::{LogError, Result};

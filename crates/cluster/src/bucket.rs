@@ -16,6 +16,7 @@ use truenear_bucket::object_store::{
 };
 use truenear_cluster_log::{Condition, Env, Folder, Key, LogError, Object, Reply, Request, Result};
 
+use crate::error::last_cause;
 use crate::peers::Peers;
 use crate::runtime::RUNTIME;
 
@@ -72,10 +73,14 @@ fn path(key: Key) -> Path {
     key.to_string().into()
 }
 
-/// The store's own message leaves out the last cause, such as a refused connection.
+/// The store's own words if it answered, and else the client's with their last cause, such as a refused connection.
 fn failed(error: Error) -> LogError {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    let (message, cause) = (error.to_string(), causes.last().map(ToString::to_string).unwrap_or_default());
+    let message = error.to_string();
+    let element = |name| Some(message.split_once(&format!("<{name}>"))?.1.split_once('<')?.0.trim());
+    if let Some((code, said)) = element("Code").zip(element("Message")) {
+        return LogError::Bucket(format!("{code}: {}", said.lines().next().unwrap_or_default()));
+    }
+    let cause = last_cause(&error);
     LogError::Bucket(if message.contains(&cause) { message } else { format!("{message}: {cause}") })
 }
 

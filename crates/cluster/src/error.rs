@@ -1,5 +1,6 @@
 //! Why a directory cannot join, leave or be restored from a cluster, and how the log's errors reach clients.
 
+use std::error::Error;
 use std::path::PathBuf;
 
 use truenear_bucket::Address;
@@ -61,4 +62,14 @@ pub(crate) fn refusal(error: LogError) -> EngineError {
 /// This node's own failure to store or to read something, as the log hears of it.
 pub(crate) fn local(error: impl ToString) -> LogError {
     LogError::Replica(error.to_string())
+}
+
+pub(crate) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+pub(crate) fn last_cause(error: &(dyn Error + 'static)) -> String {
+    causes(error).last().map(ToString::to_string).unwrap_or_default()
 }

@@ -18,6 +18,8 @@ use tower::ServiceExt;
 use truenear_cluster_log::{LogError, Reply, Request, Result};
 use truenear_proto::{FRAME_BYTES_MAX, STREAM_WINDOW_BYTES};
 
+use crate::error::{causes, last_cause};
+
 /// The header in which a node shows the key that the bucket holds.
 pub const PEER_KEY: HeaderName = HeaderName::from_static("truenear-peer-key");
 /// The gRPC method that takes a [`Request`] and gives a [`Reply`].
@@ -55,14 +57,6 @@ pub(crate) struct Peers {
     key: OnceLock<HeaderValue>,
     channels: Mutex<HashMap<(String, Traffic), (Channel, Instant)>>,
     warned_at: Mutex<Option<Instant>>,
-}
-
-fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
-fn last_cause(error: &(dyn Error + 'static)) -> String {
-    causes(error).last().map(ToString::to_string).unwrap_or_default()
 }
 
 impl Peers {
@@ -144,7 +138,9 @@ impl Peers {
         address: &str,
         mut request: http::Request<Body>,
     ) -> Result<http::Response<Body>, ForwardError> {
-        request.headers_mut().extend(self.key.get().map(|key| (PEER_KEY, key.clone())));
+        if let Some(key) = self.key.get() {
+            request.headers_mut().insert(PEER_KEY, key.clone());
+        }
         let channel = self
             .channel(address, Traffic::Forwards)
             .map_err(|error| ForwardError::Unsent(last_cause(&error)))?;

@@ -6,13 +6,11 @@ use std::pin::pin;
 use bytes::{Buf, Bytes};
 use futures_util::stream::{self, StreamExt};
 use tokio::sync::mpsc;
-use truenear_cluster_log::{Blob, BlobId, Result};
+use truenear_cluster_log::{Blob, BlobId, PART_BYTES, Result};
 use truenear_store::Snapshot;
 
 use crate::bucket::Bucket;
 use crate::runtime::blocking;
-
-const PART_BYTES: usize = 4 << 20;
 
 pub async fn upload(bucket: &Bucket, id: BlobId, snapshot: Snapshot) -> Result<Blob> {
     let (sender, mut receiver) = mpsc::channel(1);

@@ -215,7 +215,10 @@ impl<E: Env> Node<E> {
             (state.newest, state.term) =
                 (state.newest.max(follower.reader.number()), follower.reader.last.slot.term);
             // Under a leader that this node cannot reach, the newest slots are always held.
-            state.has_caught_up |= is_end && (last.is_some() || follower.held.is_empty());
+            if !state.has_caught_up && is_end && (last.is_some() || follower.held.is_empty()) {
+                tracing::info!(slot = state.applied.slot, "caught up");
+                state.has_caught_up = true;
+            }
             last.is_some()
         });
         Ok(())
@@ -236,8 +239,15 @@ impl<E: Env> Node<E> {
             Some((known_term, known, since)) if (*known_term, known) == (term, &beat) => {
                 return Ok(asked_at >= *since + SILENCE);
             }
-            _ => follower.beat = Some((term, beat, self.env.now())),
+            Some((known_term, ..)) if *known_term == term && leader == self.address() => {
+                tracing::warn!(
+                    leader,
+                    "another node leads under this one's address; give each its own --advertise"
+                );
+            }
+            _ => {}
         }
+        follower.beat = Some((term, beat, self.env.now()));
         Ok(false)
     }
 

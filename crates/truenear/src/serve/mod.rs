@@ -186,6 +186,7 @@ fn load(
         None => api.unrestricted_engine().load(config)?,
     }
     truenear_qdrant::log_warnings(api.unrestricted_engine());
-    info!(data_dir = ?args.data_dir, took = ?started.elapsed(), "ready");
+    let state = if api.cluster().is_some() { "catching up with the cluster" } else { "ready" };
+    info!(data_dir = ?args.data_dir, took = ?started.elapsed(), "{state}");
     Ok(())
 }

@@ -121,7 +121,6 @@ fn a_full_leader_refuses_before_the_log_and_a_full_follower_stops_serving_with_m
 
     // A later checkpoint takes it past the writes that it has no room for.
     ok(leader.http(), "POST", &format!("{DOCS}/points/delete"), json!({"ids": Vec::from_iter(1..stored)}));
-    ok(leader.http(), "PUT", "/v1/aliases/current", json!({"collection": "docs"}));
     ok(leader.http(), "DELETE", DOCS, Value::Null);
     create_docs(leader.http());
     upsert(leader.http(), [1], "");
@@ -155,6 +154,22 @@ fn what_is_deleted_leaves_every_disk_and_then_the_bucket_with_minio() {
         eventually("the disk to forget", || (!disk_holds()).then_some(()));
     }
     assert_eq!(points(Node::start(&minio, &[]).http(), "docs").len(), 1999);
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn a_missing_bucket_and_a_wrong_secret_are_refused_in_the_stores_words_with_minio() {
+    let (minio, dir) = (Minio::start(), tempfile::tempdir().unwrap());
+    let start = |bucket, secret: Option<&str>| {
+        let mut command = serve_command(dir.path(), &["--bucket", bucket]);
+        use_bucket_at(&mut command, minio.address);
+        command.envs(secret.map(|secret| ("AWS_SECRET_ACCESS_KEY", secret))).output().unwrap()
+    };
+    assert_fails(
+        start("s3://missing/a", None),
+        "cannot use s3://missing/a: the bucket failed: NoSuchBucket: ",
+    );
+    assert_fails(start(BUCKET, Some("wrong-secret")), "the bucket failed: SignatureDoesNotMatch: ");
 }
 
 /// Has no object, and takes every write.

@@ -95,7 +95,7 @@ impl Placed<'_> {
         (*sent.method_mut(), *sent.uri_mut()) = (request.method().clone(), request.uri().clone());
         let headers = sent.headers_mut();
         headers.clone_from(request.headers());
-        OWN_HEADERS.iter().chain([&REST]).for_each(|name| drop(headers.remove(name)));
+        OWN_HEADERS.iter().chain([&REST, &REQUEST_ID]).for_each(|name| drop(headers.remove(name)));
         headers.extend(CURRENT.try_with(|id| (REQUEST_ID, id.clone())).ok());
         headers.extend((self.protocol == Protocol::Rest).then(|| (REST, HeaderValue::from(1))));
         Ok(cluster.forward(node, sent).await.and_then(|response| {

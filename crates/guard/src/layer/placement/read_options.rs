@@ -73,7 +73,11 @@ impl ReadOptions {
     }
 
     fn take_parameters(&mut self, uri: &mut Uri) -> Result<()> {
-        let Some(query) = uri.query() else { return Ok(()) };
+        let Some(query) =
+            uri.query().filter(|query| query.contains(CONSISTENCY) || query.contains(MIN_SEQUENCE))
+        else {
+            return Ok(());
+        };
         let mut rest = Vec::new();
         for pair in query.split('&') {
             match pair.split_once('=') {
