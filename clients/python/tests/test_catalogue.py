@@ -146,7 +146,7 @@ def test_a_lone_server_is_in_no_cluster_and_takes_the_read_options(client, line)
     assert line.with_consistency("local", min_sequence=sequence).count() == 10
     ahead = line.with_consistency("local", min_sequence=sequence + 1)
     with pytest.raises(truenear.TruenearError, match="min_sequence"):
-        ahead.with_timeout(0.5).count()
+        ahead.count()
     assert ahead.with_consistency("fresh").count() == line.count() == 10
     with pytest.raises(truenear.TruenearError, match="`fresh` or `local`"):
         line.with_consistency("quorum").count()

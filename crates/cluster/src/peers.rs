@@ -121,6 +121,10 @@ impl Peers {
         };
         let problem = match timeout(ASK_LIMIT, call).await {
             Ok(Ok(reply)) => return Ok(reply),
+            // It answered that it does not lead, as is usual during a handover.
+            Ok(Err(error)) if error.downcast_ref().and_then(truenear_proto::error_code).is_some() => {
+                return Err(LogError::NoLeader);
+            }
             Ok(Err(error)) => last_cause(&*error),
             Err(_) => "it did not answer in time".into(),
         };

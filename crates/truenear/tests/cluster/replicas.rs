@@ -137,7 +137,7 @@ fn a_follower_takes_grpc_calls_and_streams_with_minio() {
         drop(sender);
         assert_eq!(replies.try_next().await.unwrap(), None);
 
-        for (min_sequence, expected) in [("20", Ok(20)), ("21", Err("replica_behind".to_owned()))] {
+        for (min_sequence, expected) in [("20", Ok(20)), ("21", Err("invalid_request".to_owned()))] {
             let mut request =
                 tonic::Request::new(pb::CountRequest { collection: "docs".into(), ..Default::default() });
             request.metadata_mut().insert("truenear-consistency", "local".parse().unwrap());
@@ -212,7 +212,7 @@ fn a_lone_server_takes_the_read_options() {
         3
     );
     let count_with = |options| code(&send(server.http(), "POST", &format!("{DOCS}/points/count"), options));
-    assert_eq!(count_with(json!({"min_sequence": sequence + 1})), "replica_behind");
+    assert_eq!(count_with(json!({"min_sequence": sequence + 1})), "invalid_request");
     assert_eq!(count_with(json!({"consistency": "all"})), "invalid_request");
     assert_eq!(count_with(json!({"consistency": "local", "other": 1})), "invalid_request");
 }

@@ -12,13 +12,12 @@ use percent_encoding::percent_decode_str;
 use prost::Message;
 use tower::ServiceExt;
 use truenear_cluster::Cluster;
-use truenear_core::{Code, Quoted, Sequence};
-use truenear_engine::{Engine, EngineError};
+use truenear_engine::Engine;
 
 pub use self::peer::{peer_routes, serve_peers};
 use self::read_options::{Consistency, ReadOptions};
 use crate::rest::read_body;
-use crate::{Placement, Protocol, Result, Rule};
+use crate::{ApiError, Placement, Protocol, Result, Rule};
 
 /// One request, between the guard and its handler.
 pub(crate) struct Placed<'a> {
@@ -65,8 +64,11 @@ impl Placed<'_> {
             Some(cluster) => cluster.catch_up().await?,
             None => {}
         }
+        // A node that was behind has caught up by now, so waiting would not help.
         if let Some((wanted, held)) = min_sequence.zip(sequence()).filter(|(wanted, held)| held < wanted) {
-            return Err(behind(&name.unwrap_or_default(), held, wanted).into());
+            let problem =
+                format!("no write has had the sequence {wanted}; the collection's latest is {held}");
+            return Err(ApiError::malformed("`min_sequence`", problem));
         }
         Ok(self.run_here(request).await)
     }
@@ -100,10 +102,4 @@ async fn hold_body(request: &mut Request) -> Result<Bytes> {
     let body = read_body(std::mem::take(request.body_mut())).await?;
     *request.body_mut() = body.clone().into();
     Ok(body)
-}
-
-fn behind(name: &str, held: Sequence, wanted: Sequence) -> EngineError {
-    let message =
-        format!("{} is at sequence {held}, which is below the `min_sequence` of {wanted}", Quoted(name));
-    EngineError::Cluster { code: Code::ReplicaBehind, message }
 }
