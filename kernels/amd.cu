@@ -1,6 +1,6 @@
 // The kernels that AMD cards run, as one module. The server embeds this source and compiles it with hiprtc, so a new
 // header must also be listed in crates/backend-gpu/src/kernels/hiprtc.rs.
-#include "ivf/scan.cuh"
+#include "cells/scan.cuh"
 #include "rows/pool.cuh"
 #include "rows/tiers.cuh"
 #include "scan/dp4a.cuh"
@@ -12,5 +12,5 @@
 #include "search/rescore.cuh"
 #include "search/threshold.cuh"
 
-KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_16(Scan job) { scan_dp4a<16>(job.search, job.is_sample); }
-KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_32(Scan job) { scan_dp4a<32>(job.search, job.is_sample); }
+KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_16(Scan job) { scan_dp4a<16>(job); }
+KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_32(Scan job) { scan_dp4a<32>(job); }

@@ -4,7 +4,8 @@
 // queries. They keep them throughout, in shared memory if they fit, and divide the tiles among themselves. Two
 // warpgroups of a block take turns to multiply, so one's products overlap the other's epilogue. Either they share the
 // queries and take every other tile, or they share the rows and each has a tile of queries, which halves the reads from
-// L2.
+// L2. Queries too long to keep pass through the ring with the rows. Warpgroups that share rows then multiply each panel
+// together and take no turns, since the ring cannot hold a whole tile.
 //
 // With only two such warps for each scheduler, every stall in them costs several cycles. So a third warpgroup does all
 // the other work: one warp fills a ring of codes, one fills a ring of TileInfo, and two find each tile's worst norms.
@@ -84,7 +85,8 @@ template <u32 M> struct WgmmaScan {
   DEVICE u32 first_query() const { return blockIdx.x % teams() * team_queries(); }
   DEVICE u32 code_bytes() const { return job.search.table.shape.code_bytes; }
   DEVICE u32 kept_bytes() const { return job.keeps_queries ? team_queries() * code_bytes() : 0; }
-  DEVICE u32 stage_bytes() const { return PANEL_WIDTH * (TILE_ROWS + (job.keeps_queries ? 0 : QUERIES)); }
+  DEVICE u32 stage_bytes() const { return PANEL_WIDTH * (TILE_ROWS + (job.keeps_queries ? 0 : team_queries())); }
+  DEVICE bool takes_turns() const { return job.keeps_queries || !job.shares_rows; }
   DEVICE u32 queries() const { return shared_address(&header + 1); }
   DEVICE u32 ring() const { return queries() + kept_bytes(); }
   DEVICE Barrier queries_arrived() const { return {shared_address(&header.queries_arrived)}; }
@@ -108,7 +110,9 @@ template <u32 M> struct WgmmaScan {
         stage.wait_until_emptied();
         stage.filled().expect(stage_bytes() / PANEL_WIDTH * width);
         stage.filled().copy(to, block.row_codes + chunk * TILE_ROWS, width * TILE_ROWS);
-        if (!job.keeps_queries) stage.filled().copy(to + PANEL_WIDTH * TILE_ROWS, block.query_codes + chunk * QUERIES, width * QUERIES);
+#pragma unroll 1
+        for (u32 first = 0; first < team_queries() && !job.keeps_queries; first += QUERIES)
+          stage.filled().copy(to + PANEL_WIDTH * (TILE_ROWS + first), block.query_codes + first * code_bytes() / CHUNK_BYTES + chunk * QUERIES, width * QUERIES);
         stage.advance();
       }
     });
@@ -138,17 +142,19 @@ template <u32 M> struct WgmmaScan {
       info.wait_until_filled();
       tile = own.tile;
       float2 worst = {};
-      const bool suits = own.is_full && suits_fast_epilogue(own.row_terms, worst);
+      // With such long rows the epilogue takes little of the time, and its closer bounds leave fewer rows to rescore.
+      const bool suits = job.keeps_queries && own.is_full && suits_fast_epilogue(own.row_terms, worst);
       if (lane() < 4) own.worst[lane()] = worst;
       if (lane() == 0) own.suits_fast_epilogue = suits;
       norms_found().arrive();
     }
   }
 
-  // Starts one panel's products, and returns the barrier that frees its buffer.
+  // Starts one panel's products, and returns the barrier that frees its buffer. `own_queries` is where the group's queries
+  // are kept, or else how far into each stage they lie.
   DEVICE Barrier start_panel(u32 own_queries, u32 at, int (&sums)[M][16][4]) {
     const u32 rows = ring() + stage.slot * stage_bytes(), b = describe_matrix(rows, TILE_ROWS * CHUNK_BYTES);
-    const u32 a = describe_matrix(job.keeps_queries ? own_queries + at * QUERIES : rows + PANEL_WIDTH * TILE_ROWS, QUERIES * CHUNK_BYTES);
+    const u32 a = describe_matrix(job.keeps_queries ? own_queries + at * QUERIES : rows + own_queries, QUERIES * CHUNK_BYTES);
     auto start_half = [&](u32 first) {
 #pragma unroll
       for (u32 chunk = first; chunk < first + PANEL_CHUNKS / 2; chunk += 2) {
@@ -189,19 +195,20 @@ template <u32 M> struct WgmmaScan {
 
   // Each of the two multiplying warpgroups runs this.
   DEVICE void consume(u32 group) {
-    const u32 query_offset = job.shares_rows * group * QUERIES, own_queries = queries() + query_offset * code_bytes();
+    const u32 query_offset = job.shares_rows * group * QUERIES;
+    const u32 own_queries = job.keeps_queries ? queries() + query_offset * code_bytes() : PANEL_WIDTH * (TILE_ROWS + query_offset);
     FastEpilogue<M> fast = {{job.search, job.is_sample != 0, first_query() + query_offset + warp() % GROUP_WARPS * 16, 0, 64}, header.backlogs[warp()]};
     fast.load_queries();
     queries_arrived().wait(0);
     int sums[M][16][4] = {};
-    if (group == 1) give_turn(0);
+    if (group == 1 && takes_turns()) give_turn(0);
     if (group == 1 && !job.shares_rows) leave_tile();
     u32 tile = next_tile();
 #pragma unroll 1
     while (tile < END) {
-      wait_for_turn(group);
+      if (takes_turns()) wait_for_turn(group);
       const Barrier panel_read = start_tile(own_queries, sums), info_read = info.emptied();
-      give_turn(1 - group);
+      if (takes_turns()) give_turn(1 - group);
       const TileInfo& own = header.infos[info.slot];
       const Block block = {0, own.turn, tile};
       const float2 worst = own.worst[lane() % 4];
@@ -219,7 +226,7 @@ template <u32 M> struct WgmmaScan {
       info_read.arrive();
     }
     // The first group to reach the end takes the last turn that was given.
-    if (tile == END && query_offset == 0) wait_for_turn(group);
+    if (tile == END && query_offset == 0 && takes_turns()) wait_for_turn(group);
     fast.finish();
   }
 

@@ -1,10 +1,9 @@
 // The kernels that every NVIDIA card runs, as one module. After changing any, run kernels/build.py.
-#include "ivf/scan.cuh"
+#include "cells/scan.cuh"
 #include "rows/pool.cuh"
 #include "rows/tiers.cuh"
 #include "scan/dp4a.cuh"
 #include "scan/mma.cuh"
-#include "scan/sketch.cuh"
 #include "search/fallback.cuh"
 #include "search/first_pass.cuh"
 #include "search/mask.cuh"

@@ -67,12 +67,23 @@ DEVICE void sort_by_counting(const u64* keys, u32 count, u64* sorted) {
   __syncthreads();
 }
 
+struct SmallTop {
+  u64 held[SMALL_ROOM], sorted[SMALL_K];
+  u32 length;
+};
+
+// It is outside the template below, so that all its instances share one.
+DEVICE SmallTop& small_top_memory() {
+  __shared__ SmallTop memory;
+  return memory;
+}
+
 // The quick way to select a small k. Returns the greatest `k` keys in order, padded with zeros, in shared memory that
 // stays valid until the next call. Returns null if k is too large, or if two passes do not narrow the keys down enough.
 // The block must have at least SMALL_ROOM threads.
-DEVICE const u64* small_top(const u64* keys, u32 count, u32 k) {
-  __shared__ u64 held[SMALL_ROOM], sorted[SMALL_K];
-  __shared__ u32 length;
+template <class Keys> DEVICE const u64* small_top(Keys keys, u32 count, u32 k) {
+  u64 *held = small_top_memory().held, *sorted = small_top_memory().sorted;
+  u32& length = small_top_memory().length;
   if (k == 0 || k > SMALL_K) return nullptr;
   __syncthreads();
   if (threadIdx.x < SMALL_K) sorted[threadIdx.x] = 0;
@@ -137,7 +148,7 @@ template <class Keys> DEVICE u64 pivot_by_histograms(Keys keys, u32 count, u32 k
 }
 
 // A value that exactly `k` of the keys reach, where k > 0; or zero, if there are fewer than `k` keys.
-DEVICE u64 top_k_pivot(const u64* keys, u32 count, u32 k) {
+template <class Keys> DEVICE u64 top_k_pivot(Keys keys, u32 count, u32 k) {
   const u64* top = small_top(keys, count, k);
   return top ? top[k - 1] : pivot_by_histograms(keys, count, k);
 }
@@ -164,10 +175,4 @@ template <class Accept> DEVICE u32 append_keys(const u64* from, u32 count, u64* 
   });
   __syncthreads();
   return length;
-}
-
-// Copies the greatest `k` keys, in any order, and returns how many there were.
-DEVICE u32 copy_top(const u64* from, u32 count, u64* to, u32 k) {
-  const u64 pivot = count > k ? pivot_by_histograms(from, count, k) : 0;
-  return append_keys(from, count, to, 0, [&](u64 key) { return key >= pivot; });
 }

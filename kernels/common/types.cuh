@@ -15,6 +15,8 @@ enum Route : u32 { SCANNED, DIRECT, FALLBACK, NOT_FINITE, TOO_LARGE, ZERO };
 constexpr u32 SCAN_DONE = ~0u;
 // The route of a query that a first pass has left to the second scan. The host never sees this either.
 constexpr u32 SCAN_AGAIN = ~1u;
+// What the host is told in place of SCANNED, if the query left some cells unread.
+constexpr u32 PROBED = 16;
 constexpr u32 ROUNDS_MAX = 3;
 
 struct Shape {
@@ -97,6 +99,8 @@ struct QueryState {
   u32 slices_done;  // Of the fallback, for the first query of a team.
   u32 rescored;
   u32 chosen;
+  u32 is_probed;  // Whether it reads only some cells.
+  u32 unused;
 };
 
 struct Outcome {
@@ -125,12 +129,24 @@ struct Signals {
   u32 fallback_count;
   u32 needs_rescan[2];  // Each later scan is pointed at one of these for its `needs_scan`.
   u32 overflows[ROUNDS_MAX];  // Queries with too many candidates, in each round of a first pass.
+  u32 spilled[ROUNDS_MAX];
   PassCounts counts;
 };
 
 // Picks one number from the turn-th run of `stride` numbers. Its place in the run varies, so that a sample does not
 // fall in step with periodic data.
 DEVICE u32 one_in(u32 stride, u32 turn) { return turn * stride + __umulhi(turn * 0x9e3779b9u, stride); }
+
+// Room that a batch's queries share, for the candidates of those that have filled their own. An entry is a key with the
+// query's number in the last bits of its value.
+struct Spill {
+  static constexpr u64 QUERY_BITS = 1023ull << 32;
+
+  u64* entries;
+  u32* count;
+  u32 room;
+  u32 slots_max;  // No query spills more once it has this many candidates.
+};
 
 struct Search {
   Table table;
@@ -150,6 +166,7 @@ struct Search {
   u32* sample;     // [query][sampled tile][sample_width]
   u64* survivors;  // [query][capacity]: keys of upper bounds.
   u64* scored;     // [query][capacity]: keys of signed scores.
+  Spill spill;     // Empty, but for the scan of a first pass.
 
   u32 first_tile;    // Where a scan starts, unless it is of the sample.
   u32 stored_bytes;  // The length of the rows' codes. A scan of narrow codes may read only the start of each.
@@ -176,8 +193,8 @@ struct Search {
   DEVICE u64* scored_of(u32 query) const { return scored + u64(query) * capacity; }
 };
 
-static_assert(sizeof(Table) == 32 && sizeof(QuerySpec) == 40 && sizeof(PreparedQuery) == 32 && sizeof(QueryState) == 32, "");
-static_assert(sizeof(Search) == 216 && sizeof(Signals) == 44, "");
+static_assert(sizeof(Table) == 32 && sizeof(QuerySpec) == 40 && sizeof(PreparedQuery) == 32 && sizeof(QueryState) == 40, "");
+static_assert(sizeof(Search) == 240 && sizeof(Signals) == 56, "");
 
 DEVICE float infinity() { return __uint_as_float(0x7f800000); }
 
@@ -211,5 +228,15 @@ template <class T> DEVICE T warp_sum(T value) {
 template <class T> DEVICE T warp_max(T value) {
 #pragma unroll
   for (u32 distance = LANES / 2; distance > 0; distance /= 2) value = max(value, from_partner(value, distance));
+  return value;
+}
+
+// The sum of the values of this lane and of every STRIDE-th before it.
+template <u32 STRIDE, class T> DEVICE T running_sum(T value) {
+#pragma unroll
+  for (u32 distance = STRIDE; distance < LANES; distance *= 2) {
+    const T before = from_lane(value, (lane() - distance) % LANES);
+    if (lane() >= distance) value += before;
+  }
   return value;
 }

@@ -11,8 +11,8 @@ static_assert(TAIL_BYTES == 4, "a tail fills one word, and each of its bytes hol
 struct Axes {
   const uint4* weights;  // [chunk of the full code][high bytes, low bytes][place in the narrow code]
   double unit;           // The value of a weight of 1.
-  u32 first_width;
   u32 width;
+  u32 unused;
 };
 
 // One full code to project, and where its narrow code goes.
@@ -119,7 +119,7 @@ KERNEL void __launch_bounds__(NARROW_BYTES_MAX) project_rows(ProjectRows job) {
   const Shape narrow = narrow_shape(job.axes);
   const float4* terms = job.segment.terms(job.shape) + first;
   auto find = [&](u32 i) { return Projected{job.segment.code(job.shape, first + i), job.narrow.code(narrow, first + i), terms[i].x}; };
-  project<PROJECTED_TOGETHER>(job.axes, job.shape.chunks(), TILE_ROWS, TILE_ROWS, job.axes.first_width, count, find, [&](u32 i, const Narrowed& x) {
+  project<PROJECTED_TOGETHER>(job.axes, job.shape.chunks(), TILE_ROWS, TILE_ROWS, LEVEL_BYTES, count, find, [&](u32 i, const Narrowed& x) {
     const float4 full = terms[i];
     job.narrow.terms(narrow)[first + i] = {x.scale, full.y, rounded_up(full.z + x.error_norm), fmaxf(full.w, rounded_up(x.code_norm))};
   });

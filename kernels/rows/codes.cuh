@@ -6,11 +6,17 @@
 // Covers the float32 roundings in upper_bound, each of at most 6e-8.
 constexpr double ROUNDING = 1e-6;
 constexpr float COMPONENT_MAX = 1e15f;
+// Covers those roundings below float32's range.
+constexpr double UNDERFLOW_SLACK = 1e-42;
+// A row's product with a shorter centre could underflow, so a query is not centred on one.
+constexpr double CENTRE_NORM_MIN = 1e-12;
 
 DEVICE float next_down(float value) { return nextafterf(value, -infinity()); }
 
+DEVICE float above(double value) { return nextafterf(float(value), infinity()); }
+
 // At least `value`, with room for rounding, even below float32's range.
-DEVICE float rounded_up(double value) { return nextafterf(float(value + ROUNDING * fabs(value)), infinity()); }
+DEVICE float rounded_up(double value) { return above(value + ROUNDING * fabs(value)); }
 
 // Never less than the row's true score, in the units of threshold_for.
 // row: scale, bias, norm of the error, norm of the code. query: a factor for each of those.
@@ -33,14 +39,26 @@ DEVICE float threshold_for(u32 metric, const QueryState& state, float signed_sco
 }
 
 // The threshold for a score from a sample. It is lowered by the rounding margin that `rescore` will demand when it checks
-// the threshold, and by `margin` more.
-DEVICE float threshold_under(double estimate, const QueryState& state, double margin) {
-  return next_down(float(estimate - (ROUNDING * (fabs(estimate + state.shift) + fabs(estimate)) + 2 * state.slack + margin)));
+// the threshold.
+DEVICE float threshold_under(double estimate, const QueryState& state) {
+  return next_down(float(estimate - (ROUNDING * (fabs(estimate + state.shift) + fabs(estimate)) + 2 * state.slack)));
 }
 
 DEVICE Four centre_at(const Centre& centre, u32 at) {
   // Components are padded with zeros to a whole page, so this stays in bounds up to code_bytes.
   return widen(centre.components ? *reinterpret_cast<const float4*>(centre.components + at) : float4{0, 0, 0, 0});
+}
+
+// A warp's product of two vectors, each given as a function from a place to the Four there.
+template <class Left, class Right> DEVICE double product_of(const Shape& shape, Left left_at, Right right_at) {
+  double sum = 0;
+#pragma unroll 2
+  for (u32 at = 4 * lane(); at < shape.code_bytes; at += WARP_SPAN) {
+    const Four x = left_at(at), y = right_at(at);
+#pragma unroll
+    for (u32 i = 0; i < 4; i++) sum = fma(x.v[i], y.v[i], sum);
+  }
+  return warp_sum(sum);
 }
 
 struct Quantised {
@@ -82,6 +100,30 @@ DEVICE Quantised quantise(const Shape& shape, Vector vector_at, const Centre& ce
           step * sqrt(double(warp_sum(code_square)))};
 }
 
+DEVICE float4 terms_of_row(const Shape& shape, const Quantised& x) {
+  const float bias = shape.metric == L2 ? rounded_up(-x.norm * x.norm / 2) : float(x.along_centre);
+  return {x.scale, bias, rounded_up(x.error_norm), rounded_up(x.code_norm)};
+}
+
+// PreparedQuery and QueryState explain these.
+struct CodedQuery {
+  float4 terms;
+  double shift, slack;
+};
+
+// A warp codes a query for the rows that are coded relative to `centre`. `along` is its product with that. Under l2,
+// neither that nor its `norm` is used.
+DEVICE CodedQuery code_query(const Shape& shape, const double* values, double norm, double along, const Centre& centre, uint4* code,
+                             u32 chunk_stride) {
+  const bool is_l2 = shape.metric == L2;
+  const float alpha = is_l2 ? 1 : centre.norm > CENTRE_NORM_MIN ? float(along / (centre.norm * centre.norm)) : 0;
+  const Quantised q = quantise(shape, [&](u32 at) { return load_doubles(values, at); }, centre, alpha, code, chunk_stride);
+  const double bias_rounding = is_l2 ? 0 : ROUNDING * fabs(double(alpha)) * centre.norm;
+  return {{q.scale, alpha, rounded_up(q.norm + bias_rounding), rounded_up(q.error_norm + ROUNDING * q.code_norm + bias_rounding)},
+          is_l2 ? -q.norm * q.norm / 2 : along,
+          1e-11 * (is_l2 ? q.norm * q.norm : norm * centre.norm) + UNDERFLOW_SLACK};
+}
+
 struct Encode {
   Shape shape;
   Segment segment;  // Its `rows` is where to stop.
@@ -91,8 +133,10 @@ struct Encode {
 };
 static_assert(sizeof(Encode) == 80, "");
 
-// A warp quantises a stored vector, of unit length under cosine, less the centre. `code` is a row's place in a tile.
-DEVICE Quantised quantise_row(const Shape& shape, const char* vector, const Centre& centre, uint4* code) {
+// A warp writes the code and terms of a stored vector, of unit length under cosine, less the centre. Returns its distance
+// from the centre.
+DEVICE double encode_row(const Shape& shape, const Segment& segment, u32 place, const Centre& centre) {
+  const char* vector = segment.vector(shape, place);
   double factor = 1;
   auto vector_at = [&](u32 at) {
     const bool is_plain = format_of(shape) == WHOLE_F32 && at < shape.dimension;
@@ -110,15 +154,13 @@ DEVICE Quantised quantise_row(const Shape& shape, const char* vector, const Cent
     square = warp_sum(square);
     factor = square > 0 ? rsqrt(square) : 0;
   }
-  return quantise(shape, vector_at, centre, 1, code, TILE_ROWS);
+  const Quantised x = quantise(shape, vector_at, centre, 1, segment.code(shape, place), TILE_ROWS);
+  if (lane() == 0) segment.terms(shape)[place] = terms_of_row(shape, x);
+  return x.norm;
 }
 
 // Derives the code and terms of each row from its stored vector. One warp for each.
 KERNEL void encode(Encode job) {
-  const Shape& shape = job.shape;
   const u32 row = job.first + blockIdx.x * warps() + warp();
-  if (row >= job.segment.rows) return;
-  const Quantised x = quantise_row(shape, job.segment.vector(shape, row), job.centre, job.segment.code(shape, row));
-  const float bias = shape.metric == L2 ? rounded_up(-x.norm * x.norm / 2) : float(x.along_centre);
-  if (lane() == 0) job.segment.terms(shape)[row] = {x.scale, bias, rounded_up(x.error_norm), rounded_up(x.code_norm)};
+  if (row < job.segment.rows) encode_row(job.shape, job.segment, row, job.centre);
 }

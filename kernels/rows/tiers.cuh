@@ -1,29 +1,6 @@
-// For segments whose vectors lie in host memory: reading fewer of them, and caching those that are read often.
+// For segments whose vectors lie in host memory: caching those that are read often.
 #pragma once
 #include "rows/codes.cuh"
-
-// Grid: [blocks][queries], with a thread for each row that `prepare` listed. Gives it the bound that a scan would,
-// so that `rescore` fetches only the few rows that may be in the top k.
-KERNEL void __launch_bounds__(256) bound_listed(Search search) {
-  const u32 query = blockIdx.y;
-  const PreparedQuery prepared = search.prepared[query];
-  if (prepared.route != DIRECT) return;
-  const Table& table = search.table;
-  const u32 chunks = table.shape.chunks(), stride = search.query_tile, count = search.states[query].survivors;
-  const uint4* query_code = search.code_of(query);
-  u64* listed = search.survivors_of(query);
-  for (u32 at = blockIdx.x * blockDim.x + threadIdx.x; at < count; at += gridDim.x * blockDim.x) {
-    const u32 row = key_row(listed[at]), place = table.place(row);
-    const Segment segment = table.segment(row);
-    const uint4* code = segment.code(table.shape, place);
-    int sum = 0;
-#pragma unroll 4
-    for (u32 chunk = 0; chunk < chunks; chunk++)
-      sum = dot_chunk(load_once(code + chunk * TILE_ROWS), __ldg(query_code + chunk * stride), sum);
-    const float bound = upper_bound(sum, segment.terms(table.shape)[place], prepared.terms);
-    listed[at] = bound >= prepared.threshold ? make_key(bound, row) : 0;
-  }
-}
 
 struct RescoredReport {
   const QueryState* states;

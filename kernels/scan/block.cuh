@@ -10,9 +10,10 @@
 struct Scan {
   Search search;
   u32 is_sample;
+  u32 blocks;  // Of work. A scan that seldom has any to do is launched with fewer thread blocks.
   u32 stages;  // These three are for hopper.cu.
-  u32 keeps_queries;
-  u32 shares_rows;
+  u16 keeps_queries;
+  u16 shares_rows;
 };
 static_assert(sizeof(Scan) == sizeof(Search) + 16, "");
 
@@ -43,10 +44,26 @@ DEVICE Block find_block(const Search& search, bool is_sample, u32 first_query, u
   return block;
 }
 
-// For grids with a thread block for each block of work.
-template <u32 QUERIES> DEVICE Block own_block(const Search& search, bool is_sample) {
-  const u32 query_tiles = (search.queries + QUERIES - 1) / QUERIES;
-  return find_block(search, is_sample, blockIdx.x % query_tiles * QUERIES, blockIdx.x / query_tiles);
+// A thread block visits every gridDim.x-th block of work that has rows, if any query is to be scanned.
+template <u32 QUERIES, class Visit> DEVICE void for_own_blocks(const Scan& job, Visit visit) {
+  const u32 query_tiles = (job.search.queries + QUERIES - 1) / QUERIES;
+#pragma unroll 1
+  for (u32 at = blockIdx.x; at < job.blocks; at += gridDim.x) {
+    const Block block = find_block(job.search, job.is_sample, at % query_tiles * QUERIES, at / query_tiles);
+    if (!job.search.signals->needs_scan) return;
+    if (!block.is_empty()) visit(block);
+  }
+}
+
+// Writes a survivor to each slot from `slot` on, one for each of `bits`, whose row `row_of` gives. Those that the query has
+// no room for are spilled, if they may be.
+template <class RowOf> DEVICE void store_survivors(const Search& search, u32 query, u32 slot, float bound, u32 bits, RowOf row_of) {
+#pragma unroll 1
+  for (; bits && slot < search.survivors_max; bits &= bits - 1) search.survivors_of(query)[slot++] = make_key(bound, row_of(__ffs(bits) - 1));
+  if (!bits || slot >= search.spill.slots_max) return;
+#pragma unroll 1
+  for (slot = atomicAdd(search.spill.count, __popc(bits)); bits && slot < search.spill.room; bits &= bits - 1)
+    search.spill.entries[slot++] = (make_key(bound, row_of(__ffs(bits) - 1)) & ~Spill::QUERY_BITS) | u64(query) << 32;
 }
 
 // Where a row, or one of the four scores, of a sampled tile goes.

@@ -1,10 +1,10 @@
 // The scan without tensor cores. One thread for each row, with every query's code broadcast from L1.
 #pragma once
 #include "scan/block.cuh"
+#include "scan/scattered.cuh"
 
 DEVICE void add_survivor(const Search& search, u32 query, float bound, u32 row) {
-  const u32 slot = atomicAdd(&search.states[query].survivors, 1);
-  if (slot < search.capacity) search.survivors_of(query)[slot] = make_key(bound, row);
+  store_survivors(search, query, atomicAdd(&search.states[query].survivors, 1), bound, 1, [&](u32) { return row; });
 }
 
 // The epilogue for one row: turns its products with the block's queries into bounds, and adds the row to the sample or
@@ -84,13 +84,23 @@ DEVICE void scan_row_lazily(const Search& search, const Block& block) {
   row_epilogue(search, false, block, row_terms, sums);
 }
 
-template <u32 QUERIES> DEVICE void scan_dp4a(const Search& search, bool is_sample) {
-  const Block block = own_block<QUERIES>(search, is_sample);
-  if (!search.signals->needs_scan || block.is_empty()) return;
-  // Stopping early saves nothing on a short row.
-  if (QUERIES == 1 && !is_sample && search.table.shape.code_bytes >= 256) scan_row_lazily(search, block);
-  else scan_row<QUERIES>(search, is_sample, block);
+template <u32 QUERIES> DEVICE void scan_dp4a(const Scan& job) {
+  for_own_blocks<QUERIES>(job, [&](const Block& block) {
+    // Stopping early saves nothing on a short row.
+    if (QUERIES == 1 && !job.is_sample && job.search.table.shape.code_bytes >= 256) scan_row_lazily(job.search, block);
+    else scan_row<QUERIES>(job.search, job.is_sample, block);
+  });
 }
 
-KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_1(Scan job) { scan_dp4a<1>(job.search, job.is_sample); }
-KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_4(Scan job) { scan_dp4a<4>(job.search, job.is_sample); }
+// A lone query's sample has so few threads that each needs many loads in flight.
+KERNEL void __launch_bounds__(TILE_ROWS) sample_dp4a_1(Scan job) {
+  for_own_blocks<1>(job, [&](const Block& block) {
+    const float4 row_terms = block.row_terms[threadIdx.x];
+    int sums[1] = {};
+    add_chunks<16>(block.row_codes + threadIdx.x, block.query_codes, 1, 0, job.search.table.shape.chunks(), sums);
+    row_epilogue(job.search, true, block, row_terms, sums);
+  });
+}
+
+KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_1(Scan job) { scan_dp4a<1>(job); }
+KERNEL void __launch_bounds__(TILE_ROWS) scan_dp4a_4(Scan job) { scan_dp4a<4>(job); }

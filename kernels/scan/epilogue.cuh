@@ -180,8 +180,6 @@ template <u32 M, u32 WORDS> struct Epilogue {
   }
 
   DEVICE void write_rows(u32 of_query, u32 slot, float bound, u32 of_tile, u32 bits, u32 owner) const {
-#pragma unroll 1
-    for (; bits && slot < search.capacity; bits &= bits - 1)
-      search.survivors_of(of_query)[slot++] = make_key(bound, of_tile * TILE_ROWS + row(__ffs(bits) - 1, owner));
+    store_survivors(search, of_query, slot, bound, bits, [&](u32 bit) { return of_tile * TILE_ROWS + row(bit, owner); });
   }
 };

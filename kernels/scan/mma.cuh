@@ -74,11 +74,10 @@ template <u32 QUERIES, u32 DOWN, u32 ACROSS, u32 STAGES> struct MmaScan {
     }
   }
 
-  DEVICE static void run(const Search& search, bool is_sample) {
+  DEVICE static void scan_block(const Search& search, bool is_sample, const Block& block) {
     extern __shared__ uint4 dynamic_shared[];
     const u32 panels = search.table.shape.chunks() / PANEL_CHUNKS;
-    MmaScan scan = {own_block<QUERIES>(search, is_sample), panels, *reinterpret_cast<Shared*>(dynamic_shared), {}};
-    if (!search.signals->needs_scan || scan.block.is_empty()) return;
+    MmaScan scan = {block, panels, *reinterpret_cast<Shared*>(dynamic_shared), {}};
     scan.start_fetching();
     Epilogue<M, WORDS> epilogue = {search, is_sample, scan.block.first_query + first_query(), first_word(), 16};
     epilogue.load_queries();
@@ -89,8 +88,12 @@ template <u32 QUERIES, u32 DOWN, u32 ACROSS, u32 STAGES> struct MmaScan {
     epilogue.run(scan.block, scan.sums, scan.shared.row_terms);
     epilogue.write_survivors();
   }
+
+  DEVICE static void run(const Scan& job) {
+    for_own_blocks<QUERIES>(job, [&](const Block& block) { scan_block(job.search, job.is_sample, block), __syncthreads(); });
+  }
 };
 
-KERNEL void __launch_bounds__(128, 4) scan_mma_16(Scan job) { MmaScan<16, 4, 1, 4>::run(job.search, job.is_sample); }
-KERNEL void __launch_bounds__(128, 3) scan_mma_64(Scan job) { MmaScan<64, 2, 2, 4>::run(job.search, job.is_sample); }
-KERNEL void __launch_bounds__(128, 2) scan_mma_128(Scan job) { MmaScan<128, 1, 4, 3>::run(job.search, job.is_sample); }
+KERNEL void __launch_bounds__(128, 4) scan_mma_16(Scan job) { MmaScan<16, 4, 1, 4>::run(job); }
+KERNEL void __launch_bounds__(128, 3) scan_mma_64(Scan job) { MmaScan<64, 2, 2, 4>::run(job); }
+KERNEL void __launch_bounds__(128, 2) scan_mma_128(Scan job) { MmaScan<128, 1, 4, 3>::run(job); }

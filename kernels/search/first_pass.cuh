@@ -18,6 +18,7 @@ struct FirstPass {
   PreparedQuery* prepared;
   QueryState* states;  // `survivors` counts candidates, `chosen` those left to test, and `rescored` the keys in `best`.
   u64* best;           // [query][best_room]: keys of signed scores.
+  Spill spill;
 
   u32 query_tile;
   u32 first_width;  // A row is tested at each level from this width to the next.
@@ -30,7 +31,7 @@ struct FirstPass {
 
   DEVICE uint4* code_of(u32 query) const { return codes + query / query_tile * (last_width / CHUNK_BYTES) * query_tile + query % query_tile; }
 };
-static_assert(sizeof(FirstPass) == sizeof(Search) + 96, "");
+static_assert(sizeof(FirstPass) == sizeof(Search) + 120, "");
 
 // One block for each CODES queries, with a thread for each byte up to `last_width`.
 template <u32 CODES> DEVICE void project_queries(const FirstPass& job) {
@@ -48,27 +49,6 @@ template <u32 CODES> DEVICE void project_queries(const FirstPass& job) {
 
 KERNEL void __launch_bounds__(NARROW_BYTES_MAX) project_queries_1(FirstPass job) { project_queries<1>(job); }
 KERNEL void __launch_bounds__(NARROW_BYTES_MAX) project_queries_8(FirstPass job) { project_queries<PROJECTED_TOGETHER>(job); }
-
-// Adds the products of chunks `begin` to `end` of a row's code with those of adjacent queries, whose chunks are `stride` apart.
-// Returns the last word that it read.
-template <u32 AT_ONCE, u32 QUERIES>
-DEVICE u32 add_chunks(const uint4* code, const uint4* query_codes, u32 stride, u32 begin, u32 end, int (&sums)[QUERIES]) {
-  u32 last = 0;
-#pragma unroll 1
-  for (u32 start = begin; start < end; start += AT_ONCE) {
-    uint4 x[AT_ONCE];
-#pragma unroll
-    for (u32 i = 0; i < AT_ONCE; i++) x[i] = start + i < end ? load_once(code + (start + i) * TILE_ROWS) : uint4{0, 0, 0, 0};
-#pragma unroll
-    for (u32 i = 0; i < AT_ONCE; i++) {
-      if (start + i >= end) break;
-      last = x[i].w;
-#pragma unroll
-      for (u32 q = 0; q < QUERIES; q++) sums[q] = dot_chunk(x[i], __ldg(query_codes + (start + i) * stride + q), sums[q]);
-    }
-  }
-  return last;
-}
 
 // Counts are taken in one tile of this many, so that the atomics cost nothing.
 constexpr u32 COUNTED_STRIDE = 16;
@@ -160,24 +140,18 @@ KERNEL void __launch_bounds__(TILE_ROWS, 6) scan_narrow_4(FirstPass job) { scan_
 // is certain. A query with too many candidates is listed to be scanned singly, or else left to the second scan.
 KERNEL void __launch_bounds__(1024, 1) raise_threshold(FirstPass job) {
   const Search& search = job.search;
-  const u32 query = blockIdx.x, k = search.specs[query].k;
-  const u32 found = job.states[query].survivors, held = job.states[query].rescored, count = min(found, search.survivors_max);
+  const u32 query = blockIdx.x, found = job.states[query].survivors, count = min(found, search.survivors_max);
   if (job.prepared[query].route != SCANNED) return;
-  const u64* candidates = search.scored_of(query);
-  u64* best = job.best + query * job.best_room;
-  const u64 pivot = count > first_round(k) ? top_k_pivot(candidates, count, first_round(k)) : 0;
-  const u32 end = append_keys(candidates, count, best, held, [&](u64 key) { return key >= pivot; });
-  score_keys(search, query, best, best, held, end, warp(), warps());
-  __syncthreads();
-  const u64 kth = kth_key(best, end, k);
-  __syncthreads();
+  u32 held = job.states[query].rescored;
+  const float threshold = certain_threshold(search, query, search.scored_of(query), count, job.best + query * job.best_room, held);
   if (threadIdx.x > 0) return;
   PreparedQuery &full = search.prepared[query], &narrow = job.prepared[query];
-  if (kth) narrow.threshold = full.threshold = fmaxf(full.threshold, threshold_for(search.table.shape.metric, search.states[query], key_value(kth)));
-  job.states[query] = {0, 0, 0, 0, end, found == count ? count : 0};
+  narrow.threshold = full.threshold = fmaxf(full.threshold, threshold);
+  const bool has_all = found == count || (found <= job.spill.slots_max && *job.spill.count <= job.spill.room);
+  job.states[query] = {0, 0, 0, 0, held, has_all ? count : 0};
   PassCounts& counts = search.signals->counts;
-  atomicAdd(&counts.candidates, count);
-  if (found == count) return;
+  atomicAdd(&counts.candidates, has_all ? found : count);
+  if (has_all) return;
   if (const u32 slot = atomicAdd(&search.signals->overflows[job.round], 1); slot < job.overflows_max) {
     search.fallbacks[slot] = query;
     atomicAdd(&counts.repeated_tiles, job.end_tile - job.first_tile);
@@ -188,29 +162,29 @@ KERNEL void __launch_bounds__(1024, 1) raise_threshold(FirstPass job) {
 }
 
 // Grid: [blocks][queries]. Keeps the candidates that reach the raised threshold by both of their codes. Then all the
-// blocks together scan the round's tiles for each query that `raise_threshold` listed.
+// blocks together test those that were spilled, and scan the round's tiles for each query that `raise_threshold` listed.
 KERNEL void __launch_bounds__(TILE_ROWS, 5) test_candidates(FirstPass job) {
   const Search& search = job.search;
-  const Table& table = search.table;
-  const u32 query = blockIdx.y, count = job.states[query].chosen;
+  const u32 count = job.states[blockIdx.y].chosen, spilled = *job.spill.count <= job.spill.room ? *job.spill.count : 0;
   const u32 listed = min(search.signals->overflows[job.round], job.overflows_max);
-  const PreparedQuery prepared = search.prepared[query];
+  const u32 block = blockIdx.y * gridDim.x + blockIdx.x, blocks = gridDim.x * gridDim.y;
   u32 tested = 0;
-#pragma unroll 1
-  for (u32 at = blockIdx.x * TILE_ROWS + threadIdx.x; at < count && prepared.route == SCANNED; at += gridDim.x * TILE_ROWS) {
-    const u64 key = search.scored_of(query)[at];
-    if (key_value(key) < prepared.threshold) continue;
-    const u32 row = key_row(key), place = table.place(row);
-    const Segment segment = table.segment(row);
-    const float4 terms = segment.terms(table.shape)[place];
-    int sums[1] = {};
-    add_chunks<12>(segment.code(table.shape, place), search.code_of(query), search.query_tile, 0, table.shape.chunks(), sums);
+  auto test = [&](u32 query, u64 key) {
+    const PreparedQuery prepared = search.prepared[query];
+    if (prepared.route != SCANNED || key_value(key) < prepared.threshold) return;
     tested++;
-    const float bound = upper_bound(sums[0], terms, prepared.terms);
-    if (bound >= prepared.threshold) add_survivor(search, query, bound, row);
+    const float bound = bound_of_row(search, query, prepared.terms, key_row(key));
+    if (bound >= prepared.threshold) add_survivor(search, query, bound, key_row(key));
+  };
+#pragma unroll 1
+  for (u32 at = blockIdx.x * TILE_ROWS + threadIdx.x; at < count; at += gridDim.x * TILE_ROWS) test(blockIdx.y, search.scored_of(blockIdx.y)[at]);
+#pragma unroll 1
+  for (u32 at = block * TILE_ROWS + threadIdx.x; at < spilled; at += blocks * TILE_ROWS) {
+    const u64 entry = job.spill.entries[at];
+    if (const u32 query = score_bits(entry & Spill::QUERY_BITS); job.states[query].chosen > 0) test(query, entry | Spill::QUERY_BITS);
   }
   if (tested = warp_sum(tested); tested > 0 && lane() == 0) atomicAdd(&search.signals->counts.full_codes, tested);
 #pragma unroll 1
-  for (u32 item = blockIdx.y * gridDim.x + blockIdx.x; item < listed * (job.end_tile - job.first_tile); item += gridDim.x * gridDim.y)
+  for (u32 item = block; item < listed * (job.end_tile - job.first_tile); item += blocks)
     scan_by_levels<1>(job, search.fallbacks[item % listed], job.first_tile + item / listed);
 }

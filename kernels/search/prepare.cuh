@@ -90,15 +90,8 @@ KERNEL void __launch_bounds__(256) prepare(Search search) {
       along *= factor, norm = 1;
     }
 
-    const double centre_norm = search.centre.norm;
-    const float alpha = shape.metric == L2 ? 1 : centre_norm > 0 ? float(along / (centre_norm * centre_norm)) : 0;
-    auto vector_at = [&](u32 at) { return load_doubles(values, at); };
-    const Quantised q = quantise(shape, vector_at, centre, alpha, search.code_of(query), search.query_tile);
-
-    const double bias_rounding = shape.metric == L2 ? 0 : ROUNDING * fabs(double(alpha)) * centre_norm;
-    state.shift = shape.metric == L2 ? -q.norm * q.norm / 2 : along;
-    state.slack = 1e-11 * (shape.metric == L2 ? q.norm * q.norm : norm * centre_norm) + 1e-42;
-    prepared.terms = {q.scale, alpha, rounded_up(q.norm + bias_rounding), rounded_up(q.error_norm + ROUNDING * q.code_norm + bias_rounding)};
+    const CodedQuery coded = code_query(shape, values, norm, along, centre, search.code_of(query), search.query_tile);
+    prepared.terms = coded.terms, state.shift = coded.shift, state.slack = coded.slack;
     prepared.threshold = threshold_for(shape.metric, state, spec.floor);
   }
   if (fits_shared) {
@@ -114,6 +107,6 @@ KERNEL void __launch_bounds__(256) prepare(Search search) {
     if (query > 0) return;
     Signals& signals = *search.signals;
     signals.fallback_count = signals.needs_rescan[0] = signals.needs_rescan[1] = 0, signals.counts = {};
-    for (u32 round = 0; round < ROUNDS_MAX; round++) signals.overflows[round] = 0;
+    for (u32 round = 0; round < ROUNDS_MAX; round++) signals.overflows[round] = signals.spilled[round] = 0;
   }
 }

@@ -1,6 +1,6 @@
 // Step 5 of a search: score the survivors exactly, and check that the estimated threshold dropped no row of the top k.
 #pragma once
-#include "rows/codes.cuh"
+#include "scan/scattered.cuh"
 #include "search/top_k.cuh"
 
 // Scores the rows of keys `begin` to `end` of `from`, and writes keys of their signed scores to `to`, which may be the
@@ -24,8 +24,28 @@ DEVICE void score_keys(const Search& search, u32 query, const u64* from, u64* to
   }
 }
 
-DEVICE bool overflows(const Search& search, u32 route, u32 survivors) {
-  return (route == SCANNED || route == SCAN_DONE) && survivors > search.survivors_max;
+DEVICE bool was_scanned(u32 route) { return route == SCANNED || route == SCAN_DONE; }
+DEVICE bool overflows(const Search& search, u32 route, u32 survivors) { return was_scanned(route) && survivors > search.survivors_max; }
+
+struct BoundListed {
+  Search search;
+  u32 was_narrow;  // Whether the survivors of the scan have only the bounds of their narrow codes.
+  u32 unused;
+};
+
+// Grid: [blocks][queries], with a thread for each row that `prepare` listed, or that a scan of narrow codes kept. Gives
+// it the bound of its full code, so that `rescore` fetches only the few rows that may be in the top k.
+KERNEL void __launch_bounds__(256) bound_listed(BoundListed job) {
+  const Search& search = job.search;
+  const u32 query = blockIdx.y, count = search.states[query].survivors;
+  const PreparedQuery prepared = search.prepared[query];
+  if (prepared.route != DIRECT && !(job.was_narrow && was_scanned(prepared.route) && count <= search.survivors_max)) return;
+  u64* listed = search.survivors_of(query);
+  for (u32 at = blockIdx.x * blockDim.x + threadIdx.x; at < count; at += gridDim.x * blockDim.x) {
+    const u32 row = key_row(listed[at]);
+    const float bound = bound_of_row(search, query, prepared.terms, row);
+    listed[at] = bound >= prepared.threshold ? make_key(bound, row) : 0;
+  }
 }
 
 // Grid: [blocks][queries]. When there are too few queries to occupy the device with a block each, rescoring
@@ -38,6 +58,33 @@ KERNEL void __launch_bounds__(256) rescore_all(Search search) {
 }
 
 DEVICE u32 first_round(u32 k) { return k + max(22u, k / 4); }
+
+// A block scores the rows with the best of `count` bounds, and adds them to the `held` keys in `best`. Returns the
+// threshold that the k-th of all those gives, or minus infinity if there are fewer.
+DEVICE float certain_threshold(const Search& search, u32 query, const u64* bounds, u32 count, u64* best, u32& held) {
+  const u32 k = search.specs[query].k;
+  const u64 pivot = count > first_round(k) ? top_k_pivot(bounds, count, first_round(k)) : 0;
+  const u32 begin = held;
+  held = append_keys(bounds, count, best, begin, [&](u64 key) { return key >= pivot; });
+  score_keys(search, query, best, best, begin, held, warp(), warps());
+  __syncthreads();
+  const u64 kth = kth_key(best, held, k);
+  __syncthreads();
+  return kth ? threshold_for(search.table.shape.metric, search.states[query], key_value(kth)) : -infinity();
+}
+
+// One block for each query. Drops the survivors that do not reach the k-th exact score of the best. Where many are left,
+// and unevenly among the queries, `rescore_all` scores them sooner than a block each would.
+KERNEL void __launch_bounds__(1024, 1) thin_survivors(Search search) {
+  const u32 query = blockIdx.x, count = search.states[query].survivors;
+  if (!was_scanned(search.prepared[query].route) || count > search.survivors_max) return;
+  u64 *survivors = search.survivors_of(query), *spare = search.scored_of(query);
+  u32 held = 0;
+  const float threshold = certain_threshold(search, query, survivors, count, spare, held);
+  const u32 left = append_keys(survivors, count, spare, 0, [&](u64 key) { return key_value(key) >= threshold; });
+  for (u32 at = threadIdx.x; at < left; at += blockDim.x) survivors[at] = spare[at];
+  if (threadIdx.x == 0) search.states[query].survivors = left;
+}
 
 // A query's first `count` scored keys, and what small_top gives for them.
 struct Scored {
@@ -76,23 +123,16 @@ DEVICE Scored rescore_best_first(const Search& search, u32 query, const QuerySta
 // it kept give a threshold that is certain. That is usually much higher than the estimate, and the query is then
 // scanned again with it. So is one that a first pass gave up on.
 KERNEL void __launch_bounds__(1024, 1) tighten_threshold(Search search) {
-  const u32 query = blockIdx.x, k = search.specs[query].k;
+  const u32 query = blockIdx.x;
   const PreparedQuery prepared = search.prepared[query];
-  const QueryState state = search.states[query];
+  const bool has_overflowed = overflows(search, prepared.route, search.states[query].survivors);
   float threshold = -infinity();
-  if (overflows(search, prepared.route, state.survivors)) {
-    const u64* survivors = search.survivors_of(query);
-    u64* scored = search.scored_of(query);
-    const u64 pivot = top_k_pivot(survivors, search.survivors_max, first_round(k));
-    const u32 count = append_keys(survivors, search.survivors_max, scored, 0, [&](u64 key) { return key >= pivot; });
-    score_keys(search, query, scored, scored, 0, count, warp(), warps());
-    __syncthreads();
-    if (const u64 kth = kth_key(scored, count, k)) threshold = threshold_for(search.table.shape.metric, state, key_value(kth));
-  }
+  u32 held = 0;
+  if (has_overflowed) threshold = certain_threshold(search, query, search.survivors_of(query), search.survivors_max, search.scored_of(query), held);
   __syncthreads();
   if (threadIdx.x > 0 || (prepared.route != SCANNED && prepared.route != SCAN_AGAIN)) return;
   // A first pass raises the threshold as it goes, so its earlier survivors may not reach the final one.
-  const bool has_risen = threshold > prepared.threshold || (search.pass_counts && overflows(search, prepared.route, state.survivors));
+  const bool has_risen = threshold > prepared.threshold || (search.pass_counts && has_overflowed);
   const bool scans_again = has_risen || prepared.route == SCAN_AGAIN;
   search.prepared[query].route = scans_again ? SCANNED : SCAN_DONE;
   if (!scans_again) return;
@@ -126,7 +166,7 @@ KERNEL void __launch_bounds__(1024) rescore(Search search) {
     is_certain = top ? clears_threshold(top[spec.k - 1]) : extent_of(search.scored_of(query), rescored, clears_threshold).count >= spec.k;
   }
   __syncthreads();
-  if (is_certain) write_top_k(search, query, rescored, top, prepared.route, rescored);
+  if (is_certain) write_top_k(search, query, rescored, top, state.is_probed ? PROBED : prepared.route, rescored);
   if (threadIdx.x > 0) return;
   const u32 route = is_certain ? prepared.route : max(prepared.route, u32(FALLBACK));
   search.states[query].rescored = rescored;

@@ -39,5 +39,5 @@ KERNEL void __launch_bounds__(1024, 1) estimate_threshold(Search search) {
   }
   __syncthreads();
   const u64 key = kth_key(groups, search.sample_groups, rank);
-  if (threadIdx.x == 0 && key) search.prepared[query].threshold = fmaxf(prepared.threshold, threshold_under(key_value(key), state, 0));
+  if (threadIdx.x == 0 && key) search.prepared[query].threshold = fmaxf(prepared.threshold, threshold_under(key_value(key), state));
 }

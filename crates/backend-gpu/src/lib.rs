@@ -17,9 +17,9 @@ use bytemuck::cast_slice;
 use hashbrown::HashMap;
 use truenear_core::DenseField;
 use truenear_device::{
-    Backend, Bags, Batch, BatchSize, CellAssignment, Centre, DeviceConfig, DeviceInfo, DeviceMemory, Hit,
-    Host, HostVectors, Ledger, NarrowCodes, Outcome, POOLED_BYTES_MAX, Purpose, Result, RowTag, Rows,
-    SessionId, Sessions, UPLOAD_BYTES_MAX,
+    Backend, Bags, Batch, BatchSize, CellAssignment, Centre, CentredCodes, DeviceConfig, DeviceInfo,
+    DeviceMemory, Hit, Host, HostVectors, Ledger, NarrowCodes, Outcome, POOLED_BYTES_MAX, Purpose, Result,
+    RowTag, Rows, SessionId, Sessions, UPLOAD_BYTES_MAX,
 };
 
 pub use self::driver::api::Vendor;
@@ -34,7 +34,6 @@ use self::rows::cache::RowCache;
 use self::rows::centroids::CentroidSets;
 use self::rows::pool::queue_pool;
 use self::rows::segment::Segment;
-use self::rows::sketches::Sketches;
 use self::search::hits_start;
 use self::search::rescans::Rescans;
 use self::search::session::OpenSession;
@@ -51,7 +50,6 @@ pub struct Gpu {
     row_cache: RowCache,
     centroids: CentroidSets,
     sessions: HashMap<SessionId, OpenSession>,
-    sketches: Sketches,
     rescans: RefCell<Rescans>,
 }
 
@@ -84,7 +82,6 @@ impl Gpu {
             row_cache: RowCache::new(&executor.heap, config.row_cache_bytes != Some(0))?,
             centroids: CentroidSets::default(),
             sessions: HashMap::new(),
-            sketches: Sketches::default(),
             rescans: RefCell::default(),
             strips,
             executor,
@@ -98,6 +95,7 @@ impl Backend for Gpu {
     type Event = Completion;
 
     const ASYNCHRONOUS: bool = true;
+    const READS_CELLS: bool = true;
 
     fn info(&self) -> &DeviceInfo {
         &self.info
@@ -115,7 +113,6 @@ impl Backend for Gpu {
         self.centroids.trim();
         self.rescans.get_mut().trim();
         self.executor.trim();
-        self.sketches.make_way(&self.executor.heap, 0);
     }
 
     fn search_slot(&mut self) -> Result<JobSlot> {
@@ -179,7 +176,6 @@ impl Backend for Gpu {
     }
 
     fn encode(&mut self, segment: &mut Segment, rows: Range<u32>, centre: &Centre) -> Result<()> {
-        segment.sketch.forget_from(rows.start);
         let (shape, centre) = ((&segment.field).into(), self.executor.begin_with_centre(centre)?);
         let job = params::Encode {
             shape,
@@ -240,6 +236,10 @@ impl Backend for Gpu {
     }
 
     fn narrow_codes(&mut self) -> Option<&mut dyn NarrowCodes<Self>> {
+        Some(self)
+    }
+
+    fn centred_codes(&mut self) -> Option<&mut dyn CentredCodes<Self>> {
         Some(self)
     }
 

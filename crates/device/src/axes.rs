@@ -1,8 +1,8 @@
 //! The axes of a first pass, and what a back end and the worker tell each other about one.
 //!
 //! A narrow code is a row's code projected on the axes. It comes in levels of 64 bytes, and a scan may stop at the end
-//! of any level from the first width on. The last four bytes of such a level hold the tail: the length of all that the
-//! axes so far leave out. docs/internals/search.md derives the bound.
+//! of a level. The last four bytes of a level are for the tail: the length of all that the axes so far leave out.
+//! docs/internals/search.md derives the bound.
 
 use std::ops::Range;
 
@@ -15,8 +15,8 @@ pub const NARROW_BYTES_MAX: u32 = 512;
 pub const FIRST_PASS_K_MAX: u32 = 256;
 /// The most rounds in which a first pass scans a table.
 pub const ROUNDS_MAX: usize = 3;
-/// Fewer axes leave too long a tail to rule rows out.
-const FIRST_WIDTH: u32 = 128;
+/// Fewer axes leave so long a tail that they suit only a GPU's scan by levels.
+pub const FIRST_WIDTH: u32 = 128;
 /// A weight is two signed bytes, neither of which is -128.
 const WEIGHT_MAX: f32 = 127.0 * 256.0;
 
@@ -49,9 +49,7 @@ impl Axes {
         let sum_for = |row| whole.chunks(dimension).map(|other| dot(row, other).abs()).sum::<i64>();
         let gain = whole.chunks(dimension).map(sum_for).fold(1, i64::max);
 
-        let is_axis = |place: &u32| {
-            place % LEVEL_BYTES < LEVEL_BYTES - TAIL_BYTES || place + TAIL_BYTES < width.min(FIRST_WIDTH)
-        };
+        let is_axis = |place: &u32| place % LEVEL_BYTES < LEVEL_BYTES - TAIL_BYTES;
         let plane_bytes = 16 * width as usize;
         let mut bytes = vec![0; dimension.next_multiple_of(64) / 16 * 2 * plane_bytes];
         let mut rows = vec![0; width as usize * dimension];
@@ -79,17 +77,19 @@ impl Axes {
         [((weight + 128) >> 8) as i8, weight as i8]
     }
 
-    /// The widths at which a scan of narrow codes of `width` bytes may stop, from the least.
+    /// The widths at which any back end's scan of narrow codes of `width` bytes may stop, from the least.
     pub fn widths(width: u32) -> impl Iterator<Item = u32> + Clone {
-        (width.min(FIRST_WIDTH)..=width).step_by(LEVEL_BYTES as usize)
+        Self::widths_from(FIRST_WIDTH, width)
     }
 
-    /// The axes that each of those widths adds.
+    pub fn widths_from(least: u32, width: u32) -> impl Iterator<Item = u32> + Clone {
+        (width.min(least)..=width).step_by(LEVEL_BYTES as usize)
+    }
+
+    /// The axes that each level adds.
     pub fn levels(width: u32) -> impl Iterator<Item = Range<usize>> {
-        Self::widths(width).zip(1..).scan(0, |start, (width, tails)| {
-            let end = (width - tails * TAIL_BYTES) as usize;
-            Some(std::mem::replace(start, end)..end)
-        })
+        let axes = (LEVEL_BYTES - TAIL_BYTES) as usize;
+        (0..(width / LEVEL_BYTES) as usize).map(move |level| level * axes..(level + 1) * axes)
     }
 
     pub fn first_width(&self) -> u32 {
@@ -106,7 +106,7 @@ impl Axes {
 #[derive(Debug, Clone, Copy)]
 pub struct FirstPass<'a> {
     pub axes: &'a Axes,
-    /// The bytes to read of every row: one of [`Axes::widths`].
+    /// The bytes to read of every row: whole levels, and at least [`PassCosts::least_width`] or all.
     pub width: u32,
 }
 
@@ -141,4 +141,15 @@ pub struct PassCosts {
     pub scattering: f32,
     /// The share of the full codes that a plain scan reads.
     pub plain_share: f32,
+    /// The share of the rows that these costs are paid for.
+    pub read_share: f32,
+    /// The fewest bytes after which its scan may stop.
+    pub least_width: u32,
+}
+
+impl PassCosts {
+    /// What a scan costs for each row, if it reads this much of its code.
+    pub fn row_bytes(&self, width: f32, queries: f32) -> f32 {
+        (width + 16.0).max(queries / self.balanced_queries * (width + self.epilogue_bytes))
+    }
 }

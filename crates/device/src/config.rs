@@ -99,8 +99,6 @@ pub struct Tuning {
     pub always_split: bool,
     /// Survivors that one query may have before it takes the full-precision scan.
     pub survivors_max: Option<u32>,
-    /// Whether small batches on a CUDA card start with 4-bit sketches. By default, they do while that pays.
-    pub sketches: Option<bool>,
     /// Whether searches start with a first pass. By default they do while that pays. If it is forced, small tables
     /// have axes too, and batches take each width in turn.
     pub first_pass: Option<bool>,

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use truenear_device::{Axes, Lease, NarrowCodes, PassCosts, PassCounts, Purpose, Result};
+use truenear_device::{
+    Axes, BatchSize, FIRST_WIDTH, Lease, NarrowCodes, PassCosts, PassCounts, Purpose, Result,
+};
 
 use super::pages::Pages;
 use super::segment::{Segment, steps};
@@ -67,20 +69,22 @@ impl NarrowCodes<Cpu> for Cpu {
         segment.narrow = None;
     }
 
-    fn pass_counts(&self, slot: &JobSlot) -> PassCounts {
-        slot.pass_counts
+    fn pass_counts(&self, slot: &JobSlot) -> Option<PassCounts> {
+        Some(slot.pass_counts)
     }
 
-    fn pass_costs(&self, queries: usize) -> PassCosts {
+    fn pass_costs(&self, size: &BatchSize) -> PassCosts {
         PassCosts {
             is_by_levels: true,
             balanced_queries: 27.0,
             epilogue_bytes: 40.0,
             launch_bytes: 0.0,
             // A candidate has a level of its block read, which others in a large batch mostly need too.
-            candidate_bytes: (2500.0 / (queries as f32).sqrt()).max(160.0),
+            candidate_bytes: (2500.0 / (size.queries as f32).sqrt()).max(160.0),
             scattering: 1.0,
             plain_share: 1.0,
+            read_share: size.read_share,
+            least_width: FIRST_WIDTH,
         }
     }
 }

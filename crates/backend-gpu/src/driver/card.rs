@@ -26,6 +26,18 @@ pub(crate) fn architecture(target: &str) -> &str {
 }
 
 impl Card {
+    /// A low estimate. Only cards that are sold for scientific work do more than two a clock in a multiprocessor.
+    pub fn float64_products_per_s(&self) -> f64 {
+        const CLOCK_HZ: f64 = 1.2e9;
+        let in_a_clock = match &self.model {
+            Model::Nvidia { capability: 90 | 100 } => 64,
+            Model::Nvidia { capability: 80 } => 32,
+            Model::Amd { target, .. } if target.starts_with("gfx9") => 32,
+            _ => 2,
+        };
+        f64::from(self.multiprocessors * in_a_clock) * CLOCK_HZ
+    }
+
     pub fn read(context: &Context) -> Result<Self> {
         let attribute = |attribute| context.attribute(attribute);
         if let VendorCalls::Hip(hip, rocm) = &context.api.vendor {

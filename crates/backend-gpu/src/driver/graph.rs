@@ -54,11 +54,14 @@ impl Graph {
     /// It is built node by node, since capturing a stream would fail any other thread's wait for the card.
     /// Without it the kernels are launched singly, which reports any fault of the device.
     fn new(cuda: &'static CudaCalls, launches: &[RecordedLaunch]) -> Option<Self> {
-        let (mut template, mut handle, mut last) = (null_mut(), null_mut(), null_mut());
+        let (mut template, mut handle) = (null_mut(), null_mut());
         // SAFETY: `template` is a valid place for the answer.
         (unsafe { (cuda.template_create)(&mut template, 0) } == 0).then_some(())?;
-        let add = |RecordedLaunch { function, launch, job }: &RecordedLaunch| {
-            let (mut arguments, previous) = ([job.as_ptr().cast_mut().cast()], last);
+        // Each node that later ones have yet to wait for, with the first launch that must.
+        let mut open: Vec<(usize, Handle)> = Vec::new();
+        let add = |(at, RecordedLaunch { function, launch, job, overlap }): (usize, &RecordedLaunch)| {
+            let (mut arguments, mut own) = ([job.as_ptr().cast_mut().cast()], null_mut());
+            let after: Vec<_> = open.iter().filter(|&&(due, _)| due <= at).map(|&(_, node)| node).collect();
             let node = KernelNode {
                 function: function.0,
                 blocks: [launch.blocks[0], launch.blocks[1], 1],
@@ -68,11 +71,13 @@ impl Graph {
                 extra: null_mut(),
             };
             // SAFETY: the handles are live, and the driver copies the node and its argument before it returns.
-            unsafe {
-                (cuda.template_add)(&mut last, template, &previous, (!previous.is_null()).into(), &node) == 0
-            }
+            let status =
+                unsafe { (cuda.template_add)(&mut own, template, after.as_ptr(), after.len(), &node) };
+            open.retain(|&(due, _)| due > at || *overlap > 0);
+            open.push((at + 1 + overlap, own));
+            status == 0
         };
-        let is_whole = launches.iter().all(add);
+        let is_whole = launches.iter().enumerate().all(add);
         // SAFETY: the template is live until it is destroyed here, and the graph does not depend on it.
         unsafe {
             let is_made = is_whole && (cuda.graph_create)(&mut handle, template, 0) == 0;

@@ -188,6 +188,8 @@ pub(crate) struct RecordedLaunch {
     pub function: Function,
     pub launch: Launch,
     pub job: Vec<u8>,
+    /// In a graph, this many of the launches after it need not wait for it.
+    pub overlap: usize,
 }
 
 impl Stream {
@@ -202,6 +204,16 @@ impl Stream {
         self.1.replace(Some(Vec::new()));
         let (listed, launches) = (queue(), self.1.take());
         listed.map(|()| launches.unwrap_or_default())
+    }
+
+    /// Lets the launch that was last recorded run beside the next `launches`, if they are queued as a graph.
+    ///
+    /// # Safety
+    /// Neither side may write what the other reads or writes, and another launch must follow them.
+    pub unsafe fn let_last_overlap(&self, launches: usize) {
+        if let Some(last) = self.1.borrow_mut().as_mut().and_then(|recorded| recorded.last_mut()) {
+            last.overlap = launches;
+        }
     }
 
     pub fn context(&self) -> &Context {
@@ -243,7 +255,7 @@ impl Stream {
             return Ok(());
         }
         if let Some(launches) = &mut *self.1.borrow_mut() {
-            launches.push(RecordedLaunch { function, launch, job: job.to_vec() });
+            launches.push(RecordedLaunch { function, launch, job: job.to_vec(), overlap: 0 });
             return Ok(());
         }
         let mut arguments = [job.as_ptr().cast_mut().cast()];

@@ -10,7 +10,11 @@ use crate::driver::Stream;
 use crate::driver::buffer::{Heap, StagingBuffer};
 
 /// `Signals` of `kernels/common/types.cuh`, with which every argument buffer starts.
-const SIGNALS: [u32; 11] = [0; 11];
+const SIGNALS: [u32; 14] = [0; 14];
+
+/// Where `needs_rescan` and `spilled` are in those.
+pub(crate) const RESCAN_SIGNALS_AT: u64 = 8;
+pub(crate) const SPILL_COUNTS_AT: u64 = 28;
 
 pub(crate) struct ArgumentBuffer {
     buffer: StagingBuffer,

@@ -15,6 +15,7 @@ use crate::kernels::{Kernels, params};
 pub(crate) struct Executor {
     pub tuning: Tuning,
     pub multiprocessors: u32,
+    pub float64_products_per_s: f64,
     pub heap: Heap,
     pub kernels: Kernels,
     pub stream: Stream,
@@ -36,6 +37,7 @@ impl Executor {
         Ok(Self {
             tuning: tuning.clone(),
             multiprocessors: tuning.multiprocessors.unwrap_or(card.multiprocessors),
+            float64_products_per_s: card.float64_products_per_s(),
             kernels,
             stream: Stream::new(&heap.context)?,
             ring: StagingRing::new(&heap)?,
@@ -89,8 +91,7 @@ impl Executor {
     }
 
     pub fn axes(&self, axes: &Axes) -> params::Axes {
-        let (weights, first_width) = (self.address(&axes.weights), axes.first_width());
-        params::Axes { weights, unit: axes.unit, first_width, width: axes.width }
+        params::Axes { weights: self.address(&axes.weights), unit: axes.unit, width: axes.width, unused: 0 }
     }
 
     /// Starts a job that reads no mirror but the centre's.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use truenear_core::Lineage;
-use truenear_device::{PassCounts, Result, TILE_ROWS};
+use truenear_device::{PassCounts, Result};
 
 use super::arguments::ArgumentBuffer;
 use crate::driver::buffer::{Heap, PinnedBuffer, StagingBuffer};
@@ -27,9 +27,10 @@ pub struct JobSlot {
     pub(crate) output_end: usize,
     pub(crate) events: Rc<JobEvents>,
     pub(crate) replay: Replay,
-    pub(crate) report: SketchReport,
     /// What the last first pass could not rule out.
     pub(crate) pass_counts: PinnedBuffer,
+    /// Whether the last search's pass read every row, so that those say how well its width suits.
+    pub(crate) has_pass_counts: bool,
     /// The table that the last search read.
     pub(crate) table: Option<Lineage>,
 }
@@ -86,8 +87,8 @@ impl JobSlot {
             output_end: 0,
             events: Rc::new(events),
             replay: Replay::default(),
-            report: SketchReport::new(heap)?,
             pass_counts: heap.pinned(size_of::<PassCounts>())?,
+            has_pass_counts: false,
             table: None,
         })
     }
@@ -96,42 +97,6 @@ impl JobSlot {
     pub(crate) fn finish(&self, stream: &Stream, is_timed: bool) -> Result<Completion> {
         stream.record(&self.events.finished)?;
         Ok(Completion { events: self.events.clone(), is_timed, has_finish_event: true })
-    }
-}
-
-pub(crate) const REPORT_TILES: u32 = 64;
-const REPORT_BYTES: usize = REPORT_TILES as usize * TILE_ROWS as usize / 32;
-const UNREPORTED: u8 = u8::MAX;
-
-/// Where a job slot's scan says how many rows passed their sketches, in each warp of some tiles.
-pub(crate) struct SketchReport {
-    counts: PinnedBuffer,
-    /// The table that the counts are of, until they are read.
-    table: Option<usize>,
-}
-
-impl SketchReport {
-    pub fn new(heap: &Heap) -> Result<Self> {
-        Ok(Self { counts: heap.pinned(REPORT_BYTES)?, table: None })
-    }
-
-    pub fn address(&self) -> u64 {
-        self.counts.address()
-    }
-
-    /// Clears the counts for a scan of this table.
-    pub fn expect(&mut self, table: usize) {
-        self.counts.fill(0, &[UNREPORTED; REPORT_BYTES]);
-        self.table = Some(table);
-    }
-
-    /// The table, and the share of its rows that passed.
-    pub fn take(&mut self) -> Option<(usize, f32)> {
-        let table = self.table.take()?;
-        let counts = self.counts.part(0..REPORT_BYTES).iter().filter(|&&count| count != UNREPORTED);
-        let (passed, rows) =
-            counts.fold((0, 0), |(passed, rows), &count| (passed + u32::from(count), rows + 32));
-        (rows > 0).then(|| (table, passed as f32 / rows as f32))
     }
 }
 

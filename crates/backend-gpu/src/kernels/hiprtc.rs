@@ -21,10 +21,11 @@ macro_rules! sources {
 #[rustfmt::skip]
 const SOURCES: &[(&str, &str)] = sources![
     "amd.cu",
-    "common/select.cuh", "common/types.cuh", "common/vendor.cuh", "ivf/build.cuh", "ivf/probe.cuh",
-    "ivf/products.cuh", "ivf/scan.cuh", "rows/axes.cuh", "rows/codes.cuh", "rows/pool.cuh", "rows/tiers.cuh",
-    "rows/vectors.cuh", "scan/block.cuh", "scan/dp4a.cuh", "scan/strips.cuh", "search/fallback.cuh",
-    "search/first_pass.cuh", "search/mask.cuh", "search/prepare.cuh", "search/rescore.cuh",
+    "cells/centroids.cuh", "cells/pick.cuh", "cells/products.cuh", "cells/scan.cuh",
+    "common/select.cuh", "common/types.cuh", "common/vendor.cuh",
+    "rows/axes.cuh", "rows/codes.cuh", "rows/pool.cuh", "rows/tiers.cuh", "rows/vectors.cuh",
+    "scan/block.cuh", "scan/dp4a.cuh", "scan/scattered.cuh", "scan/strips.cuh",
+    "search/fallback.cuh", "search/first_pass.cuh", "search/mask.cuh", "search/prepare.cuh", "search/rescore.cuh",
     "search/threshold.cuh", "search/top_k.cuh",
 ];
 

@@ -28,8 +28,9 @@ const IMAGES: [(u32, &str); 2] = [
 /// This PTX loads on capability 9.0 alone.
 const HOPPER_IMAGE: &str = include_str!("../../../../kernels/ptx/compute_90a.ptx");
 
-/// Dynamic shared memory for `build_masks`, within the 64 KiB of the oldest card.
-pub(crate) const MASK_SHARED_BYTES_MAX: u32 = 56 << 10;
+/// The most dynamic shared memory that these kernels ask for, within the 64 KiB of the oldest card.
+pub(crate) const DYNAMIC_SHARED_BYTES_MAX: u32 = 56 << 10;
+const WITH_DYNAMIC_SHARED: [&str; 2] = ["build_masks", "scan_cells"];
 
 macro_rules! functions {
     ($($name:ident),* $(,)?) => {
@@ -41,7 +42,7 @@ macro_rules! functions {
         impl Functions {
             fn find(module: &Module) -> Result<Self> {
                 let find = |name: &str| {
-                    let shared_bytes_max = if name == "build_masks" { MASK_SHARED_BYTES_MAX } else { 0 };
+                    let shared_bytes_max = if WITH_DYNAMIC_SHARED.contains(&name) { DYNAMIC_SHARED_BYTES_MAX } else { 0 };
                     module.function(&CString::new(name).expect("a name is text"), shared_bytes_max)
                 };
                 Ok(Self { $($name: find(stringify!($name))?,)* })
@@ -53,10 +54,10 @@ macro_rules! functions {
 #[rustfmt::skip]
 functions!(
     encode, repack, pool, bound_listed, report_rescored, copy_to_cache, set_cache_pointers,
-    build_masks, exclude_rows, prepare, estimate_threshold, tighten_threshold, rescore_all, rescore, fall_back,
+    build_masks, exclude_rows, prepare, sample_dp4a_1, estimate_threshold, tighten_threshold, thin_survivors, rescore_all, rescore, fall_back,
     sort_runs, merge_runs, write_hits,
     project_rows, project_queries_1, project_queries_8, scan_narrow_1, scan_narrow_4, raise_threshold, test_candidates,
-    encode_centroids, assign_rows,
+    encode_centroids, assign_rows, encode_centred, rank_cells, pick_seeds, finish_seeds, scan_cells,
 );
 
 pub(crate) struct Kernels {
@@ -64,8 +65,6 @@ pub(crate) struct Kernels {
     pub features: Vec<String>,
     functions: Functions,
     scans: Vec<(Scanner, Function)>,
-    /// Only NVIDIA's cards have these.
-    pub sketching: Option<Sketching>,
     module: Module,
     _hopper: Option<Module>,
 }
@@ -76,13 +75,6 @@ impl std::ops::Deref for Kernels {
     fn deref(&self) -> &Functions {
         &self.functions
     }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Sketching {
-    pub encode: Function,
-    /// For one query, and for up to four.
-    pub scans: [Function; 2],
 }
 
 impl Kernels {
@@ -118,9 +110,7 @@ impl Kernels {
             return Err(context.unusable("only AMD cards have rocBLAS"));
         }
         let features = vec![format!("sm_{card_capability}"), format!("compute_{capability}")];
-        let kernels = Self::bind(module, hopper, &SCANNERS, tuning.scan, features)?;
-        let scans = [kernels.find(c"scan_sketch_1")?, kernels.find(c"scan_sketch_4")?];
-        Ok(Self { sketching: Some(Sketching { encode: kernels.find(c"encode_sketch")?, scans }), ..kernels })
+        Self::bind(module, hopper, &SCANNERS, tuning.scan, features)
     }
 
     fn compile(
@@ -163,7 +153,7 @@ impl Kernels {
         };
         let scans = scanners.iter().filter(is_wanted).filter_map(scan).collect::<Result<_>>()?;
         let functions = Functions::find(&module)?;
-        Ok(Self { features, functions, scans, sketching: None, module, _hopper: hopper })
+        Ok(Self { features, functions, scans, module, _hopper: hopper })
     }
 
     /// A kernel that only some cards have.

@@ -21,31 +21,38 @@ shared! {
     Table [32] { shape: Shape, segments: u64, shift: u32, tiles: u32 }
     Centre [16] { components: u64, norm: f64 }
     QuerySpec [40] { vector: u64, allowed: u64, allowed_count: u64, k: u32, sample_rank: u32, floor: f32, first_hit: u32 }
-    Search [216] {
+    Spill [24] { entries: u64, count: u64, room: u32, slots_max: u32 }
+    Search [240] {
         table: Table, centre: Centre, specs: u64, signals: u64, outcomes: u64, hits: u64, pass_counts: u64,
         values: u64, codes: u64, prepared: u64, states: u64, fallbacks: u64, sample: u64, survivors: u64, scored: u64,
+        spill: Spill,
         first_tile: u32, stored_bytes: u32, queries: u32, query_tile: u32, capacity: u32, survivors_max: u32, direct_max: u32,
         sample_stride: u32, sample_tiles: u32, sample_width: u32, sample_groups: u32, sample_thinning: u32,
         sample_margin: f32,
         rescores_all: u32, fallback_slices: u32, sorts_long: u32,
     }
-    Scan [232] { search: Search, is_sample: u32, stages: u32, keeps_queries: u32, shares_rows: u32 }
-    StripScan [248] { search: Search, codes: u64, products: u64, first_turn: u32, turns: u32, is_sample: u32, unused: u32 }
-    Sketch [16] { codes: u64, tiles: u32, unused: u32 }
-    EncodeSketch [64] { shape: Shape, segment: Segment, sketch: Sketch }
-    SketchScan [240] { search: Search, sketches: u64, report: u64, report_stride: u32, unused: u32 }
-    Axes [24] { weights: u64, unit: f64, first_width: u32, width: u32 }
+    Scan [256] { search: Search, is_sample: u32, blocks: u32, stages: u32, keeps_queries: u16, shares_rows: u16 }
+    BoundListed [248] { search: Search, was_narrow: u32, unused: u32 }
+    StripScan [272] { search: Search, codes: u64, products: u64, first_turn: u32, turns: u32, is_sample: u32, unused: u32 }
+    Axes [24] { weights: u64, unit: f64, width: u32, unused: u32 }
     ProjectRows [112] { shape: Shape, segment: Segment, narrow: Segment, axes: Axes, first: u32, unused: u32 }
-    FirstPass [312] {
-        search: Search, axes: Axes, segments: u64, codes: u64, prepared: u64, states: u64, best: u64,
+    FirstPass [360] {
+        search: Search, axes: Axes, segments: u64, codes: u64, prepared: u64, states: u64, best: u64, spill: Spill,
         query_tile: u32, first_width: u32, last_width: u32, best_room: u32,
         round: u32, first_tile: u32, end_tile: u32, overflows_max: u32,
     }
     Encode [80] { shape: Shape, segment: Segment, centre: Centre, first: u32, unused: [u32; 3] }
     Repack [96] { shape: Shape, to: Segment, from: Segment, rows: u64, count: u32, first: u32 }
-    Centroids [32] { values: u64, codes: u64, terms: u64, count: u32, unused: u32 }
-    ListStorage [16] { parts: u64, shift: u32, unused: u32 }
-    ListJob [120] { table: Table, centre: Centre, centroids: Centroids, storage: ListStorage, input: u64, lists: u64, count: u32, unused: u32 }
+    Centroids [40] { values: u64, codes: u64, terms: u64, squares: u64, count: u32, unused: u32 }
+    EncodeCentroids [72] { shape: Shape, centre: Centre, centroids: Centroids }
+    AssignRows [96] { table: Table, centroids: Centroids, rows: u64, cells: u64, count: u32, unused: u32 }
+    EncodeCentred [80] { shape: Shape, segment: Segment, centroids: u64, cells: u64, distances: u64, first: u32, unused: u32 }
+    CellSearch [400] {
+        search: Search, centroids: Centroids, starts: u64, ranges: u64, radii: u64, probes: u64,
+        scores: u64, readers: u64, counts: u64, pieces: u64, shifts: u64, narrow_prepared: u64,
+        is_seed: u32, reads_cells: u32, group_readers: u32, piece_rows: u32, seed_rows: u32,
+        first_width: u32, piece_readers: u32, rows: u32, typical_rows: f32, estimates_seeds: u32,
+    }
     Plane [16] { column: u64, length: u32, stride: u16, offset: u16 }
     Step [32] { op: u16, plane: u16, length: u32, column: u64, low: u64, high: u64 }
     Mask [56] {
@@ -70,7 +77,8 @@ shared! {
 
 /// Sizes of the structures that only kernels read and write.
 pub(crate) const PREPARED_BYTES: usize = 32;
-pub(crate) const STATE_BYTES: usize = 32;
+pub(crate) const STATE_BYTES: usize = 40;
+pub(crate) const PIECE_BYTES: usize = 16;
 
 impl From<&DenseField> for Shape {
     fn from(field: &DenseField) -> Self {

@@ -16,6 +16,18 @@ const WGMMA_STAGES_MAX: u32 = 12;
 const WGMMA_STAGES_MIN: u32 = 3;
 const WGMMA_SHARED_BYTES_MAX: u32 = 227 << 10;
 
+/// A second scan seldom has work, and a block for each tile would take long to find that out. So it has only this many for
+/// each multiprocessor.
+const AGAIN_BLOCKS: u32 = 12;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ScanKind {
+    Sample,
+    Whole,
+    /// Of the full codes, for the queries that overflowed.
+    Again,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Scanner {
     pub name: &'static CStr,
@@ -77,20 +89,23 @@ pub(crate) const AMD_SCANNERS: [Scanner; 4] =
     [dp4a(c"scan_dp4a_1", 1), dp4a(c"scan_dp4a_4", 4), dp4a(c"scan_dp4a_16", 16), dp4a(c"scan_dp4a_32", 32)];
 
 impl Scanner {
-    /// The launch and the argument for a pass over `tiles` tiles.
+    /// The launch and the argument for one scan.
     pub fn pass(
         &self,
         search: &params::Search,
-        is_sample: bool,
+        kind: ScanKind,
         multiprocessors: u32,
     ) -> (Launch, params::Scan) {
+        let is_sample = kind == ScanKind::Sample;
         let tiles = if is_sample { search.sample_tiles } else { search.table.tiles - search.first_tile };
         let query_tiles = search.queries.div_ceil(self.query_tile);
         let mut job = params::Scan { search: *search, is_sample: is_sample.into(), ..Default::default() };
-        let mut blocks = tiles * query_tiles;
+        job.blocks = tiles * query_tiles;
+        let mut blocks =
+            job.blocks.min(if kind == ScanKind::Again { AGAIN_BLOCKS * multiprocessors } else { u32::MAX });
         if self.kind == ScanKernel::Wgmma {
             self.share_out_memory(&mut job, query_tiles);
-            let teams = query_tiles >> job.shares_rows;
+            let teams = query_tiles.div_ceil(1 << job.shares_rows);
             blocks = (multiprocessors / teams).clamp(1, tiles.max(1)) * teams;
         }
         (Launch { blocks: [blocks, 1], threads: self.threads, shared_bytes: self.shared_bytes_max }, job)
@@ -108,11 +123,10 @@ impl Scanner {
             && stages_beside(2) >= WGMMA_STAGES_MIN.max(code_bytes.div_ceil(WGMMA_PANEL_WIDTH));
         let stages = stages_beside(1 + u32::from(shares_rows));
         let keeps_queries = stages >= WGMMA_STAGES_MIN;
-        let stages = if keeps_queries {
-            stages
-        } else {
-            free_bytes / (WGMMA_PANEL_WIDTH * (TILE_ROWS + self.query_tile))
-        };
+        // Queries that stream are read from L2 for every tile, so sharing rows pays even with an odd tile of them.
+        let shares_rows = if keeps_queries { shares_rows } else { query_tiles > 1 };
+        let streamed_rows = TILE_ROWS + (self.query_tile << u32::from(shares_rows));
+        let stages = if keeps_queries { stages } else { free_bytes / (WGMMA_PANEL_WIDTH * streamed_rows) };
         (job.stages, job.keeps_queries, job.shares_rows) =
             (stages.min(WGMMA_STAGES_MAX), keeps_queries.into(), shares_rows.into());
     }

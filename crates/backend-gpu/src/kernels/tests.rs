@@ -7,7 +7,7 @@ use truenear_device::{DeviceConfig, Result};
 
 use super::hiprtc::compile;
 use super::scanner::AMD_SCANNERS;
-use super::{MASK_SHARED_BYTES_MAX, tensile};
+use super::{DYNAMIC_SHARED_BYTES_MAX, WITH_DYNAMIC_SHARED, tensile};
 use crate::Gpu;
 use crate::driver::api::Vendor;
 use crate::driver::rocm::Rocm;
@@ -52,7 +52,8 @@ fn check_kernels(target: &str, wavefront_lanes: u32) {
         let read = |key| number(noted(&code, key)[at]);
         assert_eq!(read(".wavefront_size"), wavefront_lanes, "{name}");
         assert_eq!(read(".vgpr_spill_count"), 0, "{name} spills registers");
-        let dynamic_bytes = if name == "build_masks.kd" { MASK_SHARED_BYTES_MAX } else { 0 };
+        let is_dynamic = WITH_DYNAMIC_SHARED.contains(&name.trim_end_matches(".kd"));
+        let dynamic_bytes = if is_dynamic { DYNAMIC_SHARED_BYTES_MAX } else { 0 };
         assert!(read(".group_segment_fixed_size") <= SHARED_BYTES_MAX - dynamic_bytes, "{name}");
     }
 }

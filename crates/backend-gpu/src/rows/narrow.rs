@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use truenear_device::{Axes, NarrowCodes, PassCosts, PassCounts, Purpose, Result};
+use truenear_device::{
+    Axes, BatchSize, FIRST_WIDTH, LEVEL_BYTES, NarrowCodes, PassCosts, PassCounts, Purpose, Result,
+};
 
 use super::segment::Segment;
 use crate::Gpu;
@@ -19,7 +21,6 @@ impl NarrowCodes<Gpu> for Gpu {
         executor.mirrors.begin_job();
         executor.reserve(&axes.weights)?;
         if segment.narrow.as_ref().is_none_or(|narrow| narrow.len() != bytes) {
-            segment.sketch.forget_from(0);
             segment.narrow = None;
             segment.narrow = Some(executor.heap.device(bytes, Purpose::Search)?);
         }
@@ -42,21 +43,28 @@ impl NarrowCodes<Gpu> for Gpu {
         segment.narrow = None;
     }
 
-    fn pass_counts(&self, slot: &JobSlot) -> PassCounts {
-        bytemuck::pod_read_unaligned(slot.pass_counts.part(0..size_of::<PassCounts>()))
+    fn pass_counts(&self, slot: &JobSlot) -> Option<PassCounts> {
+        let counts = slot.pass_counts.part(0..size_of::<PassCounts>());
+        slot.has_pass_counts.then(|| bytemuck::pod_read_unaligned(counts))
     }
 
-    /// These are an H100's. On a slower card, scanning is a greater part of the time, so a first pass pays sooner.
-    fn pass_costs(&self, queries: usize) -> PassCosts {
-        let is_by_levels = queries <= 4;
+    /// These are an H100's. On a slower card, scanning is a greater part of the time, so a first pass pays sooner. They
+    /// are for a scan of every row, since a scan of cells chooses its own widths.
+    fn pass_costs(&self, size: &BatchSize) -> PassCosts {
+        let (is_by_levels, queries) = (size.queries <= 4, size.queries as f32);
+        // With seeds, a short pass has one round and needs no sample.
+        let rounds_bytes =
+            if size.cells > 0 && size.masks == 0 { 30e6 + 0.05e6 * queries } else { 250e6 + 0.7e6 * queries };
         PassCosts {
             is_by_levels,
             balanced_queries: 270.0,
             epilogue_bytes: 185.0,
-            launch_bytes: if is_by_levels { 30e6 } else { 250e6 + 0.7e6 * queries as f32 },
+            launch_bytes: if is_by_levels { 30e6 } else { rounds_bytes },
             candidate_bytes: if is_by_levels { 128.0 } else { 96.0 },
-            scattering: if is_by_levels { 4.0 } else { 7.0 },
-            plain_share: if queries == 1 { 0.9 } else { 1.0 },
+            scattering: if is_by_levels { 4.0 } else { 6.0 },
+            plain_share: if size.queries == 1 { 0.9 } else { 1.0 },
+            read_share: 1.0,
+            least_width: if is_by_levels { LEVEL_BYTES } else { FIRST_WIDTH },
         }
     }
 }

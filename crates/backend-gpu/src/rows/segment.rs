@@ -8,8 +8,6 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use truenear_core::{DenseField, Label};
 use truenear_device::{HostRows, Purpose, Result, RowTag, TILE_ROWS, row_overhead_bytes, scan_bytes};
 
-use super::allocate_rows;
-use super::sketches::SketchSlot;
 use crate::Gpu;
 use crate::driver::buffer::{DeviceBuffer, PinnedBuffer};
 use crate::driver::{Event, Stream};
@@ -22,7 +20,6 @@ pub struct Segment {
     pub(crate) field: DenseField,
     /// Rows that have room for a code.
     pub(crate) padded: u32,
-    pub(crate) sketch: SketchSlot,
     /// Its narrow codes and their terms, while a first pass uses them.
     pub(crate) narrow: Option<DeviceBuffer>,
 }
@@ -43,15 +40,9 @@ impl Segment {
     ) -> Result<Self> {
         let bytes = Self::bytes(&field, capacity, host.is_some()) as usize;
         gpu.executor.mirrors.begin_job();
-        let buffer = allocate_rows(&mut gpu.executor, &mut gpu.sketches, bytes, purpose)?;
-        Ok(Self {
-            buffer,
-            host,
-            field,
-            padded: capacity.next_multiple_of(TILE_ROWS),
-            sketch: SketchSlot::default(),
-            narrow: None,
-        })
+        gpu.executor.heap.ledger.check_growth(bytes as u64, purpose)?;
+        let buffer = gpu.executor.allocate(bytes, purpose)?;
+        Ok(Self { buffer, host, field, padded: capacity.next_multiple_of(TILE_ROWS), narrow: None })
     }
 
     pub(crate) fn describe(&self, rows: u32) -> params::Segment {

@@ -10,7 +10,7 @@ use super::scratch::SHEET_ROWS;
 use crate::driver::Launch;
 use crate::job::Executor;
 use crate::job::arguments::ArgumentBuffer;
-use crate::kernels::{MASK_SHARED_BYTES_MAX, params};
+use crate::kernels::{DYNAMIC_SHARED_BYTES_MAX, params};
 
 /// Counts are this far apart, so that atomics on different ones do not queue behind each other.
 const COUNT_BYTES: usize = 32;
@@ -19,7 +19,7 @@ const PLANES_MAX: usize = 6;
 const PLANE_BYTES: u32 = 32 * 36 * 4;
 /// A column that this many tests read is worth gathering into shared memory.
 const PLANE_USES_MIN: usize = 3;
-const STACK_BYTES_MAX: u32 = MASK_SHARED_BYTES_MAX - PLANES_MAX as u32 * PLANE_BYTES;
+const STACK_BYTES_MAX: u32 = DYNAMIC_SHARED_BYTES_MAX - PLANES_MAX as u32 * PLANE_BYTES;
 
 pub(crate) struct Masks<'a> {
     masks: &'a [Mask<'a>],

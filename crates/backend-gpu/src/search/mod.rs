@@ -1,6 +1,9 @@
 //! Lays one batch out on the device, and queues it.
 
+mod cell_plan;
+mod cells;
 mod first_pass;
+mod limits;
 mod masks;
 pub(crate) mod rescans;
 mod scratch;
@@ -8,15 +11,16 @@ pub(crate) mod session;
 mod steps;
 pub(crate) mod strips;
 
-use truenear_device::{
-    Batch, BatchSize, DeviceChoice, Hit, Input, Outcome, POOLED_BYTES_MAX, Plan, Result, Rows, TILE_ROWS,
-};
+use truenear_device::{Batch, BatchSize, Hit, Input, Outcome, Plan, Result, Rows};
 
+use self::cell_plan::CellPlan;
 use self::first_pass::pack_first_pass;
+pub(crate) use self::limits::hits_start;
 use self::masks::{MaskAddresses, Masks};
 use self::scratch::Scratch;
 use self::session::id_column;
 use self::steps::{RUN_KEYS, Steps};
+use self::strips::Strip;
 use crate::Gpu;
 use crate::job::Executor;
 use crate::job::arguments::ArgumentBuffer;
@@ -29,34 +33,39 @@ use crate::rows::pool::{pack_pool, run_pool};
 /// fetches the best.
 const RESCORE_ALL_K_MIN: u32 = 256;
 
-/// Where the hits start in a job slot's output, after the queries' outcomes.
-pub(crate) fn hits_start(queries: usize) -> usize {
-    (queries * size_of::<Outcome>()).next_multiple_of(size_of::<Hit>())
+/// Fewer queries than this, with a block each, would leave most of the card idle.
+const FEW_QUERIES: usize = 24;
+/// From this dimension on, every query rescores hundreds of rows. From this k on, a few queries of real embeddings
+/// rescore thousands.
+const THINNED_DIMENSION_MIN: u32 = 2048;
+const THINNED_K_MIN: u32 = 32;
+
+/// Whether the whole card scores what is left of each query's survivors, once its best have raised the threshold.
+fn thins(rows: &Rows<Gpu>, size: &BatchSize) -> bool {
+    let rescores_many =
+        size.field.dimension >= THINNED_DIMENSION_MIN || (size.cells > 0 && size.k_max >= THINNED_K_MIN);
+    rescores_many && size.queries >= FEW_QUERIES && rows.host_bytes == 0
 }
 
 impl Gpu {
-    /// Whether a batch this large has room in the job slot and the workspace.
-    pub(crate) fn has_room_for(&self, size: &BatchSize) -> bool {
-        let executor = &self.executor;
-        let strip_bytes = if self.strips.is_some() { executor.workspace_bytes / 4 } else { 0 };
-        // HIP counts a grid's threads in 32 bits, and a scan has one for each row and tile of queries.
-        let query_tiles = size.queries.div_ceil(executor.kernels.scanner_of(size).query_tile as usize);
-        let threads = u64::from(size.tiles) * u64::from(TILE_ROWS) * query_tiles as u64;
-        size.queries * 4 * size.field.dimension as usize <= executor.staging_bytes()
-            && size.list_bytes <= executor.staging_bytes() / 2
-            && hits_start(size.queries) + size.hits * size_of::<Hit>() <= POOLED_BYTES_MAX
-            && Scratch::new(size, &Plan::new(size, &executor.tuning)).total_bytes
-                <= executor.workspace_bytes - strip_bytes
-            && (matches!(self.info.id, DeviceChoice::Cuda(_)) || threads <= u32::MAX.into())
-    }
-
     pub(crate) fn queue_search(
         &mut self,
         slot: &mut JobSlot,
         rows: &Rows<Self>,
         batch: &Batch,
     ) -> Result<Completion> {
+        let plan = Plan::new(&batch.size, &self.executor.tuning);
+        let cell_plan = CellPlan::new(self, batch, &plan);
         let (executor, size) = (&mut self.executor, &batch.size);
+        assert!(
+            cell_plan.is_none_or(|plan| plan.search.cells.count() == size.cells),
+            "a batch is sized for its cells"
+        );
+        let load =
+            |plan: CellPlan| self.centroids.load(executor, &plan.search.cells.centroids, Some(batch.centre));
+        let centroids = cell_plan.map(load).transpose()?;
+        let first_pass = cell_plan.map_or(batch.first_pass, |plan| plan.first_pass);
+        let reads_cells = cell_plan.is_some_and(|plan| plan.reads_cells);
         let session = batch.session.as_ref().map(|part| (&self.sessions[&part.id], part));
         let vectors = match session {
             Some((session, part)) => session.take_queries(executor, slot, part),
@@ -64,32 +73,36 @@ impl Gpu {
                 slot.stage_queries(rows.field.dimension, &batch.vectors, &self.query_copies, &executor.stream)
             }
         }?;
-        let plan = Plan::new(size, &executor.tuning);
         let (scratch, masks) = (Scratch::new(size, &plan), Masks::new(&batch.masks)?);
 
         // Take all the memory first, so that no address changes once it is packed.
         executor.begin_job(scratch.total_bytes)?;
-        let weights = batch.first_pass.map(|pass| &pass.axes.weights);
-        let optional = || id_column(batch).into_iter().chain(weights);
+        let weights = first_pass.map(|pass| &pass.axes.weights);
+        let optional = || cell_plan.iter().flat_map(CellPlan::words).chain(id_column(batch)).chain(weights);
         let common = || optional().chain([batch.live, &batch.centre.components]);
         masks.words().chain(common()).try_for_each(|words| executor.reserve(words))?;
         slot.output_split = size.queries * size_of::<Outcome>();
         slot.output_end = hits_start(size.queries) + size.hits * size_of::<Hit>();
         executor.heap.fit_pinned(&mut slot.output, slot.output_end)?;
-        let sketched = self.sketches.choose(executor, &mut slot.report, rows, batch)?;
-        let strip = self.strips.as_ref().and_then(|strips| strips.strip_for(executor, size, &scratch));
-        // rocBLAS reads each query's code as one run.
-        let query_tile = if strip.is_some() { 1 } else { executor.kernels.scanner_of(size).query_tile };
+        let strips = self.strips.as_ref().filter(|_| !reads_cells);
+        let strip = strips.and_then(|strips| strips.strip_for(executor, size, &scratch));
+        let spare = scratch.total_bytes + strip.as_ref().map_or(0, Strip::bytes);
+        // rocBLAS and a scan of cells read each query's code as one run.
+        let query_tile =
+            if strip.is_some() || reads_cells { 1 } else { executor.kernels.scanner_of(size).query_tile };
         let layout =
             Layout { rows, batch, plan, scratch, vectors, query_tile, output: slot.output.address() };
 
         executor.stream.record(&slot.events.start)?;
-        let ((mut search, pool, mask_addresses), sketches, first_pass) = loop {
+        let ((mut search, pool, mask_addresses), first_pass, cells) = loop {
             let packed = slot.arguments.send(&executor.heap, &executor.stream, |arguments| {
-                let sketches = sketched.as_ref().map_or(0, |sketched| arguments.put(&sketched.segments));
-                let first_pass =
-                    batch.first_pass.map(|pass| pack_first_pass(executor, arguments, rows, &scratch, pass));
-                (layout.pack(executor, arguments, &masks), sketches, first_pass)
+                let first_pass = first_pass
+                    .map(|pass| pack_first_pass(executor, arguments, rows, (&plan, &scratch, spare), pass));
+                let common = layout.pack(executor, arguments, &masks);
+                let cells = cell_plan
+                    .zip(centroids)
+                    .map(|(plan, centroids)| plan.pack(executor, arguments, size, &scratch, centroids));
+                (common, first_pass, cells)
             });
             if !executor.mirrors.evicts_for(&packed) {
                 break packed?;
@@ -103,20 +116,25 @@ impl Gpu {
         }
 
         search.pass_counts = first_pass.map_or(0, |_| slot.pass_counts.address());
-        let report = slot.report.address();
-        let sketched = sketched.map(|it| params::SketchScan {
-            search,
-            sketches,
-            report,
-            report_stride: it.report_stride,
-            unused: 0,
-        });
+        slot.has_pass_counts = first_pass.is_some() && !reads_cells;
+        // Seeds are poor where a filter shuns a query's neighbours, or where rows are spread too evenly for a first pass.
+        let samples = cells.is_none() || (!reads_cells && (size.masks > 0 || first_pass.is_none()));
         let is_due = self.rescans.get_mut().is_due(slot.table.insert(batch.live.lineage()), size.queries);
         // rocBLAS would multiply again even if no query needed it.
         let (rescans, is_split) = (is_due && strip.is_none(), rows.host_bytes > 0);
-        let steps =
-            Steps { executor, search, k_max: size.k_max, rescans, strip, sketched, first_pass, is_split };
-        slot.replay.run(&executor.stream, || steps.search_exactly())?;
+        let steps = Steps {
+            executor,
+            search,
+            k_max: size.k_max,
+            rescans,
+            strip,
+            samples,
+            cells,
+            thins: thins(rows, size),
+            first_pass,
+            is_split,
+        };
+        slot.replay.run(&executor.stream, || steps.search())?;
         if let Some((session, part)) = session {
             session.after_search(executor, part, batch, slot, &search)?;
         }
@@ -174,8 +192,8 @@ impl Layout<'_> {
             }
         });
         let (size, sample) = (&batch.size, plan.sample);
-        // A few queries, with a block each, would leave most of the card idle.
-        let rescores_all = size.queries < 24 && (size.k_max >= RESCORE_ALL_K_MIN || rows.host_bytes == 0);
+        let is_few = size.queries < FEW_QUERIES && (size.k_max >= RESCORE_ALL_K_MIN || rows.host_bytes == 0);
+        let rescores_all = is_few || thins(rows, size);
         let search = params::Search {
             table,
             centre: executor.centre(batch.centre),
@@ -192,6 +210,7 @@ impl Layout<'_> {
             sample: base + scratch.sample,
             survivors: base + scratch.survivors,
             scored: base + scratch.scored,
+            spill: params::Spill::default(),
             first_tile: 0,
             stored_bytes: table.shape.code_bytes,
             queries: size.queries as u32,

@@ -4,11 +4,13 @@ use truenear_device::{
     BatchSize, FIRST_PASS_K_MAX, NARROW_BYTES_MAX, Plan, ROUNDS_MAX, TILE_ROWS, code_bytes,
 };
 
+use super::cell_plan::pieces_max;
 use crate::kernels::params;
 
 /// Rows that one block of `build_masks` covers.
 pub(crate) const SHEET_ROWS: u32 = 1024;
-const QUERY_TILE_MAX: usize = 128;
+/// The most queries whose codes one block of a scan reads.
+pub(crate) const TEAM_QUERIES: usize = 256;
 
 /// Where each of a batch's arrays lies in the workspace.
 #[derive(Debug, Clone, Copy)]
@@ -27,6 +29,12 @@ pub(crate) struct Scratch {
     pub narrow_states: u64,
     pub best: u64,
     pub best_room: u32,
+    /// These five are for cells.
+    pub cell_scores: u64,
+    pub readers: u64,
+    pub reader_counts: u64,
+    pub pieces: u64,
+    pub shifts: u64,
     pub pooled: u64,
     pub masks: u64,
     pub mask_bytes: u64,
@@ -41,28 +49,30 @@ impl Scratch {
             end = (start + count * bytes).next_multiple_of(256);
             start as u64
         };
-        let (queries, width) = (size.queries, code_bytes(&size.field));
+        let (queries, width, cells) = (size.queries, code_bytes(&size.field), size.cells as usize);
         let mask_bytes = (size.tiles * TILE_ROWS).next_multiple_of(SHEET_ROWS) as usize / 8;
         // Each round scores `first_round` of `kernels/search/rescore.cuh`.
         let k = size.k_max.min(FIRST_PASS_K_MAX);
         let best_room = ROUNDS_MAX as u32 * (k + (k / 4).max(22));
         Self {
             values: take(queries, 8 * width),
-            codes: take(queries.next_multiple_of(QUERY_TILE_MAX), width),
+            codes: take(queries.next_multiple_of(TEAM_QUERIES), width),
             prepared: take(queries, params::PREPARED_BYTES),
             states: take(queries, params::STATE_BYTES),
             fallbacks: take(queries, 4),
             sample: take(queries, 4 * (plan.sample.tiles * plan.sample.width) as usize),
             survivors: take(queries, 8 * plan.capacity as usize),
             scored: take(queries, 8 * plan.capacity as usize),
-            narrow_codes: take(
-                queries.next_multiple_of(QUERY_TILE_MAX),
-                width.min(NARROW_BYTES_MAX as usize),
-            ),
+            narrow_codes: take(queries.next_multiple_of(TEAM_QUERIES), width.min(NARROW_BYTES_MAX as usize)),
             narrow_prepared: take(queries, params::PREPARED_BYTES),
             narrow_states: take(queries, params::STATE_BYTES),
             best: take(queries, 8 * best_room as usize),
             best_room,
+            cell_scores: take(queries, 4 * cells),
+            readers: take(queries, 2 * (cells + 1)),
+            reader_counts: take(2, 4 * (cells + 2)),
+            pieces: take(if cells > 0 { pieces_max(size) } else { 0 }, params::PIECE_BYTES),
+            shifts: take(queries, 8),
             pooled: take(queries, 4 * width),
             masks: take(size.masks, mask_bytes),
             mask_bytes: mask_bytes as u64,

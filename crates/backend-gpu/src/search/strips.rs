@@ -31,6 +31,7 @@ pub(crate) struct Strip<'a> {
     scanner: &'a StripScanner,
     address: u64,
     tiles: u32,
+    bytes: usize,
 }
 
 impl StripScanner {
@@ -67,11 +68,17 @@ impl StripScanner {
         let tiles =
             ((free_bytes / row_bytes) as u32 / TILE_ROWS).min(tuning.strip_tiles_max.unwrap_or(u32::MAX));
         let address = workspace.address() + scratch.total_bytes as u64;
-        (is_worthwhile && tiles > 0).then_some(Strip { scanner: self, address, tiles })
+        let bytes = (tiles * TILE_ROWS) as usize * row_bytes;
+        (is_worthwhile && tiles > 0).then_some(Strip { scanner: self, address, tiles, bytes })
     }
 }
 
 impl Strip<'_> {
+    /// The bytes that it takes of the workspace.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Queues a pass over the sample or over every tile. `search` must have a query tile of one.
     pub fn scan(&self, executor: &Executor, search: &params::Search, is_sample: bool) -> Result<()> {
         let StripScanner { rocblas, untile, epilogue, has_failed } = self.scanner;

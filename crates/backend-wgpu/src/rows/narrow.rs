@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use truenear_device::{Axes, NarrowCodes, PassCosts, PassCounts, Purpose, Result, TILE_ROWS};
+use truenear_device::{
+    Axes, BatchSize, FIRST_WIDTH, NarrowCodes, PassCosts, PassCounts, Purpose, Result, TILE_ROWS,
+};
 use wgpu::BindGroup;
 
 use super::segment::Segment;
@@ -78,14 +80,14 @@ impl NarrowCodes<Self> for Wgpu {
     }
 
     /// A search's output starts with two counts for each query.
-    fn pass_counts(&self, slot: &JobSlot) -> PassCounts {
+    fn pass_counts(&self, slot: &JobSlot) -> Option<PassCounts> {
         let counts = slot.output()[..2 * slot.queries].as_chunks::<2>().0;
         let total = |at: usize| counts.iter().fold(0u32, |total, own| total.saturating_add(own[at]));
-        PassCounts { candidates: total(0), full_codes: total(1), ..PassCounts::default() }
+        Some(PassCounts { candidates: total(0), full_codes: total(1), ..PassCounts::default() })
     }
 
     /// These follow from the kernels' instructions on a typical card, and have not been fitted to timings.
-    fn pass_costs(&self, _: usize) -> PassCosts {
+    fn pass_costs(&self, size: &BatchSize) -> PassCosts {
         PassCosts {
             is_by_levels: true,
             balanced_queries: 24.0,
@@ -94,6 +96,8 @@ impl NarrowCodes<Self> for Wgpu {
             candidate_bytes: 256.0,
             scattering: 4.0,
             plain_share: 1.0,
+            read_share: size.read_share,
+            least_width: FIRST_WIDTH,
         }
     }
 }

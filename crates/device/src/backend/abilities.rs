@@ -8,7 +8,7 @@ use truenear_core::DenseField;
 
 use super::{Backend, Rows};
 use crate::axes::{Axes, PassCosts, PassCounts};
-use crate::batch::Row;
+use crate::batch::{BatchSize, Row};
 use crate::cells::{Centroids, Span};
 use crate::codes::Centre;
 use crate::error::Result;
@@ -72,9 +72,9 @@ pub trait NarrowCodes<B: Backend> {
     fn project(&mut self, segment: &mut B::Segment, rows: Range<u32>, axes: &Axes) -> Result<()>;
     /// Frees a segment's narrow codes, once queued work is done.
     fn free_narrow(&mut self, segment: &mut B::Segment);
-    /// What the first pass of a finished search could not rule out.
-    fn pass_counts(&self, slot: &B::JobSlot) -> PassCounts;
-    fn pass_costs(&self, queries: usize) -> PassCosts;
+    /// What the first pass of a finished search could not rule out, unless the search went another way.
+    fn pass_counts(&self, slot: &B::JobSlot) -> Option<PassCounts>;
+    fn pass_costs(&self, size: &BatchSize) -> PassCosts;
 }
 
 /// Codes sealed rows relative to the centroid of their cell, and searches tables that have such rows.

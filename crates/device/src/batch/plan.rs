@@ -69,7 +69,8 @@ impl Plan {
     pub fn new(size: &BatchSize, tuning: &Tuning) -> Self {
         let rows = size.tiles * TILE_ROWS;
         // Scores crowd together as the dimension grows, while the bound stays as wide.
-        let roomy = if size.queries <= 256 { 32_768 } else { 8_192 } * (size.field.dimension / 1024).max(1);
+        let crowding = (size.field.dimension / 1024).max(1);
+        let roomy = if size.queries as u32 * crowding <= 256 { 32_768 } else { 8_192 } * crowding;
         let slice_keys = 2 * size.k_max + 2 * TILE_ROWS;
         let capacity = (roomy + 12 * size.k_max).min(rows).max(slice_keys);
         // Scoring a row reads four times what scanning it does, and a scan is shared by the batch.

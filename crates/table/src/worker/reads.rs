@@ -70,9 +70,13 @@ impl<B: Backend> Reads<B> {
             && !is_running
             && self.schedule.next_is_at_least(3 * HEAD_START_QUERIES, HEAD_START_BYTES_MIN);
         let Some(slot) = self.job_slots.next_free() else { return Ok(()) };
-        // A batch that probes is not divided for a head start, since each part would read most of the cells.
+        // A batch that goes by cells is not divided for a head start, since each part would read most of them.
         let fits = |size: &BatchSize| {
-            backend.fits(size) && (!wants_head_start || size.is_probing || size.queries <= HEAD_START_QUERIES)
+            backend.fits(size)
+                && (!wants_head_start
+                    || size.is_probing
+                    || size.is_centred
+                    || size.queries <= HEAD_START_QUERIES)
         };
         let scheduled = || {
             let (parts, now) = (self.schedule.next(is_running, fits)?, Instant::now());
@@ -138,8 +142,10 @@ impl<B: Backend> Reads<B> {
             if let Some(host) = backend.host_vectors() {
                 cache.observe(&parts[0].request.view, &host.take_rescored(slot));
             }
-            if let Some(pass) = &pass {
-                self.first_passes.learn(pass, narrow_codes(backend).pass_counts(slot));
+            if let Some(pass) = &pass
+                && let Some(counts) = narrow_codes(backend).pass_counts(slot)
+            {
+                self.first_passes.learn(pass, counts);
             }
             let (mut outcomes, mut hits) = backend.results(slot);
             let mut stats = status.stats.lock();

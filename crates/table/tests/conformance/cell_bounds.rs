@@ -1,17 +1,20 @@
-//! What a back end skips in a table with cells. A fallback would hide a scan that lost rows, so these allow none.
+//! What a back end skips in a table with cells. A fallback would hide a scan that lost rows, so these count them.
 
 use rand::RngExt;
 use truenear_core::Metric;
-use truenear_table::{Centroids, ForcedCells, Hit, Query};
+use truenear_table::{Centroids, DeviceChoice, ForcedCells, Found, Hit, MultiDeviceView, Query, Search};
 
 use crate::cells::indexed;
-use crate::data::{SCANNED_METRICS, Vectors, around, field, random, rng, scaled};
+use crate::data::{SCANNED_METRICS, Vectors, around, decaying, field, random, rng, scaled};
+use crate::model::{Frozen, Model, matrix};
 use crate::{Setup, cases};
 
 cases![
     a_row_on_the_edge_of_its_cell_is_found,
     centred_codes_tell_the_rows_of_a_tight_cluster_apart,
     many_queries_may_each_read_many_cells,
+    every_row_passes_its_own_score_as_a_threshold,
+    a_query_that_overflows_in_its_cells_is_scanned_again,
 ];
 
 fn unit(vectors: &[Vec<f32>]) -> Vectors {
@@ -69,4 +72,57 @@ fn many_queries_may_each_read_many_cells(setup: &Setup) {
     let (rows, queries) = (random(rng, 600, 400), random(rng, 60, 400));
     let centroids = Centroids::new(shape, scaled(&rows[..100], 0.3).concat()).unwrap();
     assert_eq!(indexed(&setup, &centroids, &rows).freeze().verify(&queries, 5).work.fallbacks, 0);
+}
+
+fn probe_all(frozen: &Frozen, vectors: &[Vec<f32>], queries: Vec<Query>) -> Found {
+    let (view, probes) = (MultiDeviceView::from(frozen.view.clone()), vec![u32::MAX; queries.len()]);
+    let search = Search { queries, ..Search::nearest(matrix(vectors), 1) };
+    pollster::block_on(view.search_cells(&view.partition().unwrap().centroids, search, probes)).unwrap()
+}
+
+/// Each query has the score of one of its hits as a threshold, so a bound that is too low for that row loses it. No
+/// fallback could hide that, since a threshold is never in doubt.
+fn keeps_rows_at_thresholds(frozen: &Frozen, vectors: &[Vec<f32>], rank_of: impl Fn(usize) -> usize) {
+    let ranking = frozen.nearest(vectors, 300);
+    frozen.check(&vectors[0], 300, ranking.get(0).unwrap(), |_| true);
+    let query = |at| Query {
+        threshold: Some(ranking.get(at).unwrap()[rank_of(at)].score),
+        ..Query::nearest(at, 256)
+    };
+    let queries: Vec<_> = (0..vectors.len()).map(query).collect();
+    for found in [frozen.run(vectors, queries.clone()), probe_all(frozen, vectors, queries)] {
+        for (at, (hits, all)) in found.iter().zip(ranking.iter()).enumerate() {
+            let (hits, all) = (hits.unwrap(), all.unwrap());
+            let count = all.iter().rposition(|hit| hit.score == all[rank_of(at)].score).unwrap() + 1;
+            assert_eq!(hits, &all[..count], "{:?}, query {at} of {}", frozen.view.field(), vectors.len());
+        }
+    }
+}
+
+/// Narrow codes of these rows have four levels. The offset gives each row a bias.
+fn every_row_passes_its_own_score_as_a_threshold(setup: &Setup) {
+    let rng = &mut rng(90);
+    for metric in SCANNED_METRICS {
+        let mut vectors = decaying(rng, 1140, 500, 0);
+        vectors.iter_mut().for_each(|vector| vector[3] += 3.0);
+        let (rows, queries) = vectors.split_at(1000);
+        let device = setup.reopen(|config| config.tuning.segment_bytes = Some(1 << 20));
+        let frozen = Model::with(&device, field(500, metric), rows).freeze();
+        for count in [1, 6, 24, 140] {
+            keeps_rows_at_thresholds(&frozen, &queries[..count], |at| [3, 0, 40, 1][at % 4]);
+        }
+    }
+}
+
+/// The rows are spread evenly and the seeds hold few of them, so the first threshold is low.
+fn a_query_that_overflows_in_its_cells_is_scanned_again(setup: &Setup) {
+    let (rng, device) = (&mut rng(92), setup.reopen(|config| config.tuning.survivors_max = Some(60)));
+    let rows: Vectors = around(rng, &[1.0; 48], 1.0, 20_000);
+    let (frozen, queries) =
+        (Model::with(&device, field(48, Metric::L2), &rows).freeze(), around(rng, &[1.0; 48], 1.0, 70));
+    let found = probe_all(&frozen, &queries, (0..70).map(|at| Query::nearest(at, 12)).collect());
+    (0..70).step_by(9).for_each(|at| frozen.check(&queries[at], 12, found.get(at).unwrap(), |_| true));
+    if matches!(device.info().id, DeviceChoice::Cuda(_) | DeviceChoice::Hip(_)) {
+        assert!(found.work.fallbacks < 20, "{:?}", found.work);
+    }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use truenear_core::{DenseField, Label, Metric, Predicate, Storage};
 use truenear_table::{
-    Centroids, Change, DeviceError, Found, MultiDeviceView, Query, QueryFault, Search, Urgency, train,
+    Centroids, Change, DeviceChoice, DeviceError, Found, MultiDeviceView, Query, QueryFault, Search, Urgency,
+    train,
 };
 
 use crate::data::{SCANNED_METRICS, Vectors, around, field, random, rng, scaled};
@@ -159,6 +160,10 @@ fn queries_that_the_cells_leave_short_are_searched_exactly(setup: &Setup) {
     let found = probe(&frozen, Search { queries, ..Search::nearest(matrix(&vectors), 1) }, vec![1; 6]);
     assert!(found.iter().eq(exact.iter()));
     assert_eq!(found.get(5), Err(QueryFault::NotFinite));
+    // These take device input, whose answers the host never sees.
+    if matches!(setup.device.info().id, DeviceChoice::Cuda(_) | DeviceChoice::Hip(_)) {
+        assert_eq!(found.repeated, 0);
+    }
 }
 
 fn ties_across_cells_go_by_write_order(setup: &Setup) {

@@ -289,6 +289,7 @@ fn a_query_that_overflows_is_scanned_again(setup: &Setup) {
     let rng = &mut rng(14);
     let device = setup.reopen(|config| {
         (config.tuning.survivors_max, config.tuning.always_scan) = (Some(60), true);
+        config.tuning.cells = None;
     });
     let rows = random(rng, 100_000, 16);
     let frozen = Model::with(&device, field(16, Metric::L2), &rows).freeze();

@@ -19,6 +19,7 @@ crate::cases! {
     a_first_pass_keeps_ties_in_write_order,
     a_first_pass_follows_writes_drift_and_compaction,
     queries_with_too_many_candidates_are_scanned_again,
+    candidates_beyond_a_querys_room_are_tested_too,
     narrow_codes_give_way_to_rows,
 }
 
@@ -215,6 +216,7 @@ fn queries_with_too_many_candidates_are_scanned_again(setup: &Setup) {
     let device = setup.reopen(|config| {
         let tuning = &mut config.tuning;
         (tuning.first_pass, tuning.always_scan, tuning.survivors_max) = (Some(true), true, Some(300));
+        tuning.cells = None;
     });
     let mut model = Model::with(&device, field(200, Metric::Dot), &random(rng, 9000, 200));
     model.table.set_axes(128, &components(128, 200, 0)).unwrap();
@@ -222,10 +224,28 @@ fn queries_with_too_many_candidates_are_scanned_again(setup: &Setup) {
     // Few hard queries are scanned singly. Of many in a large batch, most are left to the second scan.
     for (count, hard) in [(20, 20), (80, 3), (80, 80)] {
         let mut queries = random(rng, count, 200);
-        queries[hard..].iter_mut().for_each(|query| query[124..].fill(0.0));
-        queries[..hard].iter_mut().for_each(|query| query[..124].fill(0.0));
+        queries[hard..].iter_mut().for_each(|query| query[120..].fill(0.0));
+        queries[..hard].iter_mut().for_each(|query| query[..120].fill(0.0));
         is_exact(&frozen, &queries, 5);
     }
+}
+
+/// One row in 25 lies outside the axes, as the queries do. Those are a few times as many as a query has room for.
+fn candidates_beyond_a_querys_room_are_tested_too(setup: &Setup) {
+    let rng = &mut rng(88);
+    let device = setup.reopen(|config| {
+        let tuning = &mut config.tuning;
+        (tuning.first_pass, tuning.always_scan, tuning.survivors_max) = (Some(true), true, Some(60));
+    });
+    let (mut rows, mut queries) = (random(rng, 9000, 200), random(rng, 70, 200));
+    for (at, row) in rows.iter_mut().enumerate() {
+        row[if at % 25 == 0 { 0..120 } else { 120..200 }].fill(0.0);
+    }
+    queries.iter_mut().for_each(|query| query[..120].fill(0.0));
+    let mut model = Model::with(&device, field(200, Metric::Dot), &rows);
+    model.table.set_axes(128, &components(128, 200, 0)).unwrap();
+    let frozen = model.freeze();
+    [9, 70].into_iter().for_each(|count| is_exact(&frozen, &queries[..count], 5));
 }
 
 /// As many rows fit a card with a first pass as without one.

@@ -111,7 +111,6 @@ fn setups() -> Vec<(&'static str, DeviceChoice, Tuning)> {
         ("cuda_dp4a", cuda, Tuning { scan: Some(ScanKernel::Dp4a), ..small.clone() }),
         ("cuda_mma", cuda, Tuning { scan: Some(ScanKernel::Mma), ..small.clone() }),
         ("cuda_wgmma", cuda, Tuning { scan: Some(ScanKernel::Wgmma), ..small.clone() }),
-        ("cuda_sketch", cuda, Tuning { sketches: Some(true), scan: Some(ScanKernel::Dp4a), ..small.clone() }),
         ("cuda_first_pass", cuda, Tuning { first_pass: Some(true), ..small.clone() }),
         ("cuda_oldest", cuda, Tuning { oldest_kernels: true, ..small.clone() }),
         ("wgpu", wgpu, Tuning::default()),

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use truenear_core::{DenseField, Metric, Storage};
-use truenear_table::{DeviceChoice, Query, Table};
+use truenear_table::{Query, Table};
 
 use crate::Setup;
 use crate::data::{Vectors, around, decaying, field, random, rng};
@@ -12,7 +12,6 @@ use crate::model::{Frozen, Model, labels, matrix};
 crate::cases! {
     rows_past_two_to_the_32_elements_are_found,
     overflowing_queries_fall_back_beside_others,
-    sketches_stay_only_where_they_prune,
     a_first_pass_comes_and_goes_with_the_rows_and_the_queries,
 }
 
@@ -64,31 +63,6 @@ fn overflowing_queries_fall_back_beside_others(setup: &Setup) {
     let found = frozen.verify(&queries, 10);
     assert_eq!(found.work.fallbacks, 5);
     assert_eq!(labels(found.get(8).unwrap()), [0].into_iter().chain(100_000..100_009).collect::<Vec<_>>());
-}
-
-/// Sketches show as memory. They rule out other clusters, but hardly any of rows that are all alike.
-fn sketches_stay_only_where_they_prune(setup: &Setup) {
-    const DIMENSION: usize = 1024;
-    let rng = &mut rng(62);
-    for is_clustered in [true, false] {
-        let centres = random(rng, if is_clustered { 200 } else { 1 }, DIMENSION);
-        let mut draw = |count| -> Vec<_> {
-            let near = |at: usize| around(rng, &centres[at % centres.len()], 0.5, 1).remove(0);
-            (0..count).map(near).collect()
-        };
-        let (rows, queries) = (draw(70_000), draw(40));
-        let device = setup.reopen(|config| config.tuning.first_pass = Some(false));
-        let frozen = Model::with(&device, field(DIMENSION, Metric::L2), &rows).freeze();
-        let together = frozen.nearest(&queries, 10);
-        device.wait_until_freed().unwrap();
-        let before = device.memory().used_bytes;
-        for (query, expected) in queries.chunks(1).zip(together.iter()) {
-            assert_eq!(frozen.nearest(query, 10).get(0), expected);
-        }
-        let grown = device.memory().used_bytes.saturating_sub(before) as usize;
-        let is_sketched = is_clustered && matches!(device.info().id, DeviceChoice::Cuda(_));
-        assert_eq!(grown / (60_000 * DIMENSION / 2), usize::from(is_sketched), "{grown} bytes more");
-    }
 }
 
 /// Nothing is forced here. Axes are trained in the background, so each change is waited for.

@@ -194,7 +194,9 @@ struct KernelNode {
 
 // Graphs are chains, and a node's handle is its number. The launch is queued on a stream that never runs.
 CALL(cuGraphAddKernelNode, hipGraphAddKernelNode, (size_t* node, Graph* graph, const size_t* after, size_t count, const KernelNode* kernel)) {
-  REQUIRE(graph->empty() ? count == 0 : count == 1 && *after == graph->size());
+  // Nodes run in the order in which they were added, which keeps to any dependencies.
+  REQUIRE(graph->empty() == (count == 0));
+  for (size_t at = 0; at < count; at++) REQUIRE(after[at] >= 1 && after[at] <= graph->size());
   Stream outline;
   const Status status = launch_node(kernel->function, kernel->blocks, kernel->threads, kernel->shared_bytes, &outline, kernel->arguments);
   if (status == SUCCESS) graph->push_back(std::move(outline.queue.front())), *node = graph->size();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use truenear_core::{DenseField, Metric};
 use truenear_device::linear::{Factor, principal_axes};
-use truenear_device::{Axes, Centre};
+use truenear_device::{Axes, Centre, FIRST_WIDTH};
 
 use crate::queue::TrainedAxes;
 
@@ -69,9 +69,9 @@ impl Sample {
         Some(TrainedAxes { axes, tail_share: self.tail_share(&rows, width), rows: rows.into() })
     }
 
-    /// The share of the rows' energy that the first level of these axes leaves out, or a negligible one if that is more.
+    /// The share of the rows' energy that the first width of these axes leaves out, or a negligible one if that is more.
     pub fn tail_share(&self, axes: &[f32], width: u32) -> f32 {
-        let count = Axes::levels(width).next().map_or(0, |axes| axes.end);
+        let count = Axes::levels(width.min(FIRST_WIDTH)).last().map_or(0, |axes| axes.end);
         mean(&tail_squares(&self.heads(&self.held_out, &axes[..count * self.dimension]), count))
             .max(NEGLIGIBLE_SHARE)
     }

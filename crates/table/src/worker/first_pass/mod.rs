@@ -77,18 +77,18 @@ impl FirstPasses {
                 return Ok(None);
             }
         }
-        let read = BatchSize { tiles: (size.tiles as f32 * size.read_share).ceil() as u32, ..*size };
-        let (queries, load) =
-            (size.queries as u32, Load::new(&read, narrow_codes(backend).pass_costs(size.queries)));
+        let costs = narrow_codes(backend).pass_costs(size);
+        let (queries, load) = (size.queries as u32, Load::new(size, costs));
         let class = (
             Arc::as_ptr(&axes).addr(),
             (2 * queries - 1).ilog2().div_ceil(2),
             size.k_max.max(1).ilog(4),
-            size.is_probing,
+            costs.read_share < 1.0,
         );
         let width = if self.is_forced {
             self.forced_batches += 1;
-            Axes::widths(axes.width).nth(self.forced_batches % Axes::widths(axes.width).count())
+            let widths = Axes::widths_from(costs.least_width, axes.width);
+            widths.clone().nth(self.forced_batches % widths.count())
         } else {
             let new = || (Arc::downgrade(&axes), Widths::new(axes.width, &load));
             self.widths.entry(class).or_insert_with(new).1.next(&load)

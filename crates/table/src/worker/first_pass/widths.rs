@@ -29,14 +29,12 @@ pub(super) struct Load {
 
 impl Load {
     pub fn new(size: &BatchSize, costs: PassCosts) -> Self {
-        let rows = size.tiles as f32 * TILE_ROWS as f32;
+        let rows = (size.tiles as f32 * costs.read_share).ceil() * TILE_ROWS as f32;
         Self { rows, queries: size.queries as f32, code_bytes: code_bytes(&size.field) as f32, costs }
     }
 
     fn scan_bytes(&self, width: f32) -> f32 {
-        self.rows
-            * (width + 16.0)
-                .max(self.queries / self.costs.balanced_queries * (width + self.costs.epilogue_bytes))
+        self.rows * self.costs.row_bytes(width, self.queries)
     }
 
     fn plain_bytes(&self) -> f32 {
@@ -75,7 +73,8 @@ pub(super) struct Widths {
 impl Widths {
     /// A scan by levels widens itself for each row, so it starts narrow. Any other starts where it is safest.
     pub fn new(stored_width: u32, load: &Load) -> Self {
-        let tried: Vec<_> = Axes::widths(stored_width).map(|width| (width, None)).collect();
+        let tried: Vec<_> =
+            Axes::widths_from(load.costs.least_width, stored_width).map(|width| (width, None)).collect();
         let pays = |&(width, _): &(u32, _)| !load.costs.is_by_levels && load.least_cost(width) < COST_MAX;
         let current = tried.iter().rposition(pays).unwrap_or(0);
         Self { tried, current, batches: 0.0, survivor_costs: 0.0, windows: 0, wait: 0, next_wait: WAIT_MIN }
@@ -102,7 +101,7 @@ impl Widths {
     }
 
     /// Takes the width that is cheapest, as far as is known. An untried one is taken at its best: a wider one may keep
-    /// no survivors, and each narrower one at least doubles them.
+    /// no survivors, and each narrower one has at least four times as many.
     fn end_window(&mut self, survivor_cost: f32, load: &Load) {
         self.windows += 1;
         if self.windows.is_multiple_of(MEMORY_WINDOWS) {
@@ -113,7 +112,7 @@ impl Widths {
         let cost = |at: usize| {
             let (width, known) = self.tried[at];
             let hoped =
-                if at > self.current { 0.0 } else { survivor_cost * (1 << (self.current - at)) as f32 };
+                if at > self.current { 0.0 } else { survivor_cost * (1 << (2 * (self.current - at))) as f32 };
             let known = known.map(|known| if at < self.current { known.max(survivor_cost) } else { known });
             load.least_cost(width) + known.unwrap_or(hoped)
         };
@@ -145,6 +144,8 @@ mod tests {
         candidate_bytes: 96.0,
         scattering: 4.0,
         plain_share: 1.0,
+        read_share: 1.0,
+        least_width: 128,
     };
     const LOAD: Load = Load { rows: 8e6, queries: 64.0, code_bytes: 768.0, costs: COSTS };
 
