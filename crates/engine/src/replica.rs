@@ -50,6 +50,10 @@ impl Replay for Replica {
                 work::detach(move || collection.prepare_columns(&[]));
                 Ok(())
             }
+            CollectionChange::SetIndex { .. } => {
+                collection.writer()?.apply_change(&collection, change)?;
+                collection.note_arrived_index()
+            }
             other => collection.writer()?.apply_change(&collection, other),
         }
     }

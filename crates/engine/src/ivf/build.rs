@@ -7,6 +7,7 @@ use truenear_core::IndexRequest;
 use truenear_store::{CollectionChange, StoredIndex, TrainingSet};
 use truenear_table::{Centroids, MultiDeviceView, Urgency, measure_recall, train};
 
+use super::is_same;
 use crate::collection::State;
 use crate::jobs::{Job, JobInfo, JobKind, JobOutput, JobState};
 use crate::{Collection, Result};
@@ -123,8 +124,4 @@ impl State {
             }
         }
     }
-}
-
-fn is_same(one: Option<&Arc<Centroids>>, other: Option<&Arc<Centroids>>) -> bool {
-    one.map(Arc::as_ptr) == other.map(Arc::as_ptr)
 }

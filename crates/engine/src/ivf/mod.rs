@@ -4,8 +4,10 @@ mod build;
 mod retrain;
 mod seal;
 
+use std::sync::Arc;
+
 use truenear_core::{Code, IndexInfo};
-use truenear_table::DeviceError;
+use truenear_table::{Centroids, DeviceError};
 
 use crate::collection::Shared;
 use crate::view::View;
@@ -31,4 +33,8 @@ impl Shared {
             other => other,
         })
     }
+}
+
+fn is_same(one: Option<&Arc<Centroids>>, other: Option<&Arc<Centroids>>) -> bool {
+    one.map(Arc::as_ptr) == other.map(Arc::as_ptr)
 }

@@ -9,6 +9,7 @@ use truenear_core::Label;
 use truenear_store::{CollectionChange, StoredIndex, TrainingSet};
 use truenear_table::train;
 
+use super::is_same;
 use crate::Result;
 use crate::collection::State;
 use crate::jobs::Job;
@@ -58,10 +59,12 @@ impl State {
         let fields: Vec<usize> = self.view()?.indexes_to_retrain().collect();
         for at in fields {
             let name = self.schema.dense.keys().nth(at).expect("a view has its schema's fields");
+            let old = self.view()?.fields[at].centroids().cloned();
             let stored = self.shared.with_index_room(|| self.retrain(at, job, progress.clone()))?;
             let mut writer = self.writer()?;
-            // It may have been removed meanwhile.
-            if writer.draft.view.fields[at].index.is_some() {
+            let field = &writer.draft.view.fields[at];
+            // It may have been removed meanwhile, or replaced from a cluster's log.
+            if field.index.is_some() && is_same(field.centroids(), old.as_ref()) {
                 // Each node of a cluster does this for itself, as it does its own compaction.
                 writer
                     .apply_change(self, CollectionChange::SetIndex { field: name.clone(), index: stored })?;

@@ -146,10 +146,20 @@ impl State {
         self.maintenance.garbage.backdate(self.shared.due_now());
     }
 
+    /// An index from a cluster's log may have been trained on vectors that this node has erased since.
+    pub fn note_arrived_index(&self) -> Result<()> {
+        let view = self.view()?;
+        if view.indexes_to_retrain().next().is_some() {
+            self.maintenance.garbage.note_late(self.shared.due_now(), view.sequence);
+        }
+        Ok(())
+    }
+
     /// Gives the bytes by which the chunks shrank, and false if some old files must wait for their readers.
     fn erase(&self, job: &Job) -> Result<(u64, bool)> {
         let (began, sequence, has_garbage) = {
             let writer = self.writer()?;
+            self.maintenance.garbage.begin_erasure();
             (SystemTime::now(), writer.draft.view.sequence, writer.has_garbage())
         };
         let advance = |share: f32| job.advance(REWRITTEN * share);

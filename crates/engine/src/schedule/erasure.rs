@@ -9,28 +9,51 @@ use truenear_core::Sequence;
 
 use crate::jobs::{Job, JobKind};
 
-/// When a collection's oldest garbage was made, and the sequence that made its newest.
+/// What a collection has yet to erase.
 #[derive(Default)]
-pub struct Garbage(Mutex<Option<(SystemTime, Sequence)>>);
+pub struct Garbage(Mutex<Option<Noted>>);
+
+struct Noted {
+    /// When the oldest was made.
+    since: SystemTime,
+    /// The sequence that made the newest.
+    newest: Sequence,
+    /// An erasure that is running does not settle it, so it keeps its age.
+    needs_another_erasure: bool,
+}
 
 impl Garbage {
-    pub fn note(&self, time: SystemTime, sequence: Sequence) {
-        self.0.lock().get_or_insert((time, sequence)).1 = sequence;
+    pub fn note(&self, since: SystemTime, newest: Sequence) {
+        self.0.lock().get_or_insert(Noted { since, newest, needs_another_erasure: false }).newest = newest;
     }
 
-    /// Makes any garbage count as at least this old.
+    /// Notes garbage that no write made, and that a running erasure may have passed over.
+    pub fn note_late(&self, since: SystemTime, newest: Sequence) {
+        let noted = Noted { since, newest, needs_another_erasure: true };
+        self.0.lock().get_or_insert(noted).needs_another_erasure = true;
+    }
+
+    /// Makes any garbage count as at least this old, until an erasure that begins later has ended.
     pub fn backdate(&self, time: SystemTime) {
-        self.0.lock().iter_mut().for_each(|(since, _)| *since = time.min(*since));
+        if let Some(noted) = &mut *self.0.lock() {
+            (noted.since, noted.needs_another_erasure) = (time.min(noted.since), true);
+        }
     }
 
     pub fn since(&self) -> Option<SystemTime> {
-        self.0.lock().map(|(since, _)| since)
+        self.0.lock().as_ref().map(|noted| noted.since)
+    }
+
+    pub fn begin_erasure(&self) {
+        self.0.lock().iter_mut().for_each(|noted| noted.needs_another_erasure = false);
     }
 
     /// All that was garbage at `sequence` is gone, so any that remains was made after `time`.
     pub fn erased(&self, time: SystemTime, sequence: Sequence) {
         let garbage = &mut *self.0.lock();
-        *garbage = garbage.filter(|&(_, newest)| newest > sequence).map(|(_, newest)| (time, newest));
+        if let Some(noted) = garbage.take_if(|noted| !noted.needs_another_erasure) {
+            *garbage = (noted.newest > sequence).then_some(Noted { since: time, ..noted });
+        }
     }
 }
 

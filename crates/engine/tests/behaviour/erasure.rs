@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use truenear_core::{BatchBuilder, Metric, PayloadEdit, Schema, Selector, SparseField, SparseVector};
-use truenear_engine::jobs::{JobOutput, JobState};
-use truenear_engine::store::Store;
+use truenear_engine::jobs::{JobInfo, JobOutput, JobState};
+use truenear_engine::store::{CollectionChange, Replay, Store, StoredIndex, TrainingSet};
 use truenear_engine::{Collection, Write};
 
 use crate::ivf::{build, ending, request};
@@ -201,4 +201,66 @@ async fn a_build_that_began_before_a_delete_cannot_store_the_vector_after_a_comp
     compact(&rig, &docs);
     assert!(matches!(ending(&rig, &building), JobState::Done(_)));
     assert!(!holds(rig.dir.path(), &bytes_of(&OUTLIER)));
+}
+
+/// Gives `docs` a change as a cluster's log would.
+fn replay(rig: &Rig, change: CollectionChange) {
+    rig.engine.replica().unwrap().change_collection("docs", change).unwrap();
+}
+
+fn set_index(centroids: &[f32], trained_on: Option<TrainingSet>) -> CollectionChange {
+    let index = StoredIndex { centroids: centroids.to_vec(), recall: Vec::new(), trained_on };
+    CollectionChange::SetIndex { field: String::new(), index }
+}
+
+/// `docs` with 4,000 points, and a compaction that has begun to train its index again.
+async fn while_retraining(rig: &Rig) -> (Collection, JobInfo) {
+    let (docs, values) = (rig.docs(2, Metric::L2).await, Vec::from_iter((0..8000).map(|n| n as f32)));
+    upsert(&docs, numbered(0, 2, values.clone())).await;
+    replay(rig, set_index(&values[..2000], None));
+    let job = docs.compact().unwrap();
+    while rig.engine.job(&job.id).is_ok_and(|it| it.progress <= 0.5 && matches!(it.state, JobState::Running))
+    {
+        std::thread::yield_now();
+    }
+    (docs, job)
+}
+
+#[tokio::test]
+async fn a_replica_erases_a_deleted_vector_that_comes_back_in_its_leaders_index() {
+    const OUTLIER: [f32; 2] = [987654.3, -123456.7];
+    let rig = Rig::new();
+    let docs = rig.docs(2, Metric::L2).await;
+    let sequence = put(&docs, &[(0, &OUTLIER, ""), (1, &[1.0, 0.0], "")]).await.sequence;
+    docs.delete(by_ids([0]), None).await.unwrap();
+    compact(&rig, &docs);
+    replay(&rig, set_index(&OUTLIER, Some(TrainingSet { sequence, rows: 2 })));
+    assert!(holds(rig.dir.path(), &bytes_of(&OUTLIER)));
+    rig.engine.maintain().unwrap();
+    assert!(!holds(rig.dir.path(), &bytes_of(&OUTLIER)));
+    assert_eq!(rig.engine.stats().unwrap().garbage_age, Duration::ZERO);
+}
+
+#[tokio::test]
+async fn an_index_that_reaches_a_replica_during_an_erasure_stays_and_is_erased_in_turn() {
+    const GONE: [f32; 4] = [987654.3, -123456.7, 55555.5, 44444.4];
+    let rig = Rig::new();
+    let (docs, job) = while_retraining(&rig).await;
+    replay(&rig, set_index(&GONE, None));
+    assert!(matches!(ending(&rig, &job), JobState::Done(_)));
+    rig.engine.maintain().unwrap();
+    assert_eq!(docs.info().indexes[0].lists, 2);
+    assert!(!holds(rig.dir.path(), &bytes_of(&GONE)));
+}
+
+#[tokio::test]
+async fn a_replica_that_is_asked_to_erase_during_an_erasure_does_so_again() {
+    let rig = Rig::new();
+    let (docs, job) = while_retraining(&rig).await;
+    put(&docs, &[(5000, &[1.0, 0.0], r#"{"a":"secret"}"#)]).await;
+    docs.delete(by_ids([5000]), None).await.unwrap();
+    replay(&rig, CollectionChange::Erase);
+    assert!(matches!(ending(&rig, &job), JobState::Done(_)));
+    rig.engine.maintain().unwrap();
+    assert!(!holds(rig.dir.path(), b"secret"));
 }
