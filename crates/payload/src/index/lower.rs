@@ -14,6 +14,8 @@ use crate::{IndexError, combine};
 
 /// An index's answer is kept if it is a bitmap, or took this many steps.
 const SLOW_STEPS: usize = 1 << 13;
+/// Finding a condition's column and sharing it, which other cores may be doing too.
+const CONDITION_STEPS: usize = 32;
 
 /// The labels of the ids that filters name. Resolve them under the same lock as the view is taken.
 #[derive(Debug, Default)]
@@ -85,7 +87,7 @@ impl<'a, R: PayloadSource> Lowering<'a, R> {
     }
 
     pub fn condition(&mut self, condition: &'a Condition) -> Option<Predicate> {
-        self.limit.spend(4)?;
+        self.limit.spend(CONDITION_STEPS)?;
         match condition {
             Condition::Filter(inner) => self.filter(inner),
             Condition::Field(field) => self.field(field),

@@ -15,6 +15,7 @@ mod ready;
 #[cfg(test)]
 mod tests;
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -27,6 +28,7 @@ use self::costly::Finder;
 pub use self::lower::NamedLabels;
 pub use self::ready::ColumnUse;
 use crate::cache::{ColumnBudget, ColumnCache};
+use crate::column::Spec;
 use crate::scan::Passing;
 use crate::work::WorkLimit;
 use crate::{Declared, IndexError, combine};
@@ -80,8 +82,16 @@ impl<R: PayloadSource> FilterIndex<R> {
 
     /// Lowers `filters` if that needs no reading, no waiting and about a millisecond of work at most.
     pub fn lower_now(&self, rows: &R, filters: &[&Filter], named: &NamedLabels) -> Option<Vec<Predicate>> {
-        let now = Instant::now();
-        let columns = |spec: &_| self.cache.at(spec, rows.sequence(), now);
+        let (now, found) = (Instant::now(), RefCell::new(Found::new()));
+        // Every request shares the cache's lock, so it is taken once for a column, however many conditions read that.
+        let columns = |spec: &Spec| {
+            let known = found.borrow().get(spec).cloned();
+            known.or_else(|| {
+                let column = self.cache.at(spec, rows.sequence(), now)?;
+                found.borrow_mut().insert(spec.clone(), column.clone());
+                Some(column)
+            })
+        };
         let filters: Vec<_> = filters.iter().map(|filter| rows.declared().bind(filter)).collect();
         let mut lowering = self.lowering(rows, named, &columns, WorkLimit::one_slice());
         let mut lower = |filter| lowering.filter(filter).filter(|made| combine::nodes(made) <= NODES_MAX);

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use truenear_device::POOLED_BYTES_MAX;
+
 use crate::queue::{Costs, Job, LIGHT_TESTS_MAX, READ_COST, Request};
 use crate::search::Query;
 
@@ -83,6 +85,11 @@ impl Tally {
     pub fn rows_max(&self, request: &Request) -> usize {
         const ROWS_MIN: u64 = 1024;
         (self.cost_max / row_cost(request)).max(ROWS_MIN) as usize
+    }
+
+    /// The size of the sums that a pool may give. The worker copies them, which the device's time does not show.
+    pub fn pooled_bytes_max(&self) -> usize {
+        if self.cost_max == u64::MAX { POOLED_BYTES_MAX } else { POOLED_BYTES_MAX / 16 }
     }
 
     pub fn add_rows(&mut self, request: &Request, rows: usize) {

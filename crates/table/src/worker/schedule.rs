@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hashbrown::{HashMap, HashSet};
-use truenear_device::{BATCH_QUERIES_MAX, Bags, BatchSize, POOLED_BYTES_MAX};
+use truenear_device::{BATCH_QUERIES_MAX, Bags, BatchSize};
 
 use super::allowance::{Allowance, Tally};
 use super::batch::{MaskKey, empty_size};
@@ -180,7 +180,7 @@ fn bags_that_fit(request: &Request, bags: &Bags, tally: &mut Tally) -> usize {
     let start = request.started.get();
     let rows_end = bags.span(start..start).start + POOL_ROWS_MAX.min(tally.rows_max(request));
     let by_rows = bags.ends[start..].partition_point(|&end| end as usize <= rows_end);
-    let count = by_rows.clamp(1, POOLED_BYTES_MAX / (4 * request.view.field().dimension as usize));
+    let count = by_rows.clamp(1, tally.pooled_bytes_max() / (4 * request.view.field().dimension as usize));
     tally.add_rows(request, bags.span(start..start + count).len());
     count
 }

@@ -43,10 +43,15 @@ use crate::signals::StopSignals;
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 /// For writers, snapshots and probes.
 const SPARE_THREADS: usize = 512;
+/// A search on the CPU gets nine tenths of a core that a long request has borrowed.
+const BORROWED_NICENESS: i32 = 10;
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let args = config::apply(args)?;
     log::start(&args.log);
+    // Long requests borrow spare cores through this pool. Only Linux has a priority for each thread.
+    let give_way = |_| _ = cfg!(target_os = "linux").then(|| rustix::process::nice(BORROWED_NICENESS));
+    rayon::ThreadPoolBuilder::new().start_handler(give_way).build_global()?;
     // Any request may hold a thread, and probes must still get one.
     let threads_max = args.limits.requests_max + SPARE_THREADS;
     let runtime =
