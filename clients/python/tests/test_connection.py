@@ -87,6 +87,65 @@ def test_an_insert_is_sent_again_only_if_it_cannot_have_happened(connect, faulty
     assert faulty.calls == 3
 
 
+@pytest.fixture
+def closed():
+    """An address that refuses connections."""
+    with socket.socket() as bound:
+        bound.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{bound.getsockname()[1]}"
+
+
+def test_a_call_goes_on_to_the_next_address_and_later_ones_stay_there(connect, closed, faulty, server, line):
+    for addresses in [closed, faulty.address, server.tcp], f"{closed}, {faulty.address},{server.address}":
+        docs = connect(addresses, retries=0).collection(line.name)
+        faulty.faults, faulty.calls = [STOPPING], 0
+        assert docs.with_consistency("local").count() == docs.count() == 10
+        assert faulty.calls == 1
+    for addresses in [], f"{server.tcp},":
+        with pytest.raises(ValueError, match=r"empty|HOST:PORT"):
+            connect(addresses)
+
+
+def test_each_retry_goes_round_all_the_addresses(connect, closed, faulty, line):
+    faulty.faults = [STOPPING] * 3
+    with refused(truenear.UnavailableError, "shutting_down"):
+        connect([closed, faulty.address], retries=1).collection(line.name).count()
+    assert faulty.calls == 2
+
+
+def test_a_busy_server_is_not_left(connect, faulty, server, line):
+    faulty.faults = [BUSY]
+    assert (connect([faulty.address, server.tcp]).collection(line.name).count(), faulty.calls) == (10, 2)
+
+
+def test_an_insert_goes_elsewhere_only_if_it_cannot_have_happened(connect, closed, faulty, server, line):
+    for point, code in enumerate(["no_leader", "bucket_unavailable"], 20):
+        docs = connect([closed, faulty.address, server.tcp], retries=0).collection(line.name)
+        faulty.faults = [(grpc.StatusCode.UNAVAILABLE, code, 1)]
+        assert docs.insert([point], [[1, 1]]).count == 1
+    docs = connect([faulty.address, server.tcp]).collection(line.name)
+    faulty.faults = [(grpc.StatusCode.UNAVAILABLE, "outcome_unknown", 1)]
+    with refused(truenear.UnavailableError, "outcome_unknown"):
+        docs.insert([30], [[1, 1]])
+    assert (docs.count(), faulty.calls) == (12, 3)
+
+
+def test_parts_and_snapshots_go_on_to_the_next_address(connect, closed, server, line, tmp_path):
+    def client():
+        return connect([closed, server.tcp], retries=0)
+
+    queries = np.arange(600)[:, None] % 10 * [1, 0]
+    assert client().collection(line.name).search(queries, k=1).ids[:, 0].tolist() == queries[:, 0].tolist()
+    client().collection(line.name).save_snapshot(tmp_path / "file")
+    assert client().restore_snapshot(f"{line.name}-copy", tmp_path / "file").count == 10
+
+
+def test_a_server_that_never_answers_is_left(connect, server, line):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        addresses = [f"127.0.0.1:{silent.getsockname()[1]}", server.tcp]
+        assert connect(addresses, retries=0).collection(line.name).count() == 10
+
+
 def test_one_part_of_a_search_is_retried_in_its_place(connect, faulty, line):
     queries = np.arange(600)[:, None] % 10 * [1, 0]
     faulty.faults = [None, BUSY]

@@ -3,13 +3,12 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from types import SimpleNamespace
 from typing import Any
 
 import grpc
 import grpc.aio
 
-from ._channel import PARTS_IN_FLIGHT, Endpoint, pieces_of, stub
+from ._channel import PARTS_IN_FLIGHT, Channels, Endpoint, pieces_of
 from ._plan import Call, Calls, Download, Plan, Sleep, Step, T, Upload
 from ._schema import Message
 from ._status import Attempts
@@ -25,14 +24,10 @@ async def with_retries(attempts: Attempts, attempt: Callable[[], Awaitable[T]]) 
 
 class AsyncTransport:
     def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
-        # A channel belongs to the loop that made it, so it is made by the first call. Copies share it.
-        self._shared = SimpleNamespace(channel=None, is_closed=False)
+        self.endpoint, self._channels = endpoint, Channels(endpoint.addresses, grpc.aio)
 
     async def close(self) -> None:
-        self._shared.is_closed = True
-        if self._shared.channel is not None:
-            await self._shared.channel.close()
+        await asyncio.gather(*self._channels.close())
 
     async def run(self, plan: Plan[T], timeout: float | None) -> T:
         try:
@@ -49,11 +44,7 @@ class AsyncTransport:
             return result
 
     def _start(self, method: str, shape: str, request: Any, attempts: Attempts) -> Any:
-        if self._shared.is_closed:
-            raise ValueError("the client is closed")
-        if self._shared.channel is None:
-            self._shared.channel = self.endpoint.connect(grpc.aio)
-        return stub(self._shared.channel, method, shape)(
+        return self._channels.stub(attempts.place, method, shape)(
             request, timeout=attempts.timeout(), metadata=self.endpoint.metadata
         )
 
@@ -61,7 +52,7 @@ class AsyncTransport:
         retries = self.endpoint.retries
         match step:
             case Call():
-                attempts = Attempts(retries, timeout, step.repeatable, step.first)
+                attempts = Attempts(retries, timeout, step.repeatable, step.first, self._channels)
                 return await with_retries(
                     attempts,
                     lambda: self._start(step.method, "unary_unary", b"".join(step.request), attempts),
@@ -69,10 +60,10 @@ class AsyncTransport:
             case Calls():
                 return await self._overlap(step.calls, timeout)
             case Download():
-                attempts = Attempts(retries, timeout)
+                attempts = Attempts(retries, timeout, channels=self._channels)
                 return await with_retries(attempts, lambda: self._download(step, attempts))
             case Upload():
-                attempts = Attempts(retries, timeout, repeatable=False)
+                attempts = Attempts(retries, timeout, repeatable=False, channels=self._channels)
                 return await with_retries(
                     attempts, lambda: self._start(step.method, "stream_unary", _requests(step), attempts)
                 )

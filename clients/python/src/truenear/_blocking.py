@@ -1,6 +1,5 @@
 """Runs plans on the calling thread."""
 
-import functools
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -8,7 +7,7 @@ from typing import Any
 
 import grpc
 
-from ._channel import PARTS_IN_FLIGHT, Endpoint, pieces_of, stub
+from ._channel import PARTS_IN_FLIGHT, Channels, Endpoint, pieces_of
 from ._plan import Call, Calls, Download, Plan, Sleep, Step, T, Upload
 from ._schema import Message
 from ._status import Attempts
@@ -27,11 +26,10 @@ def with_retries(attempts: Attempts, attempt: Callable[[], T], first: Callable[[
 
 class BlockingTransport:
     def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint, self._channel = endpoint, endpoint.connect(grpc)
-        self._stub = functools.cache(functools.partial(stub, self._channel))
+        self.endpoint, self._channels = endpoint, Channels(endpoint.addresses, grpc)
 
     def close(self) -> None:
-        self._channel.close()
+        self._channels.close()
 
     def run(self, plan: Plan[T], timeout: float | None) -> T:
         try:
@@ -51,22 +49,23 @@ class BlockingTransport:
         retries = self.endpoint.retries
         match step:
             case Call():
-                attempts = Attempts(retries, timeout, step.repeatable, step.first)
+                attempts = Attempts(retries, timeout, step.repeatable, step.first, self._channels)
                 return with_retries(attempts, lambda: self._send(step, attempts))
             case Calls():
                 return self._overlap(step.calls, timeout)
             case Download():
-                attempts = Attempts(retries, timeout)
+                attempts = Attempts(retries, timeout, channels=self._channels)
                 return with_retries(attempts, lambda: self._download(step, attempts))
             case Upload():
-                attempts = Attempts(retries, timeout, repeatable=False)
+                attempts = Attempts(retries, timeout, repeatable=False, channels=self._channels)
                 return with_retries(attempts, lambda: self._upload(step, attempts))
             case Sleep():
                 time.sleep(step.seconds)
         return None
 
     def _send(self, call: Call, attempts: Attempts) -> Message:
-        return self._stub(call.method)(b"".join(call.request), attempts.timeout(), self.endpoint.metadata)
+        send = self._channels.stub(attempts.place, call.method)
+        return send(b"".join(call.request), attempts.timeout(), self.endpoint.metadata)
 
     def _overlap(self, calls: Iterable[Call], timeout: float | None) -> list[Message]:
         replies: list[Message] = []
@@ -81,8 +80,10 @@ class BlockingTransport:
             for call in calls:
                 if len(in_flight) == PARTS_IN_FLIGHT:
                     finish_oldest()
-                attempts = Attempts(self.endpoint.retries, timeout, call.repeatable, call.first)
-                start = self._stub(call.method).future
+                attempts = Attempts(
+                    self.endpoint.retries, timeout, call.repeatable, call.first, self._channels
+                )
+                start = self._channels.stub(attempts.place, call.method).future
                 future = start(b"".join(call.request), attempts.timeout(), self.endpoint.metadata)
                 in_flight.append((call, attempts, future))
             while in_flight:
@@ -93,7 +94,7 @@ class BlockingTransport:
         return replies
 
     def _download(self, step: Download, attempts: Attempts) -> None:
-        replies = self._stub(step.method, "unary_stream")(
+        replies = self._channels.stub(attempts.place, step.method, "unary_stream")(
             step.request, attempts.timeout(), self.endpoint.metadata
         )
         try:
@@ -104,4 +105,5 @@ class BlockingTransport:
 
     def _upload(self, step: Upload, attempts: Attempts) -> Message:
         requests = map(step.request_of, pieces_of(step.path))
-        return self._stub(step.method, "stream_unary")(requests, attempts.timeout(), self.endpoint.metadata)
+        send = self._channels.stub(attempts.place, step.method, "stream_unary")
+        return send(requests, attempts.timeout(), self.endpoint.metadata)

@@ -1,9 +1,10 @@
-"""Where the server is, and how to connect to it."""
+"""Where the servers are, and how to connect to them."""
 
 import ipaddress
 import os
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -29,22 +30,24 @@ _OPTIONS = (
     # grpcio's own retries would keep a copy of each request, and the client has its own rules for them.
     ("grpc.enable_retries", 0),
 )
+# A machine that is lost closes no connection. Where there is another to turn to, these find that out.
+_FAILOVER_OPTIONS = (
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+    ("grpc.http2.ping_timeout_ms", 10_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Despite its name, this is how long connecting may take.
+    ("grpc.min_reconnect_backoff_ms", 5_000),
+)
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class Address:
     target: str
-    retries: int
     credentials: Any
-    metadata: tuple[tuple[str, str], ...] = field(repr=False)
 
     @classmethod
-    def parse(
-        cls, address: str, api_key: str | None, ca_cert: str | os.PathLike[str] | None, retries: int
-    ) -> "Endpoint":
-        key = os.environ.get("TRUENEAR_API_KEY") if api_key is None else api_key
-        if key and not re.fullmatch(r"[!-~]+", key):
-            raise ValueError("an API key has only printable ASCII, and no spaces")
+    def parse(cls, address: str, ca_cert: str | os.PathLike[str] | None) -> "Address":
         scheme, _, target = address.rpartition("://")
         if address.startswith("unix:"):
             scheme, target = "", address
@@ -53,12 +56,11 @@ class Endpoint:
         if ca_cert is not None and scheme != "https":
             raise ValueError("`ca_cert` needs an address that begins with https://")
         roots = None if ca_cert is None else Path(ca_cert).read_bytes()
-        credentials = grpc.ssl_channel_credentials(roots) if scheme == "https" else None
-        return cls(target.rstrip("/"), retries, credentials, (("api-key", key),) if key else ())
+        return cls(target.rstrip("/"), grpc.ssl_channel_credentials(roots) if scheme == "https" else None)
 
-    def connect(self, api: Any) -> Any:
+    def connect(self, api: Any, is_one_of_several: bool = False) -> Any:
         """A channel of `grpc` or of `grpc.aio`."""
-        options: list[tuple[str, Any]] = list(_OPTIONS)
+        options: list[tuple[str, Any]] = [*_OPTIONS, *(_FAILOVER_OPTIONS if is_one_of_several else ())]
         if self.target.startswith("unix:"):
             # Some releases would send the socket's path as the host's name.
             options.append(("grpc.default_authority", "localhost"))
@@ -68,6 +70,69 @@ class Endpoint:
         if self.credentials is None:
             return api.insecure_channel(self.target, options)
         return api.secure_channel(self.target, self.credentials, options)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    addresses: tuple[Address, ...]
+    retries: int
+    metadata: tuple[tuple[str, str], ...] = field(repr=False)
+
+    @classmethod
+    def parse(
+        cls,
+        address: str | Sequence[str],
+        api_key: str | None,
+        ca_cert: str | os.PathLike[str] | None,
+        retries: int,
+    ) -> "Endpoint":
+        key = os.environ.get("TRUENEAR_API_KEY") if api_key is None else api_key
+        if key and not re.fullmatch(r"[!-~]+", key):
+            raise ValueError("an API key has only printable ASCII, and no spaces")
+        if isinstance(address, str):
+            # A comma in a socket's path, or in one of gRPC's own lists, is part of the address.
+            is_whole = address.startswith(("unix:", "ipv4:", "ipv6:"))
+            address = [address] if is_whole else [one.strip() for one in address.split(",")]
+        if not (addresses := tuple(Address.parse(one, ca_cert) for one in address)):
+            raise ValueError("`address` is an empty list")
+        return cls(addresses, retries, (("api-key", key),) if key else ())
+
+
+class Channels:
+    """A channel to each address, and which is in use. The copies of a client share them."""
+
+    def __init__(self, addresses: Sequence[Address], api: Any) -> None:
+        self._addresses, self._api, self._lock = addresses, api, threading.Lock()
+        # An async channel belongs to the loop that made it, so each is made by its first call.
+        self._channels: dict[int, Any] = {}
+        self._stubs: dict[tuple[int, str], Any] = {}
+        self._is_closed = False
+        self.count, self.current = len(addresses), 0
+
+    def stub(self, place: int, method: str, shape: str = "unary_unary") -> Any:
+        """A callable for one method of the server at this place in the list."""
+        with self._lock:
+            if self._is_closed:
+                raise ValueError("the client is closed")
+            if place not in self._channels:
+                self._channels[place] = self._addresses[place].connect(self._api, self.count > 1)
+            if (place, method) not in self._stubs:
+                self._stubs[place, method] = stub(self._channels[place], method, shape)
+            return self._stubs[place, method]
+
+    def leave(self, place: int) -> int:
+        """Gives the next place, where new calls go too, unless another call has already led them away."""
+        following = (place + 1) % self.count
+        with self._lock:
+            if self.current == place:
+                self.current = following
+        return following
+
+    def close(self) -> list[Any]:
+        """Gives what each channel's `close` does, which for async ones must be awaited."""
+        with self._lock:
+            self._is_closed = True
+        return [channel.close() for channel in self._channels.values()]
 
 
 def is_local(target: str) -> bool:

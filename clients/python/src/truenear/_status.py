@@ -7,6 +7,7 @@ import time
 import grpc
 
 from . import errors
+from ._channel import Channels
 from ._schema import pb
 from .errors import TruenearError
 
@@ -25,7 +26,9 @@ _CLASSES: dict[str, type[TruenearError]] = {
     "DEADLINE_EXCEEDED": errors.DeadlineExceededError,
 }
 # These refuse a call before it has done anything. After any other failure it may have taken effect.
-_NO_EFFECT_CODES = ("queue_full", "rate_limited", "starting")
+_NO_EFFECT_CODES = ("queue_full", "rate_limited", "starting", "no_leader", "bucket_unavailable")
+# Only its words tell whether grpcio failed before it sent anything.
+_UNSENT = re.compile(r"failed to connect to all addresses|DNS resolution failed|errors resolving")
 
 
 def renumber(message: str, first: int) -> str:
@@ -53,12 +56,21 @@ def error_of(failure: grpc.RpcError, first: int = 0) -> TruenearError:
 
 
 class Attempts:
-    """The tries and the time that one call has left."""
+    """The tries and the time that one call has left. A try goes round all the addresses if it must."""
 
-    def __init__(self, retries: int, timeout: float | None, repeatable: bool = True, first: int = 0) -> None:
+    def __init__(
+        self,
+        retries: int,
+        timeout: float | None,
+        repeatable: bool = True,
+        first: int = 0,
+        channels: Channels | None = None,
+    ) -> None:
         self._retries, self._repeatable, self._first = retries, repeatable, first
         self._deadline = None if timeout is None else time.monotonic() + min(timeout, _TIMEOUT_SECONDS_MAX)
-        self._failures = 0
+        self._channels, self._failures, self._moves = channels, 0, 0
+        # The place in the list of addresses to which the next request goes.
+        self.place = channels.current if channels else 0
 
     def timeout(self) -> float | None:
         """The time for the next try."""
@@ -70,11 +82,24 @@ class Attempts:
     def _left(self) -> float | None:
         return None if self._deadline is None else self._deadline - time.monotonic()
 
+    def _move_on(self) -> bool:
+        """Goes to the next address, and says whether this try has yet to ask it."""
+        if self._channels is None:
+            return False
+        self.place, self._moves = self._channels.leave(self.place), self._moves + 1
+        return self._moves % self._channels.count != 0
+
     def pause_after(self, failure: grpc.RpcError) -> float:
         """The seconds to wait before the next try. Raises the error if there is to be none."""
         error, left = error_of(failure, self._first), self._left()
-        is_safe = self._repeatable or error.code in _NO_EFFECT_CODES
-        if error.retry_after is None or not is_safe or self._failures >= self._retries:
+        is_unsent = error.code == "unreachable" and _UNSENT.match(error.message)
+        is_safe = self._repeatable or error.code in _NO_EFFECT_CODES or is_unsent
+        is_untried = failure.code().name in ("UNAVAILABLE", "DEADLINE_EXCEEDED") and self._move_on()
+        if error.retry_after is None or not is_safe:
+            raise error from None
+        if is_untried and (left is None or left > 0):
+            return 0.0
+        if self._failures >= self._retries:
             raise error from None
         backoff = min(_FIRST_BACKOFF_SECONDS * 2 ** min(self._failures, 16), _BACKOFF_SECONDS_MAX)
         # The system's generator, since the caller may have seeded the module's.

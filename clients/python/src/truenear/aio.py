@@ -1,7 +1,7 @@
 """The client for asyncio. It has the methods of the blocking one."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from . import _bags, _catalogue, _jobs, _payload_indexes, _reads, _search, _writes
 from ._async import AsyncTransport
@@ -52,7 +52,7 @@ class AsyncClient(Handle):
 
     def __init__(
         self,
-        address: str = DEFAULT_ADDRESS,
+        address: str | Sequence[str] = DEFAULT_ADDRESS,
         *,
         api_key: str | None = None,
         timeout: float | None = None,

@@ -1,6 +1,6 @@
 """The blocking client."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from . import _bags, _catalogue, _jobs, _payload_indexes, _reads, _search, _writes
 from ._blocking import BlockingTransport
@@ -56,11 +56,13 @@ class Client(Handle):
     `address` is the gRPC port, as HOST:PORT or https://HOST:PORT, or the Unix socket, as unix:PATH. `api_key`
     is by default the variable TRUENEAR_API_KEY. Each call may take `timeout` seconds, which include up to
     `retries` more tries. `ca_cert` holds the PEM certificates to trust instead of the usual ones.
+
+    For a cluster, give a list of addresses. The client uses the first until it fails, and then the next.
     """
 
     def __init__(
         self,
-        address: str = DEFAULT_ADDRESS,
+        address: str | Sequence[str] = DEFAULT_ADDRESS,
         *,
         api_key: str | None = None,
         timeout: float | None = None,

@@ -20,12 +20,13 @@ class SharedBuffer:
     """It is released with the last object that can still reach the memory, and the server then frees that."""
 
     def __init__(self, endpoint: Endpoint, timeout: float | None, request: Message) -> None:
-        if not endpoint.target.startswith("unix:"):
+        address = endpoint.addresses[0]
+        if not address.target.startswith("unix:"):
             cause = "device input needs a client whose address is unix:PATH, for the server's --unix-socket"
             raise InvalidRequestError("no_device_input", cause)
         self._endpoint, self._timeout, self._turns = endpoint, timeout, itertools.count(1)
         # A session is valid only on the connection that opened it. grpcio closes a dropped channel.
-        self.channel = endpoint.connect(grpc)
+        self.channel = address.connect(grpc)
         self._search = stub(self.channel, "SearchDevice")
         self._cleanup = cleanup = contextlib.ExitStack()
         release = weakref.finalize(self, cleanup.close)
