@@ -1,6 +1,16 @@
+import bucket
 import pytest
 from file_commands import Collection
-from running import serving
+from running import ROOT, need, serving
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    """The port of a real S3 server on loopback."""
+    installed = ROOT / ".tools/minio/bin/minio"
+    need(installed.exists(), "MinIO")
+    with bucket.minio(installed, tmp_path_factory.mktemp("minio")) as port:
+        yield port
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,8 @@
 //! Joins the engine's blocking snapshot I/O to async streams, with a few chunks in memory at most.
 
 use std::io::{self, BufWriter, Read, Write};
-use std::time::Instant;
+use std::sync::atomic::Ordering;
+use std::time::{Instant, UNIX_EPOCH};
 
 use bytes::{Buf, Bytes};
 use futures_util::stream::{self, BoxStream, Stream, StreamExt, TryStreamExt};
@@ -26,12 +27,15 @@ impl Api {
         let (place, work) = self.begin_transfer()?;
         let (sender, mut receiver) = mpsc::channel(CHUNKS_QUEUED_MAX);
         let mut chunks = ChunkWriter { sender, runtime: Handle::current(), place, failure: None };
+        let saved = self.snapshot_saved();
         let writing = in_turns(work, move || {
             let mut out = BufWriter::with_capacity(CHUNK_BYTES, &mut chunks);
             let written = snapshot.write_to(&mut out).map_err(|error| ApiError::Engine(error.into()));
             let flushed = written.and_then(|()| out.flush().map_err(|_| ApiError::Stalled));
             drop(out.into_parts());
-            chunks.failure.map_or(flushed, Err)
+            chunks.failure.map_or(flushed, Err)?;
+            saved.store(UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(), Ordering::Relaxed);
+            Ok(())
         });
         let failure = stream::once(writing)
             .filter_map(|joined| async { joined.unwrap_or(Err(ApiError::Bug)).err().map(Err) });

@@ -1,6 +1,6 @@
 //! What every handler shares.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use truenear_cluster::Cluster;
@@ -21,6 +21,7 @@ struct Shared {
     cluster: Option<Cluster>,
     rejected: OnceLock<Vec<Rejected>>,
     snapshots: Arc<Places>,
+    snapshot_saved: Arc<AtomicU64>,
     draining: AtomicBool,
 }
 
@@ -33,6 +34,7 @@ impl Api {
             cluster,
             rejected: OnceLock::new(),
             snapshots: Arc::default(),
+            snapshot_saved: Arc::default(),
             draining: AtomicBool::new(false),
         }))
     }
@@ -67,6 +69,11 @@ impl Api {
 
     pub(crate) fn snapshot_places(&self) -> &Arc<Places> {
         &self.0.snapshots
+    }
+
+    /// The Unix time at which a snapshot was last sent whole, or 0.
+    pub fn snapshot_saved(&self) -> Arc<AtomicU64> {
+        self.0.snapshot_saved.clone()
     }
 
     pub(crate) fn cluster_report(&self) -> Result<ClusterReport> {

@@ -24,6 +24,9 @@ pub enum Error {
     /// The connection failed, or something other than a Truenear server answered.
     #[error("the request failed")]
     Transport(#[source] Cause),
+    /// An insert was sent again, and may have been refused only because its first try had committed.
+    #[error("the reply to a write was lost, and its second try was refused: {0}")]
+    Unsure(Box<Error>),
     #[error("the server did not answer")]
     TimedOut,
     #[error("the reply is not one that Truenear gives")]
@@ -45,16 +48,12 @@ impl Error {
         Code::ALL.iter().copied().find(|code| code.as_str() == refusal.code)
     }
 
-    /// Whether the server did nothing, and may soon take the same request.
-    pub fn is_busy(&self) -> bool {
-        matches!(self.code(), Some(Code::QueueFull | Code::RateLimited | Code::Starting))
-    }
-
     /// Whether a write that failed in this way may have committed all the same.
     pub fn is_ambiguous(&self) -> bool {
         let class = self.code().map(Code::class);
-        !self.is_busy()
-            && matches!(class, None | Some(Class::Unavailable | Class::Deadline | Class::Internal))
+        let is_unstored = matches!(self, Self::Unreachable { .. })
+            || matches!(self.code(), Some(Code::Starting | Code::NoLeader | Code::BucketUnavailable));
+        !is_unstored && matches!(class, None | Some(Class::Unavailable | Class::Deadline | Class::Internal))
     }
 }
 

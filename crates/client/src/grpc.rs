@@ -1,5 +1,7 @@
 //! gRPC connections, which carry the key with every call.
 
+use std::time::Duration;
+
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -10,6 +12,9 @@ use truenear_proto::{FRAME_BYTES_MAX, STREAM_WINDOW_BYTES};
 
 use crate::credentials::install_tls_provider;
 use crate::{CONNECT_TIMEOUT, Credentials, Error, Result, ServerUrl};
+
+/// A call that waits this long pings its server, since a machine that is lost closes no connection.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// One HTTP/2 connection, which its clones share. It is opened again if it closes.
 pub type Connection = InterceptedService<Channel, Authorization>;
@@ -41,6 +46,7 @@ pub async fn connect(url: &ServerUrl, credentials: &Credentials) -> Result<Conne
     let mut endpoint = Endpoint::from_shared(url.to_string())
         .map_err(unreachable)?
         .connect_timeout(CONNECT_TIMEOUT)
+        .http2_keep_alive_interval(PING_INTERVAL)
         .max_frame_size(FRAME_BYTES_MAX)
         .initial_stream_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(4 * STREAM_WINDOW_BYTES);

@@ -1,13 +1,15 @@
 //! Talks to a Truenear server: gRPC through tonic, and REST through reqwest.
 //!
-//! Both connect straight to the address that they are given. They ignore proxy variables and redirects, so that
+//! [`Servers`] retries calls, and moves between the nodes of a cluster.
+//!
+//! Both protocols connect straight to the address that they are given. They ignore proxy variables and redirects, so that
 //! a key reaches no other host.
 
 pub mod credentials;
 mod error;
 pub mod grpc;
 mod rest;
-mod retry;
+mod servers;
 mod url;
 mod writes;
 
@@ -17,7 +19,7 @@ pub use credentials::Credentials;
 pub use error::{Error, Refusal, Result, has_code, one_line};
 pub use reqwest::{Body, Method};
 pub use rest::{Rest, read_json};
-pub use retry::retry_while_busy;
+pub use servers::{Server, Servers};
 pub use url::ServerUrl;
 pub use writes::OrderedWrites;
 

@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 use crate::credentials::install_tls_provider;
 use crate::{CONNECT_TIMEOUT, Credentials, Error, Refusal, Result, ServerUrl};
 
-const JSON_REPLY_BYTES_MAX: usize = 1 << 20;
+/// Enough for a list of a few hundred thousand collections.
+const JSON_REPLY_BYTES_MAX: usize = 256 << 20;
 
 /// Clones share a pool of connections. A refusal becomes the request's error.
 #[derive(Clone)]
@@ -101,7 +102,6 @@ fn transport(error: reqwest::Error) -> Error {
     Error::Transport(error.into())
 }
 
-/// Reads a short reply.
 pub async fn read_json<T: DeserializeOwned>(mut response: Response) -> Result<T> {
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(transport)? {

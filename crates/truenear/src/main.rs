@@ -13,7 +13,7 @@ use clap::{Parser, Subcommand};
 use truenear_bench::DeviceSettings;
 use truenear_client::one_line;
 
-use crate::commands::{cluster, devices, export, health, import, search, snapshot, token};
+use crate::commands::{backup, cluster, devices, export, health, import, search, snapshot, token};
 use crate::options::DeviceOptions;
 
 /// The system allocator hands large buffers back at once, and a search then pays to fault them in again.
@@ -44,8 +44,10 @@ enum Command {
     Export(export::Args),
     /// Search a collection with each row of a file
     Search(Box<search::Args>),
-    /// Save a running server's collection to a file, or restore one
+    /// Save a running server's collection to a file or a bucket, or restore one
     Snapshot(snapshot::Args),
+    /// The same for all collections or several, with their aliases and indexes
+    Backup(backup::Args),
     /// Make a token that reaches only some collections, or one tenant's points
     Token(Box<token::Args>),
     /// Make a data directory of a cluster as it was at some time
@@ -71,6 +73,7 @@ fn main() -> ExitCode {
         Command::Export(args) => export::run(args),
         Command::Search(args) => search::run(*args),
         Command::Snapshot(args) => snapshot::run(args),
+        Command::Backup(args) => backup::run(args),
         Command::Token(args) => token::run(*args),
         Command::Restore(args) => cluster::restore(args),
         Command::Detach(args) => cluster::detach(args),

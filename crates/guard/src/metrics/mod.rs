@@ -9,6 +9,7 @@ mod scrape;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use axum::extract::State;
@@ -20,12 +21,14 @@ use truenear_engine::Engine;
 use self::scrape::Scrape;
 use crate::{Access, ApiError, Guard, Operation, Result, Routes};
 
-/// The settings that metrics report and that neither the engine nor the guard holds.
+/// What metrics report and neither the engine nor the guard holds.
 #[derive(Default)]
 pub struct Facts {
     pub data_dir: PathBuf,
     pub connections_max: usize,
     pub filter_bytes_max: usize,
+    /// The Unix time at which a snapshot was last sent whole, or 0.
+    pub snapshot_saved: Arc<AtomicU64>,
 }
 
 struct Sources {
@@ -55,6 +58,11 @@ async fn serve(State(sources): State<Arc<Sources>>) -> Result<Response> {
         if let Some(cluster) = &sources.guard.config().cluster {
             cluster::write(&mut scrape, cluster);
         }
+        scrape.labelled(&[]).gauge(
+            "truenear_snapshot_saved_timestamp_seconds",
+            "When a snapshot was last sent whole, or 0 if none has been since the start.",
+            sources.facts.snapshot_saved.load(Ordering::Relaxed) as f64,
+        );
         host::write(&mut scrape, sources.started);
         devices::write(&mut scrape, &sources.engine.devices());
         scrape.into_text()

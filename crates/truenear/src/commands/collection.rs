@@ -7,25 +7,22 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 use truenear_api::grpc::{read_ids, read_matrix, read_sparse_columns};
-use truenear_client::{Error, Method, Refusal, Rest, grpc, has_code, read_json, retry_while_busy};
+use truenear_client::{Error, Method, Refusal, Server, Servers, grpc, has_code};
 use truenear_core::limits::REPLY_BYTES_MAX;
 use truenear_core::{
     Code, Cursor, DEFAULT_FIELD, DenseField, FieldVectors, Metric, Payload, PointId, Points, Quoted, Schema,
-    SparseField, Storage,
+    SparseField, Storage, check_name,
 };
 use truenear_files::write::IdKind;
 use truenear_proto::v1 as pb;
-
-use super::ClientOptions;
 
 /// A larger reply is asked for again in parts, if its request can be split.
 const REPLY_BYTES_WANTED: usize = 64 << 20;
 
 #[derive(Clone)]
 pub struct Remote {
-    rest: Rest,
-    /// To the HTTP port, which also answers the few gRPC calls that the commands make.
-    pub grpc: grpc::Client,
+    /// Their HTTP ports, which also answer the few gRPC calls that the commands make.
+    pub servers: Servers,
     /// The collection's own name once it is described, and not an alias, which could be switched between two calls.
     pub name: String,
 }
@@ -73,14 +70,14 @@ impl Description {
 }
 
 impl Remote {
-    pub async fn connect(client: &ClientOptions, name: &str) -> Result<Self> {
-        let grpc = grpc::client(grpc::connect(&client.url, &client.credentials).await?);
-        Ok(Self { rest: client.rest()?, grpc, name: name.to_owned() })
+    pub fn new(servers: Servers, name: &str) -> Result<Self> {
+        check_name("collection", name)?;
+        Ok(Self { servers, name: name.to_owned() })
     }
 
-    async fn send<T: DeserializeOwned>(&self, method: Method, route: &[&str], body: String) -> Result<T> {
-        let send = || self.rest.send(method.clone(), &self.name, route, body.clone());
-        Ok(read_json(retry_while_busy(send).await?).await?)
+    /// The request must be safe to repeat.
+    pub async fn send<T: DeserializeOwned>(&self, method: Method, route: &[&str], body: String) -> Result<T> {
+        Ok(self.servers.ask(method, &[&["collections", &self.name], route].concat(), &body).await?)
     }
 
     /// Reads or writes the collection's definition.
@@ -120,29 +117,25 @@ impl Remote {
         Ok(self.send::<Counted>(Method::POST, &["points", "count"], body).await?.count)
     }
 
-    /// If the request `can_split`, the client refuses a large reply as `too_large`.
-    fn reading_client(&self, can_split: bool) -> grpc::Client {
-        let bytes_max = if can_split { REPLY_BYTES_WANTED } else { 2 * REPLY_BYTES_MAX };
-        self.grpc.clone().max_decoding_message_size(bytes_max)
-    }
-
     pub async fn search(
         &self,
         request: pb::SearchBatchRequest,
         can_split: bool,
     ) -> Result<pb::SearchBatchResponse> {
-        let client = self.reading_client(can_split);
-        Ok(retry_while_busy(|| async { client.clone().search_batch(request.clone()).await })
-            .await?
-            .into_inner())
+        let request = &request;
+        let reply = self.servers.retry(|server| async move {
+            Ok(reading_client(&server, can_split).await?.search_batch(request.clone()).await?)
+        });
+        Ok(reply.await?.into_inner())
     }
 
     /// A page of points from `cursor` on, and the next cursor, which is empty after the last.
     pub async fn scroll(&self, request: pb::ScrollRequest) -> Result<(Points, String)> {
-        let request = pb::ScrollRequest { collection: self.name.clone(), packed: true, ..request };
-        let client = self.reading_client(request.limit > Some(1));
-        let reply = retry_while_busy(|| async { client.clone().scroll(request.clone()).await }).await?;
-        let pb::ScrollResponse { packed, cursor, .. } = reply.into_inner();
+        let request = &pb::ScrollRequest { collection: self.name.clone(), packed: true, ..request };
+        let reply = self.servers.retry(|server| async move {
+            Ok(reading_client(&server, request.limit > Some(1)).await?.scroll(request.clone()).await?)
+        });
+        let pb::ScrollResponse { packed, cursor, .. } = reply.await?.into_inner();
         let pb::PackedPoints { ids, vectors, sparse, payloads, .. } = packed.unwrap_or_default();
         let mut points = read_points(ids, vectors, payloads)?;
         if !sparse.is_empty() {
@@ -179,6 +172,12 @@ impl Remote {
         }
         Ok(low)
     }
+}
+
+/// If the request `can_split`, the client refuses a large reply as `too_large`.
+async fn reading_client(server: &Server, can_split: bool) -> Result<grpc::Client, Error> {
+    let bytes_max = if can_split { REPLY_BYTES_WANTED } else { 2 * REPLY_BYTES_MAX };
+    Ok(server.grpc().await?.max_decoding_message_size(bytes_max))
 }
 
 /// A reply's columns, checked against each other.

@@ -52,7 +52,7 @@ async fn export(args: &Args) -> Result<Option<String>> {
         args.field.is_none() || output == Output::Npy,
         "--field is for .npy; the other formats hold every field"
     );
-    let mut remote = Remote::connect(&args.client, &args.collection).await?;
+    let mut remote = Remote::new(args.client.servers()?, &args.collection)?;
     let mut found = remote.describe().await?;
     found.schema.sparse.retain(|_, _| !args.dense_only);
     if is_printed {

@@ -91,7 +91,7 @@ pub fn run(args: Args) -> Result<()> {
 async fn import(args: Args, signals: &mut StopSignals) -> Result<String> {
     let started = Instant::now();
     let input = Input::open(&args.files, args.read.options(&args.field))?;
-    let mut remote = until_stopped(signals, Remote::connect(&args.client, &args.collection)).await?;
+    let mut remote = Remote::new(args.client.servers()?, &args.collection)?;
     let before = until_stopped(signals, remote.find()).await?;
     before.as_ref().map_or(Ok(()), |found| check_flags(&args, found))?;
     let count_before = before.as_ref().map_or(0, |found| found.count);
@@ -107,7 +107,7 @@ async fn import(args: Args, signals: &mut StopSignals) -> Result<String> {
     let (exists, schema) = (before.is_some(), before.map(|found| found.schema));
     let plan = Plan { schema, metric, storage, idf, skip_bad, skip_rows, first_id, ..Plan::default() };
     let bar = progress_bar(input.total_bytes());
-    let (collection, writes) = (remote.name.clone(), OrderedWrites::new(remote.grpc.clone()));
+    let (collection, writes) = (remote.name.clone(), OrderedWrites::new(remote.servers.clone()));
     let reader = BatchReader::start(input, plan, bar, move |batch| encode(&collection, &fields, batch));
     let written = Extent { end: Position { rows: skip_rows, next_id: first_id }, ..Extent::default() };
     let mut import = Import { remote, reader, writes, exists, written };

@@ -1,12 +1,14 @@
 //! Every command but `serve` and `bench`, and what those that talk to a running server share.
 
 mod atomic_file;
+pub mod backup;
 pub mod cluster;
 mod collection;
 pub mod devices;
 pub mod export;
 pub mod health;
 pub mod import;
+mod location;
 mod read_args;
 mod reader;
 pub mod search;
@@ -17,22 +19,23 @@ use std::io::{self, Write};
 
 use anyhow::anyhow;
 use indicatif::{ProgressBar, ProgressStyle};
-use truenear_client::{Credentials, Rest, ServerUrl};
+use truenear_client::{Credentials, ServerUrl, Servers};
 
 use crate::signals::StopSignals;
 
 #[derive(clap::Args)]
 struct ClientOptions {
-    /// The server's HTTP address
+    /// The server's HTTP address, or those of a cluster's nodes with commas between them
     #[arg(long, global = true, env = "TRUENEAR_URL", default_value = "http://127.0.0.1:6333")]
-    url: ServerUrl,
+    #[arg(value_delimiter = ',')]
+    url: Vec<ServerUrl>,
     #[command(flatten)]
     credentials: Credentials,
 }
 
 impl ClientOptions {
-    fn rest(&self) -> truenear_client::Result<Rest> {
-        Rest::new(&self.url, &self.credentials)
+    fn servers(&self) -> truenear_client::Result<Servers> {
+        Servers::new(&self.url, &self.credentials)
     }
 }
 
@@ -77,6 +80,7 @@ fn progress_bar(length: Option<u64>) -> ProgressBar {
 fn counted(count: u64, noun: &str) -> String {
     match noun.strip_suffix('y') {
         _ if count == 1 => format!("1 {noun}"),
+        _ if noun.ends_with(['s', 'x']) => format!("{count} {noun}es"),
         Some(stem) => format!("{count} {stem}ies"),
         None => format!("{count} {noun}s"),
     }

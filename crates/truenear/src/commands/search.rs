@@ -116,7 +116,7 @@ async fn search(args: &Args) -> Result<Option<String>> {
         .is_some_and(|out| Some(out) == args.query_file.as_ref().and_then(identity));
     ensure!(!replaces_queries, "--out names the query file, which the hits would replace");
     let mut input = Input::open(args.query_file.as_slice(), args.read.options(DEFAULT_FIELD))?;
-    let mut remote = Remote::connect(&args.client, &args.collection).await?;
+    let mut remote = Remote::new(args.client.servers()?, &args.collection)?;
     let found = remote.describe().await?;
     let field = args.query_file.as_ref().map(|_| found.field(&args.collection, &args.field)).transpose()?;
     // A query is not stored, so it need not fit the field's storage.

@@ -129,8 +129,12 @@ fn open_ports(
     let guard = Guard::new(access::guard_config(args, api)?);
     let tls = tls::acceptor(args.access.tls_cert.as_deref(), args.access.tls_key.as_deref())?;
     let connections_max = descriptors.connections;
-    let facts =
-        Facts { data_dir: args.data_dir.clone(), connections_max, filter_bytes_max: args.filter_bytes() };
+    let facts = Facts {
+        data_dir: args.data_dir.clone(),
+        connections_max,
+        filter_bytes_max: args.filter_bytes(),
+        snapshot_saved: api.snapshot_saved(),
+    };
     let (http, grpc) = routes::routers(api, &guard, facts);
     let (http_port, http) = Port::bind("http", args.http, http)?;
     let unix_port = args.unix_socket.as_deref().map(|path| Port::unix(path, grpc.clone())).transpose()?;

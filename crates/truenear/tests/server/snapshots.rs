@@ -155,13 +155,3 @@ fn only_so_many_transfers_run_at_once_and_a_stalled_one_gives_up_its_place() {
     drop(stuck);
     assert_eq!(app.ok("GET /v1/collections", "")["collections"].as_array().unwrap().len(), 1);
 }
-
-#[test]
-fn a_dash_is_not_taken_for_a_file() {
-    let app = Fixture::with_line();
-    for action in ["save", "restore"] {
-        let output = snapshot(&app.server.http_url(), action, "docs", "-".as_ref());
-        assert_eq!(output.status.code(), Some(2));
-        assert_mentions(&String::from_utf8_lossy(&output.stderr), "needs a file");
-    }
-}

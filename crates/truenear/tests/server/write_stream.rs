@@ -3,7 +3,7 @@
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc;
 use tonic::{Code, Streaming};
-use truenear_client::OrderedWrites;
+use truenear_client::{OrderedWrites, Servers};
 use truenear_proto::v1 as pb;
 
 use crate::fixture::{Fixture, assert_refused};
@@ -22,6 +22,10 @@ async fn open(app: &Fixture) -> (mpsc::UnboundedSender<pb::UpsertRequest>, Strea
     let (requests, mut queue) = mpsc::unbounded_channel();
     let call = app.grpc().await.upsert_stream(stream::poll_fn(move |cx| queue.poll_recv(cx))).await;
     (requests, call.unwrap().into_inner())
+}
+
+fn servers(app: &Fixture) -> Servers {
+    Servers::new(&[app.server.http_url().parse().unwrap()], &Default::default()).unwrap()
 }
 
 /// A server with room for one large body, and a request that holds it until it is dropped.
@@ -103,7 +107,7 @@ async fn a_draining_server_takes_no_further_write() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_client_waits_for_a_busy_server_and_keeps_the_order() {
     let (app, holder) = full_server();
-    let mut writes = OrderedWrites::new(app.grpc().await);
+    let mut writes = OrderedWrites::new(servers(&app));
     writes.push(write(0, &[1.0], 500_000), "large");
     writes.push(write(0, &[2.0], 0), "small");
     let committing = tokio::spawn(async move {
@@ -119,9 +123,10 @@ async fn the_client_waits_for_a_busy_server_and_keeps_the_order() {
 #[tokio::test]
 async fn the_client_knows_which_writes_may_have_committed() {
     let mut app = Fixture::with_docs(1, "dot");
-    let client = app.grpc().await;
     for (is_killed, unsure) in [(false, &[][..]), (true, &[0, 1])] {
-        let mut writes = OrderedWrites::new(client.clone());
+        let servers = servers(&app);
+        servers.current().grpc().await.unwrap();
+        let mut writes = OrderedWrites::new(servers);
         (0..2).for_each(|id| writes.push(write(id, &[1.0, 2.0], 0), id));
         if is_killed {
             app.server.kill();
