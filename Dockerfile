@@ -21,13 +21,20 @@ FROM ${BASE}
 LABEL org.opencontainers.image.title="Truenear" \
       org.opencontainers.image.description="Exact vector search on a GPU" \
       org.opencontainers.image.licenses="Apache-2.0"
-RUN install -d -o 10001 -g 10001 /data
+# The certificates are for buckets. The rest is the Vulkan loader, for wgpu, and what NVIDIA's Vulkan driver links to.
+# For Vulkan on an Intel or AMD card, add --build-arg PACKAGES=mesa-vulkan-drivers.
+ARG PACKAGES=
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates libegl1 libvulkan1 libxext6 $PACKAGES \
+    && rm -r /var/lib/apt/lists/* \
+    && install -d -o 10001 -g 10001 /data
 COPY LICENSE /usr/share/doc/truenear/
 COPY --from=build /out/bin/truenear /usr/local/bin/
 
 # With `--gpus all`, NVIDIA's runtime then mounts the driver, which is all that Truenear needs of CUDA.
-# The driver keeps the kernels that it has compiled under HOME.
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+# GKE mounts it under /usr/local/nvidia instead. The driver keeps the kernels that it has compiled under HOME.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,graphics,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
     HOME=/tmp \
     TRUENEAR_DATA_DIR=/data \
     TRUENEAR_HTTP=0.0.0.0:6333 \

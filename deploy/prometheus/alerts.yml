@@ -134,3 +134,79 @@ groups:
           severity: info
         annotations:
           summary: "Something keeps calling {{ $labels.instance }} without a valid key."
+
+      - alert: TruenearBackupLate
+        # It expects a backup each day, from any node, and is quiet if none was taken in the last week.
+        expr: time() - max without (instance, pod) (max_over_time(truenear_snapshot_saved_timestamp_seconds[7d]) > 0) > 26 * 3600
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The last snapshot of {{ $labels.job }} was saved {{ $value | humanizeDuration }} ago."
+
+      - alert: TruenearBackupFailing
+        # For the chart's CronJob, through kube-state-metrics.
+        expr: >-
+          (
+            kube_cronjob_status_last_schedule_time{cronjob=~".*truenear.*-backup"}
+            unless kube_cronjob_status_last_successful_time >= kube_cronjob_status_last_schedule_time
+          ) unless kube_cronjob_status_active > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The last run of {{ $labels.cronjob }} failed. Its pods' logs say why."
+
+  - name: truenear-cluster
+    rules:
+      - alert: TruenearNoLeader
+        expr: truenear_cluster_has_leader == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} reaches no leader, so it takes no writes."
+
+      - alert: TruenearLeaderChanging
+        # An upgrade of three nodes changes the leader up to three times.
+        expr: changes(truenear_cluster_term[15m]) > 5
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has seen {{ $value }} new leaders in 15 minutes. Look at the network and the bucket."
+
+      - alert: TruenearReplicaStalled
+        expr: truenear_cluster_stalled == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot follow the log. Its /v1/cluster says why."
+
+      - alert: TruenearReplicaLag
+        expr: truenear_cluster_lag_slots > 100
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is {{ $value }} slots behind the leader."
+
+      - alert: TruenearBucketErrors
+        expr: >-
+          sum without (operation) (rate(truenear_bucket_errors_total[5m]))
+          / sum without (operation) (rate(truenear_bucket_requests_total[5m])) > 0.01
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the requests from {{ $labels.instance }} to the bucket fail."
+
+      - alert: TruenearCheckpointLate
+        expr: >-
+          truenear_cluster_checkpoint_age_seconds > 3 * truenear_cluster_checkpoint_after_seconds
+          and truenear_cluster_is_leader == 1
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The last checkpoint of {{ $labels.instance }} is {{ $value | humanizeDuration }} old, so new nodes start slowly and the bucket grows."

@@ -7,8 +7,10 @@ import socket
 import urllib.error
 import urllib.parse
 
+import bucket
 import pytest
-from running import READER, ROOT, fetch, need, passes, serving, started, wait_for
+from node import Node
+from running import READER, ROOT, binary, fetch, need, passes, serving, started, wait_for
 
 DEPLOY = ROOT / "deploy"
 ODD_NAME = 'a "quoted\\ name}, é'
@@ -30,13 +32,25 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def prometheus(server, tmp_path_factory):
+def node(tmp_path_factory, minio):
+    """The one node of a cluster, which has saved a snapshot."""
+    options = f"--bucket=s3://{bucket.BUCKET}/watched", "--device=cpu"
+    with Node(binary(), tmp_path_factory.mktemp("node"), minio, *options) as node:
+        node.ask("PUT", "collections/saved", {"fields": {}})
+        passes(binary(), "snapshot", "save", "saved", node.log.with_name("saved"), f"--url={node.url}")
+        yield node
+
+
+@pytest.fixture(scope="module")
+def prometheus(server, node, tmp_path_factory):
     """Runs the configuration that Compose does, with only its addresses and its pace changed."""
     folder = tmp_path_factory.mktemp("prometheus")
     shutil.copy(DEPLOY / "prometheus/alerts.yml", folder)
     (folder / "read-only-api-key").write_text(READER)
     config = (DEPLOY / "prometheus/prometheus.yml").read_text()
-    config = config.replace("truenear:6333", server.http).replace("/run/secrets", str(folder))
+    config = config.replace("truenear:6333", f'{server.http}", "{node.http}').replace(
+        "/run/secrets", str(folder)
+    )
     (folder / "config.yml").write_text(config.replace("15s", "1s"))
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
@@ -48,7 +62,9 @@ def prometheus(server, tmp_path_factory):
         ]
 
     with started([*command, f"--web.listen-address={address}"], folder / "log"):
-        wait_for("two scrapes", lambda: ask("query", query="sum_over_time(up[5m]) >= 2")["result"])
+        wait_for(
+            "two scrapes", lambda: ask("query", query="count(sum_over_time(up[5m]) >= 2) == 2")["result"]
+        )
         yield ask
 
 
@@ -57,14 +73,16 @@ def dashboard_queries():
     return [target["expr"] for panel in panels for target in panel.get("targets", [])]
 
 
-def test_promtool_accepts_the_metrics_and_the_rules(server):
+def test_promtool_accepts_the_metrics_and_the_rules(server, node):
+    passes(tool("promtool"), "check", "config", "--syntax-only", DEPLOY / "prometheus/cluster.yml")
+    passes(tool("promtool"), "check", "metrics", input=node.request("GET", "/metrics"))
     passes(tool("promtool"), "check", "metrics", input=server.ask("GET", "/metrics"))
     passes(tool("promtool"), "check", "rules", DEPLOY / "prometheus/alerts.yml")
     passes(tool("promtool"), "test", "rules", DEPLOY / "prometheus/alerts.test.yml")
 
 
 def test_a_scrape_keeps_names_and_counts(prometheus):
-    found = prometheus("query", query="truenear_collection_points")["result"]
+    found = prometheus("query", query='truenear_collection_points{collection!="saved"}')["result"]
     assert {it["metric"]["collection"]: it["value"][1] for it in found} == {"docs": "10", ODD_NAME: "0"}
 
 
@@ -76,14 +94,22 @@ def test_every_metric_that_the_rules_and_the_dashboard_name_exists(prometheus):
     assert [rule["name"] for rule in rules if rule["health"] == "err"] == []
 
 
-def test_every_panel_has_data(server, prometheus):
+def test_every_panel_has_data(server, node, prometheus):
+    both = f"{server.http}|{node.http}"
     for query in dashboard_queries():
         # An idle server has no rates above zero.
-        query = query.replace("$instance", server.http).replace("$__rate_interval", "5m").removesuffix(" > 0")
+        query = query.replace("$instance", both).replace("$__rate_interval", "5m").removesuffix(" > 0")
         assert prometheus("query", query=query)["result"], query
 
 
 def test_the_manual_lists_exactly_the_metrics(server):
+    def is_recall_measured():
+        server.ask("POST", "/v1/collections/docs/search", {"vector": [1, 2], "k": 1, "recall": 0.9})
+        return "truenear_field_measured_recall" in server.ask("GET", "/metrics")
+
+    # Some metrics appear only once a field has cells, and a search of them has been checked.
+    server.ask("PUT", "/v1/collections/docs/index", {"kind": "ivf", "lists": 2})
+    wait_for("a checked search", is_recall_measured)
     served = set(re.findall(r"^# TYPE (\S+)", server.ask("GET", "/metrics"), re.MULTILINE))
     assert set(METRIC.findall((ROOT / "docs/operations.md").read_text())) == served
 

@@ -20,6 +20,49 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
 {{- .Values.auth.existingSecret | default (include "truenear.name" .) -}}
 {{- end -}}
 
+{{/* Empty for the namespace's default. */}}
+{{- define "truenear.account" -}}
+{{- .Values.serviceAccount.name | default (ternary (include "truenear.name" .) "" .Values.serviceAccount.create) -}}
+{{- end -}}
+
+{{/* What the server's pod and the backup's share. */}}
+{{- define "truenear.pod" -}}
+# A cloud that gives the account a role mounts a token of its own.
+automountServiceAccountToken: false
+enableServiceLinks: false
+{{- with include "truenear.account" . }}
+serviceAccountName: {{ . | quote }}
+{{- end }}
+imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  fsGroupChangePolicy: OnRootMismatch
+  supplementalGroups: {{ toJson .Values.gpu.groups }}
+  seccompProfile: {type: RuntimeDefault}
+{{- end -}}
+
+{{- define "truenear.container" -}}
+image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+envFrom: {{ toJson .Values.envFrom }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end -}}
+
+{{/* The items of a list, to follow others. */}}
+{{- define "truenear.items" -}}
+{{- range . }}
+- {{ toJson . }}
+{{- end }}
+{{- end -}}
+
 {{- define "truenear.config" -}}
 {{- $devices := list "cpu" -}}
 {{- with get (dict "nvidia" "cuda" "amd" "hip") .Values.gpu.vendor -}}
@@ -36,9 +79,15 @@ helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
   {{- $_ := set $own "tls_cert" "/etc/truenear/tls/tls.crt" -}}
   {{- $_ := set $own "tls_key" "/etc/truenear/tls/tls.key" -}}
 {{- end -}}
+{{- with .Values.cluster.bucket -}}
+  {{- $_ := set $own "bucket" . -}}
+  {{- if and $.Values.tls.existingSecret $.Values.tls.caEntry -}}
+    {{- $_ := set $own "peer_ca_cert" (printf "/etc/truenear/tls/%s" $.Values.tls.caEntry) -}}
+  {{- end -}}
+{{- end -}}
 {{- range $key, $_ := .Values.config -}}
-  {{- if or (hasKey $own $key) (contains "api_key" $key) (hasPrefix "tls_" $key) -}}
-    {{- fail (printf "config.%s is set by the chart; keys go under `auth`, and certificates under `tls`" $key) -}}
+  {{- if or (hasKey $own $key) (has $key (list "bucket" "advertise")) (contains "api_key" $key) (hasPrefix "tls_" $key) -}}
+    {{- fail (printf "config.%s is set by the chart; keys go under `auth`, certificates under `tls`, and a bucket under `cluster`" $key) -}}
   {{- end -}}
 {{- end -}}
 {{- /* JSON spells these values as TOML does, and unlike toToml it keeps integers whole. */ -}}

@@ -11,7 +11,7 @@ spec:
     - {name: http, port: 6333, targetPort: http}
     - {name: grpc, port: 6334, targetPort: grpc}
 ---
-# Names the pod, and lets Prometheus see it while it loads.
+# Names the pods, and lets their peers and Prometheus reach them while they load.
 apiVersion: v1
 kind: Service
 metadata:
@@ -24,3 +24,4 @@ spec:
   selector: {{- include "truenear.selector" . | nindent 4 }}
   ports:
     - {name: http, port: 6333, targetPort: http}
+    - {name: grpc, port: 6334, targetPort: grpc}
