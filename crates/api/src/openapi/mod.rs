@@ -113,7 +113,7 @@ impl Generators {
         for status in codes_by_status().keys() {
             responses[status.to_string()] = json!({"$ref": format!("#/components/responses/Error{status}")});
         }
-        let mut parameters = self.parameters(&rule.path, *parameters);
+        let mut parameters = self.parameters(&rule.path, *parameters, !takes.is_empty());
         if rule.takes_read_options() {
             parameters.extend(
                 read_options().map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema})),
@@ -136,7 +136,7 @@ impl Generators {
         described
     }
 
-    fn parameters(&mut self, path: &str, query: Option<SchemaFn>) -> Vec<Value> {
+    fn parameters(&mut self, path: &str, query: Option<SchemaFn>, takes_body: bool) -> Vec<Value> {
         let name = self.requests.subschema_for::<schemas::Name>();
         let job = self.requests.subschema_for::<schemas::JobId>();
         let schema = |part| if part == "id" { &job } else { &name };
@@ -153,7 +153,11 @@ impl Generators {
             } else if let Some(first) = schema.pointer("/anyOf/0").cloned() {
                 schema = first;
             }
-            json!({"name": member, "in": "query", "description": "Only with an .npy body.", "schema": schema})
+            let mut parameter = json!({"name": member, "in": "query", "schema": schema});
+            if takes_body {
+                parameter["description"] = "Only with an .npy body.".into();
+            }
+            parameter
         });
         in_path.chain(in_query).collect()
     }

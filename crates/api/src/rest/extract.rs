@@ -121,3 +121,17 @@ fn declares_npy(headers: &HeaderMap) -> bool {
         headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
     media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("application/x-npy"))
 }
+
+/// The one member of a `DELETE`. Not every client can send a body with that, so it may be a parameter instead.
+pub async fn in_query_or_body<T: DeserializeOwned>(
+    request: Request,
+    member: &'static str,
+    value_of: fn(T) -> Option<String>,
+) -> Result<Option<String>> {
+    let in_query = value_of(parameters(request.uri())?);
+    let body = read_body(request.into_body()).await?;
+    match (in_query, value_of(offload(body.len(), || json::parse(&body))?)) {
+        (Some(_), Some(_)) => Err(ApiError::rule(member, "goes in the query or in the body, not in both")),
+        (in_query, in_body) => Ok(in_query.or(in_body)),
+    }
+}

@@ -6,14 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use truenear_core::{IVF, IndexInfo, IndexRequest, Recall};
 use truenear_engine::CellsInfo;
-use truenear_guard::rest::{parameters, read_body};
 
-use super::extract::{InCollection, JsonBody, Name};
+use super::extract::{InCollection, JsonBody, Name, in_query_or_body};
 use super::jobs::{JobReply, job_reply, job_reply_with_result};
 use super::{in_collection, json, native};
 use crate::Access::Write;
 use crate::openapi::Operation;
-use crate::{Api, ApiError, ErrorReport, Result, Routes, offload};
+use crate::{Api, ErrorReport, Result, Routes, offload};
 
 pub fn routes() -> Routes<Api> {
     let doc = |id, summary| Operation::new(id, summary).gives::<JobReply>();
@@ -84,18 +83,10 @@ async fn create(InCollection(collection, JsonBody(body)): InCollection) -> Resul
     Ok(job_reply(&collection.build_index(&IndexRequest::new(&kind, field.unwrap_or_default(), lists)?)?))
 }
 
-/// Not every client can send a body with `DELETE`, so the field may be a parameter instead.
 async fn delete(State(api): State<Api>, Name(name): Name, request: Request) -> Result<Response> {
     let collection = api.engine().collection(&name)?;
-    let in_query: DeleteIndex = parameters(request.uri())?;
-    let body = read_body(request.into_body()).await?;
-    let in_body: DeleteIndex = offload(body.len(), || json::parse(&body))?;
-    if in_query.field.is_some() && in_body.field.is_some() {
-        return Err(ApiError::rule("field", "goes in the query or in the body, not in both"));
-    }
-    Ok(job_reply_with_result(
-        &collection.remove_index(&in_query.field.or(in_body.field).unwrap_or_default()).await?,
-    ))
+    let field = in_query_or_body(request, "field", |DeleteIndex { field }| field).await?;
+    Ok(job_reply_with_result(&collection.remove_index(&field.unwrap_or_default()).await?))
 }
 
 /// The cells that one field's rows are sealed in.

@@ -1,19 +1,19 @@
 //! Declared payload indexes. Each route answers with all that the collection then has.
 
-use axum::extract::State;
+use axum::extract::{Request, State};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use truenear_engine::text::TextOptions;
 use truenear_engine::{Collection, IndexKind};
 
-use super::extract::{InCollection, JsonBody, Name, NoParameters};
+use super::extract::{InCollection, JsonBody, Name, NoParameters, in_query_or_body};
 use super::json::{self, Json};
 use super::{in_collection, native};
 use crate::Access::{Read, Write};
 use crate::openapi::{Operation, schemas};
 use crate::payload_index::{read_index, text_options};
-use crate::{Api, Result, Routes, offload};
+use crate::{Api, ApiError, Result, Routes, offload};
 
 pub fn routes() -> Routes<Api> {
     let (path, doc) = (in_collection("/payload-indexes"), |id, summary| {
@@ -28,7 +28,7 @@ pub fn routes() -> Routes<Api> {
                 .takes::<PayloadIndexRequest>(),
         )
         .delete(&path, Write, delete)
-        .doc(doc("deletePayloadIndex", "Drop a payload index").takes::<KeyRequest>())
+        .doc(doc("deletePayloadIndex", "Drop a payload index").takes_parameters::<KeyRequest>())
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -48,7 +48,8 @@ struct PayloadIndexRequest<'a> {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct KeyRequest {
-    key: String,
+    /// The key whose index goes. It is needed, here or in a JSON body.
+    key: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -88,8 +89,9 @@ async fn create(InCollection(collection, JsonBody(body)): InCollection) -> Resul
     listed(&collection)
 }
 
-async fn delete(InCollection(collection, JsonBody(body)): InCollection) -> Result<Json<PayloadIndexes>> {
-    let KeyRequest { key } = offload(body.len(), || json::parse(&body))?;
-    collection.forget_index(&key).await?;
+async fn delete(State(api): State<Api>, Name(name): Name, request: Request) -> Result<Json<PayloadIndexes>> {
+    let collection = api.engine().collection(&name)?;
+    let key = in_query_or_body(request, "key", |KeyRequest { key }| key).await?;
+    collection.forget_index(&key.ok_or_else(|| ApiError::rule("key", "is needed"))?).await?;
     listed(&collection)
 }

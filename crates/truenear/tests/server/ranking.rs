@@ -131,7 +131,7 @@ fn a_declared_index_is_shared_by_both_protocols_and_holds_in_the_middle_of_a_bat
     let delete = json!({"delete": {"filter": {"must": [{"key": "text", "match": {"text": "foxes"}}]}}});
     app.ok("POST /collections/docs/points/batch", json!({"operations": [upsert, delete]}));
     assert_eq!(column(&app.ok("POST docs/points/scroll", "{}")["points"], "id"), json!([1, 2]));
-    assert_eq!(app.ok("DELETE docs/payload-indexes", r#"{"key":"text"}"#), json!({"indexes": []}));
+    assert_eq!(app.ok("DELETE docs/payload-indexes?key=text", ""), json!({"indexes": []}));
 }
 
 #[test]
