@@ -5,11 +5,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use truenear_core::filter::text::TextPattern;
 use truenear_core::filter::{Condition, FieldCondition, Key, Test};
 use truenear_core::{Filter, RequestError};
 use truenear_text::{Analyzer, Pattern, TextOptions};
 
+use crate::IndexError;
 use crate::column::{Kind, Spec};
+use crate::work::WorkLimit;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -77,6 +80,10 @@ impl Declared {
         Self { indexes, analyzers }
     }
 
+    pub fn has_text_index(&self, key: &Key) -> bool {
+        self.analyzers.contains_key(key)
+    }
+
     pub(crate) fn analyzer(&self, key: &Key) -> Analyzer {
         self.analyzers.get(key).cloned().unwrap_or_default()
     }
@@ -92,20 +99,28 @@ impl Declared {
             .collect()
     }
 
-    /// The same filter, with each text read by the analyser of its key.
-    pub(crate) fn bind<'a>(&self, filter: &'a Filter) -> Cow<'a, Filter> {
+    /// The same filters, with each text read by the analyser of its key.
+    pub(crate) fn bind_all<'a>(
+        &self,
+        filters: &[&'a Filter],
+        limit: &mut WorkLimit,
+    ) -> Result<Vec<Cow<'a, Filter>>, IndexError> {
+        filters.iter().map(|filter| self.bind(filter, limit)).collect()
+    }
+
+    fn bind<'a>(&self, filter: &'a Filter, limit: &mut WorkLimit) -> Result<Cow<'a, Filter>, IndexError> {
         let may_have_text = |leaf: &Condition| {
             matches!(leaf, Condition::Field(FieldCondition { test: Test::Text(_) | Test::Nested(_), .. }))
         };
         let mut bound = Cow::Borrowed(filter);
         if filter.leaves().any(may_have_text) {
-            self.bind_within(bound.to_mut(), None);
+            self.bind_within(bound.to_mut(), None, limit).ok_or_else(|| limit.refusal())?;
         }
-        bound
+        Ok(bound)
     }
 
     /// Whether the filter has a text, at any depth, of which its key's options leave no word.
-    pub fn empties_a_text(&self, filter: &Filter) -> bool {
+    pub fn empties_a_text(&self, filter: &Filter) -> Result<bool, IndexError> {
         fn has_emptied(filter: &Filter) -> bool {
             let is_emptied = |it: &Pattern| it.runs.is_empty() && it.analyzer != Analyzer::default();
             filter.leaves().any(|leaf| match leaf {
@@ -116,26 +131,29 @@ impl Declared {
                 _ => false,
             })
         }
-        has_emptied(&self.bind(filter))
+        self.bind(filter, &mut WorkLimit::until(None)).map(|bound| has_emptied(&bound))
     }
 
     /// `array` is the key of the objects that the filter tests, if it is inside `nested`.
-    fn bind_within(&self, filter: &mut Filter, array: Option<&Key>) {
+    fn bind_within(&self, filter: &mut Filter, array: Option<&Key>, limit: &mut WorkLimit) -> Option<()> {
         let Filter { must, should, must_not, min_should } = filter;
         let counted = min_should.iter_mut().flat_map(|clause| &mut clause.conditions);
         for condition in must.iter_mut().chain(should).chain(must_not).chain(counted) {
             let whole = |key: &Key| array.map_or_else(|| key.clone(), |array| array.nesting(key));
             match condition {
-                Condition::Filter(inner) => self.bind_within(inner, array),
+                Condition::Filter(inner) => self.bind_within(inner, array, limit)?,
                 Condition::Field(FieldCondition { key, test: Test::Nested(inner) }) => {
-                    self.bind_within(inner, Some(&whole(key)));
+                    self.bind_within(inner, Some(&whole(key)), limit)?;
                 }
                 Condition::Field(FieldCondition { key, test: Test::Text(query) }) => {
+                    limit.spend(query.text().len())?;
                     let pattern = Pattern::new(&self.analyzer(&whole(key)), query.mode(), query.text());
+                    limit.reserve(pattern.bytes())?;
                     query.set_pattern(Arc::new(pattern));
                 }
                 _ => {}
             }
         }
+        Some(())
     }
 }

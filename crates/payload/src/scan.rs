@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use truenear_core::work::{self, Stop};
+use truenear_core::work::{self, Held, Stop};
 use truenear_core::{Label, PAGE_LEN, Predicate, Words};
 
 use crate::bits;
@@ -13,13 +13,13 @@ const BLOCK_WORDS: usize = PAGE_LEN / 32;
 /// The comparisons that one thread makes at a time, in about a millisecond at most.
 const TASK_COMPARISONS: usize = 1 << 19;
 
-/// The labels that pass a predicate.
-pub struct Passing(pub(crate) Vec<u32>);
+/// The labels that pass a predicate, and the reservation of their memory.
+pub struct Passing(pub(crate) Vec<u32>, pub(crate) Held);
 
 impl Passing {
     /// Tests the labels whose bits are set in `among`.
     pub fn of(predicate: &Predicate, among: &Words) -> Result<Self, Stop> {
-        work::reserve(among.capacity() * size_of::<u32>())?;
+        let memory = work::hold(among.capacity() * size_of::<u32>())?;
         let mut words = Vec::with_capacity(among.capacity());
         (0..among.page_count()).filter_map(|page| among.page(page)).for_each(|page| words.extend(page));
         let task_blocks = (TASK_COMPARISONS / PAGE_LEN / predicate.cost().max(1)).max(1);
@@ -30,10 +30,10 @@ impl Passing {
             }
             Ok::<_, Stop>(())
         })?;
-        Ok(Self(words))
+        Ok(Self(words, memory))
     }
 
-    /// A predicate that passes the same labels with one test.
+    /// A predicate that passes the same labels with one test. The caller reserves its memory.
     pub fn to_predicate(&self) -> Predicate {
         Predicate::Bit(bits::overwrite(Words::default(), &self.0))
     }

@@ -21,7 +21,7 @@ pub(crate) struct WorkLimit {
     /// The steps taken so far.
     pub steps: usize,
     /// Why work that may block had to stop.
-    pub refusal: Option<IndexError>,
+    refusal: Option<IndexError>,
 }
 
 impl WorkLimit {
@@ -48,7 +48,17 @@ impl WorkLimit {
     pub fn spend_bytes(&mut self, bytes: usize) -> Option<()> {
         self.bytes += bytes;
         let fits = if self.bytes <= BITMAP_BYTES_MAX { Ok(()) } else { Err(IndexError::TooLarge) };
-        self.allow(fits.and_then(|()| Ok(work::reserve(bytes)?)))
+        self.allow(fits).and_then(|()| self.reserve(bytes))
+    }
+
+    /// For memory other than lists and bitmaps.
+    pub fn reserve(&mut self, bytes: usize) -> Option<()> {
+        self.allow(work::reserve(bytes).map_err(IndexError::from))
+    }
+
+    /// Why work that may block gave nothing.
+    pub fn refusal(&self) -> IndexError {
+        self.refusal.clone().unwrap_or(IndexError::ColumnLost)
     }
 
     fn allow(&mut self, outcome: Result<(), IndexError>) -> Option<()> {

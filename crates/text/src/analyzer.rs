@@ -7,7 +7,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use qdrant_rust_stemmers::Stemmer;
-use truenear_core::filter::text::{lower_case, normalised};
+use truenear_core::filter::text::{is_korean, lower_case, normalised};
 use truenear_core::{Quoted, RequestError};
 
 use crate::language::{Language, WordSet};
@@ -175,16 +175,25 @@ impl Steps {
 
     /// The shorter terms by which a stored word is found too.
     fn prefixes<'a>(&self, word: &'a str, role: Role) -> impl Iterator<Item = &'a str> {
-        let has_some =
-            self.options.tokenizer == Tokenizer::Prefix && role == Role::Document && !self.is_character(word);
+        let has_some = role == Role::Document
+            && match self.options.tokenizer {
+                Tokenizer::Prefix => !self.is_character(word),
+                Tokenizer::Word | Tokenizer::Multilingual => self.has_endings(word),
+                Tokenizer::Whitespace | Tokenizer::Code => false,
+            };
         let (word, shortest) =
             (if has_some { word } else { "" }, self.options.min_token_len.unwrap_or(1).max(1));
-        word.char_indices().skip(shortest as usize).map(|(end, _)| &word[..end])
+        word.char_indices().take(PREFIX_LEN_MAX + 1).skip(shortest as usize).map(|(end, _)| &word[..end])
     }
 
-    /// Korean words have endings attached, so they also rank by their pairs of syllables. No filter asks for those.
+    /// Whether a word is Korean, and so may have endings attached.
+    fn has_endings(&self, word: &str) -> bool {
+        !self.is_literal && word.starts_with(is_korean)
+    }
+
+    /// Korean words also rank by their pairs of syllables, whatever the query's ending. No filter asks for those.
     fn each_syllable_pair(&self, word: &str, mut visit: impl FnMut(&str)) {
-        if !self.is_literal && word.starts_with(|c| ('가'..='힣').contains(&c)) {
+        if self.has_endings(word) {
             let syllables: Vec<&str> = word.split_inclusive(|_| true).collect();
             syllables.windows(2).for_each(|two| visit(&pair(two[0], two[1])));
         }

@@ -10,6 +10,9 @@ use crate::analyzer::{Analyzer, pair};
 use crate::options::Role;
 use crate::split::Link;
 
+/// About what the allocator adds to a short string or list.
+const ALLOCATION_BYTES: usize = 16;
+
 /// Terms that must stand at these distances from the first.
 pub type Run = Vec<(String, u32)>;
 
@@ -45,7 +48,9 @@ fn with_pairs(analyzer: &Analyzer, words: &[String]) -> Run {
         true if is_character(at.wrapping_sub(1)) => None,
         _ => Some(words[at].clone()),
     };
-    (0..words.len()).filter_map(|at| Some((term(at)?, at as u32))).collect()
+    let mut run = Run::with_capacity(words.len());
+    run.extend((0..words.len()).filter_map(|at| Some((term(at)?, at as u32))));
+    run
 }
 
 impl TextPattern for Pattern {
@@ -68,5 +73,13 @@ impl TextPattern for Pattern {
 
     fn is_same(&self, other: &dyn TextPattern) -> bool {
         (other as &dyn Any).downcast_ref() == Some(self)
+    }
+
+    fn bytes(&self) -> usize {
+        let of_run = |run: &Run| {
+            let terms: usize = run.iter().map(|(term, _)| term.len() + ALLOCATION_BYTES).sum();
+            size_of::<Run>() + ALLOCATION_BYTES + run.capacity() * size_of::<(String, u32)>() + terms
+        };
+        self.runs.iter().map(of_run).sum()
     }
 }

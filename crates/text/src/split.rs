@@ -1,7 +1,7 @@
 //! The tokenisers: where a text's words begin and end.
 
 use icu_segmenter::WordSegmenter;
-use truenear_core::filter::text::{each_word, normalised, runs};
+use truenear_core::filter::text::{each_word, korean_apart, normalised, runs};
 
 use crate::options::Tokenizer;
 
@@ -36,8 +36,13 @@ pub fn split(tokenizer: Tokenizer, is_literal: bool, text: &str, mut visit: impl
         Tokenizer::Whitespace => {
             prepared(text).split_whitespace().for_each(|word| visit(word, Link::Apart));
         }
-        Tokenizer::Multilingual => {
+        Tokenizer::Multilingual if is_literal => {
             runs(text).for_each(|run| by_dictionary(&normalised(run), |word| visit(word, Link::Apart)));
+        }
+        Tokenizer::Multilingual => {
+            for run in runs(text).map(normalised) {
+                korean_apart(&run).for_each(|piece| by_dictionary(piece, |word| visit(word, Link::Apart)));
+            }
         }
         Tokenizer::Code => {
             for identifier in prepared(text).split(|c: char| !c.is_alphanumeric() && c != '_') {

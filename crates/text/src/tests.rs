@@ -23,7 +23,7 @@ fn finds(options: &Value, mode: TextMode, query: &str, text: &str) -> bool {
 fn each_option_changes_the_terms() {
     let cases = [
         (json!({}), "Cafe\u{301}, İstanbul! 向量库", "café|istanbul|向|向 量|量|量 库|库"),
-        (json!({}), "서울에서", "서울에서|서 울|울 에|에 서"),
+        (json!({}), "서울에서", "서울에서|서|서울|서울에|서 울|울 에|에 서"),
         (json!({"lowercase": false}), "Red fox", "Red|fox"),
         (json!({"ascii_folding": true}), "Straße Łódź Ærø мой", "strasse|lodz|aero|мой"),
         (json!({"tokenizer": "whitespace"}), "C++ isn't  ofﬁce", "c++|isn't|office"),
@@ -88,6 +88,17 @@ fn phrases_and_prefixes_follow_the_options() {
         finds(&prefix, Phrase, "the rel", "Theory of relativity") && !finds(&prefix, All, "ory", "theory")
     );
     assert!(finds(&json!({}), All, "データベース", "ベクトルデータベース"));
+}
+
+#[test]
+fn a_word_is_found_before_a_korean_ending() {
+    let text = "2024년 서울에서 Python을 배운다";
+    for options in [json!({}), json!({"tokenizer": "multilingual"})] {
+        assert!(
+            finds(&options, All, "서울 python 2024", text) && finds(&options, Phrase, "서울 Python을", text)
+        );
+        assert!(!finds(&options, Any, "에서 서울역 pyth", text));
+    }
 }
 
 #[test]

@@ -29,6 +29,8 @@ pub enum TextMode {
 pub trait TextPattern: Any + Debug + Send + Sync {
     fn matches(&self, text: &str) -> bool;
     fn is_same(&self, other: &dyn TextPattern) -> bool;
+    /// The memory that it takes.
+    fn bytes(&self) -> usize;
 }
 
 /// Words to find within one string.
@@ -36,8 +38,9 @@ pub trait TextPattern: Any + Debug + Send + Sync {
 pub struct TextQuery {
     mode: TextMode,
     text: Arc<str>,
-    /// Each folded. A run in a script without spaces is several words, which must then stand in a row.
-    runs: Arc<[String]>,
+    /// Folded, one on each line, so that they take about as much memory as the text. A run in a script without spaces
+    /// is several words, which must then stand in a row.
+    runs: Arc<str>,
     /// Overrides `runs`.
     pattern: Option<Arc<dyn TextPattern>>,
 }
@@ -48,8 +51,8 @@ impl TextQuery {
             return Err(FilterError::TooMany { what: "bytes in a text", max: FILTER_TEXT_BYTES_MAX });
         }
         let parts = if mode == TextMode::Phrase { vec![text] } else { runs(text).collect() };
-        let runs = parts.into_iter().map(fold).filter(|folded| folded != " ").collect();
-        Ok(Self { mode, text: text.into(), runs, pattern: None })
+        let runs: Vec<_> = parts.into_iter().map(fold).filter(|folded| !folded.is_empty()).collect();
+        Ok(Self { mode, text: text.into(), runs: runs.join("\n").into(), pattern: None })
     }
 
     pub fn mode(&self) -> TextMode {
@@ -73,7 +76,7 @@ impl TextQuery {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.text.len() + self.runs.iter().map(|run| size_of_val(run) + run.len()).sum::<usize>()
+        self.text.len() + self.runs.len() + self.pattern.as_ref().map_or(0, |pattern| pattern.bytes())
     }
 
     /// A query without words matches nothing.
@@ -82,7 +85,8 @@ impl TextQuery {
             return pattern.matches(text);
         }
         let folded = fold(text);
-        let mut found = self.runs.iter().map(|run| folded.contains(run));
+        let stored: Vec<&str> = folded.split_whitespace().collect();
+        let mut found = self.runs.lines().map(|run| has_in_a_row(&stored, run));
         match self.mode {
             TextMode::Any => found.any(|found| found),
             TextMode::All | TextMode::Phrase => !self.is_empty() && found.all(|found| found),
@@ -108,10 +112,18 @@ impl Hash for TextQuery {
     }
 }
 
-/// The words of `text` in lower case, with one space before and after each, so that finding whole words is finding
-/// substrings.
+/// A Korean word also finds those that begin with it, since endings are written with no space before them.
+fn has_in_a_row(stored: &[&str], run: &str) -> bool {
+    let wanted: Vec<&str> = run.split_whitespace().collect();
+    let is_found = |(stored, wanted): (&&str, &&str)| {
+        stored == wanted || (wanted.starts_with(is_korean) && stored.starts_with(wanted))
+    };
+    stored.windows(wanted.len()).any(|words| words.iter().zip(&wanted).all(is_found))
+}
+
+/// The words of `text` in lower case, with a space after each.
 fn fold(text: &str) -> String {
-    let mut folded = String::from(" ");
+    let mut folded = String::new();
     for run in runs(text) {
         each_word(&normalised(run), |word| folded.extend([&*lower_case(word), " "]));
     }
@@ -139,9 +151,24 @@ pub fn each_word(run: &str, mut visit: impl FnMut(&str)) {
         if word.starts_with(|c| ('\u{30a0}'..='\u{30ff}').contains(&c)) {
             word.graphemes(true).for_each(&mut visit);
         } else {
-            visit(word);
+            korean_apart(word).for_each(&mut visit);
         }
     }
+}
+
+/// Whether it is a syllable or a letter of Hangul.
+pub fn is_korean(c: char) -> bool {
+    matches!(u32::from(c), 0x1100..0x1200 | 0xac00..0xd800)
+}
+
+/// Cuts a word where Hangul meets another script, as the ending does in `Python을` and `2024년`.
+pub fn korean_apart(mut word: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let first = is_korean(word.chars().next()?);
+        let (piece, rest) = word.split_at(word.find(|c| is_korean(c) != first).unwrap_or(word.len()));
+        word = rest;
+        Some(piece)
+    })
 }
 
 pub fn lower_case(word: &str) -> Cow<'_, str> {

@@ -26,11 +26,11 @@ impl Collection {
     pub async fn declare_index_as(&self, key: &str, index: &PayloadIndex, entry: Value) -> Result<()> {
         let unusable =
             |fault: FilterError| RequestError::Unusable { what: "the key", problem: fault.to_string() };
-        let parsed = Key::parse(key).map_err(unusable)?;
+        Key::parse(key).map_err(unusable)?;
         index.check()?;
         let key = key.to_owned();
         let declare = move |indexes: &mut Map<String, Value>| {
-            indexes.retain(|other, _| Key::parse(other).ok().as_ref() != Some(&parsed));
+            remove_key(indexes, &key);
             indexes.insert(key, entry);
             RequestError::check_limit("the number of declared indexes", indexes.len(), PAYLOAD_INDEXES_MAX)
         };
@@ -41,7 +41,7 @@ impl Collection {
     pub async fn forget_index(&self, key: &str) -> Result<()> {
         let key = key.to_owned();
         self.edit_indexes(move |indexes| {
-            indexes.remove(&key);
+            remove_key(indexes, &key);
             Ok(())
         })
         .await
@@ -50,7 +50,7 @@ impl Collection {
     /// Refuses a filter with a text that its key's options leave no word of, such as one of stop words. It matches
     /// nothing, so under `must_not` it would choose every point for a write.
     pub fn check_texts(&self, filter: &Filter) -> Result<()> {
-        if self.0.view()?.declared.empties_a_text(filter) {
+        if self.0.view()?.declared.empties_a_text(filter)? {
             let rule = "has a text whose words are all left out by the options of its key's index";
             return Err(RequestError::rule("filter", rule).into());
         }
@@ -70,4 +70,10 @@ impl Collection {
         };
         self.update_settings(rewrite).await
     }
+}
+
+/// Removes the key's index, however each is spelt.
+fn remove_key(indexes: &mut Map<String, Value>, key: &str) {
+    let parsed = Key::parse(key).ok();
+    indexes.retain(|other, _| other != key && (parsed.is_none() || Key::parse(other).ok() != parsed));
 }

@@ -19,7 +19,7 @@ impl Chosen {
     /// A sample is the points whose ids draw the lowest numbers, so a write changes it only a little.
     pub fn new(view: &View, field: usize, filter: Predicate, limit: usize, seed: u64) -> Result<Self> {
         let field = &view.fields[field];
-        let mut labels =
+        let (mut labels, _memory) =
             view.labels_passing(&Predicate::All(vec![Predicate::Bit(field.present.clone()), filter]))?;
         let matches = labels.len();
         if matches > limit {

@@ -1,6 +1,6 @@
 //! A device cannot pause within one query, so a filter that would hold it for long is evaluated on the host, in turns.
 
-use truenear_core::{Predicate, offload};
+use truenear_core::{Predicate, offload, work};
 use truenear_payload::Passing;
 
 use super::run::Run;
@@ -18,8 +18,12 @@ impl Run {
             return Ok(filters);
         }
         self.on_host(move |view, _| {
-            let precompute = |(filter, is_costly)| -> Result<_> {
-                Ok(if is_costly { Passing::of(&filter, &view.live)?.to_predicate() } else { filter })
+            let precompute = |(filter, is_costly): (Predicate, bool)| -> Result<_> {
+                if !is_costly {
+                    return Ok(filter);
+                }
+                work::reserve(view.live.capacity() * size_of::<u32>())?;
+                Ok(Passing::of(&filter, &view.live)?.to_predicate())
             };
             filters.into_iter().zip(costly).map(precompute).collect()
         })

@@ -201,15 +201,8 @@ impl Run {
             }
             Method::Text(text) => {
                 let (state, text) = (self.state.clone(), text.clone());
-                let ranking = self.on_host(move |view, deadline| {
-                    state.filter_index.rank_text(
-                        view,
-                        &text,
-                        owned.corpus.as_deref(),
-                        owned.host_search(deadline),
-                    )
-                });
-                ranking.await?.into()
+                self.on_host(move |view, deadline| stages::by_text(&state, view, &owned, &text, deadline))
+                    .await?
             }
         };
         self.check_rank(hits.len())?;

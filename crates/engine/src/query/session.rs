@@ -91,7 +91,7 @@ fn id_map(view: &View) -> Result<IdMap> {
     let texts = match view.scope.as_deref().filter(|_| view.text_id_count > 0) {
         Some(scope) => offload(cost_of_ids(view.count), || {
             let has_text_id = |&label: &_| view.text_id(label).is_some();
-            view.labels_passing(scope).map(|labels| labels.into_iter().filter(has_text_id).count())
+            view.labels_passing(scope).map(|(labels, _)| labels.into_iter().filter(has_text_id).count())
         })?,
         None => view.text_id_count,
     };

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use truenear_core::work::Held;
 use truenear_core::{
     DenseField, Label, Metric, Predicate, RequestError, SparseVector, Words, cost_of_copy, offload, work,
 };
@@ -40,7 +41,7 @@ impl Field {
     }
 
     /// The points that have a vector here and pass the filter, ascending. Blocks.
-    pub fn labels(self, view: &View, filter: Option<&Predicate>) -> Result<Vec<Label>> {
+    pub fn labels(self, view: &View, filter: Option<&Predicate>) -> Result<(Vec<Label>, Held)> {
         let present = Predicate::Bit(self.present(view).clone());
         view.labels_passing(&Predicate::All([present].into_iter().chain(filter.cloned()).collect()))
     }

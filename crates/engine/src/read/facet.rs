@@ -42,7 +42,7 @@ fn count_in_payloads(
     deadline: Deadline,
 ) -> Result<Vec<(Term, u64)>> {
     let total = Mutex::new(Tally::new()?);
-    work::map(view.labels_passing(predicate)?.chunks(values::STEP), |labels| {
+    work::map(view.labels_passing(predicate)?.0.chunks(values::STEP), |labels| {
         check_deadline(deadline)?;
         let mut tally = Tally::new()?;
         values::each(view, labels, key, |_, values| {

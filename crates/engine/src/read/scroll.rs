@@ -84,7 +84,7 @@ pub fn first_passing(
         Ok(lowest(labels.iter().copied().filter(|&label| view.id_order(label) >= first).collect()))
     };
     let mut labels =
-        lowest(work::map(view.labels_passing(predicate)?.chunks(COMPARED_LEN), reached)?.concat());
+        lowest(work::map(view.labels_passing(predicate)?.0.chunks(COMPARED_LEN), reached)?.concat());
     labels.sort_unstable_by_key(|&label| view.id_order(label));
     Ok(labels)
 }

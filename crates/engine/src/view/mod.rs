@@ -134,13 +134,13 @@ impl View {
         Ok(Passing::of(predicate, &self.live)?.count() as u64)
     }
 
-    /// The labels of the points that pass, ascending.
-    pub fn labels_passing(&self, predicate: &Predicate) -> Result<Vec<Label>> {
+    /// The labels of the points that pass, ascending, and the reservation of their memory.
+    pub fn labels_passing(&self, predicate: &Predicate) -> Result<(Vec<Label>, work::Held)> {
         let passing = Passing::of(predicate, &self.live)?;
-        work::reserve(passing.count() * size_of::<Label>())?;
+        let memory = work::hold(passing.count() * size_of::<Label>())?;
         let mut labels = Vec::with_capacity(passing.count());
         passing.labels().for_each(|label| labels.push(label));
-        Ok(labels)
+        Ok((labels, memory))
     }
 
     pub fn placement(&self) -> Vec<(String, Placed)> {

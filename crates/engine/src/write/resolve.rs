@@ -76,8 +76,10 @@ impl<'a> Resolver<'a> {
     /// Adds a request's writes to the group, by the rules of [`Collection::write_all`](crate::Collection::write_all).
     pub fn resolve_all(&mut self, writes: &[Write], deadline: Deadline) -> Result<Vec<Resolved>> {
         let (len, next_label) = (self.builder.group.mutations.len(), self.builder.group.next_label);
-        // The mutations are all in memory at once, and a short write may choose every point.
-        let changed_max = 2 * (self.builder.draft.view.count + IDS_MAX);
+        // The mutations are all in memory at once, and a short write may choose every point. A tenant's limit must
+        // not tell it how many points the others have.
+        let held = if self.builder.tenant.is_some() { 0 } else { self.builder.draft.view.count };
+        let changed_max = 2 * (held + IDS_MAX);
         let (edited_before, mut changed) = (self.edit_bytes, 0);
         let resolve = |write| -> Result<_> {
             check_deadline(deadline)?;
@@ -144,10 +146,11 @@ impl<'a> Resolver<'a> {
             Selector::Filter(filter) => self.lower(filter, deadline)?,
         };
         let view = &self.builder.draft.view;
-        let labels = view.labels_passing(&unchanged)?.into_iter();
+        let (labels, _memory) = view.labels_passing(&unchanged)?;
         self.memory.push(work::hold(labels.len() * CHOSEN_BYTES)?);
-        let labels =
-            labels.filter(|&label| self.pending.place(label).is_none() && self.builder.may_change(label));
+        let labels = labels
+            .into_iter()
+            .filter(|&label| self.pending.place(label).is_none() && self.builder.may_change(label));
         let pending = self.pending.passing(&changed).filter(|&(_, label)| self.builder.may_change(label));
         Ok(labels.map(|label| (view.id(label), label)).chain(pending).unzip())
     }

@@ -19,6 +19,7 @@ mod pools;
 mod ranking;
 mod reads;
 mod recall;
+mod reservations;
 mod searches;
 mod support;
 mod tenants;

@@ -10,6 +10,7 @@ use truenear_engine::{Collection, IndexKind, PayloadIndex, Result};
 
 use crate::erasure::{compact, holds};
 use crate::support::*;
+use crate::tenants::docs_of;
 
 fn text_index(options: Value) -> PayloadIndex {
     PayloadIndex { text: serde_json::from_value(options).unwrap(), ..IndexKind::Text.into() }
@@ -76,9 +77,28 @@ async fn a_declaration_changes_how_its_key_is_read_until_it_is_forgotten() {
         let docs = rig.engine.collection("docs").unwrap();
         assert!(docs.payload_indexes().unwrap().iter().map(|(key, it)| (&**key, it)).eq(declared));
         assert_eq!(counts(&docs).await, [2, 2, 1]);
-        docs.forget_index("t").await.unwrap();
+        docs.forget_index("\"t\"").await.unwrap();
         assert_eq!(counts(&docs).await, [1, 2, 1]);
     }
+}
+
+#[tokio::test]
+async fn ranking_by_a_key_that_the_callers_points_lack_is_refused_unless_it_is_declared() {
+    let rig = Rig::new();
+    let docs = rig.docs(1, Metric::Dot).await;
+    let (a, b) = (docs_of(&rig, "a"), docs_of(&rig, "b"));
+    let search = async |docs: &Collection, key| {
+        let text = TextRank { key: Key::parse(key).unwrap(), text: "wolf".into(), bm25: Bm25::default() };
+        scored(docs, Query { rank: Rank::Text(text), ..top(1) }).await
+    };
+    assert_eq!(search(&docs, "body").await.unwrap(), []);
+    write(&a, [(1, json!({"body": "fox"}))]).await;
+    assert_eq!((search(&a, "body").await.unwrap(), search(&b, "body").await.unwrap()), (vec![], vec![]));
+    assert_refused(search(&docs, "text").await, Code::InvalidRequest, &["`text`", "declare"]);
+    write(&b, [(2, json!({"title": "fox"}))]).await;
+    assert_refused(search(&b, "body").await, Code::InvalidRequest, &["`body`"]);
+    docs.declare_index("body", IndexKind::Text.into()).await.unwrap();
+    assert_eq!(search(&b, "body").await.unwrap(), []);
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ fn caller(tenant: &str) -> Arc<Caller> {
     Caller::new(tenant, serde_json::from_value(access).unwrap())
 }
 
-fn docs_of(rig: &Rig, tenant: &str) -> Collection {
+pub fn docs_of(rig: &Rig, tenant: &str) -> Collection {
     rig.engine.acting_for(caller(tenant)).collection("docs").unwrap()
 }
 

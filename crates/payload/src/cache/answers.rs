@@ -49,7 +49,7 @@ impl Answers {
             Some(Answer { predicate: Predicate::Bit(words), .. }) => words.clone(),
             _ => Words::default(),
         };
-        let bytes = size_of::<Answer>() + 4 * condition.bytes() + labels.bytes();
+        let bytes = size_of::<Answer>() + condition.bytes() + labels.bytes();
         let predicate = labels.into_predicate(earlier);
         let mut answers = self.0.lock();
         if answers.get(condition).is_some_and(|held| held.sequence >= sequence) {

@@ -113,7 +113,8 @@ impl<R: PayloadSource> Finder<'_, R> {
             self.index.lowering(self.rows, self.named, &columns, WorkLimit::until(self.deadline));
         let parts: Option<Vec<_>> =
             cheap.into_iter().map(|condition| lowering.condition(condition)).collect();
-        let passing = Passing::of(&combine::all(parts.ok_or_else(|| lowering.refusal())?), self.rows.live())?;
+        let passing =
+            Passing::of(&combine::all(parts.ok_or_else(|| lowering.limit.refusal())?), self.rows.live())?;
         let is_few = passing.count() * SELECTIVE_SHARE <= self.rows.slots().capacity();
         Ok(is_few.then(|| passing.labels().collect()))
     }

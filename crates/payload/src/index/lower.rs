@@ -9,8 +9,8 @@ use truenear_core::{Filter, Label, PointId, Predicate, Words};
 use super::costly::Narrowed;
 use super::{FilterIndex, PayloadSource};
 use crate::column::{Column, Spec};
+use crate::combine;
 use crate::work::WorkLimit;
-use crate::{IndexError, combine};
 
 /// An index's answer is kept if it is a bitmap, or took this many steps.
 const SLOW_STEPS: usize = 1 << 13;
@@ -65,11 +65,6 @@ impl<R: PayloadSource> FilterIndex<R> {
 }
 
 impl<'a, R: PayloadSource> Lowering<'a, R> {
-    /// Why a lowering that may block gave nothing.
-    pub fn refusal(&self) -> IndexError {
-        self.limit.refusal.clone().unwrap_or(IndexError::ColumnLost)
-    }
-
     pub fn filter(&mut self, filter: &'a Filter) -> Option<Predicate> {
         let mut parts = self.each(&filter.must)?;
         if !filter.should.is_empty() {

@@ -92,8 +92,9 @@ impl<R: PayloadSource> FilterIndex<R> {
                 Some(column)
             })
         };
-        let filters: Vec<_> = filters.iter().map(|filter| rows.declared().bind(filter)).collect();
-        let mut lowering = self.lowering(rows, named, &columns, WorkLimit::one_slice());
+        let mut limit = WorkLimit::one_slice();
+        let filters = rows.declared().bind_all(filters, &mut limit).ok()?;
+        let mut lowering = self.lowering(rows, named, &columns, limit);
         let mut lower = |filter| lowering.filter(filter).filter(|made| combine::nodes(made) <= NODES_MAX);
         filters.iter().map(|filter| lower(&**filter)).collect()
     }
@@ -106,19 +107,23 @@ impl<R: PayloadSource> FilterIndex<R> {
         named: &NamedLabels,
         deadline: Option<Instant>,
     ) -> Result<Vec<Predicate>, R::Error> {
-        let bound: Vec<_> = filters.iter().map(|filter| rows.declared().bind(filter)).collect();
+        let mut limit = WorkLimit::until(deadline);
+        let bound = rows.declared().bind_all(filters, &mut limit)?;
         let filters: Vec<&Filter> = bound.iter().map(|filter| &**filter).collect();
         let mut finder = Finder { index: self, rows, named, deadline, found: Found::new() };
         let narrowed = finder.find(&filters)?;
         let columns = |spec: &_| finder.found.get(spec).cloned();
-        let mut lowering = self.lowering(rows, named, &columns, WorkLimit::until(deadline));
+        let mut lowering = self.lowering(rows, named, &columns, limit);
         let lower = |(filter, narrowed)| {
             lowering.narrowed = narrowed;
-            let predicate = lowering.filter(filter).ok_or_else(|| lowering.refusal())?;
+            let predicate = lowering.filter(filter).ok_or_else(|| lowering.limit.refusal())?;
             if combine::nodes(&predicate) <= NODES_MAX {
                 return Ok(predicate);
             }
-            lowering.limit.spend_bytes(rows.slots().capacity() / 8).ok_or_else(|| lowering.refusal())?;
+            lowering
+                .limit
+                .spend_bytes(rows.slots().capacity() / 8)
+                .ok_or_else(|| lowering.limit.refusal())?;
             Ok(Passing::of(&predicate, rows.live())?.to_predicate())
         };
         filters.iter().copied().zip(narrowed).map(lower).collect()

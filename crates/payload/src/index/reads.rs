@@ -12,6 +12,7 @@ use super::{FilterIndex, PayloadSource};
 use crate::IndexError;
 use crate::column::{Column, Data, Kind};
 use crate::postings::Search;
+use crate::text::TextColumn;
 
 impl<R: PayloadSource> FilterIndex<R> {
     /// `None` if it does not fit the budget.
@@ -62,10 +63,33 @@ impl<R: PayloadSource> FilterIndex<R> {
         corpus: Option<&Predicate>,
         search: Search,
     ) -> Result<Vec<Hit>, R::Error> {
-        let column = self.column(rows, Kind::Texts, &rank.key, search.deadline)?;
+        self.read_texts(rows, &rank.key, search.deadline, |texts| {
+            texts.rank(rank, corpus, &search, rows.live(), |label| rows.id(label))
+        })
+    }
+
+    /// Whether one of the points that pass `among` has a word under the key.
+    pub fn has_words(
+        &self,
+        rows: &R,
+        key: &Key,
+        among: Option<&Predicate>,
+        deadline: Option<Instant>,
+    ) -> Result<bool, R::Error> {
+        self.read_texts(rows, key, deadline, |texts| texts.has_words(among, rows.live()))
+    }
+
+    fn read_texts<T>(
+        &self,
+        rows: &R,
+        key: &Key,
+        deadline: Option<Instant>,
+        read: impl FnOnce(&TextColumn) -> Result<T, IndexError>,
+    ) -> Result<T, R::Error> {
+        let column = self.column(rows, Kind::Texts, key, deadline)?;
         let Some(Data::Texts(texts)) = column.as_ref().map(|column| &column.data) else {
             return Err(IndexError::TextFull { bytes_max: self.budget.bytes_max() }.into());
         };
-        Ok(texts.rank(rank, corpus, &search, rows.live(), |label| rows.id(label))?)
+        Ok(read(texts)?)
     }
 }

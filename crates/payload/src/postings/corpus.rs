@@ -1,6 +1,6 @@
 //! The statistics of BM25, counted exactly over the live members, or over those that pass a filter.
 
-use truenear_core::work::{self, Stop};
+use truenear_core::work::{self, Held, Stop};
 use truenear_core::{Predicate, Words};
 
 use super::{List, Part, Segment, Segments};
@@ -10,7 +10,7 @@ use crate::scan::Passing;
 pub struct Corpus<'a, C> {
     parts: &'a [Part<C>],
     /// For each part, the places that count, unless all the live ones do.
-    places: Option<Vec<Vec<u32>>>,
+    places: Option<(Vec<Vec<u32>>, Held)>,
     /// As in Qdrant, an empty text or vector is no document.
     documents: usize,
     length: usize,
@@ -30,12 +30,16 @@ impl<'a, C> Corpus<'a, C> {
             }
             all.push(places);
         }
-        Ok(Self { parts, places: Some(all), documents, length })
+        Ok(Self { parts, places: Some((all, passing.1)), documents, length })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.documents == 0
     }
 
     /// It is 1 if there are no documents.
     pub fn mean_length(&self) -> f64 {
-        if self.documents == 0 { 1.0 } else { self.length as f64 / self.documents as f64 }
+        if self.is_empty() { 1.0 } else { self.length as f64 / self.documents as f64 }
     }
 
     /// The inverse document frequency of a term, whose list in each segment `find` gives.
@@ -44,7 +48,7 @@ impl<'a, C> Corpus<'a, C> {
         let having = |(at, part): (usize, &'a Part<C>)| {
             let list = find(&part.segment);
             match &self.places {
-                Some(places) => list.count_among(&places[at]),
+                Some((places, _)) => list.count_among(&places[at]),
                 None => list.places.len() - list.count_among(&part.dead),
             }
         };

@@ -41,6 +41,11 @@ impl Scorer for TermScorer<'_> {
 }
 
 impl TextColumn {
+    /// Whether one of the points that pass has a word.
+    pub fn has_words(&self, among: Option<&Predicate>, live: &Words) -> Result<bool, IndexError> {
+        Ok(!Corpus::new(&self.segments, among, live)?.is_empty())
+    }
+
     /// The best of the points that have one of the text's terms. Equal scores go by id.
     pub fn rank<'a>(
         &'a self,

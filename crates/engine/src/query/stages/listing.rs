@@ -32,7 +32,7 @@ pub fn by_id(view: &View, node: &Node, lowest: &[Label]) -> Result<Ranked> {
 }
 
 pub fn at_random(view: &View, node: &Node) -> Result<Ranked> {
-    let (random, mut labels) = (RandomState::new(), view.labels_passing(filter(node))?);
+    let (random, (mut labels, _memory)) = (RandomState::new(), view.labels_passing(filter(node))?);
     let draw = |at: usize| {
         (!labels.is_empty()).then(|| labels.swap_remove(random.hash_one(at) as usize % labels.len()))
     };
@@ -78,7 +78,7 @@ fn first_in_payloads(
         entries.truncate(node.k());
     };
     let first = Mutex::new(Vec::new());
-    work::map(view.labels_passing(filter(node))?.chunks(values::STEP), |labels| {
+    work::map(view.labels_passing(filter(node))?.0.chunks(values::STEP), |labels| {
         check_deadline(deadline)?;
         values::each(view, labels, &order.key, |at, values| {
             let (values, mut entries) = (values.iter().filter_map(|value| order_value(value)), first.lock());

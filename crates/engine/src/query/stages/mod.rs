@@ -5,8 +5,10 @@ mod listing;
 mod mmr;
 mod nearest;
 mod recommend;
+mod text;
 
 pub use self::fusion::Prefetched;
 pub use self::listing::{at_random, by_id, by_value};
 pub use self::nearest::Answer;
 pub use self::recommend::{Recommendation, recommend_method};
+pub use self::text::by_text;

@@ -57,7 +57,8 @@ impl Node {
             )?);
         }
         let mut best = TopK::new(self.k(), self.threshold);
-        for label in field.labels(view, self.filter.as_deref())? {
+        let (labels, _memory) = field.labels(view, self.filter.as_deref())?;
+        for label in labels {
             best.offer(Hit { label, score: 0.0 }, field.ordinal(view, label));
         }
         Ok(best.finish())

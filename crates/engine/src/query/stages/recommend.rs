@@ -141,7 +141,7 @@ impl Run {
             }
         }
         let filter = node.filter.clone();
-        let labels = self.on_host(move |view, _| field.labels(view, filter.as_deref())).await?;
+        let (labels, _memory) = self.on_host(move |view, _| field.labels(view, filter.as_deref())).await?;
         self.score_each(recommendation, node, &labels).await
     }
 
