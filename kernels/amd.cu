@@ -9,6 +9,7 @@
 #include "search/first_pass.cuh"
 #include "search/mask.cuh"
 #include "search/prepare.cuh"
+#include "search/ranged.cuh"
 #include "search/rescore.cuh"
 #include "search/threshold.cuh"
 

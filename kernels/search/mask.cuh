@@ -93,39 +93,56 @@ template <class Test> DEVICE u32 test_plane(const u32* plane, Test test) {
   return bits;
 }
 
-DEVICE u32 test_leaf(const Step& step, const u32* labels, const u32* planes) {
+DEVICE bool in_range(const Step& step, u32 value) { return value - u32(step.low) <= u32(step.high - step.low); }
+DEVICE bool in_wide_range(const Step& step, u64 value) { return value - step.low <= step.high - step.low; }
+
+// Whether a label passes a step that is a test. `op` is the step's, and a caller that knows it saves the branch.
+DEVICE bool passes_test(const Step& step, u32 op, u32 label) {
   auto word = [&](u32 at) { return at < step.length ? __ldg(step.column + at) : 0; };
-  auto in_range = [&](u32 value) { return value - u32(step.low) <= u32(step.high - step.low); };
-  auto in_wide_range = [&](u64 value) { return value - step.low <= step.high - step.low; };
+  switch (op) {
+    case BIT:
+      return word(label / 32) >> label % 32 & 1;
+    case RANGE:
+      return in_range(step, word(label));
+    case WIDE_RANGE:
+      return in_wide_range(step, label < step.length / 2 ? __ldg(reinterpret_cast<const u64*>(step.column) + label) : 0);
+    case ONE_OF:
+      return is_listed(step, word(label));
+    case LABELS:
+      return is_listed(step, label);
+    default:
+      return step.low;
+  }
+}
+
+DEVICE u32 test_leaf(const Step& step, const u32* labels, const u32* planes) {
   const u32* plane = planes + step.plane * PLANE_WORDS;
   switch (step.op) {
     case BIT:
-      return test_labels<16>(labels, [&](u32 label) { return word(label / 32) >> label % 32 & 1; });
+      return test_labels<16>(labels, [&](u32 label) { return passes_test(step, BIT, label); });
     case RANGE:
-      if (step.plane != NO_PLANE) return test_plane(plane, [&](u32 value, const u32&) { return in_range(value); });
-      return test_labels<16>(labels, [&](u32 label) { return in_range(word(label)); });
+      if (step.plane != NO_PLANE) return test_plane(plane, [&](u32 value, const u32&) { return in_range(step, value); });
+      return test_labels<16>(labels, [&](u32 label) { return passes_test(step, RANGE, label); });
     case WIDE_RANGE:
-      if (step.plane != NO_PLANE) return test_plane(plane, [&](u32 low, u32 high) { return in_wide_range(u64(high) << 32 | low); });
-      return test_labels<16>(labels, [&](u32 label) {
-        return in_wide_range(label < step.length / 2 ? __ldg(reinterpret_cast<const u64*>(step.column) + label) : 0);
-      });
+      if (step.plane != NO_PLANE) return test_plane(plane, [&](u32 low, u32 high) { return in_wide_range(step, u64(high) << 32 | low); });
+      return test_labels<16>(labels, [&](u32 label) { return passes_test(step, WIDE_RANGE, label); });
     case ONE_OF:
-      return test_labels<2>(labels, [&](u32 label) { return is_listed(step, word(label)); });
+      return test_labels<2>(labels, [&](u32 label) { return passes_test(step, ONE_OF, label); });
     case LABELS:
-      return test_labels<2>(labels, [&](u32 label) { return is_listed(step, label); });
+      return test_labels<2>(labels, [&](u32 label) { return passes_test(step, LABELS, label); });
     default:
       return step.low ? ~0u : 0;
   }
 }
 
-// Runs a program on a lane's 32 rows at once. A counter is `length` stack entries, lowest bit first.
-DEVICE u32 run_program(const Mask& mask, const u32* labels, const u32* planes, u32* stacks) {
+// Runs a program on up to 32 rows at once, for which `test` gives a bit each. A counter is `length` stack entries, lowest bit first.
+template <class Test> DEVICE u32 run_program(const Mask& mask, u32* stacks, Test test) {
   auto slot = [&](u32 depth) -> u32& { return stacks[depth * blockDim.x + threadIdx.x]; };
   u32 depth = 0;
   for (u32 at = 0; at < mask.step_count; at++) {
     const Step step = mask.steps[at];
     if (step.op < NOT) {
-      slot(depth++) = test_leaf(step, labels, planes);
+      slot(depth++) = test(step);
     } else if (step.op == NOT) {
       slot(depth - 1) = ~slot(depth - 1);
     } else if (step.op == AND || step.op == OR) {
@@ -174,7 +191,8 @@ KERNEL void __launch_bounds__(256, 4) build_masks(Masks job) {
   for (u32 index = blockIdx.y * warps() + warp(); index < job.count; index += gridDim.y * warps()) {
     const Mask mask = job.masks[index];
     u32 allowed = word < mask.live_words ? mask.live[word] : 0;
-    if (mask.step_count > 0) allowed &= run_program(mask, labels, planes, planes + job.plane_count * PLANE_WORDS);
+    auto test = [&](const Step& step) { return test_leaf(step, labels, planes); };
+    if (mask.step_count > 0) allowed &= run_program(mask, planes + job.plane_count * PLANE_WORDS, test);
     mask.allowed[word] = allowed;
     const u32 count = warp_sum(__popc(allowed));
     if (lane() == 0 && count > 0) atomicAdd(mask.allowed_count, count);

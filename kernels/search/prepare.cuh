@@ -46,9 +46,8 @@ DEVICE u32 list_allowed_rows(const Table& table, const u32* allowed, u64* surviv
 // Queries up to this long are worked on in shared memory, since each pass would otherwise wait for device memory.
 constexpr u32 SHARED_VALUES = 1536;
 
-// One block for each query. Its first warp does the arithmetic.
-KERNEL void __launch_bounds__(256) prepare(Search search) {
-  const u32 query = blockIdx.x;
+// A block takes one query. Its first warp does the arithmetic.
+DEVICE void prepare_query(const Search& search, u32 query) {
   const Shape& shape = search.table.shape;
   const QuerySpec spec = search.specs[query];
   __shared__ double2 shared_values[SHARED_VALUES / 2];
@@ -110,3 +109,5 @@ KERNEL void __launch_bounds__(256) prepare(Search search) {
     for (u32 round = 0; round < ROUNDS_MAX; round++) signals.overflows[round] = signals.spilled[round] = 0;
   }
 }
+
+KERNEL void __launch_bounds__(256) prepare(Search search) { prepare_query(search, blockIdx.x); }

@@ -13,7 +13,8 @@ use truenear_core::DenseField;
 use truenear_device::{
     BATCH_QUERIES_MAX, Backend, Backing, Bags, Batch, BatchSize, CellAssignment, Centre, CentredCodes,
     CentroidCache, Centroids, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo, Hit, Host, Ledger,
-    NarrowCodes, Outcome, PassCounts, Purpose, Result, RowTag, Rows, TILE_ROWS, code_bytes,
+    NarrowCodes, Outcome, PassCounts, Purpose, RangedLimits, RangedPart, RangedSearch, RangedSize, Result,
+    RowTag, Rows, TILE_ROWS, code_bytes,
 };
 
 use self::codes::centroids::CodedCentroids;
@@ -76,12 +77,55 @@ impl Cpu {
     pub fn drawing_on(self, ledger: Arc<Ledger>) -> Self {
         Self { ledger, ..self }
     }
+
+    fn answer(
+        &self,
+        rows: &Rows<Self>,
+        batch: &Batch,
+        ranges: Option<&[&[Range<u32>]]>,
+    ) -> (Vec<Outcome>, Vec<Hit>, PassCounts) {
+        let mut vectors = Vec::with_capacity(batch.vectors.iter().map(|piece| piece.len() / 4).sum());
+        for piece in &batch.vectors {
+            vectors.extend(piece.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)));
+        }
+        let pooled = sum_bags(self, rows, &batch.bags, 0..batch.bags.ends.len());
+        search_batch(self, rows, batch, &vectors, &pooled, ranges)
+    }
 }
 
 fn timed(work: impl FnOnce()) -> Result<Duration> {
     let start = Instant::now();
     work();
     Ok(start.elapsed())
+}
+
+impl RangedSearch<Self> for Cpu {
+    fn ranged_limits(&self) -> RangedLimits {
+        RangedLimits { rows_max: u32::MAX, k_max: u32::MAX }
+    }
+
+    fn fits_ranged(&self, size: &RangedSize) -> bool {
+        // Codes that are read for one query alone come from memory, which is slower than multiplying them.
+        size.queries <= QUERIES_MAX
+            && size.hits <= HITS_MAX
+            && (size.queries <= 16 || 16 * size.code_bytes <= THREAD_MULTIPLIES_MAX * self.threads.count())
+    }
+
+    fn search_ranged(
+        &mut self,
+        slot: &mut JobSlot,
+        parts: &[RangedPart<Self>],
+        _: &RangedSize,
+    ) -> Result<Duration> {
+        *slot = JobSlot::default();
+        timed(|| {
+            for RangedPart { rows, batch, ranges } in parts {
+                let (outcomes, hits, _) = self.answer(rows, batch, Some(ranges));
+                slot.outcomes.extend(outcomes);
+                slot.hits.extend(hits);
+            }
+        })
+    }
 }
 
 impl Backend for Cpu {
@@ -175,18 +219,13 @@ impl Backend for Cpu {
 
     fn search(&mut self, slot: &mut JobSlot, rows: &Rows<Self>, batch: &Batch) -> Result<Duration> {
         timed(|| {
-            let mut vectors = Vec::with_capacity(batch.vectors.iter().map(|piece| piece.len() / 4).sum());
-            for piece in &batch.vectors {
-                vectors.extend(piece.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)));
-            }
             if let Some(search) = &batch.cells {
                 let code = |centroids: &Centroids| {
                     CodedCentroids::new(centroids, centroids.ranking_metric(), self.kernel)
                 };
                 self.ranked.get_or_make(&search.cells.centroids, code);
             }
-            let pooled = sum_bags(self, rows, &batch.bags, 0..batch.bags.ends.len());
-            (slot.outcomes, slot.hits, slot.pass_counts) = search_batch(self, rows, batch, &vectors, &pooled);
+            (slot.outcomes, slot.hits, slot.pass_counts) = self.answer(rows, batch, None);
         })
     }
 
@@ -213,6 +252,10 @@ impl Backend for Cpu {
     }
 
     fn centred_codes(&mut self) -> Option<&mut dyn CentredCodes<Self>> {
+        Some(self)
+    }
+
+    fn ranged_search(&mut self) -> Option<&mut dyn RangedSearch<Self>> {
         Some(self)
     }
 

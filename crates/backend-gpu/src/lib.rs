@@ -18,8 +18,8 @@ use hashbrown::HashMap;
 use truenear_core::DenseField;
 use truenear_device::{
     Backend, Bags, Batch, BatchSize, CellAssignment, Centre, CentredCodes, DeviceConfig, DeviceInfo,
-    DeviceMemory, Hit, Host, HostVectors, Ledger, NarrowCodes, Outcome, POOLED_BYTES_MAX, Purpose, Result,
-    RowTag, Rows, SessionId, Sessions, UPLOAD_BYTES_MAX,
+    DeviceMemory, Hit, Host, HostVectors, Ledger, NarrowCodes, Outcome, POOLED_BYTES_MAX, Purpose,
+    RangedSearch, Result, RowTag, Rows, SessionId, Sessions, UPLOAD_BYTES_MAX,
 };
 
 pub use self::driver::api::Vendor;
@@ -240,6 +240,10 @@ impl Backend for Gpu {
     }
 
     fn centred_codes(&mut self) -> Option<&mut dyn CentredCodes<Self>> {
+        Some(self)
+    }
+
+    fn ranged_search(&mut self) -> Option<&mut dyn RangedSearch<Self>> {
         Some(self)
     }
 

@@ -68,6 +68,10 @@ pub enum Workload {
     Growth,
     /// A server with many small collections
     Collections,
+    /// Single searches through a server's ports, with the rows divided among --collections
+    Small,
+    /// Searches that each keep to one of --tenants, whose key is declared with is_tenant
+    Tenants,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -79,7 +83,7 @@ pub enum Protocol {
 
 impl Workload {
     fn uses_ports(self) -> bool {
-        matches!(self, Self::Qdrant | Self::Clients | Self::Arrivals | Self::Recommender)
+        matches!(self, Self::Small | Self::Qdrant | Self::Clients | Self::Arrivals | Self::Recommender)
     }
 
     /// Whether it measures server processes of its own, whatever the other workloads drive.
@@ -210,6 +214,9 @@ pub struct DataArgs {
     /// f32 or f16
     #[arg(long, default_value = "f32", value_parser = named::<Storage>)]
     pub storage: Storage,
+    /// Divides the points evenly among this many tenants (tenants)
+    #[arg(long, value_parser = up_to(IDS_MAX))]
+    pub tenants: Option<usize>,
     /// Decides the vectors, payloads, filters and bags
     #[arg(long, default_value_t = 1)]
     pub seed: u64,
@@ -239,7 +246,7 @@ pub struct CaseArgs {
     /// Hits for each query (search, qdrant, clients, arrivals)
     #[arg(long, value_delimiter = ',', default_value = "10", value_parser = up_to(RANK_MAX as usize))]
     pub k: Vec<usize>,
-    /// Concurrent clients (search, qdrant, clients, pool)
+    /// Concurrent clients (search, qdrant, clients, pool, small, tenants)
     #[arg(long, value_delimiter = ',', default_value = "1", value_parser = up_to(THREADS_MAX))]
     pub clients: Vec<usize>,
     /// Lists in the index [default: as the server chooses] (ivf)
@@ -287,7 +294,7 @@ pub struct CaseArgs {
     /// A folder to leave the documents and queries in, for a peer (text)
     #[arg(long, value_name = "DIR")]
     pub export: Option<PathBuf>,
-    /// Collections to create (collections)
+    /// Collections to create (collections, small)
     #[arg(long, default_value_t = 5000, value_parser = up_to(CALLS_MAX))]
     pub collections: usize,
     /// The most timed calls by one client in one case [default: 100; 10000 for qdrant, writers and mixed]

@@ -11,12 +11,15 @@ use serde_json::json;
 
 use super::generate::random;
 
+pub const TENANT_KEY: &str = "tenant";
 const TAGS: u32 = 200;
 const KINDS: u32 = 10;
 const SHUFFLE_STREAM: u64 = 1 << 61;
 
 pub struct Attributes {
     ranks: Vec<u32>,
+    /// How many there are, if the points have any.
+    tenants: Option<u32>,
 }
 
 #[derive(Debug, Clone)]
@@ -24,6 +27,8 @@ enum Keyword {
     Tag(u32),
     AnyKind(Vec<u32>),
     ExceptTag(u32),
+    /// It comes with no range.
+    Tenant(u32),
 }
 
 /// A keyword condition and a range, both of which must hold.
@@ -37,7 +42,19 @@ impl Attributes {
     pub fn new(rows: usize, seed: u64) -> Self {
         let mut ranks: Vec<_> = (0..rows as u32).collect();
         ranks.shuffle(&mut random(seed, SHUFFLE_STREAM));
-        Self { ranks }
+        Self { ranks, tenants: None }
+    }
+
+    pub fn with_tenants(self, tenants: Option<usize>) -> Self {
+        Self { tenants: tenants.map(|count| count as u32), ..self }
+    }
+
+    /// Passes the points of a random tenant.
+    pub fn tenant(&self, random: &mut impl Rng) -> Option<Condition> {
+        Some(Condition {
+            keyword: Keyword::Tenant(random.random_range(0..self.tenants?)),
+            ranks: 0..u32::MAX,
+        })
     }
 
     pub fn rank(&self, row: usize) -> u32 {
@@ -46,7 +63,9 @@ impl Attributes {
 
     pub fn payload(&self, row: usize) -> String {
         let rank = self.ranks[row];
-        format!(r#"{{"tag":"t{}","kind":"k{}","rank":{rank}}}"#, rank % TAGS, rank % KINDS)
+        let tenant =
+            self.tenants.map(|count| format!(r#","{TENANT_KEY}":"u{}""#, rank % count)).unwrap_or_default();
+        format!(r#"{{"tag":"t{}","kind":"k{}","rank":{rank}{tenant}}}"#, rank % TAGS, rank % KINDS)
     }
 
     /// A random condition that passes `share` of the rows, and at least one where there are enough.
@@ -75,6 +94,7 @@ impl Attributes {
                 Keyword::Tag(tag) => rank % TAGS == *tag,
                 Keyword::AnyKind(kinds) => kinds.contains(&(rank % KINDS)),
                 Keyword::ExceptTag(tag) => rank % TAGS != *tag,
+                Keyword::Tenant(tenant) => self.tenants.is_some_and(|count| rank % count == *tenant),
             }
     }
 }
@@ -89,6 +109,10 @@ impl Condition {
                 json!({"key": "kind", "match": {"any": kinds}})
             }
             Keyword::ExceptTag(tag) => json!({"key": "tag", "match": {"except": [format!("t{tag}")]}}),
+            Keyword::Tenant(tenant) => {
+                return json!({"must": [{"key": TENANT_KEY, "match": {"value": format!("u{tenant}")}}]})
+                    .to_string();
+            }
         };
         let range = json!({"key": "rank", "range": {"gte": self.ranks.start, "lt": self.ranks.end}});
         json!({"must": [keyword, range]}).to_string()

@@ -63,7 +63,8 @@ impl Dataset {
         }
         Ok(Self {
             field: DenseField { dimension, metric: args.metric, storage: args.storage },
-            attributes: Attributes::new(args.blends.unwrap_or(vectors.rows()), args.seed),
+            attributes: Attributes::new(args.blends.unwrap_or(vectors.rows()), args.seed)
+                .with_tenants(args.tenants),
             blends: args.blends,
             vectors: rounded(vectors, args.storage),
             queries,

@@ -53,7 +53,13 @@ pub struct Scratch<'a> {
 
 impl<'a> Scratch<'a> {
     pub fn create(target: &'a dyn Target, data: &Dataset) -> Result<Self> {
-        let name = format!("bench-{}-{}", std::process::id(), SystemTime::UNIX_EPOCH.elapsed()?.as_nanos());
+        Self::numbered(target, data, 0)
+    }
+
+    /// Those that are made at one time need different numbers.
+    pub fn numbered(target: &'a dyn Target, data: &Dataset, number: usize) -> Result<Self> {
+        let name =
+            format!("bench-{}-{}-{number}", std::process::id(), SystemTime::UNIX_EPOCH.elapsed()?.as_nanos());
         target.create(&name, data.field)?;
         Ok(Self { target, name })
     }

@@ -66,6 +66,8 @@ pub struct Searcher<'a> {
     pub in_id_order: bool,
     /// Sends each query by Qdrant's protocol. Only for single queries without restrictions.
     pub as_qdrant: bool,
+    /// Keeps each query to one tenant, in place of any other filter.
+    pub by_tenant: bool,
     /// Permits approximate answers, so a case's calls then hold no query that is compared whole with float64.
     pub recall: Option<f32>,
 }
@@ -152,7 +154,10 @@ impl Searcher<'_> {
     pub fn ask(&self, case: Case, call: usize) -> Result<Vec<Asked>> {
         let mut random = random(self.seed, RESTRICTIONS_STREAM + call as u64);
         let ask = |number| {
-            let condition = case.passing.map(|share| self.data.attributes.condition(share, &mut random));
+            let condition = match self.by_tenant {
+                true => self.data.attributes.tenant(&mut random),
+                false => case.passing.map(|share| self.data.attributes.condition(share, &mut random)),
+            };
             Asked { number, condition, exclude: Vec::new() }
         };
         let mut asked: Vec<_> = self.numbers(case, call).into_iter().map(ask).collect();

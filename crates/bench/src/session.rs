@@ -113,6 +113,7 @@ impl<'a> Session<'a> {
             present,
             in_id_order: true,
             as_qdrant: false,
+            by_tenant: false,
             recall: None,
         }
     }

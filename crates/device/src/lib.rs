@@ -21,8 +21,8 @@ pub use axes::{
     ROUNDS_MAX, TAIL_BYTES,
 };
 pub use backend::{
-    Backend, CachedRow, CellAssignment, CentredCodes, HostVectors, NarrowCodes, Rows, Sessions, SplitSupport,
-    UPLOAD_BYTES_MAX,
+    Backend, CachedRow, CellAssignment, CentredCodes, HostVectors, NarrowCodes, RangedLimits, RangedPart,
+    RangedSearch, RangedSize, Rows, Sessions, SplitSupport, UPLOAD_BYTES_MAX,
 };
 pub use batch::{
     BATCH_QUERIES_MAX, Bag, Bags, Batch, BatchQuery, BatchSize, Hit, Input, Mask, Op, Outcome,

@@ -68,6 +68,8 @@ pub struct Declared {
     /// By their keys, as those were given.
     pub indexes: BTreeMap<String, PayloadIndex>,
     analyzers: HashMap<Key, Analyzer>,
+    /// The column of the first key that tells tenants apart.
+    pub(crate) tenant: Option<Spec>,
 }
 
 impl Declared {
@@ -77,7 +79,14 @@ impl Declared {
         let analyzers = texts
             .filter_map(|(key, index)| Some((Key::parse(key).ok()?, Analyzer::new(&index.text).ok()?)))
             .collect();
-        Self { indexes, analyzers }
+        let mut tenants =
+            indexes.iter().filter(|(_, it)| it.is_tenant && it.columns().contains(&Kind::Terms));
+        let tenant = tenants.find_map(|(key, _)| Some(Spec::Values(Kind::Terms, Key::parse(key).ok()?)));
+        Self { indexes, analyzers, tenant }
+    }
+
+    pub fn has_tenant_key(&self) -> bool {
+        self.tenant.is_some()
     }
 
     pub fn has_text_index(&self, key: &Key) -> bool {

@@ -24,6 +24,8 @@ pub struct Work {
     pub probed: u64,
     /// Queries whose scan started with a first pass over narrow codes.
     pub narrowed: u64,
+    /// Queries that read only ranges of their own, in a batch that any table could share.
+    pub ranged: u64,
 }
 
 impl AddAssign for Work {
@@ -36,6 +38,7 @@ impl AddAssign for Work {
         self.fallbacks += other.fallbacks;
         self.probed += other.probed;
         self.narrowed += other.narrowed;
+        self.ranged += other.ranged;
     }
 }
 

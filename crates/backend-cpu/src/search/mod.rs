@@ -9,6 +9,8 @@ mod scanner;
 mod tasks;
 mod top_k;
 
+use std::ops::Range;
+
 use bytemuck::Zeroable;
 use truenear_device::{Batch, BatchQuery, Hit, Input, Outcome, PassCounts, Rows};
 
@@ -24,13 +26,14 @@ use crate::rows::segment::CODING_WORK;
 /// Sorting a row takes about as long as scanning this many components.
 pub(crate) const SORTING_WORK: usize = 512;
 
-/// `pooled` has a vector for each of the batch's bags.
+/// `pooled` has a vector for each of the batch's bags. With `ranges`, each query reads only its own.
 pub(crate) fn search_batch(
     cpu: &Cpu,
     rows: &Rows<Cpu>,
     batch: &Batch,
     vectors: &[f32],
     pooled: &[f32],
+    ranges: Option<&[&[Range<u32>]]>,
 ) -> (Vec<Outcome>, Vec<Hit>, PassCounts) {
     let dimension = rows.field.dimension as usize;
     let vector = |spec: &BatchQuery| match spec.input {
@@ -79,6 +82,15 @@ pub(crate) fn search_batch(
         for query in queries.iter().filter(|query| plan.leaves_cells(query)) {
             outcomes[query.index].route = Outcome::PROBED;
         }
+    } else if let Some(ranges) = ranges {
+        // Queries with the same ranges share a task, which reads the rows once.
+        let own = |&query: &u32| ranges[queries[query as usize].index];
+        let mut order: Vec<_> = (0..queries.len() as u32).collect();
+        order.sort_by_key(|query| own(query).first().map(|range| (range.start, range.end, own(query).len())));
+        let alike = order.chunk_by(|a, b| own(a) == own(b));
+        let tasks =
+            alike.map(|queries| Task { ranges: own(&queries[0]).to_vec(), queries, centred_on: None });
+        scan.run(&queries, tasks.collect(), Codes::Full);
     } else {
         let all: Vec<_> = (0..queries.len() as u32).collect();
         scan.run(&queries, vec![Task::of_every_row(rows, &all)], Codes::Narrow);

@@ -27,6 +27,7 @@ const SOURCES: &[(&str, &str)] = sources![
     "scan/block.cuh", "scan/dp4a.cuh", "scan/scattered.cuh", "scan/strips.cuh",
     "search/fallback.cuh", "search/first_pass.cuh", "search/mask.cuh", "search/prepare.cuh", "search/rescore.cuh",
     "search/threshold.cuh", "search/top_k.cuh",
+    "search/ranged.cuh",
 ];
 
 /// The error bound holds only with the last two.

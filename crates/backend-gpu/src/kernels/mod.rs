@@ -55,7 +55,7 @@ macro_rules! functions {
 functions!(
     encode, repack, pool, bound_listed, report_rescored, copy_to_cache, set_cache_pointers,
     build_masks, exclude_rows, prepare, sample_dp4a_1, estimate_threshold, tighten_threshold, thin_survivors, rescore_all, rescore, fall_back,
-    sort_runs, merge_runs, write_hits,
+    sort_runs, merge_runs, write_hits, prepare_ranged, scan_ranges, finish_ranged,
     project_rows, project_queries_1, project_queries_8, scan_narrow_1, scan_narrow_4, raise_threshold, test_candidates,
     encode_centroids, assign_rows, encode_centred, rank_cells, pick_seeds, finish_seeds, scan_cells,
 );

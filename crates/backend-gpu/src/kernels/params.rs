@@ -60,6 +60,9 @@ shared! {
         live_words: u32, step_count: u32, excluded_count: u32, unused: u32,
     }
     Masks [64] { table: Table, masks: u64, planes: u64, count: u32, plane_count: u32, has_filters: u32, unused: u32 }
+    RowRange [12] { first: u32, end: u32, first_turn: u32 }
+    RangeList [24] { ranges: u64, count: u32, turns: u32, mask: u32, unused: u32 }
+    Ranged [40] { searches: u64, lists: u64, masks: u64, first_mask: u32, mask_count: u32, first_query: u32, unused: u32 }
     IdMap [16] { column: u64, offset: u64 }
     ExcludeIds [80] { table: Table, ids: IdMap, bitmap: u64, bits: u64, allowed: u64, allowed_count: u64 }
     SessionResults [88] {

@@ -19,7 +19,7 @@ const PLANES_MAX: usize = 6;
 const PLANE_BYTES: u32 = 32 * 36 * 4;
 /// A column that this many tests read is worth gathering into shared memory.
 const PLANE_USES_MIN: usize = 3;
-const STACK_BYTES_MAX: u32 = DYNAMIC_SHARED_BYTES_MAX - PLANES_MAX as u32 * PLANE_BYTES;
+pub(super) const STACK_BYTES_MAX: u32 = DYNAMIC_SHARED_BYTES_MAX - PLANES_MAX as u32 * PLANE_BYTES;
 
 pub(crate) struct Masks<'a> {
     masks: &'a [Mask<'a>],
@@ -190,20 +190,31 @@ impl<'a> Masks<'a> {
         }
     }
 
+    /// Brings the mirrors to the versions of each run in turn, and has `queue` launch what reads them. That gets the run's
+    /// masks, their place on the device and the depth of their stacks.
+    pub fn for_each_run(
+        &self,
+        executor: &mut Executor,
+        addresses: &MaskAddresses,
+        queue: impl Fn(&Executor, Range<usize>, &params::Masks, u32) -> Result<()>,
+    ) -> Result<()> {
+        self.runs.iter().zip(&addresses.jobs).try_for_each(|(run, job)| {
+            run.versions.values().try_for_each(|words| executor.sync(words))?;
+            let depth = self.programs[run.masks.clone()].iter().map(|program| program.depth).max();
+            queue(executor, run.masks.clone(), job, depth.unwrap_or(0))
+        })
+    }
+
     /// Queues the kernels that fill the bitmaps.
     pub fn build(&self, executor: &mut Executor, addresses: &MaskAddresses) -> Result<()> {
-        for (run, job) in self.runs.iter().zip(&addresses.jobs) {
-            run.versions.values().try_for_each(|words| executor.sync(words))?;
-            let depth =
-                self.programs[run.masks.clone()].iter().map(|program| program.depth).max().unwrap_or(0);
+        self.for_each_run(executor, addresses, |executor, masks, job, depth| {
             let warps = (STACK_BYTES_MAX / (depth.max(1) * 32 * 4)).min(if job.count > 4 { 8 } else { 4 });
             let blocks = [
                 (job.table.tiles * TILE_ROWS).div_ceil(SHEET_ROWS),
                 job.count.div_ceil(warps * MASKS_PER_WARP),
             ];
             let shared_bytes = job.plane_count * PLANE_BYTES + depth * 32 * warps * 4;
-            let longest =
-                self.masks[run.masks.clone()].iter().map(|mask| mask.exclude.len() as u32).max().unwrap_or(0);
+            let longest = self.masks[masks].iter().map(|mask| mask.exclude.len() as u32).max().unwrap_or(0);
             let excluding = Launch::new([longest.div_ceil(1024).min(64), job.count], 256);
             // SAFETY: the argument buffer holds these masks, their mirrors were reserved and are now in sync, each has
             // whole sheets of the workspace to write, and excluded rows beyond the table are ignored.
@@ -213,9 +224,8 @@ impl<'a> Masks<'a> {
                     Launch { blocks, threads: 32 * warps, shared_bytes },
                     job,
                 )?;
-                executor.stream.launch(executor.kernels.exclude_rows, excluding, job)?;
+                executor.stream.launch(executor.kernels.exclude_rows, excluding, job)
             }
-        }
-        Ok(())
+        })
     }
 }

@@ -5,6 +5,7 @@ mod cells;
 mod first_pass;
 mod limits;
 mod masks;
+mod ranged;
 pub(crate) mod rescans;
 mod scratch;
 pub(crate) mod session;

@@ -19,6 +19,7 @@ pub struct Requests {
     pub bodies: Vec<Bytes>,
 }
 
+#[derive(Clone)]
 pub enum Route {
     /// A method's path.
     Grpc(&'static str),
@@ -58,6 +59,14 @@ struct Found {
 impl Requests {
     pub fn grpc(path: &'static str, bodies: Vec<Bytes>) -> Arc<Self> {
         Arc::new(Self { route: Route::Grpc(path), bodies })
+    }
+
+    /// There must be some, all for one route.
+    pub fn joined(parts: &[Arc<Self>]) -> Self {
+        Self {
+            route: parts[0].route.clone(),
+            bodies: parts.iter().flat_map(|part| part.bodies.clone()).collect(),
+        }
     }
 
     pub fn upserts(collection: &str, writes: impl Iterator<Item = Points>) -> Arc<Self> {

@@ -10,7 +10,7 @@ use truenear_core::{
     Payload, PointBatch, PointId, Pool, Query, QueryRequest, Rank, Schema, WriteMode,
 };
 use truenear_engine::jobs::JobOutput;
-use truenear_engine::{Engine, EngineConfig};
+use truenear_engine::{Engine, EngineConfig, IndexKind, PayloadIndex};
 use truenear_table::{Device, DeviceStats, Devices};
 
 use super::{Answers, Cells, DeviceFacts, JOB_PAUSE, Lookup, Points, Restriction, Searches, Size, Target};
@@ -67,6 +67,11 @@ impl Target for InProcess {
     fn create(&self, collection: &str, field: DenseField) -> Result<()> {
         block_on(self.engine.create_collection(collection, Schema::single(field)))?;
         Ok(())
+    }
+
+    fn declare_tenant_key(&self, collection: &str, key: &str) -> Result<()> {
+        let index = PayloadIndex { is_tenant: true, ..IndexKind::Keyword.into() };
+        Ok(block_on(self.engine.collection(collection)?.declare_index(key, index))?)
     }
 
     fn remove(&self, collection: &str) -> Result<()> {

@@ -94,6 +94,17 @@ impl Target for Grpc {
         self.ask(async |mut client| client.create_collection(request).await).map(drop)
     }
 
+    fn declare_tenant_key(&self, collection: &str, key: &str) -> Result<()> {
+        let index = v1::PayloadIndex {
+            key: key.to_owned(),
+            kind: "keyword".into(),
+            is_tenant: true,
+            text: String::new(),
+        };
+        let request = v1::CreatePayloadIndexRequest { collection: collection.to_owned(), index: Some(index) };
+        self.ask(async |mut client| client.create_payload_index(request).await).map(drop)
+    }
+
     fn remove(&self, collection: &str) -> Result<()> {
         let request = v1::DeleteCollectionRequest { collection: collection.to_owned() };
         self.ask(async |mut client| client.delete_collection(request).await).map(drop)

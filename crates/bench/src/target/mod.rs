@@ -131,6 +131,7 @@ impl DeviceFacts {
             rescored: each_call(|stats| stats.searches.rows_rescored as f64) / batch as f64,
             fallbacks: each_call(|stats| stats.searches.fallbacks as f64) / batch as f64,
             narrowed: each_call(|stats| stats.searches.narrowed as f64) / batch as f64,
+            ranged: each_call(|stats| stats.searches.ranged as f64) / batch as f64,
             probed: each_call(|stats| stats.searches.probed as f64) / batch as f64,
         })
     }
@@ -146,6 +147,7 @@ pub struct Work {
     pub fallbacks: f64,
     pub narrowed: f64,
     pub probed: f64,
+    pub ranged: f64,
 }
 
 /// Methods block. Those that give a [`Call`] only build a request, which the call then sends. A call
@@ -153,6 +155,7 @@ pub struct Work {
 pub trait Target: Sync {
     fn device(&self) -> Result<DeviceFacts>;
     fn create(&self, collection: &str, field: DenseField) -> Result<()>;
+    fn declare_tenant_key(&self, collection: &str, key: &str) -> Result<()>;
     fn remove(&self, collection: &str) -> Result<()>;
     /// `None` if there is no such collection.
     fn size(&self, collection: &str) -> Result<Option<Size>>;

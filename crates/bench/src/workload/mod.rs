@@ -11,6 +11,8 @@ mod recommender;
 mod scale;
 mod search;
 mod served;
+mod small;
+mod tenants;
 mod text;
 mod tiers;
 mod write;
@@ -49,6 +51,8 @@ pub fn run(workload: Workload, session: &Session, table: &mut Table) -> Result<(
         Workload::Isolation => isolation::isolation(session, table),
         Workload::Restart => lifecycle::restart(session, table),
         Workload::Growth => lifecycle::growth(session, table),
+        Workload::Small => small::small(session, table),
+        Workload::Tenants => tenants::tenants(session, table),
         Workload::Collections => lifecycle::collections(session, table),
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use truenear_core::DenseField;
 
-use super::{Backend, Rows};
+use super::{Backend, RangedLimits, RangedPart, RangedSize, Rows};
 use crate::axes::{Axes, PassCosts, PassCounts};
 use crate::batch::{BatchSize, Row};
 use crate::cells::{Centroids, Span};
@@ -89,6 +89,20 @@ pub trait CentredCodes<B: Backend> {
         centroids: &Arc<Centroids>,
         spans: &[Span],
     ) -> Result<Vec<f32>>;
+}
+
+/// Runs queries that each read only some ranges of their own table's rows, at a cost that follows those rows.
+pub trait RangedSearch<B: Backend> {
+    fn ranged_limits(&self) -> RangedLimits;
+    /// Whether a batch this large should run as one. A single query runs whatever the answer.
+    fn fits_ranged(&self, size: &RangedSize) -> bool;
+    /// Its [results](Backend::results) are those of each part in turn.
+    fn search_ranged(
+        &mut self,
+        slot: &mut B::JobSlot,
+        parts: &[RangedPart<B>],
+        size: &RangedSize,
+    ) -> Result<B::Event>;
 }
 
 /// Finds the nearest centroids of rows from their codes. On any other back end, the rows search the centroids.

@@ -4,6 +4,7 @@
 //! device runs searches, pools, encodings and repacks in the order given, and uploads beside them.
 
 mod abilities;
+mod ranged;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,8 +13,9 @@ use std::time::Duration;
 use truenear_core::DenseField;
 
 pub use self::abilities::{
-    CachedRow, CellAssignment, CentredCodes, HostVectors, NarrowCodes, Sessions, SplitSupport,
+    CachedRow, CellAssignment, CentredCodes, HostVectors, NarrowCodes, RangedSearch, Sessions, SplitSupport,
 };
+pub use self::ranged::{RangedLimits, RangedPart, RangedSize};
 use crate::batch::{Bags, Batch, BatchSize, Hit, Outcome};
 use crate::codes::{Centre, RowTag};
 use crate::config::Tuning;
@@ -110,6 +112,9 @@ pub trait Backend: Sized + 'static {
         None
     }
     fn centred_codes(&mut self) -> Option<&mut dyn CentredCodes<Self>> {
+        None
+    }
+    fn ranged_search(&mut self) -> Option<&mut dyn RangedSearch<Self>> {
         None
     }
     fn cell_assignment(&mut self) -> Option<&mut dyn CellAssignment<Self>> {

@@ -66,6 +66,7 @@ pub enum Input {
 }
 
 /// The rows that a query with a filter, an exclusion or an older view is allowed to find.
+#[derive(Clone, Copy)]
 pub struct Mask<'a> {
     /// The live rows of the query's own view.
     pub live: &'a Words,

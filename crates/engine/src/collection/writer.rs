@@ -49,13 +49,17 @@ impl Writer {
             view.recall = recall_in(settings);
         }
         view.payloads = self.log.payloads();
-        view.fields
-            .iter_mut()
-            .zip(tables)
-            .for_each(|(field, table)| field.set_table(table.view(&field.keys)));
+        collection.filter_index.refresh(view);
+        let layers = collection.filter_index.tenant_layers(view);
+        for (field, table) in view.fields.iter_mut().zip(tables) {
+            // While the tenant key's column is not ready, a table keeps the last one that it saw.
+            if layers.is_some() || !view.declared.has_tenant_key() {
+                table.follow_tenants(layers.as_ref(), &field.keys);
+            }
+            field.set_table(table.view(&field.keys));
+        }
         view.sparse.iter_mut().for_each(SparseView::update_index);
         self.sparse_charge.shrink_to(view.sparse.iter().map(SparseView::charged_bytes).sum());
-        collection.filter_index.refresh(view);
         if self.wants_memory_compaction(false) || self.wants_disk_compaction() {
             collection.request_maintenance();
         }

@@ -1,4 +1,4 @@
-//! Seals each field's rows in cells, on a thread of its own, while searches and writes go on.
+//! Seals each field's rows in cells or by tenant, on a thread of its own, while searches and writes go on.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use truenear_core::{Code, Quoted};
-use truenear_table::{DeviceError, Sealer, Urgency};
+use truenear_table::{DeviceError, MultiDeviceView, Sealer, Urgency};
 
 use crate::collection::{CellsInfo, Shared, State};
 use crate::view::View;
@@ -24,6 +24,16 @@ const REST_MAX: Duration = Duration::from_millis(100);
 enum Stop {
     Interrupted,
     Failed(EngineError),
+}
+
+/// Whether a table knows the column of its collection's tenant key. No row is sealed until it does.
+#[derive(PartialEq, Eq)]
+enum TenantColumn {
+    /// It does, or there is no such key.
+    Followed,
+    /// The column was built after the view was published.
+    New,
+    Missing,
 }
 
 impl From<DeviceError> for Stop {
@@ -67,7 +77,10 @@ impl State {
     pub fn cells(&self, view: &View) -> Vec<CellsInfo> {
         let info = |(at, (name, field)): (usize, (&String, &FieldView))| {
             let (table, own) = (&field.table, &self.maintenance.sealing(self.schema.dense.len())[at]);
-            let is_sealing = own.sealer.lock().is_due(table, field.centroids(), Urgency::Paused);
+            let is_sealing = match self.tenant_column(view, table) {
+                TenantColumn::Followed => own.sealer.lock().is_due(table, field.centroids(), Urgency::Paused),
+                other => other == TenantColumn::New,
+            };
             (is_sealing || table.partition().is_some()).then(|| CellsInfo {
                 field: name.clone(),
                 cells: table.partition().map_or(0, |it| it.centroids.count()),
@@ -82,6 +95,14 @@ impl State {
         self.schema.dense.keys().zip(&view.fields).enumerate().filter_map(info).collect()
     }
 
+    fn tenant_column(&self, view: &View, table: &MultiDeviceView) -> TenantColumn {
+        match self.filter_index.tenant_layers(view) {
+            None if view.declared.has_tenant_key() => TenantColumn::Missing,
+            Some(layers) if !table.follows_tenants(&layers) => TenantColumn::New,
+            _ => TenantColumn::Followed,
+        }
+    }
+
     /// Returns whether a step was due. `report` hears the share of it that is done.
     pub(super) fn seal_step(
         &self,
@@ -93,6 +114,11 @@ impl State {
         let (mut own, mut sealer, view) = (slot.pace.lock(), *slot.sealer.lock(), self.view()?);
         let (field, is_asked) = (&view.fields[at], urgency == Some(Urgency::Thorough));
         let urgency = urgency.unwrap_or_else(|| own.urgency(&field.table));
+        match self.tenant_column(&view, &field.table) {
+            TenantColumn::Followed => {}
+            TenantColumn::New => return self.writer().map(|mut writer| writer.publish(self)).map(|()| true),
+            TenantColumn::Missing => return Ok(false),
+        }
         let is_resting = !is_asked && own.failed_at.is_some_and(|since| since.elapsed() < BACK_OFF);
         if is_resting || !sealer.is_due(&field.table, field.centroids(), urgency) {
             return Ok(false);

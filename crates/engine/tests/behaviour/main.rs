@@ -22,6 +22,7 @@ mod recall;
 mod reservations;
 mod searches;
 mod support;
+mod tenant_rows;
 mod tenants;
 mod tiers;
 mod unloaded;

@@ -59,6 +59,10 @@ impl CodeColumn {
         }
     }
 
+    pub fn layers(&self) -> impl Iterator<Item = &Words> {
+        self.layers.iter().map(|layer| &layer.words)
+    }
+
     pub fn has_layers(&self) -> bool {
         !self.layers.is_empty()
     }

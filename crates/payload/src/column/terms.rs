@@ -35,6 +35,10 @@ impl TermColumn {
         self.column.is_empty()
     }
 
+    pub fn layers(&self) -> impl Iterator<Item = &Words> {
+        self.column.layers()
+    }
+
     pub fn bytes(&self) -> usize {
         self.column.bytes() + self.dictionary.bytes()
     }

@@ -12,6 +12,7 @@ mod fill;
 mod lower;
 mod reads;
 mod ready;
+mod tenants;
 #[cfg(test)]
 mod tests;
 

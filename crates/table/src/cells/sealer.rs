@@ -83,6 +83,10 @@ impl Sealer {
         urgency: Urgency,
         mut advance: impl FnMut(f64) -> Result<(), E>,
     ) -> Result<Option<Change>, E> {
+        if view.has_tenants() && view.partition().is_some() {
+            *self = Self::default();
+            return Ok(Some(Change::Partition(None)));
+        }
         if self.wants_review(view, index, urgency) {
             let reviewed = (view.written_rows(), view.is_recall_wanted());
             let partition = match index {
@@ -103,6 +107,10 @@ impl Sealer {
     /// Cells are judged each time that an eighth of the rows are new. A field without any tries again at a third,
     /// and one that has lost most of its rows does so at once.
     fn wants_review(&self, view: &MultiDeviceView, index: Option<&Arc<Centroids>>, urgency: Urgency) -> bool {
+        // Tenants take the place of any cells.
+        if view.has_tenants() {
+            return view.partition().is_some();
+        }
         let (rows, new_rows) =
             (u64::from(view.live_rows()), view.written_rows().saturating_sub(self.reviewed.0));
         let followed = view.partition().filter(|it| it.is_index).map(|it| Arc::as_ptr(&it.centroids));
@@ -215,7 +223,7 @@ fn review_index<E: From<DeviceError>>(
     Ok(view.partition().filter(is_same).cloned().unwrap_or_else(new))
 }
 
-/// Sorts the live rows of a window by cell. With no partition it only gives them plain codes again.
+/// Sorts the live rows of a window by cell or by tenant. With neither it only gives them plain codes again.
 fn seal<E: From<DeviceError>>(
     table: &TableView,
     window: Range<usize>,
@@ -228,7 +236,10 @@ fn seal<E: From<DeviceError>>(
     let all = (window.start as u32) << shift..(window.end as u32) << shift;
     let rows: Vec<Row> = all.filter(|&row| table.live.bit(row as usize)).map(Row).collect();
     let cells = match (&table.partition, rows.iter().map(|&row| table.cell_of(row)).collect()) {
-        (None, _) => vec![0; rows.len()],
+        (None, _) => match &table.tenants {
+            Some(tenants) => table.tenant_groups(tenants, window.clone(), &rows),
+            None => vec![0; rows.len()],
+        },
         (_, Some(known)) => known,
         (Some(partition), None) => {
             let assigner = Assigner::new(partition.centroids.clone());

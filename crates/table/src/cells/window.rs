@@ -12,6 +12,9 @@ use crate::table::TableView;
 const PENDING_ROWS_MIN: [u32; 2] = [1024, 24];
 /// While writes go on, pending rows wait until they are one part in this many of the table.
 const PENDING_PARTS: u32 = 32;
+/// The same for a table that is sealed by tenant, where every search tests the filter on every pending row. It also
+/// bounds the rows whose tenant has changed.
+const TENANT_PENDING_PARTS: u32 = 1024;
 /// A run is merged with the newer ones unless it has more than this many times their rows. So a table has few
 /// runs, and a row is rewritten few times.
 const RUN_RATIO: u32 = 2;
@@ -40,9 +43,12 @@ impl TableView {
         self.table.queue.backend.forces_cells()
     }
 
-    /// With no partition, a segment that is still coded on the last one is pending too.
+    /// With no partition and no tenants, a segment that is still coded on the last partition is pending too.
     fn is_pending(&self, segment: &Segment) -> bool {
-        let is_due = if self.partition.is_some() { self.seals() } else { segment.sealed.is_some() };
+        let is_due = match self.partition {
+            Some(_) => self.seals(),
+            None => segment.sealed.is_some() || self.tenants.is_some(),
+        };
         is_due && segment.live > 0 && self.current(segment).is_none()
     }
 
@@ -60,11 +66,12 @@ impl TableView {
                 let share = if urgency == Urgency::Paused { 0 } else { self.live_rows() / PENDING_PARTS };
                 least.max(2 * it.centroids.count()).max(share)
             }
+            None if urgency < Urgency::Paused => least.max(self.live_rows() / TENANT_PENDING_PARTS),
             _ => least,
         }
     }
 
-    /// Pending segments, or else runs to merge.
+    /// Pending segments, or those with many rows whose tenant has changed, or else runs to merge.
     pub(super) fn next_window(&self, urgency: Urgency) -> Option<Range<usize>> {
         let first = self.segments.iter().position(|it| self.is_pending(it));
         if let Some(first) = first.filter(|_| self.pending_rows() >= self.pending_rows_min(urgency)) {
@@ -73,6 +80,11 @@ impl TableView {
         }
         if urgency == Urgency::Loading {
             return None;
+        }
+        let strays_min =
+            if urgency == Urgency::Thorough { 1 } else { self.pending_rows_min(Urgency::Writing) };
+        if let Some(straying) = self.straying_segments(strays_min as usize) {
+            return Some(straying.start..straying.start + self.room_for(&self.segments[straying]).max(1));
         }
         // From the newest on, a window takes in older runs for as long as they are small beside it.
         let (mut window, mut rows, mut runs) = (self.segments.len()..self.segments.len(), 0, 0);

@@ -11,7 +11,7 @@ mod view;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use truenear_core::{DenseField, Label, Matrix, Paged};
+use truenear_core::{DenseField, Label, Matrix, Paged, Words};
 use truenear_device::{DeviceError, Result, require};
 
 pub use self::view::{Merging, MultiDeviceView};
@@ -141,6 +141,11 @@ impl MultiDeviceTable {
             }
         }
         outcome
+    }
+
+    /// As [`Table::follow_tenants`].
+    pub fn follow_tenants(&mut self, layers: Option<&Arc<[Words]>>, keys: &Paged<RowKey>) {
+        self.tables_mut().for_each(|table| table.follow_tenants(layers, keys));
     }
 
     pub(crate) fn set_partition(&mut self, partition: Option<Arc<Partition>>) {

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use futures_util::future::{BoxFuture, Either, FutureExt};
-use truenear_core::{DenseField, Label, Paged};
+use truenear_core::{DenseField, Label, Paged, Words};
 use truenear_device::{Bags, Result, Row, SessionError, TILE_ROWS};
 
 use super::{pool, search};
@@ -96,6 +96,20 @@ impl MultiDeviceView {
     /// The cells that its rows are being sealed in.
     pub fn partition(&self) -> Option<&Arc<Partition>> {
         self.0.parts[0].view.partition.as_ref()
+    }
+
+    /// Whether its rows are to be sealed by tenant.
+    pub fn has_tenants(&self) -> bool {
+        self.tables().any(|view| view.tenants.is_some())
+    }
+
+    /// Whether every table that can group its rows by tenant knows these very layers.
+    pub fn follows_tenants(&self, layers: &[Words]) -> bool {
+        let is_same = |own: &[Words]| {
+            own.len() == layers.len() && own.iter().zip(layers).all(|(a, b)| a.same_version(b))
+        };
+        let mut able = self.tables().filter(|view| view.device.queue.backend.ranged_limits.is_some());
+        able.all(|view| view.tenants.as_ref().is_some_and(|tenants| is_same(&tenants.layers)))
     }
 
     /// Whether both are clones of one view.

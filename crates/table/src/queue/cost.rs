@@ -22,6 +22,8 @@ pub(crate) struct Costs {
     pub light_queries_max: usize,
     /// The cost of one comparison in a filter.
     pub test: u64,
+    /// The cost of a multiplication in a ranged batch, whose queries share no reading.
+    pub ranged: u64,
     /// The comparisons for each row that the filters of one batch may make.
     pub batch_tests_max: usize,
     /// The comparisons that one filter may make over all rows. It takes a few milliseconds.
@@ -70,6 +72,7 @@ impl Costs {
             DeviceChoice::Cpu => Self {
                 light_queries_max: 4,
                 test: 64,
+                ranged: 4,
                 batch_tests_max: 1024,
                 filter_tests_max: 1 << 22,
                 slice: Duration::from_millis(3),
@@ -77,6 +80,7 @@ impl Costs {
             _ => Self {
                 light_queries_max: 64,
                 test: 1024,
+                ranged: 64,
                 batch_tests_max: 4096,
                 filter_tests_max: 1 << 31,
                 slice: Duration::from_micros(250),

@@ -6,10 +6,12 @@ mod command;
 mod cost;
 mod pending;
 mod positions;
+mod ranges;
 mod request;
 mod row_set;
 mod sealed;
 mod segment;
+mod tenants;
 
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::{self, JoinHandle};
@@ -17,7 +19,8 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Mutex;
 use truenear_core::DenseField;
 use truenear_device::{
-    DeviceConfig, DeviceError, DeviceInfo, ForcedCells, Ledger, Result, SplitSupport, row_overhead_bytes,
+    DeviceConfig, DeviceError, DeviceInfo, ForcedCells, Ledger, RangedLimits, Result, SplitSupport,
+    row_overhead_bytes,
 };
 
 pub(crate) use self::admission::Ticket;
@@ -28,6 +31,7 @@ pub(crate) use self::cost::{Class, Costs, LIGHT_TESTS_MAX, READ_COST};
 pub use self::pending::Pending;
 pub(crate) use self::pending::Reply;
 pub(crate) use self::positions::{Permutation, Positions};
+pub(crate) use self::ranges::{RowRanges, SearchRanges};
 pub(crate) use self::request::{Answer, Job, Request};
 pub use self::row_set::RowSet;
 pub(crate) use self::row_set::{TableState, TrainedAxes};
@@ -35,6 +39,7 @@ pub use self::sealed::Partition;
 pub(crate) use self::sealed::{Coding, Sealed};
 pub use self::segment::RowKey;
 pub(crate) use self::segment::{Segment, find_row};
+pub(crate) use self::tenants::{SHARED, Tenants};
 use crate::stats::{BatchHistograms, CacheStats, DeviceStats};
 
 /// The sending end of a worker's queue. The worker ends when this is dropped.
@@ -61,6 +66,10 @@ pub(crate) struct BackendFacts {
     pub reads_cells: bool,
     pub centres_cells: bool,
     pub assigns_cells: bool,
+    /// Absent if it runs no ranged batches.
+    pub ranged_limits: Option<RangedLimits>,
+    /// Whether searches of different small tables share those. That saves launches, which only a card has.
+    pub joins_small_tables: bool,
     pub forced_cells: Option<ForcedCells>,
     /// As in `Tuning`, but off for a back end that keeps no narrow codes.
     pub first_pass: Option<bool>,

@@ -40,6 +40,12 @@ impl Positions {
         self.0.iter().filter(move |it| overlap(&it.range, &range))
     }
 
+    /// Holds the key of every row at these positions.
+    pub fn keys_at(&self, positions: RangeInclusive<u64>) -> RangeInclusive<u64> {
+        self.overlapping(positions.clone())
+            .fold(positions, |keys, it| *keys.start().min(it.range.start())..=*keys.end().max(it.range.end()))
+    }
+
     /// The permutation that holds once the rows in `range` have moved. `moved` gives the new position of the row at an
     /// old one, unless that is gone. `old` has the position of every row that is not.
     pub fn after(
@@ -48,9 +54,8 @@ impl Positions {
         old: &[u64],
         moved: impl Fn(u64) -> Option<u64>,
     ) -> Arc<Permutation> {
-        let (mut whole, mut pairs) = (range.clone(), Vec::with_capacity(old.len()));
+        let (whole, mut pairs) = (self.keys_at(range.clone()), Vec::with_capacity(old.len()));
         for earlier in self.overlapping(range.clone()) {
-            whole = *whole.start().min(earlier.range.start())..=*whole.end().max(earlier.range.end());
             let follow = |(&key, &position): (&u64, &u64)| {
                 Some((key, if range.contains(&position) { moved(position)? } else { position }))
             };

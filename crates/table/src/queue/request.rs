@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use truenear_device::{Bags, DeviceError, Hit, Outcome, Result};
 
-use super::{Class, Reply, RowSet, SessionRequest, Ticket};
+use super::{Class, Reply, RowRanges, RowSet, SearchRanges, SessionRequest, Ticket};
 use crate::search::{Found, Pooled, Query, Search};
 use crate::stats::Work;
 
@@ -15,6 +15,8 @@ pub(crate) struct Request {
     pub job: Job,
     /// For a search whose queries and results lie in a session's buffer. It shares no batch.
     pub session: Option<Box<SessionRequest>>,
+    /// For a search that can run in a ranged batch.
+    pub ranges: Option<SearchRanges>,
     /// Queries or bags handed to the device so far.
     pub started: Cell<usize>,
     pub arrived: Instant,
@@ -61,6 +63,7 @@ impl Request {
             view,
             job,
             session: None,
+            ranges: None,
             started: Cell::new(0),
             arrived: Instant::now(),
             class: ticket.class,
@@ -82,6 +85,16 @@ impl Request {
     pub fn probes(&self) -> Option<&[u32]> {
         let Job::Search(Search { probing: Some(probing), .. }, _) = &self.job else { return None };
         Arc::ptr_eq(&self.view.searched_cells()?.centroids, &probing.centroids).then_some(&probing.probes)
+    }
+
+    /// The rows that query number `at` reads in a ranged batch.
+    pub fn ranges_of(&self, at: usize) -> &RowRanges {
+        &self.ranges.as_ref().expect("only a request with ranges joins a ranged batch").by_query[at]
+    }
+
+    /// Whether it reads so small a part of its table that it never shares a scan of the whole.
+    pub fn is_of_tenants(&self) -> bool {
+        self.ranges.as_ref().is_some_and(|ranges| !ranges.is_whole)
     }
 
     /// No query can find more than the view has.

@@ -1,14 +1,15 @@
 //! The rows that one version of a table has, as the worker needs them.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use truenear_core::{DenseField, Words};
 use truenear_device::{Axes, Cells, Centre, Row, TILE_ROWS};
 
-use super::{Coding, Partition, Positions, Queue, RowKey, Sealed, Segment, find_row};
+use super::{Coding, Partition, Positions, Queue, RowKey, Sealed, Segment, Tenants, find_row};
 use crate::stats::{Placed, Tier};
 
 /// What a table and all its views have in common.
@@ -33,8 +34,12 @@ impl TableState {
         partition.is_centred && self.queue.backend.centres_cells
     }
 
+    pub fn is_centred(&self, sealed: &Sealed) -> bool {
+        sealed.partition.as_ref().is_some_and(|partition| self.centres(partition))
+    }
+
     pub fn coding(&self, sealed: Option<&Arc<Sealed>>) -> Coding {
-        sealed.filter(|it| self.centres(&it.partition)).cloned().map_or(Coding::Plain, Coding::Centred)
+        sealed.filter(|it| self.is_centred(it)).cloned().map_or(Coding::Plain, Coding::Centred)
     }
 }
 
@@ -72,6 +77,9 @@ pub struct RowSet {
     /// What its rows should be sealed on, and where those are that have been.
     pub(crate) partition: Option<Arc<Partition>>,
     pub(crate) cells: Option<Cells>,
+    pub(crate) tenants: Option<Tenants>,
+    /// Its segments by run, once a tenant's search has needed them.
+    pub(crate) runs: OnceLock<Vec<Range<usize>>>,
     /// Exceeds the key of every row.
     pub(crate) next_key: u64,
     pub(crate) live: Words,
@@ -131,11 +139,9 @@ impl RowSet {
         self.locate(row).map(|(segment, place)| segment.key(place)).expect("the view holds the row")
     }
 
-    /// The segment's cells, if it is sealed on the current partition.
+    /// The segment's cells, if it is sealed on the current partition or tenants.
     pub(crate) fn current<'a>(&self, segment: &'a Segment) -> Option<&'a Sealed> {
-        let is_current =
-            |it: &&Sealed| self.partition.as_ref().is_some_and(|own| Arc::ptr_eq(own, &it.partition));
-        segment.sealed.as_deref().filter(is_current)
+        segment.sealed.as_deref().filter(|it| it.suits(self.partition.as_ref(), self.tenants.is_some()))
     }
 
     /// The cell of a row that is sealed on the current partition.

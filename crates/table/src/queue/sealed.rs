@@ -1,4 +1,4 @@
-//! What is known of a segment whose rows are sorted by cell.
+//! What is known of a segment whose rows are sorted by cell, or by tenant.
 
 use std::sync::{Arc, OnceLock};
 
@@ -19,7 +19,8 @@ pub struct Partition {
 
 #[derive(Debug)]
 pub(crate) struct Sealed {
-    pub partition: Arc<Partition>,
+    /// With none, the rows are sorted by tenant, and the cell of a span is its group.
+    pub partition: Option<Arc<Partition>>,
     /// Equal for the segments that one sealing made. Cells ascend through them.
     pub run: u64,
     /// They cover the segment's rows in order.
@@ -30,7 +31,7 @@ pub(crate) struct Sealed {
 
 impl Sealed {
     /// `cells` has the cell of each row.
-    pub fn new(partition: Arc<Partition>, run: u64, cells: impl Iterator<Item = u32>) -> Arc<Self> {
+    pub fn new(partition: Option<Arc<Partition>>, run: u64, cells: impl Iterator<Item = u32>) -> Arc<Self> {
         let mut spans = Vec::<Span>::new();
         for (row, cell) in (0..).zip(cells) {
             match spans.last_mut().filter(|span| span.cell == cell) {
@@ -39,6 +40,15 @@ impl Sealed {
             }
         }
         Arc::new(Self { partition, run, spans, radii: OnceLock::new() })
+    }
+
+    pub fn is_on(&self, partition: &Arc<Partition>) -> bool {
+        self.partition.as_ref().is_some_and(|own| Arc::ptr_eq(own, partition))
+    }
+
+    /// Whether a table with this partition, and with tenants or without, would seal its rows so.
+    pub fn suits(&self, partition: Option<&Arc<Partition>>, has_tenants: bool) -> bool {
+        partition.map_or(has_tenants && self.partition.is_none(), |partition| self.is_on(partition))
     }
 
     pub fn rows(&self) -> u32 {

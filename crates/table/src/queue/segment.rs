@@ -108,6 +108,10 @@ impl Segment {
         self.sealed.as_ref().map(|sealed| sealed.run)
     }
 
+    pub fn is_by_tenant(&self) -> bool {
+        self.sealed.as_ref().is_some_and(|sealed| sealed.partition.is_none())
+    }
+
     pub fn key(&self, offset: u32) -> u64 {
         let in_run = || self.run_key + (offset as usize - self.kept.keys.len()) as u64;
         self.kept.keys.get(offset as usize).copied().unwrap_or_else(in_run)

@@ -30,14 +30,15 @@ impl Table {
     pub(super) fn rebuild_directory(&mut self) {
         let is_centred = |partition: &Partition| self.shared.centres(partition);
         for segment in &mut self.segments {
-            let is_current =
-                |it: &Sealed| self.partition.as_ref().is_some_and(|own| Arc::ptr_eq(own, &it.partition));
-            segment.sealed.take_if(|it| !is_current(it) && !is_centred(&it.partition));
+            let is_current = |it: &Sealed| it.suits(self.partition.as_ref(), self.tenants.is_some());
+            segment.sealed.take_if(|it| !is_current(it) && !self.shared.is_centred(it));
         }
         let mut partitions = Vec::<Arc<Partition>>::new();
-        for sealed in self.segments.iter().filter_map(|segment| segment.sealed.as_ref()) {
-            if !partitions.iter().any(|known| Arc::ptr_eq(known, &sealed.partition)) {
-                partitions.push(sealed.partition.clone());
+        for partition in
+            self.segments.iter().filter_map(|segment| segment.sealed.as_ref()?.partition.as_ref())
+        {
+            if !partitions.iter().any(|known| Arc::ptr_eq(known, partition)) {
+                partitions.push(partition.clone());
             }
         }
         let has_centred = partitions.iter().any(|it| is_centred(it));
@@ -68,7 +69,7 @@ impl Table {
         let (mut listed, mut rows, mut radii) = (Vec::new(), vec![0; count + 1], vec![0.0; count]);
         for (at, segment) in self.used().iter().enumerate() {
             let start = (at as u32) << self.shared.shift;
-            let place = |it: &Sealed| partitions.iter().position(|known| Arc::ptr_eq(known, &it.partition));
+            let place = |it: &Sealed| partitions.iter().position(|known| it.is_on(known));
             let Some((sealed, place)) = segment.sealed.as_deref().and_then(|it| Some((it, place(it)?)))
             else {
                 listed.push((count, start, start + segment.rows));

@@ -5,6 +5,7 @@ mod centre;
 mod compact;
 mod directory;
 mod run;
+mod tenants;
 mod tiered;
 mod view;
 
@@ -20,7 +21,9 @@ pub(crate) use self::tiered::TieredTable;
 pub use self::view::TableView;
 use crate::device::Device;
 use crate::placement::{Need, allocate};
-use crate::queue::{Allocation, Partition, Positions, RowKey, RowSet, Segment, TableState, find_row};
+use crate::queue::{
+    Allocation, Partition, Positions, RowKey, RowSet, Segment, TableState, Tenants, find_row,
+};
 
 const CAPACITY_MIN: u32 = 16;
 const SEGMENT_ROWS_MAX: u64 = 1 << 18;
@@ -42,6 +45,7 @@ pub struct Table {
     arrangement: u64,
     partition: Option<Arc<Partition>>,
     directory: Directory,
+    tenants: Option<Tenants>,
     live: Words,
     live_count: u32,
     next_key: u64,
@@ -74,6 +78,7 @@ impl Table {
             arrangement: 0,
             partition: None,
             directory: Directory::default(),
+            tenants: None,
             live: Words::default(),
             live_count: 0,
             next_key: 1,
@@ -91,6 +96,8 @@ impl Table {
             arrangement: self.arrangement,
             partition: self.partition.clone(),
             cells: self.directory.cells.clone(),
+            tenants: self.tenants.clone(),
+            runs: Default::default(),
             next_key: self.next_key,
             live: self.live.clone(),
             live_count: self.live_count,

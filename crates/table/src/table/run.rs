@@ -5,6 +5,7 @@
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
+use truenear_core::Words;
 use truenear_device::{DeviceError, Result, Row};
 
 use super::{CAPACITY_MIN, Table, TableView, new_layout};
@@ -25,12 +26,14 @@ pub struct Run {
     old_positions: Vec<u64>,
     places: Vec<u32>,
     pub(super) permutation: Arc<Permutation>,
+    /// The tenants that it was sorted by, if any.
+    layers: Arc<[Words]>,
 }
 
 impl TableView {
     /// Sorts `rows`, which are all the live ones of `window` and at least one, by their `groups`. With a partition,
-    /// the groups are its cells and the new segments are sealed. `advance` hears the share that is done, and may stop
-    /// the work. Blocks.
+    /// the groups are its cells. The new segments are sealed on those, or else on any tenants. `advance` hears the share
+    /// that is done, and may stop the work. Blocks.
     pub(crate) fn sort_rows<E: From<DeviceError>>(
         &self,
         window: Range<usize>,
@@ -48,7 +51,8 @@ impl TableView {
             let done = segments.len() << shift;
             advance(done as f64 / rows.len() as f64)?;
             let cells = part.iter().map(|&at| groups[at as usize]);
-            let sealed = partition.map(|partition| Sealed::new(partition.clone(), run, cells));
+            let sealed = (partition.is_some() || self.tenants.is_some())
+                .then(|| Sealed::new(partition.cloned(), run, cells));
             let memory = self.allocate_rows(part.len(), like.memory.is_split())?;
             memory.set_coding(self.table.coding(sealed.as_ref()));
             self.gather_rows(&memory, part.iter().map(|&at| rows[at as usize]), &mut staging)?;
@@ -74,7 +78,8 @@ impl TableView {
         let old_positions: Vec<u64> = rows.iter().map(|&row| self.position_at(row)).collect();
         let permutation = self.positions.after(range.clone(), &old_positions, moved);
         let (table, arrangement) = (self.table.clone(), self.arrangement);
-        Ok(Run { table, arrangement, range, segments, old_positions, places, permutation })
+        let layers = self.sealing_tenants().map(|tenants| tenants.layers.clone()).unwrap_or_default();
+        Ok(Run { table, arrangement, range, segments, old_positions, places, permutation, layers })
     }
 
     pub(super) fn allocate_rows(&self, rows: usize, is_split: bool) -> Result<Arc<Allocation>> {
@@ -147,6 +152,9 @@ impl Table {
         self.splice(window, head.into_iter().chain(run.segments.iter().cloned()).chain(tail).collect());
         gone.into_iter().for_each(|place| self.remove_at(first + u64::from(place)));
         self.adopt(&run.permutation);
+        if run.segments.iter().any(Segment::is_by_tenant) {
+            self.review_strays(&run.layers);
+        }
         self.shared.queue.send(Command::Project(self.view().rows));
         Ok(true)
     }

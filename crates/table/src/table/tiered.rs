@@ -113,7 +113,11 @@ impl Table {
             (placement.host.cpu()?, Mutex::new(centre.lock().clone()), Arc::clone(usage));
         let shared =
             TableState { queue, field, shift, centre, axes: Arc::default(), usage, is_overflow: true };
-        Ok(Some(Self { partition: self.partition.clone(), ..Self::of(&self.device, shared) }))
+        Ok(Some(Self {
+            partition: self.partition.clone(),
+            tenants: self.tenants.clone(),
+            ..Self::of(&self.device, shared)
+        }))
     }
 
     /// Moves the live rows of segment `at` to a new segment `other_at` of `other`.
@@ -130,6 +134,7 @@ impl Table {
         }
         other.appended_since_centring += u64::from(moved.rows);
         let positions = moved.positions();
+        other.share_strays(self);
         other.splice(other_at..other_at, vec![moved]);
         self.positions.overlapping(positions).for_each(|permutation| other.adopt(permutation));
         self.forget_positions();

@@ -4,8 +4,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
-use truenear_core::Storage;
 use truenear_core::limits::RANK_MAX;
+use truenear_core::{Storage, cost_of_ids, offload};
 use truenear_device::{Bags, Result, Row, require};
 
 use super::Table;
@@ -56,7 +56,16 @@ impl TableView {
         let ticket = admission.admit(Class::of_search(queries, &admission.costs), queries.len(), bytes)?;
         self.table.usage.touch();
         self.consider_axes();
-        Ok(self.submit(ticket, *deadline, |answer| Job::Search(search, answer)).spinning())
+        // Finding a tenant's rows takes about as long as looking up some ids.
+        let cost = self.tenants.as_ref().map_or(0, |_| cost_of_ids(16 * queries.len()));
+        let (ranges, deadline) = (offload(cost, || self.ranges_for(&search)), *deadline);
+        let run = |reply| {
+            let mut request =
+                Request::new(self.rows.clone(), Job::Search(search, Answer::new(reply)), ticket, deadline);
+            request.ranges = ranges;
+            Command::Run(request)
+        };
+        Ok(self.table.queue.ask(run).spinning())
     }
 
     /// Queues a pooled lookup, or refuses it at once if the queue is full.

@@ -56,6 +56,10 @@ impl Allowance {
     pub fn estimate(&self, request: &Request) -> u64 {
         const QUERIES_MAX: usize = 256;
         match &request.job {
+            Job::Search(search, _) if request.is_of_tenants() => {
+                ranged_cost(&self.costs, request, &search.queries[0], 0)
+                    * request.len().min(QUERIES_MAX) as u64
+            }
             Job::Search(search, _) => search.queries.first().map_or(0, |first| {
                 query_cost(&self.costs, request, first, first.tests()) * request.len().min(QUERIES_MAX) as u64
             }),
@@ -67,7 +71,24 @@ impl Allowance {
 impl Tally {
     /// Counts a query in, if it fits or `must`. It makes `tests` comparisons for each row that no other query shares.
     pub fn add(&mut self, request: &Request, query: &Query, tests: usize, must: bool) -> bool {
-        let cost = self.cost + query_cost(&self.costs, request, query, tests);
+        self.add_cost(request, query, (query_cost(&self.costs, request, query, tests), tests), must)
+    }
+
+    /// The same for query number `at` of a request, in a ranged batch.
+    pub fn add_ranged(&mut self, request: &Request, at: usize, must: bool) -> bool {
+        let Job::Search(search, _) = &request.job else { return false };
+        let query = &search.queries[at];
+        self.add_cost(request, query, (ranged_cost(&self.costs, request, query, at), query.tests()), must)
+    }
+
+    fn add_cost(
+        &mut self,
+        request: &Request,
+        query: &Query,
+        (cost, tests): (u64, usize),
+        must: bool,
+    ) -> bool {
+        let cost = self.cost + cost;
         let next = Self { cost, queries: self.queries + 1, tests: self.tests + tests, ..*self };
         // Fewer queries than these would take almost as long.
         let is_least = next.queries <= self.costs.light_queries_max
@@ -104,6 +125,12 @@ fn row_cost(request: &Request) -> u64 {
 fn query_cost(costs: &Costs, request: &Request, query: &Query, tests: usize) -> u64 {
     let for_each_row = u64::from(request.view.field().dimension) + costs.test * tests as u64;
     for_each_row * u64::from(request.view.live_rows()) + row_cost(request) * query.rows_read() as u64
+}
+
+fn ranged_cost(costs: &Costs, request: &Request, query: &Query, at: usize) -> u64 {
+    let for_each_row =
+        costs.ranged * u64::from(request.view.field().dimension) + costs.test * query.tests() as u64;
+    for_each_row * request.ranges_of(at).rows as u64 + row_cost(request) * query.rows_read() as u64
 }
 
 #[cfg(test)]

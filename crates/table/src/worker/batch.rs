@@ -1,11 +1,13 @@
 //! Turns the parts of several clients' searches into one batch for a back end.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use hashbrown::HashMap;
 use truenear_core::Matrix;
 use truenear_device::{
-    Backend, Bags, Batch, BatchQuery, BatchSize, CellSearch, FirstPass, Input, Mask, Result,
+    Backend, Bags, Batch, BatchQuery, BatchSize, CellSearch, Centre, FirstPass, Input, Mask, RangedPart,
+    RangedSize, Result,
 };
 
 use super::first_pass::{FirstPasses, Pass};
@@ -45,33 +47,58 @@ pub(super) fn launch<B: Backend>(
     let centre = residents.encode_view(backend, newest)?;
     let mut assembly = Assembly::default();
     for part in parts {
-        assembly.add(&part.request, part.items.clone(), newest.version);
+        assembly.add(&part.request, part.items.clone(), Some(newest.version));
     }
-    let Assembly { runs, bags, masks, queries, .. } = assembly;
-    let size = BatchSize {
-        tiles: newest.tiles(),
-        queries: queries.len(),
-        masks: masks.len(),
-        k_max: queries.iter().map(|query| query.k).max().unwrap_or(0),
-        hits: queries.iter().map(|query| query.k as usize).sum(),
-        ..empty_size(&parts[0].request)
-    };
-    let pass = first_passes.choose(backend, residents, newest, &size)?;
+    let batch = assembly.into_batch(&centre, newest, empty_size(&parts[0].request));
+    let pass = first_passes.choose(backend, residents, newest, &batch.size)?;
     let Part { request, items, .. } = &parts[0];
     let batch = Batch {
-        centre: &centre,
-        live: &newest.live,
-        live_count: newest.live_rows(),
-        vectors: runs.into_iter().map(|(matrix, bytes)| &matrix.bytes()[bytes]).collect(),
-        bags,
-        masks,
-        queries,
-        size,
         session: request.session.as_ref().map(|session| session.batch(items.clone())).transpose()?,
         cells: cell_search(parts, newest),
         first_pass: pass.as_ref().map(|pass| FirstPass { axes: &pass.axes, width: pass.width }),
+        ..batch
     };
     Ok((backend.search(slot, &residents.rows(newest), &batch)?, pass))
+}
+
+/// Puts the parts in order of table and view, so that a device's mirrors change version seldom, and runs them as a ranged
+/// batch.
+pub(super) fn launch_ranged<B: Backend>(
+    backend: &mut B,
+    residents: &mut Residents<B>,
+    slot: &mut B::JobSlot,
+    parts: &mut [Part],
+) -> Result<B::Event> {
+    let view = |part: &Part| Arc::as_ptr(&part.request.view);
+    parts.sort_by_key(|part| (Arc::as_ptr(&part.request.view.table), part.request.view.version, view(part)));
+    let by_table = || parts.chunk_by(|a, b| Arc::ptr_eq(&a.request.view.table, &b.request.view.table));
+    let mut centres = Vec::new();
+    for own in by_table() {
+        // Views share segments, so all those of a table must be coded on one centre.
+        let centre = own[0].request.view.table.centre.lock().clone();
+        for alike in own.chunk_by(|a, b| view(a) == view(b)) {
+            residents.encode_on(backend, &alike[0].request.view, &centre)?;
+        }
+        centres.push(centre);
+    }
+    let (mut size, mut ranged) = (RangedSize::default(), Vec::new());
+    for (own, centre) in by_table().zip(&centres) {
+        for alike in own.chunk_by(|a, b| view(a) == view(b)) {
+            let (view, before) = (&alike[0].request.view, size);
+            let (mut assembly, mut ranges) = (Assembly::default(), Vec::new());
+            for Part { request, items, .. } in alike {
+                assembly.add(request, items.clone(), None);
+                size = items.clone().fold(size, |size, at| request.ranged_size(size, at));
+                ranges.extend(items.clone().map(|at| &request.ranges_of(at).ranges[..]));
+            }
+            let rows_each = (size.rows - before.rows) as f32 / ranges.len() as f32;
+            let mut batch = assembly.into_batch(centre, view, empty_size(&alike[0].request));
+            (batch.size.cells, batch.size.read_share) = (0, rows_each / view.live_rows().max(1) as f32);
+            batch.masks.iter_mut().for_each(|mask| mask.exclude = &[]);
+            ranged.push(RangedPart { rows: residents.rows(view), batch, ranges });
+        }
+    }
+    backend.ranged_search().expect("only a back end that can is asked").search_ranged(slot, &ranged, &size)
 }
 
 /// The size of a batch that will begin with this request, before it has any query.
@@ -116,7 +143,8 @@ struct Assembly<'a> {
 }
 
 impl<'a> Assembly<'a> {
-    fn add(&mut self, request: &'a Request, items: Range<usize>, newest_version: u64) {
+    /// Only a query on a view of `plain_version` can do without a mask.
+    fn add(&mut self, request: &'a Request, items: Range<usize>, plain_version: Option<u64>) {
         let Job::Search(search, _) = &request.job else { return };
         let sign = if request.view.field().metric.is_distance() { -1.0 } else { 1.0 };
         for query in &search.queries[items] {
@@ -130,12 +158,39 @@ impl<'a> Assembly<'a> {
                     Input::Bag(self.bags.ends.len() - 1)
                 }
             };
-            let is_plain =
-                query.filter.is_none() && query.exclude.is_none() && request.view.version == newest_version;
+            let is_plain = query.filter.is_none()
+                && query.exclude.is_none()
+                && Some(request.view.version) == plain_version;
             let has_bitmap = request.session.as_ref().is_some_and(|session| session.has_bitmap);
             let mask = (!is_plain || has_bitmap).then(|| self.mask(&request.view, query));
             let floor = query.threshold.map_or(f32::NEG_INFINITY, |threshold| sign * threshold);
             self.queries.push(BatchQuery { input, k: request.k(query), floor, mask });
+        }
+    }
+
+    /// It has no session, cells or first pass. `empty` is its size with no query.
+    fn into_batch(self, centre: &'a Centre, view: &'a RowSet, empty: BatchSize) -> Batch<'a> {
+        let Self { runs, bags, masks, queries, .. } = self;
+        let size = BatchSize {
+            tiles: view.tiles(),
+            queries: queries.len(),
+            masks: masks.len(),
+            k_max: queries.iter().map(|query| query.k).max().unwrap_or(0),
+            hits: queries.iter().map(|query| query.k as usize).sum(),
+            ..empty
+        };
+        Batch {
+            centre,
+            live: &view.live,
+            live_count: view.live_rows(),
+            vectors: runs.into_iter().map(|(matrix, bytes)| &matrix.bytes()[bytes]).collect(),
+            bags,
+            masks,
+            queries,
+            size,
+            session: None,
+            cells: None,
+            first_pass: None,
         }
     }
 

@@ -70,6 +70,8 @@ fn facts<B: Backend>(backend: &mut B, config: &DeviceConfig) -> BackendFacts {
         reads_cells: B::READS_CELLS,
         centres_cells: backend.centred_codes().is_some(),
         assigns_cells: backend.cell_assignment().is_some(),
+        ranged_limits: backend.ranged_search().map(|able| able.ranged_limits()),
+        joins_small_tables: B::ASYNCHRONOUS && !config.tuning.always_scan,
         forced_cells: config.tuning.cells,
         first_pass: backend.narrow_codes().map_or(Some(false), |_| config.tuning.first_pass),
     }

@@ -1,9 +1,10 @@
 //! Runs searches and pools, and hands their results back.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use truenear_device::{Backend, BatchSize, DeviceError, Outcome, Result};
+use truenear_device::{Backend, BatchSize, DeviceError, Outcome, RangedSize, Result};
 
 use super::cache::Cache;
 use super::first_pass::{FirstPasses, Pass};
@@ -70,31 +71,38 @@ impl<B: Backend> Reads<B> {
             && !is_running
             && self.schedule.next_is_at_least(3 * HEAD_START_QUERIES, HEAD_START_BYTES_MIN);
         let Some(slot) = self.job_slots.next_free() else { return Ok(()) };
+        let asked = RefCell::new(&mut *backend);
         // A batch that goes by cells is not divided for a head start, since each part would read most of them.
         let fits = |size: &BatchSize| {
-            backend.fits(size)
+            asked.borrow().fits(size)
                 && (!wants_head_start
                     || size.is_probing
                     || size.is_centred
                     || size.queries <= HEAD_START_QUERIES)
         };
+        let fits_ranged =
+            |size: &RangedSize| asked.borrow_mut().ranged_search().is_some_and(|able| able.fits_ranged(size));
         let scheduled = || {
-            let (parts, now) = (self.schedule.next(is_running, fits)?, Instant::now());
+            let (parts, now) = (self.schedule.next(is_running, fits, fits_ranged)?, Instant::now());
             for part in parts.iter().filter(|part| part.items.start == 0) {
                 status.histograms.queue_wait.record_time(now - part.request.arrived);
             }
             Some(parts)
         };
-        let Some(parts) = self.retries.pop_front().map(|part| vec![part]).or_else(scheduled) else {
+        let Some(mut parts) = self.retries.pop_front().map(|part| vec![part]).or_else(scheduled) else {
             return Ok(());
         };
-        let Part { request, items, .. } = &parts[0];
+        let Part { request, items, is_ranged, .. } = &parts[0];
         let launched = match &request.job {
+            _ if *is_ranged => {
+                batch::launch_ranged(backend, residents, slot, &mut parts).map(|event| (event, None))
+            }
             Job::Search(..) => batch::launch(backend, residents, &mut self.first_passes, slot, &parts),
             Job::Pool(bags, _) => backend
                 .pool(slot, &residents.rows(&request.view), bags, items.clone())
                 .map(|event| (event, None)),
         };
+        let Part { request, items, .. } = &parts[0];
         match survivable(launched)? {
             Ok((event, pass)) => {
                 // A session's client waits for the `done` event, so it is answered once its last batch is queued.
@@ -148,8 +156,9 @@ impl<B: Backend> Reads<B> {
                 self.first_passes.learn(pass, counts);
             }
             let (mut outcomes, mut hits) = backend.results(slot);
+            let work = |outcomes| work(outcomes, device_time, pass.is_some(), parts[0].is_ranged);
             let mut stats = status.stats.lock();
-            stats.searches += work(outcomes, device_time, pass.is_some());
+            stats.searches += work(outcomes);
             stats.mirrored_bytes = backend.mirrored_bytes();
             drop(stats);
             for Part { request, items, .. } in parts.iter().filter(|part| part.request.session.is_none()) {
@@ -161,14 +170,14 @@ impl<B: Backend> Reads<B> {
                 if items.end == request.len() {
                     status.histograms.latency.record_time(request.arrived.elapsed());
                 }
-                request.add_found(own_outcomes, own_hits, work(own_outcomes, device_time, pass.is_some()));
+                request.add_found(own_outcomes, own_hits, work(own_outcomes));
             }
         }
         Ok(())
     }
 }
 
-fn work(outcomes: &[Outcome], device_time: Duration, had_first_pass: bool) -> Work {
+fn work(outcomes: &[Outcome], device_time: Duration, had_first_pass: bool, is_ranged: bool) -> Work {
     let taking = |route| outcomes.iter().filter(|outcome| outcome.route == route).count() as u64;
     Work {
         device_time,
@@ -179,5 +188,6 @@ fn work(outcomes: &[Outcome], device_time: Duration, had_first_pass: bool) -> Wo
         fallbacks: taking(Outcome::FALLBACK),
         probed: taking(Outcome::PROBED),
         narrowed: if had_first_pass { taking(Outcome::SCANNED) } else { 0 },
+        ranged: if is_ranged { outcomes.len() as u64 } else { 0 },
     }
 }

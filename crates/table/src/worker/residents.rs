@@ -54,8 +54,8 @@ impl<B: Backend> Resident<B> {
             Coding::Plain => self.encode_plainly(backend, centre),
             Coding::Centred(sealed) if self.encoded == 0 && self.filled == sealed.rows() => {
                 let able = backend.centred_codes().expect("only a back end that can is asked");
-                let radii =
-                    able.encode_centred(&mut self.segment, &sealed.partition.centroids, &sealed.spans)?;
+                let partition = sealed.partition.as_ref().expect("centred rows have cells");
+                let radii = able.encode_centred(&mut self.segment, &partition.centroids, &sealed.spans)?;
                 sealed.radii.get_or_init(|| radii);
                 self.encoded = self.filled;
                 Ok(())
@@ -119,10 +119,15 @@ impl<B: Backend> Residents<B> {
     /// Brings a view's codes up to its table's centre, and returns that centre.
     pub fn encode_view(&mut self, backend: &mut B, view: &RowSet) -> Result<Arc<Centre>> {
         let centre = view.table.centre.lock().clone();
+        self.encode_on(backend, view, &centre).map(|()| centre)
+    }
+
+    /// The same for a centre that its table has had since the last job.
+    pub fn encode_on(&mut self, backend: &mut B, view: &RowSet, centre: &Centre) -> Result<()> {
         if !B::MIXES_CENTRES {
-            view.segments.iter().try_for_each(|it| self.get(it.memory.id).encode(backend, &centre))?;
+            view.segments.iter().try_for_each(|it| self.get(it.memory.id).encode(backend, centre))?;
         }
-        Ok(centre)
+        Ok(())
     }
 
     /// Brings one segment's codes up to `centre`, unless it is gone or has a later one.

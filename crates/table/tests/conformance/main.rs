@@ -14,6 +14,7 @@ mod limits;
 mod long_scans;
 mod model;
 mod pooling;
+mod ranges;
 mod scale;
 mod tiers;
 mod worker;
@@ -206,6 +207,23 @@ fn main() -> ExitCode {
         }
         let everywhere = [exactness::CASES, filters::CASES, pooling::CASES, writes::CASES, worker::CASES];
         let sealed = if name.contains("cells") || name.contains("centred") { cells::CASES } else { &[] };
+        let has_ranges = [
+            "cpu",
+            "cuda",
+            "hip",
+            "cuda_dp4a",
+            "hip_dp4a",
+            "cuda_split",
+            "cpu_cells",
+            "cpu_centred",
+            "cuda_centred",
+        ];
+        // wgpu reads no ranges, so it only has to give the same answers.
+        let ranged = match name {
+            "wgpu" => &ranges::CASES[1..3],
+            _ if has_ranges.contains(&name) => ranges::CASES,
+            _ => &[],
+        };
         let bounded = if sealed.is_empty() { &[] } else { cell_bounds::CASES };
         let large = if matches!(name, "cuda" | "hip" | "hip_rocblas") { scale::CASES } else { &[] };
         let unforced = if matches!(name, "cpu" | "cuda") { cell_policy::CASES } else { &[] };
@@ -221,6 +239,7 @@ fn main() -> ExitCode {
             .flatten()
             .chain(sealed)
             .chain(bounded)
+            .chain(ranged)
             .chain(unforced)
             .chain(tiered)
             .chain(own)

@@ -103,6 +103,15 @@ fn lifecycle_workloads_search_restarted_servers() {
 }
 
 #[test]
+fn small_collections_and_tenants_are_searched_and_checked() {
+    let served = report("small tenants --rows=300 --dimension=4 --collections=12 --tenants=5 --batch=1");
+    assert_eq!(column(&served, "small", "points"), [25.0]);
+    assert!(["small", "tenants"].iter().all(|name| column(&served, name, "checked")[0] > 0.0));
+    let grouped = report("tenants --rows=2000 --dimension=4 --tenants=20 --batch=1,3");
+    assert_eq!(column(&grouped, "tenants", "ranged"), [1.0; 2]);
+}
+
+#[test]
 fn the_table_has_a_cell_under_each_heading() {
     let output = bench("--rows=100 --dimension=3 --batch=1,2");
     let text = String::from_utf8(output.stdout).unwrap();

@@ -1,8 +1,11 @@
 //! Decides what runs next. The request whose turn it is leads a batch, and whatever has queued for its table joins it.
+//! If it reads only ranges of its own, any table's requests that do so join it instead.
 //!
 //! Turns are by fair queueing. A request's tag is the virtual time at which it would end if every class had an equal
 //! share of the device, and the lowest tag goes first. So a light request passes bulk ones, and no caller gains by
 //! sending more.
+
+mod ranged;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -12,7 +15,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use hashbrown::{HashMap, HashSet};
-use truenear_device::{BATCH_QUERIES_MAX, Bags, BatchSize};
+use truenear_device::{BATCH_QUERIES_MAX, Bags, BatchSize, RangedSize};
 
 use super::allowance::{Allowance, Tally};
 use super::batch::{MaskKey, empty_size};
@@ -31,10 +34,11 @@ pub(super) struct Part {
     pub request: Rc<Request>,
     pub items: Range<usize>,
     pub cost: u64,
+    pub is_ranged: bool,
 }
 
 pub(super) struct Schedule {
-    /// By table. A queued request keeps its table, and so its address, alive.
+    /// By table. A queued request keeps its table, and so its address, alive. Tenants' searches wait under the next address.
     queues: HashMap<usize, TableQueue>,
     /// Each tag with its table. One whose request has joined another's batch is passed over when it comes up.
     turns: BinaryHeap<Reverse<(Tag, usize)>>,
@@ -73,7 +77,10 @@ impl Schedule {
         let end = self.class_ends.entry(request.class).or_default();
         *end = self.clock.max(*end) + u128::from(cost);
         self.tags_given += 1;
-        let (tag, table) = ((*end, self.tags_given), Arc::as_ptr(&request.view.table).addr());
+        let (tag, table) = (
+            (*end, self.tags_given),
+            Arc::as_ptr(&request.view.table).addr() + usize::from(request.is_of_tenants()),
+        );
         self.turns.push(Reverse((tag, table)));
         self.queues.entry(table).or_default().insert(tag, request);
     }
@@ -103,17 +110,28 @@ impl Schedule {
     ///
     /// While the device is shared, bulk work does not queue behind a job that `is_running`, so that a light request
     /// waits for one batch at most.
-    pub fn next(&mut self, is_running: bool, fits: impl Fn(&BatchSize) -> bool) -> Option<Vec<Part>> {
+    pub fn next(
+        &mut self,
+        is_running: bool,
+        fits: impl Fn(&BatchSize) -> bool,
+        fits_ranged: impl Fn(&RangedSize) -> bool,
+    ) -> Option<Vec<Part>> {
         let now = Instant::now();
         let holds_bulk_back = is_running && self.allowance.is_shared(now);
         loop {
-            let ((time, _), table, _) =
+            let (tag @ (time, _), table, leader) =
                 self.leader().filter(|it| !(holds_bulk_back && it.2.class.is_bulk))?;
-            let queue = self.queues.get_mut(&table)?;
-            let parts = take_parts(queue, self.allowance.tally(now), now, &fits);
-            if queue.is_empty() {
-                self.queues.remove(&table);
-            }
+            // A small table that is searched alone has nothing to gain from a ranged batch.
+            let parts = if (leader.is_of_tenants() || self.queues.len() > 1) && self.is_ranged(tag, table) {
+                self.take_ranged(now, &fits_ranged)
+            } else {
+                let queue = self.queues.get_mut(&table)?;
+                let parts = take_parts(queue, self.allowance.tally(now), now, &fits);
+                if queue.is_empty() {
+                    self.queues.remove(&table);
+                }
+                parts
+            };
             self.clock = self.clock.max(time);
             // A request that is cut short waits for its class's next turn.
             for part in parts.iter().filter(|part| part.items.end < part.request.len()) {
@@ -166,7 +184,12 @@ fn take_parts(
         if count == 0 {
             passed_over.push((tag, request));
         } else {
-            parts.push(Part { request, items: start..start + count, cost: tally.cost - cost_before });
+            parts.push(Part {
+                request,
+                items: start..start + count,
+                cost: tally.cost - cost_before,
+                is_ranged: false,
+            });
         }
         if closes {
             break;
