@@ -1,7 +1,7 @@
 //! A collection's definition as both transports write it: a default field beside named ones.
 
 use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Schema, SparseField, Storage, check_field_name};
-use truenear_engine::{CollectionInfo, Quota};
+use truenear_engine::{CollectionInfo, Quota, Sharding};
 
 use crate::{Api, ApiError, Result};
 
@@ -63,9 +63,13 @@ impl Api {
         name: &str,
         recall: Option<f32>,
         quota: Quota,
+        sharding: Sharding,
     ) -> Result<CollectionInfo> {
         self.engine().check_manage(name)?;
         let collection = self.engine().collection(name)?;
+        if sharding != Sharding::default() {
+            collection.change_sharding(sharding).await?;
+        }
         if let Some(recall) = recall {
             collection.set_recall(recall).await?;
         }

@@ -158,7 +158,7 @@ pub struct TargetArgs {
     /// Start a server on loopback, and drive that over gRPC
     #[arg(long, conflicts_with = "grpc")]
     pub serve: bool,
-    /// Search this collection of the running server. It is loaded if it does not exist, and is kept
+    /// Search this collection of the running server. It is loaded if it is absent or empty, and is kept
     #[arg(long, value_name = "NAME", requires = "grpc")]
     pub collection: Option<String>,
     /// Where temporary data directories go [default: the system's temporary folder]

@@ -49,6 +49,7 @@ impl<'a> Session<'a> {
         let rows = self.data.rows();
         if let Some(name) = &self.args.target.collection {
             match self.target.size(name)?.map(|size| size.points) {
+                Some(0) => drop(self.loader.load(self.target, name, 0..rows)?),
                 Some(count) => {
                     ensure!(count == rows, "{name:?} has {count} points, and the data has {rows} rows")
                 }

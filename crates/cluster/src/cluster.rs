@@ -24,6 +24,7 @@ use crate::journal::{LogJournal, job_prefix};
 use crate::peers::Peers;
 use crate::replica::Directory;
 use crate::runtime::RUNTIME;
+use crate::shards::{self, NodePeers};
 use crate::{ClusterError, ForwardError, Operation, RequestCounts};
 
 /// How often the applied slot is stored. A restart reads the slots since then again.
@@ -91,6 +92,7 @@ impl Cluster {
         ));
         let erase_after = own.erase_after;
         own.journal = Some(Arc::new(LogJournal(node.clone())));
+        own.peers = Some(Arc::new(NodePeers(node.clone())));
         engine.load(own)?;
 
         let damaged = engine
@@ -181,6 +183,11 @@ impl Cluster {
         self.node()?.answer(request).await.map_err(refusal)
     }
 
+    /// The same for a question about shards.
+    pub async fn answer_about_shards(&self, question: &[u8]) -> Result<Vec<u8>> {
+        shards::answer(self.node()?, &self.running()?.replica.directory.target, question).await
+    }
+
     pub fn status(&self) -> Result<ClusterStatus> {
         let node = &self.running()?.node;
         let log = node.status();
@@ -235,6 +242,7 @@ impl Running {
         };
         tokio::select! {
             never = following => match never {},
+            never = shards::tend(node, &directory.target) => match never {},
             () = saving => {}
         }
     }

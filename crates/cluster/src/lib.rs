@@ -13,12 +13,13 @@ mod journal;
 mod peers;
 mod replica;
 mod runtime;
+mod shards;
 mod streams;
 
 pub use bucket::{Operation, RequestCounts};
 pub use cluster::{Cluster, ClusterConfig, ClusterStatus, Destination};
 pub use directory::{detach, restore};
 pub use error::ClusterError;
-pub use peers::{ForwardError, LOG_METHOD, PEER_KEY};
+pub use peers::{ForwardError, LOG_METHOD, PEER_KEY, SHARDS_METHOD};
 pub use truenear_bucket::Address;
 pub use truenear_cluster_log::{Member, Reply, Request, Status};

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use prost::Message;
 use subtle::ConstantTimeEq;
 use tokio::time::{Instant, timeout};
 use tonic::body::Body;
@@ -24,6 +25,8 @@ use crate::error::{causes, last_cause};
 pub const PEER_KEY: HeaderName = HeaderName::from_static("truenear-peer-key");
 /// The gRPC method that takes a [`Request`] and gives a [`Reply`].
 pub const LOG_METHOD: &str = "/truenear.peer.v1.Peer/Log";
+/// The one that takes and gives the engine's messages about shards, as bytes.
+pub const SHARDS_METHOD: &str = "/truenear.peer.v1.Peer/Shards";
 
 /// A leader answers within half a second.
 const ASK_LIMIT: Duration = Duration::from_millis(1200);
@@ -41,6 +44,7 @@ enum Traffic {
     Reads,
     Slots,
     Forwards,
+    Shards,
 }
 
 pub enum ForwardError {
@@ -106,19 +110,38 @@ impl Peers {
         Ok(channels.entry(name).or_insert((endpoint.connect_lazy(), Instant::now())).0.clone())
     }
 
+    async fn call<T: Message + 'static, R: Message + Default + 'static>(
+        &self,
+        address: &str,
+        traffic: Traffic,
+        method: &'static str,
+        request: T,
+    ) -> Result<R, Box<dyn Error + Send + Sync>> {
+        let headers = HeaderMap::from_iter(self.key.get().map(|key| (PEER_KEY, key.clone())));
+        let request =
+            tonic::Request::from_parts(MetadataMap::from_headers(headers), Default::default(), request);
+        let mut client =
+            tonic::client::Grpc::new(self.channel(address, traffic)?).max_decoding_message_size(usize::MAX);
+        client.ready().await?;
+        Ok(client
+            .unary(request, PathAndQuery::from_static(method), ProstCodec::default())
+            .await?
+            .into_inner())
+    }
+
+    /// A search may take any time, so this fails only when the peer refuses or its connection does.
+    pub async fn ask_about_shards(&self, address: &str, question: Vec<u8>) -> Result<Vec<u8>, String> {
+        self.call(address, Traffic::Shards, SHARDS_METHOD, question).await.map_err(|error| {
+            match error.downcast_ref::<tonic::Status>().filter(|status| status.source().is_none()) {
+                Some(refusal) => refusal.message().to_owned(),
+                None => last_cause(&*error),
+            }
+        })
+    }
+
     pub async fn ask(&self, address: &str, request: Request) -> Result<Reply> {
         let traffic = if request.follower.is_some() { Traffic::Slots } else { Traffic::Reads };
-        let call = async {
-            let headers = HeaderMap::from_iter(self.key.get().map(|key| (PEER_KEY, key.clone())));
-            let request =
-                tonic::Request::from_parts(MetadataMap::from_headers(headers), Default::default(), request);
-            let mut client = tonic::client::Grpc::new(self.channel(address, traffic)?)
-                .max_decoding_message_size(usize::MAX);
-            client.ready().await?;
-            let reply =
-                client.unary(request, PathAndQuery::from_static(LOG_METHOD), ProstCodec::default()).await;
-            Ok::<_, Box<dyn Error + Send + Sync>>(reply?.into_inner())
-        };
+        let call = self.call(address, traffic, LOG_METHOD, request);
         let problem = match timeout(ASK_LIMIT, call).await {
             Ok(Ok(reply)) => return Ok(reply),
             // It answered that it does not lead, as is usual during a handover.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use truenear_cluster_log::{Entry, Result};
 use truenear_core::{Mutation, Quoted, Sequence};
+use truenear_engine::Layout;
 use truenear_store::{Change, CollectionChange, CollectionId, Membership, Replay, Store, StoreError};
 
 use crate::bucket::Bucket;
@@ -105,6 +106,10 @@ impl<T: Replay> Directory<T> {
     async fn apply_to(&self, name: &str, mut changes: Vec<(CollectionChange, Entry)>) -> Result<()> {
         let own_name = name.to_owned();
         let mut reached = self.run(move |target| target.sequence(&own_name)).await?;
+        // Another node may ask about a sharded collection at any sequence that the leader has published.
+        let own_name = name.to_owned();
+        let settings = self.with_store(move |store| Ok(store.collection(&own_name)?.settings())).await?;
+        let group_bytes_max = if Layout::of_settings(&settings).is_some() { 0 } else { GROUP_BYTES_MAX };
         changes.retain(|(change, _)| !matches!(change, CollectionChange::Points { sequence, .. } if *sequence <= reached));
         let read = |(mut change, entry): (CollectionChange, Entry)| async move {
             change.read_body(entry.body(&self.bucket).await?).map_err(local)?;
@@ -126,7 +131,7 @@ impl<T: Replay> Directory<T> {
             }
             (reached, group_bytes) = (sequence, group_bytes + bytes);
             group.extend(mutations);
-            if group_bytes >= GROUP_BYTES_MAX {
+            if group_bytes >= group_bytes_max {
                 self.commit(name, reached, &mut group).await?;
                 group_bytes = 0;
             }

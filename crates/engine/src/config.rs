@@ -7,7 +7,7 @@ use std::time::Duration;
 use truenear_store::{FileSystem, RealFs, StoreConfig};
 use truenear_table::Devices;
 
-use crate::{Journal, Quota};
+use crate::{Journal, Peers, Quota};
 
 #[derive(Clone)]
 pub struct EngineConfig {
@@ -30,6 +30,8 @@ pub struct EngineConfig {
     pub background_maintenance: bool,
     /// The log of the cluster that the data directory belongs to, if it belongs to one.
     pub journal: Option<Arc<dyn Journal>>,
+    /// That cluster's nodes. Without them a collection has all its vectors here, whatever its shards.
+    pub peers: Option<Arc<dyn Peers>>,
 }
 
 impl EngineConfig {
@@ -47,6 +49,7 @@ impl EngineConfig {
             erase_after: Duration::from_secs(24 * 60 * 60),
             background_maintenance: true,
             journal: None,
+            peers: None,
         }
     }
 }

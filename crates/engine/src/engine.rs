@@ -15,7 +15,7 @@ use crate::access::{Caller, Permissions, Rights};
 use crate::catalogue::{Catalogue, describe};
 use crate::collection::Shared;
 use crate::jobs::{Job, JobInfo, JobOutput};
-use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Replica, Result};
+use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Replica, Result, Sharding};
 
 /// One caller's handle to the collections of a data directory. Dropping the last one shuts the engine down.
 #[derive(Clone)]
@@ -193,6 +193,11 @@ impl Engine {
         outcome
     }
 
+    /// Whether it is a node of a cluster, and so can have sharded collections.
+    pub fn has_peers(&self) -> Result<bool> {
+        Ok(self.shared()?.network.is_some())
+    }
+
     /// The handle through which a cluster's log is applied.
     pub fn replica(&self) -> Result<Replica> {
         self.caller()?.permissions.check_manage()?;
@@ -235,9 +240,19 @@ impl Engine {
 
     /// Creating a collection again, with the same definition, changes nothing.
     pub async fn create_collection(&self, name: &str, schema: Schema) -> Result<CollectionInfo> {
+        self.create_sharded_collection(name, schema, Sharding::default()).await
+    }
+
+    /// The same, with its dense vectors spread over the cluster if it has several shards.
+    pub async fn create_sharded_collection(
+        &self,
+        name: &str,
+        schema: Schema,
+        sharding: Sharding,
+    ) -> Result<CollectionInfo> {
         self.check_manage(name)?;
         let name = name.to_owned();
-        self.change(move |catalogue| catalogue.create(&name, &schema)).await
+        self.change(move |catalogue| catalogue.create(&name, &schema, sharding)).await
     }
 
     /// Creates a collection with its settings, as one step. A name that is taken is refused.
@@ -246,10 +261,11 @@ impl Engine {
         name: &str,
         schema: Schema,
         settings: String,
+        sharding: Sharding,
     ) -> Result<CollectionInfo> {
         self.check_manage(name)?;
         let name = name.to_owned();
-        self.change(move |catalogue| catalogue.create_new(&name, &schema, &settings)).await
+        self.change(move |catalogue| catalogue.create_new(&name, &schema, &settings, sharding)).await
     }
 
     /// Drops a collection and its aliases, and returns what it was. An alias is refused.

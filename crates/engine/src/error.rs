@@ -78,6 +78,12 @@ pub enum EngineError {
     Cluster { code: Code, message: String },
     #[error("the change is in the cluster's log, and this node has yet to apply it: {0}")]
     NotApplied(Box<EngineError>),
+    #[error("no node can answer for shards {shards:?} of {}: {cause}", Quoted(collection))]
+    ShardsUnavailable { collection: String, shards: Vec<usize>, cause: String },
+    #[error("the request reads at sequence {0}, which later writes replaced too long ago")]
+    ViewGone(u64),
+    #[error("{} is sharded, and a sharded collection cannot have {what}", Quoted(collection))]
+    Sharded { collection: String, what: &'static str },
     #[error("internal error: {0}")]
     Internal(&'static str),
 }
@@ -96,7 +102,7 @@ impl EngineError {
             Self::CollectionNotFound(_) => Code::CollectionNotFound,
             Self::AliasNotFound(_) => Code::AliasNotFound,
             Self::OtherDefinition(_) | Self::NameTaken(_) => Code::CollectionExists,
-            Self::DropByAlias { .. } => Code::InvalidRequest,
+            Self::DropByAlias { .. } | Self::Sharded { .. } => Code::InvalidRequest,
             Self::CollectionFull(_) | Self::TooManyHits | Self::TooManyRanked => Code::LimitExceeded,
             Self::WriteQueueFull { .. } => Code::QueueFull,
             Self::QuotaExceeded { .. } => Code::QuotaExceeded,
@@ -107,6 +113,7 @@ impl EngineError {
             Self::JobsBusy(_) => Code::QueueFull,
             Self::InCluster => Code::StorageFailed,
             Self::Cluster { code, .. } => *code,
+            Self::ShardsUnavailable { .. } | Self::ViewGone(_) => Code::ReplicaBehind,
             Self::NotApplied(_) => Code::OutcomeUnknown,
             Self::JobCancelled => Code::Internal,
             Self::WriterStopped(_) | Self::Internal(_) => Code::Internal,

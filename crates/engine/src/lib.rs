@@ -25,6 +25,7 @@ mod quota;
 mod read;
 mod replica;
 mod schedule;
+mod shards;
 mod view;
 mod write;
 
@@ -38,6 +39,7 @@ pub use queue::Write;
 pub use quota::Quota;
 pub use read::ValueColumn;
 pub use replica::Replica;
+pub use shards::{Layout, Peers, Sharding};
 pub use truenear_payload::{IndexKind, PayloadIndex};
 pub use truenear_store as store;
 pub use truenear_table as table;

@@ -21,6 +21,8 @@ def create(
     storage: Storage,
     fields: Mapping[str, Field] | None,
     sparse: Mapping[str, SparseField] | None,
+    shards: int | None,
+    replicas: int | None,
 ) -> Plan[None]:
     def shape(field: Field) -> dict[str, int]:
         if not isinstance(field, Field):
@@ -40,6 +42,8 @@ def create(
             fields={field: pb.Field(**shape(value)) for field, value in (fields or {}).items()},
             sparse={field: pb.SparseField(idf=value.idf) for field, value in (sparse or {}).items()},
             allow_no_fields=fields is not None,
+            shards=shards,
+            replicas=replicas,
             **({} if dimension is None or metric is None else shape(Field(dimension, metric, storage))),
         ),
     )
@@ -56,14 +60,22 @@ def update(
     recall: float | None = None,
     points_max: int | None = None,
     bytes_max: int | None = None,
+    shards: int | None = None,
+    replicas: int | None = None,
 ) -> Plan[CollectionInfo]:
     """Changes the settings that are given.
 
     `recall`, from 0.5 to 1, is that of the searches that give none. At 1 they are exact. `points_max` and
-    `bytes_max` limit what the collection holds. At 0 the server's limit applies.
+    `bytes_max` limit what the collection holds. At 0 the server's limit applies. `shards` and `replicas` are
+    for a collection that was created with shards.
     """
     request = pb.UpdateCollectionRequest(
-        collection=self.name, recall=recall, points_max=points_max, bytes_max=bytes_max
+        collection=self.name,
+        recall=recall,
+        points_max=points_max,
+        bytes_max=bytes_max,
+        shards=shards,
+        replicas=replicas,
     )
     return describe.collection((yield call("UpdateCollection", request)))
 

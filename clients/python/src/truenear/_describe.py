@@ -56,6 +56,7 @@ def collection(message: Message) -> CollectionInfo:
         placement=[fill(Placement, place) for place in message.placement],
         indexes=[_index(index) for index in message.indexes],
         cells=[fill(Cells, cells) for cells in message.cells],
+        shards=[list(shard.nodes) for shard in message.shards],
         error=_error(TruenearError, message),
         **({} if message.dimension else dict.fromkeys(("dimension", "metric", "storage"))),
     )

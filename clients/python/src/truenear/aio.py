@@ -83,10 +83,13 @@ class AsyncClient(Handle):
         storage: Storage = "f32",
         fields: Mapping[str, Field] | None = None,
         sparse: Mapping[str, SparseField] | None = None,
+        shards: int | None = None,
+        replicas: int | None = None,
     ) -> AsyncCollection:
         """As Client.create_collection."""
         await self._transport.run(
-            _catalogue.create(name, dimension, metric, storage, fields, sparse), self._timeout
+            _catalogue.create(name, dimension, metric, storage, fields, sparse, shards, replicas),
+            self._timeout,
         )
         return self.collection(name)
 

@@ -93,10 +93,16 @@ class Client(Handle):
         storage: Storage = "f32",
         fields: Mapping[str, Field] | None = None,
         sparse: Mapping[str, SparseField] | None = None,
+        shards: int | None = None,
+        replicas: int | None = None,
     ) -> Collection:
-        """Defines the default field, named `fields` and `sparse` ones. Repeating it changes nothing."""
+        """Defines the default field, named `fields` and `sparse` ones. Repeating it changes nothing.
+
+        In a cluster, `shards` spreads its dense vectors over the nodes, with `replicas` copies of each shard.
+        """
         self._transport.run(
-            _catalogue.create(name, dimension, metric, storage, fields, sparse), self._timeout
+            _catalogue.create(name, dimension, metric, storage, fields, sparse, shards, replicas),
+            self._timeout,
         )
         return self.collection(name)
 

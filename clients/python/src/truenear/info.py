@@ -104,6 +104,9 @@ class CollectionInfo:
     points_max: int | None
     bytes_max: int | None
     """These two are its own limits, or else the server's."""
+    shards: list[list[str]]
+    """Each shard's nodes, if it is sharded. `placement` then has only the answering node's vectors."""
+    replicas: int | None
     error: TruenearError | None
     """Why it cannot be served."""
 

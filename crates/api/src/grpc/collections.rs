@@ -2,15 +2,15 @@
 
 use truenear_core::{DenseField, IVF, IndexInfo, Metric, Recall, Schema, SparseField, Storage};
 use truenear_engine::table::{Placed, Tier};
-use truenear_engine::{CellsInfo, CollectionInfo};
+use truenear_engine::{CellsInfo, CollectionInfo, Sharding};
 use truenear_proto::v1 as pb;
 
 use super::columns::{known, read_storage, write_storage};
 use crate::definition::{Definition, metric_needed, split_fields};
 use crate::{DeviceReport, ErrorReport, RejectedDevice, Result, UsableDevice};
 
-/// The collection's name and schema.
-pub fn read_definition(request: pb::CreateCollectionRequest) -> Result<(String, Schema)> {
+/// The collection's name, schema and shards.
+pub fn read_definition(request: pb::CreateCollectionRequest) -> Result<(String, Schema, Sharding)> {
     let pb::CreateCollectionRequest {
         collection,
         dimension,
@@ -19,6 +19,8 @@ pub fn read_definition(request: pb::CreateCollectionRequest) -> Result<(String, 
         fields,
         sparse,
         allow_no_fields,
+        shards,
+        replicas,
     } = request;
     let fields = fields.into_iter().map(|(name, field)| Ok((name, read_field(field)?)));
     let definition = Definition {
@@ -32,7 +34,7 @@ pub fn read_definition(request: pb::CreateCollectionRequest) -> Result<(String, 
             .map(|(name, pb::SparseField { idf })| (name, SparseField { idf }))
             .collect(),
     };
-    Ok((collection, definition.into_schema()?))
+    Ok((collection, definition.into_schema()?, Sharding { shards, replicas }))
 }
 
 fn read_field(pb::Field { dimension, metric, storage }: pb::Field) -> Result<DenseField> {
@@ -99,6 +101,13 @@ pub fn write_collection(info: CollectionInfo) -> pb::Collection {
         recall: info.recall,
         points_max: info.quota.points_max,
         bytes_max: info.quota.bytes_max,
+        replicas: info.layout.as_ref().map(|layout| layout.replicas),
+        shards: info
+            .layout
+            .into_iter()
+            .flat_map(|layout| layout.nodes)
+            .map(|nodes| pb::Shard { nodes })
+            .collect(),
         error: info.error.map(|error| ErrorReport::new(error.code(), &error).into()),
     }
 }

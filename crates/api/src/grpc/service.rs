@@ -4,7 +4,7 @@ use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 use truenear_core::{Detail, Dialect, IndexRequest, MapRequest, SparseVectors, Written};
-use truenear_engine::Quota;
+use truenear_engine::{Quota, Sharding};
 use truenear_guard::grpc::deadline_of;
 use truenear_proto::v1 as pb;
 
@@ -67,15 +67,17 @@ service! {
     }
 
     Write CreateCollection create_collection(CreateCollectionRequest as request) -> Collection {
-        let (name, schema) = offload(bytes, || read_definition(request))?;
-        write_collection(api.engine().create_collection(&name, schema).await?)
+        let (name, schema, sharding) = offload(bytes, || read_definition(request))?;
+        write_collection(api.engine().create_sharded_collection(&name, schema, sharding).await?)
     }
     Read GetCollection get_collection(GetCollectionRequest { collection }) -> Collection {
         write_collection(api.engine().describe(&collection)?)
     }
-    Write UpdateCollection update_collection(UpdateCollectionRequest { collection, recall, points_max, bytes_max })
-        -> Collection {
-        write_collection(api.update_collection(&collection, recall, Quota { points_max, bytes_max }).await?)
+    Write UpdateCollection update_collection(UpdateCollectionRequest {
+        collection, recall, points_max, bytes_max, shards, replicas
+    }) -> Collection {
+        let (quota, sharding) = (Quota { points_max, bytes_max }, Sharding { shards, replicas });
+        write_collection(api.update_collection(&collection, recall, quota, sharding).await?)
     }
     Read ListCollections list_collections(ListCollectionsRequest {}) -> ListCollectionsResponse {
         let collections = api.engine().collections()?.into_iter().map(write_collection).collect();

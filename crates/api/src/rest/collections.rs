@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use truenear_core::{DenseField, Members, Metric, SparseField, Storage};
 use truenear_engine::table::Placed;
-use truenear_engine::{CollectionInfo, Quota};
+use truenear_engine::{CollectionInfo, Quota, Sharding};
 use truenear_guard::rest::body_chunks;
 
 use super::extract::{JsonBody, Name, NoOptions, NoParameters};
@@ -38,7 +38,7 @@ pub fn routes() -> Routes<Api> {
         .doc(collection("getCollection", "Describe a collection"))
         .patch(&in_collection(""), Write, update)
         .doc(
-            collection("updateCollection", "Change a collection's default recall and quota")
+            collection("updateCollection", "Change a collection's default recall, quota and shards")
                 .takes::<UpdateRequest>(),
         )
         .delete(&in_collection(""), Write, delete)
@@ -72,6 +72,12 @@ struct CreateRequest {
     fields: Option<Members<Object<DenseField>>>,
     #[schemars(with = "Option<BTreeMap<String, schemas::SparseField>>")]
     sparse: Option<Members<Object<SparseField>>>,
+    /// Spreads its dense vectors over a cluster's nodes.
+    #[schemars(range(min = 1, max = 64))]
+    shards: Option<u32>,
+    /// The copies of each shard, which are 2 by default.
+    #[schemars(range(min = 1, max = 8))]
+    replicas: Option<u32>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -84,6 +90,11 @@ struct UpdateRequest {
     points_max: Option<u64>,
     /// The same for the bytes of its vectors and payloads.
     bytes_max: Option<u64>,
+    /// This and `replicas` are only for a collection that was created with shards.
+    #[schemars(range(min = 2, max = 64))]
+    shards: Option<u32>,
+    #[schemars(range(min = 1, max = 8))]
+    replicas: Option<u32>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -119,9 +130,21 @@ pub struct CollectionReply {
     /// The same for the bytes of its vectors and payloads.
     #[serde(skip_serializing_if = "Option::is_none")]
     bytes_max: Option<u64>,
+    /// If it is sharded, `placement` has only the vectors of the node that answers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    shards: Vec<ShardReply>,
+    /// The copies that each shard should have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replicas: Option<u32>,
     /// Why the collection cannot be served.
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<ErrorReport>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ShardReply {
+    /// The nodes that it is placed on.
+    nodes: Vec<String>,
 }
 
 /// The vectors of one field that one device scans in one tier.
@@ -162,6 +185,13 @@ impl From<CollectionInfo> for CollectionReply {
             recall: info.recall,
             points_max: info.quota.points_max,
             bytes_max: info.quota.bytes_max,
+            replicas: info.layout.as_ref().map(|layout| layout.replicas),
+            shards: info
+                .layout
+                .into_iter()
+                .flat_map(|layout| layout.nodes)
+                .map(|nodes| ShardReply { nodes })
+                .collect(),
             error: info.error.map(|error| ErrorReport::new(error.code(), &error)),
         }
     }
@@ -182,13 +212,15 @@ async fn create(
     Name(name): Name,
     JsonBody(body): JsonBody,
 ) -> Result<Json<CollectionReply>> {
-    let schema = offload(body.len(), || {
-        let CreateRequest { dimension, metric, storage, fields, sparse } = json::parse(&body)?;
+    let (schema, sharding) = offload(body.len(), || -> Result<_> {
+        let CreateRequest { dimension, metric, storage, fields, sparse, shards, replicas } =
+            json::parse(&body)?;
         let fields = fields.map(|fields| fields.0.into_iter().map(|(name, field)| (name, field.0)).collect());
         let sparse = sparse.into_iter().flat_map(|fields| fields.0).map(|(name, field)| (name, field.0));
-        Definition { dimension, metric, storage, fields, sparse: sparse.collect() }.into_schema()
+        let definition = Definition { dimension, metric, storage, fields, sparse: sparse.collect() };
+        Ok((definition.into_schema()?, Sharding { shards, replicas }))
     })?;
-    Ok(Json(api.engine().create_collection(&name, schema).await?.into()))
+    Ok(Json(api.engine().create_sharded_collection(&name, schema, sharding).await?.into()))
 }
 
 async fn describe(
@@ -204,8 +236,10 @@ async fn update(
     Name(name): Name,
     JsonBody(body): JsonBody,
 ) -> Result<Json<CollectionReply>> {
-    let UpdateRequest { recall, points_max, bytes_max } = offload(body.len(), || json::parse(&body))?;
-    Ok(Json(api.update_collection(&name, recall, Quota { points_max, bytes_max }).await?.into()))
+    let UpdateRequest { recall, points_max, bytes_max, shards, replicas } =
+        offload(body.len(), || json::parse(&body))?;
+    let (quota, sharding) = (Quota { points_max, bytes_max }, Sharding { shards, replicas });
+    Ok(Json(api.update_collection(&name, recall, quota, sharding).await?.into()))
 }
 
 async fn delete(State(api): State<Api>, Name(name): Name, _: NoOptions) -> Result<Json<CollectionReply>> {

@@ -101,6 +101,8 @@ impl Catalogue {
     /// The caller holds the store.
     fn publish(&self, restored: Restored, collection: &Arc<State>) -> Result<()> {
         restored.publish()?;
+        // A sharded view has the collection's id, which it has only now.
+        collection.writer()?.publish(collection);
         self.shared.names.write().collections.insert(collection.name.clone(), Ok(collection.clone()));
         self.shared.maintenance.wake();
         Ok(())

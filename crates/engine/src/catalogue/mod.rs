@@ -12,13 +12,13 @@ use std::thread;
 use std::time::Instant;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use truenear_core::{Code, Quoted, Schema, check_name};
+use truenear_core::{Code, Quoted, RequestError, Schema, check_name};
 use truenear_store::{CatalogueChange, DiskUsage, Store};
 
 pub use self::aliases::AliasAction;
 use crate::collection::{Shared, State};
 use crate::write::recover;
-use crate::{CollectionInfo, EngineError, Result};
+use crate::{CollectionInfo, EngineError, Result, Sharding};
 
 /// Collections that load at once. More would only contend for the disk and the device.
 const LOADERS_MAX: usize = 8;
@@ -91,31 +91,53 @@ impl Catalogue {
         Ok(())
     }
 
-    pub fn create(&self, name: &str, schema: &Schema) -> Result<CollectionInfo> {
+    pub fn create(&self, name: &str, schema: &Schema, sharding: Sharding) -> Result<CollectionInfo> {
         check_name("collection", name)?;
         schema.check()?;
+        let settings = self.with_shards(name, "", sharding)?;
         let store = self.store()?;
         let existing = self.shared.names.read().resolve(name);
         match existing {
-            Ok(collection) if collection.schema.has_same_fields(schema) => {
+            Ok(collection)
+                if collection.schema.has_same_fields(schema)
+                    && sharding.agrees_with(collection.info().layout.as_ref()) =>
+            {
                 return collection.confirm_state().map(|()| collection.info());
             }
             Ok(collection) => return Err(EngineError::OtherDefinition(collection.name.clone())),
             Err(EngineError::CollectionNotFound(_)) => {}
             Err(damage) => return Err(damage),
         }
-        self.add(&store, name, schema, "")
+        self.add(&store, name, schema, &settings)
     }
 
-    pub fn create_new(&self, name: &str, schema: &Schema, settings: &str) -> Result<CollectionInfo> {
+    pub fn create_new(
+        &self,
+        name: &str,
+        schema: &Schema,
+        settings: &str,
+        sharding: Sharding,
+    ) -> Result<CollectionInfo> {
         check_name("collection", name)?;
         schema.check()?;
+        let settings = &self.with_shards(name, settings, sharding)?;
         settings::check(settings)?;
         let store = self.store()?;
         if self.shared.names.read().is_taken(name) {
             return Err(EngineError::NameTaken(name.to_owned()));
         }
         self.add(&store, name, schema, settings)
+    }
+
+    /// A new collection's settings, with its shards placed if it has several.
+    fn with_shards(&self, name: &str, settings: &str, sharding: Sharding) -> Result<String> {
+        let Some(layout) = sharding.layout()? else { return Ok(settings.to_owned()) };
+        if self.shared.network.is_none() {
+            return Err(
+                RequestError::rule("shards", "needs a cluster, and this server has no --bucket").into()
+            );
+        }
+        layout.balanced(&self.shared.load_beside(name)).put_in(settings)
     }
 
     fn add(&self, store: &Store, name: &str, schema: &Schema, settings: &str) -> Result<CollectionInfo> {

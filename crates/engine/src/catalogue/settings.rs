@@ -7,7 +7,7 @@ use truenear_core::{Query, RequestError, work};
 use truenear_store::CollectionChange;
 
 use crate::view::recall::with_recall;
-use crate::{Collection, EngineError, Quota, Result};
+use crate::{Collection, EngineError, Layout, Quota, Result, Sharding};
 
 pub fn check(settings: &str) -> Result<(), RequestError> {
     RequestError::check_size("the collection's settings", settings.len(), SETTINGS_BYTES_MAX)
@@ -32,6 +32,22 @@ impl Collection {
         self.caller().permissions.check_manage()?;
         let unreadable = |_| EngineError::Internal("the collection's settings are not a JSON object");
         self.update_settings(move |settings| changes.change(settings).map_err(unreadable)).await
+    }
+
+    /// Changes, durably, the numbers that are given. Shards then move in the background.
+    pub async fn change_sharding(&self, changes: Sharding) -> Result<()> {
+        self.caller().permissions.check_manage()?;
+        changes.check()?;
+        if changes.shards == Some(1) || self.layout()?.is_none() {
+            let rule = "and `replicas` can change only in a cluster's collection that has, and keeps, 2 shards or more";
+            return Err(RequestError::rule("shards", rule).into());
+        }
+        let load = self.0.shared.load_beside(self.name());
+        self.update_settings(move |settings| {
+            let layout = Layout::of_settings(settings).ok_or(EngineError::Internal("the layout is gone"))?;
+            layout.resized(changes).balanced(&load).put_in(settings)
+        })
+        .await
     }
 
     /// Replaces the settings durably, unless `edit` fails. No other change comes between what it reads and

@@ -7,6 +7,7 @@ use truenear_payload::SparseView;
 use truenear_store::{LiveTotals, PayloadReader, SPARSE_HEADER_BYTES};
 use truenear_table::{Devices, MultiDeviceTable, RowKey};
 
+use crate::shards::{Shards, slice_of};
 use crate::view::field::FieldView;
 use crate::view::{Slot, View};
 
@@ -21,7 +22,8 @@ pub enum Change<'a> {
     Remove,
     Payload(Slot),
     Version(Sequence),
-    /// Gives it a row that is in the field's table already, or takes its row away.
+    /// Gives it a row that is in the field's table already, or takes its row away. The default key stands for a
+    /// row that other nodes hold.
     Dense(usize, Option<RowKey>),
     Sparse(usize, Option<SparseVector>),
 }
@@ -41,7 +43,12 @@ pub struct Draft {
 }
 
 impl Draft {
-    pub fn new(schema: Arc<Schema>, devices: &Devices, payloads: PayloadReader) -> Self {
+    pub(crate) fn new(
+        schema: Arc<Schema>,
+        devices: &Devices,
+        payloads: PayloadReader,
+        shards: Option<Shards>,
+    ) -> Self {
         let tables: Vec<_> =
             schema.dense.values().map(|&field| MultiDeviceTable::new(devices, field)).collect();
         let view = View {
@@ -55,12 +62,16 @@ impl Draft {
             text_ids: Paged::default(),
             text_id_count: 0,
             slots: Paged::default(),
-            fields: tables.iter().map(|table| FieldView::new(table.view(&Paged::default()))).collect(),
+            fields: tables
+                .iter()
+                .map(|table| FieldView::new(table.view(&Paged::default()), shards.is_some()))
+                .collect(),
             payloads,
             id_table_bytes: 0,
             scope: None,
             recall: None,
             declared: Arc::default(),
+            shards,
         };
         Self { view, tables, first_free: 0, settings: Arc::default(), payload_bytes: 0, peak_count: 0 }
     }
@@ -96,6 +107,25 @@ impl Draft {
         }
     }
 
+    /// Gives points their vectors, in the order of writing. Those that this node holds are in the field's table
+    /// already, from `first_key` on.
+    pub fn set_rows(&mut self, field: usize, labels: impl Iterator<Item = Label>, first_key: RowKey) {
+        let mut next = first_key.0;
+        for label in labels {
+            let is_held = self.holds(label);
+            self.apply(
+                label,
+                Change::Dense(field, Some(if is_held { RowKey(next) } else { RowKey::default() })),
+            );
+            next += u64::from(is_held);
+        }
+    }
+
+    /// Whether a point's dense vectors belong in this node's tables.
+    pub fn holds(&self, label: Label) -> bool {
+        self.view.shards.as_ref().is_none_or(|shards| shards.held.contains(shards.slice(label)))
+    }
+
     fn add_point(&mut self, label: Label, id: &PointId) {
         match id {
             PointId::Int(id) => {
@@ -108,6 +138,9 @@ impl Draft {
                 self.view.text_ids.set(label as usize, Some(id.clone()));
                 self.view.text_id_count += 1;
             }
+        }
+        if let Some(shards) = &mut self.view.shards {
+            shards.slices.set(label as usize, slice_of(id));
         }
         self.view.live.set_bit(label as usize, true);
         self.view.count += 1;
@@ -132,7 +165,12 @@ impl Draft {
     }
 
     fn set_row(&mut self, field: usize, label: Label, key: RowKey) {
-        let FieldView { keys, present, .. } = &mut self.view.fields[field];
+        let FieldView { keys, present, order, .. } = &mut self.view.fields[field];
+        if let Some(order) = order {
+            order.written += 1;
+            order.count += u64::from(!present.bit(label as usize));
+            order.ordinals.set(label as usize, order.written);
+        }
         let old = std::mem::replace(keys.get_mut(label as usize), key);
         if old == RowKey::default() {
             present.set_bit(label as usize, true);
@@ -142,10 +180,14 @@ impl Draft {
     }
 
     fn clear_row(&mut self, field: usize, label: Label) {
-        let FieldView { keys, present, .. } = &mut self.view.fields[field];
+        let FieldView { keys, present, order, .. } = &mut self.view.fields[field];
         if present.bit(label as usize) {
+            order.iter_mut().for_each(|order| order.count -= 1);
             present.set_bit(label as usize, false);
-            self.tables[field].remove(std::mem::take(keys.get_mut(label as usize)));
+            match std::mem::take(keys.get_mut(label as usize)) {
+                elsewhere if elsewhere == RowKey::default() => {}
+                key => self.tables[field].remove(key),
+            }
         }
     }
 
@@ -174,8 +216,7 @@ impl Draft {
 
     /// What compaction would keep, as of the last publication.
     pub fn live_totals(&self) -> LiveTotals {
-        let bytes =
-            |field: &FieldView| u64::from(field.table.live_rows()) * field.table.field().row_bytes() as u64;
+        let bytes = |field: &FieldView| field.vector_count() * field.table.field().row_bytes() as u64;
         let sparse_bytes =
             self.view.sparse.iter().map(|field| field.stored_bytes(SPARSE_HEADER_BYTES) as u64);
         let vector_bytes = self.view.fields.iter().map(bytes).chain(sparse_bytes).sum();
@@ -196,7 +237,11 @@ impl Draft {
         view.int_ids.keep_pages(&wide_pages);
         view.text_ids.keep_pages(&pages);
         view.slots.keep_pages(&pages);
-        view.fields.iter_mut().for_each(|field| field.keys.keep_pages(&pages));
+        for FieldView { keys, order, .. } in &mut view.fields {
+            keys.keep_pages(&pages);
+            order.iter_mut().for_each(|order| order.ordinals.keep_pages(&pages));
+        }
+        view.shards.iter_mut().for_each(|shards| shards.slices.keep_pages(&pages));
         view.sparse.iter_mut().for_each(|field| field.trim(&pages));
         self.peak_count = view.count;
     }

@@ -3,7 +3,7 @@
 use truenear_core::{IndexInfo, Schema, Sequence};
 use truenear_table::{MeasuredRecall, Placed};
 
-use crate::{EngineError, Quota};
+use crate::{EngineError, Layout, Quota};
 
 #[derive(Debug, Clone, Default)]
 pub struct CollectionInfo {
@@ -23,6 +23,8 @@ pub struct CollectionInfo {
     pub recall: Option<f32>,
     /// Its own limits, or else the server's.
     pub quota: Quota,
+    /// Where its shards should be, if it is sharded. `placement` then has only this node's vectors.
+    pub layout: Option<Layout>,
     /// Why the collection cannot serve. Its figures are then zero, and its schema may be empty.
     pub error: Option<EngineError>,
 }

@@ -7,6 +7,7 @@ mod columns;
 pub(crate) mod draft;
 mod info;
 mod pin;
+mod recent;
 mod shared;
 mod state;
 mod writer;
@@ -20,10 +21,10 @@ pub use self::info::{CellsInfo, CollectionInfo};
 pub(crate) use self::shared::{Names, Shared, Unloaded};
 pub(crate) use self::state::{FILTER_COST, State};
 pub(crate) use self::writer::Writer;
-use crate::Result;
 use crate::access::{Caller, Rights, Scope};
 use crate::jobs::{Job, JobInfo, JobKind, JobOutput};
 use crate::view::View;
+use crate::{Layout, Result};
 
 /// One caller's handle to a collection. Once that is dropped, or the engine shuts down, its requests fail.
 #[derive(Clone)]
@@ -69,6 +70,11 @@ impl Collection {
 
     pub fn sequence(&self) -> Result<Sequence> {
         Ok(self.0.view()?.sequence)
+    }
+
+    /// Where its shards should be, if it is sharded.
+    pub fn layout(&self) -> Result<Option<Arc<Layout>>> {
+        Ok(self.0.view()?.shards.as_ref().map(|shards| shards.layout.clone()))
     }
 
     /// A tenant gets the count of its own points, and none of the figures that others' points change.

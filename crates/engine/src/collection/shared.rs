@@ -15,11 +15,13 @@ use super::{Collection, State};
 use crate::access::{AccessError, Caller, Permissions, Rights};
 use crate::jobs::{ClientActivity, Jobs};
 use crate::schedule::{Erasure, Maintenance, Sealing};
+use crate::shards::{Load, Network};
 use crate::{EngineConfig, EngineError, Journal, Quota, Result};
 
 pub struct Shared {
     pub devices: Devices,
     pub journal: Option<Arc<dyn Journal>>,
+    pub(crate) network: Option<Arc<Network>>,
     /// For the writes that are waiting or running.
     pub write_budget: Arc<ByteBudget>,
     pub filter_budget: ColumnBudget,
@@ -96,6 +98,7 @@ impl Shared {
         Arc::new(Self {
             devices: config.devices.clone(),
             journal: config.journal.clone(),
+            network: config.peers.clone().map(Network::new),
             write_budget: ByteBudget::new(config.write_queue_bytes_max),
             filter_budget: ColumnBudget::new(config.filter_bytes_max),
             sparse_budget: ByteBudget::new(config.sparse_bytes_max),
@@ -138,6 +141,19 @@ impl Shared {
             .chain(names.unloaded.values().map(|it| &it.state))
             .cloned()
             .collect()
+    }
+
+    /// The live nodes, with the shards that they have of collections other than `name`.
+    pub fn load_beside(&self, name: &str) -> Load {
+        let members = self.network.iter().flat_map(|network| network.peers.members());
+        let mut load: Load = members.map(|node| (node, 0)).collect();
+        let others = self.open_collections().into_iter().filter(|other| other.name != name);
+        for layout in others.filter_map(|other| Some(other.view().ok()?.shards.as_ref()?.layout.clone())) {
+            for node in layout.nodes.iter().flatten() {
+                load.get_mut(node).into_iter().for_each(|shards| *shards += 1);
+            }
+        }
+        load
     }
 
     /// In a cluster, fails unless this node still leads. Blocks.

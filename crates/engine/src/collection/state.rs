@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use truenear_core::{Filter, NamedField, Predicate, RequestError, Schema, cost_of_ids, offload, work};
@@ -10,6 +11,7 @@ use truenear_payload::{FilterIndex, NamedLabels};
 use truenear_store as store;
 
 use super::columns::SavedColumn;
+use super::recent::Recent;
 use super::{CollectionInfo, Shared, Writer};
 use crate::ids::IdTable;
 use crate::queue::WriteQueue;
@@ -26,7 +28,7 @@ struct Published {
     log: store::Collection,
 }
 
-/// Locks are taken in the order `writer`, `ids`, `published`.
+/// Locks are taken in the order `writer`, `ids`, `recent`, `published`.
 pub(crate) struct State {
     pub name: String,
     pub schema: Arc<Schema>,
@@ -46,6 +48,9 @@ pub(crate) struct State {
     /// By field, the id of the latest job that builds or removes its IVF index.
     pub index_jobs: Mutex<BTreeMap<usize, String>>,
     pub maintenance: MaintenanceState,
+    /// These two are for a sharded collection.
+    pub recent: Mutex<Recent>,
+    pub load_failed_at: Mutex<Option<Instant>>,
 }
 
 impl State {
@@ -64,6 +69,8 @@ impl State {
             published: RwLock::new(Ok(published)),
             index_jobs: Mutex::default(),
             maintenance: MaintenanceState::default(),
+            recent: Mutex::default(),
+            load_failed_at: Mutex::default(),
         })
     }
 
@@ -86,7 +93,23 @@ impl State {
 
     /// Returns the view that it replaces. Only the holder of the writer calls this.
     pub fn replace_view(&self, view: Arc<View>) -> Option<Arc<View>> {
-        self.published.write().as_mut().ok().map(|published| std::mem::replace(&mut published.view, view))
+        // Another node may yet ask for the old view, unless the new one can give the same answers.
+        let contents = |view: &View| view.shards.as_ref().map(|own| (view.sequence, own.held, own.declared));
+        let new = contents(&view);
+        let recent = new.is_some().then(|| self.recent.lock());
+        let old = std::mem::replace(&mut self.published.write().as_mut().ok()?.view, view);
+        if let Some(mut recent) = recent.filter(|_| contents(&old) != new) {
+            recent.keep(old.clone());
+        }
+        Some(old)
+    }
+
+    /// Refuses `what`, such as "a map", if the collection is sharded.
+    pub fn check_unsharded(&self, what: &'static str) -> Result<()> {
+        match self.view()?.shards {
+            Some(_) => Err(EngineError::Sharded { collection: self.name.clone(), what }),
+            None => Ok(()),
+        }
     }
 
     /// Blocks while another thread is changing the collection.
@@ -120,6 +143,7 @@ impl State {
         let published = std::mem::replace(&mut *self.published.write(), Err(reason.clone()));
         (*writer, *ids) = (Err(reason), IdTable::default());
         drop(published);
+        *self.recent.lock() = Recent::default();
     }
 
     /// Its own limits, or else the server's.
@@ -152,6 +176,7 @@ impl State {
                 cells: self.cells(&view),
                 recall: view.recall,
                 quota: self.quota(),
+                layout: view.shards.as_ref().map(|shards| (*shards.layout).clone()),
                 error: None,
             },
             Err(error) => CollectionInfo::failed(&self.name, schema, error),

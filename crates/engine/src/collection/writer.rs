@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use truenear_core::{Charge, Sequence};
 use truenear_payload::SparseView;
 use truenear_store as store;
@@ -9,6 +10,7 @@ use truenear_store as store;
 use super::State;
 use super::draft::Draft;
 use crate::ids::IdTable;
+use crate::shards::{Layout, hash_of};
 use crate::view::declared::declared_in;
 use crate::view::recall::recall_in;
 
@@ -47,13 +49,21 @@ impl Writer {
             *settings = self.log.settings();
             view.declared = Arc::new(declared_in(settings));
             view.recall = recall_in(settings);
+            if let Some((shards, layout)) = view.shards.as_mut().zip(Layout::of_settings(settings)) {
+                let declared =
+                    serde_json::from_str::<Value>(settings).unwrap_or_default()["indexes"].to_string();
+                (shards.layout, shards.declared) = (Arc::new(layout), hash_of(declared.as_bytes()));
+            }
+        }
+        if let Some(shards) = &mut view.shards {
+            shards.id = self.log.id_in_cluster(&collection.name).ok();
         }
         view.payloads = self.log.payloads();
         collection.filter_index.refresh(view);
         let layers = collection.filter_index.tenant_layers(view);
         for (field, table) in view.fields.iter_mut().zip(tables) {
             // While the tenant key's column is not ready, a table keeps the last one that it saw.
-            if layers.is_some() || !view.declared.has_tenant_key() {
+            if view.shards.is_none() && (layers.is_some() || !view.declared.has_tenant_key()) {
                 table.follow_tenants(layers.as_ref(), &field.keys);
             }
             field.set_table(table.view(&field.keys));

@@ -20,6 +20,7 @@ impl Collection {
     /// Starts to build an index, which replaces the field's present one once it is trained.
     pub fn build_index(&self, request: &IndexRequest) -> Result<JobInfo> {
         self.rights().check_write_whole()?;
+        self.0.check_unsharded("an IVF index")?;
         let (state, name) = (self.0.clone(), request.field.clone());
         let at = self.0.field(&name)?.index;
         let request = request.clone();

@@ -31,6 +31,7 @@ const DESCENDING: Range<f32> = 0.65..1.0;
 impl Collection {
     /// Starts a map of the collection as it is now. `deadline` is for starting it.
     pub async fn map(&self, request: MapRequest, deadline: Deadline) -> Result<JobInfo> {
+        self.0.check_unsharded("a map")?;
         let (limit, field) = (request.check()?, self.0.field(&request.field)?.index);
         let (view, predicate) = self.pin(request.filter, deadline).await?;
         let shared = self.0.shared.clone();

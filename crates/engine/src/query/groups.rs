@@ -44,7 +44,7 @@ impl Collection {
         nodes.iter_mut().for_each(|node| node.recall = None);
         let mut grouper = Grouper::new(grouping);
         if nodes.len() > 1 || matches!(nodes[0].method, Method::Mmr { .. }) {
-            widen(&mut nodes, self.candidates(&run, &grouper).await?, &grouper);
+            widen(&mut nodes, self.candidates(&mut run, &grouper).await?, &grouper);
             let ranked = run.ranking_of(nodes).await?;
             grouper = run.on_host(move |view, deadline| grouper.assign(view, ranked, deadline)).await?;
         } else {
@@ -88,13 +88,15 @@ impl Collection {
     }
 
     /// Passes the points that could open a group or join one.
-    async fn candidates(&self, run: &Run, grouper: &Grouper) -> Result<Arc<Predicate>> {
-        let filter = Filter {
+    async fn candidates(&self, run: &mut Run, grouper: &Grouper) -> Result<Arc<Predicate>> {
+        let filter = Arc::new(Filter {
             must: vec![Condition::field(grouper.key.clone(), grouper.key_test())],
             ..Filter::default()
-        };
-        let lowering = self.0.lower(&run.view, vec![Arc::new(filter)], NamedLabels::default(), run.deadline);
-        Ok(Arc::new(lowering.await?.remove(0)))
+        });
+        let lowering = self.0.lower(&run.view, vec![filter.clone()], NamedLabels::default(), run.deadline);
+        let predicate = Arc::new(lowering.await?.remove(0));
+        run.note_origin(&predicate, &filter);
+        Ok(predicate)
     }
 }
 

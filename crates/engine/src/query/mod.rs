@@ -15,12 +15,14 @@ mod plan;
 mod reply;
 mod run;
 mod session;
+mod shards;
 mod stages;
 mod vectors;
 
 use truenear_core::{Hits, QueryRequest};
 
 use self::plan::{Plan, plan};
+pub(crate) use self::shards::answer_search;
 use crate::{Collection, Deadline, Result};
 
 impl Collection {

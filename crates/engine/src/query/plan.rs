@@ -19,6 +19,7 @@ use super::examples::{ExampleReader, Unresolved};
 use super::node::{Method, Node, Target, other_than, saturated};
 use super::reply::Page;
 use super::run::Run;
+use super::shards::Origins;
 use super::vectors::{Field, Vector};
 use crate::collection::{FILTER_COST, State};
 use crate::error::check_deadline;
@@ -65,9 +66,15 @@ pub async fn plan(collection: &Collection, request: QueryRequest, deadline: Dead
     let Remaining { filters, named, filter_of, unresolved } = remaining;
 
     let mut predicates = Vec::new();
+    if run.view.shards.is_some() {
+        let scope = collection.scope().map(|scope| scope.readable());
+        run.origins = Some(Arc::new(Origins::new(&run.view, scope)));
+    }
     if !filters.is_empty() {
+        let origins = if run.origins.is_some() { filters.clone() } else { Vec::new() };
         let lowered = state.lower(&run.view, filters, named, deadline).await?;
         predicates.extend(run.precompute_costly(lowered).await?.into_iter().map(Arc::new));
+        predicates.iter().zip(&origins).for_each(|(predicate, filter)| run.note_origin(predicate, filter));
     }
     for (id, [filter, corpus]) in filter_of.into_iter().enumerate() {
         let inherited = nodes[id].parent.and_then(|parent| nodes[parent].filter.clone());

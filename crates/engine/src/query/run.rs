@@ -10,6 +10,7 @@ use truenear_core::{Dialect, Matrix, Outcome, Query, RequestError, cost_of_ids, 
 use truenear_table::Hit;
 
 use super::node::{Method, Node, among};
+use super::shards::Origins;
 use super::stages::{self, Prefetched};
 use crate::collection::State;
 use crate::error::check_deadline;
@@ -36,6 +37,8 @@ pub struct Run {
     pub outcomes: Vec<Outcome>,
     /// What is left of the queries. Freeing their filters and ids takes time, so it is done while a device is busy.
     pub planned: Vec<Query>,
+    /// Set if the collection is sharded.
+    pub origins: Option<Arc<Origins>>,
 }
 
 /// What a stage found on the host, in its order.
@@ -65,6 +68,7 @@ impl Run {
             hits_max: usize::MAX,
             outcomes: Vec::new(),
             planned: Vec::new(),
+            origins: None,
         }
     }
 

@@ -17,6 +17,7 @@ impl Collection {
         k_max: u32,
         exclusion_ids: u64,
     ) -> Result<Session> {
+        self.0.check_unsharded("device input")?;
         RequestError::check_range("queries_max", "`queries_max`", queries_max.into(), QUERIES_MAX)?;
         RequestError::check_range("k_max", "`k_max`", k_max.into(), RANK_MAX as usize)?;
         let (index, view) = (self.0.field(field)?.index, self.view(None).await?);

@@ -49,7 +49,7 @@ impl Field {
     /// The write ordinal of a point's vector, which breaks ties.
     pub fn ordinal(self, view: &View, label: Label) -> u64 {
         match self {
-            Self::Dense(at, _) => view.fields[at].keys.get(label as usize).map_or(0, |key| key.0),
+            Self::Dense(at, _) => view.fields[at].ordinal(label),
             Self::Sparse(at) => view.sparse[at].ordinal(label),
         }
     }
@@ -126,7 +126,7 @@ pub async fn stored(view: &View, field: Field, labels: &[Label], deadline: Deadl
         Field::Dense(at, DenseField { dimension, metric, .. }) => {
             let rows = labels.iter().map(|&label| view.fields[at].row(label)).collect::<Option<_>>();
             let _gathered = work::hold(labels.len() * dimension as usize * size_of::<f32>())?;
-            let values = view.fields[at].table.gather(rows.ok_or(LACKING)?, deadline)?.await?.values;
+            let values = view.gather(at, rows.ok_or(LACKING)?, deadline).await?;
             let row = |row: &[f32]| if metric == Metric::Cosine { unit(row) } else { row.to_vec() };
             let rows = values.chunks(dimension as usize).map(|values| Vector::Dense(Arc::new(row(values))));
             Ok(offload(cost_of_copy(size_of_val(&values[..])), || rows.collect()))

@@ -132,11 +132,11 @@ pub async fn fetch(view: &Arc<View>, wanted: Wanted, deadline: Deadline) -> Resu
         points.payloads = if is_long { work::run(read).await } else { work::block(read).await }?;
     }
 
-    for (((name, dense), field), (owners, rows)) in view.schema.dense.iter().zip(&view.fields).zip(rows) {
+    for (field, ((name, dense), (owners, rows))) in view.schema.dense.iter().zip(rows).enumerate() {
         if rows.is_empty() {
             continue;
         }
-        let values = field.table.gather(rows, deadline)?.await?.values;
+        let values = view.gather(field, rows, deadline).await?;
         let matrix =
             Matrix::from_f32(dense.dimension, values).ok_or(EngineError::Internal("a gather is ragged"))?;
         let cost = if dense.storage == matrix.storage() { 0 } else { matrix.bytes().len() / 2 };

@@ -1,5 +1,6 @@
 //! Embedding lookup: stored vectors, gathered by id and reduced on the device.
 
+use futures_util::future::Either;
 use truenear_core::limits::REPLY_BYTES_MAX;
 use truenear_core::{
     Item, Matrix, Missing, Pool, PoolMode, Pooled, RequestError, cost_of_copy, cost_of_ids, offload, work,
@@ -19,16 +20,26 @@ impl Collection {
             self.with_ids(cost_of_ids(pool.ids.len() + pool.bags.len()), move |collection, view, ids| {
                 pool.check()?;
                 let field = collection.field(&pool.field)?;
-                let view = &view.fields[field.index];
+                let own = &view.fields[field.index];
                 if pool.ids.len() > SERIAL_IDS_MAX {
-                    view.expect_lookups(pool.ids.len());
+                    own.expect_lookups(pool.ids.len());
                 }
-                let (bags, rows) = plan(pool, Locator { ids, view, field })?;
-                Ok((view.table.pool(bags, deadline)?, rows, field.dense.dimension))
+                let (bags, rows) = plan(pool, Locator { ids, view: own, field })?;
+                let pending = match view.shards {
+                    None => Either::Left(own.table.pool(bags, deadline)?),
+                    Some(_) => Either::Right((view.clone(), field.index, bags)),
+                };
+                Ok((pending, rows, field.dense.dimension))
             });
         let (pending, rows, dimension) = planning.await?;
         work::reserve_reply(rows.iter().sum::<u32>() as usize * dimension as usize * size_of::<f32>())?;
-        let values = pending.await?.values;
+        let values = match pending {
+            Either::Left(pending) => pending.await?.values,
+            Either::Right((view, field, bags)) => {
+                let shards = view.shards.as_ref().expect("it was just seen");
+                Box::pin(view.pool_shards(shards, field, &bags, deadline)).await?
+            }
+        };
         offload(cost_of_copy(size_of_val(&values[..])) / 4, || {
             check_finite(&values, &rows, dimension as usize)
         })?;

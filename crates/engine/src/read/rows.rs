@@ -70,6 +70,10 @@ impl Locator<'_> {
                 }
                 let lacking = labels.iter().zip(start..).filter(|&(&label, _)| !self.view.has_vector(label));
                 absent.extend(lacking.map(|(_, at)| at));
+            } else if self.view.order.is_some() {
+                for ((row, &label), at) in rows.iter_mut().zip(&*labels).zip(start..) {
+                    self.view.row(label).map_or_else(|| absent.push(at), |found| *row = found);
+                }
             } else {
                 gather(&self.view.keys, labels, &mut keys);
                 for ((row, &key), at) in rows.iter_mut().zip(&keys).zip(start..) {

@@ -15,14 +15,25 @@ pub const BLOCK: usize = 256;
 
 #[derive(Clone)]
 pub struct FieldView {
-    /// The default key stands for no vector.
+    /// The default key stands for no row on this node.
     pub keys: Paged<RowKey>,
     pub present: Words,
     pub table: MultiDeviceView,
     pub index: Option<FieldIndex>,
     /// All the views of the field share it.
     pub calibration: Arc<Calibration>,
+    /// Set in a sharded collection, whose tables have only some of the rows.
+    pub order: Option<WriteOrder>,
     flat: Arc<FlatRows>,
+}
+
+/// The order in which a field's vectors were written, whichever nodes hold them.
+#[derive(Clone, Default)]
+pub struct WriteOrder {
+    pub ordinals: Paged<u64>,
+    pub written: u64,
+    /// The points that have a vector.
+    pub count: u64,
 }
 
 /// Each label's row in one table view. It is built only once a view has served about as many lookups as it
@@ -34,13 +45,14 @@ struct FlatRows {
 }
 
 impl FieldView {
-    pub fn new(table: MultiDeviceView) -> Self {
+    pub fn new(table: MultiDeviceView, is_sharded: bool) -> Self {
         Self {
             keys: Paged::default(),
             present: Words::default(),
             table,
             index: None,
             calibration: Arc::default(),
+            order: is_sharded.then(WriteOrder::default),
             flat: Arc::default(),
         }
     }
@@ -59,7 +71,25 @@ impl FieldView {
         self.present.bit(label as usize)
     }
 
+    pub fn vector_count(&self) -> u64 {
+        self.order.as_ref().map_or_else(|| self.table.live_rows().into(), |order| order.count)
+    }
+
+    /// The write ordinal of a point's vector, which breaks ties.
+    pub fn ordinal(&self, label: Label) -> u64 {
+        match &self.order {
+            Some(order) => order.ordinals.get(label as usize).map_or(0, |&ordinal| ordinal),
+            None => self.keys.get(label as usize).map_or(0, |key| key.0),
+        }
+    }
+
+    /// How a request names a point's vector. In a sharded collection, where that may be on any node, it is the label.
     pub fn row(&self, label: Label) -> Option<Row> {
+        if self.order.is_some() { self.has_vector(label).then_some(Row(label)) } else { self.held_row(label) }
+    }
+
+    /// Its row in [`Self::table`].
+    pub fn held_row(&self, label: Label) -> Option<Row> {
         self.table.row(*self.keys.get(label as usize)?)
     }
 

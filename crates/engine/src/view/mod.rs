@@ -4,6 +4,7 @@ pub mod declared;
 pub mod field;
 pub mod index;
 pub mod recall;
+mod vectors;
 
 use std::iter::repeat;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use truenear_store::{PayloadReader, PayloadRef};
 use truenear_table::Placed;
 
 use self::field::{FieldView, gather_wide};
+use crate::shards::Shards;
 use crate::{EngineError, Result};
 
 /// Up to this many payloads are read one by one, and more in the order in which they lie on disk.
@@ -56,6 +58,8 @@ pub struct View {
     /// That of the searches that give none, unless they are exact.
     pub recall: Option<f32>,
     pub declared: Arc<Declared>,
+    /// Set if it is sharded, which a lone server's collection never is.
+    pub(crate) shards: Option<Shards>,
 }
 
 impl View {
@@ -153,6 +157,7 @@ impl View {
         let fields = self.fields.iter().map(|field| {
             held_bytes(&field.keys)
                 + held_bytes(&field.present)
+                + field.order.as_ref().map_or(0, |order| held_bytes(&order.ordinals))
                 + field.rows_by_label().map_or(0, size_of_val)
         });
         self.id_table_bytes
@@ -160,6 +165,7 @@ impl View {
             + held_bytes(&self.int_ids)
             + held_bytes(&self.text_ids)
             + held_bytes(&self.slots)
+            + self.shards.as_ref().map_or(0, |shards| held_bytes(&shards.slices))
             + fields.sum::<usize>()
             + self.sparse.iter().map(SparseView::charged_bytes).sum::<usize>()
     }

@@ -4,7 +4,6 @@ use std::time::SystemTime;
 
 use truenear_core::{Label, Mutation};
 use truenear_store::Committed;
-use truenear_table::RowKey;
 
 use super::commit::{Durable, Uploaded};
 use super::prepare::{Columns, Group};
@@ -19,6 +18,9 @@ impl Writer {
         let mut uploaded = uploaded.iter();
         for ((mutation, points), committed) in group.iter().zip(&committed) {
             apply_mutation(&mut self.draft, mutation, &points.labels, committed, &mut uploaded);
+            if let (Mutation::Delete { ids }, Some(_)) = (mutation, &self.draft.view.shards) {
+                collection.recent.lock().note_delete(committed.sequence, ids, &points.labels);
+            }
         }
         // Anything but adding new points may leave garbage.
         if group.points.iter().any(|points| points.added.len() < points.labels.len()) {
@@ -50,9 +52,7 @@ fn apply_mutation<'a>(
         draft.apply(label, change);
     }
     for (vectors, &Uploaded { field, first_key, .. }) in vectors.iter().zip(uploaded) {
-        for (&at, key) in vectors.points.iter().zip(first_key.0..) {
-            draft.apply(labels[at as usize], Change::Dense(field, Some(RowKey(key))));
-        }
+        draft.set_rows(field, vectors.points.iter().map(|&at| labels[at as usize]), first_key);
     }
     for sparse in sparse {
         let field = draft.sparse_place(&sparse.field).expect("the field was validated");

@@ -95,7 +95,10 @@ fn upload(draft: &mut Draft, group: &Group, uploaded: &mut Vec<Uploaded>) -> Res
         let field = draft.dense_place(&run[0].0.field);
         let labels =
             run.iter().flat_map(|(vectors, labels)| vectors.points.iter().map(|&at| labels[at as usize]));
-        let mut first_key = draft.tables[field].append(&join(run), &labels.collect::<Vec<_>>())?;
+        let mut first_key = match &labels.collect::<Vec<_>>()[..] {
+            [] => RowKey::default(),
+            labels => draft.tables[field].append(&join(run), labels)?,
+        };
         for (vectors, _) in run {
             uploaded.push(Uploaded { field, first_key, rows: vectors.points.len() });
             first_key.0 += vectors.points.len() as u64;

@@ -21,6 +21,7 @@ mod prepare;
 mod quota;
 mod recover;
 mod resolve;
+mod shards;
 
 use std::sync::Arc;
 

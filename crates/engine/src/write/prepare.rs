@@ -9,6 +9,7 @@ use truenear_core::{
 };
 use truenear_payload::reserve_sparse;
 
+use super::shards::vectors_of;
 use crate::access::{AccessError, Scope};
 use crate::collection::draft::Draft;
 use crate::collection::{State, Writer};
@@ -43,6 +44,8 @@ pub struct Labelled {
     pub labels: Vec<Label>,
     /// The positions of the ids that are new to the collection.
     pub added: Vec<u32>,
+    /// In a sharded collection, the part of each of the mutation's matrices that this node holds.
+    pub held: Option<Vec<FieldVectors>>,
 }
 
 /// The mutations of one commit.
@@ -60,9 +63,12 @@ impl Group {
         self.mutations.iter().zip(&self.points)
     }
 
-    /// Each matrix to be written, with the labels of its mutation.
+    /// Each matrix for this node's tables, with the labels of its mutation.
     pub fn matrices(&self) -> impl Iterator<Item = (&FieldVectors, &[Label])> {
-        self.iter().flat_map(|(one, points)| Columns::of(one).vectors.iter().map(|v| (v, &points.labels[..])))
+        self.iter().flat_map(|(mutation, Labelled { labels, held, .. })| {
+            let matrices = held.as_deref().unwrap_or(Columns::of(mutation).vectors);
+            matrices.iter().map(|vectors| (vectors, &labels[..]))
+        })
     }
 }
 
@@ -109,7 +115,7 @@ impl<'a> GroupBuilder<'a> {
 
     /// Makes [`Self::label`] see every mutation that has been added.
     pub fn note_ids(&mut self) {
-        for (mutation, Labelled { labels, added }) in self.group.iter().skip(self.noted) {
+        for (mutation, Labelled { labels, added, .. }) in self.group.iter().skip(self.noted) {
             let ids = Columns::of(mutation).ids;
             self.changed_ids
                 .extend(added.iter().map(|&at| (ids[at as usize].clone(), Some(labels[at as usize]))));
@@ -185,7 +191,11 @@ impl<'a> GroupBuilder<'a> {
         self.note_ids();
         self.check_scope(&mutation)?;
         let (ids, mut next_label) = (Columns::of(&mutation).ids, self.group.next_label);
-        let mut points = Labelled { labels: Vec::with_capacity(ids.len()), added: Vec::new() };
+        let held = self.draft.view.shards.as_ref().map(|shards| {
+            let is_held = |at| shards.held.has_id(&ids[at as usize]);
+            Columns::of(&mutation).vectors.iter().map(|vectors| vectors_of(vectors, is_held)).collect()
+        });
+        let mut points = Labelled { labels: Vec::with_capacity(ids.len()), added: Vec::new(), held };
         for (id, at) in ids.iter().zip(0..) {
             points.labels.push(match self.label(id) {
                 Some(label) => label,

@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use truenear_core::limits::POINTS_MAX;
-use truenear_core::{Label, Quoted};
+use truenear_core::{Code, Label, Quoted};
 use truenear_payload::reserve_sparse;
 use truenear_store as store;
 use truenear_table::RowKey;
 
+use super::shards::rows_of;
 use crate::collection::draft::{Change, Draft};
 use crate::collection::{Shared, State, Writer};
 use crate::ids::IdTable;
+use crate::shards::{Shards, Slices};
 use crate::view::Slot;
 use crate::view::index::FieldIndex;
 use crate::{EngineError, Result};
@@ -19,7 +21,16 @@ use crate::{EngineError, Result};
 const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 
 pub fn recover(shared: &Arc<Shared>, name: &str, log: store::Collection) -> Result<Arc<State>> {
-    rebuild(shared, name, log, None)
+    let Some(shards) = Shards::new(shared.network.as_ref(), name, &log.settings()) else {
+        return rebuild(shared, name, log, None, None);
+    };
+    match rebuild(shared, name, log.clone(), Some(shards.clone()), None) {
+        // It can still follow the log and ask other nodes, and it loads what fits later.
+        Err(error) if error.code() == Code::MemoryFull => {
+            rebuild(shared, name, log, Some(Shards { held: Slices::NONE, ..shards }), None)
+        }
+        outcome => outcome,
+    }
 }
 
 /// Only its ids and payloads, which are enough to delete from it.
@@ -29,13 +40,14 @@ pub fn recover_without_vectors(
     log: store::Collection,
     reason: EngineError,
 ) -> Result<Arc<State>> {
-    rebuild(shared, name, log, Some(reason))
+    rebuild(shared, name, log, None, Some(reason))
 }
 
 fn rebuild(
     shared: &Arc<Shared>,
     name: &str,
     log: store::Collection,
+    shards: Option<Shards>,
     unloaded: Option<EngineError>,
 ) -> Result<Arc<State>> {
     let live = log.load()?;
@@ -44,7 +56,7 @@ fn rebuild(
         return Err(EngineError::CollectionFull(name.to_owned()));
     }
     let schema = Arc::new(log.schema().clone());
-    let mut draft = Draft::new(schema.clone(), &shared.devices, log.payloads());
+    let mut draft = Draft::new(schema.clone(), &shared.devices, log.payloads(), shards);
     let applied = live.points().zip(0..).map(|(point, label)| {
         draft.apply(label, Change::Put(&point.id, Slot { payload: point.payload, version: point.version }));
         point.id
@@ -57,13 +69,17 @@ fn rebuild(
     for (field, field_name) in schema.dense.keys().enumerate().filter(|_| unloaded.is_none()) {
         draft.view.fields[field].index = FieldIndex::load(&log, name, field_name, schema.dense[field_name]);
         let (mut done, rows) = (0, live.row_count(field_name));
-        draft.tables[field].reserve_tightly(rows)?;
+        let held =
+            draft.view.shards.as_ref().map(|_| (0..points as Label).filter(|&it| draft.holds(it)).count());
+        draft.tables[field].reserve_tightly(held.map_or(rows, |held| held.min(rows)))?;
         live.read_vectors(field_name, |labels, matrix| -> Result<()> {
             shared.check_running()?;
-            let first_key = draft.tables[field].append(matrix, labels)?;
-            for (&label, key) in labels.iter().zip(first_key.0..) {
-                draft.apply(label, Change::Dense(field, Some(RowKey(key))));
-            }
+            let first_key = match held.map(|_| rows_of(labels, matrix, |label| draft.holds(label))) {
+                None => draft.tables[field].append(matrix, labels)?,
+                Some((labels, _)) if labels.is_empty() => RowKey::default(),
+                Some((labels, matrix)) => draft.tables[field].append(&matrix, &labels)?,
+            };
+            draft.set_rows(field, labels.iter().copied(), first_key);
             done += labels.len();
             if reported.elapsed() >= PROGRESS_EVERY {
                 tracing::info!(collection = %Quoted(name), field = %Quoted(field_name), done, rows, "loading vectors");

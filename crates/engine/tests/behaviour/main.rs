@@ -4,6 +4,7 @@
 mod batches;
 mod capacity;
 mod catalogue;
+mod cluster;
 mod erasure;
 mod gate;
 mod group_commit;
@@ -21,6 +22,7 @@ mod reads;
 mod recall;
 mod reservations;
 mod searches;
+mod shards;
 mod support;
 mod tenant_rows;
 mod tenants;

@@ -3,18 +3,20 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use truenear_core::{DEFAULT_FIELD, Metric, Schema, Storage};
-use truenear_engine::Collection;
+use truenear_engine::{Collection, Layout, Sharding};
 
 use super::Object;
 use crate::error::{Error, Result};
 
 /// The members of `params` that count copies or shards, each with its true value.
-const TOPOLOGY: [(&str, u64); 4] = [
-    ("shard_number", 1),
-    ("replication_factor", 1),
-    ("write_consistency_factor", 1),
-    ("read_fan_out_factor", 0),
-];
+fn topology(layout: Option<&Layout>) -> [(&'static str, u64); 4] {
+    [
+        ("shard_number", layout.map_or(1, |layout| layout.nodes.len() as u64)),
+        ("replication_factor", layout.map_or(1, |layout| layout.replicas.into())),
+        ("write_consistency_factor", 1),
+        ("read_fan_out_factor", 0),
+    ]
+}
 
 /// Stored as JSON, in the collection's settings.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -33,6 +35,9 @@ pub struct Settings {
     /// The collection's own limits, which only the native API sets.
     #[serde(skip_serializing_if = "Option::is_none")]
     quota: Option<Value>,
+    /// Where its shards are, which the engine edits and reads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shards: Option<Value>,
 }
 
 impl Settings {
@@ -70,23 +75,35 @@ impl Settings {
         }
     }
 
+    /// What a definition asks of a cluster. With one shard, every node holds the collection.
+    pub fn sharding(&self) -> Sharding {
+        let number =
+            |name| Some(self.config.get("params")?.get(name)?.as_u64()?.try_into().unwrap_or(u32::MAX));
+        match number("shard_number") {
+            Some(shards @ 2..) => Sharding { shards: Some(shards), replicas: number("replication_factor") },
+            _ => Sharding::default(),
+        }
+    }
+
     /// A sentence for each number of copies or shards that was asked for and is not so.
-    pub fn warnings(&self) -> Vec<String> {
+    pub fn warnings(&self, layout: Option<&Layout>) -> Vec<String> {
         let warning = |&(name, actual): &(&str, u64)| {
             let asked = self.config.get("params")?.get(name).filter(|&asked| *asked != actual)?;
-            Some(format!(
-                "`{name}` is {actual}, not the {asked} that was asked for: this server keeps one copy, in one shard"
-            ))
+            let reason = match layout {
+                Some(_) => "only a definition and the native API set a collection's shards and copies",
+                None => "this server keeps one copy, in one shard",
+            };
+            Some(format!("`{name}` is {actual}, not the {asked} that was asked for: {reason}"))
         };
-        TOPOLOGY.iter().filter_map(warning).collect()
+        topology(layout).iter().filter_map(warning).collect()
     }
 
     /// The `config` of a description: Qdrant's defaults and the schema, under whatever was given, with the true numbers
     /// of copies and shards.
-    pub fn config(&self, schema: &Schema) -> Object {
+    pub fn config(&self, schema: &Schema, layout: Option<&Layout>) -> Object {
         let mut config = defaults(schema);
         overlay(&mut config, self.config.clone());
-        for (name, actual) in TOPOLOGY {
+        for (name, actual) in topology(layout) {
             if let Some(number) = config["params"].get_mut(name) {
                 *number = actual.into();
             }

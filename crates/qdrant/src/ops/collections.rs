@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use truenear_core::filter::{Condition, Key, Test};
 use truenear_core::{Filter, Sequence};
-use truenear_engine::{AliasAction, Collection, Engine, EngineError};
+use truenear_engine::{AliasAction, Collection, Engine, EngineError, Layout, Sharding};
 
 use super::Call;
 use crate::config::{Object, Settings, check_changes, read_definition, read_index};
@@ -38,8 +38,10 @@ impl Call {
 
     pub async fn create(&self, definition: Object) -> Result<()> {
         let (schema, settings) = read_definition(definition)?;
-        self.engine.create_new_collection(&self.name, schema, settings.text()).await?;
-        log_warnings_of(&self.name, &settings);
+        let sharding = if self.engine.has_peers()? { settings.sharding() } else { Sharding::default() };
+        let created =
+            self.engine.create_new_collection(&self.name, schema, settings.text(), sharding).await?;
+        log_warnings_of(&self.name, &settings, created.layout.as_ref());
         Ok(())
     }
 
@@ -50,7 +52,7 @@ impl Call {
         let has_params = changes.contains_key("params");
         edit_settings(&collection, |settings| settings.change(changes)).await?;
         if has_params {
-            log_warnings_of(collection.name(), &Settings::of(&collection)?);
+            log_warnings_of(collection.name(), &Settings::of(&collection)?, collection.layout()?.as_deref());
         }
         Ok(())
     }
@@ -67,8 +69,9 @@ impl Call {
     pub async fn describe(&self) -> Result<Value> {
         let collection = self.collection()?;
         let settings = Settings::of(&collection)?;
-        let config = settings.config(collection.schema());
-        let warnings = settings.warnings();
+        let layout = collection.layout()?;
+        let config = settings.config(collection.schema(), layout.as_deref());
+        let warnings = settings.warnings(layout.as_deref());
         let mut indexes = settings.indexes;
         for (key, entry) in &mut indexes {
             let empty = Condition::field(Key::parse(key)?, Test::IsEmpty);
@@ -136,13 +139,13 @@ pub fn log_warnings(engine: &Engine) {
         if let Ok(collection) = engine.collection(&info.name)
             && let Ok(settings) = Settings::of(&collection)
         {
-            log_warnings_of(&info.name, &settings);
+            log_warnings_of(&info.name, &settings, info.layout.as_ref());
         }
     }
 }
 
-fn log_warnings_of(name: &str, settings: &Settings) {
-    settings.warnings().iter().for_each(|warning| tracing::warn!(collection = name, "{warning}"));
+fn log_warnings_of(name: &str, settings: &Settings, layout: Option<&Layout>) {
+    settings.warnings(layout).iter().for_each(|warning| tracing::warn!(collection = name, "{warning}"));
 }
 
 async fn edit_settings(

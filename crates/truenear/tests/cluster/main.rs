@@ -7,6 +7,7 @@ mod link;
 mod minio;
 mod nodes;
 mod replicas;
+mod shards;
 #[path = "../support/mod.rs"]
 mod support;
 mod workload;

@@ -189,13 +189,10 @@ fn a_forwarded_write_keeps_its_tokens_scope_and_the_peers_call_needs_their_key_w
         assert_eq!(with("wrong", node, "PUT", &points, batch([4], "mine")).status, 401);
 
         let headers = ["content-type: application/grpc", &format!("api-key: {KEY}")];
-        let call = Http(node.server.grpc_address()).request_with(
-            "POST",
-            "/truenear.peer.v1.Peer/Log",
-            &headers,
-            &[0; 5],
-        );
-        assert_eq!(call.unwrap().header("grpc-status"), Some("16"));
+        for method in ["/truenear.peer.v1.Peer/Log", "/truenear.peer.v1.Peer/Shards"] {
+            let call = Http(node.server.grpc_address()).request_with("POST", method, &headers, &[0; 5]);
+            assert_eq!(call.unwrap().header("grpc-status"), Some("16"));
+        }
     }
     assert_eq!(with(KEY, &nodes[0], "POST", &format!("{points}/count"), json!({})).json()["count"], 2);
 }

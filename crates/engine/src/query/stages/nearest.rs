@@ -8,13 +8,14 @@ use truenear_core::{
     ComponentFault, Dialect, Item, Matrix, Metric, RequestError, cost_of_copy, cost_of_ids, offload, work,
 };
 use truenear_payload::TopK;
-use truenear_table::{self as table, DeviceError, Found, Hit, QueryFault, Search, Source};
+use truenear_table::{self as table, DeviceError, Hit, QueryFault, Search, Source};
 
 use crate::query::node::{Method, Node, Target};
 use crate::query::run::{HIT_BYTES, Run};
+use crate::query::shards::Spans;
 use crate::query::vectors::{Field, Vector};
 use crate::view::View;
-use crate::{Deadline, Result};
+use crate::{Deadline, EngineError, Result};
 
 /// One query's range of the request's hits, or why it has none.
 pub type Answer = Result<Range<usize>, Box<RequestError>>;
@@ -162,8 +163,8 @@ impl Run {
             let most: usize = batch.queries.iter().map(|query| self.view.count.min(query.k as usize)).sum();
             memory.grow(most.min(self.hits_left()) * HIT_BYTES)?;
             let (hits, spans) = match self.search_on_device(batch).await {
-                Err(DeviceError::TooManyHits { .. }) => return Err(self.too_many_hits()),
-                found => found?.into_parts(),
+                Err(EngineError::Device(DeviceError::TooManyHits { .. })) => return Err(self.too_many_hits()),
+                found => found?,
             };
             let base = self.hits.len();
             if base == 0 {
@@ -188,29 +189,32 @@ impl Run {
         Ok(answers)
     }
 
-    async fn search_on_device(&mut self, batch: DeviceBatch) -> Result<Found, DeviceError> {
+    async fn search_on_device(&mut self, batch: DeviceBatch) -> Result<Spans> {
         let DeviceBatch { kind, values, queries, probes, recalls, .. } = batch;
         let vectors =
             if kind.uses_matrix { self.vectors.clone() } else { Matrix::from_f32(kind.dimension, values) };
         let search =
             Search { vectors, queries, hits_max: self.hits_left(), deadline: self.deadline, probing: None };
+        if let Some(shards) = &self.view.shards {
+            return Box::pin(self.search_shards(shards, kind.field, search)).await;
+        }
         let field = &self.view.fields[kind.field];
         let counts = &self.state.shared.probe_counts;
         if kind.has_recall {
             counts.with_recall.fetch_add(recalls.len() as u64, Relaxed);
-            return field.calibration.search(&field.table, search, &recalls).await;
+            return Ok(field.calibration.search(&field.table, search, &recalls).await?.into_parts());
         }
         if kind.uses_index {
             counts.asked.fetch_add(probes.len() as u64, Relaxed);
             if let Some(centroids) = field.centroids() {
                 let found = field.table.search_cells(centroids, search, probes).await?;
                 counts.repeated.fetch_add(found.repeated as u64, Relaxed);
-                return Ok(found);
+                return Ok(found.into_parts());
             }
         }
         let pending = field.table.search(search)?;
         self.planned.clear();
-        pending.await
+        Ok(pending.await?.into_parts())
     }
 }
 

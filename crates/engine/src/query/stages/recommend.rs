@@ -158,6 +158,7 @@ impl Run {
             positives.iter().map(|vector| node.searching(field, vector, depth, None)).collect();
         // These hits are not kept, so they do not count against the request's.
         let mut scratch = Run::new(self.state.clone(), self.view.clone(), self.dialect, self.deadline);
+        scratch.origins.clone_from(&self.origins);
         let found: Vec<_> = scratch
             .nearest(&searches)
             .await?

@@ -14,16 +14,20 @@ use super::model::{Model, Point, terms};
 use super::*;
 use crate::support::*;
 
-const IDS: u64 = 400;
+pub const IDS: u64 = 400;
 
-struct History {
-    rng: StdRng,
+pub struct History {
+    pub rng: StdRng,
     model: Model,
     written: u64,
 }
 
 impl History {
-    fn vector(&mut self, using: &str) -> Example {
+    pub fn new(seed: u64) -> Self {
+        Self { rng: StdRng::seed_from_u64(seed), model: Model::default(), written: 0 }
+    }
+
+    pub fn vector(&mut self, using: &str) -> Example {
         let rng = &mut self.rng;
         let mut indices = vec![0, 1, 2, 3, 4, 5, 6, 1 << 20, u32::MAX];
         indices.shuffle(rng);
@@ -54,7 +58,7 @@ impl History {
         json!({"g": g, "n": n, "even": rng.random_bool(0.5)})
     }
 
-    async fn write(&mut self, docs: &Collection, count: usize) {
+    pub async fn write(&mut self, docs: &Collection, count: usize) {
         let mut chosen: Vec<u64> = (0..IDS).collect();
         chosen.shuffle(&mut self.rng);
         chosen.truncate(count);
@@ -108,7 +112,7 @@ impl History {
         given.iter().for_each(|point| self.note(point, written.sequence));
     }
 
-    async fn upsert(&mut self, docs: &Collection, chosen: Vec<u64>) {
+    pub async fn upsert(&mut self, docs: &Collection, chosen: Vec<u64>) {
         let point = |id| {
             let fields: Vec<_> = FIELDS.into_iter().filter(|_| self.rng.random_bool(0.9)).collect();
             (
@@ -151,7 +155,7 @@ impl History {
         (0..*counts.choose(&mut self.rng).unwrap()).map(|_| self.example(using)).collect()
     }
 
-    fn stage(&mut self, depth: u32) -> Query {
+    pub fn stage(&mut self, depth: u32) -> Query {
         let count = if depth > 0 && self.rng.random_bool(0.4) { self.rng.random_range(1..4) } else { 0 };
         let prefetch: Vec<_> = (0..count).map(|_| self.stage(depth - 1)).collect();
         let using = *FIELDS.choose(&mut self.rng).unwrap();
@@ -191,7 +195,7 @@ impl History {
         }
     }
 
-    async fn check_queries(&mut self, docs: &Collection, case: &str) {
+    pub async fn check_queries(&mut self, docs: &Collection, case: &str) {
         let random = |_| {
             let stage = self.stage(2);
             Query { offset: self.rng.random_range(0..3), ..stage }
@@ -220,7 +224,7 @@ impl History {
         }
     }
 
-    async fn check_groups(&mut self, docs: &Collection, case: &str) {
+    pub async fn check_groups(&mut self, docs: &Collection, case: &str) {
         let stage = std::iter::repeat_with(|| self.stage(0))
             .find(|one| !matches!(one.rank, Rank::Mmr { .. }))
             .unwrap();
@@ -265,7 +269,7 @@ async fn every_query_matches_the_model_through_writes_compaction_snapshots_and_r
     for seed in 0..seeds {
         let mut rig = Rig::with(|config| config.store.chunk_bytes = 16 << 10);
         let mut docs = rig.create("docs", every_field(3)).await;
-        let mut history = History { rng: StdRng::seed_from_u64(seed), model: Model::default(), written: 0 };
+        let mut history = History::new(seed);
         history.upsert(&docs, (0..300).collect()).await;
         for step in 0..24 {
             for count in [1, 5, 120] {

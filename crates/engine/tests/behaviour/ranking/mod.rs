@@ -4,6 +4,7 @@ mod edges;
 mod histories;
 mod known;
 mod model;
+mod shards;
 mod writes;
 
 use truenear_core::filter::Key;

@@ -113,7 +113,9 @@ async fn a_missing_id_or_an_oversized_result_refuses_an_edit_whole() {
 #[tokio::test(flavor = "multi_thread")]
 async fn settings_change_one_edit_at_a_time_and_survive_restarts_and_snapshots() {
     let mut rig = Rig::new();
-    let create = |name, settings: String| rig.engine.create_new_collection(name, every_field(1), settings);
+    let create = |name, settings: String| {
+        rig.engine.create_new_collection(name, every_field(1), settings, Default::default())
+    };
     create("docs", "a".into()).await.unwrap();
     assert_refused(create("docs", "a".into()).await, Code::CollectionExists, &["already exists"]);
     assert_refused(create("big", "a".repeat(SETTINGS_BYTES_MAX + 1)).await, Code::TooLarge, &["settings"]);

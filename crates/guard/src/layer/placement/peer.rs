@@ -10,7 +10,7 @@ use axum::http::uri::{Authority, Uri};
 use axum::response::{IntoResponse, Response};
 use tonic_prost::ProstCodec;
 use tower::{ServiceExt, service_fn};
-use truenear_cluster::{Cluster, LOG_METHOD, PEER_KEY};
+use truenear_cluster::{Cluster, LOG_METHOD, PEER_KEY, SHARDS_METHOD};
 
 use crate::{Access, ApiError, Refusal, Routes, grpc};
 
@@ -27,9 +27,13 @@ pub(super) fn not_run() -> Response {
     [(NOT_RUN, "1")].into_response()
 }
 
-/// The call by which followers get slots. It takes the cluster's key and no other, and is answered under overload.
+/// The calls by which followers get slots, and nodes search one another's shards. They take the cluster's key and no
+/// other, and are answered under overload.
 pub fn peer_routes(cluster: Cluster) -> Routes {
-    Routes::new(grpc::refusal).post(LOG_METHOD, Access::Open, answer).with_state(cluster)
+    Routes::new(grpc::refusal)
+        .post(LOG_METHOD, Access::Open, answer)
+        .post(SHARDS_METHOD, Access::Open, answer_about_shards)
+        .with_state(cluster)
 }
 
 async fn answer(State(cluster): State<Cluster>, request: Request) -> Response {
@@ -41,6 +45,19 @@ async fn answer(State(cluster): State<Cluster>, request: Request) -> Response {
         async move { Ok(cluster.answer(request.into_inner()).await.map_err(ApiError::from)?.into()) }
     });
     let mut server = tonic::server::Grpc::new(ProstCodec::<truenear_cluster::Reply, _>::default());
+    server.unary(answer, request).await.map(Body::new)
+}
+
+async fn answer_about_shards(State(cluster): State<Cluster>, request: Request) -> Response {
+    if request.extensions().get::<FromPeer>().is_none() {
+        return grpc::refusal(Refusal::WrongKey.into());
+    }
+    let answer = service_fn(move |request: tonic::Request<Vec<u8>>| {
+        let cluster = cluster.clone();
+        async move { Ok(cluster.answer_about_shards(&request.into_inner()).await.map_err(ApiError::from)?.into()) }
+    });
+    let mut server =
+        tonic::server::Grpc::new(ProstCodec::<Vec<u8>, _>::default()).max_decoding_message_size(usize::MAX);
     server.unary(answer, request).await.map(Body::new)
 }
 

@@ -1,13 +1,17 @@
 //! An engine as the follower of a cluster's log.
 
+mod shards;
+
 use std::io::Read;
 use std::sync::Arc;
+use std::time::Instant;
 
-use truenear_core::{Sequence, work};
+use truenear_core::{Code, Quoted, Sequence, work};
 use truenear_store::{CatalogueChange, CollectionChange, Replay, Store, StoreError};
 
 use crate::catalogue::Catalogue;
 use crate::collection::State;
+use crate::shards::Slices;
 use crate::write::replay;
 use crate::{EngineError, Result};
 
@@ -39,7 +43,16 @@ impl Replay for Replica {
     fn change_collection(&self, name: &str, change: CollectionChange) -> Result<()> {
         let collection = self.collection(name)?;
         match change {
-            CollectionChange::Points { mutations, .. } => replay(&collection, &mutations),
+            CollectionChange::Points { mutations, .. } => match replay(&collection, &mutations) {
+                // Other nodes may have these shards too, and every other collection waits behind this write.
+                Err(error) if error.code() == Code::MemoryFull && collection.view()?.shards.is_some() => {
+                    tracing::error!(collection = %Quoted(name), %error, "dropping shards that no longer fit");
+                    collection.drop_slices(Slices::ALL)?;
+                    *collection.load_failed_at.lock() = Some(Instant::now());
+                    replay(&collection, &mutations)
+                }
+                outcome => outcome,
+            },
             CollectionChange::Erase => {
                 collection.erase_soon();
                 Ok(())

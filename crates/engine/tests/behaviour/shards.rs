@@ -1,0 +1,142 @@
+//! Sharded collections where timing, memory or a refusal matters. `ranking/shards.rs` has the random histories.
+
+use std::pin::pin;
+use std::task::{Context, Waker};
+
+use serde_json::json;
+use truenear_core::{Code, Detail, Metric, Query, Rank, Schema, Selector};
+use truenear_engine::access::Caller;
+use truenear_engine::{Collection, Sharding};
+
+use crate::cluster::Cluster;
+use crate::support::*;
+
+fn sharding(shards: u32, replicas: u32) -> Sharding {
+    Sharding { shards: Some(shards), replicas: Some(replicas) }
+}
+
+async fn create(cluster: &Cluster, dimension: u32, sharding: Sharding) -> Collection {
+    let schema = Schema::single(field(dimension, Metric::Dot));
+    cluster.engine(0).create_sharded_collection("docs", schema, sharding).await.unwrap();
+    cluster.docs(0)
+}
+
+/// Points that all tie, of tenants `a` and `b` in turn, written from the highest id down.
+async fn put_ties(docs: &Collection, count: u64) {
+    let point = |id: u64| (id, &[1.0][..], [r#"{"t":"a"}"#, r#"{"t":"b"}"#][id as usize % 2]);
+    put(docs, &Vec::from_iter((0..count).rev().map(point))).await;
+}
+
+fn nearest(options: Query) -> Query {
+    Query { rank: Rank::from(vec![1.0]), ..options }
+}
+
+#[tokio::test]
+async fn a_request_reads_every_shard_at_its_own_sequence() {
+    let cluster = Cluster::new(3, 1 << 30);
+    let docs = create(&cluster, 1, sharding(3, 1)).await;
+    put_ties(&docs, 60).await;
+    let named = filter(json!({"must": [{"has_id": Vec::from_iter(10..50)}]}));
+    let query = nearest(Query { filter: Some(named), exclude: ids(30..40), with_vector: true, ..top(100) });
+    let reader = cluster.docs(1);
+    let before = reader.query(query.clone(), None).await.unwrap();
+    assert_eq!(before.scores.len(), 30);
+
+    let (mut pinned, asked) = (pin!(reader.query(query.clone(), None)), cluster.questions());
+    assert!(pinned.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    assert_eq!(cluster.questions(), asked);
+    // The same ids come back under other labels, with other vectors.
+    docs.delete(Selector::All, None).await.unwrap();
+    upsert(&docs, numbered(5, 1, vec![2.0; 40])).await;
+    assert_eq!(cluster.docs(1).query(query, None).await.unwrap().scores, [2.0; 25]);
+    assert_eq!(pinned.await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn a_shard_with_no_live_copy_is_named_until_another_node_has_loaded_it() {
+    let cluster = Cluster::new(3, 1 << 30);
+    let docs = create(&cluster, 1, sharding(3, 1)).await;
+    put_ties(&docs, 60).await;
+    let before = docs.query(nearest(top(100)), None).await.unwrap();
+    assert!(before.points.ids.iter().eq(ids((0..60).rev()).iter()));
+
+    cluster.set_silent(&[2]);
+    let phrases = ["shards [2] of", "docs", "2: it does not answer"];
+    assert_refused(docs.query(nearest(top(1)), None).await, Code::ReplicaBehind, &phrases);
+    assert_refused(docs.get(ids(0..60), Detail::FULL, None).await, Code::ReplicaBehind, &phrases);
+    assert_eq!(docs.count(Some(matching("t", "a")), None).await.unwrap(), 30);
+    put_ties(&docs, 60).await;
+
+    cluster.set_members(&[0, 1]);
+    cluster.place();
+    assert_refused(docs.query(nearest(top(1)), None).await, Code::ReplicaBehind, &["shards [2] of"]);
+    cluster.settle().await;
+    assert_eq!(docs.query(nearest(top(100)), None).await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn a_tenant_finds_its_own_points_in_every_shard_and_no_others() {
+    let cluster = Cluster::new(3, 1 << 30);
+    put_ties(&create(&cluster, 1, sharding(6, 2)).await, 60).await;
+    let access = json!([{"collection": "docs", "access": "r", "payload": {"t": "a"}}]);
+    let tenant = cluster.engine(1).acting_for(Caller::new("a", serde_json::from_value(access).unwrap()));
+    let docs = tenant.collection("docs").unwrap();
+    let low = filter(json!({"must": [{"has_id": Vec::from_iter(0..40)}]}));
+    for (filter, end) in [(None, 60), (Some(low), 40)] {
+        let found = docs.query(nearest(Query { filter, ..top(100) }), None).await.unwrap();
+        assert!(found.points.ids.iter().eq(ids((0..end).rev().filter(|id| id % 2 == 0)).iter()));
+    }
+    assert_eq!(docs.info().layout, None);
+    assert_refused(docs.change_sharding(sharding(2, 1)).await, Code::Forbidden, &[]);
+}
+
+#[tokio::test]
+async fn a_follower_with_no_room_drops_its_shards_and_goes_on() {
+    let mut cluster = Cluster::new(1, 1 << 30);
+    let small = cluster.add(1 << 20);
+    let docs = create(&cluster, 64, sharding(2, 2)).await;
+    upsert(&docs, numbered(0, 64, vec![1.0; 64 * 100])).await;
+    assert_eq!(cluster.rows(small), 100);
+    upsert(&docs, numbered(100, 64, vec![2.0; 64 * 8000])).await;
+    for _ in 0..2 {
+        assert_eq!((cluster.rows(small), cluster.docs(small).info().count), (0, 8100));
+        assert_eq!(search(&cluster.docs(small), &[1.0; 64], top(2)).await.points.ids.at(1), 101.into());
+        cluster.restart(small);
+    }
+    docs.delete(by_ids(100..8100), None).await.unwrap();
+    cluster.settle().await;
+    assert_eq!(cluster.rows(small), 100);
+}
+
+#[tokio::test]
+async fn what_a_sharded_collection_cannot_do_is_refused_by_name() {
+    let (cluster, lone) = (Cluster::new(2, 1 << 30), Rig::new());
+    let schema = || Schema::single(field(1, Metric::Dot));
+    let refused = lone.engine.create_sharded_collection("docs", schema(), sharding(2, 1)).await;
+    assert_refused(refused, Code::InvalidRequest, &["shards", "--bucket"]);
+    let docs = create(&cluster, 1, sharding(2, 1)).await;
+    put_ties(&docs, 60).await;
+    for (asked, code, phrase) in [
+        (sharding(65, 1), Code::LimitExceeded, "64"),
+        (sharding(0, 1), Code::InvalidRequest, "at least 1"),
+        (sharding(1, 2), Code::InvalidRequest, "replicas"),
+        (sharding(3, 1), Code::CollectionExists, "another definition"),
+    ] {
+        assert_refused(
+            cluster.engine(0).create_sharded_collection("docs", schema(), asked).await,
+            code,
+            &[phrase],
+        );
+    }
+    create(&cluster, 1, sharding(2, 1)).await;
+    assert_refused(docs.change_sharding(sharding(1, 1)).await, Code::InvalidRequest, &["2 shards"]);
+    assert_refused(docs.open_session("", 1, 1, 0).await, Code::InvalidRequest, &["sharded", "device input"]);
+    assert_refused(docs.map(Default::default(), None).await, Code::InvalidRequest, &["sharded", "a map"]);
+    assert_refused(docs.build_index(&Default::default()), Code::InvalidRequest, &["sharded", "IVF"]);
+
+    // A lone server holds all of a sharded collection's snapshot.
+    let mut file = Vec::new();
+    cluster.docs(1).snapshot().unwrap().write_to(&mut file).unwrap();
+    let restored = lone.engine.restore("docs", &file[..]).unwrap();
+    assert_eq!((restored.layout, restored.placement.iter().map(|it| it.1.rows).sum::<u64>()), (None, 60));
+}
