@@ -10,6 +10,10 @@ pub enum LogError {
     Bucket(String),
     #[error("the bucket's object {key} is damaged: {problem}")]
     Damaged { key: Key, problem: &'static str },
+    #[error(
+        "the bucket has lost or changed {0}, so this node may hold writes that the bucket lacks, and stops following"
+    )]
+    Forked(Key),
     #[error("the bucket has format {0}, which this version of Truenear does not know")]
     NewerFormat(u32),
     #[error("the store ignores {0}, so it cannot hold a cluster")]

@@ -35,7 +35,7 @@ impl Reader {
             Some(last) => Ok(Self { last: Arc::new(last), window: 1 }),
             None => {
                 Head::check_kept(env, position.slot).await?;
-                Err(LogError::damaged(key, "it is missing, or is not the slot that was there before"))
+                Err(LogError::Forked(key))
             }
         }
     }
@@ -87,11 +87,21 @@ impl Reader {
     }
 }
 
+impl Position {
+    /// Whether the kept log still has this very slot.
+    pub async fn is_in_log(self, env: &impl Env) -> Result<bool> {
+        match Reader::open(env, self).await {
+            Err(error @ LogError::Bucket(_)) => Err(error),
+            opened => Ok(opened.is_ok()),
+        }
+    }
+}
+
 fn check_follows(last: &SealedSlot, next: &SealedSlot) -> Result<()> {
     if next.slot.previous == last.position().checksum {
         return Ok(());
     }
-    Err(LogError::damaged(Key::Slot(next.slot.number), "it does not follow the slot before it"))
+    Err(LogError::Forked(Key::Slot(last.slot.number)))
 }
 
 /// The number of the log's last slot, at some moment during the call. `known` is that of any slot.

@@ -13,7 +13,7 @@ use tonic::codegen::http::{self, HeaderValue};
 use truenear_bucket::Address;
 use truenear_cluster_log::{Config, Head, LogError, Node, Reply, Request, Route, Status};
 use truenear_core::{Code, Quoted};
-use truenear_engine::{Engine, EngineConfig, EngineError, Replica, Result};
+use truenear_engine::{CollectionInfo, Engine, EngineConfig, EngineError, Replica, Result};
 use truenear_store::Store;
 
 use crate::bucket::Bucket;
@@ -72,6 +72,12 @@ struct Running {
     is_stopping: AtomicBool,
 }
 
+/// Whether its own files, or an index's, fail their checks.
+fn is_damaged(info: &CollectionInfo) -> bool {
+    let of_indexes = info.indexes.iter().filter_map(|index| Some(index.error.as_ref()?.0));
+    info.error.iter().map(EngineError::code).chain(of_indexes).any(|code| code == Code::Damaged)
+}
+
 impl Cluster {
     /// Joins the bucket's cluster or starts one, loads the engine, and follows the log. Blocks.
     ///
@@ -95,10 +101,7 @@ impl Cluster {
         own.peers = Some(Arc::new(NodePeers(node.clone())));
         engine.load(own)?;
 
-        let damaged = engine
-            .collections()?
-            .into_iter()
-            .find(|info| info.error.as_ref().is_some_and(|error| error.code() == Code::Damaged));
+        let damaged = engine.collections()?.into_iter().find(is_damaged);
         let running = Running {
             node: node.clone(),
             replica: Checkpointed {

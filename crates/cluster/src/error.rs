@@ -51,7 +51,7 @@ impl ClusterError {
 pub(crate) fn refusal(error: LogError) -> EngineError {
     let code = match error {
         LogError::Bucket(_) | LogError::IgnoresConditions(_) => Code::BucketUnavailable,
-        LogError::Damaged { .. } | LogError::NewerFormat(_) => Code::Damaged,
+        LogError::Damaged { .. } | LogError::Forked(_) | LogError::NewerFormat(_) => Code::Damaged,
         LogError::NoLeader => Code::NoLeader,
         LogError::OutcomeUnknown(_) => Code::OutcomeUnknown,
         LogError::Behind | LogError::Expired | LogError::Replica(_) => Code::ReplicaBehind,

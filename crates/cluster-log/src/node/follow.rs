@@ -64,6 +64,11 @@ impl<E: Env> Node<E> {
             match stepped {
                 Ok(Some(takeover)) => return takeover,
                 Ok(None) => rest = POLL,
+                // Its directory may be the only copy of some writes, so no checkpoint may replace it unasked.
+                Err(LogError::Forked(_)) => {
+                    self.state.send_modify(|state| state.leader = None);
+                    return std::future::pending().await;
+                }
                 Err(LogError::Bucket(_)) => sleep(&self.env, POLL).await,
                 Err(_) => {
                     sleep(&self.env, rest).await;

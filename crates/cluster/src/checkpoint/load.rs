@@ -17,7 +17,16 @@ impl<T: Replay> Directory<T> {
         State { version, aliases, collections }: State,
         position: Position,
     ) -> Result<()> {
-        self.change_membership(|membership| membership.applied = None).await?;
+        // A collection is kept only if what the directory applied is known to be this log's.
+        let may_keep = match self.membership().await?.applied {
+            Some((slot, checksum)) => Position { slot, checksum }.is_in_log(&self.bucket).await?,
+            None => true,
+        };
+        self.change_membership(move |membership| {
+            membership.applied = None;
+            membership.ids.retain(|_, _| may_keep);
+        })
+        .await?;
         let (own_names, own_aliases) = self.with_store(|store| Ok((store.names(), store.aliases()))).await?;
         let removals = own_aliases.into_keys().map(|alias| AliasChange::Remove { alias });
         self.change_catalogue(CatalogueChange::Aliases(removals.collect())).await?;

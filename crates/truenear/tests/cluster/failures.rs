@@ -94,13 +94,36 @@ fn a_node_whose_files_are_damaged_fetches_them_again_with_minio() {
     let mut node = Node::start(&minio, &[]);
     create_docs(node.http());
     upsert(node.http(), 0..50, "kept");
+    ok(node.http(), "PUT", &format!("{DOCS}/index"), json!({"kind": "ivf", "lists": 2}));
+    eventually("the index", || {
+        (ok(node.http(), "GET", DOCS, Value::Null)["indexes"][0]["lists"] == 2).then_some(())
+    });
     let expected = contents(node.http());
+    for file in ["index-0", "00000001.vec"] {
+        assert!(node.server.terminate().success());
+        for folder in std::fs::read_dir(node.dir.path().join("collections")).unwrap() {
+            std::fs::write(folder.unwrap().path().join(file), [1; 400]).unwrap();
+        }
+        node.respawn();
+        node.server.wait_until_ready();
+        assert!(contents(node.http()) == expected && node.server.log().contains("fetching damaged"));
+    }
+}
+
+#[test]
+#[ignore = "needs MinIO"]
+fn a_node_stops_and_keeps_its_data_if_the_bucket_has_lost_writes_with_minio() {
+    let minio = Minio::start();
+    let mut node = Node::start(&minio, &[]);
+    create_docs(node.http());
+    upsert(node.http(), 0..5, "");
     assert!(node.server.terminate().success());
-    let folder = std::fs::read_dir(node.dir.path().join("collections")).unwrap().next().unwrap().unwrap();
-    std::fs::write(folder.path().join("00000001.vec"), [1; 400]).unwrap();
+    minio.names().iter().filter(|name| name.starts_with("log/")).for_each(|name| minio.delete(name));
     node.respawn();
-    node.server.wait_until_ready();
-    assert!(contents(node.http()) == expected && node.server.log().contains("fetching damaged"));
+    let refused =
+        eventually("the loss", || Some(count(node.http(), "fresh")).filter(|reply| code(reply) == "damaged"));
+    assert!(refused.text().contains("lost or changed log/"), "{}", refused.text());
+    assert_eq!(count(node.http(), "local").json()["count"], 5);
 }
 
 #[test]

@@ -102,6 +102,10 @@ impl Minio {
         })
     }
 
+    pub fn delete(&self, name: &str) {
+        self.with_client(async |client| client.delete(&format!("cluster/{name}").into()).await);
+    }
+
     pub fn put(&self, name: &str, bytes: Vec<u8>) {
         self.with_client(async |client| client.put(&format!("cluster/{name}").into(), bytes.into()).await);
     }
