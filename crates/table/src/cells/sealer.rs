@@ -31,6 +31,8 @@ const FORCED: Effort = Effort { rounds: 1, share: 4 };
 const DRIFT_MAX: f64 = 1.2;
 /// With fewer cores and no card, a field gets cells only if it is clustered or a search has asked for a recall.
 const CORES_MIN: usize = 8;
+/// The same on a card with fewer codes. It scans those so quickly that seeds cost a large batch more than they save.
+const CARD_CODE_BYTES_MIN: u64 = 1 << 30;
 
 /// Work that was done on a view, for the writer to apply to the table.
 #[derive(Debug)]
@@ -180,8 +182,14 @@ fn review<E: From<DeviceError>>(
     let trial = Trial::run(view, |_| advance(0.0))?;
     let pilot = Assigner::new(train_with(view, PILOT_CELLS, PILOT, |_| advance(0.0))?);
     let is_clustered = trial.finds_clustered(&pilot.centroids, &Fit::measure(view, &pilot)?);
-    let is_affordable = is_quick(view) || available_parallelism().is_ok_and(|cores| cores.get() >= CORES_MIN);
-    if !is_clustered && !((is_affordable || view.is_recall_wanted()) && trial.finds_helpful(view, &pilot)?) {
+    let speeds_exact_search = if view.tables().any(|table| table.table.queue.backend.is_asynchronous) {
+        view.sealable_rows() * code_bytes(&view.field()) as u64 >= CARD_CODE_BYTES_MIN
+    } else {
+        available_parallelism().is_ok_and(|cores| cores.get() >= CORES_MIN)
+    };
+    if !is_clustered
+        && !((speeds_exact_search || view.is_recall_wanted()) && trial.finds_helpful(view, &pilot)?)
+    {
         return Ok(None);
     }
     let assigner = Assigner::new(train_with(view, cells, EFFORTS[usize::from(is_quick(view))], advance)?);
