@@ -157,8 +157,8 @@ class Cuvs:
         self.cupy, self.k, self.version = cupy, job.k, cuvs.__version__
         cupy.cuda.Device(job.gpu).use()
         rmm.mr.set_current_device_resource(rmm.mr.PoolMemoryResource(rmm.mr.CudaMemoryResource(), 1 << 30))
-        self.stream = cupy.cuda.Stream(non_blocking=True).use()
-        self.resources = cuvs.common.Resources(stream=self.stream.ptr)
+        # This is the stream that cuVS takes by default. Naming one crashes cuVS 26.10.
+        stream, self.resources = cupy.cuda.Stream.ptds.use(), cuvs.common.Resources()
         rows = load(job.vectors)[: job.rows]
         self.table = cupy.empty(rows.shape, element)
         for start in range(0, job.rows, UPLOAD_ROWS):
@@ -166,7 +166,7 @@ class Cuvs:
             if job.metric == "cosine":
                 part /= cupy.maximum(cupy.linalg.norm(part, axis=1, keepdims=True), 1e-30)
             self.table[start : start + UPLOAD_ROWS] = part
-        self.stream.synchronize()
+        stream.synchronize()
 
     def host_to_host(self, search: Callable[..., object], id_type: type[np.integer[Any]]) -> Search:
         @functools.cache
@@ -181,6 +181,7 @@ class Cuvs:
             given.set(queries)
             converted[...] = given
             search(converted, self.k, ids, scores, resources=self.resources)
+            self.resources.sync()
             scores.get()
             found: Ids = ids.get().astype(np.int64)
             return found
