@@ -20,6 +20,8 @@ from node import Node
 
 # So few that a search's time is all overhead.
 FEW_ROWS = 1000
+# The load is meant to fill the nodes' queues, so they must not shed it.
+PATIENT = "--queue-wait-ms=60000"
 
 
 def search(args: argparse.Namespace, node: Node, name: str, rows: int, *options: str) -> list[dict[str, Any]]:
@@ -39,7 +41,8 @@ def measure(args: argparse.Namespace, folder: Path, port: int, count: int) -> di
         for number in range(count):
             os.sched_setaffinity(0, cores[number * args.cores :][: args.cores] or cores)
             options = f"--bucket=s3://{bucket.BUCKET}/{count}", f"--device={args.device}", *args.serve
-            nodes.append(stack.enter_context(Node(args.binary, folder / f"{count}-{number}", port, *options)))
+            node = Node(args.binary, folder / f"{count}-{number}", port, PATIENT, *options)
+            nodes.append(stack.enter_context(node))
         os.sched_setaffinity(0, cores[args.nodes * args.cores :] or cores)
         while len(nodes[0].ask("GET", "cluster")["nodes"]) < count:
             time.sleep(0.1)
