@@ -286,7 +286,7 @@ def test_the_server_checks_a_search_whatever_the_client_does(client):
 
     with client.collection("numbered").device_session(queries_max=2, k_max=10) as session:
         buffer = session._buffer
-        own, other = buffer.channel, client._transport._channel
+        own, other = buffer.channel, client._transport._channels._channels[0]
         assert (
             code_of(own, turn=1, queries=3) == code_of(own, turn=1, options={"offset": 1}) == "limit_exceeded"
         )

@@ -58,9 +58,9 @@ fn cuda_has_the_same_constants() {
     }
     assert_eq!(after(&cuda, "double ROUNDING = "), format!("{ROUNDING:e}"));
     assert_eq!(after(&cuda, "float COMPONENT_MAX = "), format!("{COMPONENT_MAX:e}f"));
-    let slack = after(&cuda, ".slack = ");
-    assert!(slack.starts_with(&format!("{SLACK_SHARE:e} * ")), "{slack}");
-    assert!(slack.ends_with(&format!(" + {SLACK_MIN:e}")), "{slack}");
+    assert_eq!(after(&cuda, "double UNDERFLOW_SLACK = "), format!("{SLACK_MIN:e}"));
+    let slack = after(&cuda, &format!(" {SLACK_SHARE:e} * "));
+    assert!(slack.ends_with(" + UNDERFLOW_SLACK}"), "{slack}");
     for (name, value) in FAULTS_AND_ROUTES {
         assert_eq!(position(after(&cuda, "enum Route "), name), value, "{name}");
     }

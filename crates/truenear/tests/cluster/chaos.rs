@@ -125,7 +125,9 @@ fn no_fault_loses_a_write_or_makes_a_read_stale_with_minio() {
     assert!(all[0] == all[1] && all[0] == all[2]);
     workload.check_all(|| all[0].clone());
     assert!(nodes.iter().all(|node| !node.server.log().contains("panicked")));
-    eventually("old slots to go", || (!minio.names().contains(&format!("log/{:020}", 3))).then_some(()));
+    // An early fault makes one of these a takeover slot, which is never deleted.
+    let is_gone = |slot: u64| !minio.names().contains(&format!("log/{slot:020}"));
+    eventually("old slots to go", || (3..6).any(is_gone).then_some(()));
     let [acknowledged, unanswered, reads] =
         [&workload.acknowledged, &workload.unanswered, &workload.reads].map(|count| count.load(Relaxed));
     println!(
