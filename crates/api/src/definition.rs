@@ -18,7 +18,7 @@ impl Definition {
         let default = match (self.dimension, self.metric, self.storage) {
             (Some(dimension), Some(metric), storage) => Some((
                 DEFAULT_FIELD.to_owned(),
-                DenseField { dimension, metric, storage: storage.unwrap_or_default() },
+                DenseField::new(dimension, metric, storage.unwrap_or_default()),
             )),
             (None, None, None) if self.fields.is_some() || !self.sparse.is_empty() => None,
             (Some(_), None, _) => return Err(metric_needed()),

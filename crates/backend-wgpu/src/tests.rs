@@ -10,7 +10,7 @@ use crate::job::script::Space;
 use crate::job::slot::JobSlot;
 use crate::rows::segment::Segment;
 
-const FIELD: DenseField = DenseField { dimension: 64, metric: Metric::Dot, storage: Storage::F32 };
+const FIELD: DenseField = DenseField::new(64, Metric::Dot, Storage::F32);
 
 fn open(memory_bytes: u64) -> Wgpu {
     let config = DeviceConfig { memory_bytes: Some(memory_bytes), ..DeviceConfig::default() };

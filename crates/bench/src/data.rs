@@ -62,7 +62,7 @@ impl Dataset {
             ensure!(theirs == dimension, "the queries have {theirs} values and the vectors have {dimension}");
         }
         Ok(Self {
-            field: DenseField { dimension, metric: args.metric, storage: args.storage },
+            field: DenseField::new(dimension, args.metric, args.storage),
             attributes: Attributes::new(args.blends.unwrap_or(vectors.rows()), args.seed)
                 .with_tenants(args.tenants),
             blends: args.blends,
@@ -77,7 +77,7 @@ impl Dataset {
     #[cfg(test)]
     pub fn literal(metric: truenear_core::Metric, dimension: usize, rows: &[f32], queries: &[f32]) -> Self {
         Self {
-            field: DenseField { dimension: dimension as u32, metric, storage: Storage::F32 },
+            field: DenseField::new(dimension as u32, metric, Storage::F32),
             attributes: Attributes::new(rows.len() / dimension, 0),
             vectors: matrix(dimension, rows.to_vec()),
             queries: Queries::Given(matrix(dimension, queries.to_vec())),

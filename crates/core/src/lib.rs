@@ -16,7 +16,9 @@ pub mod work;
 mod write;
 
 pub use error::code::{Class, Code};
-pub use error::request::{ComponentFault, Item, NameFault, PayloadFault, Quoted, RequestError, SparseFault};
+pub use error::request::{
+    ComponentFault, Item, MultiFault, NameFault, PayloadFault, Quoted, RequestError, SparseFault,
+};
 pub use filter::predicate::{Label, Predicate};
 pub use filter::{Filter, FilterError};
 pub use histogram::Histogram;
@@ -35,6 +37,7 @@ pub use read::projection::Projection;
 pub use read::query::{Dialect, Lookup, Query, QueryRequest};
 pub use read::rank::{Bm25, Example, Facet, Grouping, Groups, OrderBy, Rank, Strategy, TextRank};
 pub use read::scroll::{Cursor, Page, Scroll};
+pub use schema::change::{FieldChange, VectorField};
 pub use schema::name::{check_field_name, check_name};
 pub use schema::{DEFAULT_FIELD, DenseField, FieldId, Metric, NamedField, Schema, SparseField, Storage};
 pub use work::{ByteBudget, Charge, INLINE_COST_MAX, cost_of_copy, cost_of_ids, offload};

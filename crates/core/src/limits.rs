@@ -66,6 +66,10 @@ pub const CENTROID_VALUES_MAX: usize = LISTS_MAX * 768;
 pub const POINTS_MAX: usize = 1 << 31;
 /// Terms in one sparse vector, and in all that one write gives to one point.
 pub const SPARSE_TERMS_MAX: usize = 65_536;
+/// Vectors in one multivector, of a point or of a query.
+pub const MULTI_VECTORS_MAX: usize = 4096;
+/// Components in all the vectors of one multivector.
+pub const MULTI_VALUES_MAX: usize = 1 << 22;
 /// Nested keys that one edit removes.
 pub const REMOVED_KEYS_MAX: usize = 1024;
 /// The text of one collection's settings.

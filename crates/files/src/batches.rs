@@ -168,7 +168,7 @@ impl Batches {
                 sparse.entry(name).or_default();
                 continue;
             };
-            let new = DenseField { dimension, metric: Metric::Cosine, storage: Storage::F32 };
+            let new = DenseField::new(dimension, Metric::Cosine, Storage::F32);
             dense.entry(name).or_insert(new).dimension = dimension;
         }
         for field in dense.values_mut() {

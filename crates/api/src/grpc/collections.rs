@@ -42,6 +42,8 @@ fn read_field(pb::Field { dimension, metric, storage }: pb::Field) -> Result<Den
         dimension,
         metric: read_metric(metric)?.ok_or_else(metric_needed)?,
         storage: read_storage(storage)?,
+        multi: false,
+        uint8: false,
     })
 }
 
@@ -55,7 +57,7 @@ fn read_metric(metric: i32) -> Result<Option<Metric>> {
     })
 }
 
-pub fn write_field(DenseField { dimension, metric, storage }: DenseField) -> pb::Field {
+pub fn write_field(DenseField { dimension, metric, storage, .. }: DenseField) -> pb::Field {
     let metric = match metric {
         Metric::Cosine => pb::Metric::Cosine,
         Metric::Dot => pb::Metric::Dot,

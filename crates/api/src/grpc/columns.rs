@@ -119,7 +119,7 @@ pub fn write_field_vectors(vectors: Vec<FieldVectors>, count: usize) -> Vec<pb::
 }
 
 pub fn write_packed_points(points: Points) -> pb::PackedPoints {
-    let Points { ids, payloads, versions: _, vectors, sparse } = points;
+    let Points { ids, payloads, versions: _, vectors, sparse, schema: _ } = points;
     pb::PackedPoints {
         vectors: write_field_vectors(vectors, ids.len()),
         ids: Some(write_ids(ids)),

@@ -143,7 +143,8 @@ fn hits_of(found: &Hits, places: Range<usize>) -> Vec<pb::Hit> {
 }
 
 pub fn write_packed_hits(found: Hits) -> pb::SearchBatchResponse {
-    let Hits { queries, points: Points { ids, payloads, versions: _, vectors, sparse }, scores } = found;
+    let Hits { queries, points: Points { ids, payloads, versions: _, vectors, sparse, schema: _ }, scores } =
+        found;
     let mut payloads: Vec<Bytes> = payloads.into_iter().map(Payload::into_json).collect();
     let (mut counts, mut statuses) = (Vec::with_capacity(queries.len()), Vec::with_capacity(queries.len()));
     let mut errors = Vec::new();

@@ -103,6 +103,25 @@ impl SparseFault {
     }
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum MultiFault {
+    #[error("is empty; it needs at least one vector, with at least one value")]
+    Empty,
+    #[error(
+        "has {actual} values in vector {position}, and {first} in the first; all must have the same number"
+    )]
+    Ragged { position: usize, actual: usize, first: usize },
+    #[error("has {vectors} vectors; the limit in this field is {limit}")]
+    TooLong { vectors: usize, limit: usize },
+}
+
+impl MultiFault {
+    /// Names whose multivector it is.
+    pub fn of(self, item: Item) -> RequestError {
+        RequestError::Multi { item, fault: self }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum RequestError {
     #[error("the {kind} name {} {fault}", Quoted(name))]
@@ -115,7 +134,7 @@ pub enum RequestError {
     Dimension { field: String, dimension: u32 },
     #[error("{item} has {actual} values; {} expects {expected}", owner_phrase(collection, field))]
     DimensionMismatch { item: Item, collection: String, field: String, expected: u32, actual: usize },
-    #[error("{} has no {}; its fields are {known}", Quoted(collection), missing_field_phrase(field))]
+    #[error("{} has no {}; its fields are {known}", Quoted(collection), named_field_phrase(field))]
     UnknownField { collection: String, field: String, known: String },
     #[error("{item} has {value:e} at position {position} of {}; {fault}", field_phrase(field))]
     Component { item: Item, field: String, position: usize, value: f32, fault: ComponentFault },
@@ -127,6 +146,14 @@ pub enum RequestError {
     Payload { item: Item, fault: PayloadFault },
     #[error("the sparse vector of {item} {fault}")]
     Sparse { item: Item, fault: SparseFault },
+    #[error("the multivector of {item} {fault}")]
+    Multi { item: Item, fault: MultiFault },
+    #[error(
+        "the {} of {} already exists, with another definition",
+        named_field_phrase(field),
+        Quoted(collection)
+    )]
+    FieldExists { collection: String, field: String },
     #[error("{} is {is}, and the request needs a {needed} one", owner_phrase(collection, field))]
     FieldKind { collection: String, field: String, is: &'static str, needed: &'static str },
     /// A number past its limit.
@@ -167,8 +194,9 @@ impl RequestError {
             Self::UnknownField { .. } => Code::UnknownVectorField,
             Self::Component { .. } | Self::QueryRange { .. } => Code::InvalidVector,
             Self::Sparse { fault: SparseFault::TooLong(_), .. } => Code::LimitExceeded,
-            Self::Sparse { .. } => Code::InvalidVector,
-            Self::FieldKind { .. } => Code::InvalidRequest,
+            Self::Multi { fault: MultiFault::TooLong { .. }, .. } => Code::LimitExceeded,
+            Self::Sparse { .. } | Self::Multi { .. } => Code::InvalidVector,
+            Self::FieldKind { .. } | Self::FieldExists { .. } => Code::InvalidRequest,
             Self::ZeroQuery { .. } => Code::ZeroQuery,
             Self::Payload { fault: PayloadFault::TooLarge(_), .. } | Self::TooLarge { .. } => Code::TooLarge,
             Self::Payload { fault: PayloadFault::TooDeep, .. } => Code::LimitExceeded,
@@ -227,7 +255,7 @@ fn field_phrase(field: &str) -> String {
     if field.is_empty() { "the vector".to_owned() } else { format!("field {}", Quoted(field)) }
 }
 
-fn missing_field_phrase(field: &str) -> String {
+fn named_field_phrase(field: &str) -> String {
     if field.is_empty() { "default vector field".to_owned() } else { field_phrase(field) }
 }
 

@@ -3,10 +3,32 @@
 use half::f16;
 
 use crate::limits::COMPONENT_MAX;
-use crate::{ComponentFault, Item, Matrix, Metric, NamedField, RequestError, Storage};
+use crate::{ComponentFault, DenseField, Item, Matrix, Metric, NamedField, RequestError, Storage};
 
 /// The largest float32 that rounds to a finite f16.
 const F16_INPUT_MAX: f32 = 65_520f32.next_down();
+
+impl DenseField {
+    /// Cuts a vector's components as [`DenseField::uint8`] says. Those that are not finite stay, to be refused.
+    pub fn cut(&self, values: &mut [f32]) {
+        if self.uint8 {
+            values
+                .iter_mut()
+                .filter(|value| value.is_finite())
+                .for_each(|value| *value = f32::from(*value as u8));
+        }
+    }
+
+    /// Converts vectors of this field's dimension to `storage`, after [cutting](Self::cut) them.
+    pub fn convert(&self, matrix: &Matrix, storage: Storage) -> Matrix {
+        if !self.uint8 {
+            return matrix.to_storage(storage);
+        }
+        let mut values = matrix.to_f32();
+        self.cut(&mut values);
+        Matrix::from_f32(matrix.dimension(), values).expect("it has the same shape").to_storage(storage)
+    }
+}
 
 impl NamedField<'_> {
     /// Checks vectors that are to be stored here. `item` names a row.
@@ -17,6 +39,7 @@ impl NamedField<'_> {
         let dimension = matrix.dimension() as usize;
         self.check_dimension(dimension, || item(0))?;
         let (largest, too_large) = match (self.dense.storage, self.dense.metric) {
+            _ if self.dense.uint8 => (f32::MAX, ComponentFault::NotFinite),
             (Storage::F16, _) => (F16_INPUT_MAX, ComponentFault::OverflowsF16),
             (_, Metric::Cosine) => (f32::MAX, ComponentFault::NotFinite),
             (_, Metric::Dot | Metric::L2 | Metric::Manhattan) => (COMPONENT_MAX, ComponentFault::TooLarge),

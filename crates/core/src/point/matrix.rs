@@ -7,7 +7,7 @@ use bytes::Bytes;
 use half::f16;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 
-use crate::Storage;
+use crate::{MultiFault, Storage};
 
 /// Row-major vectors of one dimension, as little-endian bytes with no promised alignment.
 ///
@@ -39,6 +39,17 @@ impl Matrix {
     /// `None` unless `values` holds whole rows of a positive dimension.
     pub fn from_f32(dimension: u32, values: Vec<f32>) -> Option<Self> {
         Self::new(dimension, Storage::F32, Bytes::from_owner(Components(values)))
+    }
+
+    /// The vectors of one multivector.
+    pub fn from_rows(rows: &[impl AsRef<[f32]>]) -> Result<Self, MultiFault> {
+        let first = rows.first().map_or(0, |row| row.as_ref().len());
+        if let Some(position) = rows.iter().position(|row| row.as_ref().len() != first) {
+            return Err(MultiFault::Ragged { position, actual: rows[position].as_ref().len(), first });
+        }
+        let mut values = Vec::with_capacity(rows.len() * first);
+        rows.iter().for_each(|row| values.extend_from_slice(row.as_ref()));
+        Self::from_f32(first.try_into().unwrap_or(0), values).ok_or(MultiFault::Empty)
     }
 
     pub fn dimension(&self) -> u32 {

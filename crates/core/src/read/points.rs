@@ -1,10 +1,12 @@
 //! Points and hits on their way out, in columns.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::filter::Number;
 use crate::{
-    FieldVectors, INLINE_COST_MAX, Ids, Matrix, Payload, RequestError, Sequence, SparseVector, SparseVectors,
+    FieldVectors, INLINE_COST_MAX, Ids, Matrix, Payload, RequestError, Schema, Sequence, SparseVector,
+    SparseVectors,
 };
 
 /// What a reply holds for each point, besides its id.
@@ -31,6 +33,8 @@ pub struct Points {
     pub vectors: Vec<FieldVectors>,
     /// The same for sparse fields.
     pub sparse: Vec<SparseVectors>,
+    /// The fields as they were when the points were read, if any vectors were asked for.
+    pub schema: Option<Arc<Schema>>,
 }
 
 impl Points {
@@ -50,12 +54,13 @@ impl Points {
         40 * self.len() + payloads.sum::<usize>() + 3 * vectors.chain(sparse).sum::<usize>()
     }
 
-    /// One point's vectors, by field name, each as a matrix of one row.
+    /// One point's vectors, by field name, each as a matrix. It has one row unless the field [`Self::is_multi`].
     pub fn vectors_of(&self, point: usize) -> impl Iterator<Item = (&str, Matrix)> {
-        self.vectors.iter().filter_map(move |vectors| {
-            let row = vectors.points.binary_search(&(point as u32)).ok()?;
-            Some((vectors.field.as_str(), vectors.matrix.slice(row..row + 1)))
-        })
+        self.vectors.iter().filter_map(move |vectors| Some((vectors.field.as_str(), vectors.of(point)?)))
+    }
+
+    pub fn is_multi(&self, field: &str) -> bool {
+        self.schema.as_ref().and_then(|schema| schema.dense.get(field)).is_some_and(|field| field.multi)
     }
 
     /// One point's sparse vectors, by field name.

@@ -1,13 +1,16 @@
 //! What a collection's vectors look like.
 
+pub mod change;
 pub mod name;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::limits::{DIMENSION_MAX, FIELD_IDS_MAX, FIELDS_MAX, NAME_BYTES_MAX};
-use crate::{Item, Quoted, RequestError, check_field_name};
+use crate::limits::{
+    DIMENSION_MAX, FIELD_IDS_MAX, FIELDS_MAX, MULTI_VALUES_MAX, MULTI_VECTORS_MAX, NAME_BYTES_MAX,
+};
+use crate::{Item, MultiFault, Quoted, RequestError, check_field_name};
 
 /// The name of the field that the native API calls `vector`.
 pub const DEFAULT_FIELD: &str = "";
@@ -56,9 +59,30 @@ pub struct DenseField {
     pub metric: Metric,
     #[serde(default)]
     pub storage: Storage,
+    /// Whether a point has a multivector here: one or more vectors, which are adjacent rows wherever they are kept.
+    /// Its similarity to a query is the sum, over the query's vectors, of each one's best match (MaxSim).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub multi: bool,
+    /// Whether the components of points and queries are first cut to whole numbers from 0 to 255.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub uint8: bool,
 }
 
 impl DenseField {
+    /// A field with one vector for each point.
+    pub const fn new(dimension: u32, metric: Metric, storage: Storage) -> Self {
+        Self { dimension, metric, storage, multi: false, uint8: false }
+    }
+
+    pub const fn into_multi(self) -> Self {
+        Self { multi: true, ..self }
+    }
+
+    /// The most vectors that a point or a query may have.
+    pub fn vectors_max(&self) -> usize {
+        if self.multi { MULTI_VECTORS_MAX.min(MULTI_VALUES_MAX / self.dimension.max(1) as usize) } else { 1 }
+    }
+
     pub fn row_bytes(&self) -> usize {
         self.dimension as usize * self.storage.component_bytes()
     }
@@ -183,6 +207,31 @@ pub struct NamedField<'a> {
 }
 
 impl NamedField<'_> {
+    /// Refuses a multivector with this many vectors, unless the field takes it.
+    pub fn check_multi(&self, vectors: usize, item: impl FnOnce() -> Item) -> Result<(), RequestError> {
+        let (collection, field) = (self.collection, self.name);
+        match self.dense.vectors_max() {
+            _ if !self.dense.multi => Err(RequestError::FieldKind {
+                collection: collection.to_owned(),
+                field: field.to_owned(),
+                is: "a dense field",
+                needed: "multivector",
+            }),
+            _ if vectors == 0 => Err(MultiFault::Empty.of(item())),
+            limit if vectors > limit => Err(MultiFault::TooLong { vectors, limit }.of(item())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a multivector field, for work that needs one vector for each point.
+    pub fn check_single(&self) -> Result<(), RequestError> {
+        if !self.dense.multi {
+            return Ok(());
+        }
+        let (collection, field) = (self.collection.to_owned(), self.name.to_owned());
+        Err(RequestError::FieldKind { collection, field, is: "a multivector field", needed: "single-vector" })
+    }
+
     pub fn check_dimension(&self, actual: usize, item: impl FnOnce() -> Item) -> Result<(), RequestError> {
         if actual == self.dense.dimension as usize {
             return Ok(());

@@ -1,14 +1,15 @@
 //! Batches of points on their way in: built, checked, and put in the form that a mutation promises.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
 use crate::limits::{IDS_MAX, SPARSE_TERMS_MAX};
 use crate::{
-    FieldVectors, Filter, Item, Matrix, Payload, PointBatch, PointId, RequestError, Schema, SparseVector,
-    SparseVectors,
+    FieldVectors, Filter, Item, Matrix, NamedField, Payload, PointBatch, PointId, RequestError, Schema,
+    SparseVector, SparseVectors,
 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -36,6 +37,21 @@ impl FieldVectors {
     /// One row for each point of the batch, in order.
     pub fn for_all(field: impl Into<String>, matrix: Matrix) -> Self {
         Self { field: field.into(), points: (0..matrix.rows() as u32).collect(), matrix }
+    }
+
+    /// Each point, with its rows.
+    pub fn runs(&self) -> impl Iterator<Item = (u32, Range<usize>)> + Clone {
+        self.points.chunk_by(|a, b| a == b).scan(0, |end, run| {
+            *end += run.len();
+            Some((run[0], *end - run.len()..*end))
+        })
+    }
+
+    /// The rows of the point with this index, if it has any.
+    pub fn of(&self, point: usize) -> Option<Matrix> {
+        let [start, end] =
+            [point, point + 1].map(|bound| self.points.partition_point(|&at| (at as usize) < bound));
+        (start < end).then(|| self.matrix.slice(start..end))
     }
 
     /// Drops the rows for which `place` gives `None`, and renumbers the points of the others.
@@ -122,20 +138,23 @@ impl PointBatch {
         if !self.payloads.is_empty() {
             RequestError::check_count((self.payloads.len(), "payloads"), (self.ids.len(), "ids"))?;
         }
-        for (at, FieldVectors { field: name, points, matrix }) in self.vectors.iter().enumerate() {
+        for (at, vectors @ FieldVectors { field: name, points, matrix }) in self.vectors.iter().enumerate() {
             let field = schema.field(collection, name)?;
             if self.vectors[..at].iter().any(|earlier| earlier.field == *name) {
                 return Err(RequestError::rule("vectors", "names one field twice"));
             }
             RequestError::check_count((matrix.rows(), "vectors"), (points.len(), "points"))?;
-            self.check_places(points.iter().copied())?;
+            self.check_places(vectors.runs().map(|(point, _)| point))?;
+            for (point, rows) in vectors.runs().filter(|(_, rows)| rows.len() > 1) {
+                field.check_multi(rows.len(), || Item::Point(self.ids[point as usize].clone()))?;
+            }
             field.check_vectors(matrix, |row| Item::Point(self.ids[points[row] as usize].clone()))?;
         }
         self.check_sparse(collection, schema)
     }
 
-    fn check_places(&self, places: impl DoubleEndedIterator<Item = u32> + Clone) -> Result<(), RequestError> {
-        let in_range = places.clone().next_back().is_none_or(|last| (last as usize) < self.ids.len());
+    fn check_places(&self, places: impl Iterator<Item = u32> + Clone) -> Result<(), RequestError> {
+        let in_range = places.clone().last().is_none_or(|last| (last as usize) < self.ids.len());
         if !in_range || !places.is_sorted_by(|a, b| a < b) {
             return Err(RequestError::rule("vectors", "must name points of the batch, in ascending order"));
         }
@@ -164,7 +183,8 @@ impl PointBatch {
     fn convert(&mut self, schema: &Schema) {
         self.drop_empty_fields();
         for vectors in &mut self.vectors {
-            vectors.matrix = vectors.matrix.to_storage(schema.dense[&vectors.field].storage);
+            let field = schema.dense[&vectors.field];
+            vectors.matrix = field.convert(&vectors.matrix, field.storage);
         }
     }
 
@@ -191,11 +211,14 @@ impl PointBatch {
         retain_marked(&mut ids, last);
         let places: BTreeMap<&PointId, u32> = ids.iter().zip(0..).collect();
         for vectors in &mut self.vectors {
-            let rows = vectors.matrix.bytes().chunks_exact(vectors.matrix.row_bytes());
             let mut latest = BTreeMap::new();
-            latest.extend(vectors.points.iter().map(|&at| places[&self.ids[at as usize]]).zip(rows));
-            let bytes = latest.values().copied().collect::<Vec<&[u8]>>().concat();
-            vectors.points = latest.into_keys().collect();
+            latest.extend(vectors.runs().map(|(at, rows)| (places[&self.ids[at as usize]], rows)));
+            let (mut points, mut bytes) = (Vec::new(), Vec::new());
+            for (place, rows) in latest {
+                points.resize(points.len() + rows.len(), place);
+                bytes.extend_from_slice(vectors.matrix.slice(rows).bytes());
+            }
+            vectors.points = points;
             vectors.matrix = Matrix::new(vectors.matrix.dimension(), vectors.matrix.storage(), bytes.into())
                 .expect("whole rows were copied");
         }
@@ -250,19 +273,36 @@ impl<'a> BatchBuilder<'a> {
         let position = self.batch.ids.len();
         RequestError::check_limit("the number of points in the write", position + 1, IDS_MAX)?;
         id.check(position)?;
-        let item = || Item::Point(id.clone());
+        self.batch.ids.push(id.clone());
         for (name, vector) in vectors {
-            let field = self.schema.field(self.collection, name)?;
-            field.check_dimension(vector.len(), item)?;
-            let (points, values) = &mut self.fields[field.index];
-            if points.last() == Some(&(position as u32)) {
-                return Err(RequestError::Rule { item: item(), rule: "has two vectors for one field" });
-            }
-            points.push(position as u32);
-            values.extend_from_slice(vector);
+            self.push_rows(self.schema.field(self.collection, name)?, vector.len(), vector)?;
         }
-        self.batch.payloads.push(Payload::parse(payload).map_err(|fault| fault.of(item()))?);
-        self.batch.ids.push(id);
+        self.batch.payloads.push(Payload::parse(payload).map_err(|fault| fault.of(Item::Point(id)))?);
+        Ok(())
+    }
+
+    /// Gives a multivector to the point that was pushed last.
+    pub fn push_multi(&mut self, field: &str, vectors: &Matrix) -> Result<(), RequestError> {
+        let id = self
+            .batch
+            .ids
+            .last()
+            .ok_or(RequestError::rule("vectors", "has a multivector before any point"))?;
+        let field = self.schema.field(self.collection, field)?;
+        field.check_multi(vectors.rows(), || Item::Point(id.clone()))?;
+        self.push_rows(field, vectors.dimension() as usize, &vectors.to_f32())
+    }
+
+    fn push_rows(&mut self, field: NamedField, dimension: usize, rows: &[f32]) -> Result<(), RequestError> {
+        let point = self.batch.ids.len() - 1;
+        let item = || Item::Point(self.batch.ids[point].clone());
+        field.check_dimension(dimension, item)?;
+        let (points, values) = &mut self.fields[field.index];
+        if points.last() == Some(&(point as u32)) {
+            return Err(RequestError::Rule { item: item(), rule: "has two vectors for one field" });
+        }
+        points.resize(points.len() + rows.len() / dimension, point as u32);
+        values.extend_from_slice(rows);
         Ok(())
     }
 

@@ -9,7 +9,8 @@ pub type Sequence = u64;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FieldVectors {
     pub field: String,
-    /// For each row of `matrix`, the index of its point in the batch, ascending.
+    /// For each row of `matrix`, the index of its point in the batch, ascending. It repeats only in a multivector
+    /// field, once for each vector of the point.
     pub points: Vec<u32>,
     pub matrix: Matrix,
 }

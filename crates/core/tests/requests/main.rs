@@ -8,7 +8,7 @@ use truenear_core::{
 };
 
 fn schema(dimension: u32, metric: Metric, storage: Storage) -> Schema {
-    Schema::single(DenseField { dimension, metric, storage })
+    Schema::single(DenseField::new(dimension, metric, storage))
 }
 
 fn text(payload: &Payload) -> &str {

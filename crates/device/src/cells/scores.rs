@@ -129,7 +129,7 @@ mod tests {
             [(Metric::Dot, 0.0, 1e14), (Metric::L2, 1e4, 1.0), (Metric::L2, 0.0, 1e-3)]
         {
             let values: Vec<_> = (0..303 * 70).map(|at| offset + size * value(at)).collect();
-            let field = DenseField { dimension: 70, metric, storage: Storage::F32 };
+            let field = DenseField::new(70, metric, Storage::F32);
             let centroids = Centroids::new(field, values[..300 * 70].to_vec()).unwrap();
             let queries = values[298 * 70..].chunks(70);
             let scores = CentroidScorer::new(&centroids).score(queries.clone());

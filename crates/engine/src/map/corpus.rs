@@ -28,7 +28,7 @@ impl Corpus {
         let table = view.fields[field].table.clone();
         let rows = every_row(labels.iter().map(|&label| view.fields[field].row(label)))?;
         drop(view);
-        let DenseField { dimension, metric, storage } = table.field();
+        let DenseField { dimension, metric, storage, .. } = table.field();
 
         let sampled = Projection::sample(rows.len(), dimension as usize, mapping.seed);
         let (sampled, mut sample) = (sampled.into_iter().map(|at| rows[at]).collect::<Vec<_>>(), Vec::new());

@@ -19,9 +19,9 @@ use crate::reads::scroll_all;
 use crate::support::*;
 
 const FIELDS: [(&str, DenseField); 3] = [
-    ("", DenseField { dimension: 5, metric: Metric::Dot, storage: Storage::F32 }),
-    ("angle", DenseField { dimension: 19, metric: Metric::Cosine, storage: Storage::F32 }),
-    ("place", DenseField { dimension: 3, metric: Metric::L2, storage: Storage::F16 }),
+    ("", DenseField::new(5, Metric::Dot, Storage::F32)),
+    ("angle", DenseField::new(19, Metric::Cosine, Storage::F32)),
+    ("place", DenseField::new(3, Metric::L2, Storage::F16)),
 ];
 const IDS: u64 = 700;
 

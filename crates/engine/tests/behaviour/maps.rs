@@ -77,7 +77,7 @@ async fn clusters_part_under_every_metric_storage_and_magnitude() {
         (Metric::Cosine, Storage::F32, 1e30),
     ];
     for (at, (metric, storage, scale)) in plain.into_iter().chain(odd).enumerate() {
-        let field = DenseField { dimension: DIMENSION as u32, metric, storage };
+        let field = DenseField::new(DIMENSION as u32, metric, storage);
         let map = whole(&rig, &clusters(&rig, &at.to_string(), field, scale).await).await;
         assert_eq!((&map.ids, map.matches), (&ids(0..POINTS), POINTS));
         assert_clusters_part(&map);

@@ -70,7 +70,7 @@ impl Rig {
 }
 
 pub fn field(dimension: u32, metric: Metric) -> DenseField {
-    DenseField { dimension, metric, storage: Storage::F32 }
+    DenseField::new(dimension, metric, Storage::F32)
 }
 
 pub fn schema(fields: &[(&str, DenseField)]) -> Schema {

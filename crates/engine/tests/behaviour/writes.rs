@@ -128,7 +128,7 @@ async fn vectors_read_back_bit_for_bit_and_f16_rounds_to_nearest() {
     let values = vec![-0.0, 1e-45, 1e-7, 0.1, 2049.0, 65_519.0];
     let rounded = vec![-0.0, 0.0, 2f32.powi(-23), 819.0 / 8192.0, 2048.0, 65_504.0];
     for (name, storage, expected) in [("f32", Storage::F32, &values), ("f16", Storage::F16, &rounded)] {
-        let field = DenseField { dimension: 6, metric: Metric::Cosine, storage };
+        let field = DenseField::new(6, Metric::Cosine, storage);
         upsert(&rig.create(name, Schema::single(field)).await, numbered(1, 6, values.clone())).await;
         for _ in 0..2 {
             let points =

@@ -146,7 +146,7 @@ impl Model {
 
 pub fn send((name, op): &Request, engine: &Engine) -> Result<(), EngineError> {
     let field = |(name, storage): (&str, _)| {
-        (name.to_owned(), DenseField { dimension: DIMENSION as u32, metric: Metric::Dot, storage })
+        (name.to_owned(), DenseField::new(DIMENSION as u32, Metric::Dot, storage))
     };
     match op {
         Op::Create => {

@@ -28,8 +28,7 @@ pub fn config(fs: &SimFs, device: &Device, chunk_bytes: u64) -> EngineConfig {
 }
 
 pub fn create(engine: &Engine, name: &str) -> Result<Collection, EngineError> {
-    let schema =
-        Schema::single(DenseField { dimension: DIMENSION, metric: Metric::Dot, storage: Storage::F32 });
+    let schema = Schema::single(DenseField::new(DIMENSION, Metric::Dot, Storage::F32));
     block_on(engine.create_collection(name, schema))?;
     engine.collection(name)
 }

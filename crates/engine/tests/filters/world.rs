@@ -65,7 +65,7 @@ impl World {
     pub fn new(filter_bytes_max: usize) -> Self {
         let dir = TempDir::new().unwrap();
         let engine = open(&dir, filter_bytes_max);
-        let field = DenseField { dimension: DIMENSION, metric: Metric::Dot, storage: Storage::F32 };
+        let field = DenseField::new(DIMENSION, Metric::Dot, Storage::F32);
         block_on(engine.create_collection("c", Schema::single(field))).unwrap();
         let collection = engine.collection("c").unwrap();
         Self { engine, collection, filter_bytes_max, points: BTreeMap::new(), written: 0, dir }

@@ -60,10 +60,7 @@ fn object(rng: &mut StdRng, depth: u32) -> String {
 fn collection(rng: &mut StdRng, count: usize) -> (Schema, IdKind, Points) {
     let names: &[&str] = [&[""][..], &[""], &["", "image"], &["a.b", "vector"], &[]].choose(rng).unwrap();
     let mut field = |name: &&str| {
-        (
-            name.to_string(),
-            DenseField { dimension: rng.random_range(1..9), metric: Metric::Cosine, storage: Storage::F32 },
-        )
+        (name.to_string(), DenseField::new(rng.random_range(1..9), Metric::Cosine, Storage::F32))
     };
     let schema = Schema { dense: names.iter().map(&mut field).collect(), ..Schema::default() };
     let kind = *[IdKind::Integers, IdKind::Texts, IdKind::Mixed].choose(rng).unwrap();
@@ -135,7 +132,7 @@ fn matrices(rows: &[Vec<f32>]) -> Vec<(&'static str, Vec<u8>)> {
     let (shape, flat) = ((rows.len(), rows[0].len()), rows.concat());
     let by_column =
         (0..shape.1).flat_map(|column| rows.iter().flat_map(move |row| f64::from(row[column]).to_be_bytes()));
-    let field = DenseField { dimension: shape.1 as u32, metric: Metric::Cosine, storage: Storage::F32 };
+    let field = DenseField::new(shape.1 as u32, Metric::Cosine, Storage::F32);
     let matrix = truenear_core::Matrix::from_f32(field.dimension, flat.clone()).unwrap();
     let points =
         Points { vectors: vec![truenear_core::FieldVectors::for_all("", matrix)], ..Points::default() };

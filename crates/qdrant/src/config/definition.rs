@@ -151,6 +151,8 @@ fn dense_field(params: &pb::VectorParams) -> Result<DenseField> {
     const _: () = assert!(DIMENSION_MAX == 16_384);
     let dimension = u32::try_from(params.size).ok().filter(|size| (1..=DIMENSION_MAX).contains(size));
     Ok(DenseField {
+        multi: false,
+        uint8: false,
         dimension: dimension.ok_or(Error::OutOfRange { member: "size", allowed: "from 1 to 16384" })?,
         metric: match params.distance() {
             pb::Distance::Cosine => Metric::Cosine,

@@ -20,8 +20,8 @@ fn fixture(name: &str) -> PathBuf {
 }
 
 fn docs_schema() -> Schema {
-    let plain = DenseField { dimension: 2, metric: Metric::Cosine, storage: Storage::F32 };
-    let half = DenseField { dimension: 3, metric: Metric::L2, storage: Storage::F16 };
+    let plain = DenseField::new(2, Metric::Cosine, Storage::F32);
+    let half = DenseField::new(3, Metric::L2, Storage::F16);
     Schema { dense: [(String::new(), plain), ("half".into(), half)].into(), ..Schema::default() }
 }
 
@@ -135,7 +135,7 @@ fn a_snapshot_of_format_1_restores_with_every_value() {
 }
 
 fn sparse_docs() -> Model {
-    let dense = DenseField { dimension: 2, metric: Metric::Manhattan, storage: Storage::F32 };
+    let dense = DenseField::new(2, Metric::Manhattan, Storage::F32);
     let sparse = [("bm25".into(), SparseField { idf: true })].into();
     let terms =
         |indices: &[u32], values: &[f32]| SparseVector::new(indices, values).unwrap().stored().to_vec();

@@ -14,7 +14,7 @@ pub fn schema(rng: &mut StdRng) -> Schema {
     let count = *[0, 1, 1, 2, 2, 3].choose(rng).unwrap();
     let field = |name: &str| {
         let storage = *[Storage::F32, Storage::F16].choose(rng).unwrap();
-        (name.to_owned(), DenseField { dimension: rng.random_range(1..40), metric: Metric::Dot, storage })
+        (name.to_owned(), DenseField::new(rng.random_range(1..40), Metric::Dot, storage))
     };
     let dense = ["", "image", "title"].into_iter().take(count).map(field).collect();
     let sparse = [("bm25", true), ("words", false)].into_iter().take(rng.random_range(0..3));

@@ -32,7 +32,7 @@ pub fn open(fs: &SimFs) -> Result<Store, StoreError> {
 }
 
 pub fn schema(dimension: u32) -> Schema {
-    Schema::single(DenseField { dimension, metric: Metric::Dot, storage: Storage::F32 })
+    Schema::single(DenseField::new(dimension, Metric::Dot, Storage::F32))
 }
 
 /// Points whose values tell their id and `round`.
@@ -103,10 +103,7 @@ pub fn totals(collection: &Collection) -> LiveTotals {
 pub fn with_history(store: &Store, name: &str, seed: u64) -> (Collection, Model) {
     let rng = &mut StdRng::seed_from_u64(seed);
     let mut model = Model::new(schema(3));
-    model
-        .schema
-        .dense
-        .insert("half".into(), DenseField { dimension: 5, metric: Metric::L2, storage: Storage::F16 });
+    model.schema.dense.insert("half".into(), DenseField::new(5, Metric::L2, Storage::F16));
     model.rows.insert("half".into(), Vec::new());
     model.schema.sparse.insert("words".into(), truenear_core::SparseField { idf: true });
     model.rows.insert("words".into(), Vec::new());

@@ -12,10 +12,7 @@ fn keys_name_their_own_rows_and_order_ties_across_devices() {
     let tuning = Tuning { segment_bytes: Some(1), ..Tuning::default() };
     let config = DeviceConfig { memory_bytes: Some(1 << 20), tuning, ..DeviceConfig::default() };
     let devices = Devices::new([0; 2].map(|_| Device::open(DeviceChoice::Cpu, &config).unwrap())).unwrap();
-    let mut table = MultiDeviceTable::new(
-        &devices,
-        DenseField { dimension: 2, metric: Metric::Dot, storage: Storage::F32 },
-    );
+    let mut table = MultiDeviceTable::new(&devices, DenseField::new(2, Metric::Dot, Storage::F32));
     // Labels descend, so that only the keys give the order of writing. A row's second component is its label.
     let (mut by_label, mut written) = (Paged::default(), Vec::new());
     for label in (0..ROWS).rev() {

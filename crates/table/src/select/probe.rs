@@ -55,7 +55,7 @@ fn probe(device: &Device) -> Result<Option<String>> {
     let values: Vec<f32> = (0..ROWS * DIMENSION).map(component).collect();
     let rows =
         Matrix::from_f32(DIMENSION as u32, values.clone()).ok_or(DeviceError::Misuse("ragged probe"))?;
-    let field = DenseField { dimension: DIMENSION as u32, metric: Metric::Dot, storage: Storage::F32 };
+    let field = DenseField::new(DIMENSION as u32, Metric::Dot, Storage::F32);
     let mut table = Table::new(device, field);
     let first_key = table.append(&rows, &(0..ROWS as Label).collect::<Vec<_>>())?;
     table.remove(RowKey(first_key.0 + DELETED as u64));

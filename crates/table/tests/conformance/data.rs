@@ -11,7 +11,7 @@ pub const SCANNED_METRICS: [Metric; 3] = [Metric::Cosine, Metric::Dot, Metric::L
 pub type Vectors = Vec<Vec<f32>>;
 
 pub fn field(dimension: usize, metric: Metric) -> DenseField {
-    DenseField { dimension: dimension as u32, metric, storage: Storage::F32 }
+    DenseField::new(dimension as u32, metric, Storage::F32)
 }
 
 pub fn rng(seed: u64) -> StdRng {

@@ -86,7 +86,7 @@ impl Remote {
         error.map_or(Ok(()), |refusal| Err(Error::from(refusal)))?;
         let fields = default.map(|field| (DEFAULT_FIELD.to_owned(), field)).into_iter().chain(fields);
         let dense = fields.map(|(name, Field { dimension, metric, storage })| {
-            (name, DenseField { dimension, metric, storage })
+            (name, DenseField::new(dimension, metric, storage))
         });
         self.name = name;
         Ok(Description { schema: Schema { dense: dense.collect(), sparse, ..Schema::default() }, count })
@@ -195,6 +195,7 @@ pub fn read_points(
     });
     let vectors = vectors.collect::<Result<_>>()?;
     Ok(Points {
+        schema: None,
         ids,
         vectors,
         payloads: payloads.into_iter().map(Payload::from_stored).collect(),
