@@ -21,6 +21,7 @@ from random import Random
 from typing import Any
 
 import bucket
+import numpy as np
 from node import Node
 
 SLOTS = 'truenear_bucket_requests_total{operation="put_slot"}'
@@ -45,6 +46,17 @@ def bench(args: argparse.Namespace, node: Node, workload: str, *options: str) ->
     done = subprocess.run(command, stdout=subprocess.PIPE, check=True)
     rows: list[Row] = json.loads(done.stdout)["results"][workload]
     return rows
+
+
+def bulk_rates(args: argparse.Namespace, node: Node) -> dict[str, float]:
+    """Megabytes of vectors a second, from many writers and from one import, which keeps its order."""
+    [row] = bench(args, node, "ingest", f"--writers={CONNECTIONS}", f"--rows={args.rows}")
+    file, started = args.scratch / "rows.npy", time.perf_counter()
+    command = [args.binary, "import", "imported", file, f"--url=http://{node.http}"]
+    subprocess.run(command, capture_output=True, check=True)
+    seconds = time.perf_counter() - started
+    node.ask("DELETE", "collections/imported")
+    return {"ingest": row["mb_per_s"], "import": file.stat().st_size / 1e6 / seconds}
 
 
 @dataclass
@@ -120,7 +132,7 @@ class Cluster:
     def writers(self, count: int) -> None:
         leader, _ = self.leader_and_follower()
         before = leader.metric(SLOTS) + leader.metric(BLOBS)
-        rows = self.args.rows if count > 1 else min(self.args.rows, 2000)
+        rows = min(self.args.rows, 65536 if count > 1 else 2000)
         [row] = bench(self.args, leader, "writers", f"--writers={count}", f"--rows={rows}")
         # Creating the collection and dropping it take one each.
         puts = leader.metric(SLOTS) + leader.metric(BLOBS) - before - 2
@@ -130,14 +142,8 @@ class Cluster:
 
     def ingest(self) -> None:
         leader, _ = self.leader_and_follower()
-        for row in bench(self.args, leader, "ingest", "--writers=1,4", f"--rows={self.args.rows}"):
-            rate = row["mb_per_s"]
-            report(
-                f"ingest {row['writers']}",
-                self.delay_ms,
-                mb_per_s=rate,
-                bucket_pct=100 * rate / self.put_rate,
-            )
+        for name, rate in bulk_rates(self.args, leader).items():
+            report(name, self.delay_ms, mb_per_s=rate, bucket_pct=100 * rate / self.put_rate)
 
     def fresh_reads(self) -> None:
         """A read on the leader asks nobody, so it stands for a `local` one."""
@@ -203,6 +209,10 @@ def run(args: argparse.Namespace, stack: contextlib.ExitStack) -> None:
     with Node(args.binary, args.scratch / "lone", port, f"--device={args.device}") as lone:
         [row] = bench(args, lone, "writers", "--writers=1", f"--rows={min(args.rows, 2000)}")
         report("lone server", None, write_p50_ms=row["p50_ms"], empty_start_s=lone.start_seconds)
+        rows = np.random.default_rng(0).random((args.rows, args.dimension), dtype=np.float32)
+        np.save(args.scratch / "rows.npy", rows)
+        for name, rate in bulk_rates(args, lone).items():
+            report(f"lone {name}", None, mb_per_s=rate)
         bench(args, lone, "search", "--collection=docs", f"--rows={args.rows}", "--batch=1", "--calls=1")
         lone.stop()
     clusters = [
@@ -233,7 +243,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--scratch", type=Path, help="where the bucket and the nodes keep their data")
     parser.add_argument("--delay-ms", type=int, nargs="+", default=[0, 50], help="added to each request")
-    parser.add_argument("--rows", type=int, default=100_000, help="for ingest and cold starts")
+    parser.add_argument("--rows", type=int, default=500_000, help="for ingest and cold starts")
     parser.add_argument("--search-rows", type=int, default=10_000)
     parser.add_argument("--dimension", type=int, default=768)
     parser.add_argument("--writers", type=int, default=1000)

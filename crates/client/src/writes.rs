@@ -1,10 +1,11 @@
-//! Writes that commit in order, each travelling while the one before it commits.
+//! Writes that commit in order, each travelling while those before it commit.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
+use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::{sleep_until, timeout};
 use truenear_core::Code;
@@ -13,8 +14,10 @@ use truenear_proto::v1::{UpsertRequest, WriteResponse};
 use crate::servers::Backoff;
 use crate::{CALL_TIMEOUT, Error, Result, Server, Servers};
 
-/// The server commits one write and receives the next, so more would only hold memory.
-const PENDING_MAX: usize = 2;
+/// The server takes this much ahead of its commits, so more would only hold memory.
+const PENDING_BYTES_MAX: usize = 128 << 20;
+/// This also bounds how many writes a lost connection leaves in doubt.
+const PENDING_MAX: usize = 16;
 
 /// A queue of writes over `UpsertStream`. No write commits after one that failed.
 ///
@@ -62,7 +65,8 @@ impl<T> OrderedWrites<T> {
     }
 
     pub fn has_room(&self) -> bool {
-        self.pending.len() < PENDING_MAX
+        let bytes: usize = self.pending.iter().map(|(request, _)| request.encoded_len()).sum();
+        self.pending.len() < PENDING_MAX && bytes < PENDING_BYTES_MAX
     }
 
     /// Queues a write, which [`Self::next_committed`] sends.
@@ -108,7 +112,7 @@ impl<T> OrderedWrites<T> {
             sleep_until(backoff.retry_at).await;
         }
         let call = self.call.get_or_insert_with(|| Call::open(self.servers.current()));
-        // A busy server gets one write at a time, since the second would hold memory that the first needs.
+        // A busy server gets one write at a time, since the others would hold memory that the first needs.
         let window = if self.backoff.is_some() { 1 } else { PENDING_MAX };
         for (request, _) in self.pending.iter().take(window).skip(self.sent) {
             // If the call has ended, its replies say why.

@@ -8,8 +8,8 @@ use crate::{BlobId, Condition, Env, Key, LogError, Result};
 
 /// Small enough that an import's batch goes up over several connections.
 pub const PART_BYTES: usize = 2 << 20;
-/// Enough for the largest group of writes to go in one round.
-const PARTS_IN_FLIGHT_MAX: usize = 32;
+/// At 50 ms a request, these carry 2 GB/s.
+const PARTS_IN_FLIGHT_MAX: usize = 48;
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, prost::Message)]
 #[serde(deny_unknown_fields)]

@@ -20,22 +20,39 @@ pub struct Entry {
     /// Enough to tell whether the body is needed.
     #[prost(bytes = "bytes", tag = 1)]
     pub label: Bytes,
-    /// The body, unless it is in `blob`.
-    #[prost(bytes = "bytes", tag = 2)]
-    pub inline: Bytes,
-    #[prost(message, optional, tag = 3)]
-    pub blob: Option<Blob>,
+    #[prost(message, repeated, tag = 2)]
+    pub body: Vec<Piece>,
 }
 
 impl Entry {
-    pub async fn body(&self, env: &impl Env) -> Result<Bytes> {
+    pub fn body_bytes(&self) -> u64 {
+        self.body.iter().map(Piece::bytes).sum()
+    }
+
+    pub fn blobs(&self) -> impl Iterator<Item = &Blob> {
+        self.body.iter().flat_map(|piece| &piece.blob)
+    }
+}
+
+/// A part of a body that can be written, and read, without the others.
+#[derive(Clone, PartialEq, Eq, prost::Message)]
+pub struct Piece {
+    /// Its bytes, unless they are in `blob`.
+    #[prost(bytes = "bytes", tag = 1)]
+    pub inline: Bytes,
+    #[prost(message, optional, tag = 2)]
+    pub blob: Option<Blob>,
+}
+
+impl Piece {
+    pub async fn read(&self, env: &impl Env) -> Result<Bytes> {
         match &self.blob {
             Some(blob) => blob.read(env).await,
             None => Ok(self.inline.clone()),
         }
     }
 
-    pub fn body_bytes(&self) -> u64 {
+    pub fn bytes(&self) -> u64 {
         self.blob.as_ref().map_or(self.inline.len() as u64, |blob| blob.bytes)
     }
 }

@@ -1,10 +1,12 @@
 //! The log, as the leader's engine writes to it.
 
+use std::slice;
 use std::sync::Arc;
 
-use truenear_cluster_log::{self as log, Node};
-use truenear_engine::{Journal, Receipt, Result, StagedRestore};
-use truenear_store::{Change, Snapshot};
+use truenear_cluster_log::{self as log, NewPiece, Node, Uploaded};
+use truenear_core::Mutation;
+use truenear_engine::{Decision, Journal, Receipt, Result, StagedRestore, Upload};
+use truenear_store::{Change, CollectionChange, Snapshot, encode_mutations};
 
 use crate::bucket::Bucket;
 use crate::error::refusal;
@@ -23,15 +25,41 @@ fn wait_for(committing: impl Future<Output = log::Result<log::Receipt>>) -> Resu
     Ok(Box::new(|| receipt.applied()))
 }
 
+/// The mutations that went ahead are a piece each, and so is each run of those between them.
+fn pieces(change: &Change, uploaded: Vec<(usize, Uploaded)>) -> Vec<NewPiece> {
+    let Change::Collection { change: CollectionChange::Points { mutations, .. }, .. } = change else {
+        return vec![NewPiece::Bytes(change.body())];
+    };
+    let run = |run: &[Mutation]| (!run.is_empty()).then(|| NewPiece::Bytes(encode_mutations(run)));
+    let (mut pieces, mut next) = (Vec::new(), 0);
+    for (at, uploaded) in uploaded {
+        pieces.extend(run(&mutations[next..at]).into_iter().chain([NewPiece::Uploaded(uploaded)]));
+        next = at + 1;
+    }
+    pieces.extend(run(&mutations[next..]));
+    pieces
+}
+
 impl Journal for LogJournal {
-    fn commit(&self, change: &Change) -> Result<Receipt> {
-        wait_for(self.0.commit(change.label(), change.body()))
+    fn propose(&self, change: &Change, uploaded: Vec<(usize, Uploaded)>) -> Decision {
+        let (node, label, body) = (self.0.clone(), change.label(), pieces(change, uploaded));
+        let committing = RUNTIME.spawn(async move { node.commit(label, body).await });
+        Box::new(|| wait_for(async { committing.await.expect("a commit panicked") }))
+    }
+
+    fn upload(&self, mutation: &Mutation) -> Option<Upload> {
+        let (node, body, upload) =
+            (self.0.clone(), encode_mutations(slice::from_ref(mutation)), Upload::default());
+        let outcome = upload.clone();
+        RUNTIME.spawn(async move { drop(outcome.set(node.upload(body).await.map_err(refusal))) });
+        Some(upload)
     }
 
     fn stage(&self, snapshot: Snapshot) -> Result<StagedRestore> {
         let (node, begun) = (self.0.clone(), self.0.begin_upload().map_err(refusal)?);
         let blob = RUNTIME.block_on(upload(node.env(), begun.id, snapshot)).map_err(refusal)?;
-        Ok(Box::new(move |change| wait_for(node.commit_uploaded(change.label(), blob, begun))))
+        let body = vec![NewPiece::Uploaded(begun.finish(blob))];
+        Ok(Box::new(move |change| wait_for(node.commit(change.label(), body))))
     }
 
     fn confirm(&self) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use truenear_cluster_log::{Entry, Result};
 use truenear_core::{Mutation, Quoted, Sequence};
@@ -11,13 +12,14 @@ use truenear_store::{Change, CollectionChange, CollectionId, Membership, Replay,
 
 use crate::bucket::Bucket;
 use crate::error::local;
-use crate::runtime::blocking;
+use crate::runtime::{RUNTIME, blocking};
 use crate::streams::download;
 
 /// Collections that are stored, loaded or saved at once.
 pub(crate) const COLLECTIONS_AT_ONCE: usize = 4;
-/// Bodies of one collection that are fetched while an earlier one is stored.
-const BODIES_AHEAD: usize = 3;
+/// About this much of one collection's changes is fetched while an earlier one is stored.
+const AHEAD_BYTES: u64 = 192 << 20;
+const BODIES_AHEAD_MAX: u64 = 32;
 /// Mutations are committed together up to this size, so that catching up takes few syncs.
 const GROUP_BYTES_MAX: u64 = 16 << 20;
 
@@ -37,6 +39,22 @@ pub(crate) async fn for_each<T>(tasks: Vec<impl Future<Output = Result<T>>>) -> 
 
 pub(crate) fn read_label(entry: &Entry) -> Result<Change> {
     Change::from_label(&entry.label).map_err(local)
+}
+
+/// Gives the whole change, with its size. Blobs are read by a task of their own, which goes on while nobody polls this.
+async fn read_body(
+    bucket: Bucket,
+    mut change: CollectionChange,
+    entry: Entry,
+) -> Result<(CollectionChange, u64)> {
+    let is_inline = entry.blobs().next().is_none();
+    let read = async move {
+        for piece in try_join_all(entry.body.iter().map(|piece| piece.read(&bucket))).await? {
+            change.read_body(piece).map_err(local)?;
+        }
+        Ok((change, entry.body_bytes()))
+    };
+    if is_inline { read.await } else { RUNTIME.spawn(read).await.map_err(local)? }
 }
 
 impl<T: Replay> Directory<T> {
@@ -79,7 +97,7 @@ impl<T: Replay> Directory<T> {
             let stored = self.membership().await?.version;
             if version == stored + 1 {
                 let target = self.target.clone();
-                download(&self.bucket, entry.blob.as_ref(), move |body| {
+                download(&self.bucket, entry.blobs().next(), move |body| {
                     target.change_catalogue(change, body)
                 })
                 .await?;
@@ -111,11 +129,10 @@ impl<T: Replay> Directory<T> {
         let settings = self.with_store(move |store| Ok(store.collection(&own_name)?.settings())).await?;
         let group_bytes_max = if Layout::of_settings(&settings).is_some() { 0 } else { GROUP_BYTES_MAX };
         changes.retain(|(change, _)| !matches!(change, CollectionChange::Points { sequence, .. } if *sequence <= reached));
-        let read = |(mut change, entry): (CollectionChange, Entry)| async move {
-            change.read_body(entry.body(&self.bucket).await?).map_err(local)?;
-            Ok((change, entry.body_bytes()))
-        };
-        let mut changes = stream::iter(changes).map(read).buffered(BODIES_AHEAD);
+        let largest = changes.iter().map(|(_, entry)| entry.body_bytes()).fold(1, u64::max);
+        let read = |(change, entry)| read_body(self.bucket.clone(), change, entry);
+        let ahead = (AHEAD_BYTES / largest).clamp(2, BODIES_AHEAD_MAX);
+        let mut changes = stream::iter(changes).map(read).buffered(ahead as usize);
         let (mut group, mut group_bytes) = (Vec::new(), 0);
         while let Some((change, bytes)) = changes.try_next().await? {
             let CollectionChange::Points { sequence, mutations } = change else {

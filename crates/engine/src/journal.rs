@@ -1,5 +1,9 @@
 //! The seam between an engine and its cluster. A lone server has no journal, and its own disk is the commit point.
 
+use std::sync::{Arc, OnceLock};
+
+use truenear_cluster_log::Uploaded;
+use truenear_core::{Mutation, work};
 use truenear_store::{Change, Snapshot, StoreError};
 
 use crate::{EngineError, Result};
@@ -8,17 +12,29 @@ use crate::{EngineError, Result};
 /// change comes back through [`Replica`](crate::Replica).
 pub type Receipt = Box<dyn FnOnce() + Send>;
 
+/// Waits for the commit point. Any error but `outcome_unknown` means that the change is absent.
+pub type Decision = Box<dyn FnOnce() -> Result<Receipt>>;
+
+/// A mutation on its way to the bucket. It is set once that has ended.
+pub type Upload = Arc<OnceLock<Result<Uploaded>>>;
+
 /// Commits a restore whose snapshot has been uploaded.
 pub type StagedRestore = Box<dyn FnOnce(&Change) -> Result<Receipt> + Send>;
 
-/// The log that every change enters before it is stored here. Its methods block, and fail unless this node leads.
+/// The log that every change enters before it is stored here. Nothing enters it unless this node leads.
 pub trait Journal: Send + Sync {
-    /// The commit point. Any error but `outcome_unknown` means that the change is absent.
-    fn commit(&self, change: &Change) -> Result<Receipt>;
+    /// Begins to commit. `uploaded` has those of the change's mutations that went ahead, by ascending position.
+    fn propose(&self, change: &Change, uploaded: Vec<(usize, Uploaded)>) -> Decision;
 
+    /// Sends a large mutation ahead of its change, while earlier ones commit. A journal may decline.
+    fn upload(&self, _: &Mutation) -> Option<Upload> {
+        None
+    }
+
+    /// It blocks until the snapshot has been uploaded.
     fn stage(&self, snapshot: Snapshot) -> Result<StagedRestore>;
 
-    /// Shows that this node still leads, for the answer to a write that stores nothing.
+    /// Waits to see that this node still leads, for the answer to a write that stores nothing.
     fn confirm(&self) -> Result<()>;
 
     /// Fails unless this node has caught up with the log. It does not block, and a follower may pass.
@@ -34,8 +50,12 @@ pub(crate) struct Logged(pub Option<Receipt>);
 
 impl Logged {
     pub fn new(journal: Option<&dyn Journal>, change: impl FnOnce() -> Result<Change>) -> Result<Self> {
-        let commit = |journal: &dyn Journal| truenear_core::work::idle(|| journal.commit(&change()?));
-        journal.map(commit).transpose().map(Self)
+        let propose = |journal: &dyn Journal| -> Result<_> { Ok(journal.propose(&change()?, Vec::new())) };
+        Self::wait_for(journal.map(propose).transpose()?)
+    }
+
+    pub fn wait_for(decision: Option<Decision>) -> Result<Self> {
+        decision.map(work::idle).transpose().map(Self)
     }
 
     /// Takes the outcome of applying it, while the lock that it was made under is still held. After the commit

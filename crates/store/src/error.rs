@@ -48,6 +48,8 @@ pub enum StoreError {
     AliasNotFound { alias: String },
     #[error("the collection has been dropped")]
     Dropped,
+    #[error("the commit was withdrawn")]
+    Withdrawn,
     #[error("the collection is already being compacted")]
     CompactionRunning,
     #[error("the snapshot is refused at byte {offset}: {flaw}")]
@@ -73,7 +75,7 @@ impl StoreError {
             Self::InvalidSnapshot { .. } | Self::NewerSnapshot { .. } | Self::SnapshotStream { .. } => {
                 Code::InvalidSnapshot
             }
-            Self::CompactionRunning | Self::Misuse(_) => Code::Internal,
+            Self::Withdrawn | Self::CompactionRunning | Self::Misuse(_) => Code::Internal,
         }
     }
 

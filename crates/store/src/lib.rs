@@ -25,7 +25,7 @@ mod store;
 mod write;
 
 pub use catalogue::{AliasChange, CollectionId, Membership};
-pub use change::{CatalogueChange, Change, CollectionChange, Replay};
+pub use change::{CatalogueChange, Change, CollectionChange, Replay, encode_mutations};
 pub use chunk::payloads::PayloadReader;
 pub use collection::{Collection, Compaction, Goal, LiveTotals, StoredIndex, TrainingSet};
 pub use config::StoreConfig;

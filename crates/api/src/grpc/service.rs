@@ -13,15 +13,13 @@ use super::columns::{given, read_ids, write_matrix, write_term};
 use super::generated::truenear_server::Truenear;
 use super::jobs::{write_job, write_job_with_result};
 use super::payload_index::{read_payload_index, write_payload_indexes};
-use super::points::{
-    read_deletion, read_edit, read_mode, read_points, read_scroll, read_with_payload, write_points,
-};
+use super::points::{read_deletion, read_edit, read_points, read_scroll, read_with_payload, write_points};
 use super::pool::read_pool;
 use super::search::{read_batch, read_search, write_groups, write_hits, write_packed_hits};
 use super::sessions::{self, LocalConnection};
+use super::write_stream::{queue_request, upsert_each};
 use crate::filters::{parse_facet, parse_filter, parse_key};
 use crate::ranking::Search;
-use crate::upsert::upsert;
 use crate::{Access, Api, ApiError, Result, offload};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -101,12 +99,8 @@ service! {
         pb::Alias { collection: api.engine().remove_alias(&alias).await?, alias }
     }
 
-    Write Upsert upsert(UpsertRequest { collection, points, packed, mode, replace }) -> WriteResponse {
-        let collection = api.engine().collection(&collection)?;
-        let batch = offload(bytes, || read_points(&collection, points, packed))?;
-        let (Written { count, sequence }, deleted) =
-            upsert(&collection, batch, read_mode(mode)?, given(&replace), deadline).await?;
-        pb::WriteResponse { written: count, deleted: deleted.unwrap_or(0), sequence }
+    Write Upsert upsert(UpsertRequest as request) -> WriteResponse {
+        queue_request(api, request, bytes, None, deadline).await?.await?
     }
     Write UpdateVectors update_vectors(UpdateVectorsRequest { collection, points, packed }) -> WriteResponse {
         let collection = api.engine().collection(&collection)?;
@@ -236,7 +230,7 @@ service! {
     type SaveSnapshotStream = BoxStream<'static, Result<pb::SaveSnapshotResponse, Status>>;
 
     async fn upsert_stream(&self, request: Request<Streaming<pb::UpsertRequest>>) -> Reply<Self::UpsertStreamStream> {
-        Ok(Response::new(super::write_stream::upsert_each(self.clone(), request)?))
+        Ok(Response::new(upsert_each(self.clone(), request)?))
     }
 
     async fn open_device_session(

@@ -27,6 +27,7 @@ use crate::filters::{parse_filter, parse_write_filter};
 use crate::openapi::{Operation, schemas};
 use crate::ranking::order_by;
 use crate::scroll::PageRequest;
+use crate::upsert::queue_upsert;
 use crate::{Api, ApiError, Result, Routes, npy, offload};
 
 pub fn routes() -> Routes<Api> {
@@ -153,7 +154,9 @@ fn read_json_points(collection: &Collection, body: &Bytes) -> Result<Given> {
 async fn upsert(InCollection(collection, upload): WriteUpload) -> Result<Json<WriteReply>> {
     let Given { points, mode, replace } = read_points(&collection, upload)?;
     let (Written { count, sequence }, deleted) =
-        crate::upsert::upsert(&collection, points, mode, replace.as_deref().map(RawValue::get), None).await?;
+        queue_upsert(&collection, points, mode, replace.as_deref().map(RawValue::get), None, None)
+            .await?
+            .await?;
     Ok(Json(WriteReply { written: count, deleted, sequence }))
 }
 

@@ -20,7 +20,7 @@ const CHECK_EVERY_MAX: Duration = Duration::from_secs(30);
 const ENTRY_BYTES_MAX: usize = 256 << 20;
 
 fn blobs_of(entries: &[Entry]) -> impl Iterator<Item = BlobId> {
-    entries.iter().filter_map(|entry| Some(entry.blob.as_ref()?.id))
+    entries.iter().flat_map(Entry::blobs).map(|blob| blob.id)
 }
 
 impl<E: Env> Node<E> {

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
 
 use self::state::State;
-pub use self::writes::{Receipt, Route, Upload};
+pub use self::writes::{NewPiece, Receipt, Route, Upload, Uploaded};
 use crate::env::within;
 use crate::{Env, LogError, Member, Position, Replica, Result};
 

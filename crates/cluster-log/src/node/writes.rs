@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
 use super::state::State;
 use super::{LEASE, Node, PATIENCE};
-use crate::{Blob, BlobId, Entry, Env, LogError, Result};
+use crate::{Blob, BlobId, Entry, Env, LogError, Piece, Result};
 
 /// Where writes go.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -22,7 +23,7 @@ pub(super) struct Proposal {
     /// `None` only asks whether this node still leads.
     pub entry: Option<Entry>,
     /// Kept until the entry's slot is decided.
-    pub _upload: Option<Upload>,
+    pub _uploaded: Vec<Uploaded>,
     pub answer: oneshot::Sender<Result<Option<Receipt>>>,
 }
 
@@ -30,6 +31,23 @@ pub(super) struct Proposal {
 pub struct Upload {
     pub id: BlobId,
     uploads: Arc<Mutex<BTreeSet<BlobId>>>,
+}
+
+impl Upload {
+    /// Takes the blob that was written under its id.
+    pub fn finish(self, blob: Blob) -> Uploaded {
+        Uploaded(Arc::new((self, blob)))
+    }
+}
+
+/// A blob that an entry of its term may name.
+#[derive(Clone)]
+pub struct Uploaded(Arc<(Upload, Blob)>);
+
+/// A piece of the body of an entry that is yet to be committed.
+pub enum NewPiece {
+    Bytes(Bytes),
+    Uploaded(Uploaded),
 }
 
 impl Drop for Upload {
@@ -80,13 +98,28 @@ impl<E: Env> Node<E> {
     ///
     /// The caller must hold whatever keeps [`Replica::apply`](crate::Replica::apply) from the state that the entry
     /// was made from, from before it reads that state until it is done with the receipt.
-    pub async fn commit(&self, label: Bytes, body: Bytes) -> Result<Receipt> {
-        if body.len() <= self.config.inline_bytes_max {
-            return self.commit_entry(Entry { label, inline: body, blob: None }, None).await;
-        }
+    pub async fn commit(&self, label: Bytes, body: Vec<NewPiece>) -> Result<Receipt> {
+        let unsent =
+            body.iter().map(|piece| if let NewPiece::Bytes(bytes) = piece { bytes.len() } else { 0 });
+        let fits_slot = unsent.sum::<usize>() <= self.config.inline_bytes_max;
+        let place = |piece| async move {
+            let uploaded = match piece {
+                NewPiece::Bytes(inline) if fits_slot => return Ok((Piece { inline, blob: None }, None)),
+                NewPiece::Bytes(bytes) => self.upload(bytes).await?,
+                NewPiece::Uploaded(uploaded) => uploaded,
+            };
+            Ok((Piece { inline: Bytes::new(), blob: Some(uploaded.0.1.clone()) }, Some(uploaded)))
+        };
+        let placed: Result<_> = try_join_all(body.into_iter().map(place)).await;
+        let (body, uploaded): (_, Vec<_>) = placed?.into_iter().unzip();
+        let receipt = self.propose(Some(Entry { label, body }), uploaded.into_iter().flatten().collect());
+        Ok(receipt.await?.expect("an entry gets a receipt"))
+    }
+
+    /// Uploads a piece before its entry is made, which takes no lock.
+    pub async fn upload(&self, bytes: Bytes) -> Result<Uploaded> {
         let upload = self.begin_upload()?;
-        let blob = Blob::write(&self.env, upload.id, body).await?;
-        self.commit_uploaded(label, blob, upload).await
+        Blob::write(&self.env, upload.id, bytes).await.map(|blob| upload.finish(blob))
     }
 
     pub fn begin_upload(&self) -> Result<Upload> {
@@ -97,32 +130,24 @@ impl<E: Env> Node<E> {
         Ok(Upload { id, uploads })
     }
 
-    /// As [`Self::commit`], for a body that was written under the id of `upload`.
-    pub async fn commit_uploaded(&self, label: Bytes, blob: Blob, upload: Upload) -> Result<Receipt> {
-        self.commit_entry(Entry { label, inline: Bytes::new(), blob: Some(blob) }, Some(upload)).await
-    }
-
     /// Succeeds if nobody had taken over at some moment during the call. It trusts no clock.
     pub async fn confirm(&self) -> Result<()> {
-        match self.propose(None, None).await {
+        match self.propose(None, Vec::new()).await {
             Err(LogError::OutcomeUnknown(_)) => Err(LogError::NoLeader),
             outcome => outcome.map(drop),
         }
     }
 
-    async fn commit_entry(&self, entry: Entry, upload: Option<Upload>) -> Result<Receipt> {
-        Ok(self.propose(Some(entry), upload).await?.expect("an entry gets a receipt"))
-    }
-
-    async fn propose(&self, entry: Option<Entry>, upload: Option<Upload>) -> Result<Option<Receipt>> {
+    async fn propose(&self, entry: Option<Entry>, uploaded: Vec<Uploaded>) -> Result<Option<Receipt>> {
         let (answer, answered) = oneshot::channel();
         {
             let state = self.state.borrow();
             // A blob of an ended term may have been collected.
-            let is_current = upload.as_ref().is_none_or(|upload| upload.id.term == state.term);
+            let is_current = uploaded.iter().all(|one| one.0.0.id.term == state.term);
             let proposals =
                 state.lead.as_ref().and_then(|lead| lead.proposals.as_ref()).filter(|_| is_current);
-            let sent = proposals.ok_or(LogError::NoLeader)?.send(Proposal { entry, _upload: upload, answer });
+            let sent =
+                proposals.ok_or(LogError::NoLeader)?.send(Proposal { entry, _uploaded: uploaded, answer });
             sent.or(Err(LogError::NoLeader))?;
         }
         answered.await.unwrap_or_else(|_| Err(LogError::OutcomeUnknown("the node stopped".into())))

@@ -68,7 +68,7 @@ impl Replica for Registers {
             let (register, count) = (entry.label[0] as usize, entry.label[1] as usize);
             let _writer = self.writers[register].lock().await;
             if self.disk.lock().values[register].len() <= count {
-                let value = entry.body(&self.host).await?[0];
+                let value = entry.body[0].read(&self.host).await?[0];
                 self.reach_disk().await?;
                 self.disk.lock().values[register].push(value);
             }
@@ -87,8 +87,7 @@ impl Replica for Registers {
             let snapshot = Blob::write(&self.host, BlobId::new(&self.host, term), values).await?;
             state = State { snapshot: Some(snapshot), later: Vec::new() };
         }
-        let blobs =
-            state.later.iter().flat_map(|entry| &entry.blob).chain(&state.snapshot).map(|blob| blob.id);
+        let blobs = state.later.iter().flat_map(Entry::blobs).chain(&state.snapshot).map(|blob| blob.id);
         Ok(Some(Saved { blobs: blobs.collect(), state: prost::Message::encode_to_vec(&state).into() }))
     }
 }

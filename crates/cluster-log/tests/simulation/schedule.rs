@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use truenear_cluster_log::{Config, Head, LogError, Node, Route, Rule, Saved, replay_until};
+use truenear_cluster_log::{Config, Head, LogError, NewPiece, Node, Route, Rule, Saved, replay_until};
 
 use crate::executor;
 use crate::history::{History, Violation};
@@ -162,12 +162,19 @@ impl Schedule {
 
     /// Some writes store nothing, and answer from the state. Those must be right under any clock.
     async fn write(&self, node: &Node<Host>, replica: &Registers, register: usize, count_min: usize) {
+        let value = if self.world.below(6) == 0 { None } else { self.history.lock().new_value() };
+        // A body of two bytes goes into a blob. Some go up before their turn, while garbage is collected and terms end.
+        let body = match value.map(|value| (value, self.world.below(6))) {
+            None => Vec::new(),
+            Some((value, 0)) => match node.upload(vec![value].into()).await {
+                Ok(uploaded) => vec![NewPiece::Uploaded(uploaded)],
+                Err(_) => return self.history.lock().refuse(value),
+            },
+            Some((value, draw)) => vec![NewPiece::Bytes(vec![value; 1 + usize::from(draw == 1)].into())],
+        };
         let _writer = replica.writers[register].lock().await;
         let mut values = replica.disk.lock().values[register].clone();
-        let value = if self.world.below(6) == 0 { None } else { self.history.lock().new_value() };
         if let Some(value) = value {
-            // A body of two bytes goes into a blob.
-            let body = vec![value; 1 + usize::from(self.world.below(3) == 0)].into();
             let receipt = match node.commit(label(register, values.len(), value), body).await {
                 Ok(receipt) => receipt,
                 Err(LogError::OutcomeUnknown(_)) => return,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::Message;
-use truenear_cluster_log::{Blob, BlobId, Entry, Env, Result};
+use truenear_cluster_log::{Blob, BlobId, Entry, Env, Piece, Result};
 use truenear_core::Sequence;
 use truenear_store::{
     Change, Collection, CollectionChange, CollectionId, Replay, Snapshot, Store, StoreError,
@@ -45,7 +45,8 @@ fn encode_indexes(id: CollectionId, collection: &Collection) -> Result<Bytes, St
         if let Some(index) = collection.index(field)? {
             let change =
                 Change::Collection { id, change: CollectionChange::SetIndex { field: field.clone(), index } };
-            entries.push(Entry { label: change.label(), inline: change.body(), blob: None });
+            let body = vec![Piece { inline: change.body(), blob: None }];
+            entries.push(Entry { label: change.label(), body });
         }
     }
     Ok(Entries { entries }.encode_to_vec().into())
@@ -126,7 +127,7 @@ impl<T: Replay> Checkpointed<T> {
         }
         if let Some(&(sequence, _)) = mutations.last() {
             let entries: Vec<Entry> = mutations.into_iter().map(|(_, entry)| entry).collect();
-            let bodies = entries.iter().filter_map(|entry| Some(entry.blob.as_ref()?.id)).collect();
+            let bodies = entries.iter().flat_map(Entry::blobs).map(|blob| blob.id).collect();
             let bytes = Entries { entries }.encode_to_vec().into();
             let entries = Blob::write(bucket, BlobId::new(bucket, term), bytes).await?;
             points.later.push(Later { entries, bodies, body_bytes, sequence, saved_ms: now_ms });

@@ -10,20 +10,15 @@ use crate::view::index::FieldIndex;
 impl Writer {
     /// Logs the change if there is a cluster, stores it and publishes it.
     pub fn change(&mut self, collection: &State, change: CollectionChange) -> Result<()> {
-        let logged = self.log_change(collection, || change.clone())?;
+        let journal = collection.shared.journal.as_deref();
+        let logged = Logged::new(journal, || self.for_journal(collection, change.clone()))?;
         logged.applied(self.apply_change(collection, change))
     }
 
-    pub fn log_change(
-        &self,
-        collection: &State,
-        change: impl FnOnce() -> CollectionChange,
-    ) -> Result<Logged> {
-        Logged::new(collection.shared.journal.as_deref(), || {
-            let change = change();
-            change.check_room(&self.log)?;
-            Ok(Change::Collection { id: self.log.id_in_cluster(&collection.name)?, change })
-        })
+    /// Fails unless this node could then store the change.
+    pub fn for_journal(&self, collection: &State, change: CollectionChange) -> Result<Change> {
+        change.check_room(&self.log)?;
+        Ok(Change::Collection { id: self.log.id_in_cluster(&collection.name)?, change })
     }
 
     /// Whatever a change does in memory belongs here, since this is all that a replica runs.

@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use truenear_cluster_log as log;
 use truenear_core::{FieldVectors, Label, Matrix};
 use truenear_store::{CollectionChange, Committed};
 use truenear_table::{MultiDeviceTable, RowKey};
@@ -9,7 +10,7 @@ use truenear_table::{MultiDeviceTable, RowKey};
 use super::prepare::{Group, Prepared};
 use crate::collection::draft::Draft;
 use crate::collection::{State, Writer};
-use crate::journal::Logged;
+use crate::journal::Decision;
 use crate::{EngineError, Result};
 
 /// From this many bytes of vectors, they go to the device while the disk is writing them.
@@ -34,30 +35,48 @@ pub struct Durable {
 }
 
 impl Writer {
-    /// Puts the group in the cluster's log, if there is one. If that fails, the group is rolled back.
-    pub fn log_group(&mut self, collection: &State, Prepared(group): &Prepared) -> Result<Logged> {
+    /// Begins to put the group in the cluster's log, if there is one. If it cannot, the group is rolled back.
+    pub fn propose(
+        &mut self,
+        collection: &State,
+        Prepared(group): &Prepared,
+        sent_ahead: Vec<(usize, log::Uploaded)>,
+    ) -> Result<Option<Decision>> {
+        let Some(journal) = &collection.shared.journal else { return Ok(None) };
         let sequence = self.draft.view.sequence + group.mutations.len() as u64;
-        let change = || CollectionChange::Points { sequence, mutations: group.mutations.clone() };
-        self.log_change(collection, change).inspect_err(|_| self.roll_back(collection, &[]))
+        let change = CollectionChange::Points { sequence, mutations: group.mutations.clone() };
+        let change = self.for_journal(collection, change).inspect_err(|_| self.roll_back(collection, &[]))?;
+        Ok(Some(journal.propose(&change, sent_ahead)))
     }
 
-    /// If the disk fails, the group is rolled back. If only an upload beside the commit fails, the group is
+    /// `is_logged` waits for the cluster's log, once the bulk of the group has been written.
+    ///
+    /// If that or the disk fails, the group is rolled back. If only an upload beside the commit fails, the group is
     /// durable but cannot be applied, so the writer stays in mid-write and takes no more until a restart.
-    pub fn commit(&mut self, collection: &State, Prepared(group): Prepared) -> Result<Durable> {
+    pub fn commit(
+        &mut self,
+        collection: &State,
+        Prepared(group): Prepared,
+        is_logged: &dyn Fn() -> bool,
+    ) -> Result<Durable> {
         let mut uploaded = Vec::new();
-        let (upload_outcome, committed) = self.upload_and_commit(&group, &mut uploaded);
+        let (upload_outcome, committed) = self.upload_and_commit(&group, &mut uploaded, is_logged);
         let committed = committed.inspect_err(|_| self.roll_back(collection, &uploaded))?;
         upload_outcome.map(|()| Durable { group, committed, uploaded })
     }
 
     /// No view holds the new rows yet, so they can go to the device before they are durable.
-    #[expect(clippy::disallowed_methods, reason = "the group has passed the journal, or came from it")]
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "the commit waits for the journal, or the group came from it"
+    )]
     fn upload_and_commit(
         &mut self,
         group: &Group,
         uploaded: &mut Vec<Uploaded>,
+        is_logged: &dyn Fn() -> bool,
     ) -> (Result<()>, Result<Vec<Committed>>) {
-        let commit = || Ok(self.log.commit(&group.mutations)?);
+        let commit = || Ok(self.log.commit_if(&group.mutations, is_logged)?);
         let bytes: usize = group.matrices().map(|(vectors, _)| vectors.matrix.bytes().len()).sum();
         if bytes < OVERLAP_BYTES_MIN {
             return (Ok(()), upload(&mut self.draft, group, uploaded).and_then(|()| commit()));

@@ -1,36 +1,35 @@
 //! Takes writes from the queue to their answers. Whoever finds the queue idle starts a thread that drains it, a
 //! group at a time.
 
+use std::cell::{Cell, OnceCell};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::slice;
 use std::sync::Arc;
 use std::time::Instant;
 
-use truenear_core::{Charge, Code, Mutation, Quoted, Written, offload, work};
+use truenear_core::{Code, Mutation, Quoted, Written, offload, work};
 
 use super::prepare::GroupBuilder;
 use super::quota;
 use super::resolve::{Resolved, Resolver};
-use crate::access::Scope;
 use crate::collection::State;
-use crate::queue::{Answer, GROUP_BYTES_MAX, QueuedWrite, Write};
-use crate::{Deadline, EngineError, Result};
+use crate::journal::Logged;
+use crate::queue::{Answer, GROUP_BYTES_MAX, QueuedWrite, WriteRequest};
+use crate::{EngineError, Result};
 
-/// Queues a request's checked writes and waits for their commit. Dropped before its turn, it is never applied;
-/// after that, it is applied whole.
-pub async fn submit(
+/// Queues a request's checked writes, and gives what waits for their commit. If that is dropped before their turn,
+/// they are never applied; after that, they are applied whole.
+pub fn submit(
     collection: &Arc<State>,
-    writes: Vec<Write>,
-    scope: Option<Arc<Scope>>,
-    charge: Charge,
-    deadline: Deadline,
-) -> Answer {
-    let (answer, was_idle) = collection.queue.push(writes, scope, charge, deadline)?;
+    request: WriteRequest,
+) -> Result<impl Future<Output = Answer> + use<>> {
+    let (answer, was_idle) = collection.queue.push(request)?;
     if was_idle {
         let drain = Drain(Some(collection.clone()));
         work::detach(move || drain.run());
     }
-    answer.await.unwrap_or(Err(EngineError::Internal("the writer stopped; the write may have been stored")))
+    let stopped = Err(EngineError::Internal("the writer stopped; the write may have been stored"));
+    Ok(async { answer.await.unwrap_or(stopped) })
 }
 
 /// Drains a queue. If it is dropped before it has finished, the queued writes fail rather than wait for ever.
@@ -106,7 +105,7 @@ pub fn replay(collection: &State, mutations: &[Mutation]) -> Result<()> {
         let group = builder.group;
         drop(ids);
         let prepared = writer.reserve(collection, group)?;
-        writer.commit(collection, prepared).map(|durable| writer.apply(collection, durable))
+        writer.commit(collection, prepared, &|| true).map(|durable| writer.apply(collection, durable))
     })
 }
 
@@ -117,13 +116,24 @@ fn attempt(collection: &State, writes: &[QueuedWrite]) -> Result<Vec<Answer>> {
     let mut writer = collection.writer()?;
     let ids = collection.ids.read();
     let mut resolver = Resolver::new(collection, GroupBuilder::new(&collection.name, &ids, &writer.draft));
-    let mut resolved = Vec::with_capacity(writes.len());
-    for queued @ QueuedWrite { writes, scope, deadline, work, .. } in writes {
-        let resolve = || {
+    let (mut resolved, mut sent_ahead) = (Vec::with_capacity(writes.len()), Vec::new());
+    let mut broken_orders = Vec::new();
+    for queued in writes {
+        let WriteRequest { writes, uploads, scope, deadline, place, .. } = &queued.request;
+        let resolve = || -> Result<Vec<Resolved>> {
+            if place.as_ref().is_some_and(|place| place.follows_failure(&broken_orders)) {
+                return Err(EngineError::Internal("an earlier write of the stream failed"));
+            }
+            let uploaded = uploads.iter().map(|(write, upload)| Ok((*write, upload.wait().clone()?)));
+            let uploaded: Vec<_> = uploaded.collect::<Result<_>>()?;
             resolver.act_for(scope.as_ref(), *deadline)?;
-            resolver.resolve_all(writes, *deadline)
+            let resolved = resolver.resolve_all(writes, *deadline)?;
+            sent_ahead.extend(uploaded.into_iter().map(|(write, it)| (resolved[write].mutations - 1, it)));
+            Ok(resolved)
         };
-        resolved.push(work.enter(|| offload(queued.cost(), resolve)));
+        let outcome = queued.work.enter(|| offload(queued.cost(), resolve));
+        broken_orders.extend(place.as_ref().filter(|_| outcome.is_err()));
+        resolved.push(outcome);
         if resolver.edit_bytes > GROUP_BYTES_MAX {
             break;
         }
@@ -137,11 +147,15 @@ fn attempt(collection: &State, writes: &[QueuedWrite]) -> Result<Vec<Answer>> {
         quota::check(collection, &writer.draft, &group)?;
         let started = Instant::now();
         let prepared = writer.reserve(collection, group)?;
-        let logged = writer.log_group(collection, &prepared)?;
-        logged.applied(writer.commit(collection, prepared).map(|durable| {
+        let (decision, logged) =
+            (Cell::new(writer.propose(collection, &prepared, sent_ahead)?), OnceCell::new());
+        let is_logged = || logged.get_or_init(|| Logged::wait_for(decision.take())).is_ok();
+        let applied = writer.commit(collection, prepared, &is_logged).map(|durable| {
             sequences.extend(durable.committed.iter().map(|committed| committed.sequence));
             writer.apply(collection, durable);
-        }))?;
+        });
+        // The disk may have failed before it asked, and the log decides all the same.
+        logged.into_inner().unwrap_or_else(|| Logged::wait_for(decision.take()))?.applied(applied)?;
         collection.shared.commit_times.record_time(started.elapsed());
     }
     let written = |Resolved { count, mutations }| Written { count, sequence: sequences[mutations] };

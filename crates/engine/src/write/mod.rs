@@ -6,8 +6,8 @@
 //!
 //! 1. **Prepare.** `resolve` turns requests into mutations, and `pending` lets each see those before it.
 //!    `prepare` gives their points labels and reserves memory. A refusal here stores nothing.
-//! 2. **Commit.** `commit` makes the mutations durable, and uploads their rows meanwhile. In a cluster they enter its
-//!    log first, and that is the commit point.
+//! 2. **Commit.** `commit` makes the mutations durable, and uploads their rows meanwhile. In a cluster the commit
+//!    waits for them to enter its log, and that is the commit point.
 //! 3. **Apply.** `apply` changes the draft and publishes it. It cannot fail.
 //!
 //! Only `resolve` knows requests, so a replica's mutations take the rest of the path. `recover` rebuilds a
@@ -28,15 +28,20 @@ use std::sync::Arc;
 use truenear_core::filter::Condition;
 use truenear_core::work::Work;
 use truenear_core::{
-    Filter, PayloadEdit, PointBatch, RequestError, Selector, WriteMode, Written, cost_of_copy, cost_of_ids,
+    Filter, Mutation, PayloadEdit, PointBatch, RequestError, Selector, WriteMode, Written, cost_of_copy,
     offload,
 };
 
 pub(crate) use self::group::replay;
 pub(crate) use self::recover::{recover, recover_without_vectors};
+use crate::collection::State;
 use crate::error::check_deadline;
-use crate::queue::{OVERHEAD_BYTES, Write};
+use crate::journal::{Journal, Upload};
+use crate::queue::{OVERHEAD_BYTES, Write, WriteOrder, WriteRequest};
 use crate::{Collection, Deadline, EngineError, Result};
+
+/// Anything smaller may fit in the log's slot, and then takes one request instead of two.
+const SENT_AHEAD_BYTES_MIN: usize = 1 << 20;
 
 impl Collection {
     /// This and the next three are short for [`Self::write`].
@@ -61,24 +66,6 @@ impl Collection {
         self.write(Write::EditPayloads(points, edit), deadline).await
     }
 
-    /// Upserts `points` and, in the same step, deletes the others that pass `filter`. Also returns their number.
-    pub async fn replace(
-        &self,
-        points: PointBatch,
-        mode: WriteMode,
-        filter: Arc<Filter>,
-        deadline: Deadline,
-    ) -> Result<(Written, u64)> {
-        let others = offload(cost_of_ids(points.ids.len()), || Filter {
-            must: vec![Condition::Filter(Arc::unwrap_or_clone(filter))],
-            must_not: vec![Condition::HasId(points.ids.clone())],
-            ..Filter::default()
-        });
-        let writes = vec![Write::Delete(Selector::Filter(Arc::new(others))), Write::Upsert(points, mode)];
-        let done = self.write_all(writes, deadline).await?;
-        Ok((done[1], done[0].count))
-    }
-
     pub async fn write(&self, write: Write, deadline: Deadline) -> Result<Written> {
         Ok(self.write_all(vec![write], deadline).await?[0])
     }
@@ -89,6 +76,16 @@ impl Collection {
     /// A refusal stores nothing, with one exception that Qdrant's batches need: a write that names a missing point
     /// stops the rest, and those before it are stored.
     pub async fn write_all(&self, writes: Vec<Write>, deadline: Deadline) -> Result<Vec<Written>> {
+        self.queue_writes(writes, None, deadline).await?.await
+    }
+
+    /// The part of [`Self::write_all`] that checks the writes and queues them. It gives what waits for their commit.
+    pub async fn queue_writes(
+        &self,
+        writes: Vec<Write>,
+        order: Option<&mut WriteOrder>,
+        deadline: Deadline,
+    ) -> Result<impl Future<Output = Result<Vec<Written>>> + use<>> {
         self.rights().check_write_points()?;
         check_deadline(deadline)?;
         let bytes: usize = writes.iter().map(|write| write.bytes() + OVERHEAD_BYTES).sum();
@@ -104,8 +101,26 @@ impl Collection {
             // Any column that the filter needs is built now, while other writes can still go on.
             self.pin(Some(filter), deadline).await?;
         }
-        group::submit(&self.0, writes, self.scope().cloned(), charge, deadline).await
+        let uploads = self.0.shared.journal.as_deref().map(|journal| send_ahead(journal, &writes));
+        let place = match order {
+            Some(order) => Some(order.next_in(Arc::<State>::downgrade(&self.0)).await),
+            None => None,
+        };
+        let (uploads, scope) = (uploads.unwrap_or_default(), self.scope().cloned());
+        group::submit(&self.0, WriteRequest { writes, uploads, scope, deadline, place, charge })
     }
+}
+
+/// An upsert's mutation does not depend on the collection's state, so a large one can be uploaded before its turn.
+fn send_ahead(journal: &dyn Journal, writes: &[Write]) -> Vec<(usize, Upload)> {
+    let upload = |(at, write): (_, &Write)| match write {
+        Write::Upsert(points, _) if points.bytes() > SENT_AHEAD_BYTES_MIN => {
+            let upload = || journal.upload(&Mutation::Upsert(points.clone()));
+            Some((at, offload(cost_of_copy(points.bytes()), upload)?))
+        }
+        _ => None,
+    };
+    writes.iter().enumerate().filter_map(upload).collect()
 }
 
 impl Write {

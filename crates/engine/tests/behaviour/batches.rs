@@ -99,12 +99,12 @@ async fn a_refused_replacement_deletes_nothing() {
     upsert(&docs, chunks(&docs, 0)).await;
     put(&docs, &[(50, &[0.0], r#"{"doc":2}"#)]).await;
     let before = contents(&docs).await;
-    let clash = docs.replace(chunks(&docs, 1), WriteMode::Insert, matching("doc", 1), None).await;
+    let replace = |mode| docs.write_all(Write::replace(chunks(&docs, 1), mode, matching("doc", 1)), None);
+    let clash = replace(WriteMode::Insert).await;
     assert_refused(clash, Code::PointExists, &[]);
     assert_eq!(contents(&docs).await, before);
-    let (written, deleted) =
-        docs.replace(chunks(&docs, 1), WriteMode::Upsert, matching("doc", 1), None).await.unwrap();
-    assert_eq!((written.count, deleted), (4, 2));
+    let done = replace(WriteMode::Upsert).await.unwrap();
+    assert_eq!((done[0].count, done[1].count), (2, 4));
     assert_eq!(contents(&docs).await.ids, ids([2, 3, 4, 5, 50]));
 }
 
@@ -140,7 +140,7 @@ async fn assert_readers_see_whole_versions(write: impl AsyncFn(&Collection, Poin
 #[tokio::test(flavor = "multi_thread", worker_threads = 3)]
 async fn readers_never_see_a_document_half_replaced() {
     assert_readers_see_whole_versions(async |docs, chunks| {
-        docs.replace(chunks, WriteMode::Upsert, matching("doc", 1), None).await.unwrap();
+        docs.write_all(Write::replace(chunks, WriteMode::Upsert, matching("doc", 1)), None).await.unwrap();
     })
     .await;
 }

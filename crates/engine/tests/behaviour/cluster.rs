@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use futures_util::future::BoxFuture;
 use truenear_engine::store::{Change, Membership, Replay, Snapshot, Store};
 use truenear_engine::{
-    Collection, Engine, EngineConfig, Journal, Peers, Receipt, Replica, Result, StagedRestore,
+    Collection, Decision, Engine, EngineConfig, Journal, Peers, Receipt, Replica, Result, StagedRestore,
 };
 
 use crate::support::{Rig, device};
@@ -48,8 +48,9 @@ impl Link {
 }
 
 impl Journal for Link {
-    fn commit(&self, change: &Change) -> Result<Receipt> {
-        self.log(change, Vec::new())
+    fn propose(&self, change: &Change, _: Vec<(usize, truenear_cluster_log::Uploaded)>) -> Decision {
+        let logged = self.log(change, Vec::new());
+        Box::new(|| logged)
     }
 
     fn stage(&self, snapshot: Snapshot) -> Result<StagedRestore> {

@@ -6,7 +6,7 @@ use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
 use truenear_core::{Code, Metric, Query, Selector, WriteMode, Written};
-use truenear_engine::{Collection, EngineConfig, Result};
+use truenear_engine::{Collection, EngineConfig, Result, Write, WriteOrder};
 
 use crate::gate::{Gate, Held};
 use crate::support::*;
@@ -62,6 +62,31 @@ async fn writes_that_wait_together_share_one_commit() {
     assert_eq!(gate.syncs() - before, 3 * syncs_a_commit);
     let hits = search(&docs, &[1.0], top(100)).await;
     assert_eq!(hits.points.ids, ids([100].into_iter().chain((0..=64).rev())));
+}
+
+#[tokio::test]
+async fn a_streams_writes_share_a_commit_and_none_is_stored_after_a_refused_or_dropped_one() {
+    let (_rig, gate, docs) = gated(|_| {}).await;
+    let (held, _first) = stall(&gate, &docs);
+    let mut orders: [WriteOrder; 3] = Default::default();
+    #[expect(clippy::async_yields_async, reason = "the answers are awaited later")]
+    let mut insert = async |stream: usize, id| {
+        let write = Write::Upsert(points(&docs, &[(id, &[1.0], "")]), WriteMode::Insert);
+        docs.queue_writes(vec![write], Some(&mut orders[stream]), None).await.unwrap()
+    };
+    drop(insert(2, 20).await);
+    let mut waiting = Vec::new();
+    for (stream, id) in [(0, 1), (1, 10), (0, 0), (1, 11), (0, 2), (2, 21)] {
+        waiting.push(insert(stream, id).await);
+    }
+    drop(held);
+    let mut stored = Vec::new();
+    for write in waiting {
+        stored.push(write.await.is_ok());
+    }
+    assert_eq!(stored, [true, true, false, true, false, false]);
+    assert!(insert(0, 3).await.await.is_err());
+    assert_eq!(search(&docs, &[1.0], top(100)).await.points.ids, ids([100, 1, 10, 11, 0]));
 }
 
 #[tokio::test]

@@ -76,6 +76,11 @@ impl MessageBudget {
         self.0.work.fork()
     }
 
+    /// The most that a caller's bodies may hold.
+    pub fn bytes_max(&self) -> usize {
+        self.0.guard.load().bodies.share_max()
+    }
+
     /// Gives back the memory of a message that has been dealt with.
     pub fn release(&self, bytes: usize) {
         let mut body = self.0.body.lock();

@@ -10,6 +10,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use truenear_core::{Mutation, Schema, Sequence};
 
+pub use self::mutations::encode as encode_mutations;
 use crate::catalogue::{AliasChange, CollectionId};
 use crate::collection::{Collection, StoredIndex};
 use crate::error::{Flaw, Result, StoreError};
@@ -79,7 +80,7 @@ impl Change {
     pub fn body(&self) -> Bytes {
         match self {
             Self::Collection { change: CollectionChange::Points { mutations, .. }, .. } => {
-                mutations::encode(mutations).into()
+                encode_mutations(mutations)
             }
             Self::Collection { change: CollectionChange::SetIndex { field, index }, .. } => {
                 index.encode((0, field)).into()
@@ -96,9 +97,10 @@ impl Change {
 }
 
 impl CollectionChange {
+    /// A body of mutations may come in pieces, each from [`encode_mutations`].
     pub fn read_body(&mut self, body: Bytes) -> Result<(), Flaw> {
         match self {
-            Self::Points { mutations, .. } => *mutations = mutations::decode(&body)?,
+            Self::Points { mutations, .. } => mutations.extend(mutations::decode(&body)?),
             Self::SetIndex { field, index } => *index = StoredIndex::decode(&body, (0, field), 1)?,
             Self::Settings(_) | Self::RemoveIndex { .. } | Self::Erase => {}
         }

@@ -21,7 +21,7 @@ use crate::error::Flaw;
 use crate::record::varint::{self, Cursor};
 use crate::write::entries::stored_bytes;
 
-pub(super) fn encode(mutations: &[Mutation]) -> Vec<u8> {
+pub fn encode(mutations: &[Mutation]) -> Bytes {
     let mut out = Encoder(Vec::with_capacity(mutations.iter().map(stored_bytes).sum()));
     out.list(mutations, |out, mutation| match mutation {
         Mutation::Upsert(PointBatch { ids, payloads, vectors, sparse }) => {
@@ -34,7 +34,7 @@ pub(super) fn encode(mutations: &[Mutation]) -> Vec<u8> {
             out.number(5).ids(ids).list(fields, |out, field| out.bytes(field.as_bytes()))
         }
     });
-    out.0
+    out.0.into()
 }
 
 /// Payloads and rows share the bytes of `body`.

@@ -105,9 +105,19 @@ impl Collection {
     ///
     /// A full disk still admits a group that only deletes points or vectors.
     pub fn commit(&self, mutations: &[Mutation]) -> Result<Vec<Committed>> {
+        self.commit_if(mutations, &|| true)
+    }
+
+    /// The same, for a commit that is being decided elsewhere. It writes the bulk, and then asks `is_accepted`, which
+    /// may block. No restart finds the group unless that has said yes.
+    pub fn commit_if(
+        &self,
+        mutations: &[Mutation],
+        is_accepted: &dyn Fn() -> bool,
+    ) -> Result<Vec<Committed>> {
         let dir = self.dir();
         let changes: Vec<Change> = mutations.iter().map(|one| Change::of(one, dir)).collect::<Result<_>>()?;
-        // In a cluster the change has been committed already, so it too may use the reserve.
+        // In a cluster the change cannot be refused any more, so it too may use the reserve.
         let is_decided = self.0.catalogue.contents().cluster.is_some();
         let claim = if is_decided || only_deletes(mutations) { Claim::Delete } else { Claim::Growth };
         self.0.catalogue.undo_failures()?;
@@ -117,7 +127,7 @@ impl Collection {
             return Ok(Vec::new());
         }
         let (next, committed) =
-            dir.disk().reserve.with_room(claim, || writer.commit(dir, &state, &changes))?;
+            dir.disk().reserve.with_room(claim, || writer.commit(dir, &state, &changes, is_accepted))?;
         self.publish(next);
         Ok(committed)
     }

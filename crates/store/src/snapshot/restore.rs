@@ -1,7 +1,8 @@
 //! Reading a snapshot. Its bytes are untrusted, so each size is bounded and each value is validated.
 
 use std::io::{self, Read};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::thread;
 
 use bytes::Bytes;
 use truenear_core::limits::SETTINGS_BYTES_MAX;
@@ -9,7 +10,7 @@ use truenear_core::{Item, Matrix, Payload, PointId, Schema, Sequence, SparseVect
 
 use crate::FORMAT;
 use crate::disk::document;
-use crate::error::{Flaw, Result, StoreError};
+use crate::error::{During, Flaw, Result, StoreError};
 use crate::manifest::{CollectionDir, State};
 use crate::record::{Block, Entry, HEADER_BYTES, Origin, Record, padding};
 use crate::snapshot::{Description, MAGIC, stream_error};
@@ -18,6 +19,8 @@ use crate::write::append::Appender;
 const DESCRIPTION_BYTES_MAX: usize = 1 << 20;
 /// It leaves a restored collection more sequences than it could ever use.
 const SEQUENCE_MAX: Sequence = 1 << 62;
+/// Records that are checked at once, while later ones are read and earlier ones written.
+const CHECKED_AT_ONCE: usize = 6;
 
 pub(crate) struct SnapshotReader<R> {
     input: R,
@@ -63,81 +66,69 @@ impl<R: Read> SnapshotReader<R> {
 
     /// Writes all the points to synced chunks, which are marked for removal until a manifest lists them.
     pub fn copy_to(mut self, dir: &CollectionDir) -> Result<State> {
-        let mut appender = Appender::new(dir, None, 0, dir.disk().sizes.chunk_bytes);
-        while !self.copy_record(dir, &mut appender)? {}
-        let origin = self.origin();
-        if self.input.take(1).read_to_end(&mut Vec::new()).map_err(stream_error)? > 0 {
-            return Err(origin.error(Flaw::Malformed("more bytes follow its end")));
-        }
-        Ok(State { settings: self.settings, ..State::new(self.sequence, appender.finish_closed()?, false) })
-    }
-
-    /// Says whether that record was the last.
-    fn copy_record(&mut self, dir: &CollectionDir, appender: &mut Appender) -> Result<bool> {
-        let origin = self.origin();
-        let mut bytes = Vec::new();
-        let size = Record::size(self.read(&mut bytes, HEADER_BYTES)?).map_err(|flaw| origin.error(flaw))?;
-        self.read(&mut bytes, size - HEADER_BYTES)?;
-        let record = Record::parse(&bytes, self.seed, &dir.row_sizes, origin)?;
-        self.seed = record.crc;
-        let mut sources = vec![Bytes::new(); dir.row_sizes.len()];
-        for block in &record.blocks {
-            sources[block.field] = self.read_block(block, &dir.schema)?;
-        }
-        let mut position = 0;
-        record.visit(|entry, _| {
-            self.check_entry(entry, position, dir).map_err(|flaw| origin.error(flaw))?;
-            position += 1;
-            appender.push(entry, &sources).map(drop)
+        let (thread, sequence) = (|name: &str| thread::Builder::new().name(name.into()), self.sequence);
+        let chunks = thread::scope(|scope| {
+            let (sender, checks) = mpsc::sync_channel::<thread::ScopedJoinHandle<Result<_>>>(CHECKED_AT_ONCE);
+            let write = move || {
+                let mut appender = Appender::new(dir, None, 0, dir.disk().sizes.chunk_bytes);
+                for check in checks {
+                    let record: ReadRecord = check.join().expect("a check panicked")?;
+                    record.parse(dir)?.visit(|entry, _| appender.push(entry, &record.sources).map(drop))?;
+                }
+                appender.finish_closed()
+            };
+            let writing = thread("restore").spawn_scoped(scope, write);
+            let writing = writing.during("start a thread to write", &dir.folder.path)?;
+            let read = self.read_records(dir, move |record| {
+                let checking =
+                    thread("restore check").spawn_scoped(scope, move || record.checked(dir, sequence));
+                Ok(sender.send(checking.during("start a thread to check", &dir.folder.path)?).is_ok())
+            });
+            // The writer's fault is the earlier in the snapshot.
+            writing.join().expect("the restore panicked").and_then(|chunks| read.map(|()| chunks))
         })?;
-        match record.end {
-            Some(end) if end.sequence != self.sequence => {
-                Err(origin.error(Flaw::Malformed("it ends at another sequence than it describes")))
+        Ok(State { settings: self.settings, ..State::new(sequence, chunks, false) })
+    }
+
+    /// Reads to the snapshot's end, or until `take` gives false.
+    fn read_records(&mut self, dir: &CollectionDir, take: impl Fn(ReadRecord) -> Result<bool>) -> Result<()> {
+        loop {
+            let (origin, seed, mut bytes) = (self.origin(), self.seed, Vec::new());
+            let size =
+                Record::size(self.read(&mut bytes, HEADER_BYTES)?).map_err(|flaw| origin.error(flaw))?;
+            self.read(&mut bytes, size - HEADER_BYTES)?;
+            let Record { crc, blocks, end, .. } = Record::parse(&bytes, seed, &dir.row_sizes, origin)?;
+            self.seed = crc;
+            let mut sources = vec![Bytes::new(); dir.row_sizes.len()];
+            for block in &blocks {
+                sources[block.field] = self.read_block(block)?;
             }
-            end => Ok(end.is_some()),
+            if !take(ReadRecord { origin, seed, bytes, sources })? {
+                return Ok(());
+            }
+            match end {
+                None => {}
+                Some(end) if end.sequence == self.sequence => break,
+                Some(_) => {
+                    return Err(
+                        origin.error(Flaw::Malformed("it ends at another sequence than it describes"))
+                    );
+                }
+            }
+        }
+        match self.input.by_ref().take(1).read_to_end(&mut Vec::new()).map_err(stream_error)? {
+            0 => Ok(()),
+            _ => Err(self.origin().error(Flaw::Malformed("more bytes follow its end"))),
         }
     }
 
-    fn read_block(&mut self, block: &Block, schema: &Schema) -> Result<Bytes> {
-        let origin = self.origin();
-        let mut bytes = Vec::new();
+    fn read_block(&mut self, block: &Block) -> Result<Bytes> {
+        let (origin, mut bytes, zeros) = (self.origin(), Vec::new(), padding(block.bytes));
         let crc = crc32fast::hash(self.read(&mut bytes, block.bytes)?);
-        let zeros = padding(block.bytes);
         if crc != block.crc || self.read(&mut Vec::new(), zeros.len())? != zeros {
             return Err(origin.error(Flaw::Checksum));
         }
-        let name = schema.name_of(block.field).expect("a parsed block names a dense field");
-        let field = schema.field("the snapshot", name).expect("a parsed block names a dense field");
-        let dense = field.dense;
-        let matrix =
-            Matrix::new(dense.dimension, dense.storage, bytes.into()).expect("blocks hold whole rows");
-        field
-            .check_vectors(&matrix, |_| Item::Member("vector"))
-            .map_err(|error| origin.error(invalid(error)))?;
-        Ok(matrix.bytes().clone())
-    }
-
-    fn check_entry(&self, entry: &Entry, position: usize, dir: &CollectionDir) -> Result<(), Flaw> {
-        if entry.clears || entry.is_tombstone() || entry.vectors.iter().any(|change| change.row.is_none()) {
-            return Err(Flaw::Malformed("it holds a deletion"));
-        }
-        if entry.version > self.sequence {
-            return Err(Flaw::Malformed("a point's version is later than the snapshot"));
-        }
-        let id = PointId::from(entry.id);
-        id.check(position).map_err(invalid)?;
-        for (field, terms) in entry.sparse_vectors(&dir.row_sizes) {
-            dir.schema.name_of(field).ok_or(Flaw::Malformed("an entry names an impossible field"))?;
-            let vector = SparseVector::from_stored(terms);
-            if vector.map_err(|fault| invalid(fault.of(Item::Point(id.clone()))))?.stored() != terms {
-                return Err(Flaw::Malformed("a sparse vector's indices do not ascend"));
-            }
-        }
-        let stored = entry.head.unwrap_or_default();
-        if Payload::parse(stored).map_err(|fault| invalid(fault.of(Item::Point(id))))?.stored() != stored {
-            return Err(Flaw::Malformed("a payload is not in its stored form"));
-        }
-        Ok(())
+        Ok(bytes.into())
     }
 
     fn origin(&self) -> Origin<'static> {
@@ -159,4 +150,63 @@ impl<R: Read> SnapshotReader<R> {
     fn read_u32(&mut self, bytes: &mut Vec<u8>) -> Result<u32> {
         Ok(u32::from_le_bytes(self.read(bytes, 4)?.try_into().expect("four bytes were read")))
     }
+}
+
+/// A record and its vectors, whose checksums hold.
+struct ReadRecord {
+    origin: Origin<'static>,
+    seed: u32,
+    bytes: Vec<u8>,
+    /// By field.
+    sources: Vec<Bytes>,
+}
+
+impl ReadRecord {
+    fn parse<'a>(&'a self, dir: &'a CollectionDir) -> Result<Record<'a>> {
+        Record::parse(&self.bytes, self.seed, &dir.row_sizes, self.origin)
+    }
+
+    /// Holds its values to the rules of any write. `sequence` is the snapshot's.
+    fn checked(self, dir: &CollectionDir, sequence: Sequence) -> Result<Self> {
+        let (record, mut positions) = (self.parse(dir)?, 0..);
+        let refusal = |flaw| self.origin.error(flaw);
+        for block in &record.blocks {
+            check_block(&self.sources[block.field], block, &dir.schema).map_err(refusal)?;
+        }
+        record.visit(|entry, _| {
+            check_entry(entry, positions.next().unwrap_or(0), dir, sequence).map_err(refusal)
+        })?;
+        Ok(self)
+    }
+}
+
+fn check_block(rows: &Bytes, block: &Block, schema: &Schema) -> Result<(), Flaw> {
+    let name = schema.name_of(block.field).expect("a parsed block names a dense field");
+    let field = schema.field("the snapshot", name).expect("a parsed block names a dense field");
+    let dense = field.dense;
+    let matrix = Matrix::new(dense.dimension, dense.storage, rows.clone()).expect("blocks hold whole rows");
+    field.check_vectors(&matrix, |_| Item::Member("vector")).map_err(invalid)
+}
+
+fn check_entry(entry: &Entry, position: usize, dir: &CollectionDir, sequence: Sequence) -> Result<(), Flaw> {
+    if entry.clears || entry.is_tombstone() || entry.vectors.iter().any(|change| change.row.is_none()) {
+        return Err(Flaw::Malformed("it holds a deletion"));
+    }
+    if entry.version > sequence {
+        return Err(Flaw::Malformed("a point's version is later than the snapshot"));
+    }
+    let id = PointId::from(entry.id);
+    id.check(position).map_err(invalid)?;
+    for (field, terms) in entry.sparse_vectors(&dir.row_sizes) {
+        dir.schema.name_of(field).ok_or(Flaw::Malformed("an entry names an impossible field"))?;
+        let vector = SparseVector::from_stored(terms);
+        if vector.map_err(|fault| invalid(fault.of(Item::Point(id.clone()))))?.stored() != terms {
+            return Err(Flaw::Malformed("a sparse vector's indices do not ascend"));
+        }
+    }
+    let stored = entry.head.unwrap_or_default();
+    if Payload::parse(stored).map_err(|fault| invalid(fault.of(Item::Point(id))))?.stored() != stored {
+        return Err(Flaw::Malformed("a payload is not in its stored form"));
+    }
+    Ok(())
 }

@@ -12,7 +12,7 @@ use crate::chunk::Chunk;
 use crate::chunk::mark::{Mark, Place};
 use crate::chunk::payloads::PayloadReader;
 use crate::disk::reserve::Claim;
-use crate::error::{During, Result};
+use crate::error::{During, Result, StoreError};
 use crate::fs::FileSystem;
 use crate::manifest::{CollectionDir, State};
 use crate::record::PayloadRef;
@@ -73,6 +73,7 @@ impl Writer {
         dir: &CollectionDir,
         state: &State,
         changes: &[Change],
+        is_accepted: &dyn Fn() -> bool,
     ) -> Result<(State, Vec<Committed>)> {
         self.attempt(dir, state, |writer| {
             writer.tail_in_doubt = true;
@@ -81,6 +82,10 @@ impl Writer {
             let mut committed = Vec::with_capacity(changes.len());
             for (sequence, change) in (state.sequence + 1..).zip(changes) {
                 committed.push(Committed { sequence, payloads: change.append(sequence, &mut appender)? });
+            }
+            // The record that ends the commit comes after this, so not even a rebuilt mark covers a withdrawn one.
+            if !is_accepted() {
+                return Err(StoreError::Withdrawn);
             }
             let sequence = state.sequence + changes.len() as u64;
             Ok((writer.adopt(dir, state, appender.finish_commit(sequence)?, sequence)?, committed))

@@ -1,5 +1,7 @@
 //! Changes as a cluster's log carries them, and what a member of a cluster stores besides.
 
+use std::cell::RefCell;
+
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use truenear_store::sim::SimFs;
@@ -7,7 +9,7 @@ use truenear_store::{Change, CollectionChange, Membership, StoreConfig, StoredIn
 
 use crate::model::Model;
 use crate::random;
-use crate::support::{delete, open, open_with, schema, tiny, upsert};
+use crate::support::{delete, newest, open, open_with, overwrite, schema, tiny, upsert};
 
 fn carried(change: &Change, body_bytes: usize) -> Option<Change> {
     let mut read = Change::from_label(&change.label()).unwrap();
@@ -54,6 +56,28 @@ fn each_change_to_a_members_catalogue_takes_a_version_and_no_id_comes_twice() {
 
     let membership = open(&fs).unwrap().membership().unwrap();
     assert_eq!((membership.version, &membership.ids), (3, &[("a".into(), 3)].into()));
+}
+
+#[test]
+fn a_withdrawn_commit_is_found_by_no_restart_even_with_a_damaged_mark() {
+    for points in [1, 8, 200] {
+        let fs = SimFs::new(points);
+        let collection = open(&fs).unwrap().create("a", &schema(4)).unwrap();
+        collection.commit(&[upsert(0..1, 4, 0)]).unwrap();
+        let (path, _) = newest(&fs, 1, "log");
+        let killed = RefCell::new(None);
+        let is_accepted = || killed.replace(Some(fs.after_kill())).is_some();
+        collection.commit_if(&[upsert(1..1 + points, 4, 0)], &is_accepted).unwrap_err();
+        let killed = killed.take().unwrap();
+        let mut log = crate::support::files(&killed, path.parent().unwrap()).remove(&path).unwrap();
+        log[0] ^= 1;
+        overwrite(&killed, &path, &log);
+        for after in [killed, fs.after_power_cut()] {
+            let found = open(&after).unwrap().collection("a").unwrap().load().unwrap();
+            assert_eq!((found.sequence(), found.point_count()), (1, 1));
+        }
+        assert_eq!(collection.commit(&[delete(0..1)]).unwrap()[0].sequence, 2);
+    }
 }
 
 #[test]

@@ -98,6 +98,44 @@ fn every_node_and_every_later_one_holds_what_a_lone_server_would_with_minio() {
 
 #[test]
 #[ignore = "needs MinIO"]
+fn large_and_small_writes_of_a_stream_reach_every_node_in_order_with_minio() {
+    let minio = Minio::start();
+    let nodes = start_nodes::<2>(&minio, &[]);
+    create_docs(nodes[0].http());
+    // Each overwrites most of the one before, and every third is small. The last but one is refused.
+    let write = |round: u64| {
+        let payload = json!({"round": round, "pad": "x".repeat(if round % 3 == 1 { 0 } else { 300_000 })});
+        let ids = Some(pb::Ids { ints: (round..round + 4).collect(), ..Default::default() });
+        let packed =
+            pb::PackedPoints { ids, payloads: vec![payload.to_string().into(); 4], ..Default::default() };
+        let mode = if round == 12 { pb::WriteMode::Insert } else { pb::WriteMode::Upsert }.into();
+        pb::UpsertRequest { collection: "docs".into(), packed: Some(packed), mode, ..Default::default() }
+    };
+    block_on(async {
+        let url = nodes[0].server.grpc_url().parse().unwrap();
+        let connection = truenear_client::grpc::connect(&url, &Credentials::default()).await.unwrap();
+        let call =
+            truenear_client::grpc::client(connection).upsert_stream(stream::iter((0..14).map(write))).await;
+        let mut replies = call.unwrap().into_inner();
+        for sequence in 1..=12 {
+            assert_eq!(replies.try_next().await.unwrap().unwrap().sequence, sequence);
+        }
+        assert_eq!(
+            truenear_proto::error_code(&replies.try_next().await.unwrap_err()).unwrap(),
+            "point_exists"
+        );
+    });
+    for node in nodes.iter().chain([&Node::start(&minio, &[])]) {
+        let ids = json!({"ids": Vec::from_iter(0..20), "with_payload": ["round"]});
+        let found = ok(node.http(), "POST", &format!("{DOCS}/points/get"), ids)["points"].take();
+        let rounds =
+            found.as_array().unwrap().iter().map(|point| point["payload"]["round"].as_u64().unwrap());
+        assert_eq!(Vec::from_iter(rounds), Vec::from_iter((0..15).map(|id| id.min(11))));
+    }
+}
+
+#[test]
+#[ignore = "needs MinIO"]
 fn a_follower_takes_grpc_calls_and_streams_with_minio() {
     let minio = Minio::start();
     // A stream is far larger than this, so its messages must not stay charged on the way.

@@ -1,17 +1,23 @@
 //! Writes while they wait: what each asks for, and the order in which they are grouped.
 
+mod order;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::oneshot;
-use truenear_core::work::Work;
+use truenear_core::filter::Condition;
+use truenear_core::work::{self, Work};
 use truenear_core::{
     Charge, Filter, PayloadEdit, PointBatch, PointId, Selector, WriteCondition, WriteMode, Written,
-    cost_of_copy,
+    cost_of_copy, cost_of_ids, offload,
 };
 
+use self::order::Place;
+pub use self::order::WriteOrder;
 use crate::access::Scope;
+use crate::journal::Upload;
 use crate::{Deadline, EngineError, Result};
 
 /// A group takes no further write past this size, which is far more than is needed to amortise a sync.
@@ -34,6 +40,16 @@ pub enum Write {
 }
 
 impl Write {
+    /// The two writes that delete the points which pass `filter` and are not among `points`, and then upsert those.
+    pub fn replace(points: PointBatch, mode: WriteMode, filter: Arc<Filter>) -> Vec<Self> {
+        let others = offload(cost_of_ids(points.ids.len()), || Filter {
+            must: vec![Condition::Filter(Arc::unwrap_or_clone(filter))],
+            must_not: vec![Condition::HasId(points.ids.clone())],
+            ..Filter::default()
+        });
+        vec![Self::Delete(Selector::Filter(Arc::new(others))), Self::Upsert(points, mode)]
+    }
+
     fn selector(&self) -> Option<&Selector> {
         match self {
             Self::Delete(points) | Self::EditPayloads(points, _) | Self::DeleteVectors(points, _) => {
@@ -78,14 +94,27 @@ impl Write {
 /// What each write of a request did.
 pub type Answer = Result<Vec<Written>>;
 
-/// The writes of one request, which share a commit.
-pub struct QueuedWrite {
+/// The checked writes of one request, which share a commit.
+pub struct WriteRequest {
     pub writes: Vec<Write>,
+    /// Those that went ahead to a cluster's bucket, by position.
+    pub uploads: Vec<(usize, Upload)>,
     /// The tenant that asks for it, if one does.
     pub scope: Option<Arc<Scope>>,
     pub deadline: Deadline,
+    pub place: Option<Place>,
+    pub charge: Charge,
+}
+
+impl WriteRequest {
+    fn unfinished_upload(&self) -> Option<&Upload> {
+        self.uploads.iter().map(|(_, upload)| upload).find(|upload| upload.get().is_none())
+    }
+}
+
+pub struct QueuedWrite {
+    pub request: WriteRequest,
     pub work: Work,
-    charge: Charge,
     reply: oneshot::Sender<Answer>,
 }
 
@@ -99,12 +128,14 @@ impl QueuedWrite {
         let is_long = |write: &Write| {
             write.scans() || (matches!(write, Write::EditPayloads(..)) && write.bytes() > 2048)
         };
-        if self.writes.iter().any(is_long) { usize::MAX } else { cost_of_copy(self.charge.bytes()) }
+        let WriteRequest { writes, charge, .. } = &self.request;
+        if writes.iter().any(is_long) { usize::MAX } else { cost_of_copy(charge.bytes()) }
     }
 
-    pub fn answer(self, answer: Answer) {
+    pub fn answer(mut self, answer: Answer) {
+        self.request.place.iter_mut().for_each(|place| place.is_stored = answer.is_ok());
         // The budget is free by the time the client can send its next write.
-        drop((self.charge, self.work));
+        drop((self.request.charge, self.work));
         let _ = self.reply.send(answer);
     }
 }
@@ -124,26 +155,13 @@ struct Waiting {
 
 impl WriteQueue {
     /// Queues a write. Returns where its answer will arrive, and whether the caller must start to drain the queue.
-    pub fn push(
-        &self,
-        writes: Vec<Write>,
-        scope: Option<Arc<Scope>>,
-        charge: Charge,
-        deadline: Deadline,
-    ) -> Result<(oneshot::Receiver<Answer>, bool)> {
+    pub fn push(&self, request: WriteRequest) -> Result<(oneshot::Receiver<Answer>, bool)> {
         let (reply, answer) = oneshot::channel();
         let mut waiting = self.waiting.lock();
         if waiting.closed {
             return Err(EngineError::ShuttingDown);
         }
-        waiting.writes.push_back(QueuedWrite {
-            writes,
-            scope,
-            deadline,
-            work: Work::current(),
-            charge,
-            reply,
-        });
+        waiting.writes.push_back(QueuedWrite { request, work: Work::current(), reply });
         Ok((answer, !std::mem::replace(&mut waiting.draining, true)))
     }
 
@@ -157,14 +175,20 @@ impl WriteQueue {
     /// The next writes to commit together. With none, the drain is over.
     pub fn next_group(&self) -> Vec<QueuedWrite> {
         let mut waiting = self.waiting.lock();
+        // A group is formed only once its first request can go, and takes those that are ready by then.
+        while let Some(upload) = waiting.writes.front().and_then(|it| it.request.unfinished_upload().cloned())
+        {
+            MutexGuard::unlocked(&mut waiting, || work::idle(|| _ = upload.wait()));
+        }
         let mut group = Vec::new();
         let mut bytes = 0;
         // A request with a filter leads its group, so the only unpublished changes that a filter meets are its own.
-        while let Some(queued) = waiting.writes.pop_front_if(|queued| {
-            let scans = || queued.writes.iter().any(Write::scans);
-            group.is_empty() || (!scans() && bytes + queued.charge.bytes() <= GROUP_BYTES_MAX)
+        while let Some(queued) = waiting.writes.pop_front_if(|QueuedWrite { request, .. }| {
+            let can_join =
+                || !request.writes.iter().any(Write::scans) && request.unfinished_upload().is_none();
+            group.is_empty() || (bytes + request.charge.bytes() <= GROUP_BYTES_MAX && can_join())
         }) {
-            bytes += queued.charge.bytes();
+            bytes += queued.request.charge.bytes();
             group.push(queued);
         }
         if group.is_empty() {
