@@ -21,7 +21,7 @@ def test_a_tiny_cluster_gives_every_figure(tmp_path):
         line[:16].strip(): {name: float(value) for name, value in re.findall(r"(\w+) (\S+)", line[24:])}
         for line in printed.splitlines()
     }
-    assert len(figures) == 12
+    assert len(figures) == 14
     assert figures["bucket"]["put_ms"] > 50 and figures["writers 1"]["p50_ms"] > 50
     assert figures["writers 1"]["writes_per_put"] == 1 < figures["writers 20"]["writes_per_put"]
     assert figures["failover"]["longest_gap_s"] > 3
