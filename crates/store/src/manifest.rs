@@ -1,12 +1,13 @@
 //! A collection's directory and its manifest, which holds its schema and lists its chunks.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use serde::{Deserialize, Serialize};
-use truenear_core::{Schema, Sequence};
+use truenear_core::{FieldId, Schema, Sequence, VectorField};
 
 use crate::chunk::payloads::PayloadReader;
 use crate::chunk::{Chunk, Extent};
@@ -14,13 +15,15 @@ use crate::disk::Disk;
 use crate::disk::document::{self, Staged};
 use crate::disk::folder::Folder;
 use crate::error::{Flaw, Result, StoreError};
-use crate::record::row_sizes;
+use crate::record::Fields;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Manifest {
     folder: u64,
-    schema: Schema,
+    schema: Arc<Schema>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    removed: BTreeMap<FieldId, VectorField>,
     #[serde(default, skip_serializing_if = "str::is_empty")]
     settings: Arc<str>,
     sequence: Sequence,
@@ -44,6 +47,7 @@ pub(crate) struct State {
     pub payloads: PayloadReader,
     pub dropped: bool,
     pub settings: Arc<str>,
+    pub fields: Arc<Fields>,
 }
 
 impl State {
@@ -72,16 +76,15 @@ impl State {
 /// The parts of a collection that no commit changes.
 pub(crate) struct CollectionDir {
     pub folder: Arc<Folder>,
-    pub schema: Schema,
-    pub row_sizes: Box<[usize]>,
+
     manifest_path: PathBuf,
     last_chunk: AtomicU64,
 }
 
 impl CollectionDir {
-    pub fn new(folder: Arc<Folder>, schema: Schema) -> Self {
+    pub fn new(folder: Arc<Folder>) -> Self {
         let manifest_path = folder.path.join("manifest");
-        Self { folder, row_sizes: row_sizes(&schema), schema, manifest_path, last_chunk: 0.into() }
+        Self { folder, manifest_path, last_chunk: 0.into() }
     }
 
     /// The state that the manifest describes.
@@ -98,9 +101,10 @@ impl CollectionDir {
         });
         let state = State {
             settings: manifest.settings,
+            fields: Fields::new(manifest.schema, manifest.removed),
             ..State::new(manifest.sequence, chunks.collect(), manifest.open)
         };
-        Ok((Self { last_chunk: manifest.last_chunk.into(), ..Self::new(folder, manifest.schema) }, state))
+        Ok((Self { last_chunk: manifest.last_chunk.into(), ..Self::new(folder) }, state))
     }
 
     pub fn disk(&self) -> &Disk {
@@ -119,7 +123,8 @@ impl CollectionDir {
     pub fn stage_manifest(&self, state: &State) -> Result<Staged<'_>> {
         let manifest = Manifest {
             folder: self.folder.number,
-            schema: self.schema.clone(),
+            schema: state.fields.schema.clone(),
+            removed: state.fields.removed.clone(),
             settings: state.settings.clone(),
             sequence: state.sequence,
             last_chunk: self.last_chunk.load(Relaxed),

@@ -19,6 +19,7 @@ use crate::disk::{Disk, document};
 use crate::error::{During, Result, StoreError};
 use crate::fs::FileSystem;
 use crate::manifest::{CollectionDir, State};
+use crate::record::Fields;
 use crate::snapshot::restore::SnapshotReader;
 use crate::write::recover::recover;
 
@@ -156,25 +157,20 @@ impl Store {
     /// Creates an empty collection and its settings, as one step.
     pub fn create_with(&self, name: &str, schema: &Schema, settings: &str) -> Result<Collection> {
         self.0.catalogue.contents().check_free(name)?;
-        self.build(name, schema.clone(), |_| Ok(State { settings: settings.into(), ..State::default() }))?
-            .publish()
+        let fields = Fields::new(Arc::new(schema.clone()), BTreeMap::new());
+        self.build(name, |_| Ok(State { settings: settings.into(), fields, ..State::default() }))?.publish()
     }
 
     /// Checks a snapshot and writes it to a collection that nothing lists yet.
     pub fn restore(&self, name: &str, input: impl Read) -> Result<Restored> {
         self.0.catalogue.contents().check_free(name)?;
-        let (snapshot, schema) = SnapshotReader::start(input)?;
-        self.build(name, schema, |dir| snapshot.copy_to(dir))
+        let snapshot = SnapshotReader::start(input)?;
+        self.build(name, |dir| snapshot.copy_to(dir))
     }
 
-    fn build(
-        &self,
-        name: &str,
-        schema: Schema,
-        fill: impl FnOnce(&CollectionDir) -> Result<State>,
-    ) -> Result<Restored> {
+    fn build(&self, name: &str, fill: impl FnOnce(&CollectionDir) -> Result<State>) -> Result<Restored> {
         let Inner { disk, folders_path, catalogue, .. } = &*self.0;
-        let dir = CollectionDir::new(self.folder(catalogue.next_folder()), schema);
+        let dir = CollectionDir::new(self.folder(catalogue.next_folder()));
         dir.folder.remove_on_drop(true);
         let state = disk.reserve.grow(|| {
             disk.fs.create_dir(&dir.folder.path).during("create", &dir.folder.path)?;

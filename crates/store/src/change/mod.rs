@@ -8,7 +8,7 @@ use std::io::Read;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use truenear_core::{Mutation, Schema, Sequence};
+use truenear_core::{FieldChange, Mutation, Schema, Sequence};
 
 pub use self::mutations::encode as encode_mutations;
 use crate::catalogue::{AliasChange, CollectionId};
@@ -49,7 +49,7 @@ pub enum CatalogueChange {
 }
 
 /// Making any of these again, after later ones, does no harm as long as those are then made again too. Only
-/// mutations must be passed over, by their sequences.
+/// those that [take a sequence](Self::sequence) must be passed over.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum CollectionChange {
@@ -58,6 +58,12 @@ pub enum CollectionChange {
         sequence: Sequence,
         #[serde(skip)]
         mutations: Vec<Mutation>,
+    },
+    Field {
+        /// The collection's sequence after it.
+        sequence: Sequence,
+        field: String,
+        change: FieldChange,
     },
     Settings(String),
     SetIndex {
@@ -97,12 +103,34 @@ impl Change {
 }
 
 impl CollectionChange {
+    /// The collection's sequence after it, if it changes what a snapshot holds of the points.
+    pub fn sequence(&self) -> Option<Sequence> {
+        match self {
+            Self::Points { sequence, .. } | Self::Field { sequence, .. } => Some(*sequence),
+            _ => None,
+        }
+    }
+
+    /// Whether it concerns the index of a field that has been removed since, or replaced by one that it does not fit.
+    /// A replica meets such a change when it makes old ones again, and passes over it.
+    pub fn is_obsolete(&self, schema: &Schema) -> bool {
+        let dimension =
+            |field| schema.dense.get(field).filter(|it| !it.multi).map(|it| it.dimension as usize);
+        match self {
+            Self::SetIndex { field, index } => {
+                !dimension(field).is_some_and(|it| index.centroids.len().is_multiple_of(it))
+            }
+            Self::RemoveIndex { field } => dimension(field).is_none(),
+            _ => false,
+        }
+    }
+
     /// A body of mutations may come in pieces, each from [`encode_mutations`].
     pub fn read_body(&mut self, body: Bytes) -> Result<(), Flaw> {
         match self {
             Self::Points { mutations, .. } => mutations.extend(mutations::decode(&body)?),
             Self::SetIndex { field, index } => *index = StoredIndex::decode(&body, (0, field), 1)?,
-            Self::Settings(_) | Self::RemoveIndex { .. } | Self::Erase => {}
+            Self::Field { .. } | Self::Settings(_) | Self::RemoveIndex { .. } | Self::Erase => {}
         }
         Ok(())
     }
@@ -113,7 +141,10 @@ impl CollectionChange {
             Self::Points { mutations, .. } => return collection.check_room(mutations),
             Self::Settings(settings) => settings.len(),
             Self::SetIndex { index, .. } => size_of_val(&index.centroids[..]),
-            Self::RemoveIndex { .. } | Self::Erase => return Ok(()),
+            Self::Field { change: FieldChange::Remove, .. } | Self::RemoveIndex { .. } | Self::Erase => {
+                return Ok(());
+            }
+            Self::Field { field, .. } => field.len(),
         };
         collection.dir().disk().reserve.check_room(bytes as u64)
     }
@@ -122,6 +153,7 @@ impl CollectionChange {
     pub fn store(&self, collection: &Collection) -> Result<()> {
         match self {
             Self::Points { mutations, .. } => collection.commit(mutations).map(drop),
+            Self::Field { field, change, .. } => collection.change_field(field, *change),
             Self::Settings(settings) => collection.set_settings(settings),
             Self::SetIndex { field, index } => collection.set_index(field, index),
             Self::RemoveIndex { field } => collection.remove_index(field),
@@ -169,6 +201,7 @@ impl Replay for Store {
     }
 
     fn change_collection(&self, name: &str, change: CollectionChange) -> Result<()> {
-        change.store(&self.collection(name)?)
+        let collection = self.collection(name)?;
+        if change.is_obsolete(&collection.schema()) { Ok(()) } else { change.store(&collection) }
     }
 }

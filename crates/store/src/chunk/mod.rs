@@ -11,7 +11,7 @@ use crate::chunk::mark::LOG_HEADER_BYTES;
 use crate::chunk::payloads::Addresses;
 use crate::disk::folder::{DataFile, Folder};
 use crate::error::{Flaw, Result};
-use crate::record::{Block, HEADER_BYTES, Origin, Record, padding};
+use crate::record::{Block, HEADER_BYTES, Origin, Record, Shape, padding};
 
 const READ_AHEAD_BYTES: u64 = 256 << 10;
 
@@ -92,10 +92,10 @@ impl Chunk {
     /// Visits each committed record, with its blocks.
     pub fn visit(
         &self,
-        row_sizes: &[usize],
+        shapes: &[Shape],
         mut visit: impl FnMut(&Record, &[PlacedBlock]) -> Result<()>,
     ) -> Result<()> {
-        let end = self.visit_from(Extent::EMPTY, row_sizes, |record, blocks, _| visit(record, blocks))?;
+        let end = self.visit_from(Extent::EMPTY, shapes, |record, blocks, _| visit(record, blocks))?;
         if end.vector_bytes != self.extent.vector_bytes {
             return Err(self
                 .log
@@ -108,7 +108,7 @@ impl Chunk {
     pub fn visit_from(
         &self,
         start: Extent,
-        row_sizes: &[usize],
+        shapes: &[Shape],
         mut visit: impl FnMut(&Record, &[PlacedBlock], Extent) -> Result<()>,
     ) -> Result<Extent> {
         let mut window = Window { log: &self.log, end: self.extent.log_bytes, offset: 0, bytes: Vec::new() };
@@ -119,7 +119,7 @@ impl Chunk {
             let size =
                 Record::size(window.get(origin.offset, HEADER_BYTES)?).map_err(|flaw| origin.error(flaw))?;
             let bytes = window.get(origin.offset, size)?;
-            let record = Record::parse(bytes, self.seed(origin.offset), row_sizes, origin)?;
+            let record = Record::parse(bytes, self.seed(origin.offset), shapes, origin)?;
             at.log_bytes += size as u64;
             blocks.clear();
             for &block in &record.blocks {

@@ -8,6 +8,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use truenear_core::FieldId;
+
 use super::Collection;
 use crate::chunk::Chunk;
 use crate::chunk::payloads::{Addresses, Moved};
@@ -15,6 +17,7 @@ use crate::disk::reserve::Claim;
 use crate::error::{Result, StoreError};
 use crate::manifest::State;
 use crate::read::liveness::{ChunkLiveness, scan_liveness};
+use crate::record::Fields;
 use crate::write::append::Appender;
 
 /// An erasure merges small chunks that hold no garbage only when there are more than this many.
@@ -34,6 +37,10 @@ pub struct Compaction {
     collection: Collection,
     /// Runs of adjacent chunks, each of which is to become one chunk or none.
     steps: VecDeque<Vec<ChunkLiveness>>,
+    /// As of its start. A field that is removed later keeps its vectors until the next compaction.
+    fields: Arc<Fields>,
+    /// The fields that had been removed by then. One last step frees their ids.
+    removed: Vec<FieldId>,
     freed_bytes: u64,
 }
 
@@ -43,9 +50,13 @@ impl Collection {
         if self.0.compacting.swap(true, SeqCst) {
             return Err(StoreError::CompactionRunning);
         }
-        let mut compaction = Compaction { collection: self.clone(), steps: VecDeque::new(), freed_bytes: 0 };
+        let (steps, fields, removed, freed_bytes) = Default::default();
+        let mut compaction = Compaction { collection: self.clone(), steps, fields, removed, freed_bytes };
         let (dir, state) = (self.dir(), self.close_chunk()?);
-        compaction.steps = group(scan_liveness(dir, &state.chunks)?, dir.disk().sizes.chunk_bytes, goal);
+        compaction.fields = state.fields.clone();
+        compaction.removed.extend(state.fields.removed.keys());
+        compaction.steps =
+            group(scan_liveness(&state.fields, &state.chunks)?, dir.disk().sizes.chunk_bytes, goal);
         if !compaction.steps.is_empty() {
             tracing::info!(folder = ?dir.folder.path, bytes = self.disk_bytes(), "compacting");
         }
@@ -77,7 +88,7 @@ impl Drop for Compaction {
 
 impl Compaction {
     pub fn steps_left(&self) -> usize {
-        self.steps.len()
+        self.steps.len() + usize::from(!self.removed.is_empty())
     }
 
     /// By how much the steps so far have shrunk the chunks.
@@ -93,7 +104,7 @@ impl Compaction {
         if let Some(run) = self.steps.front() {
             let collection = &self.collection;
             let new_bytes: u64 = collection.dir().disk().reserve.with_room(Claim::Reclaim, || {
-                let new = rewrite(collection, run)?;
+                let new = rewrite(collection, &self.fields, run)?;
                 collection.replace_chunks(run[0].chunk.number, run.len(), &new)?;
                 Ok(new.iter().map(|chunk| chunk.extent.bytes()).sum())
             })?;
@@ -103,8 +114,11 @@ impl Compaction {
             if self.steps.is_empty() {
                 tracing::info!(folder = ?collection.dir().folder.path, bytes = collection.disk_bytes(), "compacted");
             }
+        } else if !self.removed.is_empty() {
+            self.collection.forget_fields(&self.removed)?;
+            self.removed.clear();
         }
-        Ok(!self.steps.is_empty())
+        Ok(self.steps_left() > 0)
     }
 }
 
@@ -133,14 +147,14 @@ fn group(scanned: Vec<ChunkLiveness>, chunk_bytes: u64, goal: Goal) -> VecDeque<
 }
 
 /// Writes what is live in `run` to one synced chunk, or to none if nothing is.
-fn rewrite(collection: &Collection, run: &[ChunkLiveness]) -> Result<Vec<Chunk>> {
+fn rewrite(collection: &Collection, fields: &Fields, run: &[ChunkLiveness]) -> Result<Vec<Chunk>> {
     collection.state().check_not_dropped()?;
     let dir = collection.dir();
     // In a single chunk that starts at address zero, addresses are offsets.
-    let mut appender = Appender::new(dir, None, 0, u64::MAX);
+    let mut appender = Appender::new(dir, fields, None, 0, u64::MAX);
     let mut moved = Moved::default();
     for live in run {
-        live.copy_live(dir, |entry, sources, old| {
+        live.copy_live(fields, |entry, sources, old| {
             let new = appender.push(entry, sources)?;
             if !old.is_empty() {
                 moved.push(old.address(), new.address());

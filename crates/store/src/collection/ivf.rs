@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use truenear_core::{IVF, Recall, Sequence};
+use truenear_core::{FieldId, IVF, Recall, Sequence};
 
 use super::Collection;
 use crate::disk::document::{self, Staged};
@@ -43,11 +43,15 @@ struct Header {
 }
 
 impl Collection {
+    pub(super) fn index_file(&self, id: FieldId) -> PathBuf {
+        self.dir().folder.path.join(format!("index-{id}"))
+    }
+
     fn index_path(&self, field: &str) -> Result<(PathBuf, usize)> {
-        let dir = self.dir();
-        let known = dir.schema.id_of(field).zip(dir.schema.dense.get(field));
+        let schema = self.schema();
+        let known = schema.id_of(field).zip(schema.dense.get(field));
         let (id, dense) = known.ok_or(StoreError::Misuse("an index needs a dense field"))?;
-        Ok((dir.folder.path.join(format!("index-{id}")), dense.dimension as usize))
+        Ok((self.index_file(id), dense.dimension as usize))
     }
 
     /// Damage concerns the index alone.

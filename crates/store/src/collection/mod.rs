@@ -2,12 +2,14 @@
 
 mod columns;
 mod compaction;
+mod fields;
 mod ivf;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::{Mutex, MutexGuard};
+use truenear_core::limits::FIELDS_MAX;
 use truenear_core::{Mutation, Schema, Sequence};
 
 pub use self::compaction::{Compaction, Goal};
@@ -60,8 +62,8 @@ impl Collection {
         Self(Arc::new(Inner { dir, state, writer: Mutex::default(), compacting: false.into(), catalogue }))
     }
 
-    pub fn schema(&self) -> &Schema {
-        &self.0.dir.schema
+    pub fn schema(&self) -> Arc<Schema> {
+        self.state().fields.schema.clone()
     }
 
     /// Text that the store keeps for its owner, and does not read.
@@ -77,8 +79,9 @@ impl Collection {
         if *state.settings == *settings {
             return writer.undo_failures(dir, &state);
         }
+        let next = State { settings: settings.into(), ..State::clone(&state) };
         self.publish(
-            dir.disk().reserve.with_room(Claim::Growth, || writer.set_settings(dir, &state, settings))?,
+            dir.disk().reserve.with_room(Claim::Growth, || writer.amend(dir, &state, next.clone()))?,
         );
         Ok(())
     }
@@ -116,12 +119,13 @@ impl Collection {
         is_accepted: &dyn Fn() -> bool,
     ) -> Result<Vec<Committed>> {
         let dir = self.dir();
-        let changes: Vec<Change> = mutations.iter().map(|one| Change::of(one, dir)).collect::<Result<_>>()?;
         // In a cluster the change cannot be refused any more, so it too may use the reserve.
         let is_decided = self.0.catalogue.contents().cluster.is_some();
         let claim = if is_decided || only_deletes(mutations) { Claim::Delete } else { Claim::Growth };
         self.0.catalogue.undo_failures()?;
         let (mut writer, state) = self.lock_writer()?;
+        let changes: Vec<Change> =
+            mutations.iter().map(|one| Change::of(one, &state.fields)).collect::<Result<_>>()?;
         writer.undo_failures(dir, &state)?;
         if changes.is_empty() {
             return Ok(Vec::new());
@@ -160,14 +164,15 @@ impl Collection {
 
     /// Whether its chunks hold anything that was deleted or replaced.
     pub fn has_garbage(&self, live: LiveTotals) -> bool {
-        self.stored_weight() > live.weight()
+        self.stored_weight() > live.weight() || !self.state().fields.removed.is_empty()
     }
 
-    /// Whether a third of the collection is garbage, or any of it while space is short.
+    /// Whether a third of the collection is garbage, or any of it while space is short, or many removed fields hold ids.
     pub fn compaction_due(&self, live: LiveTotals) -> bool {
         let (disk, garbage) = (self.dir().disk(), self.stored_weight().saturating_sub(live.weight()));
-        garbage > 0
-            && (garbage >= disk.sizes.garbage_bytes_min.max(live.weight() / 2) || disk.reserve.is_short())
+        let is_much =
+            garbage >= disk.sizes.garbage_bytes_min.max(live.weight() / 2) || disk.reserve.is_short();
+        (garbage > 0 && is_much) || self.state().fields.removed.len() >= FIELDS_MAX
     }
 
     fn stored_weight(&self) -> u64 {
@@ -224,8 +229,8 @@ impl Collection {
         let state = self.state();
         state.chunks.iter().for_each(Chunk::retire);
         self.dir().folder.retire();
-        let payloads = state.payloads.clone();
-        self.publish(State { sequence: state.sequence, payloads, dropped: true, ..State::default() });
+        let (payloads, fields) = (state.payloads.clone(), state.fields.clone());
+        self.publish(State { sequence: state.sequence, payloads, fields, dropped: true, ..State::default() });
     }
 }
 

@@ -7,9 +7,9 @@ use truenear_core::{PointId, Sequence};
 
 use crate::chunk::{Chunk, PlacedBlock};
 use crate::error::Result;
-use crate::manifest::CollectionDir;
+
 use crate::read::replay::{ChunkItems, Items, NONE, Replay, Slot};
-use crate::record::{Entry, PAYLOAD_HEADER_BYTES, PayloadRef};
+use crate::record::{Entry, Fields, PAYLOAD_HEADER_BYTES, PayloadRef};
 
 /// More than an entry takes, apart from the text of its id, its payload and its vectors.
 const ENTRY_BYTES_MAX: u64 = 24;
@@ -28,12 +28,12 @@ pub(crate) struct ChunkLiveness {
     versions: HashMap<usize, Sequence>,
 }
 
-pub(crate) fn scan_liveness(dir: &CollectionDir, chunks: &[Chunk]) -> Result<Vec<ChunkLiveness>> {
-    let replay = Replay::run(dir, chunks)?;
+pub(crate) fn scan_liveness(fields: &Fields, chunks: &[Chunk]) -> Result<Vec<ChunkLiveness>> {
+    let replay = Replay::run(fields, chunks)?;
     Ok(chunks
         .iter()
         .zip(&replay.chunks)
-        .map(|(chunk, items)| ChunkLiveness::new(dir, chunk, items, &replay))
+        .map(|(chunk, items)| ChunkLiveness::new(fields, chunk, items, &replay))
         .collect())
 }
 
@@ -42,18 +42,18 @@ fn entry_bytes(slot: &Slot) -> u64 {
 }
 
 impl ChunkLiveness {
-    fn new(dir: &CollectionDir, chunk: &Chunk, items: &ChunkItems, replay: &Replay) -> Self {
+    fn new(fields: &Fields, chunk: &Chunk, items: &ChunkItems, replay: &Replay) -> Self {
         let (mut live_bytes, mut versions) = (0, HashMap::new());
         let heads = liveness(&replay.heads, items.heads.clone(), replay, |place, slot| {
             live_bytes += entry_bytes(slot) + PAYLOAD_HEADER_BYTES as u64 + slot.payload.bytes();
             versions.extend(slot.outdates_head.then_some((place, slot.version)));
         });
-        let fields = replay.rows.iter().zip(&items.rows).zip(&dir.row_sizes);
-        let rows: Vec<Vec<bool>> = fields
-            .map(|((list, range), &row_bytes)| {
+        let lists = replay.rows.iter().zip(&items.rows).zip(&fields.shapes);
+        let rows: Vec<Vec<bool>> = lists
+            .map(|((list, range), shape)| {
                 liveness(list, range.clone(), replay, |place, slot| {
                     let sparse_bytes = list.sparse_bytes.get(range.start + place).copied().unwrap_or(0);
-                    live_bytes += entry_bytes(slot) + row_bytes as u64 + u64::from(sparse_bytes)
+                    live_bytes += entry_bytes(slot) + shape.row_bytes as u64 + u64::from(sparse_bytes)
                 })
             })
             .collect();
@@ -67,7 +67,7 @@ impl ChunkLiveness {
     /// reference. Those entries clear nothing, as no dead component is left before them.
     pub fn copy_live(
         &self,
-        dir: &CollectionDir,
+        fields: &Fields,
         mut keep: impl FnMut(&Entry, &[Bytes], PayloadRef) -> Result<()>,
     ) -> Result<()> {
         if self.live_bytes == 0 {
@@ -76,12 +76,16 @@ impl ChunkLiveness {
         let mut heads = self.heads.iter().enumerate();
         let mut rows: Vec<&[bool]> = self.rows.iter().map(Vec::as_slice).collect();
         let mut vectors = Vec::new();
-        self.chunk.visit(&dir.row_sizes, |record, blocks| {
+        self.chunk.visit(&fields.shapes, |record, blocks| {
             let sources = self.read_live_blocks(blocks, &rows)?;
             record.visit(|entry, payload_offset| {
                 vectors.clear();
                 let set = entry.vectors.iter().filter(|change| change.row.is_some());
-                vectors.extend(set.filter(|change| rows[change.field].split_off_first() == Some(&true)));
+                vectors.extend(
+                    set.filter(|change| {
+                        rows[change.field].split_off(..change.rows).is_some_and(|own| own[0])
+                    }),
+                );
                 let live_head = entry.head.and_then(|_| heads.next()).filter(|(_, is_live)| **is_live);
                 let version =
                     live_head.map(|(place, _)| *self.versions.get(&place).unwrap_or(&entry.version));

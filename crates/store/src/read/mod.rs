@@ -70,7 +70,8 @@ struct Batch {
 impl Live {
     pub(crate) fn read(dir: Arc<CollectionDir>, state: Arc<State>) -> Result<Self> {
         state.check_not_dropped()?;
-        let Replay { slots: mut points, heads, rows, blocks, .. } = Replay::run(&dir, &state.chunks)?;
+        let Replay { slots: mut points, heads, rows, blocks, .. } =
+            Replay::run(&state.fields, &state.chunks)?;
         let (mut indexes, mut count) = (Vec::with_capacity(points.len()), 0);
         points.retain(|_| {
             let is_live = heads.holds(indexes.len());
@@ -100,10 +101,16 @@ impl Live {
         self.points.len()
     }
 
-    /// How many points have a vector in `field`.
+    /// How many vectors `field` has, counting each one of a multivector.
     pub fn row_count(&self, field: &str) -> usize {
-        let field = self.dir.schema.id_of(field).map(|id| &self.fields[id]);
+        let field = self.state.fields.schema.id_of(field).map(|id| &self.fields[id]);
         field.map_or(0, |field| field.points.iter().filter(|&&point| point != NONE).count())
+    }
+
+    /// The index of each point that has a vector in `field`, with the number that it has, in the order of writing.
+    pub fn lengths(&self, field: &str) -> impl Iterator<Item = (u32, u32)> {
+        let owners = self.state.fields.schema.id_of(field).map_or(&[][..], |id| &self.fields[id].points);
+        owners.chunk_by(|a, b| a == b).filter(|run| run[0] != NONE).map(|run| (run[0], run.len() as u32))
     }
 
     /// The points, in no promised order. The nth has index n.
@@ -117,13 +124,14 @@ impl Live {
 
     /// Visits a dense field's vectors in the order in which they were written, with the index of each one's point.
     ///
-    /// Batches are of up to 8 MiB. Other threads read and check them ahead of `visit`.
+    /// Batches hold whole multivectors, and up to 8 MiB unless one is larger. Other threads read and check them ahead of `visit`.
     pub fn read_vectors<E: From<StoreError>>(
         &self,
         field: &str,
         mut visit: impl FnMut(&[u32], &Matrix) -> Result<(), E>,
     ) -> Result<(), E> {
-        let known = self.dir.schema.id_of(field).zip(self.dir.schema.dense.get(field));
+        let schema = &self.state.fields.schema;
+        let known = schema.id_of(field).zip(schema.dense.get(field));
         let (id, &shape) = known.ok_or(StoreError::Misuse("an unknown field was read"))?;
         let field = &self.fields[id];
         let batches = field.batches();
@@ -151,7 +159,7 @@ impl Live {
         &self,
         mut visit: impl FnMut(usize, u32, SparseVector) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (schema, row_sizes) = (&self.dir.schema, &self.dir.row_sizes);
+        let (schema, shapes) = (&self.state.fields.schema, &self.state.fields.shapes);
         // By id: a sparse field's place, and the points of its vectors that have yet to be read.
         let mut unread = vec![(0, &[][..]); self.fields.len()];
         for (place, id) in schema.sparse.keys().filter_map(|name| schema.id_of(name)).enumerate() {
@@ -162,10 +170,10 @@ impl Live {
                 break;
             }
             let mut live = Vec::new();
-            chunk.visit(row_sizes, |record, _| {
+            chunk.visit(shapes, |record, _| {
                 let invalid = |fault| record.origin.error(Flaw::Invalid(format!("a sparse vector {fault}")));
                 record.visit(|entry, _| {
-                    for (field, terms) in entry.sparse_vectors(row_sizes) {
+                    for (field, terms) in entry.sparse_vectors(shapes) {
                         let (place, points) = &mut unread[field];
                         if let Some(&point) = points.split_off_first().filter(|&&point| point != NONE) {
                             live.push((*place, point, SparseVector::from_stored(terms).map_err(invalid)?));

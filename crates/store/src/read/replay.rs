@@ -7,10 +7,11 @@ use truenear_core::{PointId, Sequence};
 
 use crate::chunk::{Chunk, PlacedBlock};
 use crate::error::Result;
-use crate::manifest::CollectionDir;
-use crate::record::{Entry, Id, PayloadRef, SPARSE_HEADER_BYTES};
 
-/// Stands for no slot and no item. A slot is an id's number, and an item is one stored head or vector.
+use crate::record::{Entry, Fields, Id, PayloadRef, SPARSE_HEADER_BYTES, VectorChange};
+
+/// Stands for no slot and no item. A slot is an id's number, and an item is one stored head or vector. The vectors of a
+/// multivector are adjacent items.
 pub(crate) const NONE: u32 = u32::MAX;
 
 /// An id that the logs name. It keeps its slot when it is deleted.
@@ -27,7 +28,7 @@ pub(crate) struct Slot {
 pub(crate) struct Items {
     /// For each item, the slot that it is live in.
     pub owners: Vec<u32>,
-    /// For each slot, its live item.
+    /// For each slot, its first live item.
     items: Vec<u32>,
     /// For each item of a sparse field, its stored size.
     pub sparse_bytes: Vec<u32>,
@@ -40,17 +41,19 @@ impl Items {
 
     fn clear(&mut self, slot: usize) {
         if self.holds(slot) {
-            self.owners[std::mem::replace(&mut self.items[slot], NONE) as usize] = NONE;
+            let first = std::mem::replace(&mut self.items[slot], NONE) as usize;
+            let own = self.owners[first..].iter_mut().take_while(|owner| **owner == slot as u32);
+            own.for_each(|owner| *owner = NONE);
         }
     }
 
-    fn push(&mut self, slot: usize) {
+    fn push(&mut self, slot: usize, count: usize) {
         self.clear(slot);
         if self.items.len() <= slot {
             self.items.resize(slot + 1, NONE);
         }
         self.items[slot] = number(self.owners.len());
-        self.owners.push(slot as u32);
+        self.owners.resize(self.owners.len() + count, slot as u32);
     }
 }
 
@@ -105,30 +108,32 @@ impl IdIndex {
 
 impl Replay {
     /// Reads and checks every record of `chunks`.
-    pub fn run(dir: &CollectionDir, chunks: &[Chunk]) -> Result<Self> {
-        let fields = || dir.row_sizes.iter();
+    pub fn run(fields: &Fields, chunks: &[Chunk]) -> Result<Self> {
         let mut replay = Self {
             slots: Vec::new(),
             heads: Items::default(),
-            rows: fields().map(|_| Items::default()).collect(),
-            blocks: fields().map(|_| Vec::new()).collect(),
+            rows: fields.shapes.iter().map(|_| Items::default()).collect(),
+            blocks: fields.shapes.iter().map(|_| Vec::new()).collect(),
             chunks: Vec::new(),
         };
         let mut index = IdIndex::default();
         for chunk in chunks {
-            replay.read_chunk(dir, chunk, &mut index)?;
+            replay.read_chunk(fields, chunk, &mut index)?;
         }
         for slot in (0..replay.slots.len()).filter(|&slot| !replay.heads.holds(slot)) {
             replay.rows.iter_mut().for_each(|list| list.clear(slot));
         }
+        for &id in fields.removed.keys() {
+            replay.rows[id].owners.fill(NONE);
+        }
         Ok(replay)
     }
 
-    fn read_chunk(&mut self, dir: &CollectionDir, chunk: &Chunk, index: &mut IdIndex) -> Result<()> {
+    fn read_chunk(&mut self, fields: &Fields, chunk: &Chunk, index: &mut IdIndex) -> Result<()> {
         let first_head = self.heads.owners.len();
         let first_rows: Vec<usize> = self.rows.iter().map(|list| list.owners.len()).collect();
         let mut has_tombstones = false;
-        chunk.visit(&dir.row_sizes, |record, blocks| {
+        chunk.visit(&fields.shapes, |record, blocks| {
             for &placed in blocks {
                 let first_item = self.rows[placed.block.field].owners.len();
                 self.blocks[placed.block.field].push(FieldBlock {
@@ -141,8 +146,8 @@ impl Replay {
                 let payload =
                     chunk.addresses.reference(entry, record.origin.offset + payload_offset as u64)?;
                 let slot = index.slot(entry.id, &mut self.slots);
-                self.apply(entry, slot, payload);
-                for (field, terms) in entry.sparse_vectors(&dir.row_sizes) {
+                self.apply(entry, slot, payload, fields);
+                for (field, terms) in entry.sparse_vectors(&fields.shapes) {
                     self.rows[field].sparse_bytes.push((SPARSE_HEADER_BYTES + terms.len()) as u32);
                 }
                 has_tombstones |= entry.is_tombstone();
@@ -154,7 +159,7 @@ impl Replay {
         Ok(())
     }
 
-    fn apply(&mut self, entry: &Entry, slot: usize, payload: PayloadRef) {
+    fn apply(&mut self, entry: &Entry, slot: usize, payload: PayloadRef, fields: &Fields) {
         let point = &mut self.slots[slot];
         if entry.clears {
             point.version = 0;
@@ -162,16 +167,18 @@ impl Replay {
             self.rows.iter_mut().for_each(|list| list.clear(slot));
         }
         if entry.head.is_some() {
-            self.heads.push(slot);
+            self.heads.push(slot, 1);
             point.payload = payload;
             point.outdates_head = entry.version < point.version;
         } else if entry.version > point.version {
-            point.outdates_head = entry.is_tombstone();
+            let stays =
+                |change: &VectorChange| change.row.is_some() && !fields.shapes[change.field].is_removed;
+            point.outdates_head = !entry.vectors.iter().any(stays);
         }
         point.version = point.version.max(entry.version);
         for change in entry.vectors {
             match change.row {
-                Some(_) => self.rows[change.field].push(slot),
+                Some(_) => self.rows[change.field].push(slot, change.rows),
                 None => self.rows[change.field].clear(slot),
             }
         }

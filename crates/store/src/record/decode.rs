@@ -39,7 +39,7 @@ pub(crate) struct Record<'a> {
     pub crc: u32,
     pub blocks: Vec<Block>,
     pub end: Option<CommitEnd>,
-    row_sizes: &'a [usize],
+    shapes: &'a [Shape],
     payloads: &'a [u8],
     entries: &'a [u8],
     sparse: &'a [u8],
@@ -55,7 +55,7 @@ impl<'a> Record<'a> {
     }
 
     /// `bytes` has the size that [`Record::size`] gave.
-    pub fn parse(bytes: &'a [u8], seed: u32, row_sizes: &'a [usize], origin: Origin<'a>) -> Result<Self> {
+    pub fn parse(bytes: &'a [u8], seed: u32, shapes: &'a [Shape], origin: Origin<'a>) -> Result<Self> {
         let crc = checksum(bytes, seed);
         if bytes[4..HEADER_BYTES] != crc.to_le_bytes() {
             return Err(origin.error(Flaw::Checksum));
@@ -65,7 +65,7 @@ impl<'a> Record<'a> {
             crc,
             blocks: Vec::new(),
             end: None,
-            row_sizes,
+            shapes,
             payloads: &[],
             entries: &[],
             sparse: &[],
@@ -99,11 +99,18 @@ impl<'a> Record<'a> {
     }
 
     fn read_blocks(&mut self, mut list: Cursor) -> Result<(), Flaw> {
-        let mut room = BLOCK_BYTES_MAX + self.row_sizes.iter().sum::<usize>();
+        // The last entry of a record may take it past its usual size.
+        let entry_bytes = |shape: &Shape| shape.row_bytes * shape.rows_max;
+        let mut room = BLOCK_BYTES_MAX + self.shapes.iter().map(entry_bytes).sum::<usize>();
         while !list.is_empty() {
             let (field, rows, crc) = (list.size()?, list.size()?, list.u32()?);
             let ascends = self.blocks.last().is_none_or(|last| last.field < field);
-            let bytes = self.row_sizes.get(field).and_then(|size| size.checked_mul(rows));
+            let bytes = self.shapes.get(field).and_then(|shape| {
+                shape
+                    .row_bytes
+                    .checked_mul(rows)
+                    .filter(|&bytes| bytes <= BLOCK_BYTES_MAX + entry_bytes(shape))
+            });
             let bytes = bytes.filter(|&bytes| ascends && (1..=room).contains(&bytes));
             let bytes = bytes.ok_or(Flaw::Malformed("a block of vectors has an impossible field or size"))?;
             room -= bytes;
@@ -117,10 +124,10 @@ impl<'a> Record<'a> {
         let mut reader = EntryReader {
             entries: Cursor(self.entries),
             payloads: Cursor(self.payloads),
-            row_sizes: self.row_sizes,
+            shapes: self.shapes,
             sparse: self.sparse,
             sparse_offset: 0,
-            rows: vec![0..0; self.row_sizes.len()],
+            rows: vec![0..0; self.shapes.len()],
         };
         self.blocks.iter().for_each(|block| reader.rows[block.field].end = block.rows);
         let mut changes = Vec::new();
@@ -139,7 +146,7 @@ impl<'a> Record<'a> {
 struct EntryReader<'a> {
     entries: Cursor<'a>,
     payloads: Cursor<'a>,
-    row_sizes: &'a [usize],
+    shapes: &'a [Shape],
     sparse: &'a [u8],
     /// Where the next sparse vector begins.
     sparse_offset: usize,
@@ -181,14 +188,22 @@ impl<'a> EntryReader<'a> {
             let change = self.entries.size()?;
             let field = change / 2;
             let ascends = changes.last().is_none_or(|last| last.field < field);
-            let rows = self.rows.get_mut(field).filter(|_| ascends);
-            let rows = rows.ok_or(Flaw::Malformed("an entry names an impossible field"))?;
-            let row = match self.row_sizes[field] {
-                _ if change % 2 == 1 => None,
-                SPARSE_ROW => Some(self.sparse_item(&mut terms_left)?),
-                _ => Some(rows.next().ok_or(Flaw::Malformed("an entry lacks its vector"))?),
+            let shape = self.shapes.get(field).filter(|_| ascends);
+            let shape = shape.ok_or(Flaw::Malformed("an entry names an impossible field"))?;
+            let (row, rows) = match change % 2 {
+                1 => (None, 1),
+                _ if shape.is_sparse() => (Some(self.sparse_item(&mut terms_left)?), 1),
+                _ => {
+                    let rows = if shape.rows_max > 1 { self.entries.size()? } else { 1 };
+                    let left = &mut self.rows[field];
+                    if !(1..=shape.rows_max.min(left.len())).contains(&rows) {
+                        return Err(Flaw::Malformed("an entry lacks its vector"));
+                    }
+                    left.start += rows;
+                    (Some(left.start - rows), rows)
+                }
             };
-            changes.push(VectorChange { field, row });
+            changes.push(VectorChange { field, row, rows });
         }
         Ok(())
     }

@@ -20,8 +20,9 @@ pub(crate) struct BlockPieces {
 }
 
 impl BlockPieces {
-    fn push(&mut self, source: &Bytes, range: Range<usize>) {
-        self.rows += 1;
+    fn push(&mut self, source: &Bytes, rows: Range<usize>, row_bytes: usize) {
+        self.rows += rows.len();
+        let range = rows.start * row_bytes..rows.end * row_bytes;
         match &mut self.run {
             Some((bytes, run)) if std::ptr::eq(&**bytes, &**source) && run.end == range.start => {
                 run.end = range.end;
@@ -66,7 +67,7 @@ impl BlockPieces {
 }
 
 pub(crate) struct RecordBuilder<'a> {
-    row_sizes: &'a [usize],
+    shapes: &'a [Shape],
     /// The record so far: its header and its payloads, which come first so that their places are known.
     bytes: Vec<u8>,
     entries: Vec<u8>,
@@ -77,13 +78,13 @@ pub(crate) struct RecordBuilder<'a> {
 }
 
 impl<'a> RecordBuilder<'a> {
-    pub fn new(row_sizes: &'a [usize]) -> Self {
+    pub fn new(shapes: &'a [Shape]) -> Self {
         Self {
-            row_sizes,
+            shapes,
             bytes: vec![0; HEADER_BYTES],
             entries: Vec::new(),
             sparse: Vec::new(),
-            blocks: row_sizes.iter().map(|_| BlockPieces::default()).collect(),
+            blocks: shapes.iter().map(|_| BlockPieces::default()).collect(),
             block_bytes: 0,
             weight: 0,
         }
@@ -91,7 +92,7 @@ impl<'a> RecordBuilder<'a> {
 
     /// Takes the record so far, and leaves an empty one.
     pub fn take(&mut self) -> Self {
-        mem::replace(self, Self::new(self.row_sizes))
+        mem::replace(self, Self::new(self.shapes))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -126,18 +127,23 @@ impl<'a> RecordBuilder<'a> {
         }
         varint::put(&mut self.entries, entry.version);
         varint::put(&mut self.entries, entry.vectors.len() as u64);
-        for &VectorChange { field, row } in entry.vectors {
+        for &VectorChange { field, row, rows } in entry.vectors {
             varint::put(&mut self.entries, 2 * field as u64 + u64::from(row.is_none()));
-            match (row, self.row_sizes[field]) {
+            match (row, self.shapes[field]) {
                 (None, _) => {}
-                (Some(offset), SPARSE_ROW) => self.sparse.extend_from_slice(entry.sparse_item(offset)),
-                (Some(row), size) => {
-                    self.blocks[field].push(&sources[field], row * size..(row + 1) * size);
-                    self.block_bytes += size;
+                (Some(offset), shape) if shape.is_sparse() => {
+                    self.sparse.extend_from_slice(entry.sparse_item(offset))
+                }
+                (Some(row), Shape { row_bytes, rows_max, .. }) => {
+                    if rows_max > 1 {
+                        varint::put(&mut self.entries, rows as u64);
+                    }
+                    self.blocks[field].push(&sources[field], row..row + rows, row_bytes);
+                    self.block_bytes += rows * row_bytes;
                 }
             }
         }
-        self.weight += entry.weight(self.row_sizes);
+        self.weight += entry.weight(self.shapes);
         payload.map(|payload| self.push_payload(payload))
     }
 

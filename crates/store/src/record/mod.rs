@@ -5,7 +5,8 @@
 //! section  = tag:u8 length:u32 bytes           tags ascend; each is optional
 //! 1 payloads = (crc:u32 length:u32 json)*      one for each entry that has the PAYLOAD flag
 //! 2 entries  = (flags:u8 id version:varint count:varint change:varint*)*
-//!              id is a varint, or a varint length and UTF-8; change is 2 * field id, + 1 to drop the vector
+//!              id is a varint, or a varint length and UTF-8; change is 2 * field id, + 1 to drop the vector;
+//!              one that sets a multivector is followed by its number of rows
 //! 3 blocks   = (field:varint rows:varint crc:u32)*   the vectors that the entries set, a block a field
 //! 4 commit   = sequence:varint weight:varint   present in the last record of a commit
 //! 5 sparse   = (terms:u32 (index:u32 value:f32)*)*   one for each change that sets a sparse field
@@ -15,13 +16,15 @@
 
 mod decode;
 mod encode;
+mod fields;
 mod payload_ref;
 pub(crate) mod varint;
 
 pub(crate) use decode::{Origin, Record, payload_item};
 pub(crate) use encode::{BlockPieces, RecordBuilder};
+pub(crate) use fields::{Fields, Shape};
 pub use payload_ref::PayloadRef;
-use truenear_core::{FieldId, PointId, Schema, Sequence, SparseVector};
+use truenear_core::{FieldId, PointId, Sequence, SparseVector};
 
 pub(crate) const HEADER_BYTES: usize = 8;
 pub(crate) const PAYLOAD_HEADER_BYTES: usize = 8;
@@ -43,17 +46,8 @@ const PAYLOAD: u8 = 8;
 /// The weight of a head without its payload, and of a tombstone.
 pub(crate) const ENTRY_WEIGHT: u64 = 32;
 
-/// Stands for the row size of a sparse field, whose vectors lie in the record and in no block.
-pub(crate) const SPARSE_ROW: usize = 0;
 /// The count that comes before a sparse vector's terms.
 pub const SPARSE_HEADER_BYTES: usize = 4;
-
-/// The bytes in a row of each field, by id. An id that no field has counts as sparse, so it can have no block.
-pub(crate) fn row_sizes(schema: &Schema) -> Box<[usize]> {
-    let end = schema.names().filter_map(|name| schema.id_of(name)).max().map_or(0, |last| last + 1);
-    let dense = |id| schema.dense.get(schema.name_of(id)?);
-    (0..end).map(|id| dense(id).map_or(SPARSE_ROW, |field| field.row_bytes())).collect()
-}
 
 /// Appends a sparse vector as section 5 holds it, and gives its offset.
 pub(crate) fn put_sparse(out: &mut Vec<u8>, vector: &SparseVector) -> usize {
@@ -109,6 +103,8 @@ pub(crate) struct VectorChange {
     /// Where the new vector is: its row in the field's block, or its offset in [`Entry::sparse`].
     /// `None` drops the vector.
     pub row: Option<usize>,
+    /// The number of rows from there on, which is above one only for a multivector.
+    pub rows: usize,
 }
 
 impl Entry<'_> {
@@ -119,8 +115,8 @@ impl Entry<'_> {
     }
 
     /// The sparse vectors that it sets, by field, as [`SparseVector::stored`] gives them.
-    pub fn sparse_vectors(&self, row_sizes: &[usize]) -> impl Iterator<Item = (usize, &[u8])> {
-        let sparse = self.vectors.iter().filter(|change| row_sizes[change.field] == SPARSE_ROW);
+    pub fn sparse_vectors(&self, shapes: &[Shape]) -> impl Iterator<Item = (usize, &[u8])> {
+        let sparse = self.vectors.iter().filter(|change| shapes[change.field].is_sparse());
         sparse
             .filter_map(|change| Some((change.field, &self.sparse_item(change.row?)[SPARSE_HEADER_BYTES..])))
     }
@@ -132,12 +128,13 @@ impl Entry<'_> {
 
     /// Roughly its size, in a measure that can also be worked out from a collection's live totals. What
     /// the stored weight has over the live weight is garbage, and that is zero right after a compaction.
-    pub fn weight(&self, row_sizes: &[usize]) -> u64 {
+    pub fn weight(&self, shapes: &[Shape]) -> u64 {
         let rows = self.vectors.iter().filter(|change| change.row.is_some());
         let head = self.head.map(|payload| ENTRY_WEIGHT + PayloadRef::new(0, payload.len()).bytes());
         let rest = head.unwrap_or(if self.is_tombstone() { ENTRY_WEIGHT } else { 0 });
-        let sparse = self.sparse_vectors(row_sizes).map(|(_, terms)| SPARSE_HEADER_BYTES + terms.len());
-        rest + rows.map(|change| row_sizes[change.field]).chain(sparse).sum::<usize>() as u64
+        let sparse = self.sparse_vectors(shapes).map(|(_, terms)| SPARSE_HEADER_BYTES + terms.len());
+        rest + rows.map(|change| change.rows * shapes[change.field].row_bytes).chain(sparse).sum::<usize>()
+            as u64
     }
 }
 

@@ -28,7 +28,7 @@ pub(crate) const MAGIC: &[u8; 8] = b"TNSNAPSH";
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Description {
-    pub schema: Schema,
+    pub schema: Arc<Schema>,
     #[serde(default, skip_serializing_if = "str::is_empty")]
     pub settings: Arc<str>,
     pub sequence: Sequence,
@@ -56,17 +56,17 @@ impl Snapshot {
     /// Writes the live points, checking all that it reads. What a failure leaves in `out` cannot be restored.
     pub fn write_to(&self, mut out: impl Write) -> Result<()> {
         self.state.check_not_dropped()?;
-        let (dir, sequence) = (&*self.dir, self.sequence());
-        let scanned = scan_liveness(dir, &self.state.chunks)?;
-        let (schema, settings) = (dir.schema.clone(), self.state.settings.clone());
+        let (dir, fields, sequence) = (&*self.dir, &*self.state.fields, self.sequence());
+        let scanned = scan_liveness(fields, &self.state.chunks)?;
+        let (schema, settings) = (fields.schema.clone(), self.state.settings.clone());
         let description = document::encode(&Description { schema, settings, sequence });
         let length = description.len() as u32;
         let header = [&MAGIC[..], &FORMAT.to_le_bytes(), &length.to_le_bytes(), &description].concat();
         out.write_all(&header).map_err(stream_error)?;
         let mut seed = crc32fast::hash(&header);
-        let mut record = RecordBuilder::new(&dir.row_sizes);
+        let mut record = RecordBuilder::new(&fields.shapes);
         for live in scanned {
-            live.copy_live(dir, |entry, sources, _| {
+            live.copy_live(fields, |entry, sources, _| {
                 if record.size() >= dir.disk().sizes.record_bytes {
                     seed = write_record(&mut out, record.take(), None, seed)?;
                 }

@@ -6,13 +6,13 @@ use std::thread;
 
 use bytes::Bytes;
 use truenear_core::limits::SETTINGS_BYTES_MAX;
-use truenear_core::{Item, Matrix, Payload, PointId, Schema, Sequence, SparseVector};
+use truenear_core::{Item, Matrix, Payload, PointId, Sequence, SparseVector};
 
 use crate::FORMAT;
 use crate::disk::document;
 use crate::error::{During, Flaw, Result, StoreError};
 use crate::manifest::{CollectionDir, State};
-use crate::record::{Block, Entry, HEADER_BYTES, Origin, Record, padding};
+use crate::record::{Block, Entry, Fields, HEADER_BYTES, Origin, Record, padding};
 use crate::snapshot::{Description, MAGIC, stream_error};
 use crate::write::append::Appender;
 
@@ -28,6 +28,7 @@ pub(crate) struct SnapshotReader<R> {
     seed: u32,
     sequence: Sequence,
     settings: Arc<str>,
+    fields: Arc<Fields>,
 }
 
 fn invalid(error: impl ToString) -> Flaw {
@@ -36,8 +37,9 @@ fn invalid(error: impl ToString) -> Flaw {
 
 impl<R: Read> SnapshotReader<R> {
     /// Reads as far as the first record.
-    pub fn start(input: R) -> Result<(Self, Schema)> {
-        let mut reader = Self { input, offset: 0, seed: 0, sequence: 0, settings: Arc::default() };
+    pub fn start(input: R) -> Result<Self> {
+        let (settings, fields) = Default::default();
+        let mut reader = Self { input, offset: 0, seed: 0, sequence: 0, settings, fields };
         let origin = reader.origin();
         let mut header = Vec::new();
         if reader.read(&mut header, MAGIC.len())? != MAGIC {
@@ -61,45 +63,49 @@ impl<R: Read> SnapshotReader<R> {
         if sequence > SEQUENCE_MAX {
             return Err(origin.error(Flaw::Malformed("its sequence is above 2^62")));
         }
-        Ok((Self { seed: crc32fast::hash(&header), sequence, settings, ..reader }, schema))
+        let fields = Fields::new(schema, Default::default());
+        Ok(Self { seed: crc32fast::hash(&header), sequence, settings, fields, ..reader })
     }
 
     /// Writes all the points to synced chunks, which are marked for removal until a manifest lists them.
     pub fn copy_to(mut self, dir: &CollectionDir) -> Result<State> {
         let (thread, sequence) = (|name: &str| thread::Builder::new().name(name.into()), self.sequence);
+        let fields = &*self.fields.clone();
         let chunks = thread::scope(|scope| {
             let (sender, checks) = mpsc::sync_channel::<thread::ScopedJoinHandle<Result<_>>>(CHECKED_AT_ONCE);
             let write = move || {
-                let mut appender = Appender::new(dir, None, 0, dir.disk().sizes.chunk_bytes);
+                let mut appender = Appender::new(dir, fields, None, 0, dir.disk().sizes.chunk_bytes);
                 for check in checks {
                     let record: ReadRecord = check.join().expect("a check panicked")?;
-                    record.parse(dir)?.visit(|entry, _| appender.push(entry, &record.sources).map(drop))?;
+                    record
+                        .parse(fields)?
+                        .visit(|entry, _| appender.push(entry, &record.sources).map(drop))?;
                 }
                 appender.finish_closed()
             };
             let writing = thread("restore").spawn_scoped(scope, write);
             let writing = writing.during("start a thread to write", &dir.folder.path)?;
-            let read = self.read_records(dir, move |record| {
+            let read = self.read_records(fields, move |record| {
                 let checking =
-                    thread("restore check").spawn_scoped(scope, move || record.checked(dir, sequence));
+                    thread("restore check").spawn_scoped(scope, move || record.checked(fields, sequence));
                 Ok(sender.send(checking.during("start a thread to check", &dir.folder.path)?).is_ok())
             });
             // The writer's fault is the earlier in the snapshot.
             writing.join().expect("the restore panicked").and_then(|chunks| read.map(|()| chunks))
         })?;
-        Ok(State { settings: self.settings, ..State::new(sequence, chunks, false) })
+        Ok(State { settings: self.settings, fields: self.fields, ..State::new(sequence, chunks, false) })
     }
 
     /// Reads to the snapshot's end, or until `take` gives false.
-    fn read_records(&mut self, dir: &CollectionDir, take: impl Fn(ReadRecord) -> Result<bool>) -> Result<()> {
+    fn read_records(&mut self, fields: &Fields, take: impl Fn(ReadRecord) -> Result<bool>) -> Result<()> {
         loop {
             let (origin, seed, mut bytes) = (self.origin(), self.seed, Vec::new());
             let size =
                 Record::size(self.read(&mut bytes, HEADER_BYTES)?).map_err(|flaw| origin.error(flaw))?;
             self.read(&mut bytes, size - HEADER_BYTES)?;
-            let Record { crc, blocks, end, .. } = Record::parse(&bytes, seed, &dir.row_sizes, origin)?;
+            let Record { crc, blocks, end, .. } = Record::parse(&bytes, seed, &fields.shapes, origin)?;
             self.seed = crc;
-            let mut sources = vec![Bytes::new(); dir.row_sizes.len()];
+            let mut sources = vec![Bytes::new(); fields.shapes.len()];
             for block in &blocks {
                 sources[block.field] = self.read_block(block)?;
             }
@@ -162,19 +168,19 @@ struct ReadRecord {
 }
 
 impl ReadRecord {
-    fn parse<'a>(&'a self, dir: &'a CollectionDir) -> Result<Record<'a>> {
-        Record::parse(&self.bytes, self.seed, &dir.row_sizes, self.origin)
+    fn parse<'a>(&'a self, fields: &'a Fields) -> Result<Record<'a>> {
+        Record::parse(&self.bytes, self.seed, &fields.shapes, self.origin)
     }
 
     /// Holds its values to the rules of any write. `sequence` is the snapshot's.
-    fn checked(self, dir: &CollectionDir, sequence: Sequence) -> Result<Self> {
-        let (record, mut positions) = (self.parse(dir)?, 0..);
+    fn checked(self, fields: &Fields, sequence: Sequence) -> Result<Self> {
+        let (record, mut positions) = (self.parse(fields)?, 0..);
         let refusal = |flaw| self.origin.error(flaw);
         for block in &record.blocks {
-            check_block(&self.sources[block.field], block, &dir.schema).map_err(refusal)?;
+            check_block(&self.sources[block.field], block, &fields.schema).map_err(refusal)?;
         }
         record.visit(|entry, _| {
-            check_entry(entry, positions.next().unwrap_or(0), dir, sequence).map_err(refusal)
+            check_entry(entry, positions.next().unwrap_or(0), fields, sequence).map_err(refusal)
         })?;
         Ok(self)
     }
@@ -188,7 +194,7 @@ fn check_block(rows: &Bytes, block: &Block, schema: &Schema) -> Result<(), Flaw>
     field.check_vectors(&matrix, |_| Item::Member("vector")).map_err(invalid)
 }
 
-fn check_entry(entry: &Entry, position: usize, dir: &CollectionDir, sequence: Sequence) -> Result<(), Flaw> {
+fn check_entry(entry: &Entry, position: usize, fields: &Fields, sequence: Sequence) -> Result<(), Flaw> {
     if entry.clears || entry.is_tombstone() || entry.vectors.iter().any(|change| change.row.is_none()) {
         return Err(Flaw::Malformed("it holds a deletion"));
     }
@@ -197,8 +203,8 @@ fn check_entry(entry: &Entry, position: usize, dir: &CollectionDir, sequence: Se
     }
     let id = PointId::from(entry.id);
     id.check(position).map_err(invalid)?;
-    for (field, terms) in entry.sparse_vectors(&dir.row_sizes) {
-        dir.schema.name_of(field).ok_or(Flaw::Malformed("an entry names an impossible field"))?;
+    for (field, terms) in entry.sparse_vectors(&fields.shapes) {
+        fields.schema.name_of(field).ok_or(Flaw::Malformed("an entry names an impossible field"))?;
         let vector = SparseVector::from_stored(terms);
         if vector.map_err(|fault| invalid(fault.of(Item::Point(id.clone()))))?.stored() != terms {
             return Err(Flaw::Malformed("a sparse vector's indices do not ascend"));

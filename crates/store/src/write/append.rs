@@ -10,7 +10,7 @@ use crate::chunk::{Chunk, Extent};
 use crate::error::{During, Result};
 use crate::fs::File;
 use crate::manifest::CollectionDir;
-use crate::record::{BlockPieces, CommitEnd, Entry, PayloadRef, RecordBuilder};
+use crate::record::{BlockPieces, CommitEnd, Entry, Fields, PayloadRef, RecordBuilder};
 
 /// Appends to one chunk. It holds the handles that it writes through, so that their syncs see any error.
 pub(crate) struct ChunkWriter {
@@ -89,11 +89,12 @@ impl<'a> Appender<'a> {
     /// Continues `open` if there is such a chunk. Otherwise the first new chunk starts at `next_address`.
     pub fn new(
         dir: &'a CollectionDir,
+        fields: &'a Fields,
         open: Option<ChunkWriter>,
         next_address: u64,
         chunk_bytes: u64,
     ) -> Self {
-        let (record, is_listed) = (RecordBuilder::new(&dir.row_sizes), open.is_some());
+        let (record, is_listed) = (RecordBuilder::new(&fields.shapes), open.is_some());
         Self { dir, chunk_bytes, record, current: open, next_address, is_listed, filled: Vec::new() }
     }
 

@@ -7,8 +7,8 @@ use truenear_core::{
 };
 
 use crate::error::{Result, StoreError};
-use crate::manifest::CollectionDir;
-use crate::record::{ENTRY_WEIGHT, Entry, PayloadRef, SPARSE_ROW, VectorChange, put_sparse};
+
+use crate::record::{ENTRY_WEIGHT, Entry, Fields, PayloadRef, VectorChange, put_sparse};
 use crate::write::append::Appender;
 
 /// What a mutation does to each of its points, checked so that it cannot make an unreadable record.
@@ -45,24 +45,24 @@ fn require(holds: bool, otherwise: &'static str) -> Result<()> {
     if holds { Ok(()) } else { Err(StoreError::Misuse(otherwise)) }
 }
 
-fn field_id(dir: &CollectionDir, name: &str) -> Result<FieldId> {
-    dir.schema.id_of(name).ok_or(StoreError::Misuse("a mutation names an unknown field"))
+fn field_id(fields: &Fields, name: &str) -> Result<FieldId> {
+    fields.schema.id_of(name).ok_or(StoreError::Misuse("a mutation names an unknown field"))
 }
 
 impl<'a> Change<'a> {
-    pub fn of(mutation: &'a Mutation, dir: &CollectionDir) -> Result<Self> {
-        let new = |ids, clears| Self::new(ids, clears, dir.row_sizes.len());
+    pub fn of(mutation: &'a Mutation, fields: &Fields) -> Result<Self> {
+        let new = |ids, clears| Self::new(ids, clears, fields.shapes.len());
         match mutation {
             Mutation::Upsert(batch) => new(&batch.ids, true)?
                 .with_payloads(&batch.payloads)?
-                .with_vectors(&batch.vectors, dir)?
-                .with_sparse(&batch.sparse, dir),
+                .with_vectors(&batch.vectors, fields)?
+                .with_sparse(&batch.sparse, fields),
             Mutation::Delete { ids } => new(ids, true),
             Mutation::SetPayloads { ids, payloads } => new(ids, false)?.with_payloads(payloads),
             Mutation::SetVectors { ids, vectors, sparse } => {
-                new(ids, false)?.with_vectors(vectors, dir)?.with_sparse(sparse, dir)
+                new(ids, false)?.with_vectors(vectors, fields)?.with_sparse(sparse, fields)
             }
-            Mutation::DeleteVectors { ids, fields } => new(ids, false)?.without_vectors(fields, dir),
+            Mutation::DeleteVectors { ids, fields: names } => new(ids, false)?.without_vectors(names, fields),
         }
     }
 
@@ -88,26 +88,28 @@ impl<'a> Change<'a> {
         Ok(Self { payloads: Some(payloads), ..self })
     }
 
-    fn with_vectors(mut self, vectors: &'a [FieldVectors], dir: &CollectionDir) -> Result<Self> {
+    fn with_vectors(mut self, vectors: &'a [FieldVectors], fields: &Fields) -> Result<Self> {
         for FieldVectors { field, points, matrix } in vectors {
-            let id = field_id(dir, field)?;
+            let id = field_id(fields, field)?;
             let shape =
-                dir.schema.dense.get(field).ok_or(StoreError::Misuse("a matrix names a sparse field"))?;
+                fields.schema.dense.get(field).ok_or(StoreError::Misuse("a matrix names a sparse field"))?;
             let fits = (matrix.dimension(), matrix.storage()) == (shape.dimension, shape.storage);
             require(fits && self.points[id].is_empty(), "a matrix does not fit its field")?;
             let in_range = points.last().is_none_or(|&last| (last as usize) < self.ids.len());
-            let named = points.len() == matrix.rows() && points.is_sorted_by(|a, b| a < b) && in_range;
+            let named = points.len() == matrix.rows() && points.is_sorted() && in_range;
             require(named, "a matrix's rows do not name ascending points")?;
+            let fits = points.chunk_by(|a, b| a == b).all(|run| run.len() <= shape.vectors_max());
+            require(fits, "a point has more vectors than its field takes")?;
             (self.points[id], self.sources[id]) = (points, matrix.bytes().clone());
         }
         Ok(self)
     }
 
-    fn with_sparse(mut self, fields: &'a [SparseVectors], dir: &CollectionDir) -> Result<Self> {
-        let mut terms = vec![0; if fields.is_empty() { 0 } else { self.ids.len() }];
-        for SparseVectors { field, vectors } in fields {
-            let id = field_id(dir, field)?;
-            let fits = dir.row_sizes[id] == SPARSE_ROW && self.sparse[id].is_empty();
+    fn with_sparse(mut self, given: &'a [SparseVectors], fields: &Fields) -> Result<Self> {
+        let mut terms = vec![0; if given.is_empty() { 0 } else { self.ids.len() }];
+        for SparseVectors { field, vectors } in given {
+            let id = field_id(fields, field)?;
+            let fits = fields.shapes[id].is_sparse() && self.sparse[id].is_empty();
             require(fits, "sparse vectors do not fit their field")?;
             let in_range = vectors.last().is_none_or(|&(last, _)| (last as usize) < self.ids.len());
             let named = in_range && vectors.is_sorted_by(|a, b| a.0 < b.0);
@@ -119,9 +121,9 @@ impl<'a> Change<'a> {
         Ok(self)
     }
 
-    fn without_vectors(mut self, fields: &[String], dir: &CollectionDir) -> Result<Self> {
-        for field in fields {
-            self.dropped[field_id(dir, field)?] = true;
+    fn without_vectors(mut self, names: &[String], fields: &Fields) -> Result<Self> {
+        for field in names {
+            self.dropped[field_id(fields, field)?] = true;
         }
         Ok(self)
     }
@@ -137,16 +139,21 @@ impl<'a> Change<'a> {
             vectors.clear();
             sparse.clear();
             for (field, row) in next_rows.iter_mut().enumerate() {
-                if self.points[field].get(*row).is_some_and(|&point| point as usize == index) {
-                    vectors.push(VectorChange { field, row: Some(*row) });
-                    *row += 1;
+                let rows = self.points[field]
+                    .iter()
+                    .skip(*row)
+                    .take_while(|&&point| point as usize == index)
+                    .count();
+                if rows > 0 {
+                    vectors.push(VectorChange { field, row: Some(*row), rows });
+                    *row += rows;
                 } else if let Some((_, vector)) =
                     self.sparse[field].get(*row).filter(|next| next.0 as usize == index)
                 {
-                    vectors.push(VectorChange { field, row: Some(put_sparse(&mut sparse, vector)) });
+                    vectors.push(VectorChange { field, row: Some(put_sparse(&mut sparse, vector)), rows: 1 });
                     *row += 1;
                 } else if self.dropped[field] {
-                    vectors.push(VectorChange { field, row: None });
+                    vectors.push(VectorChange { field, row: None, rows: 1 });
                 }
             }
             let head = self.payloads.map(|payloads| payloads[index].stored());

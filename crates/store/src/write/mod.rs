@@ -78,7 +78,8 @@ impl Writer {
         self.attempt(dir, state, |writer| {
             writer.tail_in_doubt = true;
             let open = state.open_chunk().cloned().map(ChunkWriter::resume).transpose()?;
-            let mut appender = Appender::new(dir, open, state.next_address, dir.disk().sizes.chunk_bytes);
+            let mut appender =
+                Appender::new(dir, &state.fields, open, state.next_address, dir.disk().sizes.chunk_bytes);
             let mut committed = Vec::with_capacity(changes.len());
             for (sequence, change) in (state.sequence + 1..).zip(changes) {
                 committed.push(Committed { sequence, payloads: change.append(sequence, &mut appender)? });
@@ -113,6 +114,7 @@ impl Writer {
             payloads,
             dropped: false,
             settings: state.settings.clone(),
+            fields: state.fields.clone(),
         };
         let mark = Mark { extent: chunk.extent, sequence };
         if in_place {
@@ -139,6 +141,7 @@ impl Writer {
                 payloads: PayloadReader::new(&chunks),
                 chunks,
                 settings: state.settings.clone(),
+                fields: state.fields.clone(),
                 ..*state
             };
             writer.switch(dir, &next, new)?;
@@ -147,9 +150,8 @@ impl Writer {
         })
     }
 
-    /// The manifest is the commit point.
-    pub fn set_settings(&mut self, dir: &CollectionDir, state: &State, settings: &str) -> Result<State> {
-        let next = State { settings: settings.into(), ..state.clone() };
+    /// Moves to a state with the same chunks. The manifest is the commit point.
+    pub fn amend(&mut self, dir: &CollectionDir, state: &State, next: State) -> Result<State> {
         // Recovery syncs a folder only if it finds unfinished work there, and no chunk will show this.
         let sign = dir.folder.path.join("settings.new");
         dir.disk().fs.create(&sign).during("create", &sign)?;

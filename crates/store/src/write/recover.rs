@@ -10,6 +10,7 @@ use crate::disk::folder::{DataFile, Folder};
 use crate::error::{During, Flaw, Result, StoreError};
 use crate::fs::FileSystem;
 use crate::manifest::{CollectionDir, State};
+use crate::record::Fields;
 use crate::write::truncate_to_commit;
 
 /// The length of each file in a folder, by name.
@@ -25,10 +26,11 @@ pub(crate) fn recover(folder: Arc<Folder>) -> Result<(CollectionDir, State)> {
     if let Some(chunk) = state.chunks.last_mut().filter(|_| state.open) {
         let lengths = lengths(chunk, &listing)?;
         let listed = Mark { extent: chunk.extent, sequence: state.sequence };
-        let (mark, marks_agree) = last_commit(&dir, chunk, listed, lengths)?;
+        let (mark, marks_agree) = last_commit(&state.fields, chunk, listed, lengths)?;
         is_clean = marks_agree && lengths == [mark.extent.log_bytes, mark.extent.vector_bytes];
         chunk.extent = mark.extent;
-        state = State { settings: state.settings, ..State::new(mark.sequence, state.chunks, true) };
+        let State { settings, fields, chunks, .. } = state;
+        state = State { settings, fields, ..State::new(mark.sequence, chunks, true) };
     }
     state.chunks.iter().try_for_each(|chunk| lengths(chunk, &listing).map(drop))?;
     let strays = strays(&dir, &state, &listing);
@@ -62,23 +64,23 @@ fn lengths(chunk: &Chunk, listing: &Listing) -> Result<[u64; 2]> {
 }
 
 /// Where the open chunk's last commit ends, and whether both marks say so.
-fn last_commit(dir: &CollectionDir, chunk: &Chunk, listed: Mark, lengths: [u64; 2]) -> Result<(Mark, bool)> {
+fn last_commit(fields: &Fields, chunk: &Chunk, listed: Mark, lengths: [u64; 2]) -> Result<(Mark, bool)> {
     let later = |mark: Mark| if mark.sequence > listed.sequence { mark } else { listed };
     match Mark::read_both(chunk)? {
         [Some(first), second] => Ok((later(first), second == Some(later(first)))),
         [None, Some(second)] => {
             tracing::warn!(file = ?chunk.log.path, "the commit mark is torn or damaged; using its copy");
-            Ok((roll_forward(dir, chunk, later(second), lengths[0])?, false))
+            Ok((roll_forward(fields, chunk, later(second), lengths[0])?, false))
         }
         [None, None] => Err(chunk.log.damaged(0, Flaw::Malformed("neither commit mark is sound"))),
     }
 }
 
 /// The copy of the mark may lag, so every whole commit that follows it counts.
-fn roll_forward(dir: &CollectionDir, chunk: &Chunk, from: Mark, log_bytes: u64) -> Result<Mark> {
+fn roll_forward(fields: &Fields, chunk: &Chunk, from: Mark, log_bytes: u64) -> Result<Mark> {
     let whole = Chunk { extent: Extent { log_bytes, ..from.extent }, ..chunk.clone() };
     let mut mark = from;
-    let outcome = whole.visit_from(from.extent, &dir.row_sizes, |record, blocks, end| {
+    let outcome = whole.visit_from(from.extent, &fields.shapes, |record, blocks, end| {
         blocks.iter().try_for_each(|placed| whole.read_block(placed, &mut vec![0; placed.block.bytes]))?;
         if let Some(commit) = record.end {
             mark = Mark { extent: Extent { weight: commit.weight, ..end }, sequence: commit.sequence };

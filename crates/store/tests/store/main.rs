@@ -6,6 +6,7 @@ mod changes;
 mod commits;
 mod damage;
 mod erasure;
+mod fields;
 mod fixtures;
 mod model;
 mod random;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use truenear_core::{FieldVectors, Mutation, Payload, PointId, Schema, Sequence, SparseVectors};
+use truenear_core::{FieldChange, FieldVectors, Mutation, Payload, PointId, Schema, Sequence, SparseVectors};
 use truenear_store::{Collection, Store, StoreError};
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -30,7 +30,7 @@ impl World {
     }
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub struct Model {
     pub schema: Schema,
     pub settings: String,
@@ -41,6 +41,16 @@ pub struct Model {
     pub rows: BTreeMap<String, Vec<(PointId, Vec<u8>)>>,
 }
 
+/// The ids of new fields depend on when compactions ran, so they do not count.
+impl PartialEq for Model {
+    fn eq(&self, other: &Self) -> bool {
+        let Self { schema, settings, sequence, points, rows } = self;
+        schema.has_same_fields(&other.schema)
+            && (settings, sequence, points, rows)
+                == (&other.settings, &other.sequence, &other.points, &other.rows)
+    }
+}
+
 impl Model {
     pub fn new(schema: Schema) -> Self {
         let rows = schema.names().map(|field| (field.to_owned(), Vec::new())).collect();
@@ -49,7 +59,7 @@ impl Model {
 
     pub fn read(collection: &Collection) -> Result<Self, StoreError> {
         let (live, payloads) = (collection.load()?, collection.payloads());
-        let mut model = Self { sequence: live.sequence(), ..Self::new(collection.schema().clone()) };
+        let mut model = Self { sequence: live.sequence(), ..Self::new(Schema::clone(&collection.schema())) };
         let points: Vec<_> = live.points().collect();
         for point in &points {
             model.points.insert(point.id.clone(), (payloads.read(point.payload)?, point.version));
@@ -71,6 +81,8 @@ impl Model {
                 Ok::<_, StoreError>(())
             })?;
             assert_eq!(rows.len(), live.row_count(field));
+            let runs = rows.chunk_by(|a, b| a.0 == b.0).map(|run| (&run[0].0, run.len() as u32));
+            assert!(runs.eq(live.lengths(field).map(|(index, rows)| (&points[index as usize].id, rows))));
         }
         Ok(model)
     }
@@ -92,6 +104,13 @@ impl Model {
             Mutation::SetVectors { ids, vectors, sparse } => self.set_vectors(ids, vectors, sparse),
             Mutation::DeleteVectors { ids, fields } => self.drop_vectors(ids, fields),
         }
+    }
+
+    pub fn change_field(&mut self, name: &str, change: FieldChange) {
+        self.sequence += 1;
+        self.schema = self.schema.changed("", (name, change), |_| true).unwrap();
+        self.rows.entry(name.into()).or_default();
+        self.rows.retain(|name, _| self.schema.get(name).is_some());
     }
 
     fn set_payloads(&mut self, ids: &[PointId], payloads: &[Payload]) {

@@ -4,18 +4,15 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use truenear_core::{
-    DenseField, FieldVectors, Matrix, Metric, Mutation, Payload, PointBatch, PointId, Schema, SparseField,
-    SparseVector, SparseVectors, Storage,
+    DenseField, FieldChange, FieldVectors, Matrix, Metric, Mutation, Payload, PointBatch, PointId, Schema,
+    SparseField, SparseVector, SparseVectors, Storage, VectorField,
 };
 
 use crate::model::Model;
 
 pub fn schema(rng: &mut StdRng) -> Schema {
     let count = *[0, 1, 1, 2, 2, 3].choose(rng).unwrap();
-    let field = |name: &str| {
-        let storage = *[Storage::F32, Storage::F16].choose(rng).unwrap();
-        (name.to_owned(), DenseField::new(rng.random_range(1..40), Metric::Dot, storage))
-    };
+    let field = |name: &str| (name.to_owned(), dense_field(rng));
     let dense = ["", "image", "title"].into_iter().take(count).map(field).collect();
     let sparse = [("bm25", true), ("words", false)].into_iter().take(rng.random_range(0..3));
     let sparse = sparse.map(|(name, idf)| (name.to_owned(), SparseField { idf })).collect();
@@ -25,6 +22,26 @@ pub fn schema(rng: &mut StdRng) -> Schema {
         schema.ids = schema.names().map(String::from).zip([6, 0, 3, 2, 9]).collect();
     }
     schema
+}
+
+fn dense_field(rng: &mut StdRng) -> DenseField {
+    let storage = *[Storage::F32, Storage::F16].choose(rng).unwrap();
+    DenseField {
+        multi: rng.random_bool(0.3),
+        ..DenseField::new(rng.random_range(1..40), Metric::Dot, storage)
+    }
+}
+
+/// Names are few, so one often comes back as another kind of field.
+pub fn field_change(rng: &mut StdRng, schema: &Schema) -> (String, FieldChange) {
+    let name = *["", "image", "words"].choose(rng).unwrap();
+    let change = match schema.get(name) {
+        Some(VectorField::Sparse(field)) if rng.random_bool(0.3) => FieldChange::SetIdf(!field.idf),
+        Some(_) => FieldChange::Remove,
+        None if rng.random_bool(0.3) => FieldChange::Add(VectorField::Sparse(SparseField::default())),
+        None => FieldChange::Add(VectorField::Dense(dense_field(rng))),
+    };
+    (name.to_owned(), change)
 }
 
 pub fn mutation(rng: &mut StdRng, model: &Model) -> Mutation {
@@ -73,7 +90,9 @@ fn payload(rng: &mut StdRng) -> Payload {
 
 fn vectors(rng: &mut StdRng, schema: &Schema, count: usize) -> Vec<FieldVectors> {
     let field = |(name, field): (&String, &DenseField)| {
-        let points: Vec<u32> = (0..count as u32).filter(|_| rng.random_bool(0.8)).collect();
+        let mut rows =
+            || if rng.random_bool(0.8) { rng.random_range(1..=field.vectors_max().min(4)) } else { 0 };
+        let points: Vec<u32> = (0..count as u32).flat_map(|point| vec![point; rows()]).collect();
         let values =
             (0..points.len() * field.dimension as usize).map(|_| rng.random_range(-9.0..9.0)).collect();
         let matrix = Matrix::from_f32(field.dimension, values).unwrap().to_storage(field.storage);

@@ -83,7 +83,8 @@ pub fn save(collection: &Collection) -> Result<Vec<u8>, StoreError> {
 
 pub fn totals(collection: &Collection) -> LiveTotals {
     let live = collection.load().unwrap();
-    let fields = collection.schema().dense.iter();
+    let schema = collection.schema();
+    let fields = schema.dense.iter();
     let mut sparse_bytes = 0;
     live.read_sparse(|_, _, vector| {
         sparse_bytes += (truenear_store::SPARSE_HEADER_BYTES + vector.stored().len()) as u64;

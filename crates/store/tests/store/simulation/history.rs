@@ -3,7 +3,7 @@
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use truenear_core::{Mutation, Schema};
+use truenear_core::{FieldChange, Mutation, Schema};
 
 use crate::model::{Model, World};
 use crate::random;
@@ -16,6 +16,7 @@ pub enum Op {
     Alias(Option<String>),
     Commit(String, Vec<Mutation>),
     Settings(String, String),
+    Field(String, (String, FieldChange)),
     /// Starts a compaction if none is running, and takes up to this many steps.
     Compaction(String, u32),
     /// Erases the garbage of every collection, and all leftovers.
@@ -37,13 +38,14 @@ impl Op {
                 _ => Self::Create(name, random::schema(rng)),
             };
         };
-        match rng.random_range(0..28) {
+        match rng.random_range(0..32) {
             0 | 1 => Self::Drop(name),
             2 => Self::Alias((world.aliases.is_empty() || rng.random()).then_some(name)),
             3..=5 => Self::Pin(name),
             6..=10 => Self::Compaction(name, *[0, 1, 1, 100].choose(rng).unwrap()),
             11 | 12 => Self::Settings(name, format!("\"{}\"\n", rng.random::<u32>())),
             26 | 27 => Self::Erase,
+            28..32 => Self::Field(name, random::field_change(rng, &model.schema)),
             _ => Self::Commit(name, group(rng, model.clone())),
         }
     }
@@ -69,6 +71,11 @@ impl Op {
             Self::Settings(name, text) => {
                 world.collections.get_mut(name).into_iter().for_each(|model| model.settings = text.clone())
             }
+            Self::Field(name, (field, change)) => world
+                .collections
+                .get_mut(name)
+                .into_iter()
+                .for_each(|model| model.change_field(field, *change)),
             Self::Compaction(..) | Self::Erase | Self::Pin(_) => {}
         }
     }
@@ -79,7 +86,9 @@ impl Op {
             |one: &Mutation| matches!(one, Mutation::Delete { .. } | Mutation::DeleteVectors { .. });
         match self {
             Self::Commit(_, mutations) => mutations.iter().all(deletes),
-            Self::Drop(_) | Self::Compaction(..) | Self::Erase => true,
+            Self::Field(_, (_, FieldChange::Remove)) | Self::Drop(_) | Self::Compaction(..) | Self::Erase => {
+                true
+            }
             _ => false,
         }
     }
@@ -87,7 +96,7 @@ impl Op {
     /// The collection that it commits to, or the empty name for the catalogue. `None` if it changes no value.
     pub fn target(&self) -> Option<&str> {
         match self {
-            Self::Commit(name, _) | Self::Settings(name, _) => Some(name),
+            Self::Commit(name, _) | Self::Settings(name, _) | Self::Field(name, _) => Some(name),
             Self::Compaction(..) | Self::Erase | Self::Pin(_) => None,
             _ => Some(""),
         }

@@ -56,6 +56,7 @@ impl Process {
             }]),
             Op::Commit(name, mutations) => self.commit(name, mutations, &world.collections[name]),
             Op::Settings(name, text) => self.store.collection(name)?.set_settings(text),
+            Op::Field(name, (field, change)) => self.store.collection(name)?.change_field(field, *change),
             Op::Compaction(name, steps) => self.compaction(name, *steps),
             Op::Erase => self.erase(),
             Op::Pin(name) => {
