@@ -128,24 +128,34 @@ impl<T: Replay> Directory<T> {
         let own_name = name.to_owned();
         let settings = self.with_store(move |store| Ok(store.collection(&own_name)?.settings())).await?;
         let group_bytes_max = if Layout::of_settings(&settings).is_some() { 0 } else { GROUP_BYTES_MAX };
-        changes.retain(|(change, _)| !matches!(change, CollectionChange::Points { sequence, .. } if *sequence <= reached));
+        changes.retain_mut(|(change, _)| match change {
+            // An earlier change, made again, may have given the field the index of a removed one with its name.
+            CollectionChange::Field { sequence, field, .. } if *sequence <= reached => {
+                *change = CollectionChange::RemoveIndex { field: std::mem::take(field) };
+                true
+            }
+            _ => change.sequence().is_none_or(|sequence| sequence > reached),
+        });
         let largest = changes.iter().map(|(_, entry)| entry.body_bytes()).fold(1, u64::max);
         let read = |(change, entry)| read_body(self.bucket.clone(), change, entry);
         let ahead = (AHEAD_BYTES / largest).clamp(2, BODIES_AHEAD_MAX);
         let mut changes = stream::iter(changes).map(read).buffered(ahead as usize);
         let (mut group, mut group_bytes) = (Vec::new(), 0);
         while let Some((change, bytes)) = changes.try_next().await? {
-            let CollectionChange::Points { sequence, mutations } = change else {
-                self.commit(name, reached, &mut group).await?;
-                self.change(name, change).await?;
-                continue;
-            };
-            if sequence != reached + mutations.len() as u64 {
+            let taken =
+                if let CollectionChange::Points { mutations, .. } = &change { mutations.len() } else { 1 };
+            if change.sequence().is_some_and(|sequence| sequence != reached + taken as u64) {
                 return Err(local(format!(
                     "{} is at sequence {reached}, and the log does not go on from there",
                     Quoted(name)
                 )));
             }
+            let CollectionChange::Points { sequence, mutations } = change else {
+                self.commit(name, reached, &mut group).await?;
+                reached = change.sequence().unwrap_or(reached);
+                self.change(name, change).await?;
+                continue;
+            };
             (reached, group_bytes) = (sequence, group_bytes + bytes);
             group.extend(mutations);
             if group_bytes >= group_bytes_max {

@@ -84,6 +84,8 @@ pub enum EngineError {
     ViewGone(u64),
     #[error("{} is sharded, and a sharded collection cannot have {what}", Quoted(collection))]
     Sharded { collection: String, what: &'static str },
+    #[error("a vector field that the request uses was removed or replaced while it ran")]
+    FieldGone,
     #[error("internal error: {0}")]
     Internal(&'static str),
 }
@@ -104,6 +106,7 @@ impl EngineError {
             Self::OtherDefinition(_) | Self::NameTaken(_) => Code::CollectionExists,
             Self::DropByAlias { .. } | Self::Sharded { .. } => Code::InvalidRequest,
             Self::CollectionFull(_) | Self::TooManyHits | Self::TooManyRanked => Code::LimitExceeded,
+            Self::FieldGone => Code::UnknownVectorField,
             Self::WriteQueueFull { .. } => Code::QueueFull,
             Self::QuotaExceeded { .. } => Code::QuotaExceeded,
             Self::IndexFull(_) => Code::MemoryFull,

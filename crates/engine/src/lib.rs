@@ -29,7 +29,7 @@ mod shards;
 mod view;
 mod write;
 
-pub use catalogue::AliasAction;
+pub use catalogue::{AliasAction, FieldChanged};
 pub use collection::{CellsInfo, Collection, CollectionInfo};
 pub use config::EngineConfig;
 pub use engine::{Engine, EngineStats};

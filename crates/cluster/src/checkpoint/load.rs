@@ -74,9 +74,8 @@ impl<T: Replay> Directory<T> {
     async fn finish(&self, name: String, saved: &SavedCollection, was_kept: bool) -> Result<()> {
         if was_kept {
             let own_name = name.clone();
-            let schema =
-                self.with_store(move |store| Ok(store.collection(&own_name)?.schema().clone())).await?;
-            for field in schema.dense.into_keys() {
+            let schema = self.with_store(move |store| Ok(store.collection(&own_name)?.schema())).await?;
+            for field in schema.dense.keys().cloned() {
                 self.change(&name, CollectionChange::RemoveIndex { field }).await?;
             }
         }

@@ -53,12 +53,12 @@ fn encode_indexes(id: CollectionId, collection: &Collection) -> Result<Bytes, St
 }
 
 impl<T: Replay> Checkpointed<T> {
-    /// Only mutations are taken from `entries`. All else is read from the directory, which has applied them.
+    /// Only mutations and changes to fields are taken from `entries`. All else is read from the directory, which has applied them.
     pub(super) async fn save(&self, term: u64, previous: State, entries: Vec<Entry>) -> Result<State> {
         let mut mutations = BTreeMap::<_, Vec<_>>::new();
         for entry in entries {
-            if let Change::Collection { id, change: CollectionChange::Points { sequence, .. } } =
-                read_label(&entry)?
+            if let Change::Collection { id, change } = read_label(&entry)?
+                && let Some(sequence) = change.sequence()
             {
                 mutations.entry(id).or_default().push((sequence, entry));
             }

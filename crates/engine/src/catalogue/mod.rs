@@ -2,6 +2,7 @@
 
 mod aliases;
 mod change;
+mod fields;
 mod indexes;
 mod settings;
 
@@ -16,6 +17,7 @@ use truenear_core::{Code, Quoted, RequestError, Schema, check_name};
 use truenear_store::{CatalogueChange, DiskUsage, Store};
 
 pub use self::aliases::AliasAction;
+pub use self::fields::FieldChanged;
 use crate::collection::{Shared, State};
 use crate::write::recover;
 use crate::{CollectionInfo, EngineError, Result, Sharding};
@@ -99,7 +101,7 @@ impl Catalogue {
         let existing = self.shared.names.read().resolve(name);
         match existing {
             Ok(collection)
-                if collection.schema.has_same_fields(schema)
+                if collection.schema().has_same_fields(schema)
                     && sharding.agrees_with(collection.info().layout.as_ref()) =>
             {
                 return collection.confirm_state().map(|()| collection.info());

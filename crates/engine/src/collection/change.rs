@@ -1,5 +1,8 @@
 //! The one path for changes to a collection, other than to its points.
 
+use std::time::SystemTime;
+
+use truenear_core::FieldChange;
 use truenear_store::{Change, CollectionChange};
 
 use super::{State, Writer};
@@ -25,14 +28,31 @@ impl Writer {
     #[expect(clippy::disallowed_methods, reason = "this is the one path")]
     pub fn apply_change(&mut self, collection: &State, change: CollectionChange) -> Result<()> {
         assert!(!matches!(change, CollectionChange::Points { .. }), "points go through `write`");
+        let schema = self.draft.view.schema.clone();
+        if change.is_obsolete(&schema) {
+            return Ok(());
+        }
         change.store(&self.log)?;
         match change {
+            CollectionChange::Field { change, .. } => {
+                self.draft.set_schema(self.log.schema(), &collection.shared.devices);
+                self.draft.view.sequence = self.log.sequence();
+                *collection.schema.write() = self.draft.view.schema.clone();
+                if change == FieldChange::Remove {
+                    collection.maintenance.garbage.note(SystemTime::now(), self.draft.view.sequence);
+                    let is_gone = |field: &_, _: &mut _| self.draft.view.place_of(*field).is_err();
+                    for (_, job) in collection.index_jobs.lock().extract_if(.., is_gone) {
+                        // An old one may be forgotten.
+                        let _ = collection.shared.jobs.cancel(&job);
+                    }
+                }
+            }
             CollectionChange::SetIndex { field, index } => {
-                let field = collection.field(&field)?;
+                let field = schema.field(&collection.name, &field)?;
                 self.draft.view.fields[field.index].index = Some(FieldIndex::of(index, field.dense));
             }
             CollectionChange::RemoveIndex { field } => {
-                self.draft.view.fields[collection.field(&field)?.index].index = None;
+                self.draft.view.fields[schema.field(&collection.name, &field)?.index].index = None;
             }
             CollectionChange::Points { .. } | CollectionChange::Settings(_) | CollectionChange::Erase => {}
         }

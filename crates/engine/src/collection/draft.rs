@@ -1,5 +1,6 @@
 //! The next version of a collection, and the one function that applies a change to it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use truenear_core::{Label, PAGE_LEN, Paged, PointId, Schema, Sequence, SparseVector, Words};
@@ -49,11 +50,9 @@ impl Draft {
         payloads: PayloadReader,
         shards: Option<Shards>,
     ) -> Self {
-        let tables: Vec<_> =
-            schema.dense.values().map(|&field| MultiDeviceTable::new(devices, field)).collect();
         let view = View {
-            sparse: schema.sparse.values().map(|&field| SparseView::new(field)).collect(),
-            schema,
+            sparse: Vec::new(),
+            schema: Arc::default(),
             sequence: 0,
             count: 0,
             live: Words::default(),
@@ -62,10 +61,7 @@ impl Draft {
             text_ids: Paged::default(),
             text_id_count: 0,
             slots: Paged::default(),
-            fields: tables
-                .iter()
-                .map(|table| FieldView::new(table.view(&Paged::default()), shards.is_some()))
-                .collect(),
+            fields: Vec::new(),
             payloads,
             id_table_bytes: 0,
             scope: None,
@@ -73,7 +69,31 @@ impl Draft {
             declared: Arc::default(),
             shards,
         };
-        Self { view, tables, first_free: 0, settings: Arc::default(), payload_bytes: 0, peak_count: 0 }
+        let (tables, settings) = Default::default();
+        let mut draft = Self { view, tables, first_free: 0, settings, payload_bytes: 0, peak_count: 0 };
+        draft.set_schema(schema, devices);
+        draft
+    }
+
+    /// Fields with the same name in both schemas keep their vectors. The memory of the others goes with their last view.
+    pub fn set_schema(&mut self, schema: Arc<Schema>, devices: &Devices) {
+        let Self { view, tables, .. } = self;
+        let old = std::mem::replace(&mut view.schema, schema);
+        let mut dense: BTreeMap<_, _> =
+            old.dense.keys().zip(view.fields.drain(..).zip(tables.drain(..))).collect();
+        for (name, &field) in &view.schema.dense {
+            let (own, table) = dense.remove(name).unwrap_or_else(|| {
+                let table = MultiDeviceTable::new(devices, field);
+                (FieldView::new(table.view(&Paged::default()), view.shards.is_some()), table)
+            });
+            view.fields.push(own);
+            tables.push(table);
+        }
+        let mut sparse: BTreeMap<_, _> = old.sparse.keys().zip(view.sparse.drain(..)).collect();
+        for (name, &field) in &view.schema.sparse {
+            view.sparse.push_mut(sparse.remove(name).unwrap_or_else(|| SparseView::new(field))).idf =
+                field.idf;
+        }
     }
 
     /// The place in the schema of a dense field that validation has accepted.

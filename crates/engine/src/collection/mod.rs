@@ -34,11 +34,13 @@ pub struct Collection(pub(crate) Arc<State>, Holder);
 struct Holder {
     caller: Arc<Caller>,
     rights: Rights,
+    schema: Arc<Schema>,
 }
 
 impl Collection {
     pub(crate) fn new(state: Arc<State>, caller: Arc<Caller>, rights: Rights) -> Self {
-        Self(state, Holder { caller, rights })
+        let schema = state.schema();
+        Self(state, Holder { caller, rights, schema })
     }
 
     pub fn caller(&self) -> &Arc<Caller> {
@@ -64,8 +66,13 @@ impl Collection {
         &self.0.name
     }
 
+    /// Its fields when this handle was made, which is what the handle's writes are checked against.
     pub fn schema(&self) -> &Schema {
-        &self.0.schema
+        self.shared_schema()
+    }
+
+    pub(crate) fn shared_schema(&self) -> &Arc<Schema> {
+        &self.1.schema
     }
 
     pub fn sequence(&self) -> Result<Sequence> {
@@ -82,7 +89,7 @@ impl Collection {
         if self.scope().is_none() {
             return self.0.info();
         }
-        let (name, schema) = (self.name(), self.schema().clone());
+        let (name, schema) = (self.name(), Schema::clone(&self.0.schema()));
         let counted =
             |view: Arc<View>| Ok((view.count_passing(&view.in_scope(Predicate::Const(true)))?, view));
         offload(usize::MAX, || match self.blocking_view().and_then(counted) {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard, RwLock};
-use truenear_core::{Filter, NamedField, Predicate, RequestError, Schema, cost_of_ids, offload, work};
+use truenear_core::{Filter, Predicate, Schema, cost_of_ids, offload, work};
 use truenear_payload::{FilterIndex, NamedLabels};
 use truenear_store as store;
 
@@ -17,6 +17,7 @@ use crate::ids::IdTable;
 use crate::queue::WriteQueue;
 use crate::schedule::MaintenanceState;
 use crate::view::View;
+use crate::view::field::FieldHandle;
 use crate::{Deadline, EngineError, Quota, Result};
 
 /// The cost of lowering one filter whose columns are built.
@@ -31,7 +32,8 @@ struct Published {
 /// Locks are taken in the order `writer`, `ids`, `recent`, `published`.
 pub(crate) struct State {
     pub name: String,
-    pub schema: Arc<Schema>,
+    /// The latest. It outlasts the views, for the handles of a collection that is closing.
+    pub(super) schema: RwLock<Arc<Schema>>,
     pub shared: Arc<Shared>,
     pub queue: WriteQueue,
     /// Why it has none of its vectors, if it is unloaded. It then takes no write but a delete.
@@ -46,7 +48,7 @@ pub(crate) struct State {
     /// The store's list of the columns in use, if that is known.
     pub(super) saved_columns: Mutex<Option<Vec<SavedColumn>>>,
     /// By field, the id of the latest job that builds or removes its IVF index.
-    pub index_jobs: Mutex<BTreeMap<usize, String>>,
+    pub index_jobs: Mutex<BTreeMap<FieldHandle, String>>,
     pub maintenance: MaintenanceState,
     /// These two are for a sharded collection.
     pub recent: Mutex<Recent>,
@@ -58,7 +60,7 @@ impl State {
         let published = Published { view: Arc::new(writer.draft.view.clone()), log: writer.log.clone() };
         Arc::new(Self {
             name: name.to_owned(),
-            schema: writer.draft.view.schema.clone(),
+            schema: RwLock::new(writer.draft.view.schema.clone()),
             filter_index: FilterIndex::new(&shared.filter_budget),
             saved_columns: Mutex::default(),
             shared,
@@ -74,8 +76,14 @@ impl State {
         })
     }
 
-    pub fn field(&self, name: &str) -> Result<NamedField<'_>, RequestError> {
-        self.schema.field(&self.name, name)
+    /// A request that has pinned a view reads that view's instead.
+    pub fn schema(&self) -> Arc<Schema> {
+        self.schema.read().clone()
+    }
+
+    /// None once it is closed.
+    pub fn dense_fields(&self) -> Vec<FieldHandle> {
+        self.view().map_or(Vec::new(), |view| view.fields.iter().map(|field| field.handle).collect())
     }
 
     fn published(&self) -> Result<Published> {
@@ -162,11 +170,10 @@ impl State {
     }
 
     pub fn info(&self) -> CollectionInfo {
-        let schema = Schema::clone(&self.schema);
         match self.published() {
             Ok(Published { view, log }) => CollectionInfo {
                 name: self.name.clone(),
-                schema,
+                schema: Schema::clone(&view.schema),
                 count: view.count as u64,
                 sequence: view.sequence,
                 disk_bytes: log.disk_bytes(),
@@ -179,7 +186,7 @@ impl State {
                 layout: view.shards.as_ref().map(|shards| (*shards.layout).clone()),
                 error: None,
             },
-            Err(error) => CollectionInfo::failed(&self.name, schema, error),
+            Err(error) => CollectionInfo::failed(&self.name, Schema::clone(&self.schema()), error),
         }
     }
 

@@ -10,24 +10,23 @@ use truenear_store::{CollectionChange, StoredIndex, TrainingSet};
 use truenear_table::train;
 
 use super::is_same;
-use crate::Result;
 use crate::collection::State;
 use crate::jobs::Job;
 use crate::view::View;
-use crate::view::field::FieldView;
+use crate::view::field::{FieldHandle, FieldView};
+use crate::{EngineError, Result};
 
 /// How often a wait for running builds looks whether it has been cancelled.
 const BUILDS_POLL: Duration = Duration::from_millis(100);
 
 impl View {
-    pub(super) fn training_set(&self, field: usize) -> TrainingSet {
-        TrainingSet { sequence: self.sequence, rows: self.fields[field].table.live_rows().into() }
+    pub(super) fn training_set(&self, field: &FieldView) -> TrainingSet {
+        TrainingSet { sequence: self.sequence, rows: field.table.live_rows().into() }
     }
 
     /// The dense fields with an index that may derive from a vector which is gone.
-    pub fn indexes_to_retrain(&self) -> impl Iterator<Item = usize> {
-        (0..self.fields.len()).filter(|&at| {
-            let field = &self.fields[at];
+    pub fn indexes_to_retrain(&self) -> impl Iterator<Item = (&String, &FieldView)> {
+        self.schema.dense.keys().zip(&self.fields).filter(|(_, field)| {
             field
                 .index
                 .as_ref()
@@ -56,27 +55,40 @@ impl State {
                 break guard;
             }
         };
-        let fields: Vec<usize> = self.view()?.indexes_to_retrain().collect();
-        for at in fields {
-            let name = self.schema.dense.keys().nth(at).expect("a view has its schema's fields");
-            let old = self.view()?.fields[at].centroids().cloned();
-            let stored = self.shared.with_index_room(|| self.retrain(at, job, progress.clone()))?;
-            let mut writer = self.writer()?;
-            let field = &writer.draft.view.fields[at];
-            // It may have been removed meanwhile, or replaced from a cluster's log.
-            if field.index.is_some() && is_same(field.centroids(), old.as_ref()) {
-                // Each node of a cluster does this for itself, as it does its own compaction.
-                writer
-                    .apply_change(self, CollectionChange::SetIndex { field: name.clone(), index: stored })?;
+        let own = |(name, field): (&String, &FieldView)| (name.clone(), field.handle);
+        let fields: Vec<_> = self.view()?.indexes_to_retrain().map(own).collect();
+        for (name, handle) in fields {
+            match self.retrain_index(name, handle, job, &progress) {
+                Err(EngineError::FieldGone) => {}
+                outcome => outcome?,
             }
         }
         Ok(())
     }
 
-    fn retrain(&self, at: usize, job: &Job, progress: Range<f32>) -> Result<StoredIndex> {
+    fn retrain_index(
+        &self,
+        name: String,
+        handle: FieldHandle,
+        job: &Job,
+        progress: &Range<f32>,
+    ) -> Result<()> {
+        let old = self.view()?.field(handle)?.centroids().cloned();
+        let stored = self.shared.with_index_room(|| self.retrain(handle, job, progress))?;
+        let mut writer = self.writer()?;
+        let field = writer.draft.view.field(handle)?;
+        // It may have been removed meanwhile, or replaced from a cluster's log.
+        if field.index.is_some() && is_same(field.centroids(), old.as_ref()) {
+            // Each node of a cluster does this for itself, as it does its own compaction.
+            writer.apply_change(self, CollectionChange::SetIndex { field: name, index: stored })?;
+        }
+        Ok(())
+    }
+
+    fn retrain(&self, handle: FieldHandle, job: &Job, progress: &Range<f32>) -> Result<StoredIndex> {
         let view = self.view()?;
-        let FieldView { table, index, .. } = &view.fields[at];
-        let old_lists = view.fields[at].centroids().map_or(0, |centroids| centroids.count());
+        let field @ FieldView { table, index, .. } = view.field(handle)?;
+        let old_lists = field.centroids().map_or(0, |centroids| centroids.count());
         let mut working_since = Instant::now();
         let advance = |share: f64| {
             self.shared.clients.give_way(working_since.elapsed());
@@ -90,6 +102,6 @@ impl State {
         };
         let same_lists = index.as_ref().filter(|_| old_lists <= table.live_rows());
         let recall = same_lists.map(|index| index.recall.to_vec()).unwrap_or_default();
-        Ok(StoredIndex { centroids, recall, trained_on: Some(view.training_set(at)) })
+        Ok(StoredIndex { centroids, recall, trained_on: Some(view.training_set(field)) })
     }
 }

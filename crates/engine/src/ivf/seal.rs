@@ -11,7 +11,7 @@ use truenear_table::{DeviceError, MultiDeviceView, Sealer, Urgency};
 
 use crate::collection::{CellsInfo, Shared, State};
 use crate::view::View;
-use crate::view::field::FieldView;
+use crate::view::field::{FieldHandle, FieldView};
 use crate::{EngineError, Result};
 
 const CHECK_EVERY: Duration = Duration::from_millis(250);
@@ -65,8 +65,8 @@ impl Shared {
     pub fn sealing_pass(&self, urgency: Option<Urgency>) -> bool {
         let mut was_due = false;
         for collection in self.open_collections() {
-            for at in 0..collection.schema.dense.len() {
-                was_due |= collection.seal_step(at, urgency, |_| ()).unwrap_or(false);
+            for field in collection.dense_fields() {
+                was_due |= collection.seal_step(field, urgency, |_| ()).unwrap_or(false);
             }
         }
         was_due
@@ -75,8 +75,8 @@ impl Shared {
 
 impl State {
     pub fn cells(&self, view: &View) -> Vec<CellsInfo> {
-        let info = |(at, (name, field)): (usize, (&String, &FieldView))| {
-            let (table, own) = (&field.table, &self.maintenance.sealing(self.schema.dense.len())[at]);
+        let info = |(name, field): (&String, &FieldView)| {
+            let (table, own) = (&field.table, &field.sealing);
             let is_sealing = match self.tenant_column(view, table) {
                 TenantColumn::Followed => own.sealer.lock().is_due(table, field.centroids(), Urgency::Paused),
                 other => other == TenantColumn::New,
@@ -92,7 +92,7 @@ impl State {
                 measured: field.calibration.measured(),
             })
         };
-        self.schema.dense.keys().zip(&view.fields).enumerate().filter_map(info).collect()
+        view.schema.dense.keys().zip(&view.fields).filter_map(info).collect()
     }
 
     fn tenant_column(&self, view: &View, table: &MultiDeviceView) -> TenantColumn {
@@ -108,13 +108,13 @@ impl State {
     /// Returns whether a step was due. `report` hears the share of it that is done.
     pub(super) fn seal_step(
         &self,
-        at: usize,
+        handle: FieldHandle,
         urgency: Option<Urgency>,
         report: impl Fn(f64),
     ) -> Result<bool> {
-        let slot = &self.maintenance.sealing(self.schema.dense.len())[at];
+        let slot = self.view()?.field(handle)?.sealing.clone();
         let (mut own, mut sealer, view) = (slot.pace.lock(), *slot.sealer.lock(), self.view()?);
-        let (field, is_asked) = (&view.fields[at], urgency == Some(Urgency::Thorough));
+        let (field, is_asked) = (view.field(handle)?, urgency == Some(Urgency::Thorough));
         let urgency = urgency.unwrap_or_else(|| own.urgency(&field.table));
         match self.tenant_column(&view, &field.table) {
             TenantColumn::Followed => {}
@@ -126,19 +126,19 @@ impl State {
             return Ok(false);
         }
         drop(view);
-        let outcome = self.shared.with_index_room(|| self.try_seal(at, &mut sealer, urgency, &report));
+        let outcome = self.shared.with_index_room(|| self.try_seal(handle, &mut sealer, urgency, &report));
         *slot.sealer.lock() = sealer;
         let has_changed = own.failed_at.is_some() || outcome.is_err();
         own.failed_at = outcome.is_err().then(Instant::now);
         if has_changed {
-            self.note_sealing(at, outcome.clone().err())?;
+            self.note_sealing(handle, outcome.clone().err())?;
         }
         outcome.map(|()| true)
     }
 
     fn try_seal(
         &self,
-        at: usize,
+        handle: FieldHandle,
         sealer: &mut Sealer,
         urgency: Urgency,
         report: &impl Fn(f64),
@@ -153,14 +153,18 @@ impl State {
                 shared.clients.give_way(working_since.elapsed());
             }
             working_since = Instant::now();
-            shared.check_running().and(self.view().map(drop)).map_err(Stop::Failed)?;
+            shared
+                .check_running()
+                .and(self.view().and_then(|view| view.place_of(handle)).map(drop))
+                .map_err(Stop::Failed)?;
             if shared.sealing.is_interrupted() { Err(Stop::Interrupted) } else { Ok(()) }
         };
         let (table, centroids) =
-            self.view().map(|it| (it.fields[at].table.clone(), it.fields[at].centroids().cloned()))?;
+            self.view()?.field(handle).map(|it| (it.table.clone(), it.centroids().cloned()))?;
         match sealer.step(&table, centroids.as_ref(), urgency, advance) {
             Ok(Some(change)) => {
                 let mut writer = self.writer()?;
+                let at = writer.draft.view.place_of(handle)?;
                 let changed = writer.draft.tables[at].change_cells(change);
                 writer.publish(self);
                 Ok(changed?)
@@ -171,8 +175,9 @@ impl State {
     }
 
     /// Logs a failure, and shows it or its end in the field's index.
-    fn note_sealing(&self, at: usize, failure: Option<EngineError>) -> Result<()> {
+    fn note_sealing(&self, handle: FieldHandle, failure: Option<EngineError>) -> Result<()> {
         let mut writer = self.writer()?;
+        let at = writer.draft.view.place_of(handle)?;
         if let Some(error) = failure.as_ref().filter(|error| error.code() != Code::ShuttingDown) {
             tracing::warn!(collection = %Quoted(&self.name), %error, "rows could not be sealed in cells");
         }

@@ -32,8 +32,10 @@ impl Collection {
     /// Starts a map of the collection as it is now. `deadline` is for starting it.
     pub async fn map(&self, request: MapRequest, deadline: Deadline) -> Result<JobInfo> {
         self.0.check_unsharded("a map")?;
-        let (limit, field) = (request.check()?, self.0.field(&request.field)?.index);
+        let limit = request.check()?;
         let (view, predicate) = self.pin(request.filter, deadline).await?;
+        let field = view.schema.field(self.name(), &request.field)?;
+        let field = field.check_single().map(|()| field.index)?;
         let shared = self.0.shared.clone();
         self.start_job(JobKind::Map, move |job| {
             let mapping = Mapping { shared: &shared, job, seed: request.seed };

@@ -110,8 +110,8 @@ impl<'a> ExampleReader<'a> {
         stage: &Unresolved,
         query: usize,
     ) -> Result<(Field, Vec<Vector>)> {
-        let state = self.state;
-        let field = Field::named(state, &stage.field)?;
+        let (state, view) = (self.state, self.view.clone());
+        let field = Field::named(state, &view, &stage.field)?;
         let ids: Vec<PointId> = examples.iter().filter_map(Example::id).cloned().collect();
         let mut read = if ids.is_empty() { Vec::new() } else { self.read(ids, stage).await? }.into_iter();
         let vector = |example: Example| -> Result<Vector> {
@@ -121,10 +121,11 @@ impl<'a> ExampleReader<'a> {
                 Example::Id(_) => read.next().expect("one was read for each id"),
             };
             match &vector {
-                Vector::Dense(values) => {
-                    state.field(&stage.field)?.check_dimension(values.len(), || Item::Query(query))?
-                }
-                Vector::Sparse(_) => drop(state.schema.sparse_field(&state.name, &stage.field)?),
+                Vector::Dense(values) => view
+                    .schema
+                    .field(&state.name, &stage.field)?
+                    .check_dimension(values.len(), || Item::Query(query))?,
+                Vector::Sparse(_) => drop(view.schema.sparse_field(&state.name, &stage.field)?),
             }
             Ok(vector)
         };
@@ -142,7 +143,7 @@ impl<'a> ExampleReader<'a> {
                 (&*other.0, other.with_ids(cost, look_up).await?)
             }
         };
-        let field = Field::named(owner, &stage.source_field)?;
+        let field = Field::named(owner, &view, &stage.source_field)?;
         let found = |(id, label): (PointId, Option<Label>)| match (label, owner.name.clone()) {
             (Some(label), _) if field.present(&view).bit(label as usize) => Ok(label),
             (Some(_), collection) => {

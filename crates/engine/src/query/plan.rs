@@ -244,6 +244,10 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
+    fn field(&self, name: &str) -> Result<NamedField<'a>, RequestError> {
+        self.view.schema.field(&self.state.name, name)
+    }
+
     fn locator(&self, field: NamedField<'a>) -> Locator<'a> {
         Locator { ids: self.ids, view: &self.view.fields[field.index], field }
     }
@@ -251,11 +255,11 @@ impl<'a> Planner<'a> {
     /// For each query that is one plain search, the rows of its `exclude`.
     fn excluded_rows(&self, queries: &[Query]) -> Vec<Option<Arc<[Row]>>> {
         // Under Qdrant's rules a zero query is answered on the host, which knows labels and not rows.
-        let (state, is_native) = (self.state, self.plan.run.dialect == Dialect::Native);
+        let is_native = self.plan.run.dialect == Dialect::Native;
         let field = |query: &Query| {
             let applies =
                 is_native && !query.exclude.is_empty() && query.prefetch.is_empty() && is_plain(&query.rank);
-            applies.then(|| state.field(&query.field).ok())?
+            applies.then(|| self.field(&query.field).ok())?
         };
         let rows = |query: &Query| Some(self.locator(field(query)?).locate(&query.exclude).rows.into());
         if queries.iter().map(|query| query.exclude.len()).sum::<usize>() <= SERIAL_IDS_MAX {
@@ -307,7 +311,7 @@ impl<'a> Planner<'a> {
             node.filter = other_than(stage.exclude.iter().filter_map(|id| self.ids.get(&id)).collect());
         }
         if let Some(probes) = stage.probes {
-            if self.view.fields[self.state.field(&stage.field)?.index].index.is_none() {
+            if self.view.fields[self.field(&stage.field)?.index].index.is_none() {
                 let rule =
                     "needs an index, and this field has none; build one, or leave it out for an exact search";
                 return Err(RequestError::rule("probes", rule).into());
@@ -331,7 +335,7 @@ impl<'a> Planner<'a> {
                 self.push(Node { method: Method::ById(lowest), ..node }, stage);
             }
             Rank::Each(ranks) => {
-                let field = state.field(&stage.field)?;
+                let field = self.field(&stage.field)?;
                 for (rank, query) in ranks.into_iter().zip(query..) {
                     let search = self.plain_search(rank, field, Node { query, ..node.clone() });
                     if let Some(search) = self.plan.run.isolate(query, search)? {
@@ -340,7 +344,7 @@ impl<'a> Planner<'a> {
                 }
             }
             rank if is_plain(&rank) => {
-                let search = self.plain_search(rank, state.field(&stage.field)?, node)?;
+                let search = self.plain_search(rank, self.field(&stage.field)?, node)?;
                 self.push(search, stage);
             }
             rank => {

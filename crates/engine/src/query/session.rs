@@ -6,6 +6,7 @@ use truenear_table::{DeviceError, IdMap, Session, SessionError, SessionSearch, S
 
 use super::plan::{Plan, plan};
 use crate::view::View;
+use crate::view::field::FieldView;
 use crate::{Collection, Deadline, EngineError, Result};
 
 impl Collection {
@@ -20,9 +21,9 @@ impl Collection {
         self.0.check_unsharded("device input")?;
         RequestError::check_range("queries_max", "`queries_max`", queries_max.into(), QUERIES_MAX)?;
         RequestError::check_range("k_max", "`k_max`", k_max.into(), RANK_MAX as usize)?;
-        let (index, view) = (self.0.field(field)?.index, self.view(None).await?);
+        let view = self.view(None).await?;
         id_map(&view)?;
-        let table = &view.fields[index].table;
+        let table = &self.session_field(&view, field)?.table;
         let shape = SessionShape { dimension: table.field().dimension, queries_max, k_max, exclusion_ids };
         Ok(Session::open(table, shape).await?)
     }
@@ -57,6 +58,12 @@ impl Collection {
         }
     }
 
+    fn session_field<'a>(&self, view: &'a View, name: &str) -> Result<&'a FieldView> {
+        let field = view.schema.field(self.name(), name)?;
+        field.check_single()?;
+        Ok(&view.fields[field.index])
+    }
+
     async fn try_session(
         &self,
         session: &Session,
@@ -80,7 +87,7 @@ impl Collection {
             deadline,
             probing: None,
         };
-        let field = &view.fields[self.0.field(&name)?.index];
+        let field = self.session_field(&view, &name)?;
         if let Some(recall) = nodes[0].recall {
             field.calibration.plan_session(&field.table, session, &mut search, recall).await?;
         }

@@ -19,11 +19,11 @@ pub enum Field {
 }
 
 impl Field {
-    pub fn named(state: &State, name: &str) -> Result<Self, RequestError> {
-        if state.schema.sparse.contains_key(name) {
-            return state.schema.sparse_field(&state.name, name).map(Self::Sparse);
+    pub fn named(state: &State, view: &View, name: &str) -> Result<Self, RequestError> {
+        if view.schema.sparse.contains_key(name) {
+            return view.schema.sparse_field(&state.name, name).map(Self::Sparse);
         }
-        state.field(name).map(|field| Self::Dense(field.index, field.dense))
+        view.schema.field(&state.name, name).map(|field| Self::Dense(field.index, field.dense))
     }
 
     pub fn metric(self) -> Metric {

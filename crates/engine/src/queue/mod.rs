@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use truenear_core::filter::Condition;
 use truenear_core::work::{self, Work};
 use truenear_core::{
-    Charge, Filter, PayloadEdit, PointBatch, PointId, Selector, WriteCondition, WriteMode, Written,
+    Charge, Filter, PayloadEdit, PointBatch, PointId, Schema, Selector, WriteCondition, WriteMode, Written,
     cost_of_copy, cost_of_ids, offload,
 };
 
@@ -69,6 +69,26 @@ impl Write {
         }
     }
 
+    /// The vector fields that it names, with repeats.
+    fn fields(&self) -> Vec<&String> {
+        let mut names = match self {
+            Self::Upsert(points, _) | Self::UpsertIf(points, _) | Self::UpdateVectors(points, _) => points
+                .vectors
+                .iter()
+                .map(|it| &it.field)
+                .chain(points.sparse.iter().map(|it| &it.field))
+                .collect(),
+            Self::DeleteVectors(_, fields) => fields.iter().collect(),
+            Self::Delete(_) | Self::EditPayloads(..) => Vec::new(),
+        };
+        for leaf in self.filter().iter().flat_map(|filter| filter.leaves()) {
+            if let Condition::HasVector(name) = leaf {
+                names.push(name);
+            }
+        }
+        names
+    }
+
     /// Whether it chooses its points by more than their ids.
     fn scans(&self) -> bool {
         self.filter().is_some() || matches!(self.selector(), Some(Selector::All))
@@ -97,6 +117,8 @@ pub type Answer = Result<Vec<Written>>;
 /// The checked writes of one request, which share a commit.
 pub struct WriteRequest {
     pub writes: Vec<Write>,
+    /// What they were checked against.
+    pub schema: Arc<Schema>,
     /// Those that went ahead to a cluster's bucket, by position.
     pub uploads: Vec<(usize, Upload)>,
     /// The tenant that asks for it, if one does.
@@ -107,6 +129,16 @@ pub struct WriteRequest {
 }
 
 impl WriteRequest {
+    /// Refuses it if a field that it names has been removed or replaced since it was checked.
+    pub fn check_fields(&self, now: &Arc<Schema>) -> Result<()> {
+        let is_kept = |name: &String| {
+            self.schema.dense.get(name) == now.dense.get(name)
+                && self.schema.sparse.contains_key(name) == now.sparse.contains_key(name)
+        };
+        let fits = Arc::ptr_eq(&self.schema, now) || self.writes.iter().flat_map(Write::fields).all(is_kept);
+        if fits { Ok(()) } else { Err(EngineError::FieldGone) }
+    }
+
     fn unfinished_upload(&self) -> Option<&Upload> {
         self.uploads.iter().map(|(_, upload)| upload).find(|upload| upload.get().is_none())
     }

@@ -19,7 +19,8 @@ impl Collection {
         let planning =
             self.with_ids(cost_of_ids(pool.ids.len() + pool.bags.len()), move |collection, view, ids| {
                 pool.check()?;
-                let field = collection.field(&pool.field)?;
+                let field = view.schema.field(&collection.name, &pool.field)?;
+                field.check_single()?;
                 let own = &view.fields[field.index];
                 if pool.ids.len() > SERIAL_IDS_MAX {
                     own.expect_lookups(pool.ids.len());

@@ -3,7 +3,6 @@
 mod erasure;
 mod sealing;
 
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -12,8 +11,7 @@ use parking_lot::{Condvar, Mutex, RwLock};
 
 pub use self::erasure::Erasure;
 use self::erasure::Garbage;
-use self::sealing::FieldSealing;
-pub use self::sealing::Sealing;
+pub use self::sealing::{FieldSealing, Sealing};
 use crate::{EngineError, Result};
 
 /// How long a write that found the disk full waits for compaction before it is refused.
@@ -27,16 +25,9 @@ pub struct MaintenanceState {
     pub training: RwLock<()>,
     /// Held through each compaction of the disk, since the store runs one at a time.
     pub compacting: Mutex<()>,
-    sealing: OnceLock<Vec<FieldSealing>>,
+
     pub is_due: AtomicBool,
     pub failed_at: Mutex<Option<Instant>>,
-}
-
-impl MaintenanceState {
-    /// One for each of the collection's dense fields, of which there are `fields`.
-    pub fn sealing(&self, fields: usize) -> &[FieldSealing] {
-        self.sealing.get_or_init(|| (0..fields).map(|_| FieldSealing::default()).collect())
-    }
 }
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! One dense field of a view: where each label's vector lies on the devices.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::Zeroable;
@@ -9,19 +9,26 @@ use truenear_core::{Label, PAGE_LEN, Paged, Words};
 use truenear_table::{Calibration, Centroids, MultiDeviceView, Row, RowKey};
 
 use super::index::FieldIndex;
+use crate::schedule::FieldSealing;
 
 /// Labels taken through a table together, so that their cache misses overlap.
 pub const BLOCK: usize = 256;
 
+/// Names a dense field from one view to the next. Its place changes when others come and go, and its name can be reused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FieldHandle(u64);
+
 #[derive(Clone)]
 pub struct FieldView {
+    pub handle: FieldHandle,
     /// The default key stands for no row on this node.
     pub keys: Paged<RowKey>,
     pub present: Words,
     pub table: MultiDeviceView,
     pub index: Option<FieldIndex>,
-    /// All the views of the field share it.
+    /// All the views of the field share these two.
     pub calibration: Arc<Calibration>,
+    pub sealing: Arc<FieldSealing>,
     /// Set in a sharded collection, whose tables have only some of the rows.
     pub order: Option<WriteOrder>,
     flat: Arc<FlatRows>,
@@ -46,7 +53,10 @@ struct FlatRows {
 
 impl FieldView {
     pub fn new(table: MultiDeviceView, is_sharded: bool) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
         Self {
+            handle: FieldHandle(MADE.fetch_add(1, Ordering::Relaxed)),
+            sealing: Arc::default(),
             keys: Paged::default(),
             present: Words::default(),
             table,

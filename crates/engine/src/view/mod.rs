@@ -17,7 +17,7 @@ use truenear_payload::{Declared, Passing, PayloadSource, SparseView};
 use truenear_store::{PayloadReader, PayloadRef};
 use truenear_table::Placed;
 
-use self::field::{FieldView, gather_wide};
+use self::field::{FieldHandle, FieldView, gather_wide};
 use crate::shards::Shards;
 use crate::{EngineError, Result};
 
@@ -75,6 +75,15 @@ impl View {
             (Some(scope), Predicate::Const(true)) => scope.clone(),
             (Some(scope), predicate) => Predicate::All(vec![scope.clone(), predicate]),
         }
+    }
+
+    /// The place of a dense field that an earlier view had.
+    pub fn place_of(&self, field: FieldHandle) -> Result<usize> {
+        self.fields.iter().position(|own| own.handle == field).ok_or(EngineError::FieldGone)
+    }
+
+    pub fn field(&self, field: FieldHandle) -> Result<&FieldView> {
+        Ok(&self.fields[self.place_of(field)?])
     }
 
     pub fn has_text_ids(&self) -> bool {

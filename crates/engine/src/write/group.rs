@@ -124,6 +124,7 @@ fn attempt(collection: &State, writes: &[QueuedWrite]) -> Result<Vec<Answer>> {
             if place.as_ref().is_some_and(|place| place.follows_failure(&broken_orders)) {
                 return Err(EngineError::Internal("an earlier write of the stream failed"));
             }
+            queued.request.check_fields(&writer.draft.view.schema)?;
             let uploaded = uploads.iter().map(|(write, upload)| Ok((*write, upload.wait().clone()?)));
             let uploaded: Vec<_> = uploaded.collect::<Result<_>>()?;
             resolver.act_for(scope.as_ref(), *deadline)?;

@@ -107,7 +107,8 @@ impl Collection {
             None => None,
         };
         let (uploads, scope) = (uploads.unwrap_or_default(), self.scope().cloned());
-        group::submit(&self.0, WriteRequest { writes, uploads, scope, deadline, place, charge })
+        let schema = self.shared_schema().clone();
+        group::submit(&self.0, WriteRequest { writes, schema, uploads, scope, deadline, place, charge })
     }
 }
 

@@ -55,7 +55,7 @@ fn rebuild(
     if points > POINTS_MAX {
         return Err(EngineError::CollectionFull(name.to_owned()));
     }
-    let schema = Arc::new(log.schema().clone());
+    let schema = log.schema();
     let mut draft = Draft::new(schema.clone(), &shared.devices, log.payloads(), shards);
     let applied = live.points().zip(0..).map(|(point, label)| {
         draft.apply(label, Change::Put(&point.id, Slot { payload: point.payload, version: point.version }));

@@ -37,7 +37,7 @@ impl State {
         drop(ids);
         let is_held = |label| held.contains(shards.slice(label));
         let mut loaded = Vec::new();
-        for ((name, &shape), field) in self.schema.dense.iter().zip(&writer.draft.view.fields) {
+        for ((name, &shape), field) in writer.draft.view.schema.dense.iter().zip(&writer.draft.view.fields) {
             let (mut table, mut keys) =
                 (MultiDeviceTable::new(&self.shared.devices, shape), Paged::default());
             table.reserve_tightly(

@@ -6,7 +6,7 @@ use std::thread;
 
 use bytes::Bytes;
 use truenear_core::limits::SETTINGS_BYTES_MAX;
-use truenear_core::{Item, Matrix, Payload, PointId, Sequence, SparseVector};
+use truenear_core::{Item, Matrix, Payload, PointId, Schema, Sequence, SparseVector};
 
 use crate::FORMAT;
 use crate::disk::document;
