@@ -32,7 +32,7 @@ COPY LICENSE /usr/share/doc/truenear/
 COPY --from=build /out/bin/truenear /usr/local/bin/
 
 # With `--gpus all`, NVIDIA's runtime then mounts the driver, which is all that Truenear needs of CUDA.
-# GKE mounts it under /usr/local/nvidia instead. The driver keeps the kernels that it has compiled under HOME.
+# GKE mounts it under /usr/local/nvidia instead. Compiled kernels are kept in /data, so only a first start waits for them.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,graphics,utility \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
     HOME=/tmp \

@@ -1,4 +1,4 @@
-//! The back end for any card with a Vulkan, Metal or DX12 driver, through wgpu.
+//! The back end for any card with a Vulkan or Metal driver, through wgpu.
 //!
 //! A job is first written down as a [`Script`]. The workspace then grows to fit it, and it is submitted.
 

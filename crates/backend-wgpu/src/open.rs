@@ -23,7 +23,7 @@ impl Wgpu {
         let unusable = |reason: String| DeviceError::Unusable { device: id, reason };
         let adapters = adapters::list();
         let adapter = adapters.get(ordinal as usize).ok_or_else(|| match adapters.len() {
-            0 => unusable("no Vulkan, Metal or DX12 driver offers a device".into()),
+            0 => unusable("no Vulkan or Metal driver offers a device".into()),
             count => unusable(format!("the last adapter is wgpu:{}", count - 1)),
         })?;
         let host = Host::read();

@@ -13,7 +13,7 @@ pub enum DeviceChoice {
     Cpu,
     Cuda(u32),
     Hip(u32),
-    /// A Vulkan, Metal or DX12 adapter. They are numbered best first.
+    /// A Vulkan or Metal adapter. They are numbered best first.
     Wgpu(u32),
 }
 

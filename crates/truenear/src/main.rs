@@ -1,6 +1,7 @@
 //! The `truenear` command.
 
 mod commands;
+mod driver_env;
 mod key_file;
 mod options;
 mod serve;
@@ -9,7 +10,7 @@ mod signals;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use truenear_bench::DeviceSettings;
 use truenear_client::one_line;
 
@@ -32,6 +33,8 @@ struct Cli {
 enum Command {
     /// Serve REST and gRPC
     Serve(Box<serve::Args>),
+    /// Load a small collection into a running server, and search it
+    Demo(commands::demo::Args),
     /// Exit with 0 if the server that these settings start is ready
     Health(Box<serve::Args>),
     /// List every route and gRPC method, with the key that it takes
@@ -61,11 +64,20 @@ enum Command {
         #[command(flatten, next_help_heading = None)]
         args: Box<truenear_bench::Args>,
     },
+    /// Print a script that makes a shell complete these commands and flags
+    Completions(commands::completions::Args),
 }
 
 fn main() -> ExitCode {
+    // SAFETY: no thread has been started yet.
+    unsafe { driver_env::quieten_mesa() };
     let outcome = match Cli::parse().command {
-        Command::Serve(args) => serve::run(*args),
+        Command::Serve(args) => serve::config::apply(*args).and_then(|args| {
+            // SAFETY: reading the settings starts no thread.
+            unsafe { driver_env::cache_kernels_in(&args.data_dir) };
+            serve::run(args)
+        }),
+        Command::Demo(args) => commands::demo::run(args),
         Command::Health(args) => health::run(*args),
         Command::Routes(args) => serve::routes::run(&args),
         Command::Devices(args) => devices::run(args),
@@ -80,6 +92,7 @@ fn main() -> ExitCode {
         Command::Bench { device, args } => {
             truenear_bench::run(*args, DeviceSettings { config: device.config(), choices: device.device })
         }
+        Command::Completions(args) => commands::completions::run(args, Cli::command()),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // With standard error closed, the exit status is all that is left to report.

@@ -37,7 +37,7 @@ pub(crate) const HIP_MULTIPROCESSORS: c_int = 63;
 pub(crate) const HIP_WAVEFRONT_LANES: c_int = 87;
 const HIP_HOST_ALLOC_COHERENT: c_uint = 0x4000_0000;
 
-const CUDA_LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+const CUDA_LIBRARY: &str = "libcuda.so.1";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Vendor {

@@ -36,7 +36,7 @@ impl Compute {
             adapters.iter().map(|it| pci_address(&it.get_info().device_pci_bus_id)).collect();
         let wanted = device.pci_bus_id.as_deref().and_then(pci_address);
         let Some(at) = addresses.iter().position(|address| wanted.is_some() && *address == wanted) else {
-            let reason = "no Vulkan, Metal or DX12 driver offers this card".into();
+            let reason = "no Vulkan or Metal driver offers this card".into();
             return Err(DeviceError::Unusable { device: device.id, reason });
         };
         Self::on(DeviceChoice::Wgpu(at as u32), &adapters[at], &WgpuTuning::default())

@@ -4,6 +4,8 @@ mod atomic_file;
 pub mod backup;
 pub mod cluster;
 mod collection;
+pub mod completions;
+pub mod demo;
 pub mod devices;
 pub mod export;
 pub mod health;

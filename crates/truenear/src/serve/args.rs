@@ -1,6 +1,6 @@
 //! The server's settings. Each is a flag, a variable and a key of the configuration file.
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -54,6 +54,9 @@ pub struct Args {
     /// How long requests in progress may go on after SIGTERM or SIGINT
     #[arg(long, env = "TRUENEAR_DRAIN_SECONDS", value_name = "N", default_value_t = 20)]
     pub drain_seconds: u32,
+    /// Stop, as at SIGTERM, when standard input is closed
+    #[arg(long, env = "TRUENEAR_STOP_WITH_STDIN")]
+    pub stop_with_stdin: bool,
     #[command(flatten, next_help_heading = "Cluster")]
     pub cluster: ClusterArgs,
     #[command(flatten, next_help_heading = "Access")]
@@ -194,6 +197,20 @@ impl Args {
 
     pub fn sparse_bytes(&self) -> usize {
         self.sparse_memory.unwrap_or_else(|| (Host::read().limit_bytes / 2).min(8 << 30) as usize)
+    }
+}
+
+impl AccessArgs {
+    /// Where a program on this machine reaches an HTTP port that listens on `address`.
+    pub fn local_url(&self, mut address: SocketAddr) -> String {
+        if address.ip().is_unspecified() {
+            address.set_ip(if address.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        format!("{}://{address}", if self.tls_cert.is_some() { "https" } else { "http" })
     }
 }
 

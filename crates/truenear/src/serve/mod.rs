@@ -14,6 +14,7 @@ mod listen;
 mod log;
 mod reload;
 pub mod routes;
+mod stdin;
 mod tls;
 mod unix_socket;
 
@@ -46,8 +47,8 @@ const SPARE_THREADS: usize = 512;
 /// A search on the CPU gets nine tenths of a core that a long request has borrowed.
 const BORROWED_NICENESS: i32 = 10;
 
+/// `args` must already have [the configuration file](config::apply) applied.
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let args = config::apply(args)?;
     log::start(&args.log);
     // Long requests borrow spare cores through this pool. Only Linux has a priority for each thread.
     let give_way = |_| _ = cfg!(target_os = "linux").then(|| rustix::process::nice(BORROWED_NICENESS));
@@ -68,7 +69,7 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
     let api = Api::new(Engine::starting(), args.cluster.bucket.as_ref().map(|_| Cluster::default()));
     let files = reload::Files::read(&args.access);
     let descriptors = Descriptors::claim(args.limits.connections_max);
-    let (ports, connections, grpc) = open_ports(&api, &args, descriptors)?;
+    let (ports, connections, [http, grpc]) = open_ports(&api, &args, descriptors)?;
     let cluster = cluster::config(&args, grpc)?;
     tokio::spawn(reload::watch(
         files,
@@ -78,9 +79,10 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
         connections.protocols.clone(),
     ));
     let drain_limit = Duration::from_secs(args.drain_seconds.into());
+    let orphaned = stdin::closed(args.stop_with_stdin);
     let loading = spawn_blocking({
         let api = api.clone();
-        move || load(&api, &args, descriptors, cluster)
+        move || load(&api, &args, descriptors, cluster, http)
     });
     let failure = async {
         loading.await.context("loading panicked")??;
@@ -90,6 +92,7 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
         never = connections.accept(ports) => match never {},
         failure = failure => return failure,
         signal = signals.next() => signal,
+        () = orphaned => "none: standard input was closed",
         () = device_loss::wait(api.unrestricted_engine()) => "none: a device was lost",
     };
 
@@ -120,12 +123,12 @@ async fn serve(args: Arc<Args>) -> anyhow::Result<()> {
     Ok(outcome?)
 }
 
-/// Also gives the address of the gRPC port.
+/// Also gives the addresses of the HTTP and the gRPC port.
 fn open_ports(
     api: &Api,
     args: &Args,
     descriptors: Descriptors,
-) -> anyhow::Result<(Vec<Port>, Connections, SocketAddr)> {
+) -> anyhow::Result<(Vec<Port>, Connections, [SocketAddr; 2])> {
     let guard = Guard::new(access::guard_config(args, api)?);
     let tls = tls::acceptor(args.access.tls_cert.as_deref(), args.access.tls_key.as_deref())?;
     let connections_max = descriptors.connections;
@@ -155,7 +158,7 @@ fn open_ports(
     }
     let protocols = Protocols::new(tls, guard.config().client_timeout);
     let ports = [http_port, grpc_port].into_iter().chain(unix_port).collect();
-    Ok((ports, Connections::new(protocols, guard, descriptors), grpc))
+    Ok((ports, Connections::new(protocols, guard, descriptors), [http, grpc]))
 }
 
 /// Opens the device and reads the data directory, while the ports already answer.
@@ -164,6 +167,7 @@ fn load(
     args: &Args,
     descriptors: Descriptors,
     cluster: Option<ClusterConfig>,
+    http: SocketAddr,
 ) -> anyhow::Result<()> {
     let started = Instant::now();
     let queue_wait_max = Some(Duration::from_millis(args.limits.queue_wait_ms));
@@ -196,6 +200,7 @@ fn load(
     }
     truenear_qdrant::log_warnings(api.unrestricted_engine());
     let state = if api.cluster().is_some() { "catching up with the cluster" } else { "ready" };
-    info!(data_dir = ?args.data_dir, took = ?started.elapsed(), "{state}");
+    let console = format!("{}/ui", args.access.local_url(http));
+    info!(data_dir = ?args.data_dir, took = ?started.elapsed(), %console, "{state}");
     Ok(())
 }

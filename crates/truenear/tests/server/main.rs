@@ -10,6 +10,7 @@ mod collections;
 mod console;
 mod erasure;
 mod exactness;
+mod first_run;
 mod fixture;
 mod formats;
 mod grpc_calls;
