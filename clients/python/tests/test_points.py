@@ -154,7 +154,7 @@ def test_a_set_of_ids_is_refused_wherever_position_matters(line):
 
 
 def test_a_bad_write_stores_nothing(line):
-    for arguments in ([1, 2], [[0, 0]]), ([1], [[0, 0]], []), ([1], [[0, 0]], [{"x": float("nan")}]):
+    for arguments in ([1, 2], [[0, 0]]), ([1], [[0, 0]], []), ([1], [[0, 0]], [{"x": float("inf")}]):
         with pytest.raises(ValueError):
             line.upsert(*arguments)
     for payloads in {"a": 1}, [[1]], [{"x": object()}]:

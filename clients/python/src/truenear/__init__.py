@@ -8,6 +8,8 @@ with truenear.Client("127.0.0.1:6334") as client:
 
 from ._options import QueryOptions
 from ._ranking import Prefetch, Ranking, Recommend
+from ._scroll import AsyncScroll, Scroll
+from ._serve import LocalServer, serve
 from .aio import AsyncClient, AsyncCollection
 from .client import Client, Collection
 from .device import Completion, DeviceArray, DeviceResult, DeviceSession, QueryStatus
@@ -37,7 +39,7 @@ from .info import (
     Placement,
     SparseField,
 )
-from .results import NO_ID, Group, Hit, Map, Points, SearchResult, Values, WriteResult
+from .results import NO_ID, Group, Hit, Map, Point, Points, SearchResult, Values, WriteResult
 
 __version__ = "0.1.0"
 
@@ -46,6 +48,7 @@ __all__ = [
     "AccessError",
     "AsyncClient",
     "AsyncCollection",
+    "AsyncScroll",
     "Cells",
     "Client",
     "Cluster",
@@ -68,10 +71,12 @@ __all__ = [
     "InvalidRequestError",
     "Job",
     "JobError",
+    "LocalServer",
     "Map",
     "NotFoundError",
     "PayloadIndex",
     "Placement",
+    "Point",
     "Points",
     "Prefetch",
     "QueryError",
@@ -79,10 +84,12 @@ __all__ = [
     "QueryStatus",
     "Ranking",
     "Recommend",
+    "Scroll",
     "SearchResult",
     "SparseField",
     "TruenearError",
     "UnavailableError",
     "Values",
     "WriteResult",
+    "serve",
 ]

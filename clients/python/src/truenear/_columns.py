@@ -5,23 +5,26 @@ import json
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from . import _frames as frames
+from ._json import UnfitError, to_json
 from ._schema import Message, pb
 from ._wire import Buffers, nest, read_varints, write_varints
 from .errors import refuse
 from .results import Floats, IdArray, Payload
 
-IdsLike = int | str | Iterable[int | str] | NDArray[Any]
+IdsLike = int | str | UUID | Iterable[int | str | UUID] | NDArray[Any]
 Filter = Mapping[str, Any]
 
 # What one request may carry, leaving room under the server's 64 MiB for everything else.
 REQUEST_BYTES_MAX = 63 << 20
 IDS_MAX = 1 << 22
 _F16 = 1
-_ID_RULE = "an id is a string, or an integer from 0 to 2**64 - 1"
+_ID_RULE = "an id is a string, a UUID, or an integer from 0 to 2**64 - 1"
 
 
 def as_ids(ids: IdsLike) -> IdArray:
@@ -30,23 +33,32 @@ def as_ids(ids: IdsLike) -> IdArray:
         return np.arange(len(ids), dtype=np.uint64) + np.uint64(ids.start)
     if isinstance(ids, bytes | Mapping):
         raise refuse("ids", ids, "integers or strings")
+    if frames.is_column(ids):
+        integers = frames.integers_of(ids)
+        ids = frames.values_of(ids) if integers is None else integers
     if hasattr(ids, "__array__"):
         given = np.atleast_1d(np.asarray(ids))
         if given.ndim != 1:
             raise ValueError(f"ids have one axis, and these have the shape {given.shape}")
         if given.dtype.kind in "iu" or given.size == 0:
             if given.size and given.dtype.kind == "i" and given.min() < 0:
-                raise ValueError(f"{_ID_RULE}, not {given.min()}")
+                raise ValueError(f"row {given.argmin()} of the ids: {_ID_RULE}, not {given.min()}")
             return given.astype(np.uint64, copy=False)
         listed = given.tolist()
     else:
         listed = [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else list(ids)
-    if set(map(type, listed)) <= {int}:
+    kinds = set(map(type, listed))
+    if kinds in ({str}, {UUID}):
+        return np.array(list(map(str, listed)), object)
+    if kinds <= {int}:
         try:
             return np.array(array.array("Q", listed), np.uint64)
         except OverflowError:
             pass
-    checked = [_as_id(id) for id in listed]
+    # pandas turns the integers beside a missing one into floats, so that one is the fault to name.
+    if missing := [row for row, id in enumerate(listed) if frames.is_missing(id)]:
+        raise ValueError(f"row {missing[0]} of the ids is missing")
+    checked = [_as_id(row, id) for row, id in enumerate(listed)]
     return np.array(checked, object if any(isinstance(id, str) for id in checked) else np.uint64)
 
 
@@ -56,13 +68,13 @@ def require_order(argument: str, values: Any) -> None:
         raise refuse(argument, values, "in an order, as in a list")
 
 
-def _as_id(id: Any) -> int | str:
-    if isinstance(id, str):
+def _as_id(row: int, id: Any) -> int | str:
+    if isinstance(id, str | UUID):
         return str(id)
     if isinstance(id, bool | np.bool_) or not hasattr(id, "__index__"):
-        raise TypeError(f"{_ID_RULE}, not {id!r}")
+        raise TypeError(f"row {row} of the ids: {_ID_RULE}, not {id!r}")
     if not 0 <= operator.index(id) < 1 << 64:
-        raise ValueError(f"{_ID_RULE}, not {id}")
+        raise ValueError(f"row {row} of the ids: {_ID_RULE}, not {id}")
     return operator.index(id)
 
 
@@ -101,7 +113,7 @@ def as_rows(argument: str, vectors: ArrayLike) -> NDArray[Any]:
     """An array of one or two axes. It is not converted yet, so that a large one is never copied whole."""
     if getattr(vectors, "is_cuda", False) or hasattr(vectors, "__cuda_array_interface__"):
         raise TypeError(f"`{argument}` is on a GPU; copy it to the host, or search through device_session()")
-    rows = np.asarray(vectors)
+    rows = frames.matrix_of(argument, vectors) if frames.is_column(vectors) else np.asarray(vectors)
     if rows.dtype.kind not in "fiu":
         raise TypeError(f"`{argument}` must hold real numbers in rows of one length, not {rows.dtype}")
     if rows.ndim not in (1, 2) or rows.shape[-1] == 0:
@@ -143,21 +155,13 @@ def read_vectors(parts: Sequence[tuple[Iterable[Message], int]]) -> dict[str, Fl
     return fields
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"JSON cannot hold a {type(value).__name__}")
-
-
-_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain).encode
-
-
-def write_json(argument: str, value: Mapping[str, Any] | None) -> str:
+def write_json(argument: str, value: Mapping[str, Any] | None, *, nan_is_null: bool = False) -> str:
     if value is not None and not isinstance(value, Mapping):
         raise refuse(argument, value, "a dict")
-    return "" if value is None else _encode(value)
+    try:
+        return "" if value is None else to_json(value, nan_is_null)
+    except UnfitError as error:
+        raise error.located(f"`{argument}`") from None
 
 
 def read_payloads(texts: Iterable[bytes]) -> list[Payload]:

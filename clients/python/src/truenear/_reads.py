@@ -31,7 +31,7 @@ def get(
     parts = split(len(listed), _VECTOR_POINTS_MAX if with_vector else _POINTS_MAX)
     requests = (pb.GetPointsRequest(ids=columns.write_ids(listed[part]), **rest) for part in parts)
     replies = yield Calls(call("GetPoints", request) for request in requests)
-    return _read_points([reply.packed for reply in replies], bool(rest["with_payload"]))
+    return read_points([reply.packed for reply in replies], bool(rest["with_payload"]))
 
 
 def scroll(
@@ -45,9 +45,26 @@ def scroll(
     with_payload: WithPayload = True,
     with_vector: bool = False,
 ) -> Plan[Points]:
-    """One page of points, by id or by a payload key. Pass its `cursor` back until that is None."""
-    request = pb.ScrollRequest(
-        collection=self.name,
+    """One page of points, by id or by a payload key. Its `cursor` leads to the next, as in `scroll_all`."""
+    request = scroll_request(
+        self.name, filter, limit, cursor, order_by, descending, with_payload, with_vector
+    )
+    reply = yield call("Scroll", request)
+    return read_points([reply.packed], request.with_payload, reply.cursor or None)
+
+
+def scroll_request(
+    name: str,
+    filter: Filter | None,
+    limit: int,
+    cursor: str | None,
+    order_by: str | None,
+    descending: bool,
+    with_payload: WithPayload,
+    with_vector: bool,
+) -> Message:
+    return pb.ScrollRequest(
+        collection=name,
         filter=columns.write_json("filter", filter),
         limit=as_count("limit", limit),
         cursor=cursor,
@@ -57,8 +74,6 @@ def scroll(
         packed=True,
         **write_with_payload(with_payload),
     )
-    reply = yield call("Scroll", request)
-    return _read_points([reply.packed], request.with_payload, reply.cursor or None)
 
 
 def count(self: CollectionHandle, filter: Filter | None = None) -> Plan[int]:
@@ -94,7 +109,7 @@ def get_values(
     return Values([json.loads(value) for value in reply.values], np.bitwise_xor(zigzag >> 1, -(zigzag & 1)))
 
 
-def _read_points(parts: list[Message], with_payload: bool, cursor: str | None = None) -> Points:
+def read_points(parts: list[Message], with_payload: bool, cursor: str | None = None) -> Points:
     counted = [(part, len(part.ids.ints) // 8 + len(part.ids.texts)) for part in parts]
     vectors = columns.read_vectors([(part.vectors, count) for part, count in counted])
     sparse = read_sparse_columns([(part.sparse, count) for part, count in counted])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ._columns import write_json
+from ._frames import is_column, is_missing, values_of
 from ._schema import Message, pb
 from ._wire import read_varints, write_varints
 from .errors import refuse
@@ -46,7 +47,8 @@ def as_sparse_rows(rows: Any) -> list[Any]:
         return [{"indices": matrix.indices[span], "values": matrix.data[span]} for span in spans]
     if isinstance(rows, Mapping | str):
         raise refuse("sparse", rows, "a list with a vector for each id")
-    return list(rows)
+    listed = values_of(rows) if is_column(rows) else rows
+    return [None if is_missing(row) else row for row in listed]
 
 
 def write_sparse_column(field: str, vectors: Sequence[Message | None]) -> list[Message]:

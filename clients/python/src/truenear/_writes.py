@@ -1,6 +1,6 @@
 """Writes. One that fits a request is atomic; a larger one goes in parts, in order, each atomic."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from . import _columns as columns
 from ._columns import IDS_MAX, REQUEST_BYTES_MAX, Filter, IdsLike
+from ._payloads import Payloads, write_payloads
 from ._plan import Call, CollectionHandle, Plan, call
 from ._schema import Message, enum_number, pb
 from ._sparse import SparseRows, as_sparse_rows, write_sparse, write_sparse_column
@@ -17,7 +18,6 @@ from .results import WriteResult
 
 VectorsLike = ArrayLike | Mapping[str, ArrayLike]
 SparseFields = Mapping[str, SparseRows]
-Payloads = Iterable[Mapping[str, Any] | None]
 Parts = Iterator[tuple[int, Call]]
 
 # What a sparse vector is taken to cost besides its terms, which keeps their number within the server's limit.
@@ -38,6 +38,8 @@ def upsert(
     `vectors` has a row for each id, or is a dict of such arrays by field, where "" is the default field.
     `sparse` has a list with a vector or None for each id, by field. In the same atomic write, the other
     points that pass the filter `replace` are deleted.
+
+    Ids and vectors may be columns of pandas, Polars or Arrow, and `payloads` a whole DataFrame or Table.
     """
     head = pb.UpsertRequest(collection=self.name, replace=columns.write_json("replace", replace))
     parts = _point_parts("Upsert", head, ids, vectors, sparse, payloads, replace is None)
@@ -98,7 +100,8 @@ def edit_payload(
 ) -> Plan[WriteResult]:
     """Sets and removes top-level keys, in the points that `delete` would select."""
     keys = [unset] if isinstance(unset, str) else unset
-    head = pb.EditPayloadRequest(collection=self.name, set=columns.write_json("set", set), unset=keys)
+    values = columns.write_json("set", set, nan_is_null=True)
+    head = pb.EditPayloadRequest(collection=self.name, set=values, unset=keys)
     return (yield from _write(_selection_parts("EditPayload", head, ids, filter, all), "updated"))
 
 
@@ -128,13 +131,7 @@ def _point_parts(
     named = vectors if isinstance(vectors, Mapping) else {} if vectors is None else {"": vectors}
     fields = {field: np.atleast_2d(columns.as_rows("vectors", rows)) for field, rows in named.items()}
     cost: Any = columns.id_bytes(listed) + sum(map(columns.row_bytes, fields.values()))
-    if isinstance(payloads, Mapping | str):
-        raise refuse("payloads", payloads, "a list with a dict for each id")
-    texts = (
-        []
-        if payloads is None
-        else [columns.write_json("payloads", one).encode() or b"{}" for one in payloads]
-    )
+    texts = [] if payloads is None else write_payloads(payloads)
     if not isinstance(sparse, Mapping | None):
         raise refuse("sparse", sparse, "a dict with a list of vectors for each field")
     sparse_fields = {

@@ -7,14 +7,16 @@ from . import _bags, _catalogue, _jobs, _payload_indexes, _reads, _search, _writ
 from ._async import AsyncTransport
 from ._catalogue import FilePath
 from ._channel import DEFAULT_ADDRESS, Endpoint
-from ._plan import CollectionHandle, Handle, awaitable
+from ._plan import Handle, awaitable
+from ._scroll import AsyncScroll, Scrolling
 from .device import DeviceSession
 from .info import Field, Metric, SparseField, Storage
 
 
-class AsyncCollection(CollectionHandle):
+class AsyncCollection(Scrolling[AsyncScroll]):
     """As Collection."""
 
+    _scroll = AsyncScroll
     info = awaitable(_catalogue.info)
     save_snapshot = awaitable(_catalogue.save_snapshot)
     upsert = awaitable(_writes.upsert)

@@ -6,14 +6,16 @@ from . import _bags, _catalogue, _jobs, _payload_indexes, _reads, _search, _writ
 from ._blocking import BlockingTransport
 from ._catalogue import FilePath
 from ._channel import DEFAULT_ADDRESS, Endpoint
-from ._plan import CollectionHandle, Handle, blocking
+from ._plan import Handle, blocking
+from ._scroll import Scroll, Scrolling
 from .device import DeviceSession
 from .info import Field, Metric, SparseField, Storage
 
 
-class Collection(CollectionHandle):
+class Collection(Scrolling[Scroll]):
     """A collection or an alias, by name."""
 
+    _scroll = Scroll
     info = blocking(_catalogue.info)
     save_snapshot = blocking(_catalogue.save_snapshot)
     upsert = blocking(_writes.upsert)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ._tables import Columns
 from .errors import QueryError
 
 # uint64, or objects if any id is a string.
@@ -25,6 +26,16 @@ class Hit:
     id: int | str
     score: float
     payload: Payload | None
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    id: int | str
+    payload: Payload | None
+    vector: Floats | None
+    named_vectors: dict[str, Floats]
+    """Only the fields in which it has a vector, as in `sparse`."""
+    sparse: dict[str, Sparse]
 
 
 @dataclass(frozen=True)
@@ -74,10 +85,30 @@ class SearchResult:
 
         return list(map(Hit, row(self.ids), row(self.scores), row(self.payloads)))
 
+    def to_arrow(self, *, expand_payload: bool = True) -> Any:
+        """A row for each hit: `query`, `rank` from 1, `id` and `score`, and then as `Points.to_arrow`."""
+        return self._columns().to_arrow(expand_payload)
+
+    def to_pandas(self, *, expand_payload: bool = True) -> Any:
+        """The same as a DataFrame."""
+        return self._columns().to_pandas(expand_payload)
+
+    def _columns(self) -> Columns:
+        is_hit = np.arange(self.ids.shape[-1]) < self.counts[..., None]
+        queries, places = np.nonzero(np.atleast_2d(is_hit))
+        points = Points(
+            ids=self.ids[is_hit],
+            payloads=None if self.payloads is None else self.payloads[is_hit].tolist(),
+            vectors=None if self.vectors is None else self.vectors[is_hit],
+            named_vectors={field: rows[is_hit] for field, rows in self.named_vectors.items()},
+            sparse={field: rows[is_hit].tolist() for field, rows in self.sparse.items()},
+        )
+        return Columns(points, {"query": queries, "rank": places + 1}, {"score": self.scores[is_hit]})
+
 
 @dataclass(frozen=True, eq=False)
 class Points:
-    """Points, in columns."""
+    """Points, in columns. Iterating gives them one by one."""
 
     ids: IdArray
     payloads: list[Payload] | None
@@ -92,6 +123,37 @@ class Points:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def __iter__(self) -> Iterator[Point]:
+        def present(rows: Floats) -> list[Floats | None]:
+            return [
+                None if gap else row for row, gap in zip(rows, np.isnan(rows[:, 0]).tolist(), strict=True)
+            ]
+
+        def of_point(fields: dict[str, list[Any]], at: int) -> dict[str, Any]:
+            return (
+                {field: rows[at] for field, rows in fields.items() if rows[at] is not None} if fields else {}
+            )
+
+        nothing = [None] * len(self)
+        payloads, vectors = (
+            self.payloads or nothing,
+            nothing if self.vectors is None else present(self.vectors),
+        )
+        named = {field: present(rows) for field, rows in self.named_vectors.items()}
+        for at, id in enumerate(self.ids.tolist()):
+            yield Point(id, payloads[at], vectors[at], of_point(named, at), of_point(self.sparse, at))
+
+    def to_arrow(self, *, expand_payload: bool = True) -> Any:
+        """A pyarrow Table of `id`, `vector`, `vectors.NAME`, `sparse.NAME` and each key of the payloads.
+
+        Without `expand_payload`, one column `payload` holds each whole payload, as JSON text.
+        """
+        return Columns(self, {}, {}).to_arrow(expand_payload)
+
+    def to_pandas(self, *, expand_payload: bool = True) -> Any:
+        """The same as a DataFrame, in which a whole payload is a dict."""
+        return Columns(self, {}, {}).to_pandas(expand_payload)
 
 
 @dataclass(frozen=True)
