@@ -13,20 +13,22 @@ use truenear_core::DenseField;
 use truenear_device::{
     BATCH_QUERIES_MAX, Backend, Backing, Bags, Batch, BatchSize, CellAssignment, Centre, CentredCodes,
     CentroidCache, Centroids, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo, Hit, Host, Ledger,
-    NarrowCodes, Outcome, PassCounts, Purpose, RangedLimits, RangedPart, RangedSearch, RangedSize, Result,
-    RowTag, Rows, TILE_ROWS, code_bytes,
+    NarrowCodes, Outcome, PassCounts, Points, Purpose, RangedLimits, RangedPart, RangedSearch, RangedSize,
+    Result, RowTag, Rows, TILE_ROWS, code_bytes,
 };
 
 use self::codes::centroids::CodedCentroids;
 use self::codes::kernel::Kernel;
 use self::rows::pool::sum_bags;
 use self::rows::segment::Segment;
-use self::search::search_batch;
+use self::search::{search_batch, search_points};
 use self::threads::Threads;
 
 const QUERIES_MAX: usize = 256;
 /// Bounds the memory of a batch's plan, in which each query may name each cell.
 const CELL_PAIRS_MAX: usize = 1 << 23;
+/// The same for the bounds of multivectors, of which each query has one for each point.
+const POINT_PAIRS_MAX: usize = 1 << 22;
 const HITS_MAX: usize = 1 << 18;
 /// Bounds the time that one batch keeps others waiting, to some tens of milliseconds.
 const THREAD_MULTIPLIES_MAX: usize = 1 << 32;
@@ -84,12 +86,8 @@ impl Cpu {
         batch: &Batch,
         ranges: Option<&[&[Range<u32>]]>,
     ) -> (Vec<Outcome>, Vec<Hit>, PassCounts) {
-        let mut vectors = Vec::with_capacity(batch.vectors.iter().map(|piece| piece.len() / 4).sum());
-        for piece in &batch.vectors {
-            vectors.extend(piece.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)));
-        }
         let pooled = sum_bags(self, rows, &batch.bags, 0..batch.bags.ends.len());
-        search_batch(self, rows, batch, &vectors, &pooled, ranges)
+        search_batch(self, rows, batch, &batch.values(), &pooled, ranges)
     }
 }
 
@@ -208,13 +206,14 @@ impl Backend for Cpu {
 
     fn fits(&self, size: &BatchSize) -> bool {
         let rows = ((size.tiles * TILE_ROWS) as f32 * size.read_share) as usize;
-        let multiplies = size.queries * rows * code_bytes(&size.field);
+        let multiplies = size.vectors * rows * code_bytes(&size.field);
         // Queries that probe read different cells, so it takes more of them to share their codes.
         let queries_max = if size.is_probing { BATCH_QUERIES_MAX } else { QUERIES_MAX };
         size.queries <= queries_max
             && size.queries * size.cells as usize <= CELL_PAIRS_MAX
+            && size.queries * size.points as usize <= POINT_PAIRS_MAX
             && size.hits <= HITS_MAX
-            && (size.queries <= 16 || multiplies <= THREAD_MULTIPLIES_MAX * self.threads.count())
+            && (size.vectors <= 16 || multiplies <= THREAD_MULTIPLIES_MAX * self.threads.count())
     }
 
     fn search(&mut self, slot: &mut JobSlot, rows: &Rows<Self>, batch: &Batch) -> Result<Duration> {
@@ -227,6 +226,16 @@ impl Backend for Cpu {
             }
             (slot.outcomes, slot.hits, slot.pass_counts) = self.answer(rows, batch, None);
         })
+    }
+
+    fn search_points(
+        &mut self,
+        slot: &mut JobSlot,
+        rows: &Rows<Self>,
+        batch: &Batch,
+        points: &Points,
+    ) -> Result<Duration> {
+        timed(|| (slot.outcomes, slot.hits) = search_points(self, rows, (batch, points), &batch.values()))
     }
 
     fn results<'a>(&self, slot: &'a JobSlot) -> (&'a [Outcome], &'a [Hit]) {

@@ -192,13 +192,7 @@ impl Backend for Wgpu {
     }
 
     fn search(&mut self, slot: &mut JobSlot, rows: &Rows<Self>, batch: &Batch) -> Result<Completion> {
-        let mut vectors = vec![0u32; batch.vectors.iter().map(|piece| piece.len() / 4).sum()];
-        let mut rest: &mut [u8] = bytemuck::cast_slice_mut(&mut vectors);
-        for piece in &batch.vectors {
-            let own;
-            (own, rest) = rest.split_at_mut(piece.len());
-            own.copy_from_slice(piece);
-        }
+        let vectors = bytemuck::cast_vec(batch.values());
         slot.queries = batch.queries.len();
         slot.rescored.take();
         let started = Instant::now();

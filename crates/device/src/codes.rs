@@ -1,6 +1,6 @@
 //! The layout and the arithmetic of int8 codes that every back end must agree on. docs/internals/search.md has the method.
 
-use truenear_core::{DenseField, Label, Words};
+use truenear_core::{DenseField, Label, Metric, Words};
 
 /// Rows that a scan handles together. Segments start on a tile.
 pub const TILE_ROWS: u32 = 128;
@@ -66,6 +66,13 @@ impl Centre {
     pub fn to_f64(&self, dimension: usize) -> Vec<f64> {
         (0..dimension).map(|at| f32::from_bits(self.components.word(at)).into()).collect()
     }
+}
+
+/// No rounded signed score exceeds this, if `bound` is its upper bound with the query's shift and slack added.
+#[inline]
+pub fn score_bound(metric: Metric, bound: f64) -> f32 {
+    let signed_score = if metric.is_distance() { -(-2.0 * bound).max(0.0).sqrt() } else { bound };
+    (signed_score as f32).next_up()
 }
 
 /// Maps floats to integers that order alike.

@@ -13,6 +13,7 @@ mod error;
 mod info;
 pub mod linear;
 mod memory;
+mod multi;
 mod session;
 mod watchdog;
 
@@ -34,7 +35,7 @@ pub use cells::{
 };
 pub use codes::{
     Centre, ROUNDING, RowTag, SLACK_MIN, SLACK_SHARE, TILE_ROWS, code_bytes, ordered, row_overhead_bytes,
-    scan_bytes, unordered,
+    scan_bytes, score_bound, unordered,
 };
 pub use config::{DeviceChoice, DeviceConfig, ForcedCells, Instructions, ScanKernel, Tuning, WgpuTuning};
 pub use error::{DeviceError, Result, SessionError, require};
@@ -43,5 +44,6 @@ pub use memory::{
     Backing, CacheMark, CacheSlot, CacheState, DeviceMemory, Host, HostRows, Lease, Ledger, MemoryUse,
     Mirrors, PAGE_BYTES, Pinned, Pinner, Purpose, Reservation, slot_bytes,
 };
+pub use multi::{Points, Shortlist, first_round, signed_score_of_sum};
 pub use session::{Exported, IdMap, IpcHandle, SessionBatch, SessionId, SessionLayout, SessionShape};
 pub use watchdog::{Watchdog, wait_until};

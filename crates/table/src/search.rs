@@ -61,7 +61,9 @@ pub struct Query {
 #[derive(Debug, Clone)]
 pub enum Source {
     Vector(usize),
-    /// Stored rows, pooled on the device.
+    /// Adjacent vectors, for a field of multivectors.
+    Multi(Range<usize>),
+    /// Stored rows, pooled on the device. A field of multivectors has no such queries.
     Bag(Box<Bag>),
 }
 
@@ -71,9 +73,13 @@ impl Query {
         Self { source: Source::Vector(index), k, threshold: None, filter: None, exclude: None }
     }
 
+    pub(crate) fn vector_count(&self) -> usize {
+        if let Source::Multi(vectors) = &self.source { vectors.len() } else { 1 }
+    }
+
     pub(crate) fn bag_bytes(&self) -> usize {
         match &self.source {
-            Source::Vector(_) => 0,
+            Source::Vector(_) | Source::Multi(_) => 0,
             Source::Bag(bag) => 8 * bag.rows.len(),
         }
     }

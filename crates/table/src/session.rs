@@ -89,6 +89,7 @@ impl Session {
         }
         let SessionSearch { count, ref query, offset, k, deadline, .. } = search;
         let fits = view.field().dimension == shape.dimension
+            && !view.field().multi
             && (1..=shape.queries_max as usize).contains(&count)
             && offset.saturating_add(k) <= shape.k_max
             && query.k <= shape.k_max + 1;

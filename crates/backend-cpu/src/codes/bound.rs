@@ -4,7 +4,7 @@
 use bytemuck::cast_slice_mut;
 use truenear_core::limits::COMPONENT_MAX;
 use truenear_core::{DenseField, Metric};
-use truenear_device::{Centre, Outcome, ROUNDING, SLACK_MIN, SLACK_SHARE};
+use truenear_device::{Centre, Outcome, ROUNDING, SLACK_MIN, SLACK_SHARE, score_bound};
 
 use super::exact::{norm, sum};
 use super::kernel::{Factors, Kernel, Quad, QueryCode, RowTerms};
@@ -160,9 +160,24 @@ impl PreparedQuery {
     /// No row with this upper bound has a higher signed score, once that is rounded.
     #[inline(always)]
     pub fn score_bound(&self, bound: f32) -> f32 {
-        let score = f64::from(bound) + self.shift + self.slack;
-        let signed_score = if self.metric.is_distance() { -(-2.0 * score).max(0.0).sqrt() } else { score };
-        (signed_score as f32).next_up()
+        score_bound(self.metric, self.shifted(bound))
+    }
+
+    /// A bound with the part that is the same for every row. Those of a multivector's vectors add up.
+    #[inline(always)]
+    pub fn shifted(&self, bound: f32) -> f64 {
+        f64::from(bound) + self.shift + self.slack
+    }
+
+    /// Whether a row with this upper bound may have a higher [`similarity`](super::exact::similarity).
+    #[inline(always)]
+    pub fn may_exceed(&self, bound: f32, similarity: f64) -> bool {
+        self.shifted(bound)
+            > match self.metric {
+                Metric::L2 => similarity / 2.0,
+                Metric::Manhattan => -similarity * similarity / 2.0,
+                Metric::Cosine | Metric::Dot => similarity,
+            }
     }
 
     /// Every row whose rounded signed score is at least `signed_score` has an upper bound of at least this.

@@ -1,6 +1,7 @@
 //! The final score of a row: float64 arithmetic on the stored values, rounded once.
 
 use truenear_core::Metric;
+use truenear_device::signed_score_of_sum;
 
 const LANES: usize = 16;
 
@@ -30,15 +31,19 @@ pub(crate) fn norm<T: Copy + Into<f64>>(values: &[T]) -> f64 {
     sum(values, values, |a, _| a * a).sqrt()
 }
 
-/// The score, negated if it is a distance. Under cosine, `query` has unit length.
+/// Under cosine, `query` has unit length. A distance is negated, and under l2 it is squared too.
 #[inline(always)]
-pub(crate) fn signed_score(metric: Metric, query: &[f64], row: &[f32]) -> f32 {
-    let signed_score = match metric {
+pub(crate) fn similarity(metric: Metric, query: &[f64], row: &[f32]) -> f64 {
+    match metric {
         Metric::Dot => sum(query, row, |q, x| q * x),
-        Metric::L2 => -sum(query, row, |q, x| (q - x) * (q - x)).sqrt(),
+        Metric::L2 => -sum(query, row, |q, x| (q - x) * (q - x)),
         Metric::Manhattan => -sum(query, row, |q, x| (q - x).abs()),
         Metric::Cosine => sum(query, row, |q, x| q * x) / norm(row).max(f64::MIN_POSITIVE),
-    };
-    // Adding zero turns negative zero into zero, so that equal scores have equal bits.
-    signed_score as f32 + 0.0
+    }
+}
+
+/// The score, negated if it is a distance.
+#[inline(always)]
+pub(crate) fn signed_score(metric: Metric, query: &[f64], row: &[f32]) -> f32 {
+    signed_score_of_sum(metric, similarity(metric, query, row))
 }

@@ -3,6 +3,7 @@
 mod allowed;
 mod candidates;
 mod cells;
+mod multi;
 mod query;
 mod scan;
 mod scanner;
@@ -15,6 +16,7 @@ use bytemuck::Zeroable;
 use truenear_device::{Batch, BatchQuery, Hit, Input, Outcome, PassCounts, Rows};
 
 use self::cells::CellPlan;
+pub(crate) use self::multi::search_points;
 use self::query::{Centres, ScanQuery};
 use self::scan::{Codes, Scan};
 use self::tasks::Task;

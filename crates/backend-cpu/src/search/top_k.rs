@@ -110,11 +110,8 @@ impl TopK {
         let mut best = self.best.into_inner();
         best.sort_unstable();
         let hit = |&Scored { score, row, .. }: &Scored| {
-            let ((segment, place), score) = (rows.locate(row), unordered(score.0));
-            Hit {
-                label: segment.label(place),
-                score: if rows.field.metric.is_distance() { 0.0 - score } else { score },
-            }
+            let (segment, place) = rows.locate(row);
+            Hit::new(rows.field.metric, segment.label(place), unordered(score.0))
         };
         best.iter().take(self.k).map(hit).collect()
     }

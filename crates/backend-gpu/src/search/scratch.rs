@@ -1,7 +1,7 @@
 //! Lays a batch's arrays out in the workspace.
 
 use truenear_device::{
-    BatchSize, FIRST_PASS_K_MAX, NARROW_BYTES_MAX, Plan, ROUNDS_MAX, TILE_ROWS, code_bytes,
+    BatchSize, FIRST_PASS_K_MAX, NARROW_BYTES_MAX, Plan, ROUNDS_MAX, TILE_ROWS, code_bytes, first_round,
 };
 
 use super::cell_plan::pieces_max;
@@ -51,9 +51,7 @@ impl Scratch {
         };
         let (queries, width, cells) = (size.queries, code_bytes(&size.field), size.cells as usize);
         let mask_bytes = (size.tiles * TILE_ROWS).next_multiple_of(SHEET_ROWS) as usize / 8;
-        // Each round scores `first_round` of `kernels/search/rescore.cuh`.
-        let k = size.k_max.min(FIRST_PASS_K_MAX);
-        let best_room = ROUNDS_MAX as u32 * (k + (k / 4).max(22));
+        let best_room = (ROUNDS_MAX * first_round(size.k_max.min(FIRST_PASS_K_MAX) as usize)) as u32;
         Self {
             values: take(queries, 8 * width),
             codes: take(queries.next_multiple_of(TEAM_QUERIES), width),

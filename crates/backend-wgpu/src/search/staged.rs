@@ -6,7 +6,7 @@
 use std::time::Instant;
 
 use bytemuck::{Pod, Zeroable, cast_slice};
-use truenear_device::{Batch, Outcome, Result, Rows, ordered, unordered};
+use truenear_device::{Batch, Outcome, Result, Rows, first_round, ordered, unordered};
 
 use super::cells::CellPlan;
 use super::steps::Steps;
@@ -101,7 +101,7 @@ impl Wgpu {
                 }
                 let threshold = state.threshold(entries, k, rows.field.metric.is_distance());
                 let reaching = left.len() - left.partition_point(|&(bound, ..)| bound < threshold);
-                let count = if is_first { reaching.min(k + (k / 4).max(22)) } else { reaching };
+                let count = if is_first { reaching.min(first_round(k)) } else { reaching };
                 chosen.extend(
                     left.drain(left.len() - count..).map(|(_, entry, row)| [row, query as u32, entry]),
                 );

@@ -22,6 +22,7 @@ use crate::config::Tuning;
 use crate::error::Result;
 use crate::info::DeviceInfo;
 use crate::memory::{Ledger, Purpose};
+use crate::multi::Points;
 
 /// The most that one upload carries, so that searches never wait long behind a large write.
 pub const UPLOAD_BYTES_MAX: usize = 1 << 20;
@@ -87,6 +88,16 @@ pub trait Backend: Sized + 'static {
     /// Whether a batch this large should run as one. A single query runs whatever the answer.
     fn fits(&self, size: &BatchSize) -> bool;
     fn search(&mut self, slot: &mut Self::JobSlot, rows: &Rows<Self>, batch: &Batch) -> Result<Self::Event>;
+    /// As [`Self::search`], in a field of multivectors. The batch has no bags, session, cells or first pass.
+    fn search_points(
+        &mut self,
+        _: &mut Self::JobSlot,
+        _: &Rows<Self>,
+        _: &Batch,
+        _: &Points,
+    ) -> Result<Self::Event> {
+        Err(crate::DeviceError::Misuse("this kind of device does not search multivectors"))
+    }
     /// A finished search's outcomes, and its hits: each query has room for its `k`, in order. Hits with equal scores
     /// are in the order of their write ordinals, which also decide who gets the last places.
     fn results<'a>(&self, slot: &'a Self::JobSlot) -> (&'a [Outcome], &'a [Hit]);

@@ -5,6 +5,8 @@ mod outcome;
 mod plan;
 mod program;
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable};
 use truenear_core::{DenseField, Predicate, Words};
 
@@ -48,14 +50,37 @@ pub struct Batch<'a> {
     pub first_pass: Option<FirstPass<'a>>,
 }
 
+impl Batch<'_> {
+    /// The components of its vectors, in one piece.
+    pub fn values(&self) -> Vec<f32> {
+        let mut values = Vec::with_capacity(self.vectors.iter().map(|piece| piece.len() / 4).sum());
+        for piece in &self.vectors {
+            values.extend(piece.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)));
+        }
+        values
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct BatchQuery {
     pub input: Input,
+    /// Its vectors, from `input` on. Only a query of multivectors has more than one.
+    pub vectors: u32,
     pub k: u32,
     /// The worst signed score wanted. A signed score is negated if it is a distance, so that higher is always better.
     pub floor: f32,
     /// Without one, the query may find any of the batch's live rows.
     pub mask: Option<usize>,
+}
+
+impl BatchQuery {
+    /// Its places among the batch's vectors, of which a bag has none.
+    pub fn vector_range(&self) -> Range<usize> {
+        match self.input {
+            Input::Vector(first) => first..first + self.vectors as usize,
+            Input::Bag(_) => 0..0,
+        }
+    }
 }
 
 /// An index into the batch's vectors or bags.
@@ -79,7 +104,11 @@ pub struct Mask<'a> {
 pub struct BatchSize {
     pub field: DenseField,
     pub tiles: u32,
+    /// The points of a multivector table, or zero.
+    pub points: u32,
     pub queries: usize,
+    /// The vectors of all the queries.
+    pub vectors: usize,
     pub masks: usize,
     pub k_max: u32,
     /// The sum of the queries' `k`.

@@ -1,7 +1,7 @@
 //! What a back end gives back for each query.
 
 use bytemuck::{Pod, Zeroable};
-use truenear_core::Label;
+use truenear_core::{Label, Metric};
 
 #[derive(Debug, Clone, Copy, PartialEq, Pod, Zeroable)]
 #[repr(C)]
@@ -9,6 +9,13 @@ pub struct Hit {
     pub label: Label,
     /// A similarity, or a distance under l2.
     pub score: f32,
+}
+
+impl Hit {
+    #[inline]
+    pub fn new(metric: Metric, label: Label, signed_score: f32) -> Self {
+        Self { label, score: if metric.is_distance() { 0.0 - signed_score } else { signed_score } }
+    }
 }
 
 /// Why one query has no answer. It harms no other query.
@@ -45,6 +52,14 @@ impl Outcome {
     pub const PROBED: u32 = 16;
     /// It read some cells, but could not be sure of its best rows, so it has no hits.
     pub const UNSURE: u32 = 17;
+
+    /// The route of a query whose vectors have these. A zero vector is no fault there, and adds nothing to a score.
+    pub fn route_of_multi(routes: impl Iterator<Item = u32>) -> u32 {
+        routes
+            .filter(|&route| matches!(route, Self::NOT_FINITE | Self::TOO_LARGE))
+            .min()
+            .unwrap_or(Self::SCANNED)
+    }
 
     #[inline]
     pub fn fault(&self) -> Option<QueryFault> {

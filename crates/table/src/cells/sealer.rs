@@ -146,7 +146,7 @@ fn cells_wanted(view: &MultiDeviceView) -> Option<u32> {
     let affordable = LISTS_MAX.min(CENTROID_VALUES_MAX / field.dimension as usize) as u32;
     let is_large = rows >= ROWS_MIN && rows as usize * code_bytes(&field) >= CODE_BYTES_MIN;
     match forced(view) {
-        _ if field.metric == Metric::Manhattan || rows == 0 => None,
+        _ if field.metric == Metric::Manhattan || field.multi || rows == 0 => None,
         None => is_large.then(|| (rows / CELL_ROWS).clamp(PILOT_CELLS, (3 * rows.isqrt()).min(affordable))),
         Some(ForcedCells::Off) => None,
         Some(_) => Some(rows.isqrt().div_ceil(3)),

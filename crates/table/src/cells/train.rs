@@ -49,6 +49,7 @@ pub(super) fn train_with<E: From<DeviceError>>(
     Effort { rounds, share }: Effort,
     mut advance: impl FnMut(f64) -> Result<(), E>,
 ) -> Result<Arc<Centroids>, E> {
+    require(!view.field().multi, "multivectors have no cells")?;
     require((1..=view.live_rows()).contains(&cells), "each cell needs a row")?;
     let (sample, cells) = (Sample::draw(view, cells as usize * share), cells as usize);
     let mut members: Vec<Vec<usize>> = spaced(cells, sample.rows.len()).map(|at| vec![at]).collect();

@@ -17,7 +17,7 @@ use truenear_device::{DeviceError, Result, require};
 pub use self::view::{Merging, MultiDeviceView};
 use crate::device::Devices;
 use crate::placement::{Destination, Move, RowPlacement, if_room, place_rows};
-use crate::queue::{Partition, RowKey};
+use crate::queue::{Lengths, Partition, RowKey};
 use crate::table::{Run, Table, TieredTable};
 
 /// A view numbers the rows of all its tables in 32 bits.
@@ -26,6 +26,7 @@ const SPAN_ROWS_MAX: u64 = u32::MAX as u64;
 /// Methods block until the devices have done the work. Changes reach searches through [`MultiDeviceTable::view`].
 #[derive(Debug)]
 pub struct MultiDeviceTable {
+    field: DenseField,
     devices: Vec<TieredTable>,
     next_key: RowKey,
     /// The device that took the last row.
@@ -38,7 +39,7 @@ impl MultiDeviceTable {
     /// Takes no device memory until rows come.
     pub fn new(devices: &Devices, field: DenseField) -> Self {
         let devices = devices.iter().map(|device| TieredTable::new(Table::new(device, field))).collect();
-        Self { devices, next_key: RowKey(1), current: None, planned: VecDeque::new() }
+        Self { field, devices, next_key: RowKey(1), current: None, planned: VecDeque::new() }
     }
 
     /// `by_label` has the key of each live row at its label. It orders equal scores from different devices.
@@ -51,12 +52,21 @@ impl MultiDeviceTable {
     ///
     /// Calls do not add up, and a compaction step may give the room back.
     pub fn reserve(&mut self, rows: usize) -> Result<()> {
-        self.reserve_as(rows, false)
+        self.reserve_as(&Lengths::Ones(rows), false)
     }
 
     /// As [`Table::reserve_tightly`].
     pub fn reserve_tightly(&mut self, rows: usize) -> Result<()> {
-        self.reserve_as(rows, true)
+        self.reserve_as(&Lengths::Ones(rows), true)
+    }
+
+    /// As [`Table::reserve_points`].
+    pub fn reserve_points(&mut self, lengths: &[u32], is_tight: bool) -> Result<()> {
+        // The last plan may have been for as many shorter points.
+        if self.field.multi {
+            self.planned.clear();
+        }
+        self.reserve_as(&Lengths::new(&self.field, lengths)?, is_tight)
     }
 
     /// Gives back the room that was reserved and not used.
@@ -65,18 +75,18 @@ impl MultiDeviceTable {
         self.tables_mut().for_each(Table::release);
     }
 
-    fn reserve_as(&mut self, rows: usize, is_tight: bool) -> Result<()> {
+    fn reserve_as(&mut self, lengths: &Lengths, is_tight: bool) -> Result<()> {
         if let Some(only) = self.lone_table() {
-            return only.reserve_as(rows, is_tight);
+            return only.reserve_as(lengths, is_tight);
         }
-        if self.planned.iter().map(|planned| planned.rows).sum::<usize>() < rows {
-            self.planned = self.plan(rows, is_tight).inspect_err(|_| self.release())?;
+        if self.planned.iter().map(|planned| planned.points).sum::<usize>() < lengths.points() {
+            self.planned = self.plan(lengths, is_tight).inspect_err(|_| self.release())?;
         }
         Ok(())
     }
 
-    fn plan(&mut self, rows: usize, is_tight: bool) -> Result<VecDeque<RowPlacement>> {
-        let planned = place_rows(&mut self.devices, self.current, rows, is_tight)?;
+    fn plan(&mut self, lengths: &Lengths, is_tight: bool) -> Result<VecDeque<RowPlacement>> {
+        let planned = place_rows(&mut self.devices, self.current, lengths, is_tight)?;
         let fits = self.tables().map(Table::span_rows).sum::<u64>() <= SPAN_ROWS_MAX;
         if fits { Ok(planned) } else { Err(DeviceError::TableFull { rows_max: SPAN_ROWS_MAX }) }
     }
@@ -97,24 +107,25 @@ impl MultiDeviceTable {
         self.devices.iter_mut().flat_map(TieredTable::tables_mut)
     }
 
-    /// Appends rows in the field's storage, with finite values. Returns the first one's key.
+    /// As [`Table::append`].
     pub fn append(&mut self, vectors: &Matrix, labels: &[Label]) -> Result<RowKey> {
         if let Some(only) = self.lone_table() {
             return only.append(vectors, labels);
         }
         require(vectors.rows() == labels.len(), "each row needs a label")?;
-        self.reserve(labels.len())?;
-        let (first_key, mut done) = (self.next_key, 0);
+        let lengths = Lengths::of_runs(&self.field, labels)?;
+        self.reserve_as(&lengths, false)?;
+        let (first_key, count, mut done, mut first_row) = (self.next_key, lengths.points(), 0, 0);
         // Keys are spent even if the append fails, so that no two tables ever hold the same.
-        self.next_key.0 += labels.len() as u64;
-        while let Some(planned) = self.planned.front_mut().filter(|_| done < labels.len()) {
-            let (part, key) =
-                (done..labels.len().min(done + planned.rows), RowKey(first_key.0 + done as u64));
-            let (vectors, labels) = (vectors.slice(part.clone()), &labels[part.clone()]);
+        self.next_key.0 += count as u64;
+        while let Some(planned) = self.planned.front_mut().filter(|_| done < count) {
+            let (part, key) = (done..count.min(done + planned.points), RowKey(first_key.0 + done as u64));
+            let rows = first_row..first_row + lengths.slice(part.clone()).rows();
+            let (vectors, labels) = (vectors.slice(rows.clone()), &labels[rows.clone()]);
             self.devices[planned.device].append(planned.overflows, key, &vectors, labels)?;
-            (self.current, done) = (Some(planned.device), part.end);
-            planned.rows -= part.len();
-            self.planned.pop_front_if(|planned| planned.rows == 0);
+            (self.current, done, first_row) = (Some(planned.device), part.end, rows.end);
+            planned.points -= part.len();
+            self.planned.pop_front_if(|planned| planned.points == 0);
         }
         Ok(first_key)
     }

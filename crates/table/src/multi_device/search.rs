@@ -36,6 +36,8 @@ async fn pool_bags(all: &MultiDeviceView, mut search: Search) -> Result<Search> 
     offload(cost_of_copy(search.queries.iter().map(Query::bag_bytes).sum()), || {
         search.queries.iter_mut().try_for_each(|query| match &query.source {
             Source::Vector(index) => require(*index < listed_rows, "a query is malformed"),
+            Source::Multi(vectors) => require(vectors.end <= listed_rows, "a query is malformed"),
+            Source::Bag(_) if all.field().multi => require(false, "a query is malformed"),
             Source::Bag(bag) => {
                 bags.push(bag);
                 query.source = Source::Vector(listed_rows + bags.ends.len() - 1);

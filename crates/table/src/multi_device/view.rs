@@ -108,7 +108,7 @@ impl MultiDeviceView {
         let is_same = |own: &[Words]| {
             own.len() == layers.len() && own.iter().zip(layers).all(|(a, b)| a.same_version(b))
         };
-        let mut able = self.tables().filter(|view| view.device.queue.backend.ranged_limits.is_some());
+        let mut able = self.tables().filter(|view| view.device.queue.backend.groups_tenants(&view.field()));
         able.all(|view| view.tenants.as_ref().is_some_and(|tenants| is_same(&tenants.layers)))
     }
 
@@ -163,6 +163,7 @@ impl MultiDeviceView {
         self.0.parts[0].view.field()
     }
 
+    /// A multivector counts once.
     pub fn live_rows(&self) -> u32 {
         self.tables().map(|view| view.live_rows()).sum()
     }
@@ -192,6 +193,12 @@ impl MultiDeviceView {
     #[inline]
     pub fn row(&self, key: RowKey) -> Option<Row> {
         self.0.parts.iter().find_map(|part| Some(Row(part.first_row + part.view.row(key)?.0)))
+    }
+
+    /// All the rows of the point that has this one, which it must hold.
+    pub fn rows_of(&self, row: Row) -> impl ExactSizeIterator<Item = Row> + use<> {
+        let (at, own) = self.locate(row);
+        self.0.parts[at].view.rows_of_point(own).map(move |other| Row(row.0 - own.0 + other.0))
     }
 
     pub fn search(&self, search: Search) -> Result<Merging<Found>> {

@@ -55,7 +55,7 @@ impl Class {
         let tests = |run: &[Query]| run[0].tests();
         let same_filter = |a: &Query, b: &Query| a.filter_address() == b.filter_address();
         Self::current(
-            queries.len() > costs.light_queries_max
+            queries.iter().map(Query::vector_count).sum::<usize>() > costs.light_queries_max
                 || queries.iter().map(Query::rows_read).sum::<usize>() > LIGHT_ROWS_MAX
                 || queries.chunk_by(same_filter).map(tests).sum::<usize>() > LIGHT_TESTS_MAX,
         )
@@ -107,6 +107,7 @@ impl Query {
 
     /// The stored vectors that it reads at the least.
     pub(crate) fn rows_read(&self) -> usize {
-        self.k as usize + if let Source::Bag(bag) = &self.source { bag.rows.len() } else { 0 }
+        self.k as usize * self.vector_count()
+            + if let Source::Bag(bag) = &self.source { bag.rows.len() } else { 0 }
     }
 }

@@ -4,6 +4,7 @@ mod admission;
 mod allocation;
 mod command;
 mod cost;
+mod lengths;
 mod pending;
 mod positions;
 mod ranges;
@@ -28,6 +29,7 @@ use self::admission::{Admission, Pace};
 pub(crate) use self::allocation::{Allocation, SegmentId};
 pub(crate) use self::command::{Command, Create, Fill, OpenSession, SessionCommand, SessionRequest, Write};
 pub(crate) use self::cost::{Class, Costs, LIGHT_TESTS_MAX, READ_COST};
+pub(crate) use self::lengths::Lengths;
 pub use self::pending::Pending;
 pub(crate) use self::pending::Reply;
 pub(crate) use self::positions::{Permutation, Positions};
@@ -76,6 +78,10 @@ pub(crate) struct BackendFacts {
 }
 
 impl BackendFacts {
+    pub fn groups_tenants(&self, field: &DenseField) -> bool {
+        self.ranged_limits.is_some() && !field.multi
+    }
+
     pub fn forces_cells(&self) -> bool {
         self.forced_cells.is_some_and(|forced| forced != ForcedCells::Off)
     }

@@ -39,7 +39,7 @@ pub(crate) struct SearchRanges {
 impl RowSet {
     pub(crate) fn ranges_for(&self, search: &Search) -> Option<SearchRanges> {
         let (backend, queries) = (&self.table.queue.backend, &search.queries[..]);
-        let limits = backend.ranged_limits.filter(|_| !self.is_centred())?;
+        let limits = backend.ranged_limits.filter(|_| !self.is_centred() && !self.field().multi)?;
         let held = || self.segments.iter().map(|segment| segment.rows as usize).sum::<usize>();
         let is_small = backend.joins_small_tables
             && queries.len() <= SMALL_QUERIES_MAX

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use truenear_core::{DenseField, Words};
-use truenear_device::{Axes, Cells, Centre, Row, TILE_ROWS};
+use truenear_device::{Axes, Cells, Centre, Points, Row, TILE_ROWS};
 
 use super::{Coding, Partition, Positions, Queue, RowKey, Sealed, Segment, Tenants, find_row};
 use crate::stats::{Placed, Tier};
@@ -78,6 +78,8 @@ pub struct RowSet {
     pub(crate) partition: Option<Arc<Partition>>,
     pub(crate) cells: Option<Cells>,
     pub(crate) tenants: Option<Tenants>,
+    /// Only for a field of multivectors.
+    pub(crate) points: Option<Points>,
     /// Its segments by run, once a tenant's search has needed them.
     pub(crate) runs: OnceLock<Vec<Range<usize>>>,
     /// Exceeds the key of every row.
@@ -96,6 +98,7 @@ impl RowSet {
         self.table.field
     }
 
+    /// A multivector counts once.
     #[inline]
     pub fn live_rows(&self) -> u32 {
         self.live_count
@@ -116,11 +119,27 @@ impl RowSet {
         tiers.into_iter().filter(|placed| placed.rows > 0).collect()
     }
 
-    /// Where the row with this key is, if it is live.
+    /// Where the row with this key is, if it is live. A multivector's first row stands for it.
     #[inline]
     pub fn row(&self, key: RowKey) -> Option<Row> {
         let row = find_row(&self.segments, self.table.shift, self.positions.of(key)?)?;
         self.live.bit(row as usize).then_some(Row(row))
+    }
+
+    /// All the rows of the point that has this one, which it must hold.
+    pub fn rows_of_point(&self, row: Row) -> impl ExactSizeIterator<Item = Row> + use<> {
+        let (segment, place) = self.locate(row).expect("the view holds the row");
+        segment.rows_around(place).map(move |own| Row(row.0 - place + own))
+    }
+
+    /// Its multivectors, live or dead.
+    pub(crate) fn point_count(&self) -> u32 {
+        self.points.as_ref().map_or(0, |points| points.count)
+    }
+
+    /// The rows that a scan of it reads.
+    pub(crate) fn scanned_rows(&self) -> u32 {
+        self.points.as_ref().map_or(self.live_count, |points| points.rows)
     }
 
     /// The segment and the place there of a row that it holds, live or dead.

@@ -1,9 +1,11 @@
 //! Rows in one allocation, and the [positions](super::positions) that name them.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
-use super::{Allocation, Sealed};
+use truenear_core::Words;
+
+use super::{Allocation, Lengths, Sealed};
 
 /// A row's write ordinal, which names it for life and breaks ties. A field's keys start at 1 and ascend in the order of
 /// writing, whichever device or tier has the row. So the default names no row.
@@ -11,11 +13,17 @@ use super::{Allocation, Sealed};
 pub struct RowKey(pub u64);
 
 /// Its keys are its rows' positions, and ascend. Rows that a compaction kept list theirs; rows appended since are numbered on from one.
+///
+/// In a field of multivectors a key names a point, which is several rows. Elsewhere a point is one row.
 #[derive(Debug, Clone)]
 pub(crate) struct Segment {
     pub memory: Arc<Allocation>,
     pub rows: u32,
+    pub points: u32,
+    /// The rows of its live points.
     pub live: u32,
+    /// Where each multivector's rows end.
+    ends: Option<Words>,
     /// A sealed segment takes no more rows.
     pub sealed: Option<Arc<Sealed>>,
     first_key: u64,
@@ -58,20 +66,23 @@ impl KeptKeys {
 
 impl Segment {
     pub fn new(memory: Arc<Allocation>) -> Self {
-        Self::with_keys(memory, Vec::new())
+        Self::with_keys(memory, Vec::new(), &Lengths::Ones(0))
     }
 
-    pub fn with_keys(memory: Arc<Allocation>, keys: Vec<u64>) -> Self {
-        let (rows, first_key) = (keys.len() as u32, keys.first().copied().unwrap_or_default());
-        Self {
+    pub fn with_keys(memory: Arc<Allocation>, keys: Vec<u64>, lengths: &Lengths) -> Self {
+        let mut segment = Self {
+            ends: memory.table.field.multi.then(Words::default),
             memory,
-            rows,
-            live: rows,
+            rows: 0,
+            points: 0,
+            live: 0,
             sealed: None,
-            first_key,
+            first_key: keys.first().copied().unwrap_or_default(),
             kept: Arc::new(KeptKeys::new(keys)),
             run_key: u64::MAX,
-        }
+        };
+        segment.count_in(lengths);
+        segment
     }
 
     pub fn capacity(&self) -> u32 {
@@ -82,25 +93,55 @@ impl Segment {
         if self.sealed.is_some() { 0 } else { self.capacity() - self.rows }
     }
 
-    /// Records `count` more rows, with keys from `key` on.
-    pub fn extend(&mut self, key: u64, count: u32) {
-        if self.rows == 0 {
+    /// Records more points, with keys from `key` on.
+    pub fn extend(&mut self, key: u64, lengths: &Lengths) {
+        if self.points == 0 {
             self.first_key = key;
         }
         // The keys in between went to other tables.
-        if self.rows as usize > self.kept.keys.len() && self.key(self.rows) != key {
-            self.kept = Arc::new(KeptKeys::new((0..self.rows).map(|row| self.key(row)).collect()));
+        if self.points as usize > self.kept.keys.len() && self.key(self.points) != key {
+            self.kept = Arc::new(KeptKeys::new((0..self.points).map(|point| self.key(point)).collect()));
         }
-        if self.rows as usize == self.kept.keys.len() {
+        if self.points as usize == self.kept.keys.len() {
             self.run_key = key;
         }
-        self.rows += count;
-        self.live += count;
+        self.count_in(lengths);
     }
 
-    /// From the first row's to the last one's. It must have some.
+    fn count_in(&mut self, lengths: &Lengths) {
+        if let Some(ends) = &mut self.ends {
+            let mut end = self.rows;
+            for (point, length) in (self.points as usize..).zip(lengths.iter()) {
+                end += length;
+                ends.set(point, end);
+            }
+        }
+        let rows = lengths.rows() as u32;
+        self.points += lengths.points() as u32;
+        self.rows += rows;
+        self.live += rows;
+    }
+
+    #[inline]
+    pub fn rows_of(&self, point: u32) -> Range<u32> {
+        let Some(ends) = &self.ends else { return point..point + 1 };
+        point.checked_sub(1).map_or(0, |before| ends.word(before as usize))..ends.word(point as usize)
+    }
+
+    /// The rows of the point that has this one.
+    pub fn rows_around(&self, row: u32) -> Range<u32> {
+        let Some(ends) = &self.ends else { return row..row + 1 };
+        let (mut low, mut high) = (0, self.points - 1);
+        while low < high {
+            let middle = low.midpoint(high);
+            if ends.word(middle as usize) <= row { low = middle + 1 } else { high = middle }
+        }
+        self.rows_of(low)
+    }
+
+    /// From the first point's to the last one's. It must have some.
     pub fn positions(&self) -> RangeInclusive<u64> {
-        self.first_key..=self.key(self.rows - 1)
+        self.first_key..=self.key(self.points - 1)
     }
 
     /// Equal for segments that compaction may merge.
@@ -112,18 +153,19 @@ impl Segment {
         self.sealed.as_ref().is_some_and(|sealed| sealed.partition.is_none())
     }
 
-    pub fn key(&self, offset: u32) -> u64 {
-        let in_run = || self.run_key + (offset as usize - self.kept.keys.len()) as u64;
-        self.kept.keys.get(offset as usize).copied().unwrap_or_else(in_run)
+    pub fn key(&self, point: u32) -> u64 {
+        let in_run = || self.run_key + (point as usize - self.kept.keys.len()) as u64;
+        self.kept.keys.get(point as usize).copied().unwrap_or_else(in_run)
     }
 
+    /// The first row of the point with this key.
     #[inline]
     fn offset(&self, key: u64) -> Option<u32> {
         let offset = match key.checked_sub(self.run_key) {
             Some(along) => along.checked_add(self.kept.keys.len() as u64)?,
             None => self.kept.place(key)? as u64,
         };
-        (offset < u64::from(self.rows)).then_some(offset as u32)
+        (offset < u64::from(self.points)).then(|| self.rows_of(offset as u32).start)
     }
 }
 

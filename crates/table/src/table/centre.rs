@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use truenear_core::Metric;
-use truenear_device::{Bags, Centre, DeviceError, Result};
+use truenear_device::{Bags, Centre, DeviceError, Result, Row};
 
 use super::Table;
 use crate::queue::Command;
@@ -17,8 +17,8 @@ const WORTHWHILE_SHARE_SPLIT: f64 = 0.5;
 impl Table {
     /// Looks at a sample each time that half of the rows are new, so the cost for each row stays constant.
     pub(super) fn consider_centre(&mut self) -> Result<()> {
-        let due = self.appended_since_centring >= u64::from(SAMPLE_ROWS.max(self.live_count / 2));
-        if !due || self.live_count < SAMPLE_ROWS {
+        let rows = self.live_rows();
+        if self.appended_since_centring < u64::from(SAMPLE_ROWS.max(rows / 2)) || rows < SAMPLE_ROWS {
             return Ok(());
         }
         self.appended_since_centring = 0;
@@ -30,8 +30,14 @@ impl Table {
 
     fn recentre(&self) -> Result<()> {
         let (view, field) = (self.view(), self.shared.field);
-        let ranks = (0..SAMPLE_ROWS).map(|at| (at * (self.live_count / SAMPLE_ROWS)) as usize);
-        let values = view.pool_now(Bags::singles(view.nth_live(ranks)))?;
+        let ranks = (0..SAMPLE_ROWS as usize).map(|at| at * self.live_count as usize / SAMPLE_ROWS as usize);
+        // A multivector's first rows are often unlike the others, so each gives a row from another place.
+        let one_of = |(turn, first): (usize, Row)| {
+            let mut rows = view.rows_of_point(first);
+            rows.nth(turn * 97 % rows.len()).unwrap_or(first)
+        };
+        let values =
+            view.pool_now(Bags::singles(view.nth_live(ranks).into_iter().enumerate().map(one_of).collect()))?;
         let widen = |row: &[f32]| {
             let norm = row.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt();
             let scale = if field.metric == Metric::Cosine && norm > 0.0 { norm.recip() } else { 1.0 };

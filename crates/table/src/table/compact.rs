@@ -4,9 +4,9 @@ use std::ops::{Range, RangeInclusive};
 
 use truenear_device::Result;
 
-use super::{CAPACITY_MIN, Table, new_layout, set_bits};
+use super::{CAPACITY_MIN, Table, new_layout};
 use crate::placement::Need;
-use crate::queue::{Sealed, Segment};
+use crate::queue::{Lengths, Sealed, Segment};
 
 impl Table {
     /// Whether a quarter of some segment is dead, or two could be one. `urgent`: whether any row is dead.
@@ -40,11 +40,16 @@ impl Table {
                 self.live.set(at, word);
             }
         }
-        for (at, segment) in (window.start..).zip(&segments) {
-            set_bits(&mut self.live, at * words * 32, segment.rows as usize);
-            self.live_count += segment.rows;
+        self.live_count -= (start..old_rest).map(|at| old.word(at).count_ones()).sum::<u32>();
+        let new = window.start..window.start + segments.len();
+        self.segments.splice(window, segments);
+        new.clone().for_each(|at| self.set_live(at, 0));
+        if let Some(points) = &mut self.points {
+            let before = &self.segments[..new.start];
+            points.count = before.iter().map(|segment| segment.points).sum();
+            points.rows = before.iter().map(|segment| segment.rows).sum();
+            (new.start..self.segments.len()).for_each(|at| self.list_points(at, 0));
         }
-        self.live_count -= self.segments.splice(window, segments).map(|old| old.live).sum::<u32>();
         self.rebuild_directory();
         self.version += 1;
         self.layout = new_layout();
@@ -93,24 +98,30 @@ impl Table {
     ) -> Result<Option<Segment>> {
         let kept = |at: usize| {
             let (segment, start) = (&self.segments[at], at << self.shared.shift);
-            let is_kept =
-                |&row: &u32| self.live.bit(start + row as usize) && positions.contains(&segment.key(row));
-            (segment, (0..segment.rows).filter(is_kept).collect::<Vec<_>>())
+            let is_kept = |&point: &u32| {
+                self.live.bit(start + segment.rows_of(point).start as usize)
+                    && positions.contains(&segment.key(point))
+            };
+            (segment, (0..segment.points).filter(is_kept).collect::<Vec<_>>())
         };
         let kept: Vec<_> = window.map(kept).collect();
-        let rows = || kept.iter().flat_map(|(segment, rows)| rows.iter().map(move |&row| (*segment, row)));
-        let keys: Vec<u64> = rows().map(|(segment, row)| segment.key(row)).collect();
+        let points =
+            || kept.iter().flat_map(|(segment, own)| own.iter().map(move |&point| (*segment, point)));
+        let keys: Vec<u64> = points().map(|(segment, point)| segment.key(point)).collect();
         if keys.is_empty() {
             return Ok(None);
         }
-        let cells = rows().filter_map(|(segment, row)| Some(segment.sealed.as_ref()?.cell_of(row)));
+        let lengths =
+            Lengths::Each(points().map(|(segment, point)| segment.rows_of(point).len() as u32).collect());
+        let cells = points().filter_map(|(segment, row)| Some(segment.sealed.as_ref()?.cell_of(row)));
         let sealed = kept[0].0.sealed.as_ref().map(|old| Sealed::new(old.partition.clone(), old.run, cells));
-        let memory = table.allocate((keys.len() as u32).next_multiple_of(CAPACITY_MIN), need)?;
+        let memory = table.allocate((lengths.rows() as u32).next_multiple_of(CAPACITY_MIN), need)?;
         memory.set_coding(table.shared.coding(sealed.as_ref()));
-        for (segment, rows) in kept {
+        for (segment, points) in kept {
+            let rows = points.into_iter().flat_map(|point| segment.rows_of(point)).collect();
             memory.copy(memory.filled(), &segment.memory, rows)?;
         }
-        let mut merged = Segment::with_keys(memory, keys);
+        let mut merged = Segment::with_keys(memory, keys, &lengths);
         merged.sealed = sealed;
         Ok(Some(merged))
     }

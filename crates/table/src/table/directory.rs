@@ -19,7 +19,7 @@ pub(super) struct Directory {
 impl Table {
     /// Rows that are sealed on any other partition stay where they are until they are sealed again.
     pub(crate) fn set_partition(&mut self, partition: Option<Arc<Partition>>) {
-        self.partition = partition;
+        self.partition = partition.filter(|_| !self.shared.field.multi);
         self.rebuild_directory();
         self.version += 1;
         self.layout = new_layout();

@@ -9,11 +9,12 @@ mod tenants;
 mod tiered;
 mod view;
 
+use std::iter::repeat_n;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use truenear_core::{DenseField, Label, Matrix, Words};
-use truenear_device::{DeviceError, Result, RowTag, TILE_ROWS, require, row_overhead_bytes};
+use truenear_device::{DeviceError, Points, Result, RowTag, TILE_ROWS, require, row_overhead_bytes};
 
 use self::directory::Directory;
 pub use self::run::Run;
@@ -22,7 +23,7 @@ pub use self::view::TableView;
 use crate::device::Device;
 use crate::placement::{Need, allocate};
 use crate::queue::{
-    Allocation, Partition, Positions, RowKey, RowSet, Segment, TableState, Tenants, find_row,
+    Allocation, Lengths, Partition, Positions, RowKey, RowSet, Segment, TableState, Tenants, find_row,
 };
 
 const CAPACITY_MIN: u32 = 16;
@@ -31,6 +32,8 @@ const SEGMENT_ROWS_MAX: u64 = 1 << 18;
 const ROWS_MAX: u64 = 1 << 31;
 
 /// Rows are appended, and compaction keeps their order. Only sealing reorders them.
+///
+/// In a field of multivectors a point is adjacent rows of one segment, with one key. Only its first row counts as live.
 ///
 /// Methods block until the device has done the work. Changes reach searches through [`Table::view`].
 #[derive(Debug)]
@@ -46,6 +49,8 @@ pub struct Table {
     partition: Option<Arc<Partition>>,
     directory: Directory,
     tenants: Option<Tenants>,
+    /// Only for a field of multivectors.
+    points: Option<Points>,
     live: Words,
     live_count: u32,
     next_key: u64,
@@ -61,7 +66,8 @@ impl Table {
     pub fn new(device: &Device, field: DenseField) -> Self {
         let rows =
             device.queue.backend.segment_bytes / (field.row_bytes() + row_overhead_bytes(&field)) as u64;
-        let shift = rows.clamp(TILE_ROWS.into(), SEGMENT_ROWS_MAX).ilog2();
+        let least = field.vectors_max().next_power_of_two().max(TILE_ROWS as usize);
+        let shift = rows.clamp(least as u64, SEGMENT_ROWS_MAX).ilog2();
         let (centre, axes, usage) = Default::default();
         Self::of(
             device,
@@ -70,9 +76,11 @@ impl Table {
     }
 
     fn of(device: &Device, shared: impl Into<Arc<TableState>>) -> Self {
+        let shared = shared.into();
         Self {
             device: device.clone(),
-            shared: shared.into(),
+            points: shared.field.multi.then(Points::default),
+            shared,
             segments: Vec::new(),
             positions: Positions::default(),
             arrangement: 0,
@@ -97,6 +105,7 @@ impl Table {
             partition: self.partition.clone(),
             cells: self.directory.cells.clone(),
             tenants: self.tenants.clone(),
+            points: self.points.clone(),
             runs: Default::default(),
             next_key: self.next_key,
             live: self.live.clone(),
@@ -111,43 +120,58 @@ impl Table {
     ///
     /// Calls do not add up, and a compaction step may give the room back.
     pub fn reserve(&mut self, rows: usize) -> Result<()> {
-        self.reserve_as(rows, false)
+        self.reserve_as(&Lengths::Ones(rows), false)
     }
 
     /// As [`Self::reserve`], with no room to grow into. So rows that once fitted a budget fit it again.
     pub fn reserve_tightly(&mut self, rows: usize) -> Result<()> {
-        self.reserve_as(rows, true)
+        self.reserve_as(&Lengths::Ones(rows), true)
     }
 
-    pub(crate) fn reserve_as(&mut self, rows: usize, is_tight: bool) -> Result<()> {
+    /// As either of those, for points with so many vectors each, which will be appended in this order.
+    pub fn reserve_points(&mut self, lengths: &[u32], is_tight: bool) -> Result<()> {
+        self.reserve_as(&Lengths::new(&self.shared.field, lengths)?, is_tight)
+    }
+
+    pub(crate) fn reserve_as(&mut self, lengths: &Lengths, is_tight: bool) -> Result<()> {
         let held = self.segments.len();
-        match self.make_room(rows as u64, is_tight).inspect_err(|_| self.segments.truncate(held)) {
-            Err(DeviceError::MemoryFull { .. }) if !is_tight => self.reserve_as(rows, true),
+        match self.make_room(lengths, is_tight).inspect_err(|_| self.segments.truncate(held)) {
+            Err(DeviceError::MemoryFull { .. }) if !is_tight => self.reserve_as(lengths, true),
             outcome => outcome,
         }
     }
 
-    /// Appends rows in the field's storage, with finite values. Returns the first one's key.
+    /// Appends rows in the field's storage, with finite values and a label each. In a field of multivectors, adjacent
+    /// rows with one label are one point. Returns the first point's key.
     pub fn append(&mut self, vectors: &Matrix, labels: &[Label]) -> Result<RowKey> {
+        let lengths = Lengths::of_runs(&self.shared.field, labels)?;
+        let ordinals =
+            lengths.iter().zip(self.next_key..).flat_map(|(rows, key)| repeat_n(key, rows as usize));
         let tags: Vec<_> =
-            labels.iter().zip(self.next_key..).map(|(&label, ordinal)| RowTag { label, ordinal }).collect();
-        self.append_tagged(vectors, &tags)
+            labels.iter().zip(ordinals).map(|(&label, ordinal)| RowTag { label, ordinal }).collect();
+        self.append_points(vectors, &tags, &lengths)
     }
 
-    /// As [`Self::append`], for rows that do not come in write order. Ties go by their ordinals, not by their keys.
+    /// As [`Self::append`], for single vectors that do not come in write order. Ties go by their ordinals, not by their keys.
     pub fn append_tagged(&mut self, vectors: &Matrix, tags: &[RowTag]) -> Result<RowKey> {
+        require(!self.shared.field.multi, "multivectors must come in write order")?;
+        self.append_points(vectors, tags, &Lengths::Ones(tags.len()))
+    }
+
+    fn append_points(&mut self, vectors: &Matrix, tags: &[RowTag], lengths: &Lengths) -> Result<RowKey> {
         let field = self.shared.field;
         require((vectors.dimension(), vectors.storage()) == (field.dimension, field.storage), "wrong rows")?;
         require(vectors.rows() == tags.len(), "each row needs a label")?;
-        self.reserve(tags.len())?;
+        self.reserve_as(lengths, false)?;
         let first_key = RowKey(self.next_key);
-        let mut done = 0;
+        let (mut points, mut rows) = (0, 0);
         for at in self.first_open()..self.segments.len() {
-            let part = done..tags.len().min(done + self.segments[at].room() as usize);
+            let own = lengths.fitting(points, self.segments[at].room() as usize);
+            let part = rows..rows + own.rows();
             if !part.is_empty() {
-                self.fill(at, vectors.slice(part.clone()), &tags[part.clone()])?;
+                self.fill(at, vectors.slice(part.clone()), &tags[part.clone()], &own)?;
             }
-            done = part.end;
+            (points, rows) = (points + own.points(), part.end);
         }
         self.appended_since_centring += tags.len() as u64;
         self.consider_centre()?;
@@ -169,7 +193,9 @@ impl Table {
     fn remove_at(&mut self, position: u64) {
         if let Some(row) = self.live_row(position) {
             self.live.set_bit(row as usize, false);
-            self.segments[(row >> self.shared.shift) as usize].live -= 1;
+            let place = row % self.segment_rows();
+            let segment = &mut self.segments[(row >> self.shared.shift) as usize];
+            segment.live -= segment.rows_around(place).len() as u32;
             self.live_count -= 1;
             self.version += 1;
         }
@@ -178,6 +204,11 @@ impl Table {
     /// Gives back the segments that were reserved and hold no row.
     pub(crate) fn release(&mut self) {
         self.segments.truncate(self.used().len());
+    }
+
+    /// The rows of its live points.
+    fn live_rows(&self) -> u32 {
+        if self.points.is_none() { self.live_count } else { self.segments.iter().map(|it| it.live).sum() }
     }
 
     /// Rows in a full segment.
@@ -210,47 +241,76 @@ impl Table {
         self.used().len().saturating_sub(1)
     }
 
-    /// Only the last segment grows by copying, unless it is sealed, and only up to a full one.
-    fn make_room(&mut self, rows: u64, is_tight: bool) -> Result<()> {
-        let full = self.segment_rows();
-        loop {
-            let room: u64 = self.segments[self.first_open()..].iter().map(|s| u64::from(s.room())).sum();
-            let Some(lacking) = rows.checked_sub(room).filter(|&lacking| lacking > 0) else { return Ok(()) };
-            let sized = |held: u32| {
-                let needed = (u64::from(held) + lacking).next_multiple_of(CAPACITY_MIN.into());
-                if is_tight { needed } else { needed.next_power_of_two() }.min(full.into()) as u32
+    /// Only the last segment that has rows grows by copying, unless it is sealed, and only up to a full one.
+    fn make_room(&mut self, lengths: &Lengths, is_tight: bool) -> Result<()> {
+        let (full, mut at, mut done) = (self.segment_rows(), self.first_open(), 0);
+        while done < lengths.points() {
+            let (held, room) = match self.segments.get(at) {
+                Some(it) if it.sealed.is_some() || (it.rows > 0 && at + 1 < self.segments.len()) => {
+                    (it.rows, it.room())
+                }
+                Some(it) => (it.rows, full - it.rows),
+                None => (0, full),
             };
-            match self.segments.last().filter(|last| last.sealed.is_none()).map(Segment::capacity) {
-                Some(capacity) if capacity < full => self.grow_last(sized(capacity))?,
-                last => {
+            let own = lengths.fitting(done, room as usize);
+            let needed = held + own.rows() as u32;
+            let tight = needed.next_multiple_of(CAPACITY_MIN);
+            let capacity = if is_tight { tight } else { tight.next_power_of_two() };
+            match self.segments.get(at) {
+                Some(segment) if segment.capacity() < needed => self.grow(at, capacity)?,
+                Some(_) => {}
+                None => {
                     self.check_span()?;
-                    let capacity = if last.is_some() && !is_tight { full } else { sized(0) };
+                    let follows = self.segments.last().is_some_and(|last| last.sealed.is_none());
+                    let capacity = if follows && !is_tight { full } else { capacity };
                     self.segments.push(Segment::new(self.allocate(capacity, Need::Growth)?));
                 }
             }
+            (at, done) = (at + 1, done + own.points());
         }
+        Ok(())
     }
 
-    fn grow_last(&mut self, capacity: u32) -> Result<()> {
+    fn grow(&mut self, at: usize, capacity: u32) -> Result<()> {
         let larger = self.allocate(capacity, Need::Growth)?;
-        let last = self.segments.len() - 1;
-        larger.copy(0, &self.segments[last].memory, (0..self.segments[last].rows).collect())?;
-        self.segments[last].memory = larger;
+        larger.copy(0, &self.segments[at].memory, (0..self.segments[at].rows).collect())?;
+        self.segments[at].memory = larger;
         self.version += 1;
         Ok(())
     }
 
-    fn fill(&mut self, at: usize, vectors: Matrix, tags: &[RowTag]) -> Result<()> {
-        let (first, count) = (self.segments[at].rows, tags.len() as u32);
+    fn fill(&mut self, at: usize, vectors: Matrix, tags: &[RowTag], lengths: &Lengths) -> Result<()> {
+        let Segment { rows: first, points: first_point, .. } = self.segments[at];
         self.segments[at].memory.upload(first, vectors, tags.to_vec())?;
-        self.segments[at].extend(self.next_key, count);
-        let start = (at << self.shared.shift) + first as usize;
-        set_bits(&mut self.live, start, count as usize);
-        self.directory.append(start as u32, count, first == 0);
-        self.next_key += u64::from(count);
-        self.live_count += count;
+        self.segments[at].extend(self.next_key, lengths);
+        self.set_live(at, first_point);
+        self.list_points(at, first_point);
+        self.directory.append(((at as u32) << self.shared.shift) + first, tags.len() as u32, first == 0);
+        self.next_key += lengths.points() as u64;
         self.version += 1;
         Ok(())
+    }
+
+    /// Makes the points of segment `at` live, from number `first` on.
+    fn set_live(&mut self, at: usize, first: u32) {
+        let (segment, start) = (&self.segments[at], at << self.shared.shift);
+        if self.points.is_none() {
+            set_bits(&mut self.live, start + first as usize, (segment.rows - first) as usize);
+        } else {
+            for point in first..segment.points {
+                self.live.set_bit(start + segment.rows_of(point).start as usize, true);
+            }
+        }
+        self.live_count += segment.points - first;
+    }
+
+    /// Adds the multivectors of segment `at` to the table's list, from number `first` on.
+    fn list_points(&mut self, at: usize, first: u32) {
+        let Some(points) = &mut self.points else { return };
+        let (segment, start) = (&self.segments[at], (at as u32) << self.shared.shift);
+        for rows in (first..segment.points).map(|point| segment.rows_of(point)) {
+            points.push(start + rows.start..start + rows.end);
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use truenear_device::{DeviceError, Result, Row};
 use super::{CAPACITY_MIN, Table, TableView, new_layout};
 use crate::placement::Need;
 use crate::queue::{
-    Allocation, Coding, Command, Partition, Permutation, Sealed, Segment, TableState, find_row,
+    Allocation, Coding, Command, Lengths, Partition, Permutation, Sealed, Segment, TableState, find_row,
 };
 
 /// New segments with the live rows of a range of positions, sorted by group.
@@ -57,7 +57,7 @@ impl TableView {
             memory.set_coding(self.table.coding(sealed.as_ref()));
             self.gather_rows(&memory, part.iter().map(|&at| rows[at as usize]), &mut staging)?;
             let mut segment = Segment::new(memory);
-            segment.extend(range.start() + done as u64, part.len() as u32);
+            segment.extend(range.start() + done as u64, &Lengths::Ones(part.len()));
             segment.sealed = sealed;
             if partition.is_none_or(|partition| !self.table.centres(partition)) {
                 // With narrow codes from the start, the run costs searches no first pass.

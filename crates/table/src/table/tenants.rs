@@ -18,7 +18,8 @@ impl Table {
     /// `i`-th tenant, and `keys` has each label's row. Call it before each view: only a filter that tests these very
     /// versions of the layers reads one tenant's rows alone.
     pub fn follow_tenants(&mut self, layers: Option<&Arc<[Words]>>, keys: &Paged<RowKey>) {
-        let Some(layers) = layers.filter(|_| self.device.queue.backend.ranged_limits.is_some()) else {
+        let Some(layers) = layers.filter(|_| self.device.queue.backend.groups_tenants(&self.shared.field))
+        else {
             if self.tenants.take().is_some() {
                 self.unseal_tenants();
             }

@@ -8,7 +8,7 @@ use truenear_device::{DeviceError, MemoryUse, Result};
 
 use super::{Run, Table};
 use crate::placement::{Destination, Need, Placement};
-use crate::queue::{RowKey, TableState};
+use crate::queue::{Lengths, RowKey, TableState};
 
 /// A table finds a position by bisection, so its positions must ascend. The overflow therefore has the newest rows: while it has
 /// any it takes every new row, and a segment moves only from the end of one table to the start of the other, or back.
@@ -88,7 +88,7 @@ impl Destination for TieredTable {
     }
 
     fn live_rows(&self) -> usize {
-        self.tables().map(|table| table.live_count as usize).sum()
+        self.tables().map(|table| table.live_rows() as usize).sum()
     }
 
     fn open(&mut self, overflows: bool) -> Result<Option<(usize, usize)>> {
@@ -99,8 +99,8 @@ impl Destination for TieredTable {
         Ok(self.opened(overflows).ok().map(|table| (last_rows(table), table.segment_rows() as usize)))
     }
 
-    fn reserve(&mut self, overflows: bool, rows: usize, is_tight: bool) -> Result<()> {
-        self.opened(overflows)?.reserve_as(rows, is_tight)
+    fn reserve(&mut self, overflows: bool, lengths: &Lengths, is_tight: bool) -> Result<()> {
+        self.opened(overflows)?.reserve_as(lengths, is_tight)
     }
 }
 

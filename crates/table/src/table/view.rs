@@ -10,7 +10,7 @@ use truenear_device::{Bags, Result, Row, require};
 
 use super::Table;
 use crate::device::Device;
-use crate::queue::{Answer, Class, Command, Job, Pending, Request, RowSet, Segment, Ticket};
+use crate::queue::{Answer, Class, Command, Job, Lengths, Pending, Request, RowSet, Segment, Ticket};
 use crate::search::{Found, Pooled, Query, Search, Source};
 
 /// It keeps its rows in device memory for as long as it lives.
@@ -108,7 +108,7 @@ impl TableView {
     pub(crate) fn plain_copy(&self, rows: &[Row]) -> Result<Self> {
         let mut segment = Segment::new(self.allocate_rows(rows.len(), false)?);
         self.gather_rows(&segment.memory, rows.iter().copied(), &mut None)?;
-        segment.extend(1, rows.len() as u32);
+        segment.extend(1, &Lengths::Ones(rows.len()));
         Ok(self.of_segment(segment))
     }
 
@@ -120,8 +120,14 @@ impl TableView {
     fn can_run(&self, query: &Query, vector_count: usize) -> bool {
         let has_source = match &query.source {
             Source::Vector(index) => *index < vector_count,
+            Source::Multi(vectors) => {
+                self.field().multi
+                    && vectors.end <= vector_count
+                    && (1..=self.field().vectors_max()).contains(&vectors.len())
+            }
             Source::Bag(bag) => {
-                self.holds(&bag.rows)
+                !self.field().multi
+                    && self.holds(&bag.rows)
                     && bag.weights.as_ref().is_none_or(|weights| weights.len() == bag.rows.len())
             }
         };

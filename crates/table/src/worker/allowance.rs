@@ -23,6 +23,7 @@ pub(super) struct Tally {
     costs: Costs,
     cost_max: u64,
     pub cost: u64,
+    /// A multivector counts as its vectors.
     queries: usize,
     tests: usize,
 }
@@ -89,7 +90,8 @@ impl Tally {
         must: bool,
     ) -> bool {
         let cost = self.cost + cost;
-        let next = Self { cost, queries: self.queries + 1, tests: self.tests + tests, ..*self };
+        let next =
+            Self { cost, queries: self.queries + query.vector_count(), tests: self.tests + tests, ..*self };
         // Fewer queries than these would take almost as long.
         let is_least = next.queries <= self.costs.light_queries_max
             && next.tests <= LIGHT_TESTS_MAX
@@ -123,8 +125,9 @@ fn row_cost(request: &Request) -> u64 {
 }
 
 fn query_cost(costs: &Costs, request: &Request, query: &Query, tests: usize) -> u64 {
-    let for_each_row = u64::from(request.view.field().dimension) + costs.test * tests as u64;
-    for_each_row * u64::from(request.view.live_rows()) + row_cost(request) * query.rows_read() as u64
+    let for_each_row =
+        u64::from(request.view.field().dimension) * query.vector_count() as u64 + costs.test * tests as u64;
+    for_each_row * u64::from(request.view.scanned_rows()) + row_cost(request) * query.rows_read() as u64
 }
 
 fn ranged_cost(costs: &Costs, request: &Request, query: &Query, at: usize) -> u64 {

@@ -50,6 +50,9 @@ pub(super) fn launch<B: Backend>(
         assembly.add(&part.request, part.items.clone(), Some(newest.version));
     }
     let batch = assembly.into_batch(&centre, newest, empty_size(&parts[0].request));
+    if let Some(points) = &newest.points {
+        return Ok((backend.search_points(slot, &residents.rows(newest), &batch, points)?, None));
+    }
     let pass = first_passes.choose(backend, residents, newest, &batch.size)?;
     let Part { request, items, .. } = &parts[0];
     let batch = Batch {
@@ -111,7 +114,9 @@ pub(super) fn empty_size(first: &Request) -> BatchSize {
     BatchSize {
         field: view.field(),
         tiles: 0,
+        points: 0,
         queries: 0,
+        vectors: 0,
         masks: 0,
         k_max: 0,
         hits: 0,
@@ -147,12 +152,12 @@ impl<'a> Assembly<'a> {
     fn add(&mut self, request: &'a Request, items: Range<usize>, plain_version: Option<u64>) {
         let Job::Search(search, _) = &request.job else { return };
         let sign = if request.view.field().metric.is_distance() { -1.0 } else { 1.0 };
+        let matrix = || search.vectors.as_ref().expect("checked on entry");
         for query in &search.queries[items] {
             let input = match &query.source {
                 Source::Vector(_) if request.session.is_some() => Input::Vector(self.queries.len()),
-                Source::Vector(index) => {
-                    self.vector(search.vectors.as_ref().expect("checked on entry"), *index)
-                }
+                Source::Vector(index) => self.vectors(matrix(), *index..index + 1),
+                Source::Multi(rows) => self.vectors(matrix(), rows.clone()),
                 Source::Bag(bag) => {
                     self.bags.push(bag);
                     Input::Bag(self.bags.ends.len() - 1)
@@ -164,7 +169,8 @@ impl<'a> Assembly<'a> {
             let has_bitmap = request.session.as_ref().is_some_and(|session| session.has_bitmap);
             let mask = (!is_plain || has_bitmap).then(|| self.mask(&request.view, query));
             let floor = query.threshold.map_or(f32::NEG_INFINITY, |threshold| sign * threshold);
-            self.queries.push(BatchQuery { input, k: request.k(query), floor, mask });
+            let vectors = query.vector_count() as u32;
+            self.queries.push(BatchQuery { input, vectors, k: request.k(query), floor, mask });
         }
     }
 
@@ -173,7 +179,9 @@ impl<'a> Assembly<'a> {
         let Self { runs, bags, masks, queries, .. } = self;
         let size = BatchSize {
             tiles: view.tiles(),
+            points: view.point_count(),
             queries: queries.len(),
+            vectors: queries.iter().map(|query| query.vectors as usize).sum(),
             masks: masks.len(),
             k_max: queries.iter().map(|query| query.k).max().unwrap_or(0),
             hits: queries.iter().map(|query| query.k as usize).sum(),
@@ -194,14 +202,14 @@ impl<'a> Assembly<'a> {
         }
     }
 
-    fn vector(&mut self, matrix: &'a Matrix, index: usize) -> Input {
-        let bytes = index * matrix.row_bytes()..(index + 1) * matrix.row_bytes();
+    fn vectors(&mut self, matrix: &'a Matrix, rows: Range<usize>) -> Input {
+        let bytes = rows.start * matrix.row_bytes()..rows.end * matrix.row_bytes();
         match self.runs.last_mut() {
             Some((last, run)) if std::ptr::eq(*last, matrix) && run.end == bytes.start => run.end = bytes.end,
             _ => self.runs.push((matrix, bytes)),
         }
-        self.vector_count += 1;
-        Input::Vector(self.vector_count - 1)
+        self.vector_count += rows.len();
+        Input::Vector(self.vector_count - rows.len())
     }
 
     fn mask(&mut self, view: &'a RowSet, query: &'a Query) -> usize {

@@ -13,6 +13,7 @@ mod first_pass;
 mod limits;
 mod long_scans;
 mod model;
+mod multivectors;
 mod pooling;
 mod ranges;
 mod scale;
@@ -224,6 +225,11 @@ fn main() -> ExitCode {
             _ if has_ranges.contains(&name) => ranges::CASES,
             _ => &[],
         };
+        // Multivectors have no cells, first pass or fallback, and one scan kernel on each card.
+        let is_plain = !["cells", "centred", "first_pass", "fallback", "rocblas", "wgmma", "cuda_dp4a"]
+            .iter()
+            .any(|forced| name.contains(forced));
+        let multi = if is_plain && name.starts_with("cpu") { multivectors::CASES } else { &[] };
         let bounded = if sealed.is_empty() { &[] } else { cell_bounds::CASES };
         let large = if matches!(name, "cuda" | "hip" | "hip_rocblas") { scale::CASES } else { &[] };
         let unforced = if matches!(name, "cpu" | "cuda") { cell_policy::CASES } else { &[] };
@@ -240,6 +246,7 @@ fn main() -> ExitCode {
             .chain(sealed)
             .chain(bounded)
             .chain(ranged)
+            .chain(multi)
             .chain(unforced)
             .chain(tiered)
             .chain(own)

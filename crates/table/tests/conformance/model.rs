@@ -162,37 +162,59 @@ impl Frozen {
         found
     }
 
-    /// Holds `hits` to the contract: the top k among the labels that are allowed, with ties in write order.
     pub fn check(&self, query: &[f32], k: u32, hits: &[Hit], is_allowed: impl Fn(Label) -> bool) {
-        let field = self.view.field();
-        let signed_score = |hit: &Hit| if field.metric.is_distance() { -hit.score } else { hit.score };
-        let allowed: Vec<_> = self.rows.iter().filter(|(label, _)| is_allowed(**label)).collect();
-        assert_eq!(hits.len(), allowed.len().min(k as usize), "{field:?}: wrong number of hits");
-        let returned: HashSet<Label> = hits.iter().map(|hit| hit.label).collect();
-        assert_eq!(returned.len(), hits.len(), "{field:?}: a hit is repeated");
-        for hit in hits {
-            assert!(
-                is_allowed(hit.label) && self.rows.contains_key(&hit.label),
-                "{field:?}: {hit:?} is not allowed"
-            );
-            let (expected, tolerance) = truth(field.metric, query, &self.rows[&hit.label].values);
-            assert!(
-                (f64::from(signed_score(hit)) - expected).abs() <= tolerance,
-                "{field:?}: {hit:?}, not {expected}"
-            );
-        }
-        for pair in hits.windows(2) {
-            let rank = |hit: &Hit| (-signed_score(hit), self.rows[&hit.label].key);
-            assert!(rank(&pair[0]) < rank(&pair[1]), "{field:?}: {pair:?} are out of order");
-        }
-        let Some(last) = hits.last() else { return };
-        for (label, stored) in allowed.into_iter().filter(|(label, _)| !returned.contains(label)) {
-            let (missed, tolerance) = truth(field.metric, query, &stored.values);
-            assert!(
-                missed - tolerance <= signed_score(last).into(),
-                "{field:?}: label {label} at {missed} beats {last:?}"
-            );
-        }
+        check_hits(self.view.field(), &self.rows, query, k, hits, is_allowed);
+    }
+}
+
+/// As [`truth`], for a field of either kind. A multivector's values are those of each vector in turn.
+fn truth_in(field: DenseField, query: &[f32], point: &[f32]) -> (f64, f64) {
+    if !field.multi {
+        return truth(field.metric, query, point);
+    }
+    let (dimension, power) = (field.dimension as usize, if field.metric == Metric::L2 { 2 } else { 1 });
+    let (mut sum, mut tolerance) = (0.0, 0.0);
+    for vector in query.chunks(dimension) {
+        let each = point.chunks(dimension).map(|row| truth(field.metric, vector, row));
+        let (best, own_tolerance) = each.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+        (sum, tolerance) = (sum + best.powi(power), tolerance + own_tolerance.powi(power));
+    }
+    if power == 2 { (-sum.sqrt(), tolerance.sqrt()) } else { (sum, tolerance) }
+}
+
+/// Holds `hits` to the contract: the top k among the labels that are allowed, with ties in write order.
+pub fn check_hits(
+    field: DenseField,
+    rows: &HashMap<Label, Stored>,
+    query: &[f32],
+    k: u32,
+    hits: &[Hit],
+    is_allowed: impl Fn(Label) -> bool,
+) {
+    let signed_score = |hit: &Hit| if field.metric.is_distance() { -hit.score } else { hit.score };
+    let allowed: Vec<_> = rows.iter().filter(|(label, _)| is_allowed(**label)).collect();
+    assert_eq!(hits.len(), allowed.len().min(k as usize), "{field:?}: wrong number of hits");
+    let returned: HashSet<Label> = hits.iter().map(|hit| hit.label).collect();
+    assert_eq!(returned.len(), hits.len(), "{field:?}: a hit is repeated");
+    for hit in hits {
+        assert!(is_allowed(hit.label) && rows.contains_key(&hit.label), "{field:?}: {hit:?} is not allowed");
+        let (expected, tolerance) = truth_in(field, query, &rows[&hit.label].values);
+        assert!(
+            (f64::from(signed_score(hit)) - expected).abs() <= tolerance,
+            "{field:?}: {hit:?}, not {expected}"
+        );
+    }
+    for pair in hits.windows(2) {
+        let rank = |hit: &Hit| (-signed_score(hit), rows[&hit.label].key);
+        assert!(rank(&pair[0]) < rank(&pair[1]), "{field:?}: {pair:?} are out of order");
+    }
+    let Some(last) = hits.last() else { return };
+    for (label, stored) in allowed.into_iter().filter(|(label, _)| !returned.contains(label)) {
+        let (missed, tolerance) = truth_in(field, query, &stored.values);
+        assert!(
+            missed - tolerance <= signed_score(last).into(),
+            "{field:?}: label {label} at {missed} beats {last:?}"
+        );
     }
 }
 

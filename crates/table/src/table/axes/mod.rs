@@ -63,6 +63,7 @@ fn is_due(table: &TableState, live_rows: u32) -> bool {
     let is_large = live_rows as usize * row_bytes >= CODE_BYTES_MIN && row_bytes >= ROW_BYTES_MIN;
     backend.first_pass.unwrap_or(is_large)
         && table.field.metric != Metric::Manhattan
+        && !table.field.multi
         && row_bytes <= ROW_BYTES_MAX
         && live_rows > 0
         && appended > u64::from(live_rows / 4)

@@ -216,7 +216,8 @@ fn queries_that_fit(
     fits: &impl Fn(&BatchSize) -> bool,
 ) -> usize {
     let FormingBatch { size, masks } = forming;
-    let (start, mut previous) = (BatchSize { tiles: size.tiles.max(request.view.tiles()), ..*size }, None);
+    let (tiles, points) = (size.tiles.max(request.view.tiles()), size.points.max(request.view.point_count()));
+    let (start, mut previous) = (BatchSize { tiles, points, ..*size }, None);
     let waiting = &search.queries[request.started.get()..];
     let waiting = &waiting[..waiting.len().min(BATCH_QUERIES_MAX - size.queries)];
     // The places of the queries that bring a new mask.
@@ -235,6 +236,7 @@ fn queries_that_fit(
         for query in &waiting[..count] {
             let k = request.k(query);
             (grown.k_max, grown.hits) = (grown.k_max.max(k), grown.hits + k as usize);
+            grown.vectors += query.vector_count();
             grown.list_bytes += query.bag_bytes();
         }
         for &at in masking.iter().take_while(|&&at| at < count) {
