@@ -339,7 +339,7 @@ def test_bad_requests_are_refused_and_change_nothing(client, line):
         client.query_points(line, [1.0])
     with refused(400, "`colour`"):
         client.query_points(line, [1.0, 0.0], using="colour")
-    with refused(422, "`limit`"):
+    with refused(422, "limit"):
         client.query_points(line, [1.0, 0.0], limit=0)
     with refused(404, "99"):
         client.set_payload(line, {"n": 0}, [1, 99])
@@ -438,7 +438,6 @@ def test_the_older_rest_routes_are_queries_by_other_names(http, line):
     assert http.get(f"/collections/{line}/points/99").status_code == 404
     misspelt = http.post(f"/collections/{line}/points/query", json={"fitler": {}})
     assert (misspelt.status_code, "fitler" in misspelt.json()["status"]["error"]) == (400, True)
-    assert [http.get(path).status_code for path in ["/healthz", "/livez", "/readyz"]] == [200] * 3
 
 
 def test_the_older_grpc_calls_and_vectors_work_compressed(server, line):

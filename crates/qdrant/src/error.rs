@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use tonic::Status;
-use truenear_core::{Code, FilterError, Quoted, RequestError};
+use truenear_core::{Class, Code, FilterError, Quoted, RequestError, SparseFault};
 use truenear_engine::EngineError;
 use truenear_guard::rest::json::json_response;
 use truenear_guard::{ApiError, ErrorReport, detailed_status, statuses};
@@ -28,8 +28,16 @@ pub enum Error {
     NameTaken(String),
     #[error("the string \"{0}\" is not a point id in this collection, but the integer {0} is")]
     QuotedInteger(u64),
+    #[error("Point with id {0} does not exists!")]
+    NoPoint(truenear_core::PointId),
     #[error("`{member}` must be {allowed}")]
     OutOfRange { member: &'static str, allowed: &'static str },
+    /// A value that has the right type, and that no collection could take.
+    #[error("{member}: {problem}")]
+    Invalid { member: String, problem: String },
+    /// A part of a REST request that does not decode. The text introduces the cause.
+    #[error("{0}: {1}")]
+    Undecodable(&'static str, ApiError),
     /// An option that would change results.
     #[error("Truenear does not support {0}")]
     Unsupported(String),
@@ -47,13 +55,24 @@ impl Error {
         ApiError::malformed(place, problem).into()
     }
 
+    pub fn invalid(member: impl Into<String>, problem: impl ToString) -> Self {
+        Self::Invalid { member: member.into(), problem: problem.to_string() }
+    }
+
+    /// Introduces an error with `text` if it is one of decoding.
+    pub fn undecodable(text: &'static str, error: ApiError) -> Self {
+        if matches!(error, ApiError::Decode { .. }) { Self::Undecodable(text, error) } else { error.into() }
+    }
+
     pub fn missing(member: &str) -> Self {
         Self::malformed(format!("`{member}`"), "it is needed")
     }
 
     pub fn code(&self) -> Code {
         match self {
-            Self::Api(error) => error.code(),
+            Self::Api(error) | Self::Undecodable(_, error) => error.code(),
+            Self::NoPoint(_) => Code::PointNotFound,
+            Self::Invalid { .. } => Code::InvalidRequest,
             Self::NoCollection(_) => Code::CollectionNotFound,
             Self::NameTaken(_) => Code::CollectionExists,
             Self::QuotedInteger(_) => Code::InvalidId,
@@ -61,11 +80,66 @@ impl Error {
         }
     }
 
-    fn message(&self) -> String {
+    fn request_error(&self) -> Option<&RequestError> {
         match self {
-            Self::Api(error) => error.report().message,
-            _ => ErrorReport::new(self.code(), self).message,
+            Self::Api(ApiError::Request(error) | ApiError::Engine(EngineError::Request(error))) => {
+                Some(error)
+            }
+            _ => None,
         }
+    }
+
+    /// Whether Qdrant finds such a fault in the request alone, before it looks at a collection.
+    fn is_of_validation(&self) -> bool {
+        use SparseFault::{Lengths, Repeated};
+        matches!(self, Self::OutOfRange { .. } | Self::Invalid { .. })
+            || matches!(
+                self.request_error(),
+                Some(
+                    RequestError::Name { .. }
+                        | RequestError::Sparse { fault: Lengths { .. } | Repeated(_), .. }
+                )
+            )
+    }
+
+    /// Qdrant's own words for the faults that applications are known to look for.
+    fn headline(&self) -> Option<String> {
+        if let Self::Api(ApiError::Engine(EngineError::AliasNotFound(alias))) = self {
+            return Some(format!("Alias {alias} does not exists!"));
+        }
+        Some(match self.request_error()? {
+            RequestError::DimensionMismatch { expected, actual, .. } => {
+                format!("Vector dimension error: expected dim: {expected}, got {actual}")
+            }
+            RequestError::UnknownField { field, .. } => format!("Not existing vector name error: {field}"),
+            RequestError::PointNotFound { id, .. } => format!("No point with id {id} found"),
+            _ => return None,
+        })
+    }
+
+    /// The cause, behind the prefix that Qdrant gives its kind. `body` is the transport's word for one.
+    fn message(&self, body: &str) -> String {
+        let cause = match self {
+            Self::Api(error) => error.report().message,
+            _ => self.to_string(),
+        };
+        let prefix = match (self, self.code().class()) {
+            (Self::Undecodable(..), _) | (_, Class::Unauthenticated | Class::Unavailable) => "",
+            (Self::Unsupported(_) | Self::UnsupportedCall(_), _) | (_, Class::TooLarge) => "Bad request: ",
+            (_, Class::BadInput | Class::Conflict) => "Wrong input: ",
+            (_, Class::Missing) => "Not found: ",
+            (_, Class::Forbidden) => "Forbidden: ",
+            (_, Class::Busy) => "Rate limiting exceeded: ",
+            (_, Class::Full) => "Insufficient storage: ",
+            (_, Class::Deadline) => "Timeout: ",
+            (_, Class::DataLoss | Class::Internal) => "Service internal error: ",
+        };
+        let message = match self.headline() {
+            _ if self.is_of_validation() => format!("Validation error in {body}: [{cause}]"),
+            Some(headline) => format!("{prefix}{headline} ({cause})"),
+            None => format!("{prefix}{cause}"),
+        };
+        ErrorReport::new(self.code(), &message).message
     }
 }
 
@@ -93,11 +167,13 @@ through_api_error!(EngineError, RequestError, FilterError);
 
 impl IntoResponse for Error {
     fn into_response(self) -> Response {
-        let body = json!({"status": {"error": self.message()}, "time": 0.0});
+        let body = json!({"status": {"error": self.message("JSON body")}, "time": 0.0});
         let mut response = json_response(body.to_string().into_bytes());
         truenear_guard::set_status(&mut response, self.code());
-        if matches!(self, Self::OutOfRange { .. }) {
+        if self.is_of_validation() {
             *response.status_mut() = StatusCode::UNPROCESSABLE_ENTITY;
+        } else if self.code().class() == Class::Deadline {
+            *response.status_mut() = StatusCode::REQUEST_TIMEOUT;
         }
         response
     }
@@ -109,6 +185,6 @@ impl From<Error> for Status {
             Error::UnsupportedCall(_) => tonic::Code::Unimplemented,
             _ => statuses(error.code()).1,
         };
-        detailed_status(status, error.code(), error.message())
+        detailed_status(status, error.code(), error.message("body"))
     }
 }

@@ -1,8 +1,6 @@
 //! Probes, devices and the cluster.
 
 use axum::extract::State;
-use schemars::JsonSchema;
-use serde::Serialize;
 
 use super::extract::NoParameters;
 use super::json::Json;
@@ -15,9 +13,9 @@ use crate::{Api, DeviceReport, Placement, Result, Routes};
 pub fn routes() -> Routes<Api> {
     native()
         .get("/healthz", Open, healthz)
-        .doc(Operation::new("healthz", "Whether the process answers").gives::<ProbeReply>())
+        .doc(Operation::new("healthz", "Whether the process answers").gives_file("text/plain"))
         .get("/readyz", Open, readyz)
-        .doc(Operation::new("readyz", "Whether requests can be served").gives::<ProbeReply>())
+        .doc(Operation::new("readyz", "Whether requests can be served").gives_file("text/plain"))
         .get("/v1/devices", Read, devices)
         .doc(Operation::new("listDevices", "List the devices").gives::<DeviceReport>())
         .get("/v1/cluster", Read, cluster)
@@ -25,19 +23,14 @@ pub fn routes() -> Routes<Api> {
         .placed(Placement::Node, &["/v1/devices", "/v1/cluster"])
 }
 
-#[derive(Serialize, JsonSchema)]
-pub struct ProbeReply {
-    status: &'static str,
+// Probes pass over query parameters, which monitors add to get past caches. Their texts are Qdrant's.
+pub async fn healthz() -> &'static str {
+    "healthz check passed"
 }
 
-// Probes pass over query parameters, which monitors add to get past caches.
-pub async fn healthz() -> Json<ProbeReply> {
-    Json(ProbeReply { status: "ok" })
-}
-
-pub async fn readyz(State(api): State<Api>) -> Result<Json<ProbeReply>> {
+pub async fn readyz(State(api): State<Api>) -> Result<&'static str> {
     api.engine().ready()?;
-    Ok(Json(ProbeReply { status: "ready" }))
+    Ok("all shards are ready")
 }
 
 pub async fn devices(State(api): State<Api>, _: NoParameters) -> Result<Json<DeviceReport>> {

@@ -225,7 +225,12 @@ pub fn detailed_status(status: tonic::Code, code: Code, message: impl Into<Strin
     if code.is_retryable() {
         details.set_retry_info(Some(RETRY_DELAY));
     }
-    Status::with_error_details(status, message, details)
+    let mut status = Status::with_error_details(status, message, details);
+    if code.is_retryable() {
+        // Qdrant's clients read this, and not the details.
+        status.metadata_mut().insert("retry-after", RETRY_DELAY.as_secs().into());
+    }
+    status
 }
 
 #[cfg(test)]
@@ -256,6 +261,7 @@ mod tests {
         assert_eq!((busy.status().as_u16(), &busy.headers()["retry-after"]), (429, &1.into()));
         let delay = Status::from(ApiError::SnapshotsBusy).get_details_retry_info().unwrap().retry_delay;
         assert_eq!(delay, Some(RETRY_DELAY));
+        assert_eq!(Status::from(ApiError::SnapshotsBusy).metadata().get("retry-after").unwrap(), "1");
 
         assert!(!ApiError::BodyTooLarge.into_response().headers().contains_key("retry-after"));
         assert!(Status::from(ApiError::BodyTooLarge).get_details_retry_info().is_none());

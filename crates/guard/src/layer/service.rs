@@ -71,9 +71,16 @@ impl RouteTable {
             (Protocol::Grpc, _) if !grpc::is_grpc(request.headers()) => ApiError::into_response,
             (_, Some(rule)) => rule.refuse,
             (Protocol::Grpc, None) => grpc::refusal,
-            (Protocol::Rest, None) => ApiError::into_response,
+            (Protocol::Rest, None) => self.beside(request.uri().path()).unwrap_or(ApiError::into_response),
         };
         (found.unwrap_or(&self.unmatched), refuse)
+    }
+
+    /// How the routes that begin with the same segment as an unknown path word their errors.
+    fn beside(&self, path: &str) -> Option<Refuse> {
+        let first = path.split('/').nth(1);
+        let (_, routes) = self.by_path.iter().find(|(known, _)| known.split('/').nth(1) == first)?;
+        Some(routes.first()?.rule.as_ref()?.refuse)
     }
 }
 

@@ -6,38 +6,15 @@ use serde_json::{Value, json};
 use truenear_core::limits::DIMENSION_MAX;
 use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Quoted, RequestError, Schema, SparseField, Storage};
 
+use super::members::PARAMS;
 use super::{JsonForm, Object, Settings};
 use crate::error::{Error, Result};
 use crate::request::Vector;
 
-/// Members of both a definition and a change.
-const TUNING: [&str; 8] = [
-    "vectors",
-    "sparse_vectors",
-    "hnsw_config",
-    "optimizers_config",
-    "quantization_config",
-    "strict_mode_config",
-    "rescoring_strategy",
-    "metadata",
-];
-/// Members that stand at the top of a definition, and under `params` everywhere else.
-const PARAMS: [&str; 7] = [
-    "shard_number",
-    "sharding_method",
-    "replication_factor",
-    "write_consistency_factor",
-    "on_disk_payload",
-    "payload",
-    "id_tracker",
-];
 /// Each level is three gRPC messages, and clients stop decoding at a hundred.
 const NESTING_MAX: usize = 24;
-const VECTOR_TUNING: [&str; 4] = ["hnsw_config", "quantization_config", "on_disk", "memory"];
-const VECTOR_SHAPE: [&str; 4] = ["size", "distance", "datatype", "multivector_config"];
 
 pub fn read_definition(mut body: Object) -> Result<(Schema, Settings)> {
-    check_members(&body, &[&TUNING, &PARAMS, &["wal_config"]])?;
     let typed: pb::CreateCollection = typed(&body)?;
     if typed.sharding_method == Some(pb::ShardingMethod::Custom.into()) {
         return Err(Error::unsupported("custom shard keys (`sharding_method`)"));
@@ -56,8 +33,6 @@ pub fn read_definition(mut body: Object) -> Result<(Schema, Settings)> {
         }
         None => Default::default(),
     };
-    check_each(&body, "vectors", &[&VECTOR_SHAPE, &VECTOR_TUNING])?;
-    check_each(&body, "sparse_vectors", &[&["index", "modifier"]])?;
 
     let mut schema = Schema::default();
     for (name, params) in dense {
@@ -74,14 +49,8 @@ pub fn read_definition(mut body: Object) -> Result<(Schema, Settings)> {
 
 /// Checks changes that [`Settings::change`] is to make.
 pub fn check_changes(collection: &truenear_engine::Collection, body: &Object) -> Result<()> {
-    check_members(body, &[&TUNING, &["params"]])?;
     let typed: pb::UpdateCollection = typed(body)?;
     refuse_strict_mode(typed.strict_mode_config)?;
-    check_each(body, "vectors", &[&VECTOR_TUNING])?;
-    check_each(body, "sparse_vectors", &[&["index", "modifier"]])?;
-    if let Some(Value::Object(params)) = body.get("params") {
-        check_members(params, &[&PARAMS[2..], &["read_fan_out_factor", "read_fan_out_delay_ms"]])?;
-    }
     let schema = collection.schema();
     for name in body.get("vectors").and_then(Value::as_object).into_iter().flat_map(Object::keys) {
         schema.field(collection.name(), name)?;
@@ -118,23 +87,6 @@ fn typed<T: JsonForm>(body: &Object) -> Result<T> {
     let body = body.clone().into();
     check_echoable(&body, 0)?;
     T::from_json(&body).map_err(|problem| Error::malformed("the configuration", problem))
-}
-
-/// Refuses a member that is in none of the lists, unless it is null.
-fn check_members(object: &Object, known: &[&[&str]]) -> Result<()> {
-    let is_known = |name: &str| known.iter().any(|names| names.contains(&name));
-    match object.iter().find(|(name, value)| !is_known(name) && !value.is_null()) {
-        Some((name, _)) => Err(Error::malformed(
-            Quoted(name).to_string(),
-            format_args!("unknown field, expected one of `{}`", known.concat().join("`, `")),
-        )),
-        None => Ok(()),
-    }
-}
-
-fn check_each(body: &Object, member: &str, known: &[&[&str]]) -> Result<()> {
-    let fields = body.get(member).and_then(Value::as_object).into_iter().flat_map(Object::values);
-    fields.filter_map(Value::as_object).try_for_each(|params| check_members(params, known))
 }
 
 fn refuse_strict_mode(config: Option<pb::StrictModeConfig>) -> Result<()> {

@@ -20,6 +20,9 @@ pub fn read_index(schema: Value) -> Result<(PayloadIndex, Value)> {
     };
     let typed = pb::PayloadSchemaInfo::from_json(&entry)
         .map_err(|problem| Error::malformed("`field_schema`", problem))?;
+    if entry["params"]["lookup"] == false && entry["params"]["range"] == false {
+        return Err(Error::invalid("lookup", "the 'lookup' and 'range' capabilities can't be both disabled"));
+    }
     if typed.data_type() == pb::PayloadSchemaType::UnknownType {
         return Err(Error::missing("type"));
     }

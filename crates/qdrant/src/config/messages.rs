@@ -38,8 +38,9 @@ objects! {
     }
     CollectionInfo {
         status in STATUSES, optimizer_status, segments_count, config, payload_schema, points_count,
-        indexed_vectors_count, warnings,
+        indexed_vectors_count, warnings, update_queue,
     }
+    UpdateQueueInfo { length }
     CollectionWarning { message }
     CollectionConfig {
         params, hnsw_config, optimizer_config, wal_config, quantization_config, strict_mode_config, metadata,

@@ -5,12 +5,14 @@
 mod definition;
 mod index;
 mod json_form;
+mod members;
 mod messages;
 mod settings;
 
 pub use definition::{check_changes, read_definition};
 pub use index::read_index;
 pub use json_form::JsonForm;
+pub use members::{clean_changes, clean_definition};
 pub use settings::Settings;
 
 pub type Object = serde_json::Map<String, serde_json::Value>;

@@ -115,6 +115,7 @@ impl Settings {
         if !self.named && schema.dense.keys().eq([DEFAULT_FIELD]) {
             config["params"]["vectors"] = config["params"]["vectors"][DEFAULT_FIELD].take();
         }
+        config.entry("quantization_config").or_insert(Value::Null);
         if !self.metadata.is_empty() {
             config.insert("metadata".to_owned(), self.metadata.clone().into());
         }
@@ -179,7 +180,8 @@ fn defaults(schema: &Schema) -> Object {
     });
     let optimizer = json!({
         "deleted_threshold": 0.2, "vacuum_min_vector_number": 1000, "default_segment_number": 0,
-        "indexing_threshold": 10_000, "flush_interval_sec": 5,
+        "max_segment_size": null, "memmap_threshold": null, "indexing_threshold": 10_000,
+        "flush_interval_sec": 5, "max_optimization_threads": null,
     });
     let wal = json!({"wal_capacity_mb": 32, "wal_segments_ahead": 0, "wal_retain_closed": 1});
     let members =

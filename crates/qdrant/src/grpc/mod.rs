@@ -21,6 +21,7 @@ use truenear_engine::Engine;
 use truenear_guard::{Access, Routes};
 
 use self::checked::Checked;
+use crate::error::Error;
 use crate::{TITLE, VERSION};
 
 struct Service(Engine);
@@ -35,7 +36,7 @@ pub fn routes(engine: &Engine) -> Routes {
             )
         };
     }
-    Routes::new(truenear_guard::grpc::refusal)
+    Routes::new(|error| Status::from(Error::from(error)).into_http())
         .service(serve!(QdrantServer), &[("HealthCheck", Access::Open)])
         .service(serve!(CollectionsServer), collections::METHODS)
         .service(serve!(PointsServer), points::METHODS)

@@ -18,11 +18,11 @@ use crate::request::{
 /// The members that every kind of query message has, whatever else it holds.
 macro_rules! common {
     ($message:ident) => {{
-        let exact = $message.params.as_ref().and_then(|params| params.exact);
-        let corpus = filter::read($message.params.and_then(|params| params.idf?.corpus))?;
+        let pb::SearchParams { exact, hnsw_ef, quantization, idf, .. } = $message.params.unwrap_or_default();
+        let corpus = filter::read(idf.and_then(|idf| idf.corpus))?;
         Query {
             filter: filter::read($message.filter)?,
-            params: Some(Params::new(exact, corpus)),
+            params: Some(Params::new(exact, hnsw_ef, quantization.and_then(|it| it.oversampling), corpus)),
             score_threshold: $message.score_threshold,
             ..Query::default()
         }

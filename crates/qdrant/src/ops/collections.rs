@@ -9,11 +9,12 @@ use truenear_core::{Filter, Sequence};
 use truenear_engine::{AliasAction, Collection, Engine, EngineError, Layout, Sharding};
 
 use super::Call;
-use crate::config::{Object, Settings, check_changes, read_definition, read_index};
+use crate::config::{
+    Object, Settings, check_changes, clean_changes, clean_definition, read_definition, read_index,
+};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub enum AliasChange {
     #[serde(rename = "create_alias")]
     Create { alias_name: String, collection_name: String },
@@ -36,7 +37,8 @@ impl Call {
         }
     }
 
-    pub async fn create(&self, definition: Object) -> Result<()> {
+    pub async fn create(&self, mut definition: Object) -> Result<()> {
+        clean_definition(&mut definition)?;
         let (schema, settings) = read_definition(definition)?;
         let sharding = if self.engine.has_peers()? { settings.sharding() } else { Sharding::default() };
         let created =
@@ -45,9 +47,10 @@ impl Call {
         Ok(())
     }
 
-    pub async fn change(&self, changes: Object) -> Result<()> {
+    pub async fn change(&self, mut changes: Object) -> Result<()> {
         self.engine.check_manage(&self.name)?;
         let collection = self.collection()?;
+        clean_changes(&mut changes)?;
         check_changes(&collection, &changes)?;
         let has_params = changes.contains_key("params");
         edit_settings(&collection, |settings| settings.change(changes)).await?;
@@ -87,6 +90,8 @@ impl Call {
         let mut info = json!({
             "status": "green", "optimizer_status": "ok", "segments_count": 1, "points_count": points,
             "indexed_vectors_count": vectors, "config": config, "payload_schema": indexes,
+            // A write is applied before it is answered, so none is ever acknowledged and waiting.
+            "update_queue": {"length": 0},
         });
         if !warnings.is_empty() {
             info["warnings"] = warnings.iter().map(|message| json!({"message": message})).collect();

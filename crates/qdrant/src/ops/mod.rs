@@ -61,7 +61,7 @@ impl Call {
 }
 
 fn positive(member: &'static str, value: u64) -> Result<u64> {
-    if value == 0 { Err(Error::OutOfRange { member, allowed: "at least 1" }) } else { Ok(value) }
+    if value == 0 { Err(Error::invalid(member, "value 0 invalid, must be 1 or larger")) } else { Ok(value) }
 }
 
 fn limit(given: Option<u64>) -> Result<u64> {

@@ -37,7 +37,7 @@ impl Call {
 
     pub async fn query_groups(&self, mut query: Query) -> Result<Grouped> {
         let collection = self.collection()?;
-        refuse_members("a grouped query", [("offset", query.offset.is_some())])?;
+        query.offset = None;
         let grouping = Grouping {
             key: query.group_by.take().ok_or_else(|| Error::missing("group_by"))?.0,
             groups: limit(query.limit)?,
@@ -84,26 +84,16 @@ fn translate(collection: &Collection, mut query: Query) -> Result<(core::Query, 
     let parts = Parts::new(collection, payload, query.with_vector.take())?;
     let offset = query.offset.take().unwrap_or(0);
     let Detail { payload: with_payload, vectors: with_vector } = parts.detail();
-    Ok((core::Query { offset, with_payload, with_vector, ..stage(query, "this query", false)? }, parts))
+    Ok((core::Query { offset, with_payload, with_vector, ..stage(query, false)? }, parts))
 }
 
-/// Both decoders bound the depth of prefetches. `place` names the stage in errors. An exact stage has exact prefetches.
-fn stage(query: Query, place: &str, is_exact: bool) -> Result<core::Query> {
-    let misplaced = [
-        ("offset", query.offset.is_some()),
-        ("with_payload", query.with_payload.is_some()),
-        ("with_vector", query.with_vector.is_some()),
-        ("group_by", query.group_by.is_some()),
-        ("group_size", query.group_size.is_some()),
-        ("with_lookup", query.with_lookup.is_some()),
-    ];
-    refuse_members(place, misplaced)?;
+/// Both decoders bound the depth of prefetches. An exact stage has exact prefetches.
+fn stage(query: Query, is_exact: bool) -> Result<core::Query> {
+    query.params.as_ref().map_or(Ok(()), Params::check)?;
     let is_exact = is_exact || query.params.as_ref().is_some_and(|params| params.exact == Some(true));
     let prefetches = query.prefetch.unwrap_or_default().0.into_iter();
     Ok(core::Query {
-        prefetch: prefetches
-            .map(|prefetch| stage(prefetch, "a prefetch", is_exact))
-            .collect::<Result<_>>()?,
+        prefetch: prefetches.map(|prefetch| stage(prefetch, is_exact)).collect::<Result<_>>()?,
         rank: query.query.map(|given| rank(given, query.using.as_deref())).transpose()?.unwrap_or_default(),
         field: query.using.unwrap_or_default(),
         filter: Where::given(query.filter),
@@ -114,13 +104,6 @@ fn stage(query: Query, place: &str, is_exact: bool) -> Result<core::Query> {
         lookup_from: query.lookup_from.map(|from| Lookup { collection: from.collection, field: from.vector }),
         ..core::Query::default()
     })
-}
-
-fn refuse_members<const N: usize>(place: &str, members: [(&str, bool); N]) -> Result<()> {
-    match members.into_iter().find(|&(_, given)| given) {
-        Some((member, _)) => Err(Error::malformed(format!("`{member}`"), format_args!("{place} takes none"))),
-        None => Ok(()),
-    }
 }
 
 fn rank(rank: Rank, using: Option<&str>) -> Result<core::Rank> {

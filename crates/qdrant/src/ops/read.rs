@@ -33,15 +33,11 @@ impl Call {
             ids.insert(usize::from(number.to_string() != text), number.into());
         }
         let Some(id) = self.find_ids(&ids).await?.into_iter().flatten().next() else {
-            return Err(self.missing(ids.remove(0)));
+            return Err(Error::NoPoint(ids.remove(0)));
         };
         let with_vector = Some(WithVector::All(true));
         let request = Retrieve { ids: List(vec![id.clone()]), with_vector, ..Retrieve::default() };
-        Some(self.retrieve(request).await?).filter(|found| found.len() > 0).ok_or_else(|| self.missing(id))
-    }
-
-    fn missing(&self, id: PointId) -> Error {
-        RequestError::PointNotFound { collection: self.name.clone(), id }.into()
+        Some(self.retrieve(request).await?).filter(|found| found.len() > 0).ok_or(Error::NoPoint(id))
     }
 
     /// A page, and the id at which the next one starts.

@@ -44,7 +44,8 @@ fn prepare(collection: &Collection, update: Update) -> Result<Write> {
                 Write::UpsertIf(points, WriteCondition { filter, inserts, updates })
             }
         }
-        Update::UpdateVectors(update) => {
+        Update::UpdateVectors(mut update) => {
+            update.points.0.iter_mut().for_each(|point| point.payload = None);
             Write::UpdateVectors(batch(collection, update.points.0)?, Where::given(update.update_filter))
         }
         Update::Delete(which) => {

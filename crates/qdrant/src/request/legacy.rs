@@ -85,7 +85,6 @@ struct SearchVector {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct NamedVector {
     name: String,
     vector: Vector,

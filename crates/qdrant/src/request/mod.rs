@@ -1,10 +1,11 @@
 //! The requests that the operations take. REST bodies deserialise to them, and gRPC messages are converted.
 //!
-//! Unknown members are refused, so that nothing that would change a result is passed over.
+//! As in Qdrant, an unknown member is passed over, unless it could be a misspelt filter or kind of query.
 
 mod filter;
 mod json;
 mod legacy;
+mod lenient;
 mod query;
 mod read;
 mod select;
@@ -14,6 +15,7 @@ mod write;
 pub use filter::{Key, Where};
 pub use json::{List, Refused};
 pub use legacy::{Recommend, Search};
+pub use lenient::Lenient;
 pub use query::{
     Examples, Fusion, GroupLookup, LookupFrom, Mmr, OrderBy, Params, Prefetches, Query, Rank, Rrf, StartFrom,
     WithLookup,

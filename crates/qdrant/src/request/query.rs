@@ -13,7 +13,7 @@ use super::vector::{Component, VectorObject};
 use super::{Example, Key, List, Refused, Vector, Where, WithPayload, WithVector};
 use crate::error::{Error, Result};
 
-/// A query, one of its prefetches, or a grouped query. The operations refuse what is out of place.
+/// A query, one of its prefetches, or a grouped query. As in Qdrant, what is out of place is passed over.
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Query {
@@ -60,21 +60,43 @@ by_kind! {
 
 /// Search tuning. But for `exact` and `idf`, all that is accepted tunes Qdrant's own indexes, and has no effect here.
 #[derive(Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[expect(dead_code, reason = "most members are only checked")]
 pub struct Params {
-    hnsw_ef: Option<u64>,
+    pub hnsw_ef: Option<u64>,
     pub exact: Option<bool>,
-    quantization: Option<IgnoredAny>,
-    indexed_only: Option<bool>,
-    acorn: Option<IgnoredAny>,
+    pub quantization: Option<Quantization>,
     idf: Option<Idf>,
-    max_sparse_dims: Option<Refused>,
+    #[serde(rename = "max_sparse_dims")]
+    _max_sparse_dims: Option<Refused>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Quantization {
+    pub oversampling: Option<f64>,
 }
 
 impl Params {
-    pub fn new(exact: Option<bool>, corpus: Option<Where>) -> Self {
-        Self { exact, idf: corpus.map(Idf::Corpus), ..Self::default() }
+    pub fn new(
+        exact: Option<bool>,
+        hnsw_ef: Option<u64>,
+        oversampling: Option<f64>,
+        corpus: Option<Where>,
+    ) -> Self {
+        let quantization = Some(Quantization { oversampling });
+        Self { exact, hnsw_ef, quantization, idf: corpus.map(Idf::Corpus), _max_sparse_dims: None }
+    }
+
+    pub fn oversampling(&self) -> Option<f64> {
+        self.quantization.as_ref()?.oversampling
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.hnsw_ef == Some(0) {
+            return Err(Error::OutOfRange { member: "hnsw_ef", allowed: "at least 1" });
+        }
+        if self.oversampling().is_some_and(|factor| factor < 1.0) {
+            return Err(Error::OutOfRange { member: "oversampling", allowed: "at least 1" });
+        }
+        Ok(())
     }
 
     pub fn corpus(self) -> Option<Where> {
@@ -90,7 +112,6 @@ enum Idf {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct LookupFrom {
     pub collection: String,
     pub vector: Option<String>,
@@ -131,7 +152,6 @@ pub enum Rank {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Mmr {
     pub diversity: Option<f32>,
     pub candidates_limit: Option<u64>,
@@ -146,7 +166,6 @@ pub struct Examples {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Rrf {
     pub k: Option<u32>,
     pub weights: Option<Vec<f32>>,
@@ -297,7 +316,6 @@ enum Direction {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct OrderByObject {
     key: Key,
     direction: Option<Direction>,

@@ -45,7 +45,6 @@ impl Update {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Point {
     pub id: PointId,
     #[serde(alias = "vectors")]
@@ -94,7 +93,6 @@ impl TryFrom<UpsertBody> for Upsert {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct Columns {
     ids: List<PointId, IDS_MAX>,
     vectors: VectorColumns,

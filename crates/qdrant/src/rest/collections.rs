@@ -38,7 +38,7 @@ struct Nothing {}
 
 pub async fn delete(it: Exchange) -> Result<Response> {
     // A body that names points was meant for another route, and must not drop them all.
-    let Nothing {} = it.parse()?;
+    let Nothing {} = it.parse_strictly()?;
     it.reply(it.call.delete().await?)
 }
 

@@ -1,19 +1,23 @@
 //! What every route shares: its path, its parameters, its body, and the envelope of its reply.
 
+use std::num::NonZeroU64;
 use std::time::Instant;
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::Uri;
 use axum::response::Response;
 use bytes::Bytes;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use truenear_core::limits::{GRPC_MESSAGES_MAX, PAYLOAD_BYTES_MAX};
 use truenear_core::{Code, RequestError, Sequence, offload};
 use truenear_engine::Engine;
 use truenear_guard::ApiError;
-use truenear_guard::rest::{check_escapes, json, parameters, read_body};
+use truenear_guard::rest::{check_escapes, json, read_body};
 
 use crate::error::{Error, Result};
 use crate::ops::Call;
+use crate::request::Lenient;
 
 /// Objects in the body of a query. Each may take a hundred times its length in memory.
 const QUERY_OBJECTS_MAX: usize = GRPC_MESSAGES_MAX;
@@ -36,14 +40,33 @@ pub struct Segments {
 
 /// One copy of the data satisfies any `consistency` and any `ordering`.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct Parameters {
     wait: Option<bool>,
     timeout: Option<u64>,
-    #[serde(rename = "consistency")]
-    _consistency: Option<String>,
+    consistency: Option<String>,
     #[serde(rename = "ordering")]
-    _ordering: Option<String>,
+    _ordering: Option<Ordering>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Ordering {
+    Weak,
+    Medium,
+    Strong,
+}
+
+fn check_consistency(text: &str) -> Result<()> {
+    if ["majority", "quorum", "all"].contains(&text) || text.parse::<NonZeroU64>().is_ok() {
+        return Ok(());
+    }
+    Err(Error::malformed("`consistency`", "expected `majority`, `quorum`, `all` or a number from 1"))
+}
+
+/// The query parameters. As in Qdrant, those that `T` lacks are passed over.
+pub fn parameters<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
+    truenear_guard::rest::parameters(uri)
+        .map_err(|error| Error::undecodable("Deserialize error in query parameters", error))
 }
 
 impl FromRequest<Engine> for Exchange {
@@ -55,7 +78,8 @@ impl FromRequest<Engine> for Exchange {
         check_escapes(parts.uri.path(), "the path", Code::InvalidName)?;
         let path =
             Path::<Segments>::from_request_parts(&mut parts, engine).await.map_err(|_| ApiError::Bug)?.0;
-        let Parameters { wait, timeout, .. } = parameters(&parts.uri)?;
+        let Parameters { wait, timeout, consistency, .. } = parameters(&parts.uri)?;
+        consistency.as_deref().map_or(Ok(()), check_consistency)?;
         let call = Call::new(engine, path.name.clone(), None, body.len()).with_timeout(timeout)?;
         Ok(Self { call, path, wait: wait.unwrap_or(false), body, started: Instant::now() })
     }
@@ -76,7 +100,13 @@ pub struct Outcome {
 
 impl Exchange {
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        Ok(offload(self.body.len(), || json::parse(&self.body))?)
+        self.parse_strictly().map(|Lenient(request)| request)
+    }
+
+    /// Leaves it to `T` which unknown members are refused.
+    pub fn parse_strictly<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        offload(self.body.len(), || json::parse(&self.body))
+            .map_err(|error| Error::undecodable("Format error in JSON body", error))
     }
 
     /// Parses a body whose objects nest, so that no limit on one array bounds them.

@@ -3,6 +3,7 @@
 mod collections;
 mod exchange;
 mod points;
+mod slashes;
 
 use axum::http::Method;
 use axum::response::{IntoResponse, Response};
@@ -12,6 +13,7 @@ use truenear_guard::Access::{Open, Read, Write};
 use truenear_guard::rest::json::json_response;
 use truenear_guard::{Access, ApiError, Routes};
 
+pub use self::slashes::with_trailing_slashes;
 use crate::error::{CLUSTERS, DISCOVERY, Error, MATRICES, SNAPSHOTS, VECTOR_NAMES};
 use crate::request::{Query, Recommend, Search, Update};
 use crate::{TITLE, VERSION};

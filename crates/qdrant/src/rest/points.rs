@@ -12,7 +12,7 @@ use truenear_guard::rest::lists::Lazy;
 use super::exchange::Exchange;
 use crate::error::Result;
 use crate::reply::{Found, Shown};
-use crate::request::{List, Query, Update};
+use crate::request::{Lenient, List, Query, Update};
 
 pub async fn update<T: DeserializeOwned>(it: Exchange, kind: fn(T) -> Update) -> Result<Response> {
     let update = kind(it.parse()?);
@@ -131,7 +131,7 @@ async fn single<T: DeserializeOwned + Into<Query>>(it: &Exchange) -> Result<Foun
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Batch<T> {
-    searches: List<T, QUERIES_MAX>,
+    searches: List<Lenient<T>, QUERIES_MAX>,
     #[serde(rename = "on_error")]
     _on_error: Option<OnError>,
 }
@@ -144,7 +144,7 @@ enum OnError {
 
 /// The answers, and about how many bytes they take.
 async fn batch<T: DeserializeOwned + Into<Query>>(it: &Exchange) -> Result<(Vec<Found>, usize)> {
-    let queries = it.parse_query::<Batch<T>>()?.searches.0.into_iter().map(T::into).collect();
+    let queries = it.parse_query::<Batch<T>>()?.searches.0.into_iter().map(|it| it.0.into()).collect();
     let all = it.call.in_time(it.call.query_batch(queries)).await?;
     let bytes = all.iter().map(Found::bytes).fold(0, usize::saturating_add);
     Ok((all, bytes))

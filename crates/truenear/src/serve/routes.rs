@@ -20,7 +20,7 @@ pub fn routers(api: &Api, guard: &Guard, facts: Facts) -> (Router, Router) {
     );
     let calls = api.cluster().cloned().map(peer_routes).into_iter().fold(calls, Routes::merge);
     let calls = grpc::finish(calls, guard);
-    let http = grpc::share(rest::finish(http, guard), &calls);
+    let http = truenear_qdrant::rest::with_trailing_slashes(grpc::share(rest::finish(http, guard), &calls));
     match api.cluster() {
         Some(cluster) => (http.clone(), serve_peers(cluster.clone(), http, calls)),
         None => (http, calls),

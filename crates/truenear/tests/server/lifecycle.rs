@@ -18,7 +18,7 @@ fn the_ports_open_before_loading_and_nothing_is_served_half_loaded() {
     app.server = Server::spawn(&app.folder.path().join("data"), &[]);
     assert_mentions(app.server.log().lines().next().unwrap(), "listening");
     let count = wait_for("the load", || {
-        app.ok("GET /healthz", "");
+        assert_eq!(app.send("GET /healthz", "").status, 200);
         let reply = app.send("POST docs/points/count", "");
         if reply.status != 200 {
             reply.refused(503, "starting", "loading");

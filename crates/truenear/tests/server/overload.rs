@@ -66,7 +66,7 @@ async fn requests_past_the_limit_get_429_on_both_ports_while_probes_are_answered
     assert_eq!(refusal.header("retry-after"), Some("1"));
     let refusal = app.grpc().await.list_aliases(pb::ListAliasesRequest {}).await;
     assert_refused(refusal, tonic::Code::ResourceExhausted, "queue_full", "2 requests");
-    app.ok("GET /readyz", "");
+    assert_eq!(app.send("GET /readyz", "").status, 200);
 
     finish(first).ok();
     drop(second);
@@ -83,7 +83,7 @@ fn a_connection_past_the_limit_is_told_so_and_closed() {
         (Reply::read(&stream).unwrap().status == 200).then_some(stream)
     });
     app.send("GET /v1/aliases", "").refused(429, "queue_full", "--connections-max");
-    app.ok("GET /healthz", "");
+    assert_eq!(app.send("GET /healthz", "").status, 200);
     let mut silent = TcpStream::connect(app.server.grpc_address()).unwrap();
     silent.set_read_timeout(Some(crate::support::PATIENCE)).unwrap();
     assert_eq!(silent.read(&mut [0]).unwrap(), 0);

@@ -25,7 +25,7 @@ use crate::support::wait_for;
 async fn fetch(router: &Router, path: &str) -> (u16, bool, Value) {
     let request = hyper::Request::get(path).body(Body::empty()).unwrap();
     let (head, body) = TowerToHyperService::new(router.clone()).call(request).await.unwrap().into_parts();
-    let reply: Value = serde_json::from_slice(&to_bytes(body, usize::MAX).await.unwrap()).unwrap();
+    let reply: Value = serde_json::from_slice(&to_bytes(body, usize::MAX).await.unwrap()).unwrap_or_default();
     (head.status.as_u16(), head.headers.contains_key("retry-after"), reply["error"]["code"].clone())
 }
 
