@@ -2,23 +2,28 @@
 """Times DataFrames through the Python client, in and out, against a private server.
 
 Each row has a UUID, a vector, and a payload of a text, an integer, a float with NaNs and a timestamp.
-It needs pandas, Polars and pyarrow, and finds the server as `truenear.serve` does.
+It needs pyarrow and the libraries that it is to time, and finds the server as `truenear.serve` does.
 """
 
 import argparse
 import contextlib
+import importlib
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import polars
 import pyarrow
 
 import truenear
 
 KEYS = ["title", "year", "price", "published"]
+LIBRARIES: dict[str, Callable[[Any], Any]] = {
+    "arrow": lambda table: table,
+    "polars": lambda table: importlib.import_module("polars").from_arrow(table),
+    "pandas": lambda table: table.to_pandas(),
+}
 
 
 def make_table(rows: int, dimension: int) -> Any:
@@ -49,19 +54,15 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--dimension", type=int, default=128)
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--library", nargs="+", choices=LIBRARIES, default=list(LIBRARIES))
     args = parser.parse_args()
     table = make_table(args.rows, args.dimension)
     with truenear.serve(device=args.device) as client:
-        for name, frame in (
-            ("arrow", table),
-            ("polars", polars.from_arrow(table)),
-            ("pandas", table.to_pandas()),
-        ):
+        for name in args.library:
+            frame, payloads = map(LIBRARIES[name], (table.select(["id", "vector"]), table.select(KEYS)))
             docs = client.create_collection(name, args.dimension, "dot")
             with timed(f"upsert from {name}"):
-                docs.upsert(
-                    frame["id"], frame["vector"], frame.select(KEYS) if name != "pandas" else frame[KEYS]
-                )
+                docs.upsert(frame["id"], frame["vector"], payloads)
         with timed("scroll_all, collected"):
             points = docs.scroll_all(with_vector=True).collect()
         assert len(points) == args.rows

@@ -91,6 +91,16 @@ def test_every_library_writes_the_same_points(client, name, convert):
     assert docs.count({"must": [{"key": "local", "range": {"lt": dt.date(1971, 1, 1)}}]}) == 2
 
 
+@each_library
+def test_a_lone_cell_and_a_frame_without_rows(docs, convert):
+    frame, empty = convert(TABLE), convert(TABLE)[:0]
+    assert docs.upsert(empty["id"], empty["vector"], empty).count == 0
+    id, vector, text = (next(iter(frame[name])) for name in ("text", "vector", "kind"))
+    docs.upsert(id, vector, [{"text": text}])
+    [hit] = docs.search(vector, filter=key_is("text", text)).hits()
+    assert (hit.id, hit.score) == (COLUMNS["text"][0], 0)
+
+
 def test_dicts_and_a_column_of_structs_give_what_a_frame_does(docs):
     table = TABLE.select(list(COLUMNS))
     for payloads in table.to_pylist(), to_pandas(table).to_dict("records"), table.to_struct_array():

@@ -4,7 +4,7 @@ import array
 import json
 import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 import numpy as np
@@ -36,6 +36,8 @@ def as_ids(ids: IdsLike) -> IdArray:
     if frames.is_column(ids):
         integers = frames.integers_of(ids)
         ids = frames.values_of(ids) if integers is None else integers
+    elif frames.is_cell(ids):
+        ids = cast(Any, ids).as_py()
     if hasattr(ids, "__array__"):
         given = np.atleast_1d(np.asarray(ids))
         if given.ndim != 1:
@@ -113,6 +115,8 @@ def as_rows(argument: str, vectors: ArrayLike) -> NDArray[Any]:
     """An array of one or two axes. It is not converted yet, so that a large one is never copied whole."""
     if getattr(vectors, "is_cuda", False) or hasattr(vectors, "__cuda_array_interface__"):
         raise TypeError(f"`{argument}` is on a GPU; copy it to the host, or search through device_session()")
+    if frames.is_cell(vectors):
+        vectors = cast(Any, vectors).as_py()
     rows = frames.matrix_of(argument, vectors) if frames.is_column(vectors) else np.asarray(vectors)
     if rows.dtype.kind not in "fiu":
         raise TypeError(f"`{argument}` must hold real numbers in rows of one length, not {rows.dtype}")

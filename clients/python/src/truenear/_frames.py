@@ -37,6 +37,11 @@ def is_missing(value: Any) -> bool:
     return value is None or (pandas is not None and (value is pandas.NA or value is pandas.NaT))
 
 
+def is_cell(value: Any) -> bool:
+    """Whether it is what indexing an Arrow column gives. Its `as_py` has the value."""
+    return _is_one_of(value, ("pyarrow.Scalar",))
+
+
 def named_columns(frame: Any, rows: slice) -> Iterator[tuple[Any, Any]]:
     """These rows of each column, with its name."""
     if hasattr(type(frame), "iloc"):
@@ -134,6 +139,8 @@ def _polars_matrix(column: Any) -> NDArray[Any] | None:
     return np.asarray(column.to_numpy())
 
 
+# What overflows becomes infinity, which the server refuses by name.
+@np.errstate(over="ignore")
 def _stack(argument: str, rows: list[Any]) -> NDArray[Any]:
     """Names the first row that is not a vector like those before it."""
     matrix = np.empty((0, 1), np.float32)

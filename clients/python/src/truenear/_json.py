@@ -12,7 +12,7 @@ from uuid import UUID
 import numpy as np
 from numpy.typing import NDArray
 
-from ._frames import is_column, is_missing, values_of
+from ._frames import is_cell, is_column, is_missing, values_of
 
 # Beyond the server's own limit, so that only a value that contains itself is refused here.
 _DEPTH_MAX = 64
@@ -62,6 +62,8 @@ def _plain(value: Any) -> Any:
         return str(value)
     if isinstance(value, Mapping):
         return dict(value)
+    if is_cell(value):
+        return value.as_py()
     if is_column(value):
         return values_of(value)
     raise TypeError(f"JSON cannot hold a {type(value).__name__}")
