@@ -115,6 +115,12 @@ def native_rest():
     add(f"POST {c}/pool", {"bags": [{"ids": IDS, "mode": "concat", "missing": "skip"}]})
     add(f"POST {c}/pool", {"bags": [{"ids": [1]}]}, {"bags": [{"ids": ["bare"]}]}, status=MISSING)
     add(f"POST {c}/map", {}, {"filter": WIDE})
+    add(f"POST {c}/duplicates", {"threshold": 9}, {"k": 3, "filter": WIDE}, {"threshold": 5, "groups": True})
+    add("GET /v1/jobs/{id}/pairs", id="OWN_JOB", status=BAD)
+    add("GET /v1/jobs/{id}/pairs", id="THEIR_JOB", status=MISSING)
+    explained = {"vector": NEAR, "explain": True}
+    add(f"POST {c}/search", explained, explained | {"filter": WIDE}, explained | {"group_by": "colour"})
+    add(f"POST {c}/search/batch", {"vectors": [NEAR], "explain": True})
     add("GET /v1/jobs")
     for method in ["GET", "DELETE"]:
         add(method + " /v1/jobs/{id}", id="OWN_JOB")
@@ -192,6 +198,10 @@ def native_grpc():
     call("OpenDeviceSession", status=BAD)
     call("SearchDevice", status=BAD)
     call("Map")
+    call("FindDuplicates", {"threshold": 9})
+    add(service + "GetPairs", {"id": "OWN_JOB"}, status=BAD)
+    add(service + "GetPairs", {"id": "THEIR_JOB"}, status=MISSING)
+    call("Search", {"vector": NEAR, "filter": json.dumps(WIDE), "explain": True})
     for method in ["GetJob", "CancelJob"]:
         add(service + method, {"id": "OWN_JOB"})
         add(service + method, {"id": "THEIR_JOB"}, status=MISSING)

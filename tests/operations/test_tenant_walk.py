@@ -104,8 +104,10 @@ class World:
                 {"id": job} if body == {"id": placeholder} else body,
             )
         status, reply = self.tenant.call(route, body)
-        if status == 200 and route.lower().endswith("/map"):
+        if status == 200 and route.lower().endswith(("/map", "duplicates")):
             reply = finished(self.tenant, reply[0] if isinstance(reply, list) else reply)
+            if reply["kind"] == "duplicates":
+                reply["pairs"] = self.tenant.ok(f"GET /v1/jobs/{reply['id']}/pairs")
         return status, steady(reply)
 
 

@@ -140,3 +140,18 @@ def test_bad_searches_are_refused_with_their_cause(line):
     for queries in np.zeros((1, 1, 2)), [], 3, [["a", "b"]], [[1j, 0]]:
         with pytest.raises((TypeError, ValueError), match="queries"):
             line.search(queries)
+
+
+def test_every_kind_of_search_explains_itself_only_when_asked(line):
+    assert line.search([0, 0]).explain is None
+    even = {"k": 2, "filter": key_is("even", True), "explain": True}
+    for result in (
+        line.search([0, 0], **even),
+        line.search([0, 0], diversity=0, candidates=2, **even),
+        line.search_like([1], **even),
+    ):
+        plan, dense, *_, fetch = steps = result.explain.steps
+        assert (plan.name, plan.kept, plan.search, fetch.name, fetch.kept) == ("plan", None, None, "fetch", 2)
+        passes = [(it.name, it.kept) for it in dense.search.passes]
+        assert (dense.search.rows, passes[0], passes[-1]) == (10, ("filter", 5), ("rescore", 2))
+        assert result.explain.seconds == pytest.approx(sum(step.seconds for step in steps))

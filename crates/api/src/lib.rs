@@ -4,6 +4,7 @@ mod cluster;
 mod console;
 mod definition;
 mod devices;
+mod explain;
 mod filters;
 pub mod grpc;
 mod openapi;

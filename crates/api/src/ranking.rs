@@ -53,6 +53,7 @@ pub struct FusionOptions {
 pub struct Search {
     pub query: Query,
     pub grouping: Option<Grouping>,
+    pub explain: bool,
 }
 
 impl Ranking {
@@ -193,7 +194,7 @@ pub fn order_by(key: Option<&str>, descending: bool) -> Result<Option<OrderBy>> 
 }
 
 impl Search {
-    pub fn new(query: Query, group_by: Option<&str>, group_size: Option<u64>) -> Result<Self> {
+    pub fn new(query: Query, group_by: Option<&str>, group_size: Option<u64>, explain: bool) -> Result<Self> {
         let grouping = match group_by {
             None if group_size.is_some() => return Err(ApiError::rule("group_size", "needs `group_by`")),
             None => None,
@@ -206,13 +207,14 @@ impl Search {
                 Some(Grouping { key: parse_key("group_by", key)?, groups: query.k, size })
             }
         };
-        Ok(Self { query, grouping })
+        Ok(Self { query, grouping, explain })
     }
 
     /// The query of a search in a batch or in a `prefetch`.
     pub fn ungrouped(self) -> Result<Query> {
         match self.grouping {
             Some(_) => Err(ApiError::rule("group_by", "does not go in a batch or a prefetch")),
+            None if self.explain => Err(ApiError::rule("explain", "goes only on the outermost request")),
             None => Ok(self.query),
         }
     }

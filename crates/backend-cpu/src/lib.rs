@@ -49,6 +49,7 @@ pub struct JobSlot {
     hits: Vec<Hit>,
     pooled: Vec<f32>,
     pass_counts: PassCounts,
+    kept_rows: u64,
 }
 
 impl Cpu {
@@ -85,7 +86,7 @@ impl Cpu {
         rows: &Rows<Self>,
         batch: &Batch,
         ranges: Option<&[&[Range<u32>]]>,
-    ) -> (Vec<Outcome>, Vec<Hit>, PassCounts) {
+    ) -> (Vec<Outcome>, Vec<Hit>, (PassCounts, u64)) {
         let pooled = sum_bags(self, rows, &batch.bags, 0..batch.bags.ends.len());
         search_batch(self, rows, batch, &batch.values(), &pooled, ranges)
     }
@@ -224,7 +225,7 @@ impl Backend for Cpu {
                 };
                 self.ranked.get_or_make(&search.cells.centroids, code);
             }
-            (slot.outcomes, slot.hits, slot.pass_counts) = self.answer(rows, batch, None);
+            (slot.outcomes, slot.hits, (slot.pass_counts, slot.kept_rows)) = self.answer(rows, batch, None);
         })
     }
 

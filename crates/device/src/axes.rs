@@ -124,6 +124,14 @@ pub struct PassCounts {
     pub abandoned: u32,
 }
 
+/// The rows whose full codes a batch's queries had to read after a first pass, summed over those queries.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct KeptRows {
+    pub rows: u64,
+    /// Whether they were counted in a sample of the tiles.
+    pub is_estimated: bool,
+}
+
 /// Roughly what the parts of one batch's scan cost on a back end. Work other than reading is given as the bytes that the
 /// device could read meanwhile.
 #[derive(Debug, Clone, Copy)]

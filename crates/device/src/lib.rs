@@ -18,8 +18,8 @@ mod session;
 mod watchdog;
 
 pub use axes::{
-    Axes, FIRST_PASS_K_MAX, FIRST_WIDTH, FirstPass, LEVEL_BYTES, NARROW_BYTES_MAX, PassCosts, PassCounts,
-    ROUNDS_MAX, TAIL_BYTES,
+    Axes, FIRST_PASS_K_MAX, FIRST_WIDTH, FirstPass, KeptRows, LEVEL_BYTES, NARROW_BYTES_MAX, PassCosts,
+    PassCounts, ROUNDS_MAX, TAIL_BYTES,
 };
 pub use backend::{
     Backend, CachedRow, CellAssignment, CentredCodes, HostVectors, NarrowCodes, RangedLimits, RangedPart,

@@ -14,7 +14,7 @@ use truenear_table::{Device, Urgency};
 use crate::access::{Caller, Permissions, Rights};
 use crate::catalogue::{Catalogue, describe};
 use crate::collection::Shared;
-use crate::jobs::{Job, JobInfo, JobOutput};
+use crate::jobs::{Job, JobInfo, JobOutput, PairPage};
 use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Replica, Result, Sharding};
 
 /// One caller's handle to the collections of a data directory. Dropping the last one shuts the engine down.
@@ -326,6 +326,11 @@ impl Engine {
         let job = self.find_job(id)?.0.info();
         work::reserve_reply(2 * job.state.output().map_or(0, JobOutput::bytes))?;
         Ok(job)
+    }
+
+    /// The pairs that a duplicates job has found so far, from number `offset` on.
+    pub fn job_pairs(&self, id: &str, offset: u64, limit: Option<u64>) -> Result<PairPage> {
+        self.find_job(id)?.0.pairs(offset, limit)
     }
 
     /// Does not wait for its thread. A job that has ended, or is storing its work, stays as it is. A caller may

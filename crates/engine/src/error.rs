@@ -66,6 +66,10 @@ pub enum EngineError {
     JobNotFound(String),
     #[error("{JOBS_RUNNING_MAX} {0} jobs are running already, which is the limit")]
     JobsBusy(&'static str),
+    #[error(
+        "the job holds {0} pairs, which is the limit, and nobody is reading them; read them while it runs, or ask for groups"
+    )]
+    PairsUnread(usize),
     /// Only a job's own work sees this.
     #[error("the job was cancelled")]
     JobCancelled,
@@ -107,6 +111,7 @@ impl EngineError {
             Self::DropByAlias { .. } | Self::Sharded { .. } => Code::InvalidRequest,
             Self::CollectionFull(_) | Self::TooManyHits | Self::TooManyRanked => Code::LimitExceeded,
             Self::FieldGone => Code::UnknownVectorField,
+            Self::PairsUnread(_) => Code::LimitExceeded,
             Self::WriteQueueFull { .. } => Code::QueueFull,
             Self::QuotaExceeded { .. } => Code::QuotaExceeded,
             Self::IndexFull(_) => Code::MemoryFull,

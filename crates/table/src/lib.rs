@@ -24,7 +24,7 @@ pub use queue::{Partition, Pending, RowKey, RowSet};
 pub use search::{Found, Pooled, Probing, Query, Search, SessionSearch, Source};
 pub use select::{Rejected, Selection, probe_all, select};
 pub use session::Session;
-pub use stats::{BatchHistograms, CacheStats, DeviceStats, Placed, Tier, TierStats, Work};
+pub use stats::{BatchHistograms, CacheStats, DeviceStats, FirstPassWork, Placed, Tier, TierStats, Work};
 pub use table::{Run, Table, TableView};
 pub use truenear_device::{
     Axes, Backing, Bag, Bags, Centroids, DeviceChoice, DeviceConfig, DeviceError, DeviceInfo, Exported,

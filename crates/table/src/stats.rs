@@ -5,13 +5,15 @@ use std::ops::AddAssign;
 use std::time::Duration;
 
 use truenear_core::Histogram;
-use truenear_device::DeviceChoice;
+use truenear_device::{DeviceChoice, KeptRows};
 
 /// What some queries cost, and the paths they took.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Work {
     /// Time on the device of every batch that they were part of.
     pub device_time: Duration,
+    /// From the arrival of their request until its first batch started. A device's own totals leave it out.
+    pub queue_time: Duration,
     pub batches: u64,
     pub queries: u64,
     /// Rows scored in full precision, outside the fallback.
@@ -26,11 +28,36 @@ pub struct Work {
     pub narrowed: u64,
     /// Queries that read only ranges of their own, in a batch that any table could share.
     pub ranged: u64,
+    /// What their first passes kept. A device's own totals leave it out.
+    pub first_pass: FirstPassWork,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum FirstPassWork {
+    #[default]
+    Absent,
+    Counted(KeptRows),
+    /// A back end counts over a whole batch, so this is so for one that held other requests too.
+    Uncounted,
+}
+
+impl AddAssign for FirstPassWork {
+    fn add_assign(&mut self, other: Self) {
+        *self = match (*self, other) {
+            (Self::Absent, only) | (only, Self::Absent) => only,
+            (Self::Counted(a), Self::Counted(b)) => Self::Counted(KeptRows {
+                rows: a.rows + b.rows,
+                is_estimated: a.is_estimated || b.is_estimated,
+            }),
+            _ => Self::Uncounted,
+        }
+    }
 }
 
 impl AddAssign for Work {
     fn add_assign(&mut self, other: Self) {
         self.device_time += other.device_time;
+        self.queue_time += other.queue_time;
         self.batches += other.batches;
         self.queries += other.queries;
         self.rows_rescored += other.rows_rescored;
@@ -39,6 +66,7 @@ impl AddAssign for Work {
         self.probed += other.probed;
         self.narrowed += other.narrowed;
         self.ranged += other.ranged;
+        self.first_pass += other.first_pass;
     }
 }
 

@@ -26,12 +26,14 @@ from .errors import (
     TruenearError,
     UnavailableError,
 )
+from .explain import Explanation
 from .info import (
     Cells,
     Cluster,
     CollectionInfo,
     DeviceInfo,
     DeviceReport,
+    Duplicates,
     Field,
     Index,
     Job,
@@ -39,7 +41,7 @@ from .info import (
     Placement,
     SparseField,
 )
-from .results import NO_ID, Group, Hit, Map, Point, Points, SearchResult, Values, WriteResult
+from .results import NO_ID, Group, Hit, Map, Pairs, Point, Points, SearchResult, Values, WriteResult
 
 __version__ = "0.1.0"
 
@@ -63,6 +65,8 @@ __all__ = [
     "DeviceReport",
     "DeviceResult",
     "DeviceSession",
+    "Duplicates",
+    "Explanation",
     "Field",
     "FullError",
     "Group",
@@ -74,6 +78,7 @@ __all__ = [
     "LocalServer",
     "Map",
     "NotFoundError",
+    "Pairs",
     "PayloadIndex",
     "Placement",
     "Point",

@@ -6,12 +6,14 @@ from typing import Any, TypeVar
 from ._columns import read_ids, read_matrix
 from ._schema import Message, enum_name
 from .errors import JobError, TruenearError
+from .explain import DenseSearch, Explanation, Pass, Step
 from .info import (
     Cells,
     Cluster,
     CollectionInfo,
     DeviceInfo,
     DeviceReport,
+    Duplicates,
     Field,
     Index,
     Job,
@@ -72,6 +74,15 @@ def cluster(message: Message) -> Cluster:
     return fill(Cluster, message, nodes=nodes, error=_error(TruenearError, message))
 
 
+def explanation(messages: list[Message]) -> Explanation:
+    def step(message: Message) -> Step:
+        search = fill(DenseSearch, message.search, passes=[fill(Pass, it) for it in message.search.passes])
+        return fill(Step, message, search=search if message.HasField("search") else None)
+
+    steps = [step(it) for message in messages for it in message.steps]
+    return Explanation(sum(message.seconds for message in messages), steps)
+
+
 def job(message: Message) -> Job:
     laid_out = None
     if message.HasField("map"):
@@ -82,6 +93,7 @@ def job(message: Message) -> Job:
         message,
         error=_error(JobError, message),
         map=laid_out,
+        duplicates=fill(Duplicates, message.duplicates) if message.HasField("duplicates") else None,
         index=_index(message.index) if message.HasField("index") else None,
         deleted_index=message.deleted_index.deleted if message.HasField("deleted_index") else None,
         freed_bytes=message.compacted.freed_bytes if message.HasField("compacted") else None,

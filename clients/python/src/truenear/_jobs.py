@@ -55,7 +55,7 @@ def compact(self: CollectionHandle) -> Plan[Job]:
 
 def get_job(self: Handle, job: Job | str) -> Plan[Job]:
     """The job as it stands now, with its result if it is done."""
-    return describe.job((yield call("GetJob", pb.GetJobRequest(id=_id_of(job)))))
+    return describe.job((yield call("GetJob", pb.GetJobRequest(id=id_of(job)))))
 
 
 def list_jobs(self: Handle) -> Plan[list[Job]]:
@@ -65,7 +65,7 @@ def list_jobs(self: Handle) -> Plan[list[Job]]:
 
 def cancel_job(self: Handle, job: Job | str) -> Plan[Job]:
     """Cancels a job. One that has ended stays as it is."""
-    return describe.job((yield call("CancelJob", pb.CancelJobRequest(id=_id_of(job)))))
+    return describe.job((yield call("CancelJob", pb.CancelJobRequest(id=id_of(job)))))
 
 
 def wait_for_job(
@@ -92,5 +92,5 @@ def wait_for_job(
         pause = min(1.5 * pause, _PAUSE_SECONDS_MAX)
 
 
-def _id_of(job: Job | str) -> str:
+def id_of(job: Job | str) -> str:
     return job if isinstance(job, str) else job.id

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _columns as columns
 from ._bags import Bags, BagsLike, Missing, WeightsLike
 from ._columns import Filter, IdsLike
+from ._describe import explanation
 from ._options import QueryOptions, WithPayload, as_count, write_options, write_with_payload
 from ._plan import Call, Calls, CollectionHandle, Plan, call
 from ._ranking import GroupSearch, Ranking, spread, write_search
@@ -50,6 +51,7 @@ class _Request:
         with_payload: WithPayload,
         with_vector: bool,
         field: str,
+        explain: bool,
     ) -> None:
         rest: dict[str, Any] = {
             **write_with_payload(with_payload),
@@ -59,6 +61,7 @@ class _Request:
         if each is not None and len(each) != count:
             raise ValueError(f"`per_query` has {len(each)} entries for {count} queries")
         self.name, self.count, self.with_payload = name, count, rest["with_payload"]
+        self.explain = explain
         self.shared: Message = None if each else write_options(shared, **rest)
         self.each = [write_options({**shared, **own}, **rest) for own in each or ()]
         self.width = max((own.k for own in self.each or [self.shared] if own.k <= _RANK_MAX), default=0)
@@ -75,7 +78,9 @@ class _Request:
         return list(split(self.count, most, (query_bytes + option_bytes, _PART_BYTES_MAX), ranked, *budgets))
 
     def head(self, searches: list[Message]) -> Buffers:
-        request = pb.SearchBatchRequest(collection=self.name, options=self.shared, searches=searches)
+        request = pb.SearchBatchRequest(
+            collection=self.name, options=self.shared, searches=searches, explain=self.explain
+        )
         return [request.SerializeToString()]
 
     def run(
@@ -100,7 +105,10 @@ class _Request:
         searches = list(map(write_search, each, self.each or [self.shared] * self.count))
 
         def encode(part: slice) -> Buffers:
-            return [pb.SearchBatchRequest(collection=self.name, requests=searches[part]).SerializeToString()]
+            request = pb.SearchBatchRequest(
+                collection=self.name, requests=searches[part], explain=self.explain
+            )
+            return [request.SerializeToString()]
 
         parts = self.parts(_PART_QUERIES, np.array([search.ByteSize() for search in searches]))
         return (yield from self.run(parts, encode, is_single, on_error))
@@ -144,6 +152,7 @@ class _Request:
             vectors=vectors.pop("", None),
             named_vectors=vectors,
             sparse=sparse,
+            explain=explanation([reply.explain for reply in replies]) if self.explain else None,
         )
 
 
@@ -163,6 +172,7 @@ def search(
     with_vector: bool = False,
     field: str = "",
     on_error: OnError = "raise",
+    explain: bool = False,
     **ranking: "Unpack[Ranking]",
 ) -> Plan[SearchResult]:
     """The `k` nearest points to each row of `queries`, or to one vector.
@@ -174,6 +184,8 @@ def search(
 
     `per_query` overrides options for each query. A refused query, such as one with NaN, raises QueryError;
     with `on_error="keep"` it has no hits and an entry in the result's `errors`.
+
+    With `explain`, the result says where the time went and how many rows each pass kept.
     """
     keep_request_memory()
     given = None if queries is None else columns.as_rows("queries", queries)
@@ -182,10 +194,10 @@ def search(
     )
     if given is None or any(value is not None for value in ranking.values()):
         each, is_single = spread(given, ranking)
-        request = _Request(self.name, len(each), shared, per_query, with_payload, with_vector, field)
+        request = _Request(self.name, len(each), shared, per_query, with_payload, with_vector, field, explain)
         return (yield from request.run_whole(each, is_single, on_error))
     rows = np.atleast_2d(given)
-    request = _Request(self.name, len(rows), shared, per_query, with_payload, with_vector, field)
+    request = _Request(self.name, len(rows), shared, per_query, with_payload, with_vector, field, explain)
 
     def encode(part: slice) -> Buffers:
         head = request.head([pb.Search(options=own) for own in request.each[part]])
@@ -221,6 +233,7 @@ def search_like(
     with_vector: bool = False,
     field: str = "",
     on_error: OnError = "raise",
+    explain: bool = False,
 ) -> Plan[SearchResult]:
     """Searches with each bag's pooled vector, and leaves the bag's own ids out of its hits.
 
@@ -230,7 +243,7 @@ def search_like(
     shared = QueryOptions(
         k=k, offset=offset, filter=filter, exclude=exclude, threshold=threshold, probes=probes, recall=recall
     )
-    request = _Request(self.name, len(given), shared, per_query, with_payload, with_vector, field)
+    request = _Request(self.name, len(given), shared, per_query, with_payload, with_vector, field, explain)
 
     def encode(part: slice) -> Buffers:
         places = range(part.start, part.stop)

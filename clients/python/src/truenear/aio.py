@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping, Sequence
 
-from . import _bags, _catalogue, _jobs, _payload_indexes, _reads, _search, _writes
+from . import _bags, _catalogue, _duplicates, _jobs, _payload_indexes, _reads, _search, _writes
 from ._async import AsyncTransport
 from ._catalogue import FilePath
 from ._channel import DEFAULT_ADDRESS, Endpoint
@@ -34,6 +34,8 @@ class AsyncCollection(Scrolling[AsyncScroll]):
     search_groups = awaitable(_search.search_groups)
     pool = awaitable(_bags.pool)
     start_map = awaitable(_jobs.start_map)
+    duplicates = awaitable(_duplicates.duplicates)
+    start_duplicates = awaitable(_duplicates.start_duplicates)
     create_payload_index = awaitable(_payload_indexes.create_payload_index)
     delete_payload_index = awaitable(_payload_indexes.delete_payload_index)
     list_payload_indexes = awaitable(_payload_indexes.list_payload_indexes)
@@ -105,6 +107,7 @@ class AsyncClient(Handle):
     list_devices = awaitable(_catalogue.list_devices)
     get_cluster = awaitable(_catalogue.get_cluster)
     get_job = awaitable(_jobs.get_job)
+    get_pairs = awaitable(_duplicates.get_pairs)
     list_jobs = awaitable(_jobs.list_jobs)
     cancel_job = awaitable(_jobs.cancel_job)
     wait_for_job = awaitable(_jobs.wait_for_job)

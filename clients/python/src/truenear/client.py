@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from . import _bags, _catalogue, _jobs, _payload_indexes, _reads, _search, _writes
+from . import _bags, _catalogue, _duplicates, _jobs, _payload_indexes, _reads, _search, _writes
 from ._blocking import BlockingTransport
 from ._catalogue import FilePath
 from ._channel import DEFAULT_ADDRESS, Endpoint
@@ -33,6 +33,8 @@ class Collection(Scrolling[Scroll]):
     search_groups = blocking(_search.search_groups)
     pool = blocking(_bags.pool)
     start_map = blocking(_jobs.start_map)
+    duplicates = blocking(_duplicates.duplicates)
+    start_duplicates = blocking(_duplicates.start_duplicates)
     create_payload_index = blocking(_payload_indexes.create_payload_index)
     delete_payload_index = blocking(_payload_indexes.delete_payload_index)
     list_payload_indexes = blocking(_payload_indexes.list_payload_indexes)
@@ -118,6 +120,7 @@ class Client(Handle):
     list_devices = blocking(_catalogue.list_devices)
     get_cluster = blocking(_catalogue.get_cluster)
     get_job = blocking(_jobs.get_job)
+    get_pairs = blocking(_duplicates.get_pairs)
     list_jobs = blocking(_jobs.list_jobs)
     cancel_job = blocking(_jobs.cancel_job)
     wait_for_job = blocking(_jobs.wait_for_job)

@@ -148,18 +148,29 @@ class Cluster:
 
 
 @dataclass(frozen=True)
+class Duplicates:
+    """How many points a duplicates job compared, and what it found."""
+
+    points: int
+    pairs: int
+    groups: int | None
+
+
+@dataclass(frozen=True)
 class Job:
     """Long work on the server, as it stood when asked."""
 
     id: str
     kind: str
     collection: str
+    collection_dropped: bool
     state: Literal["running", "done", "failed", "cancelled"]
     progress: float
     seconds: float
     error: TruenearError | None
     map: Map | None
-    """This and the next three are results, which `get_job` and `wait_for_job` give once the job is done."""
+    """This and the next four are results, which `get_job` and `wait_for_job` give once the job is done."""
+    duplicates: Duplicates | None
     index: Index | None
     deleted_index: bool | None
     """Whether `delete_index` found one."""

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ._tables import Columns
 from .errors import QueryError
+from .explain import Explanation
 
 # uint64, or objects if any id is a string.
 IdArray = NDArray[Any]
@@ -70,6 +71,8 @@ class SearchResult:
     """The same for each named field in which any hit has a vector."""
     sparse: dict[str, NDArray[np.object_]]
     """For each sparse field in which any hit has a vector, [queries, k] dicts of values by index, or None."""
+    explain: Explanation | None = None
+    """Where the time went, if that was asked."""
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
         return iter((self.ids, self.scores))
@@ -185,3 +188,18 @@ class Map:
     matches: int
     """The points that passed the filter, of which `ids` may be a sample."""
     device: str
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Pairs of points, in columns: in the order of `ids`, and then best first."""
+
+    ids: IdArray
+    others: IdArray
+    scores: Floats
+    """Empty for groups, where each group's lowest id is paired with every id of the group."""
+    next: int | None = None
+    """After `get_pairs`, the `offset` of the next page. None on a finished job's last."""
+
+    def __len__(self) -> int:
+        return len(self.ids)

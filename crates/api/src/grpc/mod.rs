@@ -52,7 +52,7 @@ pub fn routes(api: Api) -> Routes {
         .service(health, &[("Check", Open), ("Watch", Read)])
         .streamed()
         .placed(Placement::Node, &["/ListDevices", "/GetCluster", "/ListJobs", "/Watch"])
-        .placed(Placement::Job, &["/GetJob", "/CancelJob"])
+        .placed(Placement::Job, &["/GetJob", "/GetPairs", "/CancelJob"])
 }
 
 /// Adds reflection, and puts everything behind the guard.

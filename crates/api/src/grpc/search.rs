@@ -64,7 +64,7 @@ fn read_stage(
     let mut parse = |text| if shares_filters { reader.filters.parse(text) } else { parse_filter(text) };
     let options = query_of!(request, Rank::default(), request.with_payload.unwrap_or(true), parse);
     let query = ranking.into_query(options, reader.schema)?;
-    Search::new(query, given(&request.group_by), request.group_size.map(u64::from))
+    Search::new(query, given(&request.group_by), request.group_size.map(u64::from), request.explain)
 }
 
 fn read_rank(vector: Vec<f32>, like: Option<pb::Bag>) -> Result<Rank> {
@@ -81,7 +81,7 @@ pub fn read_options(
 }
 
 pub fn read_batch(request: pb::SearchBatchRequest, schema: &Schema) -> Result<QueryRequest> {
-    let pb::SearchBatchRequest { collection: _, vectors, options, searches, requests } = request;
+    let pb::SearchBatchRequest { collection: _, vectors, options, searches, requests, explain: _ } = request;
     if !requests.is_empty() {
         if vectors.is_some() || options.is_some() || !searches.is_empty() {
             return Err(ApiError::rule("requests", "takes no `vectors`, `options` or `searches` beside it"));
@@ -126,12 +126,22 @@ pub fn read_batch(request: pb::SearchBatchRequest, schema: &Schema) -> Result<Qu
 
 pub fn write_hits(found: Hits) -> pb::SearchResponse {
     let truncated = found.queries.iter().any(|query| query.truncated == Some(true));
-    pb::SearchResponse { hits: hits_of(&found, 0..found.scores.len()), truncated, groups: Vec::new() }
+    pb::SearchResponse {
+        hits: hits_of(&found, 0..found.scores.len()),
+        truncated,
+        groups: Vec::new(),
+        explain: None,
+    }
 }
 
 pub fn write_groups(Groups { groups, hits }: Groups) -> pb::SearchResponse {
     let group = |(value, places)| pb::Group { value: write_term(&value), hits: hits_of(&hits, places) };
-    pb::SearchResponse { hits: Vec::new(), truncated: false, groups: groups.into_iter().map(group).collect() }
+    pb::SearchResponse {
+        hits: Vec::new(),
+        truncated: false,
+        groups: groups.into_iter().map(group).collect(),
+        explain: None,
+    }
 }
 
 fn hits_of(found: &Hits, places: Range<usize>) -> Vec<pb::Hit> {
@@ -165,5 +175,15 @@ pub fn write_packed_hits(found: Hits) -> pb::SearchBatchResponse {
     }
     let vectors = write_field_vectors(vectors, ids.len());
     let (ids, sparse) = (Some(write_ids(ids)), write_sparse_columns(sparse));
-    pb::SearchBatchResponse { counts, statuses, ids, scores, payloads, vectors, sparse, errors }
+    pb::SearchBatchResponse {
+        counts,
+        statuses,
+        ids,
+        scores,
+        payloads,
+        vectors,
+        sparse,
+        errors,
+        explain: None,
+    }
 }

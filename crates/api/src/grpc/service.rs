@@ -4,20 +4,21 @@ use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
 use truenear_core::{Detail, Dialect, IndexRequest, MapRequest, SparseVectors, Written};
-use truenear_engine::{Quota, Sharding};
+use truenear_engine::{DuplicatesRequest, Quota, Sharding};
 use truenear_guard::grpc::deadline_of;
 use truenear_proto::v1 as pb;
 
 use super::collections::{read_definition, write_collection, write_devices};
 use super::columns::{given, read_ids, write_matrix, write_term};
 use super::generated::truenear_server::Truenear;
-use super::jobs::{write_job, write_job_with_result};
+use super::jobs::{write_job, write_job_with_result, write_pairs};
 use super::payload_index::{read_payload_index, write_payload_indexes};
 use super::points::{read_deletion, read_edit, read_points, read_scroll, read_with_payload, write_points};
 use super::pool::read_pool;
 use super::search::{read_batch, read_search, write_groups, write_hits, write_packed_hits};
 use super::sessions::{self, LocalConnection};
 use super::write_stream::{queue_request, upsert_each};
+use crate::explain::explanation;
 use crate::filters::{parse_facet, parse_filter, parse_key};
 use crate::ranking::Search;
 use crate::{Access, Api, ApiError, Result, offload};
@@ -158,24 +159,29 @@ service! {
     }
 
     Read Search search(SearchRequest as request) -> SearchResponse {
-        let collection = api.engine().collection(&request.collection)?;
-        let Search { query, grouping } = offload(bytes, || read_search(request, collection.schema()))?;
-        if let Some(grouping) = grouping {
+        let mut collection = api.engine().collection(&request.collection)?;
+        let Search { query, grouping, explain } = offload(bytes, || read_search(request, collection.schema()))?;
+        let trace = explain.then(|| collection.explain());
+        let reply = if let Some(grouping) = grouping {
             let found = Box::pin(collection.query_groups(query, Dialect::Native, grouping, deadline)).await?;
             offload(found.hits.points.encoded_bytes(), || write_groups(found))
         } else {
             let found = collection.query(query, deadline).await?;
             offload(found.points.encoded_bytes(), || write_hits(found))
-        }
+        };
+        pb::SearchResponse { explain: explanation(trace, deadline).await?.map(Into::into), ..reply }
     }
     Read SearchBatch search_batch(SearchBatchRequest as request) -> SearchBatchResponse {
-        let collection = api.engine().collection(&request.collection)?;
+        let (mut collection, explain) = (api.engine().collection(&request.collection)?, request.explain);
         // A matrix, and integer ids with their scores, pass through untouched.
         let untouched = request.vectors.as_ref().map_or(0, |matrix| matrix.data.len());
         let batch = offload(bytes - untouched, || read_batch(request, collection.schema()))?;
+        let trace = explain.then(|| collection.explain());
         let found = collection.query(batch, deadline).await?;
+        let explain = explanation(trace, deadline).await?.map(Into::into);
         let sparse_bytes: usize = found.points.sparse.iter().map(SparseVectors::bytes).sum();
-        offload(4 * (found.points.len() + found.queries.len()) + sparse_bytes, || write_packed_hits(found))
+        let reply = offload(4 * (found.points.len() + found.queries.len()) + sparse_bytes, || write_packed_hits(found));
+        pb::SearchBatchResponse { explain, ..reply }
     }
     Read SearchDevice search_device(SearchDeviceRequest as request) -> SearchDeviceResponse {
         sessions::search(api, &LocalConnection::of(&extensions)?, request, bytes, deadline).await?
@@ -190,6 +196,15 @@ service! {
         let collection = api.engine().collection(&collection)?;
         let filter = offload(bytes, || parse_filter(given(&filter)))?;
         write_job(&collection.map(MapRequest { field, filter, limit, seed }, deadline).await?)
+    }
+    Read FindDuplicates find_duplicates(FindDuplicatesRequest { collection, field, filter, threshold, k, groups }) -> Job {
+        let collection = api.engine().collection(&collection)?;
+        let filter = offload(bytes, || parse_filter(given(&filter)))?;
+        let request = DuplicatesRequest { field, filter, threshold, k: k.map(u64::from), groups };
+        write_job(&collection.find_duplicates(request, deadline).await?)
+    }
+    Read GetPairs get_pairs(GetPairsRequest { id, offset, limit }) -> Pairs {
+        write_pairs(api.engine().job_pairs(&id, offset, limit.map(u64::from))?)
     }
     Write Compact compact(CompactRequest { collection }) -> Job {
         write_job(&api.engine().collection(&collection)?.compact()?)

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use truenear_engine::jobs::{JobInfo, JobOutput, JobState};
 
+use super::duplicates::DuplicatesReply;
 use super::extract::{InCollection, Name, NoOptions, NoParameters};
 use super::index::{DeletedIndexReply, IndexReply};
 use super::json::sized_reply;
@@ -31,7 +32,7 @@ pub fn routes() -> Routes<Api> {
         .doc(Operation::new("getJob", "Read a job's state, and its result once done").gives::<JobReply>())
         .delete("/v1/jobs/{id}", Read, cancel)
         .doc(
-            Operation::new("cancelJob", "Cancel a job; any but a map needs the write key")
+            Operation::new("cancelJob", "Cancel a job; one that writes needs the write key")
                 .gives::<JobReply>(),
         )
         .placed(Placement::Node, &["/v1/jobs"])
@@ -41,9 +42,12 @@ pub fn routes() -> Routes<Api> {
 #[derive(Serialize, JsonSchema)]
 pub struct JobReply<'a> {
     id: &'a str,
-    /// `map`, `index` or `compact`.
+    /// `map`, `duplicates`, `index` or `compact`.
     kind: &'static str,
     collection: &'a str,
+    /// Given once that has been dropped, so that its name may be another collection's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    collection_dropped: Option<bool>,
     state: Stage,
     /// From 0 to 1. It never falls, and is 1 only when the job is done.
     progress: f32,
@@ -69,6 +73,7 @@ enum Stage {
 #[serde(untagged)]
 enum JobResult<'a> {
     Map(MapReply<'a>),
+    Duplicates(DuplicatesReply),
     Index(IndexReply),
     DeletedIndex(DeletedIndexReply<'a>),
     Compacted(CompactedReply),
@@ -89,6 +94,11 @@ impl<'a> From<&'a JobOutput> for JobResult<'a> {
     fn from(output: &'a JobOutput) -> Self {
         match output {
             JobOutput::Map(map) => Self::Map(map.into()),
+            JobOutput::Duplicates { pairs, groups } => Self::Duplicates(DuplicatesReply {
+                points: pairs.points(),
+                pairs: pairs.count(),
+                groups: *groups,
+            }),
             JobOutput::Index(index) => Self::Index(index.clone().into()),
             JobOutput::IndexDeleted { field, deleted } => {
                 Self::DeletedIndex(DeletedIndexReply { field, deleted: *deleted })
@@ -99,11 +109,14 @@ impl<'a> From<&'a JobOutput> for JobResult<'a> {
 }
 
 impl<'a> From<&'a JobInfo> for JobReply<'a> {
-    fn from(JobInfo { id, kind, collection, state, progress, elapsed }: &'a JobInfo) -> Self {
+    fn from(
+        JobInfo { id, kind, collection, collection_dropped, state, progress, elapsed }: &'a JobInfo,
+    ) -> Self {
         Self {
             id,
             kind: kind.as_str(),
             collection,
+            collection_dropped: collection_dropped.then_some(true),
             state: match state {
                 JobState::Running => Stage::Running,
                 JobState::Done(_) => Stage::Done,

@@ -70,6 +70,6 @@ impl<'a> From<&'a Map> for MapReply<'a> {
     }
 }
 
-fn each_id<S: Serializer>(ids: &Ids, serializer: S) -> Result<S::Ok, S::Error> {
+pub fn each_id<S: Serializer>(ids: &Ids, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_seq(ids.iter())
 }

@@ -1,6 +1,7 @@
 //! The REST front end.
 
 mod collections;
+mod duplicates;
 mod extract;
 mod index;
 mod jobs;
@@ -38,6 +39,7 @@ pub fn routes(api: Api) -> Routes {
         .merge(payload_index::routes())
         .merge(jobs::routes())
         .merge(map::routes())
+        .merge(duplicates::routes())
         .with_state(api)
         .merge(crate::console::routes())
 }

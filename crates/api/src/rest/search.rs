@@ -15,6 +15,7 @@ use super::point_replies::PointReply;
 use super::search_request::{BatchRequest, SearchParameters, SearchRequest, read_search};
 use super::{in_collection, native};
 use crate::Access::Read;
+use crate::explain::{Explanation, explanation};
 use crate::openapi::{Operation, schemas};
 use crate::ranking::Search;
 use crate::{Api, ApiError, ErrorReport, Result, Routes, npy, offload};
@@ -29,10 +30,10 @@ pub fn routes() -> Routes<Api> {
         .doc(
             doc("search", "Find the best points by a vector, a text or both")
                 .takes::<SearchRequest>()
-                .gives::<Found>(),
+                .gives::<Explained<Found>>(),
         )
         .post(&in_collection("/search/batch"), Read, batch)
-        .doc(batches.gives::<BatchReply<Vec<Found>>>())
+        .doc(batches.gives::<Explained<BatchReply<Vec<Found>>>>())
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -65,6 +66,15 @@ struct BatchReply<R> {
     results: R,
 }
 
+#[derive(Serialize, JsonSchema)]
+#[schemars(inline)]
+struct Explained<R> {
+    #[serde(flatten)]
+    reply: R,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    explain: Option<Explanation>,
+}
+
 fn query_reply<'a>(found: &'a Hits, outcome: &'a Outcome) -> QueryReply<impl Serialize + use<'a>> {
     let Outcome { hits, truncated, detail, error, order_values: _ } = outcome;
     if let Some(error) = error {
@@ -78,33 +88,46 @@ fn hit_replies(found: &Hits, hits: Range<usize>, detail: Detail) -> impl Seriali
     Lazy(move || hits.clone().map(hit))
 }
 
-async fn search(InCollection(collection, JsonBody(body)): InCollection) -> Result<Response> {
-    let Search { query, grouping } = offload(body.len(), || read_search(&body, collection.schema()))?;
+async fn search(InCollection(mut collection, JsonBody(body)): InCollection) -> Result<Response> {
+    let Search { query, grouping, explain } =
+        offload(body.len(), || read_search(&body, collection.schema()))?;
+    let trace = explain.then(|| collection.explain());
     if let Some(grouping) = grouping {
         let detail = Detail { payload: query.with_payload, vectors: query.with_vector };
         let Groups { groups, hits } =
             Box::pin(collection.query_groups(query, Dialect::Native, grouping, None)).await?;
+        let explain = explanation(trace, None).await?;
         let group = |(value, places)| GroupReply { value, hits: hit_replies(&hits, places, detail) };
         let groups = groups.into_iter().map(group).collect();
-        return Ok(sized_reply(hits.points.encoded_bytes(), &QueryReply::Grouped { groups }));
+        return Ok(sized_reply(
+            hits.points.encoded_bytes(),
+            &Explained { reply: QueryReply::Grouped { groups }, explain },
+        ));
     }
     let found = collection.query(query, None).await?;
+    let explain = explanation(trace, None).await?;
     let outcome = found.queries.first().ok_or(ApiError::Bug)?;
-    Ok(sized_reply(found.points.encoded_bytes(), &query_reply(&found, outcome)))
+    Ok(sized_reply(found.points.encoded_bytes(), &Explained { reply: query_reply(&found, outcome), explain }))
 }
 
-async fn batch(InCollection(collection, upload): InCollection<Upload<SearchParameters>>) -> Result<Response> {
-    let batch = offload(upload.bytes(), || match upload {
+async fn batch(
+    InCollection(mut collection, upload): InCollection<Upload<SearchParameters>>,
+) -> Result<Response> {
+    let (batch, explain) = offload(upload.bytes(), || match upload {
         Upload::Json(body) => {
-            json::parse::<BatchRequest>(&body)?.read(collection.schema()).map(QueryRequest::batch)
+            let request = json::parse::<BatchRequest>(&body)?;
+            let explain = request.explains();
+            request.read(collection.schema()).map(|queries| (QueryRequest::batch(queries), explain))
         }
         Upload::Npy(body, parameters) => {
-            let vectors = Some(npy::parse(body)?);
-            Ok(QueryRequest { vectors, ..QueryRequest::batch(vec![parameters.read()?]) })
+            let (vectors, (query, explain)) = (npy::parse(body)?, parameters.read()?);
+            Ok((QueryRequest::packed(vectors, query), explain))
         }
     })?;
+    let trace = explain.then(|| collection.explain());
     let found = collection.query(batch, None).await?;
+    let explain = explanation(trace, None).await?;
     let results = Lazy(|| found.queries.iter().map(|outcome| query_reply(&found, outcome)));
     let bytes = found.points.encoded_bytes().saturating_add(16 * found.queries.len());
-    Ok(sized_reply(bytes, &BatchReply { results }))
+    Ok(sized_reply(bytes, &Explained { reply: BatchReply { results }, explain }))
 }

@@ -128,6 +128,8 @@ with_search_options! {
         group_by: Option<String>,
         /// The most hits in a group; 3 by default.
         group_size: Option<u64>,
+        /// Asks where the time went, and how many rows each pass kept.
+        explain: Option<bool>,
     }
 }
 
@@ -136,12 +138,17 @@ with_search_options! {
         vectors: Option<Capped<Vec<f32>, QUERIES_MAX>>,
         #[serde(borrow)]
         searches: Option<Capped<Object<SearchRequest<'a>>, QUERIES_MAX>>,
+        /// Asks where the time went, and how many rows each pass kept.
+        explain: Option<bool>,
     }
 }
 
 // What goes with an `.npy` matrix of queries.
 with_search_options! {
-    SearchParameters {}
+    SearchParameters {
+        /// Asks where the time went, and how many rows each pass kept.
+        explain: Option<bool>,
+    }
     /// As JSON text.
     filter: String => std::convert::identity,
     /// As a JSON array.
@@ -157,10 +164,11 @@ fn parse_exclude(json: String) -> Result<Ids> {
 }
 
 impl SearchParameters {
-    /// The query for each row of the matrix.
-    pub fn read(mut self) -> Result<Query> {
+    /// The query for each row of the matrix, and whether to explain them.
+    pub fn read(mut self) -> Result<(Query, bool)> {
         self.with_payload.get_or_insert(false);
-        self.into_query(Rank::EachRow, &mut BatchFilters::default())
+        let explain = self.explain.unwrap_or(false);
+        Ok((self.into_query(Rank::EachRow, &mut BatchFilters::default())?, explain))
     }
 }
 
@@ -188,13 +196,18 @@ impl SearchRequest<'_> {
             diversity: self.diversity,
             candidates: self.candidates,
         };
-        let (group_by, group_size) = (self.group_by.take(), self.group_size);
+        let (group_by, group_size, explain) =
+            (self.group_by.take(), self.group_size, self.explain.unwrap_or(false));
         let options = self.into_query(Rank::default(), &mut reader.filters)?;
-        Search::new(ranking.into_query(options, reader.schema)?, group_by.as_deref(), group_size)
+        Search::new(ranking.into_query(options, reader.schema)?, group_by.as_deref(), group_size, explain)
     }
 }
 
 impl BatchRequest<'_> {
+    pub fn explains(&self) -> bool {
+        self.explain.unwrap_or(false)
+    }
+
     pub fn read(mut self, schema: &Schema) -> Result<Vec<Query>> {
         const COUNT: &str = "the number of queries";
         let mut reader = SearchReader::new(schema);
@@ -209,6 +222,7 @@ impl BatchRequest<'_> {
                 Self {
                     vectors: _,
                     searches: _,
+                    explain: _,
                     k: None,
                     offset: None,
                     filter: None,

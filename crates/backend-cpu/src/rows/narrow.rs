@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use truenear_device::{
-    Axes, BatchSize, FIRST_WIDTH, Lease, NarrowCodes, PassCosts, PassCounts, Purpose, Result,
+    Axes, BatchSize, FIRST_WIDTH, KeptRows, Lease, NarrowCodes, PassCosts, PassCounts, Purpose, Result,
 };
 
 use super::pages::Pages;
@@ -71,6 +71,10 @@ impl NarrowCodes<Cpu> for Cpu {
 
     fn pass_counts(&self, slot: &JobSlot) -> Option<PassCounts> {
         Some(slot.pass_counts)
+    }
+
+    fn kept_rows(&self, slot: &JobSlot) -> Option<KeptRows> {
+        Some(KeptRows { rows: slot.kept_rows, is_estimated: false })
     }
 
     fn pass_costs(&self, size: &BatchSize) -> PassCosts {

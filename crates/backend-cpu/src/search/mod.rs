@@ -36,7 +36,7 @@ pub(crate) fn search_batch(
     vectors: &[f32],
     pooled: &[f32],
     ranges: Option<&[&[Range<u32>]]>,
-) -> (Vec<Outcome>, Vec<Hit>, PassCounts) {
+) -> (Vec<Outcome>, Vec<Hit>, (PassCounts, u64)) {
     let dimension = rows.field.dimension as usize;
     let vector = |spec: &BatchQuery| match spec.input {
         Input::Vector(index) => &vectors[index * dimension..][..dimension],
@@ -109,5 +109,5 @@ pub(crate) fn search_batch(
         (outcomes[index].count, outcomes[index].rescored) = (ranking.len() as u32, rescored);
         hits[first_hits[index]..][..ranking.len()].copy_from_slice(&ranking);
     }
-    (outcomes, hits, scan.counts.into_inner())
+    (outcomes, hits, (scan.counts.into_inner(), scan.kept_rows.into_inner()))
 }

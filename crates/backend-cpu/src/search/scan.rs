@@ -1,7 +1,7 @@
 //! Reads the codes of some rows for some queries, on all threads. Nothing can overflow, so the CPU needs no fallback.
 
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use parking_lot::Mutex;
 use truenear_device::{Batch, PassCounts, Rows};
@@ -22,6 +22,8 @@ pub(super) struct Scan<'a> {
     pub masks: Vec<PreparedMask<'a>>,
     /// What first passes could not rule out.
     pub counts: Mutex<PassCounts>,
+    /// Pairs of a query and an allowed row that no narrow code ruled out.
+    pub kept_rows: AtomicU64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,7 +36,7 @@ pub(super) enum Codes {
 impl<'a> Scan<'a> {
     pub fn new(cpu: &'a Cpu, rows: &'a Rows<'a, Cpu>, batch: &'a Batch<'a>, centres: &'a Centres) -> Self {
         let masks = PreparedMask::all(&cpu.threads, batch);
-        Self { cpu, rows, batch, centres, masks, counts: Mutex::default() }
+        Self { cpu, rows, batch, centres, masks, counts: Mutex::default(), kept_rows: 0.into() }
     }
 
     /// Adds the best rows of the tasks to each query's top k.

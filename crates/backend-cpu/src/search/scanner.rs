@@ -4,6 +4,7 @@
 //! codes are read a level at a time, for the queries that may still want a row of it.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 
 use truenear_core::Metric;
 use truenear_device::PassCounts;
@@ -59,6 +60,7 @@ pub(super) struct Scanner<'a> {
     /// The levels that the last block needed, with its full codes as one more. Neighbours tend to need the same.
     depth: usize,
     counts: PassCounts,
+    kept_rows: u64,
 }
 
 impl<'a> Scanner<'a> {
@@ -75,6 +77,7 @@ impl<'a> Scanner<'a> {
             next: Survivors::default(),
             depth: 0,
             counts: PassCounts::default(),
+            kept_rows: 0,
         }
     }
 
@@ -110,6 +113,7 @@ impl<'a> Scanner<'a> {
 
     /// Rescores its last candidates, and returns what a first pass could not rule out.
     pub fn finish(self) -> PassCounts {
+        self.scan.kept_rows.fetch_add(self.kept_rows, Relaxed);
         let codes = self.candidates.finish().saturating_mul(CODES_A_VECTOR);
         PassCounts { full_codes: self.counts.full_codes.saturating_add(codes), ..self.counts }
     }
@@ -136,13 +140,14 @@ impl<'a> Scanner<'a> {
                 & u32::MAX >> 32u32.saturating_sub(range.end - first_row);
             let (rows, pairs) = self.find_readers((index, &block), in_range, &masks);
             if pairs <= DIRECT_PAIRS_MAX {
+                self.kept_rows += u64::from(pairs);
                 for reader in self.readers.iter().take(if pairs > 0 { usize::MAX } else { 0 }) {
                     for lane in lanes(rows & reader.rows) {
                         self.candidates.score(group.queries[reader.at as usize], first_row + lane);
                     }
                 }
             } else if narrow.is_none() {
-                self.depth = 1;
+                (self.depth, self.kept_rows) = (1, self.kept_rows + u64::from(pairs));
                 self.read_full(&block, (first_row, rows), group, false);
             } else if let Some(narrow) = narrow
                 && self.read_narrow((narrow, own), (first_row, rows), group)
@@ -210,6 +215,7 @@ impl<'a> Scanner<'a> {
             earlier_tail = steps.last();
         }
         let pairs: u32 = self.kept.readers().iter().map(|reader| reader.rows.count_ones()).sum();
+        self.kept_rows += u64::from(pairs);
         if pairs > DIRECT_PAIRS_MAX {
             let codes = BLOCK_ROWS * self.kept.readers().len().div_ceil(2 * QUERIES_A_READ);
             self.counts.full_codes = self.counts.full_codes.saturating_add(codes as u32);

@@ -31,6 +31,8 @@ pub struct JobSlot {
     pub(crate) pass_counts: PinnedBuffer,
     /// Whether the last search's pass read every row, so that those say how well its width suits.
     pub(crate) has_pass_counts: bool,
+    /// A scan by levels counts in only some of its tiles.
+    pub(crate) samples_pass_counts: bool,
     /// The table that the last search read.
     pub(crate) table: Option<Lineage>,
 }
@@ -89,6 +91,7 @@ impl JobSlot {
             replay: Replay::default(),
             pass_counts: heap.pinned(size_of::<PassCounts>())?,
             has_pass_counts: false,
+            samples_pass_counts: false,
             table: None,
         })
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use truenear_device::{
-    Axes, BatchSize, FIRST_WIDTH, LEVEL_BYTES, NarrowCodes, PassCosts, PassCounts, Purpose, Result,
+    Axes, BatchSize, FIRST_WIDTH, KeptRows, LEVEL_BYTES, NarrowCodes, PassCosts, PassCounts, Purpose, Result,
 };
 
 use super::segment::Segment;
@@ -46,6 +46,12 @@ impl NarrowCodes<Gpu> for Gpu {
     fn pass_counts(&self, slot: &JobSlot) -> Option<PassCounts> {
         let counts = slot.pass_counts.part(0..size_of::<PassCounts>());
         slot.has_pass_counts.then(|| bytemuck::pod_read_unaligned(counts))
+    }
+
+    fn kept_rows(&self, slot: &JobSlot) -> Option<KeptRows> {
+        let counts = self.pass_counts(slot).filter(|counts| counts.abandoned == 0)?;
+        let is_estimated = slot.samples_pass_counts || counts.repeated_tiles > 0;
+        Some(KeptRows { rows: counts.full_codes.into(), is_estimated })
     }
 
     /// These are an H100's. On a slower card, scanning is a greater part of the time, so a first pass pays sooner. They

@@ -77,7 +77,7 @@ impl Steps<'_> {
         self.launch(kernel, [blocks, 1], job.last_width, &job).map(|()| job)
     }
 
-    fn is_by_levels(&self, job: &params::FirstPass) -> bool {
+    pub(super) fn is_by_levels(&self, job: &params::FirstPass) -> bool {
         self.strip.is_none() && job.query_tile <= 4
     }
 

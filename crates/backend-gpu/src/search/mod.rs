@@ -135,6 +135,7 @@ impl Gpu {
             first_pass,
             is_split,
         };
+        slot.samples_pass_counts = first_pass.is_some_and(|job| steps.is_by_levels(&job));
         slot.replay.run(&executor.stream, || steps.search())?;
         if let Some((session, part)) = session {
             session.after_search(executor, part, batch, slot, &search)?;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use truenear_device::{
-    Axes, BatchSize, FIRST_WIDTH, NarrowCodes, PassCosts, PassCounts, Purpose, Result, TILE_ROWS,
+    Axes, BatchSize, FIRST_WIDTH, KeptRows, NarrowCodes, PassCosts, PassCounts, Purpose, Result, TILE_ROWS,
 };
 use wgpu::BindGroup;
 
@@ -84,6 +84,10 @@ impl NarrowCodes<Self> for Wgpu {
         let counts = slot.output()[..2 * slot.queries].as_chunks::<2>().0;
         let total = |at: usize| counts.iter().fold(0u32, |total, own| total.saturating_add(own[at]));
         Some(PassCounts { candidates: total(0), full_codes: total(1), ..PassCounts::default() })
+    }
+
+    fn kept_rows(&self, slot: &JobSlot) -> Option<KeptRows> {
+        Some(KeptRows { rows: self.pass_counts(slot)?.full_codes.into(), is_estimated: false })
     }
 
     /// These follow from the kernels' instructions on a typical card, and have not been fitted to timings.

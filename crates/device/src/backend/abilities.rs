@@ -7,7 +7,7 @@ use std::sync::Arc;
 use truenear_core::DenseField;
 
 use super::{Backend, RangedLimits, RangedPart, RangedSize, Rows};
-use crate::axes::{Axes, PassCosts, PassCounts};
+use crate::axes::{Axes, KeptRows, PassCosts, PassCounts};
 use crate::batch::{BatchSize, Row};
 use crate::cells::{Centroids, Span};
 use crate::codes::Centre;
@@ -74,6 +74,8 @@ pub trait NarrowCodes<B: Backend> {
     fn free_narrow(&mut self, segment: &mut B::Segment);
     /// What the first pass of a finished search could not rule out, unless the search went another way.
     fn pass_counts(&self, slot: &B::JobSlot) -> Option<PassCounts>;
+    /// The same as a number of rows, where [`Self::pass_counts`] weighs them by their cost.
+    fn kept_rows(&self, slot: &B::JobSlot) -> Option<KeptRows>;
     fn pass_costs(&self, size: &BatchSize) -> PassCosts;
 }
 

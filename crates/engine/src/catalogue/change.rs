@@ -85,6 +85,7 @@ impl Catalogue {
             let reason = EngineError::CollectionNotFound(name.to_owned());
             collection.close(reason.clone());
             self.shared.jobs.cancel_of(&*collection, None, Some(reason));
+            self.shared.jobs.note_drop(name);
         }
         Ok(())
     }

@@ -22,6 +22,7 @@ pub(crate) use self::shared::{Names, Shared, Unloaded};
 pub(crate) use self::state::{FILTER_COST, State};
 pub(crate) use self::writer::Writer;
 use crate::access::{Caller, Rights, Scope};
+use crate::explain::Trace;
 use crate::jobs::{Job, JobInfo, JobKind, JobOutput};
 use crate::view::View;
 use crate::{Layout, Result};
@@ -35,12 +36,22 @@ struct Holder {
     caller: Arc<Caller>,
     rights: Rights,
     schema: Arc<Schema>,
+    trace: Option<Arc<Trace>>,
 }
 
 impl Collection {
     pub(crate) fn new(state: Arc<State>, caller: Arc<Caller>, rights: Rights) -> Self {
         let schema = state.schema();
-        Self(state, Holder { caller, rights, schema })
+        Self(state, Holder { caller, rights, schema, trace: None })
+    }
+
+    /// Records the steps of this handle's queries from now on.
+    pub fn explain(&mut self) -> Arc<Trace> {
+        self.1.trace.insert(Arc::new(Trace::start())).clone()
+    }
+
+    pub(crate) fn trace(&self) -> Option<Arc<Trace>> {
+        self.1.trace.clone()
     }
 
     pub fn caller(&self) -> &Arc<Caller> {

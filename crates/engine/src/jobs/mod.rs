@@ -3,6 +3,7 @@
 //! Each runs on a thread of its own. Nothing about a job is stored, so all end with the process.
 
 mod pacer;
+mod pairs;
 mod registry;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use truenear_core::{IndexInfo, Map};
 
 pub(crate) use self::pacer::{ClientActivity, Pacer};
+pub use self::pairs::{PAGE_PAIRS_MAX, PairPage, Pairs};
 pub use self::registry::Job;
 pub(crate) use self::registry::Jobs;
 use crate::EngineError;
@@ -18,6 +20,7 @@ use crate::EngineError;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JobKind {
     Map,
+    Duplicates,
     Index,
     Compact,
 }
@@ -26,6 +29,7 @@ impl JobKind {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Map => "map",
+            Self::Duplicates => "duplicates",
             Self::Index => "index",
             Self::Compact => "compact",
         }
@@ -34,7 +38,7 @@ impl JobKind {
     /// Whether it changes its collection, so that cancelling it is a write too.
     pub fn writes(self) -> bool {
         match self {
-            Self::Map => false,
+            Self::Map | Self::Duplicates => false,
             Self::Index | Self::Compact => true,
         }
     }
@@ -44,6 +48,11 @@ impl JobKind {
 #[derive(Debug, Clone, PartialEq)]
 pub enum JobOutput {
     Map(Map),
+    /// `groups` is their number, if they were asked for.
+    Duplicates {
+        pairs: Arc<Pairs>,
+        groups: Option<u64>,
+    },
     Index(IndexInfo),
     /// `deleted` is false if the field had no index.
     IndexDeleted {
@@ -58,10 +67,17 @@ pub enum JobOutput {
 
 impl JobOutput {
     /// The memory that keeping it takes.
+    fn kept_bytes(&self) -> usize {
+        if let Self::Duplicates { pairs, .. } = self { pairs.bytes() } else { self.bytes() }
+    }
+
+    /// The size of the part that comes with its job. Pairs are read by the page instead.
     pub fn bytes(&self) -> usize {
         match self {
             Self::Map(map) => map.bytes(),
-            Self::Index(_) | Self::IndexDeleted { .. } | Self::Compacted { .. } => size_of::<Self>(),
+            Self::Duplicates { .. } | Self::Index(_) | Self::IndexDeleted { .. } | Self::Compacted { .. } => {
+                size_of::<Self>()
+            }
         }
     }
 }
@@ -93,6 +109,8 @@ pub struct JobInfo {
     pub id: String,
     pub kind: JobKind,
     pub collection: String,
+    /// Whether that has been dropped since, so that its name may now be another collection's.
+    pub collection_dropped: bool,
     pub state: JobState,
     /// It never falls, and is 1 only when the job is done.
     pub progress: f32,

@@ -1,12 +1,13 @@
 //! Background priority: a job uses a device in short turns, and gives way while clients are searching.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use truenear_core::Code;
-use truenear_table::{DeviceError, Found, MultiDeviceView, Query, Row, Search};
+use truenear_table::{DeviceError, Found, Merging, MultiDeviceView, Query, Row, Search};
 
 use super::Job;
 use crate::Result;
@@ -23,6 +24,7 @@ const REST_MAX: Duration = Duration::from_secs(1);
 const RETRY_DELAY: Duration = Duration::from_millis(20);
 const ITEMS_MIN: usize = 16;
 const ITEMS_MAX: usize = 8192;
+const TURN_HITS_MAX: usize = 1 << 21;
 const GATHERED_BYTES_MAX: usize = 16 << 20;
 
 /// When a client last searched any collection.
@@ -81,31 +83,45 @@ impl Pacer<'_> {
         })
     }
 
-    /// Runs `count` queries that bring no vectors, and hands their hits over in order.
+    /// Runs `count` queries that bring no vectors and ask for `k` hits each, and hands those over in order.
+    ///
+    /// While no client is searching, the next turn is queued behind the one that runs, so the device never waits.
     pub fn search(
         &self,
         view: &MultiDeviceView,
-        count: usize,
+        (count, k): (usize, u32),
         query: impl Fn(usize) -> Query,
-        mut receive: impl FnMut(Range<usize>, Found),
+        mut receive: impl FnMut(Range<usize>, Found) -> Result<()>,
     ) -> Result<()> {
-        self.in_turns(count, ITEMS_MIN..ITEMS_MAX, |part| {
-            let (found, took) = self.admitted(|| {
-                let queries = part.clone().map(&query).collect();
-                view.search(Search {
-                    vectors: None,
-                    queries,
-                    hits_max: usize::MAX,
-                    deadline: None,
-                    probing: None,
-                })?
-                .wait()
-            })?;
+        let submit = |part: &Range<usize>| {
+            let queries = part.clone().map(|at| Query { k, ..query(at) }).collect();
+            view.search(Search {
+                vectors: None,
+                queries,
+                hits_max: usize::MAX,
+                deadline: None,
+                probing: None,
+            })
+        };
+        let size_max = (TURN_HITS_MAX / k.max(1) as usize).clamp(ITEMS_MIN, ITEMS_MAX);
+        let (mut turns, mut queued) = (Turns::new(self, count, ITEMS_MIN..size_max), VecDeque::new());
+        loop {
+            let depth = if self.clients.is_recent() { 1 } else { 2 };
+            while queued.len() < depth
+                && let Some(part) = turns.begin()?
+            {
+                queued.push_back((Instant::now(), submit(&part), part));
+            }
+            let Some((started, pending, part)) = queued.pop_front() else { return Ok(()) };
+            let found = match pending.and_then(Merging::wait) {
+                Err(error) if error.code() == Code::QueueFull => self.admitted(|| submit(&part)?.wait())?.0,
+                found => found?,
+            };
             // The device's own time leaves out the wait behind clients, but adds up over devices.
-            let took = took.min(found.work.device_time);
-            receive(part, found);
-            Ok(took)
-        })
+            let took = started.elapsed().min(found.work.device_time);
+            receive(part.clone(), found)?;
+            turns.end(part, took)?;
+        }
     }
 
     /// Does `count` items, as many at a time within `sizes` as fill a turn. `turn` says for how long it kept
@@ -116,19 +132,11 @@ impl Pacer<'_> {
         sizes: Range<usize>,
         mut turn: impl FnMut(Range<usize>) -> Result<Duration>,
     ) -> Result<()> {
-        let (mut done, mut size, mut shortest) = (0, sizes.start, Duration::MAX);
-        while done < count {
-            let Range { start, end } = self.progress;
-            self.job.advance(start + (end - start) * done as f32 / count as f32)?;
-            let took = turn(done..count.min(done + size))?;
-            (done, shortest) = (done + size, shortest.min(took));
-            let is_shared = self.clients.is_recent();
-            size = next_size(size, took, shortest, is_shared).clamp(sizes.start, sizes.end);
-            if is_shared {
-                sleep((REST * took).min(REST_MAX));
-            }
+        let mut turns = Turns::new(self, count, sizes);
+        while let Some(part) = turns.begin()? {
+            turns.end(part.clone(), turn(part)?)?;
         }
-        self.job.advance(self.progress.end)
+        Ok(())
     }
 
     /// A full queue refuses a client, and only delays a job.
@@ -141,6 +149,43 @@ impl Pacer<'_> {
             }
             self.job.check()?;
         }
+    }
+}
+
+/// Divides a stage's items into turns.
+struct Turns<'a> {
+    pacer: &'a Pacer<'a>,
+    /// The items that no turn has taken.
+    left: Range<usize>,
+    sizes: Range<usize>,
+    size: usize,
+    shortest: Duration,
+}
+
+impl<'a> Turns<'a> {
+    fn new(pacer: &'a Pacer<'a>, count: usize, sizes: Range<usize>) -> Self {
+        Self { pacer, left: 0..count, size: sizes.start, sizes, shortest: Duration::MAX }
+    }
+
+    fn begin(&mut self) -> Result<Option<Range<usize>>> {
+        self.pacer.job.check()?;
+        let part = self.left.start..self.left.end.min(self.left.start + self.size);
+        self.left.start = part.end;
+        Ok(Some(part).filter(|part| !part.is_empty()))
+    }
+
+    /// Reports progress, sizes the next turn, and rests if clients are active.
+    fn end(&mut self, part: Range<usize>, took: Duration) -> Result<()> {
+        let Range { start, end } = self.pacer.progress;
+        self.pacer.job.advance(start + (end - start) * part.end as f32 / self.left.end as f32)?;
+        self.shortest = self.shortest.min(took);
+        let is_shared = self.pacer.clients.is_recent();
+        self.size =
+            next_size(part.len(), took, self.shortest, is_shared).clamp(self.sizes.start, self.sizes.end);
+        if is_shared {
+            sleep((REST * took).min(REST_MAX));
+        }
+        Ok(())
     }
 }
 

@@ -3,16 +3,16 @@
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::watch;
 use truenear_core::limits::{JOB_RESULT_BYTES_MAX, JOBS_KEPT_MAX, JOBS_RUNNING_MAX};
-use truenear_core::{Class, Quoted};
+use truenear_core::{Class, Quoted, RequestError};
 
-use super::{JobInfo, JobKind, JobOutput, JobState};
+use super::{JobInfo, JobKind, JobOutput, JobState, PairPage, Pairs, pairs};
 use crate::access::Scope;
 use crate::{EngineError, Result};
 
@@ -31,6 +31,8 @@ pub struct Job {
     started: Instant,
     status: Mutex<Status>,
     has_returned: watch::Sender<bool>,
+    /// Its work owns them, and then its output, so a job that fails frees them.
+    pairs: OnceLock<Weak<Pairs>>,
 }
 
 struct Status {
@@ -38,12 +40,19 @@ struct Status {
     progress: f32,
     took: Option<Duration>,
     is_committed: bool,
+    collection_dropped: bool,
 }
 
 impl Job {
     /// A job that no client sees, for work that the engine starts by itself.
     pub(crate) fn unlisted(kind: JobKind) -> Self {
-        let status = Status { state: JobState::Running, progress: 0.0, took: None, is_committed: false };
+        let status = Status {
+            state: JobState::Running,
+            progress: 0.0,
+            took: None,
+            is_committed: false,
+            collection_dropped: false,
+        };
         Self {
             id: String::new(),
             kind,
@@ -53,6 +62,7 @@ impl Job {
             started: Instant::now(),
             status: Mutex::new(status),
             has_returned: watch::Sender::new(false),
+            pairs: OnceLock::new(),
         }
     }
 
@@ -76,6 +86,26 @@ impl Job {
         status.check().map(|()| status.is_committed = true)
     }
 
+    /// Lets clients read the pairs that it finds.
+    pub(crate) fn publish(&self, pairs: &Arc<Pairs>) {
+        self.pairs.get_or_init(|| Arc::downgrade(pairs));
+    }
+
+    /// A page of its pairs, or the error with which it ended.
+    pub(crate) fn pairs(&self, offset: u64, limit: Option<u64>) -> Result<PairPage> {
+        let state = self.status.lock().state.clone();
+        let refuse = |rule| Err(RequestError::rule("id", rule).into());
+        match state {
+            _ if self.kind != JobKind::Duplicates => refuse("names a job of a kind that finds no pairs"),
+            JobState::Failed(error) | JobState::Cancelled(Some(error)) => Err(error),
+            JobState::Cancelled(None) => refuse("names a job that was cancelled"),
+            JobState::Running | JobState::Done(_) => {
+                let found = self.pairs.get().and_then(Weak::upgrade);
+                pairs::page(found.as_deref(), offset, limit, state.output().is_some())
+            }
+        }
+    }
+
     pub(crate) fn cancel(&self, reason: Option<EngineError>) {
         let mut status = self.status.lock();
         if !status.is_committed {
@@ -89,6 +119,7 @@ impl Job {
             id: self.id.clone(),
             kind: self.kind,
             collection: self.collection_name.clone(),
+            collection_dropped: status.collection_dropped,
             state: status.state.clone(),
             progress: if status.state.output().is_some() { 1.0 } else { status.progress },
             elapsed: status.took.unwrap_or_else(|| self.started.elapsed()),
@@ -186,7 +217,7 @@ impl Jobs {
 
     /// Ends the job and frees its slot under one lock, so that a client which sees the end can start another.
     fn finish(&self, job: Arc<Job>, outcome: Result<JobOutput>) {
-        let bytes = outcome.as_ref().map_or(0, JobOutput::bytes);
+        let bytes = outcome.as_ref().map_or(0, JobOutput::kept_bytes);
         let state = outcome.map_or_else(JobState::Failed, |output| JobState::Done(Arc::new(output)));
         let mut lists = self.lists.lock();
         job.status.lock().end(state, job.started);
@@ -232,6 +263,12 @@ impl Jobs {
             {
                 job.cancel(reason.clone());
             }
+        }
+    }
+
+    pub(crate) fn note_drop(&self, collection_name: &str) {
+        for job in self.lists.lock().all().filter(|job| job.collection_name == collection_name) {
+            job.status.lock().collection_dropped = true;
         }
     }
 

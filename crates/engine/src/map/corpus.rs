@@ -87,10 +87,11 @@ impl Corpus {
             let distance = if is_distance { score } else { (2.0 - 2.0 * score).max(0.0).sqrt() };
             (number_of.word(label as usize), distance)
         };
-        mapping.pacer(SEARCHING).search(&self.table, rows.len(), query, |part, found| {
+        mapping.pacer(SEARCHING).search(&self.table, (rows.len(), k), query, |part, found| {
             // Under cosine a zero vector has no neighbours.
             let hits = |at| found.get(at - part.start).unwrap_or_default();
             neighbours.fill(part.clone(), |at| hits(at).iter().map(neighbour));
+            Ok(())
         })?;
         Ok(neighbours)
     }

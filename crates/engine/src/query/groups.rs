@@ -47,6 +47,7 @@ impl Collection {
             widen(&mut nodes, self.candidates(&mut run, &grouper).await?, &grouper);
             let ranked = run.ranking_of(nodes).await?;
             grouper = run.on_host(move |view, deadline| grouper.assign(view, ranked, deadline)).await?;
+            run.lap("group", None);
         } else {
             grouper = self.group_pages(&mut run, &nodes[0], grouper).await?;
         }
@@ -72,6 +73,7 @@ impl Collection {
             let is_last = ranked.hits.len() < limit;
             seen.extend(ranked.hits.iter().map(|hit| hit.label));
             grouper = run.on_host(move |view, deadline| grouper.assign(view, ranked, deadline)).await?;
+            run.lap("group", None);
             if is_last || grouper.is_done() {
                 return Ok(grouper);
             }

@@ -88,6 +88,18 @@ impl Method {
         matches!(self, Self::Rrf { .. } | Self::Dbsf)
     }
 
+    /// What an explanation calls its work on the host.
+    pub fn step_name(&self) -> &'static str {
+        match self {
+            Self::OrderBy(_) => "order_by",
+            Self::Text(_) => "text",
+            Self::Mmr { .. } => "diversity",
+            Self::Recommend(_) => "recommend",
+            _ if self.is_fusion() => "fusion",
+            _ => "rank",
+        }
+    }
+
     /// Whether a lower score is a better one.
     pub fn scores_are_distances(&self) -> bool {
         match self {

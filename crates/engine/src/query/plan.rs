@@ -106,6 +106,8 @@ pub async fn plan(collection: &Collection, request: QueryRequest, deadline: Dead
         // Every hit goes in the reply, or just outside its page, so the search can stop at the reply's limit.
         run.hits_max = pages.iter().map(Page::hits_outside).fold(HITS_MAX, usize::saturating_add);
     }
+    run.trace = collection.trace();
+    run.lap("plan", None);
     Ok(Plan { run, nodes, pages })
 }
 

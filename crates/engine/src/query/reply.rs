@@ -61,6 +61,7 @@ impl Run {
                     .apply(points.payloads.get_mut(first.hits.start..last.hits.end).unwrap_or_default());
             }
         }
+        self.lap("fetch", Some(scores.len()));
         Ok(Hits { points, scores, queries: self.outcomes })
     }
 

@@ -14,6 +14,7 @@ use super::shards::Origins;
 use super::stages::{self, Prefetched};
 use crate::collection::State;
 use crate::error::check_deadline;
+use crate::explain::Trace;
 use crate::view::View;
 use crate::{Deadline, EngineError, Result};
 
@@ -39,6 +40,8 @@ pub struct Run {
     pub planned: Vec<Query>,
     /// Set if the collection is sharded.
     pub origins: Option<Arc<Origins>>,
+    /// Set if the request is to be explained.
+    pub trace: Option<Arc<Trace>>,
 }
 
 /// What a stage found on the host, in its order.
@@ -69,7 +72,13 @@ impl Run {
             outcomes: Vec::new(),
             planned: Vec::new(),
             origins: None,
+            trace: None,
         }
+    }
+
+    /// Ends a step that passes on `kept` hits, if the request is to be explained.
+    pub fn lap(&self, step: &'static str, kept: Option<usize>) {
+        self.trace.iter().for_each(|trace| trace.lap(step, kept));
     }
 
     /// Records a fault of the query at this place and gives `None`, if the request isolates faults.
@@ -119,6 +128,7 @@ impl Run {
             if nodes.is_empty() {
                 break;
             }
+            self.trace.iter().for_each(|trace| trace.begin_wave(wave));
             let later: Vec<_> = nodes.extract_if(.., |node| node.wave > wave).collect();
             let inputs = |prefetched: &BTreeMap<_, Prefetched>, node: &Node| -> Vec<Prefetched> {
                 prefetched.range((node.id, 0)..(node.id + 1, 0)).map(|(_, input)| input.clone()).collect()
@@ -210,6 +220,7 @@ impl Run {
             }
         };
         self.check_rank(hits.len())?;
+        self.lap(node.method.step_name(), Some(hits.len()));
         Ok((self.keep(&hits)?, order_values))
     }
 }

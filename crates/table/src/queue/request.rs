@@ -20,6 +20,8 @@ pub(crate) struct Request {
     /// Queries or bags handed to the device so far.
     pub started: Cell<usize>,
     pub arrived: Instant,
+    /// How long it waited for its first batch, until that has been reported.
+    pub queue_time: Cell<Duration>,
     pub class: Class,
     /// Whether no other request of its class was on the device when it arrived.
     pub is_alone_in_class: bool,
@@ -66,6 +68,7 @@ impl Request {
             ranges: None,
             started: Cell::new(0),
             arrived: Instant::now(),
+            queue_time: Cell::default(),
             class: ticket.class,
             is_alone_in_class: ticket.is_alone_in_class,
             met_others: ticket.met_others,
@@ -151,7 +154,7 @@ impl Request {
                 found.unsure.extend((outcome.route == Outcome::UNSURE).then_some(found.spans.len()));
                 found.spans.push(outcome.fault().map_or(Ok(span), Err));
             }
-            found.work += work;
+            found.work += Work { queue_time: self.queue_time.take(), ..work };
             (found.spans.len() == search.queries.len()).then_some(Ok(()))
         });
         if let Some(Some(ending)) = ending {

@@ -13,7 +13,7 @@ use super::residents::{Residents, narrow_codes};
 use super::schedule::{Part, Schedule};
 use super::{batch, survivable};
 use crate::queue::{Costs, Job, Status};
-use crate::stats::Work;
+use crate::stats::{FirstPassWork, Work};
 
 /// Two let one batch's copies and replies overlap another's scan. More would only make batches smaller.
 const IN_FLIGHT_MAX: usize = 2;
@@ -86,6 +86,7 @@ impl<B: Backend> Reads<B> {
             let (parts, now) = (self.schedule.next(is_running, fits, fits_ranged)?, Instant::now());
             for part in parts.iter().filter(|part| part.items.start == 0) {
                 status.histograms.queue_wait.record_time(now - part.request.arrived);
+                part.request.queue_time.set(now - part.request.arrived);
             }
             Some(parts)
         };
@@ -155,6 +156,10 @@ impl<B: Backend> Reads<B> {
             {
                 self.first_passes.learn(pass, counts);
             }
+            let first_pass = pass.as_ref().map_or(FirstPassWork::Absent, |_| {
+                let kept = narrow_codes(backend).kept_rows(slot).filter(|_| parts.len() == 1);
+                kept.map_or(FirstPassWork::Uncounted, FirstPassWork::Counted)
+            });
             let (mut outcomes, mut hits) = backend.results(slot);
             let work = |outcomes| work(outcomes, device_time, pass.is_some(), parts[0].is_ranged);
             let mut stats = status.stats.lock();
@@ -170,7 +175,7 @@ impl<B: Backend> Reads<B> {
                 if items.end == request.len() {
                     status.histograms.latency.record_time(request.arrived.elapsed());
                 }
-                request.add_found(own_outcomes, own_hits, work(own_outcomes));
+                request.add_found(own_outcomes, own_hits, Work { first_pass, ..work(own_outcomes) });
             }
         }
         Ok(())
@@ -189,5 +194,6 @@ fn work(outcomes: &[Outcome], device_time: Duration, had_first_pass: bool, is_ra
         probed: taking(Outcome::PROBED),
         narrowed: if had_first_pass { taking(Outcome::SCANNED) } else { 0 },
         ranged: if is_ranged { outcomes.len() as u64 } else { 0 },
+        ..Work::default()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use truenear_core::{DenseField, Metric, Predicate, Storage};
-use truenear_table::{Axes, Device, Query, Work};
+use truenear_table::{Axes, Device, FirstPassWork, Query, Work};
 
 use crate::Setup;
 use crate::data::{SCANNED_METRICS, Vectors, around, decaying, field, random, rng, scaled};
@@ -63,6 +63,14 @@ fn agrees(frozen: &Frozen, vectors: &[Vec<f32>], k: u32, query: impl Fn(usize, u
 fn is_exact(frozen: &Frozen, vectors: &[Vec<f32>], k: u32) {
     let work = agrees(frozen, vectors, k, Query::nearest);
     assert_eq!(work.narrowed, work.queries, "{:?}: {work:?}", frozen.view.field());
+    assert_ne!(work.first_pass, FirstPassWork::Absent);
+    // What is rescored has been kept, and no row is kept twice.
+    if let FirstPassWork::Counted(kept) = work.first_pass
+        && !kept.is_estimated
+    {
+        let rows = work.queries * u64::from(frozen.view.live_rows());
+        assert!((work.rows_rescored..=rows).contains(&kept.rows), "{:?}: {work:?}", frozen.view.field());
+    }
 }
 
 /// Small enough for a sanitizer.

@@ -166,6 +166,7 @@ impl Run {
                 Err(EngineError::Device(DeviceError::TooManyHits { .. })) => return Err(self.too_many_hits()),
                 found => found?,
             };
+            self.lap("dense", Some(hits.len()));
             let base = self.hits.len();
             if base == 0 {
                 self.hits = hits;
@@ -184,6 +185,7 @@ impl Run {
         work::reserve((self.hits.len() - hits_before) * HIT_BYTES)?;
         for (place, field, node) in wave.on_host {
             let hits = self.on_host(move |view, deadline| node.search_on_host(field, view, deadline)).await?;
+            self.lap(if matches!(field, Field::Sparse(_)) { "sparse" } else { "rank" }, Some(hits.len()));
             answers[place] = Ok(self.keep(&hits)?);
         }
         Ok(answers)
@@ -195,6 +197,7 @@ impl Run {
             if kind.uses_matrix { self.vectors.clone() } else { Matrix::from_f32(kind.dimension, values) };
         let search =
             Search { vectors, queries, hits_max: self.hits_left(), deadline: self.deadline, probing: None };
+        self.trace.iter().for_each(|trace| trace.begin_search(&self.view, kind.field, &search.queries));
         if let Some(shards) = &self.view.shards {
             return Box::pin(self.search_shards(shards, kind.field, search)).await;
         }
@@ -202,19 +205,24 @@ impl Run {
         let counts = &self.state.shared.probe_counts;
         if kind.has_recall {
             counts.with_recall.fetch_add(recalls.len() as u64, Relaxed);
-            return Ok(field.calibration.search(&field.table, search, &recalls).await?.into_parts());
+            return Ok(self.spans_of(field.calibration.search(&field.table, search, &recalls).await?));
         }
         if kind.uses_index {
             counts.asked.fetch_add(probes.len() as u64, Relaxed);
             if let Some(centroids) = field.centroids() {
                 let found = field.table.search_cells(centroids, search, probes).await?;
                 counts.repeated.fetch_add(found.repeated as u64, Relaxed);
-                return Ok(found.into_parts());
+                return Ok(self.spans_of(found));
             }
         }
         let pending = field.table.search(search)?;
         self.planned.clear();
-        Ok(pending.await?.into_parts())
+        Ok(self.spans_of(pending.await?))
+    }
+
+    fn spans_of(&self, found: table::Found) -> Spans {
+        self.trace.iter().for_each(|trace| trace.note_work(found.work));
+        found.into_parts()
     }
 }
 
