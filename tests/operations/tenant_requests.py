@@ -228,8 +228,13 @@ def qdrant_rest():
         c + "/snapshots", "GET , POST , GET /{snapshot}, DELETE /{snapshot}, PUT /recover, POST /upload", BAD
     )
     add_each(c, "PUT /vectors/{vector}, DELETE /vectors/{vector}", BAD)
-    add_each(c + "/points/", "POST discover, POST discover/batch", BAD)
-    add_each(c + "/points/search/matrix/", "POST pairs, POST offsets", BAD)
+    discovery = {"target": NEAR, "context": [{"positive": 2, "negative": 4}], "limit": 9}
+    add(f"POST {c}/points/discover", discovery, discovery | {"target": None})
+    add(f"POST {c}/points/discover", discovery | {"target": 1}, status=MISSING)
+    add(f"POST {c}/points/discover/batch", {"searches": [discovery]})
+    for form in "pairs", "offsets":
+        matrices = [{"sample": 99} | more for more in [{}, {"filter": WIDE}, {"using": "words"}]]
+        add(f"POST {c}/points/search/matrix/{form}", *matrices)
 
     p, own, both = c + "/points", {"points": [2]}, {"points": [{"id": n, "vector": NEAR} for n in (1, 2)]}
     add(f"PUT {p}", {"points": [{"id": 100, "vector": NEAR}]}, both | {"update_mode": "update_only"})
@@ -281,6 +286,7 @@ def qdrant_rest():
     queries += [
         {"query": {"fusion": how}, "prefetch": [dense, sparse | {"filter": WIDE}]} for how in ("rrf", "dbsf")
     ]
+    queries += [{"query": {"formula": {"sum": ["$score", WIDE]}}, "prefetch": dense}]
     queries += [{"query": {"sample": "random"}, "filter": {"must": [{"has_id": [1, 2, 3]}]}}]
     text, everyone = {"query": {"text": "red b"}, "using": "colour"}, {"params": {"idf": {"corpus": {}}}}
     queries += [text, text | everyone, sparse | everyone, sparse | {"params": {"idf": {"corpus": WIDE}}}]
@@ -329,8 +335,7 @@ def qdrant_grpc():
     add_each("/qdrant.Collections/", "CollectionClusterInfo, UpdateCollectionClusterSetup", UNIMPLEMENTED)
     add_each("/qdrant.Collections/", "CreateShardKey, DeleteShardKey, ListShardKeys", UNIMPLEMENTED)
     add_each("/qdrant.Snapshots/", "Create, List, Delete, CreateFull, ListFull, DeleteFull", UNIMPLEMENTED)
-    add_each("/qdrant.Points/", "CreateVectorName, DeleteVectorName, Discover, DiscoverBatch", UNIMPLEMENTED)
-    add_each("/qdrant.Points/", "SearchMatrixPairs, SearchMatrixOffsets", UNIMPLEMENTED)
+    add_each("/qdrant.Points/", "CreateVectorName, DeleteVectorName", UNIMPLEMENTED)
 
     def ids(*numbers):
         return [{"num": number} for number in numbers]
@@ -362,6 +367,11 @@ def qdrant_grpc():
     call("Points/Facet", {"key": "colour"})
     call("Points/Query", {"query": {"nearest": {"sparse": WORDS}}, "using": "words"})
     call("Points/Query", {"query": {"nearest": {"id": {"num": 1}}}}, status=MISSING)
+    discovery = {"target": {"single": {"id": ids(2)[0]}}, "limit": 9}
+    call("Points/Discover", discovery)
+    call("Points/DiscoverBatch", {"discover_points": [discovery]})
+    call("Points/SearchMatrixPairs", {"sample": 99})
+    call("Points/SearchMatrixOffsets", {"sample": 99})
     groups = {"group_by": "person", "group_size": 1, "with_lookup": {"collection": "people"}}
     nearest = {"query": {"nearest": {"dense": {"data": NEAR}}}}
     for word, body in [("Query", nearest), ("Search", {"vector": NEAR}), ("Recommend", {"positive": ids(2)})]:

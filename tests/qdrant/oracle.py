@@ -15,6 +15,8 @@ MATCHES = {
     "value": q.MatchValue,
     "any": q.MatchAny,
     "except": q.MatchExcept,
+    "prefix": q.MatchPrefix,
+    "substring": q.MatchSubstring,
     "text": q.MatchText,
     "text_any": q.MatchTextAny,
     "phrase": q.MatchPhrase,
@@ -66,6 +68,8 @@ def condition(json):
             return q.IsNullCondition(key)
         case {"has_id": ids}:
             return q.HasIdCondition(set(ids))
+        case {"slice": given}:
+            return q.SliceCondition(**given)
         case {"has_vector": name}:
             return q.HasVectorCondition(name)
         case {"nested": {"key": key, "filter": inner}}:

@@ -349,15 +349,9 @@ def test_bad_requests_are_refused_and_change_nothing(client, line):
 
 
 def test_whatever_would_change_results_is_refused_by_name(client, line):
-    pair = m.ContextPair(positive=1, negative=2)
-    prefix = m.Filter(must=[m.FieldCondition(key="a", match=m.MatchPrefix(prefix="x"))])
     queries = {
-        "discover": {"query": m.DiscoverQuery(discover=m.DiscoverInput(target=3, context=[pair]))},
-        "context": {"query": m.ContextQuery(context=[pair])},
-        "formula": {"query": m.FormulaQuery(formula=1.0), "prefetch": m.Prefetch(query=[1.0, 0.0])},
         "multivectors": {"query": [[1.0, 0.0], [0.0, 1.0]]},
         "shard_key": {"shard_key_selector": "eu"},
-        "prefix": {"query_filter": prefix},
     }
     for word, options in queries.items():
         with refused(400, word):
@@ -375,8 +369,6 @@ def test_whatever_would_change_results_is_refused_by_name(client, line):
             client.create_collection("refused", **options)
     with refused("call", "snapshots"):
         client.create_snapshot(line)
-    with refused("call", "distance matrices"):
-        client.search_matrix_pairs(line)
 
 
 def test_other_models_than_bm25_are_refused(server, transport, line):

@@ -79,9 +79,11 @@ def both(ours, theirs):
 
 
 class History:
+    chance_kind, oracle_kind = Chance, Oracle
+
     def __init__(self, client, name, folder, seed):
-        self.client, self.name, self.chance = client, name, Chance(seed)
-        self.oracle = Oracle(folder, self.chance.dense)
+        self.client, self.name, self.chance = client, name, self.chance_kind(seed)
+        self.oracle = self.oracle_kind(folder, self.chance.dense)
         self.seen = Counter()
         dense = {field: m.VectorParams(**params) for field, params in self.chance.dense.items()}
         sparse = {"words": m.SparseVectorParams(), "idf": m.SparseVectorParams(modifier="idf")}

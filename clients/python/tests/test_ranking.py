@@ -117,3 +117,15 @@ def test_replace_is_one_write(docs):
     with pytest.raises(ValueError, match="one request"):
         docs.upsert(range(70), np.zeros((70, 1 << 18), np.float32), replace=key_is("doc", "a"))
     assert docs.count() == 3
+
+
+def test_a_formula_scores_the_hits_of_rankings_or_of_prefetches(docs):
+    newer = {"sum": [{"neg": "$score"}, {"mult": [2, {"key": "year", "range": {"gt": 2002}}]}]}
+    assert docs.search([0, 0], formula=newer, k=2).hits() == [Hit(1, 1, None), Hit(0, 0, None)]
+    assert ids(docs.search([0, 0], formula="$score", candidates=2)) == [1, 0]
+    found = docs.search([0, 0], sparse={2: 1}, formula="$score[1]", defaults={"$score[1]": 2}, threshold=2)
+    assert [(hit.id, hit.score) for hit in found.hits()] == [(3, 4), (0, 2), (2, 2)]
+    assert ids(docs.search(prefetch=[{"text": "fox"}], formula="year")) == [3, 0]
+    assert ids(docs.search([0, 0], sparse={2: 1}, fusion="dbsf", weights=[0, 1], k=2)) == [3, 1]
+    with pytest.raises(truenear.QueryError, match="nothing under `price`"):
+        docs.search([0, 0], formula="price")

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use serde::Deserialize;
+use truenear_core::formula::{Expression, Formula};
 use truenear_core::limits::{QUERIES_MAX, RANK_MAX};
 use truenear_core::{
     Bag, Bm25, Example, Filter, Grouping, OrderBy, Query, Rank, RequestError, Schema, SparseVector, TextRank,
 };
+use truenear_guard::reserve_for_json;
 
 use crate::filters::{BatchFilters, parse_key};
 use crate::{ApiError, Result};
@@ -39,6 +41,7 @@ pub struct Ranking {
     pub order_by: Option<OrderBy>,
     pub prefetch: Vec<Query>,
     pub fusion: FusionOptions,
+    pub formula: Option<Formula>,
     pub diversity: Option<f32>,
     pub candidates: Option<u64>,
 }
@@ -61,12 +64,21 @@ impl Ranking {
     pub fn into_query(mut self, mut options: Query, schema: &Schema) -> Result<Query> {
         let has_order = self.order_by.is_some();
         let mut stages = self.take_stages(&mut options, schema)?.into_iter().flatten();
-        let Self { prefetch, fusion, diversity, candidates, corpus, .. } = self;
+        let Self { prefetch, fusion, formula, diversity, candidates, corpus, .. } = self;
         if let Some(candidates) = candidates {
             RequestError::check_range("candidates", "`candidates`", candidates, RANK_MAX as usize)?;
         }
         let depth = candidates.unwrap_or(CANDIDATES.max(options.offset.saturating_add(options.k)));
         let refuse = |member, rule| Err(ApiError::rule(member, rule));
+        let has_formula = formula.is_some();
+        let merger = |fusion: FusionOptions| match formula {
+            Some(_) if fusion != FusionOptions::default() => Err(ApiError::rule(
+                "formula",
+                "takes the place of `fusion`; to score a fusion, put that in `prefetch`",
+            )),
+            Some(formula) => Ok(Rank::Formula(Arc::new(formula))),
+            None => fusion.into_rank(),
+        };
         let mut query = match (stages.next(), stages.next()) {
             (None, _) if prefetch.is_empty() => {
                 return refuse(
@@ -74,28 +86,32 @@ impl Ranking {
                     "or `text`, `sparse`, `like`, `recommend`, `order_by` or `prefetch` is needed",
                 );
             }
-            (_, None) if candidates.is_some() && diversity.is_none() => {
-                return refuse("candidates", "needs several rankings, or `diversity`");
+            (first, None)
+                if candidates.is_some() && diversity.is_none() && !(has_formula && first.is_some()) =>
+            {
+                return refuse("candidates", "needs several rankings, a `formula` or `diversity`");
             }
-            (None, _) => Query { rank: fusion.into_rank()?, prefetch, ..options },
-            (Some(_), None) if fusion != FusionOptions::default() => {
+            (None, _) => Query { rank: merger(fusion)?, prefetch, ..options },
+            (Some(_), None) if !has_formula && fusion != FusionOptions::default() => {
                 return refuse("fusion", "and its options need several rankings, or `prefetch` alone");
             }
-            (Some(Query { rank, field, probes, .. }), None) => {
+            (Some(Query { rank, field, probes, .. }), None) if !has_formula => {
                 Query { rank, field, probes, prefetch, ..options }
             }
             _ if has_order => {
                 return refuse("order_by", "ranks alone; to order a search's hits, put it in `prefetch`");
             }
-            _ if !prefetch.is_empty() => return refuse("prefetch", "goes with one ranking, or with none"),
-            (Some(first), Some(second)) => {
+            _ if !prefetch.is_empty() => {
+                return refuse("prefetch", "goes with one ranking, with a `formula`, or with neither");
+            }
+            (Some(first), second) => {
                 // A bag's own points must not come back through the other rankings.
                 if let Rank::Like(bag) = &first.rank {
                     options.exclude.extend(bag.ids.iter());
                 }
                 let prefetch =
-                    [first, second].into_iter().chain(stages).map(|stage| Query { k: depth, ..stage });
-                Query { rank: fusion.into_rank()?, prefetch: prefetch.collect(), ..options }
+                    [first].into_iter().chain(second).chain(stages).map(|stage| Query { k: depth, ..stage });
+                Query { rank: merger(fusion)?, prefetch: prefetch.collect(), ..options }
             }
         };
         if let Some(diversity) = diversity {
@@ -163,10 +179,8 @@ fn sparse_field_of(named: Option<String>, schema: &Schema) -> Result<String> {
 impl FusionOptions {
     fn into_rank(self) -> Result<Rank> {
         match self {
-            Self { method: Some(Fusion::Dbsf), weights: None, rrf_k: None } => Ok(Rank::Dbsf),
-            Self { method: Some(Fusion::Dbsf), .. } => {
-                Err(ApiError::rule("weights", "and `rrf_k` go only with `rrf`"))
-            }
+            Self { method: Some(Fusion::Dbsf), weights, rrf_k: None } => Ok(Rank::Dbsf { weights }),
+            Self { method: Some(Fusion::Dbsf), .. } => Err(ApiError::rule("rrf_k", "goes only with `rrf`")),
             Self { weights: Some(weights), .. } if weights.iter().any(|&weight| weight < 0.0) => {
                 Err(ApiError::rule("weights", "must not be negative"))
             }
@@ -181,6 +195,16 @@ impl FusionOptions {
 pub fn by_text(text: Option<String>, key: Option<&str>) -> Result<Option<TextRank>> {
     let Some(text) = text else { return Ok(None) };
     Ok(Some(TextRank { key: parse_key("text_key", key.unwrap_or(TEXT_KEY))?, text, bm25: Bm25::default() }))
+}
+
+/// Both are JSON text.
+pub fn formula(expression: Option<&str>, defaults: Option<&str>) -> Result<Option<Formula>> {
+    expression.iter().chain(&defaults).try_for_each(|json| reserve_for_json(json.as_bytes()))?;
+    match expression {
+        Some(expression) => Ok(Some(Formula::new(Expression::parse(expression)?, defaults)?)),
+        None if defaults.is_some() => Err(ApiError::rule("defaults", "needs `formula`")),
+        None => Ok(None),
+    }
 }
 
 pub fn order_by(key: Option<&str>, descending: bool) -> Result<Option<OrderBy>> {

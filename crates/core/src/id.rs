@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use uuid::Uuid;
 
 use crate::limits::ID_BYTES_MAX;
 
@@ -12,6 +13,13 @@ use crate::limits::ID_BYTES_MAX;
 pub enum PointId {
     Int(u64),
     Text(Arc<str>),
+}
+
+/// A UUID with hyphens and in lower case, if `text` spells one in some other way.
+pub fn usual_uuid(text: &str) -> Option<Arc<str>> {
+    let mut buffer = Uuid::encode_buffer();
+    let usual = &*Uuid::try_parse(text).ok()?.hyphenated().encode_lower(&mut buffer);
+    (usual != text).then(|| usual.into())
 }
 
 impl From<u64> for PointId {

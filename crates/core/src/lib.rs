@@ -4,6 +4,7 @@
 
 mod error;
 pub mod filter;
+pub mod formula;
 mod histogram;
 mod id;
 pub mod limits;
@@ -22,7 +23,7 @@ pub use error::request::{
 pub use filter::predicate::{Label, Predicate};
 pub use filter::{Filter, FilterError};
 pub use histogram::Histogram;
-pub use id::PointId;
+pub use id::{PointId, usual_uuid};
 pub use paged::{Lineage, PAGE_LEN, Paged, Words};
 pub use point::ids::Ids;
 pub use point::matrix::Matrix;
@@ -35,7 +36,7 @@ pub use read::points::{Detail, Hits, Outcome, Points};
 pub use read::pool::{Bag, BagShape, Missing, Pool, PoolMode, Pooled};
 pub use read::projection::Projection;
 pub use read::query::{Dialect, Lookup, Query, QueryRequest};
-pub use read::rank::{Bm25, Example, Facet, Grouping, Groups, OrderBy, Rank, Strategy, TextRank};
+pub use read::rank::{Bm25, Example, Facet, Feedback, Grouping, Groups, OrderBy, Rank, Strategy, TextRank};
 pub use read::scroll::{Cursor, Page, Scroll};
 pub use schema::change::{FieldChange, VectorField};
 pub use schema::name::{check_field_name, check_name};

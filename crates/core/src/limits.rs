@@ -78,8 +78,10 @@ pub const SETTINGS_BYTES_MAX: usize = 128 << 10;
 pub const ALIAS_ACTIONS_MAX: usize = 4096;
 /// Stages in one query: itself, and its prefetches at all depths.
 pub const STAGES_MAX: usize = 64;
-/// Examples in one recommendation.
+/// Examples in one recommendation, discovery or feedback.
 pub const EXAMPLES_MAX: usize = 1024;
+/// Numbers, variables and operations in one formula.
+pub const FORMULA_PARTS_MAX: usize = 1024;
 /// Components that one MMR selection multiplies: its limit, times those of all its candidates.
 pub const MMR_WORK_MAX: usize = 1 << 34;
 /// Distinct values that one facet counts.

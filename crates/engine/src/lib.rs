@@ -38,6 +38,7 @@ pub use duplicates::DuplicatesRequest;
 pub use engine::{Engine, EngineStats};
 pub use error::{Deadline, EngineError, Result};
 pub use journal::{Decision, Journal, Receipt, StagedRestore, Upload};
+pub use query::DistanceMatrix;
 pub use queue::{Write, WriteOrder};
 pub use quota::Quota;
 pub use read::ValueColumn;

@@ -1,12 +1,12 @@
-//! The payload indexes that a user has declared, which are kept ready and say how texts are read.
+//! The payload indexes that a user has declared, which are kept ready and say how texts and UUIDs are read.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use truenear_core::filter::text::TextPattern;
-use truenear_core::filter::{Condition, FieldCondition, Key, Test};
+use truenear_core::filter::{Condition, FieldCondition, Key, Term, Test};
 use truenear_core::{Filter, RequestError};
 use truenear_text::{Analyzer, Pattern, TextOptions};
 
@@ -52,7 +52,8 @@ impl PayloadIndex {
 
     fn columns(&self) -> &'static [Kind] {
         match self.kind {
-            IndexKind::Keyword | IndexKind::Bool | IndexKind::Uuid => &[Kind::Terms],
+            IndexKind::Keyword | IndexKind::Bool => &[Kind::Terms],
+            IndexKind::Uuid => &[Kind::Uuids],
             IndexKind::Integer => &[Kind::Terms, Kind::Numbers],
             IndexKind::Float => &[Kind::Numbers],
             IndexKind::Datetime => &[Kind::Datetimes],
@@ -68,6 +69,7 @@ pub struct Declared {
     /// By their keys, as those were given.
     pub indexes: BTreeMap<String, PayloadIndex>,
     analyzers: HashMap<Key, Analyzer>,
+    uuid_keys: HashSet<Key>,
     /// The column of the first key that tells tenants apart.
     pub(crate) tenant: Option<Spec>,
 }
@@ -79,10 +81,20 @@ impl Declared {
         let analyzers = texts
             .filter_map(|(key, index)| Some((Key::parse(key).ok()?, Analyzer::new(&index.text).ok()?)))
             .collect();
-        let mut tenants =
-            indexes.iter().filter(|(_, it)| it.is_tenant && it.columns().contains(&Kind::Terms));
-        let tenant = tenants.find_map(|(key, _)| Some(Spec::Values(Kind::Terms, Key::parse(key).ok()?)));
-        Self { indexes, analyzers, tenant }
+        let uuids = indexes.iter().filter(|(_, index)| index.kind == IndexKind::Uuid);
+        let uuid_keys = uuids.filter_map(|(key, _)| Key::parse(key).ok()).collect();
+        let tenant = indexes.iter().find_map(|(key, index)| match index.columns()[0] {
+            kind @ (Kind::Terms | Kind::Uuids) if index.is_tenant => {
+                Some(Spec::Values(kind, Key::parse(key).ok()?))
+            }
+            _ => None,
+        });
+        Self { indexes, analyzers, uuid_keys, tenant }
+    }
+
+    /// The term that stands for this one under a key. Under an index of UUIDs, all the spellings of one are the same.
+    pub fn usual(&self, key: &Key, term: Term) -> Term {
+        if self.uuid_keys.contains(key) { term.with_usual_uuid() } else { term }
     }
 
     pub fn has_tenant_key(&self) -> bool {
@@ -98,6 +110,7 @@ impl Declared {
     }
 
     pub(crate) fn spec(&self, kind: Kind, key: Key) -> Spec {
+        let kind = if kind == Kind::Terms && self.uuid_keys.contains(&key) { Kind::Uuids } else { kind };
         Spec::new(kind, key, |key| self.analyzer(key))
     }
 
@@ -108,7 +121,7 @@ impl Declared {
             .collect()
     }
 
-    /// The same filters, with each text read by the analyser of its key.
+    /// The same filters, with each text and each list of terms read as its key's index says.
     pub(crate) fn bind_all<'a>(
         &self,
         filters: &[&'a Filter],
@@ -118,11 +131,13 @@ impl Declared {
     }
 
     fn bind<'a>(&self, filter: &'a Filter, limit: &mut WorkLimit) -> Result<Cow<'a, Filter>, IndexError> {
-        let may_have_text = |leaf: &Condition| {
-            matches!(leaf, Condition::Field(FieldCondition { test: Test::Text(_) | Test::Nested(_), .. }))
+        let may_change = |leaf: &Condition| match leaf {
+            Condition::Field(FieldCondition { test: Test::Text(_) | Test::Nested(_), .. }) => true,
+            Condition::Field(field) => self.uuid_keys.contains(&field.key),
+            _ => false,
         };
         let mut bound = Cow::Borrowed(filter);
-        if filter.leaves().any(may_have_text) {
+        if filter.leaves().any(may_change) {
             self.bind_within(bound.to_mut(), None, limit).ok_or_else(|| limit.refusal())?;
         }
         Ok(bound)
@@ -159,6 +174,12 @@ impl Declared {
                     let pattern = Pattern::new(&self.analyzer(&whole(key)), query.mode(), query.text());
                     limit.reserve(pattern.bytes())?;
                     query.set_pattern(Arc::new(pattern));
+                }
+                Condition::Field(FieldCondition { key, test: Test::AnyOf(terms) | Test::Except(terms) })
+                    if self.uuid_keys.contains(&whole(key)) =>
+                {
+                    limit.spend(4 * terms.as_slice().len())?;
+                    *terms = terms.reading_uuids();
                 }
                 _ => {}
             }

@@ -35,6 +35,11 @@ impl<T: Ord> TopK<T> {
         self.lowest
     }
 
+    /// Whether it has k hits, and none scores less than this.
+    pub fn is_full_of(&mut self, score: f32) -> bool {
+        self.lowest() >= score && self.kept.len() >= self.k
+    }
+
     pub fn offer(&mut self, hit: Hit, tie: T) {
         if self.wants(hit.score) {
             self.kept.push((hit, tie));

@@ -13,8 +13,6 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 // What the refused calls are for.
 pub const CLUSTERS: &str = "clusters, shards or shard keys";
-pub const DISCOVERY: &str = "discovery";
-pub const MATRICES: &str = "distance matrices";
 pub const SNAPSHOTS: &str = "Qdrant's snapshots; `truenear snapshot` saves and restores its own";
 pub const VECTOR_NAMES: &str = "adding or removing a collection's vector names";
 

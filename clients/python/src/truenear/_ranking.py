@@ -39,6 +39,8 @@ class Ranking(TypedDict, total=False):
     fusion: Literal["rrf", "dbsf"] | None
     weights: Sequence[float] | None
     rrf_k: int | None
+    formula: Mapping[str, Any] | str | float | None
+    defaults: Mapping[str, Any] | None
     diversity: float | None
     candidates: int | None
 
@@ -126,6 +128,11 @@ def _write_like(ids: Any, weights: Any = None, mode: Any = "mean", missing: Any 
     return pb.Bag(**Bags(columns.as_ids(ids), None, weights, mode, missing).members(slice(0, 1)))
 
 
+def _write_formula(formula: Any) -> Any:
+    """A string is a variable, and not JSON text."""
+    return columns.write_json("formula", formula if isinstance(formula, Mapping) else {"sum": [formula]})
+
+
 _WRITERS: dict[str, Any] = {
     "vector": _write_vector,
     "text": _as_text,
@@ -141,6 +148,8 @@ _WRITERS: dict[str, Any] = {
     "fusion": lambda method: enum_number("Fusion", "fusion", method),
     "weights": write_floats,
     "rrf_k": lambda k: as_count("rrf_k", k),
+    "formula": _write_formula,
+    "defaults": lambda defaults: columns.write_json("defaults", defaults),
     "diversity": float,
     "candidates": lambda count: as_count("candidates", count),
 }

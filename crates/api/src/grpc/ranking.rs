@@ -9,7 +9,7 @@ use super::columns::{given, known, read_id};
 use super::pool::read_bag;
 use super::sparse::read_sparse;
 use crate::filters::BatchFilters;
-use crate::ranking::{Fusion, FusionOptions, Ranking, by_text, order_by};
+use crate::ranking::{Fusion, FusionOptions, Ranking, by_text, formula, order_by};
 use crate::{ApiError, Result};
 
 /// Takes them out of the request, whose prefetches have been read.
@@ -39,6 +39,7 @@ pub fn take_ranking(
         order_by: order_by(given(&request.order_by), request.descending)?,
         prefetch,
         fusion: FusionOptions { method, weights, rrf_k: request.rrf_k },
+        formula: formula(given(&request.formula), given(&request.defaults))?,
         diversity: request.diversity,
         candidates: request.candidates.map(u64::from),
     })

@@ -1,4 +1,4 @@
-//! The schema of the filter language, whose parser is `truenear_core::Filter::parse`.
+//! The schemas of filters and of formulas, whose parsers are in `truenear_core`.
 #![allow(dead_code, reason = "these types are described, and never made")]
 
 use schemars::JsonSchema;
@@ -47,17 +47,22 @@ objects! {
     PointCondition {
         has_id: Option<Vec<Id>>,
         has_vector: Option<String>,
+        slice: Option<Slice>,
         nested: Option<Nested>,
         is_empty: Option<Key>,
         is_null: Option<Key>
     }
     Key { key: String }
+    /// One of `total` disjoint parts of all ids.
+    Slice { total: u32, index: u32 }
     Nested { key: String, filter: Box<Filter> }
     /// Exactly one of its members.
     Match {
         value: Option<Term>,
         any: Option<Vec<Term>>,
         except: Option<Vec<Term>>,
+        prefix: Option<String>,
+        substring: Option<String>,
         text: Option<String>,
         text_any: Option<String>,
         phrase: Option<String>
@@ -71,11 +76,41 @@ objects! {
     GeoCircle { center: GeoPoint, radius: f64 }
     GeoPolygon { exterior: GeoRing, interiors: Option<Vec<GeoRing>> }
     GeoRing { points: Vec<GeoPoint> }
+
+    /// Exactly one of its members.
+    Operation {
+        sum: Option<Vec<Expression>>,
+        mult: Option<Vec<Expression>>,
+        max: Option<Vec<Expression>>,
+        min: Option<Vec<Expression>>,
+        neg: Option<Expression>,
+        abs: Option<Expression>,
+        sqrt: Option<Expression>,
+        exp: Option<Expression>,
+        log10: Option<Expression>,
+        ln: Option<Expression>,
+        acosh: Option<Expression>,
+        pow: Option<Power>,
+        div: Option<Quotient>,
+        lin_decay: Option<Decay>,
+        exp_decay: Option<Decay>,
+        gauss_decay: Option<Decay>,
+        geo_distance: Option<GeoDistance>,
+        datetime: Option<String>,
+        datetime_key: Option<String>
+    }
+    Power { base: Expression, exponent: Expression }
+    Quotient { left: Expression, right: Expression, by_zero_default: Option<f64> }
+    /// 1 where `x` is at `target`, and `midpoint` where it is `scale` away.
+    Decay { x: Expression, target: Option<Expression>, scale: Option<f64>, midpoint: Option<f64> }
+    /// In metres, to the nearest place under the key `to`.
+    GeoDistance { origin: GeoPoint, to: String }
 }
 
 choices! {
     Conditions = Many(Vec<Condition>) | One(Box<Condition>);
     Condition = Key(Box<KeyCondition>) | Point(PointCondition) | Filter(Filter);
     Term = Text(String) | Integer(serde_json::Number) | Boolean(bool);
+    Expression = Constant(f64) | Variable(String) | Operation(Box<Operation>) | Condition(Box<Condition>);
     Bound = Number(f64) | Datetime(String);
 }

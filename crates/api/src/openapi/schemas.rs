@@ -9,7 +9,7 @@ use serde::de::{self, DeserializeOwned, IntoDeserializer};
 use truenear_core as core;
 use truenear_core::limits::{DIMENSION_MAX, ID_BYTES_MAX, IDS_MAX, NAME_BYTES_MAX};
 
-pub use super::filter::Filter;
+pub use super::filter::{Expression, Filter};
 
 macro_rules! schemas {
     ($($name:ident = $schema:expr;)*) => {$(

@@ -13,7 +13,7 @@ use super::ranks::{RecommendRequest, SparseRequest};
 use super::search_vector::extract_vector;
 use crate::filters::BatchFilters;
 use crate::openapi::schemas;
-use crate::ranking::{Fusion, FusionOptions, Ranking, Search, SearchReader, by_text, order_by};
+use crate::ranking::{Fusion, FusionOptions, Ranking, Search, SearchReader, by_text, formula, order_by};
 use crate::{ApiError, Result};
 
 /// Declares a request that has the search options beside members of its own. `#[serde(flatten)]` would
@@ -116,14 +116,22 @@ with_search_options! {
         prefetch: Option<Capped<&'a RawValue, STAGES_MAX>>,
         #[schemars(with = "Option<schemas::Fusion>")]
         fusion: Option<Fusion>,
-        /// For `rrf`, one for each ranking: the dense, the sparse and the text, or else the prefetches.
+        /// One for each ranking: the dense, the sparse and the text, or else the prefetches.
         weights: Option<Vec<f32>>,
         /// 60 by default.
         rrf_k: Option<u32>,
         /// From 0 to 1. Chooses hits that also differ from one another.
         diversity: Option<f32>,
-        /// The hits that each ranking brings to a fusion, or that `diversity` chooses among.
+        /// The hits that each ranking brings to a fusion or a formula, or that `diversity` chooses among.
         candidates: Option<u64>,
+        /// Scores the hits of the rankings or of the prefetches, in place of a fusion.
+        #[serde(borrow)]
+        #[schemars(with = "Option<schemas::Expression>")]
+        formula: Option<&'a RawValue>,
+        /// A value for each of the formula's variables that a point may lack.
+        #[serde(borrow)]
+        #[schemars(with = "Option<schemas::Document>")]
+        defaults: Option<&'a RawValue>,
         /// A payload key. The reply then has `k` groups.
         group_by: Option<String>,
         /// The most hits in a group; 3 by default.
@@ -193,6 +201,7 @@ impl SearchRequest<'_> {
             order_by: order_by(self.order_by.as_deref(), self.descending.unwrap_or(false))?,
             prefetch: reader.prefetches(prefetch.unwrap_or_default(), read_prefetch)?,
             fusion: FusionOptions { method: self.fusion, weights: self.weights.take(), rrf_k: self.rrf_k },
+            formula: formula(self.formula.map(RawValue::get), self.defaults.map(RawValue::get))?,
             diversity: self.diversity,
             candidates: self.candidates,
         };

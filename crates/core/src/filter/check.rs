@@ -3,7 +3,8 @@
 use super::{Condition, Filter, FilterError, GeoPoint, GeoShape, Number, Term, Test};
 use crate::PointId;
 use crate::limits::{
-    FILTER_BYTES_MAX, FILTER_CONDITIONS_MAX, FILTER_CORNERS_MAX, FILTER_VALUES_MAX, NESTING_MAX,
+    FILTER_BYTES_MAX, FILTER_CONDITIONS_MAX, FILTER_CORNERS_MAX, FILTER_TEXT_BYTES_MAX, FILTER_VALUES_MAX,
+    NESTING_MAX,
 };
 
 impl Filter {
@@ -64,6 +65,10 @@ impl Tally {
             Condition::Filter(inner) => self.filter(inner, level + 1, nested),
             Condition::Field(field) => self.test(&field.test, level),
             Condition::HasVector(_) => require(!nested, "`has_vector` cannot stand inside `nested`"),
+            Condition::Slice(slice) => {
+                require(!nested, "`slice` cannot stand inside `nested`")?;
+                require(slice.index < slice.total, "a slice's `index` must be below its `total`")
+            }
             Condition::HasId(ids) => {
                 require(!nested, "`has_id` cannot stand inside `nested`")?;
                 self.list(ids.iter().map(PointId::text_bytes))
@@ -75,6 +80,9 @@ impl Tally {
         match test {
             Test::AnyOf(terms) | Test::Except(terms) => {
                 self.list(terms.as_slice().iter().map(Term::text_bytes))
+            }
+            Test::Prefix(text) | Test::Substring(text) => {
+                add(&mut 0, text.len(), "bytes in a text", FILTER_TEXT_BYTES_MAX)
             }
             Test::Range(range) | Test::ValuesCount(range) => {
                 let finite = range.bounds().into_iter().flatten().all(|bound| bound.to_f64().is_finite());

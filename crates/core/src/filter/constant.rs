@@ -16,7 +16,7 @@ impl Filter {
     }
 
     /// Whether some test, at any depth, passes any value of its kind: a range with no bound, `except` of nothing,
-    /// or a `nested` whose filter passes every object.
+    /// an empty `prefix` or `substring`, or a `nested` whose filter passes every object.
     pub fn has_unbounded_test(&self) -> bool {
         self.leaves().any(|leaf| {
             let Condition::Field(field) = leaf else { return false };
@@ -24,6 +24,7 @@ impl Filter {
                 Test::Range(range) | Test::ValuesCount(range) => range.bounds() == [None; 4],
                 Test::DatetimeRange(range) => range.bounds() == [None; 4],
                 Test::Except(terms) => terms.as_slice().is_empty(),
+                Test::Prefix(text) | Test::Substring(text) => text.is_empty(),
                 Test::Nested(inner) => inner.constant() == Some(true) || inner.has_unbounded_test(),
                 _ => false,
             }
@@ -44,6 +45,7 @@ fn verdict(condition: &Condition) -> Option<bool> {
         Condition::Filter(inner) => return inner.constant(),
         Condition::HasId(ids) => ids.is_empty(),
         Condition::HasVector(_) => false,
+        Condition::Slice(slice) => return (slice.total == 1).then_some(true),
         Condition::Field(field) => match &field.test {
             Test::ValuesCount(range) => return count_verdict(range),
             Test::AnyOf(terms) => terms.as_slice().is_empty(),
@@ -52,6 +54,7 @@ fn verdict(condition: &Condition) -> Option<bool> {
             Test::DatetimeRange(range) => is_empty(range),
             Test::Geo(shape) => has_no_area(shape),
             Test::Nested(inner) => inner.constant() == Some(false),
+            Test::Prefix(_) | Test::Substring(_) => false,
             Test::Except(_) | Test::IsEmpty | Test::IsNull | Test::IsNotNull => false,
         },
     };

@@ -11,6 +11,10 @@ pub struct Datetime(pub i64);
 const CYCLE_MICROS: i64 = 146_097 * 86_400 * 1_000_000;
 
 impl Datetime {
+    pub fn seconds(self) -> f64 {
+        self.0 as f64 / 1e6
+    }
+
     /// Reads an ISO 8601 date, with or without a time. Without an offset it is in UTC.
     pub fn parse(text: &str) -> Option<Self> {
         iso_micros(text).map(Self).or_else(|| {

@@ -27,12 +27,12 @@ impl FilterError {
         }
     }
 
-    pub(super) fn invalid(problem: impl Into<String>) -> Self {
+    pub(crate) fn invalid(problem: impl Into<String>) -> Self {
         Self::Invalid { at: String::new(), problem: problem.into() }
     }
 
     /// Places the error inside `step`, a field or an index.
-    pub(super) fn within(mut self, step: std::fmt::Arguments) -> Self {
+    pub(crate) fn within(mut self, step: std::fmt::Arguments) -> Self {
         if let Self::Invalid { at, .. } = &mut self {
             *at = format!("{step}{at}");
         }

@@ -8,7 +8,7 @@ impl Filter {
         let holds = |condition: &Condition| match condition {
             Condition::Filter(inner) => inner.matches_object(object),
             Condition::Field(field) => field.matches(object),
-            Condition::HasId(_) | Condition::HasVector(_) => false,
+            Condition::HasId(_) | Condition::HasVector(_) | Condition::Slice(_) => false,
         };
         self.must.iter().all(holds)
             && (self.should.is_empty() || self.should.iter().any(holds))
@@ -25,9 +25,12 @@ impl FieldCondition {
         let key = &self.key;
         let any = |test: &dyn Fn(&Json) -> bool| key.any(object, |value| value.elements().iter().any(test));
         match &self.test {
-            Test::AnyOf(terms) => any(&|value| value.as_term().is_some_and(|term| terms.contains(&term))),
+            Test::AnyOf(terms) => any(&|value| value.as_term().is_some_and(|term| terms.contains(term))),
             Test::Except(terms) => {
-                any(&|value| !value.is_null() && value.as_term().is_none_or(|term| !terms.contains(&term)))
+                any(&|value| !value.is_null() && value.as_term().is_none_or(|term| !terms.contains(term)))
+            }
+            Test::Prefix(_) | Test::Substring(_) => {
+                any(&|value| value.as_text().is_some_and(|text| self.test.is_part_of(text)))
             }
             Test::Text(query) => any(&|value| value.as_text().is_some_and(|text| query.matches(text))),
             Test::Range(range) => {

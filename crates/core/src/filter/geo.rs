@@ -32,7 +32,7 @@ impl GeoPoint {
     }
 
     /// Along a great circle, by the haversine formula.
-    fn metres_to(self, other: Self) -> f64 {
+    pub(crate) fn metres_to(self, other: Self) -> f64 {
         let haversine = |degrees: f64| (degrees.to_radians() / 2.0).sin().powi(2);
         let shrink = self.lat.to_radians().cos() * other.lat.to_radians().cos();
         let angle = haversine(other.lat - self.lat) + shrink * haversine(other.lon - self.lon);

@@ -35,7 +35,7 @@ impl<'a> Json<'a> {
         reader.read(text).unwrap_or(Self::Null)
     }
 
-    pub(super) fn of_filter(text: &'a [u8]) -> Result<Self, FilterError> {
+    pub(crate) fn of_filter(text: &'a [u8]) -> Result<Self, FilterError> {
         let allowance = Allowance::new(FILTER_JSON_NODES_MAX);
         let reader = Reader { depth_left: FILTER_JSON_DEPTH_MAX, allowance: &allowance, wanted: None };
         reader.read(text).map_err(|cause| {

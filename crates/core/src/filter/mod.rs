@@ -9,12 +9,15 @@ mod geo;
 mod json;
 mod key;
 mod number;
-mod parse;
+pub(crate) mod parse;
 pub(crate) mod predicate;
 mod size;
+mod slice;
 #[cfg(test)]
 mod tests;
 pub mod text;
+
+use std::sync::Arc;
 
 pub use datetime::Datetime;
 pub use error::FilterError;
@@ -22,9 +25,10 @@ pub use geo::{GeoBounds, GeoPoint, GeoShape};
 pub use json::Json;
 pub use key::{Key, Step};
 pub use number::{Number, Range};
+pub use slice::Slice;
 pub use text::{TextMode, TextQuery};
 
-use crate::PointId;
+use crate::{PointId, usual_uuid};
 
 /// A test on a point. It passes when all four clauses hold, so the default passes everything.
 ///
@@ -50,6 +54,7 @@ pub enum Condition {
     HasId(Vec<PointId>),
     /// The point has a vector in the field of this name.
     HasVector(String),
+    Slice(Slice),
     Filter(Filter),
 }
 
@@ -66,6 +71,9 @@ pub enum Test {
     AnyOf(Terms),
     /// Some value is neither null nor one of these.
     Except(Terms),
+    /// Some string begins with this one, byte for byte.
+    Prefix(Arc<str>),
+    Substring(Arc<str>),
     Text(TextQuery),
     Range(Range<Number>),
     DatetimeRange(Range<Datetime>),
@@ -85,7 +93,7 @@ pub enum Test {
 pub enum Term {
     Bool(bool),
     Int(i128),
-    Keyword(std::sync::Arc<str>),
+    Keyword(Arc<str>),
 }
 
 impl Term {
@@ -93,33 +101,60 @@ impl Term {
     pub fn text_bytes(&self) -> usize {
         if let Self::Keyword(text) = self { text.len() } else { 0 }
     }
+
+    /// Itself, unless it is a UUID in another spelling than the usual one.
+    pub fn with_usual_uuid(self) -> Self {
+        let usual = if let Self::Keyword(text) = &self { usual_uuid(text) } else { None };
+        usual.map_or(self, Self::Keyword)
+    }
 }
 
 /// A set of terms. Collect it from an iterator.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Terms(Vec<Term>);
+pub struct Terms {
+    terms: Vec<Term>,
+    reads_uuids: bool,
+}
 
 impl FromIterator<Term> for Terms {
     fn from_iter<I: IntoIterator<Item = Term>>(terms: I) -> Self {
         let mut terms = Vec::from_iter(terms);
         terms.sort_unstable();
         terms.dedup();
-        Self(terms)
+        Self { terms, reads_uuids: false }
     }
 }
 
 impl Terms {
     /// Ascending and distinct.
     pub fn as_slice(&self) -> &[Term] {
-        &self.0
+        &self.terms
     }
 
-    pub fn contains(&self, term: &Term) -> bool {
-        self.0.binary_search(term).is_ok()
+    pub fn contains(&self, term: Term) -> bool {
+        self.terms.binary_search(&if self.reads_uuids { term.with_usual_uuid() } else { term }).is_ok()
+    }
+
+    /// The same set, in which each UUID stands for all its spellings.
+    pub fn reading_uuids(&self) -> Self {
+        Self { reads_uuids: true, ..self.terms.iter().cloned().map(Term::with_usual_uuid).collect() }
+    }
+
+    pub fn reads_uuids(&self) -> bool {
+        self.reads_uuids
     }
 }
 
 impl Test {
+    /// Whether this is a prefix or a substring that `text` has.
+    pub fn is_part_of(&self, text: &str) -> bool {
+        match self {
+            Self::Prefix(prefix) => text.starts_with(&**prefix),
+            Self::Substring(part) => text.contains(&**part),
+            _ => false,
+        }
+    }
+
     /// What `"is_empty": wanted` means beside a `key`. It tests each value that the key leads to.
     pub fn has_empty_value(wanted: bool) -> Self {
         let one = Some(Number::Int(1));
@@ -131,6 +166,18 @@ impl Test {
 impl Condition {
     pub fn field(key: Key, test: Test) -> Self {
         Self::Field(FieldCondition { key, test })
+    }
+
+    /// What Qdrant makes of the tests in one condition. The first of `shapes`, which are `values_count`, `is_empty` and
+    /// `is_null`, decides alone. Without one, it is enough that one of the tests on `values` holds.
+    pub fn of_several(key: &Key, shapes: Vec<Test>, values: Vec<Test>) -> Option<Self> {
+        let tests = shapes.into_iter().next().map_or(values, |test| vec![test]);
+        let mut should: Vec<_> = tests.into_iter().map(|test| Self::field(key.clone(), test)).collect();
+        if should.len() > 1 {
+            Some(Self::Filter(Filter { should, ..Filter::default() }))
+        } else {
+            should.pop()
+        }
     }
 }
 

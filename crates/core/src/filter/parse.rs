@@ -1,45 +1,51 @@
 //! Reads a filter's JSON form.
 
 use super::{
-    Condition, Datetime, Filter, FilterError, GeoPoint, GeoShape, Json, Key, MinShould, Number, Range, Term,
-    Terms, Test, TextMode, TextQuery,
+    Condition, Datetime, Filter, FilterError, GeoPoint, GeoShape, Json, Key, MinShould, Number, Range, Slice,
+    Term, Terms, Test, TextMode, TextQuery,
 };
 use crate::limits::{FILTER_BYTES_MAX, ID_BYTES_MAX};
 use crate::{PointId, Quoted};
 
-type Parsed<T> = Result<T, FilterError>;
+pub(crate) type Parsed<T> = Result<T, FilterError>;
 
 const CLAUSES: [&str; 4] = ["must", "should", "must_not", "min_should"];
-const KEYLESS: [&str; 5] = ["has_id", "has_vector", "nested", "is_empty", "is_null"];
+const KEYLESS: [&str; 6] = ["has_id", "has_vector", "slice", "nested", "is_empty", "is_null"];
+/// Five tests on values, and three on the shape of what the key leads to.
 const KEYED: [&str; 8] = [
     "match",
     "range",
-    "values_count",
     "geo_bounding_box",
     "geo_radius",
     "geo_polygon",
+    "values_count",
     "is_empty",
     "is_null",
 ];
-const MATCHES: [&str; 6] = ["value", "any", "except", "text", "text_any", "phrase"];
+const MATCHES: [&str; 8] = ["value", "any", "except", "prefix", "substring", "text", "text_any", "phrase"];
 
 impl Filter {
     /// Reads and validates a filter. A field that is `null` counts as left out.
     pub fn parse(json: impl AsRef<[u8]>) -> Parsed<Self> {
-        let json = json.as_ref();
-        if json.len() > FILTER_BYTES_MAX {
-            return Err(FilterError::TooLarge { bytes: json.len() });
-        }
-        let filter = filter(&Json::of_filter(json)?)?;
-        filter.validate().map(|()| filter)
+        Parser::NATIVE.read(json.as_ref())
+    }
+
+    /// The same, but a condition may have [several tests](Condition::of_several).
+    pub fn parse_qdrant(json: &str) -> Parsed<Self> {
+        Parser::QDRANT.read(json.as_bytes())
     }
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Parser {
+    takes_several_tests: bool,
+}
+
 /// An object whose fields are all known and distinct.
-struct Object<'j>(&'j Json<'j>);
+pub(crate) struct Object<'j>(&'j Json<'j>);
 
 impl<'j> Object<'j> {
-    fn new(json: &'j Json<'j>, known: &[&[&str]]) -> Parsed<Self> {
+    pub fn new(json: &'j Json<'j>, known: &[&[&str]]) -> Parsed<Self> {
         let Json::Object(fields) = json else { return Err(expected("an object", json)) };
         for (at, (name, _)) in fields.iter().enumerate() {
             if !known.iter().any(|names| names.contains(&name.as_ref())) {
@@ -53,16 +59,16 @@ impl<'j> Object<'j> {
         Ok(Self(json))
     }
 
-    fn optional<T>(&self, name: &str, read: impl FnOnce(&'j Json<'j>) -> Parsed<T>) -> Parsed<Option<T>> {
+    pub fn optional<T>(&self, name: &str, read: impl FnOnce(&'j Json<'j>) -> Parsed<T>) -> Parsed<Option<T>> {
         given(self.0, name).map(read).transpose().map_err(|error| error.within(format_args!(".{name}")))
     }
 
-    fn required<T>(&self, name: &str, read: impl FnOnce(&'j Json<'j>) -> Parsed<T>) -> Parsed<T> {
+    pub fn required<T>(&self, name: &str, read: impl FnOnce(&'j Json<'j>) -> Parsed<T>) -> Parsed<T> {
         self.optional(name, read)?.ok_or_else(|| FilterError::invalid(format!("field `{name}` is missing")))
     }
 
     /// Reads whichever of `names` is given, which must be exactly one.
-    fn one_of<T>(&self, names: &[&str], read: impl FnOnce(&str, &'j Json<'j>) -> Parsed<T>) -> Parsed<T> {
+    pub fn one_of<T>(&self, names: &[&str], read: impl FnOnce(&str, &'j Json<'j>) -> Parsed<T>) -> Parsed<T> {
         let mut found = names.iter().filter(|name| given(self.0, name).is_some());
         match (found.next(), found.next()) {
             (Some(name), None) => self.required(name, |json| read(name, json)),
@@ -82,7 +88,7 @@ fn listed(names: &[&str]) -> String {
     format!("`{}`", names.join("`, `"))
 }
 
-fn expected(what: &str, found: &Json) -> FilterError {
+pub(crate) fn expected(what: &str, found: &Json) -> FilterError {
     let found = match found {
         Json::Null => "null".to_owned(),
         Json::Bool(value) => value.to_string(),
@@ -95,69 +101,102 @@ fn expected(what: &str, found: &Json) -> FilterError {
     FilterError::invalid(format!("expected {what}, found {found}"))
 }
 
-fn list<T>(json: &Json, read: impl Fn(&Json) -> Parsed<T>) -> Parsed<Vec<T>> {
+pub(crate) fn list<T>(json: &Json, read: impl Fn(&Json) -> Parsed<T>) -> Parsed<Vec<T>> {
     let Json::Array(items) = json else { return Err(expected("a list", json)) };
     let read_at = |(at, item)| read(item).map_err(|error| error.within(format_args!("[{at}]")));
     items.iter().enumerate().map(read_at).collect()
 }
 
-fn filter(json: &Json) -> Parsed<Filter> {
-    let object = Object::new(json, &[&CLAUSES])?;
-    let clause = |name| object.optional(name, conditions).map(Option::unwrap_or_default);
-    Ok(Filter {
-        must: clause("must")?,
-        should: clause("should")?,
-        must_not: clause("must_not")?,
-        min_should: object.optional("min_should", min_should)?,
-    })
-}
+impl Parser {
+    pub const NATIVE: Self = Self { takes_several_tests: false };
+    pub const QDRANT: Self = Self { takes_several_tests: true };
 
-fn min_should(json: &Json) -> Parsed<MinShould> {
-    let object = Object::new(json, &[&["conditions", "min_count"]])?;
-    let count = |json: &Json| integer(json).ok_or_else(|| expected("a count", json));
-    Ok(MinShould {
-        conditions: object.required("conditions", conditions)?,
-        min_count: object.required("min_count", count)?,
-    })
-}
+    fn read(self, json: &[u8]) -> Parsed<Filter> {
+        if json.len() > FILTER_BYTES_MAX {
+            return Err(FilterError::TooLarge { bytes: json.len() });
+        }
+        let filter = self.filter(&Json::of_filter(json)?)?;
+        filter.validate().map(|()| filter)
+    }
 
-fn conditions(json: &Json) -> Parsed<Vec<Condition>> {
-    if let Json::Object(_) = json { Ok(vec![condition(json)?]) } else { list(json, condition) }
-}
+    fn filter(self, json: &Json) -> Parsed<Filter> {
+        let object = Object::new(json, &[&CLAUSES])?;
+        let clause = |name| object.optional(name, |it| self.conditions(it)).map(Option::unwrap_or_default);
+        Ok(Filter {
+            must: clause("must")?,
+            should: clause("should")?,
+            must_not: clause("must_not")?,
+            min_should: object.optional("min_should", |it| self.min_should(it))?,
+        })
+    }
 
-fn condition(json: &Json) -> Parsed<Condition> {
-    let has_any = |names: &[&str]| names.iter().any(|name| json.get(name).is_some());
-    if has_any(&["key"]) || (has_any(&KEYED) && !has_any(&KEYLESS)) {
-        let object = Object::new(json, &[&["key"], &KEYED])?;
+    fn min_should(self, json: &Json) -> Parsed<MinShould> {
+        let object = Object::new(json, &[&["conditions", "min_count"]])?;
+        Ok(MinShould {
+            conditions: object.required("conditions", |it| self.conditions(it))?,
+            min_count: object.required("min_count", count)?,
+        })
+    }
+
+    fn conditions(self, json: &Json) -> Parsed<Vec<Condition>> {
+        let condition = |json: &Json| self.condition(json, &[]);
+        if let Json::Object(_) = json { Ok(vec![condition(json)?]) } else { list(json, condition) }
+    }
+
+    /// `others` are the fields of whatever else may stand in its place.
+    pub fn condition(self, json: &Json, others: &[&str]) -> Parsed<Condition> {
+        let has_any = |names: &[&str]| names.iter().any(|name| json.get(name).is_some());
+        if has_any(&["key"]) || (has_any(&KEYED) && !has_any(&KEYLESS)) {
+            self.keyed(&Object::new(json, &[&["key"], &KEYED])?)
+        } else if has_any(&KEYLESS) {
+            Object::new(json, &[&KEYLESS])?.one_of(&KEYLESS, |name, json| self.keyless(name, json))
+        } else {
+            // Checked against all that may stand here, so that the message offers every choice.
+            Object::new(json, &[others, &["key"], &KEYLESS, &CLAUSES])?;
+            self.filter(json).map(Condition::Filter)
+        }
+    }
+
+    fn keyless(self, name: &str, json: &Json) -> Parsed<Condition> {
+        let only_key = || Object::new(json, &[&["key"]])?.required("key", key);
+        Ok(match name {
+            "has_id" => Condition::HasId(list(json, id)?),
+            "has_vector" => Condition::HasVector(text(json)?.to_owned()),
+            "is_empty" => Condition::field(only_key()?, Test::IsEmpty),
+            "is_null" => Condition::field(only_key()?, Test::IsNull),
+            "slice" => {
+                let object = Object::new(json, &[&["total", "index"]])?;
+                Condition::Slice(Slice {
+                    total: object.required("total", count)?,
+                    index: object.required("index", count)?,
+                })
+            }
+            _ => {
+                let object = Object::new(json, &[&["key", "filter"]])?;
+                let key = object.required("key", key)?;
+                Condition::field(key, Test::Nested(object.required("filter", |it| self.filter(it))?))
+            }
+        })
+    }
+
+    fn keyed(self, object: &Object) -> Parsed<Condition> {
         let key = object.required("key", key)?;
-        object.one_of(&KEYED, |name, json| keyed(key, name, json))
-    } else if has_any(&KEYLESS) {
-        Object::new(json, &[&KEYLESS])?.one_of(&KEYLESS, keyless)
-    } else {
-        // Checked against all that may stand here, so that the message offers every choice.
-        Object::new(json, &[&["key"], &KEYLESS, &CLAUSES])?;
-        filter(json).map(Condition::Filter)
+        let tests = |names: &[&str]| -> Parsed<Vec<_>> {
+            names.iter().filter_map(|name| object.optional(name, |it| test(name, it)).transpose()).collect()
+        };
+        if self.takes_several_tests
+            && let Some(condition) = Condition::of_several(&key, tests(&KEYED[5..])?, tests(&KEYED[..5])?)
+        {
+            return Ok(condition);
+        }
+        Ok(Condition::field(key, object.one_of(&KEYED, test)?))
     }
 }
 
-fn keyless(name: &str, json: &Json) -> Parsed<Condition> {
-    let only_key = || Object::new(json, &[&["key"]])?.required("key", key);
+fn test(name: &str, json: &Json) -> Parsed<Test> {
     Ok(match name {
-        "has_id" => Condition::HasId(list(json, id)?),
-        "has_vector" => Condition::HasVector(text(json)?.to_owned()),
-        "is_empty" => Condition::field(only_key()?, Test::IsEmpty),
-        "is_null" => Condition::field(only_key()?, Test::IsNull),
-        _ => {
-            let object = Object::new(json, &[&["key", "filter"]])?;
-            Condition::field(object.required("key", key)?, Test::Nested(object.required("filter", filter)?))
-        }
-    })
-}
-
-fn keyed(key: Key, name: &str, json: &Json) -> Parsed<Condition> {
-    let test = match name {
         "match" => Object::new(json, &[&MATCHES])?.one_of(&MATCHES, match_test)?,
-        "range" if is_of_datetimes(json) => Test::DatetimeRange(range(json, datetime)?),
+        "range" if is_of_datetimes(json) => Test::DatetimeRange(range(json, datetime_bound)?),
         "range" => Test::Range(range(json, number)?),
         "values_count" => Test::ValuesCount(range(json, number)?),
         "geo_bounding_box" => Test::Geo(geo_box(json)?),
@@ -166,8 +205,7 @@ fn keyed(key: Key, name: &str, json: &Json) -> Parsed<Condition> {
         "is_empty" => Test::has_empty_value(boolean(json)?),
         _ if boolean(json)? => Test::IsNull,
         _ => Test::IsNotNull,
-    };
-    Ok(Condition::field(key, test))
+    })
 }
 
 fn match_test(name: &str, json: &Json) -> Parsed<Test> {
@@ -176,6 +214,8 @@ fn match_test(name: &str, json: &Json) -> Parsed<Test> {
         "value" => Ok(Test::AnyOf(Terms::from_iter([term(json)?]))),
         "any" => Ok(Test::AnyOf(Terms::from_iter(list(json, term)?))),
         "except" => Ok(Test::Except(Terms::from_iter(list(json, term)?))),
+        "prefix" => Ok(Test::Prefix(text(json)?.into())),
+        "substring" => Ok(Test::Substring(text(json)?.into())),
         "text" => words(TextMode::All),
         "text_any" => words(TextMode::Any),
         _ => words(TextMode::Phrase),
@@ -222,7 +262,7 @@ fn geo_polygon(json: &Json) -> Parsed<GeoShape> {
     })
 }
 
-fn geo_point(json: &Json) -> Parsed<GeoPoint> {
+pub(crate) fn geo_point(json: &Json) -> Parsed<GeoPoint> {
     let object = Object::new(json, &[&["lat", "lon"]])?;
     GeoPoint::new(object.required("lat", number)?.to_f64(), object.required("lon", number)?.to_f64())
 }
@@ -234,7 +274,7 @@ fn id(json: &Json) -> Parsed<PointId> {
     })
 }
 
-fn key(json: &Json) -> Parsed<Key> {
+pub(crate) fn key(json: &Json) -> Parsed<Key> {
     Key::parse(text(json)?)
 }
 
@@ -250,14 +290,22 @@ fn boolean(json: &Json) -> Parsed<bool> {
     if let Json::Bool(value) = json { Ok(*value) } else { Err(expected("true or false", json)) }
 }
 
-fn number(json: &Json) -> Parsed<Number> {
+pub(crate) fn number(json: &Json) -> Parsed<Number> {
     json.as_number().ok_or_else(|| expected("a number", json))
+}
+
+fn count(json: &Json) -> Parsed<u32> {
+    integer(json).ok_or_else(|| expected("a count", json))
 }
 
 fn integer<T: TryFrom<i128>>(json: &Json) -> Option<T> {
     if let Number::Int(value) = json.as_number()? { value.try_into().ok() } else { None }
 }
 
-fn datetime(json: &Json) -> Parsed<Datetime> {
+fn datetime_bound(json: &Json) -> Parsed<Datetime> {
     json.as_datetime().ok_or_else(|| expected("a datetime such as 2024-05-17T09:30:00Z in every bound", json))
+}
+
+pub(crate) fn datetime(json: &Json) -> Parsed<Datetime> {
+    json.as_datetime().ok_or_else(|| expected("a datetime such as 2024-05-17T09:30:00Z", json))
 }

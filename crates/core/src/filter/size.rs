@@ -11,6 +11,7 @@ impl FieldCondition {
         self.key.bytes()
             + match &self.test {
                 Test::AnyOf(terms) | Test::Except(terms) => terms.as_slice().iter().map(term_bytes).sum(),
+                Test::Prefix(text) | Test::Substring(text) => text.len(),
                 Test::Text(query) => query.bytes(),
                 Test::Geo(GeoShape::Polygon { exterior, interiors }) => {
                     (exterior.len() + interiors.iter().map(Vec::len).sum::<usize>()) * size_of::<GeoPoint>()
@@ -25,7 +26,7 @@ fn filter_bytes(filter: &Filter) -> usize {
     let owned = |condition: &Condition| match condition {
         Condition::Field(field) => field.bytes(),
         Condition::Filter(inner) => filter_bytes(inner),
-        Condition::HasId(_) | Condition::HasVector(_) => 0,
+        Condition::HasId(_) | Condition::HasVector(_) | Condition::Slice(_) => 0,
     };
     filter.conditions().map(|condition| size_of::<Condition>() + owned(condition)).sum()
 }

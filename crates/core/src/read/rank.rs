@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::points::Hits;
 use super::pool::Bag;
 use crate::filter::{Key, Number, Term};
+use crate::formula::Formula;
 use crate::limits::{EXAMPLES_MAX, QUERY_TEXT_BYTES_MAX};
 use crate::{Filter, PointId, RequestError, SparseVector};
 
@@ -36,6 +37,17 @@ pub enum Rank {
         negative: Vec<Example>,
         strategy: Strategy,
     },
+    /// By the pairs whose positive example a point is nearer to, less those whose negative it is nearer to, and then
+    /// by its similarity to the target, squashed to between 0 and 1.
+    Discover {
+        target: Example,
+        pairs: Vec<[Example; 2]>,
+    },
+    /// Sums a loss from 0 to -1 for each pair whose negative example a point is nearer to.
+    Context(Vec<[Example; 2]>),
+    Feedback(Box<Feedback>),
+    /// Scores the hits of the prefetches.
+    Formula(Arc<Formula>),
     /// Sums `1 / (place + k - 1)` over the prefetches, with places from 1. The dialect says how weights count.
     Rrf {
         k: u32,
@@ -43,7 +55,9 @@ pub enum Rank {
     },
     /// Sums the prefetches' scores, each scaled so that three deviations about its mean span 0 to 1.
     /// Distances are negated first, so that the nearest point gets the most.
-    Dbsf,
+    Dbsf {
+        weights: Option<Vec<f32>>,
+    },
     Text(TextRank),
     OrderBy(OrderBy),
     Random,
@@ -64,29 +78,46 @@ impl Rank {
         if let Self::Each(ranks) = self { ranks } else { std::slice::from_ref(self) }
     }
 
-    /// Its target, or its positive examples and then its negative ones.
+    /// Its target first, and positive examples before negative ones.
     pub fn examples(&self) -> impl Iterator<Item = &Example> {
         let (first, second): (&[Example], &[Example]) = match self {
             Self::Nearest(target) | Self::Mmr { target, .. } => (std::slice::from_ref(target), &[]),
             Self::Recommend { positive, negative, .. } => (positive, negative),
+            Self::Discover { target, pairs } => (std::slice::from_ref(target), pairs.as_flattened()),
+            Self::Context(pairs) => (&[], pairs.as_flattened()),
+            Self::Feedback(feedback) => (std::slice::from_ref(&feedback.target), &feedback.examples),
             _ => (&[], &[]),
         };
         first.iter().chain(second)
     }
 
+    /// The conditions of a formula.
+    pub fn filters(&self) -> &[Arc<Filter>] {
+        if let Self::Formula(formula) = self { formula.conditions() } else { &[] }
+    }
+
     pub(super) fn check(&self, prefetches: usize) -> Result<(), RequestError> {
         let refuse = |member, rule| Err(RequestError::rule(member, rule));
+        RequestError::check_limit("the number of examples", self.examples().count(), EXAMPLES_MAX)?;
         match self {
             Self::ById if prefetches > 0 => refuse("prefetch", "needs a query to merge or rescore it"),
             Self::Each(_) | Self::EachRow if prefetches > 0 => {
                 refuse("prefetch", "belongs to a single query")
             }
-            Self::Rrf { .. } | Self::Dbsf if prefetches == 0 => refuse("fusion", "needs prefetches"),
+            Self::Rrf { .. } | Self::Dbsf { .. } if prefetches == 0 => refuse("fusion", "needs prefetches"),
+            Self::Formula(_) if prefetches == 0 => {
+                refuse("formula", "needs a prefetch, whose hits it scores")
+            }
+            Self::Dbsf { weights: Some(weights) } if weights.iter().any(|&weight| weight < 0.0) => {
+                refuse("weights", "must not be negative")
+            }
             Self::Rrf { k: 0, .. } => refuse("k", "must be at least 1"),
-            Self::Rrf { weights: Some(weights), .. } if weights.iter().any(|weight| !weight.is_finite()) => {
+            Self::Rrf { weights: Some(weights), .. } | Self::Dbsf { weights: Some(weights) }
+                if weights.iter().any(|weight| !weight.is_finite()) =>
+            {
                 refuse("weights", "must be finite")
             }
-            Self::Rrf { weights: Some(weights), .. } => {
+            Self::Rrf { weights: Some(weights), .. } | Self::Dbsf { weights: Some(weights) } => {
                 RequestError::check_count((weights.len(), "weights"), (prefetches, "prefetches"))
             }
             Self::Text(TextRank { text, bm25, .. }) => {
@@ -99,10 +130,13 @@ impl Rank {
             Self::Recommend { positive, strategy: Strategy::AverageVector, .. } if positive.is_empty() => {
                 refuse("positive", "needs an example under the strategy `average_vector`")
             }
-            Self::Recommend { .. } => match self.examples().count() {
-                0 => refuse("positive", "or `negative` needs an example"),
-                count => RequestError::check_limit("the number of examples", count, EXAMPLES_MAX),
-            },
+            Self::Recommend { .. } if self.examples().next().is_none() => {
+                refuse("positive", "or `negative` needs an example")
+            }
+            Self::Feedback(feedback) => RequestError::check_count(
+                (feedback.scores.len(), "scores"),
+                (feedback.examples.len(), "examples"),
+            ),
             _ => Ok(()),
         }
     }
@@ -143,6 +177,36 @@ pub enum Strategy {
     BestScore,
     /// The similarities to the positives, less those to the negatives.
     SumScores,
+}
+
+/// Moves a search towards the examples that another model rates highly. A point scores `a` times its similarity to the
+/// target. Each two examples whose scores differ by `gap` add `c * gap^b` times its similarity to the better less that to
+/// the worse.
+#[derive(Debug, Clone)]
+pub struct Feedback {
+    pub target: Example,
+    pub examples: Vec<Example>,
+    /// One for each example.
+    pub scores: Vec<f32>,
+    pub a: f32,
+    pub b: f32,
+    pub c: f32,
+}
+
+impl Feedback {
+    /// What the similarity to the target, and to each example, is multiplied by.
+    pub fn weights(&self) -> Result<Vec<f64>, RequestError> {
+        let pull = |gap: f64| if gap == 0.0 { 0.0 } else { gap.signum() * gap.abs().powf(self.b.into()) };
+        let weight = |&own: &f32| {
+            f64::from(self.c)
+                * self.scores.iter().map(|&other| pull(f64::from(own) - f64::from(other))).sum::<f64>()
+        };
+        let weights: Vec<_> = [self.a.into()].into_iter().chain(self.scores.iter().map(weight)).collect();
+        if weights.iter().all(|&weight| (weight as f32).is_finite()) {
+            return Ok(weights);
+        }
+        Err(RequestError::rule("feedback", "and its strategy give a weight that is not a finite float32"))
+    }
 }
 
 /// Ranks by BM25 the points whose strings under a key have one of the text's words. Equal scores go by id.

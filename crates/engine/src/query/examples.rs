@@ -6,7 +6,7 @@ use truenear_core::limits::REPLY_BYTES_MAX;
 use truenear_core::{Example, Item, Label, PointId, Query, Rank, RequestError, cost_of_ids, offload, work};
 
 use super::node::{Method, saturated};
-use super::stages::recommend_method;
+use super::stages::{Combination, examples_method};
 use super::vectors::{Field, Vector, stored};
 use crate::collection::State;
 use crate::ids::ScopedIds;
@@ -79,7 +79,7 @@ impl<'a> ExampleReader<'a> {
             Rank::OrderBy(order) => Method::OrderBy(order),
             Rank::Rrf { k, weights } => Method::Rrf { k, weights },
             Rank::Text(text) => Method::Text(Box::new(text)),
-            Rank::Dbsf => Method::Dbsf,
+            Rank::Dbsf { weights } => Method::Dbsf { weights },
             Rank::Nearest(target) => {
                 let (field, mut vectors) = self.vectors(vec![target], &stage, query).await?;
                 Method::nearest(field, vectors.remove(0))
@@ -89,17 +89,43 @@ impl<'a> ExampleReader<'a> {
                 let (target, candidates) = (vectors.remove(0), candidates.map(saturated));
                 Method::Mmr { field, target, diversity, candidates }
             }
-            Rank::Recommend { positive: mut examples, negative, strategy } => {
-                let positives = examples.len();
-                examples.extend(negative);
-                let (field, vectors) = self.vectors(examples, &stage, query).await?;
-                let cost = vectors.iter().map(Vector::bytes).sum::<usize>() / 2;
-                offload(cost, || recommend_method(field, vectors, positives, strategy, query))?
+            Rank::Recommend { positive, negative, strategy } => {
+                let combination = Combination::of(strategy, positive.len(), negative.len());
+                self.combining(positive.into_iter().chain(negative), combination, &stage, query).await?
             }
-            Rank::ById | Rank::Like(_) | Rank::Row(_) | Rank::EachRow | Rank::Each(_) => {
+            Rank::Discover { target, pairs } => {
+                self.combining(
+                    [target].into_iter().chain(pairs.into_flattened()),
+                    Combination::Discover,
+                    &stage,
+                    query,
+                )
+                .await?
+            }
+            Rank::Context(pairs) => {
+                self.combining(pairs.into_flattened(), Combination::Context, &stage, query).await?
+            }
+            Rank::Feedback(feedback) => {
+                let weights = offload(cost_of_ids(feedback.scores.len().pow(2)), || feedback.weights())?;
+                let examples = [feedback.target].into_iter().chain(feedback.examples);
+                self.combining(examples, Combination::Sum(weights), &stage, query).await?
+            }
+            Rank::ById | Rank::Formula(_) | Rank::Like(_) | Rank::Row(_) | Rank::EachRow | Rank::Each(_) => {
                 return Err(EngineError::Internal("a rank without examples was left unplanned"));
             }
         })
+    }
+
+    async fn combining(
+        &mut self,
+        examples: impl IntoIterator<Item = Example>,
+        combination: Combination,
+        stage: &Unresolved,
+        query: usize,
+    ) -> Result<Method> {
+        let (field, vectors) = self.vectors(Vec::from_iter(examples), stage, query).await?;
+        let cost = vectors.iter().map(Vector::bytes).sum::<usize>() / 2;
+        Ok(offload(cost, || examples_method(field, vectors, combination, query))?)
     }
 
     /// The stage's field, and one vector of that kind and dimension for each example. Given vectors are moved,

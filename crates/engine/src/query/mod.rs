@@ -10,6 +10,7 @@
 mod costly_filters;
 mod examples;
 mod groups;
+mod matrix;
 mod node;
 mod plan;
 mod reply;
@@ -21,6 +22,7 @@ mod vectors;
 
 use truenear_core::{Hits, QueryRequest};
 
+pub use self::matrix::DistanceMatrix;
 use self::plan::{Plan, plan};
 pub(crate) use self::shards::answer_search;
 use crate::{Collection, Deadline, Result};

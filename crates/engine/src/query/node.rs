@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use truenear_core::formula::Formula;
 use truenear_core::limits::RANK_MAX;
 use truenear_core::{DenseField, Label, OrderBy, Predicate, TextRank};
 use truenear_payload::Search;
@@ -50,7 +51,11 @@ pub enum Method {
         k: u32,
         weights: Option<Vec<f32>>,
     },
-    Dbsf,
+    Dbsf {
+        weights: Option<Vec<f32>>,
+    },
+    /// With a predicate for each of its conditions.
+    Formula(Arc<Formula>, Vec<Arc<Predicate>>),
     Nearest(Field, Target),
     /// The nearest under cosine, with scores multiplied by a positive factor.
     Scaled(Field, Vector, f64),
@@ -84,8 +89,9 @@ impl Method {
         Self::Nearest(field, Target::Vector(vector))
     }
 
+    /// Whether it ranks by what its prefetches scored.
     pub fn is_fusion(&self) -> bool {
-        matches!(self, Self::Rrf { .. } | Self::Dbsf)
+        matches!(self, Self::Rrf { .. } | Self::Dbsf { .. } | Self::Formula(..))
     }
 
     /// What an explanation calls its work on the host.
@@ -95,6 +101,7 @@ impl Method {
             Self::Text(_) => "text",
             Self::Mmr { .. } => "diversity",
             Self::Recommend(_) => "recommend",
+            Self::Formula(..) => "formula",
             _ if self.is_fusion() => "fusion",
             _ => "rank",
         }

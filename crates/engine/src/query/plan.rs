@@ -47,6 +47,8 @@ struct Remaining {
     named: NamedLabels,
     /// For each node, the places in `filters` of its own filter and of its corpus.
     filter_of: Vec<[Option<usize>; 2]>,
+    /// For each formula, its node and the places in `filters` of its conditions.
+    conditions_of: Vec<(usize, Vec<usize>)>,
     /// By node.
     unresolved: Vec<(usize, Unresolved)>,
 }
@@ -63,7 +65,7 @@ pub async fn plan(collection: &Collection, request: QueryRequest, deadline: Dead
         let view = collection.view(deadline).await?;
         offload(cost, || resolve(collection, view, IdTable::default().within(None), request, deadline))?
     };
-    let Remaining { filters, named, filter_of, unresolved } = remaining;
+    let Remaining { filters, named, filter_of, conditions_of, unresolved } = remaining;
 
     let mut predicates = Vec::new();
     if run.view.shards.is_some() {
@@ -84,6 +86,11 @@ pub async fn plan(collection: &Collection, request: QueryRequest, deadline: Dead
         let own = filter.map(|at| predicates[at].clone()).or_else(scope);
         nodes[id].narrow(own);
         nodes[id].corpus = corpus.map(|at| predicates[at].clone()).or_else(|| run.view.scope.clone());
+    }
+    for (id, places) in conditions_of {
+        if let Method::Formula(_, conditions) = &mut nodes[id].method {
+            conditions.extend(places.into_iter().map(|at| predicates[at].clone()));
+        }
     }
 
     let mut reader = ExampleReader::new(state, run.view.clone(), deadline);
@@ -124,7 +131,7 @@ fn planning_cost(request: &QueryRequest) -> (usize, bool) {
             ids +=
                 rank.examples().filter_map(Example::id).count() + usize::from(matches!(rank, Rank::Like(_)));
         }
-        for filter in stage.filter.iter().chain(&stage.corpus) {
+        for filter in stage.filter.iter().chain(&stage.corpus).chain(stage.rank.filters()) {
             cost += FILTER_COST;
             // Counting the ids of very many filters would itself take too long here.
             ids += if cost > INLINE_COST_MAX { 1 } else { filter.ids().take(SERIAL_IDS_MAX).count() };
@@ -336,6 +343,11 @@ impl<'a> Planner<'a> {
                 let lowest = self.ids.candidates_from(&PointId::Int(0)).take(listed).collect();
                 self.push(Node { method: Method::ById(lowest), ..node }, stage);
             }
+            Rank::Formula(formula) => {
+                let places = formula.conditions().iter().map(|filter| self.place_of(filter)).collect();
+                self.remaining.conditions_of.push((id, places));
+                self.push(Node { method: Method::Formula(formula, Vec::new()), ..node }, stage);
+            }
             Rank::Each(ranks) => {
                 let field = self.field(&stage.field)?;
                 for (rank, query) in ranks.into_iter().zip(query..) {
@@ -365,15 +377,17 @@ impl<'a> Planner<'a> {
         Ok(wave)
     }
 
-    fn push(&mut self, node: Node, stage: &Query) {
+    fn place_of(&mut self, filter: &Arc<Filter>) -> usize {
         let filters = &mut self.remaining.filters;
-        let mut place = |filter: &Arc<Filter>| {
-            *self.filter_places.entry(Arc::as_ptr(filter).addr()).or_insert_with(|| {
-                filters.push(filter.clone());
-                filters.len() - 1
-            })
-        };
-        self.remaining.filter_of.push([&stage.filter, &stage.corpus].map(|it| it.as_ref().map(&mut place)));
+        *self.filter_places.entry(Arc::as_ptr(filter).addr()).or_insert_with(|| {
+            filters.push(filter.clone());
+            filters.len() - 1
+        })
+    }
+
+    fn push(&mut self, node: Node, stage: &Query) {
+        let places = [&stage.filter, &stage.corpus].map(|it| it.as_ref().map(|filter| self.place_of(filter)));
+        self.remaining.filter_of.push(places);
         self.plan.nodes.push(Node { id: self.plan.nodes.len(), ..node });
     }
 

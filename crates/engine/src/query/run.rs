@@ -202,7 +202,10 @@ impl Run {
             }
             Method::Recommend(recommendation) => self.recommend(recommendation, node).await?.into(),
             Method::Rrf { k, weights } => self.fuse_ranks(node, &inputs, *k, weights.as_deref()).into(),
-            Method::Dbsf => self.fuse_scores(node, &inputs).into(),
+            Method::Dbsf { weights } => self.fuse_scores(node, &inputs, weights.as_deref()).into(),
+            Method::Formula(formula, conditions) => {
+                self.by_formula(node, &inputs, formula, conditions).await?.into()
+            }
             Method::ById(lowest) => {
                 let lowest = lowest.clone();
                 self.on_host(move |view, _| stages::by_id(view, &owned, &lowest)).await?

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use truenear_core::filter::{Key, Term};
+use truenear_core::filter::{Json, Key, Term};
 use truenear_core::limits::{FACET_VALUES_MAX, REPLY_BYTES_MAX};
 use truenear_core::{Facet, Predicate, RequestError, work};
 
@@ -46,7 +46,8 @@ fn count_in_payloads(
         check_deadline(deadline)?;
         let mut tally = Tally::new()?;
         values::each(view, labels, key, |_, values| {
-            let mut terms: Vec<_> = values.iter().filter_map(|value| value.as_term()).collect();
+            let usual = |value: &&Json| Some(view.declared.usual(key, value.as_term()?));
+            let mut terms: Vec<_> = values.iter().filter_map(usual).collect();
             terms.sort_unstable();
             terms.dedup();
             tally.add(terms.into_iter().map(|term| (term, 1)))

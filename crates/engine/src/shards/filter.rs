@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use truenear_core::filter::{
-    Condition, Datetime, FieldCondition, GeoPoint, GeoShape, Key, MinShould, Number, Range, Term, Terms,
-    Test, TextMode, TextQuery,
+    Condition, Datetime, FieldCondition, GeoPoint, GeoShape, Key, MinShould, Number, Range, Slice, Term,
+    Terms, Test, TextMode, TextQuery,
 };
 use truenear_core::{Filter, PointId};
 
@@ -24,6 +24,7 @@ enum Sent {
     Field(String, SentTest),
     HasId(Vec<PointId>),
     HasVector(String),
+    Slice(Slice),
     Filter(usize),
 }
 
@@ -31,6 +32,8 @@ enum Sent {
 enum SentTest {
     AnyOf(Vec<SentTerm>),
     Except(Vec<SentTerm>),
+    Prefix(std::sync::Arc<str>),
+    Substring(std::sync::Arc<str>),
     Text(usize, String),
     Range([Option<SentNumber>; 4]),
     DatetimeRange([Option<i64>; 4]),
@@ -106,6 +109,7 @@ impl Filters {
             }
             Condition::HasId(ids) => Sent::HasId(ids.clone()),
             Condition::HasVector(field) => Sent::HasVector(field.clone()),
+            Condition::Slice(slice) => Sent::Slice(*slice),
             Condition::Filter(inner) => Sent::Filter(self.write(inner)),
         }
     }
@@ -126,6 +130,8 @@ impl Filters {
         match test {
             Test::AnyOf(all) => SentTest::AnyOf(terms(all)),
             Test::Except(all) => SentTest::Except(terms(all)),
+            Test::Prefix(text) => SentTest::Prefix(text.clone()),
+            Test::Substring(text) => SentTest::Substring(text.clone()),
             Test::Text(query) => {
                 let mode = MODES.iter().position(|&mode| mode == query.mode()).expect("every mode is listed");
                 SentTest::Text(mode, query.text().to_owned())
@@ -164,6 +170,7 @@ fn read_condition(sent: Sent, built: &mut [Option<Filter>]) -> Option<Condition>
         Sent::Field(key, test) => Condition::field(Key::parse(&key).ok()?, read_test(test, built)?),
         Sent::HasId(ids) => Condition::HasId(ids),
         Sent::HasVector(field) => Condition::HasVector(field),
+        Sent::Slice(slice) => Condition::Slice(slice),
         Sent::Filter(at) => Condition::Filter(built.get_mut(at)?.take()?),
     })
 }
@@ -183,6 +190,8 @@ fn read_test(sent: SentTest, built: &mut [Option<Filter>]) -> Option<Test> {
     Some(match sent {
         SentTest::AnyOf(all) => Test::AnyOf(all.into_iter().map(term).collect()),
         SentTest::Except(all) => Test::Except(all.into_iter().map(term).collect()),
+        SentTest::Prefix(text) => Test::Prefix(text),
+        SentTest::Substring(text) => Test::Substring(text),
         SentTest::Text(mode, text) => Test::Text(TextQuery::new(*MODES.get(mode)?, &text).ok()?),
         SentTest::Range(bounds) => Test::Range(read_range(bounds, number)),
         SentTest::DatetimeRange(bounds) => Test::DatetimeRange(read_range(bounds, Datetime)),
@@ -232,6 +241,9 @@ mod tests {
             {"is_null": {"key": "a"}},
             {"has_id": [1, "1"]},
             {"has_vector": "image"},
+            {"slice": {"total": 3, "index": 1}},
+            {"key": "a", "match": {"prefix": "x"}},
+            {"key": "a", "match": {"substring": "x"}},
             {"nested": {"key": "a", "filter": {"should": [{"is_null": {"key": "b"}}]}}},
         ]);
         let inner = json!({"should": conditions, "min_should": {"conditions": conditions, "min_count": 2}});

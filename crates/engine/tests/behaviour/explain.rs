@@ -65,7 +65,8 @@ async fn a_search_reports_the_rows_that_its_device_rescored() {
 async fn each_stage_is_a_step_and_only_an_explaining_handle_records() {
     let rig = Rig::new();
     let mut docs = docs(&rig).await;
-    let fused = Query { rank: Rank::Dbsf, prefetch: vec![near(top(20)), near(top(30))], ..top(8) };
+    let fused =
+        Query { rank: Rank::Dbsf { weights: None }, prefetch: vec![near(top(20)), near(top(30))], ..top(8) };
     let steps = explained(docs.clone(), near(Query { prefetch: vec![fused], ..top(3) })).await;
     let expected = [("dense", Some(50)), ("fusion", Some(8)), ("dense", Some(3)), ("fetch", Some(3))];
     assert_eq!(kept(&steps)[1..], expected);

@@ -157,6 +157,7 @@ impl Generator {
             }
             4 if !nested => json!({"has_id": self.several(60, Self::id)}),
             5 if !nested => json!({"has_vector": self.pick(&["", "", "other"])}),
+            8 if !nested => json!({"slice": {"total": 2 + self.below(2), "index": self.below(2)}}),
             6 => json!({self.pick(&["is_empty", "is_null"]): {"key": key}}),
             7 => json!({"key": key, "values_count": self.range(|this| this.below(4).into())}),
             _ => {
@@ -170,6 +171,10 @@ impl Generator {
         match kind {
             Kind::Place => self.area(),
             Kind::Text => ("match", json!({self.pick(&["text", "text_any", "phrase"]): self.value(kind)})),
+            Kind::Word if self.below(3) == 0 => (
+                "match",
+                json!({self.pick(&["prefix", "substring"]): self.pick(&["", "red", "ed", "é", "w1", "2"])}),
+            ),
             Kind::Word => ("match", self.terms(kind)),
             _ if self.below(3) == 0 => ("match", self.terms(kind)),
             _ => ("range", self.range(|this| this.value(kind))),

@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use serde_json::Value;
+use truenear_core::filter::Slice;
 
 /// What a filter can ask about a point besides its payload.
 pub struct Facts {
@@ -34,6 +35,10 @@ fn holds(condition: &Value, payload: &Value, facts: &Facts) -> bool {
     let size = |value: &Value| if value.is_null() { 0 } else { elements(value).len() };
     match name.as_str() {
         "has_id" => elements(argument).contains(&facts.id),
+        "slice" => {
+            let hash = Slice::hash_of(&serde_json::from_value(facts.id.clone()).unwrap());
+            argument["index"] == hash % argument["total"].as_u64().unwrap()
+        }
         "has_vector" => argument == "" && facts.has_vector,
         "is_empty" => found.iter().all(|value| size(value) == 0),
         "is_null" => values.any(Value::is_null),
@@ -72,6 +77,8 @@ fn matches(test: &Value, value: &Value) -> bool {
     match name.as_str() {
         "value" | "any" => return elements(argument).contains(value),
         "except" => return !value.is_null() && !elements(argument).contains(value),
+        "prefix" => return value.as_str().is_some_and(|text| text.starts_with(argument.as_str().unwrap())),
+        "substring" => return value.as_str().is_some_and(|text| text.contains(argument.as_str().unwrap())),
         _ => {}
     }
     let (wanted, present) = (words(argument), words(value));

@@ -12,6 +12,7 @@ use truenear_core::work::{self, Stop};
 use truenear_core::{Label, PAGE_LEN, Predicate, Words};
 
 use super::CHUNK_LEN;
+use crate::bits::LabelSet;
 use crate::scan::Passing;
 use crate::work::WorkLimit;
 use crate::{bits, combine};
@@ -155,6 +156,23 @@ impl CodeColumn {
         let overflow = self.scan_overflow(|own| own.iter().any(unlisted), limit)?;
         let refused = [0].iter().chain(codes).copied().collect();
         self.in_any_layer(|column| combine::not(one_of(column, &refused)), overflow, limit)
+    }
+
+    /// The labels with a narrow code that passes `test`, which must fail zero.
+    pub fn labels_with(&self, test: impl Fn(u64) -> bool, limit: &mut WorkLimit) -> Option<LabelSet> {
+        let mut found = LabelSet::new(self.label_end);
+        for words in self.layers() {
+            for (page, codes) in (0..words.page_count()).filter_map(|page| Some((page, words.page(page)?))) {
+                limit.spend(PAGE_LEN / 16)?;
+                let mut passing = [0; PAGE_LEN / 32];
+                (0..PAGE_LEN).filter(|&at| test(codes[at].into())).for_each(|at| bits::set(&mut passing, at));
+                let labels = bits::ones(&passing).map(|at| (page * PAGE_LEN + at) as Label);
+                found.add(bits::count(&passing), labels);
+            }
+        }
+        let overflow = self.scan_overflow(|own| own.iter().any(|&code| test(code)), limit)?;
+        found.add(overflow.len(), overflow.into_iter());
+        Some(found)
     }
 
     /// Each narrow code, with the number of these labels that have it.

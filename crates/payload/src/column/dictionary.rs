@@ -92,6 +92,18 @@ impl Dictionary {
         (0..).zip(self.holders.iter().copied()).filter(|&(_, holders)| holders > 0)
     }
 
+    /// Every entry is below this.
+    pub fn entry_end(&self) -> usize {
+        self.len + self.free_count
+    }
+
+    pub fn strings(&self) -> impl Iterator<Item = (usize, &str)> {
+        let terms = self.terms.iter().enumerate();
+        terms.filter_map(
+            |(entry, term)| if let Some(Term::Keyword(text)) = term { Some((entry, &**text)) } else { None },
+        )
+    }
+
     pub fn term(&self, entry: u32) -> Option<&Term> {
         self.terms.get(entry as usize)?.as_ref()
     }

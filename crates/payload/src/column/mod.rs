@@ -11,7 +11,7 @@ mod terms;
 
 use std::sync::Arc;
 
-use truenear_core::filter::{Datetime, FieldCondition, Json, Key, Number, Range, Test};
+use truenear_core::filter::{Datetime, FieldCondition, Json, Key, Number, Range, Term, Test};
 use truenear_core::{Label, PointId, Predicate, Words};
 use truenear_text::Pattern;
 
@@ -64,7 +64,7 @@ impl Column {
             condition,
         };
         let data = match &spec {
-            Spec::Values(Kind::Terms, _) => Data::Terms(TermColumn::new(label_end)),
+            Spec::Values(Kind::Terms | Kind::Uuids, _) => Data::Terms(TermColumn::new(label_end)),
             Spec::Values(Kind::Numbers | Kind::Counts, _) => {
                 Data::Numbers(NumberColumn::new(NUMBER_SCALES, label_end))
             }
@@ -131,7 +131,10 @@ impl Column {
             (Data::Bitmap { condition, bits, blank }, _) => {
                 bits.set_bit(label as usize, condition.matches(payload) != *blank);
             }
-            (Data::Terms(terms), _) => terms.set(label, &values()),
+            (Data::Terms(terms), Spec::Values(Kind::Uuids, _)) => {
+                terms.set(label, &values(), Term::with_usual_uuid)
+            }
+            (Data::Terms(terms), _) => terms.set(label, &values(), std::convert::identity),
             (Data::Numbers(numbers), Spec::Values(Kind::Counts, _)) => {
                 numbers.set(label, counts(key, payload).into_iter());
             }
@@ -159,6 +162,14 @@ impl Column {
         }
     }
 
+    /// Whether [`Column::matching`] answers `test`, rather than [`Column::lower`].
+    pub fn is_asked_on_host(&self, test: &Test) -> bool {
+        match (&self.data, test) {
+            (Data::Terms(terms), Test::Prefix(_) | Test::Substring(_)) => !terms.has_few_strings(),
+            _ => matches!(test, Test::Text(_) | Test::Geo(_) | Test::Nested(_)),
+        }
+    }
+
     /// Tests one label, if this is a column of places or of objects.
     pub fn passes(&self, label: Label, test: &Test) -> bool {
         match (&self.data, test) {
@@ -173,6 +184,7 @@ impl Column {
         match (&self.data, test) {
             (Data::Texts(texts), Test::Text(query)) => texts.matching(query.pattern::<Pattern>()?, limit),
             (Data::Places(places), Test::Geo(shape)) => places.matching(shape, limit),
+            (Data::Terms(terms), Test::Prefix(_) | Test::Substring(_)) => terms.labels_with_part(test, limit),
             _ => None,
         }
     }
@@ -187,6 +199,7 @@ impl Column {
             }
             (Data::Terms(column), Test::AnyOf(terms)) => column.any_of(terms, limit),
             (Data::Terms(column), Test::Except(terms)) => column.except(terms, limit),
+            (Data::Terms(column), Test::Prefix(_) | Test::Substring(_)) => column.with_part(test, limit),
             (Data::Numbers(column), Test::DatetimeRange(range)) => column.within(&range.map(micros), limit),
             (Data::Numbers(column), Test::ValuesCount(range)) if range.contains(Number::Int(0)) => {
                 let counted = column.within(&Range { gt: None, gte: None, lt: None, lte: None }, limit)?;

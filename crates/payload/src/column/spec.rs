@@ -20,6 +20,8 @@ pub(crate) enum Spec {
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Terms,
+    /// Terms, with each UUID in its usual spelling.
+    Uuids,
     Numbers,
     Datetimes,
     Counts,
@@ -52,7 +54,8 @@ impl Spec {
     /// The values that `condition` tests.
     pub fn values(condition: &FieldCondition) -> Self {
         let kind = match &condition.test {
-            Test::AnyOf(_) | Test::Except(_) => Kind::Terms,
+            Test::AnyOf(terms) | Test::Except(terms) if terms.reads_uuids() => Kind::Uuids,
+            Test::AnyOf(_) | Test::Except(_) | Test::Prefix(_) | Test::Substring(_) => Kind::Terms,
             Test::Range(_) => Kind::Numbers,
             Test::DatetimeRange(_) => Kind::Datetimes,
             Test::ValuesCount(_) => Kind::Counts,

@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 
-use truenear_core::filter::{Json, Term, Terms};
+use truenear_core::filter::{Json, Term, Terms, Test};
 use truenear_core::work::{self, Stop};
 use truenear_core::{Label, Predicate, Words};
 
 use super::codes::CodeColumn;
 use super::dictionary::Dictionary;
+use crate::bits::{self, LabelSet};
 use crate::scan::Passing;
 use crate::work::WorkLimit;
 
@@ -17,6 +18,10 @@ const FALSE: u32 = 2;
 const DICTIONARY_START: u32 = 4;
 /// Integers from zero to `i32::MAX` count up from here, and need no dictionary.
 const INTEGER_START: u32 = 1 << 31;
+/// Up to this many entries, the codes of those with a prefix or a substring go to the device.
+const FEW_ENTRIES: usize = 4096;
+/// Of a string that is searched, in one step of a `WorkLimit`.
+const BYTES_A_STEP: usize = 256;
 
 #[derive(Clone)]
 pub(crate) struct TermColumn {
@@ -43,12 +48,13 @@ impl TermColumn {
         self.column.bytes() + self.dictionary.bytes()
     }
 
-    pub fn set(&mut self, label: Label, values: &[&Json]) {
+    /// `spell` gives the term that is kept for each.
+    pub fn set(&mut self, label: Label, values: &[&Json], spell: fn(Term) -> Term) {
         let dictionary = &mut self.dictionary;
         let mut code = |term| fixed_code(&term).unwrap_or_else(|| DICTIONARY_START + dictionary.enter(term));
         let present = values.iter().filter(|value| !value.is_null());
         let mut codes: Vec<u64> =
-            present.map(|value| value.as_term().map_or(OTHER, &mut code).into()).collect();
+            present.map(|value| value.as_term().map(spell).map_or(OTHER, &mut code).into()).collect();
         codes.sort_unstable();
         codes.dedup();
         codes.iter().filter_map(|&code| entry_of(code)).for_each(|entry| dictionary.hold(entry));
@@ -101,6 +107,37 @@ impl TermColumn {
 
     pub fn except(&self, terms: &Terms, limit: &mut WorkLimit) -> Option<Predicate> {
         self.column.any_except(&self.codes(terms, limit)?, limit)
+    }
+
+    pub fn has_few_strings(&self) -> bool {
+        self.dictionary.entry_end() <= FEW_ENTRIES
+    }
+
+    /// Passes the labels with a string that has a prefix or a substring.
+    pub fn with_part(&self, part: &Test, limit: &mut WorkLimit) -> Option<Predicate> {
+        let codes = bits::ones(&self.entries_with_part(part, limit)?)
+            .map(|at| DICTIONARY_START + at as u32)
+            .collect();
+        self.column.any_of(codes, limit)
+    }
+
+    /// The same labels, found on the host.
+    pub fn labels_with_part(&self, part: &Test, limit: &mut WorkLimit) -> Option<LabelSet> {
+        let entries = self.entries_with_part(part, limit)?;
+        self.column
+            .labels_with(|code| entry_of(code).is_some_and(|at| bits::has(&entries, at as usize)), limit)
+    }
+
+    /// A bit for each entry of the dictionary.
+    fn entries_with_part(&self, part: &Test, limit: &mut WorkLimit) -> Option<Vec<u32>> {
+        let mut entries = vec![0; self.dictionary.entry_end().div_ceil(32)];
+        for (entry, text) in self.dictionary.strings() {
+            limit.spend(1 + text.len() / BYTES_A_STEP)?;
+            if part.is_part_of(text) {
+                bits::set(&mut entries, entry);
+            }
+        }
+        Some(entries)
     }
 
     /// The ascending codes of those `terms` that some label may hold.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use truenear_core::filter::{Condition, FieldCondition, Test};
+use truenear_core::filter::{Condition, FieldCondition, Slice};
 use truenear_core::{Filter, Label, PointId, Predicate, Words};
 
 use super::costly::Narrowed;
@@ -42,6 +42,7 @@ pub(super) struct Lowering<'a, R: PayloadSource> {
     pub narrowed: Narrowed<'a>,
     /// What the indexes have answered. A condition that comes twice must get one version of its bitmap.
     answered: HashMap<&'a FieldCondition, Predicate>,
+    slices: HashMap<Slice, Words>,
 }
 
 impl<R: PayloadSource> FilterIndex<R> {
@@ -60,6 +61,7 @@ impl<R: PayloadSource> FilterIndex<R> {
             limit,
             narrowed: Narrowed::new(),
             answered: HashMap::new(),
+            slices: HashMap::new(),
         }
     }
 }
@@ -89,6 +91,13 @@ impl<'a, R: PayloadSource> Lowering<'a, R> {
             Condition::HasVector(field) => {
                 Some(self.rows.with_vector(field).cloned().map_or(Predicate::Const(false), Predicate::Bit))
             }
+            Condition::Slice(slice) => {
+                if !self.slices.contains_key(slice) {
+                    self.slices.insert(*slice, self.index.slices.labels(self.rows, *slice, &mut self.limit)?);
+                }
+                let labels = Some(self.slices[slice].clone()).filter(|labels| labels.capacity() > 0);
+                Some(labels.map_or(Predicate::Const(false), Predicate::Bit))
+            }
             Condition::HasId(ids) => {
                 self.limit.spend(2 * ids.len())?;
                 self.limit.labels(ids.iter().filter_map(|id| self.named.0.get(id).copied()).collect())
@@ -98,8 +107,7 @@ impl<'a, R: PayloadSource> Lowering<'a, R> {
 
     fn field(&mut self, field: &'a FieldCondition) -> Option<Predicate> {
         let values = (self.columns)(&Spec::values(field));
-        let is_on_host = matches!(field.test, Test::Text(_) | Test::Geo(_) | Test::Nested(_));
-        if let Some(column) = values.as_ref().filter(|_| !is_on_host) {
+        if let Some(column) = values.as_ref().filter(|column| !column.is_asked_on_host(&field.test)) {
             return column.lower(&field.test, &mut self.limit);
         }
         self.limit.spend(field.bytes() / 32)?;

@@ -12,6 +12,7 @@ mod fill;
 mod lower;
 mod reads;
 mod ready;
+mod slices;
 mod tenants;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ use self::claims::Claims;
 use self::costly::Finder;
 pub use self::lower::NamedLabels;
 pub use self::ready::ColumnUse;
+use self::slices::SliceCache;
 use crate::cache::{ColumnBudget, ColumnCache};
 use crate::column::Spec;
 use crate::scan::Passing;
@@ -68,6 +70,7 @@ pub struct FilterIndex<R: PayloadSource> {
     testing: Claims,
     /// For bringing columns up to date, which a request may do while it holds a claim to build.
     catching_up: Claims,
+    slices: SliceCache<R>,
 }
 
 impl<R: PayloadSource> FilterIndex<R> {
@@ -78,6 +81,7 @@ impl<R: PayloadSource> FilterIndex<R> {
             building: Claims::default(),
             testing: Claims::default(),
             catching_up: Claims::default(),
+            slices: SliceCache::default(),
         }
     }
 

@@ -4,8 +4,8 @@ use prost_types::Timestamp;
 use qdrant_client::qdrant as pb;
 use truenear_core::Filter;
 use truenear_core::filter::{
-    Condition, Datetime, GeoPoint, GeoShape, Key, MinShould, Number, Range, Term, Terms, Test, TextMode,
-    TextQuery,
+    Condition, Datetime, GeoPoint, GeoShape, Key, MinShould, Number, Range, Slice, Term, Terms, Test,
+    TextMode, TextQuery,
 };
 
 use super::values::{each, id, needed};
@@ -33,24 +33,24 @@ fn filter(pb::Filter { should, must, must_not, min_should }: pb::Filter) -> Resu
     })
 }
 
-fn condition(given: pb::Condition) -> Result<Condition> {
+pub fn condition(given: pb::Condition) -> Result<Condition> {
     use pb::condition::ConditionOneOf as Kind;
     let keyed = |key: &str, test| Ok(Condition::field(Key::parse(key)?, test));
     match needed("condition", given.condition_one_of)? {
-        Kind::Field(mut field) => keyed(&std::mem::take(&mut field.key), test(field)?),
+        Kind::Field(field) => field_condition(field),
         Kind::IsEmpty(empty) => keyed(&empty.key, Test::IsEmpty),
         Kind::IsNull(null) => keyed(&null.key, Test::IsNull),
         Kind::Nested(nested) => keyed(&nested.key, Test::Nested(filter(needed("filter", nested.filter)?)?)),
         Kind::HasId(ids) => each(ids.has_id, id).map(Condition::HasId),
         Kind::HasVector(name) => Ok(Condition::HasVector(name.has_vector)),
         Kind::Filter(inner) => filter(inner).map(Condition::Filter),
-        Kind::Slice(_) => Err(Error::unsupported("`slice` conditions")),
+        Kind::Slice(pb::SliceCondition { total, index }) => Ok(Condition::Slice(Slice { total, index })),
     }
 }
 
-fn test(field: pb::FieldCondition) -> Result<Test> {
+fn field_condition(field: pb::FieldCondition) -> Result<Condition> {
     let pb::FieldCondition {
-        key: _,
+        key,
         r#match,
         range,
         geo_bounding_box,
@@ -62,11 +62,10 @@ fn test(field: pb::FieldCondition) -> Result<Test> {
         is_null,
     } = field;
     let count = |count: u64| Ok(Number::Int(count.into()));
-    let tests = [
+    let values = [
         r#match.map(matching),
         range.map(|it| bounds([it.gt, it.gte, it.lt, it.lte], number).map(Test::Range)),
         datetime_range.map(|it| bounds([it.gt, it.gte, it.lt, it.lte], datetime).map(Test::DatetimeRange)),
-        values_count.map(|it| bounds([it.gt, it.gte, it.lt, it.lte], count).map(Test::ValuesCount)),
         geo_bounding_box.map(|area| {
             Ok(Test::Geo(GeoShape::Box {
                 top_left: place(area.top_left)?,
@@ -82,17 +81,16 @@ fn test(field: pb::FieldCondition) -> Result<Test> {
             let exterior = ring(needed("exterior", polygon.exterior)?)?;
             Ok(Test::Geo(GeoShape::Polygon { exterior, interiors: each(polygon.interiors, ring)? }))
         }),
+    ];
+    let shapes = [
+        values_count.map(|it| bounds([it.gt, it.gte, it.lt, it.lte], count).map(Test::ValuesCount)),
         is_empty.map(|wanted| Ok(Test::has_empty_value(wanted))),
         is_null.map(|wanted| Ok(if wanted { Test::IsNull } else { Test::IsNotNull })),
     ];
-    let mut given = tests.into_iter().flatten();
-    match (given.next(), given.next()) {
-        (Some(test), None) => test,
-        _ => Err(Error::malformed(
-            "a field condition",
-            "it needs exactly one test; give each its own condition",
-        )),
-    }
+    let shapes = shapes.into_iter().flatten().collect::<Result<_>>()?;
+    let values = values.into_iter().flatten().collect::<Result<_>>()?;
+    Condition::of_several(&Key::parse(&key)?, shapes, values)
+        .ok_or_else(|| Error::malformed("a field condition", "it needs a test"))
 }
 
 fn matching(given: pb::Match) -> Result<Test> {
@@ -111,8 +109,8 @@ fn matching(given: pb::Match) -> Result<Test> {
         Kind::Text(text) => Test::Text(TextQuery::new(TextMode::All, &text)?),
         Kind::TextAny(text) => Test::Text(TextQuery::new(TextMode::Any, &text)?),
         Kind::Phrase(text) => Test::Text(TextQuery::new(TextMode::Phrase, &text)?),
-        Kind::Prefix(_) => return Err(Error::unsupported("`prefix` matches")),
-        Kind::Substring(_) => return Err(Error::unsupported("`substring` matches")),
+        Kind::Prefix(text) => Test::Prefix(text.into()),
+        Kind::Substring(text) => Test::Substring(text.into()),
     })
 }
 
@@ -135,7 +133,7 @@ pub fn datetime(Timestamp { seconds, nanos }: Timestamp) -> Result<Datetime> {
     micros.map(Datetime).ok_or_else(|| Error::malformed("a timestamp", "it is out of range"))
 }
 
-fn place(point: Option<pb::GeoPoint>) -> Result<GeoPoint> {
+pub fn place(point: Option<pb::GeoPoint>) -> Result<GeoPoint> {
     let pb::GeoPoint { lon, lat } = needed("a place", point)?;
     Ok(GeoPoint::new(lat, lon)?)
 }

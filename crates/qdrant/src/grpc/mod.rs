@@ -2,6 +2,7 @@
 
 mod checked;
 mod collections;
+mod explore;
 mod filter;
 mod points;
 mod queries;

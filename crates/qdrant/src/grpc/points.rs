@@ -7,9 +7,9 @@ use truenear_core::limits::QUERIES_MAX;
 use truenear_core::{RequestError, Sequence};
 
 use super::values::{each, enumerated, id, no_shard_key, with_payload, with_vector};
-use super::{filter, queries, replies, service, updates};
+use super::{explore, filter, queries, replies, service, updates};
 use crate::config::JsonForm;
-use crate::error::{DISCOVERY, MATRICES, Result, VECTOR_NAMES};
+use crate::error::{Result, VECTOR_NAMES};
 use crate::ops::Call;
 use crate::reply::Found;
 use crate::request::{Count, Facet, Key, Query, Retrieve, Scroll, Update};
@@ -96,6 +96,18 @@ service! {
     Read RecommendBatch recommend_batch(call, it: RecommendBatchPoints) -> RecommendBatchResponse {
         result: replies::batch(&batch(call, it.recommend_points, queries::recommend).await?)?
     }
+    Read Discover discover(call, it: DiscoverPoints) -> DiscoverResponse {
+        result: replies::scored(&call.query(queries::discover(it)?).await?)?
+    }
+    Read DiscoverBatch discover_batch(call, it: DiscoverBatchPoints) -> DiscoverBatchResponse {
+        result: replies::batch(&batch(call, it.discover_points, queries::discover).await?)?
+    }
+    Read SearchMatrixPairs search_matrix_pairs(call, it: SearchMatrixPoints) -> SearchMatrixPairsResponse {
+        result: Some(explore::pairs(&call.distance_matrix(explore::matrix(it)?).await?))
+    }
+    Read SearchMatrixOffsets search_matrix_offsets(call, it: SearchMatrixPoints) -> SearchMatrixOffsetsResponse {
+        result: Some(explore::offsets(&call.distance_matrix(explore::matrix(it)?).await?))
+    }
     Read QueryGroups query_groups(call, it: QueryPointGroups) -> QueryGroupsResponse {
         result: replies::groups(&call.query_groups(queries::query_groups(it)?).await?)?
     }
@@ -109,10 +121,6 @@ service! {
     @refused
     Write CreateVectorName create_vector_name(CreateVectorNameRequest) -> PointsOperationResponse = VECTOR_NAMES;
     Write DeleteVectorName delete_vector_name(DeleteVectorNameRequest) -> PointsOperationResponse = VECTOR_NAMES;
-    Read Discover discover(DiscoverPoints) -> DiscoverResponse = DISCOVERY;
-    Read DiscoverBatch discover_batch(DiscoverBatchPoints) -> DiscoverBatchResponse = DISCOVERY;
-    Read SearchMatrixPairs search_matrix_pairs(SearchMatrixPoints) -> SearchMatrixPairsResponse = MATRICES;
-    Read SearchMatrixOffsets search_matrix_offsets(SearchMatrixPoints) -> SearchMatrixOffsetsResponse = MATRICES;
 }
 
 async fn update(call: &Call, wait: Option<bool>, update: Update) -> Result<Option<pb::UpdateResult>> {

@@ -5,11 +5,11 @@ use truenear_core::filter::Number;
 use truenear_core::{Bm25, Strategy};
 use truenear_engine::text::Role;
 
-use super::filter;
 use super::values::{
     each, enumerated, example, flat_vector, id, needed, no_shard_key, vector, with_payload, with_vector,
 };
-use crate::error::{Error, Result};
+use super::{explore, filter};
+use crate::error::Result;
 use crate::request::{
     Example, Examples, Fusion, GroupLookup, Key, List, LookupFrom, Mmr, OrderBy, Params, Prefetches, Query,
     Rank, Rrf, StartFrom, WithLookup,
@@ -17,16 +17,14 @@ use crate::request::{
 
 /// The members that every kind of query message has, whatever else it holds.
 macro_rules! common {
-    ($message:ident) => {{
-        let pb::SearchParams { exact, hnsw_ef, quantization, idf, .. } = $message.params.unwrap_or_default();
-        let corpus = filter::read(idf.and_then(|idf| idf.corpus))?;
+    ($message:ident) => {
         Query {
             filter: filter::read($message.filter)?,
-            params: Some(Params::new(exact, hnsw_ef, quantization.and_then(|it| it.oversampling), corpus)),
+            params: Some(params($message.params)?),
             score_threshold: $message.score_threshold,
             ..Query::default()
         }
-    }};
+    };
 }
 
 /// The members of every message but a prefetch.
@@ -97,6 +95,22 @@ pub fn recommend(message: pb::RecommendPoints) -> Result<Query> {
     Ok(Query { offset: message.offset, ..recommending!(message) })
 }
 
+pub fn discover(message: pb::DiscoverPoints) -> Result<Query> {
+    Ok(Query {
+        query: Some(explore::older_discover(message.target, message.context)?),
+        using: message.using,
+        filter: filter::read(message.filter)?,
+        params: Some(params(message.params)?),
+        limit: Some(message.limit),
+        offset: message.offset,
+        lookup_from: lookup_from(message.lookup_from)?,
+        with_payload: with_payload(message.with_payload)?,
+        with_vector: with_vector(message.with_vectors),
+        _shard_key: no_shard_key(message.shard_key_selector)?,
+        ..Query::default()
+    })
+}
+
 pub fn query_groups(message: pb::QueryPointGroups) -> Result<Query> {
     let grouped = grouping(&message.group_by, message.group_size, message.with_lookup)?;
     Ok(grouped(staged!(message, shown!(message))))
@@ -110,6 +124,12 @@ pub fn search_groups(message: pb::SearchPointGroups) -> Result<Query> {
 pub fn recommend_groups(message: pb::RecommendPointGroups) -> Result<Query> {
     let grouped = grouping(&message.group_by, Some(message.group_size.into()), message.with_lookup)?;
     Ok(grouped(recommending!(message)))
+}
+
+fn params(given: Option<pb::SearchParams>) -> Result<Params> {
+    let pb::SearchParams { exact, hnsw_ef, quantization, idf, .. } = given.unwrap_or_default();
+    let corpus = filter::read(idf.and_then(|idf| idf.corpus))?;
+    Ok(Params::new(exact, hnsw_ef, quantization.and_then(|it| it.oversampling), corpus))
 }
 
 fn prefetch(message: pb::PrefetchQuery) -> Result<Query> {
@@ -176,10 +196,10 @@ fn rank(query: pb::Query) -> Result<Rank> {
         }
         Kind::OrderBy(order) => Rank::OrderBy(order_by(order)?),
         Kind::Sample(number) => enumerated("sample", number).map(|pb::Sample::Random| Rank::Random)?,
-        Kind::Discover(_) => return Err(Error::unsupported("`discover` queries")),
-        Kind::Context(_) => return Err(Error::unsupported("`context` queries")),
-        Kind::Formula(_) => return Err(Error::unsupported("`formula` queries")),
-        Kind::RelevanceFeedback(_) => return Err(Error::unsupported("`relevance_feedback` queries")),
+        Kind::Discover(it) => explore::discover(it)?,
+        Kind::Context(pairs) => Rank::Context(explore::context(pairs)?),
+        Kind::Formula(formula) => explore::formula(formula)?,
+        Kind::RelevanceFeedback(feedback) => explore::feedback(feedback)?,
         Kind::Text(pb::TextQuery { query, scoring }) => {
             let pb::Bm25Params { k, b } =
                 scoring.map(|pb::text_query::Scoring::Bm25(it)| it).unwrap_or_default();

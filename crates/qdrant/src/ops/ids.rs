@@ -6,22 +6,17 @@
 use std::collections::{BTreeMap, HashSet};
 
 use truenear_core::limits::IDS_MAX;
-use truenear_core::{Detail, PointId, offload};
-use uuid::Uuid;
+use truenear_core::{Detail, PointId, offload, usual_uuid};
 
 use super::Call;
 use crate::error::{Error, Result};
-use crate::request::{Example, Query, Rank, Where};
+use crate::request::{Example, Params, Query, Rank, Where};
 
 /// What a string may stand for instead of itself: a UUID's usual spelling, or the integer of the same digits.
 fn other_reading(id: &PointId) -> Option<PointId> {
     let PointId::Text(text) = id else { return None };
-    let Ok(uuid) = Uuid::try_parse(text) else {
-        return text.parse().ok().filter(|number: &u64| number.to_string() == **text).map(PointId::Int);
-    };
-    let mut buffer = Uuid::encode_buffer();
-    let usual = &*uuid.hyphenated().encode_lower(&mut buffer);
-    (*usual != **text).then(|| usual.into())
+    let integer = || text.parse().ok().filter(|number: &u64| number.to_string() == **text).map(PointId::Int);
+    usual_uuid(text).map(PointId::Text).or_else(integer)
 }
 
 impl Call {
@@ -55,14 +50,11 @@ impl Call {
     pub(super) async fn resolve_queries(&self, queries: &mut [Query]) -> Result<()> {
         let mut by_collection = BTreeMap::<&str, Vec<_>>::new();
         let mut stages: Vec<_> = queries.iter_mut().collect();
-        while let Some(Query { prefetch, query, filter, lookup_from, .. }) = stages.pop() {
+        while let Some(Query { prefetch, query, filter, params, lookup_from, .. }) = stages.pop() {
             stages.extend(prefetch.iter_mut().flat_map(|prefetches| &mut prefetches.0));
-            let examples: Vec<_> = match query {
-                Some(Rank::Nearest(target, _)) => vec![target],
-                Some(Rank::Recommend(it)) => {
-                    it.positive.iter_mut().chain(&mut it.negative).flat_map(|list| &mut list.0).collect()
-                }
-                _ => Vec::new(),
+            let (examples, mut filters) = match query {
+                Some(Rank::Formula(expression, _)) => (Vec::new(), expression.conditions_mut()),
+                other => (other.as_mut().map(Rank::examples_mut).unwrap_or_default(), Vec::new()),
             };
             let source = lookup_from.as_ref().map_or(&self.name, |from| &from.collection);
             for example in examples {
@@ -70,7 +62,10 @@ impl Call {
                     by_collection.entry(source).or_default().push(id);
                 }
             }
-            for id in Where::ids_mut(filter) {
+            filters.extend(
+                filter.iter_mut().chain(params.as_mut().and_then(Params::corpus_mut)).map(|it| &mut it.0),
+            );
+            for id in Where::ids_within(filters) {
                 by_collection.entry(&self.name).or_default().push(id);
             }
         }

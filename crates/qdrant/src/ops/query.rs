@@ -1,25 +1,29 @@
 //! Queries, single, batched and grouped.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use truenear_core::filter::{Key, Term};
+use truenear_core::formula::Formula;
 use truenear_core::{
     self as core, Detail, Dialect, Grouping, Groups, Item, Lookup, PointId, QueryRequest, SparseVector,
     TextRank, offload,
 };
-use truenear_engine::Collection;
+use truenear_engine::{Collection, DistanceMatrix};
 
 use super::{Call, limit, positive};
 use crate::error::{Error, Result};
 use crate::reply::{Found, Group, Grouped, Parts};
 use crate::request::{
-    Example, Examples, GroupLookup, List, Mmr, Params, Query, Rank, Retrieve, Rrf, Vector, Where, WithLookup,
-    WithPayload,
+    Example, Examples, Feedback, FeedbackStrategy, GroupLookup, List, Matrix, Mmr, Pair, Params, Query, Rank,
+    Retrieve, Rrf, Vector, Where, WithLookup, WithPayload,
 };
 
 const DEFAULT_DIVERSITY: f32 = 0.5;
 const DEFAULT_RRF_K: u32 = 2;
 const DEFAULT_GROUP_SIZE: u64 = 3;
+const DEFAULT_SAMPLE: u64 = 10;
+const DEFAULT_NEIGHBOURS: u64 = 3;
 
 impl Call {
     pub async fn query(&self, query: Query) -> Result<Found> {
@@ -57,6 +61,20 @@ impl Call {
         Ok(Grouped { groups, hits: parts.of_hits(hits), lookups })
     }
 
+    pub async fn distance_matrix(
+        &self,
+        Matrix { mut filter, sample, limit, using, .. }: Matrix,
+    ) -> Result<DistanceMatrix> {
+        let (sample, k) =
+            (sample.unwrap_or(DEFAULT_SAMPLE), positive("limit", limit.unwrap_or(DEFAULT_NEIGHBOURS))?);
+        if sample < 2 {
+            return Err(Error::OutOfRange { member: "sample", allowed: "at least 2" });
+        }
+        self.resolve_filter(&mut filter).await?;
+        let (field, filter) = (using.unwrap_or_default(), Where::given(filter));
+        Ok(self.collection()?.distance_matrix(field, filter, sample, k, self.deadline).await?)
+    }
+
     /// Reads the points that the groups' ids name, and tells each group which is its own.
     async fn look_up(&self, lookup: WithLookup, groups: &mut [Group]) -> Result<Found> {
         let id_of = |group: &Group| match &group.id {
@@ -82,9 +100,31 @@ impl Call {
 fn translate(collection: &Collection, mut query: Query) -> Result<(core::Query, Parts)> {
     let payload = query.with_payload.take().unwrap_or(WithPayload::All(false));
     let parts = Parts::new(collection, payload, query.with_vector.take())?;
-    let offset = query.offset.take().unwrap_or(0);
+    // A sample of the whole collection has no order to pass over a part of.
+    let is_sample =
+        matches!(query.query, Some(Rank::Random)) && query.prefetch.as_ref().is_none_or(|it| it.0.is_empty());
+    let offset = query.offset.take().filter(|_| !is_sample).unwrap_or(0);
     let Detail { payload: with_payload, vectors: with_vector } = parts.detail();
-    Ok((core::Query { offset, with_payload, with_vector, ..stage(query, false)? }, parts))
+    let query = core::Query { offset, with_payload, with_vector, ..stage(query, false)? };
+    query.stages().try_for_each(|stage| check_options(collection, stage))?;
+    Ok((query, parts))
+}
+
+/// Refuses the options that a stage's rank would not use, where Qdrant does.
+fn check_options(collection: &Collection, stage: &core::Query) -> Result<()> {
+    let has_idf = || collection.schema().sparse.get(&stage.field).is_some_and(|field| field.idf);
+    let (member, problem) = match &stage.rank {
+        core::Rank::ById if stage.threshold.is_some() => ("`score_threshold`", "it needs a query"),
+        core::Rank::OrderBy(_) if stage.threshold.is_some() => ("`score_threshold`", "`order_by` takes none"),
+        core::Rank::Rrf { .. } | core::Rank::Dbsf { .. } if !stage.field.is_empty() => {
+            ("`using`", "a fusion takes none")
+        }
+        rank if stage.corpus.is_some() && rank.examples().next().is_some() && !has_idf() => {
+            ("`idf`", "it needs a sparse vector with the `idf` modifier")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::malformed(member, problem))
 }
 
 /// Both decoders bound the depth of prefetches. An exact stage has exact prefetches.
@@ -128,7 +168,29 @@ fn rank(rank: Rank, using: Option<&str>) -> Result<core::Rank> {
             positive("k", k.into())?;
             core::Rank::Rrf { k, weights }
         }
-        Rank::Dbsf => core::Rank::Dbsf,
+        Rank::Discover(Some(target), given) => {
+            core::Rank::Discover { target: example(target)?, pairs: pairs(given)? }
+        }
+        Rank::Discover(None, given) if given.is_empty() => {
+            return Err(Error::malformed("a discovery", "it needs a `target`, or a pair in `context`"));
+        }
+        Rank::Discover(None, given) | Rank::Context(given) => core::Rank::Context(pairs(given)?),
+        Rank::Feedback(Feedback { target, feedback, strategy: FeedbackStrategy::Naive { a, b, c } }) => {
+            let rated = feedback.0.into_iter().map(|rated| Ok((example(rated.example)?, rated.score)));
+            let (examples, scores) = rated.collect::<Result<_>>()?;
+            core::Rank::Feedback(Box::new(core::Feedback {
+                target: example(target)?,
+                examples,
+                scores,
+                a,
+                b,
+                c,
+            }))
+        }
+        Rank::Formula(expression, defaults) => {
+            core::Rank::Formula(Arc::new(Formula::new(expression, defaults.as_ref().map(|json| json.get()))?))
+        }
+        Rank::Dbsf(weights) => core::Rank::Dbsf { weights },
         Rank::Text(text, bm25) => {
             let key = Key::parse(using.ok_or_else(|| Error::missing("using"))?)?;
             core::Rank::Text(TextRank { key, text, bm25 })
@@ -136,6 +198,10 @@ fn rank(rank: Rank, using: Option<&str>) -> Result<core::Rank> {
         Rank::OrderBy(order) => core::Rank::OrderBy(order.0),
         Rank::Random => core::Rank::Random,
     })
+}
+
+fn pairs(pairs: Vec<Pair>) -> Result<Vec<[core::Example; 2]>> {
+    pairs.into_iter().map(|pair| Ok([example(pair.positive)?, example(pair.negative)?])).collect()
 }
 
 fn example(example: Example) -> Result<core::Example> {

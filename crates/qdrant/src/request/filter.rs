@@ -1,4 +1,4 @@
-//! Filters and payload keys. The language is the native one.
+//! Filters and payload keys. The language is the native one, but that a condition may have several tests.
 
 use std::sync::Arc;
 
@@ -23,7 +23,11 @@ impl Where {
 
     /// The ids of every `has_id` in the filter.
     pub fn ids_mut(filter: &mut Option<Self>) -> Vec<&mut PointId> {
-        let mut pending = Vec::from_iter(filter.as_mut().map(|filter| Arc::make_mut(&mut filter.0)));
+        Self::ids_within(filter.as_mut().map(|filter| &mut filter.0))
+    }
+
+    pub fn ids_within<'a>(filters: impl IntoIterator<Item = &'a mut Arc<Filter>>) -> Vec<&'a mut PointId> {
+        let mut pending: Vec<_> = filters.into_iter().map(Arc::make_mut).collect();
         let mut ids = Vec::new();
         while let Some(Filter { must, should, must_not, min_should }) = pending.pop() {
             let counted = min_should.iter_mut().flat_map(|clause| &mut clause.conditions);
@@ -31,7 +35,7 @@ impl Where {
                 match condition {
                     Condition::HasId(listed) => ids.extend(listed),
                     Condition::Filter(inner) => pending.push(inner),
-                    Condition::Field(_) | Condition::HasVector(_) => {}
+                    Condition::Field(_) | Condition::HasVector(_) | Condition::Slice(_) => {}
                 }
             }
         }
@@ -42,7 +46,7 @@ impl Where {
 impl<'de> Deserialize<'de> for Where {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = <&RawValue>::deserialize(deserializer)?;
-        Ok(Self(Filter::parse(json.get()).map_err(D::Error::custom)?.into()))
+        Ok(Self(Filter::parse_qdrant(json.get()).map_err(D::Error::custom)?.into()))
     }
 }
 

@@ -1,9 +1,10 @@
-//! The bodies of the search and recommend routes that came before `query`. Each is a query by other names.
+//! The bodies of the search, recommend and discover routes that came before `query`. Each is a query by other names.
 
 use serde::Deserialize;
 use truenear_core::Strategy;
 use truenear_core::limits::BAG_IDS_MAX;
 
+use super::explore::Pairs;
 use super::json::by_kind;
 use super::query::Params;
 use super::vector::Component;
@@ -73,6 +74,20 @@ legacy_body! {
         lookup_from: Option<LookupFrom>
     } => Query {
         query: Some(Rank::Recommend(Examples { positive, negative, strategy })),
+        using,
+        lookup_from,
+        ..Query::default()
+    }
+}
+
+legacy_body! {
+    Discover {
+        target: Option<Example>,
+        context: Option<Pairs>,
+        using: Option<String>,
+        lookup_from: Option<LookupFrom>
+    } => Query {
+        query: Some(Rank::Discover(target, context.unwrap_or_default().0)),
         using,
         lookup_from,
         ..Query::default()

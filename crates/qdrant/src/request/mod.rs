@@ -2,6 +2,7 @@
 //!
 //! As in Qdrant, an unknown member is passed over, unless it could be a misspelt filter or kind of query.
 
+mod explore;
 mod filter;
 mod json;
 mod legacy;
@@ -12,9 +13,10 @@ mod select;
 mod vector;
 mod write;
 
+pub use explore::{Feedback, FeedbackStrategy, Matrix, Pair, Rated};
 pub use filter::{Key, Where};
 pub use json::{List, Refused};
-pub use legacy::{Recommend, Search};
+pub use legacy::{Discover, Recommend, Search};
 pub use lenient::Lenient;
 pub use query::{
     Examples, Fusion, GroupLookup, LookupFrom, Mmr, OrderBy, Params, Prefetches, Query, Rank, Rrf, StartFrom,

@@ -2,12 +2,15 @@
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use truenear_core::filter::{Datetime, Number};
+use truenear_core::formula;
 use truenear_core::limits::BAG_IDS_MAX;
 use truenear_core::{Bm25, Strategy};
 use truenear_engine::text::Role;
 
+use super::explore::{Discover, Expression, Feedback, Pair, Pairs};
 use super::json::by_kind;
 use super::vector::{Component, VectorObject};
 use super::{Example, Key, List, Refused, Vector, Where, WithPayload, WithVector};
@@ -99,6 +102,10 @@ impl Params {
         Ok(())
     }
 
+    pub fn corpus_mut(&mut self) -> Option<&mut Where> {
+        if let Some(Idf::Corpus(filter)) = &mut self.idf { Some(filter) } else { None }
+    }
+
     pub fn corpus(self) -> Option<Where> {
         if let Some(Idf::Corpus(filter)) = self.idf { Some(filter) } else { None }
     }
@@ -143,12 +150,39 @@ by_kind! {
 pub enum Rank {
     Nearest(Example, Option<Mmr>),
     Recommend(Examples),
+    /// The older route may give no target, and then needs a pair.
+    Discover(Option<Example>, Vec<Pair>),
+    Context(Vec<Pair>),
+    Feedback(Feedback),
+    /// With its defaults, as JSON text.
+    Formula(formula::Expression, Option<Box<RawValue>>),
     Rrf(Rrf),
-    Dbsf,
+    /// With its weights.
+    Dbsf(Option<Vec<f32>>),
     /// By BM25, over the payload key that `using` names.
     Text(String, Bm25),
     OrderBy(OrderBy),
     Random,
+}
+
+impl Rank {
+    pub fn examples_mut(&mut self) -> Vec<&mut Example> {
+        match self {
+            Self::Nearest(target, _) => vec![target],
+            Self::Recommend(it) => {
+                it.positive.iter_mut().chain(&mut it.negative).flat_map(|list| &mut list.0).collect()
+            }
+            Self::Discover(target, pairs) => {
+                target.iter_mut().chain(pairs.iter_mut().flat_map(Pair::sides)).collect()
+            }
+            Self::Context(pairs) => pairs.iter_mut().flat_map(Pair::sides).collect(),
+            Self::Feedback(it) => [&mut it.target]
+                .into_iter()
+                .chain(it.feedback.0.iter_mut().map(|it| &mut it.example))
+                .collect(),
+            _ => Vec::new(),
+        }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -182,7 +216,7 @@ impl From<Fusion> for Rank {
     fn from(fusion: Fusion) -> Self {
         match fusion {
             Fusion::Rrf => Self::Rrf(Rrf::default()),
-            Fusion::Dbsf => Self::Dbsf,
+            Fusion::Dbsf => Self::Dbsf(None),
         }
     }
 }
@@ -190,8 +224,7 @@ impl From<Fusion> for Rank {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Dbsf {
-    #[serde(rename = "weights")]
-    _weights: Option<Refused>,
+    weights: Option<Vec<f32>>,
 }
 
 #[derive(Deserialize)]
@@ -250,11 +283,11 @@ struct RankObject {
     image: Option<IgnoredAny>,
     object: Option<IgnoredAny>,
 
-    discover: Option<Refused>,
-    context: Option<Refused>,
-    formula: Option<Refused>,
-    defaults: Option<Refused>,
-    relevance_feedback: Option<Refused>,
+    discover: Option<Discover>,
+    context: Option<Pairs>,
+    formula: Option<Expression>,
+    defaults: Option<Box<RawValue>>,
+    relevance_feedback: Option<Feedback>,
 }
 
 impl RankObject {
@@ -267,20 +300,28 @@ impl RankObject {
         if self.mmr.is_some() && self.nearest.is_none() {
             return Err(Error::malformed("`mmr`", "it needs `nearest` beside it"));
         }
+        if self.defaults.is_some() && self.formula.is_none() {
+            return Err(Error::malformed("`defaults`", "it needs `formula` beside it"));
+        }
         let kinds = [
             vector.map(|vector| Rank::Nearest(Example::Vector(vector), None)),
             self.nearest.map(|example| Rank::Nearest(example, self.mmr)),
             self.recommend.map(Rank::Recommend),
             self.fusion.map(Rank::from),
             self.rrf.map(Rank::Rrf),
-            self.dbsf.map(|_| Rank::Dbsf),
+            self.dbsf.map(|dbsf| Rank::Dbsf(dbsf.weights)),
+            self.discover.map(|it| Rank::Discover(Some(it.target), it.context.unwrap_or_default().0)),
+            self.context.map(|pairs| Rank::Context(pairs.0)),
+            self.relevance_feedback.map(Rank::Feedback),
+            self.formula.map(|expression| Rank::Formula(expression.0, self.defaults)),
             text.map(Rank::from),
             self.order_by.map(Rank::OrderBy),
             self.sample.map(|Sample::Random| Rank::Random),
         ];
         let mut given = kinds.into_iter().flatten();
         given.next().filter(|_| given.next().is_none()).ok_or_else(|| {
-            let kinds = "`nearest`, `recommend`, `fusion`, `rrf`, `dbsf`, `text`, `order_by` and `sample`";
+            let kinds = "`nearest`, `recommend`, `discover`, `context`, `relevance_feedback`, `formula`, `fusion`, `rrf`, \
+                `dbsf`, `text`, `order_by` and `sample`";
             Error::malformed("a query", format_args!("it needs exactly one of {kinds}"))
         })
     }

@@ -2,6 +2,7 @@
 
 mod collections;
 mod exchange;
+mod matrix;
 mod points;
 mod slashes;
 
@@ -14,8 +15,8 @@ use truenear_guard::rest::json::json_response;
 use truenear_guard::{Access, ApiError, Routes};
 
 pub use self::slashes::with_trailing_slashes;
-use crate::error::{CLUSTERS, DISCOVERY, Error, MATRICES, SNAPSHOTS, VECTOR_NAMES};
-use crate::request::{Query, Recommend, Search, Update};
+use crate::error::{CLUSTERS, Error, SNAPSHOTS, VECTOR_NAMES};
+use crate::request::{Discover, Query, Recommend, Search, Update};
 use crate::{TITLE, VERSION};
 
 /// The routes that are answered only with the reason why not. `C` stands for a collection's path.
@@ -38,10 +39,6 @@ const REFUSED: &[(Method, &str, Access, &str)] = &[
     (Method::POST, "C/snapshots/upload", Write, SNAPSHOTS),
     (Method::PUT, "C/vectors/{vector}", Write, VECTOR_NAMES),
     (Method::DELETE, "C/vectors/{vector}", Write, VECTOR_NAMES),
-    (Method::POST, "C/points/discover", Read, DISCOVERY),
-    (Method::POST, "C/points/discover/batch", Read, DISCOVERY),
-    (Method::POST, "C/points/search/matrix/pairs", Read, MATRICES),
-    (Method::POST, "C/points/search/matrix/offsets", Read, MATRICES),
 ];
 
 const POINT_OPERATIONS: &[&str] =
@@ -84,6 +81,10 @@ pub fn routes(engine: &Engine) -> Routes {
         .post(&c("/points/search"), Read, points::legacy::<Search>)
         .post(&c("/points/search/batch"), Read, points::legacy_batch::<Search>)
         .post(&c("/points/search/groups"), Read, points::groups::<Search>)
+        .post(&c("/points/search/matrix/pairs"), Read, matrix::pairs)
+        .post(&c("/points/search/matrix/offsets"), Read, matrix::offsets)
+        .post(&c("/points/discover"), Read, points::legacy::<Discover>)
+        .post(&c("/points/discover/batch"), Read, points::legacy_batch::<Discover>)
         .post(&c("/points/recommend"), Read, points::legacy::<Recommend>)
         .post(&c("/points/recommend/batch"), Read, points::legacy_batch::<Recommend>)
         .post(&c("/points/recommend/groups"), Read, points::groups::<Recommend>);

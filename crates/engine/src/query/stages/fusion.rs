@@ -39,15 +39,17 @@ impl Run {
     }
 
     /// Distribution-based score fusion. Scores that do not vary all become a half.
-    pub fn fuse_scores(&self, node: &Node, inputs: &[Prefetched]) -> Vec<Hit> {
+    pub fn fuse_scores(&self, node: &Node, inputs: &[Prefetched], weights: Option<&[f32]>) -> Vec<Hit> {
         self.fuse(node, inputs, |at, hits| {
             let sign = if inputs[at].are_distances { -1.0 } else { 1.0 };
             let (scores, count) = (hits.iter().map(|hit| sign * f64::from(hit.score)), hits.len() as f64);
             let mean = scores.clone().sum::<f64>() / count;
             let deviation =
                 (scores.clone().map(|score| (score - mean).powi(2)).sum::<f64>() / (count - 1.0)).sqrt();
+            let weight = f64::from(weights.map_or(1.0, |weights| weights[at]));
             scores
                 .map(|score| if deviation > 0.0 { 0.5 + (score - mean) / (6.0 * deviation) } else { 0.5 })
+                .map(|share| weight * share + 0.0)
                 .collect()
         })
     }
@@ -71,7 +73,7 @@ impl Run {
             }
             let mut best = TopK::new(node.k(), node.threshold);
             for (label, (total, place)) in totals {
-                best.offer(Hit { label, score: total.min(f32::MAX.into()) as f32 }, place);
+                best.offer(Hit { label, score: total.clamp(f32::MIN.into(), f32::MAX.into()) as f32 }, place);
             }
             best.finish()
         })

@@ -1,17 +1,18 @@
-//! Recommendations from positive and negative examples, exactly.
+//! Rankings by several examples, exactly: recommendations, discovery and relevance feedback.
 //!
-//! An average, and a sum under cosine or dot, is one nearest search. A best score is first sought among
-//! each positive's nearest points, which is enough if it beats what any farther point could score. Any
-//! other recommendation is scored on the host, point by point.
+//! An average, and a sum under cosine or dot, is one nearest search. Most others are first sought among the nearest
+//! points of some guide vectors, which is enough if they beat what any farther point could score. What remains is scored
+//! on the host, point by point.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use truenear_core::limits::{COMPONENT_MAX, HITS_MAX, RANK_MAX};
-use truenear_core::{ComponentFault, Item, Label, Metric, RequestError, SparseVector, Strategy, work};
+use truenear_core::{ComponentFault, Item, Label, Metric, RequestError, SparseVector, offload, work};
 use truenear_payload::TopK;
 use truenear_table::Hit;
 
+use super::combination::{Combination, squashed};
 use crate::query::node::{Method, Node};
 use crate::query::run::Run;
 use crate::query::vectors::{Field, Scorer, Vector, length, per_task, similarity_of, stored};
@@ -20,37 +21,41 @@ use crate::{EngineError, Result};
 
 /// Bounds one step of a host scan: the points in it, times the bytes of the examples.
 const STEP_BYTES: usize = 16 << 20;
+const STEP_POINTS_MIN: usize = 64;
 const STEP_POINTS_MAX: usize = 16_384;
 /// Covers the difference between a device's similarity and the host's.
 const ROUNDING: f64 = 4e-6;
 
 pub struct Recommendation {
     field: Field,
-    /// At unit length under cosine, with the positive ones first.
+    /// At unit length under cosine.
     examples: Vec<Vector>,
-    positives: usize,
-    sums: bool,
+    combination: Combination,
 }
 
-/// The first `positives` of the examples are positive.
-pub fn recommend_method(
+/// Vectors whose nearest points are likely to score best.
+struct Guides {
+    vectors: Vec<Vector>,
+    /// The most that a point scores if it is no more similar than this to any of them.
+    bound: Box<dyn Fn(f64) -> f64 + Send + Sync>,
+}
+
+pub fn examples_method(
     field: Field,
     examples: Vec<Vector>,
-    positives: usize,
-    strategy: Strategy,
+    combination: Combination,
     query: usize,
 ) -> Result<Method, RequestError> {
-    let (metric, negatives, item) = (field.metric(), examples.len() - positives, Item::Query(query));
+    let (metric, item) = (field.metric(), Item::Query(query));
     examples.iter().try_for_each(|example| check(example, metric, &item))?;
-    if strategy == Strategy::AverageVector {
-        let positive = if negatives == 0 { 1.0 } else { 2.0 } / positives as f64;
-        let weight = |at| if at < positives { positive } else { -1.0 / negatives as f64 };
-        return Ok(Method::nearest(field, combine(field, &examples, weight, item)?));
+    if let Combination::Average(weights) = &combination {
+        return Ok(Method::nearest(field, combine(field, &examples, |at| weights[at], item)?));
     }
     let examples: Vec<_> = examples.iter().map(|example| example.comparable(metric)).collect();
-    let sums = strategy == Strategy::SumScores;
-    if sums && matches!(field, Field::Dense(..)) && !metric.is_distance() {
-        let total = combine(field, &examples, |at| if at < positives { 1.0 } else { -1.0 }, item)?;
+    if let (Combination::Sum(weights), Field::Dense(..)) = (&combination, field)
+        && !metric.is_distance()
+    {
+        let total = combine(field, &examples, |at| weights[at], item)?;
         return Ok(match &total {
             Vector::Dense(values) if metric == Metric::Cosine && length(values) > 0.0 => {
                 Method::Scaled(field, total.clone(), length(values))
@@ -58,7 +63,7 @@ pub fn recommend_method(
             _ => Method::nearest(field, total),
         });
     }
-    Ok(Method::Recommend(Arc::new(Recommendation { field, examples, positives, sums })))
+    Ok(Method::Recommend(Arc::new(Recommendation { field, examples, combination })))
 }
 
 fn check(example: &Vector, metric: Metric, item: &Item) -> Result<(), RequestError> {
@@ -96,11 +101,6 @@ fn combine(
     SparseVector::new(&indices, &values).map(Vector::Sparse).map_err(|fault| fault.of(item))
 }
 
-/// Maps every similarity to between 0 and 1, in order.
-fn squashed(similarity: f64) -> f64 {
-    (1.0 + similarity / (1.0 + similarity.abs())) / 2.0
-}
-
 impl Recommendation {
     fn scorers(&self, view: &View, node: &Node) -> Result<Vec<Scorer>> {
         let scorer = |example: &Vector| match (self.field, example) {
@@ -113,49 +113,88 @@ impl Recommendation {
     }
 
     fn score(&self, scorers: &[Scorer], vector: &Vector) -> f32 {
-        let (positive, negative) = scorers.split_at(self.positives);
-        let [positive, negative] =
-            [positive, negative].map(|side| side.iter().map(|scorer| scorer.similarity(vector)));
-        let score = if self.sums {
-            (positive.sum::<f64>() - negative.sum::<f64>()).clamp(f32::MIN.into(), f32::MAX.into())
-        } else {
-            let [positive, negative] =
-                [positive, negative].map(|side| side.fold(f64::NEG_INFINITY, f64::max));
-            if positive > negative { squashed(positive) } else { -squashed(negative) }
+        self.combination.score(scorers.iter().map(|scorer| scorer.similarity(vector)))
+    }
+
+    fn guides(&self) -> Option<Guides> {
+        let Field::Dense(..) = self.field else { return None };
+        let (examples, pairs) = (&self.examples, (self.examples.len() / 2) as f64);
+        match &self.combination {
+            &Combination::Best { positives: count @ 1.. } => {
+                Some(Guides { vectors: examples[..count].to_vec(), bound: Box::new(squashed) })
+            }
+            Combination::Discover => Some(Guides {
+                vectors: examples[..1].to_vec(),
+                bound: Box::new(move |edge| pairs + squashed(edge)),
+            }),
+            Combination::Sum(weights) if self.field.metric() == Metric::L2 => self.centre(weights),
+            _ => None,
+        }
+    }
+
+    /// A weighted sum of squared distances is the squared distance to the weighted mean, times the total weight, plus
+    /// what the mean itself scores.
+    fn centre(&self, weights: &[f64]) -> Option<Guides> {
+        let total: f64 = weights.iter().sum();
+        let size: f64 = weights.iter().map(|weight| weight.abs()).sum();
+        if total <= ROUNDING * size {
+            return None;
+        }
+        let centre = combine(self.field, &self.examples, |at| weights[at] / total, Item::Query(0)).ok()?;
+        check(&centre, Metric::L2, &Item::Query(0)).ok()?;
+        let scorer = Scorer::new(&centre, Metric::L2);
+        let parts =
+            self.examples.iter().zip(weights).map(|(example, weight)| weight * scorer.similarity(example));
+        let peak: f64 = parts.map(|part| part + ROUNDING * part.abs()).sum();
+        // The true mean is at most this far from the rounded one.
+        let slack = length(centre.dense_values()) * f64::from(f32::EPSILON);
+        let bound = move |edge: f64| {
+            peak + total * (slack * slack - ((-edge).max(0.0).sqrt() - slack).max(0.0).powi(2))
         };
-        score as f32 + 0.0
+        Some(Guides { vectors: vec![centre], bound: Box::new(bound) })
     }
 }
 
 impl Run {
     pub async fn recommend(&self, recommendation: &Arc<Recommendation>, node: &Node) -> Result<Vec<Hit>> {
-        let &Recommendation { field, positives, sums, .. } = &**recommendation;
-        if !sums && positives > 0 && matches!(field, Field::Dense(..)) {
-            let first = 2 * node.k() + 32;
-            for depth in
-                [first, 16 * first].map(|depth| depth.min(RANK_MAX as usize).min(HITS_MAX / 4 / positives))
-            {
-                if let Some(hits) = self.near_positives(recommendation, node, depth).await? {
+        let (field, filter) = (recommendation.field, node.filter.clone());
+        let cost = recommendation.examples.iter().map(Vector::bytes).sum();
+        if let Some(guides) = offload(cost, || recommendation.guides()) {
+            let most = (RANK_MAX as usize).min(HITS_MAX / 4 / guides.vectors.len());
+            // A deeper search is tried while it reads far fewer vectors than a scan would.
+            let deeper = |&depth: &usize| {
+                Some(most.min(8 * depth))
+                    .filter(|&next| next > depth && 4 * next * guides.vectors.len() < self.view.count)
+            };
+            for depth in std::iter::successors(Some(most.min(2 * node.k() + 32)), deeper) {
+                if let Some(hits) = self.near_guides(recommendation, &guides, node, depth).await? {
                     return Ok(hits);
                 }
             }
         }
-        let filter = node.filter.clone();
-        let (labels, _memory) = self.on_host(move |view, _| field.labels(view, filter.as_deref())).await?;
-        self.score_each(recommendation, node, &labels).await
+        let may_end_early = matches!(recommendation.combination, Combination::Context);
+        let listing = self.on_host(move |view, _| {
+            let (mut labels, memory) = field.labels(view, filter.as_deref())?;
+            if may_end_early {
+                labels.sort_by_key(|&label| field.ordinal(view, label));
+            }
+            Ok((labels, memory))
+        });
+        let (labels, _memory) = listing.await?;
+        self.score_each(recommendation, node, &labels, may_end_early.then_some(0.0)).await
     }
 
-    /// The best scores, if they are surely among the `depth` nearest of some positive.
-    async fn near_positives(
+    /// The best scores, if they are surely among the `depth` nearest of some guide.
+    async fn near_guides(
         &self,
         recommendation: &Arc<Recommendation>,
+        guides: &Guides,
         node: &Node,
         depth: usize,
     ) -> Result<Option<Vec<Hit>>> {
         let field = recommendation.field;
-        let positives = &recommendation.examples[..recommendation.positives];
         let searches: Vec<_> =
-            positives.iter().map(|vector| node.searching(field, vector, depth, None)).collect();
+            guides.vectors.iter().map(|vector| node.searching(field, vector, depth, None)).collect();
         // These hits are not kept, so they do not count against the request's.
         let mut scratch = Run::new(self.state.clone(), self.view.clone(), self.dialect, self.deadline);
         scratch.origins.clone_from(&self.origins);
@@ -170,31 +209,36 @@ impl Run {
             .into_iter()
             .filter_map(|found| Some(similarity_of(hits[found].last()?.score, field.metric())));
         let edge = edges.fold(f64::MIN, f64::max);
-        let others_at_most = squashed(edge + ROUNDING * (1.0 + edge.abs())) as f32;
+        let others_at_most = (guides.bound)(edge + ROUNDING * (1.0 + edge.abs())) as f32;
         let distinct = self.on_host(move |_, _| {
             let mut labels: Vec<_> = hits.iter().map(|hit| hit.label).collect();
             labels.sort_unstable();
             labels.dedup();
             Ok(labels)
         });
-        let hits = self.score_each(recommendation, node, &distinct.await?).await?;
+        let hits = self.score_each(recommendation, node, &distinct.await?, None).await?;
         let is_full = hits.len() == node.k() && hits.last().is_none_or(|last| last.score > others_at_most);
         let excludes_others = node.threshold.is_some_and(|threshold| threshold > others_at_most);
         Ok((is_whole || is_full || excludes_others).then_some(hits))
     }
 
+    /// It stops once all the hits have the `highest` score that there can be, which needs labels in the order of writing.
     async fn score_each(
         &self,
         recommendation: &Arc<Recommendation>,
         node: &Node,
-        labels: &[Label],
+        mut labels: &[Label],
+        highest: Option<f32>,
     ) -> Result<Vec<Hit>> {
         let (field, shared, owned) = (recommendation.field, recommendation.clone(), node.clone());
         let scorers = Arc::new(self.on_host(move |view, _| shared.scorers(view, &owned)).await?);
         let example_bytes: usize = recommendation.examples.iter().map(Vector::bytes).sum();
-        let step = (STEP_BYTES / example_bytes.max(1)).clamp(64, STEP_POINTS_MAX);
+        let step_max = (STEP_BYTES / example_bytes.max(1)).clamp(STEP_POINTS_MIN, STEP_POINTS_MAX);
+        let mut step = if highest.is_some() { STEP_POINTS_MIN } else { step_max };
         let mut best = TopK::new(node.k(), node.threshold);
-        for labels in labels.chunks(step) {
+        while !labels.is_empty() && highest.is_none_or(|highest| !best.is_full_of(highest)) {
+            let labels = labels.split_off(..step.min(labels.len())).unwrap_or_default();
+            step = step_max.min(4 * step);
             let _memory = work::hold(labels.iter().map(|&label| field.bytes(&self.view, label)).sum())?;
             let vectors = stored(&self.view, field, labels, self.deadline).await?;
             let (labels, recommendation, scorers) =

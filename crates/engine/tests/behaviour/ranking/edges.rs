@@ -31,7 +31,10 @@ async fn a_batch_of_plain_queries_and_their_prefetches_is_one_batch_on_the_devic
     let rig = Rig::with(|config| config.devices = devices("cpu", 1 << 30));
     let docs = rig.docs(1, Metric::Dot).await;
     upsert(&docs, numbered(0, 1, vec![1.0, 2.0, 3.0])).await;
-    let fused = Query { prefetch: vec![near(&[1.0], 2), near(&[-1.0], 2)], ..stage("", Rank::Dbsf, 3) };
+    let fused = Query {
+        prefetch: vec![near(&[1.0], 2), near(&[-1.0], 2)],
+        ..stage("", Rank::Dbsf { weights: None }, 3)
+    };
     let queries = (0..10).map(|_| near(&[1.0], 1)).chain([fused]).collect();
     assert_eq!(docs.query(QueryRequest::qdrant(queries), None).await.unwrap().queries.len(), 11);
     rig.config.devices.wait_until_freed().unwrap();
@@ -56,7 +59,7 @@ async fn score_fusion_puts_the_nearest_first_under_a_distance() {
             stage("manhattan", rank, 4),
             stage("dot", Rank::Nearest(dense(&[-1.0, 0.0])), 4),
         ];
-        let fused = ranked(&docs, Query { prefetch, ..stage("", Rank::Dbsf, 4) }).await;
+        let fused = ranked(&docs, Query { prefetch, ..stage("", Rank::Dbsf { weights: None }, 4) }).await;
         assert_ranks(&fused, &[(0, 2.08095), (1, 1.69365), (2, 1.30635), (3, 0.91905)], "distances");
     }
 }
@@ -209,10 +212,10 @@ async fn a_bad_query_is_refused_by_name() {
         (recommend(Vec::new(), Strategy::BestScore), Code::InvalidRequest, "needs an example"),
         (recommend(vec![good(); 1025], Strategy::BestScore), Code::LimitExceeded, "1024"),
         (over(1, Rank::ById), Code::InvalidRequest, "needs a query"),
-        (over(0, Rank::Dbsf), Code::InvalidRequest, "needs prefetches"),
+        (over(0, Rank::Dbsf { weights: None }), Code::InvalidRequest, "needs prefetches"),
         (over(1, Rank::Rrf { k: 0, weights: None }), Code::InvalidRequest, "`k`"),
         (over(2, Rank::Rrf { k: 2, weights: Some(vec![1.0]) }), Code::InvalidRequest, "1 weights for 2"),
-        (over(STAGES_MAX, Rank::Dbsf), Code::LimitExceeded, "is 65; the limit is 64"),
+        (over(STAGES_MAX, Rank::Dbsf { weights: None }), Code::LimitExceeded, "is 65; the limit is 64"),
     ] {
         assert_refused(
             docs.query(QueryRequest::qdrant(vec![Query::default(), stage]), None).await,
@@ -220,5 +223,5 @@ async fn a_bad_query_is_refused_by_name() {
             &[phrase],
         );
     }
-    assert_eq!(ranked(&docs, over(STAGES_MAX - 1, Rank::Dbsf)).await, []);
+    assert_eq!(ranked(&docs, over(STAGES_MAX - 1, Rank::Dbsf { weights: None })).await, []);
 }

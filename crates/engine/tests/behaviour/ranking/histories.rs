@@ -143,7 +143,7 @@ impl History {
         }
     }
 
-    fn example(&mut self, using: &str) -> Example {
+    pub fn example(&mut self, using: &str) -> Example {
         let id = self.rng.random_range(0..3 * IDS);
         match self.model.points.get(&id) {
             Some(point) if point.vectors.contains_key(using) => Example::Id(id.into()),
@@ -159,7 +159,7 @@ impl History {
         let count = if depth > 0 && self.rng.random_bool(0.4) { self.rng.random_range(1..4) } else { 0 };
         let prefetch: Vec<_> = (0..count).map(|_| self.stage(depth - 1)).collect();
         let using = *FIELDS.choose(&mut self.rng).unwrap();
-        let rank = match self.rng.random_range(0..12) {
+        let rank = match self.rng.random_range(0..17) {
             0 if count == 0 => Rank::ById,
             1 => {
                 let start_from = self.rng.random_bool(0.5).then_some(Number::Int(12));
@@ -184,7 +184,11 @@ impl History {
                 let weights = self.rng.random_bool(0.5).then(|| [2.0, 0.5, 0.0][..count].to_vec());
                 Rank::Rrf { k: *[1, 2, 60].choose(&mut self.rng).unwrap(), weights }
             }
-            9 | 10 if count > 0 => Rank::Dbsf,
+            9 | 10 if count > 0 => {
+                Rank::Dbsf { weights: self.rng.random_bool(0.5).then(|| [2.0, 0.5, 0.0][..count].to_vec()) }
+            }
+            11..=13 => explore::rank(self, using),
+            14 | 15 if count > 0 => explore::boost(),
             _ => Rank::Nearest(self.example(using)),
         };
         Query {

@@ -89,7 +89,7 @@ async fn prefetches_fuse_and_rescore_as_in_qdrant() {
             [(0, 0.39394), (1, 0.39231), (2, 0.33333), (4, 0.32143)],
         ),
         // Qdrant's figures, but with the distances negated.
-        (Rank::Dbsf, [(0, 1.24939), (1, 1.11409), (2, 0.93415), (4, 0.70237)]),
+        (Rank::Dbsf { weights: None }, [(0, 1.24939), (1, 1.11409), (2, 0.93415), (4, 0.70237)]),
         (Rank::Nearest(dense(&[-1.0, 0.0])), [(2, 1.0), (1, -0.9), (0, -1.0), (4, -2.0)]),
     ] {
         let case = format!("{rank:?}");

@@ -1,6 +1,7 @@
 //! Ranked queries, sparse fields, and the writes and settings that come with them.
 
 mod edges;
+mod explore;
 mod histories;
 mod known;
 mod model;

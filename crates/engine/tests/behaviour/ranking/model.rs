@@ -6,6 +6,8 @@ use serde_json::Value;
 use truenear_core::filter::{Number, Term};
 use truenear_core::{Example, Query, Rank, Strategy};
 
+use super::explore;
+
 /// A vector of either kind, by index.
 pub type Terms = BTreeMap<u32, f64>;
 pub type Hits = Vec<(u64, f32)>;
@@ -35,7 +37,7 @@ fn dot(a: &Terms, b: &Terms) -> f64 {
     a.iter().map(|(index, value)| value * b.get(index).unwrap_or(&0.0)).sum()
 }
 
-fn similarity(using: &str, a: &Terms, b: &Terms) -> f64 {
+pub fn similarity(using: &str, a: &Terms, b: &Terms) -> f64 {
     let gaps = a.values().zip(b.values()).map(|(a, b)| a - b);
     match using {
         "cosine" => dot(a, b) / (dot(a, a) * dot(b, b)).sqrt(),
@@ -55,14 +57,9 @@ fn term(value: &Value) -> Option<Term> {
 }
 
 fn example_ids(stage: &Query) -> Vec<u64> {
-    let own = match &stage.rank {
-        Rank::Nearest(target) | Rank::Mmr { target, .. } => vec![target],
-        Rank::Recommend { positive, negative, .. } => positive.iter().chain(negative).collect(),
-        _ => Vec::new(),
-    };
     let id =
         |example: &Example| if let Example::Id(id) = example { id.to_string().parse().ok() } else { None };
-    own.into_iter().filter_map(id).chain(stage.prefetch.iter().flat_map(example_ids)).collect()
+    stage.rank.examples().filter_map(id).chain(stage.prefetch.iter().flat_map(example_ids)).collect()
 }
 
 impl Model {
@@ -110,7 +107,13 @@ impl Model {
                     [positive, negative].map(|side| side.iter().map(|one| self.vector(stage, one)).collect());
                 self.recommend(stage, [positive, negative], *strategy, &open)
             }
-            Rank::Rrf { .. } | Rank::Dbsf => fuse(stage, &sources),
+            Rank::Discover { .. } | Rank::Context(_) | Rank::Feedback(_) => {
+                let vector = |one| self.weighted(&stage.field, &self.vector(stage, one));
+                let examples: Vec<_> = stage.rank.examples().map(vector).collect();
+                self.sorted(stage, &open, 1.0, |row| Some(explore::score(stage, &examples, row)))
+            }
+            Rank::Formula(_) => explore::boosted(self, stage, &sources),
+            Rank::Rrf { .. } | Rank::Dbsf { .. } => fuse(stage, &sources),
             other => panic!("{other:?} has no model"),
         };
         hits.truncate(stage.k as usize);
@@ -264,6 +267,8 @@ fn fuse(stage: &Query, sources: &[Hits]) -> Hits {
                 }
                 _ => 0.5,
             };
+            let weights = if let Rank::Dbsf { weights } = &stage.rank { weights.as_ref() } else { None };
+            let share = share * weights.map_or(1.0, |weights| f64::from(weights[at])) + 0.0;
             match totals.iter_mut().find(|total| total.0 == id) {
                 Some(total) => total.1 += share,
                 None => totals.push((id, share)),

@@ -52,7 +52,9 @@ async fn compare(history: &mut History, sharded: &Collection, whole: &Collection
         let groups = docs.query_groups(query.clone(), Dialect::Qdrant, grouping.clone(), None).await.unwrap();
         let pooled = docs.pool(pool.clone(), None).await.unwrap();
         let points = docs.get(chosen.clone(), Detail::FULL, None).await.unwrap();
-        replies.push((groups.groups, groups.hits, pooled.matrix, pooled.rows, points));
+        let matrix =
+            docs.distance_matrix("l2".into(), Some(matching("even", true)), IDS, 2, None).await.unwrap();
+        replies.push((groups.groups, groups.hits, matrix.entries, pooled.matrix, pooled.rows, points));
     }
     assert!(replies[0] == replies[1], "{case}");
 }

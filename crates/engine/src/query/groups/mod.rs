@@ -4,6 +4,8 @@
 //! filtered down to the points that could still change the answer, so a few large groups cost little and
 //! the result is that of grouping the whole ranking.
 
+mod rounds;
+
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -30,6 +32,7 @@ const ASSIGN_STEP: usize = 64;
 impl Collection {
     /// The query's own `k` and `offset` are not used. With prefetches, or under MMR, the
     /// groups are those of one ranking: of points that have the key, with each prefetch's `k` multiplied by `size`.
+    /// Under Qdrant's rules, a query with prefetches is asked in [`rounds`] instead.
     pub async fn query_groups(
         &self,
         query: Query,
@@ -43,8 +46,11 @@ impl Collection {
         // The recall of a search says nothing of the groups that are made from its hits.
         nodes.iter_mut().for_each(|node| node.recall = None);
         let mut grouper = Grouper::new(grouping);
-        if nodes.len() > 1 || matches!(nodes[0].method, Method::Mmr { .. }) {
-            widen(&mut nodes, self.candidates(&mut run, &grouper).await?, &grouper);
+        let is_mmr = matches!(nodes[0].method, Method::Mmr { .. });
+        if nodes.len() > 1 && !is_mmr && dialect == Dialect::Qdrant {
+            grouper.groups = self.group_rounds(&mut run, &nodes, &grouper).await?;
+        } else if nodes.len() > 1 || is_mmr {
+            widen(&mut nodes, self.having(&mut run, &grouper.key, grouper.key_test()).await?, &grouper);
             let ranked = run.ranking_of(nodes).await?;
             grouper = run.on_host(move |view, deadline| grouper.assign(view, ranked, deadline)).await?;
             run.lap("group", None);
@@ -83,18 +89,15 @@ impl Collection {
                 EXCLUDE_IDS_MAX,
             )?;
             page = root.clone();
-            page.narrow(Some(self.candidates(run, &grouper).await?));
+            page.narrow(Some(self.having(run, &grouper.key, grouper.key_test()).await?));
             page.narrow(offload(4 * cost_of_ids(seen.len()), || other_than(seen.clone())));
             limit *= 2;
         }
     }
 
-    /// Passes the points that could open a group or join one.
-    async fn candidates(&self, run: &mut Run, grouper: &Grouper) -> Result<Arc<Predicate>> {
-        let filter = Arc::new(Filter {
-            must: vec![Condition::field(grouper.key.clone(), grouper.key_test())],
-            ..Filter::default()
-        });
+    async fn having(&self, run: &mut Run, key: &Key, test: Test) -> Result<Arc<Predicate>> {
+        let filter =
+            Arc::new(Filter { must: vec![Condition::field(key.clone(), test)], ..Filter::default() });
         let lowering = self.0.lower(&run.view, vec![filter.clone()], NamedLabels::default(), run.deadline);
         let predicate = Arc::new(lowering.await?.remove(0));
         run.note_origin(&predicate, &filter);
@@ -104,7 +107,7 @@ impl Collection {
 
 impl Run {
     /// Evaluates the nodes of one query.
-    async fn ranking_of(&mut self, nodes: Vec<Node>) -> Result<Ranked> {
+    pub(super) async fn ranking_of(&mut self, nodes: Vec<Node>) -> Result<Ranked> {
         self.evaluate(nodes).await?;
         let Outcome { hits, order_values, .. } = std::mem::take(&mut self.outcomes[0]);
         Ok(Ranked { hits: self.hits[hits].to_vec(), order_values })
@@ -129,6 +132,7 @@ struct Grouper {
     size: usize,
     /// In the order in which they were opened.
     groups: Vec<(Term, Ranked)>,
+    /// By the usual spelling of each group's key, which is the one that filters go by.
     places: HashMap<Term, usize>,
     hit_count: usize,
     text_bytes: usize,
@@ -181,7 +185,8 @@ impl Grouper {
                 Ok(())
             })?;
             for (&at, keys) in places.iter().zip(keys) {
-                keys.into_iter().for_each(|key| self.add(key, &ranked, at));
+                keys.into_iter()
+                    .for_each(|key| self.add(view.declared.usual(&self.key, key.clone()), key, &ranked, at));
             }
             RequestError::check_size("the keys of the groups", self.text_bytes, REPLY_BYTES_MAX)?;
             if self.hit_count > HITS_MAX {
@@ -191,13 +196,13 @@ impl Grouper {
         Ok(self)
     }
 
-    fn add(&mut self, key: Term, ranked: &Ranked, at: usize) {
-        if self.groups.len() < self.groups_max && !self.places.contains_key(&key) {
+    fn add(&mut self, usual: Term, key: Term, ranked: &Ranked, at: usize) {
+        if self.groups.len() < self.groups_max && !self.places.contains_key(&usual) {
             self.text_bytes += key.text_bytes();
-            self.places.insert(key.clone(), self.groups.len());
-            self.groups.push((key.clone(), Ranked::default()));
+            self.places.insert(usual.clone(), self.groups.len());
+            self.groups.push((key, Ranked::default()));
         }
-        let Some(&place) = self.places.get(&key) else { return };
+        let Some(&place) = self.places.get(&usual) else { return };
         let (group, hit) = (&mut self.groups[place].1, ranked.hits[at]);
         // A point may name one group twice.
         if group.hits.len() < self.size && group.hits.last() != Some(&hit) {
