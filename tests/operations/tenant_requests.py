@@ -47,7 +47,9 @@ def native_rest():
     )
     add("GET /ui/", status=307)
     add("GET /ui/{*file}", file="main.js")
-    add_each("", "GET /metrics, GET /v1/devices, GET /v1/cluster", FORBIDDEN)
+    add_each("", "GET /metrics, GET /v1/devices, GET /v1/cluster, GET /cluster", FORBIDDEN)
+    add("PATCH /v1/cluster/nodes/{id}", {"draining": True}, id="a:1", status=FORBIDDEN)
+    add("GET /collections/{name}/cluster", status=FORBIDDEN)
     for name, status in [("docs", OK), ("current", OK), ("secret", FORBIDDEN), ("hidden", FORBIDDEN)]:
         add(f"GET {c}", name=name, status=status)
         add(f"POST {c}/points/count", {}, {"filter": WIDE}, name=name, status=status)
@@ -142,7 +144,7 @@ def native_grpc():
         add(f"/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo", b"\x3a\x01*")
     add_each(service, "ListCollections, ListAliases, ListJobs", OK)
     add(service + "ListDevices", status=FORBIDDEN)
-    add(service + "GetCluster", status=FORBIDDEN)
+    add_each(service, "GetCluster, UpdateNode", FORBIDDEN)
     add(service + "GetAlias", {"alias": "current"})
     add(service + "GetAlias", {"alias": "hidden"}, status=FORBIDDEN)
     add(service + "DeleteAlias", {"alias": "current"}, status=FORBIDDEN)
@@ -221,9 +223,9 @@ def qdrant_rest():
         name="aliases",
         status=FORBIDDEN,
     )
-    add_each("", "GET /cluster, GET /snapshots, POST /snapshots", BAD)
+    add_each("", "GET /snapshots, POST /snapshots", BAD)
     add_each("/snapshots/", "GET {snapshot}, DELETE {snapshot}", BAD)
-    add_each(c, "GET /cluster, POST /cluster, GET /shards, PUT /shards, POST /shards/delete", BAD)
+    add_each(c, "POST /cluster, GET /shards, PUT /shards, POST /shards/delete", BAD)
     add_each(
         c + "/snapshots", "GET , POST , GET /{snapshot}, DELETE /{snapshot}, PUT /recover, POST /upload", BAD
     )
@@ -332,7 +334,8 @@ def qdrant_grpc():
     )
     call("Points/CreateFieldIndex", {"field_name": "n", "field_type": "FieldTypeInteger"}, status=FORBIDDEN)
     call("Points/DeleteFieldIndex", {"field_name": "colour"}, status=FORBIDDEN)
-    add_each("/qdrant.Collections/", "CollectionClusterInfo, UpdateCollectionClusterSetup", UNIMPLEMENTED)
+    call("Collections/CollectionClusterInfo", status=FORBIDDEN)
+    add_each("/qdrant.Collections/", "UpdateCollectionClusterSetup", UNIMPLEMENTED)
     add_each("/qdrant.Collections/", "CreateShardKey, DeleteShardKey, ListShardKeys", UNIMPLEMENTED)
     add_each("/qdrant.Snapshots/", "Create, List, Delete, CreateFull, ListFull, DeleteFull", UNIMPLEMENTED)
     add_each("/qdrant.Points/", "CreateVectorName, DeleteVectorName", UNIMPLEMENTED)

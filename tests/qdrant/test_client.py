@@ -225,6 +225,17 @@ def test_a_scroll_goes_on_from_an_offset_whose_point_was_deleted(client, http, n
     assert ids(client.scroll(name, offset=offset)[0]) == keys[2:]
 
 
+def test_a_lone_server_has_no_cluster_and_one_active_shard(start_server, transport):
+    with start_server() as server:
+        client = server.client(transport)
+        client.create_collection("c", PLANE)
+        client.upsert("c", [m.PointStruct(id=1, vector=[1.0, 0.0])])
+        assert client.cluster_status().status == "disabled"
+        info = client.collection_cluster_info("c")
+        assert (info.shard_count, info.remote_shards, info.shard_transfers) == (1, [], [])
+        assert [(it.shard_id, it.points_count, it.state) for it in info.local_shards] == [(0, 1, "Active")]
+
+
 def test_copies_and_shards_are_reported_as_they_are(start_server, transport, tmp_path):
     def described(client):
         info = client.get_collection("c")

@@ -141,7 +141,9 @@ def test_both_clients_take_the_same_arguments(blocking, awaited):
 
 
 def test_a_lone_server_is_in_no_cluster_and_takes_the_read_options(client, line):
-    assert client.get_cluster() == truenear.Cluster(None, None, 0, {}, None)
+    assert client.get_cluster() == truenear.Cluster(None, None, 0, {}, None, {})
+    with pytest.raises(truenear.TruenearError, match="needs a cluster"):
+        client.drain_node("a:1")
     sequence = line.info().sequence
     assert line.with_consistency("local", min_sequence=sequence).count() == 10
     ahead = line.with_consistency("local", min_sequence=sequence + 1)

@@ -7,7 +7,6 @@ use truenear_cluster::Cluster;
 use truenear_engine::Engine;
 use truenear_engine::table::Rejected;
 
-use crate::cluster::ClusterReport;
 use crate::snapshot_places::Places;
 use crate::{DeviceReport, RejectedDevice, Result, UsableDevice};
 
@@ -74,11 +73,6 @@ impl Api {
     /// The Unix time at which a snapshot was last sent whole, or 0.
     pub fn snapshot_saved(&self) -> Arc<AtomicU64> {
         self.0.snapshot_saved.clone()
-    }
-
-    pub(crate) fn cluster_report(&self) -> Result<ClusterReport> {
-        self.engine().check_server_read()?;
-        Ok(self.cluster().map(Cluster::status).transpose()?.map(Into::into).unwrap_or_default())
     }
 
     pub(crate) fn devices(&self) -> Result<DeviceReport> {

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures_util::stream::{FuturesUnordered, Stream};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{RwLock, RwLockReadGuard};
@@ -12,6 +13,7 @@ use tonic::body::Body;
 use tonic::codegen::http::{self, HeaderValue};
 use truenear_bucket::Address;
 use truenear_cluster_log::{Config, Head, LogError, Node, Reply, Request, Route, Status};
+use truenear_core::work::Work;
 use truenear_core::{Code, Quoted};
 use truenear_engine::{CollectionInfo, Engine, EngineConfig, EngineError, Replica, Result};
 use truenear_store::Store;
@@ -24,7 +26,7 @@ use crate::journal::{LogJournal, job_prefix};
 use crate::peers::Peers;
 use crate::replica::Directory;
 use crate::runtime::RUNTIME;
-use crate::shards::{self, NodePeers};
+use crate::shards::{self, Answered, NodePeers, Questions};
 use crate::{ClusterError, ForwardError, Operation, RequestCounts};
 
 /// How often the applied slot is stored. A restart reads the slots since then again.
@@ -98,7 +100,7 @@ impl Cluster {
         ));
         let erase_after = own.erase_after;
         own.journal = Some(Arc::new(LogJournal(node.clone())));
-        own.peers = Some(Arc::new(NodePeers(node.clone())));
+        own.peers = Some(Arc::new(NodePeers::new(node.clone())));
         engine.load(own)?;
 
         let damaged = engine.collections()?.into_iter().find(is_damaged);
@@ -186,9 +188,22 @@ impl Cluster {
         self.node()?.answer(request).await.map_err(refusal)
     }
 
-    /// The same for a question about shards.
-    pub async fn answer_about_shards(&self, question: &[u8]) -> Result<Vec<u8>> {
-        shards::answer(self.node()?, &self.running()?.replica.directory.target, question).await
+    /// The same for questions about shards. Each is work of its own, and is answered when it is done.
+    pub fn answer_about_shards(&self, asked: Questions) -> impl Stream<Item = Answered> + Send + use<> {
+        let answer = |(bytes, question): (Vec<u8>, u32)| {
+            let cluster = self.clone();
+            Work::current().fork().scope(async move {
+                let answering = async {
+                    shards::answer(cluster.node()?, &cluster.running()?.replica.directory.target, &bytes)
+                        .await
+                };
+                match answering.await {
+                    Ok(answer) => Answered { question, answer, refusal: None },
+                    Err(error) => Answered { question, answer: Vec::new(), refusal: Some(error.to_string()) },
+                }
+            })
+        };
+        asked.questions.into_iter().zip(0..).map(answer).collect::<FuturesUnordered<_>>()
     }
 
     pub fn status(&self) -> Result<ClusterStatus> {

@@ -21,5 +21,6 @@ pub use cluster::{Cluster, ClusterConfig, ClusterStatus, Destination};
 pub use directory::{detach, restore};
 pub use error::ClusterError;
 pub use peers::{ForwardError, LOG_METHOD, PEER_KEY, SHARDS_METHOD};
+pub use shards::{Answered, Questions};
 pub use truenear_bucket::Address;
 pub use truenear_cluster_log::{Member, Reply, Request, Status};

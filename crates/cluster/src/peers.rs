@@ -9,13 +9,15 @@ use parking_lot::Mutex;
 use prost::Message;
 use subtle::ConstantTimeEq;
 use tokio::time::{Instant, timeout};
+use tonic::Streaming;
 use tonic::body::Body;
+use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
 use tonic::codegen::http::{self, HeaderMap, HeaderName, HeaderValue};
 use tonic::metadata::MetadataMap;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint};
 use tonic_prost::ProstCodec;
-use tower::ServiceExt;
+use tower::{BoxError, ServiceExt};
 use truenear_cluster_log::{LogError, Reply, Request, Result};
 use truenear_proto::{FRAME_BYTES_MAX, STREAM_WINDOW_BYTES};
 
@@ -25,7 +27,7 @@ use crate::error::{causes, last_cause};
 pub const PEER_KEY: HeaderName = HeaderName::from_static("truenear-peer-key");
 /// The gRPC method that takes a [`Request`] and gives a [`Reply`].
 pub const LOG_METHOD: &str = "/truenear.peer.v1.Peer/Log";
-/// The one that takes and gives the engine's messages about shards, as bytes.
+/// The one that takes the engine's questions about shards, and streams their answers.
 pub const SHARDS_METHOD: &str = "/truenear.peer.v1.Peer/Shards";
 
 /// A leader answers within half a second.
@@ -110,38 +112,39 @@ impl Peers {
         Ok(channels.entry(name).or_insert((endpoint.connect_lazy(), Instant::now())).0.clone())
     }
 
-    async fn call<T: Message + 'static, R: Message + Default + 'static>(
+    /// A client that is ready for a call, and the message with the cluster's key.
+    async fn prepare<T>(
         &self,
         address: &str,
         traffic: Traffic,
-        method: &'static str,
-        request: T,
-    ) -> Result<R, Box<dyn Error + Send + Sync>> {
+        message: T,
+    ) -> Result<(Grpc<Channel>, tonic::Request<T>), BoxError> {
         let headers = HeaderMap::from_iter(self.key.get().map(|key| (PEER_KEY, key.clone())));
-        let request =
-            tonic::Request::from_parts(MetadataMap::from_headers(headers), Default::default(), request);
-        let mut client =
-            tonic::client::Grpc::new(self.channel(address, traffic)?).max_decoding_message_size(usize::MAX);
+        let mut client = Grpc::new(self.channel(address, traffic)?).max_decoding_message_size(usize::MAX);
         client.ready().await?;
-        Ok(client
-            .unary(request, PathAndQuery::from_static(method), ProstCodec::default())
-            .await?
-            .into_inner())
+        Ok((
+            client,
+            tonic::Request::from_parts(MetadataMap::from_headers(headers), Default::default(), message),
+        ))
     }
 
-    /// A search may take any time, so this fails only when the peer refuses or its connection does.
-    pub async fn ask_about_shards(&self, address: &str, question: Vec<u8>) -> Result<Vec<u8>, String> {
-        self.call(address, Traffic::Shards, SHARDS_METHOD, question).await.map_err(|error| {
-            match error.downcast_ref::<tonic::Status>().filter(|status| status.source().is_none()) {
-                Some(refusal) => refusal.message().to_owned(),
-                None => last_cause(&*error),
-            }
-        })
+    pub async fn ask_about_shards<T: Message + 'static, R: Message + Default + 'static>(
+        &self,
+        address: &str,
+        questions: T,
+    ) -> Result<Streaming<R>, BoxError> {
+        let (mut client, request) = self.prepare(address, Traffic::Shards, questions).await?;
+        let method = PathAndQuery::from_static(SHARDS_METHOD);
+        Ok(client.server_streaming(request, method, ProstCodec::default()).await?.into_inner())
     }
 
     pub async fn ask(&self, address: &str, request: Request) -> Result<Reply> {
         let traffic = if request.follower.is_some() { Traffic::Slots } else { Traffic::Reads };
-        let call = self.call(address, traffic, LOG_METHOD, request);
+        let call = async {
+            let (mut client, request) = self.prepare(address, traffic, request).await?;
+            let reply = client.unary(request, PathAndQuery::from_static(LOG_METHOD), ProstCodec::default());
+            Ok::<_, BoxError>(reply.await?.into_inner())
+        };
         let problem = match timeout(ASK_LIMIT, call).await {
             Ok(Ok(reply)) => return Ok(reply),
             // It answered that it does not lead, as is usual during a handover.

@@ -15,7 +15,9 @@ use crate::access::{Caller, Permissions, Rights};
 use crate::catalogue::{Catalogue, describe};
 use crate::collection::Shared;
 use crate::jobs::{Job, JobInfo, JobOutput, PairPage};
-use crate::{AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, Replica, Result, Sharding};
+use crate::{
+    AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, NodeStatus, Replica, Result, Sharding,
+};
 
 /// One caller's handle to the collections of a data directory. Dropping the last one shuts the engine down.
 #[derive(Clone)]
@@ -196,6 +198,25 @@ impl Engine {
     /// Whether it is a node of a cluster, and so can have sharded collections.
     pub fn has_peers(&self) -> Result<bool> {
         Ok(self.shared()?.network.is_some())
+    }
+
+    /// This node's address in its cluster.
+    pub fn address(&self) -> Result<Option<&str>> {
+        Ok(self.shared()?.network.as_ref().map(|network| network.peers.address()))
+    }
+
+    /// The status of each node of its cluster that answers. The collections' `shards` are then up to date.
+    pub async fn survey(&self) -> Result<BTreeMap<String, NodeStatus>> {
+        self.check_server_read()?;
+        let shared = self.shared()?;
+        let Some(network) = &shared.network else { return Ok(BTreeMap::new()) };
+        Ok(shared.survey(network).await)
+    }
+
+    /// Has a node give its shards to the others until it restarts, or lets it take shards again.
+    pub async fn drain(&self, node: &str, drain: bool) -> Result<()> {
+        self.caller()?.permissions.check_manage()?;
+        self.shared()?.drain(node, drain).await
     }
 
     /// The handle through which a cluster's log is applied.

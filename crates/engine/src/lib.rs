@@ -43,7 +43,7 @@ pub use queue::{Write, WriteOrder};
 pub use quota::Quota;
 pub use read::ValueColumn;
 pub use replica::Replica;
-pub use shards::{Layout, Peers, Sharding};
+pub use shards::{Layout, NodeStatus, Peers, ShardInfo, Sharding};
 pub use truenear_payload::{IndexKind, PayloadIndex};
 pub use truenear_store as store;
 pub use truenear_table as table;

@@ -14,7 +14,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use truenear_bench::DeviceSettings;
 use truenear_client::one_line;
 
-use crate::commands::{backup, cluster, devices, export, health, import, search, snapshot, token};
+use crate::commands::{backup, cluster, devices, drain, export, health, import, search, snapshot, token};
 use crate::options::DeviceOptions;
 
 /// The system allocator hands large buffers back at once, and a search then pays to fault them in again.
@@ -53,6 +53,8 @@ enum Command {
     Backup(backup::Args),
     /// Make a token that reaches only some collections, or one tenant's points
     Token(Box<token::Args>),
+    /// Move a node's shards to the cluster's other nodes
+    Drain(drain::Args),
     /// Make a data directory of a cluster as it was at some time
     Restore(cluster::RestoreArgs),
     /// Take a stopped node's data directory out of its cluster
@@ -87,6 +89,7 @@ fn main() -> ExitCode {
         Command::Snapshot(args) => snapshot::run(args),
         Command::Backup(args) => backup::run(args),
         Command::Token(args) => token::run(*args),
+        Command::Drain(args) => drain::run(args),
         Command::Restore(args) => cluster::restore(args),
         Command::Detach(args) => cluster::detach(args),
         Command::Bench { device, args } => {

@@ -37,8 +37,10 @@ from .info import (
     Field,
     Index,
     Job,
+    Node,
     PayloadIndex,
     Placement,
+    Shard,
     SparseField,
 )
 from .results import NO_ID, Group, Hit, Map, Pairs, Point, Points, SearchResult, Values, WriteResult
@@ -77,6 +79,7 @@ __all__ = [
     "JobError",
     "LocalServer",
     "Map",
+    "Node",
     "NotFoundError",
     "Pairs",
     "PayloadIndex",
@@ -91,6 +94,7 @@ __all__ = [
     "Recommend",
     "Scroll",
     "SearchResult",
+    "Shard",
     "SparseField",
     "TruenearError",
     "UnavailableError",

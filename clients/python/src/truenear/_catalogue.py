@@ -119,8 +119,13 @@ def list_devices(self: Handle) -> Plan[DeviceReport]:
 
 
 def get_cluster(self: Handle) -> Plan[Cluster]:
-    """The leader and the nodes, as the node that answers sees them."""
+    """The leader, the nodes and their shards, as the node that answers sees them."""
     return describe.cluster((yield call("GetCluster", pb.GetClusterRequest())))
+
+
+def drain_node(self: Handle, node: str, *, draining: bool = True) -> Plan[Cluster]:
+    """Has a node give its shards to the others, or take some again. It does not wait for them to move."""
+    return describe.cluster((yield call("UpdateNode", pb.UpdateNodeRequest(id=node, draining=draining))))
 
 
 def save_snapshot(self: CollectionHandle, path: FilePath) -> Plan[None]:

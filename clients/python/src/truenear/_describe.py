@@ -17,7 +17,9 @@ from .info import (
     Field,
     Index,
     Job,
+    Node,
     Placement,
+    Shard,
     SparseField,
 )
 from .results import Map
@@ -70,8 +72,13 @@ def devices(message: Message) -> DeviceReport:
 
 
 def cluster(message: Message) -> Cluster:
-    nodes = {node.id: node.applied_slot for node in message.nodes}
-    return fill(Cluster, message, nodes=nodes, error=_error(TruenearError, message))
+    return fill(
+        Cluster,
+        message,
+        nodes={node.id: fill(Node, node) for node in message.nodes},
+        error=_error(TruenearError, message),
+        shards={it.name: [fill(Shard, shard) for shard in it.shards] for it in message.collections},
+    )
 
 
 def explanation(messages: list[Message]) -> Explanation:

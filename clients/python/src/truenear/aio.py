@@ -106,6 +106,7 @@ class AsyncClient(Handle):
     delete_alias = awaitable(_catalogue.delete_alias)
     list_devices = awaitable(_catalogue.list_devices)
     get_cluster = awaitable(_catalogue.get_cluster)
+    drain_node = awaitable(_catalogue.drain_node)
     get_job = awaitable(_jobs.get_job)
     get_pairs = awaitable(_duplicates.get_pairs)
     list_jobs = awaitable(_jobs.list_jobs)

@@ -119,6 +119,7 @@ class Client(Handle):
     delete_alias = blocking(_catalogue.delete_alias)
     list_devices = blocking(_catalogue.list_devices)
     get_cluster = blocking(_catalogue.get_cluster)
+    drain_node = blocking(_catalogue.drain_node)
     get_job = blocking(_jobs.get_job)
     get_pairs = blocking(_duplicates.get_pairs)
     list_jobs = blocking(_jobs.list_jobs)

@@ -134,6 +134,25 @@ class DeviceReport:
 
 
 @dataclass(frozen=True)
+class Node:
+    applied_slot: int
+    """The last slot of the log that it has applied."""
+    draining: bool
+    memory_bytes: int | None
+    """The budgets of its devices, or None if it does not answer."""
+    free_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Shard:
+    points: int
+    nodes: list[str]
+    """Those that it is placed on."""
+    loaded: list[str]
+    """Those that answer and hold it. While it moves, they are others."""
+
+
+@dataclass(frozen=True)
 class Cluster:
     """The cluster as one node sees it. Nodes are named by the addresses at which their peers reach them."""
 
@@ -141,10 +160,11 @@ class Cluster:
     """The one that answered, or None for a server without a bucket."""
     leader: str | None
     term: int
-    nodes: dict[str, int]
-    """The last slot of the log that each has applied."""
+    nodes: dict[str, Node]
     error: TruenearError | None
     """Why the node that answered cannot follow the log."""
+    shards: dict[str, list[Shard]]
+    """Those of each sharded collection."""
 
 
 @dataclass(frozen=True)

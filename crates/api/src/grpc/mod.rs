@@ -51,7 +51,7 @@ pub fn routes(api: Api) -> Routes {
         // A watch keeps its connection for as long as it likes, so it takes a key.
         .service(health, &[("Check", Open), ("Watch", Read)])
         .streamed()
-        .placed(Placement::Node, &["/ListDevices", "/GetCluster", "/ListJobs", "/Watch"])
+        .placed(Placement::Node, &["/ListDevices", "/GetCluster", "/UpdateNode", "/ListJobs", "/Watch"])
         .placed(Placement::Job, &["/GetJob", "/GetPairs", "/CancelJob"])
 }
 

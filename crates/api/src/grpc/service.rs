@@ -62,7 +62,10 @@ service! {
         write_devices(api.devices()?)
     }
     Read GetCluster get_cluster(GetClusterRequest {}) -> Cluster {
-        api.cluster_report()?.into()
+        api.cluster_report().await?.into()
+    }
+    Write UpdateNode update_node(UpdateNodeRequest { id, draining }) -> Cluster {
+        Api::update_node(api, &id, draining).await?.into()
     }
 
     Write CreateCollection create_collection(CreateCollectionRequest as request) -> Collection {

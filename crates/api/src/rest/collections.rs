@@ -90,8 +90,8 @@ struct UpdateRequest {
     points_max: Option<u64>,
     /// The same for the bytes of its vectors and payloads.
     bytes_max: Option<u64>,
-    /// This and `replicas` are only for a collection that was created with shards.
-    #[schemars(range(min = 2, max = 64))]
+    /// This and `replicas` are only for a collection that was created with one of them.
+    #[schemars(range(min = 1, max = 64))]
     shards: Option<u32>,
     #[schemars(range(min = 1, max = 8))]
     replicas: Option<u32>,

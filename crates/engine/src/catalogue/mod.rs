@@ -13,7 +13,7 @@ use std::thread;
 use std::time::Instant;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use truenear_core::{Code, Quoted, RequestError, Schema, check_name};
+use truenear_core::{Code, Quoted, Schema, check_name};
 use truenear_store::{CatalogueChange, DiskUsage, Store};
 
 pub use self::aliases::AliasAction;
@@ -96,7 +96,7 @@ impl Catalogue {
     pub fn create(&self, name: &str, schema: &Schema, sharding: Sharding) -> Result<CollectionInfo> {
         check_name("collection", name)?;
         schema.check()?;
-        let settings = self.with_shards(name, "", sharding)?;
+        let settings = self.with_shards("", sharding)?;
         let store = self.store()?;
         let existing = self.shared.names.read().resolve(name);
         match existing {
@@ -122,7 +122,7 @@ impl Catalogue {
     ) -> Result<CollectionInfo> {
         check_name("collection", name)?;
         schema.check()?;
-        let settings = &self.with_shards(name, settings, sharding)?;
+        let settings = &self.with_shards(settings, sharding)?;
         settings::check(settings)?;
         let store = self.store()?;
         if self.shared.names.read().is_taken(name) {
@@ -131,15 +131,12 @@ impl Catalogue {
         self.add(&store, name, schema, settings)
     }
 
-    /// A new collection's settings, with its shards placed if it has several.
-    fn with_shards(&self, name: &str, settings: &str, sharding: Sharding) -> Result<String> {
+    /// A new collection's settings, with its shards placed if it has any.
+    fn with_shards(&self, settings: &str, sharding: Sharding) -> Result<String> {
         let Some(layout) = sharding.layout()? else { return Ok(settings.to_owned()) };
-        if self.shared.network.is_none() {
-            return Err(
-                RequestError::rule("shards", "needs a cluster, and this server has no --bucket").into()
-            );
-        }
-        layout.balanced(&self.shared.load_beside(name)).put_in(settings)
+        let network = self.shared.network("shards")?;
+        let live = pollster::block_on(self.shared.survey(network));
+        self.shared.load(network, live).place(layout).put_in(settings)
     }
 
     fn add(&self, store: &Store, name: &str, schema: &Schema, settings: &str) -> Result<CollectionInfo> {

@@ -38,14 +38,18 @@ impl Collection {
     pub async fn change_sharding(&self, changes: Sharding) -> Result<()> {
         self.caller().permissions.check_manage()?;
         changes.check()?;
-        if changes.shards == Some(1) || self.layout()?.is_none() {
-            let rule = "and `replicas` can change only in a cluster's collection that has, and keeps, 2 shards or more";
+        if self.layout()?.is_none() {
+            let rule = "and `replicas` can change only in a cluster's collection that was created with them";
             return Err(RequestError::rule("shards", rule).into());
         }
-        let load = self.0.shared.load_beside(self.name());
+        let (shared, bytes) = (&self.0.shared, self.0.view()?.dense_bytes());
+        let network = shared.network("shards")?;
+        shared.survey(network).await;
+        let mut load = shared.load(network, network.last_statuses());
         self.update_settings(move |settings| {
             let layout = Layout::of_settings(settings).ok_or(EngineError::Internal("the layout is gone"))?;
-            layout.resized(changes).balanced(&load).put_in(settings)
+            load.remove(&layout, bytes);
+            load.place(layout.resized(changes)).put_in(settings)
         })
         .await
     }

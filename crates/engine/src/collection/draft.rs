@@ -160,7 +160,9 @@ impl Draft {
             }
         }
         if let Some(shards) = &mut self.view.shards {
-            shards.slices.set(label as usize, slice_of(id));
+            let slice = slice_of(id);
+            shards.slices.set(label as usize, slice);
+            shards.counts[slice as usize] += 1;
         }
         self.view.live.set_bit(label as usize, true);
         self.view.count += 1;
@@ -173,6 +175,9 @@ impl Draft {
         if self.view.text_id(label).is_some() {
             self.view.text_ids.set(label as usize, None);
             self.view.text_id_count -= 1;
+        }
+        if let Some(shards) = &mut self.view.shards {
+            shards.counts[shards.slice(label) as usize] -= 1;
         }
         self.view.live.set_bit(label as usize, false);
         self.view.count -= 1;

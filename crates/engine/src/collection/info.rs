@@ -3,7 +3,7 @@
 use truenear_core::{IndexInfo, Schema, Sequence};
 use truenear_table::{MeasuredRecall, Placed};
 
-use crate::{EngineError, Layout, Quota};
+use crate::{EngineError, Layout, Quota, ShardInfo};
 
 #[derive(Debug, Clone, Default)]
 pub struct CollectionInfo {
@@ -25,6 +25,8 @@ pub struct CollectionInfo {
     pub quota: Quota,
     /// Where its shards should be, if it is sharded. `placement` then has only this node's vectors.
     pub layout: Option<Layout>,
+    /// Where they are, as this node last heard.
+    pub shards: Vec<ShardInfo>,
     /// Why the collection cannot serve. Its figures are then zero, and its schema may be empty.
     pub error: Option<EngineError>,
 }

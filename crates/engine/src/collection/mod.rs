@@ -8,6 +8,7 @@ pub(crate) mod draft;
 mod info;
 mod pin;
 mod recent;
+mod shards;
 mod shared;
 mod state;
 mod writer;

@@ -15,7 +15,7 @@ use super::{Collection, State};
 use crate::access::{AccessError, Caller, Permissions, Rights};
 use crate::jobs::{ClientActivity, Jobs};
 use crate::schedule::{Erasure, Maintenance, Sealing};
-use crate::shards::{Load, Network};
+use crate::shards::Network;
 use crate::{EngineConfig, EngineError, Journal, Quota, Result};
 
 pub struct Shared {
@@ -141,19 +141,6 @@ impl Shared {
             .chain(names.unloaded.values().map(|it| &it.state))
             .cloned()
             .collect()
-    }
-
-    /// The live nodes, with the shards that they have of collections other than `name`.
-    pub fn load_beside(&self, name: &str) -> Load {
-        let members = self.network.iter().flat_map(|network| network.peers.members());
-        let mut load: Load = members.map(|node| (node, 0)).collect();
-        let others = self.open_collections().into_iter().filter(|other| other.name != name);
-        for layout in others.filter_map(|other| Some(other.view().ok()?.shards.as_ref()?.layout.clone())) {
-            for node in layout.nodes.iter().flatten() {
-                load.get_mut(node).into_iter().for_each(|shards| *shards += 1);
-            }
-        }
-        load
     }
 
     /// In a cluster, fails unless this node still leads. Blocks.

@@ -184,6 +184,7 @@ impl State {
                 recall: view.recall,
                 quota: self.quota(),
                 layout: view.shards.as_ref().map(|shards| (*shards.layout).clone()),
+                shards: view.shards.as_ref().map(|shards| shards.describe()).unwrap_or_default(),
                 error: None,
             },
             Err(error) => CollectionInfo::failed(&self.name, Schema::clone(&self.schema()), error),

@@ -63,7 +63,7 @@ impl Writer {
         let layers = collection.filter_index.tenant_layers(view);
         for (field, table) in view.fields.iter_mut().zip(tables) {
             // While the tenant key's column is not ready, a table keeps the last one that it saw.
-            if view.shards.is_none() && (layers.is_some() || !view.declared.has_tenant_key()) {
+            if layers.is_some() || !view.declared.has_tenant_key() {
                 table.follow_tenants(layers.as_ref(), &field.keys);
             }
             field.set_table(table.view(&field.keys));

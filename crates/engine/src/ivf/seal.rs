@@ -97,8 +97,6 @@ impl State {
 
     fn tenant_column(&self, view: &View, table: &MultiDeviceView) -> TenantColumn {
         match self.filter_index.tenant_layers(view) {
-            // A sharded collection is never sealed, since its tables are replaced when shards move.
-            _ if view.shards.is_some() => TenantColumn::Missing,
             None if view.declared.has_tenant_key() => TenantColumn::Missing,
             Some(layers) if !table.follows_tenants(&layers) => TenantColumn::New,
             _ => TenantColumn::Followed,

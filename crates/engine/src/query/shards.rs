@@ -2,7 +2,8 @@
 //! request merges those by score and then by write ordinal. Every other step of a query runs there alone.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use futures_util::future::try_join;
 use hashbrown::HashMap;
@@ -116,11 +117,17 @@ impl Run {
         shards: &Shards,
         field: usize,
         mut search: Search,
+        recalls: &[f32],
     ) -> Result<Spans> {
         let view = &self.view;
         self.pool_bags(shards, field, &mut search).await?;
         let origins = self.origins.as_deref().ok_or(EngineError::Internal("a sharded query has no plan"))?;
-        let message = wire::Search { field, hits_max: search.hits_max, ..wire::Search::default() };
+        let message = wire::Search {
+            field,
+            hits_max: search.hits_max,
+            recalls: bytemuck::cast_slice(recalls).to_vec(),
+            ..wire::Search::default()
+        };
         let mut describer = Describer { view, origins, search: message, places: HashMap::new() };
         let is_plain = search.queries.iter().all(|query| query.filter.is_none() && query.exclude.is_none());
         offload(if is_plain { cost_of_ids(search.queries.len()) } else { usize::MAX }, || {
@@ -130,8 +137,17 @@ impl Run {
         let depths: Vec<_> = search.queries.iter().map(|query| query.k as usize).collect();
         let (hits_max, vectors) = (search.hits_max, search.vectors.clone());
         let values = vectors.as_ref().map_or(&[][..], |matrix| &matrix.bytes()[..]);
-        let others = shards.ask_all(view.sequence, Slices::ALL - shards.held, |_| task.clone(), values);
-        let (answers, own) = try_join(others, search_held(view, shards, field, shards.held, search)).await?;
+        let (started, first_time) = (Instant::now(), OnceLock::new());
+        let missing = Slices::ALL - shards.held;
+        let others = shards.ask_all(view.sequence, missing, |_| task.clone(), values, &first_time);
+        let own = async {
+            let found = search_held(view, shards, field, shards.held, search, recalls).await;
+            if !shards.held.is_empty() {
+                first_time.get_or_init(|| started.elapsed());
+            }
+            found
+        };
+        let (answers, own) = try_join(others, own).await?;
 
         let _memory = work::hold(answers.iter().map(|(_, scores)| scores.len()).sum::<usize>() * HIT_BYTES)?;
         let mut parts = vec![own.into_parts()];
@@ -209,13 +225,14 @@ fn merge(view: &View, field: usize, parts: &[Spans], depths: &[usize]) -> Spans 
     (merged, spans)
 }
 
-/// Searches this node's rows of `slices`, all of which it holds.
+/// Searches this node's rows of `slices`, all of which it holds. Each node meets a recall in its own cells.
 async fn search_held(
     view: &View,
     shards: &Shards,
     field: usize,
     slices: Slices,
     mut search: Search,
+    recalls: &[f32],
 ) -> Result<Found> {
     let field = &view.fields[field];
     let asked = (slices != shards.held).then(|| Arc::new(shards.predicate(slices)));
@@ -240,7 +257,10 @@ async fn search_held(
     };
     let cost = cost_of_ids(search.queries.len() + excluded);
     search.queries = offload(cost, || search.queries.iter().map(narrow).collect());
-    Ok(field.table.search(search)?.await?)
+    Ok(match recalls {
+        [] => field.table.search(search)?.await?,
+        _ => field.calibration.search(&field.table, search, recalls).await?,
+    })
 }
 
 /// Another node's search of `slices`, which `view` holds. Gives the hits and their scores.
@@ -249,7 +269,7 @@ pub async fn answer_search(
     view: &Arc<View>,
     shards: &Shards,
     slices: Slices,
-    wire::Search { field, hits_max, filters, exclusions, queries }: wire::Search,
+    wire::Search { field, hits_max, filters, exclusions, queries, recalls }: wire::Search,
     values: Vec<f32>,
 ) -> Result<(Answer, Vec<f32>)> {
     state.shared.clients.note();
@@ -297,7 +317,7 @@ pub async fn answer_search(
         deadline: None,
         probing: None,
     };
-    let found = match search_held(view, shards, field, slices, search).await {
+    let found = match search_held(view, shards, field, slices, search, bytemuck::cast_slice(&recalls)).await {
         Err(EngineError::Device(DeviceError::TooManyHits { .. })) => {
             return Ok((Answer { slices, has_too_many_hits: true, ..Answer::default() }, Vec::new()));
         }
@@ -308,6 +328,6 @@ pub async fn answer_search(
         let place = |fault| FAULTS.iter().position(|&known| known == fault).expect("every fault is listed");
         let hits = found.iter().map(|hits| hits.map(ids).map_err(place)).collect();
         let scores = found.iter().flatten().flatten().map(|hit| hit.score).collect();
-        (Answer { slices, hits, has_too_many_hits: false }, scores)
+        (Answer { slices, hits, ..Answer::default() }, scores)
     }))
 }

@@ -1,16 +1,15 @@
 //! A node's duties to sharded collections: it answers for its shards, loads and drops them, and as leader places them.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use truenear_core::{Quoted, cost_of_copy, offload};
+use truenear_core::{Code, Quoted, cost_of_copy, offload};
 use truenear_store::CollectionChange;
 
 use super::Replica;
 use crate::collection::State;
 use crate::query::answer_search;
-use crate::shards::wire::{self, Answer, MALFORMED, Question, Task};
-use crate::shards::{Shards, Slices};
+use crate::shards::wire::{self, Answer, MALFORMED, Message, Question, Task};
+use crate::shards::{ShardInfo, Shards, Slices};
 use crate::view::View;
 use crate::{EngineError, Result};
 
@@ -24,20 +23,40 @@ fn held(view: &View) -> Slices {
 impl Replica {
     /// Answers another node's [`Peers::ask`](crate::Peers::ask). It gives `None` if this node has yet to apply
     /// something that the other has.
-    pub async fn answer(&self, question: &[u8]) -> Result<Option<Vec<u8>>> {
-        let (Question { collection, id, sequence, declared, slices, task }, values) =
-            offload(question.len(), || wire::decode::<Question>(question))?;
+    pub async fn answer(&self, message: &[u8]) -> Result<Option<Vec<u8>>> {
+        let shared = &self.0.shared;
+        let (answer, values) = match offload(message.len(), || wire::decode::<Message>(message))? {
+            (Message::Survey(survey), _) => {
+                return Ok(Some(wire::encode(
+                    &shared.answer_survey(shared.network("shards")?, &survey),
+                    &[],
+                )));
+            }
+            (Message::Question(question), values) => match self.answer_question(question, values).await {
+                Ok(Some(answer)) => answer,
+                Err(error) if error.code() == Code::QueueFull => {
+                    (Answer { busy: Some(error.to_string()), ..Answer::default() }, Vec::new())
+                }
+                other => return other.map(|_| None),
+            },
+        };
+        let cost = cost_of_copy(size_of_val(&values[..]))
+            + answer.hits.iter().flatten().map(|ids| 16 * ids.len()).sum::<usize>();
+        Ok(Some(offload(cost, || wire::encode(&answer, bytemuck::cast_slice(&values)))))
+    }
+
+    async fn answer_question(
+        &self,
+        Question { collection, id, sequence, declared, slices, task }: Question,
+        values: Vec<f32>,
+    ) -> Result<Option<(Answer, Vec<f32>)>> {
         let state = match self.0.shared.names.read().resolve(&collection) {
             Err(EngineError::CollectionNotFound(_)) => return Ok(None),
             found => found?,
         };
         let current = state.view()?;
-        let Some(own) = current.shards.as_ref().filter(|own| own.id == id && current.sequence >= sequence)
-        else {
+        if !current.shards.as_ref().is_some_and(|own| own.id == id && current.sequence >= sequence) {
             return Ok(None);
-        };
-        if let Task::Holds = task {
-            return Ok(Some(wire::encode(&Answer { slices: slices & own.held, ..Answer::default() }, &[])));
         }
         let mut views = state.views_at(sequence)?;
         views.retain(|view| declared.is_none() || view.shards.as_ref().map(|own| own.declared) == declared);
@@ -49,7 +68,7 @@ impl Replica {
             };
         };
         let slices = slices & held(&view);
-        let (answer, values) = match (task, &view.shards) {
+        Ok(Some(match (task, &view.shards) {
             (Task::Search(search), Some(shards)) if !slices.is_empty() => {
                 answer_search(&state, &view, shards, slices, search, values).await?
             }
@@ -60,42 +79,42 @@ impl Replica {
                 (Answer { slices, ..Answer::default() }, values)
             }
             _ => Default::default(),
-        };
-        let cost = cost_of_copy(size_of_val(&values[..]))
-            + answer.hits.iter().flatten().map(|ids| 16 * ids.len()).sum::<usize>();
-        Ok(Some(offload(cost, || wire::encode(&answer, bytemuck::cast_slice(&values)))))
+        }))
     }
 
-    fn sharded(&self) -> impl Iterator<Item = (Arc<State>, Shards)> {
-        let all = self.0.shared.open_collections().into_iter().filter(|state| state.unloaded.is_none());
-        all.filter_map(|state| Some((state.clone(), state.view().ok()?.shards.clone()?)))
+    /// Hears what the other nodes hold, and lets go of the views that they can no longer need.
+    pub async fn survey(&self) {
+        let shared = &self.0.shared;
+        if let Some(network) = shared.network.as_ref().filter(|_| shared.sharded().next().is_some()) {
+            shared.survey(network).await;
+            shared.sharded().for_each(|(state, ..)| state.recent.lock().expire());
+        }
     }
 
-    /// Moves shards off the nodes that have left, and onto those that have joined. Only a leader can. Blocks.
+    /// Moves shards off the nodes that have left or are draining, and onto those with more free memory, by the last
+    /// survey. Only a leader can. Blocks.
     pub fn place_shards(&self) -> Result<()> {
-        for (state, Shards { layout, .. }) in self.sharded() {
-            let load = self.0.shared.load_beside(&state.name);
-            if (*layout).clone().balanced(&load) == *layout {
+        let (shared, network) = (&self.0.shared, self.0.shared.network("shards")?);
+        let mut load = shared.load(network, network.last_statuses());
+        for (state, Shards { layout, .. }, bytes) in shared.sharded() {
+            let placed = load.rebalance(&layout, bytes);
+            if placed == *layout {
                 continue;
             }
             let mut writer = state.writer()?;
-            let Some(shards) = &writer.draft.view.shards else { continue };
-            let layout = (*shards.layout).clone().balanced(&load);
-            let settings = layout.put_in(&writer.log.settings())?;
-            writer.change(&state, CollectionChange::Settings(settings))?;
-            tracing::info!(collection = %Quoted(&state.name), nodes = ?layout.nodes, "placed shards");
+            if writer.draft.view.shards.as_ref().is_some_and(|shards| shards.layout == layout) {
+                let settings = placed.put_in(&writer.log.settings())?;
+                writer.change(&state, CollectionChange::Settings(settings))?;
+                tracing::info!(collection = %Quoted(&state.name), nodes = ?placed.nodes, "placed shards");
+            }
         }
         Ok(())
     }
 
-    /// Lets go of the views that other nodes can no longer need.
-    pub fn expire_views(&self) {
-        self.sharded().for_each(|(state, _)| state.recent.lock().expire());
-    }
-
-    /// Drops the shards that their new nodes have loaded, and loads those that were placed here. Blocks.
+    /// Drops the shards that their new nodes had loaded at the last survey, and loads those that were placed here.
+    /// Blocks.
     pub fn move_shards(&self) {
-        for (state, shards) in self.sharded() {
+        for (state, shards, _) in self.0.shared.sharded() {
             if let Err(error) = state.drop_moved(&shards).and_then(|()| state.load_placed()) {
                 tracing::warn!(collection = %Quoted(&state.name), %error, "shards could not be loaded");
             }
@@ -105,15 +124,10 @@ impl Replica {
 
 impl State {
     fn drop_moved(&self, shards: &Shards) -> Result<()> {
-        let spare = shards.held - shards.layout.slices_on(shards.network.peers.address());
-        let mut moved = Slices::NONE;
-        for (slices, nodes) in shards.layout.shards().filter(|&(slices, _)| !(slices & spare).is_empty()) {
-            let holds = |node: &String| {
-                let answer = pollster::block_on(shards.ask(node, 0, slices, &Task::Holds, &[]));
-                answer.is_ok_and(|(answer, _)| answer.slices == slices)
-            };
-            if !nodes.is_empty() && nodes.iter().all(holds) {
-                moved = moved | slices;
+        let (own, mut moved) = (shards.network.peers.address(), Slices::NONE);
+        for ((slices, _), ShardInfo { nodes, loaded, .. }) in shards.layout.shards().zip(shards.describe()) {
+            if !nodes.is_empty() && nodes.iter().all(|node| node != own && loaded.contains(node)) {
+                moved |= slices & shards.held;
             }
         }
         if moved.is_empty() { Ok(()) } else { self.drop_slices(moved) }

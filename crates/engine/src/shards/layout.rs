@@ -2,8 +2,6 @@
 //!
 //! No answer depends on it. It tells a node what to load, and whom to ask first.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use truenear_core::RequestError;
@@ -14,9 +12,6 @@ use crate::{EngineError, Result};
 const SHARDS_MAX: usize = 64;
 const REPLICAS_MAX: usize = 8;
 const REPLICAS_DEFAULT: u32 = 2;
-
-/// The live nodes, each with the number of other collections' shards that it has.
-pub type Load = BTreeMap<String, usize>;
 
 /// The numbers that a request gives.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -40,20 +35,12 @@ impl Sharding {
             && self.replicas.is_none_or(|replicas| Some(replicas) == layout.map(|it| it.replicas))
     }
 
-    /// That of a new collection, with no copy placed yet, unless it has one shard.
+    /// That of a new collection, with no copy placed yet, unless every node is to hold all of it.
     pub(crate) fn layout(self) -> Result<Option<Layout>, RequestError> {
         self.check()?;
-        match (self.shards.unwrap_or(1), self.replicas) {
-            (1, None) => Ok(None),
-            (1, Some(_)) => Err(RequestError::rule(
-                "replicas",
-                "needs 2 `shards` or more, since every node holds a collection that has one",
-            )),
-            (shards, replicas) => Ok(Some(Layout {
-                replicas: replicas.unwrap_or(REPLICAS_DEFAULT),
-                nodes: vec![Vec::new(); shards as usize],
-            })),
-        }
+        let (shards, replicas) = (self.shards.unwrap_or(1), self.replicas.unwrap_or(REPLICAS_DEFAULT));
+        let is_sharded = shards > 1 || self.replicas.is_some();
+        Ok(is_sharded.then(|| Layout { replicas, nodes: vec![Vec::new(); shards as usize] }))
     }
 }
 
@@ -108,71 +95,11 @@ impl Layout {
         };
         Self { replicas: replicas.unwrap_or(self.replicas), nodes: (0..count).map(nodes).collect() }
     }
-
-    /// Gives every shard its copies on live nodes, so that no node has two more than another. Few copies move.
-    pub(crate) fn balanced(mut self, load: &Load) -> Self {
-        let copies = load.len().min(self.replicas as usize);
-        for nodes in &mut self.nodes {
-            nodes.retain(|node| load.contains_key(node));
-            nodes.truncate(copies);
-        }
-        let weight = |nodes: &[Vec<String>], node: &String| {
-            (nodes.iter().filter(|own| own.contains(node)).count(), load[node])
-        };
-        for shard in 0..self.nodes.len() {
-            while self.nodes[shard].len() < copies {
-                let free = load.keys().filter(|node| !self.nodes[shard].contains(node));
-                let lightest =
-                    free.min_by_key(|node| weight(&self.nodes, node)).expect("there are enough nodes");
-                self.nodes[shard].push(lightest.clone());
-            }
-        }
-        while let Some(heaviest) = load.keys().max_by_key(|node| weight(&self.nodes, node))
-            && let Some(lightest) = load.keys().min_by_key(|node| weight(&self.nodes, node))
-            && weight(&self.nodes, heaviest).0 > weight(&self.nodes, lightest).0 + 1
-        {
-            let without = self.nodes.iter_mut().filter(|nodes| !nodes.contains(lightest));
-            let copy = without.flatten().find(|node| *node == heaviest).expect("it has more shards");
-            copy.clone_from(lightest);
-        }
-        self
-    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
-
-    fn live(count: usize) -> Load {
-        (0..count).map(|node| (format!("node{node}"), 0)).collect()
-    }
-
-    #[test]
-    fn copies_are_spread_evenly_and_a_new_node_takes_only_its_share() {
-        for (shards, replicas, count) in
-            (2..20).flat_map(|s| (1..4).flat_map(move |r| (1..7).map(move |n| (s, r, n))))
-        {
-            let empty =
-                Sharding { shards: Some(shards), replicas: Some(replicas) }.layout().unwrap().unwrap();
-            let before = empty.balanced(&live(count));
-            let after = before.clone().balanced(&live(count + 1));
-            for (layout, count) in
-                [(&before, count), (&after, count + 1), (&after.clone().balanced(&live(count)), count)]
-            {
-                let copies = count.min(replicas as usize);
-                assert!(layout.nodes.iter().all(|nodes| BTreeSet::from_iter(nodes).len() == copies));
-                let held = |node: &String| layout.nodes.iter().filter(|nodes| nodes.contains(node)).count();
-                let held: BTreeSet<_> = live(count).keys().map(held).collect();
-                assert!(held.last().unwrap() - held.first().unwrap() <= 1, "{layout:?}");
-                assert_eq!(&layout.clone().balanced(&live(count)), layout);
-            }
-            assert!(
-                live(count).keys().all(|node| (after.slices_on(node) - before.slices_on(node)).is_empty())
-            );
-        }
-    }
 
     #[test]
     fn the_stored_form_is_fixed_and_other_settings_are_kept() {

@@ -3,9 +3,11 @@
 //! Only dense vectors are divided, and only in memory. Every node has every id and payload, and the whole collection
 //! on its disk. So writes, filters and all that needs no dense vector run as they do for any collection.
 
+mod fan_out;
 mod filter;
 mod layout;
 mod network;
+mod placement;
 mod slices;
 pub(crate) mod wire;
 
@@ -14,11 +16,11 @@ use std::sync::Arc;
 use truenear_core::{Label, Predicate, Words};
 use truenear_store::CollectionId;
 
-pub(crate) use self::layout::Load;
 pub use self::layout::{Layout, Sharding};
 pub(crate) use self::network::Network;
-pub use self::network::Peers;
-pub(crate) use self::slices::{Slices, hash_of, slice_of};
+pub use self::network::{NodeStatus, Peers};
+pub(crate) use self::placement::Load;
+pub(crate) use self::slices::{SLICES, Slices, hash_of, slice_of};
 
 /// What a view of a sharded collection knows of its shards.
 #[derive(Clone)]
@@ -34,6 +36,18 @@ pub(crate) struct Shards {
     pub slices: Words,
     /// A hash of the declared indexes, which decide what a text condition means.
     pub declared: u64,
+    /// The points in each slice.
+    pub counts: Box<[u32; SLICES]>,
+}
+
+/// One shard of a collection, as far as this node knows.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ShardInfo {
+    pub points: u64,
+    /// The nodes that it is placed on.
+    pub nodes: Vec<String>,
+    /// Those that answer and hold it. While it moves, they are others.
+    pub loaded: Vec<String>,
 }
 
 impl Shards {
@@ -42,7 +56,23 @@ impl Shards {
         let (network, layout) = (network?.clone(), Arc::new(Layout::of_settings(settings)?));
         let held = layout.slices_on(network.peers.address());
         let (collection, slices) = (collection.into(), Words::default());
-        Some(Self { network, collection, id: None, layout, held, slices, declared: 0 })
+        let counts = Box::new([0; SLICES]);
+        Some(Self { network, collection, id: None, layout, held, slices, declared: 0, counts })
+    }
+
+    /// By the nodes' latest statuses.
+    pub fn describe(&self) -> Vec<ShardInfo> {
+        let mut holders = self.id.map(|id| self.network.holders(id)).unwrap_or_default();
+        holders.insert(self.network.peers.address().to_owned(), self.held);
+        let describe = |(slices, nodes): (Slices, &[String])| {
+            let loaded = holders.iter().filter(|&(_, &held)| held.covers(slices));
+            ShardInfo {
+                points: slices.iter().map(|slice| u64::from(self.counts[slice as usize])).sum(),
+                nodes: nodes.to_vec(),
+                loaded: loaded.map(|(node, _)| node.clone()).collect(),
+            }
+        };
+        self.layout.shards().map(describe).collect()
     }
 
     pub fn slice(&self, label: Label) -> u32 {

@@ -1,20 +1,23 @@
-//! Asks other nodes until every wanted slice has been answered for exactly once.
+//! The cluster's other nodes: the way to them, what they last said of themselves, and which have failed lately.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::{BoxFuture, Either, join_all, select};
 use parking_lot::Mutex;
-use truenear_core::{Sequence, offload};
+use serde::{Deserialize, Serialize};
+use truenear_store::CollectionId;
 
-use super::wire::{self, Answer, Question, Task};
-use super::{Shards, Slices};
-use crate::{EngineError, Result};
+use super::Slices;
+use super::wire::{self, Message, Survey};
 
-/// A node that has failed is asked last for this long.
+/// A node that has failed, or was slow, is asked last for this long.
 const DOUBT: Duration = Duration::from_secs(30);
+/// How long a node has to give its status.
+const STATUS_LIMIT: Duration = Duration::from_secs(1);
 
 /// The other nodes of a cluster.
 pub trait Peers: Send + Sync {
@@ -26,131 +29,92 @@ pub trait Peers: Send + Sync {
 
     /// Gives what that node's [`Replica::answer`](crate::Replica::answer) gives, or says why it cannot.
     fn ask<'a>(&'a self, node: &'a str, question: Vec<u8>) -> BoxFuture<'a, Result<Vec<u8>, String>>;
+
+    /// Like `ask`, it works on any thread.
+    fn sleep(&self, time: Duration) -> BoxFuture<'static, ()>;
+}
+
+/// What a node says of itself.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub is_draining: bool,
+    /// The budgets of its devices.
+    pub memory_bytes: u64,
+    /// The part of those that holds no vectors.
+    pub free_bytes: u64,
+    /// The part that collections without shards leave.
+    pub(crate) room_bytes: u64,
+    pub(crate) held: BTreeMap<CollectionId, Slices>,
+}
+
+struct Heard {
+    status: NodeStatus,
+    /// Whether it answered when it was last asked.
+    answers: bool,
 }
 
 pub struct Network {
     pub peers: Arc<dyn Peers>,
+    /// Whether this node is giving its shards away.
+    pub is_draining: AtomicBool,
     failed_at: Mutex<HashMap<String, Instant>>,
+    heard: Mutex<BTreeMap<String, Heard>>,
 }
 
 impl Network {
     pub fn new(peers: Arc<dyn Peers>) -> Arc<Self> {
-        Arc::new(Self { peers, failed_at: Mutex::default() })
+        let (is_draining, failed_at, heard) = Default::default();
+        Arc::new(Self { peers, is_draining, failed_at, heard })
     }
 
-    fn is_doubted(&self, node: &str) -> bool {
+    pub(super) fn is_doubted(&self, node: &str) -> bool {
         self.failed_at.lock().get(node).is_some_and(|time| time.elapsed() < DOUBT)
     }
 
-    fn doubt(&self, node: &str) {
+    pub(super) fn doubt(&self, node: &str) {
         let mut failed_at = self.failed_at.lock();
         failed_at.retain(|_, time| time.elapsed() < DOUBT);
         failed_at.insert(node.to_owned(), Instant::now());
     }
-}
 
-impl Shards {
-    /// Asks one node. `values` are the bytes of float32s.
-    pub async fn ask(
-        &self,
-        node: &str,
-        sequence: Sequence,
-        slices: Slices,
-        task: &Task,
-        values: &[u8],
-    ) -> Result<(Answer, Vec<f32>), String> {
-        let (items, has_filters) = match task {
-            Task::Holds => (0, false),
-            Task::Gather { ids, .. } => (ids.len(), false),
-            Task::Search(search) => {
-                let excluded: usize = search.exclusions.iter().map(Vec::len).sum();
-                (search.queries.len() + excluded, !search.filters.is_empty())
-            }
+    pub async fn ask_status(&self, node: &str, survey: &Survey) -> Result<NodeStatus, String> {
+        let asking = self.peers.ask(node, wire::encode(&Message::<()>::Survey(survey.clone()), &[]));
+        let status = match select(asking, pin!(self.peers.sleep(STATUS_LIMIT))).await {
+            Either::Left((answer, _)) => answer.and_then(|bytes| {
+                wire::decode::<NodeStatus>(&bytes)
+                    .map(|(status, _)| status)
+                    .map_err(|error| error.to_string())
+            }),
+            Either::Right(_) => Err("it did not answer in time".to_owned()),
         };
-        let (collection, declared) = (self.collection.to_string(), has_filters.then_some(self.declared));
-        let question = Question { collection, id: self.id, sequence, declared, slices, task };
-        let question = offload(16 * items + values.len() / 8, || wire::encode(&question, values));
-        let answer = self.network.peers.ask(node, question).await.and_then(|bytes| {
-            offload(bytes.len(), || wire::decode::<Answer>(&bytes)).map_err(|error| error.to_string())
-        });
-        answer.inspect_err(|_| self.network.doubt(node)).map_err(|cause| format!("{node}: {cause}"))
+        let mut heard = self.heard.lock();
+        match &status {
+            Ok(status) => {
+                drop(heard.insert(node.to_owned(), Heard { status: status.clone(), answers: true }))
+            }
+            Err(_) => heard.get_mut(node).into_iter().for_each(|last| last.answers = false),
+        }
+        status
     }
 
-    /// Gives answers whose slices make up `missing`, or fails. `task` gives what to ask about some slices.
-    pub async fn ask_all(
-        &self,
-        sequence: Sequence,
-        mut missing: Slices,
-        task: impl Fn(Slices) -> Arc<Task>,
-        values: &[u8],
-    ) -> Result<Vec<(Answer, Vec<f32>)>> {
-        let (mut answers, mut cause) = (Vec::new(), None);
-        // What each node has been found not to give.
-        let mut lacking = BTreeMap::from([(self.network.peers.address().to_owned(), Slices::ALL)]);
-        while !missing.is_empty() {
-            let chosen = self.choose(missing, &lacking);
-            if chosen.is_empty() {
-                return Err(self.unavailable(missing, cause));
-            }
-            let asking = chosen.into_iter().map(|(node, slices)| {
-                let task = task(slices);
-                async move { (self.ask(&node, sequence, slices, &task, values).await, node, slices) }
-            });
-            for (answered, node, slices) in join_all(asking).await {
-                let lacks = lacking.entry(node).or_default();
-                match answered {
-                    Ok((answer, values)) => {
-                        (missing, *lacks) = (missing - answer.slices, *lacks | (slices - answer.slices));
-                        answers.extend((!answer.slices.is_empty()).then_some((answer, values)));
-                    }
-                    Err(problem) => (*lacks, cause) = (Slices::ALL, Some(problem)),
-                }
-            }
-        }
-        Ok(answers)
+    /// Asks every other member for its status, and gives those that come.
+    pub async fn survey(&self, survey: &Survey) -> BTreeMap<String, NodeStatus> {
+        let mut others = self.peers.members();
+        others.retain(|node| node != self.peers.address());
+        self.heard.lock().retain(|node, _| others.contains(node));
+        let statuses = join_all(others.iter().map(|node| self.ask_status(node, survey))).await;
+        others.into_iter().zip(statuses).filter_map(|(node, status)| Some((node, status.ok()?))).collect()
     }
 
-    /// Divides slices among as few nodes as it can, since a node scans all that it holds whatever it is asked for.
-    fn choose(&self, mut missing: Slices, lacking: &BTreeMap<String, Slices>) -> Vec<(String, Slices)> {
-        let lacks = |node: &str| lacking.get(node).copied().unwrap_or_default();
-        let mut placed = BTreeMap::<&str, Slices>::new();
-        for (slices, nodes) in self.layout.shards() {
-            for node in nodes {
-                let own = placed.entry(node).or_default();
-                *own = *own | (slices - lacks(node));
-            }
-        }
-        // Each node prefers other peers, so that the copies of a shard share the load.
-        let (mut offers, own) = (Vec::from_iter(placed), self.network.peers.address());
-        let before = offers.partition_point(|&(node, _)| node < own);
-        offers.rotate_left(before);
-        let mut chosen = Vec::new();
-        while let Some((node, slices)) = offers
-            .iter()
-            .map(|&(node, slices)| (node, slices & missing))
-            .filter(|(_, slices)| !slices.is_empty())
-            .min_by_key(|&(node, slices)| (self.network.is_doubted(node), Reverse(slices.len())))
-        {
-            chosen.push((node.to_owned(), slices));
-            missing = missing - slices;
-        }
-        if chosen.is_empty() {
-            // While a shard moves, it is on a node that the layout no longer names.
-            let others = self.network.peers.members().into_iter().map(|node| (missing - lacks(&node), node));
-            let others = others.filter(|(slices, _)| !slices.is_empty());
-            let next = others.min_by_key(|(_, node)| self.network.is_doubted(node));
-            chosen.extend(next.map(|(slices, node)| (node, slices)));
-        }
-        chosen
+    /// The last status of each other member that has ever given one.
+    pub fn last_statuses(&self) -> BTreeMap<String, NodeStatus> {
+        self.heard.lock().iter().map(|(node, heard)| (node.clone(), heard.status.clone())).collect()
     }
 
-    fn unavailable(&self, missing: Slices, cause: Option<String>) -> EngineError {
-        let shards =
-            self.layout.shards().enumerate().filter(|&(_, (slices, _))| !(slices & missing).is_empty());
-        EngineError::ShardsUnavailable {
-            collection: self.collection.to_string(),
-            shards: shards.map(|(shard, _)| shard).collect(),
-            cause: cause.unwrap_or_else(|| "no node in touch has loaded them".to_owned()),
-        }
+    /// What the other nodes that answer hold of a collection.
+    pub(super) fn holders(&self, collection: CollectionId) -> BTreeMap<String, Slices> {
+        let heard = self.heard.lock();
+        let live = heard.iter().filter(|(_, heard)| heard.answers);
+        live.filter_map(|(node, heard)| Some((node.clone(), *heard.status.held.get(&collection)?))).collect()
     }
 }

@@ -3,12 +3,12 @@
 //! Nodes hold and ask for slices, so they understand one another while the number of shards changes. Nothing stored
 //! depends on the hash, but all the nodes of a cluster must have the same.
 
-use std::ops::{BitAnd, BitOr, Sub};
+use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
 
 use serde::{Deserialize, Serialize};
 use truenear_core::PointId;
 
-const SLICES: u32 = u128::BITS;
+pub const SLICES: usize = u128::BITS as usize;
 
 /// FNV-1a.
 pub fn hash_of(bytes: &[u8]) -> u64 {
@@ -38,12 +38,16 @@ impl Slices {
 
     /// Those of one shard among `count`.
     pub fn of_shard(shard: usize, count: usize) -> Self {
-        let [first, end] = [shard, shard + 1].map(|shard| (shard * SLICES as usize / count) as u32);
+        let [first, end] = [shard, shard + 1].map(|shard| shard * SLICES / count);
         Self(u128::MAX >> (SLICES - (end - first)) << first)
     }
 
     pub fn contains(self, slice: u32) -> bool {
         self.0 >> slice & 1 == 1
+    }
+
+    pub fn covers(self, other: Self) -> bool {
+        (other - self).is_empty()
     }
 
     pub fn has_id(self, id: &PointId) -> bool {
@@ -59,7 +63,7 @@ impl Slices {
     }
 
     pub fn iter(self) -> impl Iterator<Item = u32> {
-        (0..SLICES).filter(move |&slice| self.contains(slice))
+        (0..SLICES as u32).filter(move |&slice| self.contains(slice))
     }
 }
 
@@ -74,6 +78,12 @@ impl BitOr for Slices {
 
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+}
+
+impl BitOrAssign for Slices {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
     }
 }
 
@@ -109,7 +119,7 @@ mod tests {
         let kinds: [fn(u64) -> PointId; 3] =
             [PointId::Int, |at| PointId::Int(at << 32), |at| format!("doc-{at}").as_str().into()];
         for id in kinds {
-            let mut counts = [0; SLICES as usize];
+            let mut counts = [0; SLICES];
             (0..128_000).for_each(|at| counts[slice_of(&id(at)) as usize] += 1);
             assert!(counts.iter().all(|count| (850..1150).contains(count)), "{counts:?}");
         }

@@ -15,6 +15,21 @@ pub const MALFORMED: EngineError = EngineError::Internal("another node's message
 pub const FAULTS: [QueryFault; 3] = [QueryFault::NotFinite, QueryFault::TooLarge, QueryFault::Zero];
 
 #[derive(Serialize, Deserialize)]
+pub enum Message<T = Task> {
+    /// It is answered with a [`NodeStatus`](super::NodeStatus).
+    Survey(Survey),
+    /// It is answered with an [`Answer`].
+    Question(Question<T>),
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Survey {
+    /// Tells the node to give its shards away, or to take some again.
+    pub drain: Option<bool>,
+}
+
+#[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Question<T = Task> {
     pub collection: String,
@@ -30,8 +45,6 @@ pub struct Question<T = Task> {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub enum Task {
-    /// Asks only which of the slices the node holds now.
-    Holds,
     Gather {
         field: usize,
         ids: Vec<PointId>,
@@ -48,6 +61,8 @@ pub struct Search {
     pub filters: Filters,
     pub exclusions: Vec<Vec<PointId>>,
     pub queries: Vec<Query>,
+    /// The bits of each query's recall, or none if they are exact.
+    pub recalls: Vec<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,6 +86,8 @@ pub struct Answer {
     /// For each query, the ids of its hits, or the place of its fault in [`FAULTS`].
     pub hits: Vec<Result<Vec<PointId>, usize>>,
     pub has_too_many_hits: bool,
+    /// Why the node has shed the question.
+    pub busy: Option<String>,
 }
 
 pub fn encode(message: &impl Serialize, values: &[u8]) -> Vec<u8> {

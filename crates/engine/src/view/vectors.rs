@@ -1,6 +1,6 @@
 //! Reads a view's dense vectors: from its tables, or from whichever nodes hold them if it is sharded.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use truenear_core::{Label, cost_of_copy, offload, work};
 use truenear_table::{Bags, Row};
@@ -67,7 +67,8 @@ impl View {
         let task = |slices| {
             Arc::new(Task::Gather { field, ids: among(slices).map(|at| self.id(labels[at])).collect() })
         };
-        let answers = shards.ask_all(self.sequence, wanted - shards.held, task, &[]).await?;
+        let answers =
+            shards.ask_all(self.sequence, wanted - shards.held, task, &[], &OnceLock::new()).await?;
         let own: Vec<_> = among(shards.held).map(|at| labels[at]).collect();
         let own = (shards.held, self.gather_held(field, &own, deadline).await?);
 

@@ -5,6 +5,7 @@ use truenear_table::{MultiDeviceTable, RowKey};
 
 use crate::collection::State;
 use crate::shards::Slices;
+use crate::view::field::FieldView;
 use crate::{EngineError, Result};
 
 /// The rows whose owners pass, with those owners.
@@ -59,6 +60,10 @@ impl State {
             loaded.push((table, keys));
         }
         for (at, (table, keys)) in loaded.into_iter().enumerate() {
+            // A new handle ends any sealing of the old table.
+            let (mut new, old) = (FieldView::new(table.view(&keys), true), &mut writer.draft.view.fields[at]);
+            (new.present, new.order) = (old.present.clone(), old.order.take());
+            *old = new;
             (writer.draft.tables[at], writer.draft.view.fields[at].keys) = (table, keys);
         }
         writer.draft.view.shards.iter_mut().for_each(|shards| shards.held = held);

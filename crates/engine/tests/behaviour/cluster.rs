@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use truenear_engine::store::{Change, Membership, Replay, Snapshot, Store};
@@ -19,6 +20,8 @@ struct World {
     nodes: Mutex<Vec<(Arc<Replica>, usize)>>,
     members: Mutex<BTreeSet<usize>>,
     silent: Mutex<BTreeSet<usize>>,
+    /// Those that take questions and never answer.
+    frozen: Mutex<BTreeSet<usize>>,
     questions: Mutex<usize>,
 }
 
@@ -90,9 +93,22 @@ impl Peers for Link {
             if self.0.silent.lock().unwrap().contains(&node) {
                 return Err("it does not answer".to_owned());
             }
+            if self.0.frozen.lock().unwrap().contains(&node) {
+                std::future::pending::<()>().await;
+            }
             let answer = self.0.catch_up(node).answer(&question).await.map_err(|error| error.to_string())?;
             Ok(answer.expect("it has caught up"))
         })
+    }
+
+    /// No node is ever late unless one is frozen, however busy the machine is.
+    fn sleep(&self, time: Duration) -> BoxFuture<'static, ()> {
+        if self.0.frozen.lock().unwrap().is_empty() {
+            return Box::pin(std::future::pending());
+        }
+        let (done, slept) = tokio::sync::oneshot::channel::<()>();
+        std::thread::spawn(move || (std::thread::sleep(time), done));
+        Box::pin(async { drop(slept.await) })
     }
 }
 
@@ -160,22 +176,29 @@ impl Cluster {
         *self.world.silent.lock().unwrap() = nodes.iter().copied().collect();
     }
 
+    pub fn set_frozen(&self, nodes: &[usize]) {
+        *self.world.frozen.lock().unwrap() = nodes.iter().copied().collect();
+    }
+
     pub fn set_members(&self, nodes: &[usize]) {
         *self.world.members.lock().unwrap() = nodes.iter().copied().collect();
     }
 
-    pub fn place(&self) {
-        self.world.catch_up(0).place_shards().unwrap();
+    pub async fn place(&self) {
+        let leader = self.world.catch_up(0);
+        leader.survey().await;
+        leader.place_shards().unwrap();
     }
 
     pub async fn move_shards(&self, node: usize) {
         let replica = self.world.catch_up(node);
+        replica.survey().await;
         tokio::task::spawn_blocking(move || replica.move_shards()).await.unwrap();
     }
 
     /// Places shards, and lets every member load its own and then drop the others.
     pub async fn settle(&self) {
-        self.place();
+        self.place().await;
         let members = self.world.members.lock().unwrap().clone();
         for &node in members.iter().chain(&members) {
             self.move_shards(node).await;

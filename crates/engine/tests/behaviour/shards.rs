@@ -68,10 +68,57 @@ async fn a_shard_with_no_live_copy_is_named_until_another_node_has_loaded_it() {
     put_ties(&docs, 60).await;
 
     cluster.set_members(&[0, 1]);
-    cluster.place();
+    cluster.place().await;
     assert_refused(docs.query(nearest(top(1)), None).await, Code::ReplicaBehind, &["shards [2] of"]);
     cluster.settle().await;
     assert_eq!(docs.query(nearest(top(100)), None).await.unwrap(), before);
+}
+
+#[tokio::test]
+async fn a_slow_copy_is_passed_over_and_then_asked_last() {
+    let cluster = Cluster::new(4, 1 << 30);
+    let docs = create(&cluster, 1, sharding(8, 2)).await;
+    put_ties(&docs, 60).await;
+    let before = docs.query(nearest(top(100)), None).await.unwrap();
+    let mut counts = Vec::new();
+    for frozen in 1..4 {
+        cluster.set_frozen(&[frozen]);
+        for _ in 0..2 {
+            let asked = cluster.questions();
+            assert_eq!(docs.query(nearest(top(100)), None).await.unwrap(), before);
+            counts.push(cluster.questions() - asked);
+        }
+    }
+    assert!(counts.chunks(2).any(|pair| pair[1] < pair[0]), "{counts:?}");
+}
+
+#[tokio::test]
+async fn shards_follow_memory_and_leave_a_node_that_drains() {
+    let mut cluster = Cluster::new(2, 1 << 28);
+    cluster.add(1 << 29);
+    let docs = create(&cluster, 1, sharding(8, 1)).await;
+    put_ties(&docs, 600).await;
+    let before = docs.query(nearest(top(100)), None).await.unwrap();
+    let held = async || {
+        cluster.settle().await;
+        let shards = cluster.docs(1).shards().await.unwrap();
+        assert!(shards.iter().all(|shard| shard.loaded == shard.nodes), "{shards:?}");
+        assert_eq!(docs.query(nearest(top(100)), None).await.unwrap(), before);
+        [0, 1, 2].map(|node| {
+            let own = shards.iter().filter(|shard| shard.nodes == [node.to_string()]);
+            assert_eq!(own.clone().map(|shard| shard.points).sum::<u64>(), cluster.rows(node));
+            own.count()
+        })
+    };
+    assert_eq!(held().await, [2, 2, 4]);
+    cluster.engine(1).drain("2", true).await.unwrap();
+    assert_eq!(held().await, [4, 4, 0]);
+    cluster.engine(1).drain("1", true).await.unwrap();
+    assert_eq!(held().await, [8, 0, 0]);
+    assert_refused(cluster.engine(1).drain("0", true).await, Code::InvalidRequest, &["no other node"]);
+    assert_refused(cluster.engine(1).drain("7", true).await, Code::InvalidRequest, &["not one of the nodes"]);
+    cluster.engine(0).drain("2", false).await.unwrap();
+    assert_eq!(held().await, [3, 0, 5]);
 }
 
 #[tokio::test]
@@ -119,7 +166,6 @@ async fn what_a_sharded_collection_cannot_do_is_refused_by_name() {
     for (asked, code, phrase) in [
         (sharding(65, 1), Code::LimitExceeded, "64"),
         (sharding(0, 1), Code::InvalidRequest, "at least 1"),
-        (sharding(1, 2), Code::InvalidRequest, "replicas"),
         (sharding(3, 1), Code::CollectionExists, "another definition"),
     ] {
         assert_refused(
@@ -129,7 +175,6 @@ async fn what_a_sharded_collection_cannot_do_is_refused_by_name() {
         );
     }
     create(&cluster, 1, sharding(2, 1)).await;
-    assert_refused(docs.change_sharding(sharding(1, 1)).await, Code::InvalidRequest, &["2 shards"]);
     assert_refused(docs.open_session("", 1, 1, 0).await, Code::InvalidRequest, &["sharded", "device input"]);
     assert_refused(docs.map(Default::default(), None).await, Code::InvalidRequest, &["sharded", "a map"]);
     assert_refused(docs.build_index(&Default::default()), Code::InvalidRequest, &["sharded", "IVF"]);

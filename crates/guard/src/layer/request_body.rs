@@ -17,6 +17,7 @@ use truenear_core::work::SMALL_BYTES;
 use super::connection::time_to_transfer;
 use super::gzip::Inflater;
 use super::load::{Account, MessageBudget};
+use super::placement::FromPeer;
 use crate::{ApiError, Refusal, Result, Rule};
 
 /// The largest message, and the prefix that gRPC puts before it.
@@ -47,12 +48,14 @@ pub(super) fn watch(
     if rule.streamed && rule.charged {
         request.extensions_mut().insert(MessageBudget(account.clone()));
     }
+    // The cluster's nodes use open routes, and a question about shards may hold any number of queries.
+    let is_probe = rule.access.is_probe() && request.extensions().get::<FromPeer>().is_none();
     *request.body_mut() = Body::new(RequestBody {
         body: std::mem::take(request.body_mut()),
         account: account.clone(),
         streamed: rule.streamed,
         charged: rule.charged,
-        is_probe: rule.access.is_probe(),
+        is_probe,
         inflater,
         started,
         received_bytes: 0,

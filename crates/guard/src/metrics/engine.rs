@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use truenear_engine::{CollectionInfo, Engine};
+use truenear_engine::{CollectionInfo, Engine, ShardInfo};
 
 use super::Facts;
 use super::scrape::Scrape;
@@ -40,12 +40,12 @@ pub fn write(scrape: &mut Scrape, engine: &Engine, facts: &Facts) {
         }
     }
     if let Ok(collections) = engine.collections() {
-        write_collections(scrape, collections);
+        write_collections(scrape, collections, engine.address().unwrap_or_default());
     }
 }
 
 #[rustfmt::skip]
-fn write_collections(scrape: &mut Scrape, mut collections: Vec<CollectionInfo>) {
+fn write_collections(scrape: &mut Scrape, mut collections: Vec<CollectionInfo>, address: Option<&str>) {
     let failed = collections.iter().filter(|collection| collection.error.is_some()).count();
     let mut it = scrape.labelled(&[]);
     it.gauge("truenear_collections", "Collections.", collections.len() as f64);
@@ -61,6 +61,15 @@ fn write_collections(scrape: &mut Scrape, mut collections: Vec<CollectionInfo>) 
         it.gauge("truenear_collection_ivf_bytes", "Device memory of a collection's indexes.", bytes as f64);
         let rows: u64 = info.indexes.iter().map(|index| index.pending_rows).sum();
         it.gauge("truenear_collection_ivf_pending_rows", "Rows that are in no list of an index yet.", rows as f64);
+        if !info.shards.is_empty() {
+            let count = |counted: &dyn Fn(&ShardInfo) -> usize| info.shards.iter().map(counted).sum::<usize>() as f64;
+            let is_here = |node: &&String| Some(node.as_str()) == address;
+            it.gauge("truenear_collection_shards", "A collection's shards.", count(&|_| 1));
+            it.gauge("truenear_collection_shards_held", "Those that this node holds.", count(&|shard| shard.loaded.iter().filter(is_here).count()));
+            it.gauge("truenear_collection_shards_unavailable", "Those that no node in touch holds.", count(&|shard| shard.loaded.is_empty().into()));
+            let missing = |shard: &ShardInfo| shard.nodes.iter().filter(|node| !shard.loaded.contains(node)).count();
+            it.gauge("truenear_collection_shard_copies_missing", "Copies whose nodes have yet to load them, or do not answer.", count(&missing));
+        }
         for cells in &info.cells {
             let mut it = scrape.labelled(&[("collection", &info.name), ("field", &cells.field)]);
             it.gauge("truenear_field_cells", "The cells that a field's rows are sealed in.", cells.cells.into());
@@ -82,7 +91,7 @@ mod tests {
         let collection =
             |count: u64| CollectionInfo { name: format!("c\"{count}\\"), count, ..CollectionInfo::default() };
         let mut scrape = Scrape::default();
-        write_collections(&mut scrape, (1..=1002).map(collection).collect());
+        write_collections(&mut scrape, (1..=1002).map(collection).collect(), None);
         let text = scrape.into_text().unwrap();
         let points: Vec<_> =
             text.lines().filter(|line| line.starts_with("truenear_collection_points")).collect();

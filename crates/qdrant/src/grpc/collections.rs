@@ -9,7 +9,7 @@ use super::service;
 use super::values::{each, needed};
 use crate::config::{JsonForm, Object};
 use crate::error::{CLUSTERS, Result};
-use crate::ops::AliasChange;
+use crate::ops::{AliasChange, LocalShard, RemoteShard, ReplicaState};
 
 /// Only some of these requests name a collection, and their timeout is for a cluster to agree in.
 macro_rules! unaddressed {
@@ -51,9 +51,16 @@ service! {
         aliases: aliases(call.on(it.collection_name).aliases_of_collection()?)
     }
 
+    Read CollectionClusterInfo collection_cluster_info(call, it: CollectionClusterInfoRequest)
+        -> CollectionClusterInfoResponse
+        [info = call.on(it.collection_name).collection_cluster().await?] {
+        peer_id: info.peer_id,
+        shard_count: info.shard_count,
+        local_shards: info.local_shards.into_iter().map(local_shard).collect(),
+        remote_shards: info.remote_shards.into_iter().map(remote_shard).collect()
+    }
+
     @refused
-    Read CollectionClusterInfo collection_cluster_info(CollectionClusterInfoRequest)
-        -> CollectionClusterInfoResponse = CLUSTERS;
     Write UpdateCollectionClusterSetup update_collection_cluster_setup(UpdateCollectionClusterSetupRequest)
         -> UpdateCollectionClusterSetupResponse = CLUSTERS;
     Write CreateShardKey create_shard_key(CreateShardKeyRequest) -> CreateShardKeyResponse = CLUSTERS;
@@ -64,6 +71,21 @@ service! {
 /// The body that REST would send.
 fn members(message: &impl JsonForm) -> Object {
     if let Value::Object(members) = message.to_json() { members } else { Object::new() }
+}
+
+fn local_shard(LocalShard { shard_id, points_count, state }: LocalShard) -> pb::LocalShardInfo {
+    pb::LocalShardInfo { shard_id, points_count, state: replica_state(state), shard_key: None }
+}
+
+fn remote_shard(RemoteShard { shard_id, peer_id, state }: RemoteShard) -> pb::RemoteShardInfo {
+    pb::RemoteShardInfo { shard_id, peer_id, state: replica_state(state), shard_key: None }
+}
+
+fn replica_state(state: ReplicaState) -> i32 {
+    match state {
+        ReplicaState::Active => pb::ReplicaState::Active.into(),
+        ReplicaState::Recovery => pb::ReplicaState::Recovery.into(),
+    }
 }
 
 fn alias_change(operation: pb::AliasOperations) -> Result<AliasChange> {

@@ -1,5 +1,6 @@
 //! What each request means, for both transports: its defaults, its checks and its engine calls.
 
+mod cluster;
 mod collections;
 mod ids;
 mod query;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use truenear_engine::{Collection, Deadline, Engine};
 use truenear_guard::ApiError;
 
+pub use self::cluster::{LocalShard, RemoteShard, ReplicaState};
 pub use self::collections::{AliasChange, log_warnings};
 use crate::error::{Error, Result};
 

@@ -1,5 +1,6 @@
 //! Qdrant's REST routes.
 
+pub mod cluster;
 mod collections;
 mod exchange;
 mod matrix;
@@ -21,8 +22,6 @@ use crate::{TITLE, VERSION};
 
 /// The routes that are answered only with the reason why not. `C` stands for a collection's path.
 const REFUSED: &[(Method, &str, Access, &str)] = &[
-    (Method::GET, "/cluster", Read, CLUSTERS),
-    (Method::GET, "C/cluster", Read, CLUSTERS),
     (Method::POST, "C/cluster", Write, CLUSTERS),
     (Method::GET, "C/shards", Read, CLUSTERS),
     (Method::PUT, "C/shards", Write, CLUSTERS),

@@ -7,6 +7,7 @@ mod collection;
 pub mod completions;
 pub mod demo;
 pub mod devices;
+pub mod drain;
 pub mod export;
 pub mod health;
 pub mod import;

@@ -13,6 +13,7 @@ use truenear_guard::{Guard, GuardConfig, Protocol, Routes, peer_routes, serve_pe
 pub fn routers(api: &Api, guard: &Guard, facts: Facts) -> (Router, Router) {
     let engine = api.unrestricted_engine();
     let http = rest::routes(api.clone()).merge(metrics::routes(engine.clone(), guard.clone(), facts));
+    let http = http.merge(truenear_qdrant::rest::cluster::routes(engine, api.cluster().cloned()));
     let calls = grpc::routes(api.clone());
     let (http, calls) = (
         http.merge(truenear_qdrant::rest::routes(engine)),

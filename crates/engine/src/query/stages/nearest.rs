@@ -198,13 +198,15 @@ impl Run {
         let search =
             Search { vectors, queries, hits_max: self.hits_left(), deadline: self.deadline, probing: None };
         self.trace.iter().for_each(|trace| trace.begin_search(&self.view, kind.field, &search.queries));
-        if let Some(shards) = &self.view.shards {
-            return Box::pin(self.search_shards(shards, kind.field, search)).await;
-        }
-        let field = &self.view.fields[kind.field];
         let counts = &self.state.shared.probe_counts;
         if kind.has_recall {
             counts.with_recall.fetch_add(recalls.len() as u64, Relaxed);
+        }
+        if let Some(shards) = &self.view.shards {
+            return Box::pin(self.search_shards(shards, kind.field, search, &recalls)).await;
+        }
+        let field = &self.view.fields[kind.field];
+        if kind.has_recall {
             return Ok(self.spans_of(field.calibration.search(&field.table, search, &recalls).await?));
         }
         if kind.uses_index {

@@ -78,12 +78,12 @@ async fn a_sharded_collection_answers_as_one_node_does() {
                 // Its shards are placed anew, and are searched before anybody has loaded them.
                 2 => {
                     cluster.set_members(&live);
-                    cluster.place();
+                    cluster.place().await;
                 }
                 3 | 6 | 9 => cluster.settle().await,
                 4 => {
                     live.push(cluster.add(1 << 30));
-                    cluster.place();
+                    cluster.place().await;
                 }
                 5 => cluster.move_shards(live[3]).await,
                 7 => {

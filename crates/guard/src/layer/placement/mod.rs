@@ -14,6 +14,7 @@ use tower::ServiceExt;
 use truenear_cluster::Cluster;
 use truenear_engine::Engine;
 
+pub(super) use self::peer::FromPeer;
 pub use self::peer::{peer_routes, serve_peers};
 use self::read_options::{Consistency, ReadOptions};
 use crate::rest::read_body;

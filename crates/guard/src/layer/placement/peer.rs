@@ -8,9 +8,10 @@ use axum::extract::{Request, State};
 use axum::http::HeaderName;
 use axum::http::uri::{Authority, Uri};
 use axum::response::{IntoResponse, Response};
+use futures_util::stream::{self, StreamExt};
 use tonic_prost::ProstCodec;
 use tower::{ServiceExt, service_fn};
-use truenear_cluster::{Cluster, LOG_METHOD, PEER_KEY, SHARDS_METHOD};
+use truenear_cluster::{Answered, Cluster, LOG_METHOD, PEER_KEY, Questions, SHARDS_METHOD};
 
 use crate::{Access, ApiError, Refusal, Routes, grpc};
 
@@ -21,7 +22,7 @@ pub(super) const NOT_RUN: HeaderName = HeaderName::from_static("truenear-not-run
 
 /// Marks a request that came with the cluster's key. It is never forwarded again.
 #[derive(Clone, Copy)]
-pub(super) struct FromPeer;
+pub(crate) struct FromPeer;
 
 pub(super) fn not_run() -> Response {
     [(NOT_RUN, "1")].into_response()
@@ -52,13 +53,14 @@ async fn answer_about_shards(State(cluster): State<Cluster>, request: Request) -
     if request.extensions().get::<FromPeer>().is_none() {
         return grpc::refusal(Refusal::WrongKey.into());
     }
-    let answer = service_fn(move |request: tonic::Request<Vec<u8>>| {
-        let cluster = cluster.clone();
-        async move { Ok(cluster.answer_about_shards(&request.into_inner()).await.map_err(ApiError::from)?.into()) }
+    let answer = service_fn(move |request: tonic::Request<Questions>| {
+        let mut answers = cluster.answer_about_shards(request.into_inner());
+        // The headers wait for the first answer, so that they share its packet.
+        async move { Ok(stream::iter(answers.next().await).chain(answers).map(Ok).into()) }
     });
     let mut server =
-        tonic::server::Grpc::new(ProstCodec::<Vec<u8>, _>::default()).max_decoding_message_size(usize::MAX);
-    server.unary(answer, request).await.map(Body::new)
+        tonic::server::Grpc::new(ProstCodec::<Answered, _>::default()).max_decoding_message_size(usize::MAX);
+    server.server_streaming(answer, request).await.map(Body::new)
 }
 
 /// The router of a node's gRPC port, from the two finished routers. A forwarded request passes the guard as any other.

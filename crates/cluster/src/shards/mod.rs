@@ -1,5 +1,7 @@
 //! What sharded collections need of a running node: a way to its peers, and the loops that place and move shards.
 
+mod calls;
+
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +11,8 @@ use tokio::time::{Instant, sleep, timeout};
 use truenear_cluster_log::{LogError, Node};
 use truenear_engine::{EngineError, Peers, Replica, Result};
 
+use self::calls::Calls;
+pub use self::calls::{Answered, Questions};
 use crate::bucket::Bucket;
 use crate::error::refusal;
 use crate::runtime::blocking;
@@ -20,7 +24,15 @@ const NEW_LEADER: Duration = Duration::from_secs(10);
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(4);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(2);
 
-pub(crate) struct NodePeers(pub Arc<Node<Bucket>>);
+pub(crate) struct NodePeers(Arc<Node<Bucket>>, Calls);
+
+impl NodePeers {
+    /// Call it within the runtime that serves requests.
+    pub fn new(node: Arc<Node<Bucket>>) -> Self {
+        let calls = Calls::new(node.env().clone());
+        Self(node, calls)
+    }
+}
 
 impl Peers for NodePeers {
     fn address(&self) -> &str {
@@ -32,7 +44,12 @@ impl Peers for NodePeers {
     }
 
     fn ask<'a>(&'a self, node: &'a str, question: Vec<u8>) -> BoxFuture<'a, Result<Vec<u8>, String>> {
-        Box::pin(self.0.env().peers.ask_about_shards(node, question))
+        Box::pin(self.1.ask(node, question))
+    }
+
+    fn sleep(&self, time: Duration) -> BoxFuture<'static, ()> {
+        let _entered = self.1.runtime.enter();
+        Box::pin(sleep(time))
     }
 }
 
@@ -62,11 +79,9 @@ pub(crate) async fn tend(node: &Node<Bucket>, replica: &Arc<Replica>) -> Infalli
             if node.status().leader.as_deref() != Some(node.address()) {
                 followed_at = Instant::now();
             }
+            replica.survey().await;
             let (replica, leads) = (replica.clone(), followed_at.elapsed() >= NEW_LEADER);
-            let placed = blocking(move || {
-                replica.expire_views();
-                if leads { replica.place_shards() } else { Ok(()) }
-            });
+            let placed = blocking(move || if leads { replica.place_shards() } else { Ok(()) });
             if let Err(error) = placed.await {
                 tracing::warn!(%error, "shards could not be placed");
             }
