@@ -223,12 +223,18 @@ def qdrant_rest():
         name="aliases",
         status=FORBIDDEN,
     )
-    add_each("", "GET /snapshots, POST /snapshots", BAD)
-    add_each("/snapshots/", "GET {snapshot}, DELETE {snapshot}", BAD)
-    add_each(c, "POST /cluster, GET /shards, PUT /shards, POST /shards/delete", BAD)
-    add_each(
-        c + "/snapshots", "GET , POST , GET /{snapshot}, DELETE /{snapshot}, PUT /recover, POST /upload", BAD
-    )
+    add(f"POST {c}/cluster", status=BAD)
+    for owner in ["", c]:
+        add_each(owner + "/snapshots", "GET , POST , GET /{item}, DELETE /{item}", FORBIDDEN)
+    add_each(c + "/snapshots/", "PUT recover, POST upload", FORBIDDEN, {"location": "file:///x"})
+    add_each(c + "/shards", "GET , PUT , POST /delete", FORBIDDEN, {"shard_key": "a"})
+    for method in ["GET", "PUT", "POST", "DELETE"]:
+        add(f"{method} {c}/shards/{{*rest}}", status=BAD)
+        add(f"{method} /cluster/{{*rest}}", status=BAD)
+    add_each("", "GET /quotas, PUT /quotas", BAD)
+    add_each("", "GET /telemetry, DELETE /issues", FORBIDDEN)
+    add("GET /issues")
+    add(f"GET {c}/optimizations")
     add_each(c, "PUT /vectors/{vector}, DELETE /vectors/{vector}", BAD)
     discovery = {"target": NEAR, "context": [{"positive": 2, "negative": 4}], "limit": 9}
     add(f"POST {c}/points/discover", discovery, discovery | {"target": None})
@@ -336,8 +342,11 @@ def qdrant_grpc():
     call("Points/DeleteFieldIndex", {"field_name": "colour"}, status=FORBIDDEN)
     call("Collections/CollectionClusterInfo", status=FORBIDDEN)
     add_each("/qdrant.Collections/", "UpdateCollectionClusterSetup", UNIMPLEMENTED)
-    add_each("/qdrant.Collections/", "CreateShardKey, DeleteShardKey, ListShardKeys", UNIMPLEMENTED)
-    add_each("/qdrant.Snapshots/", "Create, List, Delete, CreateFull, ListFull, DeleteFull", UNIMPLEMENTED)
+    for method in ["CreateShardKey", "DeleteShardKey"]:
+        call(f"Collections/{method}", {"request": {"shard_key": {"keyword": "a"}}}, status=FORBIDDEN)
+    for method in ["Collections/ListShardKeys", "Snapshots/Create", "Snapshots/List", "Snapshots/Delete"]:
+        call(method, status=FORBIDDEN)
+    add_each("/qdrant.Snapshots/", "CreateFull, ListFull, DeleteFull", FORBIDDEN)
     add_each("/qdrant.Points/", "CreateVectorName, DeleteVectorName", UNIMPLEMENTED)
 
     def ids(*numbers):

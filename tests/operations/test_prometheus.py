@@ -111,7 +111,9 @@ def test_the_manual_lists_exactly_the_metrics(server):
     server.ask("PUT", "/v1/collections/docs/index", {"kind": "ivf", "lists": 2})
     wait_for("a checked search", is_recall_measured)
     served = set(re.findall(r"^# TYPE (\S+)", server.ask("GET", "/metrics"), re.MULTILINE))
-    assert set(METRIC.findall((ROOT / "docs/operations.md").read_text())) == served
+    own = set(filter(METRIC.fullmatch, served))
+    assert set(METRIC.findall((ROOT / "docs/operations.md").read_text())) == own
+    assert [name for name in served - own if f"`{name}`" not in (ROOT / "docs/qdrant.md").read_text()] == []
 
 
 def test_every_line_of_the_json_log_is_an_object(server):

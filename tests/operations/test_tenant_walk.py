@@ -13,7 +13,7 @@ from running import WRITER, binary, empty_server, passes, wait_for
 from tenant_requests import NEAR, OPERATIONS, REQUESTS
 from tenants import Client, grant, token
 
-SEQUENCES_AND_TIMINGS = {"sequence", "version", "operation_id", "time", "seconds"}
+SEQUENCES_AND_TIMINGS = {"sequence", "version", "operation_id", "time", "seconds", "created_at"}
 ONLY_OWN = {"must": [{"key": "tenant", "match": {"value": "a"}}]}
 
 

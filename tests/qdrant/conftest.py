@@ -1,6 +1,9 @@
 """A real server on loopback, and Qdrant's own client on each of its transports."""
 
+import base64
 import contextlib
+import hmac
+import json
 import os
 import re
 import subprocess
@@ -111,6 +114,22 @@ def client(server, transport):
 def http(server):
     with httpx.Client(base_url=server.url) as http:
         yield http
+
+
+@pytest.fixture
+def token():
+    """Makes a token with one grant. Its `key` is the one to start the server with."""
+
+    def text(data):
+        return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
+
+    def make(collection, access, **more):
+        parts = [{"alg": "HS256"}, {"access": [{"collection": collection, "access": access} | more]}]
+        signed = ".".join(text(json.dumps(part).encode()) for part in parts)
+        return f"{signed}.{text(hmac.digest(make.key.encode(), signed.encode(), 'sha256'))}"
+
+    make.key = "a-key-that-is-only-for-these-tests"
+    return make
 
 
 @pytest.fixture

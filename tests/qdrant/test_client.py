@@ -16,6 +16,7 @@ from qdrant_client.http.exceptions import UnexpectedResponse
 GRPC_CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
     401: grpc.StatusCode.UNAUTHENTICATED,
+    403: grpc.StatusCode.PERMISSION_DENIED,
     404: grpc.StatusCode.NOT_FOUND,
     409: grpc.StatusCode.ALREADY_EXISTS,
     422: grpc.StatusCode.INVALID_ARGUMENT,
@@ -362,7 +363,6 @@ def test_bad_requests_are_refused_and_change_nothing(client, line):
 def test_whatever_would_change_results_is_refused_by_name(client, line):
     queries = {
         "multivectors": {"query": [[1.0, 0.0], [0.0, 1.0]]},
-        "shard_key": {"shard_key_selector": "eu"},
     }
     for word, options in queries.items():
         with refused(400, word):
@@ -372,14 +372,10 @@ def test_whatever_would_change_results_is_refused_by_name(client, line):
     definitions = {
         "multivectors": {"vectors_config": m.VectorParams(size=2, distance="Dot", multivector_config=many)},
         "uint8": {"vectors_config": m.VectorParams(size=2, distance="Dot", datatype="uint8")},
-        "shard keys": {"vectors_config": PLANE, "sharding_method": m.ShardingMethod.CUSTOM},
-        "strict mode": {"vectors_config": PLANE, "strict_mode_config": m.StrictModeConfig(enabled=True)},
     }
     for word, options in definitions.items():
         with refused(400, word):
             client.create_collection("refused", **options)
-    with refused("call", "snapshots"):
-        client.create_snapshot(line)
 
 
 def test_other_models_than_bm25_are_refused(server, transport, line):
@@ -493,7 +489,6 @@ def test_what_could_not_be_echoed_is_refused_and_changes_nothing(client, http, l
         ("PATCH", "", {"quantization_config": {"scalar": {}}}, "type"),
         ("PUT", "/index", {"field_name": "a", "field_schema": {"type": "keyword", "x": deep}}, "nesting"),
         ("POST", "/points/scroll", {"with_payload": {"include": ["a"], "exclude": ["a"]}}, "exactly one"),
-        ("GET", "/snapshots/old", None, "snapshot"),
     ]:
         reply = http.request(method, path + tail, json=body)
         assert reply.status_code in (400, 422), reply.text

@@ -12,7 +12,6 @@ mod payload_index;
 mod ranking;
 pub mod rest;
 mod scroll;
-mod snapshot_places;
 mod snapshots;
 mod sparse;
 mod state;

@@ -7,7 +7,6 @@ use truenear_cluster::Cluster;
 use truenear_engine::Engine;
 use truenear_engine::table::Rejected;
 
-use crate::snapshot_places::Places;
 use crate::{DeviceReport, RejectedDevice, Result, UsableDevice};
 
 /// A cheap handle on the engine, and on the little that the front ends add to it.
@@ -19,7 +18,6 @@ struct Shared {
     unrestricted: Engine,
     cluster: Option<Cluster>,
     rejected: OnceLock<Vec<Rejected>>,
-    snapshots: Arc<Places>,
     snapshot_saved: Arc<AtomicU64>,
     draining: AtomicBool,
 }
@@ -32,7 +30,6 @@ impl Api {
             unrestricted: engine,
             cluster,
             rejected: OnceLock::new(),
-            snapshots: Arc::default(),
             snapshot_saved: Arc::default(),
             draining: AtomicBool::new(false),
         }))
@@ -64,10 +61,6 @@ impl Api {
 
     pub(crate) fn is_draining(&self) -> bool {
         self.0.draining.load(Ordering::Relaxed)
-    }
-
-    pub(crate) fn snapshot_places(&self) -> &Arc<Places> {
-        &self.0.snapshots
     }
 
     /// The Unix time at which a snapshot was last sent whole, or 0.

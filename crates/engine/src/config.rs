@@ -25,6 +25,8 @@ pub struct EngineConfig {
     pub quota: Quota,
     /// What is deleted or replaced leaves the data directory within this time.
     pub erase_after: Duration,
+    /// An absolute path outside the data directory, where saved snapshots stay until they are deleted.
+    pub snapshot_dir: Option<PathBuf>,
     /// If false, collections load one after another and only [`crate::Engine::maintain`] compacts or erases
     /// unasked, so that the same calls always make the same file operations.
     pub background_maintenance: bool,
@@ -47,6 +49,7 @@ impl EngineConfig {
             sparse_bytes_max: 8 << 30,
             quota: Quota::default(),
             erase_after: Duration::from_secs(24 * 60 * 60),
+            snapshot_dir: None,
             background_maintenance: true,
             journal: None,
             peers: None,

@@ -15,6 +15,7 @@ use crate::access::{Caller, Permissions, Rights};
 use crate::catalogue::{Catalogue, describe};
 use crate::collection::Shared;
 use crate::jobs::{Job, JobInfo, JobOutput, PairPage};
+use crate::schedule::Snapshots;
 use crate::{
     AliasAction, Collection, CollectionInfo, EngineConfig, EngineError, NodeStatus, Replica, Result, Sharding,
 };
@@ -124,7 +125,9 @@ impl Engine {
         if store.membership().is_some() && config.journal.is_none() {
             return Err(EngineError::InCluster);
         }
-        let catalogue = Catalogue::new(Shared::new(&config, self.0.stopping.clone()), store.clone());
+        let snapshots = Snapshots::load(&store, config.snapshot_dir.as_deref(), config.erase_after)?;
+        let catalogue =
+            Catalogue::new(Shared::new(&config, snapshots, self.0.stopping.clone()), store.clone());
         let mut loaded = catalogue.load(config.background_maintenance);
         if config.background_maintenance {
             loaded = loaded.and_then(|()| catalogue.shared.start_maintenance());
@@ -143,7 +146,7 @@ impl Engine {
         self.0.catalogue.get().ok_or(EngineError::Starting)
     }
 
-    fn shared(&self) -> Result<&Arc<Shared>> {
+    pub(crate) fn shared(&self) -> Result<&Arc<Shared>> {
         Ok(&self.catalogue()?.shared)
     }
 
@@ -301,6 +304,14 @@ impl Engine {
     pub fn restore(&self, name: &str, input: impl Read) -> Result<CollectionInfo> {
         self.check_manage(name)?;
         self.catalogue()?.restore(name, input)
+    }
+
+    /// The same, in place of any collection of that name, whose aliases stay. That one is dropped only once the whole
+    /// file has been checked and loaded. Blocks.
+    pub fn restore_over(&self, name: &str, input: impl Read) -> Result<CollectionInfo> {
+        self.check_manage(name)?;
+        check_name("collection", name)?;
+        self.catalogue()?.change_by_restore(name, input, true)
     }
 
     /// Each alias that the caller may use, with its collection.

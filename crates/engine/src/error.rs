@@ -27,6 +27,13 @@ pub enum EngineError {
     Index(#[from] IndexError),
     #[error(transparent)]
     Stopped(#[from] Stop),
+    #[error(transparent)]
+    ShardKey(#[from] ShardKeyError),
+    /// Refused by the collection's strict mode, in the words that Qdrant's clients know.
+    #[error("{problem}. Help: {help}")]
+    Strict { problem: String, help: String },
+    #[error("{kind} rate limit exceeded: the collection's strict mode allows {limit} a minute")]
+    StrictRate { kind: &'static str, limit: u64 },
     #[error("the server is still loading its collections")]
     Starting,
     #[error("the server is shutting down")]
@@ -62,6 +69,10 @@ pub enum EngineError {
     DeadlineExceeded,
     #[error("{} takes no writes until the server restarts, because one stopped half way", Quoted(.0))]
     WriterStopped(String),
+    #[error("Snapshot {} not found", Quoted(.0))]
+    SnapshotNotFound(String),
+    #[error("the snapshot was erased while it was being saved")]
+    SnapshotErased,
     #[error("there is no job {}; old jobs are forgotten, and none outlives the server", Quoted(.0))]
     JobNotFound(String),
     #[error("{JOBS_RUNNING_MAX} {0} jobs are running already, which is the limit")]
@@ -94,6 +105,20 @@ pub enum EngineError {
     Internal(&'static str),
 }
 
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum ShardKeyError {
+    #[error(
+        "Shard key cannot be specified with Auto sharding method; create the collection with `sharding_method` custom"
+    )]
+    NotCustom,
+    #[error("Shard key not specified; this write needs exactly one")]
+    Needed,
+    #[error("Shard key {0} not found")]
+    Unknown(String),
+    #[error("Shard key {0} already exists")]
+    Exists(String),
+}
+
 impl EngineError {
     pub fn code(&self) -> Code {
         match self {
@@ -103,6 +128,9 @@ impl EngineError {
             Self::Device(error) => error.code(),
             Self::Index(error) => error.code(),
             Self::Stopped(stop) => stop.code(),
+            Self::ShardKey(_) => Code::InvalidRequest,
+            Self::Strict { .. } => Code::LimitExceeded,
+            Self::StrictRate { .. } => Code::RateLimited,
             Self::Starting => Code::Starting,
             Self::ShuttingDown => Code::ShuttingDown,
             Self::CollectionNotFound(_) => Code::CollectionNotFound,
@@ -117,6 +145,7 @@ impl EngineError {
             Self::IndexFull(_) => Code::MemoryFull,
             Self::Unloaded { .. } => Code::MemoryFull,
             Self::DeadlineExceeded => Code::DeadlineExceeded,
+            Self::SnapshotNotFound(_) | Self::SnapshotErased => Code::SnapshotNotFound,
             Self::JobNotFound(_) => Code::JobNotFound,
             Self::JobsBusy(_) => Code::QueueFull,
             Self::InCluster => Code::StorageFailed,

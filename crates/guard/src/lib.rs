@@ -12,6 +12,7 @@ pub mod metrics;
 mod request_id;
 pub mod rest;
 mod routes;
+pub mod transfer;
 
 pub use auth::{Key, Keys, sign_token};
 pub use decoding::reserve_for_json;

@@ -12,8 +12,9 @@ use truenear_guard::{ApiError, ErrorReport, detailed_status, statuses};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 // What the refused calls are for.
-pub const CLUSTERS: &str = "clusters, shards or shard keys";
-pub const SNAPSHOTS: &str = "Qdrant's snapshots; `truenear snapshot` saves and restores its own";
+pub const CLUSTERS: &str = "Qdrant's calls on peers and shards; see `truenear cluster`";
+pub const QUOTAS: &str = "Qdrant's quotas; `--disk-budget` and the memory budgets bound a node";
+pub const SHARD_SNAPSHOTS: &str = "snapshots of a shard; take one of the collection";
 pub const VECTOR_NAMES: &str = "adding or removing a collection's vector names";
 
 #[derive(Debug, thiserror::Error)]
@@ -100,30 +101,38 @@ impl Error {
             )
     }
 
-    /// Qdrant's own words for the faults that applications are known to look for.
+    /// Words that applications look for, where the cause has more to say.
     fn headline(&self) -> Option<String> {
-        if let Self::Api(ApiError::Engine(EngineError::AliasNotFound(alias))) = self {
-            return Some(format!("Alias {alias} does not exists!"));
-        }
         Some(match self.request_error()? {
             RequestError::DimensionMismatch { expected, actual, .. } => {
                 format!("Vector dimension error: expected dim: {expected}, got {actual}")
             }
             RequestError::UnknownField { field, .. } => format!("Not existing vector name error: {field}"),
-            RequestError::PointNotFound { id, .. } => format!("No point with id {id} found"),
+            // No write of this protocol is refused for an id that its own scope has.
+            RequestError::PointExists { id, .. } => {
+                format!(
+                    "Point {id} belongs to another tenant or shard key, and an id names one point in a collection"
+                )
+            }
             _ => return None,
         })
     }
 
     /// The cause, behind the prefix that Qdrant gives its kind. `body` is the transport's word for one.
     fn message(&self, body: &str) -> String {
-        let cause = match self {
-            Self::Api(error) => error.report().message,
+        let cause = match (self, self.request_error()) {
+            (Self::Api(ApiError::Engine(EngineError::AliasNotFound(alias))), _) => {
+                format!("Alias {alias} does not exists!")
+            }
+            (_, Some(RequestError::PointNotFound { id, .. })) => format!("No point with id {id} found"),
+            (Self::Api(error), _) => error.report().message,
             _ => self.to_string(),
         };
         let prefix = match (self, self.code().class()) {
             (Self::Undecodable(..), _) | (_, Class::Unauthenticated | Class::Unavailable) => "",
-            (Self::Unsupported(_) | Self::UnsupportedCall(_), _) | (_, Class::TooLarge) => "Bad request: ",
+            (Self::Api(ApiError::Engine(EngineError::Strict { .. })), _)
+            | (Self::Unsupported(_) | Self::UnsupportedCall(_), _)
+            | (_, Class::TooLarge) => "Bad request: ",
             (_, Class::BadInput | Class::Conflict) => "Wrong input: ",
             (_, Class::Missing) => "Not found: ",
             (_, Class::Forbidden) => "Forbidden: ",

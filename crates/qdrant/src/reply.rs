@@ -1,16 +1,20 @@
 //! Points on their way out, as Qdrant shows them.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
-use truenear_core::filter::{Number, Term};
+use truenear_core::filter::{Key, Number, Term};
 use truenear_core::limits::FIELDS_MAX;
-use truenear_core::{DEFAULT_FIELD, Detail, Hits, Metric, Outcome, PointId, Points, RequestError, Sequence};
-use truenear_engine::Collection;
+use truenear_core::{
+    DEFAULT_FIELD, Detail, Hits, Metric, Outcome, Payload, PointId, Points, Projection, RequestError,
+    Sequence,
+};
+use truenear_engine::{Collection, SHARD_KEY_MEMBER, ShardKey};
 
 use crate::error::Result;
 use crate::request::{Vector, WithPayload, WithVector};
@@ -20,6 +24,8 @@ pub struct Parts {
     collection: Collection,
     payload: WithPayload,
     vector: WithVector,
+    /// Set if the collection has shard keys. It takes a payload's out.
+    unkeying: Option<Projection>,
 }
 
 impl Parts {
@@ -28,11 +34,23 @@ impl Parts {
             RequestError::check_limit("the number of names in `with_vector`", names.len(), FIELDS_MAX)?;
             names.iter().try_for_each(|name| collection.schema().check_known(collection.name(), name))?;
         }
-        Ok(Self { collection: collection.clone(), payload, vector: vector.unwrap_or(WithVector::All(false)) })
+        let unkeying = match collection.has_shard_keys()? {
+            true => Some(Projection::new(vec![Key::parse(SHARD_KEY_MEMBER)?], false)?),
+            false => None,
+        };
+        Ok(Self {
+            collection: collection.clone(),
+            payload,
+            vector: vector.unwrap_or(WithVector::All(false)),
+            unkeying,
+        })
     }
 
     pub fn detail(&self) -> Detail {
-        Detail { payload: self.payload.is_wanted(), vectors: !matches!(self.vector, WithVector::All(false)) }
+        Detail {
+            payload: self.payload.is_wanted() || self.unkeying.is_some(),
+            vectors: !matches!(self.vector, WithVector::All(false)),
+        }
     }
 
     /// The hits of one query.
@@ -43,6 +61,21 @@ impl Parts {
     pub fn of_points(self, points: Points) -> Found {
         let whole = Outcome { hits: 0..points.len(), ..Outcome::default() };
         self.of_hits(Hits { queries: vec![whole], points, scores: Vec::new() })
+    }
+
+    fn payload<'a>(&self, stored: &'a Payload) -> Option<Cow<'a, [u8]>> {
+        match (&self.payload, &self.unkeying) {
+            (WithPayload::All(false), _) => None,
+            (WithPayload::All(true), None) => Some(stored.json().into()),
+            (WithPayload::All(true), Some(only)) | (WithPayload::Part(only), None) => {
+                Some(only.text(stored).into())
+            }
+            (WithPayload::Part(asked), Some(unkeying)) => {
+                let mut shown = [stored.clone()];
+                unkeying.apply(&mut shown);
+                Some(asked.text(&shown[0]).into())
+            }
+        }
     }
 
     fn shows_vector(&self, name: &str) -> bool {
@@ -76,6 +109,14 @@ pub struct Shown<'a> {
     pub vectors: Option<ShownVectors<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub order_value: Option<Number>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard_key: Option<ShardKey>,
+}
+
+/// A point that was written natively may have none.
+fn shard_key_in(payload: &Payload) -> Option<ShardKey> {
+    let members: HashMap<Cow<str>, &RawValue> = serde_json::from_slice(payload.json()).ok()?;
+    serde_json::from_str(members.get(SHARD_KEY_MEMBER)?.get()).ok()
 }
 
 #[derive(Clone, Copy, Default, Serialize)]
@@ -144,10 +185,8 @@ impl Found {
         Shown {
             id: points.ids.at(at),
             ranked: scores.get(at).map(|&score| Ranked { score, version: points.versions[at] }),
-            payload: match &self.parts.payload {
-                WithPayload::All(all) => all.then(|| points.payloads[at].json().into()),
-                WithPayload::Part(projection) => Some(projection.text(&points.payloads[at]).into()),
-            },
+            payload: points.payloads.get(at).and_then(|stored| self.parts.payload(stored)),
+            shard_key: self.parts.unkeying.as_ref().and_then(|_| shard_key_in(&points.payloads[at])),
             vectors: self.parts.detail().vectors.then(|| self.vectors(at)),
             order_value: self.outcome().order_values.get(place).copied(),
         }

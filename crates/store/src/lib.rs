@@ -33,7 +33,8 @@ pub use error::{Flaw, StoreError};
 pub use fs::{DirEntry, File, FileSystem, Lock, RealFs};
 pub use read::{Live, LivePoint};
 pub use record::{PayloadRef, SPARSE_HEADER_BYTES};
-pub use snapshot::Snapshot;
+pub use snapshot::folder::{SavedSnapshot, SnapshotFile, SnapshotFolder};
+pub use snapshot::{Snapshot, backup, stream_error};
 pub use store::{DiskUsage, Restored, Store};
 pub use write::Committed;
 

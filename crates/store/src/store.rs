@@ -12,7 +12,7 @@ use truenear_core::Schema;
 use crate::catalogue::{AliasChange, Catalogue, Membership};
 use crate::collection::Collection;
 use crate::config::StoreConfig;
-use crate::disk::directory::{self, COLLECTIONS, GARBAGE_SINCE};
+use crate::disk::directory::{self, COLLECTIONS, GARBAGE_SINCE, SNAPSHOTS};
 use crate::disk::folder::Folder;
 use crate::disk::reserve::Claim;
 use crate::disk::{Disk, document};
@@ -20,6 +20,7 @@ use crate::error::{During, Result, StoreError};
 use crate::fs::FileSystem;
 use crate::manifest::{CollectionDir, State};
 use crate::record::Fields;
+use crate::snapshot::folder::SnapshotFolder;
 use crate::snapshot::restore::SnapshotReader;
 use crate::write::recover::recover;
 
@@ -164,6 +165,11 @@ impl Store {
     /// Checks a snapshot and writes it to a collection that nothing lists yet.
     pub fn restore(&self, name: &str, input: impl Read) -> Result<Restored> {
         self.0.catalogue.contents().check_free(name)?;
+        self.restore_over(name, input)
+    }
+
+    /// The same, under a name that need not be free until the collection is published.
+    pub fn restore_over(&self, name: &str, input: impl Read) -> Result<Restored> {
         let snapshot = SnapshotReader::start(input)?;
         self.build(name, |dir| snapshot.copy_to(dir))
     }
@@ -200,6 +206,12 @@ impl Store {
     /// Makes all the changes, in order, or none.
     pub fn change_aliases(&self, changes: &[AliasChange]) -> Result<()> {
         self.0.catalogue.change_aliases(changes)
+    }
+
+    /// The folder for saved snapshots that is in the data directory, or else the one at `outside`.
+    pub fn snapshot_folder(&self, outside: Option<&Path>) -> SnapshotFolder {
+        let path = outside.map_or_else(|| self.0.folders_path.with_file_name(SNAPSHOTS), Path::to_owned);
+        SnapshotFolder::new(self.0.disk.clone(), path, outside.is_none())
     }
 
     /// Whether [`Store::remove_leftovers`] has anything to do.

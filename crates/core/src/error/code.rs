@@ -61,6 +61,7 @@ codes! {
     PointNotFound = "point_not_found", Missing;
     AliasNotFound = "alias_not_found", Missing;
     JobNotFound = "job_not_found", Missing;
+    SnapshotNotFound = "snapshot_not_found", Missing;
     SessionNotFound = "session_not_found", Missing;
     CollectionExists = "collection_exists", Conflict;
     PointExists = "point_exists", Conflict;

@@ -109,6 +109,15 @@ impl PayloadEdit {
         Ok(Self(Edit::Remove(keys)))
     }
 
+    /// Whether it may make a payload larger.
+    pub fn can_add(&self) -> bool {
+        match &self.0 {
+            Edit::TopLevel(_) | Edit::Merge(..) => true,
+            Edit::Replace(payload) => !payload.is_empty(),
+            Edit::Remove(_) => false,
+        }
+    }
+
     /// Roughly the memory that the edit holds.
     pub fn bytes(&self) -> usize {
         match &self.0 {

@@ -63,7 +63,7 @@ pub enum AccessError {
     WholeServer,
     #[error("the token may only read and write points, and this request concerns the whole collection")]
     WholeCollection,
-    #[error("point {id} would leave the token's scope; its payload must have {scope}")]
+    #[error("point {id} would leave the request's scope; its payload must have {scope}")]
     OutOfScope { id: PointId, scope: Arc<Scope> },
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
-use truenear_core::filter::{Condition, Json, Key, Number, Range, Step, Term, Test};
+use truenear_core::filter::{Condition, Json, Key, Number, Range, Step, Term, Terms, Test};
 use truenear_core::{Filter, Item, Payload, PayloadEdit, PointId, Quoted, RequestError};
 
 /// Values that a point's payload must have. Its serialised form is the `payload` of a token's grant.
@@ -22,6 +22,8 @@ pub struct Scope {
     keys: Vec<Key>,
     readable: Arc<Filter>,
     writable: Arc<Filter>,
+    /// A further key, which a request has chosen values of. No token has one.
+    narrowed: Option<(Key, Terms)>,
 }
 
 impl TryFrom<BTreeMap<String, Value>> for Scope {
@@ -51,11 +53,32 @@ impl TryFrom<BTreeMap<String, Value>> for Scope {
             values.insert(text, term);
         }
         writable.validate().map_err(|error| format!("`payload`: {error}"))?;
-        Ok(Self { values, keys, readable: Arc::new(readable), writable: Arc::new(writable) })
+        Ok(Self { values, keys, readable: Arc::new(readable), writable: Arc::new(writable), narrowed: None })
     }
 }
 
 impl Scope {
+    /// The points of `outer`, or all points, that have one of `terms` under `key`, whose steps are all fields.
+    pub(crate) fn narrowing(outer: Option<&Self>, key: Key, terms: Terms) -> Self {
+        let narrow = |filter: Option<&Arc<Filter>>| {
+            let mut filter = filter.map(|filter| Filter::clone(filter)).unwrap_or_default();
+            filter.must.push(Condition::field(key.clone(), Test::AnyOf(terms.clone())));
+            Arc::new(filter)
+        };
+        let (values, keys) = outer.map(|it| (it.values.clone(), it.keys.clone())).unwrap_or_default();
+        let (readable, writable) = (narrow(outer.map(Self::readable)), narrow(outer.map(Self::writable)));
+        Self { values, keys, readable, writable, narrowed: Some((key, terms)) }
+    }
+
+    /// Each key, with its value if only one will do.
+    fn wanted(&self) -> impl Iterator<Item = (&Key, Option<&Term>)> {
+        let narrowed = self.narrowed.iter().map(|(key, terms)| match terms.as_slice() {
+            [only] => (key, Some(only)),
+            _ => (key, None),
+        });
+        self.keys.iter().zip(self.values.values().map(Some)).chain(narrowed)
+    }
+
     /// Passes the points that the tenant sees.
     pub fn readable(&self) -> &Arc<Filter> {
         &self.readable
@@ -67,7 +90,7 @@ impl Scope {
     }
 
     fn read<'a>(&self, payload: &'a Payload) -> Json<'a> {
-        Json::of_stored(payload.json(), &|name| self.keys.iter().any(|key| key.root() == name))
+        Json::of_stored(payload.json(), &|name| self.wanted().any(|(key, _)| key.root() == name))
     }
 
     /// Whether a point with this payload is the tenant's alone.
@@ -77,7 +100,7 @@ impl Scope {
 
     /// Gives each payload the values whose keys it lacks.
     pub(crate) fn complete(&self, ids: &[PointId], payloads: &mut [Payload]) -> Result<(), RequestError> {
-        for (key, value) in self.keys.iter().zip(self.values.values()) {
+        for (key, value) in self.wanted().filter_map(|(key, value)| Some((key, value?))) {
             let edit = setting(key, value)?;
             for (id, payload) in ids.iter().zip(&mut *payloads) {
                 if !key.any(&self.read(payload), |_| true) {
@@ -108,13 +131,17 @@ impl Serialize for Scope {
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        json!(self).fmt(f)
+        let mut values = json!(self);
+        if let Some((key, terms)) = &self.narrowed {
+            values[key.to_string()] = json!(terms.as_slice());
+        }
+        values.fmt(f)
     }
 }
 
 impl PartialEq for Scope {
     fn eq(&self, other: &Self) -> bool {
-        self.values == other.values
+        self.values == other.values && self.narrowed == other.narrowed
     }
 }
 

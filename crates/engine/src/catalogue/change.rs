@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use truenear_core::work;
-use truenear_store::{CatalogueChange, Change, Restored, Store};
+use truenear_store::{AliasChange, CatalogueChange, Change, Restored, Store};
 
 use super::Catalogue;
 use crate::collection::State;
@@ -31,17 +31,27 @@ impl Catalogue {
     }
 
     /// Checks, stores and loads a snapshot, logs it if there is a cluster, and lists its collection.
-    pub(super) fn change_by_restore(&self, name: &str, input: impl Read) -> Result<CollectionInfo> {
+    pub fn change_by_restore(&self, name: &str, input: impl Read, replaces: bool) -> Result<CollectionInfo> {
         let (restored, collection) = self.load_snapshot(name, input)?;
         let staged =
             self.shared.journal.as_ref().map(|journal| journal.stage(restored.collection().snapshot()));
         let (staged, store) = (staged.transpose()?, self.store()?);
+        let mut aliases = store.aliases();
+        aliases.retain(|_, collection| collection == name);
+        if replaces && self.shared.names.read().collections.contains_key(name) {
+            self.change(&store, CatalogueChange::Drop { name: name.to_owned() })?;
+        }
         if self.shared.names.read().is_taken(name) {
             return Err(EngineError::NameTaken(name.to_owned()));
         }
         let change = next_version(&store, CatalogueChange::Restore { name: name.to_owned() });
         let logged = Logged(staged.map(|commit| work::idle(|| commit(&change))).transpose()?);
-        logged.applied(self.publish(restored, &collection)).map(|()| collection.info())
+        logged.applied(self.publish(restored, &collection))?;
+        if !aliases.is_empty() {
+            let kept = aliases.into_iter().map(|(alias, collection)| AliasChange::Set { alias, collection });
+            self.change(&store, CatalogueChange::Aliases(kept.collect()))?;
+        }
+        Ok(collection.info())
     }
 
     /// Applies a change from a cluster's log.
@@ -93,7 +103,7 @@ impl Catalogue {
     /// Other changes to the catalogue go on while the file streams in.
     fn load_snapshot(&self, name: &str, input: impl Read) -> Result<(Restored, Arc<State>)> {
         let store = self.store()?.clone();
-        let restored = store.restore(name, input)?;
+        let restored = store.restore_over(name, input)?;
         let collection =
             self.retry_with_room(|| recover(&self.shared, name, restored.collection().clone()))?;
         Ok((restored, collection))

@@ -169,7 +169,7 @@ impl Catalogue {
         if self.shared.names.read().is_taken(name) {
             return Err(EngineError::NameTaken(name.to_owned()));
         }
-        self.change_by_restore(name, input)
+        self.change_by_restore(name, input, false)
     }
 
     /// Finishes the queued writes, and lets go of every collection and of the data directory.

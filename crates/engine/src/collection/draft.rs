@@ -67,6 +67,8 @@ impl Draft {
             scope: None,
             recall: None,
             declared: Arc::default(),
+            rules: Default::default(),
+            totals: LiveTotals::default(),
             shards,
         };
         let (tables, settings) = Default::default();

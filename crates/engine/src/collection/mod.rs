@@ -68,6 +68,12 @@ impl Collection {
         self.rights().scope.as_ref()
     }
 
+    /// The same handle, kept to a scope that lies within its own.
+    pub(crate) fn kept_to(mut self, scope: Scope) -> Self {
+        self.1.rights.scope = Some(Arc::new(scope));
+        self
+    }
+
     /// Another collection, as far as the same caller reaches it.
     pub(crate) fn sibling(&self, name: &str) -> Result<Self> {
         self.0.shared.collection(name, self.caller().clone())

@@ -14,7 +14,7 @@ use truenear_table::Devices;
 use super::{Collection, State};
 use crate::access::{AccessError, Caller, Permissions, Rights};
 use crate::jobs::{ClientActivity, Jobs};
-use crate::schedule::{Erasure, Maintenance, Sealing};
+use crate::schedule::{Erasure, Maintenance, Sealing, Snapshots};
 use crate::shards::Network;
 use crate::{EngineConfig, EngineError, Journal, Quota, Result};
 
@@ -30,6 +30,7 @@ pub struct Shared {
     pub maintenance: Maintenance,
     pub erasure: Erasure,
     pub sealing: Sealing,
+    pub snapshots: Snapshots,
     pub jobs: Arc<Jobs>,
     pub clients: ClientActivity,
     pub maps: MapResources,
@@ -94,7 +95,7 @@ impl Names {
 }
 
 impl Shared {
-    pub fn new(config: &EngineConfig, stopping: Arc<AtomicBool>) -> Arc<Self> {
+    pub fn new(config: &EngineConfig, snapshots: Snapshots, stopping: Arc<AtomicBool>) -> Arc<Self> {
         Arc::new(Self {
             devices: config.devices.clone(),
             journal: config.journal.clone(),
@@ -106,6 +107,7 @@ impl Shared {
             maintenance: Maintenance::default(),
             erasure: Erasure::new(config.erase_after),
             sealing: Sealing::default(),
+            snapshots,
             jobs: Jobs::new(config.journal.as_ref().map(|journal| journal.job_prefix()).unwrap_or_default()),
             clients: ClientActivity::default(),
             maps: MapResources::default(),

@@ -44,11 +44,13 @@ impl Writer {
     }
 
     fn refresh(&mut self, collection: &State) {
+        self.draft.view.totals = self.draft.live_totals();
         let Draft { view, tables, settings, .. } = &mut self.draft;
         if *settings != self.log.settings() {
             *settings = self.log.settings();
             view.declared = Arc::new(declared_in(settings));
             view.recall = recall_in(settings);
+            view.rules = view.rules.changed_to(settings);
             if let Some((shards, layout)) = view.shards.as_mut().zip(Layout::of_settings(settings)) {
                 let declared =
                     serde_json::from_str::<Value>(settings).unwrap_or_default()["indexes"].to_string();

@@ -92,7 +92,8 @@ impl Shared {
         };
         erasure.job.check()?;
         store_time();
-        let mut outcome = Ok(());
+        let mut outcome =
+            self.snapshots.remove_what_is_due().inspect_err(|error| tracing::warn!(%error, "erasure failed"));
         for collection in
             self.open_collections().iter().filter(|open| erasure.is_due(open.maintenance.garbage.since()))
         {
@@ -129,6 +130,8 @@ impl Collection {
         let state = self.0.clone();
         self.start_job(JobKind::Compact, move |job| {
             state.writer()?.change(&state, CollectionChange::Erase)?;
+            state.shared.snapshots.condemn(&state.name);
+            state.shared.snapshots.remove_what_is_due()?;
             let (freed_bytes, mut is_done) = state.erase(job)?;
             while !is_done {
                 thread::sleep(READERS_POLL);
@@ -144,6 +147,7 @@ impl State {
     /// Makes its garbage due, so that the background erases it next.
     pub fn erase_soon(&self) {
         self.maintenance.garbage.backdate(self.shared.due_now());
+        self.shared.snapshots.condemn(&self.name);
     }
 
     /// An index from a cluster's log may have been trained on vectors that this node has erased since.
@@ -162,7 +166,11 @@ impl State {
             self.maintenance.garbage.begin_erasure();
             (SystemTime::now(), writer.draft.view.sequence, writer.has_garbage())
         };
-        let advance = |share: f32| job.advance(REWRITTEN * share);
+        let advance = |share: f32| {
+            // This may take hours, which a snapshot that is due must not wait. The next pass reports a failure.
+            self.shared.snapshots.remove_what_is_due().ok();
+            job.advance(REWRITTEN * share)
+        };
         let freed_bytes = if has_garbage { self.compact_disk(Goal::Erasure, advance)? } else { 0 };
         self.filter_index.drop_versions_before(sequence);
         self.save_columns()?;

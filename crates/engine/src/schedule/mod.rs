@@ -2,6 +2,7 @@
 
 mod erasure;
 mod sealing;
+mod snapshots;
 
 use std::sync::atomic::AtomicBool;
 use std::thread::{self, JoinHandle};
@@ -12,6 +13,7 @@ use parking_lot::{Condvar, Mutex, RwLock};
 pub use self::erasure::Erasure;
 use self::erasure::Garbage;
 pub use self::sealing::{FieldSealing, Sealing};
+pub use self::snapshots::Snapshots;
 use crate::{EngineError, Result};
 
 /// How long a write that found the disk full waits for compaction before it is refused.

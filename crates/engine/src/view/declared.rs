@@ -5,9 +5,12 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use truenear_payload::{Declared, IndexKind, PayloadIndex};
 use truenear_text::TextOptions;
+
+use super::rules::SHARD_KEY_MEMBER;
 
 #[derive(Deserialize)]
 struct Entry {
@@ -50,11 +53,20 @@ pub fn entry_of_index(index: &PayloadIndex) -> Value {
 /// Settings that are not a JSON object declare nothing.
 pub fn declared_in(settings: &str) -> Declared {
     #[derive(Default, Deserialize)]
+    #[serde(default)]
     struct Settings {
         indexes: BTreeMap<String, Value>,
+        shard_keys: Option<IgnoredAny>,
     }
-    let Settings { indexes } = serde_json::from_str(settings).unwrap_or_default();
-    Declared::new(
-        indexes.into_iter().filter_map(|(key, it)| Some((key, index_of_entry(&it).ok()?))).collect(),
-    )
+    let Settings { indexes, shard_keys } = serde_json::from_str(settings).unwrap_or_default();
+    let mut indexes: BTreeMap<_, _> =
+        indexes.into_iter().filter_map(|(key, it)| Some((key, index_of_entry(&it).ok()?))).collect();
+    // Shard keys group the rows, unless a declared key does.
+    if shard_keys.is_some() && !indexes.values().any(|index| index.is_tenant) {
+        indexes.insert(
+            SHARD_KEY_MEMBER.to_owned(),
+            PayloadIndex { is_tenant: true, ..IndexKind::Keyword.into() },
+        );
+    }
+    Declared::new(indexes)
 }

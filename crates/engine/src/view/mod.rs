@@ -4,6 +4,7 @@ pub mod declared;
 pub mod field;
 pub mod index;
 pub mod recall;
+pub(crate) mod rules;
 mod vectors;
 
 use std::iter::repeat;
@@ -58,6 +59,9 @@ pub struct View {
     /// That of the searches that give none, unless they are exact.
     pub recall: Option<f32>,
     pub declared: Arc<Declared>,
+    pub rules: rules::Rules,
+    /// As of when the view was published.
+    pub totals: truenear_store::LiveTotals,
     /// Set if it is sharded, which a lone server's collection never is.
     pub(crate) shards: Option<Shards>,
 }

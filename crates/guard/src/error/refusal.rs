@@ -21,7 +21,7 @@ pub enum Refusal {
     Access(#[from] AccessError),
     #[error("this key or token is limited to {0} requests a second")]
     Rate(NonZeroU32),
-    #[error("a server without API keys takes no requests from the pages of another origin, here {}", Quoted(.0))]
+    #[error("a server without API keys takes no requests from the pages of another origin, here {}; see --allow-origin", Quoted(.0))]
     Origin(String),
     #[error("a server without API keys does not answer to the name {}; see --allow-host", Quoted(.0))]
     Host(String),

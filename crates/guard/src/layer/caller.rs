@@ -18,7 +18,9 @@ impl Guard {
         let keys = config.keys.read();
         match access {
             Access::Open => Ok(None),
-            _ if keys.is_empty() => config.hosts.check(request).map(|()| Some(Identity::anonymous())),
+            _ if keys.is_empty() => {
+                config.hosts.check(request, &config.origins).map(|()| Some(Identity::anonymous()))
+            }
             Access::Monitor if config.open_metrics => Ok(None),
             _ => keys.identify(request.headers()).map(Some),
         }

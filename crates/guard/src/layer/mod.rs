@@ -2,6 +2,7 @@
 
 mod caller;
 mod connection;
+mod cors;
 mod gzip;
 mod load;
 mod origin;
@@ -26,7 +27,7 @@ use self::load::Load;
 pub use self::load::MessageBudget;
 pub use self::origin::Hosts;
 pub use self::placement::{peer_routes, serve_peers};
-use self::route_stats::RouteStats;
+pub(crate) use self::route_stats::{ReplyStatus, RouteStats};
 use crate::auth::{Keys, Rates};
 use crate::request_id::RequestIds;
 use crate::{Protocol, Routes, Rule, STALL_LIMIT};
@@ -44,6 +45,8 @@ pub struct GuardConfig {
     pub open_metrics: bool,
     /// The names under which a server without keys may be addressed.
     pub hosts: Hosts,
+    /// The origins whose pages may use REST, as a browser spells them. `*` stands for any.
+    pub origins: Vec<String>,
     pub requests_max: usize,
     /// For the bodies of requests, and again for replies that their clients have yet to take.
     pub bytes_max: usize,
@@ -64,6 +67,7 @@ impl Default for GuardConfig {
             requests_per_second: None,
             open_metrics: false,
             hosts: Hosts::default(),
+            origins: Vec::new(),
             requests_max: 8192,
             bytes_max: 1 << 30,
             work_bytes_max: 1 << 30,
@@ -112,7 +116,11 @@ impl Guard {
         }
         let table = service::RouteTable::new(self.clone(), protocol, rules);
         self.0.stats.lock().extend(table.stats());
-        router.layer(service::GuardLayer(Arc::new(table)))
+        let router = router.layer(service::GuardLayer(Arc::new(table)));
+        match &self.config().origins[..] {
+            origins @ [_, ..] if protocol == Protocol::Rest => router.layer(cors::layer(origins.to_vec())),
+            _ => router,
+        }
     }
 
     pub(crate) fn load(&self) -> &Load {

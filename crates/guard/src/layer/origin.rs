@@ -24,12 +24,16 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    pub(super) fn check(&self, request: &Request) -> Result<(), Refusal> {
+    /// The pages of the `origins` that are listed pass.
+    pub(super) fn check(&self, request: &Request, origins: &[String]) -> Result<(), Refusal> {
         let text = |name| request.headers().get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let authority = request.uri().authority().map(|authority| authority.as_str().into());
         let authority = authority.or_else(|| text(header::HOST));
         if let Some(name) = authority.as_deref().map(host_of).filter(|name| !self.accepts(name)) {
             return Err(Refusal::Host(name.to_owned()));
+        }
+        if request.headers().get(header::ORIGIN).is_some_and(|origin| super::cors::allows(origins, origin)) {
+            return Ok(());
         }
         if let Some(origin) = text(header::ORIGIN) {
             let own = origin.strip_prefix("http://").or(origin.strip_prefix("https://")).zip(authority);

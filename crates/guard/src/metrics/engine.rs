@@ -44,15 +44,20 @@ pub fn write(scrape: &mut Scrape, engine: &Engine, facts: &Facts) {
     }
 }
 
+/// Those that get series of their own.
+pub(super) fn largest(mut collections: Vec<CollectionInfo>) -> impl Iterator<Item = CollectionInfo> {
+    collections.sort_by_key(|collection| Reverse(collection.count));
+    collections.into_iter().take(COLLECTIONS_LABELLED_MAX)
+}
+
 #[rustfmt::skip]
-fn write_collections(scrape: &mut Scrape, mut collections: Vec<CollectionInfo>, address: Option<&str>) {
+fn write_collections(scrape: &mut Scrape, collections: Vec<CollectionInfo>, address: Option<&str>) {
     let failed = collections.iter().filter(|collection| collection.error.is_some()).count();
     let mut it = scrape.labelled(&[]);
     it.gauge("truenear_collections", "Collections.", collections.len() as f64);
     it.gauge("truenear_collections_failed", "Collections that cannot be served.", failed as f64);
     it.gauge("truenear_points", "Points in all collections.", collections.iter().map(|info| info.count).sum::<u64>() as f64);
-    collections.sort_by_key(|collection| Reverse(collection.count));
-    for info in collections.iter().take(COLLECTIONS_LABELLED_MAX) {
+    for info in largest(collections) {
         let mut it = scrape.labelled(&[("collection", &info.name)]);
         it.gauge("truenear_collection_points", "Points in a collection.", info.count as f64);
         it.gauge("truenear_collection_disk_bytes", "A collection's files.", info.disk_bytes as f64);

@@ -4,6 +4,7 @@ mod cluster;
 mod devices;
 mod engine;
 mod host;
+mod qdrant;
 mod requests;
 mod scrape;
 
@@ -18,6 +19,7 @@ use axum::response::{IntoResponse, Response};
 use tokio::sync::Semaphore;
 use truenear_engine::Engine;
 
+pub use self::qdrant::{Responses, responses};
 use self::scrape::Scrape;
 use crate::{Access, ApiError, Guard, Operation, Result, Routes};
 
@@ -63,6 +65,7 @@ async fn serve(State(sources): State<Arc<Sources>>) -> Result<Response> {
             "When a snapshot was last sent whole, or 0 if none has been since the start.",
             sources.facts.snapshot_saved.load(Ordering::Relaxed) as f64,
         );
+        qdrant::write(&mut scrape, &sources.guard, &sources.engine);
         host::write(&mut scrape, sources.started);
         devices::write(&mut scrape, &sources.engine.devices());
         scrape.into_text()

@@ -2,9 +2,11 @@
 
 use qdrant_client::qdrant as pb;
 use qdrant_client::qdrant::vectors_config::Config;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use truenear_core::limits::DIMENSION_MAX;
 use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Quoted, RequestError, Schema, SparseField, Storage};
+use truenear_engine::StrictMode;
 
 use super::members::PARAMS;
 use super::{JsonForm, Object, Settings};
@@ -16,12 +18,8 @@ const NESTING_MAX: usize = 24;
 
 pub fn read_definition(mut body: Object) -> Result<(Schema, Settings)> {
     let typed: pb::CreateCollection = typed(&body)?;
-    if typed.sharding_method == Some(pb::ShardingMethod::Custom.into()) {
-        return Err(Error::unsupported("custom shard keys (`sharding_method`)"));
-    }
-    refuse_strict_mode(typed.strict_mode_config)?;
 
-    let mut settings = Settings::default();
+    let mut settings = Settings::new(typed.sharding_method == Some(pb::ShardingMethod::Custom.into()));
     let dense = match typed.vectors_config.and_then(|vectors| vectors.config) {
         Some(Config::Params(bare)) => {
             body["vectors"] = json!({DEFAULT_FIELD: body["vectors"].take()});
@@ -50,7 +48,6 @@ pub fn read_definition(mut body: Object) -> Result<(Schema, Settings)> {
 /// Checks changes that [`Settings::change`] is to make.
 pub fn check_changes(collection: &truenear_engine::Collection, body: &Object) -> Result<()> {
     let typed: pb::UpdateCollection = typed(body)?;
-    refuse_strict_mode(typed.strict_mode_config)?;
     let schema = collection.schema();
     for name in body.get("vectors").and_then(Value::as_object).into_iter().flat_map(Object::keys) {
         schema.field(collection.name(), name)?;
@@ -86,14 +83,10 @@ pub(super) fn check_echoable(value: &Value, depth: usize) -> Result<()> {
 fn typed<T: JsonForm>(body: &Object) -> Result<T> {
     let body = body.clone().into();
     check_echoable(&body, 0)?;
+    // gRPC's message lacks some members, and the engine must be able to read them all.
+    Option::<StrictMode>::deserialize(&body["strict_mode_config"])
+        .map_err(|problem| Error::malformed("`strict_mode_config`", problem))?;
     T::from_json(&body).map_err(|problem| Error::malformed("the configuration", problem))
-}
-
-fn refuse_strict_mode(config: Option<pb::StrictModeConfig>) -> Result<()> {
-    match config.and_then(|config| config.enabled) {
-        Some(true) => Err(Error::unsupported("strict mode (`strict_mode_config`)")),
-        _ => Ok(()),
-    }
 }
 
 fn dense_field(params: &pb::VectorParams) -> Result<DenseField> {

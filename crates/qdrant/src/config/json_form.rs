@@ -44,6 +44,16 @@ impl JsonForm for f32 {
     }
 }
 
+impl JsonForm for prost_types::Timestamp {
+    fn to_json(&self) -> Value {
+        self.to_string().into()
+    }
+
+    fn from_json(json: &Value) -> Result<Self, String> {
+        String::from_json(json)?.parse().map_err(|error: prost_types::TimestampError| error.to_string())
+    }
+}
+
 impl<T: JsonForm> JsonForm for Option<T> {
     fn to_json(&self) -> Value {
         self.as_ref().map_or(Value::Null, T::to_json)

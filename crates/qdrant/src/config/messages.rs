@@ -38,7 +38,7 @@ objects! {
     }
     CollectionInfo {
         status in STATUSES, optimizer_status, segments_count, config, payload_schema, points_count,
-        indexed_vectors_count, warnings, update_queue,
+        indexed_vectors_count, warnings, update_queue, created_at,
     }
     UpdateQueueInfo { length }
     CollectionWarning { message }
@@ -56,7 +56,15 @@ objects! {
     }
     PayloadStorageParams { memory in MEMORIES }
     IdTrackerParams { memory in MEMORIES }
-    StrictModeConfig { enabled }
+    StrictModeConfig {
+        enabled, max_query_limit, max_timeout, unindexed_filtering_retrieve, unindexed_filtering_update,
+        search_max_hnsw_ef, search_allow_exact, search_max_oversampling, upsert_max_batchsize, search_max_batchsize,
+        max_collection_vector_size_bytes, read_rate_limit, write_rate_limit, max_collection_payload_size_bytes,
+        filter_max_conditions, condition_max_size, multivector_config, sparse_config, max_points_count,
+        max_payload_index_count, max_resident_memory_percent,
+    }
+    StrictModeSparse { max_length }
+    StrictModeMultivector { max_vectors }
 
     VectorParams {
         size, distance in DISTANCES, datatype in DATATYPES, multivector_config, hnsw_config,
@@ -112,6 +120,12 @@ macro_rules! by_hand {
 }
 
 by_hand!(SparseVectorConfig, |it| it.map.to_json(), |json| Self { map: JsonForm::from_json(json)? });
+by_hand!(StrictModeSparseConfig, |it| it.sparse_config.to_json(), |json| Self {
+    sparse_config: JsonForm::from_json(json)?
+});
+by_hand!(StrictModeMultivectorConfig, |it| it.multivector_config.to_json(), |json| Self {
+    multivector_config: JsonForm::from_json(json)?
+});
 by_hand!(OptimizerStatus, |it| if it.ok { json!("ok") } else { json!({"error": it.error}) }, |json| Self {
     ok: json == "ok",
     error: json["error"].as_str().unwrap_or_default().to_owned(),

@@ -1,5 +1,7 @@
 //! What is remembered for a collection only so that it can be echoed.
 
+use std::time::SystemTime;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use truenear_core::{DEFAULT_FIELD, Metric, Schema, Storage};
@@ -7,6 +9,8 @@ use truenear_engine::{Collection, Layout, Sharding};
 
 use super::Object;
 use crate::error::{Error, Result};
+
+const CREATED_AT: &str = "created_at";
 
 /// The members of `params` that count copies or shards, each with its true value.
 fn topology(layout: Option<&Layout>) -> [(&'static str, u64); 4] {
@@ -38,9 +42,24 @@ pub struct Settings {
     /// Where its shards are, which the engine edits and reads.
     #[serde(skip_serializing_if = "Option::is_none")]
     shards: Option<Value>,
+    /// Its shard keys, if it can have any, which the engine edits and reads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    shard_keys: Option<Value>,
 }
 
 impl Settings {
+    /// For a collection that is being created now.
+    pub fn new(has_shard_keys: bool) -> Self {
+        let now = humantime::format_rfc3339_micros(SystemTime::now()).to_string();
+        let config = Object::from_iter([(CREATED_AT.to_owned(), now.into())]);
+        Self { config, shard_keys: has_shard_keys.then(|| json!([])), ..Self::default() }
+    }
+
+    /// Only a collection that was created through this protocol has the time.
+    pub fn created_at(&self) -> Option<Value> {
+        self.config.get(CREATED_AT).cloned()
+    }
+
     /// A collection that was made natively has the defaults. What is not understood is refused, so that no edit drops it.
     pub fn parse(text: &str) -> Result<Self> {
         let text = if text.is_empty() { "{}" } else { text };
@@ -85,7 +104,7 @@ impl Settings {
         }
     }
 
-    /// A sentence for each number of copies or shards that was asked for and is not so.
+    /// A sentence for each number of copies or shards, and each limit, that was asked for and is not so.
     pub fn warnings(&self, layout: Option<&Layout>) -> Vec<String> {
         let warning = |&(name, actual): &(&str, u64)| {
             let asked = self.config.get("params")?.get(name).filter(|&asked| *asked != actual)?;
@@ -95,7 +114,11 @@ impl Settings {
             };
             Some(format!("`{name}` is {actual}, not the {asked} that was asked for: {reason}"))
         };
-        topology(layout).iter().filter_map(warning).collect()
+        let memory =
+            self.config.get("strict_mode_config").and_then(|it| it.get("max_resident_memory_percent"));
+        let memory = memory
+            .map(|_| "`max_resident_memory_percent` has no effect: the server's budgets bound its memory");
+        topology(layout).iter().filter_map(warning).chain(memory.map(str::to_owned)).collect()
     }
 
     /// The `config` of a description: Qdrant's defaults and the schema, under whatever was given, with the true numbers
@@ -114,6 +137,10 @@ impl Settings {
         }
         if !self.named && schema.dense.keys().eq([DEFAULT_FIELD]) {
             config["params"]["vectors"] = config["params"]["vectors"][DEFAULT_FIELD].take();
+        }
+        config.remove(CREATED_AT);
+        if let Some(Value::Object(strict)) = config.get_mut("strict_mode_config") {
+            strict.entry("enabled").or_insert(false.into());
         }
         config.entry("quantization_config").or_insert(Value::Null);
         if !self.metadata.is_empty() {

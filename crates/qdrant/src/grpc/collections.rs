@@ -6,7 +6,7 @@ use serde_json::Value;
 use truenear_guard::ApiError;
 
 use super::service;
-use super::values::{each, needed};
+use super::values::{each, needed, shard_key};
 use crate::config::{JsonForm, Object};
 use crate::error::{CLUSTERS, Result};
 use crate::ops::{AliasChange, LocalShard, RemoteShard, ReplicaState};
@@ -18,6 +18,8 @@ macro_rules! unaddressed {
         (String::new(), None)
     }};
 }
+
+pub(super) use unaddressed;
 
 service! {
     Collections, unaddressed;
@@ -60,12 +62,28 @@ service! {
         remote_shards: info.remote_shards.into_iter().map(remote_shard).collect()
     }
 
+    Write CreateShardKey create_shard_key(call, it: CreateShardKeyRequest) -> CreateShardKeyResponse {
+        result: {
+            let pb::CreateShardKey { shard_key: key, placement, .. } = needed("request", it.request)?;
+            call.on(it.collection_name).create_shard_key(shard_key(key)?, &placement).await.map(|()| true)?
+        }
+    }
+    Write DeleteShardKey delete_shard_key(call, it: DeleteShardKeyRequest) -> DeleteShardKeyResponse {
+        result: {
+            let key = shard_key(needed("request", it.request)?.shard_key)?;
+            call.on(it.collection_name).delete_shard_key(key).await.map(|()| true)?
+        }
+    }
+    Read ListShardKeys list_shard_keys(call, it: ListShardKeysRequest) -> ListShardKeysResponse {
+        shard_keys: {
+            let keys = call.on(it.collection_name).shard_keys()?.into_iter().flatten();
+            keys.map(|key| pb::ShardKeyDescription { key: Some(super::replies::shard_key(key)) }).collect()
+        }
+    }
+
     @refused
     Write UpdateCollectionClusterSetup update_collection_cluster_setup(UpdateCollectionClusterSetupRequest)
         -> UpdateCollectionClusterSetupResponse = CLUSTERS;
-    Write CreateShardKey create_shard_key(CreateShardKeyRequest) -> CreateShardKeyResponse = CLUSTERS;
-    Write DeleteShardKey delete_shard_key(DeleteShardKeyRequest) -> DeleteShardKeyResponse = CLUSTERS;
-    Read ListShardKeys list_shard_keys(ListShardKeysRequest) -> ListShardKeysResponse = CLUSTERS;
 }
 
 /// The body that REST would send.

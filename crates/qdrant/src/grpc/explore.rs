@@ -7,7 +7,7 @@ use truenear_core::{cost_of_ids, offload};
 use truenear_engine::DistanceMatrix;
 use truenear_engine::text::Role;
 
-use super::values::{each, example, id, needed, no_shard_key, payload, vector};
+use super::values::{each, example, id, needed, payload, shard_keys, vector};
 use super::{filter, replies};
 use crate::error::{Error, Result};
 use crate::request::{Example, Feedback, FeedbackStrategy, Matrix, Pair, Rank, Rated};
@@ -107,7 +107,7 @@ pub fn matrix(request: pb::SearchMatrixPoints) -> Result<Matrix> {
         sample: request.sample,
         limit: request.limit,
         using: request.using,
-        _shard_key: no_shard_key(request.shard_key_selector)?,
+        shard_key: shard_keys(request.shard_key_selector)?,
     })
 }
 

@@ -7,6 +7,7 @@ mod filter;
 mod points;
 mod queries;
 mod replies;
+mod snapshots;
 mod updates;
 mod values;
 
@@ -19,7 +20,7 @@ use tonic::codec::CompressionEncoding::Gzip;
 use tonic::{Request, Response, Status};
 use truenear_core::limits::BODY_BYTES_MAX;
 use truenear_engine::Engine;
-use truenear_guard::{Access, Routes};
+use truenear_guard::{Access, Placement, Routes};
 
 use self::checked::Checked;
 use crate::error::Error;
@@ -38,10 +39,12 @@ pub fn routes(engine: &Engine) -> Routes {
         };
     }
     Routes::new(|error| Status::from(Error::from(error)).into_http())
+        .service(serve!(SnapshotsServer), snapshots::METHODS)
+        // As in Qdrant, each node has its own files.
+        .placed(Placement::Replica, &["/Create", "/Delete", "/CreateFull", "/DeleteFull"])
         .service(serve!(QdrantServer), &[("HealthCheck", Access::Open)])
         .service(serve!(CollectionsServer), collections::METHODS)
         .service(serve!(PointsServer), points::METHODS)
-        .service(serve!(SnapshotsServer), snapshots::METHODS)
 }
 
 #[tonic::async_trait]
@@ -108,21 +111,3 @@ macro_rules! service {
 }
 
 use service;
-
-mod snapshots {
-    use qdrant_client::qdrant as pb;
-    use qdrant_client::qdrant::snapshots_server::Snapshots;
-
-    use crate::error::SNAPSHOTS;
-
-    super::service! {
-        Snapshots, unused;
-        @refused
-        Write Create create(CreateSnapshotRequest) -> CreateSnapshotResponse = SNAPSHOTS;
-        Read List list(ListSnapshotsRequest) -> ListSnapshotsResponse = SNAPSHOTS;
-        Write Delete delete(DeleteSnapshotRequest) -> DeleteSnapshotResponse = SNAPSHOTS;
-        Write CreateFull create_full(CreateFullSnapshotRequest) -> CreateSnapshotResponse = SNAPSHOTS;
-        Read ListFull list_full(ListFullSnapshotsRequest) -> ListSnapshotsResponse = SNAPSHOTS;
-        Write DeleteFull delete_full(DeleteFullSnapshotRequest) -> DeleteSnapshotResponse = SNAPSHOTS;
-    }
-}

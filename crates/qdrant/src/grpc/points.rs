@@ -6,7 +6,7 @@ use serde_json::Value;
 use truenear_core::limits::QUERIES_MAX;
 use truenear_core::{RequestError, Sequence};
 
-use super::values::{each, enumerated, id, no_shard_key, with_payload, with_vector};
+use super::values::{each, enumerated, id, shard_keys, with_payload, with_vector};
 use super::{explore, filter, queries, replies, service, updates};
 use crate::config::JsonForm;
 use crate::error::{Result, VECTOR_NAMES};
@@ -154,7 +154,7 @@ fn retrieve(request: pb::GetPoints) -> Result<Retrieve> {
         ids: each(request.ids, id)?,
         with_payload: with_payload(request.with_payload)?,
         with_vector: with_vector(request.with_vectors),
-        _shard_key: no_shard_key(request.shard_key_selector)?,
+        shard_key: shard_keys(request.shard_key_selector)?,
     })
 }
 
@@ -166,13 +166,13 @@ fn scroll(request: pb::ScrollPoints) -> Result<Scroll> {
         with_payload: with_payload(request.with_payload)?,
         with_vector: with_vector(request.with_vectors),
         order_by: request.order_by.map(queries::order_by).transpose()?,
-        _shard_key: no_shard_key(request.shard_key_selector)?,
+        shard_key: shard_keys(request.shard_key_selector)?,
     })
 }
 
 fn count(request: pb::CountPoints) -> Result<Count> {
-    let _shard_key = no_shard_key(request.shard_key_selector)?;
-    Ok(Count { filter: filter::read(request.filter)?, _exact: request.exact, _shard_key })
+    let shard_key = shard_keys(request.shard_key_selector)?;
+    Ok(Count { filter: filter::read(request.filter)?, exact: request.exact, shard_key })
 }
 
 fn facet(request: pb::FacetCounts) -> Result<Facet> {
@@ -180,7 +180,7 @@ fn facet(request: pb::FacetCounts) -> Result<Facet> {
         key: Key::parse(&request.key)?,
         limit: request.limit,
         filter: filter::read(request.filter)?,
-        _exact: request.exact,
-        _shard_key: no_shard_key(request.shard_key_selector)?,
+        exact: request.exact,
+        shard_key: shard_keys(request.shard_key_selector)?,
     })
 }

@@ -6,7 +6,7 @@ use truenear_core::{Bm25, Strategy};
 use truenear_engine::text::Role;
 
 use super::values::{
-    each, enumerated, example, flat_vector, id, needed, no_shard_key, vector, with_payload, with_vector,
+    each, enumerated, example, flat_vector, id, needed, shard_keys, vector, with_payload, with_vector,
 };
 use super::{explore, filter};
 use crate::error::Result;
@@ -33,7 +33,7 @@ macro_rules! shown {
         Query {
             with_payload: with_payload($message.with_payload)?,
             with_vector: with_vector($message.with_vectors),
-            _shard_key: no_shard_key($message.shard_key_selector)?,
+            shard_key: shard_keys($message.shard_key_selector)?,
             ..common!($message)
         }
     };
@@ -47,7 +47,7 @@ macro_rules! staged {
             query: $message.query.map(rank).transpose()?,
             using: $message.using,
             limit: $message.limit,
-            lookup_from: lookup_from($message.lookup_from)?,
+            lookup_from: lookup_from($message.lookup_from),
             ..$rest
         }
     };
@@ -77,7 +77,7 @@ macro_rules! recommending {
             })),
             using: $message.using,
             limit: Some($message.limit.into()),
-            lookup_from: lookup_from($message.lookup_from)?,
+            lookup_from: lookup_from($message.lookup_from),
             ..shown!($message)
         }
     };
@@ -103,10 +103,10 @@ pub fn discover(message: pb::DiscoverPoints) -> Result<Query> {
         params: Some(params(message.params)?),
         limit: Some(message.limit),
         offset: message.offset,
-        lookup_from: lookup_from(message.lookup_from)?,
+        lookup_from: lookup_from(message.lookup_from),
         with_payload: with_payload(message.with_payload)?,
         with_vector: with_vector(message.with_vectors),
-        _shard_key: no_shard_key(message.shard_key_selector)?,
+        shard_key: shard_keys(message.shard_key_selector)?,
         ..Query::default()
     })
 }
@@ -151,12 +151,8 @@ fn with_lookup(lookup: pb::WithLookup) -> Result<WithLookup> {
     Ok(WithLookup(GroupLookup { collection: lookup.collection, with_payload, with_vectors }))
 }
 
-fn lookup_from(location: Option<pb::LookupLocation>) -> Result<Option<LookupFrom>> {
-    let Some(pb::LookupLocation { collection_name, vector_name, shard_key_selector }) = location else {
-        return Ok(None);
-    };
-    let _shard_key = no_shard_key(shard_key_selector)?;
-    Ok(Some(LookupFrom { collection: collection_name, vector: vector_name, _shard_key }))
+fn lookup_from(location: Option<pb::LookupLocation>) -> Option<LookupFrom> {
+    location.map(|it| LookupFrom { collection: it.collection_name, vector: it.vector_name })
 }
 
 fn ids_and_vectors(ids: Vec<pb::PointId>, vectors: Vec<pb::Vector>) -> Result<Vec<Example>> {

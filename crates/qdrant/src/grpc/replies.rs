@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use qdrant_client::qdrant as pb;
 use truenear_core::filter::{Number, Term};
 use truenear_core::{PointId, offload};
+use truenear_engine::ShardKey;
 use truenear_guard::ApiError;
 
 use crate::config::JsonForm;
@@ -65,6 +66,14 @@ pub fn id(id: PointId) -> pb::PointId {
     pb::PointId { point_id_options: Some(kind) }
 }
 
+pub fn shard_key(key: ShardKey) -> pb::ShardKey {
+    let key = match key {
+        ShardKey::Keyword(text) => pb::shard_key::Key::Keyword(text),
+        ShardKey::Number(number) => pb::shard_key::Key::Number(number),
+    };
+    pb::ShardKey { key: Some(key) }
+}
+
 fn scored_point(point: Shown) -> Result<pb::ScoredPoint> {
     let Ranked { score, version } = point.ranked.unwrap_or_default();
     let pb::RetrievedPoint { id, payload, vectors, shard_key, order_value } = retrieved_point(point)?;
@@ -76,7 +85,7 @@ fn retrieved_point(point: Shown) -> Result<pb::RetrievedPoint> {
         id: Some(id(point.id)),
         payload: point.payload.map_or(Ok(HashMap::new()), |json| payload(&json))?,
         vectors: point.vectors.map(vectors),
-        shard_key: None,
+        shard_key: point.shard_key.map(shard_key),
         order_value: point.order_value.map(order_value),
     })
 }

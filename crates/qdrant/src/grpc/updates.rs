@@ -4,7 +4,7 @@ use qdrant_client::qdrant as pb;
 use qdrant_client::qdrant::points_update_operation::Operation;
 
 use super::filter;
-use super::values::{each, enumerated, id, keys, needed, no_shard_key, payload, vectors};
+use super::values::{each, enumerated, id, keys, needed, payload, shard_keys, vectors};
 use crate::error::Result;
 use crate::request::{
     DeletePayload, DeleteVectors, Key, List, Point, Selection, SetPayload, Update, UpdateMode, UpdateVectors,
@@ -15,17 +15,13 @@ use crate::request::{
 macro_rules! updates {
     ($($name:ident($call:ident | $entry:ident) = |$message:ident| $update:expr;)*) => {
         $(pub fn $name($message: pb::$call) -> Result<Update> {
-            no_shard_key($message.shard_key_selector)?;
-            Ok($update)
+            keyed($update, $message.shard_key_selector)
         })*
 
         #[expect(deprecated, reason = "older clients send these")]
         pub fn entry(entry: pb::PointsUpdateOperation) -> Result<Update> {
             Ok(match needed("operation", entry.operation)? {
-                $(Operation::$entry($message) => {
-                    no_shard_key($message.shard_key_selector)?;
-                    $update
-                })*
+                $(Operation::$entry($message) => keyed($update, $message.shard_key_selector)?,)*
                 Operation::DeleteDeprecated(points) => Update::Delete(selection(Some(points))?),
                 Operation::ClearPayloadDeprecated(points) => Update::ClearPayload(selection(Some(points))?),
             })
@@ -38,6 +34,7 @@ updates! {
         points: each(it.points, point)?,
         update_filter: filter::read(it.update_filter)?,
         update_mode: it.update_mode.map(update_mode).transpose()?,
+        shard_key: None,
     });
     delete(DeletePoints | DeletePoints) = |it| Update::Delete(selection(it.points)?);
     set_payload(SetPayloadPoints | SetPayload) = |it| {
@@ -47,20 +44,25 @@ updates! {
         Update::OverwritePayload(setting(payload(&it.payload), it.key, it.points_selector)?)
     };
     delete_payload(DeletePayloadPoints | DeletePayload) = |it| {
-        let Selection { points, filter, _shard_key } = selection(it.points_selector)?;
-        Update::DeletePayload(DeletePayload { keys: keys(it.keys)?, points, filter, _shard_key })
+        let Selection { points, filter, shard_key } = selection(it.points_selector)?;
+        Update::DeletePayload(DeletePayload { keys: keys(it.keys)?, points, filter, shard_key })
     };
     clear_payload(ClearPayloadPoints | ClearPayload) = |it| Update::ClearPayload(selection(it.points)?);
     update_vectors(UpdatePointVectors | UpdateVectors) = |it| Update::UpdateVectors(UpdateVectors {
         points: each(it.points, |given| point(pb::PointStruct { id: given.id, vectors: given.vectors, ..Default::default() }))?,
         update_filter: filter::read(it.update_filter)?,
-        _shard_key: None,
+        shard_key: None,
     });
     delete_vectors(DeletePointVectors | DeleteVectors) = |it| {
-        let Selection { points, filter, _shard_key } = selection(it.points_selector)?;
+        let Selection { points, filter, shard_key } = selection(it.points_selector)?;
         let vector = List(needed("vectors", it.vectors)?.names);
-        Update::DeleteVectors(DeleteVectors { vector, points, filter, _shard_key })
+        Update::DeleteVectors(DeleteVectors { vector, points, filter, shard_key })
     };
+}
+
+fn keyed(mut update: Update, selector: Option<pb::ShardKeySelector>) -> Result<Update> {
+    *update.shard_key_mut() = shard_keys(selector)?;
+    Ok(update)
 }
 
 fn point(point: pb::PointStruct) -> Result<Point> {
@@ -85,7 +87,7 @@ fn selection(selector: Option<pb::PointsSelector>) -> Result<Selection> {
         Kind::Points(list) => (Some(each(list.ids, id)?), None),
         Kind::Filter(given) => (None, filter::read(Some(given))?),
     };
-    Ok(Selection { points, filter, _shard_key: None })
+    Ok(Selection { points, filter, shard_key: None })
 }
 
 fn setting(
@@ -93,6 +95,6 @@ fn setting(
     key: Option<String>,
     selector: Option<pb::PointsSelector>,
 ) -> Result<SetPayload> {
-    let Selection { points, filter, _shard_key } = selection(selector)?;
-    Ok(SetPayload { payload, key: key.as_deref().map(Key::parse).transpose()?, points, filter, _shard_key })
+    let Selection { points, filter, shard_key } = selection(selector)?;
+    Ok(SetPayload { payload, key: key.as_deref().map(Key::parse).transpose()?, points, filter, shard_key })
 }

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use qdrant_client::qdrant as pb;
 use serde_json::value::{RawValue, to_raw_value};
 use truenear_core::PointId;
+use truenear_engine::ShardKey;
 use truenear_engine::text::{Document, Role};
 
 use crate::config::JsonForm;
 use crate::error::{Error, Result};
-use crate::request::{Example, Key, Refused, Vector, Vectors, WithPayload, WithVector};
+use crate::request::{Example, Key, ShardKeys, Vector, Vectors, WithPayload, WithVector};
 
 /// Converts each item of a list.
 pub fn each<A, B, C: FromIterator<B>>(items: Vec<A>, convert: impl FnMut(A) -> Result<B>) -> Result<C> {
@@ -26,8 +27,21 @@ pub fn enumerated<T: TryFrom<i32>>(member: &str, number: i32) -> Result<T> {
     needed(member, T::try_from(number).ok())
 }
 
-pub fn no_shard_key(selector: Option<pb::ShardKeySelector>) -> Result<Option<Refused>> {
-    selector.map_or(Ok(None), |_| Err(Error::unsupported("custom shard keys (`shard_key_selector`)")))
+pub fn shard_key(key: Option<pb::ShardKey>) -> Result<ShardKey> {
+    Ok(match needed("shard_key", key.and_then(|key| key.key))? {
+        pb::shard_key::Key::Keyword(text) => ShardKey::Keyword(text),
+        pb::shard_key::Key::Number(number) => ShardKey::Number(number),
+    })
+}
+
+pub fn shard_keys(selector: Option<pb::ShardKeySelector>) -> Result<Option<ShardKeys>> {
+    let Some(pb::ShardKeySelector { shard_keys, fallback }) = selector else { return Ok(None) };
+    let keys: Vec<_> = each(shard_keys, |key| shard_key(Some(key)))?;
+    Ok(Some(match (&keys[..], fallback) {
+        (_, None) => ShardKeys::Listed(keys),
+        ([target], fallback) => ShardKeys::Either { target: target.clone(), fallback: shard_key(fallback)? },
+        _ => return Err(Error::malformed("`fallback`", "it needs exactly one shard key beside it")),
+    }))
 }
 
 pub fn id(id: pb::PointId) -> Result<PointId> {

@@ -75,7 +75,7 @@ impl Call {
         let layout = collection.layout()?;
         let config = settings.config(collection.schema(), layout.as_deref());
         let warnings = settings.warnings(layout.as_deref());
-        let mut indexes = settings.indexes;
+        let (created_at, mut indexes) = (settings.created_at(), settings.indexes);
         for (key, entry) in &mut indexes {
             let empty = Condition::field(Key::parse(key)?, Test::IsEmpty);
             let filled = Filter { must_not: vec![empty], ..Filter::default() };
@@ -93,15 +93,23 @@ impl Call {
             // A write is applied before it is answered, so none is ever acknowledged and waiting.
             "update_queue": {"length": 0},
         });
+        if let Some(time) = created_at {
+            info["created_at"] = time;
+        }
         if !warnings.is_empty() {
             info["warnings"] = warnings.iter().map(|message| json!({"message": message})).collect();
         }
         Ok(info)
     }
 
+    pub async fn points_count(&self) -> Result<u64> {
+        Ok(self.collection()?.count(None, self.deadline).await?)
+    }
+
     pub async fn declare_index(&self, key: String, schema: Value) -> Result<Sequence> {
         let collection = self.collection()?;
-        Key::parse(&key)?;
+        let parsed = Key::parse(&key)?;
+        self.if_strict(&collection, |strict| strict.check_new_index(&parsed))?;
         let (index, entry) = read_index(schema)?;
         collection.declare_index_as(&key, &index, entry).await?;
         Ok(collection.info().sequence)

@@ -5,16 +5,19 @@ mod collections;
 mod ids;
 mod query;
 mod read;
+mod shard_keys;
+mod snapshots;
 mod write;
 
 use std::time::{Duration, Instant};
 
-use truenear_engine::{Collection, Deadline, Engine};
+use truenear_engine::{Collection, Deadline, Engine, Strict};
 use truenear_guard::ApiError;
 
 pub use self::cluster::{LocalShard, RemoteShard, ReplicaState};
 pub use self::collections::{AliasChange, log_warnings};
 use crate::error::{Error, Result};
+use crate::request::ShardKeys;
 
 /// The `limit` of a query, a scroll or a facet that gives none.
 const DEFAULT_LIMIT: u64 = 10;
@@ -30,22 +33,34 @@ pub struct Call {
     bytes: usize,
     /// Whether it only deletes points, which an unloaded collection allows.
     only_deletes: bool,
+    shard_keys: Option<ShardKeys>,
+    /// As it was asked for, in seconds.
+    timeout: Option<u64>,
 }
 
 impl Call {
     pub fn new(engine: &Engine, name: String, deadline: Deadline, bytes: usize) -> Self {
-        Self { engine: engine.clone(), name, deadline, bytes, only_deletes: false }
+        Self {
+            engine: engine.clone(),
+            name,
+            deadline,
+            bytes,
+            only_deletes: false,
+            shard_keys: None,
+            timeout: None,
+        }
     }
 
     /// The same call, on another collection.
     pub fn on(&self, name: String) -> Self {
-        Self { name, ..self.clone() }
+        Self { shard_keys: self.shard_keys.clone().filter(|_| name == self.name), name, ..self.clone() }
     }
 
     /// Applies Qdrant's `timeout`, unless the transport's own deadline comes first.
     pub fn with_timeout(mut self, seconds: Option<u64>) -> Result<Self> {
         let seconds = seconds.map(|seconds| positive("timeout", seconds)).transpose()?;
         let asked = seconds.and_then(|seconds| Instant::now().checked_add(Duration::from_secs(seconds)));
+        self.timeout = seconds;
         self.deadline = self.deadline.into_iter().chain(asked).min();
         Ok(self)
     }
@@ -58,7 +73,22 @@ impl Call {
 
     fn collection(&self) -> Result<Collection> {
         let find = if self.only_deletes { Engine::collection_or_unloaded } else { Engine::collection };
-        Ok(find(&self.engine, &self.name)?)
+        let collection = find(&self.engine, &self.name)?;
+        Ok(match self.chosen_keys(&collection)? {
+            Some(keys) => collection.in_shard_keys(keys)?,
+            None => collection,
+        })
+    }
+
+    /// Runs `check` if the collection's strict mode is on.
+    fn if_strict(
+        &self,
+        collection: &Collection,
+        check: impl FnOnce(&Strict) -> truenear_engine::Result<()>,
+    ) -> Result<()> {
+        let Some(strict) = collection.strict()? else { return Ok(()) };
+        strict.check_timeout(self.timeout.unwrap_or(0))?;
+        Ok(truenear_core::offload(self.bytes, || check(&strict))?)
     }
 }
 

@@ -9,8 +9,9 @@ use truenear_core::{
     self as core, Detail, Dialect, Grouping, Groups, Item, Lookup, PointId, QueryRequest, SparseVector,
     TextRank, offload,
 };
-use truenear_engine::{Collection, DistanceMatrix};
+use truenear_engine::{Collection, DistanceMatrix, Strict};
 
+use super::shard_keys::runs;
 use super::{Call, limit, positive};
 use crate::error::{Error, Result};
 use crate::reply::{Found, Group, Grouped, Parts};
@@ -30,17 +31,34 @@ impl Call {
         Ok(self.query_batch(vec![query]).await?.remove(0))
     }
 
-    /// All see one version of the collection, and a fault in one refuses them all.
-    pub async fn query_batch(&self, mut queries: Vec<Query>) -> Result<Vec<Found>> {
+    /// A fault in one refuses them all. Neighbours with the same shard keys see one version of the collection.
+    pub async fn query_batch(&self, queries: Vec<Query>) -> Result<Vec<Found>> {
         let collection = self.collection()?;
+        self.if_strict(&collection, |strict| check_batch(strict, &queries))?;
+        let mut answers = Vec::new();
+        for (keys, queries) in runs(queries, |query| &mut query.shard_key) {
+            answers.extend(match keys {
+                None => self.query_together(&collection, queries).await?,
+                keys => {
+                    let call = self.within(keys);
+                    call.query_together(&call.collection()?, queries).await?
+                }
+            });
+        }
+        Ok(answers)
+    }
+
+    async fn query_together(&self, collection: &Collection, mut queries: Vec<Query>) -> Result<Vec<Found>> {
         self.resolve_queries(&mut queries).await?;
-        let planned = queries.into_iter().map(|query| translate(&collection, query));
-        let (queries, parts): (_, Vec<_>) = offload(self.bytes, || planned.collect::<Result<_>>())?;
+        let planned = queries.into_iter().map(|query| translate(collection, query));
+        let (queries, parts): (Vec<_>, Vec<_>) = offload(self.bytes, || planned.collect::<Result<_>>())?;
+        self.if_strict(collection, |strict| strict.admit_queries(&queries))?;
         Ok(Found::of_each(parts, collection.query(QueryRequest::qdrant(queries), self.deadline).await?))
     }
 
     pub async fn query_groups(&self, mut query: Query) -> Result<Grouped> {
-        let collection = self.collection()?;
+        let collection = self.within(query.shard_key.take()).collection()?;
+        self.if_strict(&collection, |strict| check_batch(strict, std::slice::from_ref(&query)))?;
         query.offset = None;
         let grouping = Grouping {
             key: query.group_by.take().ok_or_else(|| Error::missing("group_by"))?.0,
@@ -50,6 +68,11 @@ impl Call {
         let lookup = query.with_lookup.take();
         self.resolve_queries(std::slice::from_mut(&mut query)).await?;
         let (query, parts) = offload(self.bytes, || translate(&collection, query))?;
+        self.if_strict(&collection, |strict| {
+            strict.check_group_key(&grouping.key)?;
+            strict.check_limit(grouping.groups.saturating_mul(grouping.size))?;
+            strict.admit_queries(std::slice::from_ref(&query))
+        })?;
         let Groups { groups, hits } =
             collection.query_groups(query, Dialect::Qdrant, grouping, self.deadline).await?;
         let mut groups: Vec<_> =
@@ -63,7 +86,7 @@ impl Call {
 
     pub async fn distance_matrix(
         &self,
-        Matrix { mut filter, sample, limit, using, .. }: Matrix,
+        Matrix { mut filter, sample, limit, using, shard_key }: Matrix,
     ) -> Result<DistanceMatrix> {
         let (sample, k) =
             (sample.unwrap_or(DEFAULT_SAMPLE), positive("limit", limit.unwrap_or(DEFAULT_NEIGHBOURS))?);
@@ -72,7 +95,9 @@ impl Call {
         }
         self.resolve_filter(&mut filter).await?;
         let (field, filter) = (using.unwrap_or_default(), Where::given(filter));
-        Ok(self.collection()?.distance_matrix(field, filter, sample, k, self.deadline).await?)
+        let collection = self.within(shard_key).collection()?;
+        self.if_strict(&collection, |strict| strict.admit_read(sample.saturating_mul(k), filter.as_deref()))?;
+        Ok(collection.distance_matrix(field, filter, sample, k, self.deadline).await?)
     }
 
     /// Reads the points that the groups' ids name, and tells each group which is its own.
@@ -88,13 +113,26 @@ impl Call {
         let source = self.on(collection);
         let stored = source.find_ids(&ids).await?;
         let ids = stored.iter().flatten().cloned().collect();
-        let found = source.retrieve(Retrieve { ids, with_payload, with_vector, _shard_key: None }).await?;
+        let found = source.retrieve(Retrieve { ids, with_payload, with_vector, shard_key: None }).await?;
         let places: HashMap<PointId, usize> = found.ids().zip(0..).collect();
         for (group, id) in groups.into_iter().zip(stored) {
             group.lookup = id.and_then(|id| places.get(&id).copied());
         }
         Ok(found)
     }
+}
+
+/// Checks what is lost when queries become the engine's: their number in the request, and their tuning.
+fn check_batch(strict: &Strict, queries: &[Query]) -> truenear_engine::Result<()> {
+    strict.check_batch(queries.len())?;
+    let mut stages = Vec::from_iter(queries);
+    while let Some(Query { prefetch, params, .. }) = stages.pop() {
+        stages.extend(prefetch.iter().flat_map(|prefetches| &prefetches.0));
+        if let Some(params) = params {
+            strict.check_tuning(params.exact == Some(true), params.hnsw_ef, params.oversampling())?;
+        }
+    }
+    Ok(())
 }
 
 fn translate(collection: &Collection, mut query: Query) -> Result<(core::Query, Parts)> {

@@ -14,8 +14,10 @@ use crate::request::{Count, Facet, List, Retrieve, Scroll, Where, WithPayload, W
 impl Call {
     /// Each point that exists, once, in the order asked.
     pub async fn retrieve(&self, mut request: Retrieve) -> Result<Found> {
-        let collection = self.collection()?;
-        self.resolve_ids(&mut request.ids.0).await?;
+        let call = self.within(request.shard_key.take());
+        let collection = call.collection()?;
+        self.if_strict(&collection, |strict| strict.count_reads(1))?;
+        call.resolve_ids(&mut request.ids.0).await?;
         let payload = request.with_payload.unwrap_or(WithPayload::All(true));
         let parts = Parts::new(&collection, payload, request.with_vector)?;
         let mut seen = HashSet::new();
@@ -42,11 +44,12 @@ impl Call {
 
     /// A page, and the id at which the next one starts.
     pub async fn scroll(&self, mut request: Scroll) -> Result<(Found, Option<PointId>)> {
-        let collection = self.collection()?;
+        let collection = self.within(request.shard_key.take()).collection()?;
         self.resolve_filter(&mut request.filter).await?;
         let payload = request.with_payload.unwrap_or(WithPayload::All(true));
         let parts = Parts::new(&collection, payload, request.with_vector)?;
         let (filter, limit, detail) = (Where::given(request.filter), limit(request.limit)?, parts.detail());
+        self.if_strict(&collection, |strict| strict.admit_read(limit, filter.as_deref()))?;
         if let Some(order) = request.order_by {
             if request.offset.is_some() {
                 return Err(Error::malformed("`offset`", "with `order_by`, page by its `start_from`"));
@@ -76,13 +79,24 @@ impl Call {
 
     pub async fn count(&self, mut request: Count) -> Result<u64> {
         self.resolve_filter(&mut request.filter).await?;
-        Ok(self.collection()?.count(Where::given(request.filter), self.deadline).await?)
+        let (collection, filter) =
+            (self.within(request.shard_key).collection()?, Where::given(request.filter));
+        self.if_strict(&collection, |strict| {
+            strict.check_tuning(request.exact.unwrap_or(true), None, None)?;
+            strict.admit_read(0, filter.as_deref())
+        })?;
+        Ok(collection.count(filter, self.deadline).await?)
     }
 
     pub async fn facet(&self, mut request: Facet) -> Result<Vec<(Term, u64)>> {
         self.resolve_filter(&mut request.filter).await?;
         let (filter, limit) = (Where::given(request.filter), limit(request.limit)?);
+        let collection = self.within(request.shard_key).collection()?;
+        self.if_strict(&collection, |strict| {
+            strict.check_tuning(request.exact.unwrap_or(false), None, None)?;
+            strict.admit_read(limit, filter.as_deref())
+        })?;
         let facet = truenear_core::Facet { key: request.key.0, filter, limit };
-        Ok(self.collection()?.facet(facet, self.deadline).await?)
+        Ok(collection.facet(facet, self.deadline).await?)
     }
 }

@@ -1,39 +1,82 @@
 //! Changes to points. Each is atomic, and is durable and visible before it is answered.
 
+use serde_json::json;
 use truenear_core::limits::IDS_MAX;
 use truenear_core::{
-    BatchBuilder, Item, PayloadEdit, PointBatch, PointId, Selector, Sequence, SparseVector, WriteCondition,
-    WriteMode, offload,
+    BatchBuilder, Item, Payload, PayloadEdit, PointBatch, PointId, Selector, Sequence, SparseVector,
+    WriteCondition, WriteMode, offload,
 };
-use truenear_engine::{Collection, Write};
+use truenear_engine::{Collection, EngineError, SHARD_KEY_MEMBER, ShardKey, ShardKeyError, Write};
 
 use super::Call;
+use super::shard_keys::runs;
 use crate::error::{Error, Result};
 use crate::request::{List, Point, Update, UpdateMode, Vector, Where};
 
 impl Call {
-    pub async fn update(&self, mut update: Update) -> Result<Sequence> {
+    pub async fn update(&self, update: Update) -> Result<Sequence> {
         let call = Self { only_deletes: matches!(update, Update::Delete(_)), ..self.clone() };
-        let collection = call.collection()?;
-        call.resolve_ids(Vec::from_iter(update.ids_mut())).await?;
-        let write = offload(self.bytes, || prepare(&collection, update))?;
-        Ok(collection.write(write, self.deadline).await?.sequence)
+        Ok(call.update_batch(vec![update]).await?[0])
     }
 
-    /// Applies updates in order, as one step.
-    pub async fn update_batch(&self, mut updates: Vec<Update>) -> Result<Vec<Sequence>> {
-        let collection = self.collection()?;
-        self.resolve_ids(Vec::from_iter(updates.iter_mut().flat_map(Update::ids_mut))).await?;
-        let writes = updates.into_iter().map(|update| prepare(&collection, update));
-        let writes = offload(self.bytes, || writes.collect::<Result<_>>())?;
-        Ok(collection.write_all(writes, self.deadline).await?.iter().map(|one| one.sequence).collect())
+    /// Applies updates in order. Neighbours with the same shard keys are one step, and all are checked before the first.
+    pub async fn update_batch(&self, updates: Vec<Update>) -> Result<Vec<Sequence>> {
+        let (whole, mut steps) = (self.collection()?, Vec::new());
+        for (keys, mut updates) in runs(updates, Update::shard_key_mut) {
+            let call = self.within(keys);
+            let collection = if call.shard_keys.is_some() { call.collection()? } else { whole.clone() };
+            call.resolve_ids(Vec::from_iter(updates.iter_mut().flat_map(Update::ids_mut))).await?;
+            let keying = match call.chosen_keys(&collection)? {
+                Some([key]) => Keying::One(key),
+                _ if collection.has_shard_keys()? => Keying::Several,
+                _ => Keying::Unkeyed,
+            };
+            let writes = updates.into_iter().map(|update| prepare(&collection, keying, update));
+            let writes = offload(self.bytes, || writes.collect::<Result<Vec<_>>>())?;
+            steps.push((collection, writes));
+        }
+        self.if_strict(&whole, |strict| strict.admit_writes(steps.iter().flat_map(|(_, writes)| writes)))?;
+        let mut sequences = Vec::new();
+        for (collection, writes) in steps {
+            sequences
+                .extend(collection.write_all(writes, self.deadline).await?.iter().map(|one| one.sequence));
+        }
+        Ok(sequences)
     }
 }
 
-fn prepare(collection: &Collection, update: Update) -> Result<Write> {
+/// The shard keys that a write's points may have.
+#[derive(Clone, Copy)]
+enum Keying<'a> {
+    Unkeyed,
+    One(&'a ShardKey),
+    Several,
+}
+
+impl<'a> Keying<'a> {
+    /// The key for a write that makes whole payloads, which must hold it.
+    fn single(self) -> Result<Option<&'a ShardKey>> {
+        match self {
+            Self::Unkeyed => Ok(None),
+            Self::One(key) => Ok(Some(key)),
+            Self::Several => Err(EngineError::from(ShardKeyError::Needed).into()),
+        }
+    }
+
+    fn replacing(self, json: &[u8]) -> Result<PayloadEdit> {
+        let edit = PayloadEdit::replace(json)?;
+        let Some(key) = self.single()? else { return Ok(edit) };
+        let keying = PayloadEdit::merge(json!({SHARD_KEY_MEMBER: key}).to_string().as_bytes(), None)?;
+        let keyed = edit.apply(&Payload::default()).and_then(|payload| keying.apply(&payload));
+        Ok(PayloadEdit::replace(keyed.map_err(|fault| fault.of(Item::Member("payload")))?.json())?)
+    }
+}
+
+fn prepare(collection: &Collection, keying: Keying, update: Update) -> Result<Write> {
     let existing = |points, filter| selector(points, filter, Selector::Existing);
     Ok(match update {
         Update::Upsert(upsert) => {
+            keying.single()?;
             let (filter, mode) = (Where::given(upsert.update_filter), upsert.update_mode);
             let (inserts, updates) =
                 (mode != Some(UpdateMode::UpdateOnly), mode != Some(UpdateMode::InsertOnly));
@@ -59,7 +102,7 @@ fn prepare(collection: &Collection, update: Update) -> Result<Write> {
             return Err(Error::unsupported("`key` when overwriting payloads"));
         }
         Update::OverwritePayload(set) => {
-            let edit = PayloadEdit::replace(set.payload.get().as_bytes())?;
+            let edit = keying.replacing(set.payload.get().as_bytes())?;
             Write::EditPayloads(existing(set.points, set.filter)?, edit)
         }
         Update::DeletePayload(delete) => {
@@ -67,7 +110,7 @@ fn prepare(collection: &Collection, update: Update) -> Result<Write> {
             Write::EditPayloads(existing(delete.points, delete.filter)?, edit)
         }
         Update::ClearPayload(which) => {
-            Write::EditPayloads(existing(which.points, which.filter)?, PayloadEdit::replace(b"")?)
+            Write::EditPayloads(existing(which.points, which.filter)?, keying.replacing(b"")?)
         }
         Update::DeleteVectors(delete) => {
             Write::DeleteVectors(existing(delete.points, delete.filter)?, delete.vector.0)

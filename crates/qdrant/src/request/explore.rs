@@ -7,7 +7,7 @@ use truenear_core::formula;
 use truenear_core::limits::EXAMPLES_MAX;
 
 use super::json::by_kind;
-use super::{Example, List, Refused, Where};
+use super::{Example, List, ShardKeys, Where};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -76,6 +76,5 @@ pub struct Matrix {
     pub sample: Option<u64>,
     pub limit: Option<u64>,
     pub using: Option<String>,
-    #[serde(rename = "shard_key")]
-    pub _shard_key: Option<Refused>,
+    pub shard_key: Option<ShardKeys>,
 }

@@ -9,7 +9,7 @@ use super::json::by_kind;
 use super::query::Params;
 use super::vector::Component;
 use super::{
-    Example, Examples, Key, List, LookupFrom, Query, Rank, Refused, Vector, Where, WithLookup, WithPayload,
+    Example, Examples, Key, List, LookupFrom, Query, Rank, ShardKeys, Vector, Where, WithLookup, WithPayload,
     WithVector,
 };
 
@@ -32,8 +32,7 @@ macro_rules! legacy_body {
             group_by: Option<Key>,
             group_size: Option<u64>,
             with_lookup: Option<WithLookup>,
-            #[serde(rename = "shard_key")]
-            _shard_key: Option<Refused>,
+            shard_key: Option<ShardKeys>,
         }
 
         impl From<$name> for Query {
@@ -50,6 +49,7 @@ macro_rules! legacy_body {
                     group_by: body.group_by,
                     group_size: body.group_size,
                     with_lookup: body.with_lookup,
+                    shard_key: body.shard_key,
                     ..$own
                 }
             }

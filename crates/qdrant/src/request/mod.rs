@@ -10,6 +10,7 @@ mod lenient;
 mod query;
 mod read;
 mod select;
+mod shard_keys;
 mod vector;
 mod write;
 
@@ -24,6 +25,7 @@ pub use query::{
 };
 pub use read::{Count, Facet, Retrieve, Scroll};
 pub use select::{WithPayload, WithVector};
+pub use shard_keys::ShardKeys;
 pub use vector::{Example, Vector, Vectors};
 pub use write::{
     DeletePayload, DeleteVectors, Point, Selection, SetPayload, Update, UpdateMode, UpdateVectors, Upsert,

@@ -13,7 +13,7 @@ use truenear_engine::text::Role;
 use super::explore::{Discover, Expression, Feedback, Pair, Pairs};
 use super::json::by_kind;
 use super::vector::{Component, VectorObject};
-use super::{Example, Key, List, Refused, Vector, Where, WithPayload, WithVector};
+use super::{Example, Key, List, Refused, ShardKeys, Vector, Where, WithPayload, WithVector};
 use crate::error::{Error, Result};
 
 /// A query, one of its prefetches, or a grouped query. As in Qdrant, what is out of place is passed over.
@@ -38,8 +38,7 @@ pub struct Query {
     pub group_size: Option<u64>,
     pub with_lookup: Option<WithLookup>,
 
-    #[serde(rename = "shard_key")]
-    pub _shard_key: Option<Refused>,
+    pub shard_key: Option<ShardKeys>,
     #[serde(rename = "with_prefetch_scores")]
     pub _with_prefetch_scores: Option<OnlyFalse>,
 }
@@ -118,12 +117,11 @@ enum Idf {
     Corpus(Where),
 }
 
+/// An id names one point in the whole collection, so a `shard_key` here would add nothing.
 #[derive(Debug, Deserialize)]
 pub struct LookupFrom {
     pub collection: String,
     pub vector: Option<String>,
-    #[serde(rename = "shard_key")]
-    pub _shard_key: Option<Refused>,
 }
 
 /// The collection whose points the groups' ids name.

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use truenear_core::PointId;
 use truenear_core::limits::IDS_MAX;
 
-use super::{Key, List, OrderBy, Refused, Where, WithPayload, WithVector};
+use super::{Key, List, OrderBy, ShardKeys, Where, WithPayload, WithVector};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -13,8 +13,7 @@ pub struct Retrieve {
     pub with_payload: Option<WithPayload>,
     #[serde(alias = "with_vectors")]
     pub with_vector: Option<WithVector>,
-    #[serde(rename = "shard_key")]
-    pub _shard_key: Option<Refused>,
+    pub shard_key: Option<ShardKeys>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -27,18 +26,15 @@ pub struct Scroll {
     #[serde(alias = "with_vectors")]
     pub with_vector: Option<WithVector>,
     pub order_by: Option<OrderBy>,
-    #[serde(rename = "shard_key")]
-    pub _shard_key: Option<Refused>,
+    pub shard_key: Option<ShardKeys>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Count {
     pub filter: Option<Where>,
-    #[serde(rename = "exact")]
-    pub _exact: Option<bool>,
-    #[serde(rename = "shard_key")]
-    pub _shard_key: Option<Refused>,
+    pub exact: Option<bool>,
+    pub shard_key: Option<ShardKeys>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -47,8 +43,6 @@ pub struct Facet {
     pub key: Key,
     pub limit: Option<u64>,
     pub filter: Option<Where>,
-    #[serde(rename = "exact")]
-    pub _exact: Option<bool>,
-    #[serde(rename = "shard_key")]
-    pub _shard_key: Option<Refused>,
+    pub exact: Option<bool>,
+    pub shard_key: Option<ShardKeys>,
 }

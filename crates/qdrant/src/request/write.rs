@@ -6,7 +6,7 @@ use truenear_core::limits::{FIELDS_MAX, IDS_MAX, UNSET_KEYS_MAX};
 use truenear_core::{DEFAULT_FIELD, Members, PointId, RequestError};
 
 use super::json::by_kind;
-use super::{Key, List, Refused, Vector, Vectors, Where};
+use super::{Key, List, ShardKeys, Vector, Vectors, Where};
 use crate::error::{Error, Result};
 
 #[derive(Debug, Deserialize)]
@@ -23,6 +23,19 @@ pub enum Update {
 }
 
 impl Update {
+    pub fn shard_key_mut(&mut self) -> &mut Option<ShardKeys> {
+        match self {
+            Self::Upsert(Upsert { shard_key, .. })
+            | Self::UpdateVectors(UpdateVectors { shard_key, .. })
+            | Self::Delete(Selection { shard_key, .. })
+            | Self::ClearPayload(Selection { shard_key, .. })
+            | Self::SetPayload(SetPayload { shard_key, .. })
+            | Self::OverwritePayload(SetPayload { shard_key, .. })
+            | Self::DeletePayload(DeletePayload { shard_key, .. })
+            | Self::DeleteVectors(DeleteVectors { shard_key, .. }) => shard_key,
+        }
+    }
+
     /// Every id in the update and in its filter.
     pub fn ids_mut(&mut self) -> impl Iterator<Item = &mut PointId> {
         let (written, listed, filter) = match self {
@@ -66,6 +79,7 @@ pub struct Upsert {
     pub points: Vec<Point>,
     pub update_filter: Option<Where>,
     pub update_mode: Option<UpdateMode>,
+    pub shard_key: Option<ShardKeys>,
 }
 
 #[derive(Deserialize)]
@@ -75,8 +89,7 @@ struct UpsertBody {
     batch: Option<Columns>,
     update_filter: Option<Where>,
     update_mode: Option<UpdateMode>,
-    #[serde(rename = "shard_key")]
-    _shard_key: Option<Refused>,
+    shard_key: Option<ShardKeys>,
 }
 
 impl TryFrom<UpsertBody> for Upsert {
@@ -88,7 +101,12 @@ impl TryFrom<UpsertBody> for Upsert {
             (None, Some(columns)) => columns.into_points()?,
             _ => return Err(Error::malformed("an upsert", "it needs exactly one of `points` and `batch`")),
         };
-        Ok(Self { points, update_filter: body.update_filter, update_mode: body.update_mode })
+        Ok(Self {
+            points,
+            update_filter: body.update_filter,
+            update_mode: body.update_mode,
+            shard_key: body.shard_key,
+        })
     }
 }
 
@@ -133,8 +151,7 @@ impl Columns {
 pub struct UpdateVectors {
     pub points: List<Point, IDS_MAX>,
     pub update_filter: Option<Where>,
-    #[serde(rename = "shard_key")]
-    pub _shard_key: Option<Refused>,
+    pub shard_key: Option<ShardKeys>,
 }
 
 /// Declares a request with its own members, and those that choose its points.
@@ -147,8 +164,7 @@ macro_rules! selecting {
             $($(#[$attribute])* pub $member: $kind,)*
             pub points: Option<List<PointId, IDS_MAX>>,
             pub filter: Option<Where>,
-            #[serde(rename = "shard_key")]
-            pub _shard_key: Option<Refused>,
+            pub shard_key: Option<ShardKeys>,
         }
     };
 }

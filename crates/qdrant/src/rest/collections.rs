@@ -3,6 +3,7 @@
 use axum::response::Response;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use truenear_engine::ShardKey;
 use truenear_guard::ApiError;
 
 use super::exchange::Exchange;
@@ -20,6 +21,35 @@ pub async fn exists(it: Exchange) -> Result<Response> {
 
 pub async fn describe(it: Exchange) -> Result<Response> {
     it.reply(it.call.describe().await?)
+}
+
+/// Writes are searchable at once, so no work ever stands between a collection and its best answers.
+pub async fn optimizations(it: Exchange) -> Result<Response> {
+    #[derive(Deserialize)]
+    struct Asked {
+        with: Option<String>,
+    }
+    let Asked { with } = super::exchange::parameters(&it.uri)?;
+    let points = it.call.points_count().await?;
+    let summary =
+        json!({"queued_optimizations": 0, "queued_segments": 0, "queued_points": 0, "idle_segments": 1});
+    let mut report = json!({"summary": summary, "running": []});
+    for list in with.iter().flat_map(|names| names.split(',')).map(str::trim).filter(|name| !name.is_empty())
+    {
+        report[list] = match list {
+            "queued" | "completed" => json!([]),
+            "idle_segments" => {
+                json!([{"uuid": "00000000-0000-0000-0000-000000000000", "points_count": points}])
+            }
+            _ => {
+                return Err(crate::error::Error::malformed(
+                    "`with`",
+                    "expected `queued`, `completed` or `idle_segments`",
+                ));
+            }
+        };
+    }
+    it.reply(report)
 }
 
 pub async fn create(it: Exchange) -> Result<Response> {
@@ -57,6 +87,28 @@ pub async fn declare_index(it: Exchange) -> Result<Response> {
 
 pub async fn forget_index(it: Exchange) -> Result<Response> {
     it.reply(it.outcome(it.call.forget_index(it.path.item.clone()).await?))
+}
+
+pub async fn shard_keys(it: Exchange) -> Result<Response> {
+    let keys = it.call.shard_keys()?.map(|keys| Value::from_iter(keys.iter().map(|key| json!({"key": key}))));
+    it.reply(json!({"shard_keys": keys}))
+}
+
+#[derive(Deserialize)]
+struct Keyed {
+    shard_key: ShardKey,
+    placement: Option<Vec<u64>>,
+}
+
+pub async fn create_shard_key(it: Exchange) -> Result<Response> {
+    let Keyed { shard_key, placement } = it.parse_config()?;
+    it.call.create_shard_key(shard_key, &placement.unwrap_or_default()).await?;
+    it.reply(true)
+}
+
+pub async fn delete_shard_key(it: Exchange) -> Result<Response> {
+    it.call.delete_shard_key(it.parse_config::<Keyed>()?.shard_key).await?;
+    it.reply(true)
 }
 
 pub async fn aliases(it: Exchange) -> Result<Response> {

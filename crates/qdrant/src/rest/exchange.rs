@@ -4,8 +4,9 @@ use std::num::NonZeroU64;
 use std::time::Instant;
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
-use axum::http::Uri;
-use axum::response::Response;
+use axum::http::request::Parts;
+use axum::http::{StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -25,7 +26,8 @@ const QUERY_OBJECTS_MAX: usize = GRPC_MESSAGES_MAX;
 pub struct Exchange {
     pub call: Call,
     pub path: Segments,
-    wait: bool,
+    pub uri: Uri,
+    pub wait: Option<bool>,
     body: Bytes,
     started: Instant,
 }
@@ -74,14 +76,18 @@ impl FromRequest<Engine> for Exchange {
 
     async fn from_request(request: Request, engine: &Engine) -> Result<Self> {
         let (mut parts, body) = request.into_parts();
-        let body = read_body(body).await?;
+        Self::new(&mut parts, read_body(body).await?, engine).await
+    }
+}
+
+impl Exchange {
+    pub async fn new(parts: &mut Parts, body: Bytes, engine: &Engine) -> Result<Self> {
         check_escapes(parts.uri.path(), "the path", Code::InvalidName)?;
-        let path =
-            Path::<Segments>::from_request_parts(&mut parts, engine).await.map_err(|_| ApiError::Bug)?.0;
+        let path = Path::<Segments>::from_request_parts(parts, engine).await.map_err(|_| ApiError::Bug)?.0;
         let Parameters { wait, timeout, consistency, .. } = parameters(&parts.uri)?;
         consistency.as_deref().map_or(Ok(()), check_consistency)?;
         let call = Call::new(engine, path.name.clone(), None, body.len()).with_timeout(timeout)?;
-        Ok(Self { call, path, wait: wait.unwrap_or(false), body, started: Instant::now() })
+        Ok(Self { call, path, uri: parts.uri.clone(), wait, body, started: Instant::now() })
     }
 }
 
@@ -125,7 +131,13 @@ impl Exchange {
     }
 
     pub fn outcome(&self, operation_id: Sequence) -> Outcome {
-        Outcome { operation_id, status: if self.wait { "completed" } else { "acknowledged" } }
+        Outcome { operation_id, status: if self.wait == Some(true) { "completed" } else { "acknowledged" } }
+    }
+
+    /// What Qdrant says of a snapshot's work when it is asked not to wait.
+    pub fn accepted(&self) -> Response {
+        let body = serde_json::json!({"status": "accepted", "time": self.started.elapsed().as_secs_f64()});
+        (StatusCode::ACCEPTED, json::Json(body)).into_response()
     }
 
     pub fn reply(&self, result: impl Serialize) -> Result<Response> {

@@ -5,7 +5,9 @@ mod collections;
 mod exchange;
 mod matrix;
 mod points;
+mod service;
 mod slashes;
+mod snapshots;
 
 use axum::http::Method;
 use axum::response::{IntoResponse, Response};
@@ -15,27 +17,25 @@ use truenear_guard::Access::{Open, Read, Write};
 use truenear_guard::rest::json::json_response;
 use truenear_guard::{Access, ApiError, Routes};
 
+pub use self::service::service_routes;
 pub use self::slashes::with_trailing_slashes;
-use crate::error::{CLUSTERS, Error, SNAPSHOTS, VECTOR_NAMES};
+use crate::error::{CLUSTERS, Error, QUOTAS, SHARD_SNAPSHOTS, VECTOR_NAMES};
 use crate::request::{Discover, Query, Recommend, Search, Update};
 use crate::{TITLE, VERSION};
 
 /// The routes that are answered only with the reason why not. `C` stands for a collection's path.
 const REFUSED: &[(Method, &str, Access, &str)] = &[
+    (Method::GET, "/quotas", Read, QUOTAS),
+    (Method::PUT, "/quotas", Write, QUOTAS),
+    (Method::GET, "C/shards/{*rest}", Read, SHARD_SNAPSHOTS),
+    (Method::POST, "C/shards/{*rest}", Write, SHARD_SNAPSHOTS),
+    (Method::PUT, "C/shards/{*rest}", Write, SHARD_SNAPSHOTS),
+    (Method::DELETE, "C/shards/{*rest}", Write, SHARD_SNAPSHOTS),
+    (Method::GET, "/cluster/{*rest}", Read, CLUSTERS),
+    (Method::POST, "/cluster/{*rest}", Write, CLUSTERS),
+    (Method::PUT, "/cluster/{*rest}", Write, CLUSTERS),
+    (Method::DELETE, "/cluster/{*rest}", Write, CLUSTERS),
     (Method::POST, "C/cluster", Write, CLUSTERS),
-    (Method::GET, "C/shards", Read, CLUSTERS),
-    (Method::PUT, "C/shards", Write, CLUSTERS),
-    (Method::POST, "C/shards/delete", Write, CLUSTERS),
-    (Method::GET, "/snapshots", Read, SNAPSHOTS),
-    (Method::POST, "/snapshots", Write, SNAPSHOTS),
-    (Method::GET, "/snapshots/{snapshot}", Read, SNAPSHOTS),
-    (Method::DELETE, "/snapshots/{snapshot}", Write, SNAPSHOTS),
-    (Method::GET, "C/snapshots/{snapshot}", Read, SNAPSHOTS),
-    (Method::DELETE, "C/snapshots/{snapshot}", Write, SNAPSHOTS),
-    (Method::GET, "C/snapshots", Read, SNAPSHOTS),
-    (Method::POST, "C/snapshots", Write, SNAPSHOTS),
-    (Method::PUT, "C/snapshots/recover", Write, SNAPSHOTS),
-    (Method::POST, "C/snapshots/upload", Write, SNAPSHOTS),
     (Method::PUT, "C/vectors/{vector}", Write, VECTOR_NAMES),
     (Method::DELETE, "C/vectors/{vector}", Write, VECTOR_NAMES),
 ];
@@ -43,9 +43,14 @@ const REFUSED: &[(Method, &str, Access, &str)] = &[
 const POINT_OPERATIONS: &[&str] =
     &["batch", "count", "delete", "discover", "payload", "query", "recommend", "scroll", "search", "vectors"];
 
+fn new<S: Clone + Send + Sync + 'static>() -> Routes<S> {
+    Routes::new(|error: ApiError| Error::from(error).into_response())
+}
+
 pub fn routes(engine: &Engine) -> Routes {
     let c = |rest: &str| format!("/collections/{{name}}{rest}");
-    let served = Routes::new(|error: ApiError| Error::from(error).into_response())
+    let served = new()
+        .merge(snapshots::routes())
         .get("/", Open, version)
         .get("/livez", Open, async || "livez check passed")
         .get("/collections", Read, collections::list)
@@ -53,9 +58,13 @@ pub fn routes(engine: &Engine) -> Routes {
         .put(&c(""), Write, collections::create)
         .patch(&c(""), Write, collections::change)
         .delete(&c(""), Write, collections::delete)
+        .get(&c("/optimizations"), Read, collections::optimizations)
         .get(&c("/exists"), Read, collections::exists)
         .put(&c("/index"), Write, collections::declare_index)
         .delete(&c("/index/{item}"), Write, collections::forget_index)
+        .get(&c("/shards"), Read, collections::shard_keys)
+        .put(&c("/shards"), Write, collections::create_shard_key)
+        .post(&c("/shards/delete"), Write, collections::delete_shard_key)
         .get("/aliases", Read, collections::aliases)
         .get(&c("/aliases"), Read, collections::aliases_of_collection)
         // A fixed `/collections/aliases` would hide a collection of that name from the other methods.

@@ -66,6 +66,11 @@ impl Collection {
         self.state().fields.schema.clone()
     }
 
+    /// No other collection of the data directory has had this number, or will.
+    pub fn number(&self) -> u64 {
+        self.dir().folder.number
+    }
+
     /// Text that the store keeps for its owner, and does not read.
     pub fn settings(&self) -> Arc<str> {
         self.state().settings.clone()

@@ -10,6 +10,7 @@ use crate::fs::{DirEntry, FileSystem, Lock};
 
 pub(crate) const COLLECTIONS: &str = "collections";
 pub(crate) const GARBAGE_SINCE: &str = "garbage-since";
+pub(crate) const SNAPSHOTS: &str = "snapshots";
 const FORMAT_PREFIX: &str = "truenear format ";
 
 pub(crate) struct Claimed {
@@ -45,7 +46,8 @@ pub(crate) fn claim(fs: &dyn FileSystem, dir: &Path) -> Result<Claimed> {
 
 /// A volume's root often belongs to another user, so each of the store's own files is closed as well.
 fn make_private(fs: &dyn FileSystem, dir: &Path, mut entries: Vec<DirEntry>) {
-    const OWN_NAMES: [&str; 6] = ["format", "lock", "reserve", "catalog", GARBAGE_SINCE, COLLECTIONS];
+    const OWN_NAMES: [&str; 7] =
+        ["format", "lock", "reserve", "catalog", GARBAGE_SINCE, COLLECTIONS, SNAPSHOTS];
     entries.retain(|entry| entry.name.split('.').next().is_some_and(|stem| OWN_NAMES.contains(&stem)));
     let inside = make_entries_private(fs, dir, entries, 2);
     match (fs.make_private(dir), inside) {

@@ -58,7 +58,7 @@ impl Disk {
     }
 }
 
-fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
+pub(crate) fn unless_gone<T: Default>(outcome: io::Result<T>) -> io::Result<T> {
     outcome
         .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
 }

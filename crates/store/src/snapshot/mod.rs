@@ -8,6 +8,8 @@
 //! seeded with the one before, and the first with that of all the bytes before it, so nothing can be left out
 //! or moved. The last record, and no other, has a commit section.
 
+pub mod backup;
+pub mod folder;
 pub mod restore;
 
 use std::io::{self, Write};
@@ -34,8 +36,9 @@ pub(crate) struct Description {
     pub sequence: Sequence,
 }
 
-pub(crate) fn stream_error(error: io::Error) -> StoreError {
-    StoreError::SnapshotStream { source: Arc::new(error) }
+/// A stream that is one of the store's own files keeps its cause.
+pub fn stream_error(error: io::Error) -> StoreError {
+    error.downcast().unwrap_or_else(|error| StoreError::SnapshotStream { source: Arc::new(error) })
 }
 
 /// A collection as it was at one commit, whatever has happened to it since.

@@ -37,6 +37,10 @@ pub fn guard_config(
             "anyone who can reach {address} could read and write; give --api-key, or else --allow-anonymous"
         );
     }
+    ensure!(
+        !keys.is_empty() || !access.allow_origin.iter().any(|origin| origin == "*"),
+        "with --allow-origin '*' any web page could read and write; give --api-key, or list the origins"
+    );
     Ok(GuardConfig {
         keys: keys.into(),
         engine: api.unrestricted_engine().clone(),
@@ -44,6 +48,7 @@ pub fn guard_config(
         requests_per_second: limits.requests_per_second,
         open_metrics: access.open_metrics,
         hosts: Hosts { private: exposed.is_some(), listed: access.allow_host.clone() },
+        origins: access.allow_origin.clone(),
         requests_max: limits.requests_max,
         bytes_max: limits.body_bytes(),
         work_bytes_max: limits.work_bytes(),

@@ -45,6 +45,9 @@ pub struct Args {
     #[arg(long, env = "TRUENEAR_ERASE_AFTER", value_name = "TIME", default_value = "24h")]
     #[arg(value_parser = parse_time)]
     pub erase_after: Duration,
+    /// A folder outside the data directory, where snapshots made through Qdrant's protocol stay until they are deleted
+    #[arg(long, env = "TRUENEAR_SNAPSHOT_DIR", value_name = "DIR")]
+    pub snapshot_dir: Option<PathBuf>,
     /// The most host memory for the columns and text indexes of payload keys [default: an eighth of the host's]
     #[arg(long, env = "TRUENEAR_FILTER_MEMORY", value_name = "SIZE", value_parser = parse_memory)]
     filter_memory: Option<usize>,
@@ -116,6 +119,10 @@ pub struct AccessArgs {
     #[arg(long, env = "TRUENEAR_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
     #[arg(value_parser = parse_host)]
     pub allow_host: Vec<String>,
+    /// An origin, such as https://app.example, whose web pages may use REST, or * for any. Repeatable
+    #[arg(long, env = "TRUENEAR_ALLOW_ORIGIN", value_name = "ORIGIN", value_delimiter = ',')]
+    #[arg(value_parser = parse_origin)]
+    pub allow_origin: Vec<String>,
     /// Serve /metrics, which names collections, without a key
     #[arg(long, env = "TRUENEAR_OPEN_METRICS")]
     pub open_metrics: bool,
@@ -245,6 +252,18 @@ fn parse_advertised(text: &str) -> Result<String, &'static str> {
 fn parse_host(text: &str) -> Result<String, &'static str> {
     let is_name = !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     (is_name || text == "*").then(|| text.to_owned()).ok_or("expected a host name without a port, or *")
+}
+
+fn parse_origin(text: &str) -> Result<String, &'static str> {
+    let origin = text.strip_suffix('/').unwrap_or(text);
+    let is_host = |host: &str| {
+        !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:[]".contains(c))
+    };
+    let is_origin =
+        origin.split_once("://").is_some_and(|(scheme, host)| !scheme.is_empty() && is_host(host));
+    (is_origin || text == "*")
+        .then(|| origin.to_owned())
+        .ok_or("expected an origin such as https://app.example:8443, or *")
 }
 
 fn parse_address(text: &str) -> Result<SocketAddr, String> {

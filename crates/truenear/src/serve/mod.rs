@@ -189,6 +189,14 @@ fn load(
         Quota { points_max: args.limits.collection_points_max, bytes_max: args.limits.collection_bytes_max };
     config.store.open_files_max = descriptors.data_files;
     config.erase_after = args.erase_after;
+    config.snapshot_dir = args.snapshot_dir.as_ref().map(std::path::absolute).transpose()?;
+    if let Some(folder) = &config.snapshot_dir {
+        let is_inside = folder.starts_with(std::path::absolute(&args.data_dir)?);
+        anyhow::ensure!(
+            !is_inside,
+            "--snapshot-dir must be outside the data directory, where erasure is promised"
+        );
+    }
     config.filter_bytes_max = args.filter_bytes();
     config.sparse_bytes_max = args.sparse_bytes();
     match api.cluster().zip(cluster) {

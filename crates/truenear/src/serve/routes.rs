@@ -16,7 +16,8 @@ pub fn routers(api: &Api, guard: &Guard, facts: Facts) -> (Router, Router) {
     let http = http.merge(truenear_qdrant::rest::cluster::routes(engine, api.cluster().cloned()));
     let calls = grpc::routes(api.clone());
     let (http, calls) = (
-        http.merge(truenear_qdrant::rest::routes(engine)),
+        http.merge(truenear_qdrant::rest::routes(engine))
+            .merge(truenear_qdrant::rest::service_routes(engine, guard)),
         calls.merge(truenear_qdrant::grpc::routes(engine)),
     );
     let calls = api.cluster().cloned().map(peer_routes).into_iter().fold(calls, Routes::merge);

@@ -1,62 +1,23 @@
-//! The bytes of a backup, which can be written and read in one pass.
-//!
-//! ```text
-//! backup   = "TNBACKUP" format:u32 length:u32 contents crc:u32 snapshot*
-//! snapshot = (length:u32 bytes)* 0:u32
-//! ```
-//!
-//! The contents are JSON, and list a collection for each snapshot. The checksum covers all that is before it, and
-//! each snapshot checks itself. One with no bytes stands for a collection that was dropped during the save.
+//! Reading and writing a backup, whose bytes `truenear_store::backup` describes.
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures_util::{Stream, stream};
-use serde::{Deserialize, Serialize};
+use truenear_engine::store::backup::{CONTENTS_BYTES_MAX, FORMAT, length_of};
+pub use truenear_engine::store::backup::{Contents, Entry, Index, MAGIC};
 
 use crate::commands::location::{Input, Output};
 
-pub const MAGIC: &[u8; 8] = b"TNBACKUP";
 const SNAPSHOT_MAGIC: &[u8; 8] = b"TNSNAPSH";
-const FORMAT: u32 = 1;
-const CONTENTS_BYTES_MAX: usize = 256 << 20;
 const CUT_SHORT: &str = "the backup is cut short";
 
-#[derive(Serialize, Deserialize)]
-pub struct Contents {
-    pub collections: Vec<Entry>,
-}
-
-/// What a collection's snapshot does not hold.
-#[derive(Serialize, Deserialize)]
-pub struct Entry {
-    pub name: String,
-    pub aliases: Vec<String>,
-    pub indexes: Vec<Index>,
-}
-
-/// It has the members of a request to build it.
-#[derive(Serialize, Deserialize)]
-pub struct Index {
-    pub field: String,
-    pub kind: String,
-    pub lists: u64,
-}
-
-fn number(value: usize) -> Result<[u8; 4]> {
-    Ok(u32::try_from(value)?.to_le_bytes())
-}
-
 pub async fn write_contents(out: &mut Output, contents: &Contents) -> Result<()> {
-    let json = serde_json::to_vec(contents)?;
-    ensure!(json.len() <= CONTENTS_BYTES_MAX, "the list of collections is over 256 MiB; save them in parts");
-    let mut head = [&MAGIC[..], &FORMAT.to_le_bytes(), &number(json.len())?, &json].concat();
-    head.extend(crc32fast::hash(&head).to_le_bytes());
-    out.write(head.into()).await
+    out.write(contents.encode()?.into()).await
 }
 
 /// An empty piece ends a snapshot.
 pub async fn write_piece(out: &mut Output, piece: Bytes) -> Result<()> {
-    out.write(Bytes::copy_from_slice(&number(piece.len())?)).await?;
+    out.write(Bytes::copy_from_slice(&length_of(&piece)?)).await?;
     out.write(piece).await
 }
 
