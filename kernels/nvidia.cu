@@ -1,5 +1,7 @@
 // The kernels that every NVIDIA card runs, as one module. After changing any, run kernels/build.py.
 #include "cells/scan.cuh"
+#include "multi/rescore.cuh"
+#include "multi/scan.cuh"
 #include "rows/pool.cuh"
 #include "rows/tiers.cuh"
 #include "scan/dp4a.cuh"

@@ -64,11 +64,12 @@ DEVICE void accumulate(const Shape& shape, const char* (&rows)[R], const double*
   }
 }
 
-// The one routine that gives final scores: float64 arithmetic on the stored values, rounded once. The order
-// of a pair's sum does not depend on R or Q, so every path gives the same bits.
+// The one routine behind final scores: float64 arithmetic on the stored values. The order of a pair's sum does not depend
+// on R or Q, so every path gives the same bits.
 //
-// Scores R rows against Q queries. Lane r * Q + q returns the signed score of that pair.
-template <u32 R, u32 Q> DEVICE float signed_scores(const Shape& shape, const char* (&rows)[R], const double* (&queries)[Q]) {
+// Compares R rows with Q queries. Lane r * Q + q returns the similarity of that pair. For a distance that is negated,
+// and under l2 it is squared too.
+template <u32 R, u32 Q> DEVICE double similarities(const Shape& shape, const char* (&rows)[R], const double* (&queries)[Q]) {
   double sums[R][Q] = {}, squares[R] = {};
   const Format format = format_of(shape);
   if (shape.is_manhattan) {
@@ -93,11 +94,19 @@ template <u32 R, u32 Q> DEVICE float signed_scores(const Shape& shape, const cha
       if (lane() == r * Q + q) sum = total, square = squares[r];
     }
   }
-  if (shape.metric == L2) sum = shape.is_manhattan ? -sum : -sqrt(sum);
   if (shape.metric == COSINE) sum = square > 0 ? sum * rsqrt(square) : 0;
+  return shape.metric == L2 ? -sum : sum;
+}
+
+// Rounds once, from a similarity or a multivector's sum of them.
+DEVICE float signed_score_of_sum(const Shape& shape, double sum) {
+  const float signed_score = float(shape.metric == L2 && !shape.is_manhattan ? -sqrt(-sum) : sum);
   // Negative zero becomes zero, so that equal scores have equal bits.
-  const float signed_score = float(sum);
   return signed_score == 0 ? 0 : signed_score;
+}
+
+template <u32 R, u32 Q> DEVICE float signed_scores(const Shape& shape, const char* (&rows)[R], const double* (&queries)[Q]) {
+  return signed_score_of_sum(shape, similarities(shape, rows, queries));
 }
 
 // The whole warp copies one vector.

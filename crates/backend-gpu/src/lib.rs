@@ -18,7 +18,7 @@ use hashbrown::HashMap;
 use truenear_core::DenseField;
 use truenear_device::{
     Backend, Bags, Batch, BatchSize, CellAssignment, Centre, CentredCodes, DeviceConfig, DeviceInfo,
-    DeviceMemory, Hit, Host, HostVectors, Ledger, NarrowCodes, Outcome, POOLED_BYTES_MAX, Purpose,
+    DeviceMemory, Hit, Host, HostVectors, Ledger, NarrowCodes, Outcome, POOLED_BYTES_MAX, Points, Purpose,
     RangedSearch, Result, RowTag, Rows, SessionId, Sessions, UPLOAD_BYTES_MAX,
 };
 
@@ -203,6 +203,16 @@ impl Backend for Gpu {
             }
             queued => queued,
         }
+    }
+
+    fn search_points(
+        &mut self,
+        slot: &mut JobSlot,
+        rows: &Rows<Self>,
+        batch: &Batch,
+        points: &Points,
+    ) -> Result<Completion> {
+        self.queue_points(slot, rows, batch, points).inspect_err(|_| self.executor.heap.context.drain())
     }
 
     fn results<'a>(&self, slot: &'a JobSlot) -> (&'a [Outcome], &'a [Hit]) {

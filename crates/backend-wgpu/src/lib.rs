@@ -19,7 +19,7 @@ use bytemuck::cast_slice;
 use truenear_core::DenseField;
 use truenear_device::{
     Backend, Bags, Batch, BatchSize, Centre, CentredCodes, CentroidCache, CentroidScorer, DeviceInfo, Hit,
-    HostVectors, Ledger, NarrowCodes, Outcome, Purpose, Result, RowTag, Rows, Tuning,
+    HostVectors, Ledger, NarrowCodes, Outcome, Points, Purpose, Result, RowTag, Rows, Tuning,
 };
 pub use wgpu;
 
@@ -205,6 +205,16 @@ impl Backend for Wgpu {
             script.arguments = vectors;
             backend.script_search(script, rows, batch, cells.as_ref())
         })
+    }
+
+    fn search_points(
+        &mut self,
+        slot: &mut JobSlot,
+        rows: &Rows<Self>,
+        batch: &Batch,
+        points: &Points,
+    ) -> Result<Completion> {
+        self.search_multi(slot, rows, batch, points)
     }
 
     fn results<'a>(&self, slot: &'a JobSlot) -> (&'a [Outcome], &'a [Hit]) {

@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use bytemuck::Zeroable;
 use truenear_core::{Metric, Words};
 
-use crate::batch::BatchQuery;
+use crate::batch::{BatchQuery, Hit, Outcome};
 use crate::codes::ordered;
 
 /// The points of a multivector table, live or dead, in the order of writing. Each is adjacent rows of one segment, and
@@ -24,6 +25,16 @@ impl Points {
     pub fn rows_of(&self, point: u32) -> Range<u32> {
         let range = self.ranges.wide(point as usize);
         range as u32..(range >> 32) as u32
+    }
+
+    /// The number of points that start before this row.
+    pub fn before(&self, row: u32) -> u32 {
+        let (mut low, mut high) = (0, self.count);
+        while low < high {
+            let middle = low.midpoint(high);
+            if self.rows_of(middle).start < row { low = middle + 1 } else { high = middle }
+        }
+        low
     }
 
     pub fn push(&mut self, rows: Range<u32>) {
@@ -50,7 +61,7 @@ pub struct Shortlist {
     /// Each point that reaches the floor, after its signed score.
     scored: Vec<(f32, u32)>,
     /// The points that it has given out.
-    pub rescored: u32,
+    rescored: u32,
 }
 
 impl Shortlist {
@@ -84,8 +95,16 @@ impl Shortlist {
         self.scored.extend((signed_score >= self.floor).then_some((signed_score, point)));
     }
 
+    /// Adds k hits, of which those that it lacks are zeros. `hit` takes a signed score and a point.
+    pub fn finish(&mut self, route: u32, hits: &mut Vec<Hit>, hit: impl Fn(f32, u32) -> Hit) -> Outcome {
+        let end = hits.len() + self.k;
+        hits.extend(self.best().iter().map(|&(signed_score, point)| hit(signed_score, point)));
+        hits.resize(end, Hit::zeroed());
+        Outcome { count: self.scored.len() as u32, route, rescored: self.rescored }
+    }
+
     /// The best k points so far, after their signed scores. Equal scores are in the order of writing.
-    pub fn best(&mut self) -> &[(f32, u32)] {
+    fn best(&mut self) -> &[(f32, u32)] {
         self.scored.sort_unstable_by_key(rank);
         self.scored.truncate(self.k);
         &self.scored

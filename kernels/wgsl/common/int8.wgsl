@@ -11,3 +11,9 @@ fn packed(levels: vec4f) -> u32 {
 fn chunk_product(a: vec4u, b: vec4u, sum: i32) -> i32 {
   return sum + dot4I8Packed(a.x, b.x) + dot4I8Packed(a.y, b.y) + dot4I8Packed(a.z, b.z) + dot4I8Packed(a.w, b.w);
 }
+
+// The same for four rows.
+fn chunk_products(rows: array<vec4u, 4>, code: vec4u, sum: vec4i) -> vec4i {
+  return vec4i(chunk_product(rows[0], code, sum.x), chunk_product(rows[1], code, sum.y),
+               chunk_product(rows[2], code, sum.z), chunk_product(rows[3], code, sum.w));
+}

@@ -16,11 +16,7 @@ var<private> sums: array<vec4i, 8>;
 
 fn one_in(stride: u32, turn: u32) -> u32 { return turn * stride + ((turn * 0x9e3779b9u) >> 16u) % stride; }
 
-fn with_query(rows: array<vec4u, 4>, at: u32, sum: vec4i) -> vec4i {
-  let code = quads[at];
-  return vec4i(chunk_product(rows[0], code, sum.x), chunk_product(rows[1], code, sum.y),
-               chunk_product(rows[2], code, sum.z), chunk_product(rows[3], code, sum.w));
-}
+fn with_query(rows: array<vec4u, 4>, at: u32, sum: vec4i) -> vec4i { return chunk_products(rows, quads[at], sum); }
 
 fn rows_at(start: u32, chunk: u32) -> array<vec4u, 4> {
   let at = start + chunk * TILE_ROWS;

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use bytemuck::Zeroable;
 use truenear_device::{
     Batch, BatchQuery, Hit, Outcome, Points, Rows, Shortlist, code_bytes, ordered, score_bound,
     signed_score_of_sum, unordered,
@@ -55,16 +54,13 @@ pub(crate) fn search_points(
             .for_each(|((query, point), score)| shortlists[query].record(point, score));
     }
 
-    let (mut outcomes, mut hits) = (Vec::new(), Vec::with_capacity(batch.size.hits));
-    for ((mut shortlist, route), spec) in shortlists.into_iter().zip(routes).zip(&batch.queries) {
-        let first = hits.len();
-        hits.extend(shortlist.best().iter().map(|&(signed_score, point)| {
-            let (segment, place) = rows.locate(points.rows_of(point).start);
-            Hit::new(rows.field.metric, segment.label(place), signed_score)
-        }));
-        outcomes.push(Outcome { count: (hits.len() - first) as u32, route, rescored: shortlist.rescored });
-        hits.resize(first + spec.k as usize, Hit::zeroed());
-    }
+    let hit = |signed_score, point| {
+        let (segment, place) = rows.locate(points.rows_of(point).start);
+        Hit::new(rows.field.metric, segment.label(place), signed_score)
+    };
+    let mut hits = Vec::with_capacity(batch.size.hits);
+    let outcomes =
+        shortlists.iter_mut().zip(routes).map(|(it, route)| it.finish(route, &mut hits, hit)).collect();
     (outcomes, hits)
 }
 

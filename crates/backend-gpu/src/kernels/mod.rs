@@ -58,6 +58,7 @@ functions!(
     sort_runs, merge_runs, write_hits, prepare_ranged, scan_ranges, finish_ranged,
     project_rows, project_queries_1, project_queries_8, scan_narrow_1, scan_narrow_4, raise_threshold, test_candidates,
     encode_centroids, assign_rows, encode_centred, rank_cells, pick_seeds, finish_seeds, scan_cells,
+    scan_points, scan_points_128, choose_points, list_points, score_points, finish_points,
 );
 
 pub(crate) struct Kernels {

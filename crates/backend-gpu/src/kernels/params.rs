@@ -31,6 +31,10 @@ shared! {
         sample_margin: f32,
         rescores_all: u32, fallback_slices: u32, sorts_long: u32,
     }
+    MultiSearch [520] {
+        search: Search, vectors: Search, queries: u64, points: u64, leaders: u64,
+        point_count: u32, turn_points: u32, turns: u32, round: u32,
+    }
     Scan [256] { search: Search, is_sample: u32, blocks: u32, stages: u32, keeps_queries: u16, shares_rows: u16 }
     BoundListed [248] { search: Search, was_narrow: u32, unused: u32 }
     StripScan [272] { search: Search, codes: u64, products: u64, first_turn: u32, turns: u32, is_sample: u32, unused: u32 }

@@ -2,6 +2,7 @@
 
 use truenear_device::{BatchSize, DeviceChoice, Hit, Outcome, POOLED_BYTES_MAX, Plan, TILE_ROWS};
 
+use super::multi::MultiScratch;
 use super::scratch::{Scratch, TEAM_QUERIES};
 use crate::Gpu;
 
@@ -20,20 +21,24 @@ impl Gpu {
     pub(crate) fn has_room_for(&self, size: &BatchSize) -> bool {
         let executor = &self.executor;
         // A large batch is cut after whole teams, since part of one takes as long to scan.
-        let step = if size.queries > TEAM_QUERIES { TEAM_QUERIES } else { 1 };
-        let size = &BatchSize { queries: size.queries.next_multiple_of(step), ..*size };
+        let step = if size.queries > TEAM_QUERIES && !size.field.multi { TEAM_QUERIES } else { 1 };
+        let (queries, vectors) = (size.queries.next_multiple_of(step), size.vectors.next_multiple_of(step));
+        let size = &BatchSize { queries, vectors, ..*size };
         let strip_bytes = if self.strips.is_some() { executor.workspace_bytes / 4 } else { 0 };
+        let scratch_bytes = match size.field.multi {
+            true => MultiScratch::new(size).total_bytes,
+            false => Scratch::new(size, &Plan::new(size, &executor.tuning)).total_bytes,
+        };
         // HIP counts a grid's threads in 32 bits, and a scan has one for each row and tile of queries.
         let query_tiles = size.queries.div_ceil(executor.kernels.scanner_of(size).query_tile as usize);
         let rows = u64::from(size.tiles) * u64::from(TILE_ROWS);
         let values = rows * u64::from(size.field.dimension);
-        size.queries * 4 * size.field.dimension as usize <= executor.staging_bytes()
+        vectors * 4 * size.field.dimension as usize <= executor.staging_bytes()
             && size.list_bytes <= executor.staging_bytes() / 2
             && hits_start(size.queries) + size.hits * size_of::<Hit>() <= POOLED_BYTES_MAX
-            && Scratch::new(size, &Plan::new(size, &executor.tuning)).total_bytes
-                <= executor.workspace_bytes - strip_bytes
+            && scratch_bytes <= executor.workspace_bytes - strip_bytes
             && (matches!(self.info.id, DeviceChoice::Cuda(_)) || rows * query_tiles as u64 <= u32::MAX.into())
-            && size.queries <= fallbacks_max(values, executor.float64_products_per_s)
+            && vectors <= fallbacks_max(values, executor.float64_products_per_s)
     }
 }
 

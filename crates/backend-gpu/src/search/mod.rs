@@ -5,6 +5,7 @@ mod cells;
 mod first_pass;
 mod limits;
 mod masks;
+mod multi;
 mod ranged;
 pub(crate) mod rescans;
 mod scratch;
@@ -48,6 +49,13 @@ fn thins(rows: &Rows<Gpu>, size: &BatchSize) -> bool {
     rescores_many && size.queries >= FEW_QUERIES && rows.host_bytes == 0
 }
 
+/// Makes room for a batch's outcomes and hits.
+fn fit_output(executor: &Executor, slot: &mut JobSlot, size: &BatchSize) -> Result<()> {
+    slot.output_split = size.queries * size_of::<Outcome>();
+    slot.output_end = hits_start(size.queries) + size.hits * size_of::<Hit>();
+    executor.heap.fit_pinned(&mut slot.output, slot.output_end)
+}
+
 impl Gpu {
     pub(crate) fn queue_search(
         &mut self,
@@ -82,9 +90,7 @@ impl Gpu {
         let optional = || cell_plan.iter().flat_map(CellPlan::words).chain(id_column(batch)).chain(weights);
         let common = || optional().chain([batch.live, &batch.centre.components]);
         masks.words().chain(common()).try_for_each(|words| executor.reserve(words))?;
-        slot.output_split = size.queries * size_of::<Outcome>();
-        slot.output_end = hits_start(size.queries) + size.hits * size_of::<Hit>();
-        executor.heap.fit_pinned(&mut slot.output, slot.output_end)?;
+        fit_output(executor, slot, size)?;
         let strips = self.strips.as_ref().filter(|_| !reads_cells);
         let strip = strips.and_then(|strips| strips.strip_for(executor, size, &scratch));
         let spare = scratch.total_bytes + strip.as_ref().map_or(0, Strip::bytes);

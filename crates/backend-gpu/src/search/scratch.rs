@@ -12,6 +12,25 @@ pub(crate) const SHEET_ROWS: u32 = 1024;
 /// The most queries whose codes one block of a scan reads.
 pub(crate) const TEAM_QUERIES: usize = 256;
 
+/// The size of one bitmap of allowed rows.
+pub(crate) fn mask_bytes(size: &BatchSize) -> usize {
+    (size.tiles * TILE_ROWS).next_multiple_of(SHEET_ROWS) as usize / 8
+}
+
+/// Gives out places in the workspace.
+#[derive(Default)]
+pub(crate) struct Arena {
+    pub end: usize,
+}
+
+impl Arena {
+    pub fn take(&mut self, count: usize, bytes: usize) -> u64 {
+        let start = self.end;
+        self.end = (start + count * bytes).next_multiple_of(256);
+        start as u64
+    }
+}
+
 /// Where each of a batch's arrays lies in the workspace.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Scratch {
@@ -43,14 +62,10 @@ pub(crate) struct Scratch {
 
 impl Scratch {
     pub fn new(size: &BatchSize, plan: &Plan) -> Self {
-        let mut end = 0;
-        let mut take = |count: usize, bytes: usize| {
-            let start = end;
-            end = (start + count * bytes).next_multiple_of(256);
-            start as u64
-        };
+        let mut arena = Arena::default();
+        let mut take = |count, bytes| arena.take(count, bytes);
         let (queries, width, cells) = (size.queries, code_bytes(&size.field), size.cells as usize);
-        let mask_bytes = (size.tiles * TILE_ROWS).next_multiple_of(SHEET_ROWS) as usize / 8;
+        let mask_bytes = mask_bytes(size);
         let best_room = (ROUNDS_MAX * first_round(size.k_max.min(FIRST_PASS_K_MAX) as usize)) as u32;
         Self {
             values: take(queries, 8 * width),
@@ -74,7 +89,7 @@ impl Scratch {
             pooled: take(queries, 4 * width),
             masks: take(size.masks, mask_bytes),
             mask_bytes: mask_bytes as u64,
-            total_bytes: end,
+            total_bytes: arena.end,
         }
     }
 }

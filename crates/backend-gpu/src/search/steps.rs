@@ -115,12 +115,7 @@ impl Steps<'_> {
         if may_fall_back {
             self.run(kernels.fall_back, [multiprocessors, 1], 512)?;
         }
-        if search.sorts_long == 1 {
-            self.run(kernels.sort_runs, [k_max.div_ceil(RUN_KEYS), queries], 1024)?;
-            self.run(kernels.merge_runs, [k_max.div_ceil(128), queries], 128)?;
-            self.run(kernels.write_hits, [k_max.div_ceil(256), queries], 256)?;
-        }
-        Ok(())
+        sort_long(self.executor, search, k_max)
     }
 
     pub fn scan(&self, search: &params::Search, kind: ScanKind) -> Result<()> {
@@ -154,4 +149,18 @@ impl Steps<'_> {
         // buffers wait for queued work when dropped. Each grid in this file is the one that its kernel describes.
         unsafe { self.executor.stream.launch(kernel, Launch::new(blocks, threads), &self.search) }
     }
+}
+
+/// Sorts the chosen keys and writes the hits, if some k is too large for the kernel that chose them to do so.
+pub(crate) fn sort_long(
+    Executor { kernels, stream, .. }: &Executor,
+    search: &params::Search,
+    k_max: u32,
+) -> Result<()> {
+    let steps =
+        [(kernels.sort_runs, RUN_KEYS, 1024), (kernels.merge_runs, 128, 128), (kernels.write_hits, 256, 256)];
+    steps.into_iter().filter(|_| search.sorts_long == 1).try_for_each(|(kernel, keys, threads)| {
+        // SAFETY: these read and write only what the kernel before them did, and each has the grid that it describes.
+        unsafe { stream.launch(kernel, Launch::new([k_max.div_ceil(keys), search.queries], threads), search) }
+    })
 }

@@ -119,20 +119,26 @@ impl Script {
 
     /// Has whole quads from the host copied to scratch space, and returns their place.
     pub fn put_quads(&mut self, values: &[f32]) -> u32 {
-        let (offset, bytes) = (4 * u64::from(self.put(values)), size_of_val(values) as u64);
-        let at = self.take(Space::Quads, bytes / 16);
-        self.commands.extend((bytes > 0).then_some(Command::Copy {
-            from: None,
-            offset,
-            to: Space::Quads.at(at),
-            bytes,
-        }));
+        let at = self.take(Space::Quads, size_of_val(values) as u64 / 16);
+        self.put_at(values, Space::Quads.at(at));
         at
+    }
+
+    /// Has items from the host copied to scratch space.
+    pub fn put_at<T: NoUninit>(&mut self, items: &[T], to: Location) {
+        let (offset, bytes) = (4 * u64::from(self.put(items)), size_of_val(items) as u64);
+        self.commands.extend((bytes > 0).then_some(Command::Copy { from: None, offset, to, bytes }));
     }
 
     /// Writes to a buffer from word `first` on.
     pub fn write(&mut self, to: &Buffer, first: u32, words: Vec<u32>) {
         self.commands.push(Command::Write { to: to.clone(), offset: 4 * u64::from(first), words });
+    }
+
+    /// The same, before all its other commands.
+    pub fn write_first(&mut self, to: &Buffer, first: u32, words: Vec<u32>) {
+        self.write(to, first, words);
+        self.commands.rotate_right(1);
     }
 
     pub fn clear(&mut self, at: Location, words: usize) {

@@ -38,6 +38,8 @@ pub(crate) enum Kernel {
     Verify { threads: u32 },
     TopK { threads: u32 },
     Merge,
+    ScanPoints,
+    ScorePoints,
     Leaves,
     Combine { depth: u32 },
     Exclude,
@@ -57,10 +59,13 @@ impl Kernel {
             | Self::Score { threads }
             | Self::Verify { threads }
             | Self::TopK { threads } => threads,
-            Self::Prepare | Self::ProjectQueries | Self::Recentre | Self::Encode | Self::Project => {
-                TEAM_THREADS
-            }
-            Self::Scan { queries: ..8, .. } | Self::List => 64,
+            Self::Prepare
+            | Self::ProjectQueries
+            | Self::Recentre
+            | Self::Encode
+            | Self::Project
+            | Self::ScorePoints => TEAM_THREADS,
+            Self::Scan { queries: ..8, .. } | Self::List | Self::ScanPoints => 64,
             _ => THREADS,
         }
     }
@@ -74,7 +79,8 @@ impl Kernel {
 
     fn source(self, capabilities: &Capabilities) -> String {
         let pick = |is_on, with, without| if is_on { with } else { without };
-        let has_f16 = capabilities.f16 && matches!(self, Self::Score { .. } | Self::CheckF16);
+        let has_f16 =
+            capabilities.f16 && matches!(self, Self::Score { .. } | Self::ScorePoints | Self::CheckF16);
         let halves = pick(has_f16, wgsl!("features/f16"), wgsl!("features/no_f16"));
         let team = pick(
             capabilities.subgroups,
@@ -104,11 +110,22 @@ impl Kernel {
             }
             Self::Threshold { .. } => search() + wgsl!("common/select", "search/threshold"),
             Self::Score { .. } => {
-                search() + team + halves + wgsl!("rows/vectors", "common/select", "search/score")
+                search()
+                    + team
+                    + halves
+                    + wgsl!("rows/vectors", "common/select", "search/exact", "search/score")
             }
             Self::Verify { .. } => search() + wgsl!("common/select", "search/verify"),
             Self::TopK { .. } => search() + wgsl!("common/select", "search/top_k"),
             Self::Merge => search() + wgsl!("search/merge"),
+            Self::ScanPoints => search() + &params::MultiQuery::record() + wgsl!("multi/scan"),
+            Self::ScorePoints => {
+                search()
+                    + &params::MultiPiece::declared_as("MultiPiece")
+                    + team
+                    + halves
+                    + wgsl!("rows/vectors", "common/select", "search/exact", "multi/score")
+            }
             Self::Leaves => masks() + &params::Leaf::record() + wgsl!("masks/leaves"),
             Self::Combine { depth } => {
                 masks()

@@ -78,6 +78,10 @@ shared! {
     }
     /// Rows of one cell and its readers, with the number of their first item in a dispatch.
     CellRange { first_row: u32, end_row: u32, first_reader: u32, readers: u32, first_item: u32 }
+    /// A query of multivectors.
+    MultiQuery { first_vector: u32, end_vector: u32, allowed_at: u32 }
+    /// Adjacent rows of a point and adjacent vectors of a query, whose pairs one workgroup scores.
+    MultiPiece { first_place: u32, rows: u32, first_vector: u32, vectors: u32, results_at: u32 }
 
     Masks {
         masks_at: u32, leaves_at: u32, leaves: u32, labels_at: u32, bits_at: u32,

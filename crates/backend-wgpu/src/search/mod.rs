@@ -2,6 +2,7 @@
 
 pub(crate) mod cells;
 mod masks;
+mod multi;
 mod staged;
 mod steps;
 mod visits;
@@ -12,7 +13,7 @@ use truenear_device::{
 };
 
 use self::cells::CellPlan;
-use self::masks::{MaskWriter, allowed_words};
+use self::masks::{MaskPlaces, MaskWriter, allowed_words};
 use self::steps::Steps;
 use crate::Wgpu;
 use crate::job::script::{Script, Space};
@@ -25,22 +26,28 @@ const COUNTED_HITS_MAX: u32 = 256;
 /// With more allowed rows than this, it is quicker to scan for their bounds than to stage them all.
 const STAGED_DIRECT_MAX: u32 = 64;
 
+/// Takes what `prepare` fills. Its spare teams get room too.
+fn take_queries(script: &mut Script, frame: &Frame, queries: usize) -> params::Search {
+    let (padded, chunks) =
+        (queries.next_multiple_of((TEAM_THREADS / frame.lanes) as usize) as u64, u64::from(frame.chunks));
+    params::Search {
+        queries: queries as u32,
+        values_at: script.take(Space::Quads, padded * 4 * chunks),
+        codes_at: script.take(Space::Quads, padded * chunks),
+        queries_at: script.take(Space::Quads, padded * 4),
+        ..Default::default()
+    }
+}
+
 /// Takes a batch's own arrays, and says where they are.
 fn lay_out(script: &mut Script, size: &BatchSize, plan: &Plan) -> params::Search {
     let (frame, sample, queries) = (Frame::from(&size.field), plan.sample, size.queries as u64);
-    // Spare teams of `prepare` get room too.
-    let padded = queries.next_multiple_of(u64::from(TEAM_THREADS / frame.lanes));
-    let (chunks, allowed_words) = (u64::from(frame.chunks), allowed_words(size.tiles));
     params::Search {
-        queries: size.queries as u32,
-        allowed_words,
+        allowed_words: allowed_words(size.tiles),
         counts_at: script.take_output(2 * queries),
         outcomes_at: script.take_output(3 * queries),
         hits_at: script.take_output(2 * size.hits as u64),
-        values_at: script.take(Space::Quads, padded * 4 * chunks),
-        codes_at: script.take(Space::Quads, padded * chunks),
         narrow_at: script.take(Space::Quads, queries * u64::from(NARROW_BYTES_MAX / 16 + 1)),
-        queries_at: script.take(Space::Quads, padded * 4),
         entries_at: script.take(Space::Quads, queries * u64::from(plan.capacity)),
         slices_at: script.take(Space::Quads, queries * u64::from(plan.fallback_slices)),
         survivors_at: script.take(Space::Counters, queries * u64::from(COUNT_WORDS)),
@@ -57,7 +64,7 @@ fn lay_out(script: &mut Script, size: &BatchSize, plan: &Plan) -> params::Search
         sample_margin: sample.margin,
         unfetched_at: NONE,
         is_centred: size.is_centred.into(),
-        ..Default::default()
+        ..take_queries(script, &frame, size.queries)
     }
 }
 
@@ -65,10 +72,13 @@ impl Wgpu {
     /// Whether a batch this large has room in the workspace.
     pub(crate) fn has_room_for(&self, size: &BatchSize) -> bool {
         let mut script = Script::default();
-        let task = lay_out(&mut script, size, &Plan::new(size, &self.tuning));
+        let task = match size.field.multi {
+            true => multi::lay_out(&mut script, size),
+            false => lay_out(&mut script, size, &Plan::new(size, &self.tuning)),
+        };
         let own_bytes: u64 =
             [Space::Quads, Space::Words, Space::Counters].map(|space| script.bytes(space)).iter().sum();
-        let vector_bytes = 4 * size.queries as u64 * u64::from(size.field.dimension);
+        let vector_bytes = 4 * size.vectors as u64 * u64::from(size.field.dimension);
         let mask_bytes = 4 * (size.masks as u64 + 1) * u64::from(task.allowed_words);
         let shared_bytes = 2 * self.share_bytes() + 2 * self.tiers.staging_bytes();
         let visit_bytes = visits::bytes(size, self.share_bytes());
@@ -89,6 +99,25 @@ impl Wgpu {
         let words = 16 * frame.chunks as usize;
         self.mirrors.copy(&self.heap, script, &centre.components, Space::Quads.at(at), words)?;
         Ok(at)
+    }
+
+    /// Returns where the batch's live rows are, and its masks.
+    fn script_allowed(
+        &mut self,
+        script: &mut Script,
+        rows: &Rows<Self>,
+        batch: &Batch,
+    ) -> Result<(u32, MaskPlaces)> {
+        let words = allowed_words(batch.size.tiles);
+        let live_at = script.take(Space::Words, words.into());
+        self.mirrors.copy(&self.heap, script, batch.live, Space::Words.at(live_at), words as usize)?;
+        let mut writer = MaskWriter {
+            window_bytes: self.share_bytes(),
+            heap: &self.heap,
+            mirrors: &mut self.mirrors,
+            rows,
+        };
+        Ok((live_at, writer.write(script, &batch.masks)?))
     }
 
     /// The argument buffer starts with the batch's vectors.
@@ -127,16 +156,7 @@ impl Wgpu {
             (task.axes_width, task.pass_width, task.unit) =
                 (pass.axes.width, pass.width, pass.axes.unit as f32);
         }
-        let live_at = script.take(Space::Words, task.allowed_words.into());
-        let words = task.allowed_words as usize;
-        self.mirrors.copy(&self.heap, script, batch.live, Space::Words.at(live_at), words)?;
-        let masks = MaskWriter {
-            window_bytes: self.share_bytes(),
-            heap: &self.heap,
-            mirrors: &mut self.mirrors,
-            rows,
-        }
-        .write(script, &batch.masks)?;
+        let (live_at, masks) = self.script_allowed(script, rows, batch)?;
         let bags = batch.bags.ends.len();
         let pooled_at = script.take(Space::Words, bags as u64 * u64::from(frame.dimension));
         script_pool(self, script, rows, &batch.bags, 0..bags, pooled_at);

@@ -11,7 +11,7 @@ use truenear_device::{Batch, Outcome, Result, Rows, first_round, ordered, unorde
 use super::cells::CellPlan;
 use super::steps::Steps;
 use crate::Wgpu;
-use crate::job::script::{Command, Script, Space, ordinal_words};
+use crate::job::script::{Script, Space, ordinal_words};
 use crate::job::slot::{Completion, JobSlot};
 use crate::kernels::params;
 use crate::kernels::params::{COUNT_WORDS, Frame};
@@ -30,7 +30,7 @@ pub(super) struct QueryState {
     pub thresholds: [f32; 2],
     offset: f32,
     slack: f32,
-    route: u32,
+    pub route: u32,
     _rest: [u32; 7],
 }
 
@@ -50,6 +50,11 @@ struct Entry {
 type Unfetched = Vec<(u32, u32, u32)>;
 
 impl QueryState {
+    /// What its bounds leave out, at the most.
+    pub fn shift(&self) -> f64 {
+        f64::from(self.offset) + f64::from(self.slack)
+    }
+
     /// The least ordered bound of a row that could still join the best `k` of these entries. It is `threshold_for` in
     /// `kernels/wgsl/rows/bound.wgsl`, with no rounding of its own.
     fn threshold(&self, entries: &[Entry], k: usize, is_distance: bool) -> u32 {
@@ -61,7 +66,7 @@ impl QueryState {
         let Some(rank) = signed_scores.len().checked_sub(k).filter(|_| k > 0) else { return 0 };
         let signed_score = f64::from(unordered(*signed_scores.select_nth_unstable(rank).1));
         let score = if is_distance { 0.5 * signed_score * signed_score.abs() } else { signed_score };
-        let threshold = ((score - f64::from(self.offset) - f64::from(self.slack)) as f32).next_down();
+        let threshold = ((score - self.shift()) as f32).next_down();
         if threshold.is_finite() { ordered(threshold) } else { 0 }
     }
 }
@@ -179,8 +184,7 @@ impl Wgpu {
                 }
                 Steps::new(script, rows, task, capabilities).score_listed(source);
             });
-            let (to, offset) = (self.workspace.space(Space::Words).clone(), 4 * u64::from(task.list_at));
-            script.commands.insert(0, Command::Write { to, offset, words: list });
+            script.write_first(self.workspace.space(Space::Words), task.list_at, list);
             self.workspace.submit(&mut self.heap, script)?;
         }
         Ok(())

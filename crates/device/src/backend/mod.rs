@@ -91,13 +91,11 @@ pub trait Backend: Sized + 'static {
     /// As [`Self::search`], in a field of multivectors. The batch has no bags, session, cells or first pass.
     fn search_points(
         &mut self,
-        _: &mut Self::JobSlot,
-        _: &Rows<Self>,
-        _: &Batch,
-        _: &Points,
-    ) -> Result<Self::Event> {
-        Err(crate::DeviceError::Misuse("this kind of device does not search multivectors"))
-    }
+        slot: &mut Self::JobSlot,
+        rows: &Rows<Self>,
+        batch: &Batch,
+        points: &Points,
+    ) -> Result<Self::Event>;
     /// A finished search's outcomes, and its hits: each query has room for its `k`, in order. Hits with equal scores
     /// are in the order of their write ordinals, which also decide who gets the last places.
     fn results<'a>(&self, slot: &'a Self::JobSlot) -> (&'a [Outcome], &'a [Hit]);

@@ -22,6 +22,9 @@ const IN_FLIGHT_MAX: usize = 2;
 const HEAD_START_QUERIES: usize = 256;
 const HEAD_START_BYTES_MIN: usize = 2 << 20;
 
+/// Products that a slow card makes in float64. At worst a search of multivectors scores every pair of a vector and a row,
+/// and one query cannot be divided, so it is given that much longer too.
+const PAIR_PRODUCTS_PER_S: u64 = 4 << 30;
 /// The speed of a slow bus. A fallback reads the vectors in host memory over it, once for each four queries, so a
 /// search of split rows is given that much longer before its device counts as hung.
 const FALLBACK_BYTES_PER_S: u64 = 4 << 30;
@@ -113,10 +116,13 @@ impl<B: Backend> Reads<B> {
                 let (view, mut longer) = (&request.view, Duration::ZERO);
                 if let Job::Pool(bags, _) = &request.job {
                     cache.observe(view, bytemuck::cast_slice(&bags.rows[bags.span(items.clone())]));
-                } else if view.has_split_rows() {
-                    let queries: u64 = parts.iter().map(|part| part.items.len() as u64).sum();
-                    longer =
-                        Duration::from_secs(queries * residents.rows(view).host_bytes / FALLBACK_BYTES_PER_S);
+                } else if view.has_split_rows() || view.field().multi {
+                    let vectors: u64 = parts.iter().map(Part::vector_count).sum();
+                    let rows = view.points.as_ref().map_or(0, |points| u64::from(points.rows));
+                    longer = Duration::from_secs(
+                        vectors * residents.rows(view).host_bytes / FALLBACK_BYTES_PER_S
+                            + vectors * rows * u64::from(view.field().dimension) / PAIR_PRODUCTS_PER_S,
+                    );
                 }
                 self.job_slots.start(event, (parts, pass), longer);
             }

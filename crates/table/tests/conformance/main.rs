@@ -162,6 +162,7 @@ fn is_slow_in_software(setup: &str, case: &str) -> bool {
     ];
     let is_tour = case.starts_with("a_short_tour");
     match setup {
+        "wgpu_split" if is_in(multivectors::CASES) => false,
         "wgpu_split" | "wgpu_poorest" if is_in(first_pass::CASES) => !is_tour,
         "wgpu_split" => !staging.contains(&case),
         "wgpu_cells" | "wgpu_centred" => {
@@ -229,7 +230,7 @@ fn main() -> ExitCode {
         let is_plain = !["cells", "centred", "first_pass", "fallback", "rocblas", "wgmma", "cuda_dp4a"]
             .iter()
             .any(|forced| name.contains(forced));
-        let multi = if is_plain && name.starts_with("cpu") { multivectors::CASES } else { &[] };
+        let multi = if is_plain { multivectors::CASES } else { &[] };
         let bounded = if sealed.is_empty() { &[] } else { cell_bounds::CASES };
         let large = if matches!(name, "cuda" | "hip" | "hip_rocblas") { scale::CASES } else { &[] };
         let unforced = if matches!(name, "cpu" | "cuda") { cell_policy::CASES } else { &[] };

@@ -37,6 +37,14 @@ pub(super) struct Part {
     pub is_ranged: bool,
 }
 
+impl Part {
+    /// The vectors of its queries.
+    pub fn vector_count(&self) -> u64 {
+        let Job::Search(search, _) = &self.request.job else { return 0 };
+        search.queries[self.items.clone()].iter().map(|query| query.vector_count() as u64).sum()
+    }
+}
+
 pub(super) struct Schedule {
     /// By table. A queued request keeps its table, and so its address, alive. Tenants' searches wait under the next address.
     queues: HashMap<usize, TableQueue>,
