@@ -27,6 +27,30 @@ def write_npy(path: Path, rows: int, dimension: int, *, fortran: bool = False) -
             file.write((block[: rows - first] * np.float32(1 + first / rows)).tobytes())
 
 
+def write_documents(path: Path, rows: int, dimension: int) -> None:
+    """UUIDs as text, vectors, and 1 KB of payload in four columns, with pyarrow's defaults."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    rng = np.random.default_rng(2)
+    digits = np.frombuffer(b"0123456789abcdef", np.uint8)[rng.integers(0, 16, (rows, 36), np.uint8)]
+    digits[:, [8, 13, 18, 23]] = ord("-")
+    words = ["".join(map(chr, rng.integers(97, 123, rng.integers(2, 10)))) for _ in range(5000)]
+    texts = [" ".join(words[at] for at in rng.integers(0, 5000, 200))[:950] for _ in range(BLOCK_ROWS)]
+    offsets = np.arange(BLOCK_ROWS + 1, dtype=np.int32) * dimension
+    block = pa.table(
+        {
+            "embedding": pa.ListArray.from_arrays(offsets, gaussian(BLOCK_ROWS, dimension).ravel()),
+            "text": texts,
+            "title": [text[:30] for text in texts],
+            "lang": rng.choice(["en", "de", "fr"], BLOCK_ROWS),
+            "year": rng.integers(1990, 2030, BLOCK_ROWS),
+        }
+    )
+    table = pa.concat_tables([block] * (1 + rows // BLOCK_ROWS)).slice(0, rows)
+    pq.write_table(table.append_column("id", pa.array(digits.view("S36").ravel()).cast("string")), path)
+
+
 def npy(*, fortran: bool) -> Writer:
     return lambda path, size: write_npy(path, size // (4 * DIMENSION), DIMENSION, fortran=fortran)
 
@@ -73,10 +97,10 @@ LARGE_FILES: dict[str, tuple[Writer, bool]] = {
     "fortran-order.npy": (npy(fortran=True), True),
     "rows.fvecs": (repeated(b"", fvecs_rows), True),
     "one-row-group.parquet": (parquet(1), True),
-    "large-pages.parquet": (parquet(100), True),
+    "documents.parquet": (lambda path, size: write_documents(path, size // 4096, DIMENSION), True),
+    "large-pages.parquet": (parquet(64), True),
     "one-line-array.json": (repeated(b"[", text_rows('{"vector":[%s],"lang":"en"},'), b"]"), True),
     "cells.csv.gz": (repeated(b"lang,vector\n", text_rows('en,"[%s]"\n')), True),
-    "one-page.parquet": (parquet(2047), False),
     "one-string.jsonl.gz": (repeated(b'{"vector":[1],"text":"', lambda: b"x", b'"}'), False),
     "one-cell.csv.gz": (repeated(b'id,vector\n1,[1]\n2,"', lambda: b"1,", b'"'), False),
     "one-line.csv.gz": (repeated(b"id,vector\n1,[1]\n", lambda: b"1,"), False),

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from import_files import LARGE_FILES, write_large, write_npy
+from import_files import LARGE_FILES, write_documents, write_large, write_npy
 from server import serving
 
 MIB = 1 << 20
@@ -40,9 +40,11 @@ def run_import(binary: str, address: str, path: Path) -> Run:
 
 
 def rate(args: argparse.Namespace, scratch: Path) -> bool:
-    path = scratch / "rate.npy"
+    path = scratch / f"rate.{args.format}"
     with ProcessPoolExecutor(1) as pool:
-        pool.submit(write_npy, path, args.rows, args.dimension).result()
+        pool.submit(
+            write_npy if args.format == "npy" else write_documents, path, args.rows, args.dimension
+        ).result()
     runs = []
     for _ in range(args.repeats):
         with serving(args.binary, args.device, scratch) as addresses:
@@ -53,6 +55,8 @@ def rate(args: argparse.Namespace, scratch: Path) -> bool:
     each = ", ".join(f"{run.seconds:.2f}" for run in runs)
     print(f"import: {imported:,.0f} points/s ({each} s), peak {max(run.peak_mib for run in runs):.0f} MiB")
     path.unlink()
+    if args.format != "npy":
+        return True
 
     bench = [args.binary, "bench", "ingest", "--json", "--check=1", f"--device={args.device}"]
     bench += [f"--rows={args.rows}", f"--dimension={args.dimension}", f"--scratch-dir={scratch}"]
@@ -91,6 +95,7 @@ def main() -> None:
     parser.add_argument("--binary", default=os.environ.get("TRUENEAR_BINARY", "target/release/truenear"))
     parser.add_argument("--device", default="auto")
     parser.add_argument("--scratch-dir", help="where the files and the server's data go")
+    parser.add_argument("--format", choices=["npy", "parquet"], default="npy", help="for rate")
     parser.add_argument("--rows", type=int, default=1_000_000, help="for rate")
     parser.add_argument("--dimension", type=int, default=768, help="for rate")
     parser.add_argument(

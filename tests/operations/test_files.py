@@ -87,6 +87,33 @@ def test_a_bad_row_is_named_and_the_advice_completes_the_import(docs):
     assert docs.points() == [{"id": n, "vector": rows[n], "payload": {"n": n}} for n in (0, 1, 7)]
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_the_lists_beside_a_matrix_are_its_columns(docs, save):
+    lists = {"ids": [f"é{n:02}" for n in range(40)], "n": np.arange(40, dtype=np.int16) - 1}
+    save("a.npz", **lists, emb=np.asfortranarray(VECTORS), ok=VECTORS[:, 0] > 0, x=np.full(40, 0.1, "f4"))
+    docs.do("import", "a.npz")
+    assert docs.column("id") == lists["ids"] and np.array_equal(docs.matrix(), VECTORS)
+    assert docs.column("payload")[0] == {"n": -1, "ok": bool(VECTORS[0, 0] > 0), "x": 0.1}
+
+    save("b.npz", a=VECTORS, b=VECTORS, texts=np.array([None] * 40))
+    assert "--vector-column (the matrices are `a`, `b`)" in docs.refuses("import", "b.npz")
+    assert "pickled objects`; leave it out with --skip-column" in docs.refuses(
+        "import", "b.npz", "--vector-column=b"
+    )
+    assert "40 points" in docs.do("import", "b.npz", "--vector-column=b", "--skip-column=texts")
+
+
+def test_skipping_is_advised_only_where_it_would_help(docs, tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"values": [1, 2]}\n' * 3)
+    assert "--skip-bad" not in docs.refuses("import", "a.jsonl")
+    docs.do("import", "a.jsonl", "--vector-column=values")
+    np.save("a.npy", VECTORS)
+    assert "--skip-bad" not in docs.refuses("import", "a.npy") + docs.refuses("search", "a.npy")
+    (tmp_path / "a.jsonl").write_text("[1]\n[1, 2]\n")
+    assert "add --skip-bad" in docs.refuses("import", "a.jsonl")
+    assert "imported 1 point" in docs.do("import", "a.jsonl", "--skip-bad")
+
+
 def test_ids_that_a_float_may_have_changed_are_refused(docs):
     for kind, large in [(np.float32, 2**24 + 1), (np.float64, 2**53 + 1)]:
         pd.DataFrame({"id": np.array([large], kind), "vector": [[1]]}).to_parquet("a.parquet")

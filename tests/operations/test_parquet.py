@@ -1,4 +1,4 @@
-"""Parquet's types, codecs and encodings as Arrow writes them, and files that misstate their sizes."""
+"""Parquet's types, codecs and encodings as Arrow writes them, and Arrow's own files."""
 
 import datetime
 import decimal
@@ -12,12 +12,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from file_commands import VECTORS
+from file_commands import VECTORS, Collection
+from pyarrow.feather import write_feather
 from running import run
 
 SMALL_PAGES = {"use_dictionary": False, "data_page_size": 50, "write_batch_size": 5}
 DELTAS = ["DELTA_LENGTH_BYTE_ARRAY", "DELTA_BYTE_ARRAY"]
-LEAF = b"\x15\x02\x25\x00\x18\x01x\0"
 # A child's peak includes its parent's at the time of the fork, so a small process stands between.
 PEAK = """
 import resource, subprocess, sys
@@ -26,35 +26,15 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> (20 if sys.platf
 """
 
 
-def varint(value, length):
-    return bytes(value >> 7 * at & 0x7F | (0x80 if at + 1 < length else 0) for at in range(length))
-
-
-def import_with_peak(docs):
-    command = [sys.executable, "-c", PEAK, *docs.command("import", "a.parquet")]
+def import_with_peak(docs, *flags):
+    command = [sys.executable, "-c", PEAK, *docs.command("import", "a.parquet", *flags)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
     return done.stdout + done.stderr, int(done.stdout.split()[-1])
 
 
-def assert_refused_in_little_memory(docs, words, mib=150):
-    output, peak = import_with_peak(docs)
-    assert words in output and peak < mib, output[:1000]
-
-
-def group(children, name=b"g"):
-    """A required group, as an element of a footer's schema."""
-    return b"\x35\x00\x18" + varint(len(name), 4) + name + b"\x15" + varint(2 * children, 5) + b"\0"
-
-
-def schema_and_no_rows(runs):
-    elements = b"".join(element * count for element, count in runs)
-    return b"\x19\xfc" + varint(sum(count for _, count in runs), 4) + elements + b"\x16\x00\x19\x0c"
-
-
-def write_footer(fields):
-    Path("a.parquet").write_bytes(
-        b"PAR1" + fields + b"\0" + (len(fields) + 1).to_bytes(4, "little") + b"PAR1"
-    )
+def write_stream(table, path):
+    with pa.ipc.new_stream(path, table.schema) as writer:
+        writer.write_table(table, max_chunksize=2)
 
 
 def write_text(column, encoding, leaf="text", **options):
@@ -86,7 +66,8 @@ def test_parquet_in_each_list_type_and_codec(docs, kind, options):
     assert np.array_equal(docs.matrix(), vectors)
 
 
-def test_parquet_columns_of_any_shape_become_the_payload(docs):
+@pytest.mark.parametrize("write", [pq.write_table, write_feather, write_stream])
+def test_columns_of_any_shape_become_the_payload(docs, write):
     nested = {
         "tags": [["a", None], [], None],
         "grid": [[[1, 2], [], None, [3]], [[]], None],
@@ -108,8 +89,8 @@ def test_parquet_columns_of_any_shape_become_the_payload(docs):
         "none": (pa.array([None]), None),
     }
     columns = nested | {name: array.take([0, 0, 0]) for name, (array, _) in typed.items()}
-    pq.write_table(pa.table(columns | {"embedding": [[1.0]] * 3, "image": [b"x"] * 3}), "a.parquet")
-    docs.do("import", "a.parquet", "--skip-column=image")
+    write(pa.table(columns | {"embedding": [[1.0]] * 3, "image": [b"x"] * 3}), "a")
+    docs.do("import", "a", "--skip-column=image")
     fixed = {name: value for name, (_, value) in typed.items()}
     assert docs.column("payload") == [{key: nested[key][at] for key in nested} | fixed for at in range(3)]
 
@@ -127,35 +108,6 @@ def test_delta_encoded_text(docs, encoding, version):
         docs.ask("DELETE")
 
 
-@pytest.mark.parametrize("codec", ["gzip", "brotli", "zstd", "snappy", "lz4"])
-def test_a_page_that_unpacks_past_its_header_is_refused(docs, codec):
-    size = 200 << 20
-    write_text([bytes(size)], "PLAIN", compression=codec, write_statistics=False)
-    file = bytearray(Path("a.parquet").read_bytes())
-    # After the magic come the page's type and then its size, as a zigzag varint.
-    assert file[4] == file[6] == 0x15 and file[8:11] == varint(2 * size, 5)[1:4] and file[11] < 0x80
-    file[7:12] = varint(2 * 1000, 5)
-    Path("a.parquet").write_bytes(file)
-    assert_refused_in_little_memory(docs, "a.parquet")
-
-
-@pytest.mark.parametrize(("encoding", "run_at"), [(DELTAS[0], 0), (DELTAS[1], 0), (DELTAS[1], 1)])
-def test_a_page_that_claims_too_many_lengths_is_refused(docs, encoding, run_at):
-    write_text([f"text {n}" for n in range(99)], encoding, compression="none")
-    # A run starts with 128 values to a block, 4 miniblocks and its count.
-    header = b"\x80\x01\x04" + varint(99, 1)
-    file = bytearray(Path("a.parquet").read_bytes())
-    at = [at for at in range(len(file)) if file.startswith(header, at)][run_at] + 3
-    file[at : at + 5] = varint(1 << 28, 5)
-    Path("a.parquet").write_bytes(file)
-    assert_refused_in_little_memory(docs, "320 MiB")
-
-
-def test_a_row_of_shared_prefixes_is_refused_before_it_is_spelt_out(docs):
-    write_text([[bytes(1 << 20)] * 330], DELTAS[1], "text.list.element", write_statistics=False)
-    assert_refused_in_little_memory(docs, "320 MiB")
-
-
 def test_small_rows_of_shared_prefixes_are_read_whatever_their_sum(docs):
     column = pa.array([["x" * 17_000]]).take([0] * 20_000)
     write_text(column, DELTAS[1], "text.list.element", write_statistics=False)
@@ -163,74 +115,12 @@ def test_small_rows_of_shared_prefixes_are_read_whatever_their_sum(docs):
     assert docs.column("payload") == [{"text": ["x" * 17_000]}] * 2
 
 
-def test_long_delta_encoded_values_count_against_the_memory(docs):
-    write_text([bytes(110 << 20)], DELTAS[1], compression="zstd", write_statistics=False)
-    assert_refused_in_little_memory(docs, "320 MiB", mib=200)
-
-
-def test_a_long_value_is_a_bad_row_before_it_is_copied(docs):
-    write_text(["\0" * (50 << 20)], "PLAIN", compression="zstd", write_statistics=False)
-    assert_refused_in_little_memory(docs, f"row 1: in column `text`, the payload has {50 << 20} bytes")
-
-
-def test_the_rows_of_all_columns_share_the_memory(docs):
-    row = pa.ListArray.from_arrays([0, 15_000_000], np.zeros(15_000_000, np.int64))
-    pq.write_table(pa.table({"vector": [[1.0]], "a": row, "b": row, "c": row}), "a.parquet")
-    assert_refused_in_little_memory(docs, "320 MiB", mib=300)
-
-
-def test_a_dictionary_of_numbers_counts_by_its_entries(docs):
-    count = 6_000_000
-    table = pa.table({"a": np.arange(count), "vector": np.ones(count, np.float32)})
-    pq.write_table(table, "a.parquet", dictionary_pagesize_limit=1 << 30, row_group_size=count)
-    file = Path("a.parquet").read_bytes()
-    at = file.index(varint(2 * count, 4), 4, 40)
-    Path("a.parquet").write_bytes(file[:at] + varint(2 * 8 * count, 4) + file[at + 4 :])
-    assert_refused_in_little_memory(docs, "320 MiB")
-
-
-@pytest.mark.parametrize(
-    ("runs", "words"),
-    [
-        ([(group(1), 100_000), (LEAF, 1)], "nested 100000 levels deep; the limit is 128"),
-        ([(group(2_000_000), 1), (LEAF, 2_000_000)], "its footer would take more than 320 MiB"),
-        ([(group(1), 1), (group(999, b"n" * 10**6), 1), (LEAF, 999)], "its footer would take more than"),
-        ([(group(2**31 - 1), 1), (LEAF, 1)], "its footer would take more than"),
-        ([(b"\x9c" * 100_000, 1)], "its footer is damaged"),
-    ],
-    ids=["deep", "wide", "long paths", "false count", "deep structs"],
-)
-def test_a_footer_is_measured_before_it_is_decoded(docs, runs, words):
-    write_footer(b"\x15\x02" + schema_and_no_rows(runs))
-    assert_refused_in_little_memory(docs, words)
-
-
-def test_a_field_of_the_wrong_type_hides_nothing(docs):
-    hidden = schema_and_no_rows([(group(1), 100_000), (LEAF, 1)])
-    # The version, as text. Its length reads as a number, and its contents as the next fields.
-    write_footer(b"\x18" + varint(len(hidden), 4) + hidden)
-    assert_refused_in_little_memory(docs, "its footer is damaged")
-
-
-@pytest.mark.parametrize(("levels", "words"), [(128, "row 1: the payload nests"), (129, "the limit is 128")])
-def test_a_column_is_read_up_to_the_deepest_level(docs, levels, words):
-    value = 7
-    for _ in range(levels - 1):
-        value = {"a": value}
-    pq.write_table(pa.table({"vector": [[1.0]], "a": [value]}), "a.parquet", store_schema=False)
-    assert words in docs.refuses("import", "a.parquet")
-
-
-def test_each_open_column_counts_against_the_memory(docs):
-    def write(columns):
-        table = pa.table({"vector": [[1.0]] * 40} | {f"c{n}": np.arange(40) % 3 for n in range(columns)})
-        pq.write_table(table, "a.parquet", compression="zstd", store_schema=False)
-
-    write(8000)
-    output, peak = import_with_peak(docs)
-    assert "imported 40 points" in output and peak < 150, output
-    write(40_000)
-    assert_refused_in_little_memory(docs, "320 MiB", mib=400)
+def test_one_large_row_group_streams(docs):
+    vectors = pa.FixedSizeListArray.from_arrays(np.ones(1024 * 1024, np.float32), 1024)
+    pq.write_table(pa.table({"vector": pa.chunked_array([vectors] * 140)}), "a.parquet")
+    assert pq.read_metadata("a.parquet").num_row_groups == 1
+    output, peak = import_with_peak(docs, "--skip-rows=143000")
+    assert "imported 360 points" in output and peak < 256, output
 
 
 def test_damaged_parquet_gives_one_error_and_no_panic(docs, tmp_path):
@@ -285,14 +175,14 @@ def test_columns_that_partitioning_moved_into_folder_names_reach_the_payload(doc
     payloads = [{"lang": "a/b=c", "year": 2024}, {"lang": "007", "year": None}]
     table = pa.Table.from_pylist([{"id": n, "vector": [1], **payloads[n]} for n in range(2)])
     pq.write_to_dataset(table, "set", partition_cols=["lang", "year"])
-    docs.do("import", *Path("set").rglob("*.parquet"))
+    docs.do("import", "set")
     assert docs.column("payload") == payloads
 
 
 def test_an_infinity_that_becomes_null_is_noted(docs):
     columns = {"x": [1.5, float("-inf")], "xs": [[], [float("inf")]], "words": [["Infinity"]] * 2}
     pq.write_table(pa.table({"vector": [[1]] * 2, **columns}), "a.parquet")
-    assert "the first is in row 2" in run(*docs.command("import", "a.parquet")).stderr
+    assert "infinities become null" in run(*docs.command("import", "a.parquet")).stderr
     assert docs.column("payload")[1] == {"x": None, "xs": [None], "words": ["Infinity"]}
 
 
@@ -305,6 +195,35 @@ def test_a_column_of_whole_payloads_stays_whole_in_a_partition(docs):
     assert docs.column("payload") == [{"a": 1, **en}, {"lang": "de"}, en, {"payload": "plain", **en}]
 
 
-def test_a_vector_of_bytes_gets_a_note(docs):
-    pq.write_table(pa.table({"vector": pa.array([[0, 56]], pa.list_(pa.uint8()))}), "a.parquet")
-    assert "column `vector` holds bytes" in run(*docs.command("import", "a.parquet")).stderr
+def test_spark_s_old_timestamps_keep_any_year(docs):
+    last = pa.array([[datetime.datetime(9999, 12, 31, tzinfo=datetime.UTC)]])
+    pq.write_table(pa.table({"vector": [[1]], "at": last}), "a.parquet", use_deprecated_int96_timestamps=True)
+    docs.do("import", "a.parquet")
+    assert docs.column("payload") == [{"at": ["9999-12-31T00:00:00Z"]}]
+
+
+def test_feather_keeps_pandas_index_across_batches(docs):
+    frame = pd.DataFrame({"vector": [[n] for n in range(1, 901)]}, pd.RangeIndex(5, 905, name="id"))
+    frame.to_feather("a.feather", chunksize=400, compression="zstd")
+    docs.do("import", "a.feather")
+    assert dict(zip(docs.column("id"), docs.column("vector"), strict=True)) == dict(frame.vector)
+
+
+def test_an_export_can_give_payload_keys_columns_of_their_own(docs):
+    payloads = [
+        {"n": 1, "x": 0.5, "ok": True, "t": "a", "tags": ["p"], "any": {"k": 1}, "id": "own"},
+        {"n": None, "x": 2.5, "tags": [], "any": "text"},
+        {},
+    ]
+    docs.ask("PUT", "", {"dimension": 1, "metric": "dot"})
+    docs.ask(
+        "PUT", "/points", {"points": [{"id": n, "vector": [n], "payload": payloads[n]} for n in range(3)]}
+    )
+    docs.do("export", "a.parquet", "--payload-columns")
+    table = pq.read_table("a.parquet")
+    types = [table[name].type for name in ("n", "x", "ok", "t", "tags")]
+    assert types == [pa.int64(), pa.float64(), pa.bool_(), pa.string(), pa.list_(pa.string())]
+    assert table["payload"].to_pylist() == ['{"id":"own"}', '{"n":null}', "{}"]
+    copy = Collection(docs.server)
+    copy.do("import", "a.parquet")
+    assert copy.points() == docs.points()

@@ -1,18 +1,23 @@
 //! Opens an `s3://`, `gs://` or `az://` address, with the credentials and the endpoint that the usual `AWS_*`,
 //! `GOOGLE_*` and `AZURE_*` variables give.
 
-use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::{fmt, io};
 
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, StreamExt};
 pub use object_store;
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path;
-use object_store::{ObjectStore, RetryConfig};
+use object_store::{GetOptions, ObjectMeta, ObjectStore, RetryConfig};
 
 const SCHEMES: [&str; 3] = ["s3", "gs", "az"];
+/// The least that one request to a bucket carries, and the requests that are under way at once.
+pub const PART_BYTES: usize = 8 << 20;
+pub const PARTS_IN_FLIGHT: usize = 4;
 
 /// A bucket, and the name of an object or a prefix in it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,6 +32,11 @@ impl Address {
     /// Whether `text` is meant as an address rather than as a file's name.
     pub fn is_meant(text: &str) -> bool {
         text.split_once("://").is_some_and(|(scheme, _)| SCHEMES.contains(&scheme))
+    }
+
+    /// Another name in the same bucket.
+    pub fn with_path(&self, path: Path) -> Self {
+        Self { path, ..self.clone() }
     }
 
     /// A client of the whole bucket. It sends nothing until it is used.
@@ -50,6 +60,19 @@ impl Address {
             }
         })
     }
+}
+
+/// An object's bytes, in order. Each part has a task of its own, so that no request times out while the reader is busy.
+pub fn read_parts(bucket: Arc<dyn ObjectStore>, object: ObjectMeta) -> BoxStream<'static, io::Result<Bytes>> {
+    let parts = stream::iter((0..object.size).step_by(PART_BYTES)).map(move |start| {
+        let range = start..object.size.min(start + PART_BYTES as u64);
+        // If the object is replaced meanwhile, the read fails rather than mix the two.
+        let options =
+            GetOptions { range: Some(range.into()), if_match: object.e_tag.clone(), ..Default::default() };
+        let (bucket, path) = (bucket.clone(), object.location.clone());
+        tokio::spawn(async move { bucket.get_opts(&path, options).await?.bytes().await })
+    });
+    parts.buffered(PARTS_IN_FLIGHT).map(|part| Ok(part??)).fuse().boxed()
 }
 
 impl FromStr for Address {

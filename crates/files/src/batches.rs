@@ -8,9 +8,13 @@ use truenear_core::{
     SparseVector, SparseVectors, Storage,
 };
 
-use crate::limits::{BLOCK_BYTES, BLOCK_ROWS_MAX};
-use crate::reader::{Entry, Row};
+use crate::record::Row;
+use crate::vector::Vector;
 use crate::{BadRow, FileError, Input, Place, RowFault};
+
+const BATCH_BYTES: usize = 16 << 20;
+/// This bounds a batch of narrow rows, whose ids take more memory than their values.
+const BATCH_ROWS_MAX: usize = 65_536;
 
 #[derive(Debug, Clone, Default)]
 pub struct Plan {
@@ -62,6 +66,9 @@ pub enum ReadError {
     File(#[from] FileError),
     #[error(transparent)]
     Row(#[from] BadRow),
+    /// The first row of a file that seems to have no good one, so that skipping bad rows would not help.
+    #[error(transparent)]
+    EveryRow(BadRow),
 }
 
 /// Every good row before an error is given before that error, which is the last item.
@@ -79,8 +86,8 @@ pub struct Batches {
 #[derive(Default)]
 struct OpenBatch {
     batch: Batch,
-    /// For each field, the points that have a vector, and their values as float32.
-    fields: BTreeMap<String, (Vec<u32>, Vec<u8>)>,
+    /// For each field, the points that have a vector, its type in all of them, and their values.
+    fields: BTreeMap<String, (Vec<u32>, Storage, Vec<u8>)>,
     sparse: BTreeMap<String, Vec<(u32, SparseVector)>>,
     bytes: usize,
 }
@@ -88,21 +95,14 @@ struct OpenBatch {
 impl Batches {
     pub fn new(input: Input, plan: Plan) -> Self {
         let position = Position { rows: 0, next_id: plan.first_id };
-        Self {
-            input,
-            plan,
-            position,
-            numbered: Vec::new(),
-            open: OpenBatch::default(),
-            ready: VecDeque::new(),
-            ended: false,
-        }
+        let (numbered, open, ready, ended) = Default::default();
+        Self { input, plan, position, numbered, open, ready, ended }
     }
 
-    /// Handles one entry. `false` after the last.
+    /// Handles one row. `false` after the last.
     fn step(&mut self) -> Result<bool, ReadError> {
-        let reached = self.input.reach_entry()?;
-        self.ready.extend(std::iter::from_fn(|| self.input.take_note()).map(|note| Ok(Event::Note(note))));
+        let reached = self.input.reach_row()?;
+        self.ready.extend(self.input.take_notes().into_iter().map(|note| Ok(Event::Note(note))));
         if self.plan.schema.is_none() {
             self.plan.schema = self.find_schema(reached);
             self.ready.extend(self.plan.schema.clone().map(|schema| Ok(Event::Schema(schema))));
@@ -110,56 +110,33 @@ impl Batches {
         if !reached {
             return Ok(false);
         }
-        if let to_skip @ 1.. = self.plan.skip_rows.saturating_sub(self.position.rows) {
-            let (_, entry) = self.input.take(|_| to_skip.try_into().unwrap_or(usize::MAX));
-            self.position.rows += if let Entry::Block(block) = entry { block.rows() as u64 } else { 1 };
+        let (place, row) = self.input.take();
+        if self.position.rows < self.plan.skip_rows {
+            self.position.rows += 1;
             return Ok(true);
         }
-        if self.open.batch.is_numbered == self.input.has_ids() {
-            self.close();
-        }
-        let field = self.plan.query_field.as_deref().unwrap_or(self.input.field()).to_owned();
-        let (room, next_id) = (self.rows_max() - self.open.batch.points.len(), self.position.next_id);
-        let bytes_left = BLOCK_BYTES - self.open.bytes;
-        let mut verdict = Ok(());
-        let (place, entry) = self.input.take(|block| {
-            let ids_left = ((1 << u64::BITS) - next_id).min(room as u128) as usize;
-            let rows = block.rows().min(ids_left).min(bytes_left / (4 * block.dimension() as usize)).max(1);
-            match check(self.plan.schema.as_ref(), &field, &block.slice(0..rows)) {
-                Ok(()) => rows,
-                Err((good @ 1.., _)) => good,
-                Err((_, fault)) => {
-                    verdict = Err(fault);
-                    1
-                }
-            }
-        });
-        let added = match entry {
-            Entry::Block(block) => verdict.and_then(|()| self.add_block(&place, field, block)),
-            Entry::Row { row, .. } => row.and_then(|row| self.add_row(&place, row)),
-        };
-        match added {
+        match row.and_then(|row| self.add(&place, row)) {
             Ok(()) => {}
             Err(fault) if self.plan.skip_bad => {
                 // A skipped row uses up its number, so that the other rows' numbers do not depend on it.
-                self.pass(1);
+                self.pass();
                 self.ready.push_back(Ok(Event::Skipped(BadRow { place, fault })));
+            }
+            Err(fault) if place.row == 1 && !self.input.rows_ahead().any(|row| self.check(row).is_ok()) => {
+                return Err(ReadError::EveryRow(BadRow { place, fault }));
             }
             Err(fault) => return Err(BadRow { place, fault }.into()),
         }
-        if self.open.bytes >= BLOCK_BYTES || self.open.batch.points.len() >= self.rows_max() {
+        let rows_max = self.plan.batch_rows_max.unwrap_or(BATCH_ROWS_MAX);
+        if self.open.bytes >= BATCH_BYTES || self.open.batch.points.len() >= rows_max {
             self.close();
         }
         Ok(true)
     }
 
-    fn rows_max(&self) -> usize {
-        self.plan.batch_rows_max.unwrap_or(BLOCK_ROWS_MAX).max(1)
-    }
-
     /// An export keeps its collection's metrics and storage, unless the plan has others.
     fn find_schema(&self, has_rows: bool) -> Option<Schema> {
-        let exported = self.input.exported_schema();
+        let exported = self.input.schema();
         let found = if has_rows { self.input.dimensions()? } else { exported.map(|_| BTreeMap::new())? };
         let mut dense = exported.map(|schema| schema.dense.clone()).unwrap_or_default();
         let mut sparse = exported.map(|schema| schema.sparse.clone()).unwrap_or_default();
@@ -179,72 +156,78 @@ impl Batches {
         Some(Schema { dense, sparse, ..Schema::default() })
     }
 
-    fn next_id(&self) -> Result<u64, RowFault> {
-        self.position.next_id.try_into().map_err(|_| RowFault::IdOverflow)
-    }
-
-    fn pass(&mut self, rows: usize) {
-        self.position.rows += rows as u64;
+    fn pass(&mut self) {
+        self.position.rows += 1;
         if !self.input.has_ids() {
             let first = self.position.next_id;
-            self.position.next_id = (first + rows as u128).min(1 << u64::BITS);
+            self.position.next_id = (first + 1).min(1 << u64::BITS);
             let start = self.numbered.pop_if(|last| last.end == first).map_or(first, |last| last.start);
             self.numbered.push(start..self.position.next_id);
         }
     }
 
-    fn add_block(&mut self, first: &Place, field: String, block: Matrix) -> Result<(), RowFault> {
-        let (first_id, rows) = (self.next_id()?, block.rows());
-        let OpenBatch { batch, .. } = &mut self.open;
-        let start = batch.points.len();
-        batch.is_numbered = true;
-        batch.points.ids.extend((0..rows as u64).map(|row| first_id + row));
-        if self.plan.query_field.is_some() {
-            batch.places.extend((0..rows as u64).map(|row| Place { row: first.row + row, ..first.clone() }));
+    /// The vector of a row that is a query.
+    fn query<'a>(row: &'a Row, field: &str) -> Result<&'a Matrix, RowFault> {
+        let having = |wanted: &str| row.vectors.iter().find(|(name, _)| name == wanted);
+        match having(field).or(having(DEFAULT_FIELD)) {
+            Some((_, Vector::Dense(query))) => Ok(query),
+            _ => Err(RowFault::NoVector),
         }
-        self.pass(rows);
-        if start == 0 && block.bytes().len() >= BLOCK_BYTES / 4 {
-            // Large enough to be a batch as it is, uncopied.
-            self.open.batch.points.vectors.push(FieldVectors::for_all(field, block));
-            self.close();
-        } else {
-            self.open.add_vectors(field, start, &block);
-            self.open.bytes += 4 * rows * block.dimension() as usize;
-        }
-        Ok(())
     }
 
-    fn add_row(&mut self, place: &Place, mut row: Row) -> Result<(), RowFault> {
+    /// Applies the server's rules here, where a fault can be traced to one row.
+    fn check(&self, row: &Row) -> Result<(), RowFault> {
+        let schema = self.plan.schema.as_ref();
         if let Some(field) = &self.plan.query_field {
-            let having = |wanted: &str| row.vectors.iter().find(|(name, _)| name == wanted);
-            let (_, query) = having(field).or(having(DEFAULT_FIELD)).ok_or(RowFault::NoVector)?;
-            row = Row { vectors: vec![(field.clone(), query.clone())], sparse: Vec::new(), ..row };
+            return check_dense(schema, field, Self::query(row, field)?);
         }
-        for (field, vector) in &row.vectors {
-            check(self.plan.schema.as_ref(), field, vector).map_err(|(_, fault)| fault)?;
+        row.vectors.iter().try_for_each(|(field, vector)| match vector {
+            Vector::Dense(vector) => check_dense(schema, field, vector),
+            Vector::Sparse(_) if schema.is_some_and(|schema| schema.sparse.contains_key(field)) => Ok(()),
+            Vector::Sparse(_) => Err(RowFault::UnknownSparseField(field.clone())),
+        })
+    }
+
+    fn add(&mut self, place: &Place, mut row: Row) -> Result<(), RowFault> {
+        self.check(&row)?;
+        if let Some(field) = &self.plan.query_field {
+            row.vectors = vec![(field.clone(), Vector::Dense(Self::query(&row, field)?.clone()))];
         }
-        let is_known =
-            |field| self.plan.schema.as_ref().is_some_and(|schema| schema.sparse.contains_key(field));
-        if let Some((field, _)) = row.sparse.iter().find(|(field, _)| !is_known(field)) {
-            return Err(RowFault::UnknownSparseField(field.clone()));
+        let id = match row.id.clone() {
+            Some(PointId::Int(id)) if self.numbered.iter().any(|numbers| numbers.contains(&id.into())) => {
+                return Err(RowFault::NumberedId(id));
+            }
+            Some(id) => id,
+            None => PointId::Int(self.position.next_id.try_into().map_err(|_| RowFault::IdOverflow)?),
+        };
+        let changes_type = |(field, vector): &(String, Vector)| matches!((vector, self.open.fields.get(field)), (Vector::Dense(new), Some(old)) if new.storage() != old.1);
+        if self.open.batch.is_numbered == row.id.is_some() || row.vectors.iter().any(changes_type) {
+            self.close();
         }
-        if let Some(PointId::Int(id)) = row.id
-            && self.numbered.iter().any(|numbers| numbers.contains(&id.into()))
-        {
-            return Err(RowFault::NumberedId(id));
-        }
-        let id = row.id.clone().map_or_else(|| self.next_id().map(PointId::Int), Ok)?;
-        self.pass(1);
+        self.pass();
         if let (Some(PointId::Int(id)), None) = (&row.id, &self.plan.query_field) {
             self.position.next_id = self.position.next_id.max(u128::from(*id) + 1);
         }
         self.open.bytes += row.bytes();
         let start = self.open.batch.points.len();
+        // Room for a whole batch saves copying it as it grows.
+        let room = if self.plan.query_field.is_none() && row.vectors.len() == 1 {
+            BATCH_BYTES + (64 << 10)
+        } else {
+            0
+        };
         for (field, vector) in row.vectors {
-            self.open.add_vectors(field, start, &vector);
-        }
-        for (field, vector) in row.sparse {
-            self.open.sparse.entry(field).or_default().push((start as u32, vector));
+            match vector {
+                Vector::Dense(vector) => {
+                    let new = || (Vec::new(), vector.storage(), Vec::with_capacity(room));
+                    let (points, _, values) = self.open.fields.entry(field).or_insert_with(new);
+                    points.push(start as u32);
+                    values.extend_from_slice(vector.bytes());
+                }
+                Vector::Sparse(vector) => {
+                    self.open.sparse.entry(field).or_default().push((start as u32, vector))
+                }
+            }
         }
         let Batch { points, is_numbered, places, .. } = &mut self.open.batch;
         *is_numbered = row.id.is_none();
@@ -265,25 +248,14 @@ impl Batches {
         if !batch.points.payloads.is_empty() {
             batch.points.payloads.resize_with(batch.points.ids.len(), Default::default);
         }
-        batch.points.vectors.extend(fields.into_iter().map(|(field, (points, bytes))| {
-            let dimension = (bytes.len() / size_of::<f32>() / points.len()) as u32;
-            let matrix =
-                Matrix::new(dimension, Storage::F32, bytes.into()).expect("each row had the dimension");
+        batch.points.vectors.extend(fields.into_iter().map(|(field, (points, storage, bytes))| {
+            let dimension = (bytes.len() / storage.component_bytes() / points.len()) as u32;
+            let matrix = Matrix::new(dimension, storage, bytes.into()).expect("each row had the dimension");
             FieldVectors { field, points, matrix }
         }));
-        batch
-            .points
-            .sparse
-            .extend(sparse.into_iter().map(|(field, vectors)| SparseVectors { field, vectors }));
+        batch.points.sparse =
+            sparse.into_iter().map(|(field, vectors)| SparseVectors { field, vectors }).collect();
         self.ready.push_back(Ok(Event::Batch(Batch { end: self.position, ..batch })));
-    }
-}
-
-impl OpenBatch {
-    fn add_vectors(&mut self, field: String, first_point: usize, vectors: &Matrix) {
-        let (points, bytes) = self.fields.entry(field).or_default();
-        points.extend((first_point..first_point + vectors.rows()).map(|point| point as u32));
-        bytes.extend_from_slice(vectors.to_storage(Storage::F32).bytes());
     }
 }
 
@@ -303,17 +275,14 @@ impl Iterator for Batches {
     }
 }
 
-/// Applies the server's rules here, where a fault can be traced to one row. Gives that row with it.
-fn check(schema: Option<&Schema>, field: &str, vectors: &Matrix) -> Result<(), (usize, RowFault)> {
+fn check_dense(schema: Option<&Schema>, field: &str, vector: &Matrix) -> Result<(), RowFault> {
     let target = schema.and_then(|schema| schema.field("", field).ok());
-    let target = target.ok_or_else(|| (0, RowFault::UnknownField(field.to_owned())))?;
-    target.check_vectors(vectors, Item::Query).map_err(|error| match error {
-        RequestError::Component { item: Item::Query(row), field, position, value, fault } => {
-            (row, RowFault::Component { field, position: position + 1, value, fault })
+    let target = target.ok_or_else(|| RowFault::UnknownField(field.to_owned()))?;
+    let (actual, expected) = (vector.dimension() as usize, target.dense.dimension);
+    target.check_vectors(vector, Item::Query).map_err(|error| match error {
+        RequestError::Component { field, position, value, fault, .. } => {
+            RowFault::Component { field, position: position + 1, value, fault }
         }
-        _ => {
-            let (actual, expected) = (vectors.dimension() as usize, target.dense.dimension);
-            (0, RowFault::Dimension { field: field.to_owned(), actual, expected })
-        }
+        _ => RowFault::Dimension { field: field.to_owned(), actual, expected },
     })
 }

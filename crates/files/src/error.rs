@@ -7,8 +7,6 @@ use truenear_core::limits::{DIMENSION_MAX, ID_BYTES_MAX};
 use truenear_core::npy::NpyError;
 use truenear_core::{ComponentFault, DEFAULT_FIELD, PayloadFault, Quoted};
 
-use crate::limits::ROW_BYTES_MAX;
-
 /// A file that cannot be read any further.
 #[derive(Debug, thiserror::Error)]
 #[error("{file}: {fault}")]
@@ -27,29 +25,32 @@ pub enum FileFault {
     Layout(#[from] LayoutFault),
     #[error("it is {kind}; {advice}")]
     Unsupported { kind: &'static str, advice: &'static str },
-    #[error("a column is nested {levels} levels deep; the limit is {limit}")]
-    TooDeep { levels: usize, limit: usize },
     #[error("it is cut short within {0}")]
     CutShort(&'static str),
-    #[error("its header promises {rows} rows of {dimension} in {promised} bytes, but {actual} follow")]
-    Size { rows: u64, dimension: u32, promised: u128, actual: u64 },
     #[error("it holds more than the {0} rows that its header promises")]
     Surplus(u64),
     #[error("it ends within row {row}, and its header promises {promised} rows")]
     EndsEarly { row: u64, promised: u64 },
     #[error("row {row} claims {claimed} values, where 1 to {most} are possible; the file is damaged")]
     Dimension { row: u64, claimed: i64, most: u32 },
-    #[error("line {line} {problem}")]
-    Text { line: u64, problem: &'static str },
-    #[error("it is not valid Parquet: {0}")]
-    Parquet(String),
+    #[error("line {0} {1}")]
+    Text(u64, &'static str),
+    /// What a format's library said of it.
+    #[error("it is damaged, or of a kind that is not read: {0}")]
+    Damaged(String),
+    #[error("column {} has the type {}; leave it out with --skip-column", Quoted(.0), Quoted(.1))]
+    ColumnType(String, String),
     #[error(
         "its footer gives pandas' index {} for another number of rows than it holds; save the index as a column, \
          or leave it out with --skip-column", Quoted(.0)
     )]
     StaleIndex(String),
-    #[error("{what} would take more than {} MiB of memory; {advice}", limit >> 20)]
-    TooLarge { what: &'static str, limit: usize, advice: &'static str },
+}
+
+impl FileFault {
+    pub(crate) fn damaged(error: impl ToString) -> Self {
+        Self::Damaged(error.to_string())
+    }
 }
 
 /// Column names that do not say where the ids and vectors are.
@@ -57,9 +58,11 @@ pub enum FileFault {
 pub enum LayoutFault {
     #[error(
         "no column is named `vector` or `embedding`, and none are numbered like `v0`, `v1`; name the vector's \
-         with --vector-column NAME or FIRST..LAST (the columns are {0})"
+         with --vector-column NAME, a path such as a.b[0].c, or FIRST..LAST (the columns are {0})"
     )]
     NoVector(String),
+    #[error("choose the matrix that holds the vectors with --vector-column (the matrices are {0})")]
+    NoMatrix(String),
     #[error("there is no column {} for {flag} (the columns are {columns})", Quoted(name))]
     Missing { flag: &'static str, name: String, columns: String },
     #[error("both {} and {} could be meant; choose one with {flag}", Quoted(first), Quoted(second))]
@@ -103,7 +106,7 @@ pub enum RowFault {
         "it is not valid UTF-8 text; if the file has another encoding, name it, as in --encoding windows-1252"
     )]
     InvalidText,
-    #[error("it is longer than the limit of {} MiB", ROW_BYTES_MAX >> 20)]
+    #[error("it is longer than the limit of 16 MiB")]
     TooLong,
     #[error("it is cut short")]
     CutShort,
@@ -113,12 +116,14 @@ pub enum RowFault {
     NotARow,
     #[error("a quoted cell is not closed, or goes on after its closing quote")]
     Quoting,
+    #[error("a backslash comes before a quote in it; if that is an escape, pass --backslash-escapes")]
+    EscapedQuote,
     #[error("it has {actual} cells, and the table has {expected} columns")]
     Cells { actual: usize, expected: usize },
-    #[error("it has more than {0} cells")]
+    #[error("it has more than {0} cells or keys")]
     TooManyCells(usize),
-    #[error("a decimal has more than 38 digits")]
-    LongDecimal,
+    #[error("it has nothing at {}", Quoted(.0))]
+    NoPath(String),
     #[error("it looks like a row of totals; if it is a point, pass --text-column {}", Quoted(.0))]
     Totals(String),
     #[error("in column {}, {fault}", Quoted(column))]
@@ -127,6 +132,10 @@ pub enum RowFault {
     NoVector,
     #[error("{} is not a list of numbers", Quoted(.0))]
     NotAVector(String),
+    #[error("the vector is {0}; say what its bytes hold with --vector-bytes f32, f16, bf16, u8 or i8")]
+    Bytes(&'static str),
+    #[error("the vector is not whole values as binary, Base64 or a list of bytes, as --vector-bytes says")]
+    NotBytes,
     #[error("the vector is cut with `...`; save it in full (NumPy: `tolist()`, or an .npy file)")]
     Elided,
     #[error("value {0} of the vector is null, NaN or empty")]
@@ -139,7 +148,7 @@ pub enum RowFault {
     Dimension { field: String, actual: usize, expected: u32 },
     #[error("value {position} of {} is {value:e} as a float32; {fault}", vector_phrase(field))]
     Component { field: String, position: usize, value: f32, fault: ComponentFault },
-    #[error("the collection has no field for {}; --field names one", vector_phrase(.0))]
+    #[error("the collection has no field for {}; name one with --field, or use another collection", vector_phrase(.0))]
     UnknownField(String),
     #[error("{} is not a sparse vector: an object with `indices` and `values`", Quoted(.0))]
     NotSparse(String),
@@ -155,6 +164,8 @@ pub enum RowFault {
     StrayId,
     #[error("{} is not an integer from 0 to 2^64 - 1; --text-column takes such ids as text", Quoted(.0))]
     Id(String),
+    #[error("{} is neither a number nor text; --id-column also takes a path, such as a.b", Quoted(.0))]
+    NotAnId(String),
     #[error("the id {} went through a float, and may have lost digits; save ids as integers or text", Quoted(.0))]
     RoundedId(String),
     #[error("the id has {0} bytes; a text id takes 1 to {ID_BYTES_MAX}")]
@@ -187,4 +198,13 @@ pub(crate) fn excerpt(text: &str) -> String {
     const BYTES_MAX: usize = 40;
     let shown = &text[..text.floor_char_boundary(BYTES_MAX)];
     if shown.len() < text.len() { format!("{shown}…") } else { shown.to_owned() }
+}
+
+/// The first few names, for a message.
+pub(crate) fn list(names: &[String]) -> String {
+    const SHOWN_MAX: usize = 12;
+    let shown = names.iter().take(SHOWN_MAX).map(|name| Quoted(&excerpt(name)).to_string());
+    let more = (names.len() > SHOWN_MAX).then(|| format!("{} more", names.len() - SHOWN_MAX));
+    let listed: Vec<String> = shown.chain(more).collect();
+    if listed.is_empty() { "none".to_owned() } else { listed.join(", ") }
 }

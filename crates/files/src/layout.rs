@@ -1,58 +1,91 @@
 //! Which columns hold the id, the vectors and the payload, going by their names.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
-use truenear_core::Quoted;
-
-use crate::{LayoutFault, ReadOptions};
+use crate::LayoutFault;
+use crate::context::{Context, Edit};
+use crate::error::list;
+use crate::json_text::rest_of_path;
 
 /// The column `vectors.image` holds the vectors of the field `image`.
 pub const NAMED_PREFIX: &str = "vectors.";
 /// The column `sparse.words` holds the vectors of the sparse field `words`, as REST spells them.
 pub const SPARSE_PREFIX: &str = "sparse.";
-const ID_FLAG: &str = "--id-column";
-const VECTOR_FLAG: &str = "--vector-column";
+/// What pandas calls an index that has no name, before its level's number.
+pub const UNNAMED_INDEX: &str = "__index_level_";
 /// The second pair counts only where the first is absent.
-const VECTOR_NAMES: [[&str; 2]; 2] = [["vector", "embedding"], ["vectors", "embeddings"]];
+pub const VECTOR_NAMES: [[&str; 2]; 2] = [["vector", "embedding"], ["vectors", "embeddings"]];
+pub const VECTOR_FLAG: &str = "--vector-column";
+const ID_FLAG: &str = "--id-column";
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Vector {
+#[derive(Clone, PartialEq, Eq)]
+pub enum VectorColumns {
     /// Only where there are named vectors.
     Absent,
     Cell(usize),
     /// One value in each.
-    Columns(Vec<usize>),
+    Spread(Vec<usize>),
+}
+
+/// A column that is not in the file.
+#[derive(Clone)]
+pub enum Derived {
+    /// The JSON that a `key=value` folder gives every row.
+    Partition(String),
+    /// What lies at a path in another column.
+    Part(usize, String),
 }
 
 /// Columns are known by their positions in `names`.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Layout {
+    pub context: Arc<Context>,
+    /// The file's own columns, and then those of `derived`.
     pub names: Vec<String>,
+    pub derived: Vec<Derived>,
     pub id: Option<usize>,
-    pub vector: Vector,
-    /// The field that takes `vector`.
-    pub field: String,
+    pub vector: VectorColumns,
+    /// The columns of named fields, dense and sparse.
     pub named: Vec<usize>,
-    pub sparse: Vec<usize>,
     /// Whether a row is a point even if its `vector` is null.
     pub vector_is_optional: bool,
     pub payload: Vec<usize>,
-    /// For each column, whether its numbers are kept as text.
-    pub as_text: Vec<bool>,
-    /// How many of the columns are in the file. The others, such as those that its folders name, follow them.
-    pub stored_count: usize,
+    /// Whether Truenear wrote the file, so that `payload` holds the keys that have no column, and a null is no key.
+    pub is_export: bool,
+    /// What the options do to a column, at a path that is empty for the whole of it.
+    pub edits: Vec<(usize, String, Edit)>,
 }
 
 impl Layout {
     /// `vector_is_optional` says that the file is known to hold points that need no default vector.
     pub fn find(
-        names: Vec<String>,
-        options: &ReadOptions,
+        mut names: Vec<String>,
+        context: &Arc<Context>,
         vector_is_optional: bool,
     ) -> Result<Self, LayoutFault> {
-        let is_in = |list: &[String], name: &str| list.iter().any(|listed| same_name(listed, name));
-        let mut open: Vec<usize> =
-            (0..names.len()).filter(|&at| !is_in(&options.skip_columns, &names[at])).collect();
+        let (options, mut derived) = (&context.options, Vec::new());
+        for (name, json) in &context.partitions {
+            if !names.contains(name) {
+                names.push(name.clone());
+                derived.push(Derived::Partition(json.clone()));
+            }
+        }
+        let mut edits = Vec::new();
+        for given in [&options.id_column, &options.vector_column].into_iter().flatten() {
+            if let [(column, path)] = &locate(&names, given)[..]
+                && !path.is_empty()
+            {
+                names.push(given.clone());
+                derived.push(Derived::Part(*column, path.clone()));
+                edits.push((*column, path.clone(), Edit::Remove));
+            }
+        }
+        for (_, given, edit) in context.column_flags() {
+            edits.extend(locate(&names, given).into_iter().map(|(column, path)| (column, path, edit)));
+        }
+        let is_skipped = |at: &usize| edits.contains(&(*at, String::new(), Edit::Remove));
+        let mut open: Vec<usize> = (0..names.len()).filter(|at| !is_skipped(at)).collect();
         let mut seen = HashSet::new();
         if let Some(&repeated) = open.iter().find(|&&at| !seen.insert(&names[at])) {
             return Err(LayoutFault::Repeated(names[repeated].clone()));
@@ -63,12 +96,10 @@ impl Layout {
             None => columns.named(&["id"], ID_FLAG)?,
         };
         open.retain(|&at| Some(at) != id);
-        let [named, sparse]: [Vec<usize>; 2] = [NAMED_PREFIX, SPARSE_PREFIX].map(|prefix| {
-            open.extract_if(.., |at| options.vector_column.is_none() && names[*at].starts_with(prefix))
-                .collect()
-        });
-        let vector_is_optional =
-            options.vector_column.is_none() && (vector_is_optional || named.len() + sparse.len() > 0);
+        let is_named = |name: &str| name.starts_with(NAMED_PREFIX) || name.starts_with(SPARSE_PREFIX);
+        let is_given = options.vector_column.is_some();
+        let named: Vec<_> = open.extract_if(.., |at| !is_given && is_named(&names[*at])).collect();
+        let vector_is_optional = !is_given && (vector_is_optional || !named.is_empty());
         let columns = Columns { names: &names, open: &open };
         let vector = match &options.vector_column {
             Some(name) => columns.given_vector(name)?,
@@ -76,73 +107,82 @@ impl Layout {
         };
         let taken: HashSet<usize> = vector.columns().iter().copied().collect();
         open.retain(|at| !taken.contains(at));
-        let as_text = names.iter().map(|name| is_in(&options.text_columns, name)).collect();
-        let (field, stored_count) = (options.field.clone(), names.len());
-        Ok(Self {
-            names,
-            id,
-            vector,
-            field,
-            named,
-            sparse,
-            vector_is_optional,
-            payload: open,
-            as_text,
-            stored_count,
-        })
+        let (context, payload, is_export) = (context.clone(), open, false);
+        Ok(Self { context, names, derived, id, vector, named, vector_is_optional, payload, is_export, edits })
     }
 
     /// Refuses an option that names no column, for a file whose columns are all known.
-    pub fn check_options(&self, options: &ReadOptions) -> Result<(), LayoutFault> {
-        for (flag, listed) in
-            [("--text-column", &options.text_columns), ("--skip-column", &options.skip_columns)]
-        {
-            if let Some(name) =
-                listed.iter().find(|name| !self.names.iter().any(|known| same_name(known, name)))
-            {
-                return Err(LayoutFault::Missing { flag, name: name.clone(), columns: list(&self.names) });
-            }
-        }
-        Ok(())
+    pub fn checked(self) -> Result<Self, LayoutFault> {
+        let unknown = self.context.column_flags().find(|(_, given, _)| locate(&self.names, given).is_empty());
+        let missing = unknown.map(|(flag, given, _)| LayoutFault::missing(given, flag, &self.names));
+        missing.map_or(Ok(self), Err)
     }
 
-    /// The columns that have a role.
+    /// How many of the columns are in the file.
+    pub fn stored(&self) -> usize {
+        self.names.len() - self.derived.len()
+    }
+
+    /// The columns of the file that must be read, ascending.
     pub fn used(&self) -> Vec<usize> {
-        [self.id.as_slice(), self.vector.columns(), &self.named, &self.sparse, &self.payload].concat()
+        let mut used = [self.id.as_slice(), self.vector.columns(), &self.named, &self.payload].concat();
+        used.extend(self.derived.iter().filter_map(|derived| match derived {
+            Derived::Part(column, _) => Some(column),
+            Derived::Partition(_) => None,
+        }));
+        used.retain(|&column| column < self.stored());
+        used.sort_unstable();
+        used.dedup();
+        used
     }
 
-    /// Leaves columns out of the payload.
-    pub fn drop_payload(&mut self, unwanted: impl Fn(usize, &str) -> bool) {
-        self.payload.retain(|&at| !unwanted(at, &self.names[at]));
+    pub fn is_text(&self, column: usize) -> bool {
+        self.edits.contains(&(column, String::new(), Edit::ToText))
     }
 }
 
-impl Vector {
+impl VectorColumns {
     pub fn columns(&self) -> &[usize] {
         match self {
             Self::Absent => &[],
             Self::Cell(column) => std::slice::from_ref(column),
-            Self::Columns(columns) => columns,
+            Self::Spread(columns) => columns,
         }
     }
 }
 
 impl LayoutFault {
-    pub(crate) fn no_vector(names: &[String]) -> Self {
-        Self::NoVector(list(names))
+    pub(crate) fn missing(name: &str, flag: &'static str, names: &[String]) -> Self {
+        Self::Missing { flag, name: name.to_owned(), columns: list(names) }
     }
 }
 
-fn same_name(a: &str, b: &str) -> bool {
+pub fn same_name(a: &str, b: &str) -> bool {
     a.trim().chars().flat_map(char::to_lowercase).eq(b.trim().chars().flat_map(char::to_lowercase))
 }
 
-fn list(names: &[String]) -> String {
-    const SHOWN_MAX: usize = 12;
-    let shown = names.iter().take(SHOWN_MAX).map(|name| Quoted(&crate::error::excerpt(name)).to_string());
-    let more = (names.len() > SHOWN_MAX).then(|| format!("{} more", names.len() - SHOWN_MAX));
-    let listed: Vec<String> = shown.chain(more).collect();
-    if listed.is_empty() { "none".to_owned() } else { listed.join(", ") }
+/// Files of parallel lists name them in the plural. A name that an option gives stays as it is.
+pub fn singular(mut names: Vec<String>, context: &Context) -> Vec<String> {
+    let given = |name: &str| {
+        let flags = context.column_flags().map(|(_, given, _)| given);
+        flags.chain(context.options.id_column.as_deref()).any(|given| same_name(given, name))
+    };
+    for name in names.iter_mut().filter(|name| ["ids", "payloads"].contains(&name.as_str()) && !given(name)) {
+        name.pop();
+    }
+    names
+}
+
+/// The columns that an option names, or else the one with which its path begins, each with the rest of that path.
+fn locate(names: &[String], given: &str) -> Vec<(usize, String)> {
+    let whole = (0..names.len()).filter(|&at| same_name(&names[at], given));
+    let whole: Vec<_> = whole.map(|at| (at, String::new())).collect();
+    if !whole.is_empty() || given.contains("..") {
+        return whole;
+    }
+    let parts =
+        names.iter().enumerate().filter_map(|(at, name)| Some((at, rest_of_path(given, name)?.to_owned())));
+    parts.min_by_key(|(_, path)| path.len()).into_iter().collect()
 }
 
 /// Splits a name such as `dim_12` or `v[12]` into its stem, in lower case, and its number.
@@ -181,17 +221,13 @@ impl Columns<'_> {
         LayoutFault::Ambiguous { flag, first: self.names[first].clone(), second: self.names[second].clone() }
     }
 
-    fn missing(&self, name: &str, flag: &'static str) -> LayoutFault {
-        LayoutFault::Missing { flag, name: name.to_owned(), columns: list(self.names) }
-    }
-
     fn given(&self, name: &str, flag: &'static str) -> Result<usize, LayoutFault> {
-        self.named(&[name], flag)?.ok_or_else(|| self.missing(name, flag))
+        self.named(&[name], flag)?.ok_or_else(|| LayoutFault::missing(name, flag, self.names))
     }
 
-    fn given_vector(&self, name: &str) -> Result<Vector, LayoutFault> {
+    fn given_vector(&self, name: &str) -> Result<VectorColumns, LayoutFault> {
         if let Some(column) = self.named(&[name], VECTOR_FLAG)? {
-            return Ok(Vector::Cell(column));
+            return Ok(VectorColumns::Cell(column));
         }
         if let Some((first, last)) = name.split_once("..") {
             let (first, last) = (self.given(first, VECTOR_FLAG)?, self.given(last, VECTOR_FLAG)?);
@@ -200,21 +236,20 @@ impl Columns<'_> {
             if first > last {
                 columns.reverse();
             }
-            return Ok(Vector::Columns(columns));
+            return Ok(VectorColumns::Spread(columns));
         }
-        let family =
-            self.families().remove(&bare_stem(name)).ok_or_else(|| self.missing(name, VECTOR_FLAG))?;
-        self.in_order(family)
+        let family = self.families().remove(&bare_stem(name));
+        self.in_order(family.ok_or_else(|| LayoutFault::missing(name, VECTOR_FLAG, self.names))?)
     }
 
-    fn usual_vector(&self, is_optional: bool) -> Result<Vector, LayoutFault> {
+    fn usual_vector(&self, is_optional: bool) -> Result<VectorColumns, LayoutFault> {
         for names in VECTOR_NAMES {
             if let Some(column) = self.named(&names, VECTOR_FLAG)? {
-                return Ok(Vector::Cell(column));
+                return Ok(VectorColumns::Cell(column));
             }
         }
         if is_optional {
-            return Ok(Vector::Absent);
+            return Ok(VectorColumns::Absent);
         }
         // One with a usual name beats any other; otherwise the longest is the vector, if that is clear.
         let rank = |(stem, family): &(String, Vec<(u32, usize)>)| {
@@ -230,7 +265,7 @@ impl Columns<'_> {
                 || (is_short_for_vector(&best.0) && !is_short_for_vector(&next.0))
         };
         match (families.pop(), families.pop()) {
-            (None, _) => Err(LayoutFault::no_vector(self.names)),
+            (None, _) => Err(LayoutFault::NoVector(list(self.names))),
             (Some(best), Some(next)) if !is_clear(&best, &next) => {
                 Err(self.ambiguous(VECTOR_FLAG, next.1[0].1, best.1[0].1))
             }
@@ -250,10 +285,10 @@ impl Columns<'_> {
         families
     }
 
-    fn in_order(&self, family: Vec<(u32, usize)>) -> Result<Vector, LayoutFault> {
+    fn in_order(&self, family: Vec<(u32, usize)>) -> Result<VectorColumns, LayoutFault> {
         match family.windows(2).find(|pair| pair[1].0 - pair[0].0 != 1) {
             Some(pair) => Err(LayoutFault::Gap(self.names[pair[0].1].clone(), self.names[pair[1].1].clone())),
-            None => Ok(Vector::Columns(family.into_iter().map(|(_, at)| at).collect())),
+            None => Ok(VectorColumns::Spread(family.into_iter().map(|(_, at)| at).collect())),
         }
     }
 }

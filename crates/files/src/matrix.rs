@@ -1,101 +1,113 @@
-//! `.npy` and `.fbin`: a header, then a matrix.
+//! Files that hold one matrix and nothing else: `.npy`, `.fbin` and its kin, `.fvecs` and `.bvecs`.
 
+use std::io::Read;
+use std::iter;
+use std::sync::Arc;
+
+use truenear_core::Matrix;
 use truenear_core::limits::DIMENSION_MAX;
-use truenear_core::npy::{Element, Header};
+use truenear_core::npy::{Header, NpyError};
 
-use crate::FileFault;
-use crate::limits::{BLOCK_BYTES, BLOCK_ROWS_MAX};
-use crate::reader::{Entry, Reader};
-use crate::source::{Seekable, Source, Stream, read_up_to};
+use crate::context::Context;
+use crate::record::{Row, Rows};
+use crate::source::{Source, Stream, read_up_to};
+use crate::vector::Vector;
+use crate::{Dtype, FileFault, RowFault};
 
-/// Rows in a block, so that it stays within its size both as read and as float32.
-pub fn block_rows(element: Element, dimension: u32) -> usize {
-    (BLOCK_BYTES / (dimension as usize * element.bytes.max(size_of::<f32>()))).min(BLOCK_ROWS_MAX)
+/// A matrix, some rows at a time.
+pub type Blocks = Box<dyn Iterator<Item = Result<Matrix, FileFault>> + Send>;
+
+/// The first row and the number of rows of each block, which has at most a million values.
+pub fn spans(rows: u64, dimension: u32) -> impl Iterator<Item = (u64, usize)> {
+    let step = ((1 << 20) / dimension.max(1) as usize).clamp(1, 4096);
+    (0..rows).step_by(step).map(move |first| (first, (rows - first).min(step as u64) as usize))
 }
 
-pub fn open_npy(source: Source) -> Result<Box<dyn Reader>, FileFault> {
-    let header = Header::parse(source.start())?;
-    source.length().map_or(Ok(()), |bytes| header.check_length(bytes))?;
-    let (element, dimension, rows) = (header.element(), header.dimension(), header.rows());
+pub fn rows(blocks: Blocks, context: Arc<Context>) -> Rows {
+    let entries = move |block: Matrix| {
+        (0..block.rows())
+            .map(|row| (None, Row::bare(Vector::Dense(block.slice(row..row + 1)), &context)))
+            .collect()
+    };
+    Box::new(blocks.map(move |block| block.map(&entries)))
+}
+
+pub fn npy(source: Source) -> Result<Blocks, FileFault> {
+    let header = Header::parse(&source.start)?;
     if !header.is_column_major() {
-        let stream = source.into_stream_from(header.data_offset());
-        return Ok(Box::new(ByRows { stream, element, dimension, rows, done: 0 }));
+        source.plain.as_ref().map_or(Ok(()), |file| header.check_length(file.bytes))?;
+        let dtype = Dtype { element: header.element(), is_bf16: false };
+        return by_rows(
+            source.into_stream(header.data_offset()),
+            dtype,
+            header.rows(),
+            header.dimension().into(),
+        );
     }
-    // One byte beyond the header's size is enough to show that the file is too long.
-    let promised = rows.saturating_mul(u64::from(dimension) * element.bytes as u64);
-    let file = source.into_seekable(promised.saturating_add(header.data_offset() as u64 + 1))?;
+    let file = source.into_seekable()?;
     header.check_length(file.bytes)?;
-    Ok(Box::new(ByColumns { file, header, done: 0 }))
+    Ok(Box::new(spans(header.rows(), header.dimension()).map(move |(first, rows)| {
+        let mut block = Vec::new();
+        for column in header.spans(first..first + rows as u64) {
+            file.at(column.start).take(column.end - column.start).read_to_end(&mut block)?;
+        }
+        Ok(header.decode(block.into())?)
+    })))
 }
 
 /// The header is the number of rows and their dimension, each as a little-endian u32.
-pub fn open_fbin(source: Source) -> Result<Box<dyn Reader>, FileFault> {
+pub fn bin(source: Source, dtype: Dtype) -> Result<Blocks, FileFault> {
     const HEADER_BYTES: usize = 8;
-    let &[rows, dimension, ..] = source.start().as_chunks().0 else {
+    let &[rows, dimension, ..] = source.start.as_chunks().0 else {
         return Err(FileFault::CutShort("its header"));
     };
     let (rows, dimension) = (u64::from(u32::from_le_bytes(rows)), u32::from_le_bytes(dimension));
-    let element = Element::parse("<f4")?;
-    let promised = u128::from(rows) * u128::from(dimension) * element.bytes as u128;
-    let actual = source.length().map(|bytes| bytes.saturating_sub(HEADER_BYTES as u64));
+    let promised = u128::from(rows) * u128::from(dimension) * dtype.element.bytes as u128;
+    let actual = source.plain.as_ref().map(|file| file.bytes - HEADER_BYTES as u64);
     if let Some(actual) = actual.filter(|&actual| u128::from(actual) != promised) {
-        return Err(FileFault::Size { rows, dimension, promised, actual });
+        return Err(NpyError::Size { rows, dimension, promised, actual }.into());
     }
-    if !(1..=DIMENSION_MAX).contains(&dimension) {
-        return Err(FileFault::Dimension { row: 1, claimed: dimension.into(), most: DIMENSION_MAX });
-    }
-    let stream = source.into_stream_from(HEADER_BYTES);
-    Ok(Box::new(ByRows { stream, element, dimension, rows, done: 0 }))
+    by_rows(source.into_stream(HEADER_BYTES), dtype, rows, dimension.into())
 }
 
-struct ByRows {
-    stream: Stream,
-    element: Element,
-    dimension: u32,
-    rows: u64,
-    done: u64,
-}
-
-impl Reader for ByRows {
-    fn next(&mut self) -> Result<Option<Entry>, FileFault> {
-        let wanted = (self.rows - self.done).min(block_rows(self.element, self.dimension) as u64) as usize;
-        let row_bytes = self.dimension as usize * self.element.bytes;
-        let block = read_up_to(&mut self.stream, wanted * row_bytes)?;
-        if block.len() < wanted * row_bytes {
-            return Err(FileFault::EndsEarly {
-                row: self.done + (block.len() / row_bytes) as u64 + 1,
-                promised: self.rows,
-            });
+/// Reads a stream that holds exactly `promised` rows.
+pub fn by_rows(mut stream: Stream, dtype: Dtype, promised: u64, dimension: i64) -> Result<Blocks, FileFault> {
+    let dimension = checked(dimension, DIMENSION_MAX, 1)?;
+    let row_bytes = dimension as usize * dtype.element.bytes;
+    Ok(Box::new(spans(promised, dimension).map(move |(first, rows)| {
+        let block = read_up_to(&mut stream, rows * row_bytes)?;
+        if block.len() < rows * row_bytes {
+            return Err(FileFault::EndsEarly { row: first + (block.len() / row_bytes) as u64 + 1, promised });
         }
-        self.done += wanted as u64;
         // Reading to the end also verifies a compressed file's checksum, before its last block is used.
-        if self.done == self.rows && !read_up_to(&mut self.stream, 1)?.is_empty() {
-            return Err(FileFault::Surplus(self.rows));
+        if first + rows as u64 == promised && !read_up_to(&mut stream, 1)?.is_empty() {
+            return Err(FileFault::Surplus(promised));
         }
-        Ok(self.element.matrix(self.dimension, block.into()).filter(|_| wanted > 0).map(Entry::Block))
-    }
+        Ok(dtype.matrix(dimension, block.into()).expect("it has whole rows"))
+    })))
 }
 
-/// Fortran order: a block takes one read for each column.
-struct ByColumns {
-    file: Seekable,
-    header: Header,
-    done: u64,
+/// Each row is its dimension, as a little-endian i32, and then its values.
+pub fn vecs(source: Source, dtype: Dtype, context: Arc<Context>) -> Result<Rows, FileFault> {
+    let first = source.start.first_chunk().map_or(1, |&bytes| i32::from_le_bytes(bytes));
+    let (most, mut stream, mut row) = (checked(first.into(), DIMENSION_MAX, 1)?, source.into_stream(0), 0);
+    let mut next = move || {
+        row += 1;
+        let dimension = match read_up_to(&mut stream, 4)?[..] {
+            [] => return Ok(None),
+            // A row that claimed more than the first could swallow the next, and so renumber all that follow.
+            [a, b, c, d] => checked(i32::from_le_bytes([a, b, c, d]).into(), most, row)?,
+            _ => most,
+        };
+        let values = read_up_to(&mut stream, dimension as usize * dtype.element.bytes)?;
+        let vector = dtype.matrix(dimension, values.into()).filter(|vector| vector.rows() == 1);
+        let vector = vector.map(Vector::Dense).ok_or(RowFault::CutShort);
+        Ok(Some(vec![(None, vector.and_then(|vector| Row::bare(vector, &context)))]))
+    };
+    Ok(Box::new(iter::from_fn(move || next().transpose())))
 }
 
-impl Reader for ByColumns {
-    fn next(&mut self) -> Result<Option<Entry>, FileFault> {
-        let Self { file, header, done } = self;
-        let rows = (header.rows() - *done).min(block_rows(header.element(), header.dimension()) as u64);
-        if rows == 0 {
-            return Ok(None);
-        }
-        let column_bytes = rows as usize * header.element().bytes;
-        let mut block = vec![0; column_bytes * header.dimension() as usize];
-        for (column, span) in block.chunks_mut(column_bytes).zip(header.spans(*done..*done + rows)) {
-            file.read_exact_at(column, span.start)?;
-        }
-        *done += rows;
-        Ok(Some(Entry::Block(header.decode(block.into())?)))
-    }
+pub fn checked(claimed: i64, most: u32, row: u64) -> Result<u32, FileFault> {
+    let dimension = u32::try_from(claimed).ok().filter(|dimension| (1..=most).contains(dimension));
+    dimension.ok_or(FileFault::Dimension { row, claimed, most })
 }

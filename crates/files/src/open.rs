@@ -1,27 +1,37 @@
 //! Finds a file's format, and opens its reader.
 
-use std::path::Path;
+use std::sync::Arc;
 
-use truenear_core::npy;
+use truenear_core::{Schema, npy};
 
-use crate::reader::Reader;
-use crate::source::{Progress, Source};
+use crate::context::Context;
+use crate::record::Rows;
+use crate::source::Source;
+use crate::table::Table;
+use crate::threads::Task;
 use crate::window::Window;
-use crate::{FileFault, Format, ReadOptions, json, matrix, parquet, table, vecs};
+use crate::{FileFault, Format, arrays, columnar, json, matrix};
 
 pub enum Opened {
-    Ready(Box<dyn Reader>),
+    /// With the fields that the file says a collection of it should have.
+    Rows(Rows, Option<Schema>),
     /// Its types must be inferred before it is read.
-    Table(Box<table::Table>),
+    Table(Box<Table>),
 }
+
+const MAGICS: &[(&[u8], Format)] = &[
+    (npy::MAGIC, Format::Npy),
+    // A page header follows, which tells it from a column named `PAR1`.
+    (b"PAR1\x15", Format::Parquet),
+    (b"ARROW1\0", Format::Arrow),
+    (b"\xff\xff\xff\xff", Format::Arrow),
+    (b"PK\x03\x04", Format::Npz),
+    (b"\x89HDF", Format::Hdf5),
+];
 
 /// Formats that are not read, by their first bytes, each with a description and advice.
 const UNSUPPORTED: &[(&[u8], &str, &str)] = &[
-    (b"PK\x03\x04", "a zip archive, as .npz, .xlsx and .pt files are", "save it as .npy, Parquet or CSV"),
     (b"\xd0\xcf\x11\xe0", "an Excel workbook", "save it as CSV"),
-    (b"ARROW1", "an Arrow or Feather file", "save it as Parquet"),
-    (b"\xff\xff\xff\xff", "an Arrow stream", "save it as Parquet"),
-    (b"\x89HDF", "an HDF5 file", "save the array as .npy"),
     (b"\x80\x04\x95", "a Python pickle", "save it as .npy or Parquet"),
     (b"\x80\x05\x95", "a Python pickle", "save it as .npy or Parquet"),
     (b"\xfd7zXZ", "compressed with xz", "unpack it, or use gzip or zstd"),
@@ -31,44 +41,47 @@ const UNSUPPORTED: &[(&[u8], &str, &str)] = &[
 ];
 
 /// The option decides the format; failing that the first bytes do, then the name, then the text.
-pub fn open(path: &Path, options: &ReadOptions, progress: &Progress) -> Result<Opened, FileFault> {
-    if path.is_dir() {
-        return Err(FileFault::Unsupported { kind: "a folder", advice: "name the files in it" });
-    }
-    let source = Source::open(path, progress)?;
-    let format = options.format.or(format_by_magic(source.start())).or(Format::of_name(path));
-    let is_binary = !matches!(format, None | Some(Format::Json | Format::Csv | Format::Tsv));
-    let unsupported = UNSUPPORTED.iter().find(|(magic, ..)| source.start().starts_with(magic));
-    if let Some(&(_, kind, advice)) = unsupported.filter(|(magic, ..)| !is_binary || magic[0] != 0xff) {
+pub fn open(source: Source, name: &str, context: Arc<Context>) -> Result<Opened, FileFault> {
+    if let Some(&(_, kind, advice)) = UNSUPPORTED.iter().find(|(magic, ..)| source.start.starts_with(magic)) {
         return Err(FileFault::Unsupported { kind, advice });
     }
-    Ok(Opened::Ready(match format {
-        Some(Format::Npy) => matrix::open_npy(source)?,
-        Some(Format::Fbin) => matrix::open_fbin(source)?,
-        Some(Format::Fvecs) => Box::new(vecs::Vecs::open(source, "<f4")?),
-        Some(Format::Bvecs) => Box::new(vecs::Vecs::open(source, "|u1")?),
-        Some(Format::Parquet) => Box::new(parquet::Parquet::open(source, path, options)?),
-        text => return open_text(Window::open(source, options.encoding)?, text, options),
-    }))
+    let by_magic =
+        MAGICS.iter().find(|(magic, _)| source.start.starts_with(magic)).map(|(_, format)| *format);
+    let format = match (context.options.format, Format::of_name(name)) {
+        // These begin with a count, which may look like anything.
+        (None, by_name @ Some(Format::Bin(_))) if by_magic == Some(Format::Arrow) => by_name,
+        (given, by_name) => given.or(by_magic).or(by_name),
+    };
+    let opening = Task::start(move || {
+        let (rows, schema) = match format {
+            Some(Format::Npy) => (matrix::rows(matrix::npy(source)?, context), None),
+            Some(Format::Bin(dtype)) => (matrix::rows(matrix::bin(source, dtype)?, context), None),
+            Some(Format::Vecs(dtype)) => (matrix::vecs(source, dtype, context)?, None),
+            Some(Format::Npz) => arrays::rows(arrays::Npz::open(source)?, &context)?,
+            Some(Format::Safetensors) => arrays::rows(arrays::Tensors::open(source)?, &context)?,
+            Some(Format::Hdf5) => arrays::rows(arrays::Hdf5::open(source)?, &context)?,
+            Some(Format::Parquet) => columnar::parquet(source.into_seekable()?, &context)?,
+            Some(Format::Arrow) => (columnar::arrow(source, &context)?, None),
+            None | Some(Format::Json | Format::Csv | Format::Tsv) => {
+                return open_text(source, format, context);
+            }
+        };
+        Ok(Opened::Rows(rows, schema))
+    });
+    opening.finish()
 }
 
-fn format_by_magic(start: &[u8]) -> Option<Format> {
-    // Parquet's magic is followed by a page header, which tells it from a column named `PAR1`.
-    let magics = [(npy::MAGIC, Format::Npy), (b"PAR1\x15", Format::Parquet)];
-    magics.into_iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, format)| format)
-}
-
-fn open_text(mut window: Window, format: Option<Format>, options: &ReadOptions) -> Result<Opened, FileFault> {
-    window.widen()?;
+fn open_text(source: Source, format: Option<Format>, context: Arc<Context>) -> Result<Opened, FileFault> {
+    let window = Window::open(source.into_stream(0), context.options.encoding)?;
     let start = &window.bytes()[..window.bytes().len().min(1024)];
     let is_control = |byte: &&u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
     if start.iter().filter(is_control).count() > 8.max(start.len() / 16) {
-        let advice = "if it is .fvecs, .bvecs or .fbin under another name, say so with --format";
-        return Err(FileFault::Unsupported { kind: "neither text nor a known binary format", advice });
+        let advice = "name its format with --format, or its encoding as in --encoding utf-16le";
+        return Err(FileFault::Unsupported { kind: "neither UTF-8 text nor a known binary format", advice });
     }
-    Ok(match format {
-        Some(Format::Json) => Opened::Ready(Box::new(json::Json::new(window, options))),
-        None if json::begins_json(start) => Opened::Ready(Box::new(json::Json::new(window, options))),
-        _ => Opened::Table(Box::new(table::Table::open(window, format == Some(Format::Tsv), options)?)),
-    })
+    if format.map_or_else(|| json::begins_json(start), |format| format == Format::Json) {
+        return Ok(Opened::Rows(json::rows(window, context), None));
+    }
+    let table = Table::open(window, format == Some(Format::Tsv), &context)?;
+    Ok(table.map_or(Opened::Rows(Box::new(std::iter::empty()), None), |table| Opened::Table(table.into())))
 }

@@ -1,150 +1,88 @@
 //! Text as UTF-8, through a window that holds at least one whole row.
 
-use std::fs::File;
-use std::io::{self, Cursor, Read, Seek, Write};
-use std::path::PathBuf;
+use std::io::{self, Read};
 
-use encoding_rs::{Decoder, DecoderResult, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::UTF_8;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use crate::limits::ROW_BYTES_MAX;
-use crate::source::{Progress, Source, Stream, fill, read_up_to, temporary_file};
-use crate::{Encoding, FileFault};
+use crate::Encoding;
+use crate::source::{Seekable, Stream};
 
-const READ_BYTES: usize = 256 << 10;
+/// The longest row: room for a full payload beside the widest vectors.
+const ROW_BYTES_MAX: usize = 16 << 20;
 
 pub struct Window {
-    stream: Stream,
-    /// The bytes taken from `stream` so far.
-    read_bytes: u64,
-    /// How to read the same text again, unless it comes from a pipe.
-    origin: Option<(PathBuf, Option<Encoding>)>,
-    /// Gets a copy of all that is read.
-    recording: Option<File>,
+    /// `None` once it has ended.
+    stream: Option<Stream>,
     buffer: Vec<u8>,
     start: usize,
-    ended: bool,
-    line: u64,
-    after_return: bool,
+    /// The line on which the window begins.
+    pub line: u64,
 }
 
 impl Window {
-    /// A byte-order mark beats `encoding`. Bytes that the encoding does not have stay invalid.
-    pub fn open(source: Source, encoding: Option<Encoding>) -> Result<Self, FileFault> {
-        let (start, origin) = (source.start(), source.path.clone().map(|path| (path, encoding)));
-        if start.starts_with(b"\xff\xfe\0\0") || start.starts_with(b"\0\0\xfe\xff") {
-            return Err(FileFault::Unsupported { kind: "UTF-32 text", advice: "save it as UTF-8" });
-        }
-        let (encoding, mark_bytes) = encoding_rs::Encoding::for_bom(start)
-            .unwrap_or_else(|| (encoding.map_or_else(|| unmarked_encoding(start), |given| given.0), 0));
-        let mut stream = source.into_stream_from(mark_bytes);
-        if encoding != UTF_8 {
-            let decoder = Some(encoding.new_decoder_without_bom_handling());
-            stream = Box::new(Transcoded { stream, decoder, decoded: Cursor::default() });
-        }
-        Ok(Self { origin, ..Self::over(stream) })
+    /// A byte-order mark beats `encoding`. UTF-8 passes unchecked, so that a fault in it spoils only its row.
+    pub fn open(bytes: Stream, encoding: Option<Encoding>) -> io::Result<Self> {
+        let encoding = encoding.map(|given| given.0).filter(|&given| given != UTF_8);
+        let mut builder = DecodeReaderBytesBuilder::new();
+        let text =
+            builder.encoding(encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(bytes);
+        let mut window = Self { stream: Some(Box::new(text)), buffer: Vec::new(), start: 0, line: 1 };
+        window.consume(0).map(|()| window)
     }
 
-    fn over(stream: Stream) -> Self {
-        let (origin, recording, buffer) = (None, None, Vec::new());
-        Self {
-            stream,
-            read_bytes: 0,
-            origin,
-            recording,
-            buffer,
-            start: 0,
-            ended: false,
-            line: 1,
-            after_return: false,
-        }
+    /// A second window on the same text. What neither holds yet goes to a temporary file.
+    pub fn fork(&mut self) -> io::Result<Self> {
+        let rest = self.stream.as_mut().map(Seekable::copy_of).transpose()?;
+        let stream = || rest.clone().map(|rest| Box::new(rest) as Stream);
+        self.stream = stream();
+        Ok(Self { stream: stream(), buffer: self.buffer.clone(), ..*self })
     }
 
-    /// Lets `look` read the rest of the text through another window, and leaves this one where it is. A regular
-    /// file is read twice. Of a pipe, as much as `look` reads is kept in a temporary file.
-    pub fn look_ahead(&mut self, look: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
-        let mut ahead =
-            Self { buffer: self.bytes().to_vec(), ended: self.ended, ..Self::over(Box::new(io::empty())) };
-        match &self.origin {
-            _ if self.ended => {}
-            Some((path, encoding)) => {
-                let again = Self::open(Source::open(path, &Progress::default())?, *encoding);
-                ahead.stream = Box::new(UpToDamage(Some(again.map_err(io::Error::other)?.stream)));
-                io::copy(&mut ahead.stream.by_ref().take(self.read_bytes), &mut io::sink())?;
-            }
-            None => {
-                ahead.recording = Some(temporary_file()?);
-                std::mem::swap(&mut ahead.stream, &mut self.stream);
-            }
-        }
-        look(&mut ahead)?;
-        if let Some(mut recording) = ahead.recording {
-            recording.rewind()?;
-            let rest = ahead.stream.take(if ahead.ended { 0 } else { u64::MAX });
-            self.stream = Box::new(recording.chain(rest));
-        }
-        Ok(())
-    }
-
+    /// As much as a row may take. It is empty only at the end of the file.
     pub fn bytes(&self) -> &[u8] {
-        &self.buffer[self.start..]
+        &self.buffer[self.start..self.buffer.len().min(self.start + ROW_BYTES_MAX)]
     }
 
     /// Whether [`Self::bytes`] reaches the end of the file.
     pub fn is_last(&self) -> bool {
-        self.ended
+        self.stream.is_none() && self.buffer.len() - self.start <= ROW_BYTES_MAX
     }
 
-    /// The line on which [`Self::bytes`] begins.
-    pub fn line(&self) -> u64 {
-        self.line
-    }
-
-    /// Reads more. `false` if the file has ended or the window has its largest size.
-    pub fn widen(&mut self) -> io::Result<bool> {
-        let held = self.bytes().len();
-        if self.ended || held > ROW_BYTES_MAX {
-            return Ok(false);
-        }
+    /// Holds `bytes` of the text, or all that is left of it, and gives what is held.
+    pub fn hold(&mut self, bytes: usize) -> io::Result<&[u8]> {
         self.buffer.drain(..std::mem::take(&mut self.start));
-        let wanted = (2 * held).clamp(READ_BYTES, ROW_BYTES_MAX + 1);
-        self.buffer.resize(wanted, 0);
-        let read = fill(&mut self.stream, &mut self.buffer[held..]);
-        self.buffer.truncate(held + read.as_ref().map_or(0, |&read| read));
-        let read = read?;
-        (self.ended, self.read_bytes) = (held + read < wanted, self.read_bytes + read as u64);
-        if let Some(recording) = &mut self.recording {
-            recording.write_all(&self.buffer[held..])?;
+        let wanted = bytes.saturating_sub(self.buffer.len());
+        if let Some(stream) = &mut self.stream
+            && stream.take(wanted as u64).read_to_end(&mut self.buffer)? < wanted
+        {
+            self.stream = None;
         }
-        Ok(true)
+        Ok(&self.buffer)
     }
 
-    pub fn consume(&mut self, bytes: usize) {
-        let consumed = &self.buffer[self.start..self.start + bytes];
-        for &byte in consumed {
-            self.line += u64::from(byte == b'\r' || (byte == b'\n' && !self.after_return));
-            self.after_return = byte == b'\r';
-        }
+    pub fn consume(&mut self, bytes: usize) -> io::Result<()> {
+        let ahead = &self.buffer[self.start..];
+        let ends_line =
+            |&at: &usize| ahead[at] == b'\n' || (ahead[at] == b'\r' && ahead.get(at + 1) != Some(&b'\n'));
+        self.line += (0..bytes).filter(ends_line).count() as u64;
         self.start += bytes;
+        if self.stream.is_some() && self.buffer.len() - self.start <= ROW_BYTES_MAX {
+            self.hold(2 * ROW_BYTES_MAX)?;
+        }
+        Ok(())
     }
 
-    /// Consumes bytes for as long as they pass, however many, and gives the next.
-    pub fn skip_while(&mut self, passes: impl Fn(u8) -> bool) -> io::Result<Option<u8>> {
-        loop {
-            let found = self.bytes().iter().position(|&byte| !passes(byte));
-            self.consume(found.unwrap_or(self.bytes().len()));
-            if found.is_some() || !self.widen()? {
-                return Ok(self.bytes().first().copied());
-            }
+    /// Consumes bytes for as long as they pass, however many.
+    pub fn skip_while(&mut self, passes: impl Fn(u8) -> bool) -> io::Result<()> {
+        while let bytes @ 1.. = self.bytes().iter().take_while(|&&byte| passes(byte)).count() {
+            self.consume(bytes)?;
         }
+        Ok(())
     }
 
     pub fn skip_line(&mut self) -> io::Result<()> {
-        self.skip_while(|byte| !is_line_end(byte)).map(drop)
-    }
-
-    pub fn starts_with(&mut self, prefix: &[u8]) -> io::Result<bool> {
-        while self.bytes().len() < prefix.len() && self.widen()? {}
-        Ok(self.bytes().starts_with(prefix))
+        self.skip_while(|byte| !is_line_end(byte))
     }
 }
 
@@ -152,60 +90,7 @@ pub fn is_line_end(byte: u8) -> bool {
     matches!(byte, b'\n' | b'\r')
 }
 
-/// Tables and JSON begin with ASCII, so UTF-16 shows as a zero in every other byte.
-fn unmarked_encoding(start: &[u8]) -> &'static encoding_rs::Encoding {
-    match start {
-        [1..128, 0, 1..128, 0, ..] => UTF_16LE,
-        [0, 1..128, 0, 1..128, ..] => UTF_16BE,
-        _ => UTF_8,
-    }
-}
-
-/// Ends at the first error, and leaves it for the real reading to report after the rows before it.
-struct UpToDamage(Option<Stream>);
-
-impl Read for UpToDamage {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.0.as_mut().map_or(Ok(0), |stream| stream.read(buffer));
-        self.0.take_if(|_| read.is_err());
-        Ok(read.unwrap_or(0))
-    }
-}
-
-struct Transcoded {
-    stream: Stream,
-    /// `None` once the stream has ended.
-    decoder: Option<Decoder>,
-    decoded: Cursor<Vec<u8>>,
-}
-
-impl Read for Transcoded {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        /// This byte never occurs in UTF-8, so the row that holds it is reported as bad.
-        const INVALID: u8 = 0xff;
-        loop {
-            let read = self.decoded.read(buffer)?;
-            let Some(decoder) = self.decoder.as_mut().filter(|_| read == 0 && !buffer.is_empty()) else {
-                return Ok(read);
-            };
-            let input = read_up_to(&mut self.stream, READ_BYTES)?;
-            let (mut unread, last) = (&input[..], input.is_empty());
-            let (mut decoded, mut piece) = (Vec::new(), [0; 4096]);
-            loop {
-                let (result, read, written) =
-                    decoder.decode_to_utf8_without_replacement(unread, &mut piece, last);
-                decoded.extend_from_slice(&piece[..written]);
-                unread = &unread[read..];
-                match result {
-                    DecoderResult::InputEmpty => break,
-                    DecoderResult::OutputFull => {}
-                    DecoderResult::Malformed(..) => decoded.push(INVALID),
-                }
-            }
-            self.decoded = Cursor::new(decoded);
-            if last {
-                self.decoder = None;
-            }
-        }
-    }
+/// Without the line's end.
+pub fn line_length(text: &[u8]) -> usize {
+    text.iter().take_while(|&&byte| !is_line_end(byte)).count()
 }

@@ -1,8 +1,9 @@
 //! The messages that write and read points.
 
+use bytes::Bytes;
 use truenear_core::{
     BatchBuilder, DEFAULT_FIELD, FieldVectors, Item, Payload, PayloadEdit, PointBatch, PointId, Points,
-    RequestError, Selector, WriteMode,
+    RequestError, Selector, WriteMode, work,
 };
 use truenear_engine::Collection;
 use truenear_guard::rest::WithPayload;
@@ -71,11 +72,20 @@ fn read_packed_points(packed: pb::PackedPoints) -> Result<PointBatch> {
     if !payloads.is_empty() {
         RequestError::check_count((payloads.len(), "payloads"), (ids.len(), "ids"))?;
     }
-    let payloads = ids.iter().zip(payloads).map(|(id, json)| {
-        Payload::parse(&json).map_err(|fault| ApiError::from(fault.of(Item::Point(id.clone()))))
-    });
-    let (payloads, sparse) = (payloads.collect::<Result<_>>()?, read_sparse_columns(sparse, &ids)?);
+    let (payloads, sparse) = (parse_payloads(&ids, &payloads)?, read_sparse_columns(sparse, &ids)?);
     Ok(PointBatch { ids, payloads, vectors, sparse })
+}
+
+/// On several cores, since a stream's next message waits for this.
+fn parse_payloads(ids: &[PointId], texts: &[Bytes]) -> Result<Vec<Payload>> {
+    const CHUNK: usize = 256;
+    let parse = |(id, json): (&PointId, &Bytes)| {
+        Payload::parse(json).map_err(|fault| ApiError::from(fault.of(Item::Point(id.clone()))))
+    };
+    let chunks = ids.chunks(CHUNK).zip(texts.chunks(CHUNK));
+    let parsed =
+        work::map(chunks, |(ids, texts)| ids.iter().zip(texts).map(parse).collect::<Result<Vec<_>>>())?;
+    Ok(parsed.into_iter().flatten().collect())
 }
 
 /// The points in one of their two forms.

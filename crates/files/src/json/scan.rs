@@ -1,162 +1,177 @@
-//! Finds where each row of a JSON file ends, so that a bad row does not affect the next.
+//! Finds the rows of a JSON file: values one after another, the items of an array, or those of an array in an object.
 
-use crate::window::{Window, is_line_end};
+use std::borrow::Cow;
+
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use super::{Parser, columns};
+use crate::json_text::{first, items, syntax};
+use crate::record::Entry;
+use crate::window::{Window, is_line_end, line_length};
 use crate::{FileFault, RowFault};
 
 /// Whether text of no known format is JSON rather than a table whose cells are in brackets.
 pub fn begins_json(start: &[u8]) -> bool {
-    let mut tokens = start.iter().filter(|byte| !byte.is_ascii_whitespace());
-    matches!(
-        (tokens.next(), tokens.next()),
-        (Some(b'{'), Some(b'"')) | (Some(b'['), Some(b'{' | b'[' | b']'))
-    )
+    match start.trim_ascii_start() {
+        [b'{', rest @ ..] => begins(rest, b"\""),
+        text => text.strip_prefix(b"[").is_some_and(|rest| begins(rest, b"{[]")),
+    }
 }
 
-/// Takes values one after another, on a line each or not, and the items of arrays that hold rows.
+/// Whether one of these bytes comes first after white space.
+fn begins(text: &[u8], bytes: &[u8]) -> bool {
+    text.trim_ascii_start().first().is_some_and(|first| bytes.contains(first))
+}
+
 pub struct Scanner {
     window: Window,
-    in_array: bool,
-    /// The length of the last row, which is consumed before the next is read.
-    taken: Taken,
+    parser: Parser,
+    /// While in an array of rows, the number of objects around it.
+    array_depth: Option<usize>,
+    /// Whether no value has been read yet, and whether the first wrapped its rows, as later ones then may.
+    is_first: bool,
+    is_wrapped: bool,
 }
-
-enum Taken {
-    Bytes(usize),
-    Line,
-}
-
-enum Extent {
-    Whole(usize),
-    /// The row is invalid after this many bytes.
-    Broken(usize),
-    Open,
-}
-
-type Found<'a> = (u64, Result<&'a [u8], RowFault>);
 
 impl Scanner {
-    pub fn new(window: Window) -> Self {
-        Self { window, in_array: false, taken: Taken::Bytes(0) }
+    pub fn new(window: Window, parser: Parser) -> Self {
+        Self { window, parser, array_depth: None, is_first: true, is_wrapped: false }
     }
 
-    /// The next row's line and text.
-    pub fn next(&mut self) -> Result<Option<Found<'_>>, FileFault> {
-        match std::mem::replace(&mut self.taken, Taken::Bytes(0)) {
-            Taken::Bytes(bytes) => self.window.consume(bytes),
-            Taken::Line => self.window.skip_line()?,
+    pub fn next(&mut self) -> Result<Option<Entry>, FileFault> {
+        while self.reach_value()? {
+            let (line, in_array) = (self.window.line, self.array_depth.is_some());
+            let is_first = std::mem::take(&mut self.is_first);
+            let may_hold_rows = !in_array && (is_first || self.is_wrapped) && self.window.bytes()[0] == b'{';
+            if may_hold_rows && self.enter_object(is_first)? {
+                continue;
+            }
+            let Some((json, bytes)) = self.parser.value(self.window.bytes(), in_array) else {
+                if in_array {
+                    return Err(FileFault::Text(
+                        line,
+                        "begins a row that is cut short or longer than 16 MiB",
+                    ));
+                }
+                let fault = if self.window.is_last() { RowFault::CutShort } else { RowFault::TooLong };
+                self.window.skip_line()?;
+                return Ok(Some((Some(line), Err(fault))));
+            };
+            let row = json.and_then(|json| self.parser.row(&json));
+            self.window.consume(bytes)?;
+            return Ok(Some((Some(line), row)));
         }
-        if !self.reach_row()? {
-            return Ok(None);
+        Ok(None)
+    }
+
+    /// Moves on to the rows of the object ahead, if it wraps an array of them or holds parallel columns.
+    fn enter_object(&mut self, is_first: bool) -> Result<bool, FileFault> {
+        let Self { window, parser, .. } = self;
+        if let Some((at, depth @ 1..)) = parser.walk(window.bytes(), 0) {
+            // An object with an id is a row, whatever is wrong with it.
+            let json =
+                parser.value(window.bytes(), false).and_then(|(json, _)| json.ok()).unwrap_or_default();
+            if items(&json).any(|(key, _)| key == Some("\"id\"")) || parser.row(&json).is_ok() {
+                return Ok(false);
+            }
+            parser.context.note("the rows are those of the array within its object; the rest is left out");
+            (self.array_depth, self.is_wrapped) = (Some(depth), true);
+            window.consume(at + 1)?;
+            return Ok(true);
         }
-        let line = self.window.line();
-        let extent = loop {
-            match extent(self.window.bytes(), self.in_array) {
-                Extent::Open if self.window.widen()? => {}
-                extent => break extent,
-            }
-        };
-        let lost = |problem| Err(FileFault::Text { line, problem });
-        let (taken, fault) = match extent {
-            Extent::Whole(bytes) => {
-                self.taken = Taken::Bytes(bytes);
-                return Ok(Some((line, Ok(&self.window.bytes()[..bytes]))));
-            }
-            Extent::Broken(_) if self.in_array => {
-                return lost("begins a row with a string that is not closed");
-            }
-            Extent::Open if self.in_array && self.window.is_last() => {
-                return lost("begins a row that is cut short");
-            }
-            Extent::Open if self.in_array => {
-                return lost("begins a row that is longer than the limit of 16 MiB");
-            }
-            Extent::Broken(bytes) => (Taken::Bytes(bytes), RowFault::CutShort),
-            Extent::Open if !matches!(self.window.bytes()[0], b'{' | b'[') => {
-                (Taken::Line, RowFault::NotARow)
-            }
-            Extent::Open if self.window.is_last() => (Taken::Line, RowFault::CutShort),
-            Extent::Open => (Taken::Line, RowFault::TooLong),
-        };
-        self.taken = taken;
-        Ok(Some((line, Err(fault))))
+        let lines = if is_first { columns::as_lines(window, &parser.context)? } else { None };
+        Ok(lines.map(|lines| *window = lines).is_some())
     }
 
     /// Passes over commas, comments and the brackets of arrays of rows. `false` at the end of the file.
-    fn reach_row(&mut self) -> Result<bool, FileFault> {
-        const MARK: &[u8] = "\u{feff}".as_bytes();
+    fn reach_value(&mut self) -> Result<bool, FileFault> {
         loop {
-            match self.window.skip_while(|byte| byte.is_ascii_whitespace() || byte == b',')? {
-                None if self.in_array => return Err(FileFault::CutShort("its JSON array")),
-                None => return Ok(false),
-                Some(b'/') if self.window.starts_with(b"//")? => self.window.skip_line()?,
-                Some(b'`') if self.window.starts_with(b"```")? => self.window.skip_line()?,
-                Some(b'#') => self.window.skip_line()?,
+            self.window.skip_while(|byte| byte.is_ascii_whitespace() || byte == b',')?;
+            let (text, line) = (self.window.bytes(), self.window.line);
+            let bytes = match (text, self.array_depth) {
+                ([], Some(_)) => return Err(FileFault::CutShort("its JSON array")),
+                ([], None) => return Ok(false),
+                ([b'/', b'/', ..] | [b'`', b'`', b'`', ..] | [b'#', ..], _) => line_length(text),
                 // Files that were joined keep their byte-order marks.
-                Some(0xef) if self.window.starts_with(MARK)? => self.window.consume(MARK.len()),
-                Some(b']') if self.in_array => self.cross_bracket(),
-                Some(b'[') if !self.in_array && self.opens_rows()? => self.cross_bracket(),
-                Some(_) => return Ok(true),
-            }
+                ([0xef, 0xbb, 0xbf, ..], _) => 3,
+                ([b']', ..], Some(depth)) => {
+                    self.array_depth = None;
+                    match if depth == 0 { Some((1, 0)) } else { self.parser.walk(text, depth) } {
+                        Some((bytes, 0)) => bytes,
+                        Some(_) => return Err(FileFault::Text(line, "ends one of two arrays of rows")),
+                        None => return Err(FileFault::CutShort("the object around its rows")),
+                    }
+                }
+                // After the first line, `[]` is an empty vector among others.
+                ([b'[', rest @ ..], None) if begins(rest, b"{[") || (line == 1 && begins(rest, b"]")) => {
+                    self.array_depth = Some(0);
+                    1
+                }
+                _ => return Ok(true),
+            };
+            self.window.consume(bytes)?;
         }
     }
+}
 
-    fn cross_bracket(&mut self) {
-        self.window.consume(1);
-        self.in_array = !self.in_array;
-    }
-
-    /// Whether the bracket ahead opens an array of rows, and not a vector.
-    fn opens_rows(&mut self) -> Result<bool, FileFault> {
+impl Parser {
+    /// Goes through objects from `depth` levels within them. Gives the offset and the depth of the first array of
+    /// rows, or else the offset of their end and 0.
+    fn walk(&mut self, text: &[u8], mut depth: usize) -> Option<(usize, usize)> {
+        let mut at = 0;
         loop {
-            match self.window.bytes()[1..].iter().find(|byte| !byte.is_ascii_whitespace()).copied() {
-                None if self.window.widen()? => {}
-                // After the first line, it is an empty vector among others.
-                Some(b']') => return Ok(self.window.line() == 1),
-                next => return Ok(matches!(next, Some(b'{' | b'['))),
+            let rest = text.get(at + 1..)?;
+            let mut is_row = || {
+                let row = self.value(rest.trim_ascii_start(), true)?.0.and_then(|json| self.row(&json));
+                Some(!matches!(row, Err(RowFault::Layout(_) | RowFault::NoPath(_) | RowFault::Json(_))))
+            };
+            match text[at] {
+                b'{' => depth += 1,
+                b'}' if depth == 1 => return Some((at + 1, 0)),
+                b'}' => depth -= 1,
+                b'[' if begins(rest, b"{") && is_row()? => return Some((at, depth)),
+                b'[' | b'"' => at += first::<IgnoredAny>(&text[at..])?.1 - 1,
+                _ => {}
             }
+            at += 1;
         }
     }
-}
 
-fn extent(bytes: &[u8], in_array: bool) -> Extent {
-    let opener = bytes[0];
-    if !in_array && !matches!(opener, b'{' | b'[') {
-        return bytes.iter().position(|&byte| is_line_end(byte)).map_or(Extent::Open, Extent::Whole);
-    }
-    let (mut depth, mut in_string, mut escaped) = (0usize, false, false);
-    for (at, &byte) in bytes.iter().enumerate() {
-        match byte {
-            // A line that starts as this row did begins the next row, so this one is cut short.
-            b'\n' | b'\r' if in_string || (!in_array && bytes.get(at + 1) == Some(&opener)) => {
-                return Extent::Broken(at);
-            }
-            _ if escaped => escaped = false,
-            b'\\' if in_string => escaped = true,
-            b'"' => in_string = !in_string,
-            _ if in_string => {}
-            b'{' | b'[' => depth += 1,
-            b',' | b'}' | b']' if depth == 0 => return Extent::Whole(at.max(1)),
-            b'}' | b']' if depth == 1 => return Extent::Whole(at + 1),
-            b'}' | b']' => depth -= 1,
-            _ => {}
+    /// The value with which `text` begins, and its length. `None` if it does not end there.
+    fn value<'a>(&self, text: &'a [u8], in_array: bool) -> Option<(Result<Cow<'a, str>, RowFault>, usize)> {
+        if !in_array && !matches!(text[0], b'{' | b'[') {
+            return Some((Err(RowFault::NotARow), line_length(text)));
         }
+        if let Some((json, bytes)) = first::<&RawValue>(text) {
+            return Some((Ok(json.get().into()), bytes));
+        }
+        // It is not valid, so its brackets must show where it ends. Python's words for floats become null on the way.
+        let (mut mended, mut at, mut depth, mut in_string) = (Vec::new(), 0, 0, false);
+        while at == 0 || depth > 0 {
+            let word = ["NaN", "Infinity", "-Infinity"]
+                .into_iter()
+                .find(|word| !in_string && text[at..].starts_with(word.as_bytes()));
+            let mut bytes = word.map_or(1, str::len);
+            match *text.get(at)? {
+                // A line that starts as this row did begins the next row.
+                b'\n' | b'\r' if in_string || (!in_array && text.get(at + 1) == text.first()) => {
+                    return (!in_array).then_some((Err(RowFault::CutShort), at));
+                }
+                b'\\' if in_string && !is_line_end(*text.get(at + 1)?) => bytes = 2,
+                b'"' => in_string = !in_string,
+                b'{' | b'[' if !in_string => depth += 1,
+                b'}' | b']' if !in_string => depth -= 1,
+                _ if word.is_some_and(|word| word != "NaN") => self.context.note_infinity(),
+                _ => {}
+            }
+            mended.extend_from_slice(word.map_or(&text[at..at + bytes], |_| b"null"));
+            at += bytes;
+        }
+        let json = String::from_utf8(mended).map_err(|_| RowFault::InvalidText);
+        let checked =
+            |json: String| serde_json::from_str::<IgnoredAny>(&json).map_err(syntax).map(|_| json.into());
+        // Only brackets tell where a row of an array ends.
+        matches!(text[0], b'{' | b'[' | b'N').then(|| (json.and_then(checked), at))
     }
-    Extent::Open
-}
-
-/// With `null` for the `NaN` and `Infinity` that Python writes, and whether there was an infinity.
-pub fn without_non_finite(json: &str) -> (String, bool) {
-    let (mut out, mut rest) = (String::with_capacity(json.len()), json);
-    let (mut in_string, mut escaped, mut had_infinity) = (false, false, false);
-    while let Some(next) = rest.chars().next() {
-        let word =
-            ["NaN", "Infinity", "-Infinity"].into_iter().find(|word| !in_string && rest.starts_with(word));
-        had_infinity |= word.is_some_and(|word| word != "NaN");
-        let taken = word.map_or(next.len_utf8(), str::len);
-        out.push_str(word.map_or(&rest[..taken], |_| "null"));
-        rest = &rest[taken..];
-        in_string ^= next == '"' && !escaped;
-        escaped = in_string && next == '\\' && !escaped;
-    }
-    (out, had_infinity)
 }

@@ -1,79 +1,79 @@
-//! CSV, TSV and other delimited text.
+//! CSV, TSV, word2vec and other delimited text.
 
 mod dialect;
 mod inference;
 mod kinds;
 mod sniff;
-mod spellings;
 mod split;
+
+use std::sync::Arc;
+use std::{io, iter};
 
 use self::dialect::Dialect;
 pub use self::inference::Inference;
-use self::sniff::{Sniffed, sniff};
-use self::split::{Beyond, Splitter};
-use crate::reader::{Entry, Reader};
+use self::split::Splitter;
+use crate::context::Context;
+use crate::record::Rows;
 use crate::window::Window;
-use crate::{FileFault, ReadOptions, RowFault};
+use crate::{FileFault, RowFault};
+
+type Cells = Result<Vec<String>, RowFault>;
 
 pub struct Table {
     window: Window,
-    /// `None` if the file is empty.
-    parts: Option<(Splitter, Dialect)>,
-    /// The last row was too long to find its end.
-    within_line: bool,
-    note: Option<&'static str>,
+    splitter: Splitter,
+    dialect: Dialect,
 }
 
 impl Table {
-    /// Finds the delimiter and the header from the first window of text.
-    pub fn open(mut window: Window, is_tsv: bool, options: &ReadOptions) -> Result<Self, FileFault> {
-        while window.widen()? {}
-        let beyond = if window.is_last() { Beyond::Nothing } else { Beyond::TooMuch };
-        let Some(Sniffed { dialect, offset, note, .. }) = sniff(window.bytes(), beyond, is_tsv, options)?
-        else {
-            return Ok(Self { window, parts: None, within_line: false, note: None });
-        };
-        dialect.layout.check_options(options)?;
-        window.consume(offset);
-        let parts = Some((Splitter::new(dialect.delimiter), dialect));
-        Ok(Self { window, parts, within_line: false, note })
+    /// `None` if the file is empty.
+    pub fn open(mut window: Window, is_tsv: bool, context: &Arc<Context>) -> Result<Option<Self>, FileFault> {
+        let Some((mut dialect, offset)) = sniff::sniff(&window, is_tsv, context)? else { return Ok(None) };
+        dialect.layout = dialect.layout.checked()?;
+        window.consume(offset)?;
+        Ok(Some(Self::new(window, dialect)))
     }
-}
 
-impl Reader for Table {
-    fn next(&mut self) -> Result<Option<Entry>, FileFault> {
-        let Self { window, parts: Some((splitter, dialect)), within_line, .. } = self else {
-            return Ok(None);
-        };
-        if std::mem::take(within_line) {
-            window.skip_line()?;
-        }
-        loop {
-            if window.bytes().is_empty() && !window.widen()? {
-                return Ok(None);
+    fn new(window: Window, dialect: Dialect) -> Self {
+        let splitter = Splitter::new(dialect.delimiter, dialect.has_escapes, dialect.has_quotes);
+        Self { window, splitter, dialect }
+    }
+
+    /// A second reader of a table that cannot be opened twice. `None` if it has no column that needs a type.
+    pub fn fork(&mut self) -> io::Result<Option<Self>> {
+        let window = (!self.dialect.typed_columns().is_empty()).then(|| self.window.fork()).transpose()?;
+        Ok(window.map(|window| Self::new(window, self.dialect.clone())))
+    }
+
+    /// The next row's line, and a cell for each of the columns.
+    fn next(&mut self) -> io::Result<Option<(u64, Cells)>> {
+        let Self { window, splitter, dialect } = self;
+        while !window.bytes().is_empty() {
+            let (line, split) = (window.line, splitter.split(window.bytes(), window.is_last()));
+            match split {
+                Ok((_, bytes)) => window.consume(bytes)?,
+                Err(_) => window.skip_line()?,
             }
-            let line = Some(window.line());
-            if !splitter.take_row(window)? {
-                *within_line = true;
-                return Ok(Some(Entry::Row { line, row: Err(RowFault::TooLong) }));
-            }
-            let row = match splitter.cells() {
-                _ if splitter.is_blank() => continue,
-                Ok(cells) if dialect.is_no_row(&cells) => continue,
-                Ok(cells) if dialect.is_totals(&cells) && is_at_end(window, splitter)? => {
+            let text = |cell| String::from_utf8(cell).map_err(|_| RowFault::InvalidText);
+            let is_empty = |byte: &u8| byte.is_ascii_whitespace() || *byte == dialect.delimiter;
+            let cells = match split.and_then(|(cells, _)| cells.into_iter().map(text).collect::<Cells>()) {
+                Ok(cells) if cells.is_empty() || dialect.is_no_row(&cells) => continue,
+                Ok(cells) if dialect.is_totals(&cells) && window.bytes().iter().all(is_empty) => {
                     Err(RowFault::Totals(dialect.layout.names[0].clone()))
                 }
-                cells => cells.and_then(|cells| dialect.layout.row(&mut dialect.fit(cells)?)),
+                cells => cells.and_then(|cells| dialect.fit(cells)),
             };
-            return Ok(Some(Entry::Row { line, row }));
+            return Ok(Some((line, cells)));
         }
+        Ok(None)
     }
-}
 
-fn is_at_end(window: &mut Window, splitter: &Splitter) -> Result<bool, FileFault> {
-    let is_empty = |window: &Window| {
-        window.bytes().iter().all(|&byte| byte.is_ascii_whitespace() || byte == splitter.delimiter())
-    };
-    while is_empty(window) && window.widen()? {}
-    Ok(is_empty(window))
+    fn into_rows(mut self) -> Rows {
+        Box::new(iter::from_fn(move || {
+            let entry = self.next().transpose()?.map(|(line, cells)| {
+                (Some(line), cells.and_then(|cells| self.dialect.layout.row(&self.dialect.record(&cells))))
+            });
+            Some(entry.map(|entry| vec![entry]).map_err(FileFault::from))
+        }))
+    }
 }

@@ -1,12 +1,16 @@
 //! Finds a table's delimiter and header, by trying each on its first rows.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use super::dialect::{Dialect, is_comment};
-use super::split::{Beyond, Splitter};
-use crate::layout::{Layout, Vector};
-use crate::vector_text::{is_formula_error, is_missing};
-use crate::{FileFault, LayoutFault, ReadOptions};
+use super::split::Splitter;
+use crate::context::Context;
+use crate::error::list;
+use crate::layout::{Layout, VectorColumns};
+use crate::numbers::{is_formula_error, is_missing};
+use crate::window::{Window, line_length};
+use crate::{FileFault, LayoutFault};
 
 /// Lines looked at. A title and notes above the header must fit in the first half.
 const SAMPLE_ROWS: usize = 64;
@@ -15,11 +19,11 @@ const DELIMITERS: [u8; 5] = [b';', b'\t', b'|', b',', b' '];
 /// A column without a name is called this and its position, from 1.
 pub const UNNAMED: &str = "column_";
 
-pub struct Sniffed {
-    pub dialect: Dialect,
+struct Sniffed {
+    dialect: Dialect,
     /// Where the first row begins.
-    pub offset: usize,
-    pub note: Option<&'static str>,
+    offset: usize,
+    note: Option<&'static str>,
     /// Of the first rows, those that have a valid vector. Under a header, only one is looked for.
     good_rows: usize,
 }
@@ -27,72 +31,78 @@ pub struct Sniffed {
 /// The first lines that hold anything, as one delimiter splits them.
 struct Trial<'a> {
     delimiter: u8,
-    options: &'a ReadOptions,
+    context: &'a Arc<Context>,
     rows: Vec<Vec<String>>,
     /// Where each begins and ends.
     spans: Vec<(usize, usize)>,
 }
 
-/// `None` if the text holds nothing.
+/// The dialect, and where the first row begins. `None` if the text holds nothing.
 pub fn sniff(
-    text: &[u8],
-    beyond: Beyond,
+    window: &Window,
     is_tsv: bool,
-    options: &ReadOptions,
-) -> Result<Option<Sniffed>, FileFault> {
-    let declared = match text {
-        [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] => Some(*delimiter),
-        _ => None,
+    context: &Arc<Context>,
+) -> Result<Option<(Dialect, usize)>, FileFault> {
+    let (text, options) = (window.bytes(), &context.options);
+    let declared = if let [b's', b'e', b'p', b'=', delimiter, b'\r' | b'\n', ..] = text {
+        Some(*delimiter)
+    } else {
+        None
     };
     let mut delimiters = options.delimiter.or(declared).map_or(DELIMITERS.to_vec(), |given| vec![given]);
     delimiters.sort_by_key(|&delimiter| !(is_tsv && delimiter == b'\t'));
     let trials: Vec<_> =
-        delimiters.into_iter().map(|delimiter| Trial::new(text, beyond, delimiter, options)).collect();
+        delimiters.into_iter().map(|delimiter| Trial::new(window, delimiter, context)).collect();
 
     let headed = trials.iter().filter(|_| !options.no_header).filter_map(Trial::with_header);
-    let rank = |found: &Sniffed| {
-        (found.good_rows, found.dialect.delimiter != b' ', found.dialect.layout.names.len())
-    };
-    if let Some(found) = headed.min_by_key(|found| Reverse(rank(found))) {
-        let is_garbled = found.dialect.header.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER));
-        if is_garbled && str::from_utf8(&text[..found.offset]).is_err() {
-            let advice = "name its encoding, as in --encoding windows-1252";
-            return Err(FileFault::Unsupported { kind: "not valid UTF-8 text in its header", advice });
-        }
-        return Ok(Some(found));
-    }
-    let mut bare = Vec::new();
-    for trial in &trials {
-        bare.extend(trial.without_header()?);
-    }
-    if let Some(found) =
-        bare.into_iter().min_by_key(|found| Reverse((found.good_rows, found.dialect.layout.names.len() > 1)))
-    {
-        return Ok(Some(found));
+    let rank =
+        |found: &Sniffed| (found.good_rows, found.dialect.delimiter != b' ', found.dialect.kinds.len());
+    let mut found =
+        trials.iter().find_map(Trial::word2vec).or_else(|| headed.min_by_key(|found| Reverse(rank(found))));
+    if found.is_none() {
+        let (bare, faults): (Vec<_>, Vec<_>) =
+            trials.iter().filter_map(|it| it.without_header().transpose()).partition(Result::is_ok);
+        found = bare
+            .into_iter()
+            .flatten()
+            .min_by_key(|found| Reverse((found.good_rows, found.dialect.kinds.len() > 1)));
+        // A column that one delimiter does not find is no fault if another finds it.
+        let is_read = found.as_ref().is_some_and(|found| found.good_rows > 0);
+        let mut faults = faults.into_iter().filter_map(Result::err);
+        faults
+            .find(|fault| !is_read || !matches!(fault, FileFault::Layout(LayoutFault::Missing { .. })))
+            .map_or(Ok(()), Err)?;
     }
     let firsts = trials.iter().filter(|trial| trial.delimiter != b' ').filter_map(|trial| trial.rows.first());
-    match firsts.max_by_key(|first| first.len()) {
-        Some(first) => Err(refusal(first, options).into()),
-        None if text.iter().all(|byte| byte.is_ascii_whitespace() || DELIMITERS.contains(byte)) => Ok(None),
-        None if beyond == Beyond::Nothing => {
-            Err(FileFault::Text { line: 1, problem: "has a quoted cell that is not closed" })
+    match (found, firsts.max_by_key(|first| first.len())) {
+        (Some(found), _)
+            if found.dialect.header.concat().contains('\u{fffd}')
+                && str::from_utf8(&text[..found.offset]).is_err() =>
+        {
+            let advice = "name its encoding, as in --encoding windows-1252";
+            Err(FileFault::Unsupported { kind: "not valid UTF-8 text in its header", advice })
         }
-        None => Err(FileFault::Text { line: 1, problem: "is longer than the limit of 16 MiB" }),
+        (Some(Sniffed { dialect, offset, note, .. }), _) => {
+            note.into_iter().for_each(|note| context.note(note));
+            Ok(Some((dialect, offset)))
+        }
+        (None, Some(first)) => Err(refusal(first, context).into()),
+        _ if text.iter().all(|byte| byte.is_ascii_whitespace() || DELIMITERS.contains(byte)) => Ok(None),
+        _ => Err(FileFault::Text(1, "has a quoted cell that is not closed, or is longer than 16 MiB")),
     }
 }
 
 /// Why a line cannot be the header.
-fn refusal(cells: &[String], options: &ReadOptions) -> LayoutFault {
+fn refusal(cells: &[String], context: &Arc<Context>) -> LayoutFault {
     let names = column_names(cells);
-    Layout::find(names.clone(), options, false).err().unwrap_or_else(|| LayoutFault::no_vector(&names))
+    Layout::find(names.clone(), context, false).err().unwrap_or_else(|| LayoutFault::NoVector(list(&names)))
 }
 
 fn column_names(cells: &[String]) -> Vec<String> {
-    let named = cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1);
     let name = |(at, cell): (usize, &String)| {
         if cell.is_empty() { format!("{UNNAMED}{}", at + 1) } else { cell.clone() }
     };
-    cells[..named].iter().enumerate().map(name).collect()
+    cells.iter().take(width_of(cells)).enumerate().map(name).collect()
 }
 
 fn is_integer(cell: &str) -> bool {
@@ -114,26 +124,47 @@ fn looks_like_data(cell: &str) -> bool {
 }
 
 impl<'a> Trial<'a> {
-    fn new(text: &[u8], beyond: Beyond, delimiter: u8, options: &'a ReadOptions) -> Self {
-        let (mut rows, mut spans) = (Vec::new(), Vec::new());
-        let (mut splitter, mut at) = (Splitter::new(delimiter), 0);
+    fn new(window: &Window, delimiter: u8, context: &'a Arc<Context>) -> Self {
+        let (text, mut splitter) =
+            (window.bytes(), Splitter::new(delimiter, context.options.backslash_escapes, true));
+        let (mut rows, mut spans, mut at) = (Vec::new(), Vec::new(), 0);
         while at < text.len() && rows.len() < SAMPLE_ROWS {
-            let Some(bytes) = splitter.split(&text[at..], beyond) else { break };
-            let cells = splitter.lossy_cells();
-            if !splitter.is_blank() && !cells.is_empty() {
-                rows.push(cells);
+            let line = || (Vec::new(), 1 + line_length(&text[at..]));
+            let (cells, bytes) = splitter.split(&text[at..], window.is_last()).unwrap_or_else(|_| line());
+            if !cells.is_empty() {
+                rows.push(cells.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect());
                 spans.push((at, at + bytes));
             }
             at += bytes;
         }
-        Self { delimiter, options, rows, spans }
+        Self { delimiter, context, rows, spans }
+    }
+
+    /// Its first line is the number of rows and their dimension, and each row begins with its id.
+    fn word2vec(&self) -> Option<Sniffed> {
+        let [counts, rows @ ..] = &self.rows[..] else { return None };
+        let dimension = counts.get(1)?.parse::<usize>().ok().filter(|&dimension| dimension > 1)?;
+        let is_such = self.delimiter == b' '
+            && !self.context.options.no_header
+            && width_of(counts) == 2
+            && is_integer(&counts[0]);
+        (is_such && width_of(rows.first()?) - 1 == dimension).then_some(())?;
+        let context = self.context.with(|options| _ = options.id_column.get_or_insert(format!("{UNNAMED}1")));
+        let dialect =
+            Dialect::new(self.delimiter, unnamed_layout(dimension + 1, &context).ok()?, Vec::new(), rows);
+        Some(Sniffed {
+            dialect: Dialect { has_quotes: false, ..dialect },
+            offset: self.spans[0].1,
+            note: None,
+            good_rows: 1,
+        })
     }
 
     fn is_comment(&self, row: usize) -> bool {
         // Among words with their vectors, `#` is a word.
         let (first, rest) = (&self.rows[row][0], &self.rows[row][1..]);
         let is_point = !rest.is_empty() && rest.iter().all(|cell| looks_like_data(cell));
-        is_comment(first) && !(self.options.id_column.is_some() && is_point)
+        is_comment(first) && !(self.context.options.id_column.is_some() && is_point)
     }
 
     fn first_data(&self) -> Option<usize> {
@@ -144,7 +175,7 @@ impl<'a> Trial<'a> {
     /// A title may be a lone word such as `Embeddings`, so a header with more names beats it.
     fn with_header(&self) -> Option<Sniffed> {
         let candidates = (0..self.rows.len().min(SAMPLE_ROWS / 2)).filter_map(|row| self.header_at(row));
-        candidates.min_by_key(|found| Reverse((found.good_rows, found.dialect.layout.names.len() > 1)))
+        candidates.min_by_key(|found| Reverse((found.good_rows, found.dialect.kinds.len() > 1)))
     }
 
     fn header_at(&self, row: usize) -> Option<Sniffed> {
@@ -159,12 +190,14 @@ impl<'a> Trial<'a> {
         if 2 * values >= cells.len() {
             return None;
         }
-        let layout = Layout::find(column_names(&cells), self.options, false).ok()?;
+        let layout = Layout::find(column_names(&cells), self.context, false).ok()?;
         let note = match &layout.vector {
-            Vector::Columns(columns) if columns.iter().all(|&at| is_integer(&cells[at])) => {
+            VectorColumns::Spread(columns)
+                if columns.iter().all(|&at| cells.get(at).is_some_and(|it| is_integer(it))) =>
+            {
                 self.numbers_as_header(row, &layout)?
             }
-            &Vector::Cell(at)
+            &VectorColumns::Cell(at)
                 if self.delimiter == b' ' && !rest.first()?.get(at)?.starts_with(['[', '{', '(']) =>
             {
                 return None;
@@ -182,42 +215,40 @@ impl<'a> Trial<'a> {
         /// A run of this many consecutive numbers is unlikely to be data.
         const LONG: usize = 8;
         let columns = layout.vector.columns();
-        let from_zero = layout.names[columns[0]] == "0";
+        let (from_zero, is_whole_line) = (layout.names[columns[0]] == "0", columns.len() == layout.stored());
         if !columns.is_sorted() || self.first_data().is_some_and(|first| first < row) && layout.id.is_none() {
             return None;
         }
-        if layout.id.is_some() || (from_zero && !layout.names.iter().all(|name| is_integer(name))) {
+        if layout.id.is_some()
+            || (from_zero && layout.names[..layout.stored()].iter().any(|name| !is_integer(name)))
+        {
             return Some(None);
         }
         let has_fractions = self.rows[row + 1..].iter().flatten().any(|cell| cell.contains(['.', ',']));
         let doubt = "the line that counts 0, 1, … is taken for the columns' names; if it is a vector, pass --no-header";
-        let is_whole_line = columns.len() == layout.names.len();
         (from_zero && is_whole_line && (has_fractions || columns.len() >= LONG)).then_some(Some(doubt))
     }
 
     /// Every column but the id is then part of the vector, unless an option says otherwise.
     fn without_header(&self) -> Result<Option<Sniffed>, FileFault> {
         let Some(first) = self.first_data() else { return Ok(None) };
-        let (rows, options) = (&self.rows[first..], self.options);
-        let width_of =
-            |row: &Vec<String>| row.iter().rposition(|cell| !cell.is_empty()).map_or(1, |last| last + 1);
+        let (rows, options) = (&self.rows[first..], &self.context.options);
         let sharing = |width: &usize| rows.iter().filter(|row| width_of(row) == *width).count();
-        let width = rows.iter().map(width_of).min_by_key(|width| Reverse(sharing(width))).unwrap_or(1);
+        let width =
+            rows.iter().map(|row| width_of(row)).min_by_key(|width| Reverse(sharing(width))).unwrap_or(1);
         let above = (0..first).rev().find(|&row| !self.is_comment(row)).map(|row| &self.rows[row]);
         if let Some(above) = above.filter(|above| width > 1 && width_of(above) == width && !options.no_header)
         {
             return if self.delimiter == b' ' && rows[0][0].contains(DELIMITERS.map(char::from)) {
                 Ok(None)
             } else {
-                Err(refusal(above, options).into())
+                Err(refusal(above, self.context).into())
             };
         }
         if width == 1 && self.delimiter != b',' && !rows[0][0].contains(['[', '{', '(']) {
             return Ok(None);
         }
-        let names = (1..=width).map(|position| format!("{UNNAMED}{position}")).collect();
-        let vector_column = options.vector_column.clone().or(Some(UNNAMED.to_owned()));
-        let mut layout = match Layout::find(names, &ReadOptions { vector_column, ..options.clone() }, false) {
+        let layout = match unnamed_layout(width, self.context) {
             Err(fault)
                 if width > 1 && self.delimiter != b' ' && above.is_none() && !rows[0][0].starts_with('[') =>
             {
@@ -226,9 +257,6 @@ impl<'a> Trial<'a> {
             Err(_) => return Ok(None),
             Ok(layout) => layout,
         };
-        if let &[column] = layout.vector.columns() {
-            layout.vector = Vector::Cell(column);
-        }
         let is_unguided = layout.id.is_none() && options.vector_column.is_none() && !options.no_header;
         let dialect = Dialect::new(self.delimiter, layout, Vec::new(), rows);
         let good_rows = rows.iter().filter(|row| dialect.reads(row)).count();
@@ -240,13 +268,24 @@ impl<'a> Trial<'a> {
             });
         }
         let advice = "there is no header, so --id-column and --vector-column know the columns as column_1, column_2, …";
-        Ok(Some(Sniffed {
-            dialect,
-            offset: self.spans[first].0,
-            note: (good_rows == 0).then_some(advice),
-            good_rows,
-        }))
+        let (offset, note) = (self.spans[first].0, (good_rows == 0).then_some(advice));
+        Ok(Some(Sniffed { dialect, offset, note, good_rows }))
     }
+}
+
+fn unnamed_layout(width: usize, context: &Context) -> Result<Layout, LayoutFault> {
+    let context = context.with(|options| _ = options.vector_column.get_or_insert(UNNAMED.to_owned()));
+    let mut layout =
+        Layout::find((1..=width).map(|position| format!("{UNNAMED}{position}")).collect(), &context, false)?;
+    if let &[column] = layout.vector.columns() {
+        layout.vector = VectorColumns::Cell(column);
+    }
+    Ok(layout)
+}
+
+/// Without the empty cells at its end.
+fn width_of(row: &[String]) -> usize {
+    row.iter().rposition(|cell| !cell.is_empty()).map_or(1, |last| last + 1)
 }
 
 /// Whether the first column counts the rows, while others hold fractions.

@@ -1,177 +1,115 @@
-//! Splits a table's text into rows of cells.
-
-use std::borrow::Cow;
-use std::io;
-use std::ops::Range;
+//! Splits a table's text into rows of cells, with the parser of the `csv` crate.
+//!
+//! That parser accepts anything, so a stray quote would swallow rows unseen. Its field-level interface shows each
+//! cell as it was written, which finds such a quote, and also tells which cells may be trimmed.
 
 use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 
 use crate::RowFault;
-use crate::window::{Window, is_line_end};
-
-/// Cells kept of one row. Any more are only counted.
-const CELLS_MAX: usize = 65_536;
-
-pub type Cells<'a> = Vec<Cow<'a, str>>;
-
-/// What follows the text in the buffer.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Beyond {
-    More,
-    /// More, but no row may be longer than the buffer.
-    TooMuch,
-    Nothing,
-}
+use crate::record::COLUMNS_MAX;
+use crate::window::is_line_end;
 
 pub struct Splitter {
     delimiter: u8,
-    quoted: Reader,
-    /// Many writers of TSV never quote, so that a cell may just begin with a quotation mark.
-    literal: Option<Reader>,
-    text: Vec<u8>,
-    /// Each cell's place in `text`, and whether it was quoted.
-    cells: Vec<(Range<usize>, bool)>,
-    count: usize,
-    malformed: bool,
-}
-
-enum Stop {
-    Open,
-    Malformed,
+    /// Whether a backslash escapes a quote, as Spark has it.
+    has_escapes: bool,
+    has_quotes: bool,
+    /// Without quoting, and with it.
+    parsers: [Reader; 2],
+    unquoted: Vec<u8>,
 }
 
 impl Splitter {
-    pub fn new(delimiter: u8) -> Self {
-        let reader = |quoting| ReaderBuilder::new().delimiter(delimiter).quoting(quoting).build();
-        let literal = matches!(delimiter, b'\t' | b' ').then(|| reader(false));
-        let (text, cells) = (Vec::new(), Vec::new());
-        Self { delimiter, quoted: reader(true), literal, text, cells, count: 0, malformed: false }
+    pub fn new(delimiter: u8, has_escapes: bool, has_quotes: bool) -> Self {
+        // PostgreSQL's text format, which has tabs and escapes, has no quotes.
+        let has_quotes = has_quotes && !(has_escapes && delimiter == b'\t');
+        let escape = has_escapes.then_some(b'\\');
+        let parser =
+            |quoting| ReaderBuilder::new().delimiter(delimiter).quoting(quoting).escape(escape).build();
+        Self { delimiter, has_escapes, has_quotes, parsers: [false, true].map(parser), unquoted: Vec::new() }
     }
 
-    /// Splits the first row of `input`, and gives its length, or `None` if it needs more text. A row with a
-    /// stray quote is one line long, so that it cannot swallow the next.
-    pub fn split(&mut self, input: &[u8], beyond: Beyond) -> Option<usize> {
-        let mut split = self.split_by(true, input, beyond);
-        if matches!(split, Err(Stop::Malformed)) && self.literal.is_some() {
-            split = self.split_by(false, input, beyond);
-        }
-        self.malformed = split.is_err();
-        match split {
-            Ok(bytes) => Some(bytes),
-            Err(Stop::Open) => None,
-            Err(Stop::Malformed) => {
-                let line_end = input.iter().position(|&byte| is_line_end(byte));
-                line_end.or((beyond == Beyond::Nothing).then_some(input.len()))
+    /// The cells of the first row of `text`, which is the end of the file if `is_last`, and that row's length. A row
+    /// that cannot be split is one line long, and has no length here. A blank one has no cells.
+    pub fn split(&mut self, text: &[u8], is_last: bool) -> Result<(Vec<Vec<u8>>, usize), RowFault> {
+        match self.split_by(self.has_quotes, text, is_last) {
+            // Many writers of TSV never quote, so that a cell may just begin with a quotation mark.
+            Err(RowFault::Quoting | RowFault::EscapedQuote) if b"\t ".contains(&self.delimiter) => {
+                self.split_by(false, text, is_last)
             }
+            split => split,
         }
     }
 
-    /// Splits the window's first row, and consumes it. `false` if the row is too long, which leaves it there.
-    pub fn take_row(&mut self, window: &mut Window) -> io::Result<bool> {
-        let bytes = loop {
-            let beyond = if window.is_last() { Beyond::Nothing } else { Beyond::More };
-            if let Some(bytes) = self.split(window.bytes(), beyond) {
-                break Some(bytes);
-            }
-            if !window.widen()? {
-                break self.split(window.bytes(), Beyond::TooMuch);
-            }
-        };
-        Ok(bytes.map(|bytes| window.consume(bytes)).is_some())
-    }
-
-    fn split_by(&mut self, quoting: bool, input: &[u8], beyond: Beyond) -> Result<usize, Stop> {
-        let reader = self.literal.as_mut().filter(|_| !quoting).unwrap_or(&mut self.quoted);
-        reader.reset();
-        self.cells.clear();
-        self.count = 0;
-        self.text.resize(self.text.len().max(input.len() + 1), 0);
-        let (mut at, mut filled) = (0, 0);
+    fn split_by(
+        &mut self,
+        quoting: bool,
+        text: &[u8],
+        is_last: bool,
+    ) -> Result<(Vec<Vec<u8>>, usize), RowFault> {
+        let (parser, mut cells, mut at) = (&mut self.parsers[usize::from(quoting)], Vec::new(), 0);
+        parser.reset();
+        if self.unquoted.len() <= text.len() {
+            self.unquoted = vec![0; text.len() + 1];
+        }
         loop {
-            at += input[at..].iter().take_while(|&&byte| byte == b' ').count();
-            match input.get(at) {
-                None if beyond != Beyond::Nothing => return Err(Stop::Open),
-                None if self.count == 0 => return Ok(at),
-                Some(&byte) if self.count == 0 && is_line_end(byte) => return Ok(at + 1),
-                _ => {}
+            at += text[at..].iter().take_while(|&&byte| byte == b' ').count();
+            if cells.is_empty() && text.get(at).is_none_or(|&byte| is_line_end(byte)) {
+                return Ok((cells, text.len().min(at + 1)));
             }
-            let is_quoted = quoting && input.get(at) == Some(&b'"');
-            let (result, read, written) = reader.read_field(&input[at..], &mut self.text[filled..]);
-            let (raw, is_last) = match (result, beyond) {
-                (ReadFieldResult::Field { record_end }, _) => {
-                    (&input[at..at + read.saturating_sub(1)], record_end)
-                }
-                (_, Beyond::Nothing) => (&input[at..], true),
-                (_, Beyond::TooMuch) if is_quoted => return Err(Stop::Malformed),
-                _ => return Err(Stop::Open),
+            let is_quoted = quoting && text.get(at) == Some(&b'"');
+            let (result, read, written) = parser.read_field(&text[at..], &mut self.unquoted);
+            let (raw, ends_row) = match result {
+                ReadFieldResult::Field { record_end } => (&text[at..at + read.saturating_sub(1)], record_end),
+                _ if is_last => (&text[at..], true),
+                _ => return Err(if is_quoted { RowFault::Quoting } else { RowFault::TooLong }),
             };
-            let mut cell = filled..filled + written;
-            if is_quoted {
-                if swallows_a_row(self.delimiter, input, raw) {
-                    return Err(Stop::Malformed);
+            let cell = &self.unquoted[..written];
+            let cell = match str::from_utf8(cell) {
+                _ if is_quoted => within_quotes(raw, cell, self.has_escapes)?,
+                // Among words with their vectors, a no-break space is a word.
+                Ok(text) if self.delimiter != b' ' => text.trim().as_bytes(),
+                _ => cell,
+            };
+            if is_quoted && swallows_a_row(self.delimiter, text, raw) {
+                return Err(RowFault::Quoting);
+            }
+            if cells.len() == COLUMNS_MAX {
+                return Err(RowFault::TooManyCells(COLUMNS_MAX));
+            }
+            cells.push(cell.to_vec());
+            at += read;
+            if ends_row {
+                // A lone `""` is how writers spell a null that is a whole row.
+                if !(is_quoted && cells.len() == 1) && cells.iter().all(|cell| cell.trim_ascii().is_empty()) {
+                    cells.clear();
                 }
-                cell.end -= padding_after_quote(raw, &self.text[cell.clone()]).ok_or(Stop::Malformed)?;
-            }
-            (at, filled) = (at + read, cell.end);
-            self.count += 1;
-            if self.count <= CELLS_MAX {
-                self.cells.push((cell, is_quoted));
-            }
-            if is_last {
-                return Ok(at);
+                return Ok((cells, at));
             }
         }
-    }
-
-    pub fn delimiter(&self) -> u8 {
-        self.delimiter
-    }
-
-    /// Whether the last row split holds nothing. A lone `""` is how writers spell a null that is a whole row.
-    pub fn is_blank(&self) -> bool {
-        let is_empty = |(cell, _): &(Range<usize>, bool)| self.text[cell.clone()].trim_ascii().is_empty();
-        !self.malformed && !matches!(self.cells[..], [(_, true)]) && self.cells.iter().all(is_empty)
-    }
-
-    /// The cells of the last row split. Those that were not quoted are trimmed.
-    pub fn cells(&self) -> Result<Cells<'_>, RowFault> {
-        if self.malformed {
-            return Err(RowFault::Quoting);
-        }
-        if self.count > CELLS_MAX {
-            return Err(RowFault::TooManyCells(CELLS_MAX));
-        }
-        let cells = self.cells.iter().map(|(cell, is_quoted)| {
-            let text = str::from_utf8(&self.text[cell.clone()]).map_err(|_| RowFault::InvalidText)?;
-            Ok(Cow::Borrowed(if *is_quoted { text } else { text.trim() }))
-        });
-        cells.collect()
-    }
-
-    /// As [`Self::cells`], for a first look, with U+FFFD for what is not text.
-    pub fn lossy_cells(&self) -> Vec<String> {
-        let text = |(cell, _): &(Range<usize>, bool)| {
-            String::from_utf8_lossy(&self.text[cell.clone()]).trim().to_owned()
-        };
-        self.cells.iter().filter(|_| !self.malformed).map(text).collect()
     }
 }
 
-/// Whether a cell of the first row of `input` is more likely two stray quotes, lines apart, than quoted text.
-fn swallows_a_row(delimiter: u8, input: &[u8], cell: &[u8]) -> bool {
-    if !matches!(delimiter, b'\t' | b' ') || !cell.iter().copied().any(is_line_end) {
+/// A quoted cell without the spaces after its closing quote. `raw` is the cell as it was written.
+fn within_quotes<'a>(raw: &[u8], cell: &'a [u8], has_escapes: bool) -> Result<&'a [u8], RowFault> {
+    let trimmed = raw.trim_ascii_end();
+    let quotes = |text: &[u8]| text.iter().filter(|&&byte| byte == b'"').count();
+    let escaped = raw.windows(2).filter(|pair| pair == b"\\\"").count();
+    let doubled =
+        quotes(trimmed) + if has_escapes { escaped.min(quotes(cell)) } else { 0 } == 2 + 2 * quotes(cell);
+    match cell.len().checked_sub(raw.len() - trimmed.len()) {
+        Some(length) if doubled && trimmed.ends_with(b"\"") => Ok(&cell[..length]),
+        _ => Err(if escaped > 0 && !has_escapes { RowFault::EscapedQuote } else { RowFault::Quoting }),
+    }
+}
+
+/// Whether a cell of the first row of `text` is more likely two stray quotes, lines apart, than quoted text.
+fn swallows_a_row(delimiter: u8, text: &[u8], cell: &[u8]) -> bool {
+    if !b"\t ".contains(&delimiter) || !cell.iter().copied().any(is_line_end) {
         return false;
     }
     let tabs = |line: &[u8]| line.iter().filter(|&&byte| byte == b'\t').count();
-    let mut lines = input.split(|&byte| is_line_end(byte)).filter(|line| !line.is_empty());
+    let mut lines = text.split(|&byte| is_line_end(byte)).filter(|line| !line.is_empty());
     let are_alike = lines.next().zip(lines.next()).is_some_and(|(a, b)| tabs(a) == tabs(b) && b[0] != b'\t');
     delimiter == b' ' || (are_alike && tabs(cell) > 0)
-}
-
-/// The spaces after a quoted cell's closing quote, or `None` if the cell is not quoted correctly.
-fn padding_after_quote(raw: &[u8], unquoted: &[u8]) -> Option<usize> {
-    let trimmed = raw.trim_ascii_end();
-    let inner = trimmed.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
-    let quotes = |text: &[u8]| text.iter().filter(|&&byte| byte == b'"').count();
-    (!inner.contains(&b'"') || quotes(inner) == 2 * quotes(unquoted)).then_some(raw.len() - trimmed.len())
 }

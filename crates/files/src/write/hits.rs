@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
+use arrow_array::{Float32Array, Int64Array, StringArray};
 use truenear_core::{Hits, Ids, PointId};
 
-use super::points::payload_of;
-use super::table::{Column, Table, Value};
-use super::{HitWriter, IdKind, id_json};
+use super::parquet::{Column, Table, id_column};
+use super::{HitWriter, IdKind, payload_of};
+use crate::json_text::to_json;
 use crate::record::PAYLOAD_COLUMN;
 
 /// Each hit's query, its rank from 1, and its place in `hits`.
@@ -39,8 +40,7 @@ impl<W: Write> HitWriter for TextHits<W> {
         for (query, rank, at) in each_hit(queries, hits) {
             write!(self.out, "{query}\t{rank}\t{}\t{:?}", hits.points.ids.at(at), hits.scores[at])?;
             if self.with_payload {
-                self.out.write_all(b"\t")?;
-                self.out.write_all(payload_of(&hits.points, at))?;
+                write!(self.out, "\t{}", payload_of(&hits.points, at))?;
             }
             writeln!(self.out)?;
         }
@@ -64,14 +64,13 @@ impl<W: Write> HitWriter for JsonHits<W> {
     fn write(&mut self, queries: &Ids, hits: &Hits) -> io::Result<()> {
         let out = &mut self.out;
         for (query, outcome) in queries.iter().zip(&hits.queries) {
-            write!(out, "{{\"query\":{},\"hits\":[", id_json(&query))?;
+            write!(out, "{{\"query\":{},\"hits\":[", to_json(query))?;
             for at in outcome.hits.clone() {
                 let comma = if at == outcome.hits.start { "" } else { "," };
-                write!(out, "{comma}{{\"id\":{},\"score\":", id_json(&hits.points.ids.at(at)))?;
-                serde_json::to_writer(&mut *out, &hits.scores[at])?;
+                let (id, score) = (to_json(hits.points.ids.at(at)), to_json(hits.scores[at]));
+                write!(out, "{comma}{{\"id\":{id},\"score\":{score}")?;
                 if self.with_payload {
-                    write!(out, ",\"{PAYLOAD_COLUMN}\":")?;
-                    out.write_all(payload_of(&hits.points, at))?;
+                    write!(out, ",\"{PAYLOAD_COLUMN}\":{}", payload_of(&hits.points, at))?;
                 }
                 out.write_all(b"}")?;
             }
@@ -85,32 +84,42 @@ impl<W: Write> HitWriter for JsonHits<W> {
 }
 
 /// A row for each hit: `query`, `rank`, `id`, `score`, and `payload` as JSON text.
-pub struct ParquetHits(Table);
+pub struct ParquetHits {
+    table: Table,
+    kinds: (IdKind, IdKind),
+    with_payload: bool,
+}
 
 impl ParquetHits {
     pub fn new(file: File, queries: IdKind, ids: IdKind, with_payload: bool) -> io::Result<Self> {
-        let columns = [
-            ("query", Column::ids(queries)),
-            ("rank", Column::Signed(Vec::new())),
-            ("id", Column::ids(ids)),
-            ("score", Column::Float(Vec::new())),
-        ];
-        let payload = with_payload.then(|| (PAYLOAD_COLUMN, Column::Text(Vec::new())));
-        let columns = columns.into_iter().chain(payload).map(|(name, column)| (name.to_owned(), column));
-        Table::new(file, columns.collect(), None).map(Self)
+        let columns = columns((queries, ids), with_payload, &Ids::default(), &Hits::default())?;
+        Ok(Self { table: Table::new(file, &columns, None)?, kinds: (queries, ids), with_payload })
     }
+}
+
+fn columns(
+    kinds: (IdKind, IdKind),
+    with_payload: bool,
+    queries: &Ids,
+    hits: &Hits,
+) -> io::Result<Vec<Column>> {
+    let each = || each_hit(queries, hits);
+    let payloads = || StringArray::from_iter_values(each().map(|(.., at)| payload_of(&hits.points, at)));
+    let columns = [
+        id_column("query", kinds.0, each().map(|(query, ..)| query))?,
+        Column::new("rank", Int64Array::from_iter_values(each().map(|(_, rank, _)| rank))),
+        id_column("id", kinds.1, each().map(|(.., at)| hits.points.ids.at(at)))?,
+        Column::new("score", Float32Array::from_iter_values(each().map(|(.., at)| hits.scores[at]))),
+    ];
+    Ok(columns.into_iter().chain(with_payload.then(|| Column::new(PAYLOAD_COLUMN, payloads()))).collect())
 }
 
 impl HitWriter for ParquetHits {
     fn write(&mut self, queries: &Ids, hits: &Hits) -> io::Result<()> {
-        each_hit(queries, hits).try_for_each(|(query, rank, at)| {
-            let (id, payload) = (hits.points.ids.at(at), payload_of(&hits.points, at));
-            let score = Value::Float(hits.scores[at]);
-            self.0.push([Value::Id(&query), Value::Signed(rank), Value::Id(&id), score, Value::Text(payload)])
-        })
+        self.table.write(columns(self.kinds, self.with_payload, queries, hits)?)
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        self.0.finish()
+        self.table.finish()
     }
 }

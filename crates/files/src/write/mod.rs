@@ -2,16 +2,18 @@
 
 mod hits;
 mod npy;
+mod parquet;
+mod payload_columns;
 mod points;
-mod table;
 
 use std::io;
 use std::path::Path;
 
-use truenear_core::{Hits, Ids, PointId, Points};
+use truenear_core::{Hits, Ids, Points};
 
 pub use self::hits::{JsonHits, ParquetHits, TextHits};
 pub use self::npy::NpyPoints;
+pub use self::payload_columns::PayloadColumns;
 pub use self::points::{JsonPoints, ParquetPoints};
 
 pub trait PointWriter {
@@ -69,8 +71,8 @@ impl IdKind {
     }
 }
 
-fn id_json(id: &PointId) -> String {
-    serde_json::to_string(id).expect("an id is always JSON")
+fn payload_of(points: &Points, at: usize) -> &str {
+    points.payloads.get(at).and_then(|payload| str::from_utf8(payload.json()).ok()).unwrap_or("{}")
 }
 
 fn replaced() -> io::Error {

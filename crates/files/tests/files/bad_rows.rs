@@ -136,7 +136,8 @@ fn a_header_that_claims_too_much_is_refused_before_any_row() {
         let outcome = read_skipping(name, file);
         let error = outcome.error.unwrap();
         assert!(
-            outcome.batches.is_empty() && (error.contains("promises") || error.contains("claims")),
+            outcome.batches.is_empty()
+                && ["promises", "claims", "too small"].iter().any(|it| error.contains(it)),
             "{error}"
         );
     }

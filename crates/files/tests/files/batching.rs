@@ -77,7 +77,7 @@ fn rows_that_straddle_reads_come_whole() {
         .clone()
         .map(|n| format!("{{\"vector\":[{n}],\"t\":\"é{}\"}}\r\n", "x".repeat(n as usize % 97)))
         .collect();
-    let wide: Vec<u8> = lines.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let wide: Vec<u8> = format!("\u{feff}{lines}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let outcome = read_all(&[("a.jsonl", &wide)], ReadOptions::default(), Plan::default()).clean();
     let expected = rows.map(|n| json!([n, [n as f32], {"t": format!("é{}", "x".repeat(n as usize % 97))}]));
     assert_eq!(outcome.rows(), expected.collect::<serde_json::Value>());

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use truenear_core::{PointId, Points, Schema};
-use truenear_files::{Batch, Batches, Event, Input, Plan, ReadOptions};
+use truenear_files::{Batch, Batches, Event, Input, Plan, ReadError, ReadOptions};
 
 /// Vectors are by field, as their bits.
 #[derive(Debug, Clone, PartialEq)]
@@ -22,6 +23,8 @@ pub struct Outcome {
     pub skipped: Vec<String>,
     pub notes: Vec<String>,
     pub error: Option<String>,
+    /// Whether skipping bad rows would be advised for the error.
+    pub is_skippable: bool,
 }
 
 pub fn listed(points: &Points) -> Vec<Point> {
@@ -77,8 +80,30 @@ pub fn read_all(files: &[(&str, &[u8])], options: ReadOptions, plan: Plan) -> Ou
     let folder = tempfile::tempdir().unwrap();
     let paths: Vec<_> = files.iter().map(|(name, _)| folder.path().join(name)).collect();
     paths.iter().zip(files).for_each(|(path, (_, bytes))| std::fs::write(path, bytes).unwrap());
+    read_paths(&paths, options, plan)
+}
+
+/// Reads short flags, such as `id=key skip=a escapes`.
+pub fn options(flags: &str) -> ReadOptions {
+    let mut options = ReadOptions::default();
+    for flag in flags.split_whitespace() {
+        match flag.split_once('=').unwrap_or((flag, "")) {
+            ("id", column) => options.id_column = Some(column.into()),
+            ("vector", column) => options.vector_column = Some(column.into()),
+            ("bytes", dtype) => options.vector_bytes = Some(dtype.parse().unwrap()),
+            ("text", column) => options.text_columns.push(column.into()),
+            ("json", column) => options.json_columns.push(column.into()),
+            ("skip", column) => options.skip_columns.push(column.into()),
+            ("escapes", _) => options.backslash_escapes = true,
+            _ => panic!("{flag} is no flag"),
+        }
+    }
+    options
+}
+
+pub fn read_paths(paths: &[PathBuf], options: ReadOptions, plan: Plan) -> Outcome {
     let mut outcome = Outcome::default();
-    let input = match Input::open(&paths, options) {
+    let input = match Input::open(paths, options) {
         Ok(input) => input,
         Err(error) => return Outcome { error: Some(error.to_string()), ..outcome },
     };
@@ -88,7 +113,10 @@ pub fn read_all(files: &[(&str, &[u8])], options: ReadOptions, plan: Plan) -> Ou
             Ok(Event::Batch(batch)) => outcome.batches.push(batch),
             Ok(Event::Skipped(row)) => outcome.skipped.push(row.to_string()),
             Ok(Event::Note(note)) => outcome.notes.push(note),
-            Err(error) => outcome.error = Some(error.to_string()),
+            Err(error) => {
+                outcome.is_skippable = matches!(error, ReadError::Row(_));
+                outcome.error = Some(error.to_string());
+            }
         }
     }
     outcome

@@ -2,6 +2,7 @@
 
 mod bad_rows;
 mod batching;
+mod dumps;
 mod fixture;
 mod properties;
 mod spellings;

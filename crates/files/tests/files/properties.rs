@@ -5,10 +5,16 @@ use std::io::{Read, Seek};
 
 use rand::prelude::*;
 use serde_json::{Value, json};
-use truenear_core::{BatchBuilder, DenseField, Metric, PointId, Points, Schema, Storage};
-use truenear_files::write::{IdKind, JsonPoints, NpyPoints, ParquetPoints, PointWriter};
+use truenear_core::{BatchBuilder, DenseField, Hits, Ids, Metric, PointId, Points, Schema, Storage};
+use truenear_files::Plan;
+use truenear_files::write::{
+    HitWriter, IdKind, JsonHits, JsonPoints, NpyPoints, ParquetHits, ParquetPoints, PayloadColumns,
+    PointWriter,
+};
 
-use crate::fixture::{Point, fbin, floats, fvecs, gzip, listed, npy, read, read_skipping};
+use crate::fixture::{
+    Point, fbin, floats, fvecs, gzip, listed, npy, options, read, read_paths, read_skipping, read_with,
+};
 
 const SEEDS: u64 = 40;
 
@@ -109,7 +115,12 @@ fn written<W: PointWriter>(points: &Points, open: impl FnOnce(std::fs::File) -> 
 fn exports(schema: &Schema, kind: IdKind, points: &Points) -> [(&'static str, Vec<u8>); 2] {
     [
         ("a.jsonl", written(points, |file| JsonPoints::new(file, schema))),
-        ("a.parquet", written(points, |file| ParquetPoints::new(file, schema, kind).unwrap())),
+        (
+            "a.parquet",
+            written(points, |file| {
+                ParquetPoints::new(file, schema, kind, PayloadColumns::default()).unwrap()
+            }),
+        ),
     ]
 }
 
@@ -124,6 +135,75 @@ fn an_export_reads_back_exactly() {
             assert_eq!(outcome.points(), listed(&points), "seed {seed}, {name}");
             assert_eq!(outcome.schema.as_ref(), Some(&schema), "seed {seed}, {name}");
         }
+    }
+}
+
+/// Numbers compare by their values.
+fn same_json(a: &Value, b: &Value) -> bool {
+    match (a, b) {
+        (Value::Object(a), Value::Object(b)) => {
+            a.len() == b.len()
+                && a.iter().all(|(key, value)| b.get(key).is_some_and(|other| same_json(value, other)))
+        }
+        _ if a.is_f64() || b.is_f64() => a.as_f64() == b.as_f64(),
+        _ => a == b,
+    }
+}
+
+#[test]
+fn an_export_with_columns_for_its_keys_reads_back_with_the_same_values() {
+    for seed in 0..4 * SEEDS {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let count = rng.random_range(1..12);
+        let (schema, kind, points) = collection(rng, count);
+        // As if the last points were written after the keys were learnt.
+        let (mut keys, known) = (PayloadColumns::default(), rng.random_range(0..=count));
+        keys.add(&Points { payloads: points.payloads[..known].to_vec(), ..points.clone() });
+        let file = written(&points, |file| ParquetPoints::new(file, &schema, kind, keys).unwrap());
+        let found = read("a.parquet", file).clean().points();
+        assert_eq!(found.len(), count);
+        for (found, point) in found.iter().zip(listed(&points)) {
+            let [a, b] = [found, &point].map(|it| serde_json::from_str(&it.payload).unwrap());
+            assert!(
+                same_json(&a, &b) && (&found.id, &found.vectors) == (&point.id, &point.vectors),
+                "seed {seed}: {a}, {b}"
+            );
+        }
+    }
+}
+
+#[test]
+fn hits_read_back_as_they_were_written() {
+    for seed in 0..SEEDS {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let (_, kind, points) = collection(rng, 6);
+        let (scores, split) = (vector(rng, 6), rng.random_range(0..=6));
+        let queries =
+            [0..split, split..6].map(|hits| truenear_core::Outcome { hits, ..Default::default() }).into();
+        let hits = Hits { points, scores, queries };
+        let ids = Ids::Int(vec![0, 1]);
+        let folder = tempfile::tempdir().unwrap();
+        let (path, mut lines) = (folder.path().join("a.parquet"), Vec::new());
+        let mut table =
+            ParquetHits::new(std::fs::File::create(&path).unwrap(), IdKind::Integers, kind, true).unwrap();
+        table.write(&ids, &hits).and_then(|()| table.finish()).unwrap();
+        JsonHits::new(&mut lines, true).write(&ids, &hits).unwrap();
+
+        let each = listed(&hits.points).into_iter().zip(&hits.scores);
+        let expected: Vec<_> = each
+            .map(|(found, &score)| Point { payload: found.payload, ..point(found.id, &[score], json!({})) })
+            .collect();
+        let flags = options("vector=score skip=query skip=rank");
+        assert_eq!(read_paths(&[path], flags, Plan::default()).clean().points(), expected, "seed {seed}");
+        // A query with no hits has no rows to find.
+        let lines = String::from_utf8(lines).unwrap();
+        let lines: String =
+            lines.split_inclusive('\n').filter(|line| !line.ends_with("\"hits\":[]}\n")).collect();
+        assert_eq!(
+            read_with("a.jsonl", lines, options("vector=score")).clean().points(),
+            expected,
+            "seed {seed}"
+        );
     }
 }
 

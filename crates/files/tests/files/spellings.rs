@@ -23,7 +23,6 @@ fn a_table_reads_alike_in_any_encoding_line_end_and_compression() {
         marked.clone().into_bytes(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(CLEAN, u16::to_le_bytes),
         CLEAN.replace('\n', "\r\n").into(),
         CLEAN.replace('\n', "\r").into(),
         CLEAN.trim_end().into(),
@@ -37,6 +36,10 @@ fn a_table_reads_alike_in_any_encoding_line_end_and_compression() {
             assert_eq!(read(name, file).clean().rows(), clean_rows(), "{at} as {name}");
         }
     }
+    let unmarked = utf16(CLEAN, u16::to_le_bytes);
+    read("a.csv", &unmarked).assert_fails(&["--encoding utf-16le"]);
+    let options = ReadOptions { encoding: Some("utf-16le".parse().unwrap()), ..ReadOptions::default() };
+    assert_eq!(read_with("a.csv", unmarked, options).clean().rows(), clean_rows());
     let latin: Vec<u8> = CLEAN.chars().map(|c| c as u8).collect();
     read("a.csv", &latin).assert_fails(&["a.csv, row 1 (line 2)", "--encoding"]);
     let options = ReadOptions { encoding: Some("windows-1252".parse().unwrap()), ..ReadOptions::default() };
@@ -233,8 +236,8 @@ fn what_could_be_read_two_ways_is_refused_with_the_way_out() {
     for (file, words) in files {
         read("a.csv", file).assert_fails(&[words]);
     }
-    read("a.json", r#"{"id":{"0":1},"embedding":{"0":[1,2]}}"#).assert_fails(&["not a list of numbers"]);
+    read("a.json", r#"{"id":1,"embedding":{"0":1,"1":2}}"#).assert_fails(&["not a list of numbers"]);
     read("a.json", r#"{"id":9007199254740993.0,"vector":[1]}"#).assert_fails(&["may have lost digits"]);
-    read("a.npz", b"PK\x03\x04rest").assert_fails(&["zip archive"]);
+    read("a.npz", b"PK\x03\x04rest").assert_fails(&["damaged"]);
     read("a.bin", [1, 0, 0, 0].repeat(50)).assert_fails(&["--format"]);
 }

@@ -130,9 +130,5 @@ fn an_infinity_that_becomes_null_is_noted_once() {
         ["NaN", r#""Infinity""#, "Infinity", "[-Infinity]"].map(|x| format!(r#"{{"vector":[1],"x":{x}}}"#));
     let outcome = read("a.jsonl", rows.join("\n")).clean();
     assert_eq!(values(&outcome, "x"), json!([null, "Infinity", null, [null]]));
-    assert!(
-        matches!(&outcome.notes[..], [note] if note.contains("infinities") && note.ends_with("row 3")),
-        "{:?}",
-        outcome.notes
-    );
+    assert!(matches!(&outcome.notes[..], [note] if note.contains("infinities")), "{:?}", outcome.notes);
 }

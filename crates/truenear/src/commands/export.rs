@@ -8,7 +8,7 @@ use truenear_client::has_code;
 use truenear_core::limits::PAGE_POINTS_MAX;
 use truenear_core::{Code, DEFAULT_FIELD, Points, Quoted};
 use truenear_files::STANDARD_INPUT;
-use truenear_files::write::{JsonPoints, NpyPoints, Output, ParquetPoints, PointWriter};
+use truenear_files::write::{JsonPoints, NpyPoints, Output, ParquetPoints, PayloadColumns, PointWriter};
 use truenear_proto::v1 as pb;
 
 use super::atomic_file::{AtomicFile, cannot_write};
@@ -31,6 +31,9 @@ pub struct Args {
     /// For .npy: the named field whose vectors it holds
     #[arg(long, value_name = "NAME")]
     field: Option<String>,
+    /// For .parquet: give each key of the payloads a typed column of its own
+    #[arg(long)]
+    payload_columns: bool,
     /// Leave out the collection's sparse vectors
     #[arg(long)]
     dense_only: bool,
@@ -52,12 +55,13 @@ async fn export(args: &Args) -> Result<Option<String>> {
         args.field.is_none() || output == Output::Npy,
         "--field is for .npy; the other formats hold every field"
     );
+    ensure!(!args.payload_columns || output == Output::Parquet, "--payload-columns is for .parquet");
     let mut remote = Remote::new(args.client.servers()?, &args.collection)?;
     let mut found = remote.describe().await?;
     found.schema.sparse.retain(|_, _| !args.dense_only);
     if is_printed {
         let mut writer = JsonPoints::new(io::stdout(), &found.schema);
-        copy(args, &remote, &found, output, |points| Ok(writer.write(points)?)).await?;
+        copy(args, &remote, &found, Fetch::Both, |points| Ok(writer.write(points)?)).await?;
         return Ok(writer.finish().map(|()| None)?);
     }
 
@@ -65,7 +69,17 @@ async fn export(args: &Args) -> Result<Option<String>> {
     let file = out.file().try_clone()?;
     let mut writer: Box<dyn PointWriter> = match output {
         Output::JsonLines => Box::new(JsonPoints::new(file, &found.schema)),
-        Output::Parquet => Box::new(ParquetPoints::new(file, &found.schema, remote.id_kind().await?)?),
+        Output::Parquet => {
+            let mut keys = PayloadColumns::default();
+            if args.payload_columns {
+                let learn = |points: &Points| {
+                    keys.add(points);
+                    Ok(0)
+                };
+                copy(args, &remote, &found, Fetch::Payloads, learn).await?;
+            }
+            Box::new(ParquetPoints::new(file, &found.schema, remote.id_kind().await?, keys)?)
+        }
         Output::Npy => {
             let field = args.field.as_deref().unwrap_or(DEFAULT_FIELD);
             Box::new(
@@ -75,7 +89,8 @@ async fn export(args: &Args) -> Result<Option<String>> {
         }
     };
     let write = |points: &Points| writer.write(points).with_context(|| cannot_write(path));
-    let (read, written) = copy(args, &remote, &found, output, write).await?;
+    let wanted = if output == Output::Npy { Fetch::Vectors } else { Fetch::Both };
+    let (read, written) = copy(args, &remote, &found, wanted, write).await?;
     writer.finish().with_context(|| cannot_write(path))?;
     let size = format_bytes(out.commit()?);
 
@@ -95,12 +110,19 @@ async fn export(args: &Args) -> Result<Option<String>> {
     Ok(Some(summary))
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fetch {
+    Payloads,
+    Vectors,
+    Both,
+}
+
 /// Fetches each page while the one before is written. Gives the points read, and those written.
 async fn copy(
     args: &Args,
     remote: &Remote,
     found: &Description,
-    output: Output,
+    wanted: Fetch,
     mut write: impl FnMut(&Points) -> Result<usize>,
 ) -> Result<(u64, u64)> {
     let point_bytes: usize = found.schema.dense.values().map(|field| field.row_bytes()).sum();
@@ -110,8 +132,8 @@ async fn copy(
             cursor: cursor.to_owned(),
             limit: Some(limit),
             filter: args.filter.clone().unwrap_or_default(),
-            with_payload: Some(output != Output::Npy),
-            with_vector: true,
+            with_payload: Some(wanted != Fetch::Vectors),
+            with_vector: wanted != Fetch::Payloads,
             ..Default::default()
         };
         let remote = remote.clone();

@@ -10,7 +10,7 @@ use serde_json::json;
 use truenear_api::grpc::write_packed_points;
 use truenear_client::{OrderedWrites, has_code, one_line};
 use truenear_core::{Code, DEFAULT_FIELD, Metric, PointId, Points, Quoted, Schema, Storage};
-use truenear_files::{Batch, Input, Plan, Position};
+use truenear_files::{Batch, Plan, Position};
 use truenear_proto::v1 as pb;
 
 use super::collection::{Description, Remote};
@@ -28,7 +28,7 @@ const FILTER_IDS_MAX: usize = 4096;
 pub struct Args {
     /// A collection or an alias. It is created if there is none
     collection: String,
-    /// .npy, .fvecs, .bvecs, .fbin, Parquet, JSON Lines, JSON, CSV or TSV, compressed or not. `-` is standard input
+    /// Files, folders or s3:// addresses: Parquet, Arrow, NumPy, JSON, CSV and more, compressed or not. `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// For a new collection: cosine, dot, l2 or manhattan [default: cosine]
@@ -90,7 +90,7 @@ pub fn run(args: Args) -> Result<()> {
 
 async fn import(args: Args, signals: &mut StopSignals) -> Result<String> {
     let started = Instant::now();
-    let input = Input::open(&args.files, args.read.options(&args.field))?;
+    let input = until_stopped(signals, args.read.open(&args.files, &args.field, false)).await?;
     let mut remote = Remote::new(args.client.servers()?, &args.collection)?;
     let before = until_stopped(signals, remote.find()).await?;
     before.as_ref().map_or(Ok(()), |found| check_flags(&args, found))?;

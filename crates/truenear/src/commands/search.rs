@@ -15,7 +15,7 @@ use truenear_client::has_code;
 use truenear_core::limits::RANK_MAX;
 use truenear_core::{Code, DEFAULT_FIELD, DenseField, Hits, Ids, Outcome, Quoted, Schema, Storage};
 use truenear_files::write::{HitWriter, JsonHits, Output, ParquetHits, TextHits};
-use truenear_files::{BadRow, Batch, Input, Place, Plan, ReadError, RowFault};
+use truenear_files::{BadRow, Batch, Place, Plan, ReadError, RowFault};
 use truenear_proto::v1 as pb;
 
 use super::atomic_file::{AtomicFile, cannot_write};
@@ -115,7 +115,7 @@ async fn search(args: &Args) -> Result<Option<String>> {
         .and_then(identity)
         .is_some_and(|out| Some(out) == args.query_file.as_ref().and_then(identity));
     ensure!(!replaces_queries, "--out names the query file, which the hits would replace");
-    let mut input = Input::open(args.query_file.as_slice(), args.read.options(DEFAULT_FIELD))?;
+    let mut input = args.read.open(args.query_file.as_slice(), DEFAULT_FIELD, true).await?;
     let mut remote = Remote::new(args.client.servers()?, &args.collection)?;
     let found = remote.describe().await?;
     let field = args.query_file.as_ref().map(|_| found.field(&args.collection, &args.field)).transpose()?;

@@ -8,10 +8,10 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use tokio::fs::File;
 use tokio::io::AsyncReadExt;
-use truenear_bucket::Address;
-use truenear_bucket::object_store::{GetOptions, ObjectStore, ObjectStoreExt};
+use truenear_bucket::object_store::ObjectStoreExt;
+use truenear_bucket::{Address, read_parts};
 
-use super::{Location, PART_BYTES, PARTS_IN_FLIGHT, as_file, open_bucket};
+use super::{Location, as_file, open_bucket};
 
 const READ_BYTES: usize = 1 << 20;
 
@@ -52,19 +52,10 @@ fn pieces_of(reader: File) -> Pieces {
     pieces.boxed()
 }
 
-/// Each part has a task of its own, so that no request times out while the reader is busy.
 async fn parts_of(address: &Address) -> Result<Pieces> {
     let bucket = open_bucket(address)?;
     let object = bucket.head(&address.path).await?;
-    let parts = stream::iter((0..object.size).step_by(PART_BYTES)).map(move |start| {
-        let range = start..object.size.min(start + PART_BYTES as u64);
-        // If the object is replaced meanwhile, the read fails rather than mix the two.
-        let options =
-            GetOptions { range: Some(range.into()), if_match: object.e_tag.clone(), ..Default::default() };
-        let (bucket, path) = (bucket.clone(), object.location.clone());
-        tokio::spawn(async move { bucket.get_opts(&path, options).await?.bytes().await })
-    });
-    Ok(parts.buffered(PARTS_IN_FLIGHT).map(|part| Ok(part??)).boxed())
+    Ok(read_parts(bucket, object).err_into().boxed())
 }
 
 impl Input {

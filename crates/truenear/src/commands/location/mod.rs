@@ -18,10 +18,6 @@ use truenear_bucket::object_store::{ObjectStore, RetryConfig};
 pub use self::input::Input;
 pub use self::output::Output;
 
-/// The least that one request to a bucket carries, and the requests that are under way at once.
-const PART_BYTES: usize = 8 << 20;
-const PARTS_IN_FLIGHT: usize = 4;
-
 #[derive(Clone)]
 pub enum Location {
     /// Standard input or standard output.

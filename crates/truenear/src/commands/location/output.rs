@@ -9,8 +9,9 @@ use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 use truenear_bucket::object_store::{ObjectStoreExt, WriteMultipart};
+use truenear_bucket::{PART_BYTES, PARTS_IN_FLIGHT};
 
-use super::{Location, PART_BYTES, PARTS_IN_FLIGHT, as_file, open_bucket};
+use super::{Location, as_file, open_bucket};
 use crate::commands::atomic_file::AtomicFile;
 use crate::commands::until_stopped;
 use crate::signals::StopSignals;
