@@ -25,6 +25,8 @@ struct Groups {
     next: Vec<u32>,
     /// By root.
     sizes: Vec<u32>,
+    /// By root, the hits of the searches that were not deep enough since the group's filter was made.
+    spent: Vec<u32>,
     /// For a point of a large group, a filter that leaves out so many points of that group.
     outside: Vec<Option<(Arc<Predicate>, u32)>>,
 }
@@ -32,7 +34,13 @@ struct Groups {
 impl Groups {
     fn new(points: usize) -> Self {
         let each: Vec<_> = (0..points as u32).collect();
-        Self { parents: each.clone(), next: each, sizes: vec![1; points], outside: vec![None; points] }
+        Self {
+            parents: each.clone(),
+            next: each,
+            sizes: vec![1; points],
+            spent: vec![0; points],
+            outside: vec![None; points],
+        }
     }
 
     fn root(&mut self, point: u32) -> usize {
@@ -103,9 +111,10 @@ impl Compared<'_> {
             let root = groups.root(point);
             let (size, left_out) =
                 (groups.sizes[root], groups.outside[point as usize].as_ref().map_or(0, |it| it.1));
-            // A filter takes time in proportion to its group, so it is made anew only once that has grown by an
-            // eighth, or where no deeper search could get past the group's own points.
-            if size >= LARGE_GROUP && size - left_out > if k < RANK_MAX { size / 8 } else { 0 } {
+            groups.spent[root] = groups.spent[root].saturating_add(k);
+            // A filter takes time in proportion to its group, so it is made anew only once hits have taken as long.
+            if size >= LARGE_GROUP && size > left_out && groups.spent[root] >= size {
+                groups.spent[root] = 0;
                 let members = groups.members(point);
                 let filter = Arc::new(self.outside(&members));
                 members.iter().for_each(|&at| groups.outside[at as usize] = Some((filter.clone(), size)));
