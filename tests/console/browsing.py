@@ -4,6 +4,7 @@ import contextlib
 import json
 import random
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 from urllib.parse import quote, urlencode
@@ -32,7 +33,10 @@ def load(server, name, definition, points):
 
 
 def load_samples(server):
-    """`fruit` has three clusters. `line` has points at their own ids. The third is made to do harm."""
+    """`fruit` has three clusters. `line` has points at their own ids. The third is made to do harm.
+
+    `shop` has text, prices, and points that lack some of its fields.
+    """
     chance = random.Random(1)
     kinds = ["apple"] * 60 + ["pear"] * 40 + ["plum"] * 20
     fruit = [
@@ -60,6 +64,21 @@ def load_samples(server):
     ]
     load(server, HOSTILE_NAME, {"fields": {HOSTILE_FIELD: {"dimension": 2, "metric": "l2"}}}, hostile)
 
+    def item(id, text, price, colour, **vectors):
+        return {"id": id, "payload": {"text": text, "price": price, "colour": colour}, **vectors}
+
+    terms = {"terms": {"indices": [7, 902], "values": [0.5, 1.5]}}
+    shop = [
+        item(1, "red shoes", 9.99, "red", vector=[1, 0]),
+        item(2, "red hat", 10.0, "red", vector=[0, 1], vectors={"photo": [1, 1, 1]}, sparse=terms),
+        item(3, "blue shoes", 10, "blue", vector=[0.9, 0.1]),
+        item(4, "blue hat", 0.5, "blue", vectors={"photo": [1, 1, 2]}),
+        item(5, "green scarf", 0.25, "green", sparse=terms),
+        item("sku-6", "red scarf from 2024", 99, "red"),
+    ]
+    photo = {"photo": {"dimension": 3, "metric": "dot"}}
+    load(server, "shop", {"dimension": 2, "metric": "l2", "fields": photo, "sparse": {"terms": {}}}, shop)
+
 
 @contextlib.contextmanager
 def chromium():
@@ -67,6 +86,19 @@ def chromium():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=found, args=[*QUIET, "--enable-unsafe-swiftshader"])
+
+
+def texts(values):
+    return [str(value) for value in values]
+
+
+@contextlib.contextmanager
+def frozen(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
 
 
 class Tab:
@@ -91,6 +123,28 @@ class Tab:
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)
+
+    def go(self, tab):
+        """To one of a collection's tabs."""
+        link = self.page.get_by_role("link", name=tab, exact=True)
+        link.click()
+        expect(link).to_have_attribute("aria-current", "page")
+
+    def search(self, query):
+        self.page.get_by_label("Search for").fill(query)
+        self.button("Search").click()
+
+    def add_condition(self, key, test, value):
+        self.button("Add condition").click()
+        self.page.get_by_label("Payload key").fill(key)
+        self.page.get_by_label("Test").select_option(test)
+        self.page.get_by_label("Value", exact=True).fill(value)
+        self.button("Add").click()
+        expect(self.page.get_by_label("Payload key")).to_be_hidden()
+
+    def sign_in(self, key):
+        self.page.get_by_label("API key or token").fill(key)
+        self.page.keyboard.press("Enter")
 
     def column(self, number):
         return self.page.locator(f"tbody td:nth-child({number})")

@@ -47,7 +47,7 @@ def test_the_map_is_coloured_hovered_clicked_panned_and_zoomed(tab, server, pain
     assert ring > 0
     page.mouse.click(*found[len(found) // 2].tolist())
     hits = json.loads(server.ask("POST", f"{path('fruit')}/search", {"like": {"ids": [id]}, "k": 15}))["hits"]
-    expect(page.locator(".neighbours li")).to_contain_text([f"fruit {hit['id']} ·" for hit in hits])
+    expect(page.locator(".neighbours .choices li")).to_contain_text([f"fruit {hit['id']} ·" for hit in hits])
     tab.button("Zoom to them").click()
     wait_for("the neighbours' marks", lambda: lit_pixels(page) > 8 * ring)
     tab.button("Clear").click()
@@ -111,19 +111,19 @@ def test_the_keyboard_explores_a_map_of_hostile_points(tab, tmp_path):
     for key in ["Tab", "-", "-", "ArrowLeft", "Enter"]:
         page.keyboard.press(key)
     expect(page.get_by_role("tooltip")).to_contain_text(HOSTILE_KEY)
-    expect(page.locator(".neighbours li")).to_have_count(7)
+    expect(page.locator(".neighbours .choices li")).to_have_count(7)
     neighbours = page.get_by_role("region", name="Neighbours")
     expect(neighbours).to_contain_text(MARKUP)
     expect(neighbours).not_to_contain_text("not on the map")
     assert page.locator("main").locator("script, img, [onclick], [onerror]").count() == 0
     page.keyboard.press("Escape")
-    expect(page.locator(".neighbours li")).to_have_count(0)
+    expect(page.locator(".neighbours .choices li")).to_have_count(0)
 
     tab.open(HOSTILE_NAME, "map", filter=json.dumps({"must": {"has_id": [LARGEST]}}))
     expect(page.locator(".explorer footer")).to_contain_text("1 point")
     page.locator(".plot").click()
     expect(neighbours.get_by_role("heading")).to_have_text(f"Neighbours of {LARGEST}")
-    assert in_shell(tab.copy(neighbours.get_by_text("Copy as curl")), tmp_path) == {"hits": []}
+    assert in_shell(tab.copy(neighbours.get_by_text("Copy as curl")), tmp_path)["hits"] == []
     tab.open(HOSTILE_NAME, "map", filter='{"must":{"has_id":[]}}')
     expect(page.get_by_role("heading", name="There is nothing to map")).to_be_visible()
 
@@ -147,7 +147,7 @@ def test_a_large_map_waits_to_be_asked_for_and_can_be_cancelled_or_sampled(tab, 
     tab.button("Draw map").click()
     expect(page.locator(".explorer footer")).to_contain_text("30 of 20,001 points")
     page.locator(".plot").press("Enter")
-    expect(page.locator(".neighbours li").first).to_contain_text("not on the map")
+    expect(page.locator(".neighbours .choices li").first).to_contain_text("not on the map")
 
     # This request is longer than a shell may pass as one argument.
     tab.open("large", filter=json.dumps({"must": {"has_id": [point["id"] for point in points[5:9000]]}}))
@@ -167,25 +167,85 @@ def test_two_fingers_zoom_the_map(tab):
         fingers = [{"id": 0, "x": x, "y": y}, {"id": 1, "x": x + gap, "y": y}] if gap else []
         tools.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
     wait_for("the zoom", lambda: np.allclose(places(page, 2).mean(axis=0), expected, atol=4))
-    expect(page.locator(".neighbours li")).to_have_count(0)
+    expect(page.locator(".neighbours .choices li")).to_have_count(0)
 
 
-def test_a_map_is_marked_as_old_once_its_collection_is_replaced(tab, server):
-    def make(count):
-        load(
-            server,
-            "again",
-            {"dimension": 1, "metric": "l2"},
-            [{"id": n, "vector": [n]} for n in range(count)],
-        )
+def maps_started(tab):
+    return sum(request.url.endswith("/map") for request in tab.requests)
 
-    make(2)
+
+def test_a_map_keeps_its_options_its_colours_and_its_job_behind_other_views(tab):
+    page = tab.open("fruit", "map", limit=50, seed=3)
+    page.get_by_label("Colour by").select_option("size.grams")
+    expect(page.locator(".ticks")).to_be_visible()
+    tab.go("Browse")
+    expect(tab.open("line", "map").locator(".explorer footer")).to_contain_text("30 points")
+    tab.open("fruit", "search", like=1)
+    expect(tab.column(1)).to_have_count(10)
+    tab.go("Map")
+    expect(page.locator(".explorer footer")).to_contain_text("50 of 120 points")
+    expect(page.get_by_label("Colour by")).to_have_value("size.grams")
+    expect(page.locator(".outdated")).to_have_count(0)
+    assert maps_started(tab) == 2
+
+    # The page does not hear that this job has ended, and then hears nothing at all.
+    page.route("**/v1/jobs/*", lambda it: it.abort("aborted"))
+    page.get_by_label("Seed").fill("4")
+    tab.button("Draw map").click()
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    tab.go("Browse")
+    tab.go("Map")
+    expect(page.get_by_role("heading", name="Drawing the map")).to_be_visible()
+    page.unroute("**/v1/jobs/*")
+    expect(page.locator(".explorer footer")).to_contain_text("50 of 120 points")
+    assert (maps_started(tab), {request.method for request in tab.requests}) == (3, {"GET", "POST"})
+
+
+def test_a_map_is_drawn_again_once_its_collection_is_replaced_or_the_cause_of_a_failure_is_gone(tab, server):
+    def make(first_id):
+        points = [{"id": first_id + n, "vector": [n], "payload": {"n": n}} for n in range(2)]
+        load(server, "again", {"dimension": 1, "metric": "l2"}, points)
+
+    def come_back():
+        tab.go("Browse")
+        tab.go("Map")
+
+    make(0)
     page = tab.open("again", "map")
     expect(page.get_by_label("Colour by")).to_be_visible()
     server.ask("DELETE", path("again"))
-    make(3)
-    tab.open("again", "map", seed=0)
-    expect(page.get_by_text("has changed since")).to_be_visible()
+    make(100)
+    come_back()
+    for key in ["-", "-", "-", "-", "Enter"]:
+        page.locator(".plot").press(key)
+    expect(page.locator(".neighbours .choices li")).to_have_text([re.compile("^10[01][01]1.00$")])
+
+    page.route("**/v1/jobs", lambda it: it.fulfill(json={"jobs": []}), times=1)
+    come_back()
+    expect(page.locator(".outdated")).to_contain_text("may have changed")
+
+    tab.open("again", "map", filter='{"must":{"key":"n","match":{"value":7}}}')
+    expect(page.get_by_text("No point that passes the filter")).to_be_visible()
+    server.ask("POST", f"{path('again')}/points/payload", {"ids": [100], "set": {"n": 7}})
+    come_back()
+    expect(page.locator(".explorer footer")).to_contain_text("1 point")
+
+    forgotten = {"error": {"code": "job_not_found", "message": "there is no job"}}
+    page.route("**/v1/jobs/*", lambda it: it.fulfill(status=404, json=forgotten), times=1)
     tab.button("Draw map").click()
-    expect(page.locator(".explorer footer")).to_contain_text("3 points")
-    expect(page.get_by_text("has changed since")).to_be_hidden()
+    expect(page.get_by_role("alert")).to_contain_text("there is no job")
+    come_back()
+    expect(page.locator(".explorer footer")).to_contain_text("1 point")
+    tab.forgive(404)
+
+
+def test_neighbours_show_their_ids_and_scores_that_differ(tab, server):
+    points = [{"id": n, "vector": [1, n * n / 500], "payload": {"lang": "fr"}} for n in range(1, 5)]
+    load(server, "close", {"dimension": 2, "metric": "cosine"}, points)
+    page = tab.open("close", "map")
+    page.locator(".plot").press("Enter")
+    expect(page.locator(".neighbours .choices li")).to_have_count(3)
+    ids, scores = (
+        page.locator(f".neighbours .choices li .{part}").all_text_contents() for part in ("id", "number")
+    )
+    assert len(set(ids) & set("1234")) == len(set(scores)) == 3 and max(map(float, scores)) < 1

@@ -5,22 +5,22 @@ import re
 
 import numpy as np
 import pytest
-from browsing import HOSTILE_FIELD, HOSTILE_KEY, HOSTILE_NAME, LARGEST, MARKUP, SHELL, in_shell, path
+from browsing import (
+    HOSTILE_FIELD,
+    HOSTILE_KEY,
+    HOSTILE_NAME,
+    LARGEST,
+    MARKUP,
+    SHELL,
+    frozen,
+    in_shell,
+    load,
+    path,
+    texts,
+)
 from playwright.sync_api import Error, expect
-from running import READER, binary, empty_server, passes, serving, wait_for
-
-
-def texts(values):
-    return [str(value) for value in values]
-
-
-def add_condition(tab, key, test, value):
-    tab.button("Add condition").click()
-    tab.page.get_by_label("Payload key").fill(key)
-    tab.page.get_by_label("Test").select_option(test)
-    tab.page.get_by_label("Value", exact=True).fill(value)
-    tab.button("Add").click()
-    expect(tab.page.get_by_label("Payload key")).to_be_hidden()
+from running import READER, WRITER, binary, empty_server, passes, serving, wait_for
+from tenants import grant, token
 
 
 def test_the_overview_shows_collections_and_follows_the_devices(tab, server):
@@ -78,8 +78,8 @@ def test_points_are_paged_filtered_and_opened(tab, tmp_path):
     tab.button("Previous").click()
     expect(tab.column(1).first).to_have_text("0")
 
-    add_condition(tab, "kind", "is not", "pear")
-    add_condition(tab, "size.grams", "≥", "158")
+    tab.add_condition("kind", "is not", "pear")
+    tab.add_condition("size.grams", "≥", "158")
     expect(page.get_by_role("status")).to_contain_text("22 of 120 points")
     page.reload()
     expect(tab.column(1)).to_have_text(texts([58, 59, *range(100, 120)]))
@@ -96,15 +96,14 @@ def test_searches_take_a_pasted_vector_or_a_point_in_any_field(tab):
     page = tab.open("line", "search")
     page.get_by_label("Field").select_option("up")
     page.get_by_label("Hits").fill("3")
-    page.get_by_label("Vector", exact=True).fill("array([7.25e0], dtype=float32)")
-    tab.button("Search").click()
+    tab.search("array([7.25e0], dtype=float32)")
     expect(tab.column(1)).to_have_text(["7", "8", "6"])
     expect(tab.column(2)).to_have_text(["0.25", "0.75", "1.25"])
 
     page.get_by_role("link", name="More like this").nth(1).click()
     expect(tab.column(1)).to_have_text(texts([7, 9, 6, 10, 5, 11, 4, 12, 3, 13]))
     page.get_by_label("Field").select_option("down")
-    add_condition(tab, "n", "≤", "2")
+    tab.add_condition("n", "≤", "2")
     expect(tab.column(2)).to_have_text(["16.0", "8.0", "0.0"])
     expect(page.get_by_role("columnheader", name="Similarity")).to_be_visible()
 
@@ -144,7 +143,7 @@ def test_hostile_text_stays_text_on_the_page_and_in_the_shell(tab, tmp_path):
     assert page.locator("main, dialog").locator("script, img, [onclick], [onerror]").count() == 0
     page.get_by_role("dialog").get_by_role("link", name="More like this").click()
     expect(page.get_by_role("status")).to_contain_text(f"7 true neighbours of point {json.dumps(SHELL)}")
-    add_condition(tab, HOSTILE_KEY, "is", SHELL)
+    tab.add_condition(HOSTILE_KEY, "is", SHELL)
     hits = in_shell(tab.copy(tab.button("Copy as curl")), tmp_path)["hits"]
     assert [hit["id"] for hit in hits] == ["a\u202eb\x1b", MARKUP, 1, LARGEST - 1]
 
@@ -158,7 +157,7 @@ def test_the_policy_would_stop_markup_that_got_through(tab):
 
 def test_integers_past_2_to_the_53_keep_every_digit_both_ways(tab):
     page = tab.open(HOSTILE_NAME)
-    add_condition(tab, "big", "is", str(2**53 + 1))
+    tab.add_condition("big", "is", str(2**53 + 1))
     expect(tab.column(1)).to_have_text([str(LARGEST - 1)])
     expect(tab.column(3)).to_have_text([str(2**53 + 1)])
 
@@ -236,8 +235,7 @@ def test_a_key_is_asked_for_kept_and_never_copied(tab, tmp_path):
         tab.url = server.url
         page = tab.open("docs")
         for key, refusal in [("clé", "printable ASCII"), ("wrong", "did not accept"), (READER, None)]:
-            page.get_by_label("API key").fill(key)
-            page.keyboard.press("Enter")
+            tab.sign_in(key)
             if refusal:
                 expect(page.get_by_role("alert")).to_contain_text(refusal)
         expect(tab.column(1)).to_have_count(10)
@@ -245,11 +243,11 @@ def test_a_key_is_asked_for_kept_and_never_copied(tab, tmp_path):
         expect(tab.column(1)).to_have_count(10)
 
         tab.button("Requests").click()
-        command = tab.copy(tab.button("Copy").first)
+        command = tab.copy(page.locator(".snippet", has_text='"limit":25').get_by_role("button"))
         assert READER not in command + page.content() + page.url
         assert len(in_shell(command, tmp_path, TRUENEAR_API_KEY=READER)["points"]) == 10
         page.keyboard.press("Escape")
-        tab.button("Forget key").click()
+        tab.button("Sign out").click()
         expect(page.get_by_label("API key")).to_be_focused()
     tab.forgive(401)
 
@@ -265,3 +263,147 @@ def test_the_console_works_under_a_prefix_and_without_the_clipboard_api(tab, ser
     )
     expect(tab.column(1)).to_have_count(25)
     tab.requests.clear()
+
+
+def test_a_condition_finds_the_points_that_show_its_value(tab):
+    for key, test, value, chip, ids in [
+        ("price", "is", "9.99", "price is 9.99", [1]),
+        ("price", "is", "10.0", "price is 10.0", [2, 3]),
+        ("price ", "is", " 10 ", "price is 10", [2, 3]),
+        ("price", "is not", "1e1", "price is not 1e1", [1, 4, 5, '"sku-6"']),
+        ("price", "≤", ".5", "price ≤ 0.5", [4, 5]),
+        ("price", "≥", "+11.", "price ≥ 11", ['"sku-6"']),
+        (" colour", "is", "green\u00a0", 'colour is "green"', [5]),
+    ]:
+        page = tab.open("shop")
+        expect(tab.column(1)).to_have_count(6)
+        tab.add_condition(key, test, value)
+        expect(page.locator(".chip bdi")).to_have_text([chip])
+        expect(tab.column(1)).to_have_text(texts(ids))
+    tab.button("Add condition").click()
+    page.get_by_label("Payload key").fill("price")
+    page.get_by_label("Test").select_option("≤")
+    page.get_by_label("Value", exact=True).fill("9,99")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("needs a number such as 9.99")
+
+
+def test_facets_count_within_the_filter_and_choose_values(tab):
+    page = tab.open("fruit")
+    tab.add_condition("size.grams", "≥", "150")
+    kinds = page.get_by_role("list", name="Values of kind").get_by_role("button")
+    expect(kinds).to_have_text(["pear40", "plum20", "apple10"])
+    for kind, total, chip in [
+        ("plum", 20, '"plum"'),
+        ("apple", 30, '"plum" or "apple"'),
+        ("plum", 10, '"apple"'),
+    ]:
+        kinds.filter(has_text=kind).click()
+        expect(page.get_by_role("status")).to_contain_text(f"{total} of 120")
+        expect(page.locator(".chip bdi").last).to_have_text(f"kind is {chip}")
+    expect(kinds).to_have_text(["pear40", "plum20", "apple10"])
+    expect(kinds.last).to_have_attribute("aria-pressed", "true")
+
+    page.get_by_label("Another facet").fill("name ")
+    page.keyboard.press("Enter")
+    names = page.get_by_role("list", name="Values of name").get_by_role("button")
+    expect(names).to_have_count(8)
+    tab.button("More values").click()
+    expect(names).to_have_text([f"fruit {id}1" for id in range(50, 60)])
+
+
+def test_a_point_shows_each_kind_of_vector(tab):
+    page = tab.open("shop")
+    for id, shown in [
+        ("2", "Vector.*2 values.*Vector photo.*3 values.*Sparse vector terms.*902: 1.57: 0.52 terms"),
+        ('"sku-6"', "This point has no vector"),
+    ]:
+        tab.button(id).click()
+        expect(page.get_by_role("dialog")).to_contain_text(re.compile(shown))
+        page.keyboard.press("Escape")
+
+
+def test_a_new_view_starts_at_its_top_and_going_back_returns_to_the_place(tab):
+    tab.page.set_viewport_size({"width": 400, "height": 300})
+    page = tab.open()
+    for link, arrival in [
+        (page.get_by_role("link", name="fruit"), "120 points"),
+        (page.get_by_role("link", name="More like this").last, "true neighbours"),
+    ]:
+        link.scroll_into_view_if_needed()
+        height = page.evaluate("scrollY")
+        link.click()
+        expect(page.get_by_role("status")).to_contain_text(arrival)
+        assert (height > 200, page.evaluate("scrollY")) == (True, 0)
+    page.go_back()
+    expect(page.get_by_role("status")).to_contain_text("120 points")
+    assert page.evaluate("scrollY") == pytest.approx(height, abs=40)
+
+
+def test_a_frozen_server_is_noticed_in_every_view(tab, server):
+    page = tab.open()
+    rate, lamp = page.get_by_role("group", name="Queries/s").locator("strong"), page.locator(".lamp")
+    expect(rate).not_to_have_text("\N{EN DASH}")
+    green = lamp.evaluate("it => getComputedStyle(it).backgroundColor")
+    with frozen(server.process):
+        expect(page.get_by_role("alert")).to_contain_text(["does not answer"] * 2)
+        expect(rate).to_have_text("\N{EN DASH}")
+        expect(lamp).not_to_have_css("background-color", green)
+        page.get_by_role("link", name="fruit").click()
+        expect(page.get_by_role("heading", name="could not be loaded")).to_be_visible()
+    tab.button("Try again").click()
+    expect(tab.column(1)).to_have_count(25)
+
+
+def test_words_fit_their_counts_and_causes(tab, server):
+    load(server, "single", {"dimension": 1, "metric": "l2"}, [{"id": 1, "vector": [1]}])
+    unit = tab.open().get_by_role("row", name="single").locator("td").nth(1)
+    expect(unit).to_have_attribute("data-unit", "point")
+    cursor = json.loads(server.ask("POST", f"{path('line')}/points/scroll", {"limit": 25}))["cursor"]
+    expect(tab.open("single", cursor=cursor).locator(".none")).to_have_text(
+        "No point comes after the page before."
+    )
+    page = tab.open("line", "search")
+    for field, hint in [("up", "A vector of 1 number or"), ("down", "A vector of 2 numbers or")]:
+        page.get_by_label("Field").select_option(field)
+        expect(page.get_by_label("Search for")).to_have_attribute("placeholder", re.compile(hint))
+
+
+def test_a_tenant_signs_in_and_sees_only_its_own_and_commands_name_the_key(tab, tmp_path):
+    def tenant(name, **claims):
+        return token({"sub": name, "access": [grant("docs", "r", tenant=name)], **claims})
+
+    with serving(tmp_path) as server:
+        points = [{"id": 20 + n, "vector": [n, 0], "payload": {"tenant": "ab"[n // 3]}} for n in range(5)]
+        server.ask("PUT", f"{path('docs')}/points", {"points": points})
+        server.ask("PUT", path("empty"), {"dimension": 2, "metric": "l2"})
+        tab.url = server.url
+        page = tab.open()
+        tab.sign_in(tenant("a", exp=10**9))
+        expect(page.get_by_role("alert")).to_contain_text(re.compile("did not accept.*expired"))
+        tab.sign_in(f"Bearer {tenant('a')} ")
+        expect(page.get_by_role("note")).to_have_text(
+            'Signed in as a. You see only docs where tenant is "a".'
+        )
+        expect(page.get_by_role("region", name="Collections")).to_contain_text("1 collection, 3 points")
+        expect(page.get_by_text(re.compile("Devices|Cluster|0 B"))).to_have_count(0)
+        tab.open("docs", "search", like=20)
+        expect(tab.column(1)).to_have_text(["21", "22"])
+        expect(page.get_by_role("region", name="Where the time went")).to_contain_text("To search 3 rows")
+        tab.go("Map")
+        expect(page.locator(".explorer footer")).to_contain_text("3 points")
+
+        # Another tenant signs in without the page being loaded again, as after a token has ended.
+        page.route("**/v1/collections/docs", lambda it: it.fulfill(status=401), times=1)
+        tab.button("Draw map").click()
+        tab.sign_in(tenant("b"))
+        expect(page.locator(".explorer footer")).to_contain_text("2 points")
+
+        tab.button("Sign out").click()
+        tab.sign_in(WRITER)
+        command = tab.copy(tab.open("empty").locator(".snippet button").first)
+        np.save(tmp_path / "vectors.npy", np.eye(5, 2, dtype="f4"))
+        script = f'TRUENEAR_API_KEY={WRITER}; truenear() {{ "$0" "$@"; }}; {command}'
+        passes("sh", "-c", script, binary(), cwd=tmp_path)
+        page.goto("about:blank")
+    tab.forgive(401)

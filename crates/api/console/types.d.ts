@@ -19,12 +19,20 @@ interface JsonObject {
 
 type Id = string | number | RawNumber;
 
+type Vector = (number | RawNumber)[];
+
+interface SparseVector {
+  indices: number[];
+  values: Vector;
+}
+
 interface Point {
   id: Id;
   score?: number | RawNumber;
   payload?: JsonObject;
-  vector?: (number | RawNumber)[];
-  vectors?: Record<string, (number | RawNumber)[]>;
+  vector?: Vector | Vector[];
+  vectors?: Record<string, Vector | Vector[] | undefined>;
+  sparse?: Record<string, SparseVector>;
 }
 
 interface Fault {
@@ -36,10 +44,13 @@ interface Field {
   dimension: number;
   metric: string;
   storage: string;
+  multi?: boolean;
 }
 
 interface NamedField extends Field {
   name: string;
+  /** `dense`, `multi` or `sparse`. */
+  kind: string;
 }
 
 interface Placement {
@@ -59,6 +70,7 @@ interface Collection extends Partial<Field> {
   sequence: number;
   disk_bytes: number;
   placement: Placement[];
+  recall?: number;
   indexes?: { field: string; kind: string; lists: number }[];
   error?: Fault;
 }
@@ -96,6 +108,7 @@ interface Job {
   id: string;
   state: "running" | "done" | "failed" | "cancelled";
   progress: number;
+  collection_dropped?: boolean;
   result?: Layout;
   error?: Fault;
 }
@@ -105,15 +118,79 @@ interface ValueColumn {
   codes: number[];
 }
 
+type Seconds = number | RawNumber;
+
+interface Explanation {
+  seconds: Seconds;
+  steps: { name: string; seconds: Seconds; kept: number | null; search?: ExplainedSearch }[];
+}
+
+interface ExplainedSearch {
+  field: string;
+  rows: number;
+  passes: { name: string; kept: number | null; estimated: boolean }[];
+  queue_seconds: Seconds | null;
+  device_seconds: Seconds | null;
+}
+
+interface Cluster {
+  node: string | null;
+  leader: string | null;
+  term: number;
+  nodes: ClusterNode[];
+  collections: ShardedCollection[];
+  error: Fault | null;
+}
+
+interface ClusterNode {
+  id: string;
+  applied_slot: number;
+  draining: boolean;
+  /** Null if the node does not answer. */
+  memory_bytes: number | null;
+  free_bytes: number | null;
+}
+
+interface ShardedCollection {
+  name: string;
+  replicas: number;
+  shards: Shard[];
+}
+
+interface Shard {
+  points: number;
+  nodes: string[];
+  loaded: string[];
+}
+
+interface Claims {
+  sub?: string;
+  subject?: string;
+  exp?: number;
+  access?: string | Grant[];
+}
+
+interface Grant {
+  collection: string;
+  payload?: JsonObject;
+}
+
 // The console's own shapes.
+
+/** A part of a page that shows each reply to one request. `lapse` is called when that fails. */
+interface Panel {
+  element: HTMLElement;
+  show(reply: any): void;
+  lapse?(): void;
+}
 
 interface Call {
   method: string;
   /** Relative to the server's root, and percent-encoded. */
   path: string;
   body?: string;
-  /** Whether every number of the reply keeps its spelling, as a payload's must. Integers always do. */
-  verbatim?: boolean;
+  /** Reads the reply. By default it is JSON, whose integers keep every digit. */
+  parse?: (text: string) => unknown;
 }
 
 interface Route {

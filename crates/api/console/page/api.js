@@ -1,12 +1,16 @@
 // Requests to the server that gave this page, with its key and a record of the latest.
 
+import { sleep } from "./dom.js";
 import { parseIntegers, parseVerbatim } from "./json.js";
+import { currentKey } from "./key.js";
 
-const KEY = "truenear.key";
 const RECENT_MAX = 50;
+const CHECK_AFTER_MS = 1500;
+const CHECK_LIMIT_MS = 3000;
 
 /** The newest first, and each only once. @type {Call[]} */
 export const recent = [];
+addEventListener("key", () => recent.splice(0));
 
 /** A refusal by the server, or a request that could not be made. */
 export class Failure extends Error {
@@ -22,26 +26,10 @@ export function badInput(message) {
   return new Failure({ code: "", message });
 }
 
-/** A browser may forbid storage, and the key then lasts until the page is loaded again. */
-let key = "";
-try {
-  key = sessionStorage.getItem(KEY) ?? "";
-} catch {
-  // No key is known yet.
-}
-
-export function hasKey() {
-  return key !== "";
-}
-
-/** @param {string} given Empty to forget the key. */
-export function setKey(given) {
-  key = given;
-  try {
-    if (key) sessionStorage.setItem(KEY, key);
-    else sessionStorage.removeItem(KEY);
-  } catch {
-    // It is still held in memory.
+/** The server could not be reached, or has stopped answering. */
+export class Silence extends Failure {
+  constructor() {
+    super({ code: "", message: "The server does not answer. Is it still running?" });
   }
 }
 
@@ -63,7 +51,7 @@ export function collectionPath(name) {
 /** @param {Collection} collection @param {string} route @param {object} body @returns {Call} */
 export function post(collection, route, body) {
   const path = `${collectionPath(collection.name)}/${route}`;
-  return { method: "POST", path, body: JSON.stringify(body), verbatim: true };
+  return { method: "POST", path, body: JSON.stringify(body), parse: parseVerbatim };
 }
 
 /**
@@ -73,29 +61,51 @@ export function post(collection, route, body) {
  */
 export async function send(call, signal) {
   remember(call);
-  const { method, body } = call;
-  const headers = new Headers(key ? { "api-key": key } : {});
+  const [{ method, body }, key, waiting] = [call, currentKey(), new AbortController()];
   let response, text;
   try {
-    const keepalive = !signal && !body;
+    watch(waiting);
     response = await fetch(address(call.path), {
       method,
       body,
-      headers,
-      signal,
-      keepalive,
+      headers: key ? { "api-key": key } : {},
+      signal: AbortSignal.any(signal ? [signal, waiting.signal] : [waiting.signal]),
+      keepalive: !signal && !body,
       cache: "no-store",
     });
     text = await response.text();
   } catch {
     signal?.throwIfAborted();
-    throw new Failure({ code: "", message: "The server does not answer. Is it still running?" });
+    throw new Silence();
+  } finally {
+    waiting.abort();
   }
-  if (response.ok) return call.verbatim ? parseVerbatim(text) : parseIntegers(text);
-  if (response.status === 401) dispatchEvent(new Event("unauthenticated"));
-  throw new Failure(
+  if (response.ok) return call.parse ? call.parse(text) : parseIntegers(text);
+  const failure = new Failure(
     faultIn(text) ?? { code: "", message: `The server answered with HTTP ${response.status}.` },
   );
+  if (response.status === 401 && key === currentKey())
+    dispatchEvent(new CustomEvent("unauthenticated", { detail: failure }));
+  throw failure;
+}
+
+/** The health check that is under way, which all slow requests share. @type {Promise<unknown> | undefined} */
+let checking;
+
+/** A request may take any time, but is given up once the server fails a health check. @param {AbortController} waiting */
+async function watch(waiting) {
+  try {
+    for (;;) {
+      await sleep(CHECK_AFTER_MS, waiting.signal);
+      checking ??= fetch(address("healthz"), {
+        signal: AbortSignal.timeout(CHECK_LIMIT_MS),
+        cache: "no-store",
+      }).finally(() => (checking = undefined));
+      await checking;
+    }
+  } catch {
+    waiting.abort();
+  }
 }
 
 /** A proxy's errors have another shape. @param {string} text @returns {Fault | undefined} */

@@ -1,7 +1,8 @@
 // A request as a command for a POSIX shell.
 
-import { address, hasKey } from "./api.js";
+import { address } from "./api.js";
 import { visible } from "./format.js";
+import { currentKey } from "./key.js";
 
 /** In UTF-16 units. Linux takes 128 KiB in one argument. */
 const ARGUMENT_LENGTH_MAX = 16_000;
@@ -13,7 +14,7 @@ export function quoted(text) {
 
 /** The key is named by its variable, so that the command is safe to show. */
 function keyOption() {
-  return hasKey() ? ' \\\n  -H "api-key: $TRUENEAR_API_KEY"' : "";
+  return currentKey() ? ' \\\n  -H "api-key: $TRUENEAR_API_KEY"' : "";
 }
 
 /** @param {Call} call */

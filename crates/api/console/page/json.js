@@ -4,6 +4,8 @@ const MAY_HOLD_LONG_INTEGER = /(?<![.\d])\d{16}/;
 const INTEGER = /^-?\d+$/;
 const KEYS_MAX = 200;
 
+export const DECIMAL = /^[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?$/i;
+
 /** Keeps the text of every number that would print otherwise, such as `1.0`. @param {string} text */
 export function parseVerbatim(text) {
   return JSON.parse(text, (_, value, context) =>
@@ -41,22 +43,24 @@ export function comparable(value) {
   return typeof value !== "number" && INTEGER.test(value.rawJSON) ? BigInt(value.rawJSON) : toFloat(value);
 }
 
-/** What a person typed: a number, boolean or quoted string as in JSON, and else the text. @param {string} text */
+/**
+ * What a person typed: a number, boolean, null or quoted string as in JSON, and else the text, without the spaces
+ * around it. A number may leave out the zero beside its point.
+ * @param {string} text @returns {Scalar | null}
+ */
 export function typedValue(text) {
   try {
-    const value = parseVerbatim(text);
-    if (isNumber(value) || typeof value === "boolean" || typeof value === "string") return value;
+    const value = parseVerbatim(
+      text
+        .trim()
+        .replace(/^(-?)\.(?=\d)/, (_, sign) => `${sign}0.`)
+        .replace(/^(-?\d+)\.$/, "$1.0"),
+    );
+    if (isNumber(value) || value === null || typeof value !== "object") return value;
   } catch {
     // It is not JSON, so it is plain text.
   }
-  return text;
-}
-
-/** `7` is an integer id; `"7"` and `seven` are strings. @param {string} text @returns {Id} */
-export function typedId(text) {
-  const value = typedValue(text);
-  if (typeof value === "string") return value;
-  return isNumber(value) && /^\d+$/.test(text.trim()) ? value : text;
+  return text.trim();
 }
 
 /**
@@ -75,7 +79,10 @@ export function payloadKeys(points) {
     } else if (isObject(value)) {
       // The key language has no way to write a name that holds a quotation mark.
       for (const [name, inner] of Object.entries(value).filter(([name]) => !name.includes('"'))) {
-        visit(`${key && `${key}.`}${/^[^.[\]]+$/.test(name) ? name : `"${name}"`}`, inner);
+        visit(
+          `${key && `${key}.`}${/^[^.[\]]+$/.test(name) && name === name.trim() ? name : `"${name}"`}`,
+          inner,
+        );
       }
     } else if (value !== null) {
       keys.set(key, [...(keys.get(key) ?? []), JSON.stringify(value)]);

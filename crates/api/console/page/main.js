@@ -1,14 +1,16 @@
 // Draws the view that the address names, and the bar above it.
 
-import { hasKey, setKey } from "./api.js";
 import { button, fill, h } from "./dom.js";
 import { visible } from "./format.js";
+import { currentKey, seesServer, setKey } from "./key.js";
 import { blank, problem } from "./parts/notices.js";
 import { showRequests } from "./parts/requests.js";
 import { currentRoute } from "./route.js";
+import { restoreScroll } from "./scroll.js";
 import { isDark, toggleTheme } from "./theme.js";
+import { clusterView } from "./views/cluster.js";
 import { collectionView } from "./views/collection.js";
-import { keyView } from "./views/key.js";
+import { keyView, tokenNote } from "./views/key.js";
 import { overview } from "./views/overview.js";
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
@@ -24,11 +26,12 @@ function leave() {
   return visit.signal;
 }
 
-/** @param {HTMLElement} view */
-function show(view) {
+/** @param {import("./dom.js").Child[]} view */
+function show(...view) {
   main.ariaBusy = "false";
   fill(main, view);
   drawTools();
+  restoreScroll();
 }
 
 /** The last view stays until the next has its data, so that nothing flashes. */
@@ -40,19 +43,21 @@ async function draw() {
   let view;
   try {
     if (!route) view = blank("There is no such page", home);
-    else view = await (route.collection ? collectionView(route.collection, route, signal) : overview(signal));
+    else if (route.collection) view = await collectionView(route.collection, route, signal);
+    else view = await (route.tab === "cluster" ? clusterView : overview)(signal);
   } catch (error) {
     const actions = h("div", { class: "row" }, button("Try again", draw), home);
     view = blank("This page could not be loaded", problem(error), actions);
   }
-  if (!signal.aborted) show(view);
+  if (!signal.aborted) show(tokenNote(), view);
 }
 
-function askForKey() {
-  const wasRefused = hasKey();
+/** @param {Event} event */
+function askForKey(event) {
+  const refusal = currentKey() ? /** @type {CustomEvent} */ (event).detail : undefined;
   leave();
   setKey("");
-  show(keyView(wasRefused, draw));
+  show(keyView(refusal, draw));
   main.querySelector("input")?.focus();
 }
 
@@ -64,13 +69,16 @@ function drawTools() {
   };
   fill(
     tools,
+    seesServer() &&
+      !main.querySelector(".gate") &&
+      h("a", { href: "#/cluster", id: "cluster", class: "button quiet" }, "Cluster"),
     button("Requests", showRequests, { id: "requests", class: "quiet" }),
     button(isDark() ? "Light" : "Dark", toggleTheme, {
       id: "theme",
       class: "quiet",
       title: "Switch the theme",
     }),
-    hasKey() && button("Forget key", forget, { id: "forget", class: "quiet" }),
+    currentKey() && button("Sign out", forget, { id: "forget", class: "quiet" }),
   );
 }
 

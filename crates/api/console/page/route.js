@@ -3,6 +3,7 @@
 /** @returns {Route | undefined} */
 export function currentRoute() {
   if (["", "#", "#/"].includes(location.hash)) return { tab: "", params: new URLSearchParams() };
+  if (location.hash === "#/cluster") return { tab: "cluster", params: new URLSearchParams() };
   const [, name, tab = "browse", query] =
     /^#\/collections\/([^/?]+)(?:\/(browse|search|map))?(?:\?(.*))?$/.exec(location.hash) ?? [];
   try {
@@ -28,9 +29,21 @@ export function changed(route, changes) {
   return link(route.collection ?? "", route.tab, { ...Object.fromEntries(route.params), ...changes });
 }
 
-/** Another tab, with the same filter and field. @param {Route} route @param {string} tab @param {Record<string, string>} more */
-export function across({ collection = "", params }, tab, more = {}) {
-  return link(collection, tab, { filter: params.get("filter"), field: params.get("field"), ...more });
+/** The parameters with which each tab of each collection was last shown. @type {Map<string, URLSearchParams>} */
+const lastShown = new Map();
+addEventListener("key", () => lastShown.clear());
+
+/** @param {Route} route */
+export function noteShown({ collection = "", tab, params }) {
+  lastShown.set(link(collection, tab), params);
+}
+
+/** Another tab as it was left, but with this one's filter. @param {Route} route @param {string} tab */
+export function across({ collection = "", params }, tab) {
+  const [last, filter] = [lastShown.get(link(collection, tab)), params.get("filter")];
+  if (!last) return link(collection, tab, { filter, field: params.get("field") });
+  const cursor = last.get("filter") === filter ? last.get("cursor") : "";
+  return link(collection, tab, { ...Object.fromEntries(last), filter, cursor });
 }
 
 /** Goes there, or draws the view again if it is already there. @param {string} fragment */

@@ -9,8 +9,8 @@ import { Plot } from "./plot.js";
 import { steer } from "./steering.js";
 import { tooltip } from "./tooltip.js";
 
-/** @param {Scene} scene @param {Layout} layout @param {Call} call @param {boolean} isStale */
-export function explorer(scene, { ids, xy, matches }, call, isStale) {
+/** @param {Scene} scene @param {Layout} layout @param {Call} call @param {string} [warning] */
+export function explorer(scene, { ids, xy, matches }, call, warning) {
   const plot = new Plot(xy, scene.signal);
   const tip = tooltip(scene, ids, plot);
   const colours = colourPanel(scene, ids, plot);
@@ -42,8 +42,7 @@ export function explorer(scene, { ids, xy, matches }, call, isStale) {
     ),
   );
   plot.element.setAttribute("aria-describedby", hint.id);
-  const stale =
-    isStale && h("p", { class: "outdated" }, "The collection has changed since this map was drawn.");
+  const stale = warning && h("p", { class: "outdated" }, warning);
   const size = `${matches > ids.length ? `${whole(ids.length)} of ` : ""}${counted(matches, "point")}`;
   const footer = h("footer", { class: "row apart" }, h("span", { class: "muted" }, size), curlButton(call));
   return h(

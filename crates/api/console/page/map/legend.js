@@ -41,7 +41,7 @@ export function colourPanel({ collection, route, signal }, ids, plot) {
     asking = new AbortController();
     const wanted = AbortSignal.any([asking.signal, signal]);
     route.params.set("colour", key);
-    history.replaceState(null, "", changed(route, {}));
+    history.replaceState(history.state, "", changed(route, {}));
     let [next, fault] = [plainColouring(ids.length), h("span")];
     if (key !== NO_KEY) {
       fill(legend, h("p", { class: "muted" }, "Reading the payloads…"));
@@ -69,7 +69,7 @@ export function colourPanel({ collection, route, signal }, ids, plot) {
     fill(chooser, keyMenu([...keys.keys()], chosen, colourBy));
     await colourBy(chosen);
   };
-  start().catch((error) => fill(legend, problem(error)));
+  start().catch((error) => signal.aborted || fill(legend, problem(error)));
   addEventListener("theme", () => (colouring.entries.length || colouring.ticks ? show() : paint()), {
     signal,
   });
@@ -96,7 +96,7 @@ function keyMenu(keys, chosen, choose) {
   const input = codeInput({ required: true, placeholder: "a.b", "aria-label": "Payload key" });
   const typed = form(
     { class: "typed", hidden: true },
-    () => choose(input.value),
+    () => choose(input.value.trim()),
     input,
     h("button", { class: "small" }, "Apply"),
   );
@@ -152,7 +152,10 @@ function legendRows({ entries, ticks, palette }, singled, single) {
     ramp,
     h(
       "ul",
-      { "aria-label": "Legend", class: entries.every(({ text }) => text.length < 15) && "paired" },
+      {
+        "aria-label": "Legend",
+        class: entries.every(({ text }) => text.length < 15) ? "choices paired" : "choices",
+      },
       rows,
     ),
   ];

@@ -2,31 +2,31 @@
 
 import { post, send } from "../api.js";
 import { button, fill, h } from "../dom.js";
-import { idText, valueText } from "../format.js";
+import { distinctScores, idText, valueText } from "../format.js";
 import { toFloat } from "../json.js";
-import { parseFilter } from "../parts/conditions.js";
 import { curlButton } from "../parts/copy.js";
-import { chosenField, scoreName } from "../parts/fields.js";
+import { chosenField, mappableFields, scoreName } from "../parts/fields.js";
 import { inspect } from "../parts/inspector.js";
 import { problem } from "../parts/notices.js";
+import { search } from "../parts/searching.js";
 
 const NEIGHBOURS = 15;
 
 /** @param {Scene} scene @param {Id[]} ids @param {import("./plot.js").Plot} plot @param {(faded: boolean) => void} fade */
 export function neighbourPanel(scene, ids, plot, fade) {
   const element = h("section", { class: "neighbours", "aria-label": "Neighbours" });
-  const [field, filter] = [chosenField(scene), parseFilter(scene.route.params.get("filter"))];
+  const field = chosenField(mappableFields(scene.collection), scene.route.params.get("field"));
   /** Each id's place on the map, made at the first click. @type {Map<string, number> | undefined} */
   let places;
   let asking = new AbortController();
 
-  /** @param {Point} hit @param {number | undefined} at */
-  const row = ({ id, score = 0, payload }, at) => {
+  /** @param {Point} hit @param {string} score @param {number | undefined} at */
+  const row = ({ id, payload }, score, at) => {
     const [point, leave] = [() => plot.mark({ hovered: at }), () => plot.mark({ hovered: undefined })];
     const pointing = { onpointerenter: point, onfocus: point, onpointerleave: leave, onblur: leave };
-    const text = h("span", { class: "clip" }, summary(payload) || idText(id));
+    const text = [h("bdi", { class: "mono id" }, idText(id)), h("span", { class: "clip" }, summary(payload))];
     const note = at === undefined && h("span", { class: "muted off" }, "not on the map");
-    const figure = h("span", { class: "muted number" }, toFloat(score).toPrecision(3));
+    const figure = h("span", { class: "muted number" }, score);
     return h(
       "li",
       {},
@@ -51,12 +51,7 @@ export function neighbourPanel(scene, ids, plot, fade) {
     }
     asking = new AbortController();
     const [id, signal] = [ids[selected], AbortSignal.any([asking.signal, scene.signal])];
-    const call = post(scene.collection, "search", {
-      like: { ids: [id] },
-      k: NEIGHBOURS,
-      field: field.name || undefined,
-      filter,
-    });
+    const ranking = { like: { ids: [id] }, k: NEIGHBOURS, field: field.name || undefined };
     const title = h(
       "h2",
       { class: "caption" },
@@ -70,15 +65,15 @@ export function neighbourPanel(scene, ids, plot, fade) {
       button("Clear", () => select(), { class: "small" }),
     );
     try {
-      /** @type {[{hits: Point[]}, {points: Point[]}]} */
-      const [{ hits }, { points }] = await Promise.all([
-        send(call, signal),
+      const [{ call, hits, explained }, { points }] = await Promise.all([
+        search(scene, ranking, signal),
         send(post(scene.collection, "points/get", { ids: [id], with_vector: false }), signal),
       ]);
       places ??= new Map(ids.map((id, at) => [JSON.stringify(id), at]));
       const found = hits.map((hit) => places?.get(JSON.stringify(hit.id)));
       const neighbours = found.filter((at) => at !== undefined);
       plot.mark({ neighbours });
+      const scores = distinctScores(hits.map(({ score = 0 }) => toFloat(score)));
       const zoom = button("Zoom to them", () => plot.fit([selected, ...neighbours]), { class: "small" });
       fill(
         element,
@@ -87,9 +82,10 @@ export function neighbourPanel(scene, ids, plot, fade) {
         h("div", { class: "row" }, zoom, curlButton(call)),
         h(
           "ol",
-          { "aria-label": `By ${scoreName(field).toLowerCase()}` },
-          hits.map((hit, rank) => row(hit, found[rank])),
+          { class: "choices", "aria-label": `By ${scoreName(field).toLowerCase()}` },
+          hits.map((hit, rank) => row(hit, scores[rank], found[rank])),
         ),
+        h("details", { class: "explained" }, h("summary", {}, "Where the time went"), explained),
       );
     } catch (error) {
       if (!signal.aborted) fill(element, header, problem(error));

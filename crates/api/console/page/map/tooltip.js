@@ -43,6 +43,7 @@ export function tooltip(scene, ids, plot) {
     element.hidden = false;
     position(at);
   };
+  addEventListener("resize", () => show(), { signal: scene.signal });
   return { element, show };
 }
 

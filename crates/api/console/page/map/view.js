@@ -1,13 +1,13 @@
 // The map's tab: its options, the job's progress, and then the map.
 
-import { post } from "../api.js";
+import { Silence, post } from "../api.js";
 import { button, fill, form, h, labelled } from "../dom.js";
 import { counted } from "../format.js";
 import { typedValue } from "../json.js";
 import { parseFilter } from "../parts/conditions.js";
 import { curlButton } from "../parts/copy.js";
-import { chosenField, fieldMenu } from "../parts/fields.js";
-import { filterBar } from "../parts/filter.js";
+import { chosenField, fieldMenu, mappableFields } from "../parts/fields.js";
+import { filterBar, filtering } from "../parts/filter.js";
 import { blank, problem } from "../parts/notices.js";
 import { changed, go } from "../route.js";
 import { explorer } from "./explorer.js";
@@ -17,10 +17,15 @@ const DEFAULT_POINTS = 200_000;
 const POINTS_MAX = 1_000_000;
 /** A larger map is real work for the server, so it waits to be asked for. */
 const UNASKED_POINTS_MAX = 20_000;
+/** @type {Record<string, string | undefined>} */
+const WARNINGS = {
+  changed: "The collection has changed since this map was drawn.",
+  unknown: "The server no longer knows this map, so the collection may have changed.",
+};
 
 /** @param {Scene} scene @param {URLSearchParams} params */
 function mapCall(scene, params) {
-  const field = chosenField({ ...scene, route: { ...scene.route, params } }).name || undefined;
+  const field = chosenField(mappableFields(scene.collection), params.get("field")).name || undefined;
   const [limit, seed] = [limitOf(params), typedValue(params.get("seed") ?? "0")];
   return post(scene.collection, "map", { field, filter: parseFilter(params.get("filter")), limit, seed });
 }
@@ -31,7 +36,7 @@ function limitOf(params) {
 }
 
 /** @param {Scene} scene */
-export function mapView(scene) {
+export async function mapView(scene) {
   const { params } = scene.route;
   const limit = h("input", {
     id: "limit",
@@ -48,15 +53,14 @@ export function mapView(scene) {
     required: true,
     value: params.get("seed") ?? 0,
   });
-  const field = fieldMenu(scene);
+  const fields = mappableFields(scene.collection);
+  const field = fieldMenu(fields, chosenField(fields, params.get("field")));
   const typed = () => ({ limit: limit.value, seed: seed.value, field: field.menu.value });
   const stage = h("div", { class: "stage" });
   const submit = () => {
     try {
-      startJob(
-        mapCall(scene, new URLSearchParams({ ...Object.fromEntries(params), ...typed() })),
-        scene.collection,
-      );
+      const call = mapCall(scene, new URLSearchParams({ ...Object.fromEntries(params), ...typed() }));
+      startJob(call, scene.collection).isAwaited = true;
       go(changed(scene.route, typed()));
     } catch (error) {
       fill(stage, problem(error));
@@ -71,23 +75,26 @@ export function mapView(scene) {
     h("button", { id: "draw", class: "small primary" }, "Draw map"),
   );
   try {
-    follow(scene, mapCall(scene, params), stage, () => options.requestSubmit());
+    await follow(scene, mapCall(scene, params), stage, () => options.requestSubmit());
   } catch (error) {
     fill(stage, problem(error));
   }
   return h(
     "div",
     { class: "stack" },
-    h("div", { class: "toolbar" }, filterBar(scene, typed), options),
+    h("div", { class: "toolbar" }, filterBar(scene, filtering(scene, typed)), options),
     stage,
   );
 }
 
 /** Keeps `stage` showing the state of the request's job. @param {Scene} scene @param {Call} call @param {HTMLElement} stage @param {() => void} draw */
-function follow(scene, call, stage, draw) {
+async function follow(scene, call, stage, draw) {
   const size = Math.min(scene.collection.count, limitOf(scene.route.params));
-  const job = jobFor(call) ?? (size <= UNASKED_POINTS_MAX ? startJob(call, scene.collection) : undefined);
-  /** @param {string} title @param {HTMLElement} note @param {HTMLElement} action */
+  const last = jobFor(call);
+  const standing = !last || last.isAwaited ? "current" : await last.standing(scene.collection, scene.signal);
+  const startsAnew = last ? standing === "void" : size <= UNASKED_POINTS_MAX;
+  const job = startsAnew ? startJob(call, scene.collection) : last;
+  /** @param {string} title @param {import("../dom.js").Child} note @param {HTMLElement} action */
   const notice = (title, note, action) =>
     blank(title, note, h("div", { class: "row" }, action, curlButton(call)));
   const drawButton = (/** @type {string} */ label) => button(label, draw, { class: "small primary" });
@@ -95,23 +102,22 @@ function follow(scene, call, stage, draw) {
     const note = `PaCMAP will lay out up to ${counted(size, "point")}, so that similar ones lie together.`;
     return fill(stage, notice("See this collection as a map", h("p", {}, note), drawButton("Draw it")));
   }
-  const bar = h("progress", { max: 1, "aria-label": "Progress" });
+  job.isAwaited = false;
+  const [bar, silence] = [h("progress", { max: 1, "aria-label": "Progress" }), problem(new Silence())];
   const show = () => {
     if (job.state === "running") {
-      bar.value = job.progress;
+      [bar.value, silence.hidden] = [job.progress, !job.isUnreachable];
       const cancel = button("Cancel", () => job.cancel(), { class: "small" });
-      if (!stage.contains(bar)) fill(stage, notice("Drawing the map…", bar, cancel));
+      if (!stage.contains(bar)) fill(stage, notice("Drawing the map…", [bar, silence], cancel));
     } else if (job.state === "failed") {
       fill(stage, notice("The map could not be drawn", problem(job.error), drawButton("Try again")));
     } else if (!job.layout) {
       fill(stage, notice("The map was cancelled", h("div"), drawButton("Start again")));
     } else if (job.layout.ids.length) {
-      fill(stage, explorer(scene, job.layout, call, job.predates(scene.collection)));
+      fill(stage, explorer(scene, job.layout, call, WARNINGS[standing]));
     } else {
-      fill(
-        stage,
-        blank("There is nothing to map", h("p", {}, "No point both passes the filter and has this vector.")),
-      );
+      const cause = scene.route.params.has("filter") ? "No point that passes the filter" : "No point";
+      fill(stage, blank("There is nothing to map", h("p", {}, `${cause} has a vector in this field.`)));
     }
   };
   job.addEventListener("change", show, { signal: scene.signal });

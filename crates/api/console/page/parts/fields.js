@@ -5,16 +5,30 @@ import { bytes, counted, visible, whole } from "../format.js";
 
 const TIERS = { device: "", split: "vectors on the host", host: "spilled from a card" };
 
-/** The default field, named "", comes first. @param {Collection} collection @returns {NamedField[]} */
-export function fieldsOf({ dimension, metric = "", storage = "", fields = {} }) {
-  const named = Object.entries(fields).map(([name, field]) => ({ name, ...field }));
-  return dimension ? [{ name: "", dimension, metric, storage }, ...named] : named;
+/** The default field, named "", comes first, and sparse ones last. @param {Collection} collection @returns {NamedField[]} */
+export function fieldsOf({ dimension, metric = "", storage = "", multi, fields = {}, sparse_fields = [] }) {
+  const all = Object.entries(fields);
+  if (dimension) all.unshift(["", { dimension, metric, storage, multi }]);
+  return [
+    ...all.map(([name, field]) => ({ name, ...field, kind: field.multi ? "multi" : "dense" })),
+    ...sparse_fields.map((name) => ({ name, dimension: 0, metric: "dot", storage: "", kind: "sparse" })),
+  ];
 }
 
-/** The field that the address names, or else the first. @param {Scene} scene */
-export function chosenField({ collection, route }) {
-  const fields = fieldsOf(collection);
-  return fields.find(({ name }) => name === (route.params.get("field") ?? "")) ?? fields[0];
+/** The fields that a map can be made of. @param {Collection} collection */
+export function mappableFields(collection) {
+  return fieldsOf(collection).filter(({ kind }) => kind === "dense");
+}
+
+/** The field with this name, or else the first. @param {NamedField[]} fields @param {string | null} name */
+export function chosenField(fields, name) {
+  return fields.find((field) => field.name === (name ?? "")) ?? fields[0];
+}
+
+/** @param {Point} point @param {NamedField} field */
+export function vectorOf({ vector, vectors = {}, sparse = {} }, { name, kind }) {
+  const held = kind === "sparse" ? sparse : name ? vectors : { "": vector };
+  return Object.hasOwn(held, name) ? held[name] : undefined;
 }
 
 /** @param {string} name */
@@ -27,13 +41,12 @@ export function scoreName({ metric }) {
   return ["l2", "manhattan"].includes(metric) ? "Distance" : "Similarity";
 }
 
-/** A menu of the fields, which is shown only where there is a choice. @param {Scene} scene */
-export function fieldMenu(scene) {
-  const fields = fieldsOf(scene.collection);
+/** A menu that is shown only where there is a choice. @param {NamedField[]} fields @param {NamedField} [chosen] */
+export function fieldMenu(fields, chosen) {
   const menu = select(
     { id: "field" },
     fields.map(({ name }) => [name, fieldName(name)]),
-    chosenField(scene).name,
+    chosen?.name,
   );
   return { menu, control: fields.length > 1 && labelled("Field", menu) };
 }
@@ -43,10 +56,10 @@ export function fieldTags(collection) {
   /** @param {string} name @param {string} text */
   const tag = (name, text) => h("span", { class: "tag" }, name && h("bdi", {}, visible(name)), text);
   const tags = [
-    ...fieldsOf(collection).map((it) =>
-      tag(it.name, `${whole(it.dimension)}-d · ${it.metric} · ${it.storage}`),
-    ),
-    ...(collection.sparse_fields ?? []).map((name) => tag(name, "sparse")),
+    ...fieldsOf(collection).map(({ name, kind, dimension, metric, storage }) => {
+      const shape = `${kind === "multi" ? "multivector · " : ""}${whole(dimension)}-d · ${metric} · ${storage}`;
+      return tag(name, kind === "sparse" ? "sparse" : shape);
+    }),
     ...(collection.indexes ?? []).map((it) =>
       tag(it.field, `${it.kind} index · ${counted(it.lists, "list")}`),
     ),
@@ -65,7 +78,7 @@ export function placementLines({ placement }) {
     return h(
       "div",
       { class: "placement" },
-      h("span", { class: `tag tier-${tier}` }, h("b", {}, device), TIERS[tier]),
+      h("span", { class: tier === "device" ? "tag good" : "tag warning" }, h("b", {}, device), TIERS[tier]),
       h(
         "span",
         { class: "muted" },

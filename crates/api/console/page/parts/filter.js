@@ -1,30 +1,34 @@
 // The filter bar, which browsing, searching and the map share.
 
-import { post, send } from "../api.js";
 import { button, codeInput, fill, form, h, labelled, select } from "../dom.js";
-import { payloadKeys } from "../json.js";
 import { changed, go } from "../route.js";
 import { TESTS, parseFilter, parts, withCondition } from "./conditions.js";
+import { keysOf } from "./keys.js";
 import { problem } from "./notices.js";
 
-const SAMPLE_POINTS = 50;
 const EXAMPLE = '{"must":[{"key":"lang","match":{"value":"en"}},{"key":"year","range":{"gte":2020}}]}';
 
-/** @param {Scene} scene @param {() => Record<string, string>} typed What the view's own form holds now. */
-export function filterBar(scene, typed = () => ({})) {
-  const text = scene.route.params.get("filter") ?? "";
+/**
+ * The view's filter, and the way to go to the same view with another.
+ * @param {Scene} scene @param {() => Record<string, string>} typed What the view's own form holds now.
+ */
+export function filtering(scene, typed = () => ({})) {
   /** @param {JsonObject} filter */
   const apply = (filter) => {
     const json = Object.keys(filter).length ? JSON.stringify(filter) : "";
     go(changed(scene.route, { ...typed(), filter: json, cursor: "" }));
   };
-  let filter = {};
   try {
-    filter = parseFilter(text) ?? {};
+    return { filter: parseFilter(scene.route.params.get("filter")) ?? {}, apply };
   } catch {
     // The view reports it, and the JSON editor can mend it.
+    return { filter: {}, apply };
   }
+}
 
+/** @param {Scene} scene @param {ReturnType<typeof filtering>} filtering */
+export function filterBar(scene, { filter, apply }) {
+  const text = scene.route.params.get("filter") ?? "";
   const editor = h("div", { class: "editor" });
   /** @param {string} id @param {string} label @param {() => HTMLElement} make */
   const opener = (id, label, make) => {
@@ -54,29 +58,37 @@ export function filterBar(scene, typed = () => ({})) {
 }
 
 /** @param {Scene} scene @param {JsonObject} filter @param {(filter: JsonObject) => void} apply */
-function conditionForm({ collection, signal }, filter, apply) {
-  const keys = h("datalist", { id: "keys" });
-  send(post(collection, "points/scroll", { limit: SAMPLE_POINTS }), signal).then(
-    ({ points }) =>
-      fill(
-        keys,
-        [...payloadKeys(points).keys()].map((value) => h("option", { value })),
-      ),
-    // A key can be typed without suggestions.
-    () => {},
+function conditionForm(scene, filter, apply) {
+  const [keys, fault] = [h("datalist", { id: "keys" }), h("div", { class: "whole" })];
+  keysOf(scene).then(({ sampled }) =>
+    fill(
+      keys,
+      [...sampled.keys()].map((value) => h("option", { value })),
+    ),
   );
   const key = codeInput({ id: "condition-key", list: keys.id, required: true, placeholder: "lang, or a.b" });
-  const value = codeInput({ id: "condition-value", required: true, placeholder: 'en, 2020 or "2020"' });
+  const value = codeInput({ id: "condition-value", required: true, placeholder: 'en, 9.99 or "2020"' });
   const test = select(
     { id: "condition-test", onchange: () => (value.disabled = test.value === "is empty") },
     Object.keys(TESTS).map((words) => [words, words]),
   );
   const submit = () => {
-    document.getElementById("add-condition")?.focus();
-    apply(withCondition(filter, test.value, key.value, value.value));
+    try {
+      apply(withCondition(filter, test.value, key.value, value.value));
+      document.getElementById("add-condition")?.focus();
+    } catch (error) {
+      fill(fault, problem(error));
+    }
   };
   const controls = [labelled("Payload key", key), labelled("Test", test), labelled("Value", value)];
-  return form({ class: "controls card" }, submit, controls, keys, h("button", { class: "primary" }, "Add"));
+  return form(
+    { class: "controls card" },
+    submit,
+    controls,
+    keys,
+    h("button", { class: "primary" }, "Add"),
+    fault,
+  );
 }
 
 /** @param {string} text @param {(filter: JsonObject) => void} apply */

@@ -5,7 +5,8 @@ import { button, h } from "../dom.js";
 import { counted, whole } from "../format.js";
 import { parseFilter } from "../parts/conditions.js";
 import { curlButton } from "../parts/copy.js";
-import { filterBar } from "../parts/filter.js";
+import { facetPanel } from "../parts/facets.js";
+import { filterBar, filtering } from "../parts/filter.js";
 import { problem } from "../parts/notices.js";
 import { pointTable } from "../parts/table.js";
 import { changed, go } from "../route.js";
@@ -14,10 +15,17 @@ const PAGE_POINTS = 25;
 
 /** A cursor leads only forwards, so the way back is kept: each page's address gives the one before. */
 const earlier = new Map();
+addEventListener("key", () => earlier.clear());
 
 /** @param {Scene} scene */
 export async function browseView(scene) {
-  return h("div", { class: "stack" }, filterBar(scene), await page(scene).catch(problem));
+  const filters = filtering(scene);
+  const [points, facets] = await Promise.all([
+    page(scene).catch(problem),
+    facetPanel(scene, filters.filter, filters.apply),
+  ]);
+  const columns = h("div", { class: "columns" }, points, h("aside", {}, facets));
+  return h("div", { class: "stack" }, filterBar(scene, filters), columns);
 }
 
 /** @param {Scene} scene */
@@ -54,6 +62,14 @@ async function page(scene) {
     h("header", { class: "row apart" }, summary, h("div", { class: "row" }, curlButton(call), pager)),
     reply.points.length
       ? pointTable(scene, reply.points)
-      : h("p", { class: "none" }, "No point passes this filter."),
+      : h(
+          "p",
+          { class: "none" },
+          cursor
+            ? "No point comes after the page before."
+            : filter
+              ? "No point passes this filter."
+              : "There are no points.",
+        ),
   );
 }

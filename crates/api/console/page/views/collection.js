@@ -4,9 +4,9 @@ import { Failure, collectionPath, get, send } from "../api.js";
 import { h } from "../dom.js";
 import { bytes, counted, visible } from "../format.js";
 import { mapView } from "../map/view.js";
-import { fieldTags, fieldsOf } from "../parts/fields.js";
+import { fieldTags, mappableFields } from "../parts/fields.js";
 import { blank, problem } from "../parts/notices.js";
-import { across } from "../route.js";
+import { across, noteShown } from "../route.js";
 import { browseView } from "./browse.js";
 import { searchView } from "./search.js";
 import { emptyCollection } from "./welcome.js";
@@ -22,6 +22,7 @@ const TABS = {
 export async function collectionView(name, route, signal) {
   /** @type {Collection} */
   const collection = await send(get(collectionPath(name)), signal);
+  noteShown(route);
   const tabs = Object.entries(TABS).map(([tab, { title }]) =>
     h(
       "a",
@@ -29,7 +30,11 @@ export async function collectionView(name, route, signal) {
       title,
     ),
   );
-  const size = `${counted(collection.count, "point")}, ${bytes(collection.disk_bytes)}`;
+  // A tenant is told no size.
+  const size = [
+    counted(collection.count, "point"),
+    collection.disk_bytes > 0 && `, ${bytes(collection.disk_bytes)}`,
+  ];
   const heading = h(
     "header",
     { class: "heading" },
@@ -51,10 +56,10 @@ function content(scene) {
   if (collection.error)
     return blank("This collection cannot be served", problem(new Failure(collection.error)));
   if (!collection.count) return emptyCollection(collection);
-  if (route.tab !== "browse" && !fieldsOf(collection).length) {
+  if (route.tab === "map" && !mappableFields(collection).length) {
     return blank(
-      "This collection has no dense vectors",
-      h("p", {}, "Its points can be browsed and filtered."),
+      "This collection cannot be mapped",
+      h("p", {}, "A map needs a field with one dense vector for each point."),
     );
   }
   return TABS[route.tab].view(scene);

@@ -2,6 +2,7 @@
 
 import { fill, h, svg } from "../dom.js";
 import { bytes, counted, duration, rough, whole } from "../format.js";
+import { figure } from "../parts/live.js";
 
 const READINGS_MAX = 61;
 /** Latency is taken over this many readings, so that a few searches are enough to show it. */
@@ -15,8 +16,11 @@ export function devicePanel() {
   /** @type {Map<string, Reading[]>} */
   const histories = new Map();
   const [cards, unused] = [h("div", { class: "devices" }), h("div")];
+  /** @type {Device[]} */
+  let known = [];
   /** @param {DeviceReport} report */
   const show = ({ devices, rejected }) => {
+    known = devices;
     const at = performance.now() / 1000;
     for (const { id, activity } of devices) {
       const before = histories.get(id) ?? [];
@@ -37,7 +41,14 @@ export function devicePanel() {
       );
     }
   };
-  return { element: h("div", {}, cards, unused), show };
+  const lapse = () => {
+    histories.clear();
+    fill(
+      cards,
+      known.map((device) => card(device, [])),
+    );
+  };
+  return { element: h("div", {}, cards, unused), show, lapse };
 }
 
 /** @param {Reading} from @param {Reading} to */
@@ -56,20 +67,20 @@ function tailLatency(from, to) {
   return bucket ? `99% within ${duration(bucket.seconds)}` : "over 1% take more than a minute";
 }
 
-/** @param {Device} device @param {Reading[]} readings */
+/** It has no readings while the server does not answer. @param {Device} device @param {Reading[]} readings */
 function card({ id, name, memory_used, memory_budget, activity, lost }, readings) {
   const rates = readings
     .slice(1)
     .map((to, at) => (to.queries - readings[at].queries) / (to.at - readings[at].at));
   const latencies = readings.slice(1).map((to, at) => meanLatency(readings[at], to));
   const [from, to] = [readings.at(-1 - LATENCY_READINGS) ?? readings[0], readings[readings.length - 1]];
-  const [rate, latency] = [rates.at(-1), meanLatency(from, to)];
+  const [rate, latency] = [rates.at(-1), to ? meanLatency(from, to) : 0];
   const meter = h("progress", {
     max: Math.max(memory_budget, 1),
     value: memory_used,
     "aria-label": "Memory in use",
   });
-  const queued = activity.queued ? `, ${whole(activity.queued)} queued` : "";
+  const queued = to && activity.queued ? `, ${whole(activity.queued)} queued` : "";
   return h(
     "article",
     { class: "device card", "aria-label": id },
@@ -84,27 +95,15 @@ function card({ id, name, memory_used, memory_budget, activity, lost }, readings
     figure(
       "Queries/s",
       rate === undefined ? "–" : rough(Math.round(10 * rate) / 10),
-      `${whole(activity.queries)} in all${queued}`,
+      `(${whole(activity.queries)} in all${queued})`,
       chart(rates),
     ),
     figure(
       "Mean latency",
       latency ? duration(latency) : "–",
-      latency ? tailLatency(from, to) : "no recent searches",
+      latency ? tailLatency(from, to) : to ? "no recent searches" : "",
       chart(latencies),
     ),
-  );
-}
-
-/** @param {string} title @param {string} value @param {string} note @param {Element} picture */
-function figure(title, value, note, picture) {
-  const line = h("p", {}, h("strong", {}, value), " ", h("span", { class: "muted" }, note));
-  return h(
-    "div",
-    { class: "figure", role: "group", "aria-label": title },
-    h("span", { class: "caption" }, title),
-    line,
-    picture,
   );
 }
 

@@ -1,11 +1,12 @@
 // The front page: devices and collections, kept current.
 
-import { get, send } from "../api.js";
-import { codeInput, fill, h, sleep } from "../dom.js";
+import { get } from "../api.js";
+import { codeInput, fill, h } from "../dom.js";
 import { bytes, clipped, counted, visible, whole } from "../format.js";
-import { curlButton } from "../parts/copy.js";
+import { seesServer } from "../key.js";
 import { fieldTags, placementLines } from "../parts/fields.js";
-import { problem } from "../parts/notices.js";
+import { liveSection } from "../parts/live.js";
+import { blank } from "../parts/notices.js";
 import { link } from "../route.js";
 import { devicePanel } from "./devices.js";
 import { emptyServer } from "./welcome.js";
@@ -20,40 +21,11 @@ const FINDER_FROM = 10;
 
 /** @param {AbortSignal} signal */
 export async function overview(signal) {
-  /** @param {string} title @param {Call} call @param {number} everyMs @param {{element: HTMLElement, show: (reply: any) => void}} panel */
-  const section = async (title, call, everyMs, { element, show }) => {
-    const fault = h("div");
-    const refresh = async () => {
-      try {
-        show(await send(call, signal));
-        fill(fault);
-        element.classList.remove("stale");
-      } catch (error) {
-        const notice = problem(error);
-        if (notice.textContent !== fault.textContent) fill(fault, notice);
-        element.classList.add("stale");
-      }
-    };
-    await refresh();
-    repeat(refresh, everyMs, signal);
-    const header = h("header", { class: "row apart" }, h("h2", {}, title), curlButton(call));
-    return h("section", { class: "overview", "aria-label": title }, header, fault, element);
-  };
   const sections = await Promise.all([
-    section("Devices", DEVICES, DEVICES_EVERY_MS, devicePanel()),
-    section("Collections", COLLECTIONS, COLLECTIONS_EVERY_MS, collectionPanel()),
+    seesServer() && liveSection("Devices", DEVICES, DEVICES_EVERY_MS, devicePanel(), signal),
+    liveSection("Collections", COLLECTIONS, COLLECTIONS_EVERY_MS, collectionPanel(), signal),
   ]);
   return h("div", { class: "page" }, h("h1", { class: "unseen" }, "Overview"), sections);
-}
-
-/** A hidden tab asks for nothing. @param {() => Promise<void>} work @param {number} everyMs @param {AbortSignal} signal */
-async function repeat(work, everyMs, signal) {
-  while (!signal.aborted) {
-    await sleep(everyMs, signal).then(
-      () => (document.hidden ? undefined : work()),
-      () => {},
-    );
-  }
 }
 
 function collectionPanel() {
@@ -62,7 +34,7 @@ function collectionPanel() {
   let shown = "";
   const [body, summary] = [h("tbody"), h("span", { class: "muted" })];
   const drawRows = () => {
-    const found = all.filter(({ name }) => name.toLowerCase().includes(finder.value.toLowerCase()));
+    const found = all.filter(({ name }) => name.toLowerCase().includes(finder.value.trim().toLowerCase()));
     /** @param {(collection: Collection) => number} of */
     const sum = (of) => found.reduce((total, collection) => total + of(collection), 0);
     const totals = [
@@ -71,8 +43,8 @@ function collectionPanel() {
         sum((it) => it.count),
         "point",
       ),
-      `${bytes(sum((it) => it.disk_bytes))} on disk`,
-    ];
+      found.some((it) => it.disk_bytes) && `${bytes(sum((it) => it.disk_bytes))} on disk`,
+    ].filter(Boolean);
     summary.textContent = `${totals.join(", ")}${found.length > ROWS_MAX ? `. The first ${ROWS_MAX} are listed.` : ""}`;
     fill(body, found.slice(0, ROWS_MAX).map(collectionRow));
   };
@@ -91,7 +63,7 @@ function collectionPanel() {
     h(
       "div",
       { class: "scroller" },
-      h("table", { class: "collections" }, h("thead", {}, h("tr", {}, head)), body),
+      h("table", { class: "collections listing" }, h("thead", {}, h("tr", {}, head)), body),
     ),
   );
   const element = h("div");
@@ -101,8 +73,11 @@ function collectionPanel() {
     if (json === shown) return;
     [all, shown] = [collections, json];
     finder.hidden = all.length < FINDER_FROM && !finder.value;
+    const isBare = !seesServer() && !all.some((it) => it.disk_bytes || it.error);
+    body.parentElement?.classList.toggle("bare", isBare);
     drawRows();
-    if (!all.length) fill(element, emptyServer());
+    if (!all.length)
+      fill(element, seesServer() ? emptyServer() : blank("This token reaches no collection yet"));
     else if (!element.contains(table)) fill(element, table);
   };
   return { element, show };
@@ -116,8 +91,8 @@ function collectionRow(collection) {
     "tr",
     {},
     h("td", {}, h("a", { href, id: href, class: "name" }, visible(name))),
-    h("td", { class: "number", "data-unit": "points" }, whole(count)),
-    h("td", { class: "number", "data-unit": "on disk" }, bytes(disk_bytes)),
+    h("td", { class: "number", "data-unit": count === 1 ? "point" : "points" }, whole(count)),
+    h("td", { class: "number", "data-unit": "on disk" }, disk_bytes > 0 && bytes(disk_bytes)),
     h("td", {}, h("div", { class: "row tight" }, fieldTags(collection))),
     h(
       "td",

@@ -3,6 +3,7 @@
 import { address, collectionPath } from "../api.js";
 import { curl, quoted } from "../curl.js";
 import { h } from "../dom.js";
+import { currentKey } from "../key.js";
 import { snippet } from "../parts/copy.js";
 import { fieldsOf } from "../parts/fields.js";
 
@@ -17,7 +18,8 @@ function put(path, body) {
 /** @param {string} name @param {string} [field] */
 function importStep(name, field) {
   const url = quoted(address(".").replace(/\/$/, ""));
-  const options = `--url ${url}${field ? ` --field=${quoted(field)}` : ""}${name.startsWith("-") ? " --" : ""}`;
+  const key = currentKey() && ' --api-key "$TRUENEAR_API_KEY"';
+  const options = `--url ${url}${key}${field ? ` --field=${quoted(field)}` : ""}${name.startsWith("-") ? " --" : ""}`;
   return step("Import a file", `truenear import ${options} ${quoted(name)} vectors.npy`);
 }
 
@@ -33,6 +35,8 @@ function guide(title, note, ...steps) {
     { class: "welcome card stack" },
     h("div", {}, h("h2", {}, title), h("p", { class: "muted" }, note)),
     steps,
+    currentKey() &&
+      h("p", { class: "muted" }, "First set TRUENEAR_API_KEY to a key or token that may write."),
   );
 }
 
@@ -53,7 +57,7 @@ export function emptyServer() {
 
 /** @param {Collection} collection */
 export function emptyCollection(collection) {
-  const [field] = fieldsOf(collection);
+  const field = fieldsOf(collection).find(({ kind }) => kind === "dense");
   const vector = field && Array.from({ length: field.dimension }, (_, at) => Number(at === 0));
   const vectors = field?.name ? { vectors: { [field.name]: vector } } : { vector };
   const points = [{ id: 1, ...vectors, payload: { lang: "en" } }];
@@ -61,7 +65,7 @@ export function emptyCollection(collection) {
     "This collection has no points yet",
     "Load some, and then reload this page.",
     field && importStep(collection.name, field.name),
-    !(field?.dimension > SPELT_DIMENSION_MAX) &&
+    (field?.dimension ?? 0) <= SPELT_DIMENSION_MAX &&
       step("Write a point", put(`${collectionPath(collection.name)}/points`, { points })),
   );
 }
