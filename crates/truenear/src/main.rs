@@ -14,7 +14,9 @@ use clap::{CommandFactory, Parser, Subcommand};
 use truenear_bench::DeviceSettings;
 use truenear_client::one_line;
 
-use crate::commands::{backup, cluster, devices, drain, export, health, import, search, snapshot, token};
+use crate::commands::{
+    backup, cluster, devices, drain, duplicates, export, health, import, search, snapshot, token,
+};
 use crate::options::DeviceOptions;
 
 /// The system allocator hands large buffers back at once, and a search then pays to fault them in again.
@@ -47,6 +49,8 @@ enum Command {
     Export(export::Args),
     /// Search a collection with each row of a file
     Search(Box<search::Args>),
+    /// Find every pair of points within a threshold, their groups, or the k-NN graph
+    Duplicates(Box<duplicates::Args>),
     /// Save a running server's collection to a file or a bucket, or restore one
     Snapshot(snapshot::Args),
     /// The same for all collections or several, with their aliases and indexes
@@ -86,6 +90,7 @@ fn main() -> ExitCode {
         Command::Import(args) => import::run(*args),
         Command::Export(args) => export::run(args),
         Command::Search(args) => search::run(*args),
+        Command::Duplicates(args) => duplicates::run(*args),
         Command::Snapshot(args) => snapshot::run(args),
         Command::Backup(args) => backup::run(args),
         Command::Token(args) => token::run(*args),

@@ -2,6 +2,7 @@
 
 mod hits;
 mod npy;
+mod pairs;
 mod parquet;
 mod payload_columns;
 mod points;
@@ -13,6 +14,7 @@ use truenear_core::{Hits, Ids, Points};
 
 pub use self::hits::{JsonHits, ParquetHits, TextHits};
 pub use self::npy::NpyPoints;
+pub use self::pairs::{LinePairs, PairKind, PairWriter, Pairs, ParquetPairs};
 pub use self::payload_columns::PayloadColumns;
 pub use self::points::{JsonPoints, ParquetPoints};
 

@@ -8,6 +8,7 @@ pub mod completions;
 pub mod demo;
 pub mod devices;
 pub mod drain;
+pub mod duplicates;
 pub mod export;
 pub mod health;
 pub mod import;
