@@ -107,6 +107,9 @@ def native_rest():
     add(f"POST {c}/points/facet", {"key": "tenant"}, {"key": "colour", "filter": WIDE})
     add(f"POST {c}/points/scroll", {"order_by": "n", "limit": 2})
     add(f"PUT {c}/points", {"points": [{"id": 100, "sparse": {"words": WORDS}}], "replace": WIDE})
+    add(f"PUT {c}/fields", {"name": "new", "dimension": 2, "metric": "dot"}, status=FORBIDDEN)
+    add(f"PATCH {c}/fields", {"name": "words", "idf": False}, status=FORBIDDEN)
+    add(f"DELETE {c}/fields", {"name": "words"}, status=FORBIDDEN)
     add(f"GET {c}/payload-indexes")
     add(f"PUT {c}/payload-indexes", {"key": "n", "kind": "integer"}, status=FORBIDDEN)
     add(f"DELETE {c}/payload-indexes", {"key": "colour"}, status=FORBIDDEN)
@@ -189,6 +192,9 @@ def native_grpc():
     call("SearchBatch", {"requests": [hybrid]})
     call("Facet", {"key": "tenant"}, {"key": "colour"} | wide)
     call("Upsert", points(100) | {"replace": json.dumps(WIDE)})
+    call("AddField", {"name": "new", "sparse": {}}, status=FORBIDDEN)
+    call("UpdateField", {"name": "words"}, status=FORBIDDEN)
+    call("RemoveField", {"name": "words"}, status=FORBIDDEN)
     call("ListPayloadIndexes")
     call("CreatePayloadIndex", {"index": {"key": "n", "kind": "integer"}}, status=FORBIDDEN)
     call("DeletePayloadIndex", {"key": "colour"}, status=FORBIDDEN)
@@ -235,7 +241,8 @@ def qdrant_rest():
     add_each("", "GET /telemetry, DELETE /issues", FORBIDDEN)
     add("GET /issues")
     add(f"GET {c}/optimizations")
-    add_each(c, "PUT /vectors/{vector}, DELETE /vectors/{vector}", BAD)
+    add(f"PUT {c}/vectors/{{item}}", {"sparse": {}}, item="new", status=FORBIDDEN)
+    add(f"DELETE {c}/vectors/{{item}}", item="words", status=FORBIDDEN)
     discovery = {"target": NEAR, "context": [{"positive": 2, "negative": 4}], "limit": 9}
     add(f"POST {c}/points/discover", discovery, discovery | {"target": None})
     add(f"POST {c}/points/discover", discovery | {"target": 1}, status=MISSING)
@@ -340,6 +347,8 @@ def qdrant_grpc():
     )
     call("Points/CreateFieldIndex", {"field_name": "n", "field_type": "FieldTypeInteger"}, status=FORBIDDEN)
     call("Points/DeleteFieldIndex", {"field_name": "colour"}, status=FORBIDDEN)
+    call("Points/CreateVectorName", {"vector_name": "new", "sparse_config": {}}, status=FORBIDDEN)
+    call("Points/DeleteVectorName", {"vector_name": "words"}, status=FORBIDDEN)
     call("Collections/CollectionClusterInfo", status=FORBIDDEN)
     add_each("/qdrant.Collections/", "UpdateCollectionClusterSetup", UNIMPLEMENTED)
     for method in ["CreateShardKey", "DeleteShardKey"]:
@@ -347,7 +356,6 @@ def qdrant_grpc():
     for method in ["Collections/ListShardKeys", "Snapshots/Create", "Snapshots/List", "Snapshots/Delete"]:
         call(method, status=FORBIDDEN)
     add_each("/qdrant.Snapshots/", "CreateFull, ListFull, DeleteFull", FORBIDDEN)
-    add_each("/qdrant.Points/", "CreateVectorName, DeleteVectorName", UNIMPLEMENTED)
 
     def ids(*numbers):
         return [{"num": number} for number in numbers]

@@ -101,7 +101,9 @@ def order(json):
 
 
 def average(positive, negative):
-    """Twice the positive mean less the negative mean, or the positive mean alone."""
+    """Twice the positive mean less the negative mean, or the positive mean alone. Multivectors are joined."""
+    if np.ndim(positive[0]) == 2:
+        return np.concatenate([*positive, *map(np.negative, negative)]).tolist()
     weighted = [(example, (2 if negative else 1) / len(positive)) for example in positive]
     weighted += [(example, -1 / len(negative)) for example in negative]
     if isinstance(positive[0], list):
@@ -113,12 +115,19 @@ def average(positive, negative):
     return vector({"indices": list(total), "values": list(total.values())})
 
 
+def shape(json):
+    return {
+        "size": json["size"],
+        "distance": getattr(q.Distance, json["distance"]),
+        "multivector_config": json.get("multivector_config")
+        and q.MultiVectorConfig(q.MultiVectorComparator.MaxSim),
+        "datatype": json.get("datatype") and getattr(q.VectorStorageDatatype, json["datatype"].title()),
+    }
+
+
 class Oracle:
     def __init__(self, folder, dense):
-        fields = {
-            name: q.EdgeVectorParams(it["size"], getattr(q.Distance, it["distance"]))
-            for name, it in dense.items()
-        }
+        fields = {name: q.EdgeVectorParams(**shape(it)) for name, it in dense.items()}
         sparse = {
             "words": q.EdgeSparseVectorParams(),
             "idf": q.EdgeSparseVectorParams(modifier=q.Modifier.Idf),

@@ -360,24 +360,6 @@ def test_bad_requests_are_refused_and_change_nothing(client, line):
     ] == [(1, [1, 1])]
 
 
-def test_whatever_would_change_results_is_refused_by_name(client, line):
-    queries = {
-        "multivectors": {"query": [[1.0, 0.0], [0.0, 1.0]]},
-    }
-    for word, options in queries.items():
-        with refused(400, word):
-            client.query_points(line, **options)
-
-    many = m.MultiVectorConfig(comparator="max_sim")
-    definitions = {
-        "multivectors": {"vectors_config": m.VectorParams(size=2, distance="Dot", multivector_config=many)},
-        "uint8": {"vectors_config": m.VectorParams(size=2, distance="Dot", datatype="uint8")},
-    }
-    for word, options in definitions.items():
-        with refused(400, word):
-            client.create_collection("refused", **options)
-
-
 def test_other_models_than_bm25_are_refused(server, transport, line):
     client = server.client(transport, cloud_inference=True)
     document = m.Document(text="a", model="b")

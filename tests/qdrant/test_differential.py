@@ -8,6 +8,7 @@ import os
 from collections import Counter
 
 import grpc
+import numpy as np
 import pytest
 from chance import Chance
 from oracle import EVERYTHING, Oracle
@@ -32,7 +33,7 @@ def plain(vector):
     """A point's vectors as one flat mapping, whichever way they are spelt."""
     named = vector if isinstance(vector, dict) else {"": vector} if vector else {}
     places = {
-        name: enumerate(it) if isinstance(it, list) else zip(it.indices, it.values, strict=True)
+        name: np.ndenumerate(it) if isinstance(it, list) else zip(it.indices, it.values, strict=True)
         for name, it in named.items()
     }
     return {(name, place): value for name, pairs in places.items() for place, value in pairs}

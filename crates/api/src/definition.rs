@@ -1,6 +1,9 @@
 //! A collection's definition as both transports write it: a default field beside named ones.
 
-use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Schema, SparseField, Storage, check_field_name};
+use truenear_core::{
+    DEFAULT_FIELD, DenseField, FieldChange, Metric, Schema, SparseField, Storage, VectorField,
+    check_field_name,
+};
 use truenear_engine::{CollectionInfo, Quota, Sharding};
 
 use crate::{Api, ApiError, Result};
@@ -9,6 +12,7 @@ pub(crate) struct Definition {
     pub dimension: Option<u32>,
     pub metric: Option<Metric>,
     pub storage: Option<Storage>,
+    pub multi: bool,
     pub fields: Option<Vec<(String, DenseField)>>,
     pub sparse: Vec<(String, SparseField)>,
 }
@@ -18,9 +22,12 @@ impl Definition {
         let default = match (self.dimension, self.metric, self.storage) {
             (Some(dimension), Some(metric), storage) => Some((
                 DEFAULT_FIELD.to_owned(),
-                DenseField::new(dimension, metric, storage.unwrap_or_default()),
+                DenseField {
+                    multi: self.multi,
+                    ..DenseField::new(dimension, metric, storage.unwrap_or_default())
+                },
             )),
-            (None, None, None) if self.fields.is_some() || !self.sparse.is_empty() => None,
+            (None, None, None) if !self.multi && (self.fields.is_some() || !self.sparse.is_empty()) => None,
             (Some(_), None, _) => return Err(metric_needed()),
             (None, ..) => {
                 return Err(ApiError::rule(
@@ -31,6 +38,9 @@ impl Definition {
         };
         let mut schema = Schema::default();
         for (name, field) in default.into_iter().chain(self.fields.into_iter().flatten()) {
+            if field.uint8 {
+                return Err(ApiError::rule("uint8", "is only for Qdrant's protocol"));
+            }
             if schema.dense.insert(name, field).is_some() {
                 return Err(ApiError::rule("fields", "defines one field twice"));
             }
@@ -53,10 +63,30 @@ pub(crate) fn metric_needed() -> ApiError {
 pub(crate) fn split_fields(
     mut schema: Schema,
 ) -> (Option<DenseField>, impl Iterator<Item = (String, DenseField)>) {
+    // Only Qdrant's protocol has this option.
+    schema.dense.values_mut().for_each(|field| field.uint8 = false);
     (schema.dense.remove(DEFAULT_FIELD), schema.dense.into_iter())
 }
 
 impl Api {
+    /// Changes one field, and describes the collection. A removal may be what lets an unloaded one fit.
+    pub(crate) async fn change_field(
+        &self,
+        name: &str,
+        field: &str,
+        change: FieldChange,
+    ) -> Result<CollectionInfo> {
+        let collection = match change {
+            FieldChange::Remove => self.engine().collection_or_unloaded(name)?,
+            _ => self.engine().collection(name)?,
+        };
+        if let FieldChange::Add(VectorField::Sparse(_)) = change {
+            check_field_name(field)?;
+        }
+        collection.change_field(field, change).await?;
+        Ok(collection.info())
+    }
+
     /// Changes the settings that are given, and describes the collection.
     pub(crate) async fn update_collection(
         &self,

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use truenear_core::formula::{Expression, Formula};
 use truenear_core::limits::{QUERIES_MAX, RANK_MAX};
 use truenear_core::{
-    Bag, Bm25, Example, Filter, Grouping, OrderBy, Query, Rank, RequestError, Schema, SparseVector, TextRank,
+    Bag, Bm25, Dense, Example, Filter, Grouping, OrderBy, Query, Rank, RequestError, Schema, SparseVector,
+    TextRank,
 };
 use truenear_guard::reserve_for_json;
 
@@ -31,7 +32,7 @@ pub enum Fusion {
 
 /// The members of a search besides its options. docs/ranking.md says what each means.
 pub struct Ranking {
-    pub vector: Option<Vec<f32>>,
+    pub vector: Option<Dense>,
     pub like: Option<Bag>,
     pub recommend: Option<Rank>,
     pub sparse: Option<SparseVector>,

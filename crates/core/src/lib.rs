@@ -25,6 +25,7 @@ pub use filter::{Filter, FilterError};
 pub use histogram::Histogram;
 pub use id::{PointId, usual_uuid};
 pub use paged::{Lineage, PAGE_LEN, Paged, Words};
+pub use point::dense::Dense;
 pub use point::ids::Ids;
 pub use point::matrix::Matrix;
 pub use point::members::Members;

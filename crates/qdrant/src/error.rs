@@ -15,7 +15,6 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub const CLUSTERS: &str = "Qdrant's calls on peers and shards; see `truenear cluster`";
 pub const QUOTAS: &str = "Qdrant's quotas; `--disk-budget` and the memory budgets bound a node";
 pub const SHARD_SNAPSHOTS: &str = "snapshots of a shard; take one of the collection";
-pub const VECTOR_NAMES: &str = "adding or removing a collection's vector names";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

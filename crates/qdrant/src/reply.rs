@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 use truenear_core::filter::{Key, Number, Term};
 use truenear_core::limits::FIELDS_MAX;
 use truenear_core::{
-    DEFAULT_FIELD, Detail, Hits, Metric, Outcome, Payload, PointId, Points, Projection, RequestError,
-    Sequence,
+    DEFAULT_FIELD, Dense, Detail, Hits, Matrix, Metric, Outcome, Payload, PointId, Points, Projection,
+    RequestError, Sequence,
 };
 use truenear_engine::{Collection, SHARD_KEY_MEMBER, ShardKey};
 
@@ -21,7 +21,6 @@ use crate::request::{Vector, WithPayload, WithVector};
 
 /// The parts of a collection's points that a request asked for.
 pub struct Parts {
-    collection: Collection,
     payload: WithPayload,
     vector: WithVector,
     /// Set if the collection has shard keys. It takes a payload's out.
@@ -38,12 +37,7 @@ impl Parts {
             true => Some(Projection::new(vec![Key::parse(SHARD_KEY_MEMBER)?], false)?),
             false => None,
         };
-        Ok(Self {
-            collection: collection.clone(),
-            payload,
-            vector: vector.unwrap_or(WithVector::All(false)),
-            unkeying,
-        })
+        Ok(Self { payload, vector: vector.unwrap_or(WithVector::All(false)), unkeying })
     }
 
     pub fn detail(&self) -> Detail {
@@ -193,11 +187,12 @@ impl Found {
     }
 
     fn vectors(&self, at: usize) -> ShownVectors<'_> {
-        let (points, schema) = (&self.hits.points, self.parts.collection.schema());
-        let dense = points.vectors_of(at).filter(|(name, _)| self.parts.shows_vector(name));
-        let dense = dense.map(|(name, row)| {
-            let is_cosine = schema.dense[name].metric == Metric::Cosine;
-            (name, Vector::Dense(if is_cosine { normalised(row.to_f32()) } else { row.to_f32() }))
+        let points = &self.hits.points;
+        let dense = points.dense_of(at).filter(|(name, _)| self.parts.shows_vector(name));
+        let dense = dense.map(|(name, vector)| {
+            let field = points.schema.as_ref().and_then(|schema| schema.dense.get(name));
+            let is_unit = field.is_some_and(|field| field.metric == Metric::Cosine && !field.uint8);
+            (name, Vector::Dense(if is_unit { normalised(vector) } else { vector }))
         });
         let sparse = points.sparse_of(at).filter(|(name, _)| self.parts.shows_vector(name));
         let sparse = sparse.map(|(name, vector)| {
@@ -211,13 +206,26 @@ impl Found {
     }
 }
 
-/// Qdrant stores a cosine vector at unit length, so that is how its clients expect to read it.
-fn normalised(mut vector: Vec<f32>) -> Vec<f32> {
+/// Qdrant stores a cosine vector at unit length, unless it is `uint8`, so that is how its clients expect to read it.
+fn normalised(dense: Dense) -> Dense {
+    match dense {
+        Dense::Single(mut values) => {
+            normalise(&mut values);
+            Dense::Single(values)
+        }
+        Dense::Multi(rows) => {
+            let mut values = rows.to_f32();
+            values.chunks_mut(rows.dimension() as usize).for_each(normalise);
+            Dense::Multi(Matrix::from_f32(rows.dimension(), values).expect("it has the same shape"))
+        }
+    }
+}
+
+fn normalise(vector: &mut [f32]) {
     let length = vector.iter().map(|&value| f64::from(value).powi(2)).sum::<f64>().sqrt();
     if length > 0.0 {
         vector.iter_mut().for_each(|value| *value = (f64::from(*value) / length) as f32);
     }
-    vector
 }
 
 /// The answer to a grouped query.

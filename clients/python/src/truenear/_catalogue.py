@@ -14,37 +14,44 @@ from .info import Cluster, CollectionInfo, DeviceReport, Field, Metric, SparseFi
 FilePath = str | os.PathLike[str]
 
 
+def _shape(field: Field) -> dict[str, int]:
+    if not isinstance(field, Field):
+        raise TypeError(f"`fields` takes truenear.Field values, not {type(field).__name__}")
+    return {
+        "dimension": as_count("dimension", field.dimension),
+        "metric": enum_number("Metric", "metric", field.metric),
+        "storage": enum_number("Storage", "storage", field.storage),
+        "multi": bool(field.multi),
+    }
+
+
 def create(
     name: str,
     dimension: int | None,
     metric: Metric | None,
     storage: Storage,
+    multi: bool,
     fields: Mapping[str, Field] | None,
     sparse: Mapping[str, SparseField] | None,
     shards: int | None,
     replicas: int | None,
 ) -> Plan[None]:
-    def shape(field: Field) -> dict[str, int]:
-        if not isinstance(field, Field):
-            raise TypeError(f"`fields` takes truenear.Field values, not {type(field).__name__}")
-        return {
-            "dimension": as_count("dimension", field.dimension),
-            "metric": enum_number("Metric", "metric", field.metric),
-            "storage": enum_number("Storage", "storage", field.storage),
-        }
-
-    if (dimension is None) != (metric is None) or (dimension is None and storage != "f32"):
+    if (dimension is None) != (metric is None) or (dimension is None and (storage != "f32" or multi)):
         raise ValueError("the default field needs both `dimension` and `metric`")
     yield call(
         "CreateCollection",
         pb.CreateCollectionRequest(
             collection=name,
-            fields={field: pb.Field(**shape(value)) for field, value in (fields or {}).items()},
+            fields={field: pb.Field(**_shape(value)) for field, value in (fields or {}).items()},
             sparse={field: pb.SparseField(idf=value.idf) for field, value in (sparse or {}).items()},
             allow_no_fields=fields is not None,
             shards=shards,
             replicas=replicas,
-            **({} if dimension is None or metric is None else shape(Field(dimension, metric, storage))),
+            **(
+                {}
+                if dimension is None or metric is None
+                else _shape(Field(dimension, metric, storage, multi))
+            ),
         ),
     )
 
@@ -78,6 +85,28 @@ def update(
         replicas=replicas,
     )
     return describe.collection((yield call("UpdateCollection", request)))
+
+
+def add_field(self: CollectionHandle, name: str, field: Field | SparseField) -> Plan[CollectionInfo]:
+    """Adds a field in which no point has a vector yet. Repeating it changes nothing."""
+    if isinstance(field, SparseField):
+        request = pb.AddFieldRequest(collection=self.name, name=name, sparse=pb.SparseField(idf=field.idf))
+    else:
+        request = pb.AddFieldRequest(collection=self.name, name=name, dense=pb.Field(**_shape(field)))
+    return describe.collection((yield call("AddField", request)))
+
+
+def update_field(self: CollectionHandle, name: str, *, idf: bool) -> Plan[CollectionInfo]:
+    """Changes how a sparse field is scored."""
+    request = pb.UpdateFieldRequest(collection=self.name, name=name, idf=idf)
+    return describe.collection((yield call("UpdateField", request)))
+
+
+def remove_field(self: CollectionHandle, name: str) -> Plan[CollectionInfo]:
+    """Removes a field and all its vectors. The points stay. A name that no field has is passed over."""
+    request = pb.RemoveFieldRequest(collection=self.name, name=name)
+    # If it were sent twice, it could remove a field that another client added in between.
+    return describe.collection((yield call("RemoveField", request, repeatable=False)))
 
 
 def list_collections(self: Handle) -> Plan[list[CollectionInfo]]:

@@ -149,7 +149,7 @@ def read_vectors(parts: Sequence[tuple[Iterable[Message], int]]) -> dict[str, Fl
     fields: dict[str, Floats] = {}
     start, total = 0, sum(count for _, count in parts)
     for columns, count in parts:
-        for column in columns:
+        for column in (column for column in columns if not column.lengths):
             rows = read_matrix(column.matrix)
             if column.field not in fields:
                 fields[column.field] = np.full((total, rows.shape[1]), np.nan, np.float32)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from . import _columns as columns
 from ._bags import Bags
+from ._multi import Ragged, as_matrices, is_ragged, write_multivector
 from ._options import QueryOptions, WithPayload, as_count, write_options, write_with_payload
 from ._schema import Message, enum_number, pb
 from ._sparse import SparseLike, SparseRows, as_sparse_rows, write_floats, write_sparse
@@ -26,6 +27,7 @@ class Recommend(TypedDict, total=False):
 class Ranking(TypedDict, total=False):
     """What a search may rank by, besides a dense vector. A member that is None counts as left out."""
 
+    multivector: ArrayLike | Ragged | None
     text: str | Iterable[str] | None
     text_key: str | None
     corpus: columns.Filter | None
@@ -63,6 +65,8 @@ def spread(rows: Any, ranking: Mapping[str, Any]) -> tuple[list[dict[str, Any]],
     """The members of each query, and whether there is only one. What is given once goes with them all."""
     members = {"vector": rows, **ranking}
     listed = {} if rows is None or rows.ndim == 1 else {"vector": rows}
+    if is_ragged(members.get("multivector")):
+        listed["multivector"] = as_matrices("multivector", members["multivector"])
     if not isinstance(members.get("sparse"), Mapping | str | None):
         listed["sparse"] = as_sparse_rows(members["sparse"])
     if not isinstance(members.get("text"), str | None):
@@ -109,7 +113,9 @@ def _write_example(example: Any) -> Message:
     if isinstance(example, str) or not hasattr(example, "__len__"):
         id = columns.as_ids([example]).tolist()[0]
         return pb.Example(id=pb.PointId(text=id) if isinstance(id, str) else pb.PointId(int=id))
-    return pb.Example(vector=pb.Vector(values=_write_vector(example)))
+    rows = columns.as_rows("recommend", example)
+    dimension = rows.shape[1] if rows.ndim == 2 else 0
+    return pb.Example(vector=pb.Vector(values=write_floats(rows.reshape(-1)), dimension=dimension))
 
 
 def _write_recommend(
@@ -135,6 +141,7 @@ def _write_formula(formula: Any) -> Any:
 
 _WRITERS: dict[str, Any] = {
     "vector": _write_vector,
+    "multivector": write_multivector,
     "text": _as_text,
     "text_key": str,
     "corpus": lambda corpus: columns.write_json("corpus", corpus),

@@ -6,6 +6,7 @@ import numpy as np
 
 from . import _columns as columns
 from ._columns import Filter, IdsLike
+from ._multi import read_multi_columns
 from ._options import WithPayload, as_count, write_with_payload
 from ._plan import Calls, CollectionHandle, Plan, call
 from ._schema import Message, pb
@@ -111,11 +112,18 @@ def get_values(
 
 def read_points(parts: list[Message], with_payload: bool, cursor: str | None = None) -> Points:
     counted = [(part, len(part.ids.ints) // 8 + len(part.ids.texts)) for part in parts]
-    vectors = columns.read_vectors([(part.vectors, count) for part, count in counted])
+    dense = [(part.vectors, count) for part, count in counted]
+    vectors = columns.read_vectors(dense)
     sparse = read_sparse_columns([(part.sparse, count) for part, count in counted])
     payloads = (
         columns.read_payloads(text for part in parts for text in part.payloads) if with_payload else None
     )
     return Points(
-        columns.read_ids(part.ids for part in parts), payloads, vectors.pop("", None), vectors, sparse, cursor
+        columns.read_ids(part.ids for part in parts),
+        payloads,
+        vectors.pop("", None),
+        vectors,
+        sparse,
+        cursor,
+        read_multi_columns(dense),
     )

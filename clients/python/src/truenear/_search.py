@@ -11,6 +11,7 @@ from . import _columns as columns
 from ._bags import Bags, BagsLike, Missing, WeightsLike
 from ._columns import Filter, IdsLike
 from ._describe import explanation
+from ._multi import read_multi_columns
 from ._options import QueryOptions, WithPayload, as_count, write_options, write_with_payload
 from ._plan import Call, Calls, CollectionHandle, Plan, call
 from ._ranking import GroupSearch, Ranking, spread, write_search
@@ -127,13 +128,15 @@ class _Request:
             padded[(np.arange(self.width) < counts[:, None]).reshape(shape)] = values
             return padded
 
-        payloads, vectors = None, {}
+        payloads, vectors, multivectors = None, {}, {}
         if self.with_payload:
             payloads = np.empty(len(ids), object)
             payloads[:] = columns.read_payloads(text for reply in replies for text in reply.payloads)
         if any(reply.vectors for reply in replies):
-            fields = columns.read_vectors([(reply.vectors, len(reply.scores) // 4) for reply in replies])
-            vectors = {field: pad(rows, np.nan) for field, rows in fields.items()}
+            found = [(reply.vectors, len(reply.scores) // 4) for reply in replies]
+            vectors = {field: pad(rows, np.nan) for field, rows in columns.read_vectors(found).items()}
+            for field, matrices in read_multi_columns(found).items():
+                multivectors[field] = pad(np.fromiter(matrices, object, len(matrices)), None)
         sparse = {}
         if any(reply.sparse for reply in replies):
             listed = read_sparse_columns([(reply.sparse, len(reply.scores) // 4) for reply in replies])
@@ -153,6 +156,7 @@ class _Request:
             named_vectors=vectors,
             sparse=sparse,
             explain=explanation([reply.explain for reply in replies]) if self.explain else None,
+            multivectors=multivectors,
         )
 
 
@@ -180,7 +184,7 @@ def search(
     They are exact, unless `probes`, `recall` or the collection's own recall permits otherwise.
 
     The keywords of `Ranking`, such as `text`, give other rankings, beside `queries` or in their place.
-    Several are fused into one.
+    Several are fused into one. `multivector` is one matrix, or a list of them for a batch.
 
     `per_query` overrides options for each query. A refused query, such as one with NaN, raises QueryError;
     with `on_error="keep"` it has no hits and an entry in the result's `errors`.

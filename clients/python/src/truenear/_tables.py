@@ -26,6 +26,9 @@ class Columns:
         self.matrices = {f"vectors.{field}": rows for field, rows in points.named_vectors.items()}
         if points.vectors is not None:
             self.matrices = {"vector": points.vectors, **self.matrices}
+        self.ragged = {
+            f"vectors.{field}" if field else "vector": it for field, it in points.multivectors.items()
+        }
         self.sparse = {f"sparse.{field}": rows for field, rows in points.sparse.items()}
         self.payloads: list[dict[str, Any]] | None = points.payloads
 
@@ -39,6 +42,14 @@ class Columns:
             is_missing = np.isnan(rows[:, 0])
             mask = {"mask": arrow.array(is_missing)} if is_missing.any() else {}
             table[name] = arrow.FixedSizeListArray.from_arrays(rows.reshape(-1), rows.shape[1], **mask)
+        for name, matrices in self.ragged.items():
+            present = [rows for rows in matrices if rows is not None]
+            vectors = arrow.FixedSizeListArray.from_arrays(
+                np.concatenate(present).reshape(-1), present[0].shape[1]
+            )
+            offsets = np.cumsum([0, *(0 if rows is None else len(rows) for rows in matrices)], dtype=np.int32)
+            gaps = arrow.array([rows is None for rows in matrices])
+            table[name] = arrow.ListArray.from_arrays(offsets, vectors, mask=gaps)
         terms = arrow.struct({"indices": arrow.list_(arrow.uint32()), "values": arrow.list_(arrow.float32())})
         for name, vectors in self.sparse.items():
             table[name] = arrow.array([None if v is None else ([*v], [*v.values()]) for v in vectors], terms)
@@ -54,7 +65,7 @@ class Columns:
         for name, rows in self.matrices.items():
             table[name] = _objects(rows)
             table[name][np.isnan(rows[:, 0])] = None
-        table |= {name: _objects(vectors) for name, vectors in self.sparse.items()}
+        table |= {name: _objects(vectors) for name, vectors in (self.ragged | self.sparse).items()}
         if expand_payload:
             table |= {name: _pandas_values(pandas, values) for name, values in self._payload_keys()}
         elif self.payloads is not None:
@@ -63,7 +74,7 @@ class Columns:
 
     def _payload_keys(self) -> Iterator[tuple[str, list[Any]]]:
         """A key whose name another column has is put under `payload.`."""
-        own = {*self.arrays, *self.matrices, *self.sparse}
+        own = {*self.arrays, *self.matrices, *self.ragged, *self.sparse}
         by_key = _by_key(self.payloads or [])
         for key, values in by_key.items():
             name = key

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from . import _columns as columns
 from ._columns import IDS_MAX, REQUEST_BYTES_MAX, Filter, IdsLike
+from ._multi import Ragged, as_matrices, is_ragged, matrix_bytes, write_multi_column
 from ._payloads import Payloads, write_payloads
 from ._plan import Call, CollectionHandle, Plan, call
 from ._schema import Message, enum_number, pb
@@ -16,7 +17,7 @@ from ._wire import nest, split
 from .errors import TruenearError, refuse
 from .results import WriteResult
 
-VectorsLike = ArrayLike | Mapping[str, ArrayLike]
+VectorsLike = ArrayLike | Ragged | Mapping[str, ArrayLike | Ragged]
 SparseFields = Mapping[str, SparseRows]
 Parts = Iterator[tuple[int, Call]]
 
@@ -36,6 +37,7 @@ def upsert(
     """Writes whole points, replacing any that have the same ids.
 
     `vectors` has a row for each id, or is a dict of such arrays by field, where "" is the default field.
+    A multivector field takes a list with a matrix or None for each id, or an array with three axes.
     `sparse` has a list with a vector or None for each id, by field. In the same atomic write, the other
     points that pass the filter `replace` are deleted.
 
@@ -129,7 +131,9 @@ def _point_parts(
     columns.require_order("ids", ids)
     listed = columns.as_ids(ids)
     named = vectors if isinstance(vectors, Mapping) else {} if vectors is None else {"": vectors}
-    fields = {field: np.atleast_2d(columns.as_rows("vectors", rows)) for field, rows in named.items()}
+    multi = {field: as_matrices("vectors", rows) for field, rows in named.items() if is_ragged(rows)}
+    single: dict[str, Any] = {field: rows for field, rows in named.items() if field not in multi}
+    fields = {field: np.atleast_2d(columns.as_rows("vectors", rows)) for field, rows in single.items()}
     cost: Any = columns.id_bytes(listed) + sum(map(columns.row_bytes, fields.values()))
     texts = [] if payloads is None else write_payloads(payloads)
     if not isinstance(sparse, Mapping | None):
@@ -139,10 +143,12 @@ def _point_parts(
         for field, rows in (sparse or {}).items()
     }
     counted = [(len(rows), "vectors") for rows in fields.values()]
+    counted += [(len(column), "multivectors") for column in multi.values()]
     counted += [(len(column), "sparse vectors") for column in sparse_fields.values()]
     for count, what in counted if payloads is None else [*counted, (len(texts), "payloads")]:
         if count != len(listed):
             raise ValueError(f"there are {count} {what} for {len(listed)} ids")
+    cost = sum(map(matrix_bytes, multi.values()), cost)
     if texts:
         cost = cost + 4 + np.fromiter(map(len, texts), np.int64, len(texts))
     for column in sparse_fields.values():
@@ -157,6 +163,8 @@ def _point_parts(
             packed += nest(
                 pb.PackedPoints, "vectors", [pb.FieldVectors(field=field).SerializeToString(), *matrix]
             )
+        for field, matrices in multi.items():
+            packed += write_multi_column(field, matrices[part])
         request = [head.SerializeToString(), *nest(type(head), "packed", packed)]
         yield part.start, Call(method, request, repeatable)
 

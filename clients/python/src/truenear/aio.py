@@ -41,6 +41,9 @@ class AsyncCollection(Scrolling[AsyncScroll]):
     list_payload_indexes = awaitable(_payload_indexes.list_payload_indexes)
     compact = awaitable(_jobs.compact)
     update = awaitable(_catalogue.update)
+    add_field = awaitable(_catalogue.add_field)
+    update_field = awaitable(_catalogue.update_field)
+    remove_field = awaitable(_catalogue.remove_field)
     create_index = awaitable(_jobs.create_index)
     delete_index = awaitable(_jobs.delete_index)
 
@@ -85,6 +88,7 @@ class AsyncClient(Handle):
         metric: Metric | None = None,
         *,
         storage: Storage = "f32",
+        multi: bool = False,
         fields: Mapping[str, Field] | None = None,
         sparse: Mapping[str, SparseField] | None = None,
         shards: int | None = None,
@@ -92,7 +96,7 @@ class AsyncClient(Handle):
     ) -> AsyncCollection:
         """As Client.create_collection."""
         await self._transport.run(
-            _catalogue.create(name, dimension, metric, storage, fields, sparse, shards, replicas),
+            _catalogue.create(name, dimension, metric, storage, multi, fields, sparse, shards, replicas),
             self._timeout,
         )
         return self.collection(name)

@@ -40,6 +40,9 @@ class Collection(Scrolling[Scroll]):
     list_payload_indexes = blocking(_payload_indexes.list_payload_indexes)
     compact = blocking(_jobs.compact)
     update = blocking(_catalogue.update)
+    add_field = blocking(_catalogue.add_field)
+    update_field = blocking(_catalogue.update_field)
+    remove_field = blocking(_catalogue.remove_field)
     create_index = blocking(_jobs.create_index)
     delete_index = blocking(_jobs.delete_index)
 
@@ -95,6 +98,7 @@ class Client(Handle):
         metric: Metric | None = None,
         *,
         storage: Storage = "f32",
+        multi: bool = False,
         fields: Mapping[str, Field] | None = None,
         sparse: Mapping[str, SparseField] | None = None,
         shards: int | None = None,
@@ -105,7 +109,7 @@ class Client(Handle):
         In a cluster, `shards` spreads its dense vectors over the nodes, with `replicas` copies of each shard.
         """
         self._transport.run(
-            _catalogue.create(name, dimension, metric, storage, fields, sparse, shards, replicas),
+            _catalogue.create(name, dimension, metric, storage, multi, fields, sparse, shards, replicas),
             self._timeout,
         )
         return self.collection(name)

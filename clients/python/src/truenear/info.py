@@ -18,6 +18,8 @@ class Field:
     dimension: int
     metric: Metric
     storage: Storage = "f32"
+    multi: bool = False
+    """Whether each point has 1 to 4,096 vectors here, as ColBERT and ColPali give."""
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,10 @@ class PayloadIndex:
 class CollectionInfo:
     name: str
     dimension: int | None
-    """This and the next two describe the default field, if there is one."""
+    """This and the next three describe the default field, if there is one."""
     metric: Metric | None
     storage: Storage | None
+    multi: bool
     fields: dict[str, Field]
     sparse: dict[str, SparseField]
     sparse_fields: list[str]

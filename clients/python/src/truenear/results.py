@@ -1,7 +1,7 @@
 """What searches, reads and writes return."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,7 @@ class Point:
     named_vectors: dict[str, Floats]
     """Only the fields in which it has a vector, as in `sparse`."""
     sparse: dict[str, Sparse]
+    multivectors: dict[str, Floats]
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ class SearchResult:
     """For each sparse field in which any hit has a vector, [queries, k] dicts of values by index, or None."""
     explain: Explanation | None = None
     """Where the time went, if that was asked."""
+    multivectors: dict[str, NDArray[np.object_]] = field(default_factory=dict)
+    """The same for multivector fields, with matrices. The default field has the empty name."""
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
         return iter((self.ids, self.scores))
@@ -105,6 +108,7 @@ class SearchResult:
             vectors=None if self.vectors is None else self.vectors[is_hit],
             named_vectors={field: rows[is_hit] for field, rows in self.named_vectors.items()},
             sparse={field: rows[is_hit].tolist() for field, rows in self.sparse.items()},
+            multivectors={field: list(rows[is_hit]) for field, rows in self.multivectors.items()},
         )
         return Columns(points, {"query": queries, "rank": places + 1}, {"score": self.scores[is_hit]})
 
@@ -123,6 +127,8 @@ class Points:
     """For each sparse field in which any point has a vector."""
     cursor: str | None = None
     """After a scroll, where the next page begins. None on the last."""
+    multivectors: dict[str, list[Floats | None]] = field(default_factory=dict)
+    """For each multivector field in which any point has one. The default field has the empty name."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -145,7 +151,8 @@ class Points:
         )
         named = {field: present(rows) for field, rows in self.named_vectors.items()}
         for at, id in enumerate(self.ids.tolist()):
-            yield Point(id, payloads[at], vectors[at], of_point(named, at), of_point(self.sparse, at))
+            others = (of_point(fields, at) for fields in (named, self.sparse, self.multivectors))
+            yield Point(id, payloads[at], vectors[at], *others)
 
     def to_arrow(self, *, expand_payload: bool = True) -> Any:
         """A pyarrow Table of `id`, `vector`, `vectors.NAME`, `sparse.NAME` and each key of the payloads.

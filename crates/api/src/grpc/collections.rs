@@ -1,13 +1,13 @@
 //! The messages about collections, their indexes, and devices.
 
-use truenear_core::{DenseField, IVF, IndexInfo, Metric, Recall, Schema, SparseField, Storage};
+use truenear_core::{DenseField, IVF, IndexInfo, Metric, Recall, Schema, SparseField, Storage, VectorField};
 use truenear_engine::table::{Placed, Tier};
 use truenear_engine::{CellsInfo, CollectionInfo, Sharding};
 use truenear_proto::v1 as pb;
 
 use super::columns::{known, read_storage, write_storage};
 use crate::definition::{Definition, metric_needed, split_fields};
-use crate::{DeviceReport, ErrorReport, RejectedDevice, Result, UsableDevice};
+use crate::{ApiError, DeviceReport, ErrorReport, RejectedDevice, Result, UsableDevice};
 
 /// The collection's name, schema and shards.
 pub fn read_definition(request: pb::CreateCollectionRequest) -> Result<(String, Schema, Sharding)> {
@@ -16,6 +16,7 @@ pub fn read_definition(request: pb::CreateCollectionRequest) -> Result<(String, 
         dimension,
         metric,
         storage,
+        multi,
         fields,
         sparse,
         allow_no_fields,
@@ -27,6 +28,7 @@ pub fn read_definition(request: pb::CreateCollectionRequest) -> Result<(String, 
         dimension: Some(dimension).filter(|&dimension| dimension > 0),
         metric: read_metric(metric)?,
         storage: Some(read_storage(storage)?).filter(|&storage| storage != Storage::default()),
+        multi,
         fields: Some(fields.collect::<Result<Vec<_>>>()?)
             .filter(|fields| allow_no_fields || !fields.is_empty()),
         sparse: sparse
@@ -37,12 +39,20 @@ pub fn read_definition(request: pb::CreateCollectionRequest) -> Result<(String, 
     Ok((collection, definition.into_schema()?, Sharding { shards, replicas }))
 }
 
-fn read_field(pb::Field { dimension, metric, storage }: pb::Field) -> Result<DenseField> {
+pub fn read_new_field(definition: Option<pb::add_field_request::Definition>) -> Result<VectorField> {
+    use pb::add_field_request::Definition;
+    match definition.ok_or_else(|| ApiError::rule("dense", "or `sparse` is needed"))? {
+        Definition::Dense(field) => read_field(field).map(VectorField::Dense),
+        Definition::Sparse(pb::SparseField { idf }) => Ok(VectorField::Sparse(SparseField { idf })),
+    }
+}
+
+fn read_field(pb::Field { dimension, metric, storage, multi }: pb::Field) -> Result<DenseField> {
     Ok(DenseField {
         dimension,
         metric: read_metric(metric)?.ok_or_else(metric_needed)?,
         storage: read_storage(storage)?,
-        multi: false,
+        multi,
         uint8: false,
     })
 }
@@ -57,14 +67,14 @@ fn read_metric(metric: i32) -> Result<Option<Metric>> {
     })
 }
 
-pub fn write_field(DenseField { dimension, metric, storage, .. }: DenseField) -> pb::Field {
+pub fn write_field(DenseField { dimension, metric, storage, multi, uint8: _ }: DenseField) -> pb::Field {
     let metric = match metric {
         Metric::Cosine => pb::Metric::Cosine,
         Metric::Dot => pb::Metric::Dot,
         Metric::L2 => pb::Metric::L2,
         Metric::Manhattan => pb::Metric::Manhattan,
     };
-    pb::Field { dimension, metric: metric.into(), storage: write_storage(storage) }
+    pb::Field { dimension, metric: metric.into(), storage: write_storage(storage), multi }
 }
 
 fn write_placement(
@@ -84,12 +94,13 @@ pub fn write_collection(info: CollectionInfo) -> pb::Collection {
         info.schema.sparse.iter().map(|(name, field)| (name.clone(), pb::SparseField { idf: field.idf }));
     let sparse = sparse.collect();
     let (default, named) = split_fields(info.schema);
-    let pb::Field { dimension, metric, storage } = default.map(write_field).unwrap_or_default();
+    let pb::Field { dimension, metric, storage, multi } = default.map(write_field).unwrap_or_default();
     pb::Collection {
         name: info.name,
         dimension,
         metric,
         storage,
+        multi,
         fields: named.map(|(name, field)| (name, write_field(field))).collect(),
         sparse_fields,
         sparse,

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use truenear_core::filter::Term;
-use truenear_core::{DEFAULT_FIELD, FieldVectors, Ids, Matrix, Payload, PointId, Points, Storage};
+use truenear_core::{DEFAULT_FIELD, Dense, FieldVectors, Ids, Matrix, Payload, PointId, Points, Storage};
 use truenear_proto::v1 as pb;
 
 use super::sparse::{write_sparse, write_sparse_columns};
@@ -109,19 +109,40 @@ pub fn write_matrix(matrix: &Matrix) -> pb::Matrix {
     pb::Matrix { dimension: matrix.dimension(), storage: write_storage(matrix.storage()), data }
 }
 
-/// `count` is the number of points in the list.
-pub fn write_field_vectors(vectors: Vec<FieldVectors>, count: usize) -> Vec<pb::FieldVectors> {
-    let write = |FieldVectors { field, points, matrix }| {
-        let points = if points.len() == count { Vec::new() } else { points };
-        pb::FieldVectors { field, matrix: Some(write_matrix(&matrix)), points }
+pub fn read_dense(pb::Vector { values, dimension }: pb::Vector) -> Result<Dense> {
+    if dimension == 0 {
+        return Ok(Dense::Single(values));
+    }
+    let problem = format!("{} values are not whole vectors of {dimension}", values.len());
+    Matrix::from_f32(dimension, values)
+        .map(Dense::Multi)
+        .ok_or_else(|| ApiError::malformed("the multivector", problem))
+}
+
+pub fn write_field_vectors(all: &Points) -> Vec<pb::FieldVectors> {
+    let write = |vectors: &FieldVectors| {
+        let (mut points, lengths): (Vec<_>, _) = match all.is_multi(&vectors.field) {
+            true => vectors.runs().map(|(point, rows)| (point, rows.len() as u32)).unzip(),
+            false => (vectors.points.clone(), Vec::new()),
+        };
+        if points.len() == all.len() {
+            points.clear();
+        }
+        pb::FieldVectors {
+            field: vectors.field.clone(),
+            matrix: Some(write_matrix(&vectors.matrix)),
+            points,
+            lengths,
+        }
     };
-    vectors.into_iter().map(write).collect()
+    all.vectors.iter().map(write).collect()
 }
 
 pub fn write_packed_points(points: Points) -> pb::PackedPoints {
-    let Points { ids, payloads, versions: _, vectors, sparse, schema: _ } = points;
+    let vectors = write_field_vectors(&points);
+    let Points { ids, payloads, versions: _, vectors: _, sparse, schema: _ } = points;
     pb::PackedPoints {
-        vectors: write_field_vectors(vectors, ids.len()),
+        vectors,
         ids: Some(write_ids(ids)),
         first_id: None,
         sparse: write_sparse_columns(sparse),
@@ -131,10 +152,11 @@ pub fn write_packed_points(points: Points) -> pb::PackedPoints {
 
 pub fn write_point(points: &Points, at: usize) -> pb::Point {
     let (mut vector, mut vectors) = (Vec::new(), BTreeMap::new());
-    for (field, row) in points.vectors_of(at) {
-        match field {
-            DEFAULT_FIELD => vector = row.to_f32(),
-            _ => drop(vectors.insert(field.to_owned(), pb::Vector { values: row.to_f32() })),
+    for (field, rows) in points.vectors_of(at) {
+        let dimension = if points.is_multi(field) { rows.dimension() } else { 0 };
+        match (field, dimension) {
+            (DEFAULT_FIELD, 0) => vector = rows.to_f32(),
+            _ => drop(vectors.insert(field.to_owned(), pb::Vector { values: rows.to_f32(), dimension })),
         }
     }
     let payload = points.payloads.get(at).map(|payload| String::from_utf8_lossy(payload.json()).into_owned());

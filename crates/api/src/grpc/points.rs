@@ -2,14 +2,16 @@
 
 use bytes::Bytes;
 use truenear_core::{
-    BatchBuilder, DEFAULT_FIELD, FieldVectors, Item, Payload, PayloadEdit, PointBatch, PointId, Points,
-    RequestError, Selector, WriteMode, work,
+    BatchBuilder, DEFAULT_FIELD, FieldVectors, Item, Matrix, Payload, PayloadEdit, PointBatch, PointId,
+    Points, RequestError, Selector, WriteMode, work,
 };
 use truenear_engine::Collection;
 use truenear_guard::rest::WithPayload;
 use truenear_proto::v1 as pb;
 
-use super::columns::{given, known, read_id, read_ids, read_matrix, write_packed_points, write_point};
+use super::columns::{
+    given, known, read_dense, read_id, read_ids, read_matrix, write_packed_points, write_point,
+};
 use super::sparse::{read_sparse, read_sparse_columns};
 use crate::filters::{parse_filter, parse_write_filter};
 use crate::ranking::order_by;
@@ -30,7 +32,7 @@ pub fn read_points(
 ) -> Result<PointBatch> {
     match packed {
         None => read_listed_points(collection, points),
-        Some(packed) if points.is_empty() => read_packed_points(packed),
+        Some(packed) if points.is_empty() => read_packed_points(collection, packed),
         Some(_) => Err(ApiError::rule("points", "and `packed` cannot both be given")),
     }
 }
@@ -41,8 +43,10 @@ fn read_listed_points(collection: &Collection, points: Vec<pb::Point>) -> Result
         let id = read_id(id)
             .ok_or_else(|| ApiError::malformed(format!("`points[{at}]`"), "missing field `id`"))?;
         let default = (!vector.is_empty()).then_some((DEFAULT_FIELD, &vector[..]));
-        let named = vectors.iter().map(|(field, pb::Vector { values })| (&**field, &**values));
-        batch.push(id.clone(), payload.as_bytes(), default.into_iter().chain(named))?;
+        batch.push(id.clone(), payload.as_bytes(), default)?;
+        for (field, vector) in vectors {
+            batch.push_dense(&field, &read_dense(vector)?)?;
+        }
         for (field, vector) in sparse {
             batch.push_sparse(&field, read_sparse(vector, Item::Point(id.clone()))?)?;
         }
@@ -50,25 +54,24 @@ fn read_listed_points(collection: &Collection, points: Vec<pb::Point>) -> Result
     Ok(batch.finish())
 }
 
-fn read_packed_points(packed: pb::PackedPoints) -> Result<PointBatch> {
+fn read_packed_points(collection: &Collection, packed: pb::PackedPoints) -> Result<PointBatch> {
     let pb::PackedPoints { ids, first_id, vectors, sparse, payloads } = packed;
-    let vectors = vectors.into_iter().map(|pb::FieldVectors { field, matrix, points }| {
+    let columns = vectors.into_iter().map(|mut column| {
         let matrix =
-            read_matrix(matrix.ok_or_else(|| ApiError::rule("vectors", "has an entry with no `matrix`"))?)?;
-        Ok(FieldVectors { field, points, matrix })
+            column.matrix.take().ok_or_else(|| ApiError::rule("vectors", "has an entry with no `matrix`"));
+        Ok((column, read_matrix(matrix?)?))
     });
-    let mut vectors = vectors.collect::<Result<Vec<_>>>()?;
+    let columns = columns.collect::<Result<Vec<_>>>()?;
     let ids: Vec<PointId> = match (ids, first_id) {
         (ids @ Some(_), None) => read_ids(ids)?.iter().collect(),
-        (None, Some(first_id)) => {
-            PointId::range(first_id, vectors.iter().map(|vectors| vectors.matrix.rows()).max().unwrap_or(0))?
-        }
+        (None, Some(first_id)) => PointId::range(
+            first_id,
+            columns.iter().map(|(column, matrix)| count_of(column, matrix)).max().unwrap_or(0),
+        )?,
         _ => return Err(ApiError::rule("ids", "or `first_id` is needed, and only one of them")),
     };
-    for vectors in vectors.iter_mut().filter(|vectors| vectors.points.is_empty()) {
-        RequestError::check_count((vectors.matrix.rows(), "vectors"), (ids.len(), "ids"))?;
-        vectors.points.extend(0..ids.len() as u32);
-    }
+    let vectors = columns.into_iter().map(|(column, matrix)| read_column(collection, column, matrix, &ids));
+    let vectors = vectors.collect::<Result<_>>()?;
     if !payloads.is_empty() {
         RequestError::check_count((payloads.len(), "payloads"), (ids.len(), "ids"))?;
     }
@@ -86,6 +89,33 @@ fn parse_payloads(ids: &[PointId], texts: &[Bytes]) -> Result<Vec<Payload>> {
     let parsed =
         work::map(chunks, |(ids, texts)| ids.iter().zip(texts).map(parse).collect::<Result<Vec<_>>>())?;
     Ok(parsed.into_iter().flatten().collect())
+}
+
+/// The number of points that have a vector in the column.
+fn count_of(column: &pb::FieldVectors, matrix: &Matrix) -> usize {
+    if column.lengths.is_empty() { matrix.rows() } else { column.lengths.len() }
+}
+
+fn read_column(
+    collection: &Collection,
+    column: pb::FieldVectors,
+    matrix: Matrix,
+    ids: &[PointId],
+) -> Result<FieldVectors> {
+    let (count, pb::FieldVectors { field, matrix: _, mut points, lengths }) =
+        (count_of(&column, &matrix), column);
+    if points.is_empty() {
+        RequestError::check_count((count, "vectors"), (ids.len(), "ids"))?;
+        points.extend(0..ids.len() as u32);
+    }
+    if !lengths.is_empty() {
+        collection.schema().field(collection.name(), &field)?.check_multi(1, || Item::Member("lengths"))?;
+        return Ok(FieldVectors::ragged(field, &points, &lengths, matrix)?);
+    }
+    if !points.is_sorted_by(|a, b| a < b) {
+        return Err(ApiError::rule("vectors", "must name points of the batch, in ascending order"));
+    }
+    Ok(FieldVectors { field, points, matrix })
 }
 
 /// The points in one of their two forms.

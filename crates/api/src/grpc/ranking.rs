@@ -2,10 +2,10 @@
 
 use std::mem::take;
 
-use truenear_core::{Example, Item, Query, Rank, Strategy};
+use truenear_core::{Dense, Example, Item, Query, Rank, Strategy};
 use truenear_proto::v1 as pb;
 
-use super::columns::{given, known, read_id};
+use super::columns::{given, known, read_dense, read_id, read_matrix};
 use super::pool::read_bag;
 use super::sparse::read_sparse;
 use crate::filters::BatchFilters;
@@ -24,8 +24,13 @@ pub fn take_ranking(
             pb::Fusion::Dbsf => Fusion::Dbsf,
         });
     let weights = Some(take(&mut request.weights)).filter(|weights| !weights.is_empty());
+    let vector = match (take(&mut request.vector), request.multivector.take()) {
+        (values, None) => (!values.is_empty()).then_some(Dense::Single(values)),
+        (values, Some(vectors)) if values.is_empty() => Some(Dense::Multi(read_matrix(vectors)?)),
+        _ => return Err(ApiError::rule("vector", "and `multivector` cannot both be given")),
+    };
     Ok(Ranking {
-        vector: Some(take(&mut request.vector)).filter(|vector| !vector.is_empty()),
+        vector,
         like: request.like.take().map(read_bag).transpose()?,
         recommend: request.recommend.take().map(read_recommend).transpose()?,
         sparse: request
@@ -59,7 +64,7 @@ fn read_example(pb::Example { kind }: pb::Example) -> Result<Example> {
     use pb::example::Kind;
     let example = match kind {
         Some(Kind::Id(id)) => read_id(Some(id)).map(Example::Id),
-        Some(Kind::Vector(pb::Vector { values })) => Some(Example::Dense(values)),
+        Some(Kind::Vector(vector)) => Some(read_dense(vector)?.into()),
         Some(Kind::Sparse(vector)) => Some(Example::Sparse(read_sparse(vector, Item::Member("recommend"))?)),
         None => None,
     };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use truenear_core::limits::QUERIES_MAX;
 use truenear_core::{
-    Groups, Hits, Item, Outcome, Payload, Points, Query, QueryRequest, Rank, RequestError, Schema,
+    Dense, Groups, Hits, Item, Outcome, Payload, Points, Query, QueryRequest, Rank, RequestError, Schema,
 };
 use truenear_proto::v1 as pb;
 
@@ -68,7 +68,7 @@ fn read_stage(
 }
 
 fn read_rank(vector: Vec<f32>, like: Option<pb::Bag>) -> Result<Rank> {
-    Ok(Rank::one_of(Some(vector).filter(|vector| !vector.is_empty()), like.map(read_bag).transpose()?)?)
+    Ok(Rank::one_of((!vector.is_empty()).then_some(Dense::Single(vector)), like.map(read_bag).transpose()?)?)
 }
 
 pub fn read_options(
@@ -153,8 +153,12 @@ fn hits_of(found: &Hits, places: Range<usize>) -> Vec<pb::Hit> {
 }
 
 pub fn write_packed_hits(found: Hits) -> pb::SearchBatchResponse {
-    let Hits { queries, points: Points { ids, payloads, versions: _, vectors, sparse, schema: _ }, scores } =
-        found;
+    let vectors = write_field_vectors(&found.points);
+    let Hits {
+        queries,
+        points: Points { ids, payloads, versions: _, vectors: _, sparse, schema: _ },
+        scores,
+    } = found;
     let mut payloads: Vec<Bytes> = payloads.into_iter().map(Payload::into_json).collect();
     let (mut counts, mut statuses) = (Vec::with_capacity(queries.len()), Vec::with_capacity(queries.len()));
     let mut errors = Vec::new();
@@ -173,7 +177,7 @@ pub fn write_packed_hits(found: Hits) -> pb::SearchBatchResponse {
             unasked.fill(Bytes::new());
         }
     }
-    let vectors = write_field_vectors(vectors, ids.len());
+
     let (ids, sparse) = (Some(write_ids(ids)), write_sparse_columns(sparse));
     pb::SearchBatchResponse {
         counts,

@@ -3,12 +3,12 @@
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Request, Response, Status, Streaming};
-use truenear_core::{Detail, Dialect, IndexRequest, MapRequest, SparseVectors, Written};
+use truenear_core::{Detail, Dialect, FieldChange, IndexRequest, MapRequest, SparseVectors, Written};
 use truenear_engine::{DuplicatesRequest, Quota, Sharding};
 use truenear_guard::grpc::deadline_of;
 use truenear_proto::v1 as pb;
 
-use super::collections::{read_definition, write_collection, write_devices};
+use super::collections::{read_definition, read_new_field, write_collection, write_devices};
 use super::columns::{given, read_ids, write_matrix, write_term};
 use super::generated::truenear_server::Truenear;
 use super::jobs::{write_job, write_job_with_result, write_pairs};
@@ -87,6 +87,17 @@ service! {
     }
     Write DeleteCollection delete_collection(DeleteCollectionRequest { collection }) -> Collection {
         write_collection(api.engine().drop_collection(&collection).await?)
+    }
+
+    Write AddField add_field(AddFieldRequest { collection, name, definition }) -> Collection {
+        write_collection(api.change_field(&collection, &name, FieldChange::Add(read_new_field(definition)?)).await?)
+    }
+    Write UpdateField update_field(UpdateFieldRequest { collection, name, idf }) -> Collection {
+        write_collection(api.change_field(&collection, &name, FieldChange::SetIdf(idf)).await?)
+    }
+    Write RemoveField remove_field(RemoveFieldRequest { collection, name }) -> Collection {
+        let name = name.ok_or_else(|| ApiError::rule("name", "is needed"))?;
+        write_collection(api.change_field(&collection, &name, FieldChange::Remove).await?)
     }
 
     Write SetAlias set_alias(SetAliasRequest { alias, collection }) -> Alias {

@@ -7,7 +7,7 @@ use std::fmt::Display;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, DeserializeOwned, IntoDeserializer};
 use truenear_core as core;
-use truenear_core::limits::{DIMENSION_MAX, ID_BYTES_MAX, IDS_MAX, NAME_BYTES_MAX};
+use truenear_core::limits::{DIMENSION_MAX, ID_BYTES_MAX, IDS_MAX, MULTI_VECTORS_MAX, NAME_BYTES_MAX};
 
 pub use super::filter::{Expression, Filter};
 
@@ -43,6 +43,13 @@ schemas! {
         {"type": "string", "minLength": 1, "maxLength": ID_BYTES_MAX},
     ]});
     Vector = json_schema!({"type": "array", "items": {"type": "number", "format": "float"}});
+    Dense = json_schema!({
+        "description": "A vector, or for a multivector field an array of vectors.",
+        "anyOf": [
+            {"type": "array", "items": {"type": "number", "format": "float"}},
+            {"type": "array", "items": {"type": "array", "items": {"type": "number", "format": "float"}}, "maxItems": MULTI_VECTORS_MAX},
+        ],
+    });
     Dimension = json_schema!({"type": "integer", "minimum": 1, "maximum": DIMENSION_MAX});
     Metric = variants::<core::Metric>();
     Storage = variants::<core::Storage>();
@@ -78,6 +85,9 @@ pub struct FieldDefinition {
     metric: Metric,
     #[schemars(default, with = "Storage")]
     storage: Unset,
+    /// Each point has a multivector here, and is scored by the sum of each query vector's best match.
+    #[schemars(default)]
+    multi: bool,
 }
 
 /// A vector field.
@@ -86,6 +96,9 @@ pub struct Field {
     dimension: Dimension,
     metric: Metric,
     storage: Storage,
+    /// Only in a multivector field.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    multi: Option<bool>,
 }
 
 /// A field of sparse vectors, which are scored by their dot product.

@@ -68,6 +68,8 @@ struct CreateRequest {
     metric: Option<Metric>,
     #[schemars(with = "Option<schemas::Storage>")]
     storage: Option<Storage>,
+    /// Each point has a multivector in the default field.
+    multi: Option<bool>,
     #[schemars(with = "Option<BTreeMap<String, schemas::FieldDefinition>>")]
     fields: Option<Members<Object<DenseField>>>,
     #[schemars(with = "Option<BTreeMap<String, schemas::SparseField>>")]
@@ -213,11 +215,18 @@ async fn create(
     JsonBody(body): JsonBody,
 ) -> Result<Json<CollectionReply>> {
     let (schema, sharding) = offload(body.len(), || -> Result<_> {
-        let CreateRequest { dimension, metric, storage, fields, sparse, shards, replicas } =
+        let CreateRequest { dimension, metric, storage, multi, fields, sparse, shards, replicas } =
             json::parse(&body)?;
         let fields = fields.map(|fields| fields.0.into_iter().map(|(name, field)| (name, field.0)).collect());
         let sparse = sparse.into_iter().flat_map(|fields| fields.0).map(|(name, field)| (name, field.0));
-        let definition = Definition { dimension, metric, storage, fields, sparse: sparse.collect() };
+        let definition = Definition {
+            dimension,
+            metric,
+            storage,
+            multi: multi.unwrap_or(false),
+            fields,
+            sparse: sparse.collect(),
+        };
         Ok((definition.into_schema()?, Sharding { shards, replicas }))
     })?;
     Ok(Json(api.engine().create_sharded_collection(&name, schema, sharding).await?.into()))

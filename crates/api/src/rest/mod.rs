@@ -3,6 +3,7 @@
 mod collections;
 mod duplicates;
 mod extract;
+mod fields;
 mod index;
 mod jobs;
 mod map;
@@ -31,6 +32,7 @@ use crate::{Access, Api, ApiError, Guard, Protocol, Routes};
 pub fn routes(api: Api) -> Routes {
     status::routes()
         .merge(collections::routes())
+        .merge(fields::routes())
         .merge(points::routes())
         .merge(values::routes())
         .merge(search::routes())

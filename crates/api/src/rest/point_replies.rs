@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::ser::Error;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
-use truenear_core::{DEFAULT_FIELD, Detail, Matrix, Payload, PointId, Points, Storage};
+use truenear_core::{DEFAULT_FIELD, Dense, Detail, Matrix, Payload, PointId, Points, Storage};
 
 use super::lists::Lazy;
 use crate::openapi::schemas;
@@ -21,11 +21,11 @@ pub struct PointReply<'a> {
     score: Option<f32>,
     /// The default field's vector.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<schemas::Vector>")]
-    vector: Option<Components>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<BTreeMap<String, schemas::Vector>>")]
-    vectors: Option<NamedVectors<'a>>,
+    #[schemars(with = "Option<schemas::Dense>")]
+    vector: Option<Dense>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(with = "BTreeMap<String, schemas::Dense>")]
+    vectors: BTreeMap<&'a str, Dense>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     sparse: BTreeMap<&'a str, SparseReply>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,17 +42,15 @@ struct SparseReply {
 
 impl<'a> PointReply<'a> {
     pub fn new(points: &'a Points, at: usize, score: Option<f32>, detail: Detail) -> Self {
-        let default = points.vectors_of(at).find(|(field, _)| *field == DEFAULT_FIELD);
-        let named = NamedVectors { points, at };
-        let has_named = named.iter().next().is_some();
+        let mut vectors: BTreeMap<_, _> = points.dense_of(at).collect();
         let sparse = points.sparse_of(at).map(|(field, vector)| {
             (field, SparseReply { indices: vector.indices().collect(), values: vector.values().collect() })
         });
         Self {
             id: points.ids.at(at),
             score,
-            vector: default.map(|(_, row)| Components(row)),
-            vectors: has_named.then_some(named),
+            vector: vectors.remove(DEFAULT_FIELD),
+            vectors,
             sparse: sparse.collect(),
             payload: points.payloads.get(at).filter(|_| detail.payload).map(PayloadText),
         }
@@ -77,24 +75,6 @@ impl Serialize for Components {
                 serializer.collect_seq(bytes.as_chunks().0.iter().map(|&b| f16::from_le_bytes(b).to_f32()))
             }
         }
-    }
-}
-
-struct NamedVectors<'a> {
-    points: &'a Points,
-    at: usize,
-}
-
-impl NamedVectors<'_> {
-    fn iter(&self) -> impl Iterator<Item = (&str, Components)> {
-        let named = self.points.vectors_of(self.at).filter(|(field, _)| *field != DEFAULT_FIELD);
-        named.map(|(field, row)| (field, Components(row)))
-    }
-}
-
-impl Serialize for NamedVectors<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.iter())
     }
 }
 

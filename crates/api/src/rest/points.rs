@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use truenear_core::limits::{IDS_MAX, UNSET_KEYS_MAX};
 use truenear_core::{
-    BatchBuilder, DEFAULT_FIELD, Detail, Ids, Item, Members, PayloadEdit, PointBatch, PointId, Selector,
-    WriteMode, Written,
+    BatchBuilder, DEFAULT_FIELD, Dense, Detail, Ids, Item, Members, PayloadEdit, PointBatch, PointId,
+    Selector, WriteMode, Written,
 };
 use truenear_engine::Collection;
 use truenear_guard::rest::WithPayload;
@@ -79,9 +79,10 @@ struct WriteRequest<'a> {
 struct PointRequest<'a> {
     #[schemars(with = "schemas::Id")]
     id: PointId,
-    vector: Option<Vec<f32>>,
-    #[schemars(with = "Option<BTreeMap<String, Vec<f32>>>")]
-    vectors: Option<Members<Vec<f32>>>,
+    #[schemars(with = "Option<schemas::Dense>")]
+    vector: Option<Dense>,
+    #[schemars(with = "Option<BTreeMap<String, schemas::Dense>>")]
+    vectors: Option<Members<Dense>>,
     #[schemars(with = "Option<BTreeMap<String, SparseRequest>>")]
     sparse: Option<Members<Object<SparseRequest>>>,
     #[serde(borrow)]
@@ -137,13 +138,11 @@ fn read_json_points(collection: &Collection, body: &Bytes) -> Result<Given> {
     for Object(PointRequest { id, vector, vectors, sparse, payload }) in
         points.checked("the number of points in the write")?
     {
-        let default = vector.as_deref().map(|values| (DEFAULT_FIELD, values));
-        let named = vectors.iter().flat_map(|named| &named.0).map(|(field, values)| (&**field, &**values));
-        batch.push(
-            id.clone(),
-            payload.map_or("", RawValue::get).as_bytes(),
-            default.into_iter().chain(named),
-        )?;
+        batch.push(id.clone(), payload.map_or("", RawValue::get).as_bytes(), [])?;
+        let named = vectors.iter().flat_map(|named| &named.0).map(|(field, vector)| (&**field, vector));
+        for (field, vector) in vector.iter().map(|vector| (DEFAULT_FIELD, vector)).chain(named) {
+            batch.push_dense(field, vector)?;
+        }
         for (field, Object(vector)) in sparse.into_iter().flat_map(|sparse| sparse.0) {
             batch.push_sparse(&field, vector.read(Item::Point(id.clone()))?)?;
         }

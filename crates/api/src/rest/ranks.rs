@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use truenear_core::limits::{EXAMPLES_MAX, SPARSE_TERMS_MAX};
-use truenear_core::{Example, Item, Rank, SparseVector, Strategy};
+use truenear_core::{Dense, Example, Item, Rank, SparseVector, Strategy};
 use truenear_guard::by_kind;
 
 use super::lists::Capped;
@@ -47,7 +47,7 @@ struct ExampleRequest(Example);
 #[allow(dead_code, reason = "it is described, and never made")]
 enum ExampleSchema {
     Id(schemas::Id),
-    Dense(schemas::Vector),
+    Dense(schemas::Dense),
     Sparse(SparseRequest),
 }
 
@@ -55,7 +55,7 @@ by_kind! {
     ExampleRequest, "an id, a vector or a sparse vector",
     visit_u64(id: u64) => Ok(ExampleRequest(Example::Id(id.into()))),
     visit_str(id: &str) => Ok(ExampleRequest(Example::Id(id.into()))),
-    array(values: Vec<f32>) => Ok(ExampleRequest(Example::Dense(values))),
+    array(dense: Dense) => Ok(ExampleRequest(dense.into())),
     object(sparse: SparseRequest) => sparse.read(Item::Member("recommend")).map(Example::Sparse).map(ExampleRequest),
 }
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use truenear_core::limits::{QUERIES_MAX, STAGES_MAX};
-use truenear_core::{Bag, Code, Ids, Item, Query, Rank, Schema};
+use truenear_core::{Bag, Code, Dense, Ids, Item, Query, Rank, Schema};
 use truenear_guard::rest::WithPayload;
 
 use super::json;
@@ -92,7 +92,8 @@ macro_rules! with_search_options {
 
 with_search_options! {
     body SearchRequest<'a> {
-        vector: Option<Vec<f32>>,
+        #[schemars(with = "Option<schemas::Dense>")]
+        vector: Option<Dense>,
         #[schemars(with = "Option<schemas::Bag>")]
         like: Option<Object<Bag>>,
         recommend: Option<Object<RecommendRequest>>,
@@ -143,7 +144,8 @@ with_search_options! {
 
 with_search_options! {
     body BatchRequest<'a> {
-        vectors: Option<Capped<Vec<f32>, QUERIES_MAX>>,
+        #[schemars(with = "Option<Capped<schemas::Dense, QUERIES_MAX>>")]
+        vectors: Option<Capped<Dense, QUERIES_MAX>>,
         #[serde(borrow)]
         searches: Option<Capped<Object<SearchRequest<'a>>, QUERIES_MAX>>,
         /// Asks where the time went, and how many rows each pass kept.
@@ -268,7 +270,7 @@ fn read_stage(json: &[u8], reader: &mut SearchReader) -> Result<Search> {
     if let Some((vector, rest)) = extract_vector(json)
         && let Ok(request) = json::parse::<SearchRequest>(&rest)
     {
-        return SearchRequest { vector: Some(vector), ..request }.read(reader);
+        return SearchRequest { vector: Some(Dense::Single(vector)), ..request }.read(reader);
     }
     json::parse::<SearchRequest>(json)?.read(reader)
 }

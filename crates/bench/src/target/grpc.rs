@@ -87,7 +87,7 @@ impl Target for Grpc {
     }
 
     fn create(&self, collection: &str, field: DenseField) -> Result<()> {
-        let (collection, v1::Field { dimension, metric, storage }) =
+        let (collection, v1::Field { dimension, metric, storage, .. }) =
             (collection.to_owned(), write_field(field));
         let request =
             v1::CreateCollectionRequest { collection, dimension, metric, storage, ..Default::default() };

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use crate::filter::Number;
 use crate::{
-    FieldVectors, INLINE_COST_MAX, Ids, Matrix, Payload, RequestError, Schema, Sequence, SparseVector,
-    SparseVectors,
+    Dense, FieldVectors, INLINE_COST_MAX, Ids, Matrix, Payload, RequestError, Schema, Sequence, SparseVector,
+    SparseVectors, Storage,
 };
 
 /// What a reply holds for each point, besides its id.
@@ -57,6 +57,14 @@ impl Points {
     /// One point's vectors, by field name, each as a matrix. It has one row unless the field [`Self::is_multi`].
     pub fn vectors_of(&self, point: usize) -> impl Iterator<Item = (&str, Matrix)> {
         self.vectors.iter().filter_map(move |vectors| Some((vectors.field.as_str(), vectors.of(point)?)))
+    }
+
+    /// The same in float32.
+    pub fn dense_of(&self, point: usize) -> impl Iterator<Item = (&str, Dense)> {
+        self.vectors_of(point).map(|(field, rows)| match self.is_multi(field) {
+            true => (field, Dense::Multi(rows.to_storage(Storage::F32))),
+            false => (field, Dense::Single(rows.to_f32())),
+        })
     }
 
     pub fn is_multi(&self, field: &str) -> bool {

@@ -8,7 +8,7 @@ use super::pool::Bag;
 use crate::filter::{Key, Number, Term};
 use crate::formula::Formula;
 use crate::limits::{EXAMPLES_MAX, QUERY_TEXT_BYTES_MAX};
-use crate::{Filter, PointId, RequestError, SparseVector};
+use crate::{Dense, Filter, Matrix, PointId, RequestError, SparseVector};
 
 #[derive(Debug, Clone, Default)]
 pub enum Rank {
@@ -65,7 +65,7 @@ pub enum Rank {
 
 impl Rank {
     /// From the members of a native search, of which exactly one must be given.
-    pub fn one_of(vector: Option<Vec<f32>>, like: Option<Bag>) -> Result<Self, RequestError> {
+    pub fn one_of(vector: Option<Dense>, like: Option<Bag>) -> Result<Self, RequestError> {
         match (vector, like) {
             (Some(vector), None) => Ok(vector.into()),
             (None, Some(like)) => Ok(Self::Like(like)),
@@ -152,10 +152,27 @@ impl From<Vec<f32>> for Rank {
 #[derive(Debug, Clone)]
 pub enum Example {
     Dense(Vec<f32>),
+    /// The vectors of one query, for a multivector field.
+    Multi(Matrix),
     Sparse(SparseVector),
     /// A stored vector, at unit length under cosine. A point of the collection that is searched is left
     /// out of every stage of the query.
     Id(PointId),
+}
+
+impl From<Dense> for Example {
+    fn from(dense: Dense) -> Self {
+        match dense {
+            Dense::Single(values) => Self::Dense(values),
+            Dense::Multi(vectors) => Self::Multi(vectors),
+        }
+    }
+}
+
+impl From<Dense> for Rank {
+    fn from(dense: Dense) -> Self {
+        Self::Nearest(dense.into())
+    }
 }
 
 impl Example {

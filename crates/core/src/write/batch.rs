@@ -1,6 +1,7 @@
 //! Batches of points on their way in: built, checked, and put in the form that a mutation promises.
 
 use std::collections::{BTreeMap, HashSet};
+use std::iter::repeat_n;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,8 +9,8 @@ use serde::Deserialize;
 
 use crate::limits::{IDS_MAX, SPARSE_TERMS_MAX};
 use crate::{
-    FieldVectors, Filter, Item, Matrix, NamedField, Payload, PointBatch, PointId, RequestError, Schema,
-    SparseVector, SparseVectors,
+    Dense, FieldVectors, Filter, Item, Matrix, NamedField, Payload, PointBatch, PointId, RequestError,
+    Schema, SparseVector, SparseVectors,
 };
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
@@ -37,6 +38,26 @@ impl FieldVectors {
     /// One row for each point of the batch, in order.
     pub fn for_all(field: impl Into<String>, matrix: Matrix) -> Self {
         Self { field: field.into(), points: (0..matrix.rows() as u32).collect(), matrix }
+    }
+
+    /// From the points that have a multivector, and the number of rows of `matrix` that each has.
+    pub fn ragged(
+        field: String,
+        points: &[u32],
+        lengths: &[u32],
+        matrix: Matrix,
+    ) -> Result<Self, RequestError> {
+        RequestError::check_count((lengths.len(), "lengths"), (points.len(), "points"))?;
+        let rows = lengths.iter().map(|&rows| rows as usize).sum();
+        RequestError::check_count((matrix.rows(), "vectors"), (rows, "that `lengths` adds up to"))?;
+        if lengths.contains(&0) {
+            return Err(RequestError::rule("lengths", "must each be at least 1"));
+        }
+        if !points.is_sorted_by(|a, b| a < b) {
+            return Err(RequestError::rule("vectors", "must name points of the batch, in ascending order"));
+        }
+        let points = points.iter().zip(lengths).flat_map(|(&point, &rows)| repeat_n(point, rows as usize));
+        Ok(Self { field, points: points.collect(), matrix })
     }
 
     /// Each point, with its rows.
@@ -281,16 +302,18 @@ impl<'a> BatchBuilder<'a> {
         Ok(())
     }
 
-    /// Gives a multivector to the point that was pushed last.
-    pub fn push_multi(&mut self, field: &str, vectors: &Matrix) -> Result<(), RequestError> {
-        let id = self
-            .batch
-            .ids
-            .last()
-            .ok_or(RequestError::rule("vectors", "has a multivector before any point"))?;
+    /// Gives a vector or a multivector to the point that was pushed last.
+    pub fn push_dense(&mut self, field: &str, vector: &Dense) -> Result<(), RequestError> {
+        let id =
+            self.batch.ids.last().ok_or(RequestError::rule("vectors", "has a vector before any point"))?;
         let field = self.schema.field(self.collection, field)?;
-        field.check_multi(vectors.rows(), || Item::Point(id.clone()))?;
-        self.push_rows(field, vectors.dimension() as usize, &vectors.to_f32())
+        match vector {
+            Dense::Single(values) => self.push_rows(field, values.len(), values),
+            Dense::Multi(vectors) => {
+                field.check_multi(vectors.rows(), || Item::Point(id.clone()))?;
+                self.push_rows(field, vectors.dimension() as usize, &vectors.to_f32())
+            }
+        }
     }
 
     fn push_rows(&mut self, field: NamedField, dimension: usize, rows: &[f32]) -> Result<(), RequestError> {

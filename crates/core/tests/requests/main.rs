@@ -100,7 +100,7 @@ fn members_that_exclude_each_other_are_refused_together_and_when_absent() {
     assert!(Selector::one_of(None, None, false).is_err());
     assert!(Selector::one_of(Some(Ids::default()), None, true).is_err());
     assert!(Rank::one_of(None, None).is_err());
-    assert!(Rank::one_of(Some(vec![1.0]), Some(Default::default())).is_err());
+    assert!(Rank::one_of(Some(truenear_core::Dense::Single(vec![1.0])), Some(Default::default())).is_err());
     assert!(PayloadEdit::new(None, None).is_err());
 }
 

@@ -130,10 +130,13 @@ impl Draft {
     }
 
     /// Gives points their vectors, in the order of writing. Those that this node holds are in the field's table
-    /// already, from `first_key` on.
+    /// already, from `first_key` on. A label comes once for each vector of a multivector.
     pub fn set_rows(&mut self, field: usize, labels: impl Iterator<Item = Label>, first_key: RowKey) {
-        let mut next = first_key.0;
-        for label in labels {
+        let (mut next, mut labels) = (first_key.0, labels.peekable());
+        while let Some(label) = labels.next() {
+            if let Some(lengths) = &mut self.view.fields[field].lengths {
+                lengths.set(label, 1 + std::iter::from_fn(|| labels.next_if_eq(&label)).count());
+            }
             let is_held = self.holds(label);
             self.apply(
                 label,
@@ -207,8 +210,9 @@ impl Draft {
     }
 
     fn clear_row(&mut self, field: usize, label: Label) {
-        let FieldView { keys, present, order, .. } = &mut self.view.fields[field];
+        let FieldView { keys, present, order, lengths, .. } = &mut self.view.fields[field];
         if present.bit(label as usize) {
+            lengths.iter_mut().for_each(|lengths| lengths.set(label, 0));
             order.iter_mut().for_each(|order| order.count -= 1);
             present.set_bit(label as usize, false);
             match std::mem::take(keys.get_mut(label as usize)) {
@@ -243,10 +247,9 @@ impl Draft {
 
     /// What compaction would keep, as of the last publication.
     pub fn live_totals(&self) -> LiveTotals {
-        let bytes = |field: &FieldView| field.vector_count() * field.table.field().row_bytes() as u64;
         let sparse_bytes =
             self.view.sparse.iter().map(|field| field.stored_bytes(SPARSE_HEADER_BYTES) as u64);
-        let vector_bytes = self.view.fields.iter().map(bytes).chain(sparse_bytes).sum();
+        let vector_bytes = self.view.fields.iter().map(FieldView::stored_bytes).chain(sparse_bytes).sum();
         LiveTotals { points: self.view.count as u64, payload_bytes: self.payload_bytes, vector_bytes }
     }
 
@@ -264,7 +267,8 @@ impl Draft {
         view.int_ids.keep_pages(&wide_pages);
         view.text_ids.keep_pages(&pages);
         view.slots.keep_pages(&pages);
-        for FieldView { keys, order, .. } in &mut view.fields {
+        for FieldView { keys, order, lengths, .. } in &mut view.fields {
+            lengths.iter_mut().for_each(|lengths| lengths.by_label.keep_pages(&pages));
             keys.keep_pages(&pages);
             order.iter_mut().for_each(|order| order.ordinals.keep_pages(&pages));
         }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use truenear_core::limits::REPLY_BYTES_MAX;
-use truenear_core::{Example, Item, Label, PointId, Query, Rank, RequestError, cost_of_ids, offload, work};
+use truenear_core::{Example, Label, PointId, Query, Rank, RequestError, cost_of_ids, offload, work};
 
 use super::node::{Method, saturated};
 use super::stages::{Combination, examples_method};
-use super::vectors::{Field, Vector, stored};
+use super::vectors::{Field, Vector, stored_examples};
 use crate::collection::State;
 use crate::ids::ScopedIds;
 use crate::view::View;
@@ -82,11 +82,11 @@ impl<'a> ExampleReader<'a> {
             Rank::Dbsf { weights } => Method::Dbsf { weights },
             Rank::Nearest(target) => {
                 let (field, mut vectors) = self.vectors(vec![target], &stage, query).await?;
-                Method::nearest(field, vectors.remove(0))
+                Method::nearest(field, field.cut(vectors.remove(0)))
             }
             Rank::Mmr { target, diversity, candidates } => {
                 let (field, mut vectors) = self.vectors(vec![target], &stage, query).await?;
-                let (target, candidates) = (vectors.remove(0), candidates.map(saturated));
+                let (target, candidates) = (field.cut(vectors.remove(0)), candidates.map(saturated));
                 Method::Mmr { field, target, diversity, candidates }
             }
             Rank::Recommend { positive, negative, strategy } => {
@@ -141,19 +141,11 @@ impl<'a> ExampleReader<'a> {
         let ids: Vec<PointId> = examples.iter().filter_map(Example::id).cloned().collect();
         let mut read = if ids.is_empty() { Vec::new() } else { self.read(ids, stage).await? }.into_iter();
         let vector = |example: Example| -> Result<Vector> {
-            let vector = match example {
-                Example::Dense(values) => Vector::Dense(Arc::new(values)),
-                Example::Sparse(terms) => Vector::Sparse(terms),
-                Example::Id(_) => read.next().expect("one was read for each id"),
-            };
-            match &vector {
-                Vector::Dense(values) => view
-                    .schema
-                    .field(&state.name, &stage.field)?
-                    .check_dimension(values.len(), || Item::Query(query))?,
-                Vector::Sparse(_) => drop(view.schema.sparse_field(&state.name, &stage.field)?),
-            }
-            Ok(vector)
+            let vector = Vector::given(example).or_else(|| read.next()).expect("one was read for each id");
+            Ok(match vector {
+                Vector::Sparse(_) => view.schema.sparse_field(&state.name, &stage.field).map(|_| vector)?,
+                dense => dense.fitted(view.schema.field(&state.name, &stage.field)?, query)?,
+            })
         };
         Ok((field, examples.into_iter().map(vector).collect::<Result<_>>()?))
     }
@@ -187,6 +179,6 @@ impl<'a> ExampleReader<'a> {
         )?;
         // A recommendation keeps a copy of each at unit length.
         work::reserve(2 * bytes)?;
-        stored(&view, field, &labels, self.deadline).await
+        stored_examples(&view, field, &labels, self.deadline).await
     }
 }

@@ -10,7 +10,8 @@ use rayon::prelude::*;
 use truenear_core::limits::{EXCLUDED_IN_REQUEST_MAX, HITS_MAX, QUERIES_MAX, STAGES_MAX};
 use truenear_core::{
     Bag, Detail, Dialect, Example, Filter, INLINE_COST_MAX, Item, Label, Missing, NamedField, Outcome,
-    PointId, Predicate, Query, QueryRequest, Rank, RequestError, Storage, cost_of_ids, offload, work,
+    PointId, Predicate, Query, QueryRequest, Rank, RequestError, Storage, cost_of_copy, cost_of_ids, offload,
+    work,
 };
 use truenear_payload::NamedLabels;
 use truenear_table::{self as table, Row};
@@ -127,7 +128,12 @@ fn planning_cost(request: &QueryRequest) -> (usize, bool) {
     for stage in request.queries.iter().flat_map(Query::stages) {
         ids += stage.exclude.len() + copied_exclusions(stage) + listed_ids(request.queries.len(), stage);
         for rank in stage.rank.parts() {
-            cost += cost_of_ids(1);
+            cost += cost_of_ids(1)
+                + if let Rank::Nearest(Example::Multi(rows)) = rank {
+                    cost_of_copy(rows.bytes().len())
+                } else {
+                    0
+                };
             ids +=
                 rank.examples().filter_map(Example::id).count() + usize::from(matches!(rank, Rank::Like(_)));
         }
@@ -233,7 +239,11 @@ fn resolve(
 fn is_plain(rank: &Rank) -> bool {
     matches!(
         rank,
-        Rank::Nearest(Example::Dense(_)) | Rank::Like(_) | Rank::Row(_) | Rank::EachRow | Rank::Each(_)
+        Rank::Nearest(Example::Dense(_) | Example::Multi(_))
+            | Rank::Like(_)
+            | Rank::Row(_)
+            | Rank::EachRow
+            | Rank::Each(_)
     )
 }
 
@@ -401,10 +411,13 @@ impl<'a> Planner<'a> {
                 .map(|()| Target::Rows(rows)),
             None => Err(RequestError::rule("vectors", "needs a row for each query")),
         };
+        if !matches!(rank, Rank::Nearest(_)) {
+            field.check_single()?;
+        }
+        let own = Field::Dense(field.index, field.dense);
         let target = match rank {
-            Rank::Nearest(Example::Dense(values)) => {
-                field.check_dimension(values.len(), || Item::Query(query))?;
-                Target::Vector(Vector::Dense(Arc::new(values)))
+            Rank::Nearest(example @ (Example::Dense(_) | Example::Multi(_))) => {
+                Target::Vector(own.cut(Vector::given(example).expect("it is no id").fitted(field, query)?))
             }
             Rank::Row(row) => rows(row..row + 1)?,
             Rank::EachRow => rows(0..matrix.map_or(0, |matrix| matrix.rows()))?,
@@ -416,7 +429,7 @@ impl<'a> Planner<'a> {
             }
             _ => return Err(RequestError::rule("vector", "or `like` is needed").into()),
         };
-        Ok(Node { method: Method::Nearest(Field::Dense(field.index, field.dense), target), ..node })
+        Ok(Node { method: Method::Nearest(own, target), ..node })
     }
 
     fn bag(&self, mut bag: Bag, query: usize, field: NamedField<'a>) -> Result<table::Bag, RequestError> {

@@ -87,7 +87,11 @@ impl Describer<'_> {
     }
 
     fn query(&mut self, query: &Query) -> Result<()> {
-        let Source::Vector(vector) = query.source else { unreachable!("bags have been pooled") };
+        let vectors = match &query.source {
+            Source::Vector(row) => *row..row + 1,
+            Source::Multi(rows) => rows.clone(),
+            Source::Bag(_) => unreachable!("bags have been pooled"),
+        };
         let mut filters = Vec::new();
         query.filter.iter().try_for_each(|predicate| self.predicate(predicate, &mut filters))?;
         filters.sort_unstable();
@@ -101,7 +105,7 @@ impl Describer<'_> {
             place
         });
         let threshold = query.threshold.map(f32::to_bits);
-        self.search.queries.push(wire::Query { vector, k: query.k, threshold, filters, exclusion });
+        self.search.queries.push(wire::Query { vectors, k: query.k, threshold, filters, exclusion });
         Ok(())
     }
 }
@@ -291,7 +295,7 @@ pub async fn answer_search(
         excluded.push(state.labels_in(view, ids).await?.into_iter().flatten().map(Row).collect());
     }
     let mut joined = HashMap::new();
-    let read = |wire::Query { vector, k, threshold, filters, exclusion }| {
+    let read = |wire::Query { vectors, k, threshold, filters, exclusion }| {
         let join = |places: &Vec<usize>| match places[..] {
             [] => None,
             [only] => Some(predicates[only].clone()),
@@ -300,7 +304,7 @@ pub async fn answer_search(
             ))),
         };
         Query {
-            source: Source::Vector(vector),
+            source: if vectors.len() == 1 { Source::Vector(vectors.start) } else { Source::Multi(vectors) },
             k,
             threshold: threshold.map(f32::from_bits),
             filter: joined.entry(filters).or_insert_with_key(join).clone(),

@@ -1,10 +1,11 @@
-//! Vectors of either kind on the host, and how alike two are.
+//! Vectors of each kind on the host, and how alike two are.
 
 use std::sync::Arc;
 
 use truenear_core::work::Held;
 use truenear_core::{
-    DenseField, Label, Metric, Predicate, RequestError, SparseVector, Words, cost_of_copy, offload, work,
+    DenseField, Example, Item, Label, Metric, NamedField, Predicate, RequestError, SparseVector, Words,
+    cost_of_copy, offload, work,
 };
 
 use crate::collection::State;
@@ -33,6 +34,22 @@ impl Field {
         }
     }
 
+    pub fn is_multi(self) -> bool {
+        matches!(self, Self::Dense(_, dense) if dense.multi)
+    }
+
+    /// A query as the field takes it, which differs only under [`DenseField::uint8`].
+    pub fn cut(self, mut vector: Vector) -> Vector {
+        if let (
+            Self::Dense(_, dense @ DenseField { uint8: true, .. }),
+            Vector::Dense(values) | Vector::Multi(values, _),
+        ) = (self, &mut vector)
+        {
+            dense.cut(Arc::make_mut(values).as_mut_slice());
+        }
+        vector
+    }
+
     pub fn present(self, view: &View) -> &Words {
         match self {
             Self::Dense(at, _) => &view.fields[at].present,
@@ -57,7 +74,7 @@ impl Field {
     /// The host memory of a point's vector.
     pub fn bytes(self, view: &View, label: Label) -> usize {
         match self {
-            Self::Dense(_, dense) => dense.dimension as usize * size_of::<f32>(),
+            Self::Dense(at, _) => view.fields[at].value_count(label) * size_of::<f32>(),
             Self::Sparse(at) => view.sparse[at].vector(label).map_or(0, |vector| vector.stored().len()),
         }
     }
@@ -67,20 +84,56 @@ impl Field {
 #[derive(Debug, Clone)]
 pub enum Vector {
     Dense(Arc<Vec<f32>>),
+    /// Its vectors, one after another, and their dimension.
+    Multi(Arc<Vec<f32>>, usize),
     Sparse(SparseVector),
 }
 
 impl Vector {
+    /// `None` for an id.
+    pub fn given(example: Example) -> Option<Self> {
+        Some(match example {
+            Example::Dense(values) => Self::Dense(Arc::new(values)),
+            Example::Multi(rows) => {
+                let values = offload(cost_of_copy(rows.bytes().len()), || rows.to_f32());
+                Self::Multi(Arc::new(values), rows.dimension() as usize)
+            }
+            Example::Sparse(terms) => Self::Sparse(terms),
+            Example::Id(_) => return None,
+        })
+    }
+
+    /// Checks a vector or a multivector against a dense field. In a multivector field, a vector becomes a multivector.
+    pub fn fitted(self, field: NamedField, query: usize) -> Result<Self, RequestError> {
+        let (item, dimension) = (|| Item::Query(query), field.dense.dimension as usize);
+        match self {
+            Self::Multi(ref values, given) => {
+                field.check_multi(values.len() / given, item)?;
+                field.check_dimension(given, item).map(|()| self)
+            }
+            Self::Dense(values) => {
+                field.check_dimension(values.len(), item)?;
+                Ok(if field.dense.multi { Self::Multi(values, dimension) } else { Self::Dense(values) })
+            }
+            Self::Sparse(_) => unreachable!("a sparse vector is checked against a sparse field"),
+        }
+    }
+
+    /// The number of its vectors.
+    pub fn rows(&self) -> usize {
+        if let Self::Multi(values, dimension) = self { values.len() / dimension } else { 1 }
+    }
+
     pub fn bytes(&self) -> usize {
         match self {
-            Self::Dense(values) => size_of_val(&values[..]),
+            Self::Dense(values) | Self::Multi(values, _) => size_of_val(&values[..]),
             Self::Sparse(terms) => terms.stored().len(),
         }
     }
 
-    /// The components of a dense vector. A sparse one has none.
+    /// The components of a dense vector, or of all the vectors of a multivector. A sparse one has none.
     pub fn dense_values(&self) -> &[f32] {
-        if let Self::Dense(values) = self { values } else { &[] }
+        if let Self::Dense(values) | Self::Multi(values, _) = self { values } else { &[] }
     }
 
     pub fn is_zero(&self) -> bool {
@@ -100,6 +153,9 @@ impl Vector {
     pub fn comparable(&self, metric: Metric) -> Self {
         match self {
             Self::Dense(values) if metric == Metric::Cosine => Self::Dense(Arc::new(unit(values))),
+            Self::Multi(values, dimension) if metric == Metric::Cosine => {
+                Self::Multi(Arc::new(values.chunks(*dimension).flat_map(unit).collect()), *dimension)
+            }
             other => other.clone(),
         }
     }
@@ -116,6 +172,27 @@ fn unit(values: &[f32]) -> Vec<f32> {
 
 /// Reads the comparable vectors of labels that all have one. The caller reserves their memory.
 pub async fn stored(view: &View, field: Field, labels: &[Label], deadline: Deadline) -> Result<Vec<Vector>> {
+    read(view, field, labels, field.metric(), deadline).await
+}
+
+/// The same, for examples. Those of a `uint8` field keep their length, since they will be cut to whole numbers.
+pub async fn stored_examples(
+    view: &View,
+    field: Field,
+    labels: &[Label],
+    deadline: Deadline,
+) -> Result<Vec<Vector>> {
+    let is_cut = matches!(field, Field::Dense(_, dense) if dense.uint8);
+    read(view, field, labels, if is_cut { Metric::Dot } else { field.metric() }, deadline).await
+}
+
+async fn read(
+    view: &View,
+    field: Field,
+    labels: &[Label],
+    metric: Metric,
+    deadline: Deadline,
+) -> Result<Vec<Vector>> {
     const LACKING: EngineError = EngineError::Internal("a point lacks the vector that it was chosen for");
     match field {
         Field::Sparse(at) => {
@@ -123,13 +200,20 @@ pub async fn stored(view: &View, field: Field, labels: &[Label], deadline: Deadl
             labels.iter().map(vector).collect::<Option<_>>().ok_or(LACKING)
         }
         Field::Dense(..) if labels.is_empty() => Ok(Vec::new()),
-        Field::Dense(at, DenseField { dimension, metric, .. }) => {
+        Field::Dense(at, DenseField { dimension, multi, .. }) => {
             let rows = labels.iter().map(|&label| view.fields[at].row(label)).collect::<Option<_>>();
-            let _gathered = work::hold(labels.len() * dimension as usize * size_of::<f32>())?;
+            let _gathered = work::hold(labels.iter().map(|&label| field.bytes(view, label)).sum())?;
             let values = view.gather(at, rows.ok_or(LACKING)?, deadline).await?;
-            let row = |row: &[f32]| if metric == Metric::Cosine { unit(row) } else { row.to_vec() };
-            let rows = values.chunks(dimension as usize).map(|values| Vector::Dense(Arc::new(row(values))));
-            Ok(offload(cost_of_copy(size_of_val(&values[..])), || rows.collect()))
+            let (dimension, mut rest) = (dimension as usize, &values[..]);
+            let vector = |&label: &Label| {
+                let own = rest.split_off(..view.fields[at].value_count(label)).ok_or(LACKING)?;
+                let own = Arc::new(match metric {
+                    Metric::Cosine => own.chunks(dimension).map(unit).collect::<Vec<_>>().concat(),
+                    _ => own.to_vec(),
+                });
+                Ok(if multi { Vector::Multi(own, dimension) } else { Vector::Dense(own) })
+            };
+            offload(cost_of_copy(size_of_val(&values[..])), || labels.iter().map(vector).collect())
         }
     }
 }
@@ -149,7 +233,7 @@ impl Scorer {
     /// `vector` is comparable.
     pub fn new(vector: &Vector, metric: Metric) -> Self {
         match vector {
-            Vector::Dense(values) => Self::Dense(values.clone(), metric),
+            Vector::Dense(values) | Vector::Multi(values, _) => Self::Dense(values.clone(), metric),
             Vector::Sparse(_) => Self::Sparse(vector.terms().collect()),
         }
     }
@@ -157,9 +241,8 @@ impl Scorer {
     /// Higher for a nearer vector, which is comparable and of the same field.
     pub fn similarity(&self, other: &Vector) -> f64 {
         match (self, other) {
-            (Self::Dense(a, Metric::Cosine | Metric::Dot), Vector::Dense(b)) => sum(a, b, |a, b| a * b),
-            (Self::Dense(a, Metric::L2), Vector::Dense(b)) => -sum(a, b, |a, b| (a - b) * (a - b)),
-            (Self::Dense(a, Metric::Manhattan), Vector::Dense(b)) => -sum(a, b, |a, b| (a - b).abs()),
+            (Self::Dense(a, metric), Vector::Dense(b)) => similarity(a, b, *metric),
+            (Self::Dense(a, metric), Vector::Multi(b, dimension)) => max_sim(a, b, *dimension, *metric),
             (Self::Sparse(terms), Vector::Sparse(other)) => {
                 let weight =
                     |index| terms.binary_search_by_key(&index, |term| term.0).map_or(0.0, |at| terms[at].1);
@@ -168,6 +251,29 @@ impl Scorer {
             _ => unreachable!("the vectors of one field are of one kind"),
         }
     }
+
+    /// The same with `other` as the query, which matters only for multivectors.
+    pub fn similarity_from(&self, other: &Vector) -> f64 {
+        match (self, other) {
+            (Self::Dense(a, metric), Vector::Multi(b, dimension)) => max_sim(b, a, *dimension, *metric),
+            _ => self.similarity(other),
+        }
+    }
+}
+
+fn similarity(a: &[f32], b: &[f32], metric: Metric) -> f64 {
+    match metric {
+        Metric::Cosine | Metric::Dot => sum(a, b, |a, b| a * b),
+        Metric::L2 => -sum(a, b, |a, b| (a - b) * (a - b)),
+        Metric::Manhattan => -sum(a, b, |a, b| (a - b).abs()),
+    }
+}
+
+/// One pair can take seconds, so it gives way to other work. It ends early for a request that has been stopped.
+fn max_sim(query: &[f32], point: &[f32], dimension: usize, metric: Metric) -> f64 {
+    let best =
+        |own| point.chunks(dimension).map(|other| similarity(own, other, metric)).fold(f64::MIN, f64::max);
+    query.chunks(dimension).take_while(|_| work::check().is_ok()).map(best).sum()
 }
 
 /// The similarity that a search's score stands for.

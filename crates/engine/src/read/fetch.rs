@@ -1,5 +1,6 @@
 //! From labels to the points of a reply: ids from memory, payloads from disk, vectors from the device.
 
+use std::iter::repeat_n;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -61,8 +62,8 @@ fn id_bytes(view: &View, label: Label) -> usize {
 
 /// Vectors count as float32, as the device gives them.
 fn detail_bytes(view: &View, label: Label, detail: Detail) -> usize {
-    let fields = view.fields.iter().filter(|field| detail.vectors && field.has_vector(label));
-    let vectors: usize = fields.map(|field| field.table.field().dimension as usize * size_of::<f32>()).sum();
+    let fields = view.fields.iter().filter(|_| detail.vectors);
+    let vectors: usize = fields.map(|field| field.value_count(label) * size_of::<f32>()).sum();
     let sparse = view.sparse.iter().filter(|_| detail.vectors).filter_map(|field| field.vector(label));
     let sparse: usize = sparse.map(|vector| vector.stored().len()).sum();
     vectors + sparse + if detail.payload { view.slot(label).payload.bytes() as usize } else { 0 }
@@ -75,7 +76,7 @@ struct Located {
     bytes: usize,
     /// One for each point, if any payload is wanted.
     payloads: Vec<PayloadRef>,
-    /// For each field, the points that want a vector and have one, and their rows. Empty if none do.
+    /// For each field, the point of each vector that is wanted, and each point's row. Empty if none do.
     rows: Vec<(Vec<u32>, Vec<Row>)>,
 }
 
@@ -100,9 +101,15 @@ fn locate(view: &View, wanted: &Wanted) -> Result<Located> {
         points.versions = wanted.labels.iter().map(|&label| view.slot(label).version).collect();
     }
     if wanted.details.iter().any(|(_, detail)| detail.vectors) {
+        points.schema = Some(view.schema.clone());
         rows.extend(view.fields.iter().map(|field| {
             let asking = wanted.having(|detail| detail.vectors);
-            asking.filter_map(|(at, label)| Some((at as u32, field.row(label)?))).unzip()
+            let (mut owners, mut rows) = (Vec::new(), Vec::new());
+            for (at, label) in asking {
+                owners.extend(repeat_n(at as u32, field.length(label)));
+                rows.extend(field.row(label));
+            }
+            (owners, rows)
         }));
         for (name, field) in view.schema.sparse.keys().zip(&view.sparse) {
             let asking = wanted.having(|detail| detail.vectors);

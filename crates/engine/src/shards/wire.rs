@@ -1,6 +1,8 @@
 //! What one node asks of another about a sharded collection. A message is the length of its JSON in four bytes,
 //! that JSON, and then any float32 values. Points are named by their ids, since each node has its own labels.
 
+use std::ops::Range;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use truenear_core::{PointId, Sequence};
@@ -68,7 +70,8 @@ pub struct Search {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Query {
-    pub vector: usize,
+    /// Its rows of the message's values, which are several only for a multivector.
+    pub vectors: Range<usize>,
     pub k: u32,
     /// Its bits, since JSON has no infinity.
     pub threshold: Option<u32>,

@@ -5,11 +5,13 @@ use std::sync::{Arc, OnceLock};
 
 use bytemuck::Zeroable;
 use rayon::prelude::*;
-use truenear_core::{Label, PAGE_LEN, Paged, Words};
+use truenear_core::limits::MULTI_VECTORS_MAX;
+use truenear_core::{Label, PAGE_LEN, Paged, Words, cost_of_ids, offload};
 use truenear_table::{Calibration, Centroids, MultiDeviceView, Row, RowKey};
 
 use super::index::FieldIndex;
 use crate::schedule::FieldSealing;
+use crate::{Deadline, Result};
 
 /// Labels taken through a table together, so that their cache misses overlap.
 pub const BLOCK: usize = 256;
@@ -31,7 +33,25 @@ pub struct FieldView {
     pub sealing: Arc<FieldSealing>,
     /// Set in a sharded collection, whose tables have only some of the rows.
     pub order: Option<WriteOrder>,
+    /// Set in a multivector field.
+    pub lengths: Option<Lengths>,
     flat: Arc<FlatRows>,
+}
+
+/// The number of vectors that each point has, whichever nodes hold them.
+#[derive(Clone, Default)]
+pub struct Lengths {
+    pub by_label: Paged<u16>,
+    total: u64,
+}
+
+const _: () = assert!(MULTI_VECTORS_MAX <= u16::MAX as usize);
+
+impl Lengths {
+    pub fn set(&mut self, label: Label, length: usize) {
+        let old = std::mem::replace(self.by_label.get_mut(label as usize), length as u16);
+        self.total = self.total + length as u64 - u64::from(old);
+    }
 }
 
 /// The order in which a field's vectors were written, whichever nodes hold them.
@@ -59,6 +79,7 @@ impl FieldView {
             sealing: Arc::default(),
             keys: Paged::default(),
             present: Words::default(),
+            lengths: table.field().multi.then(Lengths::default),
             table,
             index: None,
             calibration: Arc::default(),
@@ -81,6 +102,26 @@ impl FieldView {
         self.present.bit(label as usize)
     }
 
+    /// The number of vectors that a point has here.
+    pub fn length(&self, label: Label) -> usize {
+        match &self.lengths {
+            Some(lengths) => lengths.by_label.get(label as usize).map_or(0, |&length| length.into()),
+            None => self.has_vector(label).into(),
+        }
+    }
+
+    /// The number of a point's components, in all its vectors.
+    pub fn value_count(&self, label: Label) -> usize {
+        self.length(label) * self.table.field().dimension as usize
+    }
+
+    /// What its vectors take on disk, with those that other nodes hold.
+    pub fn stored_bytes(&self) -> u64 {
+        let rows = self.lengths.as_ref().map_or_else(|| self.vector_count(), |lengths| lengths.total);
+        rows * self.table.field().row_bytes() as u64
+    }
+
+    /// The number of points that have a vector or a multivector.
     pub fn vector_count(&self) -> u64 {
         self.order.as_ref().map_or_else(|| self.table.live_rows().into(), |order| order.count)
     }
@@ -98,9 +139,19 @@ impl FieldView {
         if self.order.is_some() { self.has_vector(label).then_some(Row(label)) } else { self.held_row(label) }
     }
 
-    /// Its row in [`Self::table`].
+    /// Its row in [`Self::table`], which for a multivector is the first.
     pub fn held_row(&self, label: Label) -> Option<Row> {
         self.table.row(*self.keys.get(label as usize)?)
+    }
+
+    /// Reads all the vectors of the points that these rows of its table stand for.
+    pub async fn gather(&self, mut rows: Vec<Row>, deadline: Deadline) -> Result<Vec<f32>> {
+        if self.lengths.is_some() {
+            rows = offload(cost_of_ids(16 * rows.len()), || {
+                rows.iter().flat_map(|&row| self.table.rows_of(row)).collect()
+            });
+        }
+        Ok(self.table.gather(rows, deadline)?.await?.values)
     }
 
     /// Its entries mean nothing for labels that have no vector.

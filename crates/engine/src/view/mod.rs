@@ -5,7 +5,7 @@ pub mod field;
 pub mod index;
 pub mod recall;
 pub(crate) mod rules;
-mod vectors;
+pub mod vectors;
 
 use std::iter::repeat;
 use std::sync::Arc;
@@ -171,6 +171,7 @@ impl View {
             held_bytes(&field.keys)
                 + held_bytes(&field.present)
                 + field.order.as_ref().map_or(0, |order| held_bytes(&order.ordinals))
+                + field.lengths.as_ref().map_or(0, |lengths| held_bytes(&lengths.by_label))
                 + field.rows_by_label().map_or(0, size_of_val)
         });
         self.id_table_bytes

@@ -13,11 +13,36 @@ use crate::{Deadline, EngineError, Result};
 /// Vectors are fetched from other nodes in steps of this size.
 const STEP_BYTES: usize = 8 << 20;
 
+/// Cuts `labels` into runs whose vectors take at most `bytes_max`, or that have one label.
+pub fn in_steps(
+    mut labels: &[Label],
+    bytes_max: usize,
+    bytes: impl Fn(Label) -> usize,
+) -> impl Iterator<Item = &[Label]> {
+    std::iter::from_fn(move || {
+        let mut total = 0;
+        let fitting = labels.iter().take_while(|&&label| {
+            total += bytes(label);
+            total <= bytes_max
+        });
+        labels.split_off(..fitting.count().max(1))
+    })
+}
+
 impl View {
-    /// Reads rows back bit for bit, with f16 widened.
+    /// Reads points' vectors back bit for bit, with f16 widened. The row of a multivector stands for all its vectors.
     pub async fn gather(&self, field: usize, rows: Vec<Row>, deadline: Deadline) -> Result<Vec<f32>> {
         match &self.shards {
-            None => Ok(self.fields[field].table.gather(rows, deadline)?.await?.values),
+            None => self.fields[field].gather(rows, deadline).await,
+            Some(shards) if self.fields[field].lengths.is_some() => {
+                let (labels, mut values) = (bytemuck::cast_slice(&rows), Vec::new());
+                for labels in in_steps(labels, STEP_BYTES, |label| {
+                    size_of::<f32>() * self.fields[field].value_count(label)
+                }) {
+                    values.extend(Box::pin(self.gather_shards(shards, field, labels, deadline)).await?);
+                }
+                Ok(values)
+            }
             Some(shards) => Box::pin(self.pool_shards(shards, field, &Bags::singles(rows), deadline)).await,
         }
     }
@@ -72,17 +97,22 @@ impl View {
         let own: Vec<_> = among(shards.held).map(|at| labels[at]).collect();
         let own = (shards.held, self.gather_held(field, &own, deadline).await?);
 
-        let dimension = self.fields[field].table.field().dimension as usize;
-        offload(cost_of_copy(labels.len() * dimension * size_of::<f32>()), || {
-            let mut all = vec![0.0; labels.len() * dimension];
+        let mut starts = vec![0];
+        starts.extend(labels.iter().scan(0, |end, &label| {
+            *end += self.fields[field].value_count(label);
+            Some(*end)
+        }));
+        offload(cost_of_copy(starts[labels.len()] * size_of::<f32>()), || {
+            let mut all = vec![0.0; starts[labels.len()]];
             for (slices, values) in
                 answers.into_iter().map(|(answer, values)| (answer.slices, values)).chain([own])
             {
-                if values.len() != among(slices).count() * dimension {
-                    return Err(MALFORMED);
+                let mut rest = &values[..];
+                for own in among(slices).map(|at| starts[at]..starts[at + 1]) {
+                    all[own.clone()].copy_from_slice(rest.split_off(..own.len()).ok_or(MALFORMED)?);
                 }
-                for (at, vector) in among(slices).zip(values.chunks(dimension)) {
-                    all[at * dimension..][..dimension].copy_from_slice(vector);
+                if !rest.is_empty() {
+                    return Err(MALFORMED);
                 }
             }
             Ok(all)
@@ -97,6 +127,6 @@ impl View {
         let field = &self.fields[field];
         let rows = labels.iter().map(|&label| field.held_row(label)).collect::<Option<_>>();
         let rows = rows.ok_or(EngineError::Internal("a shard lacks one of its vectors"))?;
-        Ok(field.table.gather(rows, deadline)?.await?.values)
+        field.gather(rows, deadline).await
     }
 }

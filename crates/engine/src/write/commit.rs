@@ -22,7 +22,8 @@ const JOINED_BYTES_MAX: usize = 256 << 10;
 pub struct Uploaded {
     pub field: usize,
     pub first_key: RowKey,
-    rows: usize,
+    /// One key is used for each point.
+    points: usize,
 }
 
 /// A group that is on disk and on the devices. The writer must [apply](Writer::apply) it.
@@ -95,8 +96,8 @@ impl Writer {
 
     /// Gives back the rows and the reserved memory of a group that was not stored.
     pub fn roll_back(&mut self, collection: &State, uploaded: &[Uploaded]) {
-        for &Uploaded { field, first_key, rows } in uploaded {
-            (first_key.0..).take(rows).for_each(|key| self.draft.tables[field].remove(RowKey(key)));
+        for &Uploaded { field, first_key, points } in uploaded {
+            (first_key.0..).take(points).for_each(|key| self.draft.tables[field].remove(RowKey(key)));
         }
         self.draft.tables.iter_mut().for_each(MultiDeviceTable::release);
         // Reserving may have moved a segment, whose old memory the current view still holds.
@@ -109,8 +110,11 @@ impl Writer {
 /// that follow one another in a field travel together, since each append waits for the device.
 fn upload(draft: &mut Draft, group: &Group, uploaded: &mut Vec<Uploaded>) -> Result<()> {
     let matrices: Vec<_> = group.matrices().collect();
-    let is_small = |vectors: &FieldVectors| vectors.matrix.bytes().len() <= JOINED_BYTES_MAX;
-    for run in matrices.chunk_by(|(a, _), (b, _)| a.field == b.field && is_small(a) && is_small(b)) {
+    // Two multivectors of one point would pass for one if they were adjacent.
+    let schema = draft.view.schema.clone();
+    let may_join =
+        |it: &FieldVectors| it.matrix.bytes().len() <= JOINED_BYTES_MAX && !schema.dense[&it.field].multi;
+    for run in matrices.chunk_by(|(a, _), (b, _)| a.field == b.field && may_join(a) && may_join(b)) {
         let field = draft.dense_place(&run[0].0.field);
         let labels =
             run.iter().flat_map(|(vectors, labels)| vectors.points.iter().map(|&at| labels[at as usize]));
@@ -119,8 +123,9 @@ fn upload(draft: &mut Draft, group: &Group, uploaded: &mut Vec<Uploaded>) -> Res
             labels => draft.tables[field].append(&join(run), labels)?,
         };
         for (vectors, _) in run {
-            uploaded.push(Uploaded { field, first_key, rows: vectors.points.len() });
-            first_key.0 += vectors.points.len() as u64;
+            let points = vectors.runs().count();
+            uploaded.push(Uploaded { field, first_key, points });
+            first_key.0 += points as u64;
         }
     }
     Ok(())

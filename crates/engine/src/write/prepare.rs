@@ -235,8 +235,16 @@ impl Writer {
         let (vectors, terms) = sparse.fold((0, 0), |(count, terms), (_, one)| (count + 1, terms + one.len()));
         reserve_sparse(&mut self.sparse_charge, vectors, terms)?;
         let mut rows = vec![0; self.draft.tables.len()];
+        let mut lengths = vec![Vec::new(); rows.len()];
         for (vectors, _) in group.matrices() {
-            rows[self.draft.dense_place(&vectors.field)] += vectors.points.len();
+            let field = self.draft.dense_place(&vectors.field);
+            match self.draft.view.fields[field].lengths {
+                Some(_) => lengths[field].extend(vectors.runs().map(|(_, rows)| rows.len() as u32)),
+                None => rows[field] += vectors.points.len(),
+            }
+        }
+        for (table, lengths) in self.draft.tables.iter_mut().zip(lengths).filter(|(_, it)| !it.is_empty()) {
+            table.reserve_points(&lengths, false)?;
         }
         let mut wanted = self.draft.tables.iter_mut().zip(rows).filter(|&(_, rows)| rows > 0);
         Ok(wanted.try_for_each(|(table, rows)| table.reserve(rows))?)

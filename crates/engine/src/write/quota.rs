@@ -40,10 +40,7 @@ fn bytes_changed(draft: &Draft, group: &Group) -> (u64, u64) {
     let sparse_bytes = |vector: &SparseVector| SPARSE_HEADER_BYTES + vector.stored().len();
     let stored_bytes = |field: &str, label: Label| match draft.sparse_place(field) {
         Some(at) => view.sparse[at].vector(label).map_or(0, sparse_bytes),
-        None if view.fields[draft.dense_place(field)].has_vector(label) => {
-            view.schema.dense[field].row_bytes()
-        }
-        None => 0,
+        None => view.fields[draft.dense_place(field)].length(label) * view.schema.dense[field].row_bytes(),
     };
     let (mut added, mut removed, mut changed) = (0, 0, HashSet::new());
     for (mutation, points) in group.iter() {

@@ -71,7 +71,13 @@ fn rebuild(
         let (mut done, rows) = (0, live.row_count(field_name));
         let held =
             draft.view.shards.as_ref().map(|_| (0..points as Label).filter(|&it| draft.holds(it)).count());
-        draft.tables[field].reserve_tightly(held.map_or(rows, |held| held.min(rows)))?;
+        if schema.dense[field_name].multi {
+            let own = live.lengths(field_name).filter(|&(label, _)| draft.holds(label));
+            let lengths: Vec<_> = own.map(|(_, length)| length).collect();
+            draft.tables[field].reserve_points(&lengths, true)?;
+        } else {
+            draft.tables[field].reserve_tightly(held.map_or(rows, |held| held.min(rows)))?;
+        }
         live.read_vectors(field_name, |labels, matrix| -> Result<()> {
             shared.check_running()?;
             let first_key = match held.map(|_| rows_of(labels, matrix, |label| draft.holds(label))) {

@@ -41,9 +41,11 @@ impl State {
         for ((name, &shape), field) in writer.draft.view.schema.dense.iter().zip(&writer.draft.view.fields) {
             let (mut table, mut keys) =
                 (MultiDeviceTable::new(&self.shared.devices, shape), Paged::default());
-            table.reserve_tightly(
-                labels.iter().filter(|&&label| is_held(label) && field.has_vector(label)).count(),
-            )?;
+            let own = live.lengths(name).filter(|&(point, _)| is_held(labels[point as usize]));
+            match field.lengths {
+                Some(_) => table.reserve_points(&own.map(|(_, length)| length).collect::<Vec<_>>(), true)?,
+                None => table.reserve_tightly(own.count())?,
+            }
             live.read_vectors(name, |points, matrix| -> Result<()> {
                 self.shared.check_running()?;
                 let owners: Vec<_> = points.iter().map(|&point| labels[point as usize]).collect();
@@ -51,9 +53,9 @@ impl State {
                 if !owners.is_empty() {
                     let first_key = table.append(&matrix, &owners)?;
                     owners
-                        .iter()
+                        .chunk_by(|a, b| a == b)
                         .zip(first_key.0..)
-                        .for_each(|(&label, key)| keys.set(label as usize, RowKey(key)));
+                        .for_each(|(run, key)| keys.set(run[0] as usize, RowKey(key)));
                 }
                 Ok(())
             })?;

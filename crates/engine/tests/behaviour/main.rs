@@ -8,6 +8,8 @@ mod cluster;
 mod duplicates;
 mod erasure;
 mod explain;
+mod field_histories;
+mod fields;
 mod gate;
 mod group_commit;
 mod histories;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
-use truenear_core::{Metric, PointId, Points, Sequence};
+use truenear_core::{DenseField, Metric, PointId, Points, Sequence};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Point {
@@ -78,8 +78,18 @@ impl Model {
         query: &[f32],
         test: Option<&Test>,
     ) -> Vec<(PointId, f64)> {
+        self.rank_by(field, metric, test, |vector| score(metric, query, vector))
+    }
+
+    pub fn rank_by(
+        &self,
+        field: &str,
+        metric: Metric,
+        test: Option<&Test>,
+        score: impl Fn(&[f32]) -> f64,
+    ) -> Vec<(PointId, f64)> {
         let scored = |id: PointId| {
-            let score = score(metric, query, self.points[&id].vectors.get(field)?);
+            let score = score(self.points[&id].vectors.get(field)?);
             let written = self.written[&(id.clone(), field.to_owned())];
             Some((if metric.is_distance() { score } else { -score }, written, id, score))
         };
@@ -87,6 +97,18 @@ impl Model {
         ranked.sort_by(|a, b| a.partial_cmp(b).unwrap());
         ranked.into_iter().map(|(_, _, id, score)| (id, score)).collect()
     }
+}
+
+/// With one vector on each side, it is the plain score.
+pub fn max_sim(field: DenseField, query: &[f32], point: &[f32]) -> f64 {
+    let (metric, dimension) = (field.metric, field.dimension as usize);
+    let best = |own| {
+        let scores = point.chunks(dimension).map(|other| score(metric, own, other));
+        scores.reduce(if metric.is_distance() { f64::min } else { f64::max }).unwrap()
+    };
+    let each = query.chunks(dimension).map(best);
+    // The tests' squared distances are whole numbers, so rounding them keeps ties exact.
+    if metric == Metric::L2 { each.map(|it| (it * it).round()).sum::<f64>().sqrt() } else { each.sum() }
 }
 
 fn score(metric: Metric, query: &[f32], vector: &[f32]) -> f64 {

@@ -5,13 +5,14 @@ use qdrant_client::qdrant::vectors_config::Config;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use truenear_core::limits::DIMENSION_MAX;
-use truenear_core::{DEFAULT_FIELD, DenseField, Metric, Quoted, RequestError, Schema, SparseField, Storage};
+use truenear_core::{
+    DEFAULT_FIELD, DenseField, FieldChange, Metric, RequestError, Schema, SparseField, Storage, VectorField,
+};
 use truenear_engine::StrictMode;
 
 use super::members::PARAMS;
 use super::{JsonForm, Object, Settings};
 use crate::error::{Error, Result};
-use crate::request::Vector;
 
 /// Each level is three gRPC messages, and clients stop decoding at a hundred.
 const NESTING_MAX: usize = 24;
@@ -37,7 +38,7 @@ pub fn read_definition(mut body: Object) -> Result<(Schema, Settings)> {
         schema.dense.insert(name, dense_field(&params)?);
     }
     for (name, params) in typed.sparse_vectors_config.unwrap_or_default().map {
-        schema.sparse.insert(name, sparse_field(&params)?);
+        schema.sparse.insert(name, sparse_field(&params));
     }
     let params: Object = PARAMS.iter().filter_map(|name| body.remove_entry(*name)).collect();
     body.insert("params".to_owned(), params.into());
@@ -45,24 +46,50 @@ pub fn read_definition(mut body: Object) -> Result<(Schema, Settings)> {
     Ok((schema, settings))
 }
 
-/// Checks changes that [`Settings::change`] is to make.
-pub fn check_changes(collection: &truenear_engine::Collection, body: &Object) -> Result<()> {
+/// Checks changes that [`Settings::change`] is to make, and gives those among them that change fields.
+pub fn check_changes(
+    collection: &truenear_engine::Collection,
+    body: &Object,
+) -> Result<Vec<(String, FieldChange)>> {
     let typed: pb::UpdateCollection = typed(body)?;
     let schema = collection.schema();
     for name in body.get("vectors").and_then(Value::as_object).into_iter().flat_map(Object::keys) {
         schema.field(collection.name(), name)?;
     }
+    let mut changes = Vec::new();
     for (name, params) in typed.sparse_vectors_config.unwrap_or_default().map {
-        schema.check_known(collection.name(), &name)?;
-        let known = schema
-            .sparse
-            .get(&name)
-            .ok_or_else(|| Error::malformed(Quoted(&name).to_string(), "it is dense"))?;
-        if sparse_field(&params)?.idf != known.idf && params.modifier.is_some() {
-            return Err(Error::unsupported("changing a sparse vector's `modifier`"));
-        }
+        schema.sparse_field(collection.name(), &name)?;
+        changes.extend(params.modifier.map(|_| (name, FieldChange::SetIdf(sparse_field(&params).idf))));
     }
-    Ok(())
+    Ok(changes)
+}
+
+/// From the body that adds a vector name, to its field and the change to the settings that echoes it.
+pub fn read_new_vector(name: &str, mut body: Object) -> Result<(VectorField, Object)> {
+    let mut take = |kind| body.remove(kind).filter(|given| !given.is_null());
+    let (field, member, echo) = match (take("dense"), take("sparse")) {
+        (Some(Value::Object(given)), None) => {
+            let given = typed::<pb::DenseVectorCreationConfig>(&given)?.to_json();
+            (
+                VectorField::Dense(dense_field(&typed(given.as_object().expect("it is a message"))?)?),
+                "vectors",
+                given,
+            )
+        }
+        (None, Some(Value::Object(given))) if !name.is_empty() => {
+            let pb::SparseVectorCreationConfig { modifier, datatype } = typed(&given)?;
+            let index = datatype.map(|_| pb::SparseIndexConfig { datatype, ..Default::default() });
+            let params = pb::SparseVectorParams { index, modifier };
+            (VectorField::Sparse(sparse_field(&params)), "sparse_vectors", params.to_json())
+        }
+        _ => {
+            return Err(Error::malformed(
+                "the vector",
+                "it needs exactly one of `dense` and, with a name, `sparse`",
+            ));
+        }
+    };
+    Ok((field, Object::from_iter([(member.to_owned(), json!({name: echo}))])))
 }
 
 /// Refuses what a description could not give back, since it is stored and echoed as it came.
@@ -90,14 +117,11 @@ fn typed<T: JsonForm>(body: &Object) -> Result<T> {
 }
 
 fn dense_field(params: &pb::VectorParams) -> Result<DenseField> {
-    if params.multivector_config.is_some() {
-        return Vector::refuse_multivector();
-    }
     const _: () = assert!(DIMENSION_MAX == 16_384);
     let dimension = u32::try_from(params.size).ok().filter(|size| (1..=DIMENSION_MAX).contains(size));
     Ok(DenseField {
-        multi: false,
-        uint8: false,
+        multi: params.multivector_config.is_some(),
+        uint8: params.datatype() == pb::Datatype::Uint8,
         dimension: dimension.ok_or(Error::OutOfRange { member: "size", allowed: "from 1 to 16384" })?,
         metric: match params.distance() {
             pb::Distance::Cosine => Metric::Cosine,
@@ -106,23 +130,15 @@ fn dense_field(params: &pb::VectorParams) -> Result<DenseField> {
             pb::Distance::Manhattan => Metric::Manhattan,
             pb::Distance::UnknownDistance => return Err(Error::missing("distance")),
         },
+        // Half precision holds every `uint8` exactly. The `turbo` types would only lose precision.
         storage: match params.datatype() {
-            pb::Datatype::Default | pb::Datatype::Float32 => Storage::F32,
-            pb::Datatype::Float16 => Storage::F16,
-            other => return Err(refuse_datatype(other, "dense")),
+            pb::Datatype::Float16 | pb::Datatype::Uint8 => Storage::F16,
+            _ => Storage::F32,
         },
     })
 }
 
-fn sparse_field(params: &pb::SparseVectorParams) -> Result<SparseField> {
-    match params.index.map_or(pb::Datatype::Default, |index| index.datatype()) {
-        pb::Datatype::Default | pb::Datatype::Float32 => {
-            Ok(SparseField { idf: params.modifier() == pb::Modifier::Idf })
-        }
-        other => Err(refuse_datatype(other, "sparse")),
-    }
-}
-
-fn refuse_datatype(datatype: pb::Datatype, kind: &str) -> Error {
-    Error::unsupported(format!("the `datatype` {} for {kind} vectors", datatype.as_str_name().to_lowercase()))
+/// Whatever its `datatype`, its values are kept in float32.
+fn sparse_field(params: &pb::SparseVectorParams) -> SparseField {
+    SparseField { idf: params.modifier() == pb::Modifier::Idf }
 }

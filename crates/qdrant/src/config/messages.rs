@@ -13,6 +13,7 @@ use super::{JsonForm, Object};
 const DISTANCES: Names = &["", "Cosine", "Euclid", "Dot", "Manhattan"];
 const DATATYPES: Names = &["", "float32", "uint8", "float16", "turbo4", "turbo8", "turbo16"];
 const MEMORIES: Names = &["", "cold", "cached", "pinned"];
+const COMPARATORS: Names = &["max_sim"];
 const MODIFIERS: Names = &["none", "idf"];
 const SHARDING: Names = &["auto", "custom"];
 const STATUSES: Names = &["", "green", "yellow", "red", "grey"];
@@ -71,7 +72,9 @@ objects! {
         quantization_config, on_disk, memory in MEMORIES,
     }
     VectorParamsDiff { hnsw_config, quantization_config, on_disk, memory in MEMORIES }
-    MultiVectorConfig {}
+    MultiVectorConfig { comparator in COMPARATORS }
+    DenseVectorCreationConfig { size, distance in DISTANCES, multivector_config, datatype in DATATYPES }
+    SparseVectorCreationConfig { modifier in MODIFIERS, datatype in DATATYPES }
     SparseVectorParams { index, modifier in MODIFIERS }
     SparseIndexConfig { full_scan_threshold, on_disk, datatype in DATATYPES, memory in MEMORIES }
 

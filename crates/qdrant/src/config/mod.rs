@@ -9,7 +9,7 @@ mod members;
 mod messages;
 mod settings;
 
-pub use definition::{check_changes, read_definition};
+pub use definition::{check_changes, read_definition, read_new_vector};
 pub use index::read_index;
 pub use json_form::JsonForm;
 pub use members::{clean_changes, clean_definition};

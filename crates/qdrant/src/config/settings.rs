@@ -94,6 +94,38 @@ impl Settings {
         }
     }
 
+    /// Forgets what was given for a vector.
+    pub fn forget_vector(&mut self, name: &str) {
+        for member in ["vectors", "sparse_vectors"] {
+            let named =
+                self.config.get_mut("params").and_then(|params| params.get_mut(member)?.as_object_mut());
+            named.into_iter().for_each(|named| drop(named.remove(name)));
+        }
+    }
+
+    /// What was given, less all that is said of fields which have been removed or changed since.
+    fn echo(&self, schema: &Schema) -> Object {
+        let (mut config, actual) = (self.config.clone(), defaults(schema));
+        for member in ["vectors", "sparse_vectors"] {
+            let named = config.get_mut("params").and_then(|params| params.get_mut(member)?.as_object_mut());
+            let Some(named) = named else { continue };
+            named.retain(|name, given| {
+                let Some(actual) = actual["params"][member].get(name) else { return false };
+                if given["modifier"].is_string() {
+                    given["modifier"] = actual.get("modifier").cloned().unwrap_or("none".into());
+                }
+                let narrow_type = |it: &Value| {
+                    it["datatype"].as_str().filter(|it| ["float16", "uint8"].contains(it)).map(str::to_owned)
+                };
+                given["size"].is_null()
+                    || (["size", "distance"].iter().all(|it| given[it] == actual[it])
+                        && given["multivector_config"].is_null() == actual["multivector_config"].is_null()
+                        && narrow_type(given) == narrow_type(actual))
+            });
+        }
+        config
+    }
+
     /// What a definition asks of a cluster. With one shard, every node holds the collection.
     pub fn sharding(&self) -> Sharding {
         let number =
@@ -125,7 +157,7 @@ impl Settings {
     /// of copies and shards.
     pub fn config(&self, schema: &Schema, layout: Option<&Layout>) -> Object {
         let mut config = defaults(schema);
-        overlay(&mut config, self.config.clone());
+        overlay(&mut config, self.echo(schema));
         for (name, actual) in topology(layout) {
             if let Some(number) = config["params"].get_mut(name) {
                 *number = actual.into();
@@ -186,8 +218,11 @@ fn defaults(schema: &Schema) -> Object {
             Metric::Manhattan => "Manhattan",
         };
         let mut params = json!({"size": field.dimension, "distance": distance});
-        if field.storage == Storage::F16 {
-            params["datatype"] = "float16".into();
+        if field.uint8 || field.storage == Storage::F16 {
+            params["datatype"] = if field.uint8 { "uint8" } else { "float16" }.into();
+        }
+        if field.multi {
+            params["multivector_config"] = json!({"comparator": "max_sim"});
         }
         (name.clone(), params)
     });

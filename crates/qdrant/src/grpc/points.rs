@@ -8,8 +8,8 @@ use truenear_core::{RequestError, Sequence};
 
 use super::values::{each, enumerated, id, shard_keys, with_payload, with_vector};
 use super::{explore, filter, queries, replies, service, updates};
-use crate::config::JsonForm;
-use crate::error::{Result, VECTOR_NAMES};
+use crate::config::{JsonForm, Object};
+use crate::error::Result;
 use crate::ops::Call;
 use crate::reply::Found;
 use crate::request::{Count, Facet, Key, Query, Retrieve, Scroll, Update};
@@ -62,6 +62,13 @@ service! {
     }
     Write DeleteFieldIndex delete_field_index(call, it: DeleteFieldIndexCollection) -> PointsOperationResponse {
         result: Some(outcome(it.wait, call.forget_index(it.field_name).await?))
+    }
+
+    Write CreateVectorName create_vector_name(call, it: CreateVectorNameRequest) -> PointsOperationResponse {
+        result: Some(outcome(it.wait, call.add_vector(it.vector_name, new_vector(it.vector_config)).await?))
+    }
+    Write DeleteVectorName delete_vector_name(call, it: DeleteVectorNameRequest) -> PointsOperationResponse {
+        result: Some(outcome(it.wait, call.remove_vector(it.vector_name).await?))
     }
 
     Read Get get(call, it: GetPoints) -> GetResponse {
@@ -119,8 +126,6 @@ service! {
     }
 
     @refused
-    Write CreateVectorName create_vector_name(CreateVectorNameRequest) -> PointsOperationResponse = VECTOR_NAMES;
-    Write DeleteVectorName delete_vector_name(DeleteVectorNameRequest) -> PointsOperationResponse = VECTOR_NAMES;
 }
 
 async fn update(call: &Call, wait: Option<bool>, update: Update) -> Result<Option<pb::UpdateResult>> {
@@ -136,6 +141,15 @@ fn outcome(wait: Option<bool>, sequence: Sequence) -> pb::UpdateResult {
 async fn batch<M>(call: &Call, messages: Vec<M>, read: fn(M) -> Result<Query>) -> Result<Vec<Found>> {
     RequestError::check_limit("the number of queries", messages.len(), QUERIES_MAX)?;
     call.query_batch(each(messages, read)?).await
+}
+
+/// The body that REST would send.
+fn new_vector(config: Option<pb::create_vector_name_request::VectorConfig>) -> Object {
+    use pb::create_vector_name_request::VectorConfig as Kind;
+    Object::from_iter(config.map(|config| match config {
+        Kind::DenseConfig(dense) => ("dense".to_owned(), dense.to_json()),
+        Kind::SparseConfig(sparse) => ("sparse".to_owned(), sparse.to_json()),
+    }))
 }
 
 /// The `field_schema` that REST would send.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use qdrant_client::qdrant as pb;
 use truenear_core::filter::{Number, Term};
-use truenear_core::{PointId, offload};
+use truenear_core::{Dense, PointId, offload};
 use truenear_engine::ShardKey;
 use truenear_guard::ApiError;
 
@@ -112,7 +112,19 @@ fn vectors(vectors: ShownVectors) -> pb::VectorsOutput {
 fn vector(vector: Vector) -> pb::VectorOutput {
     use pb::vector_output::Vector as Kind;
     let (data, indices, kind) = match vector {
-        Vector::Dense(data) => (data.clone(), None, Kind::Dense(pb::DenseVector { data })),
+        Vector::Dense(Dense::Single(data)) => (data.clone(), None, Kind::Dense(pb::DenseVector { data })),
+        Vector::Dense(Dense::Multi(rows)) => {
+            let data = rows.to_f32();
+            let vectors =
+                data.chunks(rows.dimension() as usize).map(|row| pb::DenseVector { data: row.to_vec() });
+            let kind = Kind::MultiDense(pb::MultiDenseVector { vectors: vectors.collect() });
+            return pb::VectorOutput {
+                data,
+                indices: None,
+                vectors_count: Some(rows.rows() as u32),
+                vector: Some(kind),
+            };
+        }
         Vector::Sparse { indices, values } => {
             let older = pb::SparseIndices { data: indices.clone() };
             (values.clone(), Some(older), Kind::Sparse(pb::SparseVector { values, indices }))

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use qdrant_client::qdrant as pb;
 use serde_json::value::{RawValue, to_raw_value};
-use truenear_core::PointId;
+use truenear_core::{Dense, Item, Matrix, PointId};
 use truenear_engine::ShardKey;
 use truenear_engine::text::{Document, Role};
 
@@ -63,7 +63,7 @@ pub fn payload(payload: &HashMap<String, pb::Value>) -> Box<RawValue> {
 pub fn flat_vector(values: Vec<f32>, indices: Option<pb::SparseIndices>) -> Vector {
     match indices {
         Some(indices) => Vector::Sparse { indices: indices.data, values },
-        None => Vector::Dense(values),
+        None => Vector::single(values),
     }
 }
 
@@ -72,12 +72,28 @@ pub fn vector(pb::Vector { data, indices, vectors_count, vector }: pb::Vector, r
     use pb::vector::Vector as Kind;
     match vector {
         None if vectors_count.is_none() => Ok(flat_vector(data, indices)),
-        None | Some(Kind::MultiDense(_)) => Vector::refuse_multivector(),
-        Some(Kind::Dense(dense)) => Ok(Vector::Dense(dense.data)),
+        None => match vectors_count
+            .map(|count| count as usize)
+            .filter(|&count| count > 0 && data.len() % count == 0)
+        {
+            Some(count) => multivector(&Vec::from_iter(data.chunks((data.len() / count).max(1)))),
+            None => Err(Error::malformed("`vectors_count`", "it must divide the number of values")),
+        },
+        Some(Kind::MultiDense(given)) => multi_dense(given),
+        Some(Kind::Dense(dense)) => Ok(Vector::single(dense.data)),
         Some(Kind::Sparse(pb::SparseVector { values, indices })) => Ok(Vector::Sparse { indices, values }),
         Some(Kind::Document(given)) => document(given, role),
         Some(Kind::Image(_) | Kind::Object(_)) => Vector::refuse_inference(),
     }
+}
+
+fn multi_dense(given: pb::MultiDenseVector) -> Result<Vector> {
+    multivector(&Vec::from_iter(given.vectors.iter().map(|row| &row.data[..])))
+}
+
+fn multivector(rows: &[&[f32]]) -> Result<Vector> {
+    let rows = Matrix::from_rows(rows).map_err(|fault| fault.of(Item::Member("vector")))?;
+    Ok(Vector::Dense(Dense::Multi(rows)))
 }
 
 fn document(pb::Document { text, model, options }: pb::Document, role: Role) -> Result<Vector> {
@@ -101,11 +117,11 @@ pub fn example(input: pb::VectorInput) -> Result<Example> {
     use pb::vector_input::Variant as Kind;
     match needed("vector", input.variant)? {
         Kind::Id(given) => Ok(Example::Id(id(given)?)),
-        Kind::Dense(dense) => Ok(Example::Vector(Vector::Dense(dense.data))),
+        Kind::Dense(dense) => Ok(Example::Vector(Vector::single(dense.data))),
         Kind::Sparse(pb::SparseVector { values, indices }) => {
             Ok(Example::Vector(Vector::Sparse { indices, values }))
         }
-        Kind::MultiDense(_) => Vector::refuse_multivector(),
+        Kind::MultiDense(given) => multi_dense(given).map(Example::Vector),
         Kind::Document(given) => document(given, Role::Query).map(Example::Vector),
         Kind::Image(_) | Kind::Object(_) => Vector::refuse_inference(),
     }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use truenear_core::filter::{Condition, Key, Test};
-use truenear_core::{Filter, Sequence};
+use truenear_core::{FieldChange, Filter, Sequence};
 use truenear_engine::{AliasAction, Collection, Engine, EngineError, Layout, Sharding};
 
 use super::Call;
 use crate::config::{
     Object, Settings, check_changes, clean_changes, clean_definition, read_definition, read_index,
+    read_new_vector,
 };
 use crate::error::{Error, Result};
 
@@ -51,7 +52,9 @@ impl Call {
         self.engine.check_manage(&self.name)?;
         let collection = self.collection()?;
         clean_changes(&mut changes)?;
-        check_changes(&collection, &changes)?;
+        for (name, change) in check_changes(&collection, &changes)? {
+            collection.change_field(&name, change).await?;
+        }
         let has_params = changes.contains_key("params");
         edit_settings(&collection, |settings| settings.change(changes)).await?;
         if has_params {
@@ -119,6 +122,27 @@ impl Call {
         let collection = self.collection()?;
         collection.forget_index(&key).await?;
         Ok(collection.info().sequence)
+    }
+
+    pub async fn add_vector(&self, name: String, definition: Object) -> Result<Sequence> {
+        let (collection, (field, echo)) = (self.collection()?, read_new_vector(&name, definition)?);
+        let added = collection.change_field(&name, FieldChange::Add(field)).await?;
+        if added.is_changed {
+            let remember = move |settings: &mut Settings| {
+                settings.forget_vector(&name);
+                settings.change(echo);
+            };
+            edit_settings(&collection, remember).await?;
+        }
+        Ok(added.sequence)
+    }
+
+    pub async fn remove_vector(&self, name: String) -> Result<Sequence> {
+        let collection = self.engine.collection_or_unloaded(&self.name)?;
+        let removed = collection.change_field(&name, FieldChange::Remove).await?;
+        // A description leaves the echo out in any case, so a disk that is too full for this does no harm.
+        edit_settings(&collection, move |settings| settings.forget_vector(&name)).await.ok();
+        Ok(removed.sequence)
     }
 
     /// Each alias, with its collection.

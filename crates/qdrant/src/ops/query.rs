@@ -245,7 +245,7 @@ fn pairs(pairs: Vec<Pair>) -> Result<Vec<[core::Example; 2]>> {
 fn example(example: Example) -> Result<core::Example> {
     Ok(match example {
         Example::Id(id) => core::Example::Id(id),
-        Example::Vector(Vector::Dense(vector)) => core::Example::Dense(vector),
+        Example::Vector(Vector::Dense(vector)) => vector.into(),
         Example::Vector(Vector::Sparse { indices, values }) => core::Example::Sparse(
             SparseVector::new(&indices, &values).map_err(|fault| fault.of(Item::Member("query")))?,
         ),

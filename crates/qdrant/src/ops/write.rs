@@ -145,15 +145,14 @@ fn deletion(selector: Selector) -> Selector {
 fn batch(collection: &Collection, points: Vec<Point>) -> Result<PointBatch> {
     let mut builder = BatchBuilder::new(collection.name(), collection.schema());
     for Point { id, vector, payload } in points {
-        let dense = vector.0.iter().filter_map(|(name, vector)| match vector {
-            Vector::Dense(values) => Some((name.as_str(), values.as_slice())),
-            Vector::Sparse { .. } => None,
-        });
-        builder.push(id.clone(), payload.as_ref().map_or(b"", |json| json.get().as_bytes()), dense)?;
+        builder.push(id.clone(), payload.as_ref().map_or(b"", |json| json.get().as_bytes()), [])?;
         for (name, vector) in &vector.0 {
-            if let Vector::Sparse { indices, values } = vector {
-                let sparse = SparseVector::new(indices, values);
-                builder.push_sparse(name, sparse.map_err(|fault| fault.of(Item::Point(id.clone())))?)?;
+            match vector {
+                Vector::Dense(dense) => builder.push_dense(name, dense)?,
+                Vector::Sparse { indices, values } => {
+                    let sparse = SparseVector::new(indices, values);
+                    builder.push_sparse(name, sparse.map_err(|fault| fault.of(Item::Point(id.clone())))?)?;
+                }
             }
         }
     }

@@ -1,13 +1,13 @@
 //! The bodies of the search, recommend and discover routes that came before `query`. Each is a query by other names.
 
 use serde::Deserialize;
-use truenear_core::Strategy;
 use truenear_core::limits::BAG_IDS_MAX;
+use truenear_core::{Dense, Strategy};
 
 use super::explore::Pairs;
 use super::json::by_kind;
 use super::query::Params;
-use super::vector::Component;
+
 use super::{
     Example, Examples, Key, List, LookupFrom, Query, Rank, ShardKeys, Vector, Where, WithLookup, WithPayload,
     WithVector,
@@ -107,6 +107,6 @@ struct NamedVector {
 
 by_kind! {
     SearchVector, "an array of numbers, or an object with `name` and `vector`",
-    array(components: Vec<Component>) => Ok(SearchVector { name: None, vector: Vector::dense(components) }),
+    array(dense: Dense) => Ok(SearchVector { name: None, vector: Vector::Dense(dense) }),
     object(named: NamedVector) => Ok(SearchVector { name: Some(named.name), vector: named.vector }),
 }

@@ -7,12 +7,12 @@ use serde_json::{Map, Value};
 use truenear_core::filter::{Datetime, Number};
 use truenear_core::formula;
 use truenear_core::limits::BAG_IDS_MAX;
-use truenear_core::{Bm25, Strategy};
+use truenear_core::{Bm25, Dense, Strategy};
 use truenear_engine::text::Role;
 
 use super::explore::{Discover, Expression, Feedback, Pair, Pairs};
 use super::json::by_kind;
-use super::vector::{Component, VectorObject};
+use super::vector::VectorObject;
 use super::{Example, Key, List, Refused, ShardKeys, Vector, Where, WithPayload, WithVector};
 use crate::error::{Error, Result};
 
@@ -329,7 +329,7 @@ by_kind! {
     Rank, "a vector, a point id or a query object",
     visit_u64(id: u64) => Ok(Rank::Nearest(Example::Id(id.into()), None)),
     visit_str(text: &str) => Ok(Rank::Nearest(Example::Id(text.into()), None)),
-    array(components: Vec<Component>) => Ok(Rank::Nearest(Example::Vector(Vector::dense(components)), None)),
+    array(dense: Dense) => Ok(Rank::Nearest(Example::Vector(Vector::Dense(dense)), None)),
     object(object: RankObject) => object.read(),
 }
 

@@ -1,9 +1,8 @@
 //! Vectors, in points and in queries.
 
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use truenear_core::{DEFAULT_FIELD, Members, PointId, work};
+use truenear_core::{DEFAULT_FIELD, Dense, Members, PointId, work};
 use truenear_engine::EngineError;
 use truenear_engine::text::{BM25_MODEL, Document, Role};
 
@@ -13,13 +12,13 @@ use crate::error::{Error, Result};
 #[derive(Debug, Clone, Serialize)]
 #[serde(untagged)]
 pub enum Vector {
-    Dense(Vec<f32>),
+    Dense(Dense),
     Sparse { indices: Vec<u32>, values: Vec<f32> },
 }
 
 impl Vector {
-    pub fn refuse_multivector<T>() -> Result<T> {
-        Err(Error::unsupported("multivectors"))
+    pub fn single(values: Vec<f32>) -> Self {
+        Self::Dense(Dense::Single(values))
     }
 
     pub fn refuse_inference<T>() -> Result<T> {
@@ -33,21 +32,6 @@ impl Vector {
         let vector = document.embed(role)?;
         Ok(Self::Sparse { indices: vector.indices().collect(), values: vector.values().collect() })
     }
-
-    pub(super) fn dense(components: Vec<Component>) -> Self {
-        Self::Dense(components.into_iter().map(|component| component.0).collect())
-    }
-}
-
-/// One number of a dense vector.
-pub(super) struct Component(f32);
-
-by_kind! {
-    Component, "a number",
-    visit_f64(value: f64) => Ok(Component(value as f32)),
-    visit_i64(value: i64) => Ok(Component(value as f32)),
-    visit_u64(value: u64) => Ok(Component(value as f32)),
-    array(_row: IgnoredAny) => Vector::refuse_multivector(),
 }
 
 /// A sparse vector, or something to be embedded, which always names a model.
@@ -81,7 +65,7 @@ impl VectorObject {
 // A vector by itself is one to search for.
 by_kind! {
     Vector, "an array of numbers, or an object with `indices` and `values`",
-    array(components: Vec<Component>) => Ok(Vector::dense(components)),
+    array(dense: Dense) => Ok(Vector::Dense(dense)),
     object(object: VectorObject) => object.read(Role::Query),
 }
 
@@ -100,14 +84,14 @@ struct NamedVector(Vector);
 
 by_kind! {
     NamedVector, "an array of numbers, or an object with `indices` and `values`",
-    array(components: Vec<Component>) => Ok(NamedVector(Vector::dense(components))),
+    array(dense: Dense) => Ok(NamedVector(Vector::Dense(dense))),
     object(object: VectorObject) => object.read(Role::Document).map(NamedVector),
     visit_str(_text: &str) => Vector::refuse_inference(),
 }
 
 by_kind! {
     Vectors, "an array of numbers, or an object with a vector for each name",
-    array(components: Vec<Component>) => Ok(Vectors::bare(Vector::dense(components))),
+    array(dense: Dense) => Ok(Vectors::bare(Vector::Dense(dense))),
     object(named: Members<NamedVector>) => {
         Ok(Vectors(named.0.into_iter().map(|(name, vector)| (name, vector.0)).collect()))
     },
@@ -124,6 +108,6 @@ by_kind! {
     Example, "a vector or a point id",
     visit_u64(id: u64) => Ok(Example::Id(id.into())),
     visit_str(text: &str) => Ok(Example::Id(text.into())),
-    array(components: Vec<Component>) => Ok(Example::Vector(Vector::dense(components))),
+    array(dense: Dense) => Ok(Example::Vector(Vector::Dense(dense))),
     object(object: VectorObject) => object.read(Role::Query).map(Example::Vector),
 }

@@ -111,6 +111,14 @@ pub async fn delete_shard_key(it: Exchange) -> Result<Response> {
     it.reply(true)
 }
 
+pub async fn add_vector(it: Exchange) -> Result<Response> {
+    it.reply(it.outcome(it.call.add_vector(it.path.item.clone(), it.parse_config()?).await?))
+}
+
+pub async fn remove_vector(it: Exchange) -> Result<Response> {
+    it.reply(it.outcome(it.call.remove_vector(it.path.item.clone()).await?))
+}
+
 pub async fn aliases(it: Exchange) -> Result<Response> {
     it.reply(listed(it.call.aliases()?))
 }

@@ -36,7 +36,7 @@ pub struct Exchange {
 #[serde(default)]
 pub struct Segments {
     pub name: String,
-    /// A point's id or an index's key.
+    /// A point's id, an index's key or a vector's name.
     pub item: String,
 }
 

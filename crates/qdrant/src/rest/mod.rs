@@ -19,7 +19,7 @@ use truenear_guard::{Access, ApiError, Routes};
 
 pub use self::service::service_routes;
 pub use self::slashes::with_trailing_slashes;
-use crate::error::{CLUSTERS, Error, QUOTAS, SHARD_SNAPSHOTS, VECTOR_NAMES};
+use crate::error::{CLUSTERS, Error, QUOTAS, SHARD_SNAPSHOTS};
 use crate::request::{Discover, Query, Recommend, Search, Update};
 use crate::{TITLE, VERSION};
 
@@ -36,8 +36,6 @@ const REFUSED: &[(Method, &str, Access, &str)] = &[
     (Method::PUT, "/cluster/{*rest}", Write, CLUSTERS),
     (Method::DELETE, "/cluster/{*rest}", Write, CLUSTERS),
     (Method::POST, "C/cluster", Write, CLUSTERS),
-    (Method::PUT, "C/vectors/{vector}", Write, VECTOR_NAMES),
-    (Method::DELETE, "C/vectors/{vector}", Write, VECTOR_NAMES),
 ];
 
 const POINT_OPERATIONS: &[&str] =
@@ -65,6 +63,8 @@ pub fn routes(engine: &Engine) -> Routes {
         .get(&c("/shards"), Read, collections::shard_keys)
         .put(&c("/shards"), Write, collections::create_shard_key)
         .post(&c("/shards/delete"), Write, collections::delete_shard_key)
+        .put(&c("/vectors/{item}"), Write, collections::add_vector)
+        .delete(&c("/vectors/{item}"), Write, collections::remove_vector)
         .get("/aliases", Read, collections::aliases)
         .get(&c("/aliases"), Read, collections::aliases_of_collection)
         // A fixed `/collections/aliases` would hide a collection of that name from the other methods.

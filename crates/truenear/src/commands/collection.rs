@@ -57,6 +57,8 @@ struct Field {
     dimension: u32,
     metric: Metric,
     storage: Storage,
+    #[serde(default)]
+    multi: bool,
 }
 
 impl Description {
@@ -85,8 +87,8 @@ impl Remote {
         let Described { name, default, fields, sparse, count, error } = self.send(method, &[], body).await?;
         error.map_or(Ok(()), |refusal| Err(Error::from(refusal)))?;
         let fields = default.map(|field| (DEFAULT_FIELD.to_owned(), field)).into_iter().chain(fields);
-        let dense = fields.map(|(name, Field { dimension, metric, storage })| {
-            (name, DenseField::new(dimension, metric, storage))
+        let dense = fields.map(|(name, Field { dimension, metric, storage, multi })| {
+            (name, DenseField { multi, ..DenseField::new(dimension, metric, storage) })
         });
         self.name = name;
         Ok(Description { schema: Schema { dense: dense.collect(), sparse, ..Schema::default() }, count })
@@ -187,9 +189,12 @@ pub fn read_points(
     payloads: Vec<bytes::Bytes>,
 ) -> Result<Points> {
     let ids = read_ids(ids)?;
-    let vectors = vectors.into_iter().map(|pb::FieldVectors { field, matrix, points }| {
+    let vectors = vectors.into_iter().map(|pb::FieldVectors { field, matrix, points, lengths }| {
         let matrix = read_matrix(matrix.unwrap_or_default())?;
         let points = if points.is_empty() { (0..ids.len() as u32).collect() } else { points };
+        if !lengths.is_empty() {
+            return Ok(FieldVectors::ragged(field, &points, &lengths, matrix)?);
+        }
         ensure!(points.len() == matrix.rows(), "the reply's vectors do not match its points");
         Ok(FieldVectors { field, points, matrix })
     });

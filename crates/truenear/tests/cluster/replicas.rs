@@ -57,6 +57,13 @@ fn change_everything(nodes: &[Http]) {
         json!({"points": [1], "vector": ["image"]}),
     );
 
+    let tokens = json!({"name": "tokens", "dimension": 2, "metric": "dot", "multi": true});
+    ok(next(), "PUT", "/v1/collections/mixed/fields", tokens);
+    let point = json!({"id": 1, "vectors": {"tokens": [[1, 2], [3, 4]], "image": [5, 6]}});
+    ok(next(), "PUT", "/v1/collections/mixed/points/vectors", json!({"points": [point]}));
+    ok(next(), "DELETE", "/collections/mixed/vectors/image", Value::Null);
+    ok(next(), "PATCH", "/collections/mixed", json!({"sparse_vectors": {"words": {"modifier": "idf"}}}));
+
     let snapshot = send(next(), "GET", &format!("{DOCS}/snapshot"), Value::Null).body;
     for name in ["copy", "dropped"] {
         let restored = next().request("PUT", &format!("/v1/collections/{name}/snapshot"), &snapshot).unwrap();
@@ -82,7 +89,10 @@ fn every_node_and_every_later_one_holds_what_a_lone_server_would_with_minio() {
     let checkpoints = || nodes[leader].server.log().matches("wrote a checkpoint").count();
     for note in ["second", "third"] {
         let before = checkpoints();
-        [followers[0], lone.http()].iter().for_each(|&http| _ = upsert(http, [299, 400], note));
+        for http in [followers[0], lone.http()] {
+            ok(http, "PUT", &format!("{DOCS}/fields"), json!({"name": note, "dimension": 1, "metric": "l2"}));
+            upsert(http, [299, 400], note);
+        }
         eventually("a checkpoint", || (checkpoints() > before).then_some(()));
     }
     eventually("old slots to go", || (!minio.names().contains(&format!("log/{:020}", 3))).then_some(()));

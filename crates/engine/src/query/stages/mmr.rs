@@ -30,7 +30,11 @@ impl Run {
         let labels: Vec<_> = hits.iter().map(|hit| hit.label).collect();
         let bytes: usize = labels.iter().map(|&label| field.bytes(&self.view, label)).sum();
         RequestError::check_size("the vectors of the MMR candidates", bytes, REPLY_BYTES_MAX)?;
-        let products = limit.min(hits.len()) * (bytes / size_of::<f32>() + hits.len());
+        // Each vector of a chosen multivector is compared with all the others.
+        let rows =
+            |&label: &_| if let Field::Dense(at, _) = field { self.view.fields[at].length(label) } else { 1 };
+        let longest = labels.iter().map(rows).fold(target.rows(), usize::max);
+        let products = limit.min(hits.len()) * longest * (bytes / size_of::<f32>() + hits.len());
         RequestError::check_limit(
             "the MMR limit times the components of its candidates",
             products,
@@ -73,7 +77,7 @@ fn choose(
         let latest = Scorer::new(&vector, metric);
         work::map(left.chunks_mut(per_task(vector.bytes())), |candidates| {
             for candidate in candidates {
-                candidate.redundancy = candidate.redundancy.max(latest.similarity(&candidate.vector));
+                candidate.redundancy = candidate.redundancy.max(latest.similarity_from(&candidate.vector));
             }
             Ok::<_, EngineError>(())
         })?;

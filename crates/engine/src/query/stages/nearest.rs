@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use truenear_core::{
-    ComponentFault, Dialect, Item, Matrix, Metric, RequestError, cost_of_copy, cost_of_ids, offload, work,
+    ComponentFault, Dialect, Item, Matrix, Metric, RequestError, Storage, cost_of_copy, cost_of_ids, offload,
+    work,
 };
 use truenear_payload::TopK;
 use truenear_table::{self as table, DeviceError, Hit, QueryFault, Search, Source};
@@ -131,7 +132,9 @@ impl Wave {
             Target::Bag(bag) => batch.queries.push(node.device_query(Source::Bag(bag.clone()))),
             Target::Vector(vector) => {
                 let row = batch.values.len() / dense.dimension as usize;
-                batch.queries.push(node.device_query(Source::Vector(row)));
+                let source =
+                    if dense.multi { Source::Multi(row..row + vector.rows()) } else { Source::Vector(row) };
+                batch.queries.push(node.device_query(source));
                 batch.values.extend_from_slice(vector.dense_values());
             }
         }
@@ -193,8 +196,10 @@ impl Run {
 
     async fn search_on_device(&mut self, batch: DeviceBatch) -> Result<Spans> {
         let DeviceBatch { kind, values, queries, probes, recalls, .. } = batch;
-        let vectors =
-            if kind.uses_matrix { self.vectors.clone() } else { Matrix::from_f32(kind.dimension, values) };
+        let vectors = match self.vectors.as_ref().filter(|_| kind.uses_matrix) {
+            Some(matrix) => Some(self.view.fields[kind.field].table.field().convert(matrix, Storage::F32)),
+            None => Matrix::from_f32(kind.dimension, values),
+        };
         let search =
             Search { vectors, queries, hits_max: self.hits_left(), deadline: self.deadline, probing: None };
         self.trace.iter().for_each(|trace| trace.begin_search(&self.view, kind.field, &search.queries));

@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use truenear_core::limits::{COMPONENT_MAX, HITS_MAX, RANK_MAX};
-use truenear_core::{ComponentFault, Item, Label, Metric, RequestError, SparseVector, offload, work};
+use truenear_core::{
+    ComponentFault, Item, Label, Metric, MultiFault, RequestError, SparseVector, offload, work,
+};
 use truenear_payload::TopK;
 use truenear_table::Hit;
 
@@ -17,6 +19,7 @@ use crate::query::node::{Method, Node};
 use crate::query::run::Run;
 use crate::query::vectors::{Field, Scorer, Vector, length, per_task, similarity_of, stored};
 use crate::view::View;
+use crate::view::vectors::in_steps;
 use crate::{EngineError, Result};
 
 /// Bounds one step of a host scan: the points in it, times the bytes of the examples.
@@ -49,10 +52,22 @@ pub fn examples_method(
     let (metric, item) = (field.metric(), Item::Query(query));
     examples.iter().try_for_each(|example| check(example, metric, &item))?;
     if let Combination::Average(weights) = &combination {
-        return Ok(Method::nearest(field, combine(field, &examples, |at| weights[at], item)?));
+        let average = match field.is_multi() {
+            true => join(field, &examples, weights, item)?,
+            false => combine(field, &examples, |at| weights[at], item)?,
+        };
+        return Ok(Method::nearest(field, field.cut(average)));
     }
-    let examples: Vec<_> = examples.iter().map(|example| example.comparable(metric)).collect();
+    let examples: Vec<_> =
+        examples.into_iter().map(|example| field.cut(example).comparable(metric)).collect();
+    if let (Combination::Sum(weights), true) = (&combination, field.is_multi() && !metric.is_distance())
+        && weights.iter().all(|&weight| weight == 1.0)
+        && let Ok(all) = join(field, &examples, weights, item.clone())
+    {
+        return Ok(Method::nearest(field, all));
+    }
     if let (Combination::Sum(weights), Field::Dense(..)) = (&combination, field)
+        && !field.is_multi()
         && !metric.is_distance()
     {
         let total = combine(field, &examples, |at| weights[at], item)?;
@@ -76,6 +91,19 @@ fn check(example: &Vector, metric: Metric, item: &Item) -> Result<(), RequestErr
         .terms()
         .find_map(fault)
         .map_or(Ok(()), |fault| Err(RequestError::QueryRange { item: item.clone(), fault }))
+}
+
+/// One multivector with the vectors of all, negated where the weight is negative. That is Qdrant's average of them.
+fn join(field: Field, examples: &[Vector], weights: &[f64], item: Item) -> Result<Vector, RequestError> {
+    let Field::Dense(_, dense) = field else { unreachable!("multivectors are dense") };
+    let (vectors, limit) = (examples.iter().map(Vector::rows).sum(), dense.vectors_max());
+    if vectors > limit {
+        return Err(MultiFault::TooLong { vectors, limit }.of(item));
+    }
+    let signed = examples.iter().zip(weights).flat_map(|(example, weight)| {
+        example.dense_values().iter().map(move |value| value * weight.signum() as f32)
+    });
+    Ok(Vector::Multi(Arc::new(signed.collect()), dense.dimension as usize))
 }
 
 /// The sum of the vectors, each times the weight of its place.
@@ -127,7 +155,9 @@ impl Recommendation {
                 vectors: examples[..1].to_vec(),
                 bound: Box::new(move |edge| pairs + squashed(edge)),
             }),
-            Combination::Sum(weights) if self.field.metric() == Metric::L2 => self.centre(weights),
+            Combination::Sum(weights) if self.field.metric() == Metric::L2 && !self.field.is_multi() => {
+                self.centre(weights)
+            }
             _ => None,
         }
     }
@@ -237,7 +267,11 @@ impl Run {
         let mut step = if highest.is_some() { STEP_POINTS_MIN } else { step_max };
         let mut best = TopK::new(node.k(), node.threshold);
         while !labels.is_empty() && highest.is_none_or(|highest| !best.is_full_of(highest)) {
-            let labels = labels.split_off(..step.min(labels.len())).unwrap_or_default();
+            // A point may have many more vectors than the examples do.
+            let mut steps = in_steps(&labels[..step.min(labels.len())], STEP_BYTES, |label| {
+                field.bytes(&self.view, label)
+            });
+            let labels = labels.split_off(..steps.next().map_or(0, <[_]>::len)).unwrap_or_default();
             step = step_max.min(4 * step);
             let _memory = work::hold(labels.iter().map(|&label| field.bytes(&self.view, label)).sum())?;
             let vectors = stored(&self.view, field, labels, self.deadline).await?;

@@ -27,6 +27,7 @@ pub struct Model {
 
 pub fn terms(example: &Example) -> Terms {
     match example {
+        Example::Multi(_) => unreachable!("this model has no multivector field"),
         Example::Dense(values) => (0..).zip(values.iter().map(|&value| value.into())).collect(),
         Example::Sparse(vector) => vector.iter().map(|(index, value)| (index, value.into())).collect(),
         Example::Id(id) => panic!("{id} is no vector"),
