@@ -86,7 +86,7 @@ pub struct Batches {
 #[derive(Default)]
 struct OpenBatch {
     batch: Batch,
-    /// For each field, the points that have a vector, its type in all of them, and their values.
+    /// For each field, the point of each vector, their one type, and their values.
     fields: BTreeMap<String, (Vec<u32>, Storage, Vec<u8>)>,
     sparse: BTreeMap<String, Vec<(u32, SparseVector)>>,
     bytes: usize,
@@ -137,15 +137,15 @@ impl Batches {
     /// An export keeps its collection's metrics and storage, unless the plan has others.
     fn find_schema(&self, has_rows: bool) -> Option<Schema> {
         let exported = self.input.schema();
-        let found = if has_rows { self.input.dimensions()? } else { exported.map(|_| BTreeMap::new())? };
+        let found = if has_rows { self.input.shapes()? } else { exported.map(|_| BTreeMap::new())? };
         let mut dense = exported.map(|schema| schema.dense.clone()).unwrap_or_default();
         let mut sparse = exported.map(|schema| schema.sparse.clone()).unwrap_or_default();
-        for (name, dimension) in found {
-            let Some(dimension) = dimension else {
+        for (name, shape) in found {
+            let Some((dimension, multi)) = shape else {
                 sparse.entry(name).or_default();
                 continue;
             };
-            let new = DenseField::new(dimension, Metric::Cosine, Storage::F32);
+            let new = DenseField { multi, ..DenseField::new(dimension, Metric::Cosine, Storage::F32) };
             dense.entry(name).or_insert(new).dimension = dimension;
         }
         for field in dense.values_mut() {
@@ -221,7 +221,7 @@ impl Batches {
                 Vector::Dense(vector) => {
                     let new = || (Vec::new(), vector.storage(), Vec::with_capacity(room));
                     let (points, _, values) = self.open.fields.entry(field).or_insert_with(new);
-                    points.push(start as u32);
+                    points.resize(points.len() + vector.rows(), start as u32);
                     values.extend_from_slice(vector.bytes());
                 }
                 Vector::Sparse(vector) => {
@@ -253,6 +253,7 @@ impl Batches {
             let matrix = Matrix::new(dimension, storage, bytes.into()).expect("each row had the dimension");
             FieldVectors { field, points, matrix }
         }));
+        batch.points.schema = self.plan.schema.clone().map(Into::into);
         batch.points.sparse =
             sparse.into_iter().map(|(field, vectors)| SparseVectors { field, vectors }).collect();
         self.ready.push_back(Ok(Event::Batch(Batch { end: self.position, ..batch })));
@@ -279,6 +280,10 @@ fn check_dense(schema: Option<&Schema>, field: &str, vector: &Matrix) -> Result<
     let target = schema.and_then(|schema| schema.field("", field).ok());
     let target = target.ok_or_else(|| RowFault::UnknownField(field.to_owned()))?;
     let (actual, expected) = (vector.dimension() as usize, target.dense.dimension);
+    let limit = if target.dense.multi { target.dense.vectors_max() } else { 1 };
+    if vector.rows() > limit {
+        return Err(RowFault::TooManyVectors { field: field.to_owned(), actual: vector.rows(), limit });
+    }
     target.check_vectors(vector, Item::Query).map_err(|error| match error {
         RequestError::Component { field, position, value, fault, .. } => {
             RowFault::Component { field, position: position + 1, value, fault }

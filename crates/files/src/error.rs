@@ -146,6 +146,10 @@ pub enum RowFault {
     TooManyValues,
     #[error("{} has {actual} values, not {expected}", vector_phrase(field))]
     Dimension { field: String, actual: usize, expected: u32 },
+    #[error("vector {position} of the multivector has {actual} values, but its first has {expected}")]
+    Ragged { position: usize, actual: usize, expected: usize },
+    #[error("{} is a list of {actual} vectors, but its field takes at most {limit}", vector_phrase(field))]
+    TooManyVectors { field: String, actual: usize, limit: usize },
     #[error("value {position} of {} is {value:e} as a float32; {fault}", vector_phrase(field))]
     Component { field: String, position: usize, value: f32, fault: ComponentFault },
     #[error("the collection has no field for {}; name one with --field, or use another collection", vector_phrase(.0))]

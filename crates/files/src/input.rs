@@ -205,18 +205,24 @@ impl Input {
             .filter_map(|(_, row)| row.as_ref().ok())
     }
 
-    /// Each field's dimension: the commonest in the rows ahead, or the first of those as common. `None` if
-    /// no good row is ahead. A sparse field has none.
-    pub(crate) fn dimensions(&self) -> Option<BTreeMap<String, Option<u32>>> {
-        let dimension =
-            |vector: &Vector| if let Vector::Dense(it) = vector { Some(it.dimension()) } else { None };
+    /// Each field's dimension: the commonest in the rows ahead, or the first of those as common. With it goes whether the
+    /// field has multivectors. `None` if no good row is ahead. A sparse field has neither.
+    pub(crate) fn shapes(&self) -> Option<BTreeMap<String, Option<(u32, bool)>>> {
+        let shape = |vector: &Vector| match vector {
+            Vector::Dense(it) => Some((it.dimension(), it.rows() > 1)),
+            Vector::Sparse(_) => None,
+        };
         self.rows_ahead().next()?;
         let mut seen = BTreeMap::<&str, Vec<_>>::new();
         for (field, vector) in self.rows_ahead().flat_map(|row| &row.vectors) {
-            seen.entry(field).or_default().push(dimension(vector));
+            seen.entry(field).or_default().push(shape(vector));
         }
-        let commonest = |all: &[Option<u32>]| {
-            *all.iter().min_by_key(|&one| Reverse(all.iter().filter(|&other| other == one).count()))?
+        let commonest = |all: &[Option<(u32, bool)>]| {
+            let dimensions = || all.iter().map(|shape| shape.map(|(dimension, _)| dimension));
+            let dimension = dimensions()
+                .min_by_key(|&one| Reverse(dimensions().filter(|&other| other == one).count()))??;
+            let multivectors = all.iter().flatten().filter(|(_, is_multi)| *is_multi).count();
+            Some((dimension, multivectors > 1 || multivectors == all.len()))
         };
         let mut found: BTreeMap<_, _> =
             seen.iter().map(|(&field, all)| (field.to_owned(), commonest(all))).collect();
@@ -229,7 +235,7 @@ impl Input {
                 Self { files: self.files.clone(), options: self.options.clone(), ..Self::default() };
             while found.len() <= FIELDS_MAX && again.reach_row().unwrap_or(false) {
                 for (field, vector) in again.take().1.unwrap_or_default().vectors {
-                    found.entry(field).or_insert(dimension(&vector));
+                    found.entry(field).or_insert(shape(&vector));
                 }
             }
         }

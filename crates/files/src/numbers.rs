@@ -38,6 +38,14 @@ pub fn parse_vector(text: &str, spaced_commas_only: bool) -> Result<Vec<f32>, Ro
     }
 }
 
+/// The vectors of `[[…], […]]`, with or without commas between them. `None` if it has another shape.
+pub fn parse_vectors(text: &str, spaced_commas_only: bool) -> Option<Result<Vec<Vec<f32>>, RowFault>> {
+    let inner = text.trim().strip_prefix('[')?.strip_suffix(']')?.trim_end();
+    let rows = inner.split_inclusive(']').map(|row| row.trim_start_matches(',').trim_start());
+    let is_flat = |row: &str| row.rfind('[') == Some(0);
+    rows.clone().all(is_flat).then(|| rows.map(|row| parse_vector(row, spaced_commas_only)).collect())
+}
+
 /// What is between the brackets of `[…]`, `{…}`, `(…)`, `[[…]]` or `array([…], dtype=float32)`.
 fn unwrapped(whole: &str) -> Result<&str, RowFault> {
     let is_call = whole.starts_with(|c: char| c.is_ascii_alphabetic()) && whole.ends_with(')');

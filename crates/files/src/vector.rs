@@ -8,18 +8,19 @@ use truenear_core::{Matrix, SparseVector};
 
 use crate::error::excerpt;
 use crate::json_text::{items, unquoted};
-use crate::numbers::{is_missing, parse_vector};
+use crate::numbers::{is_missing, parse_vector, parse_vectors};
 use crate::{Dtype, RowFault};
 
 pub enum Vector {
-    /// A matrix of one row.
+    /// A matrix of one row, unless it is a multivector.
     Dense(Matrix),
     Sparse(SparseVector),
 }
 
-/// A dense vector as a cell holds it.
+/// A dense vector or a multivector as a cell holds it.
 pub enum Spelling<'a> {
     Values(Vec<f32>),
+    Rows(Vec<Vec<f32>>),
     Bytes(Vec<u8>),
     /// With the second argument of [`parse_vector`].
     Text(&'a str, bool),
@@ -57,14 +58,18 @@ impl Components {
 }
 
 impl Spelling<'_> {
-    fn into_values(self) -> Result<Vec<f32>, RowFault> {
+    fn into_rows(self) -> Result<Vec<Vec<f32>>, RowFault> {
         // A short word is more likely a mistake than Base64.
         let is_base64 = |text: &str| text.len() >= 8 && BASE64_STANDARD.decode(text).is_ok();
         match self {
-            Self::Values(values) => Ok(values),
+            Self::Values(values) => Ok(vec![values]),
+            Self::Rows(rows) => Ok(rows),
             Self::Bytes(_) => Err(RowFault::Bytes("binary or a list of bytes")),
-            Self::Text(text, commas) => parse_vector(text, commas)
-                .map_err(|fault| if is_base64(text) { RowFault::Bytes("Base64") } else { fault }),
+            Self::Text(text, commas) => match parse_vector(text, commas) {
+                Ok(values) => Ok(vec![values]),
+                Err(_) if is_base64(text) => Err(RowFault::Bytes("Base64")),
+                Err(fault) => parse_vectors(text, commas).unwrap_or(Err(fault)),
+            },
         }
     }
 
@@ -78,26 +83,31 @@ impl Spelling<'_> {
             {
                 Some(bytes)
             }
-            list => list
-                .into_values()
-                .ok()?
-                .into_iter()
-                .map(|it| is_byte(it).then_some(it as i16 as u8))
-                .collect(),
+            list => {
+                let [values] = <[_; 1]>::try_from(list.into_rows().ok()?).ok()?;
+                values.into_iter().map(|it| is_byte(it).then_some(it as i16 as u8)).collect()
+            }
         }
     }
 }
 
 /// `None` if it has no values. `bytes` is the option that says what packed vectors hold.
 pub fn read_dense(spelling: Spelling, bytes: Option<Dtype>) -> Result<Option<Vector>, RowFault> {
-    let values = match bytes {
-        None => spelling.into_values()?,
+    let rows = match bytes {
+        None => spelling.into_rows()?,
         Some(dtype) => {
             let values = spelling.into_bytes().and_then(|bytes| dtype.matrix(1, bytes.into()));
-            values.ok_or(RowFault::NotBytes)?.to_f32()
+            vec![values.ok_or(RowFault::NotBytes)?.to_f32()]
         }
     };
-    let dimension = u32::try_from(values.len()).ok().filter(|&dimension| dimension <= DIMENSION_MAX);
+    let expected = rows.first().map_or(0, Vec::len);
+    if let Some(at) = rows.iter().position(|row| row.len() != expected) {
+        return Err(RowFault::Ragged { position: at + 1, actual: rows[at].len(), expected });
+    }
+    let dimension = u32::try_from(expected).ok().filter(|&dimension| dimension <= DIMENSION_MAX);
+    let mut rows = rows.into_iter();
+    let mut values = rows.next().unwrap_or_default();
+    values.extend(rows.flatten());
     Ok(Matrix::from_f32(dimension.ok_or(RowFault::TooManyValues)?, values).map(Vector::Dense))
 }
 

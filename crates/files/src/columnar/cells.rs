@@ -219,7 +219,7 @@ pub fn floats(array: &dyn Array, rows: Range<usize>) -> Option<Vec<f32>> {
     })
 }
 
-/// A list of numbers, or bytes. `None` for any other value, whose JSON then tells what it is.
+/// A list of numbers, a list of such lists, or bytes. `None` for any other value, whose JSON then tells what it is.
 pub fn spelling(array: &dyn Array, row: usize, is_packed: bool) -> Option<Spelling<'static>> {
     if array.is_null(row) {
         return None;
@@ -231,6 +231,14 @@ pub fn spelling(array: &dyn Array, row: usize, is_packed: bool) -> Option<Spelli
             bytes(array, row).filter(|bytes| array.data_type().is_binary() && (is_packed || !is_text(bytes)));
         return packed.map(|bytes| Spelling::Bytes(bytes.to_vec()));
     };
+    if !is_packed && list(values, 0..0).is_some() {
+        let vector = |row| {
+            list(values, row..row + 1)
+                .filter(|_| values.is_valid(row))
+                .and_then(|(all, own)| floats(all, own))
+        };
+        return rows.map(vector).collect::<Option<_>>().map(Spelling::Rows);
+    }
     let numbers = floats(values, rows.clone())?;
     // Milvus keeps float16 as a list of bytes, which an odd number of them cannot be.
     Some(

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
-use arrow_array::StringArray;
 use arrow_array::builder::{Float32Builder, ListBuilder};
+use arrow_array::{Array, ListArray, StringArray};
+use arrow_schema::{DataType, Field};
 use parquet::file::metadata::KeyValue;
-use truenear_core::{DEFAULT_FIELD, Points, Schema};
+use truenear_core::{DEFAULT_FIELD, Matrix, Points, Schema};
 
 use super::parquet::{Column, Table, id_column};
 use super::{IdKind, PayloadColumns, PointWriter, payload_of};
@@ -34,8 +35,7 @@ impl<W: Write> PointWriter for JsonPoints<W> {
     fn write(&mut self, points: &Points) -> io::Result<usize> {
         let out = &mut self.out;
         for (at, id) in points.ids.iter().enumerate() {
-            let mut named: BTreeMap<_, _> =
-                points.vectors_of(at).map(|(field, it)| (field, it.to_f32())).collect();
+            let mut named: BTreeMap<_, _> = points.dense_of(at).collect();
             let sparse: BTreeMap<_, Components> =
                 points.sparse_of(at).map(|(field, it)| (field, it.into())).collect();
             let default = named.remove(DEFAULT_FIELD);
@@ -78,19 +78,45 @@ impl ParquetPoints {
     }
 }
 
+fn float_lists() -> ListBuilder<Float32Builder> {
+    ListBuilder::new(Float32Builder::new()).with_field(Field::new("element", DataType::Float32, false))
+}
+
+fn vector_lists(vectors: impl Iterator<Item = Option<Matrix>>) -> ListArray {
+    let mut lists = float_lists();
+    for vector in vectors {
+        vector.iter().for_each(|vector| lists.values().append_slice(&vector.to_f32()));
+        lists.append(vector.is_some());
+    }
+    lists.finish()
+}
+
+fn multivector_lists(multivectors: impl Iterator<Item = Option<Matrix>>) -> ListArray {
+    let item = Field::new("element", float_lists().finish().data_type().clone(), false);
+    let mut lists = ListBuilder::new(float_lists()).with_field(item);
+    for multivector in multivectors {
+        if let Some(vectors) = &multivector {
+            for vector in vectors.to_f32().chunks(vectors.dimension() as usize) {
+                lists.values().values().append_slice(vector);
+                lists.values().append(true);
+            }
+        }
+        lists.append(multivector.is_some());
+    }
+    lists.finish()
+}
+
 fn columns(schema: &Schema, ids: IdKind, keys: &PayloadColumns, points: &Points) -> io::Result<Vec<Column>> {
     let mut columns = vec![id_column("id", ids, points.ids.iter())?];
-    for field in schema.dense.keys() {
-        let item = arrow_schema::Field::new("element", arrow_schema::DataType::Float32, false);
-        let mut lists = ListBuilder::new(Float32Builder::new()).with_field(item);
-        for at in 0..points.len() {
-            let vector = points.vectors_of(at).find(|(name, _)| name == field);
-            vector.iter().for_each(|(_, vector)| lists.values().append_slice(&vector.to_f32()));
-            lists.append(vector.is_some());
-        }
+    for (field, dense) in &schema.dense {
+        let vectors =
+            (0..points.len()).map(|at| Some(points.vectors_of(at).find(|(name, _)| name == field)?.1));
         let name =
             if field == DEFAULT_FIELD { "vector".to_owned() } else { format!("{NAMED_PREFIX}{field}") };
-        columns.push(Column::new(&name, lists.finish()));
+        columns.push(Column::new(
+            &name,
+            if dense.multi { multivector_lists(vectors) } else { vector_lists(vectors) },
+        ));
     }
     for field in schema.sparse.keys() {
         let vector =

@@ -69,6 +69,13 @@ impl Description {
             Err(error) => bail!("{error}; choose one with --field"),
         }
     }
+
+    /// The same, for work that needs one vector for each point.
+    pub fn single_field(&self, collection: &str, name: &str) -> Result<DenseField> {
+        let field = self.field(collection, name)?;
+        self.schema.field(collection, name)?.check_single()?;
+        Ok(field)
+    }
 }
 
 impl Remote {

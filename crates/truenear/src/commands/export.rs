@@ -2,11 +2,12 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use truenear_client::has_code;
 use truenear_core::limits::PAGE_POINTS_MAX;
-use truenear_core::{Code, DEFAULT_FIELD, Points, Quoted};
+use truenear_core::{Code, DEFAULT_FIELD, DenseField, Points, Quoted};
 use truenear_files::STANDARD_INPUT;
 use truenear_files::write::{JsonPoints, NpyPoints, Output, ParquetPoints, PayloadColumns, PointWriter};
 use truenear_proto::v1 as pb;
@@ -18,6 +19,8 @@ use crate::options::format_bytes;
 
 /// The size of the vectors in one page.
 const PAGE_BYTES: usize = 8 << 20;
+/// A guess at the vectors in a multivector. A page that turns out too large is asked for again.
+const USUAL_VECTORS: usize = 128;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -83,7 +86,7 @@ async fn export(args: &Args) -> Result<Option<String>> {
         Output::Npy => {
             let field = args.field.as_deref().unwrap_or(DEFAULT_FIELD);
             Box::new(
-                NpyPoints::new(file, field, found.field(collection, field)?)
+                NpyPoints::new(file, field, found.single_field(collection, field)?)
                     .with_context(|| cannot_write(path))?,
             )
         }
@@ -125,7 +128,9 @@ async fn copy(
     wanted: Fetch,
     mut write: impl FnMut(&Points) -> Result<usize>,
 ) -> Result<(u64, u64)> {
-    let point_bytes: usize = found.schema.dense.values().map(|field| field.row_bytes()).sum();
+    let bytes = |field: &DenseField| field.row_bytes() * if field.multi { USUAL_VECTORS } else { 1 };
+    let point_bytes: usize = found.schema.dense.values().map(bytes).sum();
+    let schema = Arc::new(found.schema.clone());
     let limit_max = (PAGE_BYTES / point_bytes.max(1024)).clamp(1, PAGE_POINTS_MAX) as u32;
     let fetch = |cursor: &str, limit| {
         let request = pb::ScrollRequest {
@@ -155,10 +160,13 @@ async fn copy(
                 points
             }
         };
-        if points.payloads.iter().map(|payload| payload.stored().len()).sum::<usize>() < PAGE_BYTES {
+        let payload_bytes: usize = points.payloads.iter().map(|payload| payload.stored().len()).sum();
+        let vector_bytes: usize = points.vectors.iter().map(|vectors| vectors.matrix.bytes().len()).sum();
+        if payload_bytes.max(vector_bytes) < PAGE_BYTES {
             limit = limit_max.min(2 * limit);
         }
         page = (!cursor.is_empty()).then(|| fetch(&cursor, limit));
+        points.schema = Some(schema.clone());
         points.sparse.retain(|_| !args.dense_only);
         written += write(&points)? as u64;
         read += points.len() as u64;

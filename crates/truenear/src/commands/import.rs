@@ -171,7 +171,8 @@ fn check_flags(args: &Args, found: &Description) -> Result<()> {
 fn describe_fields(schema: &Schema) -> String {
     let fields = schema.dense.iter().map(|(name, field)| {
         let name = if name == DEFAULT_FIELD { String::new() } else { format!("{} ", Quoted(name)) };
-        format!("{name}{}-d {} {}", field.dimension, word(field.metric), word(field.storage))
+        let kind = if field.multi { " multivectors" } else { "" };
+        format!("{name}{}-d {} {}{kind}", field.dimension, word(field.metric), word(field.storage))
     });
     let sparse = schema.sparse.iter().map(|(name, field)| {
         format!("{} sparse {} IDF", Quoted(name), if field.idf { "with" } else { "without" })
@@ -200,7 +201,9 @@ fn missing_fields(fields: &[String], points: &Points) -> MissingFields {
     let owners = |field: &String| -> Vec<u32> {
         let dense = points.vectors.iter().filter(|it| it.field == *field).flat_map(|it| &it.points);
         let sparse = points.sparse.iter().filter(|it| it.field == *field).flat_map(|it| &it.vectors);
-        dense.chain(sparse.map(|(point, _)| point)).copied().collect()
+        let mut owners: Vec<_> = dense.chain(sparse.map(|(point, _)| point)).copied().collect();
+        owners.dedup();
+        owners
     };
     let partial: Vec<_> = fields
         .iter()

@@ -118,7 +118,8 @@ async fn search(args: &Args) -> Result<Option<String>> {
     let mut input = args.read.open(args.query_file.as_slice(), DEFAULT_FIELD, true).await?;
     let mut remote = Remote::new(args.client.servers()?, &args.collection)?;
     let found = remote.describe().await?;
-    let field = args.query_file.as_ref().map(|_| found.field(&args.collection, &args.field)).transpose()?;
+    let field =
+        args.query_file.as_ref().map(|_| found.single_field(&args.collection, &args.field)).transpose()?;
     // A query is not stored, so it need not fit the field's storage.
     let field = field.map(|field| (args.field.clone(), DenseField { storage: Storage::F32, ..field }));
 
