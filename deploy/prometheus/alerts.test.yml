@@ -129,6 +129,18 @@ tests:
           - exp_labels: {instance: b, severity: critical}
             exp_annotations: {summary: b cannot follow the log. Its /v1/cluster says why.}
 
+  - name: a shard that is only moving is not reported
+    interval: 1m
+    input_series:
+      - {series: 'truenear_collection_shards_unavailable{instance="a",collection="moved"}', values: 0 1 0x8}
+      - {series: 'truenear_collection_shards_unavailable{instance="a",collection="docs"}', values: 0 2x9}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: TruenearShardUnavailable
+        exp_alerts:
+          - exp_labels: {instance: a, collection: docs, severity: critical}
+            exp_annotations: {summary: a finds no node for a shard of docs.}
+
   - name: errors of the bucket count over all operations, and only the leader reports a late checkpoint
     interval: 1m
     input_series:

@@ -183,6 +183,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot follow the log. Its /v1/cluster says why."
 
+      - alert: TruenearShardUnavailable
+        expr: truenear_collection_shards_unavailable > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} finds no node for a shard of {{ $labels.collection }}."
+
       - alert: TruenearReplicaLag
         expr: truenear_cluster_lag_slots > 100
         for: 10m

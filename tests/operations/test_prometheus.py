@@ -36,7 +36,7 @@ def node(tmp_path_factory, minio):
     """The one node of a cluster, which has saved a snapshot."""
     options = f"--bucket=s3://{bucket.BUCKET}/watched", "--device=cpu"
     with Node(binary(), tmp_path_factory.mktemp("node"), minio, *options) as node:
-        node.ask("PUT", "collections/saved", {"fields": {}})
+        node.ask("PUT", "collections/saved", {"fields": {}, "shards": 2})
         passes(binary(), "snapshot", "save", "saved", node.log.with_name("saved"), f"--url={node.url}")
         yield node
 

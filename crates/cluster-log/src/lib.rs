@@ -25,5 +25,5 @@ pub use head::{Head, Saved};
 pub use key::{BlobId, Folder, Key};
 pub use node::{Config, NewPiece, Node, Receipt, Route, Status, Upload, Uploaded};
 pub use peer::{Member, Reply, Request};
-pub use replica::{Replica, replay_until};
+pub use replica::{Replica, Tail, replay_until};
 pub use slot::{Entry, Piece, Position, Slot};

@@ -56,3 +56,21 @@ pub async fn replay_until(
         }
     }
 }
+
+/// Reads the log's entries again, from its latest checkpoint on.
+pub struct Tail(Reader);
+
+impl Tail {
+    /// Also gives that checkpoint's state.
+    pub async fn open(env: &impl Env) -> Result<(Bytes, Self)> {
+        let head = Head::read(env).await?;
+        let checkpoint = head.latest();
+        Ok((checkpoint.state.read(env).await?, Self(Reader::open(env, checkpoint.position).await?)))
+    }
+
+    /// The entries of the next few slots, or `None` while there are no more slots.
+    pub async fn next(&mut self, env: &impl Env) -> Result<Option<Vec<Entry>>> {
+        let slots = self.0.read(env, u64::MAX).await?.slots;
+        Ok((!slots.is_empty()).then(|| slots.iter().flat_map(|sealed| sealed.slot.entries.clone()).collect()))
+    }
+}

@@ -45,9 +45,10 @@ pub struct Piece {
 }
 
 impl Piece {
-    pub async fn read(&self, env: &impl Env) -> Result<Bytes> {
+    /// Of a blob it reads only the parts whose tags are wanted.
+    pub async fn read(&self, env: &impl Env, is_wanted: impl Fn(u32) -> bool) -> Result<Bytes> {
         match &self.blob {
-            Some(blob) => blob.read(env).await,
+            Some(blob) => blob.read_some(env, is_wanted).await,
             None => Ok(self.inline.clone()),
         }
     }

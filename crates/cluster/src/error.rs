@@ -35,6 +35,8 @@ pub enum ClusterError {
     NotMember(PathBuf),
     #[error("{0:?} has yet to load its cluster's data; give --bucket to fetch it")]
     NotLoaded(PathBuf),
+    #[error("{dir:?} has only some shards of {collection:?}; give --bucket to fetch the others")]
+    LacksShards { dir: PathBuf, collection: String },
     #[error("{0:?} is in use for other data; restore into an empty directory")]
     NotEmpty(PathBuf),
     #[error("that time is before the kept history")]

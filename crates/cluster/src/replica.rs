@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
-use truenear_cluster_log::{Entry, Result};
+use truenear_cluster_log::{Blob, Entry, Result};
 use truenear_core::{Mutation, Quoted, Sequence};
 use truenear_engine::Layout;
-use truenear_store::{Change, CollectionChange, CollectionId, Membership, Replay, Store, StoreError};
+use truenear_store::{
+    CatalogueChange, Change, CollectionChange, CollectionId, Membership, Replay, Slices, Store, StoreError,
+};
 
 use crate::bucket::Bucket;
 use crate::error::local;
@@ -41,16 +43,21 @@ pub(crate) fn read_label(entry: &Entry) -> Result<Change> {
     Change::from_label(&entry.label).map_err(local)
 }
 
-/// Gives the whole change, with its size. Blobs are read by a task of their own, which goes on while nobody polls this.
-async fn read_body(
+/// Gives the change with the dense vectors of `slices`, and its size. Blobs are read by a task of their own, which goes on while nobody polls this.
+pub(crate) async fn read_body(
     bucket: Bucket,
     mut change: CollectionChange,
     entry: Entry,
+    slices: Slices,
 ) -> Result<(CollectionChange, u64)> {
     let is_inline = entry.blobs().next().is_none();
     let read = async move {
-        for piece in try_join_all(entry.body.iter().map(|piece| piece.read(&bucket))).await? {
-            change.read_body(piece).map_err(local)?;
+        for piece in try_join_all(
+            entry.body.iter().map(|piece| piece.read(&bucket, move |tag| slices.needs_part(tag))),
+        )
+        .await?
+        {
+            change.read_body(piece, slices).map_err(local)?;
         }
         Ok((change, entry.body_bytes()))
     };
@@ -96,11 +103,7 @@ impl<T: Replay> Directory<T> {
             self.apply_pending(std::mem::take(&mut pending)).await?;
             let stored = self.membership().await?.version;
             if version == stored + 1 {
-                let target = self.target.clone();
-                download(&self.bucket, entry.blobs().next(), move |body| {
-                    target.change_catalogue(change, body)
-                })
-                .await?;
+                self.add_from(change, entry.blobs().next()).await?;
             } else if version > stored {
                 return Err(local(format!(
                     "the catalogue has version {stored}, and the log goes on with {version}"
@@ -108,6 +111,22 @@ impl<T: Replay> Directory<T> {
             }
         }
         self.apply_pending(pending).await
+    }
+
+    /// Changes the catalogue, with this node's parts of a restore's snapshot.
+    pub async fn add_from(&self, change: CatalogueChange, snapshot: Option<&Blob>) -> Result<()> {
+        let slices = match &change {
+            CatalogueChange::Restore { settings, .. } => self.target.slices_for(settings),
+            _ => Slices::NONE,
+        };
+        let target = self.target.clone();
+        download(&self.bucket, snapshot, slices, move |body| target.change_catalogue(change, body)).await
+    }
+
+    /// The slices whose dense vectors it stores.
+    pub async fn held(&self, name: &str) -> Result<Slices> {
+        let name = name.to_owned();
+        self.with_store(move |store| Ok(store.collection(&name)?.held())).await
     }
 
     /// An id that the catalogue lacks is that of a collection which has been dropped since.
@@ -121,13 +140,32 @@ impl<T: Replay> Directory<T> {
         for_each(listed.collect()).await.map(drop)
     }
 
-    async fn apply_to(&self, name: &str, mut changes: Vec<(CollectionChange, Entry)>) -> Result<()> {
+    async fn apply_to(&self, name: &str, changes: Vec<(CollectionChange, Entry)>) -> Result<()> {
+        loop {
+            let own_name = name.to_owned();
+            let collection = self.with_store(move |store| store.collection(&own_name)).await?;
+            let (held, is_sharded) =
+                (collection.held(), Layout::of_settings(&collection.settings()).is_some());
+            drop(collection);
+            match self.apply_holding(name, changes.clone(), held, is_sharded).await {
+                // Shards have arrived since the bodies were read without them.
+                Err(_) if is_sharded && !held.covers(self.held(name).await?) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn apply_holding(
+        &self,
+        name: &str,
+        mut changes: Vec<(CollectionChange, Entry)>,
+        held: Slices,
+        is_sharded: bool,
+    ) -> Result<()> {
         let own_name = name.to_owned();
         let mut reached = self.run(move |target| target.sequence(&own_name)).await?;
         // Another node may ask about a sharded collection at any sequence that the leader has published.
-        let own_name = name.to_owned();
-        let settings = self.with_store(move |store| Ok(store.collection(&own_name)?.settings())).await?;
-        let group_bytes_max = if Layout::of_settings(&settings).is_some() { 0 } else { GROUP_BYTES_MAX };
+        let group_bytes_max = if is_sharded { 0 } else { GROUP_BYTES_MAX };
         changes.retain_mut(|(change, _)| match change {
             // An earlier change, made again, may have given the field the index of a removed one with its name.
             CollectionChange::Field { sequence, field, .. } if *sequence <= reached => {
@@ -137,7 +175,7 @@ impl<T: Replay> Directory<T> {
             _ => change.sequence().is_none_or(|sequence| sequence > reached),
         });
         let largest = changes.iter().map(|(_, entry)| entry.body_bytes()).fold(1, u64::max);
-        let read = |(change, entry)| read_body(self.bucket.clone(), change, entry);
+        let read = |(change, entry)| read_body(self.bucket.clone(), change, entry, held);
         let ahead = (AHEAD_BYTES / largest).clamp(2, BODIES_AHEAD_MAX);
         let mut changes = stream::iter(changes).map(read).buffered(ahead as usize);
         let (mut group, mut group_bytes) = (Vec::new(), 0);
@@ -150,8 +188,8 @@ impl<T: Replay> Directory<T> {
                     Quoted(name)
                 )));
             }
-            let CollectionChange::Points { sequence, mutations } = change else {
-                self.commit(name, reached, &mut group).await?;
+            let CollectionChange::Points { sequence, mutations, .. } = change else {
+                self.commit(name, reached, &mut group, held).await?;
                 reached = change.sequence().unwrap_or(reached);
                 self.change(name, change).await?;
                 continue;
@@ -159,18 +197,25 @@ impl<T: Replay> Directory<T> {
             (reached, group_bytes) = (sequence, group_bytes + bytes);
             group.extend(mutations);
             if group_bytes >= group_bytes_max {
-                self.commit(name, reached, &mut group).await?;
+                self.commit(name, reached, &mut group, held).await?;
                 group_bytes = 0;
             }
         }
-        self.commit(name, reached, &mut group).await
+        self.commit(name, reached, &mut group, held).await
     }
 
-    async fn commit(&self, name: &str, sequence: Sequence, group: &mut Vec<Mutation>) -> Result<()> {
+    async fn commit(
+        &self,
+        name: &str,
+        sequence: Sequence,
+        group: &mut Vec<Mutation>,
+        held: Slices,
+    ) -> Result<()> {
         if group.is_empty() {
             return Ok(());
         }
-        self.change(name, CollectionChange::Points { sequence, mutations: std::mem::take(group) }).await
+        let (mutations, unread) = (std::mem::take(group), Slices::ALL - held);
+        self.change(name, CollectionChange::Points { sequence, mutations, unread }).await
     }
 
     pub async fn change(&self, name: &str, change: CollectionChange) -> Result<()> {

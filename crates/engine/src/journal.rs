@@ -1,10 +1,13 @@
 //! The seam between an engine and its cluster. A lone server has no journal, and its own disk is the commit point.
 
+use std::io::Read;
 use std::sync::{Arc, OnceLock};
 
 use truenear_cluster_log::Uploaded;
-use truenear_core::{Mutation, work};
-use truenear_store::{Change, Snapshot, StoreError};
+use truenear_core::{Mutation, Sequence, work};
+use truenear_store::{
+    CatalogueChange, Change, CollectionChange, CollectionId, PartSink, Slices, Snapshot, StoreError,
+};
 
 use crate::{EngineError, Result};
 
@@ -21,18 +24,40 @@ pub type Upload = Arc<OnceLock<Result<Uploaded>>>;
 /// Commits a restore whose snapshot has been uploaded.
 pub type StagedRestore = Box<dyn FnOnce(&Change) -> Result<Receipt> + Send>;
 
+/// Waits until the parts of a snapshot have been uploaded.
+pub type Staging = Box<dyn FnOnce() -> Result<StagedRestore>>;
+
+/// A collection at some earlier sequence, as a creation or a restore, and the way on from there.
+pub struct Beginning {
+    pub change: CatalogueChange,
+    pub snapshot: Box<dyn Read>,
+    pub history: Box<dyn History>,
+}
+
+pub trait History {
+    /// The first few changes that take a collection from one sequence towards a later one that it has had. Blocks.
+    fn changes(&mut self, after: Sequence, until: Sequence) -> Result<Vec<CollectionChange>>;
+}
+
 /// The log that every change enters before it is stored here. Nothing enters it unless this node leads.
 pub trait Journal: Send + Sync {
     /// Begins to commit. `uploaded` has those of the change's mutations that went ahead, by ascending position.
-    fn propose(&self, change: &Change, uploaded: Vec<(usize, Uploaded)>) -> Decision;
+    /// `shards` is their collection's number of those, if it is sharded.
+    fn propose(&self, change: &Change, uploaded: Vec<(usize, Uploaded)>, shards: Option<usize>) -> Decision;
 
     /// Sends a large mutation ahead of its change, while earlier ones commit. A journal may decline.
-    fn upload(&self, _: &Mutation) -> Option<Upload> {
+    fn upload(&self, _: &Mutation, _shards: Option<usize>) -> Option<Upload> {
         None
     }
 
     /// It blocks until the snapshot has been uploaded.
     fn stage(&self, snapshot: Snapshot) -> Result<StagedRestore>;
+
+    /// The same for a snapshot that comes in parts, and ends when the sink is dropped.
+    fn stage_parts(&self) -> Result<(PartSink<'static>, Staging)>;
+
+    /// Reads a collection from the log again, with the dense vectors of `slices`. Any node may. Blocks.
+    fn history(&self, id: CollectionId, slices: Slices) -> Result<Beginning>;
 
     /// Waits to see that this node still leads, for the answer to a write that stores nothing.
     fn confirm(&self) -> Result<()>;
@@ -50,7 +75,8 @@ pub(crate) struct Logged(pub Option<Receipt>);
 
 impl Logged {
     pub fn new(journal: Option<&dyn Journal>, change: impl FnOnce() -> Result<Change>) -> Result<Self> {
-        let propose = |journal: &dyn Journal| -> Result<_> { Ok(journal.propose(&change()?, Vec::new())) };
+        let propose =
+            |journal: &dyn Journal| -> Result<_> { Ok(journal.propose(&change()?, Vec::new(), None)) };
         Self::wait_for(journal.map(propose).transpose()?)
     }
 

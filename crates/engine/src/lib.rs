@@ -40,7 +40,7 @@ pub use config::EngineConfig;
 pub use duplicates::DuplicatesRequest;
 pub use engine::{Engine, EngineStats};
 pub use error::{Deadline, EngineError, Result, ShardKeyError};
-pub use journal::{Decision, Journal, Receipt, StagedRestore, Upload};
+pub use journal::{Beginning, Decision, History, Journal, Receipt, StagedRestore, Staging, Upload};
 pub use query::DistanceMatrix;
 pub use queue::{Write, WriteOrder};
 pub use quota::Quota;

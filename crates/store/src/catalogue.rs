@@ -200,6 +200,14 @@ impl Catalogue {
         })
     }
 
+    /// Gives a collection a new folder in the place of `old`.
+    pub fn replace(&self, name: &str, old: u64, folder: &Arc<Folder>) -> Result<()> {
+        self.change(Claim::Reclaim, Some(folder), |contents| {
+            let listed = contents.collections.get_mut(name).filter(|listed| **listed == old);
+            listed.map(|listed| *listed = folder.number).ok_or(StoreError::Dropped)
+        })
+    }
+
     /// Unlists a collection with its aliases, and gives its folder's number.
     pub fn remove(&self, name: &str) -> Result<u64> {
         self.change(Claim::Reclaim, None, |contents| {

@@ -58,6 +58,9 @@ pub enum StoreError {
     NewerSnapshot { found: u32 },
     #[error("the snapshot's stream failed: {source}")]
     SnapshotStream { source: Arc<io::Error> },
+    /// Dense vectors that other nodes hold were needed, and could not be had.
+    #[error("{message}")]
+    Absent { code: Code, message: String },
     /// The caller broke a contract of this crate.
     #[error("the store was misused: {0}")]
     Misuse(&'static str),
@@ -75,6 +78,7 @@ impl StoreError {
             Self::InvalidSnapshot { .. } | Self::NewerSnapshot { .. } | Self::SnapshotStream { .. } => {
                 Code::InvalidSnapshot
             }
+            Self::Absent { code, .. } => *code,
             Self::Withdrawn | Self::CompactionRunning | Self::Misuse(_) => Code::Internal,
         }
     }

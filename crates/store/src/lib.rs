@@ -5,7 +5,7 @@
 //! the others, and [`Live`] reads back what is left. All file access goes through [`FileSystem`].
 //!
 //! Each module uses only those after it: `change`, `store`, `collection`, `catalogue` and `snapshot`, `write` and `read`,
-//! `manifest`, `chunk`, `disk` and `record`, `fs`.
+//! `manifest`, `chunk`, `disk`, `divided` and `record`, `fs` and `slices`.
 
 mod catalogue;
 mod change;
@@ -13,6 +13,7 @@ mod chunk;
 mod collection;
 mod config;
 mod disk;
+mod divided;
 mod error;
 mod fs;
 mod manifest;
@@ -20,20 +21,24 @@ mod read;
 mod record;
 #[cfg(feature = "sim")]
 pub mod sim;
+mod slices;
 mod snapshot;
 mod store;
 mod write;
 
 pub use catalogue::{AliasChange, CollectionId, Membership};
-pub use change::{CatalogueChange, Change, CollectionChange, Replay, encode_mutations};
+pub use change::{CatalogueChange, Change, CollectionChange, Replay, divide_mutations, encode_mutations};
 pub use chunk::payloads::PayloadReader;
 pub use collection::{Collection, Compaction, Goal, LiveTotals, StoredIndex, TrainingSet};
 pub use config::StoreConfig;
+pub use divided::{Part, PartSink};
 pub use error::{Flaw, StoreError};
 pub use fs::{DirEntry, File, FileSystem, Lock, RealFs};
 pub use read::{Live, LivePoint};
-pub use record::{PayloadRef, SPARSE_HEADER_BYTES};
+pub use record::{ABSENT_BYTES, PayloadRef, SPARSE_HEADER_BYTES};
+pub use slices::{SLICES, Slices, hash_of, slice_of};
 pub use snapshot::folder::{SavedSnapshot, SnapshotFile, SnapshotFolder};
+pub use snapshot::restore::SnapshotReader;
 pub use snapshot::{Snapshot, backup, stream_error};
 pub use store::{DiskUsage, Restored, Store};
 pub use write::Committed;

@@ -16,6 +16,7 @@ use crate::disk::document::{self, Staged};
 use crate::disk::folder::Folder;
 use crate::error::{Flaw, Result, StoreError};
 use crate::record::Fields;
+use crate::slices::Slices;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -24,6 +25,8 @@ struct Manifest {
     schema: Arc<Schema>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     removed: BTreeMap<FieldId, VectorField>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    absent: Option<Slices>,
     #[serde(default, skip_serializing_if = "str::is_empty")]
     settings: Arc<str>,
     sequence: Sequence,
@@ -101,7 +104,7 @@ impl CollectionDir {
         });
         let state = State {
             settings: manifest.settings,
-            fields: Fields::new(manifest.schema, manifest.removed),
+            fields: Fields::new(manifest.schema, manifest.removed, manifest.absent.unwrap_or_default()),
             ..State::new(manifest.sequence, chunks.collect(), manifest.open)
         };
         Ok((Self { last_chunk: manifest.last_chunk.into(), ..Self::new(folder) }, state))
@@ -125,6 +128,7 @@ impl CollectionDir {
             folder: self.folder.number,
             schema: state.fields.schema.clone(),
             removed: state.fields.removed.clone(),
+            absent: Some(state.fields.absent).filter(|slices| !slices.is_empty()),
             settings: state.settings.clone(),
             sequence: state.sequence,
             last_chunk: self.last_chunk.load(Relaxed),

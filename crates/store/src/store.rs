@@ -16,10 +16,12 @@ use crate::disk::directory::{self, COLLECTIONS, GARBAGE_SINCE, SNAPSHOTS};
 use crate::disk::folder::Folder;
 use crate::disk::reserve::Claim;
 use crate::disk::{Disk, document};
+use crate::divided::PartSink;
 use crate::error::{During, Result, StoreError};
 use crate::fs::FileSystem;
 use crate::manifest::{CollectionDir, State};
 use crate::record::Fields;
+use crate::slices::Slices;
 use crate::snapshot::folder::SnapshotFolder;
 use crate::snapshot::restore::SnapshotReader;
 use crate::write::recover::recover;
@@ -158,20 +160,34 @@ impl Store {
     /// Creates an empty collection and its settings, as one step.
     pub fn create_with(&self, name: &str, schema: &Schema, settings: &str) -> Result<Collection> {
         self.0.catalogue.contents().check_free(name)?;
-        let fields = Fields::new(Arc::new(schema.clone()), BTreeMap::new());
-        self.build(name, |_| Ok(State { settings: settings.into(), fields, ..State::default() }))?.publish()
+        self.create_unlisted(name, schema, settings, Slices::ALL)?.publish()
+    }
+
+    pub(crate) fn create_unlisted(
+        &self,
+        name: &str,
+        schema: &Schema,
+        settings: &str,
+        held: Slices,
+    ) -> Result<Restored> {
+        let fields = Fields::new(Arc::new(schema.clone()), BTreeMap::new(), Slices::ALL - held);
+        self.build(name, |_| Ok(State { settings: settings.into(), fields, ..State::default() }))
     }
 
     /// Checks a snapshot and writes it to a collection that nothing lists yet.
     pub fn restore(&self, name: &str, input: impl Read) -> Result<Restored> {
         self.0.catalogue.contents().check_free(name)?;
-        self.restore_over(name, input)
+        self.restore_from(name, SnapshotReader::start(input)?, None)
     }
 
-    /// The same, under a name that need not be free until the collection is published.
-    pub fn restore_over(&self, name: &str, input: impl Read) -> Result<Restored> {
-        let snapshot = SnapshotReader::start(input)?;
-        self.build(name, |dir| snapshot.copy_to(dir))
+    /// The same, whether or not the name is free. `divided` gets all of the snapshot, in parts for this many shards.
+    pub fn restore_from(
+        &self,
+        name: &str,
+        snapshot: SnapshotReader<impl Read>,
+        divided: Option<(usize, PartSink)>,
+    ) -> Result<Restored> {
+        self.build(name, |dir| snapshot.copy_to(dir, divided))
     }
 
     fn build(&self, name: &str, fill: impl FnOnce(&CollectionDir) -> Result<State>) -> Result<Restored> {
@@ -264,10 +280,24 @@ impl Restored {
 
     /// Lists the collection, unless its name has been taken meanwhile.
     pub fn publish(self) -> Result<Collection> {
+        self.list(|catalogue, name, folder| catalogue.add(name, folder))
+    }
+
+    /// Lists it in the place of `old`, which must hold the same points, and lets that one's files go. It fails if that
+    /// has been dropped. It is no change to a cluster's catalogue.
+    pub fn replace(self, old: &Collection) -> Result<Collection> {
+        let (store, number) = (self.store.clone(), old.dir().folder.number);
+        let new = self.list(|catalogue, name, folder| catalogue.replace(name, number, folder))?;
+        store.0.opened.lock().remove(&number);
+        old.retire();
+        Ok(new)
+    }
+
+    fn list(self, change: impl FnOnce(&Catalogue, &str, &Arc<Folder>) -> Result<()>) -> Result<Collection> {
         let Inner { catalogue, opened, .. } = &*self.store.0;
         let folder = &self.collection.dir().folder;
         opened.lock().insert(folder.number, Arc::new(Mutex::new(Some(self.collection.clone()))));
-        catalogue.add(&self.name, folder).inspect_err(|_| drop(opened.lock().remove(&folder.number)))?;
+        change(catalogue, &self.name, folder).inspect_err(|_| drop(opened.lock().remove(&folder.number)))?;
         Ok(self.collection)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
+use futures_util::stream;
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
@@ -47,6 +48,8 @@ pub struct Uploaded(Arc<(Upload, Blob)>);
 /// A piece of the body of an entry that is yet to be committed.
 pub enum NewPiece {
     Bytes(Bytes),
+    /// The parts of a blob, with their tags.
+    Parts(Vec<(u32, Bytes)>),
     Uploaded(Uploaded),
 }
 
@@ -105,8 +108,7 @@ impl<E: Env> Node<E> {
         let place = |piece| async move {
             let uploaded = match piece {
                 NewPiece::Bytes(inline) if fits_slot => return Ok((Piece { inline, blob: None }, None)),
-                NewPiece::Bytes(bytes) => self.upload(bytes).await?,
-                NewPiece::Uploaded(uploaded) => uploaded,
+                piece => self.upload(piece).await?,
             };
             Ok((Piece { inline: Bytes::new(), blob: Some(uploaded.0.1.clone()) }, Some(uploaded)))
         };
@@ -117,9 +119,14 @@ impl<E: Env> Node<E> {
     }
 
     /// Uploads a piece before its entry is made, which takes no lock.
-    pub async fn upload(&self, bytes: Bytes) -> Result<Uploaded> {
+    pub async fn upload(&self, piece: NewPiece) -> Result<Uploaded> {
         let upload = self.begin_upload()?;
-        Blob::write(&self.env, upload.id, bytes).await.map(|blob| upload.finish(blob))
+        let blob = match piece {
+            NewPiece::Bytes(bytes) => Blob::write(&self.env, upload.id, bytes).await?,
+            NewPiece::Parts(parts) => Blob::write_parts(&self.env, upload.id, stream::iter(parts)).await?,
+            NewPiece::Uploaded(uploaded) => return Ok(uploaded),
+        };
+        Ok(upload.finish(blob))
     }
 
     pub fn begin_upload(&self) -> Result<Upload> {

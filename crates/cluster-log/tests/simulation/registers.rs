@@ -9,6 +9,8 @@ use truenear_cluster_log::{Blob, BlobId, Entry, LogError, Position, Replica, Res
 use crate::world::Host;
 
 pub const REGISTERS: usize = 2;
+/// Each machine holds one, and reads only the parts with its tag.
+pub const SHARDS: u32 = 2;
 
 /// What survives a crash.
 #[derive(Default)]
@@ -27,6 +29,10 @@ pub struct Registers {
 /// A label says which register gets a value, and how many it had. It also holds the value, for the checks alone.
 pub fn label(register: usize, count: usize, value: u8) -> Bytes {
     vec![register as u8, count as u8, value].into()
+}
+
+pub fn shard_part(value: u8, tag: u32) -> Bytes {
+    vec![value, value, tag as u8].into()
 }
 
 impl Registers {
@@ -68,7 +74,10 @@ impl Replica for Registers {
             let (register, count) = (entry.label[0] as usize, entry.label[1] as usize);
             let _writer = self.writers[register].lock().await;
             if self.disk.lock().values[register].len() <= count {
-                let value = entry.body[0].read(&self.host).await?[0];
+                let own = self.host.index as u32 % SHARDS + 1;
+                let body = entry.body[0].read(&self.host, |tag| tag == 0 || tag == own).await?;
+                let value = body[0];
+                assert!(body.len() <= 2 || body == shard_part(value, own), "{body:?} is not the part {own}");
                 self.reach_disk().await?;
                 self.disk.lock().values[register].push(value);
             }

@@ -11,7 +11,7 @@ use truenear_cluster_log::{Config, Head, LogError, NewPiece, Node, Route, Rule, 
 
 use crate::executor;
 use crate::history::{History, Violation};
-use crate::registers::{Disk, REGISTERS, Registers, label};
+use crate::registers::{Disk, REGISTERS, Registers, SHARDS, label, shard_part};
 use crate::world::{FAULT_MS_MAX, Host, MACHINES, World};
 
 const FAULTS_MS: u64 = 20_000;
@@ -166,10 +166,14 @@ impl Schedule {
         // A body of two bytes goes into a blob. Some go up before their turn, while garbage is collected and terms end.
         let body = match value.map(|value| (value, self.world.below(6))) {
             None => Vec::new(),
-            Some((value, 0)) => match node.upload(vec![value].into()).await {
+            Some((value, 0)) => match node.upload(NewPiece::Bytes(vec![value].into())).await {
                 Ok(uploaded) => vec![NewPiece::Uploaded(uploaded)],
                 Err(_) => return self.history.lock().refuse(value),
             },
+            // A write that spans shards has a part for each.
+            Some((value, 2)) => {
+                vec![NewPiece::Parts((1..=SHARDS).map(|tag| (tag, shard_part(value, tag))).collect())]
+            }
             Some((value, draw)) => vec![NewPiece::Bytes(vec![value; 1 + usize::from(draw == 1)].into())],
         };
         let _writer = replica.writers[register].lock().await;

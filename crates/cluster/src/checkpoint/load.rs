@@ -8,7 +8,6 @@ use truenear_store::{AliasChange, CatalogueChange, CollectionChange, Replay};
 
 use super::{Entries, SavedCollection, State};
 use crate::replica::{Directory, for_each};
-use crate::streams::download;
 
 impl<T: Replay> Directory<T> {
     /// The directory is marked as not whole until the end, so that a restart begins this again.
@@ -36,7 +35,9 @@ impl<T: Replay> Directory<T> {
             let saved = collections.get(&name).filter(|saved| membership.ids.get(&name) == Some(&saved.id));
             let own_name = name.clone();
             let sequence = self.run(move |target| target.sequence(&own_name)).await.ok();
-            if saved.is_some_and(|saved| sequence >= Some(saved.points.snapshot_sequence)) {
+            let held = self.held(&name).await.unwrap_or_default();
+            let serves = |saved: &SavedCollection| held.covers(self.target.slices_for(&saved.settings));
+            if saved.is_some_and(|saved| sequence >= Some(saved.points.snapshot_sequence) && serves(saved)) {
                 kept.insert(name);
             } else {
                 self.change_catalogue(CatalogueChange::Drop { name }).await?;
@@ -63,11 +64,8 @@ impl<T: Replay> Directory<T> {
     }
 
     async fn restore(&self, name: String, saved: &SavedCollection) -> Result<()> {
-        let (target, change) = (self.target.clone(), CatalogueChange::Restore { name });
-        download(&self.bucket, Some(&saved.points.snapshot), move |body| {
-            target.change_catalogue(change, body)
-        })
-        .await
+        let change = CatalogueChange::Restore { name, settings: saved.settings.clone() };
+        self.add_from(change, Some(&saved.points.snapshot)).await
     }
 
     /// Gives a collection all that is not in its snapshot.

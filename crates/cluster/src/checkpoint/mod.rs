@@ -1,5 +1,6 @@
 //! What a checkpoint holds: the catalogue, and for each collection a snapshot and its later mutations.
 
+pub mod history;
 mod load;
 mod save;
 
@@ -42,6 +43,12 @@ struct SavedPoints {
     snapshot_sequence: Sequence,
     /// The mutations since the snapshot, oldest first.
     later: Vec<Later>,
+}
+
+impl SavedPoints {
+    fn sequence(&self) -> Sequence {
+        self.later.last().map_or(self.snapshot_sequence, |later| later.sequence)
+    }
 }
 
 /// The mutations that one checkpoint added.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use prost::Message;
-use truenear_cluster_log::{Blob, BlobId, Entry, Env, Piece, Result};
-use truenear_core::Sequence;
+use truenear_cluster_log::{Blob, BlobId, Entry, Env, LogError, Piece, Result};
+use truenear_core::{Quoted, Sequence};
+use truenear_engine::Layout;
 use truenear_store::{
     Change, Collection, CollectionChange, CollectionId, Replay, Snapshot, Store, StoreError,
 };
@@ -24,11 +25,11 @@ struct Pinned {
     settings: String,
 }
 
-fn pin_all(store: &Store) -> Result<(State, Vec<Pinned>), StoreError> {
+fn pin_all(target: &impl Replay, store: &Store) -> Result<(State, Vec<Pinned>), StoreError> {
     let membership = store.membership().expect("the directory has joined");
     let pin = |(name, &id): (&String, _)| {
         let collection = store.collection(name)?;
-        let (snapshot, settings) = (collection.snapshot(), collection.settings().to_string());
+        let (snapshot, settings) = (target.snapshot(name, &collection), collection.settings().to_string());
         Ok(Pinned { name: name.clone(), id, collection, snapshot, settings })
     };
     let pinned = membership.ids.iter().map(pin).collect::<Result<_, StoreError>>()?;
@@ -65,7 +66,8 @@ impl<T: Replay> Checkpointed<T> {
         }
         let mut previous: BTreeMap<_, _> =
             previous.collections.into_values().map(|saved| (saved.id, saved)).collect();
-        let (state, pinned) = self.directory.with_store(pin_all).await?;
+        let (state, pinned) =
+            self.directory.run(|target| target.with_store(|store| pin_all(target, store))).await?;
         let save = |pinned: Pinned| {
             let (previous, mutations) = (previous.remove(&pinned.id), mutations.remove(&pinned.id));
             self.save_collection(term, pinned, previous, mutations.unwrap_or_default())
@@ -94,37 +96,47 @@ impl<T: Replay> Checkpointed<T> {
             // A damaged index was reported when it was loaded, and the last good one is better than none.
             (_, old) => old,
         };
-        let extended = match old_points {
-            Some(points) => self.extend(term, points, mutations).await?,
-            None => None,
-        };
-        let points = match extended {
-            Some(points) => points,
-            None => SavedPoints {
-                snapshot_sequence: snapshot.sequence(),
-                snapshot: upload(bucket, BlobId::new(bucket, term), snapshot).await?,
-                later: Vec::new(),
-            },
+        let points = match old_points {
+            Some(points) if !self.is_snapshot_due(&points, &mutations) => {
+                self.extend(term, points, mutations).await?
+            }
+            old => {
+                let (snapshot_sequence, is_sharded) =
+                    (snapshot.sequence(), Layout::of_settings(&settings).is_some());
+                match (upload(bucket, BlobId::new(bucket, term), snapshot).await, old) {
+                    // A shard with no live copy must not hold up the other collections' checkpoints.
+                    (Err(error @ LogError::Replica(_)), Some(points)) if is_sharded => {
+                        tracing::warn!(collection = %Quoted(&name), %error, "a new snapshot must wait");
+                        self.extend(term, points, mutations).await?
+                    }
+                    (uploaded, _) => {
+                        SavedPoints { snapshot_sequence, snapshot: uploaded?, later: Vec::new() }
+                    }
+                }
+            }
         };
         Ok((name, SavedCollection { id, settings, indexes, points }))
     }
 
-    /// Adds the mutations that `points` lacks. Gives `None` if a new snapshot is due instead.
+    fn is_snapshot_due(&self, points: &SavedPoints, mutations: &[(Sequence, Entry)]) -> bool {
+        let new = mutations.iter().filter(|&&(sequence, _)| sequence > points.sequence());
+        let later =
+            new.map(|(_, entry)| entry.body_bytes()).chain(points.later.iter().map(|later| later.body_bytes));
+        let age_ms =
+            points.later.first().map(|oldest| self.directory.bucket.wall_ms().abs_diff(oldest.saved_ms));
+        2 * later.sum::<u64>() >= points.snapshot.bytes || age_ms >= Some(self.erase_after.as_millis() as u64)
+    }
+
+    /// Adds the mutations that `points` lacks.
     async fn extend(
         &self,
         term: u64,
         mut points: SavedPoints,
         mut mutations: Vec<(Sequence, Entry)>,
-    ) -> Result<Option<SavedPoints>> {
+    ) -> Result<SavedPoints> {
         let (bucket, now_ms) = (&self.directory.bucket, self.directory.bucket.wall_ms());
-        let reached = points.later.last().map_or(points.snapshot_sequence, |later| later.sequence);
-        mutations.retain(|&(sequence, _)| sequence > reached);
+        mutations.retain(|&(sequence, _)| sequence > points.sequence());
         let body_bytes: u64 = mutations.iter().map(|(_, entry)| entry.body_bytes()).sum();
-        let later_bytes = body_bytes + points.later.iter().map(|later| later.body_bytes).sum::<u64>();
-        let age_ms = points.later.first().map(|oldest| now_ms.abs_diff(oldest.saved_ms));
-        if 2 * later_bytes >= points.snapshot.bytes || age_ms >= Some(self.erase_after.as_millis() as u64) {
-            return Ok(None);
-        }
         if let Some(&(sequence, _)) = mutations.last() {
             let entries: Vec<Entry> = mutations.into_iter().map(|(_, entry)| entry).collect();
             let bodies = entries.iter().flat_map(Entry::blobs).map(|blob| blob.id).collect();
@@ -132,6 +144,6 @@ impl<T: Replay> Checkpointed<T> {
             let entries = Blob::write(bucket, BlobId::new(bucket, term), bytes).await?;
             points.later.push(Later { entries, bodies, body_bytes, sequence, saved_ms: now_ms });
         }
-        Ok(Some(points))
+        Ok(points)
     }
 }

@@ -1,18 +1,18 @@
 //! The one path for changes to the catalogue.
 #![expect(clippy::disallowed_methods, reason = "this is the one path")]
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use truenear_core::work;
-use truenear_store::{AliasChange, CatalogueChange, Change, Restored, Store};
+use truenear_store::{AliasChange, CatalogueChange, Change, Restored, SnapshotReader, Store};
 
 use super::Catalogue;
 use crate::collection::State;
 use crate::journal::Logged;
 use crate::write::recover;
-use crate::{CollectionInfo, EngineError, Result};
+use crate::{CollectionInfo, EngineError, Layout, Result, Sharding, StagedRestore};
 
 fn next_version(store: &Store, change: CatalogueChange) -> Change {
     Change::Catalogue { version: store.membership().map_or(0, |membership| membership.version) + 1, change }
@@ -32,10 +32,11 @@ impl Catalogue {
 
     /// Checks, stores and loads a snapshot, logs it if there is a cluster, and lists its collection.
     pub fn change_by_restore(&self, name: &str, input: impl Read, replaces: bool) -> Result<CollectionInfo> {
-        let (restored, collection) = self.load_snapshot(name, input)?;
-        let staged =
-            self.shared.journal.as_ref().map(|journal| journal.stage(restored.collection().snapshot()));
-        let (staged, store) = (staged.transpose()?, self.store()?);
+        let (restored, staged) = self.read_snapshot(name, input)?;
+        let (log, journal) = (restored.collection().clone(), self.shared.journal.as_ref());
+        let collection = self.load_restored(name, &restored)?;
+        let staged = staged.map(Ok).or_else(|| Some(journal?.stage(log.snapshot()))).transpose()?;
+        let store = self.store()?;
         let mut aliases = store.aliases();
         aliases.retain(|_, collection| collection == name);
         if replaces && self.shared.names.read().collections.contains_key(name) {
@@ -44,7 +45,8 @@ impl Catalogue {
         if self.shared.names.read().is_taken(name) {
             return Err(EngineError::NameTaken(name.to_owned()));
         }
-        let change = next_version(&store, CatalogueChange::Restore { name: name.to_owned() });
+        let (name, settings) = (name.to_owned(), log.settings().to_string());
+        let change = next_version(&store, CatalogueChange::Restore { name, settings });
         let logged = Logged(staged.map(|commit| work::idle(|| commit(&change))).transpose()?);
         logged.applied(self.publish(restored, &collection))?;
         if !aliases.is_empty() {
@@ -56,8 +58,12 @@ impl Catalogue {
 
     /// Applies a change from a cluster's log.
     pub fn replay(&self, change: CatalogueChange, snapshot: impl Read) -> Result<()> {
-        let CatalogueChange::Restore { name } = change else { return self.apply(&*self.store()?, change) };
-        let (restored, collection) = self.load_snapshot(&name, snapshot)?;
+        let CatalogueChange::Restore { name, settings } = &change else {
+            return self.apply(&*self.store()?, change);
+        };
+        let store = self.store()?.clone();
+        let restored = store.stage(&change, snapshot, self.shared.slices_for(settings))?;
+        let collection = self.load_restored(name, &restored)?;
         let _store = self.store()?;
         self.publish(restored, &collection)
     }
@@ -65,10 +71,12 @@ impl Catalogue {
     /// Whatever a change does in memory belongs here, since this is all that a replica runs.
     fn apply(&self, store: &Store, change: CatalogueChange) -> Result<()> {
         match change {
-            CatalogueChange::Create { name, schema, settings } => {
-                let log = self.retry_with_room(|| Ok(store.create_with(&name, &schema, &settings)?))?;
-                let loaded = recover(&self.shared, &name, log);
-                self.shared.names.write().collections.insert(name, loaded.clone());
+            CatalogueChange::Create { ref name, ref settings, .. } => {
+                let held = self.shared.slices_for(settings);
+                let log =
+                    self.retry_with_room(|| Ok(store.stage(&change, io::empty(), held)?.publish()?))?;
+                let loaded = recover(&self.shared, name, log);
+                self.shared.names.write().collections.insert(name.clone(), loaded.clone());
                 loaded.map(drop)
             }
             CatalogueChange::Drop { name } => self.remove(store, &name),
@@ -101,12 +109,26 @@ impl Catalogue {
     }
 
     /// Other changes to the catalogue go on while the file streams in.
-    fn load_snapshot(&self, name: &str, input: impl Read) -> Result<(Restored, Arc<State>)> {
-        let store = self.store()?.clone();
-        let restored = store.restore_over(name, input)?;
-        let collection =
-            self.retry_with_room(|| recover(&self.shared, name, restored.collection().clone()))?;
-        Ok((restored, collection))
+    ///
+    /// A sharded collection is placed anew. This node stores only its own shards, so the whole goes to the bucket meanwhile.
+    fn read_snapshot(&self, name: &str, input: impl Read) -> Result<(Restored, Option<StagedRestore>)> {
+        let (store, snapshot) = (self.store()?.clone(), SnapshotReader::start(input)?);
+        let cluster = self.shared.journal.as_ref().filter(|_| self.shared.network.is_some());
+        let Some((journal, layout)) = cluster.zip(Layout::of_settings(snapshot.settings())) else {
+            return Ok((store.restore_from(name, snapshot, None)?, None));
+        };
+        let sharding = Sharding { shards: Some(layout.nodes.len() as u32), replicas: Some(layout.replicas) };
+        let (settings, (sink, staging)) =
+            (self.with_shards(snapshot.settings(), sharding)?, journal.stage_parts()?);
+        let snapshot = snapshot.placed(&settings, self.shared.slices_for(&settings));
+        let restored = store.restore_from(name, snapshot, Some((layout.nodes.len(), sink)));
+        // If the upload failed, the store only heard that its pipe broke.
+        let staged = work::idle(staging)?;
+        Ok((restored?, Some(staged)))
+    }
+
+    fn load_restored(&self, name: &str, restored: &Restored) -> Result<Arc<State>> {
+        self.retry_with_room(|| recover(&self.shared, name, restored.collection().clone()))
     }
 
     /// The caller holds the store.

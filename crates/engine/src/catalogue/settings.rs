@@ -6,6 +6,7 @@ use truenear_core::limits::SETTINGS_BYTES_MAX;
 use truenear_core::{Query, RequestError, work};
 use truenear_store::CollectionChange;
 
+use crate::shards::Slices;
 use crate::view::recall::with_recall;
 use crate::{Collection, EngineError, Layout, Quota, Result, Sharding};
 
@@ -42,7 +43,7 @@ impl Collection {
             let rule = "and `replicas` can change only in a cluster's collection that was created with them";
             return Err(RequestError::rule("shards", rule).into());
         }
-        let (shared, bytes) = (&self.0.shared, self.0.view()?.dense_bytes());
+        let (shared, bytes) = (&self.0.shared, self.0.view()?.dense_bytes(Slices::ALL));
         let network = shared.network("shards")?;
         shared.survey(network).await;
         let mut load = shared.load(network, network.last_statuses());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use truenear_core::{Label, PAGE_LEN, Paged, PointId, Schema, Sequence, SparseVector, Words};
 use truenear_payload::SparseView;
-use truenear_store::{LiveTotals, PayloadReader, SPARSE_HEADER_BYTES};
+use truenear_store::{ABSENT_BYTES, LiveTotals, PayloadReader, SPARSE_HEADER_BYTES};
 use truenear_table::{Devices, MultiDeviceTable, RowKey};
 
 use crate::shards::{Shards, slice_of};
@@ -251,6 +251,19 @@ impl Draft {
             self.view.sparse.iter().map(|field| field.stored_bytes(SPARSE_HEADER_BYTES) as u64);
         let vector_bytes = self.view.fields.iter().map(FieldView::stored_bytes).chain(sparse_bytes).sum();
         LiveTotals { points: self.view.count as u64, payload_bytes: self.payload_bytes, vector_bytes }
+    }
+
+    /// The same for this node's disk, which lacks other nodes' shards.
+    pub fn stored_totals(&self) -> LiveTotals {
+        let mut totals = self.live_totals();
+        for field in self.view.fields.iter().filter(|field| field.order.is_some()) {
+            let absent = field.vector_count() - u64::from(field.table.live_rows());
+            let rows: u64 = field.table.placement().iter().map(|placed| placed.rows).sum();
+            totals.vector_bytes +=
+                rows * field.table.field().row_bytes() as u64 + absent * ABSENT_BYTES as u64;
+            totals.vector_bytes -= field.stored_bytes();
+        }
+        totals
     }
 
     pub fn wants_trim(&self) -> bool {

@@ -19,6 +19,7 @@ use truenear_core::{Predicate, Schema, Sequence, offload};
 use truenear_store as store;
 
 pub use self::info::{CellsInfo, CollectionInfo};
+pub(crate) use self::recent::KEPT;
 pub(crate) use self::shared::{Names, Shared, Unloaded};
 pub(crate) use self::state::{FILTER_COST, State};
 pub(crate) use self::writer::Writer;
@@ -126,7 +127,7 @@ impl Collection {
     /// The collection as it is now. Writes and compaction go on while this is held.
     pub fn snapshot(&self) -> Result<store::Snapshot> {
         self.rights().check_read_whole()?;
-        Ok(self.0.log()?.snapshot())
+        self.0.snapshot()
     }
 
     /// Starts `work` on a new thread, unless too many jobs of its kind are running. A panic fails the job.

@@ -16,6 +16,7 @@ use super::{CollectionInfo, Shared, Writer};
 use crate::ids::IdTable;
 use crate::queue::WriteQueue;
 use crate::schedule::MaintenanceState;
+use crate::shards::Slices;
 use crate::view::View;
 use crate::view::field::FieldHandle;
 use crate::{Deadline, EngineError, Quota, Result};
@@ -27,6 +28,14 @@ pub(crate) const FILTER_COST: usize = cost_of_ids(32);
 struct Published {
     view: Arc<View>,
     log: store::Collection,
+}
+
+/// How a node's attempts to load more shards have gone.
+#[derive(Default)]
+pub struct Gaining {
+    pub rests_until: Option<Instant>,
+    /// The slices that it last dropped all its others for. It does that once for each such set.
+    pub made_way_for: Slices,
 }
 
 /// Locks are taken in the order `writer`, `ids`, `recent`, `published`.
@@ -52,7 +61,7 @@ pub(crate) struct State {
     pub maintenance: MaintenanceState,
     /// These two are for a sharded collection.
     pub recent: Mutex<Recent>,
-    pub load_failed_at: Mutex<Option<Instant>>,
+    pub gaining: Mutex<Gaining>,
 }
 
 impl State {
@@ -72,7 +81,7 @@ impl State {
             index_jobs: Mutex::default(),
             maintenance: MaintenanceState::default(),
             recent: Mutex::default(),
-            load_failed_at: Mutex::default(),
+            gaining: Mutex::default(),
         })
     }
 
@@ -110,6 +119,12 @@ impl State {
             recent.keep(old.clone());
         }
         Some(old)
+    }
+
+    /// Only the holder of the writer calls this, once that has other files.
+    pub fn replace_log(&self, log: store::Collection) {
+        self.published.write().iter_mut().for_each(|published| published.log = log.clone());
+        (*self.saved_columns.lock(), *self.schema.write()) = (None, log.schema());
     }
 
     /// Refuses `what`, such as "a map", if the collection is sharded.

@@ -82,11 +82,11 @@ impl Writer {
     }
 
     pub fn has_garbage(&self) -> bool {
-        self.log.has_garbage(self.draft.live_totals())
+        self.log.has_garbage(self.draft.stored_totals())
     }
 
     pub fn wants_disk_compaction(&self) -> bool {
         self.compacted_at != Some(self.draft.view.sequence)
-            && self.log.compaction_due(self.draft.live_totals())
+            && self.log.compaction_due(self.draft.stored_totals())
     }
 }

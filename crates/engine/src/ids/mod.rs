@@ -91,9 +91,9 @@ impl IdTable {
     }
 
     /// The table of a collection whose points have these ids, labelled from 0.
-    pub fn of(ids: impl Iterator<Item = PointId>, points: usize) -> Self {
+    pub fn of(ids: impl Iterator<Item = (PointId, Label)>, points: usize) -> Self {
         let (mut table, mut hashed, mut texts) = (Self::default(), Vec::new(), Vec::new());
-        for (id, label) in ids.zip(0..) {
+        for (id, label) in ids {
             match id {
                 _ if table.insert_unordered(&id, label, points) => {}
                 PointId::Int(id) => hashed.push(id),

@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use truenear_core::{Code, Quoted};
 use truenear_store::{CollectionChange, Goal, Store};
 
-use crate::collection::{Shared, State};
+use crate::collection::{Shared, State, Writer};
 use crate::jobs::{Job, JobInfo, JobKind, JobOutput};
 use crate::{Collection, EngineError, Result};
 
@@ -148,6 +148,13 @@ impl State {
     pub fn erase_soon(&self) {
         self.maintenance.garbage.backdate(self.shared.due_now());
         self.shared.snapshots.condemn(&self.name);
+    }
+
+    /// Makes due what a move of shards has left: the rows that went, the old files, and what the log brought back.
+    pub fn erase_after_move(&self, writer: &Writer) {
+        self.maintenance.garbage.note_late(self.shared.due_now(), writer.draft.view.sequence);
+        self.erase_soon();
+        self.shared.erasure.note_leftovers(self.shared.due_now());
     }
 
     /// An index from a cluster's log may have been trained on vectors that this node has erased since.

@@ -1,13 +1,13 @@
 //! An engine as the follower of a cluster's log.
 
+mod moves;
 mod shards;
 
 use std::io::Read;
 use std::sync::Arc;
-use std::time::Instant;
 
 use truenear_core::{Code, Quoted, Sequence, work};
-use truenear_store::{CatalogueChange, CollectionChange, Replay, Store, StoreError};
+use truenear_store::{CatalogueChange, Collection, CollectionChange, Replay, Snapshot, Store, StoreError};
 
 use crate::catalogue::Catalogue;
 use crate::collection::State;
@@ -36,6 +36,14 @@ impl Replay for Replica {
         Ok(self.collection(name)?.view()?.sequence)
     }
 
+    fn slices_for(&self, settings: &str) -> Slices {
+        self.0.shared.slices_for(settings)
+    }
+
+    fn snapshot(&self, name: &str, collection: &Collection) -> Snapshot {
+        self.collection(name).and_then(|state| state.snapshot()).unwrap_or_else(|_| collection.snapshot())
+    }
+
     fn change_catalogue(&self, change: CatalogueChange, snapshot: impl Read) -> Result<()> {
         self.0.replay(change, snapshot)
     }
@@ -43,16 +51,18 @@ impl Replay for Replica {
     fn change_collection(&self, name: &str, change: CollectionChange) -> Result<()> {
         let collection = self.collection(name)?;
         match change {
-            CollectionChange::Points { mutations, .. } => match replay(&collection, &mutations) {
-                // Other nodes may have these shards too, and every other collection waits behind this write.
-                Err(error) if error.code() == Code::MemoryFull && collection.view()?.shards.is_some() => {
-                    tracing::error!(collection = %Quoted(name), %error, "dropping shards that no longer fit");
-                    collection.drop_slices(Slices::ALL)?;
-                    *collection.load_failed_at.lock() = Some(Instant::now());
-                    replay(&collection, &mutations)
+            CollectionChange::Points { mutations, unread, .. } => {
+                match replay(&collection, &mutations, unread) {
+                    // Other nodes may have these shards too, and every other collection waits behind this write.
+                    Err(error) if error.code() == Code::MemoryFull && collection.view()?.shards.is_some() => {
+                        tracing::error!(collection = %Quoted(name), %error, "dropping shards that no longer fit");
+                        collection.drop_slices(Slices::ALL)?;
+                        collection.rest(moves::BACK_OFF);
+                        replay(&collection, &mutations, unread)
+                    }
+                    outcome => outcome,
                 }
-                outcome => outcome,
-            },
+            }
             CollectionChange::Erase => {
                 collection.erase_soon();
                 Ok(())

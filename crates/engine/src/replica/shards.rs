@@ -1,20 +1,14 @@
-//! A node's duties to sharded collections: it answers for its shards, loads and drops them, and as leader places them.
-
-use std::time::{Duration, Instant};
+//! A node's duties to sharded collections: it answers for its shards, and as leader places them.
 
 use truenear_core::{Code, Quoted, cost_of_copy, offload};
 use truenear_store::CollectionChange;
 
 use super::Replica;
-use crate::collection::State;
 use crate::query::answer_search;
 use crate::shards::wire::{self, Answer, MALFORMED, Message, Question, Task};
-use crate::shards::{ShardInfo, Shards, Slices};
+use crate::shards::{Shards, Slices};
 use crate::view::View;
 use crate::{EngineError, Result};
-
-/// How long a node waits before it tries again to load shards that did not fit.
-const BACK_OFF: Duration = Duration::from_secs(30);
 
 fn held(view: &View) -> Slices {
     view.shards.as_ref().map_or(Slices::NONE, |shards| shards.held)
@@ -109,41 +103,5 @@ impl Replica {
             }
         }
         Ok(())
-    }
-
-    /// Drops the shards that their new nodes had loaded at the last survey, and loads those that were placed here.
-    /// Blocks.
-    pub fn move_shards(&self) {
-        for (state, shards, _) in self.0.shared.sharded() {
-            if let Err(error) = state.drop_moved(&shards).and_then(|()| state.load_placed()) {
-                tracing::warn!(collection = %Quoted(&state.name), %error, "shards could not be loaded");
-            }
-        }
-    }
-}
-
-impl State {
-    fn drop_moved(&self, shards: &Shards) -> Result<()> {
-        let (own, mut moved) = (shards.network.peers.address(), Slices::NONE);
-        for ((slices, _), ShardInfo { nodes, loaded, .. }) in shards.layout.shards().zip(shards.describe()) {
-            if !nodes.is_empty() && nodes.iter().all(|node| node != own && loaded.contains(node)) {
-                moved |= slices & shards.held;
-            }
-        }
-        if moved.is_empty() { Ok(()) } else { self.drop_slices(moved) }
-    }
-
-    /// If they do not all fit, it loads one more shard if it can.
-    fn load_placed(&self) -> Result<()> {
-        let Some(Shards { layout, held, network, .. }) = self.view()?.shards.clone() else { return Ok(()) };
-        let missing = layout.slices_on(network.peers.address()) - held;
-        let next = layout.shards().map(|(slices, _)| slices & missing).find(|slices| !slices.is_empty());
-        let is_resting = self.load_failed_at.lock().is_some_and(|time| time.elapsed() < BACK_OFF);
-        let Some(next) = next.filter(|_| !is_resting) else { return Ok(()) };
-        let loaded = match self.load_slices(missing) {
-            Err(_) if next != missing => self.load_slices(next),
-            outcome => outcome,
-        };
-        loaded.inspect_err(|_| *self.load_failed_at.lock() = Some(Instant::now()))
     }
 }

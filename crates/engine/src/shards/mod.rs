@@ -8,19 +8,18 @@ mod filter;
 mod layout;
 mod network;
 mod placement;
-mod slices;
 pub(crate) mod wire;
 
 use std::sync::Arc;
 
 use truenear_core::{Label, Predicate, Words};
-use truenear_store::CollectionId;
+use truenear_store::{self as store, CollectionId};
+pub(crate) use truenear_store::{SLICES, Slices, hash_of, slice_of};
 
 pub use self::layout::{Layout, Sharding};
 pub(crate) use self::network::Network;
 pub use self::network::{NodeStatus, Peers};
 pub(crate) use self::placement::Load;
-pub(crate) use self::slices::{SLICES, Slices, hash_of, slice_of};
 
 /// What a view of a sharded collection knows of its shards.
 #[derive(Clone)]
@@ -30,7 +29,7 @@ pub(crate) struct Shards {
     /// It tells the collection from others that have had its name.
     pub id: Option<CollectionId>,
     pub layout: Arc<Layout>,
-    /// The slices whose rows are in this view's tables. While shards move, that is not what the layout says.
+    /// The slices whose rows are in this view's tables, and on this node's disk. While shards move, that is not what the layout says.
     pub held: Slices,
     /// Each label's slice.
     pub slices: Words,
@@ -52,9 +51,9 @@ pub struct ShardInfo {
 
 impl Shards {
     /// Those of a collection that has no points yet. A lone server has none, whatever the settings say.
-    pub fn new(network: Option<&Arc<Network>>, collection: &str, settings: &str) -> Option<Self> {
-        let (network, layout) = (network?.clone(), Arc::new(Layout::of_settings(settings)?));
-        let held = layout.slices_on(network.peers.address());
+    pub fn new(network: Option<&Arc<Network>>, collection: &str, log: &store::Collection) -> Option<Self> {
+        let (network, layout) = (network?.clone(), Arc::new(Layout::of_settings(&log.settings())?));
+        let held = log.held();
         let (collection, slices) = (collection.into(), Words::default());
         let counts = Box::new([0; SLICES]);
         Some(Self { network, collection, id: None, layout, held, slices, declared: 0, counts })

@@ -44,6 +44,8 @@ pub struct NodeStatus {
     pub free_bytes: u64,
     /// The part that collections without shards leave.
     pub(crate) room_bytes: u64,
+    /// What it can still take for vectors, with the host memory that its cards spill into.
+    pub(crate) spare_bytes: u64,
     pub(crate) held: BTreeMap<CollectionId, Slices>,
 }
 
@@ -111,8 +113,21 @@ impl Network {
         self.heard.lock().iter().map(|(node, heard)| (node.clone(), heard.status.clone())).collect()
     }
 
+    /// Takes the bytes that each other node is to get from what it last had to spare, or gives one that has too few.
+    pub fn take_room(&self, wanted: impl Fn(&str) -> u64) -> Option<String> {
+        let mut heard = self.heard.lock();
+        let full = heard.iter().find(|(node, last)| last.answers && wanted(node) > last.status.spare_bytes);
+        if let Some((node, _)) = full {
+            return Some(node.clone());
+        }
+        for (node, last) in &mut *heard {
+            last.status.spare_bytes = last.status.spare_bytes.saturating_sub(wanted(node));
+        }
+        None
+    }
+
     /// What the other nodes that answer hold of a collection.
-    pub(super) fn holders(&self, collection: CollectionId) -> BTreeMap<String, Slices> {
+    pub fn holders(&self, collection: CollectionId) -> BTreeMap<String, Slices> {
         let heard = self.heard.lock();
         let live = heard.iter().filter(|(_, heard)| heard.answers);
         live.filter_map(|(node, heard)| Some((node.clone(), *heard.status.held.get(&collection)?))).collect()

@@ -29,6 +29,8 @@ pub enum Message<T = Task> {
 pub struct Survey {
     /// Tells the node to give its shards away, or to take some again.
     pub drain: Option<bool>,
+    /// Views that the asker goes on reading, as for a snapshot.
+    pub keep: Vec<(CollectionId, Sequence)>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -115,10 +115,14 @@ impl FieldView {
         self.length(label) * self.table.field().dimension as usize
     }
 
-    /// What its vectors take on disk, with those that other nodes hold.
+    /// Its vectors, with those that other nodes hold. Each one of a multivector counts.
+    pub fn row_count(&self) -> u64 {
+        self.lengths.as_ref().map_or_else(|| self.vector_count(), |lengths| lengths.total)
+    }
+
+    /// What those take on disk.
     pub fn stored_bytes(&self) -> u64 {
-        let rows = self.lengths.as_ref().map_or_else(|| self.vector_count(), |lengths| lengths.total);
-        rows * self.table.field().row_bytes() as u64
+        self.row_count() * self.table.field().row_bytes() as u64
     }
 
     /// The number of points that have a vector or a multivector.

@@ -12,14 +12,14 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 use truenear_core::{
-    Ids, Label, PAGE_LEN, Paged, Payload, PointId, Predicate, Schema, Sequence, Words, work,
+    DenseField, Ids, Label, PAGE_LEN, Paged, Payload, PointId, Predicate, Schema, Sequence, Words, work,
 };
 use truenear_payload::{Declared, Passing, PayloadSource, SparseView};
 use truenear_store::{PayloadReader, PayloadRef};
 use truenear_table::Placed;
 
 use self::field::{FieldHandle, FieldView, gather_wide};
-use crate::shards::Shards;
+use crate::shards::{Shards, Slices};
 use crate::{EngineError, Result};
 
 /// Up to this many payloads are read one by one, and more in the order in which they lie on disk.
@@ -160,6 +160,19 @@ impl View {
         Ok((labels, memory))
     }
 
+    pub(crate) fn shard_count(&self) -> Option<usize> {
+        self.shards.as_ref().map(|shards| shards.layout.nodes.len())
+    }
+
+    /// About the memory of its dense vectors in these slices.
+    pub(crate) fn dense_bytes(&self, slices: Slices) -> u64 {
+        let bytes = |field: &FieldView| field.row_count() * memory_of(field.table.field());
+        let whole: u64 = self.fields.iter().map(bytes).sum();
+        let Some(shards) = &self.shards else { return whole };
+        let points: u128 = slices.iter().map(|slice| u128::from(shards.counts[slice as usize])).sum();
+        (u128::from(whole) * points / self.count.max(1) as u128) as u64
+    }
+
     pub fn placement(&self) -> Vec<(String, Placed)> {
         let fields = self.schema.dense.keys().zip(&self.fields);
         fields.flat_map(|(name, field)| repeat(name.clone()).zip(field.table.placement())).collect()
@@ -183,6 +196,11 @@ impl View {
             + fields.sum::<usize>()
             + self.sparse.iter().map(SparseView::charged_bytes).sum::<usize>()
     }
+}
+
+/// About the memory of one row, with its code.
+pub(crate) fn memory_of(field: DenseField) -> u64 {
+    field.row_bytes() as u64 + u64::from(field.dimension)
 }
 
 /// A run of pages that were never written is one shared page.

@@ -4,7 +4,7 @@ use std::thread;
 
 use truenear_cluster_log as log;
 use truenear_core::{FieldVectors, Label, Matrix};
-use truenear_store::{CollectionChange, Committed};
+use truenear_store::{CollectionChange, Committed, Slices};
 use truenear_table::{MultiDeviceTable, RowKey};
 
 use super::prepare::{Group, Prepared};
@@ -45,9 +45,10 @@ impl Writer {
     ) -> Result<Option<Decision>> {
         let Some(journal) = &collection.shared.journal else { return Ok(None) };
         let sequence = self.draft.view.sequence + group.mutations.len() as u64;
-        let change = CollectionChange::Points { sequence, mutations: group.mutations.clone() };
+        let change =
+            CollectionChange::Points { sequence, mutations: group.mutations.clone(), unread: Slices::NONE };
         let change = self.for_journal(collection, change).inspect_err(|_| self.roll_back(collection, &[]))?;
-        Ok(Some(journal.propose(&change, sent_ahead)))
+        Ok(Some(journal.propose(&change, sent_ahead, self.draft.view.shard_count())))
     }
 
     /// `is_logged` waits for the cluster's log, once the bulk of the group has been written.

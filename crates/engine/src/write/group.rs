@@ -15,6 +15,7 @@ use super::resolve::{Resolved, Resolver};
 use crate::collection::State;
 use crate::journal::Logged;
 use crate::queue::{Answer, GROUP_BYTES_MAX, QueuedWrite, WriteRequest};
+use crate::shards::Slices;
 use crate::{EngineError, Result};
 
 /// Queues a request's checked writes, and gives what waits for their commit. If that is dropped before their turn,
@@ -90,23 +91,28 @@ fn with_room<T>(collection: &State, attempt: impl Fn() -> Result<T>) -> Result<T
 }
 
 /// Stores mutations from a cluster's log, as one group. Their points take this node's own labels.
-pub fn replay(collection: &State, mutations: &[Mutation]) -> Result<()> {
+/// They lack the dense vectors of `unread`.
+pub fn replay(collection: &State, mutations: &[Mutation], unread: Slices) -> Result<()> {
     if let Some(reason) = &collection.unloaded
         && !mutations.iter().all(|mutation| matches!(mutation, Mutation::Delete { .. }))
     {
         return Err(reason.clone());
     }
-    with_room(collection, || {
-        collection.shared.devices.health()?;
-        let mut writer = collection.writer()?;
-        let ids = collection.ids.read();
-        let mut builder = GroupBuilder::new(&collection.name, &ids, &writer.draft);
-        mutations.iter().try_for_each(|mutation| builder.add(mutation.clone()))?;
-        let group = builder.group;
-        drop(ids);
-        let prepared = writer.reserve(collection, group)?;
-        writer.commit(collection, prepared, &|| true).map(|durable| writer.apply(collection, durable))
-    })
+    with_room(collection, || replay_once(collection, mutations, unread))
+}
+
+/// The same without making room, which would take other collections' locks.
+pub fn replay_once(collection: &State, mutations: &[Mutation], unread: Slices) -> Result<()> {
+    collection.shared.devices.health()?;
+    let mut writer = collection.writer()?;
+    writer.log.check_read(unread)?;
+    let ids = collection.ids.read();
+    let mut builder = GroupBuilder::new(&collection.name, &ids, &writer.draft);
+    mutations.iter().try_for_each(|mutation| builder.add(mutation.clone()))?;
+    let group = builder.group;
+    drop(ids);
+    let prepared = writer.reserve(collection, group)?;
+    writer.commit(collection, prepared, &|| true).map(|durable| writer.apply(collection, durable))
 }
 
 /// Prepares, commits and applies `writes`, and returns their answers in order. It stops early, with fewer
@@ -146,6 +152,7 @@ fn attempt(collection: &State, writes: &[QueuedWrite]) -> Result<Vec<Answer>> {
         collection.confirm_state()?;
     } else {
         quota::check(collection, &writer.draft, &group)?;
+        super::shards::check_room_elsewhere(&writer.draft.view, &group)?;
         let started = Instant::now();
         let prepared = writer.reserve(collection, group)?;
         let (decision, logged) =

@@ -32,8 +32,8 @@ use truenear_core::{
     offload,
 };
 
-pub(crate) use self::group::replay;
-pub(crate) use self::recover::{recover, recover_without_vectors};
+pub(crate) use self::group::{replay, replay_once};
+pub(crate) use self::recover::{recover, recover_with_labels, recover_without_vectors};
 use crate::collection::State;
 use crate::error::check_deadline;
 use crate::journal::{Journal, Upload};
@@ -101,7 +101,8 @@ impl Collection {
             // Any column that the filter needs is built now, while other writes can still go on.
             self.pin(Some(filter), deadline).await?;
         }
-        let uploads = self.0.shared.journal.as_deref().map(|journal| send_ahead(journal, &writes));
+        let shards = || self.0.view().ok()?.shard_count();
+        let uploads = self.0.shared.journal.as_deref().map(|journal| send_ahead(journal, &writes, shards()));
         let place = match order {
             Some(order) => Some(order.next_in(Arc::<State>::downgrade(&self.0)).await),
             None => None,
@@ -113,10 +114,10 @@ impl Collection {
 }
 
 /// An upsert's mutation does not depend on the collection's state, so a large one can be uploaded before its turn.
-fn send_ahead(journal: &dyn Journal, writes: &[Write]) -> Vec<(usize, Upload)> {
+fn send_ahead(journal: &dyn Journal, writes: &[Write], shards: Option<usize>) -> Vec<(usize, Upload)> {
     let upload = |(at, write): (_, &Write)| match write {
         Write::Upsert(points, _) if points.bytes() > SENT_AHEAD_BYTES_MIN => {
-            let upload = || journal.upload(&Mutation::Upsert(points.clone()));
+            let upload = || journal.upload(&Mutation::Upsert(points.clone()), shards);
             Some((at, offload(cost_of_copy(points.bytes()), upload)?))
         }
         _ => None,

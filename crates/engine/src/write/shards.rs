@@ -1,11 +1,12 @@
-//! Changes which slices of a sharded collection are in this node's tables. Its disk has the vectors of all.
+//! What writes do about a sharded collection: they keep this node's rows, and respect the other nodes' memory.
 
-use truenear_core::{FieldVectors, Label, Matrix, Paged, Quoted};
-use truenear_table::{MultiDeviceTable, RowKey};
+use truenear_core::{Code, FieldVectors, Label, Matrix, Quoted};
+use truenear_table::RowKey;
 
+use super::prepare::{Columns, Group};
 use crate::collection::State;
-use crate::shards::Slices;
-use crate::view::field::FieldView;
+use crate::shards::{Slices, slice_of};
+use crate::view::{View, memory_of};
 use crate::{EngineError, Result};
 
 /// The rows whose owners pass, with those owners.
@@ -25,58 +26,28 @@ pub(super) fn vectors_of(vectors: &FieldVectors, passes: impl Fn(u32) -> bool) -
     FieldVectors { field: vectors.field.clone(), points, matrix }
 }
 
-impl State {
-    /// A table breaks ties by the order of its rows, so new tables are built beside the old, which serve meanwhile.
-    /// Writes wait. Blocks.
-    pub fn load_slices(&self, slices: Slices) -> Result<()> {
-        let _compacting = self.maintenance.compacting.lock();
-        let mut writer = self.writer()?;
-        let Some(shards) = &writer.draft.view.shards else { return Ok(()) };
-        let (held, live, ids) = (shards.held | slices, writer.log.load()?, self.ids.read());
-        let labels: Option<Vec<Label>> = live.points().map(|point| ids.get(&point.id)).collect();
-        let labels = labels.ok_or(EngineError::Internal("the disk has a point that memory lacks"))?;
-        drop(ids);
-        let is_held = |label| held.contains(shards.slice(label));
-        let mut loaded = Vec::new();
-        for ((name, &shape), field) in writer.draft.view.schema.dense.iter().zip(&writer.draft.view.fields) {
-            let (mut table, mut keys) =
-                (MultiDeviceTable::new(&self.shared.devices, shape), Paged::default());
-            let own = live.lengths(name).filter(|&(point, _)| is_held(labels[point as usize]));
-            match field.lengths {
-                Some(_) => table.reserve_points(&own.map(|(_, length)| length).collect::<Vec<_>>(), true)?,
-                None => table.reserve_tightly(own.count())?,
-            }
-            live.read_vectors(name, |points, matrix| -> Result<()> {
-                self.shared.check_running()?;
-                let owners: Vec<_> = points.iter().map(|&point| labels[point as usize]).collect();
-                let (owners, matrix) = rows_of(&owners, matrix, is_held);
-                if !owners.is_empty() {
-                    let first_key = table.append(&matrix, &owners)?;
-                    owners
-                        .chunk_by(|a, b| a == b)
-                        .zip(first_key.0..)
-                        .for_each(|(run, key)| keys.set(run[0] as usize, RowKey(key)));
-                }
-                Ok(())
-            })?;
-            loaded.push((table, keys));
+/// Refuses a group that another node had no room for when it last said. Once it is logged, that node could only drop
+/// its shards.
+pub(super) fn check_room_elsewhere(view: &View, group: &Group) -> Result<()> {
+    let Some(shards) = &view.shards else { return Ok(()) };
+    let mut bytes = [0; truenear_store::SLICES];
+    for Columns { ids, vectors, .. } in group.mutations.iter().map(Columns::of) {
+        for FieldVectors { field, points, .. } in vectors {
+            let each = memory_of(view.schema.dense[field]);
+            points.iter().for_each(|&at| bytes[slice_of(&ids[at as usize]) as usize] += each);
         }
-        for (at, (table, keys)) in loaded.into_iter().enumerate() {
-            // A new handle ends any sealing of the old table.
-            let (mut new, old) = (FieldView::new(table.view(&keys), true), &mut writer.draft.view.fields[at]);
-            (new.present, new.order) = (old.present.clone(), old.order.take());
-            *old = new;
-            (writer.draft.tables[at], writer.draft.view.fields[at].keys) = (table, keys);
-        }
-        writer.draft.view.shards.iter_mut().for_each(|shards| shards.held = held);
-        writer.publish(self);
-        tracing::info!(collection = %Quoted(&self.name), slices = held.len(), "loaded shards");
-        Ok(())
     }
+    let wanted = |node: &str| shards.layout.slices_on(node).iter().map(|slice| bytes[slice as usize]).sum();
+    let Some(node) = shards.network.take_room(wanted) else { return Ok(()) };
+    let message = format!("node {node} has no memory left for its shards of {}", Quoted(&shards.collection));
+    Err(EngineError::Cluster { code: Code::MemoryFull, message })
+}
 
-    /// Their memory comes back through compaction. Blocks.
+impl State {
+    /// Their memory comes back through compaction, and their disk through erasure. Blocks.
     pub fn drop_slices(&self, slices: Slices) -> Result<()> {
         let mut writer = self.writer()?;
+        writer.log.give_up(slices)?;
         let draft = &mut writer.draft;
         let Some(shards) = &mut draft.view.shards else { return Ok(()) };
         shards.held = shards.held - slices;
@@ -90,6 +61,7 @@ impl State {
             }
         }
         writer.publish(self);
+        self.erase_after_move(&writer);
         Ok(())
     }
 }

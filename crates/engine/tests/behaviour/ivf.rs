@@ -22,14 +22,17 @@ fn values(seed: u64, rows: usize) -> Vec<f32> {
 
 /// Devices that read cells however small the collection. The CPU stands in for any but a CUDA or HIP card.
 pub fn rig(devices: usize) -> Rig {
+    Rig::with(|config| config.devices = sealing_devices(devices))
+}
+
+pub fn sealing_devices(devices: usize) -> Devices {
     let names = std::env::var("TRUENEAR_TEST_DEVICE").unwrap_or_default();
     let card = names.parse().ok().filter(|id| matches!(id, DeviceChoice::Cuda(_) | DeviceChoice::Hip(_)));
     let mut config = DeviceConfig { memory_bytes: Some(256 << 20), ..DeviceConfig::default() };
     (config.tuning.segment_bytes, config.tuning.always_scan) = (Some(32 << 10), true);
     config.tuning.cells = Some(ForcedCells::Plain);
     let choices = card.into_iter().chain(std::iter::repeat(DeviceChoice::Cpu)).take(devices);
-    let devices = Devices::new(choices.map(|id| Device::open(id, &config).unwrap())).unwrap();
-    Rig::with(|config| config.devices = devices)
+    Devices::new(choices.map(|id| Device::open(id, &config).unwrap())).unwrap()
 }
 
 pub fn request(lists: u64) -> IndexRequest {

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use truenear_core::{Code, Filter, Ids, Metric, Query, QueryRequest, Rank};
-use truenear_engine::Collection;
+use truenear_core::{Code, Filter, Ids, Metric, Query, QueryRequest, Rank, Schema};
+use truenear_engine::{Collection, Sharding};
 
-use crate::ivf::{build, rig};
+use crate::cluster::Cluster;
+use crate::ivf::{build, rig, sealing_devices};
 use crate::support::*;
 
 const DIMENSION: usize = 32;
@@ -94,6 +95,26 @@ async fn searches_are_exact_until_there_is_evidence_and_then_keep_their_recall()
         assert!((0.7..0.9).contains(&low) && (0.95..1.0).contains(&high), "{metric:?}: {low}, {high}");
         assert!((0.9..0.995).contains(&measured), "{metric:?}: {measured}");
     }
+}
+
+#[tokio::test]
+async fn each_node_keeps_the_recall_in_the_cells_of_its_own_shards() {
+    let mut cluster = Cluster::new(0, 0);
+    let nodes = [(); 2].map(|()| cluster.add_with(sealing_devices(1)));
+    let (schema, sharding) = (
+        Schema::single(field(DIMENSION as u32, Metric::L2)),
+        Sharding { shards: Some(2), replicas: Some(1) },
+    );
+    cluster.engine(0).create_sharded_collection("docs", schema, sharding).await.unwrap();
+    let (docs, queries) = (cluster.docs(0), near_centres(1, 400, 1.0));
+    upsert(&docs, numbered(0, DIMENSION as u32, near_centres(0, ROWS, 1.0))).await;
+    let exact = found(&docs, &queries, top(10)).await;
+    nodes.iter().for_each(|&node| cluster.engine(node).maintain().unwrap());
+    assert_eq!(found(&docs, &queries, top(10)).await, exact);
+    calibrate(&docs, &wanting(0.9), 500).await;
+    assert!(cluster.docs(1).info().cells[0].measured.checked > 0);
+    let recall = recall_of(&docs, &queries, &wanting(0.8)).await;
+    assert!((0.8..1.0).contains(&recall), "{recall}");
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::task::{Context, Waker};
 
 use serde_json::json;
-use truenear_core::{Code, Detail, Metric, Query, Rank, Schema, Selector};
+use truenear_core::{Code, Detail, Metric, Query, Rank, Schema, Selector, WriteMode};
 use truenear_engine::access::Caller;
 use truenear_engine::{Collection, Sharding};
 
@@ -122,6 +122,43 @@ async fn shards_follow_memory_and_leave_a_node_that_drains() {
 }
 
 #[tokio::test]
+async fn a_nodes_disk_has_only_its_own_vectors_and_its_snapshot_has_all() {
+    let mut cluster = Cluster::new(3, 1 << 30);
+    let docs = create(&cluster, 256, sharding(12, 1)).await;
+    let values = Vec::from_iter((0..256 * 3000).map(|at| (at % 1009) as f32));
+    upsert(&docs, numbered(0, 256, values.clone())).await;
+    let assert_shares = |cluster: &Cluster| {
+        for node in 0..cluster.nodes.len() {
+            cluster.engine(node).maintain().unwrap();
+            let (own, disk) = (cluster.rows(node) * 1024, cluster.docs(node).info().disk_bytes);
+            let share = size_of_val(&values[..]) as f64 / cluster.nodes.len() as f64;
+            assert!((own as f64) < 1.2 * share && (own..own + 3000 * 16).contains(&disk), "{own} in {disk}");
+        }
+    };
+    assert_shares(&cluster);
+    cluster.add(1 << 30);
+    cluster.settle().await;
+    assert_shares(&cluster);
+
+    // A snapshot reads every shard as of its beginning.
+    let (snapshot, mut file) = (cluster.docs(3).snapshot().unwrap(), Vec::new());
+    let before = docs.get(ids(0..3000), Detail::FULL, None).await.unwrap();
+    docs.delete(Selector::All, None).await.unwrap();
+    upsert(&docs, numbered(0, 256, vec![1.0; 256 * 100])).await;
+    assert_eq!(cluster.docs(3).info().count, 100);
+    snapshot.write_to(&mut file).unwrap();
+    cluster.set_silent(&[1]);
+    let error = cluster.docs(3).snapshot().unwrap().write_to(Vec::new()).unwrap_err();
+    assert!(error.code() == Code::ReplicaBehind && error.to_string().contains("shards ["), "{error}");
+    cluster.set_silent(&[]);
+
+    cluster.engine(0).drop_collection("docs").await.unwrap();
+    cluster.engine(0).restore("docs", &file[..]).unwrap();
+    assert_shares(&cluster);
+    assert!(cluster.docs(2).get(ids(0..3000), Detail::FULL, None).await.unwrap() == before);
+}
+
+#[tokio::test]
 async fn a_tenant_finds_its_own_points_in_every_shard_and_no_others() {
     let cluster = Cluster::new(3, 1 << 30);
     put_ties(&create(&cluster, 1, sharding(6, 2)).await, 60).await;
@@ -138,13 +175,19 @@ async fn a_tenant_finds_its_own_points_in_every_shard_and_no_others() {
 }
 
 #[tokio::test]
-async fn a_follower_with_no_room_drops_its_shards_and_goes_on() {
+async fn a_follower_with_no_room_refuses_writes_or_else_drops_its_shards_and_goes_on() {
     let mut cluster = Cluster::new(1, 1 << 30);
     let small = cluster.add(1 << 20);
     let docs = create(&cluster, 64, sharding(2, 2)).await;
     upsert(&docs, numbered(0, 64, vec![1.0; 64 * 100])).await;
     assert_eq!(cluster.rows(small), 100);
-    upsert(&docs, numbered(100, 64, vec![2.0; 64 * 8000])).await;
+    let many = || numbered(100, 64, vec![2.0; 64 * 8000]);
+    assert_refused(docs.upsert(many(), WriteMode::Upsert, None).await, Code::MemoryFull, &["node 1", "docs"]);
+    // The leader cannot tell while the node is out of touch.
+    cluster.set_silent(&[small]);
+    cluster.place().await;
+    upsert(&docs, many()).await;
+    cluster.set_silent(&[]);
     for _ in 0..2 {
         assert_eq!((cluster.rows(small), cluster.docs(small).info().count), (0, 8100));
         assert_eq!(search(&cluster.docs(small), &[1.0; 64], top(2)).await.points.ids.at(1), 101.into());

@@ -2,6 +2,7 @@
 //!
 //! A change is a small JSON label, which tells a replica whether it needs the change, and a body of its bulk.
 
+mod divided;
 mod mutations;
 
 use std::io::Read;
@@ -10,11 +11,16 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use truenear_core::{FieldChange, Mutation, Schema, Sequence};
 
+pub use self::divided::divide as divide_mutations;
 pub use self::mutations::encode as encode_mutations;
 use crate::catalogue::{AliasChange, CollectionId};
 use crate::collection::{Collection, StoredIndex};
+use crate::divided::is_divided;
 use crate::error::{Flaw, Result, StoreError};
-use crate::store::Store;
+use crate::slices::Slices;
+use crate::snapshot::Snapshot;
+use crate::snapshot::restore::SnapshotReader;
+use crate::store::{Restored, Store};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -41,6 +47,8 @@ pub enum CatalogueChange {
     /// Its body is a snapshot, which is streamed rather than held here.
     Restore {
         name: String,
+        /// They replace the snapshot's, and tell a node which of its parts to download.
+        settings: String,
     },
     Drop {
         name: String,
@@ -58,6 +66,9 @@ pub enum CollectionChange {
         sequence: Sequence,
         #[serde(skip)]
         mutations: Vec<Mutation>,
+        /// The slices whose dense vectors were not downloaded, and are zeros in the mutations.
+        #[serde(skip)]
+        unread: Slices,
     },
     Field {
         /// The collection's sequence after it.
@@ -125,9 +136,14 @@ impl CollectionChange {
         }
     }
 
-    /// A body of mutations may come in pieces, each from [`encode_mutations`].
-    pub fn read_body(&mut self, body: Bytes) -> Result<(), Flaw> {
+    /// A body of mutations may come in pieces, each from [`encode_mutations`], or else the parts from
+    /// [`divide_mutations`] that `slices` need.
+    pub fn read_body(&mut self, body: Bytes, slices: Slices) -> Result<(), Flaw> {
         match self {
+            Self::Points { mutations, unread, .. } if is_divided(&body) => {
+                mutations.extend(divided::join(&body, slices)?);
+                *unread |= Slices::ALL - slices;
+            }
             Self::Points { mutations, .. } => mutations.extend(mutations::decode(&body)?),
             Self::SetIndex { field, index } => *index = StoredIndex::decode(&body, (0, field), 1)?,
             Self::Field { .. } | Self::Settings(_) | Self::RemoveIndex { .. } | Self::Erase => {}
@@ -152,12 +168,39 @@ impl CollectionChange {
     /// Makes it durable. Mutations take the next sequences.
     pub fn store(&self, collection: &Collection) -> Result<()> {
         match self {
-            Self::Points { mutations, .. } => collection.commit(mutations).map(drop),
+            Self::Points { mutations, unread, .. } => {
+                collection.check_read(*unread).and_then(|()| collection.commit(mutations)).map(drop)
+            }
             Self::Field { field, change, .. } => collection.change_field(field, *change),
             Self::Settings(settings) => collection.set_settings(settings),
             Self::SetIndex { field, index } => collection.set_index(field, index),
             Self::RemoveIndex { field } => collection.remove_index(field),
             Self::Erase => Ok(()),
+        }
+    }
+}
+
+impl Collection {
+    /// Fails if it holds some slice whose vectors were not downloaded, as when it gained that meanwhile.
+    pub fn check_read(&self, unread: Slices) -> Result<()> {
+        let is_read = (self.held() & unread).is_empty();
+        is_read.then_some(()).ok_or(StoreError::Misuse("a write was read without the vectors of a shard"))
+    }
+}
+
+impl Store {
+    /// The collection that a creation or a restore adds, with the dense vectors of `held`. Nothing lists it yet.
+    pub fn stage(&self, change: &CatalogueChange, snapshot: impl Read, held: Slices) -> Result<Restored> {
+        match change {
+            CatalogueChange::Create { name, schema, settings } => {
+                self.create_unlisted(name, schema, settings, held)
+            }
+            CatalogueChange::Restore { name, settings } => {
+                self.restore_from(name, SnapshotReader::start_from_log(snapshot, settings, held)?, None)
+            }
+            CatalogueChange::Drop { .. } | CatalogueChange::Aliases(_) => {
+                Err(StoreError::Misuse("a change that adds no collection was staged"))
+            }
         }
     }
 }
@@ -171,6 +214,16 @@ pub trait Replay: Send + Sync + 'static {
 
     /// That of the last mutation which reads see. It fails if the collection cannot be served.
     fn sequence(&self, name: &str) -> Result<Sequence, Self::Error>;
+
+    /// The slices that it would hold of a new collection with these settings.
+    fn slices_for(&self, _settings: &str) -> Slices {
+        Slices::ALL
+    }
+
+    /// A snapshot of one of its collections that can get the vectors which other nodes hold.
+    fn snapshot(&self, _name: &str, collection: &Collection) -> Snapshot {
+        collection.snapshot()
+    }
 
     /// Only a restore reads `snapshot`.
     fn change_catalogue(&self, change: CatalogueChange, snapshot: impl Read) -> Result<(), Self::Error>;
@@ -191,10 +244,9 @@ impl Replay for Store {
 
     fn change_catalogue(&self, change: CatalogueChange, snapshot: impl Read) -> Result<()> {
         match change {
-            CatalogueChange::Create { name, schema, settings } => {
-                self.create_with(&name, &schema, &settings).map(drop)
+            CatalogueChange::Create { .. } | CatalogueChange::Restore { .. } => {
+                self.stage(&change, snapshot, Slices::ALL)?.publish().map(drop)
             }
-            CatalogueChange::Restore { name } => self.restore(&name, snapshot)?.publish().map(drop),
             CatalogueChange::Drop { name } => self.drop_collection(&name),
             CatalogueChange::Aliases(changes) => self.change_aliases(&changes),
         }

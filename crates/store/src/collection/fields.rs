@@ -12,6 +12,7 @@ use crate::disk::reserve::Claim;
 use crate::error::{Result, StoreError};
 use crate::manifest::State;
 use crate::record::Fields;
+use crate::slices::Slices;
 
 impl Collection {
     /// Changes a field durably, or fails as a commit does. It takes the next sequence, as a mutation would. The caller
@@ -29,9 +30,28 @@ impl Collection {
         let gone = old.id_of(name).zip(old.get(name)).filter(|_| change == FieldChange::Remove);
         removed.extend(gone);
         // The open chunk is closed, since its marks have the old sequence.
-        let (fields, sequence) = (Fields::new(Arc::new(schema), removed), state.sequence + 1);
+        let (fields, sequence) =
+            (Fields::new(Arc::new(schema), removed, state.fields.absent), state.sequence + 1);
         let next = State { fields, sequence, open: false, ..State::clone(&state) };
         self.publish(dir.disk().reserve.with_room(claim, || writer.amend(dir, &state, next.clone()))?);
+        Ok(())
+    }
+
+    /// The slices whose dense vectors it has. Of the others it keeps only which points have one, and in what order.
+    pub fn held(&self) -> Slices {
+        Slices::ALL - self.state().fields.absent
+    }
+
+    /// Durably stops storing the dense vectors of these slices. Those that it has become garbage.
+    pub fn give_up(&self, slices: Slices) -> Result<()> {
+        self.0.catalogue.undo_failures()?;
+        let (dir, (mut writer, state)) = (self.dir(), self.lock_writer()?);
+        let Fields { schema, removed, absent, .. } = &*state.fields;
+        let fields = Fields::new(schema.clone(), removed.clone(), *absent | slices);
+        let next = State { fields, ..State::clone(&state) };
+        self.publish(
+            dir.disk().reserve.with_room(Claim::Reclaim, || writer.amend(dir, &state, next.clone()))?,
+        );
         Ok(())
     }
 
@@ -43,8 +63,10 @@ impl Collection {
         dir.folder.sync()?;
         let mut removed = state.fields.removed.clone();
         removed.retain(|id, _| !ids.contains(id));
-        let next =
-            State { fields: Fields::new(state.fields.schema.clone(), removed), ..State::clone(&state) };
+        let next = State {
+            fields: Fields::new(state.fields.schema.clone(), removed, state.fields.absent),
+            ..State::clone(&state)
+        };
         self.publish(
             dir.disk().reserve.with_room(Claim::Reclaim, || writer.amend(dir, &state, next.clone()))?,
         );

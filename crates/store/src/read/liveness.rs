@@ -26,6 +26,8 @@ pub(crate) struct ChunkLiveness {
     /// The versions of live heads that a later entry has raised, by their place in `heads`. They must be
     /// written into the heads before that entry is dropped.
     versions: HashMap<usize, Sequence>,
+    /// Whether some of `rows` may be in no block.
+    has_absent: bool,
 }
 
 pub(crate) fn scan_liveness(fields: &Fields, chunks: &[Chunk]) -> Result<Vec<ChunkLiveness>> {
@@ -48,19 +50,31 @@ impl ChunkLiveness {
             live_bytes += entry_bytes(slot) + PAYLOAD_HEADER_BYTES as u64 + slot.payload.bytes();
             versions.extend(slot.outdates_head.then_some((place, slot.version)));
         });
+        let mut has_given_up = false;
         let lists = replay.rows.iter().zip(&items.rows).zip(&fields.shapes);
         let rows: Vec<Vec<bool>> = lists
             .map(|((list, range), shape)| {
                 liveness(list, range.clone(), replay, |place, slot| {
                     let sparse_bytes = list.sparse_bytes.get(range.start + place).copied().unwrap_or(0);
-                    live_bytes += entry_bytes(slot) + shape.row_bytes as u64 + u64::from(sparse_bytes)
+                    let is_absent = !fields.absent.is_empty() && fields.absent.has_id(&slot.id);
+                    has_given_up |= is_absent && !shape.is_sparse() && !list.is_absent(range.start + place);
+                    let row_bytes = if is_absent { 0 } else { shape.row_bytes as u64 };
+                    live_bytes += entry_bytes(slot) + row_bytes + u64::from(sparse_bytes)
                 })
             })
             .collect();
         let has_dead = rows.iter().chain([&heads]).any(|list| list.contains(&false));
-        let needs_rewrite = has_dead || items.has_tombstones || !versions.is_empty();
+        let needs_rewrite = has_dead || has_given_up || items.has_tombstones || !versions.is_empty();
         let live_bytes = live_bytes.min(chunk.extent.bytes());
-        Self { chunk: chunk.clone(), live_bytes, needs_rewrite, heads, rows, versions }
+        Self {
+            chunk: chunk.clone(),
+            live_bytes,
+            needs_rewrite,
+            heads,
+            rows,
+            versions,
+            has_absent: !fields.absent.is_empty(),
+        }
     }
 
     /// Gives `keep` each entry cut down to its live components, with its vectors by field and its payload's
@@ -111,7 +125,9 @@ impl ChunkLiveness {
     fn read_live_blocks(&self, blocks: &[PlacedBlock], rows: &[&[bool]]) -> Result<Vec<Bytes>> {
         let mut sources = vec![Bytes::new(); rows.len()];
         for placed in blocks {
-            if rows[placed.block.field].iter().take(placed.block.rows).any(|&is_live| is_live) {
+            if self.has_absent
+                || rows[placed.block.field].iter().take(placed.block.rows).any(|&is_live| is_live)
+            {
                 let mut bytes = vec![0; placed.block.bytes];
                 self.chunk.read_block(placed, &mut bytes)?;
                 sources[placed.block.field] = bytes.into();

@@ -36,15 +36,22 @@ pub struct Live {
 }
 
 struct Field {
-    /// For each stored row, the index of its point if it is live.
+    /// For each row that was written, the index of its point if it is live.
     points: Vec<u32>,
+    /// The same without the rows that are on other nodes, if there are any.
+    stored: Option<Vec<u32>>,
     /// Those with a live row.
     blocks: Vec<FieldBlock>,
 }
 
 impl Field {
     fn points_of(&self, block: &FieldBlock) -> &[u32] {
-        &self.points[block.first_item..][..block.placed.block.rows]
+        &self.stored.as_ref().unwrap_or(&self.points)[block.first_item..][..block.placed.block.rows]
+    }
+
+    fn renumber(&mut self, numbers: &[u32]) {
+        let all = self.points.iter_mut().chain(self.stored.iter_mut().flatten());
+        all.filter(|point| **point != NONE).for_each(|point| *point = numbers[*point as usize]);
     }
 
     /// Runs of blocks whose stored bytes fit a batch.
@@ -80,12 +87,8 @@ impl Live {
             is_live
         });
         let fields = rows.into_iter().zip(blocks).map(|(list, blocks)| {
-            let mut field = Field { points: list.owners, blocks: Vec::new() };
-            field
-                .points
-                .iter_mut()
-                .filter(|slot| **slot != NONE)
-                .for_each(|slot| *slot = indexes[*slot as usize]);
+            let mut field = Field { stored: list.stored_owners(), points: list.owners, blocks: Vec::new() };
+            field.renumber(&indexes);
             let has_live_row = |block: &FieldBlock| field.points_of(block).iter().any(|&point| point != NONE);
             field.blocks = blocks.into_iter().filter(has_live_row).collect();
             field
@@ -95,6 +98,11 @@ impl Live {
 
     pub fn sequence(&self) -> Sequence {
         self.state.sequence
+    }
+
+    /// From now on, its vectors come with these numbers in place of their points' indexes.
+    pub fn renumber(&mut self, numbers: &[u32]) {
+        self.fields.iter_mut().for_each(|field| field.renumber(numbers));
     }
 
     pub fn point_count(&self) -> usize {
@@ -123,6 +131,7 @@ impl Live {
     }
 
     /// Visits a dense field's vectors in the order in which they were written, with the index of each one's point.
+    /// It passes over those that are on other nodes, which [`Self::lengths`] lists too.
     ///
     /// Batches hold whole multivectors, and up to 8 MiB unless one is larger. Other threads read and check them ahead of `visit`.
     pub fn read_vectors<E: From<StoreError>>(

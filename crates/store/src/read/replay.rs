@@ -7,8 +7,7 @@ use truenear_core::{PointId, Sequence};
 
 use crate::chunk::{Chunk, PlacedBlock};
 use crate::error::Result;
-
-use crate::record::{Entry, Fields, Id, PayloadRef, SPARSE_HEADER_BYTES, VectorChange};
+use crate::record::{ABSENT, Entry, Fields, Id, PayloadRef, SPARSE_HEADER_BYTES, VectorChange};
 
 /// Stands for no slot and no item. A slot is an id's number, and an item is one stored head or vector. The vectors of a
 /// multivector are adjacent items.
@@ -32,11 +31,31 @@ pub(crate) struct Items {
     items: Vec<u32>,
     /// For each item of a sparse field, its stored size.
     pub sparse_bytes: Vec<u32>,
+    /// For each item up to the last such one, whether its row is on other nodes.
+    absent: Vec<bool>,
+    absent_count: usize,
 }
 
 impl Items {
     pub fn holds(&self, slot: usize) -> bool {
         self.items.get(slot).is_some_and(|&item| item != NONE)
+    }
+
+    pub fn is_absent(&self, item: usize) -> bool {
+        self.absent.get(item) == Some(&true)
+    }
+
+    /// The owners of the items that have rows in blocks, unless all do.
+    pub fn stored_owners(&self) -> Option<Vec<u32>> {
+        let stored = self.owners.iter().enumerate().filter(|&(item, _)| !self.is_absent(item));
+        (self.absent_count > 0).then(|| stored.map(|(_, &owner)| owner).collect())
+    }
+
+    fn push_absent(&mut self, slot: usize, count: usize) {
+        self.absent.resize(self.owners.len(), false);
+        self.push(slot, count);
+        self.absent.resize(self.owners.len(), true);
+        self.absent_count += count;
     }
 
     fn clear(&mut self, slot: usize) {
@@ -68,7 +87,7 @@ pub(crate) struct ChunkItems {
     pub has_tombstones: bool,
 }
 
-/// A block of vectors, with its chunk's index and the item of its first row.
+/// A block of vectors, with its chunk's index and the number of its field's stored rows before it.
 pub(crate) struct FieldBlock {
     pub chunk: usize,
     pub placed: PlacedBlock,
@@ -135,7 +154,8 @@ impl Replay {
         let mut has_tombstones = false;
         chunk.visit(&fields.shapes, |record, blocks| {
             for &placed in blocks {
-                let first_item = self.rows[placed.block.field].owners.len();
+                let list = &self.rows[placed.block.field];
+                let first_item = list.owners.len() - list.absent_count;
                 self.blocks[placed.block.field].push(FieldBlock {
                     chunk: self.chunks.len(),
                     placed,
@@ -178,6 +198,7 @@ impl Replay {
         point.version = point.version.max(entry.version);
         for change in entry.vectors {
             match change.row {
+                Some(ABSENT) => self.rows[change.field].push_absent(slot, change.rows),
                 Some(_) => self.rows[change.field].push(slot, change.rows),
                 None => self.rows[change.field].clear(slot),
             }

@@ -160,12 +160,14 @@ impl<'a> EntryReader<'a> {
         'a: 'b,
     {
         let flags = self.entries.u8()?;
-        if flags & !(TEXT_ID | CLEARS | HEAD | PAYLOAD) != 0 || flags & (HEAD | PAYLOAD) == PAYLOAD {
+        if flags & !(TEXT_ID | CLEARS | HEAD | PAYLOAD | ELSEWHERE) != 0
+            || flags & (HEAD | PAYLOAD) == PAYLOAD
+        {
             return Err(Flaw::Unknown(format!("an entry of kind {flags}")));
         }
         let id = self.id(flags)?;
         let version = self.entries.varint()?;
-        self.read_changes(changes)?;
+        self.read_changes(changes, flags & ELSEWHERE != 0)?;
         let payload = if flags & PAYLOAD != 0 { self.payload()? } else { &[] };
         let head = (flags & HEAD != 0).then_some(payload);
         Ok(Entry { id, version, clears: flags & CLEARS != 0, head, vectors: changes, sparse: self.sparse })
@@ -181,7 +183,7 @@ impl<'a> EntryReader<'a> {
             .or(Err(Flaw::Malformed("an id is not UTF-8")))
     }
 
-    fn read_changes(&mut self, changes: &mut Vec<VectorChange>) -> Result<(), Flaw> {
+    fn read_changes(&mut self, changes: &mut Vec<VectorChange>, is_absent: bool) -> Result<(), Flaw> {
         changes.clear();
         let mut terms_left = SPARSE_TERMS_MAX;
         for _ in 0..self.entries.size()? {
@@ -196,11 +198,13 @@ impl<'a> EntryReader<'a> {
                 _ => {
                     let rows = if shape.rows_max > 1 { self.entries.size()? } else { 1 };
                     let left = &mut self.rows[field];
-                    if !(1..=shape.rows_max.min(left.len())).contains(&rows) {
+                    let rows_left = if is_absent { usize::MAX } else { left.len() };
+                    if !(1..=shape.rows_max.min(rows_left)).contains(&rows) {
                         return Err(Flaw::Malformed("an entry lacks its vector"));
                     }
-                    left.start += rows;
-                    (Some(left.start - rows), rows)
+                    let row = if is_absent { ABSENT } else { left.start };
+                    left.start += if is_absent { 0 } else { rows };
+                    (Some(row), rows)
                 }
             };
             changes.push(VectorChange { field, row, rows });

@@ -6,6 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::*;
+use crate::slices::Slices;
 
 /// A shorter run of rows is copied: that saves a write, and lets go of the buffer that it came from.
 const SHARED_RUN_BYTES_MIN: usize = 64 << 10;
@@ -68,6 +69,9 @@ impl BlockPieces {
 
 pub(crate) struct RecordBuilder<'a> {
     shapes: &'a [Shape],
+    /// The slices whose dense vectors it leaves out.
+    absent: Slices,
+    stripped: Vec<VectorChange>,
     /// The record so far: its header and its payloads, which come first so that their places are known.
     bytes: Vec<u8>,
     entries: Vec<u8>,
@@ -78,9 +82,11 @@ pub(crate) struct RecordBuilder<'a> {
 }
 
 impl<'a> RecordBuilder<'a> {
-    pub fn new(shapes: &'a [Shape]) -> Self {
+    pub fn new(shapes: &'a [Shape], absent: Slices) -> Self {
         Self {
             shapes,
+            absent,
+            stripped: Vec::new(),
             bytes: vec![0; HEADER_BYTES],
             entries: Vec::new(),
             sparse: Vec::new(),
@@ -92,14 +98,14 @@ impl<'a> RecordBuilder<'a> {
 
     /// Takes the record so far, and leaves an empty one.
     pub fn take(&mut self) -> Self {
-        mem::replace(self, Self::new(self.shapes))
+        mem::replace(self, Self::new(self.shapes, self.absent))
     }
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
     }
 
-    /// The size so far, vectors included.
+    /// The size so far, vectors included, even those that are left out.
     pub fn size(&self) -> u64 {
         (self.bytes.len() + self.entries.len() + self.sparse.len() + self.block_bytes) as u64
     }
@@ -110,13 +116,29 @@ impl<'a> RecordBuilder<'a> {
 
     /// Adds an entry whose rows are in `sources`, by field. Gives its payload's offset in the record.
     pub fn push(&mut self, entry: &Entry, sources: &[Bytes]) -> Option<usize> {
+        if self.absent.is_empty() || !self.absent.contains(entry.id.slice()) {
+            return self.push_as_it_is(entry, sources);
+        }
+        let mut stripped = mem::take(&mut self.stripped);
+        stripped.clear();
+        stripped.extend(entry.vectors.iter().map(|&change| match self.shapes[change.field].is_sparse() {
+            true => change,
+            false => VectorChange { row: change.row.and(Some(ABSENT)), ..change },
+        }));
+        let offset = self.push_as_it_is(&Entry { vectors: &stripped, ..*entry }, sources);
+        self.stripped = stripped;
+        offset
+    }
+
+    fn push_as_it_is(&mut self, entry: &Entry, sources: &[Bytes]) -> Option<usize> {
         let payload = entry.head.filter(|payload| !payload.is_empty());
         let flag = |set: bool, flag: u8| if set { flag } else { 0 };
         self.entries.push(
             flag(matches!(entry.id, Id::Text(_)), TEXT_ID)
                 | flag(entry.clears, CLEARS)
                 | flag(entry.head.is_some(), HEAD)
-                | flag(payload.is_some(), PAYLOAD),
+                | flag(payload.is_some(), PAYLOAD)
+                | flag(entry.is_absent(), ELSEWHERE),
         );
         match entry.id {
             Id::Int(id) => varint::put(&mut self.entries, id),
@@ -138,7 +160,9 @@ impl<'a> RecordBuilder<'a> {
                     if rows_max > 1 {
                         varint::put(&mut self.entries, rows as u64);
                     }
-                    self.blocks[field].push(&sources[field], row..row + rows, row_bytes);
+                    if row != ABSENT {
+                        self.blocks[field].push(&sources[field], row..row + rows, row_bytes);
+                    }
                     self.block_bytes += rows * row_bytes;
                 }
             }
@@ -190,6 +214,13 @@ impl<'a> RecordBuilder<'a> {
         let crc = checksum(&bytes, seed);
         set_u32(&mut bytes, 4, crc);
         (bytes, crc)
+    }
+
+    /// Finishes it for reading, instead of for writing.
+    pub fn into_owned(mut self) -> OwnedRecord {
+        let bytes = self.finish(None, 0).0;
+        let sources = self.blocks.iter().map(|block| block.pieces.concat().into()).collect();
+        OwnedRecord::new(Origin { file: None, offset: 0 }, 0, bytes, sources)
     }
 
     fn block_list(&mut self) -> Vec<u8> {

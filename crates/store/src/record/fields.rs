@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use truenear_core::{FieldId, Schema, VectorField};
 
+use crate::slices::Slices;
+
 /// How records hold one field's vectors.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Shape {
@@ -29,10 +31,12 @@ pub(crate) struct Fields {
     pub removed: BTreeMap<FieldId, VectorField>,
     /// By id. An id that no field has counts as sparse, so it can have no block.
     pub shapes: Box<[Shape]>,
+    /// The slices whose dense vectors are left to other nodes. Chunks may have some until they are compacted.
+    pub absent: Slices,
 }
 
 impl Fields {
-    pub fn new(schema: Arc<Schema>, removed: BTreeMap<FieldId, VectorField>) -> Arc<Self> {
+    pub fn new(schema: Arc<Schema>, removed: BTreeMap<FieldId, VectorField>, absent: Slices) -> Arc<Self> {
         let ids = schema.names().filter_map(|name| schema.id_of(name)).chain(removed.keys().copied());
         let shape = |id| {
             let field = schema.name_of(id).and_then(|name| schema.get(name)).or(removed.get(&id).copied());
@@ -43,6 +47,6 @@ impl Fields {
             Shape { row_bytes, rows_max, is_removed: removed.contains_key(&id) }
         };
         let shapes = (0..ids.max().map_or(0, |last| last + 1)).map(shape).collect();
-        Arc::new(Self { schema, removed, shapes })
+        Arc::new(Self { schema, removed, shapes, absent })
     }
 }

@@ -17,14 +17,18 @@
 mod decode;
 mod encode;
 mod fields;
+mod owned;
 mod payload_ref;
 pub(crate) mod varint;
 
 pub(crate) use decode::{Origin, Record, payload_item};
 pub(crate) use encode::{BlockPieces, RecordBuilder};
 pub(crate) use fields::{Fields, Shape};
+pub(crate) use owned::OwnedRecord;
 pub use payload_ref::PayloadRef;
 use truenear_core::{FieldId, PointId, Sequence, SparseVector};
+
+use crate::slices::{hash_of, slice_of_hash};
 
 pub(crate) const HEADER_BYTES: usize = 8;
 pub(crate) const PAYLOAD_HEADER_BYTES: usize = 8;
@@ -42,6 +46,13 @@ const TEXT_ID: u8 = 1;
 const CLEARS: u8 = 2;
 const HEAD: u8 = 4;
 const PAYLOAD: u8 = 8;
+/// The dense vectors that the entry sets are on other nodes, and in no block.
+const ELSEWHERE: u8 = 16;
+
+/// Stands for the row of such a vector.
+pub(crate) const ABSENT: usize = usize::MAX;
+/// What such a vector counts as in a collection's size.
+pub const ABSENT_BYTES: usize = 8;
 
 /// The weight of a head without its payload, and of a tombstone.
 pub(crate) const ENTRY_WEIGHT: u64 = 32;
@@ -61,6 +72,15 @@ pub(crate) fn put_sparse(out: &mut Vec<u8>, vector: &SparseVector) -> usize {
 pub(crate) enum Id<'a> {
     Int(u64),
     Text(&'a str),
+}
+
+impl Id<'_> {
+    pub fn slice(self) -> u32 {
+        match self {
+            Self::Int(id) => slice_of_hash(id),
+            Self::Text(id) => slice_of_hash(hash_of(id.as_bytes())),
+        }
+    }
 }
 
 impl<'a> From<&'a PointId> for Id<'a> {
@@ -121,6 +141,16 @@ impl Entry<'_> {
             .filter_map(|change| Some((change.field, &self.sparse_item(change.row?)[SPARSE_HEADER_BYTES..])))
     }
 
+    /// Whether its dense vectors are on other nodes.
+    pub fn is_absent(&self) -> bool {
+        self.vectors.iter().any(|change| change.row == Some(ABSENT))
+    }
+
+    /// The changes that set a dense vector.
+    pub fn dense_vectors(&self, shapes: &[Shape]) -> impl Iterator<Item = &VectorChange> {
+        self.vectors.iter().filter(|change| change.row.is_some() && !shapes[change.field].is_sparse())
+    }
+
     /// Whether it only serves to hide older entries.
     pub fn is_tombstone(&self) -> bool {
         self.head.is_none() && self.vectors.iter().all(|change| change.row.is_none())
@@ -129,12 +159,14 @@ impl Entry<'_> {
     /// Roughly its size, in a measure that can also be worked out from a collection's live totals. What
     /// the stored weight has over the live weight is garbage, and that is zero right after a compaction.
     pub fn weight(&self, shapes: &[Shape]) -> u64 {
-        let rows = self.vectors.iter().filter(|change| change.row.is_some());
+        let dense = self.dense_vectors(shapes).map(|change| match change.row {
+            Some(ABSENT) => ABSENT_BYTES,
+            _ => change.rows * shapes[change.field].row_bytes,
+        });
         let head = self.head.map(|payload| ENTRY_WEIGHT + PayloadRef::new(0, payload.len()).bytes());
         let rest = head.unwrap_or(if self.is_tombstone() { ENTRY_WEIGHT } else { 0 });
         let sparse = self.sparse_vectors(shapes).map(|(_, terms)| SPARSE_HEADER_BYTES + terms.len());
-        rest + rows.map(|change| change.rows * shapes[change.field].row_bytes).chain(sparse).sum::<usize>()
-            as u64
+        rest + dense.chain(sparse).sum::<usize>() as u64
     }
 }
 

@@ -7,23 +7,28 @@
 //! The description is a document with the schema, the settings and the sequence. Each record's checksum is
 //! seeded with the one before, and the first with that of all the bytes before it, so nothing can be left out
 //! or moved. The last record, and no other, has a commit section.
+//!
+//! A [divided](crate::divided) snapshot has no blocks. Each record's rows are in their slices' streams, field by field.
 
 pub mod backup;
 pub mod folder;
 pub mod restore;
+mod writer;
 
 use std::io::{self, Write};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use truenear_core::{Schema, Sequence};
+use truenear_core::{Code, PointId, Schema, Sequence};
 
-use crate::FORMAT;
-use crate::disk::document;
+use self::writer::{Divided, Output, SnapshotWriter};
+use crate::divided::PartSink;
 use crate::error::{Result, StoreError};
 use crate::manifest::{CollectionDir, State};
 use crate::read::liveness::scan_liveness;
-use crate::record::{BlockPieces, CommitEnd, RecordBuilder};
+use crate::record::RecordBuilder;
+use crate::slices::Slices;
 
 pub(crate) const MAGIC: &[u8; 8] = b"TNSNAPSH";
 
@@ -45,11 +50,27 @@ pub fn stream_error(error: io::Error) -> StoreError {
 pub struct Snapshot {
     dir: Arc<CollectionDir>,
     state: Arc<State>,
+    source: Option<Box<Source>>,
 }
+
+/// Gives the stored rows of some points in a dense field.
+type Source = dyn Fn(&str, &[PointId]) -> Result<Bytes> + Send + Sync;
 
 impl Snapshot {
     pub(crate) fn new(dir: Arc<CollectionDir>, state: Arc<State>) -> Self {
-        Self { dir, state }
+        Self { dir, state, source: None }
+    }
+
+    /// A collection that lacks some slices gets their dense vectors from `source`, as of this sequence.
+    pub fn with_source(
+        self,
+        source: impl Fn(&str, &[PointId]) -> Result<Bytes> + Send + Sync + 'static,
+    ) -> Self {
+        Self { source: Some(Box::new(source)), ..self }
+    }
+
+    pub fn settings(&self) -> &str {
+        &self.state.settings
     }
 
     pub fn sequence(&self) -> Sequence {
@@ -58,39 +79,51 @@ impl Snapshot {
 
     /// Writes the live points, checking all that it reads. What a failure leaves in `out` cannot be restored.
     pub fn write_to(&self, mut out: impl Write) -> Result<()> {
+        self.write(&mut out)
+    }
+
+    /// The same in parts, of which a node needs only those of its own shards.
+    pub fn write_parts(&self, shards: usize, sink: PartSink) -> Result<()> {
+        self.write(&mut Divided::new(shards, sink))
+    }
+
+    fn write<O: Output>(&self, out: &mut O) -> Result<()> {
         self.state.check_not_dropped()?;
-        let (dir, fields, sequence) = (&*self.dir, &*self.state.fields, self.sequence());
+        let (fields, record_bytes) = (&*self.state.fields, self.dir.disk().sizes.record_bytes);
         let scanned = scan_liveness(fields, &self.state.chunks)?;
         let (schema, settings) = (fields.schema.clone(), self.state.settings.clone());
-        let description = document::encode(&Description { schema, settings, sequence });
-        let length = description.len() as u32;
-        let header = [&MAGIC[..], &FORMAT.to_le_bytes(), &length.to_le_bytes(), &description].concat();
-        out.write_all(&header).map_err(stream_error)?;
-        let mut seed = crc32fast::hash(&header);
-        let mut record = RecordBuilder::new(&fields.shapes);
+        let description = Description { schema, settings, sequence: self.sequence() };
+        let mut writer = SnapshotWriter::start(out, description, &fields.shapes, record_bytes)?;
+        // Entries wait here, so that their absent vectors are fetched together.
+        let mut waiting = RecordBuilder::new(&fields.shapes, Slices::NONE);
         for live in scanned {
             live.copy_live(fields, |entry, sources, _| {
-                if record.size() >= dir.disk().sizes.record_bytes {
-                    seed = write_record(&mut out, record.take(), None, seed)?;
+                if fields.absent.is_empty() {
+                    return writer.push(entry, sources);
                 }
-                record.push(entry, sources);
+                if waiting.size() >= record_bytes {
+                    self.write_filled(waiting.take(), &mut writer)?;
+                }
+                waiting.push(entry, sources);
                 Ok(())
             })?;
         }
-        write_record(&mut out, record, Some(CommitEnd { sequence, weight: 0 }), seed)?;
-        out.flush().map_err(stream_error)
+        if !waiting.is_empty() {
+            self.write_filled(waiting, &mut writer)?;
+        }
+        writer.finish()
     }
-}
 
-/// Gives the seed for the next record.
-fn write_record(
-    out: &mut impl Write,
-    mut record: RecordBuilder,
-    end: Option<CommitEnd>,
-    seed: u32,
-) -> Result<u32> {
-    let (bytes, crc) = record.finish(end, seed);
-    let mut pieces = [&bytes[..]].into_iter().chain(record.blocks().flat_map(BlockPieces::pieces));
-    pieces.try_for_each(|piece| out.write_all(piece)).map_err(stream_error)?;
-    Ok(crc)
+    fn write_filled<O: Output>(&self, waiting: RecordBuilder, writer: &mut SnapshotWriter<O>) -> Result<()> {
+        let (fields, mut record) = (&self.state.fields, waiting.into_owned());
+        record.fill(&fields.shapes, Slices::ALL, |field, points| {
+            let message =
+                "this node lacks some of the collection's shards, and cannot ask for them".to_owned();
+            let source =
+                self.source.as_ref().ok_or(StoreError::Absent { code: Code::ReplicaBehind, message })?;
+            let name = fields.schema.name_of(field).expect("a live vector has a field");
+            source(name, &Vec::from_iter(points.iter().map(|(id, _)| id.clone())))
+        })?;
+        record.visit(&fields.shapes, |entry, sources| writer.push(entry, sources))
+    }
 }

@@ -6,13 +6,16 @@ use std::thread;
 
 use bytes::Bytes;
 use truenear_core::limits::SETTINGS_BYTES_MAX;
-use truenear_core::{Item, Matrix, Payload, PointId, Schema, Sequence, SparseVector};
+use truenear_core::{FieldId, Item, Matrix, Payload, PointId, Schema, Sequence, SparseVector};
 
 use crate::FORMAT;
 use crate::disk::document;
+use crate::divided::{Joiner, PartSink};
 use crate::error::{During, Flaw, Result, StoreError};
 use crate::manifest::{CollectionDir, State};
-use crate::record::{Block, Entry, Fields, HEADER_BYTES, Origin, Record, padding};
+use crate::record::{Block, Entry, Fields, HEADER_BYTES, Origin, OwnedRecord, Record, padding};
+use crate::slices::{Slices, slice_of};
+use crate::snapshot::writer::{Divided, SnapshotWriter};
 use crate::snapshot::{Description, MAGIC, stream_error};
 use crate::write::append::Appender;
 
@@ -22,8 +25,9 @@ const SEQUENCE_MAX: Sequence = 1 << 62;
 /// Records that are checked at once, while later ones are read and earlier ones written.
 const CHECKED_AT_ONCE: usize = 6;
 
-pub(crate) struct SnapshotReader<R> {
-    input: R,
+/// A snapshot that has been read as far as its first record.
+pub struct SnapshotReader<R> {
+    input: Joiner<R>,
     offset: u64,
     seed: u32,
     sequence: Sequence,
@@ -36,8 +40,26 @@ fn invalid(error: impl ToString) -> Flaw {
 }
 
 impl<R: Read> SnapshotReader<R> {
-    /// Reads as far as the first record.
     pub fn start(input: R) -> Result<Self> {
+        Self::start_joined(Joiner::plain(input))
+    }
+
+    /// For one from a cluster's bucket, which may be divided, and then needs only the parts for `held`.
+    pub(crate) fn start_from_log(input: R, settings: &str, held: Slices) -> Result<Self> {
+        Ok(Self::start_joined(Joiner::new(input, held).map_err(stream_error)?)?.placed(settings, held))
+    }
+
+    pub fn settings(&self) -> &str {
+        &self.settings
+    }
+
+    /// The restored collection gets these settings, and stores the dense vectors of these slices alone.
+    pub fn placed(self, settings: &str, held: Slices) -> Self {
+        let fields = Fields::new(self.fields.schema.clone(), Default::default(), Slices::ALL - held);
+        Self { settings: settings.into(), fields, ..self }
+    }
+
+    fn start_joined(input: Joiner<R>) -> Result<Self> {
         let (settings, fields) = Default::default();
         let mut reader = Self { input, offset: 0, seed: 0, sequence: 0, settings, fields };
         let origin = reader.origin();
@@ -63,31 +85,44 @@ impl<R: Read> SnapshotReader<R> {
         if sequence > SEQUENCE_MAX {
             return Err(origin.error(Flaw::Malformed("its sequence is above 2^62")));
         }
-        let fields = Fields::new(schema, Default::default());
+        let fields = Fields::new(schema, Default::default(), Slices::NONE);
         Ok(Self { seed: crc32fast::hash(&header), sequence, settings, fields, ..reader })
     }
 
     /// Writes all the points to synced chunks, which are marked for removal until a manifest lists them.
-    pub fn copy_to(mut self, dir: &CollectionDir) -> Result<State> {
+    /// `divided` gets a whole copy, for this many shards.
+    pub(crate) fn copy_to(
+        mut self,
+        dir: &CollectionDir,
+        divided: Option<(usize, PartSink)>,
+    ) -> Result<State> {
         let (thread, sequence) = (|name: &str| thread::Builder::new().name(name.into()), self.sequence);
-        let fields = &*self.fields.clone();
+        let (fields, sizes) = (&*self.fields.clone(), &dir.disk().sizes);
+        let description =
+            Description { schema: fields.schema.clone(), settings: self.settings.clone(), sequence };
+        let may_lack = self.input.slices.map_or(Slices::NONE, |held| Slices::ALL - held);
         let chunks = thread::scope(|scope| {
             let (sender, checks) = mpsc::sync_channel::<thread::ScopedJoinHandle<Result<_>>>(CHECKED_AT_ONCE);
             let write = move || {
-                let mut appender = Appender::new(dir, fields, None, 0, dir.disk().sizes.chunk_bytes);
+                let mut appender = Appender::new(dir, fields, None, 0, sizes.chunk_bytes);
+                let mut out = divided.map(|(shards, sink)| Divided::new(shards, sink));
+                let start = |out| SnapshotWriter::start(out, description, &fields.shapes, sizes.record_bytes);
+                let mut copy = out.as_mut().map(start).transpose()?;
                 for check in checks {
-                    let record: ReadRecord = check.join().expect("a check panicked")?;
-                    record
-                        .parse(fields)?
-                        .visit(|entry, _| appender.push(entry, &record.sources).map(drop))?;
+                    let record: OwnedRecord = check.join().expect("a check panicked")?;
+                    record.visit(&fields.shapes, |entry, sources| {
+                        appender.push(entry, sources)?;
+                        copy.as_mut().map_or(Ok(()), |copy| copy.push(entry, sources))
+                    })?;
                 }
+                copy.map_or(Ok(()), SnapshotWriter::finish)?;
                 appender.finish_closed()
             };
             let writing = thread("restore").spawn_scoped(scope, write);
             let writing = writing.during("start a thread to write", &dir.folder.path)?;
             let read = self.read_records(fields, move |record| {
-                let checking =
-                    thread("restore check").spawn_scoped(scope, move || record.checked(fields, sequence));
+                let check = move || check_record(&record, fields, sequence, may_lack).map(|()| record);
+                let checking = thread("restore check").spawn_scoped(scope, check);
                 Ok(sender.send(checking.during("start a thread to check", &dir.folder.path)?).is_ok())
             });
             // The writer's fault is the earlier in the snapshot.
@@ -97,7 +132,7 @@ impl<R: Read> SnapshotReader<R> {
     }
 
     /// Reads to the snapshot's end, or until `take` gives false.
-    fn read_records(&mut self, fields: &Fields, take: impl Fn(ReadRecord) -> Result<bool>) -> Result<()> {
+    fn read_records(&mut self, fields: &Fields, take: impl Fn(OwnedRecord) -> Result<bool>) -> Result<()> {
         loop {
             let (origin, seed, mut bytes) = (self.origin(), self.seed, Vec::new());
             let size =
@@ -109,7 +144,11 @@ impl<R: Read> SnapshotReader<R> {
             for block in &blocks {
                 sources[block.field] = self.read_block(block)?;
             }
-            if !take(ReadRecord { origin, seed, bytes, sources })? {
+            let mut record = OwnedRecord::new(origin, seed, bytes, sources);
+            if let Some(held) = self.input.slices {
+                record.fill(&fields.shapes, held, |_, points| self.read_rows(points))?;
+            }
+            if !take(record)? {
                 return Ok(());
             }
             match end {
@@ -137,6 +176,17 @@ impl<R: Read> SnapshotReader<R> {
         Ok(bytes.into())
     }
 
+    /// The vectors of these points, from their slices' streams.
+    fn read_rows(&mut self, points: &[(PointId, usize)]) -> Result<Bytes> {
+        let mut rows = vec![0; points.iter().map(|&(_, bytes)| bytes).sum()];
+        let mut rest = &mut rows[..];
+        for (id, bytes) in points {
+            let own = rest.split_off_mut(..*bytes).expect("their sizes were summed");
+            self.input.read_rows(slice_of(id), own).map_err(stream_error)?;
+        }
+        Ok(rows.into())
+    }
+
     fn origin(&self) -> Origin<'static> {
         Origin { file: None, offset: self.offset }
     }
@@ -158,36 +208,20 @@ impl<R: Read> SnapshotReader<R> {
     }
 }
 
-/// A record and its vectors, whose checksums hold.
-struct ReadRecord {
-    origin: Origin<'static>,
-    seed: u32,
-    bytes: Vec<u8>,
-    /// By field.
-    sources: Vec<Bytes>,
-}
-
-impl ReadRecord {
-    fn parse<'a>(&'a self, fields: &'a Fields) -> Result<Record<'a>> {
-        Record::parse(&self.bytes, self.seed, &fields.shapes, self.origin)
-    }
-
-    /// Holds its values to the rules of any write. `sequence` is the snapshot's.
-    fn checked(self, fields: &Fields, sequence: Sequence) -> Result<Self> {
-        let (record, mut positions) = (self.parse(fields)?, 0..);
-        let refusal = |flaw| self.origin.error(flaw);
-        for block in &record.blocks {
-            check_block(&self.sources[block.field], block, &fields.schema).map_err(refusal)?;
+/// Holds its values to the rules of any write. `sequence` is the snapshot's.
+fn check_record(record: &OwnedRecord, fields: &Fields, sequence: Sequence, may_lack: Slices) -> Result<()> {
+    let (refusal, mut positions) = (|flaw| record.origin.error(flaw), 0..);
+    record.rows().try_for_each(|(field, rows)| check_rows(rows, field, &fields.schema)).map_err(refusal)?;
+    record.visit(&fields.shapes, |entry, _| {
+        if entry.is_absent() && !may_lack.contains(entry.id.slice()) {
+            return Err(refusal(Flaw::Malformed("an entry lacks its vector")));
         }
-        record.visit(|entry, _| {
-            check_entry(entry, positions.next().unwrap_or(0), fields, sequence).map_err(refusal)
-        })?;
-        Ok(self)
-    }
+        check_entry(entry, positions.next().unwrap_or(0), fields, sequence).map_err(refusal)
+    })
 }
 
-fn check_block(rows: &Bytes, block: &Block, schema: &Schema) -> Result<(), Flaw> {
-    let name = schema.name_of(block.field).expect("a parsed block names a dense field");
+fn check_rows(rows: &Bytes, field: FieldId, schema: &Schema) -> Result<(), Flaw> {
+    let name = schema.name_of(field).expect("a parsed block names a dense field");
     let field = schema.field("the snapshot", name).expect("a parsed block names a dense field");
     let dense = field.dense;
     let matrix = Matrix::new(dense.dimension, dense.storage, rows.clone()).expect("blocks hold whole rows");

@@ -94,7 +94,7 @@ impl<'a> Appender<'a> {
         next_address: u64,
         chunk_bytes: u64,
     ) -> Self {
-        let (record, is_listed) = (RecordBuilder::new(&fields.shapes), open.is_some());
+        let (record, is_listed) = (RecordBuilder::new(&fields.shapes, fields.absent), open.is_some());
         Self { dir, chunk_bytes, record, current: open, next_address, is_listed, filled: Vec::new() }
     }
 

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use truenear_store::sim::SimFs;
-use truenear_store::{Change, CollectionChange, Membership, StoreConfig, StoredIndex};
+use truenear_store::{Change, CollectionChange, Membership, Slices, StoreConfig, StoredIndex};
 
 use crate::model::Model;
 use crate::random;
@@ -14,7 +14,7 @@ use crate::support::{delete, newest, open, open_with, overwrite, schema, tiny, u
 fn carried(change: &Change, body_bytes: usize) -> Option<Change> {
     let mut read = Change::from_label(&change.label()).unwrap();
     let Change::Collection { change: inner, .. } = &mut read else { unreachable!() };
-    inner.read_body(change.body().slice(..body_bytes)).ok().map(|()| read)
+    inner.read_body(change.body().slice(..body_bytes), Slices::ALL).ok().map(|()| read)
 }
 
 #[test]
@@ -29,7 +29,11 @@ fn every_change_to_a_collection_reads_back_and_none_is_read_from_a_part() {
         };
         let index = StoredIndex { centroids: vec![seed as f32; 6], ..StoredIndex::default() };
         for change in [
-            CollectionChange::Points { sequence: 12, mutations: (0..12).map(&mut next).collect() },
+            CollectionChange::Points {
+                sequence: 12,
+                mutations: (0..12).map(&mut next).collect(),
+                unread: Slices::NONE,
+            },
             CollectionChange::SetIndex { field: "é".into(), index },
         ] {
             let change = Change::Collection { id: seed, change };

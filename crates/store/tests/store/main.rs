@@ -10,6 +10,7 @@ mod fields;
 mod fixtures;
 mod model;
 mod random;
+mod shards;
 mod simulation;
 mod snapshots;
 mod space;

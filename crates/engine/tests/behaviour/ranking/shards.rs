@@ -85,8 +85,17 @@ async fn a_sharded_collection_answers_as_one_node_does() {
                     live.push(cluster.add(1 << 30));
                     cluster.place().await;
                 }
-                5 => cluster.move_shards(live[3]).await,
+                5 => {
+                    let write = async || {
+                        for count in [120, 3, 40] {
+                            history.write(&cluster.docs(0), count).await;
+                        }
+                        history.upsert(&cluster.docs(0), (280..320).collect()).await;
+                    };
+                    cluster.move_shards_beside(live[3], write).await;
+                }
                 7 => {
+                    cluster.checkpoint(4);
                     let split = Sharding { shards: Some(13), replicas: Some(1) };
                     cluster.docs(0).change_sharding(split).await.unwrap();
                 }
@@ -101,8 +110,8 @@ async fn a_sharded_collection_answers_as_one_node_does() {
                 }
                 _ => {}
             }
-            let (docs, asked) =
-                (cluster.docs(live[history.rng.random_range(0..live.len())]), cluster.questions());
+            let reader = if step == 5 { 3 } else { history.rng.random_range(0..live.len()) };
+            let (docs, asked) = (cluster.docs(live[reader]), cluster.questions());
             let case = format!("seed {seed}, step {step}");
             compare(&mut history, &docs, &cluster.docs(whole), &case).await;
             history.check_queries(&docs, &case).await;

@@ -1,7 +1,7 @@
 //! A fixed hash of its id puts each point in one of 128 slices, and a shard is a range of those.
 //!
-//! Nodes hold and ask for slices, so they understand one another while the number of shards changes. Nothing stored
-//! depends on the hash, but all the nodes of a cluster must have the same.
+//! Nodes hold, store and ask for slices, so they understand one another while the number of shards changes. The hash is
+//! part of the format.
 
 use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
 
@@ -17,12 +17,15 @@ pub fn hash_of(bytes: &[u8]) -> u64 {
         .fold(0xcbf2_9ce4_8422_2325, |hash, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
 }
 
-/// The top bits of SplitMix64's finaliser, which spreads ids that count in steps.
 pub fn slice_of(id: &PointId) -> u32 {
-    let hash = match id {
-        PointId::Int(id) => *id,
-        PointId::Text(id) => hash_of(id.as_bytes()),
-    };
+    match id {
+        PointId::Int(id) => slice_of_hash(*id),
+        PointId::Text(id) => slice_of_hash(hash_of(id.as_bytes())),
+    }
+}
+
+/// The top bits of SplitMix64's finaliser, which spreads ids that count in steps.
+pub(crate) fn slice_of_hash(hash: u64) -> u32 {
     let hash = (hash ^ (hash >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let hash = (hash ^ (hash >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     (hash >> (u64::BITS - SLICES.ilog2())) as u32
@@ -30,7 +33,22 @@ pub fn slice_of(id: &PointId) -> u32 {
 
 /// A set of slices.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Slices(u128);
+
+impl From<Slices> for String {
+    fn from(slices: Slices) -> Self {
+        format!("{:x}", slices.0)
+    }
+}
+
+impl TryFrom<String> for Slices {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(digits: String) -> Result<Self, Self::Error> {
+        u128::from_str_radix(&digits, 16).map(Self)
+    }
+}
 
 impl Slices {
     pub const NONE: Self = Self(0);
@@ -107,7 +125,6 @@ impl Sub for Slices {
 mod tests {
     use super::*;
 
-    /// Nodes of two releases work together during an upgrade.
     #[test]
     fn the_hash_never_changes() {
         let ids = [PointId::Int(1), PointId::Int(u64::MAX), "a".into(), "document 7".into()];
