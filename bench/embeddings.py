@@ -3,8 +3,9 @@
 
 pack:  saves a model from the Hugging Face hub with its matrices rounded to int8, so that it is small to copy.
 embed: embeds distinct lines of the installed Python packages, and pairs of lines once those run out.
+tokens: gives a vector for each token of passages of those packages, on the model's top principal axes.
 
-Rows have unit length and are shuffled. See docs/bench.md.
+Rows have unit length, and texts are shuffled. See docs/bench.md.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.pool import Pool
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from workload import Ids
@@ -29,6 +30,9 @@ GAP_MAX = 2
 TOKENS_MAX = 32
 TEXTS_PER_STEP = 1 << 16
 ROUNDED_SIZE_MIN = 50_000
+# A passage has this many characters for each token that it should give, which is nearly always enough.
+TOKEN_CHARACTERS = 6
+PASSAGES_PER_STEP = 1024
 
 
 def pack(model: str, folder: Path) -> None:
@@ -82,15 +86,20 @@ def distinct_texts(pool: Pool, root: Path, count: int) -> list[str]:
     raise SystemExit(f"error: the Python files under {root} give only {len(seen)} distinct texts")
 
 
-def tokenise(folder: Path, texts: list[str]) -> list[tuple[Ids, Ids]]:
-    """For each number of tokens, the places of the texts that have it and their tokens. So none is padded."""
+@functools.cache
+def open_tokenizer(folder: Path, tokens_max: int) -> Any:
     from tokenizers import Tokenizer
 
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.no_padding()
-    tokenizer.enable_truncation(TOKENS_MAX)
-    tokens = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts)]
+    tokenizer.enable_truncation(tokens_max)
+    return tokenizer
+
+
+def tokenise(folder: Path, texts: list[str]) -> list[tuple[Ids, Ids]]:
+    """For each number of tokens, the places of the texts that have it and their tokens. So none is padded."""
+    tokens = [encoding.ids for encoding in open_tokenizer(folder, TOKENS_MAX).encode_batch_fast(texts)]
     counts = np.array([len(ids) for ids in tokens])
     groups = (np.flatnonzero(counts == count) for count in np.unique(counts))
     return [(places, np.array([tokens[at] for at in places])) for places in groups]
@@ -113,16 +122,61 @@ def embed_steps(folder: Path, root: Path, rows: int) -> Iterator[Any]:
             yield torch.nn.functional.normalize(means)[order].cpu().numpy()
 
 
+def write_header(file: BinaryIO, rows: int, dimension: int) -> None:
+    header = {"descr": "<f4", "fortran_order": False, "shape": (rows, dimension)}
+    np.lib.format.write_array_header_1_0(file, header)
+
+
 def embed(folder: Path, out: Path, rows: int, root: Path) -> None:
     with out.open("wb") as file, ThreadPoolExecutor(1) as writer:
         writes: list[Future[int]] = []
         for step in embed_steps(folder, root, rows):
             if not writes:
-                header = {"descr": "<f4", "fortran_order": False, "shape": (rows, step.shape[1])}
-                np.lib.format.write_array_header_1_0(file, header)
+                write_header(file, rows, step.shape[1])
             writes.append(writer.submit(file.write, step.data))
         for write in writes:
             write.result()
+
+
+def passages_in(folder: Path, length: int, file: Path) -> Ids:
+    """The first `length` tokens of each passage of the file that has as many."""
+    text, step = " ".join(texts_in(0, file)), length * TOKEN_CHARACTERS
+    passages = [text[start : start + step] for start in range(0, len(text), step)]
+    tokens = (it.ids for it in open_tokenizer(folder, length).encode_batch_fast(passages))
+    return np.array([ids for ids in tokens if len(ids) == length], np.int64).reshape(-1, length)
+
+
+def distinct_passages(pool: Pool, folder: Path, root: Path, count: int, length: int) -> Ids:
+    files = sorted(file for file in root.rglob("*.py") if file.is_file())
+    random, seen = np.random.default_rng(0), dict[bytes, Ids]()
+    shuffled = [files[at] for at in random.permutation(len(files))]
+    for passages in pool.imap(functools.partial(passages_in, folder, length), shuffled, 32):
+        seen.update((ids.tobytes(), ids) for ids in passages)
+        if len(seen) >= count:
+            return random.permutation(np.array(list(seen.values())))[:count]
+    raise SystemExit(f"error: the Python files under {root} give only {len(seen)} distinct passages")
+
+
+def embed_tokens(folder: Path, out: Path, queries: Path, root: Path, **shape: int) -> None:
+    """A query is the start of a passage that is not stored."""
+    points, length = shape["points"], shape["point_vectors"]
+    with multiprocessing.Pool() as pool, ThreadPoolExecutor(1) as thread:
+        opening = thread.submit(open_model, folder)
+        passages = distinct_passages(pool, folder, root, points + shape["query_count"], length)
+        model = opening.result()
+    import torch
+
+    def states(ids: Ids) -> Any:
+        return model(torch.from_numpy(ids).to(model.device)).last_hidden_state.flatten(0, 1).float()
+
+    sample = states(passages[:PASSAGES_PER_STEP])
+    axes = torch.linalg.eigh((sample.T @ sample).cpu())[1][:, -shape["dimension"] :].to(model.device)
+    for path, ids in [(out, passages[:points]), (queries, passages[points:, : shape["query_vectors"]])]:
+        with path.open("wb") as file:
+            write_header(file, ids.size, shape["dimension"])
+            for start in range(0, len(ids), PASSAGES_PER_STEP):
+                rows = torch.nn.functional.normalize(states(ids[start : start + PASSAGES_PER_STEP]) @ axes)
+                file.write(rows.cpu().numpy().data)
 
 
 def main() -> None:
@@ -136,8 +190,18 @@ def main() -> None:
     embedding.add_argument("folder", type=Path, help="what `pack` wrote")
     embedding.add_argument("out", type=Path, help="the .npy file to write")
     embedding.add_argument("rows", type=int)
-    embedding.add_argument("--root", type=Path, default=Path(sysconfig.get_path("purelib")))
     embedding.set_defaults(run=embed)
+    tokens = commands.add_parser("tokens")
+    tokens.add_argument("folder", type=Path, help="what `pack` wrote")
+    tokens.add_argument("out", type=Path, help="the .npy file to write, with each point's rows in turn")
+    tokens.add_argument("queries", type=Path, help="the same for the queries")
+    tokens.add_argument("points", type=int)
+    sizes = {"point-vectors": 128, "query-vectors": 32, "query-count": 256, "dimension": 128}
+    for name, default in sizes.items():
+        tokens.add_argument(f"--{name}", type=int, default=default)
+    tokens.set_defaults(run=embed_tokens)
+    for command in (embedding, tokens):
+        command.add_argument("--root", type=Path, default=Path(sysconfig.get_path("purelib")))
     args = vars(parser.parse_args())
     args.pop("run")(**args)
 

@@ -9,7 +9,7 @@ use clap::builder::RangedU64ValueParser;
 use serde::de::{DeserializeOwned, IntoDeserializer};
 use tempfile::TempDir;
 use truenear_client::{Credentials, ServerUrl};
-use truenear_core::limits::{DIMENSION_MAX, IDS_MAX, LISTS_MAX, QUERIES_MAX, RANK_MAX};
+use truenear_core::limits::{DIMENSION_MAX, IDS_MAX, LISTS_MAX, MULTI_VECTORS_MAX, QUERIES_MAX, RANK_MAX};
 use truenear_core::{Metric, PoolMode, Storage};
 use truenear_table::{DeviceChoice, DeviceConfig};
 
@@ -50,6 +50,8 @@ pub enum Workload {
     Tiers,
     /// Searches with no engine or disk, for more rows than the host holds twice; see --blends
     Scale,
+    /// MaxSim searches and reranks with no engine or disk, with --point-vectors rows in each point
+    Multivectors,
     /// Pooled lookups of Zipf-distributed rows in host memory, with the row cache and without
     Cache,
     /// Durable bulk writes, against the disk's synced write rate
@@ -125,7 +127,10 @@ impl Args {
             ensure!(!self.workloads[..at].contains(&workload), "`{name}` is named twice");
             let elsewhere = workload.starts_servers() && self.target.grpc.is_some();
             ensure!(!elsewhere, "`{name}` starts servers of its own, so it cannot run with --grpc");
-            let is_local = matches!(workload, Workload::Tiers | Workload::Scale | Workload::Cache);
+            let is_local = matches!(
+                workload,
+                Workload::Tiers | Workload::Scale | Workload::Multivectors | Workload::Cache
+            );
             let is_served = self.target.serve || self.target.grpc.is_some();
             ensure!(
                 !(is_local && is_served),
@@ -240,15 +245,24 @@ impl DataArgs {
 
 #[derive(Debug, clap::Args)]
 pub struct CaseArgs {
-    /// Queries in a call (search, ivf, tiers, clients, arrivals, mixed, overload)
+    /// Queries in a call (search, ivf, tiers, multivectors, clients, arrivals, mixed, overload)
     #[arg(long, value_delimiter = ',', default_value = "1,64,1024", value_parser = up_to(QUERIES_MAX))]
     pub batch: Vec<usize>,
-    /// Hits for each query (search, qdrant, clients, arrivals)
+    /// Hits for each query (search, qdrant, multivectors, clients, arrivals)
     #[arg(long, value_delimiter = ',', default_value = "10", value_parser = up_to(RANK_MAX as usize))]
     pub k: Vec<usize>,
     /// Concurrent clients (search, qdrant, clients, pool, small, tenants)
     #[arg(long, value_delimiter = ',', default_value = "1", value_parser = up_to(THREADS_MAX))]
     pub clients: Vec<usize>,
+    /// Vectors in a point (multivectors)
+    #[arg(long, value_name = "VECTORS", default_value_t = 128, value_parser = up_to(MULTI_VECTORS_MAX))]
+    pub point_vectors: usize,
+    /// Vectors in a query (multivectors)
+    #[arg(long, value_name = "VECTORS", default_value_t = 32, value_parser = up_to(MULTI_VECTORS_MAX))]
+    pub query_vectors: usize,
+    /// Points that a rerank chooses among (multivectors)
+    #[arg(long, value_name = "POINTS", default_value_t = 1000, value_parser = up_to(RANK_MAX as usize))]
+    pub candidates: usize,
     /// Lists in the index [default: as the server chooses] (ivf)
     #[arg(long, value_parser = up_to(LISTS_MAX))]
     pub lists: Option<usize>,

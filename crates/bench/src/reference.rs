@@ -86,6 +86,7 @@ impl Verdict {
 }
 
 /// A vector in float64.
+#[derive(PartialEq)]
 struct Wide {
     values: Vec<f64>,
     length: f64,
@@ -119,34 +120,68 @@ fn sum(a: &[f64], b: &[f64], term: impl Fn(f64, f64) -> f64) -> f64 {
     lanes.into_iter().chain(a_rest.iter().zip(b_rest).map(|(&a, &b)| term(a, b))).sum()
 }
 
+/// How many adjacent rows make a point, and how many of the data's queries make one query.
+#[derive(Debug, Clone, Copy)]
+pub struct Grouping {
+    pub point: usize,
+    pub query: usize,
+}
+
+/// MaxSim, which for single vectors is their own score.
+fn score(query: &[Wide], point: &[Wide], metric: Metric) -> f64 {
+    let better = if metric.is_distance() { f64::min } else { f64::max };
+    let best = |vector: &Wide| point.iter().map(|row| vector.score(row, metric)).fold(f64::NAN, better);
+    match metric {
+        Metric::L2 => query.iter().map(best).fold(0.0, f64::hypot),
+        _ => query.iter().map(best).sum(),
+    }
+}
+
 /// The true scores of the first few queries, the *verified* ones, against every row.
 pub struct Reference<'a> {
     data: &'a Dataset,
     pub verified: usize,
-    /// `[row][query]`.
+    grouping: Grouping,
+    /// `[point][query]`.
     scores: Vec<f64>,
+    /// The greatest in each point.
     lengths: Vec<f64>,
 }
 
 impl<'a> Reference<'a> {
     pub fn new(data: &'a Dataset, verified: usize) -> Self {
-        let queries: Vec<_> = (0..verified).map(|query| Wide::new(&data.query(query))).collect();
-        let mut scores = vec![0.0; data.rows() * verified];
-        let score_row = |(row, scores): (usize, &mut [f64])| {
-            let row = Wide::new(&data.vector(row));
+        Self::grouped(data, verified, Grouping { point: 1, query: 1 })
+    }
+
+    pub fn grouped(data: &'a Dataset, verified: usize, grouping: Grouping) -> Self {
+        let empty = Self { data, verified, grouping, scores: Vec::new(), lengths: Vec::new() };
+        let queries: Vec<_> = (0..verified).map(|query| empty.query(query)).collect();
+        let mut scores = vec![0.0; data.rows() / grouping.point * verified];
+        let score_point = |(id, scores): (usize, &mut [f64])| {
+            let point = empty.point(id);
             scores
                 .iter_mut()
                 .zip(&queries)
-                .for_each(|(out, query)| *out = query.score(&row, data.field.metric));
-            row.length
+                .for_each(|(out, query)| *out = score(query, &point, data.field.metric));
+            point.iter().map(|row| row.length).fold(0.0, f64::max)
         };
-        let lengths = scores.par_chunks_mut(verified).enumerate().map(score_row).collect();
-        Self { data, verified, scores, lengths }
+        let lengths = scores.par_chunks_mut(verified).enumerate().map(score_point).collect();
+        Self { scores, lengths, ..empty }
+    }
+
+    fn query(&self, number: usize) -> Vec<Wide> {
+        let count = self.grouping.query;
+        (number * count..(number + 1) * count).map(|at| Wide::new(&self.data.query(at))).collect()
+    }
+
+    fn point(&self, id: usize) -> Vec<Wide> {
+        let count = self.grouping.point;
+        (id * count..(id + 1) * count).map(|row| Wide::new(&self.data.vector(row))).collect()
     }
 
     /// Checks the hits of query number `query`. Only for a verified query can it tell that no better row was missed.
     pub fn check(&self, query: usize, hits: &[Hit], expected: &Expected) -> Verdict {
-        let vector = Wide::new(&self.data.query(query));
+        let vector = self.query(query);
         let outcome = self.true_scores(&vector, hits, expected).and_then(|scores| {
             self.check_order(hits, expected)?;
             if query >= self.verified {
@@ -175,17 +210,17 @@ impl<'a> Reference<'a> {
         if self.data.field.metric.is_distance() { -score } else { score }
     }
 
-    fn tolerance(&self, query: &Wide, id: usize, score: f64) -> f64 {
+    fn tolerance(&self, query: &[Wide], id: usize, score: f64) -> f64 {
         let scale = match self.data.field.metric {
-            Metric::Cosine => 1.0,
-            Metric::Dot => query.length * self.lengths[self.data.row_of(id)],
+            Metric::Cosine => query.len() as f64,
+            Metric::Dot => query.iter().map(|it| it.length).sum::<f64>() * self.lengths[self.data.row_of(id)],
             Metric::L2 | Metric::Manhattan => score,
         };
         (TOLERANCE * scale).max(TOLERANCE_MIN)
     }
 
     /// The float64 score of each hit, provided that it may be a hit and that its own score is close.
-    fn true_scores(&self, query: &Wide, hits: &[Hit], expected: &Expected) -> Result<Vec<f64>, Wrong> {
+    fn true_scores(&self, query: &[Wide], hits: &[Hit], expected: &Expected) -> Result<Vec<f64>, Wrong> {
         let mut seen = HashSet::new();
         let true_score = |&Hit { id, score: actual }| {
             let point = id as usize;
@@ -196,7 +231,7 @@ impl<'a> Reference<'a> {
             if !seen.insert(id) {
                 return Err(Wrong::Repeated { id });
             }
-            let score = query.score(&Wide::new(&self.data.vector(point)), self.data.field.metric);
+            let score = score(query, &self.point(point), self.data.field.metric);
             let close = (f64::from(actual) - score).abs() <= self.tolerance(query, point, score);
             if close { Ok(score) } else { Err(Wrong::Score { id, actual, expected: score }) }
         };
@@ -215,7 +250,7 @@ impl<'a> Reference<'a> {
     fn check_complete(
         &self,
         number: usize,
-        query: &Wide,
+        query: &[Wide],
         hits: &[Hit],
         hit_scores: &[f64],
         expected: &Expected,
@@ -240,8 +275,7 @@ impl<'a> Reference<'a> {
             }
             let last_id = last.id as usize;
             let slack = self.tolerance(query, id, score) + self.tolerance(query, last_id, last_score);
-            let earlier_twin =
-                expected.in_id_order && id < last_id && self.data.vector(id) == self.data.vector(last_id);
+            let earlier_twin = expected.in_id_order && id < last_id && self.point(id) == self.point(last_id);
             if self.signed(score) - self.signed(last_score) > slack || earlier_twin {
                 return Err(Wrong::Missed { id, score, last: last.id, last_score });
             }

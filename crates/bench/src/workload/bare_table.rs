@@ -1,11 +1,12 @@
 //! A table with no engine above it. Nothing is written to disk, so tens of gigabytes load in seconds.
 
+use std::iter::repeat_n;
 use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
 use rayon::prelude::*;
-use truenear_core::{Label, Matrix, Paged};
+use truenear_core::{DenseField, Label, Matrix, Paged};
 use truenear_table::{
     Device, DeviceError, Devices, Found, MultiDeviceTable, MultiDeviceView, RowKey, Sealer, Search, Tier,
     Urgency,
@@ -30,17 +31,26 @@ pub struct BareTable {
 
 impl BareTable {
     pub fn load(data: &Dataset, device: Device) -> Result<Self> {
+        Self::load_as(data, data.field, device, 1)
+    }
+
+    /// Each point is `length` adjacent rows.
+    pub fn load_multivectors(data: &Dataset, device: Device, length: usize) -> Result<Self> {
+        Self::load_as(data, data.field.into_multi(), device, length)
+    }
+
+    fn load_as(data: &Dataset, field: DenseField, device: Device, length: usize) -> Result<Self> {
         let (mut table, mut keys) =
-            (MultiDeviceTable::new(&Devices::from(device.clone()), data.field), Paged::default());
-        let step = (APPEND_BYTES / data.field.row_bytes()).max(1);
-        let appends: Vec<_> =
-            (0..data.rows()).step_by(step).map(|at| at..data.rows().min(at + step)).collect();
-        let make =
-            |ids: &Range<usize>| (ids.clone(), data.vectors(ids.clone()).to_storage(data.field.storage));
+            (MultiDeviceTable::new(&Devices::from(device.clone()), field), Paged::default());
+        let (points, step) = (data.rows() / length, (APPEND_BYTES / (length * field.row_bytes())).max(1));
+        let appends: Vec<_> = (0..points).step_by(step).map(|at| at..points.min(at + step)).collect();
+        let make = |ids: &Range<usize>| {
+            (ids.clone(), data.vectors(ids.start * length..ids.end * length).to_storage(field.storage))
+        };
         let (load_time, ()) = timed(|| -> Result<()> {
-            table.reserve_tightly(data.rows())?;
+            table.reserve_points(&vec![length as u32; points], true)?;
             let mut append = |(ids, vectors): (Range<usize>, Matrix)| -> Result<()> {
-                let labels: Vec<_> = ids.clone().map(|id| id as Label).collect();
+                let labels: Vec<_> = ids.clone().flat_map(|id| repeat_n(id as Label, length)).collect();
                 let first = table.append(&vectors, &labels)?;
                 ids.zip(first.0..).for_each(|(id, key)| keys.set(id, RowKey(key)));
                 Ok(())

@@ -5,6 +5,7 @@ mod isolation;
 mod ivf;
 mod judge;
 mod lifecycle;
+mod multivectors;
 mod overload;
 mod pool;
 mod recommender;
@@ -43,6 +44,7 @@ pub fn run(workload: Workload, session: &Session, table: &mut Table) -> Result<(
         Workload::Pool => pool::pool(session, table),
         Workload::Tiers => tiers::tiers(session, table),
         Workload::Scale => scale::scale(session, table),
+        Workload::Multivectors => multivectors::multivectors(session, table),
         Workload::Cache => tiers::cache(session, table),
         Workload::Ingest => write::ingest(session, table),
         Workload::Writers => write::writers(session, table),

@@ -32,3 +32,13 @@ fn scale_stores_blends_and_checks_them_against_float64() {
     assert_eq!(column(&scale, "scale", "checked"), [3.0; 4]);
     assert_eq!(column(&scale, "scale", "recall"), [1.0; 4]);
 }
+
+#[test]
+fn multivectors_are_searched_and_reranked_and_checked_against_float64() {
+    for metric in ["dot", "l2"] {
+        let shape = "--rows=603 --dimension=8 --point-vectors=6 --query-vectors=3 --candidates=20";
+        let found = report(&format!("multivectors {shape} --metric={metric} --batch=1,4 --check=3"));
+        assert_eq!(column(&found, "multivectors", "candidates"), [100.0, 100.0, 20.0, 20.0]);
+        assert_eq!(column(&found, "multivectors", "checked"), [3.0; 4]);
+    }
+}
