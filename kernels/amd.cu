@@ -1,6 +1,7 @@
 // The kernels that AMD cards run, as one module. The server embeds this source and compiles it with hiprtc, so a new
 // header must also be listed in crates/backend-gpu/src/kernels/hiprtc.rs.
 #include "cells/scan.cuh"
+#include "multi/prepare.cuh"
 #include "multi/rescore.cuh"
 #include "multi/scan.cuh"
 #include "rows/pool.cuh"

@@ -1,5 +1,6 @@
 // The kernels that every NVIDIA card runs, as one module. After changing any, run kernels/build.py.
 #include "cells/scan.cuh"
+#include "multi/prepare.cuh"
 #include "multi/rescore.cuh"
 #include "multi/scan.cuh"
 #include "rows/pool.cuh"

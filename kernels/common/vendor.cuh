@@ -98,6 +98,9 @@ DEVICE uint4 load_once(const uint4* from) {
   return v;
 }
 
+// Starts to bring a cache line to L2.
+DEVICE void prefetch(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(at))); }
+
 // The greatest in the warp.
 DEVICE u32 greatest(u32 value) {
 #if __CUDA_ARCH__ >= 800

@@ -24,9 +24,11 @@ KERNEL void __launch_bounds__(1024) choose_points(MultiSearch job) {
   state.shift = warp_sum(state.shift), state.slack = warp_sum(state.slack);
   const u32 route = vote(not_finite) ? NOT_FINITE : vote(too_large) ? TOO_LARGE : SCANNED;
   if (route == SCANNED && spec.k > 0) {
-    const u64* leaders = job.leaders_of(query);
-    const u64 least = max(top_k_pivot(leaders, job.turns, first_round(spec.k)), least_key(job, state, spec.floor));
-    state.survivors = append_keys(leaders, job.turns, job.search.scored_of(query), 0, [&](u64 key) { return key >= least; });
+    const u32 count = first_round(spec.k);
+    const u64 *leaders = job.leaders_of(query), *top = small_top(leaders, job.turns, count);
+    const u64 least = max(top ? 0 : pivot_by_histograms(leaders, job.turns, count), least_key(job, state, spec.floor));
+    auto is_chosen = [&](u64 key) { return key >= least; };
+    state.survivors = append_keys(top ? top : leaders, top ? count : job.turns, job.search.scored_of(query), 0, is_chosen);
     state.rescored = state.survivors;
   }
   if (threadIdx.x == 0) job.search.states[query] = state, job.search.prepared[query].route = route;
@@ -92,7 +94,7 @@ DEVICE double sum_of_best(const MultiSearch& job, const Point& point, Span vecto
 
 // Grid: [blocks][queries]. A block scores one listed point at a time, and its warps take different vectors. The order of
 // the sum depends on the query's length alone, so a point's score is the same in any batch.
-KERNEL void __launch_bounds__(SCORE_WARPS * LANES, 3) score_points(MultiSearch job) {
+KERNEL void __launch_bounds__(SCORE_WARPS * LANES, 2) score_points(MultiSearch job) {
   __shared__ double sums[SCORE_WARPS];
   const u32 query = blockIdx.y;
   const QueryState& state = job.search.states[query];

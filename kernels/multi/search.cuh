@@ -2,6 +2,9 @@
 #pragma once
 #include "rows/codes.cuh"
 
+// A vector's fine code is its code times this, plus the code of what that leaves out.
+constexpr int FINE_STEPS = 128;
+
 struct Span {
   u32 first, end;
 };
@@ -11,10 +14,12 @@ struct MultiSearch {
   // if that is not allowed or has been scored. A key in `scored` names a point until it is scored, and then its first row.
   // A state's `survivors` counts the keys of the first round there, and its `rescored` those of both.
   Search search;
-  // Its queries are their vectors, which `prepare` has coded as one tile.
+  // Its queries are their vectors, whose codes make one tile.
   Search vectors;
   const Span* queries;  // The vectors of each.
   const Span* points;   // The rows of each.
+  uint4* residuals;     // The second code of each vector, laid out as the first. See multi/prepare.cuh.
+  float4* fine_terms;   // For upper_bound, with both codes.
   u64* leaders;         // [query][turn]: the best key of each turn of the scan.
   u32 point_count;
   u32 turn_points;  // At most LANES.
@@ -23,9 +28,8 @@ struct MultiSearch {
 
   DEVICE const Shape& shape() const { return search.table.shape; }
   DEVICE u64* leaders_of(u32 query) const { return leaders + u64(query) * turns; }
-  DEVICE const uint4* chunk_of(u32 vector, u32 chunk) const { return vectors.codes + chunk * vectors.query_tile + vector; }
 };
-static_assert(sizeof(MultiSearch) == 520, "");
+static_assert(sizeof(MultiSearch) == 536, "");
 
 // One point's rows, by their places in its segment.
 struct Point {
@@ -48,14 +52,14 @@ template <u32 R, u32 Q> DEVICE void bound_rows(const MultiSearch& job, const Poi
   int sums[R][Q] = {};
 #pragma unroll
   for (u32 r = 0; r < R; r++) codes[r] = point.segment.code(shape, point.clamped(place + r * LANES));
-#pragma unroll 2
+#pragma unroll 4
   for (u32 chunk = 0; chunk < shape.chunks(); chunk++) {
     uint4 x[R];
 #pragma unroll
     for (u32 r = 0; r < R; r++) x[r] = __ldg(codes[r] + chunk * TILE_ROWS);
 #pragma unroll
     for (u32 q = 0; q < Q; q++) {
-      const uint4 y = __ldg(job.chunk_of(vector + q, chunk));
+      const uint4 y = __ldg(job.vectors.codes + chunk * job.vectors.query_tile + vector + q);
 #pragma unroll
       for (u32 r = 0; r < R; r++) sums[r][q] = dot_chunk(x[r], y, sums[r][q]);
     }

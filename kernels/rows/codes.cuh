@@ -105,6 +105,11 @@ DEVICE float4 terms_of_row(const Shape& shape, const Quantised& x) {
   return {x.scale, bias, rounded_up(x.error_norm), rounded_up(x.code_norm)};
 }
 
+// Covers the rounding of a query's factor times a row's bias, for each unit of the row's length.
+DEVICE double bias_rounding(const Shape& shape, float alpha, const Centre& centre) {
+  return shape.metric == L2 ? 0 : ROUNDING * fabs(double(alpha)) * centre.norm;
+}
+
 // PreparedQuery and QueryState explain these.
 struct CodedQuery {
   float4 terms;
@@ -118,8 +123,8 @@ DEVICE CodedQuery code_query(const Shape& shape, const double* values, double no
   const bool is_l2 = shape.metric == L2;
   const float alpha = is_l2 ? 1 : centre.norm > CENTRE_NORM_MIN ? float(along / (centre.norm * centre.norm)) : 0;
   const Quantised q = quantise(shape, [&](u32 at) { return load_doubles(values, at); }, centre, alpha, code, chunk_stride);
-  const double bias_rounding = is_l2 ? 0 : ROUNDING * fabs(double(alpha)) * centre.norm;
-  return {{q.scale, alpha, rounded_up(q.norm + bias_rounding), rounded_up(q.error_norm + ROUNDING * q.code_norm + bias_rounding)},
+  const double rounding = bias_rounding(shape, alpha, centre);
+  return {{q.scale, alpha, rounded_up(q.norm + rounding), rounded_up(q.error_norm + ROUNDING * q.code_norm + rounding)},
           is_l2 ? -q.norm * q.norm / 2 : along,
           1e-11 * (is_l2 ? q.norm * q.norm : norm * centre.norm) + UNDERFLOW_SLACK};
 }

@@ -199,6 +199,23 @@ KERNEL void __launch_bounds__(256, 4) build_masks(Masks job) {
   }
 }
 
+// Grid: [words][masks], with a thread for each word. It tests only the live rows, which in a table of multivectors are few, and
+// does not count them. Dynamic shared memory holds the stacks.
+KERNEL void __launch_bounds__(256) build_sparse_masks(Masks job) {
+  extern __shared__ uint4 dynamic_shared[];
+  const Mask mask = job.masks[blockIdx.y];
+  const u32 word = blockIdx.x * blockDim.x + threadIdx.x;
+  if (word >= job.table.tiles * TILE_WORDS) return;
+  const u32 live = word < mask.live_words ? mask.live[word] : 0;
+  auto test = [&](const Step& step) {
+    u32 passing = 0;
+    for (u32 left = live; left; left &= left - 1)
+      if (passes_test(step, step.op, job.table.label(32 * word + __ffs(left) - 1))) passing |= left & -left;
+    return passing;
+  };
+  mask.allowed[word] = live && mask.step_count > 0 ? live & run_program(mask, reinterpret_cast<u32*>(dynamic_shared), test) : live;
+}
+
 // Grid: [blocks][masks].
 KERNEL void exclude_rows(Masks job) {
   const Mask mask = job.masks[blockIdx.y];

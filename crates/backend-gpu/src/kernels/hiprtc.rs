@@ -23,7 +23,7 @@ const SOURCES: &[(&str, &str)] = sources![
     "amd.cu",
     "cells/centroids.cuh", "cells/pick.cuh", "cells/products.cuh", "cells/scan.cuh",
     "common/select.cuh", "common/types.cuh", "common/vendor.cuh",
-    "multi/rescore.cuh", "multi/scan.cuh", "multi/search.cuh",
+    "multi/prepare.cuh", "multi/rescore.cuh", "multi/scan.cuh", "multi/search.cuh",
     "rows/axes.cuh", "rows/codes.cuh", "rows/pool.cuh", "rows/tiers.cuh", "rows/vectors.cuh",
     "scan/block.cuh", "scan/dp4a.cuh", "scan/scattered.cuh", "scan/strips.cuh",
     "search/fallback.cuh", "search/first_pass.cuh", "search/mask.cuh", "search/prepare.cuh", "search/rescore.cuh",

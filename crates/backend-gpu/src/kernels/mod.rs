@@ -30,7 +30,7 @@ const HOPPER_IMAGE: &str = include_str!("../../../../kernels/ptx/compute_90a.ptx
 
 /// The most dynamic shared memory that these kernels ask for, within the 64 KiB of the oldest card.
 pub(crate) const DYNAMIC_SHARED_BYTES_MAX: u32 = 56 << 10;
-const WITH_DYNAMIC_SHARED: [&str; 2] = ["build_masks", "scan_cells"];
+const WITH_DYNAMIC_SHARED: [&str; 3] = ["build_masks", "build_sparse_masks", "scan_cells"];
 
 macro_rules! functions {
     ($($name:ident),* $(,)?) => {
@@ -58,7 +58,7 @@ functions!(
     sort_runs, merge_runs, write_hits, prepare_ranged, scan_ranges, finish_ranged,
     project_rows, project_queries_1, project_queries_8, scan_narrow_1, scan_narrow_4, raise_threshold, test_candidates,
     encode_centroids, assign_rows, encode_centred, rank_cells, pick_seeds, finish_seeds, scan_cells,
-    scan_points, scan_points_128, choose_points, list_points, score_points, finish_points,
+    build_sparse_masks, prepare_vectors, scan_points, scan_points_128, choose_points, list_points, score_points, finish_points,
 );
 
 pub(crate) struct Kernels {

@@ -31,8 +31,8 @@ shared! {
         sample_margin: f32,
         rescores_all: u32, fallback_slices: u32, sorts_long: u32,
     }
-    MultiSearch [520] {
-        search: Search, vectors: Search, queries: u64, points: u64, leaders: u64,
+    MultiSearch [536] {
+        search: Search, vectors: Search, queries: u64, points: u64, residuals: u64, fine_terms: u64, leaders: u64,
         point_count: u32, turn_points: u32, turns: u32, round: u32,
     }
     Scan [256] { search: Search, is_sample: u32, blocks: u32, stages: u32, keeps_queries: u16, shares_rows: u16 }

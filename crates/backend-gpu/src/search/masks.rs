@@ -205,25 +205,24 @@ impl<'a> Masks<'a> {
         })
     }
 
-    /// Queues the kernels that fill the bitmaps.
-    pub fn build(&self, executor: &mut Executor, addresses: &MaskAddresses) -> Result<()> {
+    /// Queues the kernels that fill the bitmaps. Those of multivectors get no counts.
+    pub fn build(&self, executor: &mut Executor, addresses: &MaskAddresses, is_multi: bool) -> Result<()> {
         self.for_each_run(executor, addresses, |executor, masks, job, depth| {
             let warps = (STACK_BYTES_MAX / (depth.max(1) * 32 * 4)).min(if job.count > 4 { 8 } else { 4 });
-            let blocks = [
-                (job.table.tiles * TILE_ROWS).div_ceil(SHEET_ROWS),
-                job.count.div_ceil(warps * MASKS_PER_WARP),
-            ];
-            let shared_bytes = job.plane_count * PLANE_BYTES + depth * 32 * warps * 4;
+            let (threads, rows, stack_bytes) =
+                (32 * warps, job.table.tiles * TILE_ROWS, depth * 32 * warps * 4);
+            let (build, blocks, shared_bytes) = if is_multi {
+                (executor.kernels.build_sparse_masks, [rows.div_ceil(32 * threads), job.count], stack_bytes)
+            } else {
+                let blocks = [rows.div_ceil(SHEET_ROWS), job.count.div_ceil(warps * MASKS_PER_WARP)];
+                (executor.kernels.build_masks, blocks, job.plane_count * PLANE_BYTES + stack_bytes)
+            };
             let longest = self.masks[masks].iter().map(|mask| mask.exclude.len() as u32).max().unwrap_or(0);
             let excluding = Launch::new([longest.div_ceil(1024).min(64), job.count], 256);
             // SAFETY: the argument buffer holds these masks, their mirrors were reserved and are now in sync, each has
             // whole sheets of the workspace to write, and excluded rows beyond the table are ignored.
             unsafe {
-                executor.stream.launch(
-                    executor.kernels.build_masks,
-                    Launch { blocks, threads: 32 * warps, shared_bytes },
-                    job,
-                )?;
+                executor.stream.launch(build, Launch { blocks, threads, shared_bytes }, job)?;
                 executor.stream.launch(executor.kernels.exclude_rows, excluding, job)
             }
         })

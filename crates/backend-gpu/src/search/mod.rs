@@ -116,7 +116,7 @@ impl Gpu {
             }
         };
         run_pool(executor, &pool)?;
-        masks.build(executor, &mask_addresses)?;
+        masks.build(executor, &mask_addresses, false)?;
         common().try_for_each(|words| executor.sync(words))?;
         if let Some((session, part)) = session {
             session.before_search(executor, part, batch, &mask_addresses, &mut search)?;

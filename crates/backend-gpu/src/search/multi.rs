@@ -17,7 +17,7 @@ use crate::rows::pack_table;
 /// Kernels read whole groups of vectors, so they may pass the last one by up to this many.
 const GROUP_VECTORS: usize = 32;
 /// A warp of the scan takes about this many rows, in at most a point for each lane.
-const TURN_ROWS: u32 = 512;
+const TURN_ROWS: u32 = 1024;
 const TURN_POINTS_MAX: u32 = 32;
 /// Each turn offers one point to the first round, which should have many to choose from.
 const TURNS_FOR_EACH_CHOSEN: u32 = 8;
@@ -30,10 +30,12 @@ const LISTED_POINTS: u32 = 2048;
 pub(crate) struct MultiScratch {
     turn_points: u32,
     turns: u32,
-    /// The vectors that these four have room for.
+    /// The vectors that these six have room for.
     padded: u32,
     values: u64,
     codes: u64,
+    residuals: u64,
+    fine_terms: u64,
     vectors_prepared: u64,
     vector_states: u64,
     prepared: u64,
@@ -59,6 +61,8 @@ impl MultiScratch {
             padded: padded as u32,
             values: arena.take(padded, 8 * width),
             codes: arena.take(padded, width),
+            residuals: arena.take(padded, width),
+            fine_terms: arena.take(padded, 16),
             vectors_prepared: arena.take(padded, params::PREPARED_BYTES),
             vector_states: arena.take(padded, params::STATE_BYTES),
             prepared: arena.take(queries, params::PREPARED_BYTES),
@@ -103,7 +107,7 @@ impl Gpu {
                 break packed?;
             }
         };
-        masks.build(executor, &mask_addresses)?;
+        masks.build(executor, &mask_addresses, true)?;
         common.into_iter().try_for_each(|words| executor.sync(words))?;
         (slot.has_pass_counts, slot.table) = (false, None);
         slot.replay.run(&executor.stream, || launch(executor, &job, size.k_max))?;
@@ -145,7 +149,6 @@ impl Layout<'_> {
             spans.push([query.vector_range().start as u32, query.vector_range().end as u32]);
             first_hit += query.k;
         }
-        // With no hits to find, `prepare` only checks and codes a vector.
         let allowed_count = arguments.put(&[0u32]);
         let of_vector =
             |at| params::QuerySpec { vector: self.vectors.row(at), allowed_count, ..Default::default() };
@@ -181,6 +184,8 @@ impl Layout<'_> {
             },
             queries: arguments.put(&spans),
             points: executor.address(&points.ranges),
+            residuals: base + scratch.residuals,
+            fine_terms: base + scratch.fine_terms,
             leaders: base + scratch.leaders,
             point_count: points.count,
             turn_points: scratch.turn_points,
@@ -199,8 +204,7 @@ fn launch(executor: &Executor, job: &params::MultiSearch, k_max: u32) -> Result<
         // buffers wait for queued work when dropped. Each grid is the one that its kernel describes.
         unsafe { stream.launch(kernel, Launch::new(blocks, threads), &params::MultiSearch { round, ..*job }) }
     };
-    // SAFETY: as above.
-    unsafe { stream.launch(kernels.prepare, Launch::new([job.vectors.queries, 1], 128), &job.vectors) }?;
+    run(kernels.prepare_vectors, [job.vectors.queries, 1], 128, 0)?;
     let scan =
         if job.search.table.shape.code_bytes == 128 { kernels.scan_points_128 } else { kernels.scan_points };
     run(scan, [(job.turns * queries).div_ceil(SCAN_WARPS), 1], 32 * SCAN_WARPS, 0)?;

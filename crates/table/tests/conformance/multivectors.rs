@@ -20,6 +20,7 @@ crate::cases! {
     multivectors_of_every_metric_dimension_and_storage,
     multivectors_of_1_to_4096_vectors,
     multivectors_pass_their_own_scores_as_thresholds,
+    multivectors_with_exact_codes_are_bounded_tightly,
     multivectors_tie_by_write_order_for_any_k,
     multivectors_are_filtered_excluded_and_reranked,
     multivectors_survive_writes_and_compaction,
@@ -182,10 +183,12 @@ fn multivectors_pass_their_own_scores_as_thresholds(setup: &Setup) {
     let rng = &mut rng(3);
     for metric in METRICS {
         // A large offset, which the centre takes out, and then magnitudes near both ends of what is allowed.
-        for (offset, factor) in [(30.0, 1.0), (0.0, 1e14), (0.0, 1e-15)] {
-            let mut draw = |count| scaled(&around(rng, &[offset; 24], 1.0, count), factor);
+        for (dimension, offset, factor) in
+            [(24, 30.0, 1.0), (100, 30.0, 1.0), (100, 0.0, 1e14), (100, 0.0, 1e-15)]
+        {
+            let mut draw = |count| scaled(&around(rng, &vec![offset; dimension], 1.0, count), factor);
             let (points, query) = ((0..24).map(|at| draw(1 + at)).collect::<Vec<_>>(), draw(5));
-            let frozen = Model::with(setup, field(24, metric), &points).freeze();
+            let frozen = Model::with(setup, field(dimension, metric), &points).freeze();
             let whole = frozen.verify(std::slice::from_ref(&query), 24);
             assert_each_passes_its_score(&frozen, &query, &whole);
             let whole = whole.get(0).unwrap();
@@ -193,6 +196,21 @@ fn multivectors_pass_their_own_scores_as_thresholds(setup: &Setup) {
             let found = frozen.run(&[query], |_| Query { threshold, ..Query::nearest(0, 24) });
             let reaching = whole.iter().rposition(|hit| Some(hit.score) == threshold).unwrap();
             assert_eq!(found.get(0).unwrap(), &whole[..=reaching]);
+        }
+    }
+}
+
+/// Rows of whole numbers up to 127 have exact codes, which leaves the query's own error as all that a bound allows for.
+fn multivectors_with_exact_codes_are_bounded_tightly(setup: &Setup) {
+    let rng = &mut rng(10);
+    for (dimension, metric) in [(128, Metric::Dot), (128, Metric::L2), (40, Metric::Dot)] {
+        let mut row = |_| {
+            (0..dimension).map(|at| if at == 0 { 127 } else { rng.random_range(-127..=127) } as f32).collect()
+        };
+        let points: Vec<Vectors> = (0..40).map(|at| (0..1 + at % 5).map(&mut row).collect()).collect();
+        let frozen = Model::with(setup, field(dimension, metric), &points).freeze();
+        for query in of_lengths(rng, &[1, 3], dimension) {
+            assert_each_passes_its_score(&frozen, &query, &frozen.verify(std::slice::from_ref(&query), 40));
         }
     }
 }

@@ -76,6 +76,9 @@ inline void setp_atom(unsigned& first, unsigned* counter, unsigned count) {
   if (count) first = atomicAdd(counter, count);
 }
 
+// A card would ignore a wrong address, but it would still be a mistake.
+inline void prefetch_global_L2(const void* at) { (void)*static_cast<const volatile char*>(at); }
+
 inline void ld_global_nc_L1_no_allocate_v4_u32(unsigned& x, unsigned& y, unsigned& z, unsigned& w, const uint4* from) {
   x = from->x, y = from->y, z = from->z, w = from->w;
 }
