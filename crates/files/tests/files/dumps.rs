@@ -37,7 +37,11 @@ fn each_dump_gives_its_points() {
         ])
     };
     let cases = [
-        ("pandas-id-index.parquet", "", json!([[1, [1.0, 0.0], {}], [2, [0.0, 1.0], {}]])),
+        (
+            "pandas-id-index.parquet",
+            "",
+            json!([[1, [1.0, 0.0], {}], [2, [0.0, 1.0], {}], [3, [1.0, 1.0], {}]]),
+        ),
         ("qdrant-record-dump.jsonl", "", json!([[0, A, en], [1, B, en]])),
         ("milvus-float16.parquet", "bytes=f16", milvus.clone()),
         ("milvus-rows.json", "", milvus),
