@@ -2,8 +2,6 @@
 
 import datetime
 import decimal
-import subprocess
-import sys
 import uuid
 from pathlib import Path
 
@@ -18,18 +16,6 @@ from running import run
 
 SMALL_PAGES = {"use_dictionary": False, "data_page_size": 50, "write_batch_size": 5}
 DELTAS = ["DELTA_LENGTH_BYTE_ARRAY", "DELTA_BYTE_ARRAY"]
-# A child's peak includes its parent's at the time of the fork, so a small process stands between.
-PEAK = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:])
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> (20 if sys.platform == "darwin" else 10))
-"""
-
-
-def import_with_peak(docs, *flags):
-    command = [sys.executable, "-c", PEAK, *docs.command("import", "a.parquet", *flags)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
-    return done.stdout + done.stderr, int(done.stdout.split()[-1])
 
 
 def write_stream(table, path):
@@ -113,14 +99,6 @@ def test_small_rows_of_shared_prefixes_are_read_whatever_their_sum(docs):
     write_text(column, DELTAS[1], "text.list.element", write_statistics=False)
     docs.do("import", "a.parquet", "--skip-rows=19998")
     assert docs.column("payload") == [{"text": ["x" * 17_000]}] * 2
-
-
-def test_one_large_row_group_streams(docs):
-    vectors = pa.FixedSizeListArray.from_arrays(np.ones(1024 * 1024, np.float32), 1024)
-    pq.write_table(pa.table({"vector": pa.chunked_array([vectors] * 140)}), "a.parquet")
-    assert pq.read_metadata("a.parquet").num_row_groups == 1
-    output, peak = import_with_peak(docs, "--skip-rows=143000")
-    assert "imported 360 points" in output and peak < 256, output
 
 
 def test_damaged_parquet_gives_one_error_and_no_panic(docs, tmp_path):

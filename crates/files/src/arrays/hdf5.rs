@@ -1,8 +1,8 @@
 //! The datasets at the top of an HDF5 file, as ann-benchmarks has them.
 
-use hdf5_pure::{DType, Dataset, Error, File, ReadSeekSource};
+use hdf5_pure::{DType, Dataset, Datatype, DatatypeByteOrder, Error, File, ReadSeekSource};
 use truenear_core::limits::DIMENSION_MAX;
-use truenear_core::{Matrix, Metric};
+use truenear_core::{Matrix, Metric, Storage};
 
 use super::{Arrays, Cells};
 use crate::FileFault;
@@ -38,9 +38,17 @@ impl Arrays for Hdf5 {
 
     fn blocks(&mut self, name: &str, rows: u64, dimension: u64) -> Result<Blocks, FileFault> {
         let (dataset, dimension) = (self.0.dataset(name)?, checked(dimension as i64, DIMENSION_MAX, 1)?);
+        // The library converts every type of number but float16.
+        let is_f16 = matches!(dataset.datatype()?, Datatype::FloatingPoint(float)
+            if float.layout().mantissa_size() == 10 && float.byte_order() == DatatypeByteOrder::LittleEndian);
         Ok(Box::new(spans(rows, dimension).map(move |(first, rows)| {
-            Matrix::from_f32(dimension, dataset.read_f32_rows(first, rows as u64)?)
-                .ok_or(FileFault::CutShort("a row"))
+            let block = match is_f16 {
+                true => {
+                    Matrix::new(dimension, Storage::F16, dataset.read_raw_rows(first, rows as u64)?.into())
+                }
+                false => Matrix::from_f32(dimension, dataset.read_f32_rows(first, rows as u64)?),
+            };
+            block.ok_or(FileFault::CutShort("a row"))
         })))
     }
 

@@ -45,7 +45,7 @@ fn each_dump_gives_its_points() {
         ("qdrant-record-dump.jsonl", "", json!([[0, A, en], [1, B, en]])),
         ("milvus-float16.parquet", "bytes=f16", milvus.clone()),
         ("milvus-rows.json", "", milvus),
-        ("pinecone.parquet", "vector=values", json!([["a", A, drama], ["b", B, drama]])),
+        ("pinecone.parquet", "vector=values", json!([["a", A, drama], ["b", B, drama], ["c", C, drama]])),
         ("word2vec.vec", "", words(json!(["the", "of", "and"]))),
         ("word2vec.vec", "id=column_1", words(json!(["the", "of", "and"]))),
         ("node2vec.emb", "", words(json!([17, 4, 33]))),
