@@ -73,7 +73,8 @@ def rest_npy(connection: http.client.HTTPConnection, request: Request) -> Call |
     if request.operation != "batch" or request.native["per_query"]:
         return None
     np.save(file := io.BytesIO(), request.native["vectors"])
-    path, kind = f"/v1/collections/{COLLECTION}/search/batch", {"Content-Type": "application/x-npy"}
+    path = f"/v1/collections/{COLLECTION}/search/batch"
+    kind = dict.fromkeys(["Content-Type", "Accept"], "application/x-npy")
     return partial(send, connection, "POST", path, file.getvalue(), **kind)
 
 

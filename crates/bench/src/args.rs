@@ -44,6 +44,8 @@ pub enum Workload {
     Recommender,
     /// Word filters, BM25, hybrid searches, facets and ordered pages, at a tenth and at all of the rows
     Text,
+    /// Single REST searches of the same points: with ids only, with payloads, and in groups
+    Replies,
     /// Pooled lookups
     Pool,
     /// Searches under --device-memory, against searches with every row on the card
@@ -92,7 +94,13 @@ impl Workload {
     pub fn starts_servers(self) -> bool {
         matches!(
             self,
-            Self::Text | Self::Overload | Self::Isolation | Self::Restart | Self::Growth | Self::Collections
+            Self::Text
+                | Self::Replies
+                | Self::Overload
+                | Self::Isolation
+                | Self::Restart
+                | Self::Growth
+                | Self::Collections
         )
     }
 }

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::ser::Error as _;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 use truenear_core::filter::{Key, Number, Term};
@@ -128,8 +127,8 @@ pub enum ShownVectors<'a> {
 }
 
 fn as_raw_json<S: Serializer>(json: &Option<Cow<[u8]>>, out: S) -> Result<S::Ok, S::Error> {
-    let json = json.as_deref().unwrap_or_default();
-    serde_json::from_slice::<&RawValue>(json).map_err(S::Error::custom)?.serialize(out)
+    // SAFETY: this is a payload or some of its members. Those are checked and made compact when they are written.
+    unsafe { truenear_guard::rest::json::write_stored(json.as_deref().unwrap_or(b"null"), out) }
 }
 
 fn as_object<S: Serializer>(named: &[(&str, Vector)], out: S) -> Result<S::Ok, S::Error> {

@@ -120,7 +120,7 @@ fn read_column(
 
 /// The points in one of their two forms.
 pub fn write_points(points: Points, packed: bool) -> (Vec<pb::Point>, Option<pb::PackedPoints>) {
-    offload(points.encoded_bytes(), || match packed {
+    offload(points.encoding_cost(), || match packed {
         true => (Vec::new(), Some(write_packed_points(points))),
         false => ((0..points.len()).map(|at| write_point(&points, at)).collect(), None),
     })

@@ -178,10 +178,10 @@ service! {
         let trace = explain.then(|| collection.explain());
         let reply = if let Some(grouping) = grouping {
             let found = Box::pin(collection.query_groups(query, Dialect::Native, grouping, deadline)).await?;
-            offload(found.hits.points.encoded_bytes(), || write_groups(found))
+            offload(found.hits.points.encoding_cost(), || write_groups(found))
         } else {
             let found = collection.query(query, deadline).await?;
-            offload(found.points.encoded_bytes(), || write_hits(found))
+            offload(found.points.encoding_cost(), || write_hits(found))
         };
         pb::SearchResponse { explain: explanation(trace, deadline).await?.map(Into::into), ..reply }
     }

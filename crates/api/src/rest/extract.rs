@@ -119,7 +119,7 @@ impl<S: Send + Sync, P: DeserializeOwned> FromRequest<S> for Upload<P> {
 fn declares_npy(headers: &HeaderMap) -> bool {
     let media_type =
         headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
-    media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("application/x-npy"))
+    media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case(super::npy_hits::MEDIA_TYPE))
 }
 
 /// The one member of a `DELETE`. Not every client can send a body with that, so it may be a parameter instead.

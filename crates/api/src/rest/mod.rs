@@ -7,6 +7,7 @@ mod fields;
 mod index;
 mod jobs;
 mod map;
+mod npy_hits;
 mod payload_index;
 mod point_replies;
 mod points;

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use half::f16;
 use schemars::JsonSchema;
-use serde::ser::Error;
 use serde::{Serialize, Serializer};
-use serde_json::value::RawValue;
 use truenear_core::{DEFAULT_FIELD, Dense, Detail, Matrix, Payload, PointId, Points, Storage};
 
 use super::lists::Lazy;
@@ -83,6 +81,7 @@ struct PayloadText<'a>(&'a Payload);
 
 impl Serialize for PayloadText<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serde_json::from_slice::<&RawValue>(self.0.json()).map_err(S::Error::custom)?.serialize(serializer)
+        // SAFETY: a payload is checked and made compact when it is written, and has a checksum on disk.
+        unsafe { super::json::write_stored(self.0.json(), serializer) }
     }
 }

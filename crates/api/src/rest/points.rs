@@ -191,7 +191,7 @@ async fn get(InCollection(collection, JsonBody(body)): InCollection) -> Result<R
     let detail = Detail { payload: with_payload.is_wanted(), vectors: with_vector.unwrap_or(true) };
     let mut points = collection.get(ids, detail, None).await?;
     with_payload.cut(&mut points);
-    Ok(sized_reply(points.encoded_bytes(), &PointsReply { points: PointReply::all(&points, detail) }))
+    Ok(sized_reply(points.encoding_cost(), &PointsReply { points: PointReply::all(&points, detail) }))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -329,5 +329,5 @@ async fn scroll(InCollection(collection, JsonBody(body)): InCollection) -> Resul
     })?;
     let detail = page.detail();
     let (points, cursor) = page.read(&collection, None).await?;
-    Ok(sized_reply(points.encoded_bytes(), &ScrollReply { points: PointReply::all(&points, detail), cursor }))
+    Ok(sized_reply(points.encoding_cost(), &ScrollReply { points: PointReply::all(&points, detail), cursor }))
 }

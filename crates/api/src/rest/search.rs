@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use axum::http::HeaderMap;
 use axum::response::Response;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -13,7 +14,7 @@ use super::json::{self, sized_reply};
 use super::lists::Lazy;
 use super::point_replies::PointReply;
 use super::search_request::{BatchRequest, SearchParameters, SearchRequest, read_search};
-use super::{in_collection, native};
+use super::{in_collection, native, npy_hits};
 use crate::Access::Read;
 use crate::explain::{Explanation, explanation};
 use crate::openapi::{Operation, schemas};
@@ -33,7 +34,7 @@ pub fn routes() -> Routes<Api> {
                 .gives::<Explained<Found>>(),
         )
         .post(&in_collection("/search/batch"), Read, batch)
-        .doc(batches.gives::<Explained<BatchReply<Vec<Found>>>>())
+        .doc(batches.gives::<Explained<BatchReply<Vec<Found>>>>().gives_file(npy_hits::MEDIA_TYPE))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -100,17 +101,18 @@ async fn search(InCollection(mut collection, JsonBody(body)): InCollection) -> R
         let group = |(value, places)| GroupReply { value, hits: hit_replies(&hits, places, detail) };
         let groups = groups.into_iter().map(group).collect();
         return Ok(sized_reply(
-            hits.points.encoded_bytes(),
+            hits.points.encoding_cost(),
             &Explained { reply: QueryReply::Grouped { groups }, explain },
         ));
     }
     let found = collection.query(query, None).await?;
     let explain = explanation(trace, None).await?;
     let outcome = found.queries.first().ok_or(ApiError::Bug)?;
-    Ok(sized_reply(found.points.encoded_bytes(), &Explained { reply: query_reply(&found, outcome), explain }))
+    Ok(sized_reply(found.points.encoding_cost(), &Explained { reply: query_reply(&found, outcome), explain }))
 }
 
 async fn batch(
+    headers: HeaderMap,
     InCollection(mut collection, upload): InCollection<Upload<SearchParameters>>,
 ) -> Result<Response> {
     let (batch, explain) = offload(upload.bytes(), || match upload {
@@ -126,8 +128,11 @@ async fn batch(
     })?;
     let trace = explain.then(|| collection.explain());
     let found = collection.query(batch, None).await?;
+    if npy_hits::is_wanted(&headers) {
+        return npy_hits::reply(&found, explain);
+    }
     let explain = explanation(trace, None).await?;
     let results = Lazy(|| found.queries.iter().map(|outcome| query_reply(&found, outcome)));
-    let bytes = found.points.encoded_bytes().saturating_add(16 * found.queries.len());
+    let bytes = found.points.encoding_cost().saturating_add(16 * found.queries.len());
     Ok(sized_reply(bytes, &Explained { reply: BatchReply { results }, explain }))
 }

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use truenear_client::CALL_TIMEOUT;
 
 use self::connection::Caller;
-use self::requests::Route;
+pub use self::requests::Route;
 pub use self::requests::{Form, Requests};
 use super::host::processor_time;
 use super::report::Row;

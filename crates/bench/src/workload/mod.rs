@@ -41,6 +41,7 @@ pub fn run(workload: Workload, session: &Session, table: &mut Table) -> Result<(
         Workload::Arrivals => served::arrivals(session, table),
         Workload::Recommender => recommender::recommender(session, table),
         Workload::Text => text::text(session, table),
+        Workload::Replies => text::replies(session, table),
         Workload::Pool => pool::pool(session, table),
         Workload::Tiers => tiers::tiers(session, table),
         Workload::Scale => scale::scale(session, table),

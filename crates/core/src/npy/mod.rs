@@ -1,4 +1,4 @@
-//! Reads NumPy's `.npy` files as matrices.
+//! Reads NumPy's `.npy` files as matrices, and writes their headers.
 //!
 //! [`parse`] takes a whole file. To stream one, read its [`Header`], then fetch the byte ranges of
 //! [`Header::spans`] for a block of rows and hand them to [`Header::decode`].
@@ -16,6 +16,16 @@ use crate::{Code, Matrix};
 
 /// The bytes that every `.npy` file starts with.
 pub const MAGIC: &[u8] = b"\x93NUMPY";
+/// Room for any header that we write, so that a file's can be written last.
+pub const WRITTEN_HEADER_BYTES: usize = 128;
+
+/// The start of an array in C order. `descr` and `shape` are Python literals.
+pub fn write_header(descr: &str, shape: &str) -> Vec<u8> {
+    let dictionary = format!("{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}, }}");
+    let length = WRITTEN_HEADER_BYTES - MAGIC.len() - 4;
+    let text = format!("{dictionary:0$}\n", length - 1);
+    [MAGIC, &[1, 0], &(length as u16).to_le_bytes(), text.as_bytes()].concat()
+}
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 pub enum NpyError {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::filter::Number;
 use crate::{
     Dense, FieldVectors, INLINE_COST_MAX, Ids, Matrix, Payload, RequestError, Schema, Sequence, SparseVector,
-    SparseVectors, Storage,
+    SparseVectors, Storage, cost_of_copy,
 };
 
 /// What a reply holds for each point, besides its id.
@@ -46,12 +46,21 @@ impl Points {
         self.ids.is_empty()
     }
 
-    /// Roughly the size of their JSON, which is the cost of encoding them.
+    /// Roughly the size of their JSON, which is the cost of encoding them if their payloads are parsed.
     pub fn encoded_bytes(&self) -> usize {
+        self.cost_with(|bytes| bytes)
+    }
+
+    /// The cost of encoding them with their payloads as they are stored.
+    pub fn encoding_cost(&self) -> usize {
+        self.cost_with(cost_of_copy)
+    }
+
+    fn cost_with(&self, of_payloads: fn(usize) -> usize) -> usize {
         let payloads = self.payloads.iter().take(INLINE_COST_MAX).map(|payload| payload.stored().len());
         let vectors = self.vectors.iter().map(|vectors| vectors.matrix.bytes().len());
         let sparse = self.sparse.iter().map(SparseVectors::bytes);
-        40 * self.len() + payloads.sum::<usize>() + 3 * vectors.chain(sparse).sum::<usize>()
+        40 * self.len() + of_payloads(payloads.sum()) + 3 * vectors.chain(sparse).sum::<usize>()
     }
 
     /// One point's vectors, by field name, each as a matrix. It has one row unless the field [`Self::is_multi`].

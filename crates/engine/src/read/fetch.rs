@@ -15,7 +15,8 @@ use crate::error::check_deadline;
 use crate::view::View;
 use crate::{Deadline, EngineError, Result};
 
-/// Reading this many bytes of payloads is mostly a wait for the disk, so it takes no turn on a core.
+/// Reading this many bytes of payloads takes no turn on a core. It is a wait for the disk, or if they are in memory,
+/// hardly longer than a move to another thread.
 const SHORT_READ_BYTES: usize = 1 << 20;
 /// Finding a payload takes about as long as reading this many bytes of it.
 const PAYLOAD_BYTES_EXTRA: usize = 4096;
@@ -131,10 +132,13 @@ pub async fn fetch(view: &Arc<View>, wanted: Wanted, deadline: Deadline) -> Resu
         offload(mapping + cost_of_ids(detailed), || locate(view, &wanted))?;
     work::reserve_reply(bytes + points.len() * size_of::<(u64, f32)>())?;
 
+    let is_long = bytes + PAYLOAD_BYTES_EXTRA * payloads.len() > SHORT_READ_BYTES;
     if payloads.iter().all(|payload| payload.is_empty()) {
         points.payloads.resize(payloads.len(), Default::default());
+    } else if !is_long && let Some(cached) = view.payloads.read_cached(&payloads) {
+        points.payloads = cached;
     } else {
-        let (view, is_long) = (view.clone(), bytes + PAYLOAD_BYTES_EXTRA * payloads.len() > SHORT_READ_BYTES);
+        let view = view.clone();
         let read = move || check_deadline(deadline).and_then(|()| view.read_payloads(&payloads));
         points.payloads = if is_long { work::run(read).await } else { work::block(read).await }?;
     }

@@ -4,13 +4,10 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 
-use truenear_core::npy::MAGIC;
+use truenear_core::npy::{WRITTEN_HEADER_BYTES, write_header};
 use truenear_core::{DenseField, Points, Storage};
 
 use super::PointWriter;
-
-/// Room for any shape, so that the header can be written last.
-const HEADER_BYTES: usize = 128;
 
 pub struct NpyPoints {
     file: File,
@@ -21,7 +18,7 @@ pub struct NpyPoints {
 
 impl NpyPoints {
     pub fn new(mut file: File, name: &str, field: DenseField) -> io::Result<Self> {
-        file.write_all(&[0; HEADER_BYTES])?;
+        file.write_all(&[0; WRITTEN_HEADER_BYTES])?;
         Ok(Self { file, name: name.to_owned(), field, rows: 0 })
     }
 }
@@ -43,14 +40,9 @@ impl PointWriter for NpyPoints {
 
     fn finish(&mut self) -> io::Result<()> {
         let descr = match self.field.storage {
-            Storage::F32 => "<f4",
-            Storage::F16 => "<f2",
+            Storage::F32 => "'<f4'",
+            Storage::F16 => "'<f2'",
         };
-        let (rows, dimension) = (self.rows, self.field.dimension);
-        let dictionary =
-            format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({rows}, {dimension}), }}");
-        let length = HEADER_BYTES - MAGIC.len() - 4;
-        let text = format!("{dictionary:0$}\n", length - 1);
-        self.file.write_all_at(&[MAGIC, &[1, 0], &(length as u16).to_le_bytes(), text.as_bytes()].concat(), 0)
+        self.file.write_all_at(&write_header(descr, &format!("({}, {})", self.rows, self.field.dimension)), 0)
     }
 }

@@ -4,7 +4,9 @@ use axum::body::Body;
 use axum::http::{HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::ser::Error as _;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::RawValue;
 use serde_path_to_error::{Path, Segment};
 use truenear_core::{Code, Quoted, offload};
 
@@ -80,7 +82,18 @@ impl<T: Serialize> IntoResponse for Json<T> {
     }
 }
 
-/// A reply of about `bytes`.
+/// Writes a stored payload, or a projection of one, without parsing it again. So its numbers keep every digit.
+///
+/// # Safety
+///
+/// `json` must be one JSON value, with no space around it.
+pub unsafe fn write_stored<S: Serializer>(json: &[u8], out: S) -> Result<S::Ok, S::Error> {
+    let text = str::from_utf8(json).map_err(S::Error::custom)?;
+    // SAFETY: the caller promises just what this needs.
+    unsafe { RawValue::from_string_unchecked(text.to_owned()) }.serialize(out)
+}
+
+/// A reply of at least about `bytes`, which is also the [cost](offload) of writing it.
 pub fn sized_reply(bytes: usize, reply: &impl Serialize) -> Response {
     let mut body = Vec::with_capacity(bytes.min(RESERVED_BYTES_MAX) + 32);
     match offload(bytes, || serde_json::to_writer(&mut body, reply)) {

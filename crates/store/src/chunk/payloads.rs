@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use truenear_core::Payload;
 
 use crate::chunk::Chunk;
@@ -112,6 +112,23 @@ impl PayloadReader {
         let log = self.fill(span, &mut buffer)?;
         let size = payload_item(&buffer).map_err(|flaw| log.damaged(span.offset, flaw))?.len();
         Ok(Payload::from_stored(Bytes::from(buffer).slice(PAYLOAD_HEADER_BYTES..PAYLOAD_HEADER_BYTES + size)))
+    }
+
+    /// Gives them all if the system has them in memory, and never waits for the disk. Any fault is left for
+    /// [`Self::read`] to report.
+    pub fn read_cached(&self, payloads: &[PayloadRef]) -> Option<Vec<Payload>> {
+        let room = |payload: &PayloadRef| PAYLOAD_HEADER_BYTES + payload.bytes() as usize;
+        let mut buffer = BytesMut::zeroed(payloads.iter().map(room).sum());
+        let read = |payload: &PayloadRef| {
+            if payload.is_empty() {
+                return Some(Payload::default());
+            }
+            let (span, mut item) = (self.locate(*payload).ok()?, buffer.split_to(room(payload)));
+            let count = self.logs[span.log].1.read_cached(span.offset, &mut item);
+            let end = PAYLOAD_HEADER_BYTES + payload_item(&item[..count]).ok()?.len();
+            Some(Payload::from_stored(item.freeze().slice(PAYLOAD_HEADER_BYTES..end)))
+        };
+        payloads.iter().map(read).collect()
     }
 
     /// Visits each payload's index in `payloads` and its JSON text, in disk order and with few reads.

@@ -115,6 +115,11 @@ impl DataFile {
         self.open()?.read_at(offset, buffer).during("read", &self.path)
     }
 
+    /// Reads as much as needs no wait.
+    pub fn read_cached(&self, offset: u64, buffer: &mut [u8]) -> usize {
+        self.handle.get().map_or(0, |file| file.read_cached_at(offset, buffer))
+    }
+
     /// Reads committed bytes, so that a short read is damage.
     pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
         match self.read_some(offset, buffer)? {

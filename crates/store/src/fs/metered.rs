@@ -136,6 +136,10 @@ impl File for MeteredFile {
         self.inner.read_at(offset, buffer)
     }
 
+    fn read_cached_at(&self, offset: u64, buffer: &mut [u8]) -> usize {
+        self.inner.read_cached_at(offset, buffer)
+    }
+
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let overdraft = self.meter.overdraft_bytes.load(Relaxed);
         self.growing(offset + bytes.len() as u64, overdraft, || self.inner.write_at(offset, bytes))

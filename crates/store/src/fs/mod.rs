@@ -52,6 +52,10 @@ pub trait FileSystem: Send + Sync + 'static {
 pub trait File: Send + Sync {
     /// Fills as much of `buffer` as the file holds from `offset` on, and says how much that was.
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<usize>;
+    /// Reads as much as is in memory, with no wait for the disk. That may be nothing.
+    fn read_cached_at(&self, _offset: u64, _buffer: &mut [u8]) -> usize {
+        0
+    }
     /// On failure, any part may have been written.
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn size(&self) -> io::Result<u64>;

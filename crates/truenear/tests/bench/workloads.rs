@@ -185,3 +185,9 @@ fn text_cases_get_true_answers_at_both_sizes() {
     let report = report("text --rows=400 --dimension=8 --write-batch=150");
     assert_eq!(column(&report, "text", "rows"), [[40.0; 10], [400.0; 10]].concat());
 }
+
+#[test]
+fn replies_with_payloads_and_groups_are_true() {
+    let report = report("replies --rows=4000 --dimension=4");
+    assert_eq!(column(&report, "replies", "rows"), [4000.0; 4]);
+}

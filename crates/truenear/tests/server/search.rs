@@ -160,3 +160,35 @@ fn like_searches_with_the_pool_and_leaves_its_ids_out() {
         app.send("POST docs/search", search).refused(400, "invalid_request", "`like`");
     }
 }
+
+#[test]
+fn a_batch_replies_with_npy_records_if_they_can_hold_its_hits() {
+    let app = Fixture::with_docs(1, "dot");
+    let ask = |options: &str, queries: &[f32]| {
+        let path = format!("/v1/collections/docs/search/batch?{options}");
+        app.server
+            .http()
+            .request_with("POST", &path, &["Accept: application/x-npy"], &npy(1, queries))
+            .unwrap()
+    };
+    let assert_records = |options, queries, id_type: &str, hits: &[(u32, &[u8], f32)]| {
+        let reply = ask(options, queries);
+        let (header, records) = reply.body.split_at(128);
+        let descr = format!("[('query','<u4'),('id','{id_type}'),('score','<f4')], 'fortran_order': False");
+        assert!(String::from_utf8_lossy(header).contains(&format!("{descr}, 'shape': ({},)", hits.len())));
+        let record = |(query, id, score): &(u32, &[u8], f32)| {
+            [&query.to_le_bytes(), *id, &score.to_le_bytes()].concat()
+        };
+        assert_eq!(records, hits.iter().flat_map(record).collect::<Vec<_>>());
+    };
+    let points =
+        json!([{"id": 7, "vector": [1]}, {"id": "é", "vector": [-2]}, {"id": "long", "vector": [-1]}]);
+    app.ok("PUT docs/points", json!({"points": points}));
+    let seven = &7_u64.to_le_bytes()[..];
+    assert_records("k=1", &[1.0, 2.0][..], "<u8", &[(0, seven, 1.0), (1, seven, 2.0)]);
+    assert_records("k=2", &[-1.0], "S4", &[(0, "é\0\0".as_bytes(), 2.0), (0, b"long", 1.0)]);
+    assert_records("threshold=5", &[1.0, 6.0], "<u8", &[(1, seven, 6.0)]);
+    ask("k=3", &[1.0]).refused(400, "invalid_request", "all integers");
+    ask("k=1&with_payload=true", &[1.0]).refused(400, "invalid_request", "with_payload");
+    ask("k=1", &[1.0, f32::NAN]).refused(400, "invalid_vector", "query 1");
+}

@@ -2,6 +2,7 @@
 
 mod cases;
 mod corpus;
+mod replies;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use truenear_proto::v1;
 
 use self::cases::{Case, Cases, TAGS};
 use self::corpus::{Corpus, spelt, uuid};
+pub use self::replies::replies;
 use crate::load::{Demand, Load, Outcome, Requests};
 use crate::reference::Verdict;
 use crate::report::{Row, Table, mebibytes};
@@ -39,6 +41,17 @@ struct Figures {
 }
 
 impl Figures {
+    /// Of a case's first request, of one client, and of many.
+    fn of(first: &Outcome, alone: &Outcome, busy: &Outcome) -> Self {
+        Self {
+            p50_ms: alone.percentile_ms(50),
+            p99_ms: alone.percentile_ms(99),
+            per_s: Some(busy.answers_per_second()),
+            seconds: first.percentile_ms(100).map(|ms| ms / 1e3),
+            host_mib: None,
+        }
+    }
+
     fn row(self, rows: usize, case: &str) -> Row {
         let row = Row::default().with("rows", rows).with("case", case);
         let row = row.with("p50_ms", self.p50_ms).with("p99_ms", self.p99_ms).with("per_s", self.per_s);
@@ -80,13 +93,7 @@ fn measure(session: &Session, corpus: &Corpus, table: &mut Table) -> Result<()> 
         let (time, kept) = (session.cases.seconds, session.cases.check);
         let alone = send(session, &server, &requests, 1, kept, time)?;
         let busy = send(session, &server, &requests, BUSY_CLIENTS.min(count), kept, time)?;
-        let figures = Figures {
-            p50_ms: alone.percentile_ms(50),
-            p99_ms: alone.percentile_ms(99),
-            per_s: Some(busy.answers_per_second()),
-            seconds: first.percentile_ms(100).map(|ms| ms / 1e3),
-            host_mib: None,
-        };
+        let figures = Figures::of(&first, &alone, &busy);
         table.push(figures.row(rows, case.name()), cases.check(case, &alone.replies)?);
     }
 
