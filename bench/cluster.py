@@ -141,8 +141,8 @@ class Cluster:
         report(f"writers {count}", self.delay_ms, **figures)
 
     def ingest(self) -> None:
-        leader, _ = self.leader_and_follower()
-        for name, rate in bulk_rates(self.args, leader).items():
+        """Like the bucket's own rate, this has the machine to itself: no follower runs meanwhile."""
+        for name, rate in bulk_rates(self.args, self.nodes[0]).items():
             report(name, self.delay_ms, mb_per_s=rate, bucket_pct=100 * rate / self.put_rate)
 
     def fresh_reads(self) -> None:
@@ -223,10 +223,10 @@ def run(args: argparse.Namespace, stack: contextlib.ExitStack) -> None:
         # The first node's directory becomes the checkpoint from which the others start.
         shutil.copytree(args.scratch / "lone/data", cluster.folder(0) / "data")
         cluster.add_node()
-        cluster.cold_start("cold checkpoint")
-        cluster.add_node()
+        (second := cluster.cold_start("cold checkpoint")).stop()
         cluster.ingest()
-        cluster.cold_start("cold with log").stop()
+        cluster.cold_start("cold with log")
+        second.start()
         cluster.writers(1)
         cluster.writers(args.writers)
     # No read goes to the bucket, so one cluster will do.
