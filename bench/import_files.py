@@ -91,6 +91,16 @@ def parquet(page_mib: int) -> Writer:
     return write
 
 
+def feather(path: Path, size: int) -> None:
+    """As pandas writes it, in record batches of 65,536 rows, but not compressed."""
+    import pyarrow as pa
+    from pyarrow.feather import write_feather
+
+    values = np.resize(gaussian(BLOCK_ROWS), size // (4 * DIMENSION) * DIMENSION)
+    table = pa.table({"vector": pa.FixedSizeListArray.from_arrays(values, DIMENSION)})
+    write_feather(table, path, compression="uncompressed")
+
+
 # By name: how to write one of some size, and whether it can be imported.
 LARGE_FILES: dict[str, tuple[Writer, bool]] = {
     "c-order.npy": (npy(fortran=False), True),
@@ -99,6 +109,7 @@ LARGE_FILES: dict[str, tuple[Writer, bool]] = {
     "one-row-group.parquet": (parquet(1), True),
     "documents.parquet": (lambda path, size: write_documents(path, size // 4096, DIMENSION), True),
     "large-pages.parquet": (parquet(64), True),
+    "batches.feather": (feather, True),
     "one-line-array.json": (repeated(b"[", text_rows('{"vector":[%s],"lang":"en"},'), b"]"), True),
     "cells.csv.gz": (repeated(b"lang,vector\n", text_rows('en,"[%s]"\n')), True),
     "one-string.jsonl.gz": (repeated(b'{"vector":[1],"text":"', lambda: b"x", b'"}'), False),

@@ -74,7 +74,7 @@ def memory(args: argparse.Namespace, scratch: Path) -> bool:
     for name, (_, is_valid) in LARGE_FILES.items():
         if args.only and name not in args.only:
             continue
-        if name.endswith(".parquet") and not find_spec("pyarrow"):
+        if name.endswith((".parquet", ".feather")) and not find_spec("pyarrow"):
             print(f"{name:<22}skipped: pyarrow is not installed")
             continue
         path = scratch / name

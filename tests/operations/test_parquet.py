@@ -181,10 +181,10 @@ def test_spark_s_old_timestamps_keep_any_year(docs):
 
 
 def test_feather_keeps_pandas_index_across_batches(docs):
-    frame = pd.DataFrame({"vector": [[n] for n in range(1, 901)]}, pd.RangeIndex(5, 905, name="id"))
-    frame.to_feather("a.feather", chunksize=400, compression="zstd")
-    docs.do("import", "a.feather")
-    assert dict(zip(docs.column("id"), docs.column("vector"), strict=True)) == dict(frame.vector)
+    frame = pd.DataFrame({"vector": [[n] for n in range(1, 2501)]}, pd.RangeIndex(5, 2505, name="id"))
+    frame.to_feather("a.feather", chunksize=2000, compression="zstd")
+    docs.do("import", "a.feather", "--skip-rows=1800")
+    assert dict(zip(docs.column("id"), docs.column("vector"), strict=True)) == dict(frame.vector.iloc[1800:])
 
 
 def test_an_export_can_give_payload_keys_columns_of_their_own(docs):

@@ -7,7 +7,7 @@ mod parquet;
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatchReader};
+use arrow_array::{ArrayRef, RecordBatchReader, new_empty_array};
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_schema::{DataType, Field, Fields};
 use truenear_core::PointId;
@@ -116,7 +116,10 @@ pub fn arrow(source: Source, context: &Arc<Context>) -> Result<Rows, FileFault> 
         let slice = |first: usize| {
             Ok(arrays().map(|array| array.slice(first, (rows - first).min(BATCH_ROWS_MAX))).collect())
         };
-        (0..rows).step_by(BATCH_ROWS_MAX).map(slice).collect()
+        // Empty slices push a large batch's last ones out of the queue, so that it is freed before the next is read.
+        let empty = |_| Ok(arrays().map(|array| new_empty_array(array.data_type())).collect());
+        let spacers = if rows > BATCH_ROWS_MAX { 0..BATCHES_IN_FLIGHT + 1 } else { 0..0 };
+        (0..rows).step_by(BATCH_ROWS_MAX).map(slice).chain(spacers.map(empty)).collect()
     });
     Ok(columns.rows(slices))
 }

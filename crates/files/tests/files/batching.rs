@@ -82,3 +82,18 @@ fn rows_that_straddle_reads_come_whole() {
     let expected = rows.map(|n| json!([n, [n as f32], {"t": format!("é{}", "x".repeat(n as usize % 97))}]));
     assert_eq!(outcome.rows(), expected.collect::<serde_json::Value>());
 }
+
+#[test]
+fn the_rows_of_large_record_batches_keep_their_order() {
+    let column: arrow_array::ArrayRef =
+        std::sync::Arc::new(arrow_array::Int32Array::from_iter_values(0..2500));
+    let batch =
+        arrow_array::RecordBatch::try_from_iter([("id", column.clone()), ("vector", column)]).unwrap();
+    let mut writer = arrow_ipc::writer::StreamWriter::try_new(Vec::new(), &batch.schema()).unwrap();
+    [batch.slice(0, 2100), batch.slice(2100, 400)].iter().for_each(|part| writer.write(part).unwrap());
+    let outcome = read_all(&[("a", &writer.into_inner().unwrap())], ReadOptions::default(), Plan::default());
+    assert_eq!(
+        outcome.clean().rows(),
+        (0..2500).map(|n| json!([n, [n as f32], {}])).collect::<serde_json::Value>()
+    );
+}

@@ -363,3 +363,18 @@ fn a_corrupted_file_never_panics_and_a_compressed_one_is_never_misread() {
     }
     assert!(refusals.values().all(|&count| count > 10), "{refusals:?}");
 }
+
+#[test]
+fn damage_to_what_a_library_reads_gives_an_error_or_rows() {
+    let rng = &mut StdRng::seed_from_u64(0);
+    for name in ["polars.arrow", "columns.npz", "columns.h5", "f16.safetensors", "spark-variant.parquet"] {
+        let file = std::fs::read(format!("{}/tests/cases/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        assert!(read_skipping(name, &file[..file.len() - 9]).error.is_some(), "{name}");
+        for _ in 0..200 {
+            let mut damaged = file.clone();
+            (0..3).for_each(|_| *damaged.choose_mut(rng).unwrap() = rng.random());
+            let outcome = read_skipping(name, damaged);
+            assert!(outcome.error.is_some() || outcome.points().len() <= 3, "{name}");
+        }
+    }
+}
