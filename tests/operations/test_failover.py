@@ -36,6 +36,31 @@ def restart_each(nodes, progress):
         node.start()
 
 
+def test_qdrants_snapshots_shard_keys_and_strict_mode_are_the_same_through_every_node(nodes):
+    def ask(node, method, path, body=None):
+        return json.loads(nodes[node].request(method, f"/collections/keyed{path}", body))["result"]
+
+    strict = {"enabled": True, "max_query_limit": 5}
+    vectors = {"size": 1, "distance": "Dot"}
+    ask(0, "PUT", "", {"vectors": vectors, "sharding_method": "custom", "strict_mode_config": strict})
+    ask(1, "PUT", "/shards", {"shard_key": "eu"})
+    ask(2, "PUT", "/points", {"shard_key": "eu", "points": [{"id": 1, "vector": [1]}]})
+    nodes[0].ask("PUT", "aliases/now", {"collection": "keyed"})
+    for node in range(3):
+        snapshot = ask(node, "POST", "/snapshots")
+        assert ask(node - 1, "GET", "/snapshots")[-1] == snapshot
+        ask(node - 1, "POST", "/shards/delete", {"shard_key": "eu"})
+        ask(node - 2, "PUT", "/snapshots/recover", {"location": f"file:///{snapshot['name']}"})
+    nodes[1].stop()
+    nodes[1].start()
+    for node in range(3):
+        page = ask(node, "POST", "/points/scroll", {"shard_key": "eu", "limit": 5})
+        assert page["points"] == [{"id": 1, "payload": {}, "shard_key": "eu"}]
+        assert nodes[node].ask("GET", "collections/now")["count"] == 1
+        with pytest.raises(OSError, match="Limit exceeded"):
+            ask(node, "POST", "/points/scroll", {"limit": 6})
+
+
 def test_a_rolling_restart_fails_no_request_of_either_client(nodes):
     addresses, is_over, written = [node.grpc for node in nodes], threading.Event(), []
 

@@ -340,6 +340,8 @@ def test_aliases_change_together_or_not_at_all(client, line):
     assert client.get_collection_aliases(line).aliases == [expected]
     assert expected in client.get_aliases().aliases
     assert client.count(second).count == 6
+    with refused(400, "alias with this name"):
+        client.create_collection(second, PLANE)
     client.update_collection_aliases([delete])
     assert client.get_collection_aliases(line).aliases == []
 

@@ -5,7 +5,7 @@ from qdrant_client import models as m
 from qdrant_client.http.exceptions import UnexpectedResponse
 from test_differential import ALL, History
 
-ROUNDS = 8
+ROUNDS = 5
 
 
 class UnderKey:

@@ -46,7 +46,7 @@ def test_telemetry_and_metrics_count_what_happened(start_server):
 def test_nothing_is_waiting_to_be_optimised_and_there_are_no_issues(client, http, name):
     client.create_collection(name, PLANE)
     client.upsert(name, [m.PointStruct(id=1, vector=[1, 1])])
-    report = client.get_optimizations(name, _with="queued,completed,idle_segments")
+    report = client.get_optimizations(name, with_=["queued", "completed", "idle_segments"])
     assert (report.running, report.queued, report.completed, report.summary.queued_points) == ([], [], [], 0)
     assert [segment.points_count for segment in report.idle_segments] == [1]
     assert (http.get("/issues").json()["result"], http.delete("/issues").json()["result"]) == (

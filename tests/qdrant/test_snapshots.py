@@ -20,9 +20,9 @@ def fill(client, name, count=3, text=SECRET):
 
 def upload(server, name, file, **parameters):
     url = f"{server.url}/collections/{name}/snapshots/upload"
-    return httpx.post(
-        url, params=parameters, data={"note": "x"}, files={"snapshot": ("any.name", file)}, timeout=60
-    )
+    form = httpx.Request("POST", url, data={"note": "x"}, files={"snapshot": ("any.name", file)})
+    # In one piece, so that a small form arrives all at once.
+    return httpx.post(url, params=parameters, headers=form.headers, content=form.read(), timeout=60)
 
 
 def eventually(attempt):
@@ -37,7 +37,9 @@ def holds_secret(folder):
     return any(SECRET.encode() in file.read_bytes() for file in folder.rglob("*") if file.is_file())
 
 
-def test_a_snapshot_is_listed_downloaded_uploaded_and_deleted(server, client, http, name):
+def test_a_snapshot_is_listed_downloaded_uploaded_and_deleted(server, transport, http, name):
+    client = server.client(transport, timeout=120)
+    # It is larger than what the parser of a form may hold.
     fill(client, name, 40, "x" * 500_000)
     client.create_payload_index(name, "text", "keyword")
     snapshot = client.create_snapshot(name)
@@ -68,14 +70,15 @@ def test_only_a_whole_file_replaces_a_collection_and_its_aliases_stay(server, ht
     client.update_collection_aliases([m.CreateAliasOperation(create_alias=alias)])
     file = http.get(f"/collections/{name}/snapshots/{client.create_snapshot(name).name}").content
     client.delete(name, [0])
+    url = f"{server.url}/collections/{name}/snapshots/upload"
     for reply, status, words in [
         (upload(server, name, file, checksum="0" * 64), 400, "Checksum mismatch"),
         (upload(server, name, file, checksum="0"), 422, "checksum"),
         (upload(server, name, file[:-1]), 400, "ends too soon"),
         (upload(server, name, b"a tar file of Qdrant's own".ljust(1024, b"\0")), 400, "snapshot"),
         (upload(server, alias.alias_name, file), 409, "already exists"),
-        (http.post(f"/collections/{name}/snapshots/upload", content=file), 400, "multipart/form-data"),
-        (http.post(f"/collections/{name}/snapshots/upload", files={"file": file}), 400, "no part named"),
+        (httpx.post(url, content=file), 400, "multipart/form-data"),
+        (httpx.post(url, files={"file": file}), 400, "no part named"),
     ]:
         assert (reply.status_code, words in reply.json()["status"]["error"]) == (status, True), reply.text
         assert client.count(alias.alias_name).count == 2
@@ -178,7 +181,7 @@ def test_a_snapshot_expires_unless_it_is_outside_the_data_directory(start_server
 
 def test_snapshots_stay_within_the_disk_budget_and_a_refused_one_leaves_nothing(start_server, tmp_path):
     with start_server("--disk-budget=16MiB") as server:
-        client = server.client("rest")
+        client = server.client("rest", timeout=120)
         fill(client, "c", 5, "x" * 1_000_000)
         first = client.create_snapshot("c")
         reply = httpx.post(f"{server.url}/collections/c/snapshots", timeout=60)

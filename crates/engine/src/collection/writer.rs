@@ -44,7 +44,6 @@ impl Writer {
     }
 
     fn refresh(&mut self, collection: &State) {
-        self.draft.view.totals = self.draft.live_totals();
         let Draft { view, tables, settings, .. } = &mut self.draft;
         if *settings != self.log.settings() {
             *settings = self.log.settings();
@@ -72,6 +71,7 @@ impl Writer {
         }
         view.sparse.iter_mut().for_each(SparseView::update_index);
         self.sparse_charge.shrink_to(view.sparse.iter().map(SparseView::charged_bytes).sum());
+        self.draft.view.totals = self.draft.live_totals();
         if self.wants_memory_compaction(false) || self.wants_disk_compaction() {
             collection.request_maintenance();
         }

@@ -40,8 +40,8 @@ pub fn routes(engine: &Engine) -> Routes {
     }
     Routes::new(|error| Status::from(Error::from(error)).into_http())
         .service(serve!(SnapshotsServer), snapshots::METHODS)
-        // As in Qdrant, each node has its own files.
-        .placed(Placement::Replica, &["/Create", "/Delete", "/CreateFull", "/DeleteFull"])
+        // A cluster's snapshots are its leader's files.
+        .placed(Placement::Leader, &["/List", "/ListFull"])
         .service(serve!(QdrantServer), &[("HealthCheck", Access::Open)])
         .service(serve!(CollectionsServer), collections::METHODS)
         .service(serve!(PointsServer), points::METHODS)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use truenear_core::filter::{Condition, Key, Test};
-use truenear_core::{FieldChange, Filter, Sequence};
+use truenear_core::{FieldChange, Filter, Quoted, Sequence};
 use truenear_engine::{AliasAction, Collection, Engine, EngineError, Layout, Sharding};
 
 use super::Call;
@@ -41,6 +41,13 @@ impl Call {
     pub async fn create(&self, mut definition: Object) -> Result<()> {
         clean_definition(&mut definition)?;
         let (schema, settings) = read_definition(definition)?;
+        self.engine.check_manage(&self.name)?;
+        if self.engine.alias(&self.name).is_ok() {
+            return Err(Error::malformed(
+                Quoted(&self.name).to_string(),
+                "an alias with this name already exists",
+            ));
+        }
         let sharding = if self.engine.has_peers()? { settings.sharding() } else { Sharding::default() };
         let created =
             self.engine.create_new_collection(&self.name, schema, settings.text(), sharding).await?;

@@ -34,9 +34,9 @@ pub fn routes() -> Routes<Engine> {
                 .get(&one, Read, move |it| download(it, is_full))
                 .delete(&one, Write, move |it| delete(it, is_full))
         });
-    // As in Qdrant, each node has its own files.
+    // A cluster's snapshots are its leader's files, so that every node gives the same answers.
     saved
-        .placed(Placement::Replica, &["/snapshots", "{item}"])
+        .placed(Placement::Leader, &["/snapshots", "{item}"])
         .put(&format!("{path}/recover"), Write, recover)
         .post(&format!("{path}/upload"), Write, upload)
         .streamed()
@@ -125,10 +125,11 @@ async fn upload(State(engine): State<Engine>, request: Request) -> Result<Respon
 fn file_in(body: Body, boundary: String) -> impl Stream<Item = Result<Bytes, ApiError>> + Send {
     let held = Arc::new(AtomicUsize::new(0));
     let released = held.clone();
-    // The parser reads for as long as its source is ready, so the source yields after each piece.
-    let paced = body_chunks(body).then(|chunk| async {
+    // The parser reads for as long as its source is ready, and may miss a first boundary that comes along with the
+    // end. So the source yields before each piece, and before its end.
+    let paced = stream::unfold(body_chunks(body).boxed(), |mut chunks| async {
         tokio::task::yield_now().await;
-        chunk
+        chunks.next().await.map(|chunk| (chunk, chunks))
     });
     let bounded = paced.map(move |chunk| match chunk? {
         chunk if held.fetch_add(chunk.len(), Relaxed) < HELD_BYTES_MAX => Ok(chunk),
