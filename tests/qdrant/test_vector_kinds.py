@@ -35,7 +35,9 @@ class MultiChance(Chance):
 
 
 class ExploringMultiChance(MultiChance, ExploringChance):
-    pass
+    """Its filters are the usual ones."""
+
+    test = Chance.test
 
 
 class History(ExploringHistory):
