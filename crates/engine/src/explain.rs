@@ -160,6 +160,8 @@ fn passes_on_device(work: &Work, hits: Option<u64>) -> impl Iterator<Item = Pass
     let has_scanned = work.direct + work.fallbacks < work.queries;
     let first_pass = match work.first_pass {
         FirstPassWork::Absent => None,
+        // A card that reads only some cells may do without the pass that it was offered.
+        FirstPassWork::Uncounted if work.probed > 0 => None,
         FirstPassWork::Uncounted => Some(Pass::new("first_pass", None)),
         FirstPassWork::Counted(kept) => {
             Some(Pass { is_estimated: kept.is_estimated, ..Pass::new("first_pass", Some(kept.rows)) })

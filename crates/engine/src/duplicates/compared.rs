@@ -15,7 +15,7 @@ pub struct Compared<'a> {
     pub job: &'a Job,
     clients: &'a ClientActivity,
     table: MultiDeviceView,
-    threshold: Option<f32>,
+    pub threshold: Option<f32>,
     /// Passes these points, unless they are all of the table.
     pub filter: Option<Arc<Predicate>>,
     pub labels: Vec<Label>,

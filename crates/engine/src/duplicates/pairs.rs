@@ -12,6 +12,9 @@ type Emit<'a> = &'a mut dyn FnMut(u32, &[Hit]) -> Result<()>;
 
 impl Compared<'_> {
     pub fn find_neighbours(&self, k: u32, pairs: &Pairs) -> Result<()> {
+        if self.threshold.is_none() {
+            pairs.reserve(self.labels.len() * self.labels.len().min(k as usize));
+        }
         self.search_all(
             k + 1,
             |point| self.query(point),

@@ -78,6 +78,11 @@ impl Pairs {
         self.ids.bytes() + self.window.lock().held.capacity() * size_of::<Pair>()
     }
 
+    /// Makes room at once, since the device would wait while a large window was copied to grow.
+    pub(crate) fn reserve(&self, count: usize) {
+        self.window.lock().held.reserve_exact(count.min(self.held_max));
+    }
+
     /// Adds a point's pairs, with the place and score of each other point. Blocks while there is no room.
     pub(crate) fn extend(
         &self,
