@@ -11,7 +11,7 @@ DEVICE u64 least_key(const MultiSearch& job, const QueryState& state, float sign
 }
 
 // One block for each query. Sums what its vectors have in common for every row, and lists the points of the first round.
-KERNEL void __launch_bounds__(1024) choose_points(MultiSearch job) {
+KERNEL void __launch_bounds__(1024, 1) choose_points(MultiSearch job) {
   const u32 query = blockIdx.x;
   const QuerySpec spec = job.search.specs[query];
   const Span vectors = job.queries[query];
@@ -121,7 +121,7 @@ KERNEL void __launch_bounds__(SCORE_WARPS * LANES, 2) score_points(MultiSearch j
 }
 
 // One block for each query.
-KERNEL void __launch_bounds__(1024) finish_points(MultiSearch job) {
+KERNEL void __launch_bounds__(1024, 1) finish_points(MultiSearch job) {
   const Search& search = job.search;
   const u32 query = blockIdx.x, rescored = search.states[query].rescored;
   const u64* top = small_top(search.scored_of(query), rescored, search.specs[query].k);

@@ -145,9 +145,9 @@ template <bool IS_128> struct VectorGroup {
     for (u32 j = 0; j < 4; j++) {
       best[j] = fmaxf(best[j], from_partner(best[j], 1));
       best[j] = fmaxf(best[j], from_partner(best[j], 2));
-      if (j == lane() % 4 && own_vector(j) < own.end) sum = with_margin(best[j]);
+      if (own_vector(j) < own.end) sum += with_margin(best[j]);
     }
-    return warp_sum(sum);
+    return warp_sum(lane() % 4 == 0 ? sum : 0);
   }
 };
 
@@ -184,6 +184,6 @@ template <bool IS_128> DEVICE void scan_points_by(const MultiSearch& job) {
   if (lane() == 0) job.leaders_of(query)[turn] = key;
 }
 
-KERNEL void __launch_bounds__(POINT_SCAN_THREADS) scan_points(MultiSearch job) { scan_points_by<false>(job); }
+KERNEL void __launch_bounds__(POINT_SCAN_THREADS, 3) scan_points(MultiSearch job) { scan_points_by<false>(job); }
 // For codes of 128 bytes, which the usual models give.
 KERNEL void __launch_bounds__(POINT_SCAN_THREADS, 3) scan_points_128(MultiSearch job) { scan_points_by<true>(job); }

@@ -52,7 +52,7 @@ template <u32 R, u32 Q> DEVICE void bound_rows(const MultiSearch& job, const Poi
   int sums[R][Q] = {};
 #pragma unroll
   for (u32 r = 0; r < R; r++) codes[r] = point.segment.code(shape, point.clamped(place + r * LANES));
-#pragma unroll 4
+#pragma unroll 2
   for (u32 chunk = 0; chunk < shape.chunks(); chunk++) {
     uint4 x[R];
 #pragma unroll
