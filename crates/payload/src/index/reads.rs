@@ -55,6 +55,15 @@ impl<R: PayloadSource> FilterIndex<R> {
         Ok(Some(sorted.page(order, filter, k, rows.live(), deadline)?))
     }
 
+    /// The same with no filter, if the column is ready. It never waits.
+    pub fn ordered_now(&self, rows: &R, order: &OrderBy, k: usize) -> Option<Vec<(Number, Label)>> {
+        let spec = rows.declared().spec(Kind::Order, order.key.clone());
+        let Data::Order(sorted) = &self.cache.at(&spec, rows.sequence(), Instant::now())?.data else {
+            return None;
+        };
+        sorted.page(order, None, k, rows.live(), None).ok()
+    }
+
     /// The rarity of terms and the mean length are those among the points that pass `corpus`.
     pub fn rank_text(
         &self,

@@ -3,7 +3,7 @@
 use truenear_core::work::{self, Held, Stop};
 use truenear_core::{Predicate, Words};
 
-use super::{List, Part, Segment, Segments};
+use super::{Part, QueryTerms, Segments};
 use crate::bits;
 use crate::scan::Passing;
 
@@ -42,17 +42,17 @@ impl<'a, C> Corpus<'a, C> {
         if self.is_empty() { 1.0 } else { self.length as f64 / self.documents as f64 }
     }
 
-    /// The inverse document frequency of a term, whose list in each segment `find` gives.
-    pub fn idf(&self, find: impl Fn(&'a Segment<C>) -> List<'a>) -> Result<f64, Stop> {
-        work::check()?;
-        let having = |(at, part): (usize, &'a Part<C>)| {
-            let list = find(&part.segment);
-            match &self.places {
-                Some((places, _)) => list.count_among(&places[at]),
-                None => list.places.len() - list.count_among(&part.dead),
-            }
+    /// The inverse document frequency of each term.
+    pub fn idfs(&self, terms: &QueryTerms<C>) -> Result<Vec<f64>, Stop> {
+        let idf = |term| {
+            let having = |(at, part): (usize, &Part<C>)| match (terms.list(term, at), &self.places) {
+                (None, _) => 0,
+                (Some(list), Some((places, _))) => list.count_among(&places[at]),
+                (Some(list), None) => list.places.len() - list.count_among(&part.dead),
+            };
+            let having = self.parts.iter().enumerate().map(having).sum::<usize>() as f64;
+            work::check().map(|()| ((self.documents as f64 - having + 0.5) / (having + 0.5)).ln_1p())
         };
-        let having = self.parts.iter().enumerate().map(having).sum::<usize>() as f64;
-        Ok(((self.documents as f64 - having + 0.5) / (having + 0.5)).ln_1p())
+        (0..terms.len()).map(idf).collect()
     }
 }

@@ -5,7 +5,9 @@
 
 mod corpus;
 mod lists;
+mod query;
 mod search;
+mod window;
 
 use std::sync::Arc;
 
@@ -13,7 +15,8 @@ use truenear_core::Label;
 
 pub use self::corpus::Corpus;
 pub use self::lists::{BLOCK_LEN, List, Lists};
-pub use self::search::{Scorer, Search};
+pub use self::query::{QueryTerms, Scorer};
+pub use self::search::Search;
 use crate::bits;
 
 /// What a kind of index keeps in a segment beside its lists: their terms, and what their postings say.

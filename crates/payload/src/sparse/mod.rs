@@ -11,7 +11,7 @@ use truenear_device::Hit;
 
 use self::segment::{Product, Values};
 use crate::IndexError;
-use crate::postings::{Contents, Corpus, Part, Search, Segment, Segments};
+use crate::postings::{Contents, Corpus, Part, QueryTerms, Search, Segment, Segments};
 
 /// Of the memory budget, a term takes 8 bytes in its vector and up to 16 in the index, where a third may be dead.
 const TERM_BYTES: usize = 32;
@@ -126,13 +126,23 @@ impl SparseView {
         query: &SparseVector,
         corpus: Option<&Predicate>,
     ) -> Result<Vec<(u32, f64)>, IndexError> {
-        let corpus = self.idf.then(|| Corpus::new(&self.segments, corpus, &self.present)).transpose()?;
-        let weigh = |(index, value)| {
-            let idf =
-                corpus.as_ref().map_or(Ok(1.0), |corpus| corpus.idf(|segment| segment.list_of(index)))?;
-            Ok((index, f64::from(value) * idf))
-        };
-        query.iter().map(weigh).collect()
+        Ok(query.indices().zip(self.look_up(query, corpus)?.1).collect())
+    }
+
+    /// A query's terms, and the weight of each.
+    fn look_up(
+        &self,
+        query: &SparseVector,
+        corpus: Option<&Predicate>,
+    ) -> Result<(QueryTerms<'_, Values>, Vec<f64>), IndexError> {
+        let terms =
+            QueryTerms::find(&self.segments, &Vec::from_iter(query.indices()), Segment::<Values>::find)?;
+        let mut weights: Vec<f64> = query.iter().map(|(_, value)| value.into()).collect();
+        if self.idf {
+            let idfs = Corpus::new(&self.segments, corpus, &self.present)?.idfs(&terms)?;
+            weights.iter_mut().zip(idfs).for_each(|(weight, idf)| *weight *= idf);
+        }
+        Ok((terms, weights))
     }
 
     /// The best of the vectors that share an index with the query. Equal scores come in the order of writing. Blocks.
@@ -142,11 +152,9 @@ impl SparseView {
         corpus: Option<&Predicate>,
         search: &Search,
     ) -> Result<Vec<Hit>, IndexError> {
-        let terms = self.weighted(query, corpus)?;
-        let lists = |segment: &'a Segment<Values>| {
-            terms.iter().map(|&(index, weight)| (segment.list_of(index), Product(weight, &segment.contents)))
-        };
-        search.run(&self.segments, &self.present, lists, |members, place| members.ordinals[place])
+        let (terms, weights) = self.look_up(query, corpus)?;
+        let scorer = |segment: &'a Segment<Values>, term: usize| Product(weights[term], &segment.contents);
+        search.run(&terms, &self.present, scorer, |members, place| members.ordinals[place])
     }
 
     /// Gives back the pages of labels that are not among `pages`.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use truenear_core::{Label, SparseVector};
 
-use crate::postings::{BLOCK_LEN, Contents, List, Lists, Members, Scorer, Segment};
+use crate::postings::{BLOCK_LEN, Contents, Lists, Members, Scorer, Segment};
 
 pub struct Values {
     /// The index of each list, ascending.
@@ -38,8 +38,9 @@ impl Segment<Values> {
         Self::new(members, lists, Values { indices: indices.into(), values: values.into(), extremes })
     }
 
-    pub fn list_of(&self, index: u32) -> List<'_> {
-        self.contents.indices.binary_search(&index).map_or(List::default(), |term| self.lists.get(term))
+    /// The number of the term with this index.
+    pub fn find(&self, index: &u32) -> Option<usize> {
+        self.contents.indices.binary_search(index).ok()
     }
 }
 

@@ -8,7 +8,7 @@ use truenear_core::Label;
 use truenear_text::{Analyzer, Role};
 
 use super::positions::{self, STRING_SHIFT};
-use super::segment::{Block, HashedTerm, LARGE_COUNT, Texts};
+use super::segment::{Block, GROUP_LEN, HashedTerm, LARGE_COUNT, Texts};
 use crate::bits;
 use crate::postings::{BLOCK_LEN, Lists, Members, Part, Segment};
 
@@ -69,6 +69,7 @@ impl SegmentWriter {
         }
         texts.terms.shrink_to_fit();
         texts.blocks.shrink_to_fit();
+        texts.groups = texts.blocks.chunks(GROUP_LEN).map(Block::covering).collect();
         let lists = Lists::new(starts, places, members.len());
         Segment::new(members, lists, texts)
     }

@@ -6,12 +6,13 @@ use truenear_core::{Bm25, Label, PointId, Predicate, TextRank, Words};
 use truenear_device::Hit;
 
 use super::TextColumn;
-use super::segment::{HashedTerm, Texts};
+use super::segment::{Block, GROUP_LEN, HashedTerm, Texts};
 use crate::IndexError;
-use crate::postings::{Corpus, Scorer, Search, Segment};
+use crate::postings::{Corpus, QueryTerms, Scorer, Search, Segment};
 
 struct TermScorer<'a> {
-    segment: &'a Segment<Texts>,
+    texts: &'a Texts,
+    lengths: &'a [u32],
     bm25: Bm25,
     idf: f64,
     per_mean_length: f64,
@@ -27,16 +28,18 @@ impl TermScorer<'_> {
 impl Scorer for TermScorer<'_> {
     #[inline]
     fn bound(&self, blocks: Range<usize>) -> f64 {
-        let (count, length_a_count) = self.segment.contents.blocks[blocks]
-            .iter()
-            .fold((1, f32::MAX), |most, it| (most.0.max(it.count_max), most.1.min(it.length_a_count_min)));
-        self.weigh(count.into(), f64::from(count) * f64::from(length_a_count))
+        let Block { count_max, length_a_count_min, .. } =
+            Block::covering(match blocks.len() > 4 * GROUP_LEN {
+                true => &self.texts.groups[blocks.start / GROUP_LEN..blocks.end.div_ceil(GROUP_LEN)],
+                false => &self.texts.blocks[blocks],
+            });
+        self.weigh(count_max.into(), f64::from(count_max) * f64::from(length_a_count_min))
     }
 
     #[inline]
     fn score(&self, posting: usize, place: u16) -> f64 {
-        let length = self.segment.members.lengths[usize::from(place)];
-        self.weigh(self.segment.contents.count(posting).into(), length.into())
+        let length = self.lengths[usize::from(place)];
+        self.weigh(self.texts.count(posting).into(), length.into())
     }
 }
 
@@ -57,15 +60,16 @@ impl TextColumn {
     ) -> Result<Vec<Hit>, IndexError> {
         let (texts, corpus) =
             (self.analyzer.query_terms(&rank.text), Corpus::new(&self.segments, corpus, live)?);
-        let mut terms = Vec::new();
-        for term in texts.iter().map(|text| HashedTerm::new(text)) {
-            terms.push((term, corpus.idf(|segment| segment.list(term))?));
-        }
-        let (bm25, per_mean_length) = (rank.bm25, corpus.mean_length().recip());
-        let lists = |segment: &'a Segment<Texts>| {
-            let scorer = move |idf| TermScorer { segment, bm25, idf, per_mean_length };
-            terms.iter().map(move |&(term, idf)| (segment.list(term), scorer(idf)))
+        let hashed: Vec<_> = texts.iter().map(|text| HashedTerm::new(text)).collect();
+        let terms = QueryTerms::find(&self.segments, &hashed, |segment, &term| segment.contents.find(term))?;
+        let (bm25, idfs, per_mean_length) = (rank.bm25, corpus.idfs(&terms)?, corpus.mean_length().recip());
+        let scorer = |segment: &'a Segment<Texts>, term: usize| TermScorer {
+            texts: &segment.contents,
+            lengths: &segment.members.lengths,
+            bm25,
+            idf: idfs[term],
+            per_mean_length,
         };
-        search.run(&self.segments, live, lists, |members, place| id(members.labels[place]))
+        search.run(&terms, live, scorer, |members, place| id(members.labels[place]))
     }
 }

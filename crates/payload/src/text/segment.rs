@@ -11,6 +11,8 @@ use crate::postings::{BLOCK_LEN, Contents, List, Segment};
 /// A count from this on is kept aside.
 pub const LARGE_COUNT: u8 = u8::MAX;
 
+pub const GROUP_LEN: usize = 16;
+
 /// Terms are in the order of these, so that a lookup can guess its place and a merge seldom compares text.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HashedTerm<'a> {
@@ -36,6 +38,8 @@ pub struct Texts {
     pub large_counts: Vec<(u32, u32)>,
     pub positions: Vec<u8>,
     pub blocks: Vec<Block>,
+    /// The bounds of each `GROUP_LEN` blocks together, which spare a search most blocks of a long list.
+    pub groups: Vec<Block>,
     /// A bit for each member that has several strings.
     pub has_several: Vec<u32>,
 }
@@ -49,6 +53,20 @@ pub struct Block {
     pub positions: u32,
 }
 
+impl Block {
+    /// One whose bounds hold for all of these.
+    #[inline]
+    pub fn covering(blocks: &[Self]) -> Self {
+        blocks.iter().fold(Self { count_max: 1, length_a_count_min: f32::MAX, positions: 0 }, |all, it| {
+            Self {
+                count_max: all.count_max.max(it.count_max),
+                length_a_count_min: all.length_a_count_min.min(it.length_a_count_min),
+                positions: 0,
+            }
+        })
+    }
+}
+
 impl Contents for Texts {
     /// About 27,000 texts of a kilobyte.
     const WEIGHT_MAX: usize = 1 << 23;
@@ -60,7 +78,7 @@ impl Texts {
         Some(HashedTerm { hash, text: &self.spellings[start as usize..end as usize] })
     }
 
-    fn find(&self, wanted: HashedTerm) -> Option<usize> {
+    pub fn find(&self, wanted: HashedTerm) -> Option<usize> {
         let terms = &self.terms;
         // Hashes are evenly spread, so each step lands about the square root of its last error away.
         let last = terms.len().checked_sub(1)?;
@@ -105,7 +123,8 @@ impl Segment<Texts> {
     }
 
     pub fn bytes(&self) -> usize {
-        let Texts { terms, spellings, counts, large_counts, positions, blocks, has_several } = &self.contents;
+        let Texts { terms, spellings, counts, large_counts, positions, blocks, groups, has_several } =
+            &self.contents;
         size_of::<Self>()
             + self.members.len() * size_of::<(u64, u32, u32)>()
             + self.lists.bytes()
@@ -113,6 +132,7 @@ impl Segment<Texts> {
             + size_of_val(&terms[..])
             + size_of_val(&large_counts[..])
             + size_of_val(&blocks[..])
+            + size_of_val(&groups[..])
             + size_of_val(&has_several[..])
     }
 }

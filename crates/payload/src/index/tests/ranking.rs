@@ -84,6 +84,25 @@ fn text_conditions_agree_with_a_test_of_every_payload() {
 }
 
 #[test]
+fn prefixes_and_substrings_agree_with_a_test_of_every_payload_among_few_strings_and_many() {
+    for distinct in [50, 6000] {
+        let payload = |i: usize| match i % 100 {
+            0 => json!({"path": Vec::from_iter((i..i + 20).map(|it| format!("/long/{}", it % distinct)))}),
+            1 => json!({"path": [7, format!("/a/{}", i % distinct), "/b"]}),
+            _ => json!({"path": format!("/a/{}", i % distinct)}),
+        };
+        let mut fixture = Fixture::roomy(6000, payload);
+        for round in 0..2 {
+            for (kind, part) in [("prefix", "/a/1"), ("prefix", "7"), ("substring", "21"), ("substring", "/")]
+            {
+                fixture.lower(&json!({"key": "path", "match": {kind: part}}));
+            }
+            fixture.write(0..300, |i| payload(i + 1 + round));
+        }
+    }
+}
+
+#[test]
 fn bm25_gives_the_exact_best() {
     through_writes(2, |fixture, model, rng| {
         let texts: Vec<Vec<&str>> = Vec::from_iter(model.iter().map(|payload| {
