@@ -99,6 +99,7 @@ impl Method {
         match self {
             Self::OrderBy(_) => "order_by",
             Self::Text(_) => "text",
+            Self::Nearest(Field::Sparse(_), _) => "sparse",
             Self::Mmr { .. } => "diversity",
             Self::Recommend(_) => "recommend",
             Self::Formula(..) => "formula",

@@ -141,7 +141,9 @@ impl Run {
                 for query in node.query..node.query + node.width() {
                     let answer = if node.method.begins_with_search() { found.next() } else { None };
                     let result = match self.searched(answer) {
-                        Ok(hits) if matches!(node.method, Method::Nearest(..)) => Ok((hits, Vec::new())),
+                        Ok(hits) if matches!(node.method, Method::Nearest(..) | Method::Text(_)) => {
+                            Ok((hits, Vec::new()))
+                        }
                         Ok(hits) => Box::pin(self.finish(node, hits, inputs(&prefetched, node))).await,
                         Err(fault) => Err(fault),
                     };
@@ -191,7 +193,7 @@ impl Run {
     ) -> Result<(Range<usize>, Vec<Number>)> {
         let (mut searched, owned) = (self.hits[searched].to_vec(), node.clone());
         let Ranked { hits, order_values } = match &node.method {
-            Method::Nearest(..) => searched.into(),
+            Method::Nearest(..) | Method::Text(_) => searched.into(),
             Method::Scaled(.., factor) => {
                 searched.iter_mut().for_each(|hit| hit.score = (f64::from(hit.score) * factor) as f32);
                 searched.retain(|hit| node.threshold.is_none_or(|threshold| hit.score >= threshold));
@@ -211,14 +213,14 @@ impl Run {
                 self.on_host(move |view, _| stages::by_id(view, &owned, &lowest)).await?
             }
             Method::Random => self.on_host(move |view, _| stages::at_random(view, &owned)).await?,
+            Method::OrderBy(order)
+                if let Some(page) = stages::by_value_now(&self.state, &self.view, node, order) =>
+            {
+                page
+            }
             Method::OrderBy(order) => {
                 let (state, order) = (self.state.clone(), order.clone());
                 self.on_host(move |view, deadline| stages::by_value(&state, view, &owned, &order, deadline))
-                    .await?
-            }
-            Method::Text(text) => {
-                let (state, text) = (self.state.clone(), text.clone());
-                self.on_host(move |view, deadline| stages::by_text(&state, view, &owned, &text, deadline))
                     .await?
             }
         };

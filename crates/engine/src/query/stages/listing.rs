@@ -1,4 +1,4 @@
-//! Orders that compare no vectors. Every hit scores 1. These functions block.
+//! Orders that compare no vectors. Every hit scores 1. These functions block, unless they say otherwise.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -16,6 +16,9 @@ use crate::read::scroll::first_passing;
 use crate::read::values;
 use crate::view::View;
 use crate::{Deadline, Result};
+
+/// The longest page that an async thread reads itself. Only a request's first query may, so that a batch cannot hold it.
+const INLINE_PAGE_MAX: usize = 256;
 
 fn hit(label: Label) -> Hit {
     Hit { label, score: 1.0 }
@@ -50,8 +53,19 @@ pub fn by_value(
         Some(entries) => entries,
         None => first_in_payloads(view, node, order, deadline)?,
     };
+    Ok(ranked(entries))
+}
+
+/// The same without blocking, for a short page with no filter, of a column that is ready. That takes less time than
+/// waking another thread.
+pub fn by_value_now(state: &State, view: &View, node: &Node, order: &OrderBy) -> Option<Ranked> {
+    let is_short = node.filter.is_none() && node.query == 0 && node.k() <= INLINE_PAGE_MAX;
+    is_short.then(|| state.filter_index.ordered_now(view, order, node.k()))?.map(ranked)
+}
+
+fn ranked(entries: Vec<(Number, Label)>) -> Ranked {
     let (order_values, hits) = entries.into_iter().map(|(value, label)| (value, hit(label))).unzip();
-    Ok(Ranked { hits, order_values })
+    Ranked { hits, order_values }
 }
 
 /// For a key whose column does not fit in memory. It reads the payload of every point that passes.

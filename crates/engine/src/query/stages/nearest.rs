@@ -1,29 +1,28 @@
-//! Nearest-neighbour searches: dense ones on the device, batched by field, and sparse ones on the host.
+//! Nearest-neighbour searches: dense ones on the device, batched by field, while the host runs the others.
 
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::future::try_join;
 use truenear_core::{
     ComponentFault, Dialect, Item, Matrix, Metric, RequestError, Storage, cost_of_copy, cost_of_ids, offload,
     work,
 };
-use truenear_payload::TopK;
-use truenear_table::{self as table, DeviceError, Hit, QueryFault, Search, Source};
+use truenear_table::{self as table, DeviceError, QueryFault, Search, Source};
 
 use crate::query::node::{Method, Node, Target};
 use crate::query::run::{HIT_BYTES, Run};
 use crate::query::shards::Spans;
-use crate::query::vectors::{Field, Vector};
-use crate::view::View;
-use crate::{Deadline, EngineError, Result};
+use crate::query::vectors::Field;
+use crate::{EngineError, Result};
 
 /// One query's range of the request's hits, or why it has none.
 pub type Answer = Result<Range<usize>, Box<RequestError>>;
 
 impl Method {
     pub fn begins_with_search(&self) -> bool {
-        matches!(self, Self::Nearest(..) | Self::Scaled(..) | Self::Mmr { .. })
+        matches!(self, Self::Nearest(..) | Self::Text(_) | Self::Scaled(..) | Self::Mmr { .. })
     }
 }
 
@@ -31,7 +30,7 @@ impl Node {
     /// The plain search that it begins with, if any.
     fn first_search(&self) -> Option<Cow<'_, Self>> {
         Some(match &self.method {
-            Method::Nearest(..) => Cow::Borrowed(self),
+            Method::Nearest(..) | Method::Text(_) => Cow::Borrowed(self),
             Method::Scaled(field, vector, factor) => {
                 // Slightly low, so that rounding loses no hit. The scaled scores are tested afterwards.
                 let lowered = |threshold| (f64::from(threshold) / factor).clamp(-2.0, 2.0) as f32 - 1e-6;
@@ -47,23 +46,6 @@ impl Node {
     pub fn device_query(&self, source: Source) -> table::Query {
         let (filter, exclude) = (self.filter.clone(), self.exclude.clone());
         table::Query { source, k: self.k() as u32, threshold: self.threshold, filter, exclude }
-    }
-
-    /// A search that no device runs: a sparse one, or one in which every point scores 0. Blocks.
-    fn search_on_host(&self, field: Field, view: &View, deadline: Deadline) -> Result<Vec<Hit>> {
-        if let Method::Nearest(Field::Sparse(at), Target::Vector(Vector::Sparse(terms))) = &self.method {
-            return Ok(view.sparse[*at].search(
-                terms,
-                self.corpus.as_deref(),
-                &self.host_search(deadline),
-            )?);
-        }
-        let mut best = TopK::new(self.k(), self.threshold);
-        let (labels, _memory) = field.labels(view, self.filter.as_deref())?;
-        for label in labels {
-            best.offer(Hit { label, score: 0.0 }, field.ordinal(view, label));
-        }
-        Ok(best.finish())
     }
 }
 
@@ -95,22 +77,24 @@ struct BatchKind {
 struct Wave {
     batches: Vec<DeviceBatch>,
     /// Each with its place among the answers.
-    on_host: Vec<(usize, Field, Node)>,
+    on_host: Vec<(usize, Node)>,
     answers: usize,
 }
 
 impl Wave {
     fn add(&mut self, node: &Node, dialect: Dialect) {
-        let Method::Nearest(field, target) = &node.method else { return };
         let places = self.answers..self.answers + node.width();
         self.answers = places.end;
+        let Method::Nearest(field, target) = &node.method else {
+            return self.on_host.push((places.start, node.clone()));
+        };
         let (at, dense) = match (*field, target) {
             (Field::Dense(_, dense), Target::Vector(vector))
                 if dialect == Dialect::Qdrant && dense.metric == Metric::Cosine && vector.is_zero() =>
             {
-                return self.on_host.push((places.start, *field, node.clone()));
+                return self.on_host.push((places.start, node.clone()));
             }
-            (Field::Sparse(_), _) => return self.on_host.push((places.start, *field, node.clone())),
+            (Field::Sparse(_), _) => return self.on_host.push((places.start, node.clone())),
             (Field::Dense(at, dense), _) => (at, dense),
         };
         let (uses_matrix, uses_index) = (matches!(target, Target::Rows(_)), node.probes.is_some());
@@ -146,8 +130,6 @@ impl Wave {
 
 impl Run {
     /// Runs the searches that these nodes begin with. Hits come best first, with ties in the order of writing.
-    ///
-    /// The batches run one after another, so that each knows how many hits it may still find.
     pub async fn nearest(&mut self, nodes: &[Node]) -> Result<Vec<Answer>> {
         let cost = |node: &Node| match &node.method {
             Method::Nearest(_, Target::Vector(vector)) => cost_of_ids(1) + cost_of_copy(vector.bytes()),
@@ -156,12 +138,39 @@ impl Run {
         };
         let (mut wave, cost) = (Wave::default(), nodes.iter().map(cost).sum());
         // The vectors and bags are copied, at a cost of one for each eight bytes.
-        let mut memory = work::hold(8 * cost)?;
+        let memory = work::hold(8 * cost)?;
         offload(cost, || {
             nodes.iter().filter_map(Node::first_search).for_each(|node| wave.add(&node, self.dialect));
         });
-        let (mut answers, hits_before) = (vec![Ok(0..0); wave.answers], self.hits.len());
-        for mut batch in wave.batches {
+        let mut answers = vec![Ok(0..0); wave.answers];
+        if wave.on_host.is_empty() {
+            return self.search_batches(wave.batches, memory, &mut answers).await.map(|()| answers);
+        }
+        let step = |(place, node): (usize, Node)| ((place, node.method.step_name()), node);
+        let (steps, nodes): (Vec<_>, _) = wave.on_host.into_iter().map(step).unzip();
+        // The host's come first, since a lone request may poll its device without yielding.
+        let both =
+            try_join(self.search_on_host(nodes), self.search_batches(wave.batches, memory, &mut answers));
+        let ((searched, _memory), ()) = Box::pin(both).await?;
+        for ((place, name), searched) in steps.into_iter().zip(searched) {
+            answers[place] = match searched {
+                Ok(hits) => Ok(self.keep(&hits)?),
+                Err(fault) => Err(fault),
+            };
+            self.lap(name, answers[place].as_ref().ok().map(Range::len));
+        }
+        Ok(answers)
+    }
+
+    /// The batches run one after another, so that each knows how many hits it may still find. `memory` is theirs.
+    async fn search_batches(
+        &mut self,
+        batches: Vec<DeviceBatch>,
+        mut memory: work::Held,
+        answers: &mut [Answer],
+    ) -> Result<()> {
+        let hits_before = self.hits.len();
+        for mut batch in batches {
             let places = std::mem::take(&mut batch.places);
             let most: usize = batch.queries.iter().map(|query| self.view.count.min(query.k as usize)).sum();
             memory.grow(most.min(self.hits_left()) * HIT_BYTES)?;
@@ -185,13 +194,7 @@ impl Run {
             }
         }
         drop(memory);
-        work::reserve((self.hits.len() - hits_before) * HIT_BYTES)?;
-        for (place, field, node) in wave.on_host {
-            let hits = self.on_host(move |view, deadline| node.search_on_host(field, view, deadline)).await?;
-            self.lap(if matches!(field, Field::Sparse(_)) { "sparse" } else { "rank" }, Some(hits.len()));
-            answers[place] = Ok(self.keep(&hits)?);
-        }
-        Ok(answers)
+        Ok(work::reserve((self.hits.len() - hits_before) * HIT_BYTES)?)
     }
 
     async fn search_on_device(&mut self, batch: DeviceBatch) -> Result<Spans> {
