@@ -3,6 +3,7 @@
 mod allowed;
 mod candidates;
 mod cells;
+mod listed;
 mod multi;
 mod query;
 mod scan;
@@ -78,7 +79,7 @@ pub(crate) fn search_batch(
     let (rankings, queries): (Vec<_>, Vec<_>) = prepared.into_iter().unzip();
     let mut queries: Vec<_> = queries.into_iter().flatten().collect();
 
-    let scan = Scan::new(cpu, rows, batch, &centres);
+    let scan = Scan::new(cpu, rows, batch, &centres, ranges.is_some());
     if let Some(plan) = &plan {
         plan.search(&scan, &mut queries, rankings.into_iter().flatten().collect());
         for query in queries.iter().filter(|query| plan.leaves_cells(query)) {

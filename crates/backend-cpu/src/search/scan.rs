@@ -34,8 +34,17 @@ pub(super) enum Codes {
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(cpu: &'a Cpu, rows: &'a Rows<'a, Cpu>, batch: &'a Batch<'a>, centres: &'a Centres) -> Self {
-        let masks = PreparedMask::all(&cpu.threads, batch);
+    pub fn new(
+        cpu: &'a Cpu,
+        rows: &'a Rows<'a, Cpu>,
+        batch: &'a Batch<'a>,
+        centres: &'a Centres,
+        is_ranged: bool,
+    ) -> Self {
+        let masks = match is_ranged {
+            true => PreparedMask::all(&cpu.threads, batch),
+            false => PreparedMask::for_scan(cpu, rows, batch),
+        };
         Self { cpu, rows, batch, centres, masks, counts: Mutex::default(), kept_rows: 0.into() }
     }
 

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use truenear_core::Metric;
+use truenear_core::{Label, Metric};
 use truenear_device::PassCounts;
 
 use super::allowed::Allowed;
@@ -142,15 +142,20 @@ impl<'a> Scanner<'a> {
             if pairs <= DIRECT_PAIRS_MAX {
                 self.kept_rows += u64::from(pairs);
                 for reader in self.readers.iter().take(if pairs > 0 { usize::MAX } else { 0 }) {
-                    for lane in lanes(rows & reader.rows) {
-                        self.candidates.score(group.queries[reader.at as usize], first_row + lane);
+                    let query = group.queries[reader.at as usize];
+                    for lane in lanes(self.allowed.confirm(
+                        all[query as usize].mask,
+                        block.labels,
+                        rows & reader.rows,
+                    )) {
+                        self.candidates.score(query, first_row + lane);
                     }
                 }
             } else if narrow.is_none() {
                 (self.depth, self.kept_rows) = (1, self.kept_rows + u64::from(pairs));
                 self.read_full(&block, (first_row, rows), group, false);
             } else if let Some(narrow) = narrow
-                && self.read_narrow((narrow, own), (first_row, rows), group)
+                && self.read_narrow((narrow, own), (first_row, rows), block.labels, group)
             {
                 self.read_full(&block, (first_row, rows), group, true);
             }
@@ -196,6 +201,7 @@ impl<'a> Scanner<'a> {
         &mut self,
         (narrow, block): (&Narrow, usize),
         (first_row, rows): (u32, u32),
+        labels: &[Label; BLOCK_ROWS],
         group: &Group,
     ) -> bool {
         let (terms, mut earlier_tail) = (&narrow.terms[block], None);
@@ -223,7 +229,9 @@ impl<'a> Scanner<'a> {
         }
         self.depth = self.levels.len();
         let tails = earlier_tail.expect("a narrow code has a level");
-        self.offer(first_row, group, (&group.narrow, terms), |code, lane| tail_product(tails.0[lane], code));
+        self.offer((first_row, labels), group, (&group.narrow, terms), |code, lane| {
+            tail_product(tails.0[lane], code)
+        });
         false
     }
 
@@ -243,14 +251,14 @@ impl<'a> Scanner<'a> {
         self.scan.cpu.kernel.test(level, tests, (readers, &[]), &mut self.next);
         std::mem::swap(&mut self.kept, &mut self.next);
         self.depth = self.levels.len() + 1;
-        self.offer(first_row, group, (&group.full, terms), |_, _| 0);
+        self.offer((first_row, block.labels), group, (&group.full, terms), |_, _| 0);
     }
 
     /// Makes candidates of the rows that were kept. `tail` is the part of a product that only bounds the score.
     #[inline(always)]
     fn offer(
         &mut self,
-        first_row: u32,
+        (first_row, labels): (u32, &[Label; BLOCK_ROWS]),
         group: &Group,
         (codes, terms): (&[&QueryCode], &BlockTerms),
         tail: impl Fn(&QueryCode, usize) -> i32,
@@ -259,7 +267,7 @@ impl<'a> Scanner<'a> {
         let is_manhattan = self.scan.rows.field.metric == Metric::Manhattan;
         for (reader, products) in self.kept.readers().iter().zip(self.kept.products()) {
             let (at, query) = (reader.at as usize, group.queries[reader.at as usize]);
-            for lane in lanes(reader.rows) {
+            for lane in lanes(self.allowed.confirm(self.queries[query as usize].mask, labels, reader.rows)) {
                 let (row, lane, factors) = (first_row + lane, lane as usize, &codes[at].factors);
                 if is_manhattan {
                     self.candidates.score(query, row);
