@@ -1,13 +1,15 @@
 """Discovery, feedback, formulas, distance matrices and the rarer conditions, against Qdrant's own engine."""
 
+import contextlib
 import os
 import uuid
 
 import grpc
 import pytest
 import qdrant_edge as q
-from chance import DATES, Chance
+from chance import DATES, SPARSE, Chance
 from oracle import EVERYTHING, Oracle, condition, where
+from qdrant_client import grpc as pb
 from qdrant_client import models as m
 from qdrant_client.http.exceptions import UnexpectedResponse
 from test_differential import History, close, key
@@ -18,8 +20,16 @@ DEFAULTS = {"rank": 3, "when": DATES[0], "spot": {"lat": 1.0, "lon": 2.0}, "$sco
 
 
 class ExploringChance(Chance):
+    joins_tests = True
+
     def payload(self):
         return super().payload() | ({"spot": self.place()} if self.maybe(0.8) else {})
+
+    def write(self, present):
+        """It deletes no sparse vector, since Qdrant finds that again after an upsert of its point."""
+        operation = super().write(present)
+        is_sparse = operation.get("delete_vectors", {}).get("vector", [""])[0] in SPARSE
+        return self.write(present) if is_sparse else operation
 
     def test(self):
         part = {
@@ -27,7 +37,8 @@ class ExploringChance(Chance):
                 self.choice(["prefix", "substring"]): self.choice(["", "re", "Red", "ox", "ét", "2024"])
             }
         }
-        return self.choice([part, super().test(), super().test() | super().test(), part | super().test()])
+        first = self.choice([part, super().test()])
+        return first | super().test() if self.joins_tests and self.maybe() else first
 
     def condition(self, depth, nested):
         if nested or self.maybe(0.85):
@@ -198,6 +209,8 @@ class ExploringHistory(History):
 @pytest.mark.parametrize("number", range(int(os.environ.get("QDRANT_SEEDS", "2"))))
 def test_a_history_agrees_with_qdrant(client, transport, name, tmp_path, number):
     history = ExploringHistory(client, name, tmp_path, seed=f"{transport}-{number}")
+    # Over gRPC, the client sends only one of a condition's tests.
+    history.chance.joins_tests = transport == "rest"
     present = history.write({"upsert": history.chance.upsert(history.chance.ids[5:])})
     for _ in range(15):
         present = history.write(history.chance.write(present))
@@ -233,6 +246,13 @@ def test_every_spelling_of_a_uuid_is_one_value_under_its_index(client, line, tmp
     assert [(hit.value, hit.count) for hit in client.facet(line, "u").hits] == [(usual, 3), (other, 1)]
     groups = client.query_points_groups(line, "u", [-1.0]).groups
     assert [(group.id, len(group.hits)) for group in groups] == [(usual, 3), (other, 1)]
+
+
+def test_one_of_several_tests_in_a_condition_is_enough_over_grpc(server, line):
+    both = pb.FieldCondition(key="n", match=pb.Match(integer=1), range=pb.Range(gte=4))
+    request = pb.CountPoints(collection_name=line, filter=pb.Filter(must=[pb.Condition(field=both)]))
+    with contextlib.closing(server.client("grpc")) as client:
+        assert client.grpc_points.Count(request).result.count == 2
 
 
 def test_a_sample_of_the_collection_has_no_offset(client, line):

@@ -182,8 +182,9 @@ async fn groups_over_prefetches_widen_them_and_pass_over_points_without_the_key(
     .await
     .unwrap()
     .unwrap();
-    assert_eq!(found.groups, [(Term::Keyword("a".into()), 0..2), (Term::Int(7), 2..3)]);
-    assert_eq!(scored(&found.hits), [(2, 0.5), (4, 0.25), (3, 1.0 / 3.0)]);
+    assert_eq!(found.groups, [(Term::Keyword("a".into()), 0..2), (Term::Int(7), 2..4)]);
+    // Point 6 comes first in the second round.
+    assert_eq!(scored(&found.hits), [(2, 0.5), (4, 0.25), (6, 0.5), (3, 1.0 / 3.0)]);
 }
 
 #[tokio::test]
