@@ -131,7 +131,9 @@ pub fn points(http: Http, collection: &str) -> Vec<Value> {
 pub fn contents(http: Http) -> Value {
     let describe = |collection: &Value| {
         let name = collection["name"].as_str().unwrap();
-        let settings = ok(http, "GET", &format!("/collections/{name}"), Value::Null)["result"].take();
+        let mut settings = ok(http, "GET", &format!("/collections/{name}"), Value::Null)["result"].take();
+        // A lone server that is given the same requests makes its collections at other times.
+        settings["created_at"].take();
         let indexes = collection["indexes"].as_array().into_iter().flatten();
         let lists: Vec<_> = indexes.map(|index| json!([index["field"], index["lists"]])).collect();
         json!([name, collection["sequence"], collection["recall"], lists, settings, points(http, name)])
