@@ -90,18 +90,24 @@ pub fn detach(dir: &Path, address: Option<&Address>) -> Result<Vec<String>> {
     let store = Store::open(Arc::new(RealFs), dir, &StoreConfig::default())?;
     let own = store.membership().filter(|own| own.cluster != RESTORING).ok_or_else(not_member)?;
     let lacks_shards = |name: &String| store.collection(name).is_ok_and(|it| it.held() != Slices::ALL);
-    let partial = store.names().into_iter().find(lacks_shards);
+    let partial = || store.names().into_iter().find(lacks_shards);
     if let Some(address) = address {
         let (bucket, head) = open(address)?;
         if head.cluster != own.cluster {
             return Err(ClusterError::OtherCluster(address.clone()));
         }
         let replica = offline(&bucket, &store);
-        // Loading a checkpoint replaces each collection that lacks some shards.
-        let applied = position(&own).filter(|_| partial.is_none());
-        let replayed = RUNTIME.block_on(replay_until(&bucket, &replica, applied, u64::MAX));
-        replayed.map_err(ClusterError::in_bucket(address))?;
-    } else if let Some(collection) = partial {
+        let replay = |applied| {
+            let replayed = RUNTIME.block_on(replay_until(&bucket, &replica, applied, u64::MAX));
+            replayed.map_err(ClusterError::in_bucket(address))
+        };
+        // This fails if the bucket lacks writes that the directory has, which loading a checkpoint would discard.
+        replay(position(&own))?;
+        if partial().is_some() {
+            // A checkpoint replaces each collection that lacks some shards.
+            replay(None)?;
+        }
+    } else if let Some(collection) = partial() {
         return Err(ClusterError::LacksShards { dir: dir.to_owned(), collection });
     } else if own.applied.is_none() {
         return Err(ClusterError::NotLoaded(dir.to_owned()));

@@ -227,3 +227,20 @@ fn every_search_is_answered_while_points_change_and_the_leader_dies_with_minio()
         ([1, 2].map(|step| rows(&nodes[(leader + step) % 3])).iter().sum::<u64>() == 60).then_some(())
     });
 }
+
+#[test]
+#[ignore = "needs MinIO"]
+fn detaching_discards_nothing_if_the_bucket_has_lost_writes_with_minio() {
+    let minio = Minio::start();
+    let mut nodes = start_nodes::<2>(&minio, &[]);
+    let leader = leader_of(&nodes);
+    let (http, dir) = (nodes[1 - leader].http(), nodes[1 - leader].dir.path().to_str().unwrap().to_owned());
+    ok(http, "PUT", DOCS, json!({"dimension": DIMENSION, "metric": "dot", "shards": 2, "replicas": 1}));
+    upsert_vectors(http, 0..20);
+    assert_eq!(points(http, "docs").len(), 20);
+    assert!(nodes[1 - leader].server.terminate().success());
+    nodes[leader].server.kill();
+    minio.names().iter().filter(|name| name.starts_with("log/")).for_each(|name| minio.delete(name));
+    assert_fails(run(&minio, &["detach", "--data-dir", &dir, "--bucket", BUCKET]), "lost or changed log/");
+    assert_fails(run(&minio, &["detach", "--data-dir", &dir]), "has only some shards");
+}
