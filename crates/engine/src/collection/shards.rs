@@ -114,11 +114,13 @@ impl Shared {
 impl State {
     /// That of a sharded collection fetches other nodes' vectors as it is written. It may wait for a commit.
     pub(crate) fn snapshot(self: &Arc<Self>) -> Result<Snapshot> {
-        let (mut view, mut snapshot) = (self.view()?, self.log()?.snapshot());
+        let (mut view, log) = (self.view()?, self.log()?);
+        let mut snapshot = log.snapshot();
         if view.shards.is_none() {
             return Ok(snapshot);
         }
-        if view.sequence != snapshot.sequence() {
+        // Files that a move has just replaced would pass for those of a dropped collection, which a backup leaves out.
+        if view.sequence != snapshot.sequence() || log.id_in_cluster(&self.name).is_err() {
             let writer = offload(usize::MAX, || work::idle(|| self.writer()))?;
             (view, snapshot) = (self.view()?, writer.log.snapshot());
         }

@@ -151,9 +151,10 @@ impl State {
     }
 
     /// Makes due what a move of shards has left: the rows that went, the old files, and what the log brought back.
+    /// Nobody has asked for an erasure, so saved snapshots stay.
     pub fn erase_after_move(&self, writer: &Writer) {
         self.maintenance.garbage.note_late(self.shared.due_now(), writer.draft.view.sequence);
-        self.erase_soon();
+        self.maintenance.garbage.backdate(self.shared.due_now());
         self.shared.erasure.note_leftovers(self.shared.due_now());
     }
 

@@ -121,7 +121,8 @@ impl State {
     }
 
     /// Whether `placed` would fit in the place of what it holds, and other nodes can answer for that meanwhile. Of two
-    /// nodes that both lack shards, only the first may count on the second.
+    /// nodes that both lack shards, only the first may count on the second. If no node holds one of `placed`, every search
+    /// fails as it is, and it needs no others.
     fn may_make_way(&self, shards: &Shards, placed: Slices) -> Result<bool> {
         let (view, own) = (self.view()?, shards.network.peers.address());
         let holders = shards.id.map(|id| shards.network.holders(id)).unwrap_or_default();
@@ -132,7 +133,8 @@ impl State {
             steady.fold(Slices::NONE, |all, (node, &held)| all | (held & shards.layout.slices_on(node)));
         let fits = view.dense_bytes(placed) <= self.spare_bytes(shards) + view.dense_bytes(shards.held);
         let is_new = self.gaining.lock().made_way_for != placed;
-        Ok(fits && is_new && !shards.held.is_empty() && elsewhere.covers(shards.held))
+        let is_lost = shards.id.is_some_and(|id| !(shards.held | shards.network.may_hold(id)).covers(placed));
+        Ok(fits && is_new && !shards.held.is_empty() && (is_lost || elsewhere.covers(shards.held)))
     }
 
     /// Brings a second copy's files to one of this collection's views, and loads them with that view's labels. The same

@@ -1,7 +1,7 @@
 //! Shards: which node holds the dense vectors of which points, and how the others are asked for theirs.
 //!
-//! Only dense vectors are divided, and only in memory. Every node has every id and payload, and the whole collection
-//! on its disk. So writes, filters and all that needs no dense vector run as they do for any collection.
+//! Only dense vectors are divided. Every node has every id and payload, so writes, filters and all that needs no dense
+//! vector run as they do for any collection.
 
 mod fan_out;
 mod filter;

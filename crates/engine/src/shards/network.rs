@@ -126,6 +126,14 @@ impl Network {
         None
     }
 
+    /// What the other members may hold of a collection, by their last statuses. One that has given none may hold all of it.
+    pub fn may_hold(&self, collection: CollectionId) -> Slices {
+        let (members, heard) = (self.peers.members(), self.heard.lock());
+        let last_held = |last: &Heard| last.status.held.get(&collection).copied().unwrap_or_default();
+        let others = members.iter().filter(|node| node.as_str() != self.peers.address());
+        others.fold(Slices::NONE, |all, node| all | heard.get(node).map_or(Slices::ALL, last_held))
+    }
+
     /// What the other nodes that answer hold of a collection.
     pub fn holders(&self, collection: CollectionId) -> BTreeMap<String, Slices> {
         let heard = self.heard.lock();

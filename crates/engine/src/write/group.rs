@@ -62,8 +62,10 @@ fn run_group(collection: &State, mut writes: Vec<QueuedWrite>) {
     let answered = match with_room(collection, || attempt(collection, &writes)) {
         Ok(answers) => answers,
         Err(error) if writes.len() == 1 => vec![Err(error)],
-        // The group may be in the cluster's log, so none of it is tried again.
-        Err(error @ (EngineError::Cluster { .. } | EngineError::NotApplied(_))) => {
+        // Unless another node lacks room, the group may be in the cluster's log, so none of it is tried again.
+        Err(error @ (EngineError::Cluster { .. } | EngineError::NotApplied(_)))
+            if error.code() != Code::MemoryFull =>
+        {
             vec![Err(error); writes.len()]
         }
         Err(_) => Vec::new(),

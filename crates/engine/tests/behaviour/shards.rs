@@ -6,7 +6,7 @@ use std::task::{Context, Waker};
 use serde_json::json;
 use truenear_core::{Code, Detail, Metric, Query, Rank, Schema, Selector, WriteMode};
 use truenear_engine::access::Caller;
-use truenear_engine::{Collection, Sharding};
+use truenear_engine::{Collection, Sharding, Write};
 
 use crate::cluster::Cluster;
 use crate::support::*;
@@ -196,6 +196,64 @@ async fn a_follower_with_no_room_refuses_writes_or_else_drops_its_shards_and_goe
     docs.delete(by_ids(100..8100), None).await.unwrap();
     cluster.settle().await;
     assert_eq!(cluster.rows(small), 100);
+}
+
+#[tokio::test]
+async fn a_write_that_another_node_has_no_room_for_refuses_no_other_of_its_group() {
+    let mut cluster = Cluster::new(1, 1 << 30);
+    cluster.add(1 << 20);
+    let docs = create(&cluster, 64, sharding(2, 2)).await;
+    upsert(&docs, numbered(0, 64, vec![1.0; 64 * 100])).await;
+    let (many, mut queued) = (numbered(100, 64, vec![2.0; 64 * 8000]), Vec::new());
+    for id in 0..10 {
+        let upsert =
+            docs.queue_writes(vec![Write::Upsert(many.clone(), WriteMode::Upsert)], None, None).await;
+        let delete = docs.queue_writes(vec![Write::Delete(by_ids([id]))], None, None).await;
+        queued.push((upsert.unwrap(), delete.unwrap()));
+    }
+    for (upsert, delete) in queued {
+        assert_refused(upsert.await, Code::MemoryFull, &["node 1"]);
+        assert_eq!(delete.await.unwrap()[0].count, 1);
+    }
+}
+
+#[tokio::test]
+async fn a_node_makes_way_for_a_shard_that_no_other_holds() {
+    // All the points take two thirds of a node, so there is no room for them beside one shard.
+    let mut cluster = Cluster::new(2, 1 << 24);
+    let docs = create(&cluster, 256, sharding(2, 1)).await;
+    for first in (0..8400).step_by(1200) {
+        upsert(&docs, numbered(first, 256, vec![1.0; 256 * 1200])).await;
+    }
+    let own = cluster.rows(0);
+    cluster.engine(0).drain("1", true).await.unwrap();
+    cluster.settle().await;
+    assert_eq!(cluster.rows(0), own, "searches work while the other node holds its shard");
+
+    // A restart ends the rest that follows each attempt.
+    cluster.set_members(&[0]);
+    for expected in [0, 8400] {
+        cluster.restart(0);
+        cluster.settle().await;
+        assert_eq!(cluster.rows(0), expected);
+    }
+    assert_eq!(search(&cluster.docs(0), &[1.0; 256], top(1)).await.points.ids.at(0), 0.into());
+}
+
+#[tokio::test]
+async fn saved_snapshots_outlast_a_move() {
+    let cluster = Cluster::new(2, 1 << 30);
+    put_ties(&create(&cluster, 1, sharding(2, 1)).await, 60).await;
+    let saved = [Some("docs"), None].map(|name| cluster.engine(0).saved_snapshots(name).unwrap());
+    for saved in &saved {
+        saved.save().unwrap();
+    }
+    for (drain, rows) in [(true, 60..61), (false, 1..60)] {
+        cluster.engine(0).drain("1", drain).await.unwrap();
+        cluster.settle().await;
+        assert!(rows.contains(&cluster.rows(0)));
+        assert_eq!(saved.each_ref().map(|saved| saved.list().unwrap().len()), [1, 1]);
+    }
 }
 
 #[tokio::test]

@@ -228,14 +228,16 @@ impl Collection {
         state.check_not_dropped().map(|()| (writer, state))
     }
 
-    /// Refuses further writes, and lets each file go once nothing reads it.
+    /// Refuses further writes, and lets each file go once nothing reads it. Its settings can still be read, since a
+    /// holder of this handle may not know yet that another has replaced it.
     pub(crate) fn retire(&self) {
         let _writer = self.0.writer.lock();
         let state = self.state();
         state.chunks.iter().for_each(Chunk::retire);
         self.dir().folder.retire();
         let (payloads, fields) = (state.payloads.clone(), state.fields.clone());
-        self.publish(State { sequence: state.sequence, payloads, fields, dropped: true, ..State::default() });
+        let (sequence, settings) = (state.sequence, state.settings.clone());
+        self.publish(State { sequence, settings, payloads, fields, dropped: true, ..State::default() });
     }
 }
 

@@ -132,3 +132,13 @@ fn a_shard_takes_its_share_of_the_download_and_of_the_disk() {
     assert!(store.stage(&restore, &download(&snapshot, held)[..], Slices::ALL).is_err());
     assert!(store.restore("other", &download(&snapshot, Slices::ALL)[..]).is_err());
 }
+
+#[test]
+fn a_collection_that_has_been_replaced_still_gives_its_settings() {
+    let store = open(&SimFs::new(0)).unwrap();
+    let old = store.create_with("docs", &schema(2), "its layout").unwrap();
+    let create =
+        CatalogueChange::Create { name: "docs".into(), schema: schema(2), settings: "its layout".into() };
+    store.stage(&create, &[][..], Slices::ALL).unwrap().replace(&old).unwrap();
+    assert_eq!(&*old.settings(), "its layout");
+}
