@@ -80,7 +80,7 @@ impl std::ops::Deref for Kernels {
 
 impl Kernels {
     pub fn load(context: &Rc<Context>, model: &Model, tuning: &Tuning) -> Result<Self> {
-        tracing::info!(device = %context.id, "loading the kernels; compiling them for a first start takes about 10 s");
+        tracing::info!(device = %context.id, "loading the kernels; a first start waits here while they are compiled");
         match model {
             Model::Nvidia { capability } => Self::load_ptx(context, *capability, tuning),
             Model::Amd { rocm, target, wavefront_lanes } => {
