@@ -74,12 +74,16 @@ pub fn finish(routes: Routes, guard: &Guard) -> Router {
     guard.protect(Protocol::Grpc, routes)
 }
 
-/// The packed calls that the file commands make. Those know only the HTTP port's address.
-pub const SHARED_PATHS: [&str; 4] = [
+/// The calls that the file commands make. Those know only the HTTP port's address.
+pub const SHARED_PATHS: [&str; 8] = [
     "/truenear.v1.Truenear/Upsert",
     "/truenear.v1.Truenear/UpsertStream",
     "/truenear.v1.Truenear/Scroll",
     "/truenear.v1.Truenear/SearchBatch",
+    "/truenear.v1.Truenear/FindDuplicates",
+    "/truenear.v1.Truenear/GetPairs",
+    "/truenear.v1.Truenear/GetJob",
+    "/truenear.v1.Truenear/CancelJob",
 ];
 
 /// Has the HTTP port answer [`SHARED_PATHS`]. Both routers are finished, so a call passes the same guard on either port.
