@@ -28,7 +28,7 @@ def _axes(value: Any) -> int:
     if frames.is_column(value):
         part = getattr(value, "iloc", value)
         items: Iterable[Any] = (frames.values_of(part[at : at + 1])[0] for at in range(len(value)))
-    elif isinstance(value, list | tuple) or getattr(value, "ndim", 0):
+    elif isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0:
         items = value
     else:
         return 0
