@@ -113,7 +113,10 @@ impl<'a> Scanner<'a> {
 
     /// Rescores its last candidates, and returns what a first pass could not rule out.
     pub fn finish(self) -> PassCounts {
-        self.scan.kept_rows.fetch_add(self.kept_rows, Relaxed);
+        // The scan of the seeds has no levels, and a first pass may meet its rows again.
+        if !self.levels.is_empty() {
+            self.scan.kept_rows.fetch_add(self.kept_rows, Relaxed);
+        }
         let codes = self.candidates.finish().saturating_mul(CODES_A_VECTOR);
         PassCounts { full_codes: self.counts.full_codes.saturating_add(codes), ..self.counts }
     }

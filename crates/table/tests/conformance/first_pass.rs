@@ -64,12 +64,13 @@ fn is_exact(frozen: &Frozen, vectors: &[Vec<f32>], k: u32) {
     let work = agrees(frozen, vectors, k, Query::nearest);
     assert_eq!(work.narrowed, work.queries, "{:?}: {work:?}", frozen.view.field());
     assert_ne!(work.first_pass, FirstPassWork::Absent);
-    // What is rescored has been kept, and no row is kept twice.
+    // Every hit has been kept, and no row is kept twice.
     if let FirstPassWork::Counted(kept) = work.first_pass
         && !kept.is_estimated
     {
-        let rows = work.queries * u64::from(frozen.view.live_rows());
-        assert!((work.rows_rescored..=rows).contains(&kept.rows), "{:?}: {work:?}", frozen.view.field());
+        let rows = frozen.view.live_rows();
+        let (least, most) = (work.queries * u64::from(k.min(rows)), work.queries * u64::from(rows));
+        assert!((least..=most).contains(&kept.rows), "{:?}: {work:?}", frozen.view.field());
     }
 }
 
