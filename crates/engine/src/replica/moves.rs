@@ -129,8 +129,15 @@ impl State {
         let steady = holders
             .iter()
             .filter(|&(node, held)| own < node.as_str() || held.covers(shards.layout.slices_on(node)));
-        let elsewhere =
-            steady.fold(Slices::NONE, |all, (node, &held)| all | (held & shards.layout.slices_on(node)));
+        // A node that is giving a shard away keeps it only while one of its new nodes lacks it.
+        let mut awaited = Slices::NONE;
+        for ((slices, _), ShardInfo { nodes, loaded, .. }) in shards.layout.shards().zip(shards.describe()) {
+            if !nodes.iter().all(|node| loaded.contains(node)) {
+                awaited |= slices;
+            }
+        }
+        let kept = |(node, &held): (&String, &Slices)| held & (shards.layout.slices_on(node) | awaited);
+        let elsewhere = steady.map(kept).fold(Slices::NONE, |all, slices| all | slices);
         let fits = view.dense_bytes(placed) <= self.spare_bytes(shards) + view.dense_bytes(shards.held);
         let is_new = self.gaining.lock().made_way_for != placed;
         let is_lost = shards.id.is_some_and(|id| !(shards.held | shards.network.may_hold(id)).covers(placed));

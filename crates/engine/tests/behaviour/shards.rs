@@ -217,14 +217,34 @@ async fn a_write_that_another_node_has_no_room_for_refuses_no_other_of_its_group
     }
 }
 
-#[tokio::test]
-async fn a_node_makes_way_for_a_shard_that_no_other_holds() {
-    // All the points take two thirds of a node, so there is no room for them beside one shard.
-    let mut cluster = Cluster::new(2, 1 << 24);
-    let docs = create(&cluster, 256, sharding(2, 1)).await;
+/// A shard for each node. Its 8,400 points take two thirds of one, so they do not fit beside what a node has.
+async fn crowded(nodes: u32, replicas: u32) -> Cluster {
+    let cluster = Cluster::new(nodes as usize, 1 << 24);
+    let docs = create(&cluster, 256, sharding(nodes, replicas)).await;
     for first in (0..8400).step_by(1200) {
         upsert(&docs, numbered(first, 256, vec![1.0; 256 * 1200])).await;
     }
+    cluster
+}
+
+#[tokio::test]
+async fn nodes_make_way_in_turn_for_the_shards_of_one_that_drains() {
+    let mut cluster = crowded(3, 2).await;
+    cluster.engine(0).drain("2", true).await.unwrap();
+    cluster.settle().await;
+    assert!(cluster.rows(0) == 0 && cluster.rows(1) > 0);
+    // A restart ends the rest that follows each attempt.
+    for node in [0, 1, 1] {
+        assert_eq!(search(&cluster.docs(2), &[1.0; 256], top(1)).await.points.ids.at(0), 0.into());
+        cluster.restart(node);
+        cluster.settle().await;
+    }
+    assert_eq!([0, 1, 2].map(|node| cluster.rows(node)), [8400, 8400, 0]);
+}
+
+#[tokio::test]
+async fn a_node_makes_way_for_a_shard_that_no_other_holds() {
+    let mut cluster = crowded(2, 1).await;
     let own = cluster.rows(0);
     cluster.engine(0).drain("1", true).await.unwrap();
     cluster.settle().await;
