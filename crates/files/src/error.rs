@@ -162,6 +162,11 @@ pub enum RowFault {
     UnknownSparseField(String),
     #[error("there are two vectors for the field {}", Quoted(.0))]
     TwoVectors(String),
+    #[error(
+        "it has `ids` and several vectors, as a batch of points has; save each point as a row, or if it is one \
+         multivector, pass --id-column or --skip-column ids"
+    )]
+    Batch,
     #[error("it has no id, and other rows of the file have")]
     NoId,
     #[error("it has an id, and the first rows of the file have none")]

@@ -1,7 +1,7 @@
 //! Files one after another, as one run of rows.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use truenear_core::{PointId, Schema};
 
 use crate::context::Context;
 use crate::error::list;
+use crate::json_text::to_json;
 use crate::listing::{self, DataFile, Origin};
 use crate::open::{Opened, open};
 use crate::record::{Entry, Row, Rows};
@@ -26,6 +27,8 @@ const AHEAD_BYTES: usize = 16 << 20;
 #[derive(Default)]
 pub struct Input {
     files: Vec<DataFile>,
+    /// The partition keys that are text in some folder, and so in all: `month=10` beside `month=09`.
+    text_keys: HashSet<String>,
     options: ReadOptions,
     progress: Progress,
     opened: usize,
@@ -64,6 +67,8 @@ impl Input {
             let note = || format!("{name}: these are not data files, and are left out: {}", list(&others));
             input.notes.extend((!others.is_empty()).then(note));
         }
+        let partitions = input.files.iter().flat_map(DataFile::partitions);
+        input.text_keys = partitions.filter(|(_, json)| json.starts_with('"')).map(|(key, _)| key).collect();
         for file in input
             .files
             .iter()
@@ -80,11 +85,13 @@ impl Input {
     }
 
     fn context(&self, file: &DataFile) -> Arc<Context> {
-        Arc::new(Context {
-            options: self.options.clone(),
-            partitions: file.partitions(),
-            notes: Arc::default(),
-        })
+        let mut partitions = file.partitions();
+        for (key, json) in &mut partitions {
+            if self.text_keys.contains(key) && json.parse::<i64>().is_ok() {
+                *json = to_json(json.as_str());
+            }
+        }
+        Arc::new(Context { options: self.options.clone(), partitions, notes: Arc::default() })
     }
 
     pub fn progress(&self) -> Progress {

@@ -1,10 +1,14 @@
 //! JSON that stays text, so that its numbers keep every digit.
 
+use std::borrow::Cow;
+
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use crate::RowFault;
+use crate::context::Context;
+use crate::window::is_line_end;
 
 /// A float that is not finite becomes null.
 pub fn to_json(value: impl Serialize) -> String {
@@ -25,6 +29,44 @@ pub fn object_in_string(json: &str) -> Option<String> {
 pub fn first<'a, T: Deserialize<'a>>(text: &'a [u8]) -> Option<(T, usize)> {
     let mut values = serde_json::Deserializer::from_slice(text).into_iter();
     Some((values.next()?.ok()?, values.byte_offset()))
+}
+
+/// As [`first`], for text that may be invalid or have Python's `NaN`. Unless it is `in_array`, a line may end the value.
+pub fn first_lenient<'a>(
+    text: &'a [u8],
+    in_array: bool,
+    context: &Context,
+) -> Option<(Result<Cow<'a, str>, RowFault>, usize)> {
+    if let Some((json, bytes)) = first::<&RawValue>(text) {
+        return Some((Ok(json.get().into()), bytes));
+    }
+    // It is not valid, so its brackets must show where it ends. Python's words for floats become null on the way.
+    let (mut mended, mut at, mut depth, mut in_string) = (Vec::new(), 0, 0, false);
+    while at == 0 || depth > 0 {
+        let word = ["NaN", "Infinity", "-Infinity"]
+            .into_iter()
+            .find(|word| !in_string && text[at..].starts_with(word.as_bytes()));
+        let mut bytes = word.map_or(1, str::len);
+        match *text.get(at)? {
+            // A line that starts as this row did begins the next row.
+            b'\n' | b'\r' if in_string || (!in_array && text.get(at + 1) == text.first()) => {
+                return (!in_array).then_some((Err(RowFault::CutShort), at));
+            }
+            b'\\' if in_string && !is_line_end(*text.get(at + 1)?) => bytes = 2,
+            b'"' => in_string = !in_string,
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => depth -= 1,
+            _ if word.is_some_and(|word| word != "NaN") => context.note_infinity(),
+            _ => {}
+        }
+        mended.extend_from_slice(word.map_or(&text[at..at + bytes], |_| b"null"));
+        at += bytes;
+    }
+    let json = String::from_utf8(mended).map_err(|_| RowFault::InvalidText);
+    let checked =
+        |json: String| serde_json::from_str::<IgnoredAny>(&json).map_err(syntax).map(|_| json.into());
+    // Only brackets tell where a row of an array ends.
+    matches!(text[0], b'{' | b'[' | b'N').then(|| (json.and_then(checked), at))
 }
 
 /// The values in a valid list or object, one at a time. Those of an object come with their keys, still quoted.

@@ -8,7 +8,7 @@ use truenear_core::{Payload, PayloadEdit, PayloadFault, PointId, Quoted};
 
 use crate::context::{Context, Edit};
 use crate::error::excerpt;
-use crate::json_text::{Changed, edit, items, object_in_string, syntax, to_json, unquoted};
+use crate::json_text::{Changed, edit, first_lenient, items, object_in_string, syntax, to_json, unquoted};
 use crate::layout::{Derived, Layout, SPARSE_PREFIX, VectorColumns, same_name};
 use crate::numbers::push_number;
 use crate::vector::{Spelling, Vector, read_dense, read_json};
@@ -77,6 +77,13 @@ pub trait Record {
 impl Layout {
     pub fn row(&self, record: &impl Record) -> Result<Row, RowFault> {
         let vectors = self.vectors(record)?;
+        let is_multi = |(_, vector): &(String, Vector)| matches!(vector, Vector::Dense(it) if it.rows() > 1);
+        if self.id.is_none()
+            && vectors.iter().any(is_multi)
+            && self.payload.iter().any(|&at| self.names[at] == "ids")
+        {
+            return Err(RowFault::Batch);
+        }
         let id = self.id.map(|column| read_id(&self.value(record, column)?).map_err(self.within(column)));
         let fields_vary =
             self.vector_is_optional || vectors.iter().any(|(field, _)| *field != self.context.options.field);
@@ -157,7 +164,7 @@ impl Layout {
         let mut whole = None;
         if let Some(column) = self.payload.iter().copied().find(is_whole) {
             let json = self.value(record, column)?;
-            let json = object_in_string(&json).map_or(json, Cow::from);
+            let json = self.parsed(column, &json).map_or(json, Cow::from);
             whole = (json == "null" || json.starts_with('{')).then_some((column, json));
         }
         let others =
@@ -177,17 +184,35 @@ impl Layout {
     /// The value of one key of the payload.
     fn member<'a>(&'a self, record: &'a impl Record, column: usize) -> Result<Cow<'a, str>, RowFault> {
         let (name, json) = (&self.names[column], self.value(record, column)?);
-        match object_in_string(&json).filter(|_| !self.is_export && !self.is_text(column)) {
-            Some(object) if METADATA_COLUMNS.iter().any(|known| same_name(known, name)) => {
-                return Ok(object.into());
-            }
-            Some(_) => self.context.note(format!(
+        if self.is_export || self.is_text(column) {
+            return Ok(json);
+        }
+        if METADATA_COLUMNS.iter().any(|known| same_name(known, name)) {
+            return Ok(self.parsed(column, &json).map_or(json, Cow::from));
+        }
+        if object_in_string(&json).is_some() {
+            self.context.note(format!(
                 "column {} holds JSON text, which filters see into only with --json-column",
                 Quoted(name)
-            )),
-            None => {}
+            ));
         }
         Ok(json)
+    }
+
+    /// The object that is spelt as text in a column that is meant to hold one.
+    fn parsed(&self, column: usize, json: &str) -> Option<String> {
+        let text = unquoted(json)?;
+        let text = Some(text.trim()).filter(|text| text.starts_with('{'))?;
+        if let Some((Ok(object), bytes)) = first_lenient(text.as_bytes(), true, &self.context)
+            && bytes == text.len()
+        {
+            return Some(object.into_owned());
+        }
+        self.context.note(format!(
+            "column {} has objects that are not JSON, and stay text; in Python, save them with `json.dumps`",
+            Quoted(&self.names[column])
+        ));
+        None
     }
 }
 

@@ -9,8 +9,8 @@ use super::Object;
 use crate::FileFault;
 use crate::context::Context;
 use crate::error::list;
-use crate::json_text::{first, items, to_json};
-use crate::layout::{Layout, UNNAMED_INDEX, singular};
+use crate::json_text::{first, items, to_json, unquoted};
+use crate::layout::{Layout, UNNAMED_INDEX, VECTOR_NAMES, singular};
 use crate::source::{Progress, Seekable, temporary_file};
 use crate::window::Window;
 
@@ -50,6 +50,15 @@ pub fn as_lines(window: &mut Window, context: &Arc<Context>) -> Result<Option<Wi
     };
     if !are_columns {
         return Ok(None);
+    }
+    // An index of 0, 1, 2 looks like a vector's numbered columns.
+    let is_column = |key: String| key == "id" || VECTOR_NAMES.as_flattened().contains(&key.as_str());
+    if layout.vector.columns().len() > 1 && keys(vectors).flatten().filter_map(unquoted).any(is_column) {
+        let advice = "in pandas, save it with orient=\"records\"";
+        return Err(FileFault::Unsupported { kind: "an object of rows by their index", advice });
+    }
+    if !counts_rows && layout.id.is_none() {
+        context.note("pandas' index goes in the payload; to make it the ids, save it as a column named `id`");
     }
     let lost: Vec<_> =
         others.into_iter().filter(|&at| values[at] != "null").map(|at| names[at].clone()).collect();

@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 
 use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
 
 use super::{Parser, columns};
-use crate::json_text::{first, items, syntax};
+use crate::json_text::{first, first_lenient, items};
 use crate::record::Entry;
-use crate::window::{Window, is_line_end, line_length};
+use crate::window::{Window, line_length};
 use crate::{FileFault, RowFault};
 
 /// Whether text of no known format is JSON rather than a table whose cells are in brackets.
@@ -143,35 +142,6 @@ impl Parser {
         if !in_array && !matches!(text[0], b'{' | b'[') {
             return Some((Err(RowFault::NotARow), line_length(text)));
         }
-        if let Some((json, bytes)) = first::<&RawValue>(text) {
-            return Some((Ok(json.get().into()), bytes));
-        }
-        // It is not valid, so its brackets must show where it ends. Python's words for floats become null on the way.
-        let (mut mended, mut at, mut depth, mut in_string) = (Vec::new(), 0, 0, false);
-        while at == 0 || depth > 0 {
-            let word = ["NaN", "Infinity", "-Infinity"]
-                .into_iter()
-                .find(|word| !in_string && text[at..].starts_with(word.as_bytes()));
-            let mut bytes = word.map_or(1, str::len);
-            match *text.get(at)? {
-                // A line that starts as this row did begins the next row.
-                b'\n' | b'\r' if in_string || (!in_array && text.get(at + 1) == text.first()) => {
-                    return (!in_array).then_some((Err(RowFault::CutShort), at));
-                }
-                b'\\' if in_string && !is_line_end(*text.get(at + 1)?) => bytes = 2,
-                b'"' => in_string = !in_string,
-                b'{' | b'[' if !in_string => depth += 1,
-                b'}' | b']' if !in_string => depth -= 1,
-                _ if word.is_some_and(|word| word != "NaN") => self.context.note_infinity(),
-                _ => {}
-            }
-            mended.extend_from_slice(word.map_or(&text[at..at + bytes], |_| b"null"));
-            at += bytes;
-        }
-        let json = String::from_utf8(mended).map_err(|_| RowFault::InvalidText);
-        let checked =
-            |json: String| serde_json::from_str::<IgnoredAny>(&json).map_err(syntax).map(|_| json.into());
-        // Only brackets tell where a row of an array ends.
-        matches!(text[0], b'{' | b'[' | b'N').then(|| (json.and_then(checked), at))
+        first_lenient(text, in_array, &self.context)
     }
 }

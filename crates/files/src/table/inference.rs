@@ -125,7 +125,7 @@ impl Inference {
         let (dialect, tallies) = (&mut table.dialect, &evidence.tallies);
         let context = dialect.layout.context.clone();
         if !dialect.has_escapes && !evidence.has_stray_backslash && evidence.has_null_escape {
-            context.note(r"`\N` is read as null, and `\n`, `\t` and `\\` are unescaped, as in PostgreSQL's text format");
+            context.note(r"`\N` is read as null, and `\n`, `\t` and `\\` are unescaped, as in PostgreSQL's text format; --backslash-escapes also keeps the quotes around a cell");
             dialect.has_escapes = true;
         } else if !dialect.has_escapes && !evidence.has_stray_backslash && evidence.has_escape {
             context.note(

@@ -262,3 +262,48 @@ fn a_dictionary_offset_of_zero_and_an_unknown_logical_type_change_nothing() {
         assert_eq!(outcome.clean().rows(), json!([[7, [1.0], {"t": "x", "n": 3}]]));
     }
 }
+
+#[test]
+fn a_partition_has_one_type_in_all_its_folders() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["year=2024/month=09", "year=2024/month=10"] {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(&path).and_then(|()| std::fs::write(path.join("a.jsonl"), "[1]")).unwrap();
+    }
+    let outcome = read_paths(&[folder.path().into()], ReadOptions::default(), Plan::default());
+    assert_eq!(outcome.clean().rows()[1][2], json!({"year": 2024, "month": "10"}));
+}
+
+#[test]
+fn an_object_as_python_spells_it_is_parsed_or_noted() {
+    let row =
+        |column: &str, text: &str| read("a.jsonl", json!({"vector": [1], column: text}).to_string()).clean();
+    let (text, object) = (r#" {"a": NaN, "b": "NaN"}"#, json!({"a": null, "b": "NaN"}));
+    assert_eq!(row("payload", text).rows()[0][2], object);
+    assert_eq!(row("metadata", text).rows()[0][2]["metadata"], object);
+    for text in ["{'a': 1}", "{} and more"] {
+        let outcome = row("metadata", text);
+        assert_eq!(outcome.rows()[0][2]["metadata"], text);
+        assert!(outcome.notes[0].contains("json.dumps"));
+    }
+}
+
+#[test]
+fn a_batch_of_points_is_never_one_multivector() {
+    let pages = "{\"ids\":[1,2],\"embeddings\":[[1],[2]]}\n".repeat(2);
+    for file in
+        [&*pages, r#"{"ids":[1],"embeddings":[[1],[2]]}"#, r#"{"ids":[1,2],"vectors":{"a":[[1],[2]]}}"#]
+    {
+        read("a.json", file).assert_fails(&["a batch of points"]);
+    }
+    assert_eq!(read_with("a.json", pages, options("skip=ids")).clean().points().len(), 2);
+}
+
+#[test]
+fn rows_by_their_index_are_not_taken_for_numbered_columns() {
+    let rows = r#"{"0":{"id":7,"vector":[1]},"1":{"id":8,"vector":[2]}}"#;
+    read("a.json", rows).assert_fails(&["orient=\"records\""]);
+    let columns = read("a.json", r#"{"0":{"a":1,"b":3},"1":{"a":2,"b":4}}"#).clean();
+    assert_eq!(columns.rows()[1], json!([1, [3.0, 4.0], {"__index_level_0__": "b"}]));
+    assert!(columns.notes[0].contains("pandas' index"));
+}
