@@ -112,3 +112,25 @@ def test_it_outlives_a_fork_and_an_interrupt_and_ends_with_its_process(is_killed
             program.kill()
     assert program.returncode == (-signal.SIGKILL if is_killed else 0)
     wait_for("the server to stop", lambda: not socket.exists())
+
+
+ORPHANING = """
+import os, signal, sys, truenear
+client = truenear.serve(device="cpu")
+print(client.address, flush=True)
+if os.fork():
+    os.kill(os.getpid(), signal.SIGKILL)
+sys.stdin.read()
+"""
+
+
+def test_a_fork_that_lives_on_does_not_keep_it_running(tmp_path_factory):
+    command, environment = (
+        [sys.executable, "-c", ORPHANING],
+        {**os.environ, "TMPDIR": tmp_path_factory.mktemp("t")},
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, **pipes, env=environment, text=True) as program:
+        socket = socket_of(program.stdout.readline().strip())
+        assert program.wait() == -signal.SIGKILL
+        wait_for("the server to stop", lambda: not socket.exists())

@@ -10,8 +10,10 @@ import shutil
 import subprocess
 import tempfile
 import threading
+import weakref
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO
 
 from ._catalogue import FilePath
 from .client import Client
@@ -31,6 +33,17 @@ _STOP_SECONDS = 30
 _log = logging.getLogger("truenear.server")
 # By the process that started them, which a fork is not, and by their data directory and flags.
 _running: dict[tuple[int, Path, tuple[str, ...]], "LocalServer"] = {}
+_stdins: weakref.WeakSet[IO[str]] = weakref.WeakSet()
+
+
+def _close_stdins() -> None:
+    """A fork, such as a pool's worker, would keep the servers running after their owner was killed."""
+    for stdin in _stdins:
+        stdin.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_stdins)
 
 
 def serve(path: FilePath | None = None, **settings: Setting) -> "LocalServer":
@@ -104,6 +117,8 @@ class _Process:
             shutil.rmtree(self._folder)
             raise
         atexit.register(self.stop)
+        if self._child.stdin:
+            _stdins.add(self._child.stdin)
         self._is_settled, self._last_lines = threading.Event(), list[str]()
         self._reader = threading.Thread(target=self._read_log, name="truenear-log", daemon=True)
         self._reader.start()
