@@ -114,6 +114,7 @@ def test_a_path_may_end_in_a_slash(http, path, name):
     assert {"name": name} in result(http.get("/collections/"))["collections"]
     assert result(http.post(f"{path}/points/count/?timeout=5", json={})) == {"count": 2}
     assert http.post(f"{path}/points/count/?timeout=0", json={}).status_code == 422
+    assert [http.get(path).status_code for path in ["/livez/", "/metrics/", "/quotas/"]] == [200, 200, 400]
 
 
 def test_the_probes_have_qdrants_texts(http):

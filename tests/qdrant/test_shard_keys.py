@@ -89,6 +89,36 @@ def test_a_write_that_would_lose_a_key_or_anothers_point_is_refused(client, keye
         client.create_shard_key(f"{keyed}-plain", "eu")
 
 
+def test_no_payload_moves_a_point_out_of_its_key(client, keyed):
+    before, shared = held(client, keyed), {"_shard_key": ["eu", "us"]}
+    point = m.PointStruct(id=1, vector=[0, 0], payload=shared)
+    for attempt in [
+        lambda: client.upsert(keyed, [point], shard_key_selector="eu"),
+        lambda: client.set_payload(keyed, {"_shard_key": "mars"}, [1]),
+        lambda: client.set_payload(keyed, {"n": 0}, [1], key="_shard_key"),
+        lambda: client.overwrite_payload(keyed, shared, [1], shard_key_selector="eu"),
+        lambda: client.delete_payload(keyed, ["n", "_shard_key"], [1]),
+    ]:
+        with refused(400, "holds a point's shard key"):
+            attempt()
+    client.set_payload(keyed, shared, [1], key="inner")
+    assert held(client, keyed) == before
+
+
+def test_a_misspelt_shard_key_does_not_reach_every_key(client, http, keyed):
+    for member in ["shard_keys", "shardKey", "shard_key_selector"]:
+        reply = http.post(f"/collections/{keyed}/points/delete", json={"filter": {}, member: "eu"})
+        assert reply.status_code == 400 and member in reply.text
+    assert client.count(keyed).count == 5
+
+
+def test_an_example_may_be_under_another_key(client, keyed):
+    both = m.RecommendQuery(recommend=m.RecommendInput(positive=[2, 3]))
+    for source in [None, m.LookupLocation(collection=keyed, shard_key="us")]:
+        assert ids(client.query_points(keyed, 3, shard_key_selector="eu", lookup_from=source)) == [2, 1]
+    assert ids(client.query_points(keyed, both, shard_key_selector="eu")) == [1]
+
+
 @pytest.mark.filterwarnings("ignore:Api key is used with an insecure connection")
 def test_a_key_never_widens_a_tenants_scope_and_outlasts_a_restart(start_server, transport, token):
     with start_server(f"--api-key={token.key}") as server:
@@ -100,6 +130,10 @@ def test_a_key_never_widens_a_tenants_scope_and_outlasts_a_restart(start_server,
         )
         assert ids(by_value.scroll("c", shard_key_selector="us")[0]) == [4]
         assert [ids(by_key.scroll("c", shard_key_selector=key)[0]) for key in (None, "us")] == [[1, 2], []]
+        assert ids(by_value.query_points("c", 4, shard_key_selector="eu")) == [2]
+        for tenant in (by_value, by_key):
+            with refused(404, "No point with id 3"):
+                tenant.query_points("c", 3, shard_key_selector="eu")
         new = [m.PointStruct(id=9, vector=[0, 0])]
         for attempt in [
             lambda: by_key.upsert("c", new, shard_key_selector="us"),

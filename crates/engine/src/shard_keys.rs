@@ -50,7 +50,7 @@ impl Collection {
             ShardKey::Keyword(text) => Term::Keyword(text.as_str().into()),
         });
         let member = Key::parse(SHARD_KEY_MEMBER).expect("it is a plain name");
-        let scope = Scope::narrowing(self.scope().map(|scope| &**scope), member, terms.collect());
+        let scope = Scope::narrowing(self.scope(), member, terms.collect());
         self.kept_to(scope)
     }
 

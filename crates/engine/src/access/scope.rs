@@ -24,6 +24,8 @@ pub struct Scope {
     writable: Arc<Filter>,
     /// A further key, which a request has chosen values of. No token has one.
     narrowed: Option<(Key, Terms)>,
+    /// The scope that it narrows, unless that was all points.
+    outer: Option<Arc<Scope>>,
 }
 
 impl TryFrom<BTreeMap<String, Value>> for Scope {
@@ -53,21 +55,28 @@ impl TryFrom<BTreeMap<String, Value>> for Scope {
             values.insert(text, term);
         }
         writable.validate().map_err(|error| format!("`payload`: {error}"))?;
-        Ok(Self { values, keys, readable: Arc::new(readable), writable: Arc::new(writable), narrowed: None })
+        let (readable, writable) = (Arc::new(readable), Arc::new(writable));
+        Ok(Self { values, keys, readable, writable, narrowed: None, outer: None })
     }
 }
 
 impl Scope {
     /// The points of `outer`, or all points, that have one of `terms` under `key`, whose steps are all fields.
-    pub(crate) fn narrowing(outer: Option<&Self>, key: Key, terms: Terms) -> Self {
+    pub(crate) fn narrowing(outer: Option<&Arc<Self>>, key: Key, terms: Terms) -> Self {
         let narrow = |filter: Option<&Arc<Filter>>| {
             let mut filter = filter.map(|filter| Filter::clone(filter)).unwrap_or_default();
             filter.must.push(Condition::field(key.clone(), Test::AnyOf(terms.clone())));
             Arc::new(filter)
         };
         let (values, keys) = outer.map(|it| (it.values.clone(), it.keys.clone())).unwrap_or_default();
-        let (readable, writable) = (narrow(outer.map(Self::readable)), narrow(outer.map(Self::writable)));
-        Self { values, keys, readable, writable, narrowed: Some((key, terms)) }
+        let readable = narrow(outer.map(|it| it.readable()));
+        let writable = narrow(outer.map(|it| it.writable()));
+        Self { values, keys, readable, writable, narrowed: Some((key, terms)), outer: outer.cloned() }
+    }
+
+    /// What it was before a request narrowed it. `None` stands for all points.
+    pub(crate) fn widest(self: &Arc<Self>) -> Option<Arc<Self>> {
+        if self.narrowed.is_some() { self.outer.as_ref()?.widest() } else { Some(self.clone()) }
     }
 
     /// Each key, with its value if only one will do.

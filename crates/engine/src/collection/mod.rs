@@ -75,6 +75,12 @@ impl Collection {
         self
     }
 
+    /// The same handle, on all the points that its caller reaches.
+    pub(crate) fn widened(mut self) -> Self {
+        self.1.rights.scope = self.scope().and_then(Scope::widest);
+        self
+    }
+
     /// Another collection, as far as the same caller reaches it.
     pub(crate) fn sibling(&self, name: &str) -> Result<Self> {
         self.0.shared.collection(name, self.caller().clone())

@@ -19,14 +19,10 @@ pub struct Unresolved {
     field: String,
     /// The field that the example ids' vectors are in.
     source_field: String,
-    source: Source,
-}
-
-/// The collection that the example ids are points of.
-enum Source {
-    /// The one that is searched, with the label of each id.
-    Own(Vec<Option<Label>>),
-    Other(Collection),
+    /// The label of each id among the points that are searched, unless the ids are another collection's.
+    own: Vec<Option<Label>>,
+    /// Where the ids are looked up, if not among those points.
+    elsewhere: Option<Collection>,
 }
 
 impl Unresolved {
@@ -35,26 +31,31 @@ impl Unresolved {
         rank: Rank,
         stage: &Query,
         lookup: Option<Collection>,
-        state: &Arc<State>,
+        searched: &Collection,
         ids: ScopedIds,
     ) -> Self {
-        let source = match lookup.filter(|other| !Arc::ptr_eq(&other.0, state)) {
-            Some(other) => Source::Other(other),
-            None => Source::Own(rank.examples().filter_map(Example::id).map(|id| ids.get(id)).collect()),
+        let (own, elsewhere) = match lookup.filter(|other| !Arc::ptr_eq(&other.0, &searched.0)) {
+            Some(other) => (Vec::new(), Some(other)),
+            None => {
+                let own: Vec<_> = rank.examples().filter_map(Example::id).map(|id| ids.get(id)).collect();
+                // An example may be under a shard key that is not searched.
+                let wider = own.contains(&None).then(|| searched.clone().widened());
+                (own, wider.filter(|wider| wider.scope() != searched.scope()))
+            }
         };
         let source_field = stage.lookup_from.as_ref().and_then(|lookup| lookup.field.as_ref());
         Self {
             rank,
             field: stage.field.clone(),
             source_field: source_field.unwrap_or(&stage.field).clone(),
-            source,
+            own,
+            elsewhere,
         }
     }
 
     /// The examples that are points of the collection that is searched.
     pub fn own_examples(&self) -> impl Iterator<Item = Label> {
-        let labels = if let Source::Own(labels) = &self.source { &labels[..] } else { &[] };
-        labels.iter().flatten().copied()
+        self.own.iter().flatten().copied()
     }
 }
 
@@ -151,9 +152,9 @@ impl<'a> ExampleReader<'a> {
     }
 
     async fn read(&mut self, ids: Vec<PointId>, stage: &Unresolved) -> Result<Vec<Vector>> {
-        let (owner, (view, labels)) = match &stage.source {
-            Source::Own(labels) => (self.state, (self.view.clone(), labels.clone())),
-            Source::Other(other) => {
+        let (owner, (view, labels)) = match &stage.elsewhere {
+            None => (self.state, (self.view.clone(), stage.own.clone())),
+            Some(other) => {
                 let (cost, ids) = (cost_of_ids(ids.len()), ids.clone());
                 let look_up = move |_: &State, view, table: ScopedIds| {
                     Ok((view, ids.iter().map(|id| table.get(id)).collect()))

@@ -341,7 +341,7 @@ impl<'a> Planner<'a> {
         // A hit that is missed shifts every later page, so only the first may be approximate.
         let recall = stage.recall.or(self.view.recall).filter(|_| self.view.scope.is_none());
         node.recall = recall.filter(|&recall| recall < 1.0 && stage.probes.is_none() && stage.offset == 0);
-        let (id, query, state) = (self.plan.nodes.len(), node.query, self.state);
+        let (id, query) = (self.plan.nodes.len(), node.query);
         let lookup = stage
             .lookup_from
             .as_ref()
@@ -372,7 +372,7 @@ impl<'a> Planner<'a> {
                 self.push(search, stage);
             }
             rank => {
-                let unresolved = Unresolved::new(rank, stage, lookup, state, self.ids);
+                let unresolved = Unresolved::new(rank, stage, lookup, self.collection, self.ids);
                 self.examples.extend(unresolved.own_examples());
                 self.remaining.unresolved.push((id, unresolved));
                 self.push(node, stage);

@@ -51,9 +51,9 @@ impl Call {
         }
     }
 
-    /// The same call, on another collection.
+    /// The same call, on the collection of this name and in all its shard keys.
     pub fn on(&self, name: String) -> Self {
-        Self { shard_keys: self.shard_keys.clone().filter(|_| name == self.name), name, ..self.clone() }
+        Self { shard_keys: None, name, ..self.clone() }
     }
 
     /// Applies Qdrant's `timeout`, unless the transport's own deadline comes first.

@@ -1,10 +1,14 @@
 //! Shard keys: managing them, and keeping a call to some.
 
-use truenear_engine::{Collection, ShardKey};
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+use truenear_engine::{Collection, SHARD_KEY_MEMBER, ShardKey};
 
 use super::Call;
 use crate::error::{Error, Result};
-use crate::request::ShardKeys;
+use crate::request::{SetPayload, ShardKeys, Update};
 
 impl Call {
     pub fn shard_keys(&self) -> Result<Option<Vec<ShardKey>>> {
@@ -37,6 +41,29 @@ impl Call {
             }
         })
     }
+}
+
+/// Refuses an update of the member that holds a point's shard key, which could leave the point under none, or several.
+pub(super) fn check_keeps_keys(update: &Update) -> Result<()> {
+    // A payload that is not an object is refused later.
+    let has_member = |payload: &RawValue| {
+        serde_json::from_str::<BTreeMap<String, IgnoredAny>>(payload.get())
+            .is_ok_and(|members| members.contains_key(SHARD_KEY_MEMBER))
+    };
+    let names_member = match update {
+        Update::Upsert(upsert) => upsert.points.iter().filter_map(|it| it.payload.as_deref()).any(has_member),
+        Update::SetPayload(SetPayload { key: Some(key), .. }) => key.0.root() == SHARD_KEY_MEMBER,
+        Update::SetPayload(set) | Update::OverwritePayload(set) => has_member(&set.payload),
+        Update::DeletePayload(delete) => delete.keys.0.iter().any(|key| key.0.root() == SHARD_KEY_MEMBER),
+        Update::Delete(_) | Update::ClearPayload(_) | Update::UpdateVectors(_) | Update::DeleteVectors(_) => {
+            false
+        }
+    };
+    if names_member {
+        let problem = format!("`{SHARD_KEY_MEMBER}` holds a point's shard key; give that as `shard_key`");
+        return Err(Error::malformed("the payload", problem));
+    }
+    Ok(())
 }
 
 /// Splits a batch where its entries' shard keys change.

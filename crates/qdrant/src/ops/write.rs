@@ -9,7 +9,7 @@ use truenear_core::{
 use truenear_engine::{Collection, EngineError, SHARD_KEY_MEMBER, ShardKey, ShardKeyError, Write};
 
 use super::Call;
-use super::shard_keys::runs;
+use super::shard_keys::{check_keeps_keys, runs};
 use crate::error::{Error, Result};
 use crate::request::{List, Point, Update, UpdateMode, Vector, Where};
 
@@ -73,6 +73,9 @@ impl<'a> Keying<'a> {
 }
 
 fn prepare(collection: &Collection, keying: Keying, update: Update) -> Result<Write> {
+    if !matches!(keying, Keying::Unkeyed) {
+        check_keeps_keys(&update)?;
+    }
     let existing = |points, filter| selector(points, filter, Selector::Existing);
     Ok(match update {
         Update::Upsert(upsert) => {

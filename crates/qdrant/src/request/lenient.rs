@@ -1,4 +1,4 @@
-//! Passes over a body's unknown members, as Qdrant does, but for any that could be a misspelt filter.
+//! Passes over a body's unknown members, as Qdrant does, but for any that could be a misspelt filter or shard key.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 type Names = &'static [&'static str];
 
-/// A struct, of whose unknown members only those that hold an object are refused.
+/// A struct, of whose unknown members only those that hold an object, or look like `shard_key`, are refused.
 pub struct Lenient<T>(pub T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Lenient<T> {
@@ -63,7 +63,9 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Only<A> {
                 return seed.deserialize(name.into_deserializer()).map(Some);
             }
             let value = self.1.next_value::<&RawValue>()?.get();
-            if value.trim_start_matches(|c: char| c == '[' || c.is_ascii_whitespace()).starts_with('{') {
+            let inner = value.trim_start_matches(|c: char| c == '[' || c.is_ascii_whitespace());
+            let is_shard_key = name.to_ascii_lowercase().replace(['_', '-'], "").starts_with("shardkey");
+            if inner.starts_with('{') || (is_shard_key && value != "null" && self.0.contains(&"shard_key")) {
                 return Err(A::Error::unknown_field(&name, self.0));
             }
         }

@@ -6,8 +6,19 @@ use axum::http::Uri;
 use tonic::codegen::Service;
 
 /// The first segments of Qdrant's paths.
-const ROOTS: [&str; 8] =
-    ["aliases", "cluster", "collections", "healthz", "issues", "readyz", "snapshots", "telemetry"];
+const ROOTS: [&str; 11] = [
+    "aliases",
+    "cluster",
+    "collections",
+    "healthz",
+    "issues",
+    "livez",
+    "metrics",
+    "quotas",
+    "readyz",
+    "snapshots",
+    "telemetry",
+];
 
 /// Only a request that matches no route pays for this. `router` is behind the guard already.
 pub fn with_trailing_slashes(router: Router) -> Router {
