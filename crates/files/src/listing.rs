@@ -59,9 +59,13 @@ pub fn list(path: &Path, takes_all: bool) -> Result<(Vec<DataFile>, Vec<String>)
         return Ok((files, Vec::new()));
     }
     let steps = |file: &DataFile| file.name[given.len()..].split('/').map(str::to_owned).collect::<Vec<_>>();
-    if files.iter().any(|file| steps(file).iter().any(|step| step == "_delta_log")) {
+    let is_log = |file: &DataFile| {
+        steps(file).iter().any(|step| ["_delta_log", ".hoodie"].contains(&step.as_str()))
+            || (file.name.contains("/metadata/") && file.name.ends_with(".metadata.json"))
+    };
+    if files.iter().any(is_log) {
         let advice = "its files also hold deleted rows, so save the table as Parquet";
-        return Err(FileFault::Unsupported { kind: "a Delta Lake table", advice });
+        return Err(FileFault::Unsupported { kind: "a Delta Lake, Iceberg or Hudi table", advice });
     }
     files.retain(|file| !steps(file).iter().any(|step| step.starts_with(['.', '_']) && !step.contains('=')));
     files.sort_by_cached_key(steps);

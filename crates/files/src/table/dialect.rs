@@ -26,6 +26,8 @@ pub struct Dialect {
     /// Whether backslashes in its cells are escapes.
     pub has_escapes: bool,
     pub has_quotes: bool,
+    /// The number of rows that word2vec's first line gives.
+    pub promised: Option<u64>,
     /// For each column.
     pub kinds: Vec<Kind>,
 }
@@ -44,7 +46,16 @@ impl Dialect {
         };
         let (kinds, has_escapes) =
             (vec![Kind::Text; layout.stored()], layout.context.options.backslash_escapes);
-        Self { delimiter, layout, header, decimal_comma, has_escapes, has_quotes: true, kinds }
+        Self {
+            delimiter,
+            layout,
+            header,
+            decimal_comma,
+            has_escapes,
+            has_quotes: true,
+            promised: None,
+            kinds,
+        }
     }
 
     pub fn may_use_commas(&self) -> bool {

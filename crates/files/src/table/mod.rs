@@ -69,8 +69,19 @@ impl Table {
     }
 
     fn into_rows(mut self) -> Rows {
+        let mut rows = 0;
         Box::new(iter::from_fn(move || {
-            let entry = self.next().transpose()?.map(|(line, cells)| {
+            let Some(next) = self.next().transpose() else {
+                if let Some(promised) = self.dialect.promised.filter(|&promised| promised != rows) {
+                    self.dialect
+                        .layout
+                        .context
+                        .note(format!("its first line promises {promised} rows, and it has {rows}"));
+                }
+                return None;
+            };
+            rows += 1;
+            let entry = next.map(|(line, cells)| {
                 (Some(line), cells.and_then(|cells| self.dialect.layout.row(&self.dialect.record(&cells))))
             });
             Some(entry.map(|entry| vec![entry]).map_err(FileFault::from))

@@ -153,7 +153,7 @@ impl<'a> Trial<'a> {
         let dialect =
             Dialect::new(self.delimiter, unnamed_layout(dimension + 1, &context).ok()?, Vec::new(), rows);
         Some(Sniffed {
-            dialect: Dialect { has_quotes: false, ..dialect },
+            dialect: Dialect { has_quotes: false, promised: counts[0].parse().ok(), ..dialect },
             offset: self.spans[0].1,
             note: None,
             good_rows: 1,

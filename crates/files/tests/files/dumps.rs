@@ -231,9 +231,12 @@ fn a_folder_gives_its_data_files_in_order_and_names_the_others() {
     assert_eq!(outcome.rows(), json!([[0, [1.0], keys], [1, [2.0], keys], [2, [3.0], {}]]));
     assert!(outcome.notes[0].ends_with("left out: `README.md`"), "{:?}", outcome.notes);
 
-    std::fs::create_dir(folder.path().join("d/_delta_log")).unwrap();
-    std::fs::write(folder.path().join("d/_delta_log/0.json"), "{}").unwrap();
-    read_folder().assert_fails(&["Delta Lake"]);
+    for log in ["d/_delta_log/0.json", "d/.hoodie/hoodie.properties", "d/metadata/v1.metadata.json"] {
+        let path = folder.path().join(log);
+        std::fs::create_dir(path.parent().unwrap()).and_then(|()| std::fs::write(&path, "{}")).unwrap();
+        read_folder().assert_fails(&["deleted rows"]);
+        std::fs::remove_file(path).unwrap();
+    }
 }
 
 /// Replaces the first `from` in the file's footer.
@@ -306,4 +309,15 @@ fn rows_by_their_index_are_not_taken_for_numbered_columns() {
     let columns = read("a.json", r#"{"0":{"a":1,"b":3},"1":{"a":2,"b":4}}"#).clean();
     assert_eq!(columns.rows()[1], json!([1, [3.0, 4.0], {"__index_level_0__": "b"}]));
     assert!(columns.notes[0].contains("pandas' index"));
+}
+
+#[test]
+fn word2vec_that_is_cut_short_gets_a_note() {
+    for rows in [2, 256] {
+        let notes = |promised: usize| {
+            read("a.vec", format!("{promised} 2\n{}", "a 0.5 1.5\n".repeat(rows))).clean().notes
+        };
+        assert!(notes(rows).is_empty());
+        assert!(notes(999)[0].ends_with(&format!("promises 999 rows, and it has {rows}")));
+    }
 }
