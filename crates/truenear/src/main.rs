@@ -23,6 +23,14 @@ use crate::options::DeviceOptions;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// Otherwise a freed Parquet page or Arrow batch stays resident for a second, in which an import reads many more.
+fn return_memory_promptly() {
+    /// `mi_option_purge_delay`, which the bindings do not name.
+    const PURGE_DELAY_MS: libmimalloc_sys::mi_option_t = 15;
+    // SAFETY: no other thread has been started, so none reads the option meanwhile.
+    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY_MS, 20) }
+}
+
 /// A vector-search server that returns the true nearest neighbours.
 #[derive(Parser)]
 #[command(version)]
@@ -87,7 +95,10 @@ fn main() -> ExitCode {
         Command::Health(args) => health::run(*args),
         Command::Routes(args) => serve::routes::run(&args),
         Command::Devices(args) => devices::run(args),
-        Command::Import(args) => import::run(*args),
+        Command::Import(args) => {
+            return_memory_promptly();
+            import::run(*args)
+        }
         Command::Export(args) => export::run(args),
         Command::Search(args) => search::run(*args),
         Command::Duplicates(args) => duplicates::run(*args),
