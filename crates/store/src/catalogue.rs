@@ -86,6 +86,13 @@ impl Contents {
         Ok(())
     }
 
+    fn list(&mut self, name: &str, folder: &Folder) -> Result<()> {
+        self.check_free(name)?;
+        self.collections.insert(name.to_owned(), folder.number);
+        self.count_change(Some(name));
+        Ok(())
+    }
+
     fn change_alias(&mut self, change: &AliasChange) -> Result<()> {
         match change {
             AliasChange::Set { alias, collection } => {
@@ -192,11 +199,14 @@ impl Catalogue {
 
     /// Lists a new folder, so that it is no longer removed when it is dropped.
     pub fn add(&self, name: &str, folder: &Arc<Folder>) -> Result<()> {
+        self.change(Claim::Growth, Some(folder), |contents| contents.list(name, folder))
+    }
+
+    /// The same, in the place of any collection of that name, whose aliases stay. Gives that one's folder's number.
+    pub fn overwrite(&self, name: &str, folder: &Arc<Folder>) -> Result<Option<u64>> {
         self.change(Claim::Growth, Some(folder), |contents| {
-            contents.check_free(name)?;
-            contents.collections.insert(name.to_owned(), folder.number);
-            contents.count_change(Some(name));
-            Ok(())
+            let old = contents.collections.remove(name);
+            contents.list(name, folder).map(|()| old)
         })
     }
 

@@ -210,13 +210,16 @@ impl Store {
     ///
     /// Readers that are held go on working, and each file goes when its last one does.
     pub fn drop_collection(&self, name: &str) -> Result<()> {
-        let number = self.0.catalogue.remove(name)?;
+        self.0.catalogue.remove(name).map(|number| self.retire(number))
+    }
+
+    /// Lets the files of a folder go that the catalogue no longer lists.
+    fn retire(&self, number: u64) {
         let slot = self.0.opened.lock().remove(&number).unwrap_or_default();
         match &*slot.lock() {
             Some(collection) => collection.retire(),
             None => self.folder(number).remove_on_drop(true),
         }
-        Ok(())
     }
 
     /// Makes all the changes, in order, or none.
@@ -281,6 +284,15 @@ impl Restored {
     /// Lists the collection, unless its name has been taken meanwhile.
     pub fn publish(self) -> Result<Collection> {
         self.list(|catalogue, name, folder| catalogue.add(name, folder))
+    }
+
+    /// Lists it and, in the same step, drops any collection of that name. That one's aliases stay.
+    pub fn overwrite(self) -> Result<Collection> {
+        let (store, mut old) = (self.store.clone(), None);
+        let new =
+            self.list(|catalogue, name, folder| catalogue.overwrite(name, folder).map(|it| old = it))?;
+        old.into_iter().for_each(|number| store.retire(number));
+        Ok(new)
     }
 
     /// Lists it in the place of `old`, which must hold the same points, and lets that one's files go. It fails if that

@@ -6,16 +6,22 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use truenear_core::work;
-use truenear_store::{AliasChange, CatalogueChange, Change, Restored, SnapshotReader, Store};
+use truenear_store::{CatalogueChange, Change, Restored, SnapshotReader, Store};
 
 use super::Catalogue;
-use crate::collection::State;
+use crate::collection::{Names, State};
 use crate::journal::Logged;
 use crate::write::recover;
 use crate::{CollectionInfo, EngineError, Layout, Result, Sharding, StagedRestore};
 
 fn next_version(store: &Store, change: CatalogueChange) -> Change {
     Change::Catalogue { version: store.membership().map_or(0, |membership| membership.version) + 1, change }
+}
+
+/// Gives the collection, unless it is damaged.
+fn unlist(names: &mut Names, name: &str) -> Option<Arc<State>> {
+    let unloaded = names.unloaded.remove(name).map(|unloaded| unloaded.state);
+    names.collections.remove(name).and_then(Result::ok).or(unloaded)
 }
 
 impl Catalogue {
@@ -37,22 +43,15 @@ impl Catalogue {
         let collection = self.load_restored(name, &restored)?;
         let staged = staged.map(Ok).or_else(|| Some(journal?.stage(log.snapshot()))).transpose()?;
         let store = self.store()?;
-        let mut aliases = store.aliases();
-        aliases.retain(|_, collection| collection == name);
-        if replaces && self.shared.names.read().collections.contains_key(name) {
-            self.change(&store, CatalogueChange::Drop { name: name.to_owned() })?;
-        }
-        if self.shared.names.read().is_taken(name) {
+        let is_free =
+            |names: &Names| !names.is_taken(name) || (replaces && names.collections.contains_key(name));
+        if !is_free(&self.shared.names.read()) {
             return Err(EngineError::NameTaken(name.to_owned()));
         }
         let (name, settings) = (name.to_owned(), log.settings().to_string());
         let change = next_version(&store, CatalogueChange::Restore { name, settings });
         let logged = Logged(staged.map(|commit| work::idle(|| commit(&change))).transpose()?);
         logged.applied(self.publish(restored, &collection))?;
-        if !aliases.is_empty() {
-            let kept = aliases.into_iter().map(|(alias, collection)| AliasChange::Set { alias, collection });
-            self.change(&store, CatalogueChange::Aliases(kept.collect()))?;
-        }
         Ok(collection.info())
     }
 
@@ -94,9 +93,13 @@ impl Catalogue {
         let dropped = {
             let mut names = self.shared.names.write();
             names.aliases.retain(|_, collection| collection != name);
-            let unloaded = names.unloaded.remove(name).map(|unloaded| unloaded.state);
-            names.collections.remove(name).and_then(Result::ok).or(unloaded)
+            unlist(&mut names, name)
         };
+        self.close_dropped(name, dropped);
+        Ok(())
+    }
+
+    fn close_dropped(&self, name: &str, dropped: Option<Arc<State>>) {
         let since = dropped.as_ref().and_then(|collection| collection.maintenance.garbage.since());
         self.shared.erasure.note_leftovers(since.unwrap_or_else(SystemTime::now));
         if let Some(collection) = dropped {
@@ -105,7 +108,6 @@ impl Catalogue {
             self.shared.jobs.cancel_of(&*collection, None, Some(reason));
             self.shared.jobs.note_drop(name);
         }
-        Ok(())
     }
 
     /// Other changes to the catalogue go on while the file streams in.
@@ -131,12 +133,16 @@ impl Catalogue {
         self.retry_with_room(|| recover(&self.shared, name, restored.collection().clone()))
     }
 
-    /// The caller holds the store.
+    /// It takes the place of any collection of its name, in one step. The caller holds the store.
     fn publish(&self, restored: Restored, collection: &Arc<State>) -> Result<()> {
-        restored.publish()?;
+        restored.overwrite()?;
         // A sharded view has the collection's id, which it has only now.
         collection.writer()?.publish(collection);
-        self.shared.names.write().collections.insert(collection.name.clone(), Ok(collection.clone()));
+        let (name, mut names) = (&collection.name, self.shared.names.write());
+        let replaced = names.collections.contains_key(name).then(|| unlist(&mut names, name));
+        names.collections.insert(name.clone(), Ok(collection.clone()));
+        drop(names);
+        replaced.into_iter().for_each(|dropped| self.close_dropped(name, dropped));
         self.shared.maintenance.wake();
         Ok(())
     }

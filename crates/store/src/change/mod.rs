@@ -45,6 +45,8 @@ pub enum CatalogueChange {
         settings: String,
     },
     /// Its body is a snapshot, which is streamed rather than held here.
+    ///
+    /// It takes the place of any collection of that name.
     Restore {
         name: String,
         /// They replace the snapshot's, and tell a node which of its parts to download.
@@ -244,8 +246,9 @@ impl Replay for Store {
 
     fn change_catalogue(&self, change: CatalogueChange, snapshot: impl Read) -> Result<()> {
         match change {
-            CatalogueChange::Create { .. } | CatalogueChange::Restore { .. } => {
-                self.stage(&change, snapshot, Slices::ALL)?.publish().map(drop)
+            CatalogueChange::Create { .. } => self.stage(&change, snapshot, Slices::ALL)?.publish().map(drop),
+            CatalogueChange::Restore { .. } => {
+                self.stage(&change, snapshot, Slices::ALL)?.overwrite().map(drop)
             }
             CatalogueChange::Drop { name } => self.drop_collection(&name),
             CatalogueChange::Aliases(changes) => self.change_aliases(&changes),

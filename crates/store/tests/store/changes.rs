@@ -1,11 +1,12 @@
 //! Changes as a cluster's log carries them, and what a member of a cluster stores besides.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use truenear_store::sim::SimFs;
-use truenear_store::{Change, CollectionChange, Membership, Slices, StoreConfig, StoredIndex};
+use truenear_store::sim::{Fault, SimFs};
+use truenear_store::{AliasChange, Change, CollectionChange, Membership, Slices, StoreConfig, StoredIndex};
 
 use crate::model::Model;
 use crate::random;
@@ -82,6 +83,31 @@ fn a_withdrawn_commit_is_found_by_no_restart_even_with_a_damaged_mark() {
         }
         assert_eq!(collection.commit(&[delete(0..1)]).unwrap()[0].sequence, 2);
     }
+}
+
+#[test]
+fn a_restore_over_a_collection_leaves_one_of_the_two_and_its_alias_through_any_power_cut() {
+    let mut found = BTreeSet::new();
+    for steps in 0.. {
+        let fs = SimFs::new(steps);
+        let store = open(&fs).unwrap();
+        let old = store.create("a", &schema(4)).unwrap();
+        old.commit(&[upsert(0..3, 4, 0)]).unwrap();
+        let snapshot = crate::support::save(&old).unwrap();
+        old.commit(&[upsert(3..5, 4, 0)]).unwrap();
+        store.change_aliases(&[AliasChange::Set { alias: "b".into(), collection: "a".into() }]).unwrap();
+        let restored = store.restore("a", &snapshot[..]).unwrap();
+        fs.schedule(steps, Fault::Halt);
+        let is_done = restored.overwrite().is_ok();
+        let after = open(&fs.after_power_cut()).unwrap();
+        let count = after.collection("a").unwrap().load().unwrap().point_count();
+        assert!((count == 3 || !is_done) && after.aliases()["b"] == "a", "{steps}");
+        found.insert(count);
+        if !fs.is_halted() {
+            break;
+        }
+    }
+    assert_eq!(found, [3, 5].into());
 }
 
 #[test]
