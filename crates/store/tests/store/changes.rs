@@ -96,7 +96,9 @@ fn a_restore_over_a_collection_leaves_one_of_the_two_and_its_alias_through_any_p
         let snapshot = crate::support::save(&old).unwrap();
         old.commit(&[upsert(3..5, 4, 0)]).unwrap();
         store.change_aliases(&[AliasChange::Set { alias: "b".into(), collection: "a".into() }]).unwrap();
-        let restored = store.restore("a", &snapshot[..]).unwrap();
+        let restored = store
+            .restore_from("a", truenear_store::SnapshotReader::start(&snapshot[..]).unwrap(), None)
+            .unwrap();
         fs.schedule(steps, Fault::Halt);
         let is_done = restored.overwrite().is_ok();
         let after = open(&fs.after_power_cut()).unwrap();

@@ -43,7 +43,8 @@ const OPEN: [&str; 10] = [
 
 /// A POST or a call changes nothing only if a part of its path, after any name, begins with one of these.
 const READING: &str = "get list count scroll search query recommend discover facet pool savesnapshot \
-    collectionexists collectionclusterinfo serverreflectioninfo watch map canceljob values opendevicesession";
+    collectionexists collectionclusterinfo serverreflectioninfo watch map canceljob values opendevicesession \
+    duplicates findduplicates";
 
 #[derive(Debug, Deserialize)]
 pub struct Route {
@@ -136,7 +137,7 @@ fn the_http_port_answers_only_the_calls_that_are_listed_for_it() {
     let answered: Vec<_> = calls.iter().filter(answers).map(|route| &route.path).collect();
     let listed = calls.iter().filter(|route| route.ports == ["grpc", "http"]).map(|route| &route.path);
     assert_eq!(answered, listed.collect::<Vec<_>>());
-    assert_eq!(answered.len(), 4);
+    assert_eq!(answered.len(), 8);
 }
 
 #[tokio::test]
