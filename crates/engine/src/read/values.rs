@@ -24,10 +24,15 @@ pub fn each(
             outcome = work::check().map_err(Into::into);
         }
         if outcome.is_ok() {
-            let (payload, mut values) = (Json::of_stored(text, &|name| name == key.root()), Vec::new());
-            key.each_element(&payload, |value| values.push(value));
-            outcome = visit(at, &values);
+            outcome = with_values(text, key, |values| visit(at, values));
         }
     })?;
     outcome
+}
+
+/// The same for one stored payload.
+pub fn with_values<T>(text: &[u8], key: &Key, visit: impl FnOnce(&[&Json]) -> T) -> T {
+    let (payload, mut values) = (Json::of_stored(text, &|name| name == key.root()), Vec::new());
+    key.each_element(&payload, |value| values.push(value));
+    visit(&values)
 }

@@ -93,6 +93,12 @@ impl TermColumn {
         Ok(terms.into_iter().map(|(Reverse(count), term)| (term, count.into())).collect())
     }
 
+    /// The label's term, if it has that value and no other but nulls.
+    pub fn sole(&self, label: Label) -> Option<Term> {
+        let mut codes = self.column.codes(label);
+        self.term(codes.next().filter(|_| codes.next().is_none())? as u32)
+    }
+
     fn term(&self, code: u32) -> Option<Term> {
         match code {
             INTEGER_START.. => Some(Term::Int((code - INTEGER_START).into())),

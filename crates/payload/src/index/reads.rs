@@ -43,6 +43,13 @@ impl<R: PayloadSource> FilterIndex<R> {
         Ok(Some(terms.commonest(filter, rows.live(), limit).map_err(IndexError::from)?))
     }
 
+    /// What gives a point's only term under the key, in its usual spelling, where a column has that ready. It does not block.
+    pub fn sole_terms(&self, rows: &R, key: &Key) -> impl Fn(Label) -> Option<Term> + use<R> {
+        let spec = rows.declared().spec(Kind::Terms, key.clone());
+        let column = self.cache.at(&spec, rows.sequence(), Instant::now());
+        move |label| if let Data::Terms(terms) = &column.as_ref()?.data { terms.sole(label) } else { None }
+    }
+
     /// The first values in this order, each with its point. `None` if the key's column does not fit the budget.
     pub fn ordered(
         &self,

@@ -28,6 +28,9 @@ use crate::{Collection, Deadline, EngineError, Result};
 
 /// Hits whose keys are in memory at once.
 const ASSIGN_STEP: usize = 64;
+/// A page of up to this many hits is assigned without a move to another thread, as far as so many bytes of payloads go.
+const INLINE_HITS_MAX: usize = 512;
+const INLINE_BYTES_MAX: u64 = 256 << 10;
 
 impl Collection {
     /// The query's own `k` and `offset` are not used. With prefetches, or under MMR, the
@@ -52,7 +55,7 @@ impl Collection {
         } else if nodes.len() > 1 || is_mmr {
             widen(&mut nodes, self.having(&mut run, &grouper.key, grouper.key_test()).await?, &grouper);
             let ranked = run.ranking_of(nodes).await?;
-            grouper = run.on_host(move |view, deadline| grouper.assign(view, ranked, deadline)).await?;
+            grouper = run.on_host(move |view, deadline| grouper.assign(view, ranked, 0, deadline)).await?;
             run.lap("group", None);
         } else {
             grouper = self.group_pages(&mut run, &nodes[0], grouper).await?;
@@ -78,7 +81,11 @@ impl Collection {
             let ranked = run.ranking_of(vec![Node { limit, ..page }]).await?;
             let is_last = ranked.hits.len() < limit;
             seen.extend(ranked.hits.iter().map(|hit| hit.label));
-            grouper = run.on_host(move |view, deadline| grouper.assign(view, ranked, deadline)).await?;
+            let sole_term = self.0.filter_index.sole_terms(&run.view, &grouper.key);
+            if let Some(first) = grouper.assign_from_memory(&run.view, &ranked, sole_term) {
+                grouper =
+                    run.on_host(move |view, deadline| grouper.assign(view, ranked, first, deadline)).await?;
+            }
             run.lap("group", None);
             if is_last || grouper.is_done() {
                 return Ok(grouper);
@@ -168,11 +175,46 @@ impl Grouper {
         if self.groups.len() < self.groups_max { Test::Except(keys(true)) } else { Test::AnyOf(keys(false)) }
     }
 
-    /// `ranked` continues the ranking. Blocks.
-    fn assign(mut self, view: &View, ranked: Ranked, deadline: Deadline) -> Result<Self> {
+    /// Whether a hit with this key would open a group or join one.
+    fn has_room_for(&self, usual: &Term) -> bool {
+        match self.places.get(usual) {
+            Some(&place) => self.groups[place].1.hits.len() < self.size,
+            None => self.groups.len() < self.groups_max,
+        }
+    }
+
+    /// Does as much of [`Self::assign`] as is quick, and gives the place of the first hit that it leaves. A column
+    /// can only rule a hit out, since it does not keep the nulls that bar a point from every group.
+    fn assign_from_memory(
+        &mut self,
+        view: &View,
+        ranked: &Ranked,
+        sole_term: impl Fn(Label) -> Option<Term>,
+    ) -> Option<usize> {
+        // In the order of a key, a point may come more than once.
+        if ranked.hits.len() > INLINE_HITS_MAX || !ranked.order_values.is_empty() {
+            return Some(0);
+        }
+        let mut bytes = 0;
+        for (at, hit) in ranked.hits.iter().enumerate() {
+            let usual = sole_term(hit.label).map(|term| view.declared.usual(&self.key, term));
+            if self.is_done() || usual.is_some_and(|usual| !self.has_room_for(&usual)) {
+                continue;
+            }
+            let stored = view.slot(hit.label).payload;
+            bytes += stored.bytes();
+            let cached = (bytes <= INLINE_BYTES_MAX).then(|| view.payloads.read_cached(&[stored])).flatten();
+            let Some([payload]) = cached.as_deref() else { return Some(at) };
+            self.add_all(view, values::with_values(payload.json(), &self.key, keys_of), ranked, at);
+        }
+        None
+    }
+
+    /// `ranked` continues the ranking, from its `first` hit. Blocks.
+    fn assign(mut self, view: &View, ranked: Ranked, first: usize, deadline: Deadline) -> Result<Self> {
         let mut assigned = hashbrown::HashSet::new();
         let places: Vec<usize> =
-            (0..ranked.hits.len()).filter(|&at| assigned.insert(ranked.hits[at].label)).collect();
+            (first..ranked.hits.len()).filter(|&at| assigned.insert(ranked.hits[at].label)).collect();
         for places in places.chunks(ASSIGN_STEP) {
             check_deadline(deadline)?;
             if self.is_done() {
@@ -185,8 +227,7 @@ impl Grouper {
                 Ok(())
             })?;
             for (&at, keys) in places.iter().zip(keys) {
-                keys.into_iter()
-                    .for_each(|key| self.add(view.declared.usual(&self.key, key.clone()), key, &ranked, at));
+                self.add_all(view, keys, &ranked, at);
             }
             RequestError::check_size("the keys of the groups", self.text_bytes, REPLY_BYTES_MAX)?;
             if self.hit_count > HITS_MAX {
@@ -194,6 +235,11 @@ impl Grouper {
             }
         }
         Ok(self)
+    }
+
+    fn add_all(&mut self, view: &View, keys: Vec<Term>, ranked: &Ranked, at: usize) {
+        keys.into_iter()
+            .for_each(|key| self.add(view.declared.usual(&self.key, key.clone()), key, ranked, at));
     }
 
     fn add(&mut self, usual: Term, key: Term, ranked: &Ranked, at: usize) {

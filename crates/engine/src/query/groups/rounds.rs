@@ -56,7 +56,7 @@ impl Collection {
                 seen.extend(ranked.hits.iter().map(|hit| hit.label));
                 let (method, groups, size) = (nodes[0].method.clone(), wanted.groups_max, wanted.size);
                 let assigning = run.on_host(move |view, deadline| {
-                    let all = all.assign(view, ranked, deadline)?;
+                    let all = all.assign(view, ranked, 0, deadline)?;
                     Ok((best_of(&all.groups, &method, groups, size), all))
                 });
                 (best, all) = assigning.await?;
