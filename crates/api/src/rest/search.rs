@@ -10,10 +10,10 @@ use truenear_core::filter::Term;
 use truenear_core::{Detail, Dialect, Groups, Hits, Outcome, QueryRequest};
 
 use super::extract::{InCollection, JsonBody, Upload};
-use super::json::{self, sized_reply};
+use super::json::sized_reply;
 use super::lists::Lazy;
 use super::point_replies::PointReply;
-use super::search_request::{BatchRequest, SearchParameters, SearchRequest, read_search};
+use super::search_request::{BatchRequest, SearchParameters, SearchRequest, read_batch, read_search};
 use super::{in_collection, native, npy_hits};
 use crate::Access::Read;
 use crate::explain::{Explanation, explanation};
@@ -116,11 +116,8 @@ async fn batch(
     InCollection(mut collection, upload): InCollection<Upload<SearchParameters>>,
 ) -> Result<Response> {
     let (batch, explain) = offload(upload.bytes(), || match upload {
-        Upload::Json(body) => {
-            let request = json::parse::<BatchRequest>(&body)?;
-            let explain = request.explains();
-            request.read(collection.schema()).map(|queries| (QueryRequest::batch(queries), explain))
-        }
+        Upload::Json(body) => read_batch(&body, collection.schema())
+            .map(|(queries, explain)| (QueryRequest::batch(queries), explain)),
         Upload::Npy(body, parameters) => {
             let (vectors, (query, explain)) = (npy::parse(body)?, parameters.read()?);
             Ok((QueryRequest::packed(vectors, query), explain))

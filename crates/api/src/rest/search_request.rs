@@ -5,12 +5,13 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use truenear_core::limits::{QUERIES_MAX, STAGES_MAX};
 use truenear_core::{Bag, Code, Dense, Ids, Item, Query, Rank, Schema};
+use truenear_guard::reserve_for_json;
 use truenear_guard::rest::WithPayload;
 
 use super::json;
 use super::lists::{Capped, Object};
 use super::ranks::{RecommendRequest, SparseRequest};
-use super::search_vector::extract_vector;
+use super::search_vector::{extract_vector, extract_vectors};
 use crate::filters::BatchFilters;
 use crate::openapi::schemas;
 use crate::ranking::{Fusion, FusionOptions, Ranking, Search, SearchReader, by_text, formula, order_by};
@@ -215,11 +216,7 @@ impl SearchRequest<'_> {
 }
 
 impl BatchRequest<'_> {
-    pub fn explains(&self) -> bool {
-        self.explain.unwrap_or(false)
-    }
-
-    pub fn read(mut self, schema: &Schema) -> Result<Vec<Query>> {
+    fn read(mut self, schema: &Schema) -> Result<Vec<Query>> {
         const COUNT: &str = "the number of queries";
         let mut reader = SearchReader::new(schema);
         match (self.vectors.take(), self.searches.take(), &self) {
@@ -264,6 +261,24 @@ impl BatchRequest<'_> {
 
 pub fn read_search(body: &[u8], schema: &Schema) -> Result<Search> {
     read_stage(body, &mut SearchReader::new(schema))
+}
+
+/// The queries, and whether to explain them.
+pub fn read_batch(body: &[u8], schema: &Schema) -> Result<(Vec<Query>, bool)> {
+    let read = |request: BatchRequest| {
+        let explains = request.explain.unwrap_or(false);
+        Ok((request.read(schema)?, explains))
+    };
+    reserve_for_json(body)?;
+    if let Some((vectors, rest)) = extract_vectors(body)
+        && let Ok(request) = json::parse_reserved::<BatchRequest>(&rest)
+    {
+        return read(BatchRequest {
+            vectors: Some(vectors.into_iter().map(Dense::Single).collect()),
+            ..request
+        });
+    }
+    read(json::parse_reserved(body)?)
 }
 
 fn read_stage(json: &[u8], reader: &mut SearchReader) -> Result<Search> {

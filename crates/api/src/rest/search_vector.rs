@@ -1,35 +1,71 @@
-//! Reads a search's vector with lexical, since serde_json's number parser would take most of the request's time.
+//! Reads a search's vectors with lexical, since serde_json's number parser would take most of the request's time.
 //!
 //! Anything but a plain array of finite numbers is left to serde, which also words every error.
 
 use lexical_parse_float::format::JSON;
 use lexical_parse_float::{FromLexicalWithOptions, options};
+use truenear_core::limits::{DIMENSION_MAX, QUERIES_MAX};
+use truenear_core::work::{self, Stop};
+
+/// About a millisecond's worth of text.
+const PIECE_BYTES: usize = 256 << 10;
 
 /// The numbers of an object's own member `"vector"`, and the object with that array emptied.
 pub fn extract_vector(body: &[u8]) -> Option<(Vec<f32>, Vec<u8>)> {
-    let mut rest = past_vector_key(body)?.trim_ascii_start().strip_prefix(b":")?;
-    rest = rest.trim_ascii_start().strip_prefix(b"[")?;
-    let before = &body[..body.len() - rest.len()];
-    let mut values = Vec::with_capacity((rest.len() / 8).min(truenear_core::limits::DIMENSION_MAX as usize));
+    let array = in_array(body, b"vector\"")?;
+    let (values, rest) = numbers(array)?;
+    Some((values, [&body[..body.len() - array.len()], rest].concat()))
+}
+
+/// The same for the arrays in `"vectors"`, which are read on several cores.
+pub fn extract_vectors(body: &[u8]) -> Option<(Vec<Vec<f32>>, Vec<u8>)> {
+    let array = in_array(body, b"vectors\"")?;
+    let (mut rest, mut rows) = (array, Vec::new());
+    loop {
+        skip_space(&mut rest);
+        rest = rest.strip_prefix(b"[").filter(|_| rows.len() < QUERIES_MAX)?;
+        rows.push(rest.split_off(..=memchr::memchr(b']', rest)?)?);
+        skip_space(&mut rest);
+        match rest.split_first()? {
+            (b',', after) => rest = after,
+            (b']', _) => break,
+            _ => return None,
+        }
+    }
+    let read =
+        |rows: &[&[u8]]| Ok::<Option<Vec<_>>, Stop>(rows.iter().map(|row| Some(numbers(row)?.0)).collect());
+    let pieces = work::map(rows.chunks(PIECE_BYTES.div_ceil(rows[0].len())), read).ok()?;
+    let vectors = pieces.into_iter().collect::<Option<Vec<_>>>()?.into_iter().flatten().collect();
+    Some((vectors, [&body[..body.len() - array.len()], rest].concat()))
+}
+
+/// What follows the bracket that opens a member's array. `key` is its name with the closing quote.
+fn in_array<'a>(body: &'a [u8], key: &[u8]) -> Option<&'a [u8]> {
+    past_key(body, key)?.trim_ascii_start().strip_prefix(b":")?.trim_ascii_start().strip_prefix(b"[")
+}
+
+/// An array's numbers, and the rest from its closing bracket on.
+fn numbers(mut rest: &[u8]) -> Option<(Vec<f32>, &[u8])> {
+    let mut values = Vec::with_capacity((rest.len() / 8).min(DIMENSION_MAX as usize));
     loop {
         skip_space(&mut rest);
         values.push(number(&mut rest)?);
         skip_space(&mut rest);
         match rest.split_first()? {
             (b',', after) => rest = after,
-            (b']', _) => return Some((values, [before, rest].concat())),
+            (b']', _) => return Some((values, rest)),
             _ => return None,
         }
     }
 }
 
-fn past_vector_key(mut rest: &[u8]) -> Option<&[u8]> {
+fn past_key<'a>(mut rest: &'a [u8], key: &[u8]) -> Option<&'a [u8]> {
     let mut depth = 0usize;
     loop {
         match rest.split_off_first()? {
             b'{' | b'[' => depth += 1,
             b'}' | b']' => depth = depth.checked_sub(1)?,
-            b'"' if depth == 1 && rest.starts_with(b"vector\"") => return rest.get(b"vector\"".len()..),
+            b'"' if depth == 1 && rest.starts_with(key) => return rest.get(key.len()..),
             b'"' => loop {
                 match rest.split_off_first()? {
                     b'"' => break,
@@ -107,6 +143,19 @@ mod tests {
             assert!(taken > 100, "{taken}");
         }
         assert!(!["[1e39]", "[NaN]", "[]", "[1,]", "[[1]]", "[1"].into_iter().any(agrees));
+    }
+
+    #[test]
+    fn a_batch_is_taken_only_if_it_is_plain_rows() {
+        let extract = |array: &str| extract_vectors(format!(r#"{{"vectors":{array},"k":1}}"#).as_bytes());
+        let rows: Vec<Vec<f32>> =
+            (0..900).map(|row| (0..100 + row % 3).map(|at| (row * at) as f32 / 7.0).collect()).collect();
+        let extracted = extract(&serde_json::to_string_pretty(&rows).unwrap());
+        assert_eq!(extracted, Some((rows, br#"{"vectors":[],"k":1}"#.to_vec())));
+        for other in ["[]", "[[]]", "[[1],]", "[[1] [2]]", "[[[1]]]", "[[1],2]", r#"[["]"]]"#, "[[1],[1e39]]"]
+        {
+            assert_eq!(extract(other), None, "{other}");
+        }
     }
 
     #[test]

@@ -22,13 +22,18 @@ const RESERVED_BYTES_MAX: usize = 16 << 20;
 
 /// Parses a request's body. No body at all stands for `{}`.
 pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
+    reserve_for_json(body)?;
+    parse_reserved(body)
+}
+
+/// The same, once [`reserve_for_json`] has been called for it.
+pub fn parse_reserved<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T> {
     let body = body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(body);
     let body = match body.trim_ascii_start() {
         [] => b"{}",
         [b'{', ..] => body,
         _ => return Err(ApiError::malformed("the body", "expected a JSON object")),
     };
-    reserve_for_json(body)?;
     let text = str::from_utf8(body).map_err(|error| ApiError::malformed("the body", error))?;
     serde_json::from_str(text).map_err(|error| {
         // Tracking the path costs time on every value, so only a refused body pays for it.

@@ -25,6 +25,13 @@ impl<T, const MAX: usize> Capped<T, MAX> {
     }
 }
 
+impl<T, const MAX: usize> FromIterator<T> for Capped<T, MAX> {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        let items = Vec::from_iter(items);
+        Self { count: items.len(), items }
+    }
+}
+
 impl<'de, T: Deserialize<'de>, const MAX: usize> Deserialize<'de> for Capped<T, MAX> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_seq(Self { items: Vec::new(), count: 0 })
