@@ -22,8 +22,6 @@ use crate::{Deadline, EngineError, Result};
 
 /// A group takes no further write past this size, which is far more than is needed to amortise a sync.
 pub const GROUP_BYTES_MAX: usize = 64 << 20;
-/// Writes that are in a cluster's bucket already have a slower wait to share: that for their slot.
-const UPLOADED_GROUP_BYTES_MAX: usize = 128 << 20;
 /// What a queued write holds besides its data.
 pub const OVERHEAD_BYTES: usize = 512;
 
@@ -220,9 +218,7 @@ impl WriteQueue {
         while let Some(queued) = waiting.writes.pop_front_if(|QueuedWrite { request, .. }| {
             let can_join =
                 || !request.writes.iter().any(Write::scans) && request.unfinished_upload().is_none();
-            let bytes_max =
-                if request.uploads.is_empty() { GROUP_BYTES_MAX } else { UPLOADED_GROUP_BYTES_MAX };
-            group.is_empty() || (bytes + request.charge.bytes() <= bytes_max && can_join())
+            group.is_empty() || (bytes + request.charge.bytes() <= GROUP_BYTES_MAX && can_join())
         }) {
             bytes += queued.request.charge.bytes();
             group.push(queued);
