@@ -119,7 +119,9 @@ def test_bad_input_is_explained_in_place(tab):
         ("map", {"filter": "[]"}, "is a JSON object"),
         ("map", {"filter": '{"mast":1}'}, "mast.*invalid_filter"),
     ]:
-        expect(tab.open("fruit", view, **params).get_by_role("alert")).to_contain_text(re.compile(message))
+        # The facets, which come later on the page, may report the same filter.
+        alert = tab.open("fruit", view, **params).get_by_role("alert").first
+        expect(alert).to_contain_text(re.compile(message))
     expect(tab.open("absent").get_by_role("alert")).to_contain_text("collection_not_found")
     for address in ["%zz", "..", "a/b"]:
         tab.page.goto(f"{tab.url}/ui/#/collections/{address}")

@@ -28,7 +28,11 @@ fn return_memory_promptly() {
     /// `mi_option_purge_delay`, which the bindings do not name.
     const PURGE_DELAY_MS: libmimalloc_sys::mi_option_t = 15;
     // SAFETY: no other thread has been started, so none reads the option meanwhile.
-    unsafe { libmimalloc_sys::mi_option_set(PURGE_DELAY_MS, 20) }
+    unsafe {
+        libmimalloc_sys::mi_option_set(PURGE_DELAY_MS, 20);
+        // A purge that is due a second from now would hold back all later ones.
+        libmimalloc_sys::mi_collect(true);
+    }
 }
 
 /// A vector-search server that returns the true nearest neighbours.
