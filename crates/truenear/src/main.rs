@@ -1,5 +1,6 @@
 //! The `truenear` command.
 
+mod allocator;
 mod commands;
 mod driver_env;
 mod key_file;
@@ -18,22 +19,6 @@ use crate::commands::{
     backup, cluster, devices, drain, duplicates, export, health, import, search, snapshot, token,
 };
 use crate::options::DeviceOptions;
-
-/// The system allocator hands large buffers back at once, and a search then pays to fault them in again.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-/// Otherwise a freed Parquet page or Arrow batch stays resident for a second, in which an import reads many more.
-fn return_memory_promptly() {
-    /// `mi_option_purge_delay`, which the bindings do not name.
-    const PURGE_DELAY_MS: libmimalloc_sys::mi_option_t = 15;
-    // SAFETY: no other thread has been started, so none reads the option meanwhile.
-    unsafe {
-        libmimalloc_sys::mi_option_set(PURGE_DELAY_MS, 20);
-        // A purge that is due a second from now would hold back all later ones.
-        libmimalloc_sys::mi_collect(true);
-    }
-}
 
 /// A vector-search server that returns the true nearest neighbours.
 #[derive(Parser)]
@@ -100,7 +85,7 @@ fn main() -> ExitCode {
         Command::Routes(args) => serve::routes::run(&args),
         Command::Devices(args) => devices::run(args),
         Command::Import(args) => {
-            return_memory_promptly();
+            allocator::return_huge_blocks_at_once();
             import::run(*args)
         }
         Command::Export(args) => export::run(args),
