@@ -34,7 +34,7 @@ def test_the_overview_shows_collections_and_follows_the_devices(tab, server):
     def is_live():
         server.ask("POST", f"{path('fruit')}/search", {"like": {"ids": [1]}})
         return re.search(
-            r"Queries/s[\d.]*[1-9].*latency[\d.]+ m?s 99% within", page.locator(".device").text_content()
+            r"Queries/s[\d.]*[1-9].*latency[\d.]+ .?s 99% within", page.locator(".device").text_content()
         )
 
     wait_for("a rate and a latency", is_live)
