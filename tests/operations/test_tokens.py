@@ -180,7 +180,9 @@ def test_the_access_log_names_the_key_and_the_collection_but_no_secret(server):
         lines = [
             (line.get("key"), line.get("collection"), line["status"]) for line in lines if "route" in line
         ]
-        return lines if len(lines) == 4 else None
+        # An earlier test's last request may be logged late.
+        own = [line for line in lines if line[1] in ("my docs", "docs", "other")]
+        return own if len(own) >= 4 else None
 
     assert set(wait_for("the log", logged)) == {
         ("key-" + hashlib.sha256(READER.encode()).hexdigest()[:8], "my docs", "403"),
